@@ -1,0 +1,1 @@
+//! Records, Lease, drain and proof against a Kubernetes API server.

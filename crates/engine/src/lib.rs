@@ -1,0 +1,1 @@
+//! The observe, plan, check and execute loop of poolkeeper.

@@ -1,0 +1,1 @@
+//! Supervised child processes, SSH and redaction for poolkeeper.

@@ -1,0 +1,1 @@
+//! Joiners that turn machines into Kubernetes nodes and back.

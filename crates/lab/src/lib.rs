@@ -1,0 +1,1 @@
+//! Real Kubernetes nodes in Linux namespaces, for tests.

@@ -1,0 +1,1 @@
+//! Records, validation and the provider and joiner traits of poolkeeper.

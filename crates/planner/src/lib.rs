@@ -1,0 +1,1 @@
+//! The pure planner, simulator and safety check of poolkeeper.

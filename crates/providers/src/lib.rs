@@ -1,0 +1,1 @@
+//! Providers that make and destroy machines for poolkeeper.
