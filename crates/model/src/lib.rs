@@ -1,1 +1,62 @@
-//! Records, validation and the provider and joiner traits of poolkeeper.
+//! What poolkeeper knows about: its records, the [`Snapshot`] that the planner reads, and the
+//! [`Provider`] and [`Joiner`] traits. Nothing here does I/O.
+
+#[macro_use]
+mod text;
+
+mod approval;
+mod failure;
+mod finding;
+mod interval;
+mod job;
+mod joiner;
+pub mod keys;
+mod machine;
+mod meta;
+pub mod names;
+mod node;
+mod pool;
+mod pool_rules;
+mod provider;
+pub mod quantity;
+mod run;
+mod snapshot;
+mod step;
+mod taint;
+mod version;
+
+pub use approval::{Approval, Losses, PoolApproval};
+pub use failure::{Failure, FailureKind};
+pub use finding::{Finding, FindingKind, Severity};
+pub use interval::Interval;
+pub use job::{Batching, Checkpoint, Context, Job, Reply, Reporter, Silent};
+pub use joiner::{
+    JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec, Occupant, Ticket, Tickets,
+};
+pub use machine::{
+    Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision, Setback, Work,
+};
+pub use meta::{API_VERSION, GROUP, Meta, VERSION};
+pub use node::{Disruption, Node, Readiness, Resources};
+pub use pool::{
+    Amount, Condition, DrainPolicy, Lifecycle, MachineShape, NodePool, PoolSpec, PoolStatus, Role,
+    Rollout, Soak, Strategy,
+};
+pub use pool_rules::Problem;
+pub use provider::{
+    Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Presence,
+    Provider, ProviderTraits,
+};
+pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus};
+pub use snapshot::{ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot};
+pub use step::{Action, Step};
+pub use taint::{Effect, Taint};
+pub use version::Version;
+
+/// Node labels by key.
+pub type Labels = std::collections::BTreeMap<String, String>;
+
+/// Keeps default values out of records, which stay small and readable.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,84 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Machine, is_default};
+
+/// What a person said yes to. The engine does nothing that no approval covers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Approval {
+    pub pools: BTreeMap<String, PoolApproval>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub losses: Losses,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PoolApproval {
+    /// Limits the run to this one machine.
+    #[serde(skip_serializing_if = "is_default")]
+    pub only: Option<String>,
+    /// How many new machines may be recorded and made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub create: u32,
+    /// The machines that may be drained: Machine UID by name, since names are reused.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain: BTreeMap<String, String>,
+    /// The machines that may be drained, unjoined and destroyed: Machine UID by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub remove: BTreeMap<String, String>,
+    /// The duplicates that may be destroyed, by provider ID.
+    #[serde(skip_serializing_if = "is_default")]
+    pub discard: BTreeSet<String>,
+    /// Whether the pool's machines may be let go.
+    #[serde(skip_serializing_if = "is_default")]
+    pub release: bool,
+}
+
+/// What a drain may give up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Losses {
+    /// Evict pods with emptyDir volumes, losing what is in them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delete_empty_dir_data: bool,
+    /// Evict pods that no controller will make again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delete_bare_pods: bool,
+    /// Remove a node that holds local persistent volumes, losing what is in them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delete_local_volumes: bool,
+    /// Delete pods whose disruption budget refuses their eviction.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_budgets: bool,
+}
+
+impl Losses {
+    pub fn or(self, other: Losses) -> Losses {
+        Losses {
+            delete_empty_dir_data: self.delete_empty_dir_data || other.delete_empty_dir_data,
+            delete_bare_pods: self.delete_bare_pods || other.delete_bare_pods,
+            delete_local_volumes: self.delete_local_volumes || other.delete_local_volumes,
+            ignore_budgets: self.ignore_budgets || other.ignore_budgets,
+        }
+    }
+}
+
+impl Approval {
+    /// The part that speaks of this machine, or with `None` of the whole pool.
+    pub fn covering(&self, pool: &str, machine: Option<&str>) -> Option<&PoolApproval> {
+        self.pools.get(pool).filter(|part| part.only.is_none() || part.only.as_deref() == machine)
+    }
+}
+
+impl PoolApproval {
+    pub fn may_remove(&self, machine: &Machine) -> bool {
+        self.remove.get(machine.name()) == Some(&machine.spec.uid)
+    }
+
+    pub fn may_drain(&self, machine: &Machine) -> bool {
+        self.may_remove(machine) || self.drain.get(machine.name()) == Some(&machine.spec.uid)
+    }
+}

@@ -1,0 +1,73 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Something that stops a plan, or that its reader should know.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    pub severity: Severity,
+    #[schemars(with = "String")]
+    pub kind: FindingKind,
+    /// The pod, budget, pool or machine, as namespace/name or name.
+    pub object: String,
+    /// What is the matter, and how to clear it.
+    pub message: String,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Blocker,
+    Warning,
+}
+displayed_as_stored!(Severity);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FindingKind {
+    BudgetBlocks,
+    OverlappingBudgets,
+    BarePod,
+    LocalData,
+    PinnedVolume,
+    PodStuck,
+    VolumeAttached,
+    Quota,
+    VersionSkew,
+    Quorum,
+    InvalidRecord,
+    NotApproved,
+    NotOurs,
+    StepFailed,
+    StepBlocked,
+    ProviderUnreachable,
+    MachineGone,
+    StrayMachine,
+    DuplicateMachine,
+    OrphanedMachine,
+    NodeNotReady,
+    Outdated,
+    TaintEvicts,
+    SizeOwner,
+    UnfinishedRun,
+    TimedOut,
+    /// A kind that a newer version wrote.
+    #[serde(other)]
+    Other,
+}
+displayed_as_stored!(FindingKind);
+
+impl Finding {
+    pub fn blocker(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { severity: Severity::Blocker, kind, object: object.into(), message: text.into() }
+    }
+
+    pub fn warning(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::blocker(kind, object, text) }
+    }
+
+    pub fn is_blocker(&self) -> bool {
+        self.severity == Severity::Blocker
+    }
+}

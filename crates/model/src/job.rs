@@ -1,0 +1,97 @@
+//! How work is handed to providers and joiners: in batches, with a result for each machine.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::channel::oneshot;
+
+use crate::{ClusterInfo, Failure};
+
+/// The cluster that a provider or joiner is working for.
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    pub cluster: ClusterInfo,
+    /// The addresses of the cluster's Nodes, so that no host is handed out twice.
+    pub node_addresses: BTreeSet<String>,
+}
+
+/// How the engine should group work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Batching {
+    /// Start each machine when it is ready; batches may overlap.
+    #[default]
+    Eager,
+    /// One long run at a time, over as many machines as can be gathered: Terraform, Ansible.
+    Exclusive,
+}
+
+/// One machine's part of a batch.
+pub struct Job<Request, Output> {
+    pub request: Request,
+    pub reply: Reply<Output>,
+}
+
+/// Answer each machine as soon as its result is known, so that a slow one holds up no other.
+/// A reply that is dropped unanswered counts as "outcome unknown".
+pub struct Reply<Output> {
+    result: oneshot::Sender<Result<Output, Failure>>,
+    reporter: Arc<dyn Reporter>,
+}
+
+/// A fact that must survive a crash in the middle of a step.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Checkpoint {
+    /// The machine exists under this ID, though it is not ready yet.
+    ProviderId(String),
+    /// The SSH host key met at first contact, as "type base64".
+    HostKey(String),
+    /// Names work that outlives the engine. It comes back in the request of a repeated step.
+    Handle(String),
+}
+
+/// Where a job's progress and checkpoints go.
+#[async_trait]
+pub trait Reporter: Send + Sync {
+    /// A few words on what is happening now. They are stored and shown, so they hold no secret.
+    fn progress(&self, text: &str);
+
+    /// Returns once the fact is stored. On failure the job must stop.
+    async fn checkpoint(&self, checkpoint: Checkpoint) -> Result<(), Failure>;
+}
+
+/// A reporter for callers that keep no books.
+pub struct Silent;
+
+#[async_trait]
+impl Reporter for Silent {
+    fn progress(&self, _: &str) {}
+
+    async fn checkpoint(&self, _: Checkpoint) -> Result<(), Failure> {
+        Ok(())
+    }
+}
+
+impl<Request, Output> Job<Request, Output> {
+    /// A job, and its result to come.
+    pub fn new(
+        request: Request,
+        reporter: Arc<dyn Reporter>,
+    ) -> (Self, impl Future<Output = Result<Output, Failure>> + use<Request, Output>) {
+        let (result, answer) = oneshot::channel();
+        let unanswered = |_| Err(Failure::unknown("the work ended without a result"));
+        let job = Self { request, reply: Reply { result, reporter } };
+        (job, async move { answer.await.unwrap_or_else(unanswered) })
+    }
+}
+
+impl<Output> Reply<Output> {
+    pub fn reporter(&self) -> &dyn Reporter {
+        self.reporter.as_ref()
+    }
+
+    pub fn finish(self, result: Result<Output, Failure>) {
+        // Nobody listens once the engine has stopped, and the record says what was begun.
+        let _ = self.result.send(result);
+    }
+}

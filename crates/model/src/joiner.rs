@@ -1,0 +1,116 @@
+//! Joiners turn machines into nodes and back.
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+
+use crate::{Batching, Context, Failure, Host, Job, Labels, Mark, Role, Taint, Version, keys};
+
+/// Any call may be dropped at any moment, and is then repeated with the same request.
+#[async_trait]
+pub trait Joiner: Send + Sync {
+    fn traits(&self) -> JoinerTraits;
+
+    /// What the machine should run at first boot, asked for before it exists. A ticket taken here
+    /// is that machine's own, and is revoked once it has joined.
+    async fn user_data(
+        &self,
+        _context: &Context,
+        _node: &NodeSpec,
+        _tickets: &dyn Tickets,
+    ) -> Result<Option<SecretString>, Failure> {
+        Ok(None)
+    }
+
+    /// Answers for each machine once its kubelet has been started with credentials; the engine
+    /// waits for the Node and proves it. A machine that has joined already is a success. Must refuse
+    /// a host that is some other node. A ticket taken here is revoked when the call ends.
+    async fn join(&self, context: &Context, jobs: Vec<Job<JoinRequest, ()>>, tickets: &dyn Tickets);
+
+    /// Undoes a join, whole or partial, on a drained machine; one that has left already is a
+    /// success. Must leave alone a host that is not the request's occupant. The engine deletes the
+    /// Node.
+    async fn leave(&self, context: &Context, jobs: Vec<Job<LeaveRequest, ()>>);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct JoinerTraits {
+    pub batching: Batching,
+}
+
+/// The Node that a machine is to become.
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSpec {
+    pub name: String,
+    pub pool: String,
+    pub role: Role,
+    pub version: Version,
+    pub labels: Labels,
+    /// To be registered with, the start-up taint among them.
+    pub taints: Vec<Taint>,
+}
+
+impl NodeSpec {
+    /// The labels to register with. The engine adds the rest before it lifts the start-up taint.
+    pub fn kubelet_labels(&self) -> Labels {
+        let mut labels = self.labels.clone();
+        labels.retain(|key, _| keys::kubelet_may_set(key));
+        labels
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct JoinRequest {
+    pub node: NodeSpec,
+    pub mark: Mark,
+    pub provider_id: String,
+    /// With no `host_key`, the key met first must be checkpointed before any secret is sent.
+    pub host: Host,
+    /// What an earlier attempt checkpointed.
+    pub handle: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LeaveRequest {
+    pub name: String,
+    pub pool: String,
+    pub role: Role,
+    pub occupant: Occupant,
+    /// `None` for an imported machine.
+    pub provider_id: Option<String>,
+    /// `None` where the machine is gone, or its address is not known.
+    pub host: Option<Host>,
+    /// The host must end up clean. Otherwise it is dead or about to be destroyed, and one that
+    /// cannot be reached is a success, noted in the progress.
+    pub must_reset: bool,
+    /// What an earlier attempt checkpointed.
+    pub handle: Option<String>,
+}
+
+/// How to tell that the host at an address is the machine that is meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Occupant {
+    /// Joined by poolkeeper, under this mark.
+    Ours(Mark),
+    /// Imported: its /etc/machine-id is this.
+    Imported { machine_id: String },
+}
+
+/// What a kubelet needs to join.
+#[derive(Clone, Debug)]
+pub struct Ticket {
+    /// The API server as nodes reach it: host:port.
+    pub endpoint: String,
+    /// The CA's public key pins, each "sha256:HEX".
+    pub ca_hashes: Vec<String>,
+    /// A short-lived bootstrap token.
+    pub token: SecretString,
+}
+
+#[async_trait]
+pub trait Tickets: Send + Sync {
+    /// The API server as nodes reach it, for checks that need no token.
+    async fn endpoint(&self) -> Result<String, Failure>;
+
+    /// A ticket with at least ten minutes left. Ask just before use: the token is made on demand.
+    async fn issue(&self) -> Result<Ticket, Failure>;
+}

@@ -1,0 +1,276 @@
+//! The Machine record: one for each machine, written before its provider is called.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Action, Failure, Labels, MachineShape, Mark, Meta, Node, NodePool, NodeSpec, Readiness, Role,
+    Version, is_default, keys, names,
+};
+
+/// The record's name is the name of the machine's Node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Machine {
+    pub metadata: Meta,
+    pub spec: MachineSpec,
+    #[serde(default)]
+    pub status: MachineStatus,
+}
+
+/// One machine of a pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineSpec {
+    pub pool: String,
+    /// The Machine UID in the provider's mark. Unlike metadata.uid, it survives a restore.
+    pub uid: String,
+    pub role: Role,
+    #[serde(default)]
+    pub state: MachineState,
+    /// Imported: it can be drained and unjoined, and is never destroyed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub external: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provider: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub joiner: Option<String>,
+    pub revision: Revision,
+    /// The run that approved making it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub created_by: Option<String>,
+}
+
+/// What a machine should be. A Surplus machine was chosen by a scale-down, and is kept after all if
+/// the pool grows again before it has left; a Removed one was named by a person.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MachineState {
+    #[default]
+    Active,
+    Drained,
+    Surplus,
+    Removed,
+}
+
+/// What the machine was made from. It never changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Revision {
+    pub version: Version,
+    #[serde(flatten)]
+    pub machine: MachineShape,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MachineStatus {
+    /// For people: derived from the other fields at the last write, and never read back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub phase: String,
+    /// The step that was begun and has not reported back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub work: Option<Work>,
+    /// How the last step failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub setback: Option<Setback>,
+    /// Since when a create may have made a machine that the record does not know of.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unknown_since: Option<Timestamp>,
+    #[serde(rename = "providerID", skip_serializing_if = "is_default")]
+    pub provider_id: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub created: bool,
+    /// For people: connections use what the provider or the Node reports at the time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub address: Option<String>,
+    /// The SSH host key seen at first contact.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_key: Option<String>,
+    /// The host may have been changed by a join, so leaving must undo it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub join_begun: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub joined: bool,
+    /// The UID of the Node object that was proven or imported.
+    #[serde(rename = "nodeUID", skip_serializing_if = "is_default")]
+    pub node_uid: Option<String>,
+    /// The host's /etc/machine-id as its Node reported it at import.
+    #[serde(rename = "machineID", skip_serializing_if = "is_default")]
+    pub machine_id: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proven_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub owned: Owned,
+    /// The Node's cordon is poolkeeper's to lift.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cordoned: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub drained: bool,
+    /// The host may already be reset, so the machine can no longer be kept.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unjoin_begun: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unjoined: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub destroyed: bool,
+}
+
+/// The labels and taints that poolkeeper set, and so may remove.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Owned {
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeSet<String>,
+    /// Each as key:Effect.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taints: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Work {
+    pub action: Action,
+    pub run: String,
+    /// The engine that began it.
+    pub owner: String,
+    pub since: Timestamp,
+    /// Names work that goes on without its engine, such as a detached playbook.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub handle: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Setback {
+    pub action: Action,
+    pub run: String,
+    pub at: Timestamp,
+    /// How often in a row this step has failed in that run.
+    pub attempts: u32,
+    #[serde(flatten)]
+    pub failure: Failure,
+}
+
+/// Where a machine stands, derived from its record and its Node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum Phase {
+    Pending,
+    Creating,
+    Joining,
+    Proving,
+    Ready,
+    NotReady,
+    Cordoned,
+    Draining,
+    Drained,
+    Leaving,
+    Destroying,
+    Blocked,
+    Failed,
+}
+displayed_as_stored!(Phase);
+
+impl Machine {
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    pub fn mark(&self, cluster_uid: &str) -> Mark {
+        Mark { cluster: cluster_uid.to_owned(), machine: self.spec.uid.clone() }
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.spec.state, MachineState::Surplus | MachineState::Removed)
+    }
+
+    /// Whether it could still be put back to work instead of being removed.
+    pub fn can_be_kept(&self) -> bool {
+        let destroying = self.status.work.as_ref().is_some_and(|w| w.action == Action::Destroy);
+        !self.status.unjoin_begun && !self.status.destroyed && !destroying
+    }
+
+    /// Whether `node`, which has this machine's name, really is this machine.
+    pub fn is_behind(&self, node: &Node) -> bool {
+        let same_host = self.status.machine_id.as_ref() == Some(&node.machine_id);
+        self.status.node_uid.as_ref() == Some(&node.uid)
+            || node.labels.get(keys::MACHINE) == Some(&self.spec.uid)
+            || (self.spec.external && same_host)
+    }
+
+    /// Whether this very Node object has passed its proof. An imported one is taken on trust.
+    pub fn is_proven(&self, node: &Node) -> bool {
+        !node.is_unproven()
+            && (self.spec.external || self.status.node_uid.as_ref() == Some(&node.uid))
+    }
+
+    /// Whether it counts towards its pool's capacity.
+    pub fn is_working(&self, node: Option<&Node>) -> bool {
+        node.is_some_and(|node| node.readiness == Readiness::Ready && self.is_proven(node))
+    }
+
+    /// The labels that its Node should carry.
+    pub fn node_labels(&self, pool: &NodePool) -> Labels {
+        let mut labels = pool.node_labels();
+        if !self.spec.external {
+            labels.insert(keys::MACHINE.into(), self.spec.uid.clone());
+            if let Some(flavor) = &self.spec.revision.machine.flavor {
+                labels.insert(keys::INSTANCE_TYPE.into(), names::to_label_value(flavor));
+            }
+        }
+        labels
+    }
+
+    /// How its Node should register.
+    pub fn node_spec(&self, pool: &NodePool) -> NodeSpec {
+        NodeSpec {
+            name: self.name().to_owned(),
+            pool: self.spec.pool.clone(),
+            role: self.spec.role,
+            version: self.spec.revision.version,
+            labels: self.node_labels(pool),
+            taints: pool.spec.taints.iter().cloned().chain([keys::startup_taint()]).collect(),
+        }
+    }
+
+    pub fn phase(&self, node: Option<&Node>) -> Phase {
+        let status = &self.status;
+        if let Some(setback) = status.setback.as_ref().filter(|_| status.work.is_none()) {
+            return if setback.failure.kind.is_blockage() { Phase::Blocked } else { Phase::Failed };
+        }
+        let cordoned = node.is_some_and(|node| node.unschedulable);
+        if self.is_leaving() && (status.unjoined || !status.join_begun) {
+            Phase::Destroying
+        } else if self.is_leaving() && (status.unjoin_begun || status.drained) {
+            Phase::Leaving
+        } else if self.spec.state != MachineState::Active {
+            if status.drained && cordoned { Phase::Drained } else { Phase::Draining }
+        } else if !status.created {
+            let begun = status.unknown_since.is_some() || status.provider_id.is_some();
+            if begun { Phase::Creating } else { Phase::Pending }
+        } else if !status.joined {
+            Phase::Joining
+        } else if node.map_or(status.node_uid.is_none(), |node| !self.is_proven(node)) {
+            Phase::Proving
+        } else if !self.is_working(node) {
+            Phase::NotReady
+        } else if cordoned {
+            Phase::Cordoned
+        } else {
+            Phase::Ready
+        }
+    }
+
+    /// What is wrong with a record that someone else may have edited.
+    pub fn problem(&self) -> Option<String> {
+        let uid = &self.spec.uid;
+        if uid.len() < 8 || !names::is_dns_name(uid) || names::check_label_value(uid).is_err() {
+            return Some(format!("spec.uid {uid:?} is not a UID"));
+        }
+        if self.status.host_key.as_ref().is_some_and(|key| key.contains(char::is_control)) {
+            return Some("status.hostKey is not one line of text".into());
+        }
+        if !self.spec.external && self.spec.provider.is_none() {
+            return Some("spec.provider is missing".into());
+        }
+        names::check_pool_name(&self.spec.pool).err()
+    }
+}

@@ -1,0 +1,73 @@
+use serde::Serialize;
+
+use crate::{Labels, Role, Taint, Version, keys};
+
+/// The part of a Kubernetes Node that poolkeeper reads.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub uid: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub unschedulable: bool,
+    pub readiness: Readiness,
+    /// The kubelet's or node controller's reason, while the node is not Ready.
+    pub not_ready_reason: String,
+    pub version: Option<Version>,
+    pub address: Option<String>,
+    pub machine_id: String,
+    pub capacity: Resources,
+    pub allocatable: Resources,
+    pub volumes_attached: Vec<String>,
+    /// cluster-autoscaler's annotation that asks for the node to be kept.
+    pub scale_down_disabled: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub enum Readiness {
+    Ready,
+    /// The kubelet reports, and says that it cannot run pods.
+    #[default]
+    NotReady,
+    /// The kubelet has stopped reporting.
+    Unreachable,
+}
+displayed_as_stored!(Readiness);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resources {
+    pub cpu_millis: u64,
+    pub memory_bytes: u64,
+    pub gpus: u64,
+}
+
+/// What draining a node would cost. Fields are in order of weight, so less is better.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Disruption {
+    /// Pods that would stop the drain, lose data, or have asked not to be evicted.
+    pub obstacles: u32,
+    /// Pods under a disruption budget.
+    pub budgeted: u32,
+    pub pods: u32,
+}
+
+impl Node {
+    pub fn is_unproven(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key == keys::UNPROVEN)
+    }
+
+    /// The role that its labels show.
+    pub fn role(&self) -> Role {
+        let has = |role: &str| self.labels.contains_key(&format!("{}{role}", keys::ROLE_PREFIX));
+        if has("control-plane") || has("master") {
+            Role::ControlPlane
+        } else if has("etcd") {
+            Role::Etcd
+        } else if has("infra") {
+            Role::Infra
+        } else {
+            Role::Worker
+        }
+    }
+}

@@ -1,0 +1,260 @@
+//! The NodePool record: what is wanted.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Interval, Labels, Losses, Meta, Taint, Version, is_default, keys, names};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodePool {
+    pub metadata: Meta,
+    #[serde(default)]
+    pub spec: PoolSpec,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub status: PoolStatus,
+}
+
+/// A group of like nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PoolSpec {
+    /// What the nodes are for. It cannot change.
+    pub role: Role,
+    /// How many nodes are wanted. Left out, the pool keeps the count that it has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub size: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub min_size: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_size: Option<u32>,
+    /// Whether an autoscaler may change the size.
+    #[serde(skip_serializing_if = "is_default")]
+    pub autoscale: bool,
+    /// A provider of the site file; may be left out where the site has one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub provider: Option<String>,
+    /// A joiner of the site file; may be left out where the site has one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub joiner: Option<String>,
+    /// The kubelet version of new nodes. The default is the control plane's at creation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Option<Version>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub machine: MachineShape,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    /// Taints, each as key=value:Effect.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taints: Vec<Taint>,
+    /// How new nodes are named; {nn} stands for the number. The default is <pool>-{nn}.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name_pattern: Option<String>,
+    /// Existing Nodes that belong to the pool. They are recorded as external and never destroyed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub imported_nodes: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain: DrainPolicy,
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollout: Rollout,
+    /// Set by `pool delete` and `pool release`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lifecycle: Lifecycle,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    #[default]
+    Worker,
+    Infra,
+    ControlPlane,
+    Etcd,
+}
+displayed_as_stored!(Role);
+
+impl Role {
+    /// Whether adding or removing such a host changes etcd's membership or the API's.
+    pub fn holds_quorum(self) -> bool {
+        matches!(self, Self::ControlPlane | Self::Etcd)
+    }
+}
+
+impl FromStr for Role {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        serde_json::from_value(text.to_ascii_lowercase().into()).map_err(|_| {
+            let roles = ["worker", "infra", "control-plane", "etcd"];
+            format!("{text:?} is not a role; {}", names::suggest(text, roles))
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Lifecycle {
+    #[default]
+    Active,
+    Deleting,
+    Releasing,
+}
+
+/// What a provider is asked to make.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MachineShape {
+    #[serde(skip_serializing_if = "is_default")]
+    pub flavor: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    #[serde(rename = "bootVolumeGiB", skip_serializing_if = "is_default")]
+    pub boot_volume_gib: Option<u32>,
+}
+
+/// What every drain in the pool may give up, and how long it waits.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DrainPolicy {
+    #[serde(flatten)]
+    pub losses: Losses,
+    /// How long a drain may make no progress before it counts as blocked. The default is 5m.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Interval>,
+}
+
+/// How machines are to be replaced when the version, image or flavor changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rollout {
+    #[serde(skip_serializing_if = "is_default")]
+    pub strategy: Option<Strategy>,
+    /// A duration, or "manual".
+    #[serde(skip_serializing_if = "is_default")]
+    pub soak: Option<Soak>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_surge: Option<Amount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_unavailable: Option<Amount>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    BlueGreen,
+    Surge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Soak {
+    For(Interval),
+    Manual,
+}
+stored_as_text!(Soak);
+
+impl FromStr for Soak {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("manual") {
+            return Ok(Self::Manual);
+        }
+        text.parse().map(Self::For).map_err(|error| format!("{error}, or \"manual\""))
+    }
+}
+
+impl fmt::Display for Soak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::For(interval) => interval.fmt(f),
+            Self::Manual => f.pad("manual"),
+        }
+    }
+}
+
+/// A number of nodes, or a share of the pool such as "25%".
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a number of nodes, or a percentage such as \"25%\"")]
+pub enum Amount {
+    Nodes(u32),
+    Percent(String),
+}
+
+impl JsonSchema for Amount {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Amount".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"x-kubernetes-int-or-string": true})
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PoolStatus {
+    /// In Magnum's words: CREATE_IN_PROGRESS, UPDATE_COMPLETE, DELETE_FAILED and so on.
+    pub phase: String,
+    /// Why the pool has failed or is blocked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: String,
+    /// How many machines the pool has, in any phase.
+    pub size: u32,
+    /// How many of them are proven, Ready and staying.
+    pub ready: u32,
+    /// Selects the pool's Nodes.
+    pub selector: String,
+    pub observed_generation: i64,
+    /// The generation at which the pool was first complete.
+    #[serde(skip_serializing_if = "is_default")]
+    pub created_generation: Option<i64>,
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
+    pub message: String,
+    pub observed_generation: i64,
+    pub last_transition_time: Timestamp,
+}
+
+impl NodePool {
+    pub fn new(name: impl Into<String>, spec: PoolSpec) -> Self {
+        Self { metadata: Meta::named(name), spec, status: PoolStatus::default() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    pub fn name_pattern(&self) -> String {
+        let default = || format!("{}-{}", self.name(), names::NUMBER);
+        self.spec.name_pattern.clone().unwrap_or_else(default)
+    }
+
+    /// How many machines are wanted, given how many are staying now.
+    pub fn wanted_size(&self, current: u32) -> u32 {
+        match (self.spec.lifecycle, self.spec.size) {
+            (Lifecycle::Deleting, _) => 0,
+            (_, Some(size)) => size,
+            (_, None) => current
+                .max(self.spec.min_size.unwrap_or(0))
+                .min(self.spec.max_size.unwrap_or(u32::MAX)),
+        }
+    }
+
+    /// The labels that every node of the pool carries.
+    pub fn node_labels(&self) -> Labels {
+        let mut labels = self.spec.labels.clone();
+        labels.extend(keys::POOL_LABELS.map(|key| (key.to_owned(), self.name().to_owned())));
+        labels.entry(keys::role_label(self.spec.role)).or_default();
+        labels
+    }
+}

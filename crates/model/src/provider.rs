@@ -1,0 +1,127 @@
+//! Providers make and destroy machines.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use serde::{Deserialize, Serialize};
+
+use crate::{Batching, Context, Failure, Interval, Job, MachineShape, Resources};
+
+/// Any call may be dropped at any moment, and any may run beside any other.
+#[async_trait]
+pub trait Provider: Send + Sync {
+    fn traits(&self) -> ProviderTraits;
+
+    /// Changes nothing, locally or remotely.
+    async fn catalog(&self, context: &Context) -> Result<Catalog, Failure>;
+
+    /// The machines that bear this cluster's mark. It may lag, so a machine's absence from it
+    /// proves nothing. Changes nothing, locally or remotely.
+    async fn list(&self, context: &Context) -> Result<Listing, Failure>;
+
+    /// Asks about each ID directly, and answers in the same order. Changes nothing.
+    async fn inspect(&self, context: &Context, ids: &[String]) -> Vec<Presence>;
+
+    /// Makes machines that bear their mark from their first moment, and answers for each once it
+    /// can be joined.
+    async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>);
+
+    /// Answers for each machine once it is gone; one that was gone already is a success. Must
+    /// refuse a machine whose mark is not the request's.
+    async fn destroy(&self, context: &Context, jobs: Vec<Job<DestroyRequest, ()>>);
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ProviderTraits {
+    pub batching: Batching,
+    /// How long after a create a machine may still be missing from the listing.
+    pub listing_lag: Interval,
+    /// Destroying only gives a host back, with its disk as it is: leaving must clean it, and a
+    /// dead one can be given up without being reached.
+    pub keeps_hosts: bool,
+}
+
+/// Says whose machine this is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark {
+    /// The cluster's UID.
+    pub cluster: String,
+    /// The Machine's UID.
+    pub machine: String,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    /// `None` where any name will do.
+    pub flavors: Option<BTreeMap<String, Flavor>>,
+    pub default_flavor: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flavor {
+    /// What a node of this flavor must show in its proof. Zero is not checked.
+    pub resources: Resources,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    pub instances: Vec<Instance>,
+    /// How many more machines could be made at most, where the provider can tell.
+    pub room: Option<u32>,
+    /// What could not be looked at: a message with the next thing to try, by host name.
+    pub unreachable: BTreeMap<String, String>,
+}
+
+/// A machine as its provider sees it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instance {
+    /// Never reused for another machine.
+    pub id: String,
+    /// The name in the create request.
+    pub name: String,
+    pub mark: Option<Mark>,
+    /// `None` until it has an address.
+    pub host: Option<Host>,
+}
+
+/// How to reach a machine. What is left out comes from the site's SSH settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Host {
+    /// What its operator calls it, for messages.
+    pub name: String,
+    pub address: String,
+    pub port: Option<u16>,
+    pub user: Option<String>,
+    /// The only SSH host key to accept, as "type base64".
+    pub host_key: Option<String>,
+    /// The address that the Node should report, where the default route's is not it.
+    pub node_address: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Presence {
+    Present(Box<Instance>),
+    /// The provider said, of this very ID, that there is no such machine.
+    Absent,
+    /// With the reason.
+    Unknown(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct CreateRequest {
+    /// The name of the Node to be.
+    pub name: String,
+    pub pool: String,
+    pub mark: Mark,
+    pub shape: MachineShape,
+    pub user_data: Option<SecretString>,
+    /// A machine that an earlier attempt began: finish it, and make another only if it is gone.
+    pub resume: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DestroyRequest {
+    pub id: String,
+    pub mark: Mark,
+}

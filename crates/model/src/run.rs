@@ -1,0 +1,100 @@
+//! The Run record: who asked, what they approved, and how it ended.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Action, Approval, Finding, Meta, is_default};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub metadata: Meta,
+    pub spec: RunSpec,
+    #[serde(default)]
+    pub status: RunStatus,
+}
+
+/// One changing command.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RunSpec {
+    pub command: String,
+    pub caller: String,
+    pub started_at: Timestamp,
+    pub approval: Approval,
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RunStatus {
+    pub phase: RunPhase,
+    /// The process that waits for the run. An approval counts only while one does.
+    #[serde(skip_serializing_if = "is_default")]
+    pub attendant: Option<Process>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub attended_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub finished_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub findings: Vec<Finding>,
+    /// The newest entries only.
+    #[serde(skip_serializing_if = "is_default")]
+    pub log: Vec<LogEntry>,
+}
+
+/// A run is Pending while its command writes intent, and no engine acts on it yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RunPhase {
+    #[default]
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    Blocked,
+    Cancelled,
+    Interrupted,
+}
+displayed_as_stored!(RunPhase);
+
+/// Names one process for good: a PID alone is reused.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Process {
+    pub host: String,
+    pub pid: u32,
+    /// The boot and PID namespace in which the PID means something.
+    pub space: String,
+    /// When it started, in the system's own units.
+    pub started: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LogEntry {
+    /// Counts from 1 within the run.
+    pub number: u64,
+    pub at: Timestamp,
+    #[serde(skip_serializing_if = "is_default")]
+    pub machine: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub action: Option<Action>,
+    pub text: String,
+}
+
+impl Run {
+    pub fn name(&self) -> &str {
+        &self.metadata.name
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.status.phase, RunPhase::Pending | RunPhase::Running)
+    }
+}
+
+impl std::fmt::Display for Process {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} (pid {})", self.host, self.pid)
+    }
+}

@@ -1,0 +1,144 @@
+//! Everything that the planner may know, at one moment.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    Catalog, Disruption, JoinerTraits, Listing, Machine, Node, NodePool, ProviderTraits, Role, Run,
+    Version, names,
+};
+
+/// Maps are ordered, so that the same input always gives the same plan.
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub now: Timestamp,
+    pub cluster: ClusterInfo,
+    pub site: Site,
+    pub pools: BTreeMap<String, Arc<NodePool>>,
+    pub machines: BTreeMap<String, Arc<Machine>>,
+    pub nodes: BTreeMap<String, Arc<Node>>,
+    pub runs: BTreeMap<String, Arc<Run>>,
+    /// Records that could not be read, by kind and name.
+    pub invalid: BTreeMap<(&'static str, String), InvalidRecord>,
+    /// The runs whose approvals count now: running, and attended.
+    pub acting: BTreeSet<String>,
+    /// The machines that this engine is working on. Other recorded work was abandoned.
+    pub busy: BTreeSet<String>,
+    /// What draining each node would cost, where a scale-down has to choose.
+    pub disruption: BTreeMap<String, Disruption>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ClusterInfo {
+    /// The site file's name for it.
+    pub name: String,
+    /// The UID of the kube-system namespace.
+    pub uid: String,
+    /// The API server's version.
+    pub version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct InvalidRecord {
+    /// The pool that is held still until the record is mended, where that can be told.
+    pub pool: Option<String>,
+    pub problem: String,
+}
+
+/// What the site file offers and allows.
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub providers: BTreeMap<String, ProviderView>,
+    pub joiners: BTreeMap<String, JoinerTraits>,
+    pub limits: Limits,
+}
+
+/// Bounds on what any pool may ask for, whoever wrote its record.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Limits {
+    pub max_pool_size: Option<u32>,
+    pub images: Option<Vec<String>>,
+    pub roles: Option<Vec<Role>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ProviderView {
+    pub traits: ProviderTraits,
+    /// `None` until the provider has been asked. The error says why it did not answer.
+    pub observed: Option<Result<Arc<Observed>, String>>,
+}
+
+/// What a provider said of itself.
+#[derive(Clone, Debug, Default)]
+pub struct Observed {
+    /// When the question was put: the listing may be as old as that, and no older.
+    pub asked_at: Timestamp,
+    pub catalog: Catalog,
+    pub listing: Listing,
+    /// Recorded IDs that the provider, asked about each, says do not exist.
+    pub absent: BTreeSet<String>,
+}
+
+impl ProviderView {
+    pub fn answer(&self) -> Option<&Observed> {
+        self.observed.as_ref()?.as_deref().ok()
+    }
+}
+
+impl Site {
+    pub fn provider_for(&self, name: Option<&str>) -> Result<(&str, &ProviderView), String> {
+        choose("provider", &self.providers, name)
+    }
+
+    pub fn joiner_for(&self, name: Option<&str>) -> Result<(&str, &JoinerTraits), String> {
+        choose("joiner", &self.joiners, name)
+    }
+}
+
+/// The entry that is named, or else the only one.
+fn choose<'a, T>(
+    what: &str,
+    entries: &'a BTreeMap<String, T>,
+    name: Option<&str>,
+) -> Result<(&'a str, &'a T), String> {
+    let known = || entries.keys().map(String::as_str);
+    let found = match name {
+        Some(name) => entries.get_key_value(name),
+        None => entries.iter().next().filter(|_| entries.len() == 1),
+    };
+    found.map(|(name, entry)| (name.as_str(), entry)).ok_or_else(|| match name {
+        _ if entries.is_empty() => format!("the site file has no {what}; add one under {what}s"),
+        Some(name) => {
+            format!("the site file has no {what} {name:?}; {}", names::suggest(name, known()))
+        }
+        None => format!(
+            "the site file has several {what}s, so the pool must name one of {}",
+            names::some_of(&known().collect::<Vec<_>>(), 16)
+        ),
+    })
+}
+
+impl Snapshot {
+    /// The machine's own Node. A stranger's Node of the same name is not it.
+    pub fn node_of(&self, machine: &Machine) -> Option<&Node> {
+        self.nodes.get(machine.name()).map(Arc::as_ref).filter(|node| machine.is_behind(node))
+    }
+
+    pub fn machines_of<'a>(&'a self, pool: &'a str) -> impl Iterator<Item = &'a Machine> {
+        self.machines.values().map(Arc::as_ref).filter(move |machine| machine.spec.pool == pool)
+    }
+
+    /// How many of the pool's machines are staying.
+    pub fn staying(&self, pool: &str) -> u32 {
+        self.machines_of(pool).filter(|machine| !machine.is_leaving()).count() as u32
+    }
+
+    pub fn acting_runs(&self) -> impl Iterator<Item = &Run> {
+        self.acting.iter().filter_map(|name| self.runs.get(name)).map(Arc::as_ref)
+    }
+}

@@ -1,0 +1,56 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// One thing that the engine does to one machine. Each can be repeated safely after a crash, but
+/// for Create, whose lost outcome the planner looks into first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    // Plain comments: doc comments here would turn the schema's enum into a oneOf.
+    // Write the record of a machine that is to be made.
+    Record,
+    // Write the record of an existing Node.
+    Import,
+    // Record the ID of a machine whose create was cut short.
+    Recover,
+    Create,
+    Join,
+    // Put the Node's labels and taints right.
+    Label,
+    Prove,
+    Uncordon,
+    // Take back a scale-down's choice.
+    Keep,
+    // Record that a scale-down chose this machine.
+    Retire,
+    Cordon,
+    Drain,
+    Unjoin,
+    Destroy,
+    // Destroy a second machine with the same mark, which never joined.
+    Discard,
+    // Delete the Node and the record of a machine that has left.
+    Forget,
+    // Delete the record, and leave the machine and its Node running.
+    Release,
+}
+displayed_as_stored!(Action);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Step {
+    pub action: Action,
+    pub pool: String,
+    /// The Node's name.
+    pub machine: String,
+    /// The provider ID that a Recover or Discard is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance: Option<String>,
+}
+
+impl Step {
+    pub fn new(action: Action, pool: &str, machine: &str) -> Self {
+        Self { action, pool: pool.to_owned(), machine: machine.to_owned(), instance: None }
+    }
+}
