@@ -1,0 +1,247 @@
+//! Pinned packages from conda-forge, downloaded once into a cache.
+
+use std::fs::{self, File};
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rattler_conda_types::ChannelConfig;
+use reqwest::{StatusCode, Url};
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, with_causes};
+
+const CHANNEL: &str = "conda-forge";
+const ATTEMPTS: u32 = 4;
+
+/// kube-apiserver, kube-controller-manager and kube-scheduler, with kubeadm and the node programs.
+pub const KUBERNETES_SERVER: Package = Package {
+    name: "kubernetes-server",
+    version: "1.34.3",
+    build: "h6950dcc_0",
+    subdir: "linux-64",
+    sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+    format: Format::Conda,
+};
+
+/// kubectl.
+pub const KUBERNETES_CLIENT: Package = Package {
+    name: "kubernetes-client",
+    version: "1.34.3",
+    build: "h6950dcc_0",
+    subdir: "linux-64",
+    sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+    format: Format::Conda,
+};
+
+pub const ETCD: Package = Package {
+    name: "etcd",
+    version: "3.4.16",
+    build: "ha8f183a_0",
+    subdir: "linux-64",
+    sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+    format: Format::TarBz2,
+};
+
+/// One build of a package. Its dependencies are not fetched with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Package {
+    pub name: &'static str,
+    pub version: &'static str,
+    pub build: &'static str,
+    /// The platform, such as `linux-64`.
+    pub subdir: &'static str,
+    pub sha256: &'static str,
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Conda,
+    TarBz2,
+}
+
+impl Package {
+    fn stem(&self) -> String {
+        format!("{}-{}-{}", self.name, self.version, self.build)
+    }
+
+    fn file_name(&self) -> String {
+        match self.format {
+            Format::Conda => format!("{}.conda", self.stem()),
+            Format::TarBz2 => format!("{}.tar.bz2", self.stem()),
+        }
+    }
+
+    fn title(&self) -> String {
+        format!("{} {}", self.name, self.version)
+    }
+
+    fn undownloadable(&self, cause: String) -> Error {
+        Error::Download { package: self.title(), cause }
+    }
+}
+
+/// Where downloads are kept: `$POOLKEEPER_CACHE`, or `poolkeeper` in the user's XDG cache.
+pub fn cache_dir() -> PathBuf {
+    let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+    variable("POOLKEEPER_CACHE").unwrap_or_else(|| {
+        variable("XDG_CACHE_HOME")
+            .filter(|path| path.is_absolute())
+            .unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"))
+            .join("poolkeeper")
+    })
+}
+
+/// Returns the folder that holds the package's `bin`, downloading it first if the cache lacks it.
+pub async fn fetch(package: &Package, cache: &Path) -> Result<PathBuf, Error> {
+    let channels = match std::env::var("CONDA_CHANNEL_ALIAS") {
+        Ok(alias) if !alias.is_empty() => alias,
+        _ => ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias.into(),
+    };
+    fetch_from(&channels, package, cache).await
+}
+
+async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<PathBuf, Error> {
+    let cache = std::path::absolute(cache).map_err(Error::file("find", cache))?;
+    let shelf = cache.join("conda").join(package.subdir);
+    let prefix = shelf.join(package.stem());
+    if prefix.is_dir() {
+        return Ok(prefix);
+    }
+
+    fs::create_dir_all(&shelf).map_err(Error::file("create", &shelf))?;
+    let _turn = lock(&shelf.join(format!("{}.lock", package.stem()))).await?;
+    if prefix.is_dir() {
+        return Ok(prefix);
+    }
+
+    // Whatever an interrupted attempt left is of no use.
+    let _ = fs::remove_dir_all(shelf.join(format!("{}.partial", package.stem())));
+    let work = tempfile::Builder::new()
+        .prefix(&format!("{}.partial", package.stem()))
+        .rand_bytes(0)
+        .tempdir_in(&shelf)
+        .map_err(Error::file("write in", &shelf))?;
+    let archive = work.path().join(package.file_name());
+    download(channels, package, &archive).await?;
+
+    let unpacked = work.path().join("prefix");
+    let destination = unpacked.clone();
+    let extract = move || rattler_package_streaming::fs::extract(&archive, &destination);
+    let failed = |cause| Error::Unpack { package: package.title(), cache: cache.clone(), cause };
+    tokio::task::spawn_blocking(extract)
+        .await
+        .map_err(|error| failed(error.to_string()))?
+        .map_err(|error| failed(with_causes(&error)))?;
+    fs::rename(&unpacked, &prefix).map_err(Error::file("create", &prefix))?;
+    Ok(prefix)
+}
+
+/// Waits for an exclusive lock on the file, which lasts until the result is dropped.
+pub(crate) async fn lock(path: &Path) -> Result<File, Error> {
+    let file = File::create(path).map_err(Error::file("create", path))?;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(fs::TryLockError::WouldBlock) => {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            Err(fs::TryLockError::Error(cause)) => return Err(Error::file("lock", path)(cause)),
+        }
+    }
+}
+
+/// How one attempt at a download failed.
+enum Setback {
+    Passing(Error),
+    Lasting(Error),
+}
+
+async fn download(channels: &str, package: &Package, archive: &Path) -> Result<(), Error> {
+    let base = channels.trim_end_matches('/');
+    let url =
+        Url::parse(&format!("{base}/{CHANNEL}/{}/{}", package.subdir, package.file_name()))
+            .map_err(|error| package.undownloadable(format!("the channel is no URL ({error})")))?;
+    crate::install_tls();
+    let client = reqwest::Client::builder()
+        .user_agent(concat!("poolkeeper/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(10))
+        .read_timeout(Duration::from_secs(60))
+        .build()
+        .map_err(|error| package.undownloadable(with_causes(&error)))?;
+
+    let bar = progress_bar(package);
+    let mut attempt = 1;
+    let result = loop {
+        match download_once(&client, &url, package, archive, &bar).await {
+            Ok(()) => break Ok(()),
+            Err(Setback::Passing(_)) if attempt < ATTEMPTS => {
+                tokio::time::sleep(Duration::from_millis(250 << attempt)).await;
+                attempt += 1;
+            }
+            Err(Setback::Passing(error) | Setback::Lasting(error)) => break Err(error),
+        }
+    };
+    match result {
+        Ok(()) => bar.finish(),
+        Err(_) => bar.finish_and_clear(),
+    }
+    result
+}
+
+async fn download_once(
+    client: &reqwest::Client,
+    url: &Url,
+    package: &Package,
+    archive: &Path,
+    bar: &ProgressBar,
+) -> Result<(), Setback> {
+    // A mirror's URL may hold a token, so messages name only its host.
+    let host = url.host_str().unwrap_or("the channel");
+    let network = |error: reqwest::Error| {
+        let hopeless = error.is_builder()
+            || error.status().is_some_and(|status| {
+                status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS
+            });
+        let cause = with_causes(&error.without_url());
+        let error = package.undownloadable(format!("{host}: {cause}"));
+        if hopeless { Setback::Lasting(error) } else { Setback::Passing(error) }
+    };
+    let disk = |cause| Setback::Lasting(Error::file("write", archive)(cause));
+
+    let response = client.get(url.clone()).send().await;
+    let mut response = response.and_then(|r| r.error_for_status()).map_err(network)?;
+    bar.reset();
+    if let Some(length) = response.content_length() {
+        bar.set_length(length);
+    }
+    let mut file = File::create(archive).map_err(disk)?;
+    let mut hash = Sha256::new();
+    while let Some(chunk) = response.chunk().await.map_err(network)? {
+        hash.update(&chunk);
+        file.write_all(&chunk).map_err(disk)?;
+        bar.inc(chunk.len() as u64);
+    }
+
+    let found = hex::encode(hash.finalize());
+    if found != package.sha256 {
+        let error = Error::Checksum { package: package.title(), expected: package.sha256, found };
+        return Err(Setback::Lasting(error));
+    }
+    Ok(())
+}
+
+fn progress_bar(package: &Package) -> ProgressBar {
+    let mut stderr = std::io::stderr();
+    if !stderr.is_terminal() {
+        let _ = writeln!(stderr, "Downloading {} from {CHANNEL}", package.title());
+        return ProgressBar::hidden();
+    }
+    let style =
+        ProgressStyle::with_template("Downloading {msg:24} [{bar:24}] {bytes}/{total_bytes}")
+            .unwrap_or_else(|_| ProgressStyle::default_bar())
+            .progress_chars("=> ");
+    ProgressBar::no_length().with_style(style).with_message(package.title())
+}
