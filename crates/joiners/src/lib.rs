@@ -1,1 +1,4 @@
-//! Joiners that turn machines into Kubernetes nodes and back.
+//! Joiners turn machines into nodes and back. Each has a module, and passes the [`conformance`]
+//! suite.
+
+pub mod conformance;

@@ -1,1 +1,3 @@
-//! Providers that make and destroy machines for poolkeeper.
+//! Providers make and destroy machines. Each has a module, and passes the [`conformance`] suite.
+
+pub mod conformance;
