@@ -1,1 +1,46 @@
 //! Real Kubernetes nodes in Linux namespaces, for tests.
+//!
+//! A [`Lab`] is a private network with a kubeadm cluster and some bare spare hosts. Each host runs
+//! systemd and sshd. See `docs/lab.md`.
+//!
+//! ```no_run
+//! use poolkeeper_lab::{Lab, Options};
+//!
+//! # fn main() -> anyhow::Result<()> {
+//! if !poolkeeper_lab::available() {
+//!     return Ok(());
+//! }
+//! let lab = Lab::up("target/lab", &Options::default())?;
+//! lab.power_off("worker1")?;
+//! assert!(lab.kubectl().args(["get", "nodes"]).status()?.success());
+//! # Ok(())
+//! # }
+//! ```
+
+mod address;
+mod cgroup;
+mod folder;
+mod hosts;
+mod kubeadm;
+mod lab;
+mod namespaces;
+mod parts;
+mod prerequisites;
+mod services;
+mod site;
+mod step;
+
+pub use address::{FILES, Host, REGISTRY, Role};
+pub use lab::{Lab, Options};
+pub use parts::{KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
+pub use prerequisites::{available, check_machine};
+
+/// An image that does nothing, and ends at once when asked to.
+pub const PAUSE_IMAGE: &str = "registry.lab:5000/pause:3.10.1";
+/// An image for test workloads, with `sh`, `httpd`, `wget`, `nc` and the rest.
+pub const BUSYBOX_IMAGE: &str = "registry.lab:5000/busybox:1.35";
+
+/// Downloads and builds what labs are made of, so that the next [`Lab::up`] needs no network.
+pub fn prepare() -> anyhow::Result<()> {
+    parts::prepare().map(drop)
+}

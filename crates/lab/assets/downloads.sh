@@ -1,0 +1,27 @@
+#!/bin/bash
+# Lays out the file server: each file as its makers publish it, with a checksum beside it.
+# Arguments: the folder to fill, the unpacked Debian packages, then pairs of version and folder of binaries.
+set -euo pipefail
+debian=$2
+cd "$1"
+shift 2
+
+while (($#)); do
+    for binary in kubeadm kubelet kubectl; do
+        if [ -e "$2/$binary" ]; then
+            install -D "$2/$binary" "kubernetes/v$1/bin/linux/amd64/$binary"
+        fi
+    done
+    shift 2
+done
+
+pack() { tar --use-compress-program='gzip -1' --owner=0 --group=0 --create --file "$@"; }
+mkdir containerd cni
+pack containerd/containerd-linux-amd64.tar.gz -C "$debian/usr" bin/{containerd,containerd-shim-runc-v2,ctr}
+pack cni/cni-plugins-linux-amd64.tgz -C "$debian/usr/lib/cni" .
+install -D "$debian/usr/sbin/runc" runc/runc.amd64
+
+mapfile -d '' files < <(find . -type f -print0)
+for file in "${files[@]}"; do
+    sha256sum <"$file" | head -c 64 >"$file.sha256"
+done

@@ -1,0 +1,162 @@
+//! The cluster that a lab starts with, made with plain kubeadm as its operator would have.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::Value;
+
+use crate::Lab;
+use crate::address::{API, Host, POD_NETWORK, REGISTRY, Role, SERVICE_NETWORK};
+use crate::parts::{ETCD_TAG, KUBERNETES_VERSION};
+use crate::site::CONTAINERD_CONFIG;
+use crate::step::{in_parallel, output, step, wait_for};
+
+const FIRST: Host = Host::FIRST_CONTROL_PLANE;
+
+/// Joins every host but the spares, and returns when the cluster can run pods and serve them.
+pub fn make_cluster(lab: &Lab, hosts: &[Host]) -> Result<()> {
+    let mut members = hosts.to_vec();
+    members.retain(|host| host.role() != Role::Spare);
+    let (control_planes, workers): (Vec<Host>, Vec<Host>) =
+        members.iter().partition(|host| host.role() == Role::ControlPlane);
+
+    step("run kubeadm init", || {
+        in_parallel(&members, |&host| start_containerd(lab, host))?;
+        init(lab)
+    })?;
+    step("join the other nodes", || join(lab, &control_planes[1..], &workers))?;
+    step("see the cluster turn Ready", || {
+        wait_until_ready(lab, members.len(), control_planes.len())
+    })
+}
+
+fn run(lab: &Lab, host: Host, script: &str) -> Result<()> {
+    let mut ssh = lab.ssh(&host.name(), &["bash", "-euo", "pipefail", "-c", script])?;
+    let log = lab.folder.log(&format!("{host}-kubeadm"));
+    log.run(ssh.stdin(Stdio::null())).with_context(|| format!("on {host}"))
+}
+
+fn start_containerd(lab: &Lab, host: Host) -> Result<()> {
+    // A runc that cannot start would otherwise show only as a long, silent wait in kubeadm.
+    let script = format!(
+        "runc --version
+cat >/etc/containerd/config.toml <<'END'
+{CONTAINERD_CONFIG}END
+systemctl enable --now containerd
+systemctl enable kubelet"
+    );
+    run(lab, host, &script)
+}
+
+fn init(lab: &Lab) -> Result<()> {
+    let script = format!(
+        "cat >/root/kubeadm.yaml <<'END'
+{}END
+kubeadm init --config /root/kubeadm.yaml --skip-token-print",
+        configuration()
+    );
+    run(lab, FIRST, &script)?;
+
+    let kubeconfig = lab.shell(&FIRST.name(), "cat /etc/kubernetes/admin.conf")?;
+    fs::File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(lab.kubeconfig())
+        .and_then(|mut file| file.write_all(kubeconfig.as_bytes()))
+        .with_context(|| format!("cannot write {}", lab.kubeconfig().display()))
+}
+
+fn configuration() -> String {
+    format!(
+        r#"apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+skipPhases: [addon/coredns]
+---
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+clusterName: lab
+kubernetesVersion: v{KUBERNETES_VERSION}
+imageRepository: {REGISTRY}
+controlPlaneEndpoint: {API}
+networking: {{podSubnet: {POD_NETWORK}, serviceSubnet: {SERVICE_NETWORK}}}
+dns: {{disabled: true}}
+etcd:
+  local:
+    imageTag: {ETCD_TAG}
+    # A host's power cut loses no page cache, and a busy disk would cost etcd its leader.
+    extraArgs: [{{name: unsafe-no-fsync, value: "true"}}]
+---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: systemd
+failCgroupV1: false
+# The disk is the machine's: how full it is says nothing about a host.
+imageGCHighThresholdPercent: 100
+evictionHard: {{nodefs.available: "0%", nodefs.inodesFree: "0%", imagefs.available: "0%"}}
+---
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+mode: iptables
+# Any other value makes kube-proxy resize the machine's connection table.
+conntrack: {{maxPerCore: 0}}
+"#
+    )
+}
+
+fn join(lab: &Lab, control_planes: &[Host], workers: &[Host]) -> Result<()> {
+    let on_first = |line: &str| anyhow::Ok(lab.shell(&FIRST.name(), line)?.trim().to_owned());
+    let join = on_first("kubeadm token create --print-join-command")?;
+    // A join that comes before the token's signature is published waits five seconds to try again.
+    let token = join.split_whitespace().skip_while(|word| *word != "--token").nth(1);
+    let (id, _) =
+        token.and_then(|token| token.split_once('.')).context("kubeadm printed no token")?;
+    wait_for("cluster-info to be signed", Duration::from_secs(120), || {
+        let get = ["get", "configmap", "cluster-info", "--namespace=kube-public", "--output=json"];
+        let info = output(lab.kubectl().args(get)).unwrap_or_default();
+        Ok(info.contains(&format!("jws-kubeconfig-{id}")))
+    })?;
+    in_parallel(workers, |&host| run(lab, host, &join))?;
+
+    if !control_planes.is_empty() {
+        let key = on_first("kubeadm certs certificate-key")?;
+        on_first(&format!(
+            "kubeadm init phase upload-certs --upload-certs --certificate-key {key}"
+        ))?;
+        // etcd takes one learner at a time.
+        for &host in control_planes {
+            run(lab, host, &format!("{join} --control-plane --certificate-key {key}"))?;
+        }
+    }
+
+    // Tests count on every token that they find being poolkeeper's. The uploaded keys go with theirs.
+    let tokens = "--field-selector=type=bootstrap.kubernetes.io/token";
+    output(lab.kubectl().args(["delete", "secrets", "--namespace=kube-system", tokens]))?;
+    Ok(())
+}
+
+fn wait_until_ready(lab: &Lab, nodes: usize, control_planes: usize) -> Result<()> {
+    // kube-proxy on each node; etcd and three Kubernetes programs on each control plane.
+    let pods = nodes + 4 * control_planes;
+    let get = ["get", "nodes,pods", "--all-namespaces", "--request-timeout=20s"];
+    let waited = wait_for("every Node and system pod", Duration::from_secs(300), || {
+        let listing = output(lab.kubectl().args(get).arg("--output=json")).unwrap_or_default();
+        let listing: Value = serde_json::from_str(&listing).unwrap_or_default();
+        let items = listing["items"].as_array().into_iter().flatten();
+        Ok(items.filter(|item| is_ready(item)).count() >= nodes + pods)
+    });
+    waited.map_err(|error| {
+        let log = lab.folder.log("cluster");
+        let _ = log.run(lab.kubectl().args(get));
+        anyhow!("{error}; {}", log.ending())
+    })
+}
+
+fn is_ready(object: &Value) -> bool {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}

@@ -1,0 +1,274 @@
+//! A lab's life: making it, finding it again, running commands in it, and ending it.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{ChildStdin, Command};
+use std::{env, thread};
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::address::{Host, Role};
+use crate::cgroup::Cgroup;
+use crate::folder::{self, Folder};
+use crate::namespaces::Init;
+use crate::parts::{self, Parts};
+use crate::services::{self, Services};
+use crate::step::{remove, step, write};
+use crate::{kubeadm, site};
+
+/// The cgroup, beside those of the hosts, for what [`Lab::command`] starts.
+const COMMANDS: &str = "commands";
+
+/// What [`Lab::up`] makes.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub control_planes: usize,
+    pub workers: usize,
+    /// Bare hosts, listed in the site file as its static provider.
+    pub spares: usize,
+    /// The poolkeeper that imports the cluster and applies its pools. Without one, neither is done.
+    pub poolkeeper: Option<PathBuf>,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { control_planes: 1, workers: 1, spares: 4, poolkeeper: None }
+    }
+}
+
+impl Options {
+    /// The hosts of such a lab, or why there can be none.
+    pub fn hosts(&self) -> Result<Vec<Host>> {
+        ensure!(self.control_planes > 0, "a lab needs a control plane");
+        let by_role = [
+            Role::ControlPlane.hosts(self.control_planes)?,
+            Role::Worker.hosts(self.workers)?,
+            Role::Spare.hosts(self.spares)?,
+        ];
+        Ok(by_role.concat())
+    }
+}
+
+/// What another process needs to know in order to work a running lab.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub init: Init,
+    pub cgroup: Cgroup,
+    pub parts: Parts,
+}
+
+impl Record {
+    fn path(folder: &Folder) -> PathBuf {
+        folder.state().join("lab.json")
+    }
+
+    fn read(folder: &Folder) -> Result<Option<Record>> {
+        let path = Record::path(folder);
+        let context = || format!("cannot read {}", path.display());
+        match fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            read => serde_json::from_slice(&read.with_context(context)?).with_context(context),
+        }
+    }
+}
+
+/// A running lab.
+pub struct Lab {
+    pub(crate) folder: Folder,
+    pub(crate) record: Record,
+    /// Whether dropping this value takes the lab down.
+    owner: bool,
+    services: Option<Services>,
+    _lifeline: Option<ChildStdin>,
+}
+
+impl Lab {
+    /// Makes a lab in `dir`. It goes down when the value is dropped, or when this process dies.
+    pub fn up(dir: impl AsRef<Path>, options: &Options) -> Result<Lab> {
+        Lab::start(dir.as_ref(), options, None)
+    }
+
+    /// Makes a lab that lasts until [`Lab::down`]. `lab_binary` is `poolkeeper-lab`, which serves it.
+    pub fn up_detached(dir: impl AsRef<Path>, options: &Options, lab_binary: &Path) -> Result<Lab> {
+        let mut lab = Lab::start(dir.as_ref(), options, Some(lab_binary))?;
+        lab.owner = false;
+        Ok(lab)
+    }
+
+    /// The lab that is up in `dir`. Dropping the value leaves it up.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Lab> {
+        let folder = Folder::at(dir.as_ref())?;
+        let record = Record::read(&folder)?.filter(|record| record.init.is_alive());
+        let record = record.with_context(|| {
+            let dir = folder.root().display();
+            format!("no lab is up in {dir}; start one with `scripts/lab up`")
+        })?;
+        Ok(Lab { folder, record, owner: false, services: None, _lifeline: None })
+    }
+
+    /// Ends the lab in `dir`, if there is one, and deletes its disks. Its logs and site files stay.
+    pub fn down(dir: impl AsRef<Path>) -> Result<()> {
+        let folder = Folder::at(dir.as_ref())?;
+        match Record::read(&folder)? {
+            Some(record) => tear_down(&folder, &record),
+            None => Ok(()),
+        }
+    }
+
+    fn start(dir: &Path, options: &Options, lab_binary: Option<&Path>) -> Result<Lab> {
+        let hosts = options.hosts()?;
+        let poolkeeper = options.poolkeeper.as_deref().map(|path| {
+            fs::canonicalize(path).with_context(|| format!("no poolkeeper at {}", path.display()))
+        });
+        let poolkeeper = poolkeeper.transpose()?;
+        let parts = parts::prepare()?;
+
+        let mut lab = Lab::make_network(dir, parts, lab_binary.is_none())?;
+        match lab_binary {
+            Some(binary) => services::start_process(&lab, binary)?,
+            None => lab.services = Some(Services::start_thread(&lab)?),
+        }
+        let filled = lab.fill(&hosts, poolkeeper.as_deref());
+        if filled.is_err() {
+            lab.save_journals();
+        }
+        filled.map(|()| lab)
+    }
+
+    fn make_network(dir: &Path, parts: Parts, attached: bool) -> Result<Lab> {
+        let context = || format!("cannot make a lab in {}", dir.display());
+        fs::create_dir_all(dir).with_context(context)?;
+        // Two at once in one folder would each overwrite the other's record, and lose a lab.
+        let turn = fs::File::open(dir).with_context(context)?;
+        turn.lock().with_context(context)?;
+
+        let folder = Folder::at(dir)?;
+        if let Some(earlier) = Record::read(&folder)? {
+            ensure!(
+                !earlier.init.is_alive(),
+                "a lab is already up in {}; end it with `scripts/lab down`",
+                folder.root().display()
+            );
+            tear_down(&folder, &earlier)?;
+        }
+        let parent = Cgroup::parent_of_labs()?;
+        sweep(&parent)?;
+        folder.claim()?;
+
+        let (init, lifeline) =
+            Init::start(&folder, attached).context("cannot make the lab's network")?;
+        let cgroup = parent.child(&init.cgroup_name());
+        let lab = Lab {
+            folder,
+            record: Record { init, cgroup, parts },
+            owner: true,
+            services: None,
+            _lifeline: lifeline,
+        };
+        write(&Record::path(&lab.folder), serde_json::to_vec_pretty(&lab.record)?)?;
+        lab.record.cgroup.create()?;
+        lab.record.cgroup.delegate()?;
+        lab.record.cgroup.child(COMMANDS).create()?;
+        Ok(lab)
+    }
+
+    fn fill(&self, hosts: &[Host], poolkeeper: Option<&Path>) -> Result<()> {
+        site::write_files(self, hosts)?;
+        step("boot the hosts", || self.create_hosts(hosts))?;
+        kubeadm::make_cluster(self, hosts)?;
+        match poolkeeper {
+            Some(binary) => step("import the cluster", || site::import(self, binary)),
+            None => Ok(()),
+        }
+    }
+
+    /// The lab's folder, as an absolute path.
+    pub fn dir(&self) -> &Path {
+        self.folder.root()
+    }
+
+    /// The site file, for `poolkeeper --site`.
+    pub fn site(&self) -> PathBuf {
+        self.folder.join(folder::SITE)
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.folder.join(folder::KUBECONFIG)
+    }
+
+    /// A command that runs in the lab's network, with the caller's files and current folder.
+    ///
+    /// The child process is the program itself, so signals reach it and its exit status is its own.
+    /// `KUBECONFIG` is the lab's, and the lab's `bin` folder is first on `PATH`.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let commands = self.record.cgroup.child(COMMANDS);
+        let mut command = Command::new("/usr/bin/nsenter");
+        command
+            .arg(format!("--net={}", self.record.init.network().display()))
+            .args(["/usr/bin/unshare", "--mount", "--propagation=slave", "/bin/sh"])
+            .arg(self.folder.script("enter.sh"))
+            .arg(self.folder.state())
+            // One hierarchy is enough to find the process again.
+            .args(commands.folders().last())
+            .arg(program)
+            .env("KUBECONFIG", self.kubeconfig());
+
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let folders = [self.folder.join("bin")].into_iter();
+        if let Ok(path) = env::join_paths(folders.chain(env::split_paths(&inherited))) {
+            command.env("PATH", path);
+        }
+        // No proxy can be reached from the lab.
+        for name in ["http_proxy", "https_proxy", "all_proxy"] {
+            command.env_remove(name).env_remove(name.to_uppercase());
+        }
+        command
+    }
+
+    /// kubectl for the lab's cluster.
+    pub fn kubectl(&self) -> Command {
+        let mut command = self.command(self.folder.join(folder::KUBECTL));
+        command.arg("--kubeconfig").arg(self.kubeconfig());
+        command.env("KUBECACHEDIR", self.folder.state().join("kubectl"));
+        command
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if !self.owner {
+            return;
+        }
+        if thread::panicking() {
+            self.save_journals();
+        }
+        if let Err(error) = tear_down(&self.folder, &self.record) {
+            eprintln!("lab: cannot end the lab in {}: {error:#}", self.dir().display());
+        }
+    }
+}
+
+/// Mounts and links need no care: they are in namespaces that go with their last process.
+fn tear_down(folder: &Folder, record: &Record) -> Result<()> {
+    ensure!(
+        !record.cgroup.holds_caller(),
+        "a lab cannot be ended from inside; leave `scripts/lab run` first"
+    );
+    record.init.end()?;
+    record.cgroup.destroy()?;
+    remove(&folder.disks())
+}
+
+/// Removes the empty cgroups of labs whose owner was killed.
+fn sweep(parent: &Cgroup) -> Result<()> {
+    for name in parent.children() {
+        let cgroup = parent.child(&name);
+        let ended = Init::of_cgroup(&name).is_some_and(|init| !init.is_alive());
+        if ended && cgroup.processes().is_empty() {
+            cgroup.destroy()?;
+        }
+    }
+    Ok(())
+}

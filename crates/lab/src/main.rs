@@ -1,0 +1,144 @@
+//! The lab's command line, which `scripts/lab` builds and runs.
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write, stdin, stdout};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, Parser};
+use poolkeeper_lab::{Lab, Options};
+
+/// Run real Kubernetes nodes in Linux namespaces. Needs root.
+#[derive(Parser)]
+#[command(name = "lab", bin_name = "scripts/lab")]
+enum Action {
+    /// Download and build what labs are made of
+    Prepare,
+    /// Start a kubeadm cluster and spare hosts, and import the cluster into poolkeeper
+    Up(Up),
+    /// Run a command in the lab's network, with your own files
+    Run {
+        dir: PathBuf,
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Run a command on a host as root, or log in
+    Ssh {
+        #[command(flatten)]
+        target: Target,
+        /// A program and its arguments, or one quoted line of shell
+        #[arg(last = true)]
+        command: Vec<String>,
+    },
+    /// List the hosts
+    Hosts { dir: PathBuf },
+    /// Cut a host's power, and keep its disk
+    PowerOff(Target),
+    /// Boot a host from its disk
+    PowerOn(Target),
+    /// Boot a host from a fresh, bare disk with a new SSH host key
+    Wipe(Target),
+    /// Boot one more bare host, and print its entry for the site file
+    AddSpare { dir: PathBuf },
+    /// End the lab and delete its hosts' disks
+    Down { dir: PathBuf },
+    #[command(hide = true)]
+    Serve { dir: PathBuf },
+}
+
+#[derive(Args)]
+struct Up {
+    /// The folder for the site file, the logs and the hosts' disks
+    dir: PathBuf,
+    /// How many control planes the cluster starts with
+    #[arg(long, value_name = "N", default_value_t = Options::default().control_planes)]
+    control_planes: usize,
+    /// How many workers the cluster starts with
+    #[arg(long, value_name = "N", default_value_t = Options::default().workers)]
+    workers: usize,
+    /// How many bare hosts pools can grow onto
+    #[arg(long, value_name = "N", default_value_t = Options::default().spares)]
+    spare: usize,
+    /// Leave the cluster as kubeadm made it, without poolkeeper's records
+    #[arg(long)]
+    no_import: bool,
+}
+
+#[derive(Args)]
+struct Target {
+    dir: PathBuf,
+    /// A host's name or address, or the name of the Node that it has become
+    node: String,
+}
+
+fn main() -> ExitCode {
+    match act(Action::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn act(action: Action) -> Result<()> {
+    match action {
+        Action::Prepare => poolkeeper_lab::prepare(),
+        Action::Up(arguments) => up(&arguments),
+        Action::Run { dir, command } => {
+            let (program, arguments) = command.split_first().context("no command was given")?;
+            become_command(Lab::open(dir)?.command(program).args(arguments))
+        }
+        Action::Ssh { target, command } => {
+            let lab = Lab::open(target.dir)?;
+            become_command(&mut if stdin().is_terminal() && stdout().is_terminal() {
+                lab.ssh_terminal(&target.node, &command)?
+            } else {
+                lab.ssh(&target.node, &command)?
+            })
+        }
+        Action::Hosts { dir } => list_hosts(&Lab::open(dir)?),
+        Action::PowerOff(target) => Lab::open(target.dir)?.power_off(&target.node),
+        Action::PowerOn(target) => Lab::open(target.dir)?.power_on(&target.node),
+        Action::Wipe(target) => Lab::open(target.dir)?.wipe(&target.node),
+        Action::AddSpare { dir } => {
+            let host = Lab::open(dir)?.add_spare()?;
+            Ok(writeln!(stdout(), "- {}", host.site_entry())?)
+        }
+        Action::Down { dir } => Lab::down(dir),
+        Action::Serve { dir } => Lab::open(dir)?.serve(),
+    }
+}
+
+fn up(arguments: &Up) -> Result<()> {
+    let this_binary = std::env::current_exe().context("cannot find this program's own file")?;
+    let options = Options {
+        control_planes: arguments.control_planes,
+        workers: arguments.workers,
+        spares: arguments.spare,
+        poolkeeper: (!arguments.no_import).then(|| this_binary.with_file_name("poolkeeper")),
+    };
+    if let Err(error) = options.hosts() {
+        Action::command().error(ErrorKind::ValueValidation, error).exit();
+    }
+    let lab = Lab::up_detached(&arguments.dir, &options, &this_binary)?;
+    list_hosts(&lab)?;
+    eprintln!("lab: up, with its site file at {}", lab.site().display());
+    Ok(())
+}
+
+fn list_hosts(lab: &Lab) -> Result<()> {
+    for host in lab.hosts() {
+        let power = if lab.is_on(host) { "on" } else { "off" };
+        writeln!(stdout(), "{host:<9} {:<12} {power}", host.address())?;
+    }
+    Ok(())
+}
+
+/// Replaces this process, so that the terminal, signals and the exit status are all the command's own.
+fn become_command(command: &mut Command) -> Result<()> {
+    Err(command.exec()).context("cannot enter the lab")
+}

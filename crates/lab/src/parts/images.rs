@@ -1,0 +1,149 @@
+//! The images in the lab's registry, made from the pinned programs and the root file system's libraries.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::cache::Build;
+use super::oci::Image;
+use super::pins::{ETCD_TAG, KUBERNETES_VERSION};
+use crate::step::{output, tool, write};
+
+const PAUSE: &str = include_str!("../../assets/pause.c");
+
+/// The code that makes the images is their recipe.
+pub const RECIPE: &str = concat!(
+    include_str!("images.rs"),
+    include_str!("oci.rs"),
+    include_str!("../../assets/pause.c")
+);
+
+const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
+const LOADER: &str = "ld-linux-x86-64.so.2";
+
+pub struct Sources<'a> {
+    pub rootfs: &'a Path,
+    pub debian: &'a Path,
+    /// The folder with the control plane's programs.
+    pub server: &'a Path,
+    /// The folder with kube-proxy.
+    pub node: &'a Path,
+}
+
+pub fn build_all(sources: &Sources, build: &Build) -> Result<()> {
+    let store = &build.target;
+    let version = format!("v{KUBERNETES_VERSION}");
+    for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+        sources.image_of(sources.server, name)?.store(store, name, &[&version])?;
+    }
+    sources.kube_proxy()?.store(store, "kube-proxy", &[&version])?;
+    sources.etcd()?.store(store, "etcd", &[ETCD_TAG])?;
+    sources.busybox()?.store(store, "busybox", &["1.35", "latest"])?;
+    // kubeadm 1.33 and 1.34 each ask for their own tag.
+    pause(build)?.store(store, "pause", &["3.10", "3.10.1"])
+}
+
+fn pause(build: &Build) -> Result<Image> {
+    let (source, program) = (build.scratch.join("pause.c"), build.scratch.join("pause"));
+    write(&source, PAUSE)?;
+    build.log.run(tool("gcc").args(["-static", "-Os", "-s", "-o"]).args([&program, &source]))?;
+    let mut image = Image::running("/pause");
+    image.file("/pause", program);
+    Ok(image)
+}
+
+impl Sources<'_> {
+    fn image_of(&self, folder: &Path, name: &str) -> Result<Image> {
+        let path = format!("/usr/local/bin/{name}");
+        let mut image = Image::running(&path);
+        self.add_program(&mut image, &path, folder.join(name))?;
+        Ok(image)
+    }
+
+    fn kube_proxy(&self) -> Result<Image> {
+        let mut image = self.image_of(self.node, "kube-proxy")?;
+        for path in ["usr/sbin/xtables-nft-multi", "usr/sbin/nft"] {
+            self.add_program(&mut image, path, self.rootfs.join(path))?;
+        }
+        for family in ["iptables", "ip6tables"] {
+            for suffix in ["", "-save", "-restore"] {
+                image.link(&format!("/usr/sbin/{family}{suffix}"), "xtables-nft-multi");
+            }
+        }
+        // iptables loads its extensions as it goes, and some of them need libm.
+        let extensions = format!("{LIBRARIES}/xtables");
+        for entry in fs::read_dir(self.rootfs.join(&extensions))? {
+            let entry = entry?;
+            image.file(&format!("{extensions}/{}", entry.file_name().display()), entry.path());
+        }
+        self.add_library(&mut image, "libm.so.6");
+        Ok(image)
+    }
+
+    fn etcd(&self) -> Result<Image> {
+        let programs = self.debian.join("usr/bin");
+        let mut image = self.image_of(&programs, "etcd")?;
+        for name in ["etcdctl", "etcdutl"] {
+            self.add_program(&mut image, &format!("/usr/local/bin/{name}"), programs.join(name))?;
+        }
+        Ok(image)
+    }
+
+    fn busybox(&self) -> Result<Image> {
+        let program = self.debian.join("bin/busybox");
+        let mut image = Image::running("/bin/sh");
+        for applet in output(self.loader().arg(&program).arg("--list"))?.lines() {
+            image.link(&format!("/bin/{applet}"), "busybox");
+        }
+        self.add_program(&mut image, "/bin/busybox", program)?;
+        Ok(image)
+    }
+
+    /// Adds a program with its libraries. Even one that needs none may name the loader.
+    fn add_program(&self, image: &mut Image, path: &str, source: PathBuf) -> Result<()> {
+        let listing = output(self.loader().arg("--list").arg(&source))
+            .with_context(|| format!("cannot list the libraries of {}", source.display()))?;
+        for library in libraries(&listing) {
+            self.add_library(image, library);
+        }
+        image.file(&format!("/lib64/{LOADER}"), self.rootfs.join(LIBRARIES).join(LOADER));
+        image.file(path, source);
+        Ok(())
+    }
+
+    fn add_library(&self, image: &mut Image, name: &str) {
+        let path = format!("{LIBRARIES}/{name}");
+        image.file(&path, self.rootfs.join(&path));
+    }
+
+    /// The root file system's loader, so that the machine's own libraries play no part.
+    fn loader(&self) -> Command {
+        let libraries = self.rootfs.join(LIBRARIES);
+        let mut command = tool(libraries.join(LOADER));
+        command.arg("--library-path").arg(libraries);
+        command
+    }
+}
+
+/// The libraries that the loader's `--list` names, without the loader itself and the kernel's own.
+fn libraries(listing: &str) -> impl Iterator<Item = &str> {
+    let names = listing.lines().filter_map(|line| Some(line.split_once(" => ")?.0.trim()));
+    names.filter(|name| !name.contains('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_libraries_are_taken_from_the_loaders_list() {
+        let listing = "\tlinux-vdso.so.1 (0x1)
+\tlibc.so.6 => /a b/libc.so.6 (0x2)
+\t/lib64/ld-linux-x86-64.so.2 => /a b/ld-linux-x86-64.so.2 (0x3)
+";
+        assert_eq!(libraries(listing).collect::<Vec<_>>(), ["libc.so.6"]);
+        assert_eq!(libraries("\tstatically linked\n").count(), 0);
+    }
+}

@@ -1,0 +1,139 @@
+//! What labs are made of. Each part is built once, kept in the user's cache, and only read after that.
+
+mod apt;
+mod cache;
+mod images;
+pub mod oci;
+mod pins;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+pub use self::apt::KEYRING;
+use self::apt::Mirror;
+use self::cache::{Build, Cache};
+use self::pins::{CONDA_CLIENTS_AND_NODES, CONDA_SERVER, DEBIAN};
+pub use self::pins::{ETCD_TAG, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
+use crate::prerequisites::check_machine;
+use crate::step::{joined, tool, write};
+
+const ROOTFS: &str = include_str!("../../assets/rootfs.sh");
+const DOWNLOADS: &str = include_str!("../../assets/downloads.sh");
+const INSTALLED: &str = include_str!("../../assets/installed.sh");
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Parts {
+    /// Bare Debian.
+    pub rootfs: PathBuf,
+    /// A layer over that, with containerd and Kubernetes.
+    pub installed: PathBuf,
+    /// What the file server serves.
+    pub files: PathBuf,
+    /// What the registry serves.
+    pub images: PathBuf,
+}
+
+impl Parts {
+    /// The folder with kubeadm, kubelet and kubectl of this version.
+    pub fn kubernetes(&self, version: &str) -> PathBuf {
+        kubernetes_in(&self.files, version)
+    }
+}
+
+fn kubernetes_in(files: &Path, version: &str) -> PathBuf {
+    files.join(format!("kubernetes/v{version}/bin/linux/amd64"))
+}
+
+/// Builds whatever the cache lacks.
+pub fn prepare() -> Result<Parts> {
+    check_machine()?;
+    let cache = Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))?;
+    thread::scope(|scope| {
+        let rootfs = scope.spawn(|| rootfs(&cache));
+        let debian = debian_programs(&cache)?;
+        let files = files(&cache, &debian)?;
+        let kubernetes = kubernetes_in(&files, KUBERNETES_VERSION);
+        let installed = cache.part("installed", &[INSTALLED, &name(&files)], |build| {
+            let mut script = script(build, INSTALLED)?;
+            build.log.run(script.args([&debian, &kubernetes]))
+        })?;
+        let rootfs = joined(rootfs)?;
+        let images = images(&cache, &rootfs, &debian)?;
+        Ok(Parts { rootfs, installed, files, images })
+    })
+}
+
+fn rootfs(cache: &Cache) -> Result<PathBuf> {
+    cache.part("rootfs", &[ROOTFS], |build| {
+        let mirror = Mirror::of_this_machine()?;
+        let settings = build.scratch.join("apt.conf");
+        write(&settings, &mirror.settings)?;
+        let mut script = script(build, ROOTFS)?;
+        build.log.run(script.arg(&mirror.address).arg(settings).arg(KEYRING))
+    })
+}
+
+/// The pinned Debian packages, unpacked over each other.
+fn debian_programs(cache: &Cache) -> Result<PathBuf> {
+    cache.part("debian", &DEBIAN.map(|package| package.sha256), |build| {
+        Mirror::of_this_machine()?.unpack(&DEBIAN, build)
+    })
+}
+
+fn files(cache: &Cache, debian: &Path) -> Result<PathBuf> {
+    let checksums = CONDA_CLIENTS_AND_NODES.map(|package| package.sha256).concat();
+    cache.part("files", &[DOWNLOADS, &checksums, &name(debian)], |build| {
+        let mut script = script(build, DOWNLOADS)?;
+        script.arg(debian);
+        for package in &CONDA_CLIENTS_AND_NODES {
+            script.arg(package.version).arg(conda_programs(package)?);
+        }
+        build.log.run(&mut script)
+    })
+}
+
+fn images(cache: &Cache, rootfs: &Path, debian: &Path) -> Result<PathBuf> {
+    let [node, ..] = &CONDA_CLIENTS_AND_NODES;
+    let inputs =
+        [CONDA_SERVER.sha256, node.sha256, ETCD_TAG, &name(rootfs), &name(debian)].concat();
+    cache.part("images", &[images::RECIPE, &inputs], |build| {
+        let sources = images::Sources {
+            rootfs,
+            debian,
+            server: &conda_programs(&CONDA_SERVER)?,
+            node: &conda_programs(node)?,
+        };
+        images::build_all(&sources, build)
+    })
+}
+
+/// Fetches a package, and returns the folder of its programs.
+fn conda_programs(package: &poolkeeper_sandbox::conda::Package) -> Result<PathBuf> {
+    let cache = poolkeeper_sandbox::cache_dir();
+    // A thread of its own, because the caller may be an async test, where no runtime can be started.
+    let fetch = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        anyhow::Ok(runtime.block_on(poolkeeper_sandbox::conda::fetch(package, &cache))?)
+    };
+    let prefix = thread::scope(|scope| joined(scope.spawn(fetch)))
+        .with_context(|| format!("cannot fetch {} {}", package.name, package.version))?;
+    Ok(std::path::absolute(prefix)?.join("bin"))
+}
+
+/// A build script, with the folder to fill as its first argument.
+fn script(build: &Build, text: &str) -> Result<Command> {
+    let path = build.scratch.join("build.sh");
+    write(&path, text)?;
+    let mut command = tool("bash");
+    command.arg(path).arg(&build.target);
+    Ok(command)
+}
+
+/// A part's name holds the hash of its recipe, so it stands for the part in the recipes of others.
+fn name(part: &Path) -> String {
+    part.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -1,0 +1,66 @@
+//! What a machine needs before it can carry a lab.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::cgroup::Cgroup;
+use crate::parts::KEYRING;
+use crate::step::SYSTEM_PATH;
+
+/// A program or a file, and the Debian package that has it.
+const NEEDED: [(&str, &str); 9] = [
+    ("mmdebstrap", "mmdebstrap"),
+    (KEYRING, "debian-archive-keyring"),
+    ("gcc", "gcc"),
+    ("/usr/lib/x86_64-linux-gnu/libc.a", "libc6-dev"),
+    ("ip", "iproute2"),
+    ("ssh", "openssh-client"),
+    ("mount", "mount"),
+    ("nsenter", "util-linux"),
+    ("apt-get", "apt"),
+];
+
+/// Says why no lab can run on this machine, if none can.
+pub fn check_machine() -> Result<()> {
+    ensure!(
+        cfg!(all(target_os = "linux", target_arch = "x86_64")),
+        "the lab needs Linux on x86-64"
+    );
+    ensure!(nix::unistd::geteuid().is_root(), "the lab needs root, to make namespaces and cgroups");
+    let missing: Vec<_> = NEEDED
+        .into_iter()
+        .filter(|(file, _)| !SYSTEM_PATH.split(':').any(|dir| Path::new(dir).join(file).exists()))
+        .map(|(_, package)| package)
+        .collect();
+    ensure!(
+        missing.is_empty(),
+        "the lab needs more tools; on Debian, run: apt-get install {}",
+        missing.join(" ")
+    );
+    Cgroup::parent_of_labs()?;
+    crate::step::output(crate::step::tool("unshare").args(["--net", "--mount", "true"])).map_err(
+        |error| error.context("the lab needs to make namespaces, which is refused here"),
+    )?;
+    Ok(())
+}
+
+/// For the top of a test: `if !poolkeeper_lab::available() { return; }`. Prints why the test is skipped.
+///
+/// # Panics
+///
+/// Where no lab can run and `CI` is `true`, since a skip there would hide a hole in the tests.
+pub fn available() -> bool {
+    use std::io::Write;
+
+    let Err(reason) = check_machine() else {
+        return true;
+    };
+    let in_ci = std::env::var_os("CI").is_some_and(|value| value == "true");
+    assert!(!in_ci, "CI may not skip this test: {reason:#}");
+    let thread = std::thread::current();
+    // The test harness hides what `eprintln!` prints for a test that passes.
+    let _ =
+        writeln!(std::io::stderr(), "skipped {}: {reason:#}", thread.name().unwrap_or("a test"));
+    false
+}
