@@ -15,7 +15,7 @@ use crate::error::{Error, with_causes};
 const CHANNEL: &str = "conda-forge";
 const ATTEMPTS: u32 = 4;
 
-/// kube-apiserver, kube-controller-manager and kube-scheduler, with kubeadm and the node programs.
+/// kube-apiserver, kube-controller-manager and kube-scheduler.
 pub const KUBERNETES_SERVER: Package = Package {
     name: "kubernetes-server",
     version: "1.34.3",
@@ -112,7 +112,9 @@ async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<P
     }
 
     fs::create_dir_all(&shelf).map_err(Error::file("create", &shelf))?;
-    let _turn = lock(&shelf.join(format!("{}.lock", package.stem()))).await?;
+    let lock_path = shelf.join(format!("{}.lock", package.stem()));
+    let turn = File::create(&lock_path).map_err(Error::file("create", &lock_path))?;
+    crate::lock::acquire(&turn).await.map_err(Error::file("lock", &lock_path))?;
     if prefix.is_dir() {
         return Ok(prefix);
     }
@@ -137,20 +139,6 @@ async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<P
         .map_err(|error| failed(with_causes(&error)))?;
     fs::rename(&unpacked, &prefix).map_err(Error::file("create", &prefix))?;
     Ok(prefix)
-}
-
-/// Waits for an exclusive lock on the file, which lasts until the result is dropped.
-pub(crate) async fn lock(path: &Path) -> Result<File, Error> {
-    let file = File::create(path).map_err(Error::file("create", path))?;
-    loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(file),
-            Err(fs::TryLockError::WouldBlock) => {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-            Err(fs::TryLockError::Error(cause)) => return Err(Error::file("lock", path)(cause)),
-        }
-    }
 }
 
 /// How one attempt at a download failed.
@@ -244,4 +232,46 @@ fn progress_bar(package: &Package) -> ProgressBar {
             .unwrap_or_else(|_| ProgressStyle::default_bar())
             .progress_chars("=> ");
     ProgressBar::no_length().with_style(style).with_message(package.title())
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// A channel that answers with each status in turn, and then goes away.
+    async fn channel(statuses: &'static [u16]) -> String {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(async move {
+            for status in statuses {
+                let (mut stream, _) = listener.accept().await.unwrap();
+                assert!(stream.read(&mut [0; 4096]).await.unwrap() > 0);
+                let reply =
+                    format!("HTTP/1.1 {status} -\r\nconnection: close\r\n\r\nsomething else");
+                stream.write_all(reply.as_bytes()).await.unwrap();
+            }
+        });
+        format!("http://{address}/secret-token")
+    }
+
+    #[tokio::test]
+    async fn retries_a_busy_channel_and_keeps_nothing_of_a_wrong_download() {
+        let cache = tempfile::tempdir().unwrap();
+        let error = fetch_from(&channel(&[503, 200]).await, &ETCD, cache.path()).await.unwrap_err();
+        assert!(matches!(error, Error::Checksum { .. }), "{error}");
+        let kept = fs::read_dir(cache.path().join("conda/linux-64")).unwrap();
+        assert_eq!(kept.filter(|entry| entry.as_ref().unwrap().path().is_dir()).count(), 0);
+    }
+
+    #[tokio::test]
+    async fn names_a_missing_package_but_not_the_channels_token() {
+        let cache = tempfile::tempdir().unwrap();
+        let error = fetch_from(&channel(&[404]).await, &ETCD, cache.path()).await.unwrap_err();
+        let message = error.to_string();
+        assert!(message.contains("etcd 3.4.16") && message.contains("404"), "{message}");
+        assert!(!message.contains("secret-token"), "{message}");
+    }
 }

@@ -5,6 +5,49 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
+    #[error("there is no sandbox in {}; start one with `{}`", dir.display(), up_command(dir))]
+    NotASandbox { dir: PathBuf },
+
+    /// `reason` is empty, or lines that tell why it stopped.
+    #[error(
+        "the sandbox in {} is not running; start it afresh with `{}`{reason}",
+        dir.display(),
+        up_command(dir)
+    )]
+    NotRunning { dir: PathBuf, reason: String },
+
+    #[error(
+        "{} is not a sandbox's, and will not be replaced; choose another folder for the sandbox",
+        path.display()
+    )]
+    Occupied { path: PathBuf },
+
+    /// An option or a machine's name is wrong.
+    #[error("{0}")]
+    Input(String),
+
+    #[error(
+        "there is no pinned {program} for {} on {}; put one in a folder, and name that with \
+         --binaries or $POOLKEEPER_SANDBOX_BIN",
+        std::env::consts::OS,
+        std::env::consts::ARCH
+    )]
+    Unpinned { program: &'static str },
+
+    #[error("{name} {problem}\n{log_tail}")]
+    Component { name: &'static str, problem: String, log_tail: String },
+
+    /// What the daemon reported, or what became of it.
+    #[error("{0}")]
+    Daemon(String),
+
+    #[error(
+        "the sandbox in {} did not answer: {cause}; its logs are in {}",
+        dir.display(),
+        crate::layout::Layout::at(dir).logs().display()
+    )]
+    NoAnswer { dir: PathBuf, cause: String },
+
     #[error("cannot {action} {}: {cause}", path.display())]
     File { action: &'static str, path: PathBuf, cause: io::Error },
 
@@ -25,10 +68,19 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the caller's input was wrong, so that trying again unchanged cannot help.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Self::NotASandbox { .. } | Self::Occupied { .. } | Self::Input(_))
+    }
+
     /// For `map_err` on a file operation.
     pub(crate) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::File { action, path: path.to_owned(), cause }
     }
+}
+
+fn up_command(dir: &Path) -> String {
+    format!("poolkeeper sandbox up {}", crate::layout::shell_word(dir))
 }
 
 /// An error with its causes, which HTTP clients keep out of their own message.

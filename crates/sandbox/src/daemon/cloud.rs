@@ -1,0 +1,252 @@
+//! The simulated cloud. Like a real one, it accepts the same name or mark any number of times.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::Ipv4Addr;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use poolkeeper_model::{Failure, Mark, names};
+
+use super::admission::Admission;
+use super::kubelet::Kubelets;
+use super::machine::{Delay, Hardware, Machine, Membership};
+use super::{locked, random_hex};
+use crate::faults::{Faults, strikes};
+use crate::flavor;
+use crate::protocol::{Inventory, MachineEntry, Mishap, Order, Server, UserData};
+
+/// Set aside for benchmarks (RFC 2544), so no real host is in this /16.
+const NETWORK: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
+const DEFAULT_IMAGE: &str = "default";
+const DEFAULT_DISK_GIB: u32 = 40;
+
+pub struct Cloud {
+    books: Mutex<Books>,
+    pub kubelets: Arc<Kubelets>,
+    pub admission: Admission,
+}
+
+#[derive(Default)]
+pub struct Books {
+    /// By ID.
+    pub machines: BTreeMap<String, Machine>,
+    pub faults: Faults,
+    addresses: HashSet<Ipv4Addr>,
+    last_host: u16,
+    made: u64,
+}
+
+impl Books {
+    fn room(&self) -> Option<u32> {
+        let count = u32::try_from(self.machines.len()).unwrap_or(u32::MAX);
+        self.faults.quota.map(|quota| quota.saturating_sub(count))
+    }
+
+    /// Goes round the network, so that an address is reused as late as can be.
+    fn take_address(&mut self) -> Result<Ipv4Addr, Failure> {
+        for _ in 0..=u16::MAX {
+            self.last_host = self.last_host.wrapping_add(1);
+            let address = Ipv4Addr::from_bits(NETWORK.to_bits() | u32::from(self.last_host));
+            if self.addresses.insert(address) {
+                return Ok(address);
+            }
+        }
+        Err(Failure::out_of_quota("the sandbox has no free address; remove some machines"))
+    }
+
+    fn check_create_faults(&mut self, name: &str) -> Result<(), Failure> {
+        if strikes(&mut self.faults.throttle_creates) {
+            Err(Failure::try_later(format!("the sandbox is too busy to create {name} {INJECTED}")))
+        } else if strikes(&mut self.faults.fail_creates) {
+            Err(Failure::refused(format!("the sandbox refused to create {name} {INJECTED}")))
+        } else if let (Some(quota), Some(0)) = (self.faults.quota, self.room()) {
+            Err(Failure::out_of_quota(format!(
+                "the sandbox's quota of {quota} machines leaves no room for {name}; remove a \
+                 machine, or raise it with `poolkeeper sandbox fault`"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn deliver<T>(&mut self, reply: T, verb: &str, name: &str) -> Result<T, Failure> {
+        if strikes(&mut self.faults.lose_replies) {
+            let message = format!("no reply came to the request to {verb} {name} {INJECTED}");
+            return Err(Failure::unknown(message));
+        }
+        Ok(reply)
+    }
+
+    fn remove(&mut self, id: &str) {
+        if let Some(machine) = self.machines.remove(id) {
+            self.addresses.remove(&machine.hardware.address);
+        }
+    }
+
+    fn find(&mut self, name_or_id: &str) -> Result<&mut Machine, Failure> {
+        let is_meant = |machine: &&Machine| machine.name == name_or_id || machine.id == name_or_id;
+        let ids: Vec<_> = self.machines.values().filter(is_meant).map(|m| m.id.clone()).collect();
+        let id = match &ids[..] {
+            [id] => id,
+            [] => return Err(self.no_such_machine(name_or_id)),
+            _ => {
+                let ids = ids.join(" or ");
+                let message = format!("several machines are named {name_or_id}; choose {ids}");
+                return Err(Failure::refused(message));
+            }
+        };
+        self.machine(id)
+    }
+
+    fn no_such_machine(&self, name: &str) -> Failure {
+        let hint = if self.machines.is_empty() {
+            "it has none at all".into()
+        } else {
+            names::suggest(name, self.machines.values().map(|machine| machine.name.as_str()))
+        };
+        Failure::refused(format!("the sandbox has no machine {name:?}; {hint}"))
+    }
+
+    pub fn machine(&mut self, id: &str) -> Result<&mut Machine, Failure> {
+        let gone = || Failure::refused(format!("the sandbox has no machine with the ID {id}"));
+        self.machines.get_mut(id).ok_or_else(gone)
+    }
+}
+
+/// Ends the message of every failure that someone asked for.
+pub const INJECTED: &str = "(an injected fault; `poolkeeper sandbox fault DIR` clears them)";
+
+impl Cloud {
+    pub fn new(kubelets: Arc<Kubelets>, admission: Admission) -> Arc<Self> {
+        Arc::new(Self { books: Mutex::default(), kubelets, admission })
+    }
+
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        locked(&self.books)
+    }
+
+    pub fn faults(&self) -> Faults {
+        self.books().faults.clone()
+    }
+
+    pub fn set_faults(&self, faults: Faults) {
+        log!("faults: {faults:?}");
+        let mut books = self.books();
+        for machine in books.machines.values_mut() {
+            machine.boot.cut_to(faults.boot_delay);
+            machine.unlisted.cut_to(faults.listing_lag);
+            if let Membership::Joining(_, delay) = &mut machine.membership {
+                delay.cut_to(faults.join_delay);
+            }
+        }
+        books.faults = faults;
+    }
+
+    pub fn entries(&self) -> Vec<MachineEntry> {
+        let mut entries: Vec<_> = self.books().machines.values().map(Machine::entry).collect();
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        entries
+    }
+
+    pub fn list(&self, cluster: &str) -> Result<Inventory, Failure> {
+        let books = self.books();
+        if books.faults.fail_listings {
+            return Err(Failure::try_later(format!("the sandbox cannot list machines {INJECTED}")));
+        }
+        let is_listed = |machine: &&Machine| {
+            !books.faults.empty_listings
+                && machine.mark.cluster == cluster
+                && machine.unlisted.remaining().is_zero()
+        };
+        let servers = books.machines.values().filter(is_listed).map(Machine::server).collect();
+        Ok(Inventory { servers, room: books.room() })
+    }
+
+    pub fn inspect(&self, ids: &[String]) -> Vec<Option<Server>> {
+        let books = self.books();
+        ids.iter().map(|id| books.machines.get(id).map(Machine::server)).collect()
+    }
+
+    pub fn create(self: &Arc<Self>, order: Order) -> Result<Server, Failure> {
+        let mut books = self.books();
+        if let Some(begun) = order.resume.and_then(|id| books.machines.get(&id)) {
+            return check_mark(begun, &order.mark).map(|()| begun.server());
+        }
+        let flavor = order.shape.flavor.unwrap_or_else(|| flavor::DEFAULT.into());
+        let resources = flavor::resources(&flavor)?;
+        books.check_create_faults(&order.name)?;
+
+        let hardware = Hardware {
+            address: books.take_address()?,
+            machine_id: random_hex::<16>(),
+            image: order.shape.image.unwrap_or_else(|| DEFAULT_IMAGE.into()),
+            resources,
+            disk_gib: order.shape.boot_volume_gib.unwrap_or(DEFAULT_DISK_GIB),
+            has_gpu_driver: true,
+        };
+        // Another joiner's user data means nothing to these machines.
+        let user_data =
+            order.user_data.and_then(|text| serde_json::from_str::<UserData>(&text).ok());
+        books.made += 1;
+        let machine = Machine {
+            id: format!("sim-{:05}-{}", books.made, random_hex::<3>()),
+            name: order.name,
+            pool: order.pool,
+            flavor,
+            mark: order.mark,
+            hardware,
+            boot: Delay::start(books.faults.boot_delay),
+            unlisted: Delay::start(books.faults.listing_lag),
+            powered: true,
+            membership: if user_data.is_some() { Membership::Pending } else { Membership::Outside },
+            kubelet: None,
+        };
+        let server = machine.server();
+        log!("created {} as {}", server.name, server.id);
+        books.machines.insert(server.id.clone(), machine);
+        if let Some(data) = user_data {
+            tokio::spawn(self.clone().join_at_boot(server.id.clone(), server.mark.clone(), data));
+        }
+        let name = server.name.clone();
+        books.deliver(server, "create", &name)
+    }
+
+    pub fn destroy(&self, id: &str, mark: &Mark) -> Result<(), Failure> {
+        let mut books = self.books();
+        let Some(machine) = books.machines.get(id) else { return Ok(()) };
+        check_mark(machine, mark)?;
+        let name = machine.name.clone();
+        log!("destroyed {name} ({id})");
+        books.remove(id);
+        books.deliver((), "destroy", &name)
+    }
+
+    pub fn befall(&self, name_or_id: &str, mishap: Mishap) -> Result<(), Failure> {
+        let mut books = self.books();
+        let machine = books.find(name_or_id)?;
+        log!("{mishap:?}: {} ({})", machine.name, machine.id);
+        match mishap {
+            Mishap::PowerOff | Mishap::PowerOn => {
+                machine.powered = matches!(mishap, Mishap::PowerOn);
+                machine.tend_kubelet(&self.kubelets);
+            }
+            Mishap::Remark => {
+                machine.mark = Mark { cluster: random_hex::<16>(), machine: random_hex::<16>() };
+            }
+            Mishap::Vanish => {
+                let id = machine.id.clone();
+                books.remove(&id);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_mark(machine: &Machine, mark: &Mark) -> Result<(), Failure> {
+    if machine.mark == *mark {
+        return Ok(());
+    }
+    Err(Failure::refused(format!(
+        "the machine {} ({}) bears someone else's mark, so it is left alone",
+        machine.name, machine.id
+    )))
+}

@@ -1,0 +1,177 @@
+//! How the cloud's machines become nodes, and stop being nodes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolkeeper_model::{Failure, Mark};
+use tokio::time::sleep;
+
+use super::cloud::{Cloud, INJECTED};
+use super::machine::{Delay, Machine, Member, Membership};
+use crate::faults::strikes;
+use crate::protocol::{Credentials, Departure, Progress, Registration, Target, UserData};
+
+/// How soon a change is noticed that no delay foretold.
+const POLL: Duration = Duration::from_millis(100);
+
+impl Cloud {
+    /// Takes a join one step further. Asking again is harmless.
+    pub async fn join(
+        self: &Arc<Self>,
+        id: &str,
+        mark: Mark,
+        node: Registration,
+        ticket: Option<Credentials>,
+    ) -> Result<Progress, Failure> {
+        let member = Member { node, mark };
+        if let (Progress::NeedsTicket, Some(ticket)) = (self.progress(id, &member)?, ticket) {
+            self.begin_join(id, member.clone(), &ticket).await?;
+        }
+        self.progress(id, &member)
+    }
+
+    fn progress(&self, id: &str, wanted: &Member) -> Result<Progress, Failure> {
+        let mut books = self.books();
+        let machine = books.machine(id)?;
+        if let Some(member) = machine.member()
+            && (member.mark != wanted.mark || member.node.name != wanted.node.name)
+        {
+            return Err(someone_else(machine, member));
+        }
+        self.finish_join(machine);
+        let booting = machine.boot.remaining();
+        match &machine.membership {
+            Membership::Joined(_) => Ok(Progress::Joined),
+            Membership::Failed(failure) => Err(failure.clone()),
+            _ if !machine.powered => Err(powered_off(machine)),
+            Membership::Joining(_, delay) => Ok(Progress::Wait(delay.remaining())),
+            Membership::Pending => Ok(Progress::Wait(booting.max(POLL))),
+            Membership::Outside if booting.is_zero() => Ok(Progress::NeedsTicket),
+            Membership::Outside => Ok(Progress::Wait(booting)),
+        }
+    }
+
+    /// From here on the join goes on by itself, whatever becomes of its caller.
+    async fn begin_join(
+        self: &Arc<Self>,
+        id: &str,
+        member: Member,
+        ticket: &Credentials,
+    ) -> Result<(), Failure> {
+        let name = member.node.name.clone();
+        let machine_id = self.books().machine(id)?.hardware.machine_id.clone();
+        self.admission.check(&name, &machine_id, ticket).await?;
+
+        let mut books = self.books();
+        if books.machine(id)?.member().is_some() {
+            return Ok(());
+        }
+        if strikes(&mut books.faults.fail_joins) {
+            return Err(Failure::refused(format!("{name} failed to join {INJECTED}")));
+        }
+        // The API server does not know yet of a rival that is still on its way in.
+        let is_rival = |other: &&Machine| {
+            other.powered && other.member().is_some_and(|member| member.node.name == name)
+        };
+        if let Some(rival) = books.machines.values().find(is_rival) {
+            let message = format!("{name} cannot join: the machine {} is that node", rival.id);
+            return Err(Failure::refused(message));
+        }
+
+        let (delay, missing_gpus) = (books.faults.join_delay, books.faults.missing_gpus);
+        let machine = books.machine(id)?;
+        machine.hardware.has_gpu_driver = !missing_gpus;
+        machine.membership = Membership::Joining(member, Delay::start(delay));
+        tokio::spawn(self.clone().finish_join_in_time(id.to_owned()));
+        Ok(())
+    }
+
+    /// Starts the kubelet of a machine whose join has taken its time, or tells how long is left.
+    fn finish_join(&self, machine: &mut Machine) -> Option<Duration> {
+        let Membership::Joining(member, delay) = &machine.membership else { return None };
+        let remaining = delay.remaining();
+        if !remaining.is_zero() {
+            return Some(remaining);
+        }
+        log!("joined {} ({})", member.node.name, machine.id);
+        machine.membership = Membership::Joined(member.clone());
+        machine.tend_kubelet(&self.kubelets);
+        None
+    }
+
+    async fn finish_join_in_time(self: Arc<Self>, id: String) {
+        self.wait_on(&id, |machine| self.finish_join(machine)).await;
+    }
+
+    /// Does what the user data asks, once, when the machine has booted.
+    pub async fn join_at_boot(self: Arc<Self>, id: String, mark: Mark, data: UserData) {
+        self.wait_on(&id, |machine| match machine.boot.remaining() {
+            _ if !machine.powered => Some(POLL),
+            Duration::ZERO => None,
+            remaining => Some(remaining),
+        })
+        .await;
+        let is_pending = |machine: &Machine| matches!(machine.membership, Membership::Pending);
+        if !self.books().machines.get(&id).is_some_and(is_pending) {
+            return;
+        }
+        let member = Member { node: data.node, mark };
+        if let Err(failure) = self.begin_join(&id, member, &data.ticket).await
+            && let Some(machine) = self.books().machines.get_mut(&id).filter(|m| is_pending(m))
+        {
+            log!("{id}: {failure}");
+            // User data runs only once, so asking again cannot help.
+            machine.membership = Membership::Failed(Failure::refused(failure.message));
+        }
+    }
+
+    /// Waits for as long as the machine exists and `remaining` names a time.
+    async fn wait_on(&self, id: &str, remaining: impl Fn(&mut Machine) -> Option<Duration>) {
+        let look = || self.books().machines.get_mut(id).and_then(&remaining);
+        while let Some(delay) = look() {
+            sleep(delay.min(POLL * 5)).await;
+        }
+    }
+
+    pub fn leave(&self, target: &Target, must_reset: bool) -> Result<Departure, Failure> {
+        let mut books = self.books();
+        let machines = &mut books.machines;
+        let found = match target {
+            Target::Ours { id: Some(id), .. } => machines.get_mut(id),
+            Target::Ours { id: None, mark } => machines
+                .values_mut()
+                .find(|m| m.member().is_some_and(|member| member.mark == *mark)),
+            Target::Imported { machine_id } => {
+                machines.values_mut().find(|m| m.hardware.machine_id == *machine_id)
+            }
+        };
+        let Some(machine) = found else { return Ok(Departure::Gone) };
+        if !machine.powered {
+            return if must_reset { Err(powered_off(machine)) } else { Ok(Departure::PoweredOff) };
+        }
+        if let (Target::Ours { mark, .. }, Some(member)) = (target, machine.member())
+            && member.mark != *mark
+        {
+            return Err(someone_else(machine, member));
+        }
+        log!("reset {} ({})", machine.name, machine.id);
+        machine.membership = Membership::Outside;
+        machine.tend_kubelet(&self.kubelets);
+        Ok(Departure::Reset)
+    }
+}
+
+fn powered_off(machine: &Machine) -> Failure {
+    Failure::try_later(format!(
+        "the machine {0} is powered off; switch it on with `poolkeeper sandbox machine DIR {0} \
+         power-on`",
+        machine.name
+    ))
+}
+
+fn someone_else(machine: &Machine, member: &Member) -> Failure {
+    Failure::refused(format!(
+        "the machine {} joined as the node {} for another record, so it is left alone",
+        machine.id, member.node.name
+    ))
+}

@@ -1,0 +1,116 @@
+//! One simulated machine.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use poolkeeper_model::{Failure, Mark, Resources};
+
+use super::kubelet::{Kubelets, RunningKubelet};
+use crate::protocol::{MachineEntry, Registration, Server};
+
+pub struct Machine {
+    pub id: String,
+    pub name: String,
+    pub pool: String,
+    pub flavor: String,
+    pub mark: Mark,
+    pub hardware: Hardware,
+    pub boot: Delay,
+    pub unlisted: Delay,
+    pub powered: bool,
+    pub membership: Membership,
+    pub kubelet: Option<RunningKubelet>,
+}
+
+/// What a kubelet finds on its machine.
+#[derive(Clone)]
+pub struct Hardware {
+    pub address: Ipv4Addr,
+    pub machine_id: String,
+    pub image: String,
+    pub resources: Resources,
+    pub disk_gib: u32,
+    /// Without it the Node advertises no GPU.
+    pub has_gpu_driver: bool,
+}
+
+pub enum Membership {
+    Outside,
+    /// Its user data will make it join once it has booted.
+    Pending,
+    /// The join that its user data asked for failed.
+    Failed(Failure),
+    Joining(Member, Delay),
+    Joined(Member),
+}
+
+/// What a join leaves on the machine's disk.
+#[derive(Clone)]
+pub struct Member {
+    pub node: Registration,
+    /// The mark that it joined under, which a later change to the provider's mark does not touch.
+    pub mark: Mark,
+}
+
+#[derive(Clone, Copy)]
+pub struct Delay {
+    since: Instant,
+    length: Duration,
+}
+
+impl Delay {
+    pub fn start(length: Duration) -> Self {
+        Self { since: Instant::now(), length }
+    }
+
+    pub fn remaining(self) -> Duration {
+        self.length.saturating_sub(self.since.elapsed())
+    }
+
+    pub fn cut_to(&mut self, length: Duration) {
+        self.length = self.length.min(length);
+    }
+}
+
+impl Machine {
+    pub fn member(&self) -> Option<&Member> {
+        match &self.membership {
+            Membership::Joining(member, _) | Membership::Joined(member) => Some(member),
+            _ => None,
+        }
+    }
+
+    /// Starts or stops the kubelet, so that it runs exactly while the machine is on and joined.
+    pub fn tend_kubelet(&mut self, kubelets: &Arc<Kubelets>) {
+        match &self.membership {
+            Membership::Joined(member) if self.powered => {
+                let start = || kubelets.start(member.node.clone(), self.hardware.clone());
+                self.kubelet.get_or_insert_with(start);
+            }
+            _ => self.kubelet = None,
+        }
+    }
+
+    pub fn server(&self) -> Server {
+        Server {
+            id: self.id.clone(),
+            name: self.name.clone(),
+            mark: self.mark.clone(),
+            address: self.hardware.address,
+            boots_in: self.boot.remaining(),
+        }
+    }
+
+    pub fn entry(&self) -> MachineEntry {
+        MachineEntry {
+            name: self.name.clone(),
+            pool: self.pool.clone(),
+            flavor: self.flavor.clone(),
+            id: self.id.clone(),
+            image: self.hardware.image.clone(),
+            powered: self.powered,
+            joined: matches!(self.membership, Membership::Joined(_)),
+        }
+    }
+}

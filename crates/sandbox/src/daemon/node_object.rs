@@ -1,0 +1,111 @@
+//! The Node and the Lease that a kubelet writes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
+use poolkeeper_model::keys;
+use serde_json::{Value, json};
+
+use super::machine::Hardware;
+use crate::protocol::Registration;
+
+const OS: &str = "linux";
+const ARCH: &str = "amd64";
+const MOST_PODS: &str = "110";
+
+pub fn is_ready(node: &Node) -> bool {
+    let conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.into_iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+pub fn node(registration: &Registration, status: Value) -> Value {
+    let mut labels = registration.labels.clone();
+    labels.insert("kubernetes.io/hostname".into(), registration.name.clone());
+    for domain in ["kubernetes.io", "beta.kubernetes.io"] {
+        labels.insert(format!("{domain}/os"), OS.into());
+        labels.insert(format!("{domain}/arch"), ARCH.into());
+    }
+    let taints = registration.taints.iter();
+    let taints = taints.map(|t| json!({"key": t.key, "value": t.value, "effect": t.effect}));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": registration.name,
+            "labels": labels,
+            "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
+        },
+        "spec": {"taints": taints.collect::<Vec<_>>()},
+        "status": status,
+    })
+}
+
+/// A healthy node's status, for a new Node or as a strategic merge patch.
+pub fn status(registration: &Registration, hardware: &Hardware, boot_id: &str) -> Value {
+    let mut resources = json!({
+        "cpu": format!("{}m", hardware.resources.cpu_millis),
+        "memory": format!("{}Ki", hardware.resources.memory_bytes >> 10),
+        "ephemeral-storage": format!("{}Gi", hardware.disk_gib),
+        "pods": MOST_PODS,
+    });
+    if hardware.resources.gpus > 0 && hardware.has_gpu_driver {
+        resources[keys::GPU] = hardware.resources.gpus.to_string().into();
+    }
+    let now = Time(Timestamp::now());
+    let conditions = [
+        ("MemoryPressure", "False", "KubeletHasSufficientMemory"),
+        ("DiskPressure", "False", "KubeletHasNoDiskPressure"),
+        ("PIDPressure", "False", "KubeletHasSufficientPID"),
+        ("Ready", "True", "KubeletReady"),
+    ]
+    .map(|(kind, status, reason)| {
+        json!({
+            "type": kind,
+            "status": status,
+            "reason": reason,
+            "message": "the kubelet is simulated",
+            "lastHeartbeatTime": now,
+            "lastTransitionTime": now,
+        })
+    });
+    json!({
+        "capacity": resources,
+        "allocatable": resources,
+        "conditions": conditions,
+        "addresses": [
+            {"type": "InternalIP", "address": hardware.address},
+            {"type": "Hostname", "address": registration.name},
+        ],
+        "nodeInfo": {
+            "machineID": hardware.machine_id,
+            "systemUUID": hardware.machine_id,
+            "bootID": boot_id,
+            "kernelVersion": "simulated",
+            "osImage": hardware.image,
+            "containerRuntimeVersion": "simulated://1",
+            "kubeletVersion": format!("v{}", registration.version),
+            "kubeProxyVersion": "",
+            "operatingSystem": OS,
+            "architecture": ARCH,
+        },
+    })
+}
+
+/// The Node owns its Lease, so the garbage collector removes the two together.
+pub fn lease(name: &str, node_uid: &str, duration: Duration) -> Value {
+    json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {
+            "name": name,
+            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": name, "uid": node_uid}],
+        },
+        "spec": {
+            "holderIdentity": name,
+            "leaseDurationSeconds": duration.as_secs(),
+            "renewTime": MicroTime(Timestamp::now()),
+        },
+    })
+}

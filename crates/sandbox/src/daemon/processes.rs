@@ -1,0 +1,143 @@
+//! The control plane's processes, which never outlive the daemon.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+
+use tokio::process::{Child, Command};
+
+use crate::Error;
+use crate::layout::Layout;
+
+/// A component that ends this many times in a row, each time soon after starting, is given up.
+const MOST_RESTARTS: u32 = 5;
+const SETTLED_AFTER: Duration = Duration::from_secs(60);
+
+pub struct Component {
+    pub name: &'static str,
+    pub program: PathBuf,
+    /// Paths in them start at the state folder.
+    pub arguments: Vec<String>,
+}
+
+pub struct Processes {
+    layout: Layout,
+    /// A shell that leads the components' process group, and kills that group when its input
+    /// closes. Only the daemon holds the other end, so this works after `kill -9` too.
+    guard: Child,
+    running: Vec<Running>,
+}
+
+struct Running {
+    component: Component,
+    child: Child,
+    since: Instant,
+    restarts: u32,
+}
+
+impl Processes {
+    pub fn new(layout: &Layout) -> Result<Self, Error> {
+        let shell = Path::new("/bin/sh");
+        let guard = Command::new(shell)
+            .args(["-c", "trap '' HUP INT TERM; read -r _; kill -s KILL 0"])
+            .env_clear()
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .map_err(Error::file("run", shell))?;
+        Ok(Self { layout: layout.clone(), guard, running: Vec::new() })
+    }
+
+    pub fn start(&mut self, component: Component) -> Result<(), Error> {
+        let child = self.spawn(&component)?;
+        self.running.push(Running { component, child, since: Instant::now(), restarts: 0 });
+        Ok(())
+    }
+
+    fn spawn(&self, component: &Component) -> Result<Child, Error> {
+        let path = self.layout.log(component.name);
+        let open = || File::options().create(true).append(true).open(&path);
+        let log = || open().map_err(Error::file("open", &path));
+        let group = self.guard.id().and_then(|pid| pid.try_into().ok()).ok_or_else(guard_ended)?;
+        // The environment could reconfigure them: etcd reads any ETCD_ variable as a flag.
+        let inherited = std::env::vars_os().filter(|(k, _)| k == "PATH" || k == "LD_LIBRARY_PATH");
+        log!("starting {}", component.program.display());
+        Command::new(&component.program)
+            .args(&component.arguments)
+            .current_dir(self.layout.state())
+            .env_clear()
+            .envs(inherited)
+            .process_group(group)
+            .stdin(Stdio::null())
+            .stdout(log()?)
+            .stderr(log()?)
+            .spawn()
+            .map_err(Error::file("run", &component.program))
+    }
+
+    /// Fails if any component has ended.
+    pub fn check(&mut self) -> Result<(), Error> {
+        self.first_ended().map_or(Ok(()), |(index, status)| Err(self.ended(index, status)))
+    }
+
+    /// Restarts components that end, and returns when that does not help.
+    pub async fn supervise(&mut self) -> Error {
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if !matches!(self.guard.try_wait(), Ok(None)) {
+                return guard_ended();
+            }
+            if let Some((index, status)) = self.first_ended()
+                && let Err(error) = self.restart(index, status)
+            {
+                return error;
+            }
+        }
+    }
+
+    fn restart(&mut self, index: usize, status: ExitStatus) -> Result<(), Error> {
+        let old = &self.running[index];
+        log!("{} ended ({status})", old.component.name);
+        let restarts = if old.since.elapsed() < SETTLED_AFTER { old.restarts + 1 } else { 1 };
+        if restarts > MOST_RESTARTS {
+            return Err(self.ended(index, status));
+        }
+        let child = self.spawn(&old.component)?;
+        let running = &mut self.running[index];
+        (running.child, running.since, running.restarts) = (child, Instant::now(), restarts);
+        Ok(())
+    }
+
+    fn first_ended(&mut self) -> Option<(usize, ExitStatus)> {
+        let mut statuses = self.running.iter_mut().map(|r| r.child.try_wait().ok().flatten());
+        statuses.by_ref().enumerate().find_map(|(index, status)| Some((index, status?)))
+    }
+
+    fn ended(&self, index: usize, status: ExitStatus) -> Error {
+        self.blame(self.running[index].component.name, format!("ended ({status})"))
+    }
+
+    pub fn blame(&self, name: &'static str, problem: String) -> Error {
+        Error::Component { name, problem, log_tail: self.layout.log_tail(name) }
+    }
+
+    /// Kills the components outright, since their data is about to be thrown away.
+    pub async fn stop_components(&mut self) {
+        for mut running in self.running.drain(..).rev() {
+            let _ = running.child.kill().await;
+        }
+    }
+
+    pub async fn stop(mut self) {
+        self.stop_components().await;
+        drop(self.guard.stdin.take());
+        let _ = self.guard.wait().await;
+    }
+}
+
+fn guard_ended() -> Error {
+    Error::Daemon("the shell that guards the sandbox's processes was killed".into())
+}

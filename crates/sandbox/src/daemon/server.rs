@@ -1,0 +1,71 @@
+//! The answering end of the control socket.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolkeeper_model::Failure;
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+
+use super::cloud::Cloud;
+use crate::Error;
+use crate::layout::Layout;
+use crate::protocol::Request;
+
+pub fn listen(layout: &Layout) -> Result<UnixListener, Error> {
+    let bind = || UnixListener::bind(&layout.socket()?.path);
+    bind().map_err(Error::file("listen in", &layout.state()))
+}
+
+/// Each request runs as a task of its own, so it is carried out even if its caller dies.
+pub async fn accept(listener: UnixListener, cloud: Arc<Cloud>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => drop(tokio::spawn(converse(stream, cloud.clone()))),
+            Err(error) => {
+                log!("cannot accept a connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn converse(mut stream: UnixStream, cloud: Arc<Cloud>) -> io::Result<()> {
+    let mut line = String::new();
+    BufReader::new(&mut stream).read_line(&mut line).await?;
+    let answer = match serde_json::from_str(&line) {
+        Ok(request) => answer(request, &cloud).await,
+        // The parser's message could quote a token.
+        Err(_) => encode::<()>(Err(Failure::refused(
+            "the sandbox does not understand the request; if another version of poolkeeper \
+             started it, run `poolkeeper sandbox down` and `up` again",
+        ))),
+    };
+    stream.write_all(&answer?).await
+}
+
+async fn answer(request: Request, cloud: &Arc<Cloud>) -> serde_json::Result<Vec<u8>> {
+    match request {
+        Request::Faults => encode(Ok(cloud.faults())),
+        Request::SetFaults(faults) => {
+            cloud.set_faults(faults);
+            encode(Ok(()))
+        }
+        Request::Machines => encode(Ok(cloud.entries())),
+        Request::Mishap { machine, mishap } => encode(cloud.befall(&machine, mishap)),
+        Request::List { cluster } => encode(cloud.list(&cluster)),
+        Request::Inspect(ids) => encode(Ok(cloud.inspect(&ids))),
+        Request::Create(order) => encode(cloud.create(order)),
+        Request::Destroy { id, mark } => encode(cloud.destroy(&id, &mark)),
+        Request::Join { id, mark, node, ticket } => {
+            encode(cloud.join(&id, mark, node, ticket).await)
+        }
+        Request::Leave { target, must_reset } => encode(cloud.leave(&target, must_reset)),
+    }
+}
+
+fn encode<T: Serialize>(result: Result<T, Failure>) -> serde_json::Result<Vec<u8>> {
+    serde_json::to_vec(&result)
+}

@@ -1,0 +1,122 @@
+use std::path::PathBuf;
+
+use async_trait::async_trait;
+use futures::stream::{FuturesUnordered, StreamExt};
+use poolkeeper_model::{
+    Batching, Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec,
+    Occupant, Reporter, Tickets,
+};
+use secrecy::SecretString;
+use tokio::sync::OnceCell;
+
+use crate::Faults;
+use crate::client::{Client, wait_up_to};
+use crate::protocol::{Credentials, Departure, Progress, Request, Target, UserData};
+
+/// Starts and stops the simulated kubelets of a running sandbox.
+pub struct SandboxJoiner {
+    client: Client,
+}
+
+/// One ticket for a whole batch, issued only if some machine needs it.
+struct SharedTicket<'a> {
+    tickets: &'a dyn Tickets,
+    issued: OnceCell<Result<Credentials, Failure>>,
+}
+
+impl SharedTicket<'_> {
+    async fn get(&self) -> Result<Credentials, Failure> {
+        let issue = || async { self.tickets.issue().await.map(Credentials::from) };
+        self.issued.get_or_init(issue).await.clone()
+    }
+}
+
+impl SandboxJoiner {
+    pub fn new(dir: PathBuf) -> Self {
+        Self { client: Client::new(&dir) }
+    }
+
+    async fn join_one(
+        &self,
+        request: &JoinRequest,
+        shared: &SharedTicket<'_>,
+        reporter: &dyn Reporter,
+    ) -> Result<(), Failure> {
+        let mut ticket = None;
+        let mut reported = false;
+        loop {
+            let join = Request::Join {
+                id: request.provider_id.clone(),
+                mark: request.mark.clone(),
+                node: (&request.node).into(),
+                ticket: ticket.take(),
+            };
+            match self.client.ask(&join).await? {
+                Progress::Joined => return Ok(()),
+                Progress::NeedsTicket => ticket = Some(shared.get().await?),
+                Progress::Wait(delay) => {
+                    if !std::mem::replace(&mut reported, true) {
+                        reporter.progress("starting the kubelet");
+                    }
+                    wait_up_to(delay).await;
+                }
+            }
+        }
+    }
+
+    async fn leave_one(
+        &self,
+        request: LeaveRequest,
+        reporter: &dyn Reporter,
+    ) -> Result<(), Failure> {
+        let target = match request.occupant {
+            Occupant::Ours(mark) => Target::Ours { id: request.provider_id, mark },
+            Occupant::Imported { machine_id } => Target::Imported { machine_id },
+        };
+        match self.client.ask(&Request::Leave { target, must_reset: request.must_reset }).await? {
+            Departure::Reset => {}
+            Departure::Gone => reporter.progress("the machine is gone, so it was not reset"),
+            Departure::PoweredOff => reporter.progress("the machine is off, so it was not reset"),
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Joiner for SandboxJoiner {
+    fn traits(&self) -> JoinerTraits {
+        JoinerTraits { batching: Batching::Eager }
+    }
+
+    async fn user_data(
+        &self,
+        _: &Context,
+        node: &NodeSpec,
+        tickets: &dyn Tickets,
+    ) -> Result<Option<SecretString>, Failure> {
+        if !self.client.ask::<Faults>(&Request::Faults).await?.user_data {
+            return Ok(None);
+        }
+        let data = UserData { node: node.into(), ticket: tickets.issue().await?.into() };
+        let text = serde_json::to_string(&data)
+            .map_err(|error| Failure::refused(format!("cannot write the user data: {error}")))?;
+        Ok(Some(text.into()))
+    }
+
+    async fn join(&self, _: &Context, jobs: Vec<Job<JoinRequest, ()>>, tickets: &dyn Tickets) {
+        let shared = &SharedTicket { tickets, issued: OnceCell::new() };
+        let work = jobs.into_iter().map(|Job { request, reply }| async move {
+            let result = self.join_one(&request, shared, reply.reporter()).await;
+            reply.finish(result);
+        });
+        work.collect::<FuturesUnordered<_>>().collect().await
+    }
+
+    async fn leave(&self, _: &Context, jobs: Vec<Job<LeaveRequest, ()>>) {
+        let work = jobs.into_iter().map(|Job { request, reply }| async move {
+            let result = self.leave_one(request, reply.reporter()).await;
+            reply.finish(result);
+        });
+        work.collect::<FuturesUnordered<_>>().collect().await
+    }
+}

@@ -1,0 +1,176 @@
+//! What is said on the control socket. A connection carries one line of JSON each way: a
+//! [`Request`], then a `Result<T, Failure>`. Nothing waits on a connection, so that thousands of
+//! slow machines need few file descriptors: the answer is [`Progress::Wait`] instead.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use poolkeeper_model::{
+    Host, Instance, Labels, MachineShape, Mark, NodeSpec, Taint, Ticket, Version,
+};
+use secrecy::ExposeSecret;
+use serde::{Deserialize, Serialize};
+
+use crate::Faults;
+
+/// Each variant names the `T` of its answer, where that is not `()`.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// [`Faults`].
+    Faults,
+    SetFaults(Faults),
+    /// `Vec<MachineEntry>`.
+    Machines,
+    /// `machine` is a name or an ID.
+    Mishap {
+        machine: String,
+        mishap: Mishap,
+    },
+    /// [`Inventory`].
+    List {
+        cluster: String,
+    },
+    /// `Vec<Option<Server>>`.
+    Inspect(Vec<String>),
+    /// [`Server`].
+    Create(Order),
+    Destroy {
+        id: String,
+        mark: Mark,
+    },
+    /// [`Progress`].
+    Join {
+        id: String,
+        mark: Mark,
+        node: Registration,
+        ticket: Option<Credentials>,
+    },
+    /// [`Departure`].
+    Leave {
+        target: Target,
+        must_reset: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Mishap {
+    PowerOff,
+    PowerOn,
+    Vanish,
+    Remark,
+}
+
+/// A machine in the sandbox provider's own books.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MachineEntry {
+    /// The name of its Node.
+    pub name: String,
+    pub pool: String,
+    pub flavor: String,
+    pub id: String,
+    /// The name that was asked for, or `default`.
+    pub image: String,
+    pub powered: bool,
+    pub joined: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub name: String,
+    pub pool: String,
+    pub mark: Mark,
+    pub shape: MachineShape,
+    pub user_data: Option<String>,
+    pub resume: Option<String>,
+}
+
+/// A machine as the provider sees it.
+#[derive(Serialize, Deserialize)]
+pub struct Server {
+    pub id: String,
+    pub name: String,
+    pub mark: Mark,
+    pub address: Ipv4Addr,
+    pub boots_in: Duration,
+}
+
+impl From<Server> for Instance {
+    fn from(server: Server) -> Self {
+        let host = server.boots_in.is_zero().then(|| Host {
+            name: server.name.clone(),
+            address: server.address.to_string(),
+            ..Host::default()
+        });
+        Self { id: server.id, name: server.name, mark: Some(server.mark), host }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Inventory {
+    pub servers: Vec<Server>,
+    pub room: Option<u32>,
+}
+
+/// What a kubelet is told about its Node.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Registration {
+    pub name: String,
+    pub version: Version,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+}
+
+impl From<&NodeSpec> for Registration {
+    fn from(node: &NodeSpec) -> Self {
+        Self {
+            name: node.name.clone(),
+            version: node.version,
+            labels: node.kubelet_labels(),
+            taints: node.taints.clone(),
+        }
+    }
+}
+
+/// A [`Ticket`] on its way to a machine. It has no `Debug`, to keep the token out of logs.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Credentials {
+    pub endpoint: String,
+    pub ca_hashes: Vec<String>,
+    pub token: String,
+}
+
+impl From<Ticket> for Credentials {
+    fn from(ticket: Ticket) -> Self {
+        let token = ticket.token.expose_secret().to_owned();
+        Self { endpoint: ticket.endpoint, ca_hashes: ticket.ca_hashes, token }
+    }
+}
+
+/// The user data that makes a machine join at boot.
+#[derive(Serialize, Deserialize)]
+pub struct UserData {
+    pub node: Registration,
+    pub ticket: Credentials,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Progress {
+    NeedsTicket,
+    /// Ask again, after about this long.
+    Wait(Duration),
+    Joined,
+}
+
+/// The machine that is to leave, and how to tell that it is the one meant.
+#[derive(Serialize, Deserialize)]
+pub enum Target {
+    Ours { id: Option<String>, mark: Mark },
+    Imported { machine_id: String },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Departure {
+    Reset,
+    Gone,
+    PoweredOff,
+}
