@@ -115,10 +115,17 @@ impl Cgroup {
                 if freezer.exists() {
                     let _ = fs::write(freezer, "THAWED");
                 }
-                let _ = fs::remove_dir(folder);
             }
+            self.remove_empty();
             Ok(!self.exists())
         })
+    }
+
+    /// Removes what it can of the group. The kernel refuses for a folder that holds a process.
+    pub fn remove_empty(&self) {
+        for folder in self.tree() {
+            let _ = fs::remove_dir(folder);
+        }
     }
 
     /// Whether the calling process is in this group or below it.

@@ -154,7 +154,7 @@ impl Lab {
             tear_down(&folder, &earlier)?;
         }
         let parent = Cgroup::parent_of_labs()?;
-        sweep(&parent)?;
+        sweep(&parent);
         folder.claim()?;
 
         let (init, lifeline) =
@@ -262,13 +262,12 @@ fn tear_down(folder: &Folder, record: &Record) -> Result<()> {
 }
 
 /// Removes the empty cgroups of labs whose owner was killed.
-fn sweep(parent: &Cgroup) -> Result<()> {
+fn sweep(parent: &Cgroup) {
     for name in parent.children() {
         let cgroup = parent.child(&name);
         let ended = Init::of_cgroup(&name).is_some_and(|init| !init.is_alive());
         if ended && cgroup.processes().is_empty() {
-            cgroup.destroy()?;
+            cgroup.remove_empty();
         }
     }
-    Ok(())
 }

@@ -1,12 +1,13 @@
 //! What a machine needs before it can carry a lab.
 
+use std::io::Write;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::cgroup::Cgroup;
 use crate::parts::KEYRING;
-use crate::step::SYSTEM_PATH;
+use crate::step::{SYSTEM_PATH, output, tool};
 
 /// A program or a file, and the Debian package that has it.
 const NEEDED: [(&str, &str); 9] = [
@@ -39,9 +40,8 @@ pub fn check_machine() -> Result<()> {
         missing.join(" ")
     );
     Cgroup::parent_of_labs()?;
-    crate::step::output(crate::step::tool("unshare").args(["--net", "--mount", "true"])).map_err(
-        |error| error.context("the lab needs to make namespaces, which is refused here"),
-    )?;
+    output(tool("unshare").args(["--net", "--mount", "true"]))
+        .context("the lab needs to make namespaces, which is refused here")?;
     Ok(())
 }
 
@@ -51,8 +51,6 @@ pub fn check_machine() -> Result<()> {
 ///
 /// Where no lab can run and `CI` is `true`, since a skip there would hide a hole in the tests.
 pub fn available() -> bool {
-    use std::io::Write;
-
     let Err(reason) = check_machine() else {
         return true;
     };
