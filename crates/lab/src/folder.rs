@@ -16,11 +16,13 @@ pub const SITE_KEY: &str = "id_ed25519";
 pub const CONTAINERD_CONFIG: &str = "containerd.toml";
 pub const KUBECTL: &str = "bin/kubectl";
 pub const POOLKEEPER: &str = "bin/poolkeeper";
+/// Where poolkeeper pins host keys. A new lab has new keys at the old addresses.
+const PINNED_KEYS: &str = ".poolkeeper/known_hosts";
 const LOGS: &str = "logs";
 const STATE: &str = ".lab";
 
-/// All that `up` writes beside its state.
-const WRITTEN: [&str; 9] = [
+/// All that belongs to one lab, beside its state.
+const WRITTEN: [&str; 10] = [
     SITE,
     POOLS,
     KUBECONFIG,
@@ -29,6 +31,7 @@ const WRITTEN: [&str; 9] = [
     CONTAINERD_CONFIG,
     KUBECTL,
     POOLKEEPER,
+    PINNED_KEYS,
     LOGS,
 ];
 
@@ -146,10 +149,12 @@ mod tests {
         let folder = Folder::at(dir.path()).unwrap();
         folder.claim().unwrap();
         fs::write(folder.join(POOLS), "").unwrap();
+        write(&folder.join(PINNED_KEYS), "").unwrap();
         fs::write(folder.join("notes.txt"), "").unwrap();
 
         folder.claim().unwrap();
         assert!(!folder.join(POOLS).exists());
+        assert!(!folder.join(PINNED_KEYS).exists());
         assert!(folder.join("notes.txt").exists());
     }
 }
