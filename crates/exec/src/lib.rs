@@ -1,1 +1,17 @@
-//! Supervised child processes, SSH and redaction for poolkeeper.
+//! Supervised child processes, scripts run over the system's SSH, and redaction of their output.
+
+mod output;
+mod paths;
+mod process;
+mod redact;
+mod script;
+mod ssh;
+
+pub use output::Output;
+pub use paths::resolve_path;
+pub use process::{Child, ProcessError, Program};
+pub use redact::Redactor;
+pub use script::{Script, is_plain_word};
+pub use ssh::{
+    HostKey, Session, Ssh, SshConfig, SshError, SshErrorKind, check_address, check_port, check_user,
+};

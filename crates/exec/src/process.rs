@@ -1,0 +1,170 @@
+//! Child processes that never outlive the work that started them.
+
+use std::ffi::OsStr;
+use std::io;
+use std::process::{ExitStatus, Stdio};
+use std::sync::{LazyLock, mpsc};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::Pid;
+use secrecy::SecretString;
+use tokio::io::{AsyncRead, AsyncWriteExt};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+use crate::output::{Lines, Tail};
+use crate::{Output, Redactor};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ProcessError {
+    #[error("cannot start {program}: {cause}; check that it is installed and on the PATH")]
+    Start { program: String, cause: io::Error },
+    #[error("cannot read from {program}: {cause}")]
+    Read { program: String, cause: io::Error },
+    #[error("{program} was stopped because it had not finished after {limit:?}")]
+    TimedOut { program: String, limit: Duration },
+}
+
+/// A program to run, with no shell in between and no terminal to prompt on.
+pub struct Program {
+    name: String,
+    command: Command,
+    redactor: Redactor,
+}
+
+impl Program {
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        let name = program.as_ref().to_string_lossy().into_owned();
+        Self { name, command: Command::new(program), redactor: Redactor::default() }
+    }
+
+    /// Any user of this machine can read arguments, so secrets belong in the input.
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    /// Keeps this secret out of the [`Output`].
+    pub fn hiding(mut self, secret: &SecretString) -> Self {
+        self.redactor.add(secret);
+        self
+    }
+
+    /// Runs it to its end. It is killed, with all it started, at the limit or when this is dropped.
+    pub async fn run(self, input: &[u8], limit: Duration) -> Result<Output, ProcessError> {
+        let (program, redactor) = (self.name.clone(), self.redactor.clone());
+        let (mut child, mut stdin, stdout, stderr) = self.spawn().await?;
+        let feed = async move {
+            // A program may end without reading its input; its status says whether that is bad.
+            let _ = stdin.write_all(input).await;
+            Ok(())
+        };
+        let finish = async {
+            let ((), stdout, stderr) =
+                tokio::try_join!(feed, collect(stdout, &redactor), collect(stderr, &redactor))?;
+            Ok(Output { code: child.wait().await?.code(), stdout, stderr })
+        };
+        match tokio::time::timeout(limit, finish).await {
+            Ok(result) => result.map_err(|cause| ProcessError::Read { program, cause }),
+            Err(_) => Err(ProcessError::TimedOut { program, limit }),
+        }
+    }
+
+    /// Starts it, and hands over its three streams.
+    pub async fn spawn(
+        self,
+    ) -> Result<(Child, ChildStdin, ChildStdout, ChildStderr), ProcessError> {
+        let Self { name: program, mut command, .. } = self;
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        supervise(&mut command);
+        let started = start(command).await.and_then(|mut child| {
+            match (child.0.stdin.take(), child.0.stdout.take(), child.0.stderr.take()) {
+                (Some(stdin), Some(stdout), Some(stderr)) => Ok((child, stdin, stdout, stderr)),
+                _ => Err(io::ErrorKind::BrokenPipe.into()),
+            }
+        });
+        started.map_err(|cause| ProcessError::Start { program, cause })
+    }
+}
+
+/// A running program. Dropping it kills the program's whole process group.
+#[derive(Debug)]
+pub struct Child(tokio::process::Child);
+
+impl Child {
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.0.wait().await
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // There is an ID only until the child is reaped, so it cannot be another process's yet.
+        if let Some(id) = self.0.id().and_then(|id| i32::try_from(id).ok()) {
+            let _ = killpg(Pid::from_raw(id), Signal::SIGKILL);
+        }
+    }
+}
+
+pub(crate) async fn collect(
+    stream: impl AsyncRead + Unpin,
+    redactor: &Redactor,
+) -> io::Result<String> {
+    let (mut lines, mut tail) = (Lines::new(stream), Tail::default());
+    while let Some(line) = lines.next().await? {
+        tail.push(redactor.redact(&line));
+    }
+    Ok(tail.into_text())
+}
+
+/// Gives the child a session of its own, and on Linux has the kernel kill it when we die.
+#[allow(unsafe_code)]
+fn supervise(command: &mut Command) {
+    let parent = nix::unistd::getpid();
+    let prepare = move || {
+        nix::unistd::setsid()?;
+        #[cfg(target_os = "linux")]
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        // We may have died before the signal was asked for.
+        if nix::unistd::getppid() != parent {
+            return Err(nix::errno::Errno::ESRCH.into());
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure only makes system calls. It neither allocates nor
+    // takes a lock.
+    unsafe { command.pre_exec(prepare) };
+}
+
+/// The kernel's signal comes when the *thread* that started a child ends, and a runtime's threads
+/// come and go. So every child is started by one thread that lasts as long as the process.
+async fn start(command: Command) -> io::Result<Child> {
+    type Order = (Command, Handle, oneshot::Sender<io::Result<Child>>);
+    static ORDERS: LazyLock<mpsc::Sender<Order>> = LazyLock::new(|| {
+        let (sender, orders) = mpsc::channel::<Order>();
+        // Without the thread the channel is closed, which each caller reports.
+        let _ = std::thread::Builder::new().name("child-starter".into()).spawn(move || {
+            for (mut command, runtime, reply) in orders {
+                let _entered = runtime.enter();
+                // A child that nobody waits for any more is dropped here, and so killed.
+                let _ = reply.send(command.spawn().map(Child));
+            }
+        });
+        sender
+    });
+    let (reply, child) = oneshot::channel();
+    let _ = ORDERS.send((command, Handle::current(), reply));
+    child.await.unwrap_or_else(|_| Err(io::Error::other("no thread could be made to start it")))
+}

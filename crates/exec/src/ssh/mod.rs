@@ -1,0 +1,124 @@
+//! SSH through the system's `ssh`, so that ~/.ssh/config, agents and jump hosts work as they do
+//! by hand.
+//!
+//! A login is the costly part, so a connection runs many scripts, and is kept for a short while for
+//! whoever wants the same host next. Each is an ordinary child process, and ends when we do.
+
+mod config;
+mod error;
+mod host_key;
+mod login;
+mod session;
+mod shell;
+mod target;
+mod trust;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use poolkeeper_model::Host;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout};
+
+pub use self::config::{SshConfig, check_address, check_port, check_user};
+pub use self::error::{SshError, SshErrorKind};
+pub use self::host_key::HostKey;
+use self::login::Connection;
+pub use self::session::Session;
+use self::target::Target;
+use self::trust::Trust;
+use crate::{Script, resolve_path};
+
+const LOGINS_AT_ONCE: usize = 64;
+/// By default an sshd starts dropping connections at ten unfinished logins.
+const LOGINS_AT_ONCE_BY_JUMP_HOST: usize = 8;
+const MOST_IDLE: usize = 64;
+const IDLE_LIFE: Duration = Duration::from_secs(30);
+/// With the default limit on a login, this keeps the news of a dead host within ten seconds.
+const IDLE_ANSWER_LIMIT: Duration = Duration::from_millis(1500);
+const LOGIN_SECONDS: u16 = 8;
+
+/// Clones share their connections and their bound on logins.
+#[derive(Clone)]
+pub struct Ssh(Arc<Shared>);
+
+struct Shared {
+    config: SshConfig,
+    known_hosts: PathBuf,
+    logins: Semaphore,
+    /// By the target's arguments, with the time at which each is closed.
+    idle: Mutex<HashMap<Vec<String>, (Connection, Instant)>>,
+}
+
+impl Ssh {
+    /// Touches no file. Relative paths start at `base`, the site file's folder.
+    pub fn new(config: &SshConfig, base: &Path) -> Result<Self, String> {
+        let mut config = config.clone();
+        if let Some(problem) = config.problems().first() {
+            return Err(format!("ssh.{}: {}", problem.path.join("."), problem.message));
+        }
+        config.identity_file = config.identity_file.map(|file| resolve_path(base, &file));
+        let known_hosts = config.known_hosts_file.as_deref();
+        let known_hosts = known_hosts.unwrap_or(Path::new(".poolkeeper/known_hosts"));
+        let logins =
+            if config.jump_host.is_some() { LOGINS_AT_ONCE_BY_JUMP_HOST } else { LOGINS_AT_ONCE };
+        Ok(Self(Arc::new(Shared {
+            known_hosts: resolve_path(base, known_hosts),
+            logins: Semaphore::new(logins),
+            idle: Mutex::default(),
+            config,
+        })))
+    }
+
+    /// Logs in, as root where sudo allows. Nothing lasting is written: a caller that is about to
+    /// change the host calls [`Session::pin`] first.
+    pub async fn connect(&self, host: &Host) -> Result<Session, SshError> {
+        let target = Target::new(host, &self.0.config)?;
+        let _turn = self.0.logins.acquire().await;
+        let trust = Trust::find(&target, &self.0.known_hosts).await?;
+        let connection = match self.reuse(&target, &trust).await {
+            Some(connection) => connection,
+            None => {
+                let seconds = self.0.config.connect_timeout_seconds.unwrap_or(LOGIN_SECONDS);
+                login::log_in(&target, &trust, Duration::from_secs(seconds.into())).await?
+            }
+        };
+        Ok(Session::new(self.clone(), target, connection, trust.is_first_contact()))
+    }
+
+    async fn reuse(&self, target: &Target, trust: &Trust) -> Option<Connection> {
+        let (mut connection, _) = self.idle().remove(&target.arguments())?;
+        if !trust.accepts(&connection.key) {
+            return None;
+        }
+        let nothing = Script::new(&[]);
+        timeout(IDLE_ANSWER_LIMIT, connection.shell.run(&nothing, &mut |_, _| {})).await.ok()??;
+        Some(connection)
+    }
+
+    fn keep(&self, target: &Target, connection: Connection) {
+        let mut idle = self.idle();
+        // Without root the next caller logs in again, and so sees a mended sudo.
+        if let Ok(runtime) = Handle::try_current()
+            && idle.len() < MOST_IDLE
+            && connection.root
+        {
+            let until = Instant::now() + IDLE_LIFE;
+            idle.insert(target.arguments(), (connection, until));
+            let shared = Arc::downgrade(&self.0);
+            runtime.spawn(async move {
+                tokio::time::sleep_until(until).await;
+                if let Some(shared) = shared.upgrade() {
+                    Self(shared).idle().retain(|_, (_, closes)| *closes > until);
+                }
+            });
+        }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, HashMap<Vec<String>, (Connection, Instant)>> {
+        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,114 @@
+use std::fmt;
+use std::time::Duration;
+
+use super::login::Connection;
+use super::{HostKey, Ssh, SshError, SshErrorKind, Target, trust};
+use crate::{Output, Script};
+
+/// A login to one host. It displays as the host's name and address.
+pub struct Session {
+    ssh: Ssh,
+    target: Target,
+    key: HostKey,
+    root: bool,
+    first_contact: bool,
+    /// Taken out while a script runs, so that a run which is dropped or fails ends the connection.
+    connection: Option<Connection>,
+}
+
+impl Session {
+    pub(super) fn new(
+        ssh: Ssh,
+        target: Target,
+        connection: Connection,
+        first_contact: bool,
+    ) -> Self {
+        let (key, root) = (connection.key.clone(), connection.root);
+        Self { ssh, target, key, root, first_contact, connection: Some(connection) }
+    }
+
+    /// The key that the host proved it holds.
+    pub fn host_key(&self) -> &HostKey {
+        &self.key
+    }
+
+    /// Why scripts do not run as root, with the remedy, if they do not.
+    pub fn sudo_problem(&self) -> Option<String> {
+        (!self.root).then(|| {
+            format!(
+                "the SSH user cannot use sudo without a password; allow it in /etc/sudoers.d \
+                 (USER ALL=(ALL) NOPASSWD:ALL), then try: {} sudo -n true",
+                self.target.by_hand()
+            )
+        })
+    }
+
+    /// At first contact, writes the host's key to the site's known-hosts file.
+    pub fn pin(&mut self) -> Result<(), SshError> {
+        if self.first_contact {
+            let file = &self.ssh.0.known_hosts;
+            trust::pin(file, &self.target.known_name(), &self.key).map_err(|cause| {
+                let message = format!(
+                    "cannot pin the SSH host key of {self} in {}: {cause}; make it writable, or \
+                     set ssh.knownHostsFile in the site file",
+                    file.display()
+                );
+                SshError::new(SshErrorKind::Unusable, message)
+            })?;
+            self.first_contact = false;
+        }
+        Ok(())
+    }
+
+    /// A script that fails is still `Ok`: see [`Output::succeeded`].
+    pub async fn run(&mut self, script: &Script, limit: Duration) -> Result<Output, SshError> {
+        self.follow(script, limit, |_, _| {}).await
+    }
+
+    /// Like `run`, and calls `listener` with each key and value as the script tells it.
+    pub async fn follow(
+        &mut self,
+        script: &Script,
+        limit: Duration,
+        mut listener: impl FnMut(&str, &str) + Send,
+    ) -> Result<Output, SshError> {
+        let Some(mut connection) = self.connection.take() else {
+            return Err(self.interrupted("the connection was lost earlier"));
+        };
+        match tokio::time::timeout(limit, connection.shell.run(script, &mut listener)).await {
+            Ok(Some(output)) => {
+                self.connection = Some(connection);
+                Ok(output)
+            }
+            Ok(None) => {
+                let complaints = script.redactor.redact(&connection.shell.complaints().await);
+                let cause = complaints.lines().last().unwrap_or("the connection was closed");
+                Err(self.interrupted(cause.trim_end_matches('.')))
+            }
+            Err(_) => Err(self.interrupted(&format!("no result after {} s", limit.as_secs()))),
+        }
+    }
+
+    fn interrupted(&self, cause: &str) -> SshError {
+        let message = format!(
+            "lost touch with {self} in the middle of a step: {cause}; run the command again, or \
+             look at the host: {}",
+            self.target.by_hand()
+        );
+        SshError::new(SshErrorKind::Interrupted, message)
+    }
+}
+
+impl fmt::Display for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.target.fmt(f)
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            self.ssh.keep(&self.target, connection);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+use std::fmt;
+use std::path::PathBuf;
+
+use poolkeeper_model::Host;
+
+use super::config::{check_address, check_port, check_user, path_option};
+use super::{HostKey, SshConfig, SshError, SshErrorKind, trust};
+
+/// A host with the site's settings filled in, and every value checked.
+#[derive(Clone, Debug)]
+pub(super) struct Target {
+    name: String,
+    pub address: String,
+    port: Option<u16>,
+    user: Option<String>,
+    identity_file: Option<PathBuf>,
+    pub jump_host: Option<String>,
+    pub key: Option<HostKey>,
+}
+
+impl Target {
+    pub fn new(host: &Host, site: &SshConfig) -> Result<Self, SshError> {
+        let checked = || -> Result<_, String> {
+            check_address(&host.address)?;
+            host.user.as_deref().map(check_user).transpose()?;
+            host.port.map(check_port).transpose()?;
+            host.host_key.as_deref().map(str::parse).transpose()
+        };
+        let key = checked().map_err(|cause| {
+            let message = format!("cannot connect to {}: {cause}", host.name);
+            SshError::new(SshErrorKind::Unusable, message)
+        })?;
+        Ok(Self {
+            name: host.name.clone(),
+            address: host.address.clone(),
+            port: host.port.or(site.port),
+            user: host.user.clone().or_else(|| site.user.clone()),
+            identity_file: site.identity_file.clone(),
+            jump_host: site.jump_host.clone(),
+            key,
+        })
+    }
+
+    /// The end of an ssh command line. Two targets with the same one can share a connection.
+    pub fn arguments(&self) -> Vec<String> {
+        let identity = self.identity_file.as_ref();
+        let options = [
+            ("-o", identity.map(|file| path_option("IdentityFile", file))),
+            // Otherwise an agent with many keys uses up the host's tries before this one.
+            ("-o", identity.map(|_| "IdentitiesOnly=yes".into())),
+            ("-J", self.jump_host.clone()),
+            ("-p", self.port.map(|port| port.to_string())),
+            ("-l", self.user.clone()),
+            ("--", Some(self.address.clone())),
+        ];
+        options
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag.into(), value?]))
+            .flatten()
+            .collect()
+    }
+
+    /// The command with which a person can try the same login.
+    pub fn by_hand(&self) -> String {
+        let options = [
+            ("-i", self.identity_file.as_ref().map(|file| format!("'{}'", file.display()))),
+            ("-J", self.jump_host.clone()),
+            ("-p", self.port.map(|port| port.to_string())),
+        ];
+        let options =
+            options.into_iter().filter_map(|(flag, value)| Some(format!("{flag} {} ", value?)));
+        let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        format!("ssh {}{user}{}", options.collect::<String>(), self.address)
+    }
+
+    /// Its name in the site's known-hosts file.
+    pub fn known_name(&self) -> String {
+        trust::known_name(&self.address, self.port)
+    }
+
+    pub fn unusable(&self, cause: impl fmt::Display) -> SshError {
+        SshError::new(SshErrorKind::Unusable, format!("cannot connect to {self}: {cause}"))
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.name.is_empty() || self.name == self.address {
+            f.write_str(&self.address)
+        } else {
+            write!(f, "{} ({})", self.name, self.address)
+        }
+    }
+}
