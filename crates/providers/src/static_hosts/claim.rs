@@ -1,0 +1,88 @@
+//! The claim: one line in a file on the host, which says whose machine it is.
+
+use std::time::Duration;
+
+use poolkeeper_exec::{Script, Session, is_plain_word};
+use poolkeeper_model::{Failure, Mark};
+
+const LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Claim {
+    pub mark: Mark,
+    /// The name of the Node that the host was taken for.
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Standing {
+    Free,
+    Claimed(Claim),
+    /// Unclaimed, and some cluster's node.
+    Node,
+}
+
+impl Claim {
+    pub fn new(mark: &Mark, name: &str) -> Result<Self, Failure> {
+        match [&mark.cluster, &mark.machine, name].into_iter().find(|word| !is_plain_word(word)) {
+            None => Ok(Self { mark: mark.clone(), name: name.into() }),
+            Some(word) => Err(Failure::refused(format!(
+                "{word:?} cannot be written in a host's mark; mend the Machine's record"
+            ))),
+        }
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        let [cluster, machine, name] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        Self::new(&Mark { cluster: cluster.into(), machine: machine.into() }, name).ok()
+    }
+}
+
+pub(super) async fn look(session: &mut Session) -> Result<Standing, Failure> {
+    run(session, "look", None).await
+}
+
+/// Claims the host if it is free. The answer says who has it now.
+pub(super) async fn take(session: &mut Session, claim: &Claim) -> Result<Standing, Failure> {
+    session.pin()?;
+    run(session, "take", Some(claim)).await
+}
+
+/// Removes the claim if it is still this one.
+pub(super) async fn release(session: &mut Session, claim: &Claim) -> Result<Standing, Failure> {
+    session.pin()?;
+    run(session, "release", Some(claim)).await
+}
+
+async fn run(
+    session: &mut Session,
+    action: &str,
+    claim: Option<&Claim>,
+) -> Result<Standing, Failure> {
+    if let Some(problem) = session.sudo_problem() {
+        return Err(Failure::refused(format!("cannot use {session}: {problem}")));
+    }
+    let mark = claim.map(|Claim { mark, .. }| format!("{} {}", mark.cluster, mark.machine));
+    let script = Script::new(&[include_str!("claim.sh")])
+        .with("ACTION", action)
+        .with("MARK", mark.unwrap_or_default())
+        .with("NAME", claim.map_or("", |claim| &claim.name));
+    let output = session.run(&script, LIMIT).await?;
+    if !output.succeeded() {
+        return Err(Failure::refused(format!(
+            "cannot use the mark on {session}: {}; check that /var/lib/poolkeeper there can be \
+             written, and that its disk has room",
+            output.last_words(1)
+        )));
+    }
+    match (output.fact("claim"), output.fact("node")) {
+        (None, None) => Ok(Standing::Free),
+        (None, Some(_)) => Ok(Standing::Node),
+        (Some(line), _) => Claim::parse(line).map(Standing::Claimed).ok_or_else(|| {
+            Failure::refused(format!(
+                "the mark on {session} is damaged; if no cluster uses the host, remove \
+                 /var/lib/poolkeeper/claim there"
+            ))
+        }),
+    }
+}

@@ -1,0 +1,170 @@
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use poolkeeper_exec::{HostKey, check_address, check_port, check_user, is_plain_word};
+use poolkeeper_model::{Catalog, Flavor, Host, Problem, Resources, names};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Hosts that exist already, and are handed out to pools and taken back.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "StaticProvider")]
+pub struct Config {
+    /// Free hosts are taken in this order.
+    pub hosts: Vec<ListedHost>,
+    /// What a node of each flavor must show in its proof.
+    pub flavors: Option<BTreeMap<String, FlavorSize>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ListedHost {
+    /// Part of its machine's ID, so it must not change while the host is in use.
+    pub name: String,
+    /// An IP address, a DNS name, or a name from ~/.ssh/config.
+    pub address: String,
+    pub port: Option<u16>,
+    pub user: Option<String>,
+    /// The only SSH host key to accept, as "type base64".
+    pub host_key: Option<String>,
+    /// The IP address that its Node should report, where the default route's is not it.
+    pub node_address: Option<String>,
+    /// A pool that names a flavor takes only hosts of that flavor.
+    pub flavor: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FlavorSize {
+    pub cpu: Option<u32>,
+    #[serde(rename = "memoryGiB")]
+    pub memory_gib: Option<u32>,
+    pub gpus: Option<u32>,
+}
+
+impl Config {
+    pub fn problems(&self) -> Vec<Problem> {
+        let mut problems = Vec::new();
+        let (mut by_name, mut by_place) = (BTreeMap::new(), BTreeMap::new());
+        for (index, host) in self.hosts.iter().enumerate() {
+            let same_name = by_name.insert(&host.name, ()).map(|()| {
+                Err(format!("two hosts are named {:?}; give each its own name", host.name))
+            });
+            let place = (host.address.to_ascii_lowercase(), host.port.unwrap_or(22));
+            let same_place = by_place.insert(place, &host.name).map(|first| {
+                Err(format!("{} is listed already, as {first}; list each host once", host.address))
+            });
+            let checks = [
+                ("name", Some(check_name(&host.name))),
+                ("name", same_name),
+                ("address", Some(check_address(&host.address))),
+                ("address", same_place),
+                ("port", host.port.map(check_port)),
+                ("user", host.user.as_deref().map(check_user)),
+                ("hostKey", host.host_key.as_ref().map(|key| key.parse::<HostKey>().map(drop))),
+                ("nodeAddress", host.node_address.as_deref().map(check_ip)),
+                ("flavor", host.flavor.as_deref().map(|flavor| self.check_flavor(flavor))),
+            ];
+            for (field, result) in checks {
+                if let Some(Err(message)) = result {
+                    problems.push(Problem::at(&["hosts", &index.to_string(), field], message));
+                }
+            }
+        }
+        for name in self.flavors.iter().flat_map(BTreeMap::keys) {
+            if let Err(message) = names::check_label_value(name) {
+                problems.push(Problem::at(&["flavors", name], message));
+            }
+        }
+        problems
+    }
+
+    fn check_flavor(&self, flavor: &str) -> Result<(), String> {
+        match &self.flavors {
+            Some(known) if !known.is_empty() && !known.contains_key(flavor) => Err(format!(
+                "the flavor {flavor:?} is not under flavors; {}",
+                names::suggest(flavor, known.keys().map(String::as_str))
+            )),
+            _ => names::check_label_value(flavor),
+        }
+    }
+
+    pub(super) fn catalog(&self) -> Catalog {
+        let named = self.hosts.iter().filter_map(|host| host.flavor.clone());
+        let named = named.map(|name| (name, Flavor::default()));
+        let sized = self.flavors.iter().flatten().map(|(name, size)| (name.clone(), size.flavor()));
+        Catalog { flavors: Some(named.chain(sized).collect()), default_flavor: None }
+    }
+}
+
+impl ListedHost {
+    pub(super) fn host(&self) -> Host {
+        Host {
+            name: self.name.clone(),
+            address: self.address.clone(),
+            port: self.port,
+            user: self.user.clone(),
+            host_key: self.host_key.clone(),
+            node_address: self.node_address.clone(),
+        }
+    }
+}
+
+impl FlavorSize {
+    fn flavor(&self) -> Flavor {
+        let amount = |value: Option<u32>| u64::from(value.unwrap_or(0));
+        let resources = Resources {
+            cpu_millis: amount(self.cpu) * 1000,
+            memory_bytes: amount(self.memory_gib) << 30,
+            gpus: amount(self.gpus),
+        };
+        Flavor { resources }
+    }
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    if is_plain_word(name) {
+        return Ok(());
+    }
+    Err(format!("{name:?} is not a host name; use letters, digits, '.', '_' and '-', like rack1-a"))
+}
+
+fn check_ip(address: &str) -> Result<(), String> {
+    let advice = |_| format!("{address:?} is not an IP address; write it like 10.0.0.5");
+    address.parse::<IpAddr>().map(drop).map_err(advice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn host(name: &str, address: &str, flavor: &str) -> ListedHost {
+        let (name, address, flavor) = (name.into(), address.into(), Some(flavor.into()));
+        ListedHost { name, address, flavor, ..Default::default() }
+    }
+
+    fn with_big_flavor(hosts: Vec<ListedHost>) -> Config {
+        let size = FlavorSize { cpu: Some(8), memory_gib: Some(32), gpus: None };
+        Config { hosts, flavors: Some([("big".into(), size)].into()) }
+    }
+
+    #[test]
+    fn every_problem_is_found_at_its_field() {
+        let hosts = vec![
+            host("a", "10.0.0.1", "big"),
+            host("a", "10.0.0.1", "bgi"),
+            ListedHost { host_key: Some("SHA256:x".into()), ..host("c/d", "-oX", "big") },
+        ];
+        let problems = with_big_flavor(hosts).problems();
+        let paths: Vec<_> = problems.iter().map(|problem| problem.path[1..].join(".")).collect();
+        assert_eq!(paths, ["1.name", "1.address", "1.flavor", "2.name", "2.address", "2.hostKey"]);
+    }
+
+    #[test]
+    fn the_catalog_has_the_sizes_that_a_proof_checks() {
+        let flavors = with_big_flavor(vec![host("a", "a", "big")]).catalog().flavors.unwrap();
+        let expected = Resources { cpu_millis: 8000, memory_bytes: 32 << 30, gpus: 0 };
+        assert_eq!(flavors["big"].resources, expected);
+    }
+}

@@ -1,0 +1,172 @@
+//! Handing out hosts: in rounds, because another engine may take one between our look and our claim.
+
+use futures::future::join_all;
+use poolkeeper_model::{Context, CreateRequest, Failure, FailureKind, Host, Instance, Job, names};
+
+use super::claim::{self, Claim, Standing};
+use super::survey::{Seen, Sighting};
+use super::{ListedHost, StaticProvider, instance, may_be_free};
+
+type Order = Job<CreateRequest, Instance>;
+
+struct Batch<'a> {
+    provider: &'a StaticProvider,
+    context: &'a Context,
+    hosts: &'a [ListedHost],
+    /// What is known of each of `hosts`.
+    sightings: Vec<Sighting>,
+}
+
+pub(super) async fn hand_out(provider: &StaticProvider, context: &Context, mut orders: Vec<Order>) {
+    let (hosts, sightings) = (&provider.config.hosts, provider.survey().await);
+    let mut batch = Batch { provider, context, hosts, sightings };
+    // Those that name a flavor choose first, or one that takes anything might take their host.
+    orders.sort_by_key(|order| order.request.shape.flavor.is_none());
+
+    let mut orders = batch.serve(orders).await;
+    if !orders.is_empty() {
+        batch.try_the_dead_again().await;
+        orders = batch.serve(orders).await;
+    }
+    for order in orders {
+        let failure = batch.shortage(&order.request);
+        order.reply.finish(Err(failure));
+    }
+}
+
+impl Batch<'_> {
+    /// Returns the orders for which there is no host.
+    async fn serve(&mut self, mut orders: Vec<Order>) -> Vec<Order> {
+        let mut unserved = Vec::new();
+        while !orders.is_empty() {
+            let mut chosen: Vec<(usize, Order)> = Vec::new();
+            for order in orders.drain(..) {
+                let taken = |index| chosen.iter().any(|&(other, _)| other == index);
+                match self.choose(&order, taken) {
+                    Some(index) => chosen.push((index, order)),
+                    None => unserved.push(order),
+                }
+            }
+            let takes = chosen.into_iter().map(|(index, order)| self.take(index, order));
+            for (index, sighting, loser) in join_all(takes).await {
+                self.sightings[index] = sighting;
+                orders.extend(loser);
+            }
+        }
+        unserved
+    }
+
+    /// The host that bears this mark already, or else the first free one.
+    fn choose(&self, order: &Order, taken: impl Fn(usize) -> bool) -> Option<usize> {
+        let request = &order.request;
+        let is_ours = |&index: &usize| {
+            matches!(&self.sightings[index], Ok(Seen { standing: Standing::Claimed(claim), .. })
+                if claim.mark == request.mark)
+        };
+        let resumed = self.resumed(request).ok()?;
+        if let Some(index) = resumed.into_iter().chain(0..self.hosts.len()).find(is_ours) {
+            return Some(index);
+        }
+        let chosen =
+            self.candidates(request).find(|&at| self.sightings[at].is_ok() && !taken(at))?;
+        for index in self.candidates(request).take_while(|&index| index < chosen) {
+            if let Err(reason) = &self.sightings[index] {
+                let name = &self.hosts[index].name;
+                order.reply.reporter().progress(&format!("passing over {name}: {reason}"));
+            }
+        }
+        Some(chosen)
+    }
+
+    /// The host that an earlier attempt took. While it cannot be seen, no other may be taken.
+    fn resumed(&self, request: &CreateRequest) -> Result<Option<usize>, String> {
+        let Some(id) = &request.resume else { return Ok(None) };
+        let (index, _) = self.provider.locate(id)?;
+        self.sightings[index].as_ref().map(|_| Some(index)).map_err(String::clone)
+    }
+
+    /// The hosts of the right flavor that are free or cannot be reached.
+    fn candidates(&self, request: &CreateRequest) -> impl Iterator<Item = usize> {
+        (0..self.hosts.len()).filter(move |&index| {
+            let host = &self.hosts[index];
+            fits(host, request) && may_be_free(host, &self.sightings[index], self.context)
+        })
+    }
+
+    /// Answers the order, or hands it back to try another host. Either way the host is then no
+    /// longer seen as free, so the rounds end.
+    async fn take(&self, index: usize, order: Order) -> (usize, Sighting, Option<Order>) {
+        let (host, surveyor) = (self.hosts[index].host(), &self.provider.surveyor);
+        let claim = match Claim::new(&order.request.mark, &order.request.name) {
+            Ok(claim) => claim,
+            Err(failure) => {
+                order.reply.finish(Err(failure));
+                return (index, self.sightings[index].clone(), None);
+            }
+        };
+        let _turn = surveyor.turn().await;
+        let attempt = async {
+            let mut session = surveyor.ssh.connect(&host).await?;
+            let standing = claim::take(&mut session, &claim).await?;
+            let host_key = Some(session.host_key().to_string());
+            Ok::<_, Failure>(Seen { standing, host: Host { host_key, ..host } })
+        };
+        let was_free =
+            matches!(&self.sightings[index], Ok(seen) if seen.standing == Standing::Free);
+        match attempt.await {
+            Ok(seen) => match &seen.standing {
+                Standing::Claimed(held) if held.mark == claim.mark => {
+                    order.reply.reporter().progress(&format!("took the host {}", seen.host.name));
+                    order.reply.finish(Ok(instance(seen.host.clone(), held.clone())));
+                    (index, Ok(seen), None)
+                }
+                Standing::Free => (index, Err("its mark could not be written".into()), Some(order)),
+                _ => (index, Ok(seen), Some(order)),
+            },
+            Err(failure) if was_free && failure.kind != FailureKind::OutcomeUnknown => {
+                (index, Err(failure.message), Some(order))
+            }
+            // The host bears the mark, or may, so the machine must not get a second one.
+            Err(Failure { message, .. }) => {
+                order.reply.finish(Err(Failure::unknown(&message)));
+                (index, Err(message), None)
+            }
+        }
+    }
+
+    async fn try_the_dead_again(&mut self) {
+        let dead: Vec<usize> =
+            (0..self.hosts.len()).filter(|&index| self.sightings[index].is_err()).collect();
+        let hosts = dead.iter().map(|&index| self.hosts[index].host()).collect();
+        for (index, sighting) in dead.into_iter().zip(self.provider.surveyor.make_sure(hosts).await)
+        {
+            self.sightings[index] = sighting;
+        }
+    }
+
+    fn shortage(&self, request: &CreateRequest) -> Failure {
+        let name = &request.name;
+        if let Err(reason) = self.resumed(request) {
+            return Failure::refused(format!(
+                "the host taken for {name} is out of reach: {reason}"
+            ));
+        }
+        let reasons = self.candidates(request).filter_map(|at| self.sightings[at].clone().err());
+        let reasons: String = reasons.map(|reason| format!("\n- {reason}")).collect();
+        if !reasons.is_empty() {
+            return Failure::refused(format!("no usable host is free for {name}:{reasons}"));
+        }
+        let fitting = self.hosts.iter().filter(|host| fits(host, request)).count();
+        let flavor = request.shape.flavor.as_ref().map(|flavor| format!(" of flavor {flavor}"));
+        Failure::out_of_quota(format!(
+            "no host is free for {name}: the site file lists {}{}, all claimed or already nodes; \
+             list more hosts, or shrink a pool",
+            names::count(fitting, "host"),
+            flavor.unwrap_or_default(),
+        ))
+    }
+}
+
+fn fits(host: &ListedHost, request: &CreateRequest) -> bool {
+    request.shape.flavor.is_none() || request.shape.flavor == host.flavor
+}

@@ -1,0 +1,160 @@
+//! The `static` provider: hosts that are listed in the site file.
+//!
+//! It keeps no books of its own. A host's mark is a file on that host, so every cluster and engine
+//! that lists the host sees the same truth.
+
+mod claim;
+mod config;
+mod create;
+mod survey;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use poolkeeper_exec::Ssh;
+use poolkeeper_model::{
+    Catalog, Context, CreateRequest, DestroyRequest, Failure, Host, Instance, Job, Listing,
+    Presence, Provider, ProviderTraits, Reporter,
+};
+use tokio::sync::Mutex;
+
+use self::claim::{Claim, Standing};
+pub use self::config::{Config, FlavorSize, ListedHost};
+use self::survey::{Seen, Sighting, Surveyor};
+
+pub struct StaticProvider {
+    config: Config,
+    surveyor: Surveyor,
+    /// Overlapping batches would be safe, but would all reach for the same first free host.
+    handing_out: Mutex<()>,
+}
+
+impl StaticProvider {
+    pub fn new(config: Config, ssh: Ssh) -> Self {
+        Self { config, surveyor: Surveyor::new(ssh), handing_out: Mutex::default() }
+    }
+
+    /// A sighting for each listed host, in order.
+    async fn survey(&self) -> Vec<Sighting> {
+        self.surveyor.glance(self.config.hosts.iter().map(ListedHost::host).collect()).await
+    }
+
+    /// The place in the list of the host that an ID names, and the Machine's UID.
+    fn locate<'a>(&self, id: &'a str) -> Result<(usize, &'a str), String> {
+        let (name, machine) = parse_id(id)?;
+        let index =
+            self.config.hosts.iter().position(|host| host.name == name).ok_or_else(|| {
+                format!("the host {name} is no longer in the site file; list it again to reach it")
+            })?;
+        Ok((index, machine))
+    }
+
+    async fn presence(&self, id: &str) -> Result<Presence, String> {
+        let (index, machine) = self.locate(id)?;
+        let host = self.config.hosts[index].host();
+        let seen = self.surveyor.glance(vec![host]).await.remove(0)?;
+        Ok(match seen.standing {
+            Standing::Claimed(claim) if claim.mark.machine == machine => {
+                Presence::Present(Box::new(instance(seen.host, claim)))
+            }
+            _ => Presence::Absent,
+        })
+    }
+
+    async fn release(&self, request: &DestroyRequest, log: &dyn Reporter) -> Result<(), Failure> {
+        let DestroyRequest { id, mark } = request;
+        let not_ours = || {
+            Failure::refused(format!(
+                "{id} does not bear the mark of Machine {} in cluster {}, and was left alone; \
+                 check the Machine's providerID",
+                mark.machine, mark.cluster
+            ))
+        };
+        if parse_id(id).map_err(Failure::refused)?.1 != mark.machine {
+            return Err(not_ours());
+        }
+        let find = async {
+            let host = self.config.hosts[self.locate(id)?.0].host();
+            let seen = self.surveyor.make_sure(vec![host.clone()]).await.remove(0)?;
+            Ok::<_, String>((host, seen.standing))
+        };
+        match find.await {
+            Err(reason) => log.progress(&format!("given up with its mark still on it: {reason}")),
+            Ok((host, Standing::Claimed(claim))) if claim.mark.machine == mark.machine => {
+                if claim.mark != *mark {
+                    return Err(not_ours());
+                }
+                let _turn = self.surveyor.turn().await;
+                claim::release(&mut self.surveyor.ssh.connect(&host).await?, &claim).await?;
+                log.progress(&format!("{} is free again", host.name));
+            }
+            Ok(_) => {}
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Provider for StaticProvider {
+    fn traits(&self) -> ProviderTraits {
+        ProviderTraits { keeps_hosts: true, ..ProviderTraits::default() }
+    }
+
+    async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
+        Ok(self.config.catalog())
+    }
+
+    async fn list(&self, context: &Context) -> Result<Listing, Failure> {
+        let mut listing = Listing::default();
+        let mut room = 0;
+        for (host, sighting) in self.config.hosts.iter().zip(self.survey().await) {
+            room += u32::from(may_be_free(host, &sighting, context));
+            match sighting {
+                Ok(Seen { standing: Standing::Claimed(claim), host })
+                    if claim.mark.cluster == context.cluster.uid =>
+                {
+                    listing.instances.push(instance(host, claim));
+                }
+                Ok(_) => {}
+                Err(reason) => drop(listing.unreachable.insert(host.name.clone(), reason)),
+            }
+        }
+        Ok(Listing { room: Some(room), ..listing })
+    }
+
+    async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
+        let answers = join_all(ids.iter().map(|id| self.presence(id))).await;
+        answers.into_iter().map(|answer| answer.unwrap_or_else(Presence::Unknown)).collect()
+    }
+
+    async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
+        let _alone = self.handing_out.lock().await;
+        create::hand_out(self, context, jobs).await;
+    }
+
+    async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
+        let release = |job: Job<DestroyRequest, ()>| async move {
+            let result = self.release(&job.request, job.reply.reporter()).await;
+            job.reply.finish(result);
+        };
+        join_all(jobs.into_iter().map(release)).await;
+    }
+}
+
+/// Whether the host is free, or cannot be reached and is not known to be in use.
+fn may_be_free(host: &ListedHost, sighting: &Sighting, context: &Context) -> bool {
+    let mut addresses = host.node_address.iter().chain([&host.address]);
+    !addresses.any(|address| context.node_addresses.contains(address))
+        && !sighting.as_ref().is_ok_and(|seen| seen.standing != Standing::Free)
+}
+
+fn instance(host: Host, claim: Claim) -> Instance {
+    let id = format!("static://{}/{}", host.name, claim.mark.machine);
+    Instance { id, name: claim.name, mark: Some(claim.mark), host: Some(host) }
+}
+
+/// The host's name and the Machine's UID.
+fn parse_id(id: &str) -> Result<(&str, &str), String> {
+    id.strip_prefix("static://").and_then(|rest| rest.split_once('/')).ok_or_else(|| {
+        format!("{id:?} is not the ID of a static host; check which provider the Machine names")
+    })
+}

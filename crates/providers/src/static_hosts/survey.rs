@@ -1,0 +1,119 @@
+//! Looking at many hosts at once, without waiting for a dead one twice.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures::future::join_all;
+use poolkeeper_exec::Ssh;
+use poolkeeper_model::Host;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::Instant;
+
+use super::claim::{self, Standing};
+
+const HOSTS_AT_ONCE: usize = 64;
+/// A failure that comes faster than this, such as a refused connection, is cheap to repeat.
+const COSTLY: Duration = Duration::from_secs(1);
+/// How long a costly failure is believed without another try.
+const RECENT: Duration = Duration::from_secs(15);
+
+/// How a host stands, or why that is not known.
+pub(super) type Sighting = Result<Seen, String>;
+
+#[derive(Clone, Debug)]
+pub(super) struct Seen {
+    pub standing: Standing,
+    /// With the key that it showed.
+    pub host: Host,
+}
+
+#[derive(Clone)]
+pub(super) struct Surveyor {
+    pub ssh: Ssh,
+    turns: Arc<Semaphore>,
+    /// By host name.
+    dead: Arc<Mutex<HashMap<String, Dead>>>,
+}
+
+struct Dead {
+    reason: String,
+    found: Instant,
+    /// When the last try began, which may still be going on.
+    tried: Instant,
+}
+
+impl Surveyor {
+    pub fn new(ssh: Ssh) -> Self {
+        Self { ssh, turns: Arc::new(Semaphore::new(HOSTS_AT_ONCE)), dead: Arc::default() }
+    }
+
+    /// To be held while a host is worked on.
+    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.turns.acquire().await.ok()
+    }
+
+    /// Answers in order. A host known to be dead is answered for at once, and tried again in the
+    /// background, so that a long-running engine sees it come back.
+    pub async fn glance(&self, hosts: Vec<Host>) -> Vec<Sighting> {
+        let glance = |host: Host| async move {
+            let Some((reason, retry)) = self.recall(&host) else { return self.look(host).await };
+            if retry {
+                let surveyor = self.clone();
+                tokio::spawn(async move { surveyor.look(host).await });
+            }
+            Err(reason)
+        };
+        join_all(hosts.into_iter().map(glance)).await
+    }
+
+    /// Like `glance`, but waits for another try at a host that has not failed recently. For when
+    /// work would otherwise be given up.
+    pub async fn make_sure(&self, hosts: Vec<Host>) -> Vec<Sighting> {
+        let make_sure = |host: Host| async move {
+            let recent = (self.dead().get(&host.name))
+                .filter(|dead| dead.found.elapsed() < RECENT)
+                .map(|dead| dead.reason.clone());
+            match recent {
+                Some(reason) => Err(reason),
+                None => self.look(host).await,
+            }
+        };
+        join_all(hosts.into_iter().map(make_sure)).await
+    }
+
+    /// Why the host is thought dead, and whether it is the caller's turn to try it again.
+    fn recall(&self, host: &Host) -> Option<(String, bool)> {
+        let mut all = self.dead();
+        let dead = all.get_mut(&host.name)?;
+        let retry = dead.tried.elapsed() >= RECENT;
+        if retry {
+            dead.tried = Instant::now();
+        }
+        Some((dead.reason.clone(), retry))
+    }
+
+    async fn look(&self, host: Host) -> Sighting {
+        let _turn = self.turn().await;
+        let (name, began) = (host.name.clone(), Instant::now());
+        let sighting = async {
+            let mut session = self.ssh.connect(&host).await.map_err(|error| error.message)?;
+            let standing = claim::look(&mut session).await.map_err(|failure| failure.message)?;
+            let host_key = Some(session.host_key().to_string());
+            Ok(Seen { standing, host: Host { host_key, ..host } })
+        };
+        let sighting: Sighting = sighting.await;
+        let now = Instant::now();
+        match &sighting {
+            Err(reason) if now - began >= COSTLY => {
+                self.dead().insert(name, Dead { reason: reason.clone(), found: now, tried: now })
+            }
+            _ => self.dead().remove(&name),
+        };
+        sighting
+    }
+
+    fn dead(&self) -> MutexGuard<'_, HashMap<String, Dead>> {
+        self.dead.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
