@@ -49,10 +49,9 @@ pub async fn run(
     let mut stranger = requests[0].clone();
     stranger.node.name = format!("not-{}", stranger.node.name);
     stranger.mark = Mark { machine: format!("not-{}", stranger.mark.machine), ..stranger.mark };
-    let mut newcomer = [JoinRequest { handle: None, ..stranger.clone() }];
-    let joined = join(joiner, context, &mut newcomer, tickets).await;
+    stranger.handle = None;
+    let joined = join(joiner, context, &mut [stranger.clone()], tickets).await;
     assert!(is_refusal(&joined), "a host that is another node is not joined: {joined:?}");
-    // With the first machine's handle, the stranger is one whose join began at this address.
     let left = leave(joiner, context, vec![leaving(&stranger)]).await;
     assert!(is_refusal(&left), "a host that is another node is not reset: {left:?}");
     // Had the host been reset, its Node's name would now be in the way.
@@ -116,7 +115,7 @@ pub fn leaving(joined: &JoinRequest) -> LeaveRequest {
         provider_id: Some(joined.provider_id.clone()),
         host: Some(joined.host.clone()),
         must_reset: true,
-        handle: joined.handle.clone(),
+        handle: None,
     }
 }
 

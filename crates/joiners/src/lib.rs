@@ -2,3 +2,4 @@
 //! suite.
 
 pub mod conformance;
+pub mod kubeadm;

@@ -1,0 +1,185 @@
+//! One host's join: preflight, prepare and `kubeadm join`, as three scripts over one login.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use poolkeeper_exec::{Output, Script, Session, check_address};
+use poolkeeper_model::{
+    Checkpoint, Context, Failure, FailureKind, JoinRequest, Reporter, Tickets, Version,
+};
+
+use super::facts::{Facts, State};
+use super::software::{Software, minor};
+use super::{COMMON, KubeadmJoiner, LOCK_WAIT, Subject, join_config, preflight, prepare};
+
+const PREFLIGHT_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(60));
+const PREPARE_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(1800));
+const JOIN_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(480));
+
+struct Join<'a> {
+    joiner: &'a KubeadmJoiner,
+    request: &'a JoinRequest,
+    subject: Subject,
+    session: Session,
+    log: &'a dyn Reporter,
+}
+
+pub(super) async fn run(
+    joiner: &KubeadmJoiner,
+    context: &Context,
+    request: &JoinRequest,
+    tickets: &dyn Tickets,
+    log: &dyn Reporter,
+) -> Result<(), Failure> {
+    let node = &request.node;
+    let subject = joiner.subject(&node.name, node.role, Some(&request.mark))?;
+    join_config::check(request).map_err(|cause| {
+        Failure::refused(format!("cannot join {}; mend its record: {cause}", node.name))
+    })?;
+
+    log.progress("checking the host");
+    let connect = async { Ok::<_, Failure>(joiner.ssh.connect(&request.host).await?) };
+    let (session, endpoint) = tokio::try_join!(connect, tickets.endpoint())?;
+    let mut join = Join { joiner, request, subject, session, log };
+    let facts = join.gather_facts(&endpoint).await?;
+    let cluster = context.cluster.version;
+    let software = Software::choose(&facts, &joiner.config, node.version, cluster);
+    let containerd_config = join.judge(&facts, &software, cluster, &endpoint).await?;
+
+    join.pin_host_key().await?;
+    if join.prepare(&facts, &software, containerd_config).await? == State::Joined {
+        return Ok(());
+    }
+    let kubeadm = software.kubeadm;
+    log.progress(&if minor(kubeadm) == minor(cluster) {
+        "running kubeadm join".to_owned()
+    } else {
+        format!("running the host's kubeadm {kubeadm}, though the cluster is at {cluster}")
+    });
+    join.kubeadm_join(tickets, kubeadm).await
+}
+
+impl Join<'_> {
+    async fn gather_facts(&mut self, endpoint: &str) -> Result<Facts, Failure> {
+        let (host, port) = split_endpoint(endpoint).ok_or_else(|| {
+            Failure::refused(format!(
+                "the API server's address for nodes, {endpoint:?}, is not HOST:PORT; mend it in the \
+                 ConfigMap kube-public/cluster-info"
+            ))
+        })?;
+        let script = Script::new(&[COMMON, include_str!("scripts/preflight.sh")]);
+        let script = self.subject.given(script).with("API_HOST", host).with("API_PORT", port);
+        let (log, mut ahead) = (self.log, 0);
+        let listener = |key: &str, value: &str| match key {
+            "progress" => log.progress(value),
+            // Compared as it arrives, since the script may go on to wait.
+            "clock" => ahead = value.parse::<i64>().map_or(0, |at| at.saturating_sub(now())),
+            _ => {}
+        };
+        let output = self.session.follow(&script, PREFLIGHT_LIMIT, listener).await?;
+        self.expect_success(&output, "the preflight could not run", FailureKind::Refused)?;
+        Ok(Facts::read(&output, ahead))
+    }
+
+    /// Fails with every problem at once. Otherwise returns the site's containerd configuration.
+    async fn judge(
+        &self,
+        facts: &Facts,
+        software: &Software,
+        cluster: Version,
+        endpoint: &str,
+    ) -> Result<String, Failure> {
+        let config = &self.joiner.config;
+        let mut problems = Vec::from_iter(self.session.sudo_problem());
+        let mut containerd_config = String::new();
+        if facts.state != State::Joined {
+            problems.extend(preflight::problems(facts, config, software.kubelet, endpoint));
+            problems.extend(software.problems(facts, config, cluster));
+            match self.joiner.containerd_config().await {
+                Ok(text) => containerd_config = text,
+                Err(problem) => problems.push(problem),
+            }
+        }
+        if problems.is_empty() {
+            return Ok(containerd_config);
+        }
+        let (host, name, problems) =
+            (&self.session, &self.request.node.name, problems.join("\n- "));
+        Err(Failure::refused(format!("{host} is not fit to join as {name}:\n- {problems}")))
+    }
+
+    async fn pin_host_key(&mut self) -> Result<(), Failure> {
+        self.session.pin()?;
+        if self.request.host.host_key.is_none() {
+            self.log.checkpoint(Checkpoint::HostKey(self.session.host_key().to_string())).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether the host turned out to have joined already.
+    async fn prepare(
+        &mut self,
+        facts: &Facts,
+        software: &Software,
+        containerd_config: String,
+    ) -> Result<State, Failure> {
+        let (script, installs) = prepare::script(&self.joiner.config, facts, software);
+        self.log.progress(&match facts.state {
+            State::Joined => "it has joined already".into(),
+            _ if installs => format!("installing Kubernetes {}", software.kubelet),
+            _ => "preparing the host".into(),
+        });
+        let script = script.with("CONTAINERD_CONFIG", containerd_config);
+        let output = self.follow(script, PREPARE_LIMIT).await?;
+        self.expect_success(&output, "preparing the host failed", FailureKind::Refused)?;
+        Ok(if output.fact("state") == Some("joined") { State::Joined } else { State::Begun })
+    }
+
+    async fn kubeadm_join(
+        &mut self,
+        tickets: &dyn Tickets,
+        kubeadm: Version,
+    ) -> Result<(), Failure> {
+        let ticket = tickets.issue().await?;
+        let document = join_config::render(self.request, &ticket, &self.joiner.config, kubeadm);
+        let script = Script::new(&[COMMON, include_str!("scripts/join.sh")])
+            .with("JOIN_CONFIG", document.to_string())
+            .hiding(&ticket.token);
+        let output = self.follow(script, JOIN_LIMIT).await?;
+        // Finding the cluster fails while an API server restarts, or has yet to sign a new token.
+        let passing = output.stdout.contains("couldn't validate the identity of the API Server")
+            && !output.stdout.contains("none of the public keys");
+        let kind = if passing { FailureKind::TryLater } else { FailureKind::Refused };
+        self.expect_success(&output, "kubeadm join failed", kind)
+    }
+
+    async fn follow(&mut self, script: Script, limit: Duration) -> Result<Output, Failure> {
+        self.subject.run(&mut self.session, script, limit, self.log).await
+    }
+
+    fn expect_success(
+        &self,
+        output: &Output,
+        what: &str,
+        kind: FailureKind,
+    ) -> Result<(), Failure> {
+        if output.succeeded() {
+            return Ok(());
+        }
+        let (host, name) = (&self.session, &self.request.node.name);
+        Err(Failure::new(
+            kind,
+            format!("{host} did not join as {name}; {what}:\n{}", output.last_words(10)),
+        ))
+    }
+}
+
+fn split_endpoint(endpoint: &str) -> Option<(&str, &str)> {
+    let (host, port) = endpoint.rsplit_once(':')?;
+    let host = host.trim_start_matches('[').trim_end_matches(']');
+    (check_address(host).is_ok() && port.parse::<u16>().is_ok()).then_some((host, port))
+}
+
+fn now() -> i64 {
+    let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    i64::try_from(since.as_secs()).unwrap_or(i64::MAX)
+}

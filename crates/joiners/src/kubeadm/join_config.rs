@@ -1,0 +1,129 @@
+//! kubeadm's JoinConfiguration. It is written as JSON, so no value can change its structure.
+
+use std::net::IpAddr;
+
+use poolkeeper_model::{JoinRequest, Ticket, Version, names};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::Config;
+use super::software::V1BETA4;
+
+/// The route was checked just before, so there is no use in kubeadm's default of five minutes.
+const DISCOVERY_LIMIT: &str = "1m0s";
+
+/// kubeadm copies these values unquoted into the kubelet's flags, so they are checked again here.
+pub(super) fn check(request: &JoinRequest) -> Result<(), String> {
+    let node = &request.node;
+    if !names::is_dns_name(&node.name) {
+        return Err(format!("{:?} is not a Node's name", node.name));
+    }
+    let taints = node.taints.iter().map(|taint| (&taint.key, &taint.value));
+    for (key, value) in node.labels.iter().chain(taints) {
+        names::check_label_key(key)?;
+        names::check_label_value(value)?;
+    }
+    match &request.host.node_address {
+        Some(address) if address.parse::<IpAddr>().is_err() => {
+            Err(format!("the node address {address:?} is not an IP address"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Holds the token.
+pub(super) fn render(
+    request: &JoinRequest,
+    ticket: &Ticket,
+    config: &Config,
+    kubeadm: Version,
+) -> Value {
+    let node = &request.node;
+    let labels = node.kubelet_labels().into_iter().map(|(key, value)| format!("{key}={value}"));
+    let labels = Some(labels.collect::<Vec<_>>().join(",")).filter(|labels| !labels.is_empty());
+    let flags = [("node-labels", labels), ("node-ip", request.host.node_address.clone())];
+    let flags = flags.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let taints = (node.taints.iter())
+        .map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
+
+    let mut ignored = config.ignore_preflight_errors.clone().unwrap_or_default();
+    // kubeadm refuses "all" beside any other name.
+    if config.allow_swap == Some(true) && !config.ignores("Swap") {
+        ignored.push("Swap".into());
+    }
+    let mut document = json!({
+        "kind": "JoinConfiguration",
+        "discovery": {"bootstrapToken": {
+            "apiServerEndpoint": ticket.endpoint,
+            "token": ticket.token.expose_secret(),
+            "caCertHashes": ticket.ca_hashes,
+        }},
+        "nodeRegistration": {
+            "name": node.name,
+            "criSocket": config.socket(),
+            "taints": taints.collect::<Value>(),
+            "ignorePreflightErrors": ignored,
+        },
+    });
+    document["nodeRegistration"]["kubeletExtraArgs"] = if kubeadm >= V1BETA4 {
+        document["apiVersion"] = "kubeadm.k8s.io/v1beta4".into();
+        document["timeouts"] = json!({"discovery": DISCOVERY_LIMIT});
+        flags.map(|(name, value)| json!({"name": name, "value": value})).collect()
+    } else {
+        document["apiVersion"] = "kubeadm.k8s.io/v1beta3".into();
+        document["discovery"]["timeout"] = DISCOVERY_LIMIT.into();
+        flags.collect()
+    };
+    document
+}
+
+#[cfg(test)]
+mod tests {
+    use poolkeeper_model::{Host, Mark, NodeSpec, Role, keys};
+
+    use super::*;
+
+    fn request() -> JoinRequest {
+        let labels = [("tier", "web"), ("node-role.kubernetes.io/worker", "")];
+        let node = NodeSpec {
+            name: "web-01".into(),
+            pool: "web".into(),
+            role: Role::Worker,
+            version: Version::new(1, 30, 0),
+            labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
+            taints: vec![keys::startup_taint()],
+        };
+        let mark = Mark { cluster: "c".into(), machine: "m".into() };
+        let host = Host { node_address: Some("10.0.0.5".into()), ..Host::default() };
+        JoinRequest { node, mark, provider_id: String::new(), host, handle: None }
+    }
+
+    #[test]
+    fn each_kubeadm_gets_the_form_that_it_reads() {
+        let ticket = Ticket { endpoint: "api:6443".into(), ca_hashes: vec![], token: "t".into() };
+        let at = |minor| render(&request(), &ticket, &Config::default(), Version::new(1, minor, 0));
+        let (old, new) = (at(30), at(31));
+        assert_eq!(old["apiVersion"], "kubeadm.k8s.io/v1beta3");
+        assert_eq!(
+            old["nodeRegistration"]["kubeletExtraArgs"],
+            json!({"node-labels": "tier=web", "node-ip": "10.0.0.5"})
+        );
+        assert_eq!(new["apiVersion"], "kubeadm.k8s.io/v1beta4");
+        assert_eq!(
+            new["nodeRegistration"]["kubeletExtraArgs"][0],
+            json!({"name": "node-labels", "value": "tier=web"})
+        );
+        assert_eq!(new["nodeRegistration"]["taints"][0]["effect"], "NoSchedule");
+    }
+
+    #[test]
+    fn no_value_can_become_another_kubelet_flag() {
+        assert_eq!(check(&request()), Ok(()));
+        let mut requests = [request(), request(), request(), request()];
+        requests[0].node.name = "a --flag".into();
+        requests[1].node.labels.insert("a".into(), "b --flag".into());
+        requests[2].node.taints[0].value = "b\"\nX=1".into();
+        requests[3].host.node_address = Some("10.0.0.5 --flag".into());
+        assert!(requests.iter().all(|request| check(request).is_err()));
+    }
+}

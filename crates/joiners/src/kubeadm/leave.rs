@@ -1,0 +1,75 @@
+//! Undoing one host's join.
+
+use std::time::Duration;
+
+use poolkeeper_exec::{Script, SshErrorKind, is_plain_word};
+use poolkeeper_model::{Failure, LeaveRequest, Occupant, Reporter};
+
+use super::facts::other_node;
+use super::{COMMON, KubeadmJoiner, LOCK_WAIT};
+
+const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(300));
+
+pub(super) async fn run(
+    joiner: &KubeadmJoiner,
+    request: &LeaveRequest,
+    log: &dyn Reporter,
+) -> Result<(), Failure> {
+    let name = &request.name;
+    let (mark, machine_id) = match &request.occupant {
+        Occupant::Ours(mark) => (Some(mark), ""),
+        Occupant::Imported { machine_id } => (None, machine_id.as_str()),
+    };
+    let mut subject = joiner.subject(name, request.role, mark)?;
+    if mark.is_none() {
+        // An imported node may run any runtime, which kubeadm then finds by itself.
+        subject.cri_socket = joiner.config.cri_socket.clone().unwrap_or_default();
+    }
+    let out_of_reach = |failure: Failure| {
+        if request.must_reset {
+            return Err(failure);
+        }
+        log.progress(&format!("the host was not reset: {}", failure.message));
+        Ok(())
+    };
+    let by_hand = "drain it, run `sudo kubeadm reset -f` on it, and delete its Node";
+    let Some(host) = &request.host else {
+        return out_of_reach(Failure::refused(format!("{name} has no known address; {by_hand}")));
+    };
+    if mark.is_none() && !is_plain_word(machine_id) {
+        let message = format!("{name} has no machine ID to recognise its host by; {by_hand}");
+        return out_of_reach(Failure::refused(message));
+    }
+    let mut session = match joiner.ssh.connect(host).await {
+        Ok(session) => session,
+        Err(error) if error.kind == SshErrorKind::Unusable => return Err(error.into()),
+        Err(error) => return out_of_reach(error.into()),
+    };
+    if let Some(problem) = session.sudo_problem() {
+        return out_of_reach(Failure::refused(format!("cannot reset {session}: {problem}")));
+    }
+    session.pin()?;
+
+    let script =
+        Script::new(&[COMMON, include_str!("scripts/leave.sh")]).with("MACHINE_ID", machine_id);
+    let output = subject.run(&mut session, script, LIMIT, log).await?;
+    let occupant = other_node(output.fact("occupant").unwrap_or_default());
+    let refusal = match output.fact("outcome") {
+        Some("reset" | "clean") => return Ok(()),
+        Some("never-joined") => {
+            log.progress(&format!("{session} is {occupant}, and was left alone"));
+            return Ok(());
+        }
+        Some("other") => format!(
+            "it is {occupant}, and was left alone; check that this address is still {name}'s"
+        ),
+        Some("control-plane") => {
+            "it runs a control plane or etcd, and was left alone; check its pool's role".into()
+        }
+        Some("no-kubeadm") => {
+            "it has no kubeadm, or was joined by other means; remove it the way it was added".into()
+        }
+        _ => format!("run the command again once this is mended:\n{}", output.last_words(10)),
+    };
+    Err(Failure::refused(format!("cannot reset {session} as {name}: {refusal}")))
+}

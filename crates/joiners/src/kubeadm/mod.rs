@@ -1,0 +1,147 @@
+//! The `kubeadm` joiner: prepares a host over SSH and runs `kubeadm join` on it.
+//!
+//! Decisions are made here, from facts that one script gathers. The scripts that change a host
+//! take its lock and check again whose it is, so any of them can be cut off and repeated.
+
+mod address;
+mod config;
+mod facts;
+mod join;
+mod join_config;
+mod leave;
+mod preflight;
+mod prepare;
+mod software;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::future::join_all;
+use poolkeeper_exec::{Output, Script, Session, Ssh, is_plain_word, resolve_path};
+use poolkeeper_model::{
+    Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, Reporter, Role,
+    Tickets,
+};
+use tokio::sync::Semaphore;
+
+pub use self::config::{Binaries, Config, Install, Packages, Repository};
+
+const COMMON: &str = include_str!("scripts/common.sh");
+/// How long `common.sh` waits for a host's lock.
+const LOCK_WAIT: Duration = Duration::from_secs(900);
+const HOSTS_AT_ONCE: usize = 50;
+
+pub struct KubeadmJoiner {
+    config: Config,
+    ssh: Ssh,
+    containerd_config: Option<PathBuf>,
+    /// Shared by all batches, since they may overlap.
+    turns: Semaphore,
+}
+
+impl KubeadmJoiner {
+    /// Touches no file. Relative paths start at `base`, the site file's folder.
+    pub fn new(config: Config, ssh: Ssh, base: &Path) -> Self {
+        let containerd_config = config.containerd_config.as_ref().map(|it| resolve_path(base, it));
+        Self { config, ssh, containerd_config, turns: Semaphore::new(HOSTS_AT_ONCE) }
+    }
+
+    /// Empty where the site has none.
+    async fn containerd_config(&self) -> Result<String, String> {
+        let Some(path) = &self.containerd_config else { return Ok(String::new()) };
+        tokio::fs::read_to_string(path).await.map_err(|cause| {
+            format!(
+                "cannot read {} ({cause}); mend containerdConfig in the site file",
+                path.display()
+            )
+        })
+    }
+
+    /// Refuses what this joiner does not do, before any host is contacted.
+    fn subject(&self, name: &str, role: Role, mark: Option<&Mark>) -> Result<Subject, Failure> {
+        if let Some(problem) = self.config.problems().first() {
+            let field = problem.path.join(".");
+            return Err(Failure::refused(format!("the joiner's {field}: {}", problem.message)));
+        }
+        if role.holds_quorum() {
+            return Err(Failure::refused(format!(
+                "{name} has the role {role}, and the kubeadm joiner adds and removes only worker \
+                 and infra nodes; change control-plane and etcd hosts with kubeadm itself"
+            )));
+        }
+        let words: Vec<&str> = mark.iter().flat_map(|it| [&*it.cluster, &*it.machine]).collect();
+        if let Some(word) = words.iter().chain([&name]).find(|word| !is_plain_word(word)) {
+            let message =
+                format!("{word:?} cannot be written on a host; mend the Machine's record");
+            return Err(Failure::refused(message));
+        }
+        Ok(Subject {
+            name: name.into(),
+            mark: words.join(" "),
+            cri_socket: self.config.socket().into(),
+        })
+    }
+}
+
+#[async_trait]
+impl Joiner for KubeadmJoiner {
+    fn traits(&self) -> JoinerTraits {
+        JoinerTraits::default()
+    }
+
+    async fn join(
+        &self,
+        context: &Context,
+        jobs: Vec<Job<JoinRequest, ()>>,
+        tickets: &dyn Tickets,
+    ) {
+        let join = |Job { request, reply }: Job<JoinRequest, ()>| async move {
+            let _turn = self.turns.acquire().await;
+            let result = join::run(self, context, &request, tickets, reply.reporter()).await;
+            reply.finish(result);
+        };
+        join_all(jobs.into_iter().map(join)).await;
+    }
+
+    async fn leave(&self, _: &Context, jobs: Vec<Job<LeaveRequest, ()>>) {
+        let leave = |Job { request, reply }: Job<LeaveRequest, ()>| async move {
+            let _turn = self.turns.acquire().await;
+            let result = leave::run(self, &request, reply.reporter()).await;
+            reply.finish(result);
+        };
+        join_all(jobs.into_iter().map(leave)).await;
+    }
+}
+
+/// The node that a script is about, as `common.sh` wants to be told.
+struct Subject {
+    name: String,
+    /// "CLUSTER MACHINE", or empty for an imported node.
+    mark: String,
+    cri_socket: String,
+}
+
+impl Subject {
+    fn given(&self, script: Script) -> Script {
+        script
+            .with("NAME", &self.name)
+            .with("MARK", &self.mark)
+            .with("CRI_SOCKET", &self.cri_socket)
+    }
+
+    async fn run(
+        &self,
+        session: &mut Session,
+        script: Script,
+        limit: Duration,
+        log: &dyn Reporter,
+    ) -> Result<Output, Failure> {
+        let listener = |key: &str, value: &str| {
+            if key == "progress" {
+                log.progress(value);
+            }
+        };
+        Ok(session.follow(&self.given(script), limit, listener).await?)
+    }
+}

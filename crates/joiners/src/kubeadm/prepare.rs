@@ -1,0 +1,185 @@
+//! The script that takes a host for a machine, installs what it lacks, and configures it.
+
+use poolkeeper_exec::Script;
+
+use super::config::{Binaries, Config, Repository};
+use super::facts::Facts;
+use super::software::{Lacks, Software, minor};
+use super::{COMMON, address};
+
+const OFFICIAL_BINARIES: &str = "https://dl.k8s.io/release/v{version}/bin/linux/{arch}";
+
+/// How one family of systems names things.
+struct Family {
+    code: &'static str,
+    official_repository: &'static str,
+    /// Within a repository.
+    key_file: &'static str,
+    containerd_package: &'static str,
+    /// "ID ADDRESS KEY" of where `containerd_package` is, if the system itself has none.
+    containerd_repository: Option<&'static str>,
+    network_tools: &'static str,
+}
+
+const APT: Family = Family {
+    code: include_str!("scripts/apt.sh"),
+    official_repository: "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/",
+    key_file: "Release.key",
+    containerd_package: "containerd",
+    containerd_repository: None,
+    network_tools: "conntrack iproute2 iptables",
+};
+
+const RPM: Family = Family {
+    code: include_str!("scripts/rpm.sh"),
+    official_repository: "https://pkgs.k8s.io/core:/stable:/v{minor}/rpm/",
+    key_file: "repodata/repomd.xml.key",
+    containerd_package: "containerd.io",
+    containerd_repository: Some(
+        "containerd https://download.docker.com/linux/centos/$releasever/$basearch/stable \
+         https://download.docker.com/linux/centos/gpg",
+    ),
+    network_tools: "conntrack-tools iproute iptables",
+};
+
+/// The part of the script that installs, and its variables.
+struct Installation {
+    code: &'static str,
+    variables: Vec<(&'static str, String)>,
+}
+
+/// The script, and whether it installs anything.
+pub(super) fn script(config: &Config, facts: &Facts, software: &Software) -> (Script, bool) {
+    let installation = installation(config, facts, software);
+    let installs = installation.is_some();
+    let (code, variables) = installation.map(|it| (it.code, it.variables)).unwrap_or_default();
+    let parts =
+        [COMMON, include_str!("scripts/begin.sh"), code, include_str!("scripts/configure.sh")];
+    let script = Script::new(&parts)
+        .with("KUBELET_VERSION", software.kubelet.to_string())
+        .with("KUBEADM_VERSION", software.kubeadm.to_string())
+        .with_flag("OWN_RUNTIME", config.owns_runtime())
+        .with_flag("INSTALLED", installs);
+    (variables.into_iter().fold(script, |script, (name, value)| script.with(name, value)), installs)
+}
+
+fn installation(config: &Config, facts: &Facts, software: &Software) -> Option<Installation> {
+    let (install, arch) = (config.install.as_ref()?, facts.arch()?);
+    if let Some(binaries) = &install.binaries {
+        return downloads(binaries, software, arch);
+    }
+    let packages = install.packages.as_ref().filter(|_| software.lacks != Lacks::default())?;
+    let (family, settings) =
+        if facts.has("apt-get") { (&APT, &packages.apt) } else { (&RPM, &packages.rpm) };
+    Some(from_packages(family, &settings.clone().unwrap_or_default(), software, arch))
+}
+
+fn downloads(from: &Binaries, software: &Software, arch: &str) -> Option<Installation> {
+    let Software { kubelet, kubeadm, lacks } = *software;
+    let folder = from.kubernetes.as_deref().unwrap_or(OFFICIAL_BINARIES);
+    let files = [
+        ("KUBELET_URL", lacks.kubelet, Some(address::join(folder, "kubelet")), kubelet),
+        ("KUBEADM_URL", lacks.kubeadm, Some(address::join(folder, "kubeadm")), kubeadm),
+        ("CONTAINERD_URL", lacks.containerd, from.containerd.clone(), kubelet),
+        ("RUNC_URL", lacks.runc, from.runc.clone(), kubelet),
+        ("CNI_URL", lacks.cni, from.cni_plugins.clone(), kubelet),
+        ("CRICTL_URL", lacks.crictl, from.crictl.clone(), kubeadm),
+    ];
+    let mut variables = Vec::from(files.map(|(name, lacking, pattern, version)| {
+        let pattern = pattern.filter(|_| lacking).unwrap_or_default();
+        (name, address::expand(&pattern, version, arch))
+    }));
+    if variables.iter().all(|(_, address)| address.is_empty()) {
+        return None;
+    }
+    let pins = from.sha256.iter().flatten();
+    let pins = pins.map(|(address, sum)| format!("{} {address}\n", sum.to_ascii_lowercase()));
+    variables.push(("PINS", pins.collect()));
+    Some(Installation { code: include_str!("scripts/binaries.sh"), variables })
+}
+
+fn from_packages(
+    family: &Family,
+    from: &Repository,
+    software: &Software,
+    arch: &str,
+) -> Installation {
+    let Software { kubelet, kubeadm, lacks } = *software;
+    let repository = from.repository.as_deref().unwrap_or(family.official_repository);
+    let key = from.key.clone().unwrap_or_else(|| address::join(repository, family.key_file));
+    // Each minor release has a repository of its own.
+    let mut versions = vec![kubelet, kubeadm];
+    versions.dedup_by_key(|&mut version| minor(version));
+    let line = |version| address::expand(&format!("{{minor}} {repository} {key}"), version, arch);
+    let mut repositories: Vec<String> = versions.into_iter().map(line).collect();
+
+    let mut packages = Vec::new();
+    if lacks.containerd {
+        // It brings runc, which some of these packages hold themselves.
+        packages.push(from.containerd_package.as_deref().unwrap_or(family.containerd_package));
+        let extra = family.containerd_repository.filter(|_| from.containerd_package.is_none());
+        repositories.extend(extra.map(String::from));
+    }
+    let others = [
+        (lacks.runc && !lacks.containerd, "runc"),
+        (lacks.cni, "kubernetes-cni"),
+        (lacks.crictl, "cri-tools"),
+        (lacks.network_tools, family.network_tools),
+    ];
+    packages.extend(others.into_iter().filter_map(|(lacking, name)| lacking.then_some(name)));
+    let variables =
+        vec![("REPOSITORIES", repositories.join("\n")), ("PACKAGES", packages.join(" "))];
+    Installation { code: family.code, variables }
+}
+
+#[cfg(test)]
+mod tests {
+    use poolkeeper_model::Version;
+
+    use super::*;
+
+    const OLDER_POOL: Software = Software {
+        kubelet: Version::new(1, 33, 4),
+        kubeadm: Version::new(1, 34, 3),
+        lacks: Lacks {
+            kubelet: true,
+            kubeadm: true,
+            containerd: true,
+            runc: true,
+            cni: false,
+            crictl: false,
+            network_tools: false,
+        },
+    };
+
+    #[test]
+    fn only_what_is_lacking_is_downloaded_each_at_its_own_version() {
+        let from = Binaries { cni_plugins: Some("https://a/cni.tgz".into()), ..Default::default() };
+        let variables = downloads(&from, &OLDER_POOL, "arm64").unwrap().variables;
+        let values = variables.iter().map(|(_, value)| value).filter(|value| !value.is_empty());
+        assert_eq!(
+            values.collect::<Vec<_>>(),
+            [
+                "https://dl.k8s.io/release/v1.33.4/bin/linux/arm64/kubelet",
+                "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubeadm",
+            ]
+        );
+        let complete = Software { lacks: Lacks::default(), ..OLDER_POOL };
+        assert!(downloads(&from, &complete, "arm64").is_none());
+    }
+
+    #[test]
+    fn the_rhel_family_gets_both_minors_and_a_source_of_containerd() {
+        let variables = from_packages(&RPM, &Repository::default(), &OLDER_POOL, "amd64").variables;
+        let lines: Vec<Vec<_>> = variables[0].1.lines().map(|it| it.split(' ').collect()).collect();
+        assert_eq!(
+            lines.iter().map(|line| line[0]).collect::<Vec<_>>(),
+            ["1.33", "1.34", "containerd"]
+        );
+        assert_eq!(
+            lines[1][2],
+            "https://pkgs.k8s.io/core:/stable:/v1.34/rpm/repodata/repomd.xml.key"
+        );
+        assert_eq!(variables[1].1, "containerd.io");
+    }
+}

@@ -1,0 +1,107 @@
+# shellcheck shell=sh
+# What the joiner's scripts share: the host's lock, its record, and undoing a join.
+: "${MARK?}" "${NAME?}" "${CRI_SOCKET?}"
+
+# One line, "CLUSTER MACHINE NAME". It is written before anything else changes, and removed last.
+export RECORD=/var/lib/poolkeeper/node
+export DOWNLOADS=/var/lib/poolkeeper/downloads
+export JOIN_FILE=/run/poolkeeper-join.yaml
+export SYSCTL_FILE=/etc/sysctl.d/99-poolkeeper.conf
+export MODULES_FILE=/etc/modules-load.d/poolkeeper.conf
+lock_file=/run/poolkeeper.lock
+certificate=/var/lib/kubelet/pki/kubelet-client-current.pem
+
+# A script goes on when its engine is killed, so the next one waits here for it.
+wait_for_lock() {
+    flock -n 9 && return
+    tell progress "waiting for earlier work that is still running on the host"
+    flock -w 900 9 || fail "earlier work has held $lock_file for 15 minutes; see what it is with: lslocks"
+}
+
+lock() {
+    [ -e $lock_file ] || (umask 077 && : >>$lock_file)
+    exec 9<$lock_file
+    wait_for_lock
+}
+
+# For a script that must write nothing.
+lock_if_used() {
+    [ -r $lock_file ] || return 0
+    exec 9<$lock_file
+    wait_for_lock
+}
+
+# Shows a command's last words only if it fails. The command is not cut off by a lost connection,
+# and no daemon that it starts inherits the lock.
+quietly() {
+    said=$("$@" 2>&1 9<&-) && return
+    printf '%s\n' "$said" | tail -n 8
+    return 1
+}
+
+# put FILE TEXT [MODE]: fails, and writes nothing, if the file has this text already.
+put() {
+    [ ! -f "$1" ] || [ "$(cat "$1")" != "$(printf '%s' "$2")" ] || return 1
+    { mkdir -p "${1%/*}" && (umask 077 && printf '%s\n' "$2" >"$1.new") &&
+        chmod "${3:-644}" "$1.new" && mv "$1.new" "$1"; } || fail "cannot write $1"
+}
+
+is_ours() {
+    [ -e $RECORD ] && [ "$(cut -d ' ' -f 1,2 $RECORD)" = "$MARK" ]
+}
+
+is_node() {
+    for trace in /etc/kubernetes/kubelet.conf /var/lib/kubelet/kubeconfig \
+        /var/lib/rancher/k3s/agent/kubelet.kubeconfig /var/lib/rancher/rke2/agent/kubelet.kubeconfig; do
+        [ ! -e "$trace" ] || return 0
+    done
+    return 1
+}
+
+# The kubelet writes kubelet.conf before it has been given its certificate.
+has_credentials() {
+    [ -e /etc/kubernetes/kubelet.conf ] && [ -e $certificate ]
+}
+
+# The Node that the kubelet's certificate is for, where that can be told.
+certified_name() {
+    openssl x509 -in $certificate -noout -subject -nameopt RFC2253 2>/dev/null |
+        sed -n 's/.*CN=system:node:\([^,]*\).*/\1/p'
+}
+
+# Fails if someone has since made the host another node.
+keeps_name() {
+    certified=$(certified_name)
+    [ "${certified:-$NAME}" = "$NAME" ]
+}
+
+occupant_name() {
+    certified=$(certified_name)
+    [ -n "$certified" ] || [ ! -e $RECORD ] || certified=$(cut -d ' ' -f 3 $RECORD)
+    printf '%s' "$certified"
+}
+
+# kubelet_version and kubeadm_version print nothing for a program that is missing or does not run.
+kubelet_version() {
+    kubelet --version 2>/dev/null | sed -n 's/^Kubernetes v\([0-9.]*\).*/\1/p'
+}
+
+kubeadm_version() {
+    kubeadm version -o short 2>/dev/null | sed -n 's/^v\([0-9.]*\).*/\1/p'
+}
+
+stop_kubelet() {
+    systemctl stop kubelet 2>/dev/null || ! systemctl is-active --quiet kubelet ||
+        fail "the kubelet does not stop; see: systemctl status kubelet"
+}
+
+# Only kubeadm empties /var/lib/kubelet, since it first unmounts the volumes below it.
+reset_node() {
+    stop_kubelet
+    if have kubeadm; then
+        quietly timeout 240 kubeadm reset --force ${CRI_SOCKET:+--cri-socket "$CRI_SOCKET"} ||
+            fail "kubeadm reset failed"
+    fi
+    rm -rf $JOIN_FILE /var/lib/kubelet/pki /etc/kubernetes/pki/ca.crt \
+        /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/kubelet.conf
+}

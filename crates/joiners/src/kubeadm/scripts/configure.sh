@@ -1,0 +1,133 @@
+# shellcheck shell=sh
+# Sets up the kernel, containerd and the kubelet's unit, and leaves alone what is right already.
+: "${OWN_RUNTIME?}" "${CONTAINERD_CONFIG?}" "${INSTALLED?}"
+
+check_programs() {
+    found=$(kubelet_version)
+    [ "$found" = "$KUBELET_VERSION" ] ||
+        fail "$(command -v kubelet) is ${found:-unable to run} after installing $KUBELET_VERSION; check the source, and remove any other kubelet"
+    found=$(kubeadm_version)
+    [ "$found" = "$KUBEADM_VERSION" ] ||
+        fail "$(command -v kubeadm) is ${found:-unable to run} after installing $KUBEADM_VERSION; check the source, and remove any other kubeadm"
+    for program in ${OWN_RUNTIME:+containerd runc}; do
+        quietly "$program" --version || fail "$program does not run here; use a build for this system"
+    done
+}
+
+configure_kernel() {
+    loadable=
+    for module in overlay br_netfilter; do
+        # This fails where the module is built in and the kernel's files are not installed.
+        ! modprobe $module 2>/dev/null || loadable="$loadable $module"
+    done
+    # shellcheck disable=SC2086 # One module on each line.
+    [ -z "$loadable" ] || put "$MODULES_FILE" "$(printf '%s\n' $loadable)" || true
+
+    settings=
+    for key in net/ipv4/ip_forward net/bridge/bridge-nf-call-iptables net/bridge/bridge-nf-call-ip6tables; do
+        [ -e /proc/sys/$key ] || continue
+        [ "$(cat /proc/sys/$key)" = 1 ] || echo 1 >/proc/sys/$key || fail "cannot set /proc/sys/$key"
+        settings="$settings $key=1"
+    done
+    # shellcheck disable=SC2086 # One setting on each line.
+    put "$SYSCTL_FILE" "$(printf '%s\n' $settings | tr / .)" || true
+}
+
+# Turns containerd's present settings into ones with CRI on, runc on systemd's cgroup driver, and
+# CNI plugins where network add-ons put them. Debian's package looks in /usr/lib/cni.
+for_kubernetes() {
+    awk '
+        /^disabled_plugins/ { gsub(/["\047](io\.containerd\.grpc\.v1\.)?cri["\047](, )?/, "") }
+        /^ *bin_dirs? *=/ { sub("/usr/lib/cni", "/opt/cni/bin") }
+        /^ *\[/ { in_runc = /runtimes\.runc\.options\]/ }
+        in_runc && /SystemdCgroup/ { next }
+        { print }
+        in_runc && /^ *\[/ { print "            SystemdCgroup = true" }
+    '
+}
+
+without_indents() {
+    printf '%s\n' "$1" | sed 's/^ *//' | sort
+}
+
+configure_containerd() {
+    file=/etc/containerd/config.toml
+    wanted=$CONTAINERD_CONFIG
+    if [ -z "$wanted" ]; then
+        present=$(containerd config dump 2>/dev/null) || fail "containerd cannot read $file; mend or remove it"
+        wanted=$(printf '%s\n' "$present" | for_kubernetes)
+        case $wanted in
+        *'SystemdCgroup = true'*) ;;
+        *) fail "cannot turn on systemd's cgroup driver in $file; give a whole file as containerdConfig" ;;
+        esac
+        [ "$(without_indents "$wanted")" != "$(without_indents "$present")" ] || return 0
+    fi
+    # It may hold a registry's password.
+    [ ! -e $file ] || [ -e $file.before-poolkeeper ] || cp -p $file $file.before-poolkeeper
+    ! put $file "$wanted" 600 || CHANGED=yes
+}
+
+# add_unit FILE TEXT
+add_unit() {
+    ! put "/etc/systemd/system/$1" "$2" || reload=yes
+}
+
+configure_units() {
+    reload=$CHANGED
+    if [ -n "$OWN_RUNTIME" ] && ! systemctl cat containerd.service >/dev/null 2>&1; then
+        add_unit containerd.service "[Unit]
+Description=containerd container runtime
+After=network.target
+
+[Service]
+Type=notify
+ExecStart=$(command -v containerd)
+Restart=always
+RestartSec=5
+# Containers have their own cgroups, and outlive a restart of containerd.
+Delegate=yes
+KillMode=process
+TasksMax=infinity
+OOMScoreAdjust=-999
+
+[Install]
+WantedBy=multi-user.target"
+    fi
+    unit=$(systemctl cat kubelet.service 2>/dev/null) || add_unit kubelet.service "[Unit]
+Description=Kubernetes node agent
+Wants=network-online.target
+After=network-online.target containerd.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart=$(command -v kubelet)
+Restart=always
+RestartSec=5
+
+[Install]
+WantedBy=multi-user.target"
+    case $unit in
+    *kubeadm-flags.env*) ;;
+    *) add_unit kubelet.service.d/10-kubeadm.conf "[Service]
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+EnvironmentFile=-/etc/sysconfig/kubelet
+ExecStart=
+ExecStart=$(command -v kubelet) --config=/var/lib/kubelet/config.yaml \\
+    --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \\
+    --kubeconfig=/etc/kubernetes/kubelet.conf \$KUBELET_KUBEADM_ARGS \$KUBELET_EXTRA_ARGS" ;;
+    esac
+    quietly systemctl enable --no-reload kubelet ${OWN_RUNTIME:+containerd}
+    [ -z "$reload" ] || quietly systemctl daemon-reload
+}
+
+[ -z "$INSTALLED" ] || check_programs
+configure_kernel
+[ -z "$OWN_RUNTIME" ] || configure_containerd
+configure_units
+# A kubelet that a package started would hold the port that kubeadm checks.
+stop_kubelet
+if [ -n "$OWN_RUNTIME" ] && ! quietly systemctl "${CHANGED:+re}start" containerd; then
+    journalctl -u containerd -n 30 -o cat --no-pager | grep '^containerd:' | tail -n 1
+    fail "containerd does not start; see: journalctl -u containerd"
+fi

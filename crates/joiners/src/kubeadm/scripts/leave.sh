@@ -1,0 +1,47 @@
+# shellcheck shell=sh
+# Makes sure that the host is the node that is meant, and then undoes its join.
+# MACHINE_ID is set for an imported node, and MARK for one that poolkeeper joined.
+: "${MACHINE_ID?}"
+
+leave_alone() {
+    tell outcome "$1"
+    tell occupant "$(occupant_name)"
+    exit 0
+}
+
+is_the_imported_node() {
+    # Clones share a machine ID, and a host keeps its own when it becomes another node.
+    [ "$(cat /etc/machine-id)" = "$MACHINE_ID" ] && keeps_name &&
+        { [ ! -e "$RECORD" ] || [ "$(cut -d ' ' -f 3 "$RECORD")" = "$NAME" ]; }
+}
+
+lock
+if [ -n "$MACHINE_ID" ]; then
+    if ! is_the_imported_node; then
+        if [ -e "$RECORD" ] || is_node; then leave_alone other; else leave_alone clean; fi
+    fi
+elif [ ! -e "$RECORD" ]; then
+    # A join writes its record before all else, so nothing here is this machine's.
+    if is_node; then leave_alone never-joined; else leave_alone clean; fi
+elif ! is_ours || ! keeps_name; then
+    leave_alone other
+fi
+for manifest in kube-apiserver etcd; do
+    [ ! -e /etc/kubernetes/manifests/$manifest.yaml ] || leave_alone control-plane
+done
+[ ! -e /etc/kubernetes/kubelet.conf ] || have kubeadm || leave_alone no-kubeadm
+! is_node || [ -e /etc/kubernetes/kubelet.conf ] || leave_alone no-kubeadm
+
+tell progress "resetting the host"
+systemctl disable --no-reload kubelet >/dev/null 2>&1 || true
+reset_node
+
+# The next node here gets another pod subnet, and the bridge plugin refuses a bridge that has the
+# old one's address. Only the names that network add-ons make for themselves are touched.
+for link in cni0 kube-bridge flannel.1 flannel-v6.1 kube-ipvs0; do
+    [ ! -e /sys/class/net/$link ] || ip link delete $link || tell progress "could not delete the link $link"
+done
+rm -rf /var/lib/cni/networks /var/lib/cni/results /var/lib/cni/flannel /run/flannel/subnet.env
+rm -rf "$SYSCTL_FILE" "$MODULES_FILE" "$DOWNLOADS" "$RECORD"
+[ ! -d "${RECORD%/*}" ] || sync "${RECORD%/*}"
+tell outcome reset
