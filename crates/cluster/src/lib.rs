@@ -1,1 +1,38 @@
-//! Records, Lease, drain and proof against a Kubernetes API server.
+//! Everything that poolkeeper asks of the Kubernetes API server.
+
+mod api;
+mod budgets;
+mod connect;
+mod crds;
+mod disruption;
+pub mod drain;
+mod error;
+mod events;
+mod lease;
+mod nodes;
+mod pods;
+pub mod process;
+pub mod proof;
+mod records;
+mod runs;
+mod store;
+mod tokens;
+mod watch;
+
+pub use connect::{Access, Cluster};
+pub use error::Error;
+pub use events::Subject;
+pub use lease::{Lease, Taken};
+pub use records::Record;
+pub use runs::{ATTEND_EVERY, is_attended};
+pub use store::Store;
+pub use tokens::TokenUse;
+
+/// Where the Lease and the join tokens live.
+const SYSTEM_NAMESPACE: &str = "kube-system";
+
+/// A random name part, from the system's secure generator.
+pub fn random_text(length: usize) -> String {
+    const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
+    (0..length).map(|_| char::from(ALPHABET[rand::random_range(0..ALPHABET.len())])).collect()
+}

@@ -1,1 +1,65 @@
-//! The observe, plan, check and execute loop of poolkeeper.
+//! The loop that carries out approved work: observe, plan, check, execute.
+//!
+//! A command writes its intent and a Run, and then [attends](Engine::attend) that run. Whichever
+//! attendant holds the Lease acts for all of them; the others only show progress.
+
+mod attend;
+mod backends;
+mod batch;
+mod books;
+mod journal;
+mod lead;
+mod steps;
+mod tickets;
+
+use std::sync::Arc;
+
+use poolkeeper_cluster::{Cluster, Error, Lease, Store, proof};
+use poolkeeper_model::Site;
+use tokio::sync::Semaphore;
+
+pub use backends::Backends;
+use journal::Journal;
+
+/// Bounds the watches that a large batch of proofs holds open.
+const PARALLEL_PROBES: usize = 64;
+
+#[derive(Clone)]
+pub struct Engine(Arc<Parts>);
+
+struct Parts {
+    store: Store,
+    lease: Lease,
+    backends: Backends,
+    proof: proof::Settings,
+    probes: Semaphore,
+    journal: Journal,
+}
+
+impl Engine {
+    /// `site` may already hold what the providers have said.
+    pub async fn start(
+        cluster: &Cluster,
+        site: Site,
+        backends: Backends,
+        proof: proof::Settings,
+    ) -> Result<Self, Error> {
+        let store = Store::start(cluster, site).await?;
+        Ok(Self(Arc::new(Parts {
+            lease: Lease::new(cluster),
+            journal: Journal::new(store.clone()),
+            probes: Semaphore::new(PARALLEL_PROBES),
+            store,
+            backends,
+            proof,
+        })))
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    fn cluster(&self) -> &Cluster {
+        self.0.store.cluster()
+    }
+}

@@ -35,6 +35,9 @@ pub struct PoolApproval {
     /// Whether the pool's machines may be let go.
     #[serde(skip_serializing_if = "is_default")]
     pub release: bool,
+    /// Whether the pool's record may be deleted once it has no machine.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delete: bool,
 }
 
 /// What a drain may give up.

@@ -47,8 +47,10 @@ pub use provider::{
     Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Presence,
     Provider, ProviderTraits,
 };
-pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus};
-pub use snapshot::{ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot};
+pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
+pub use snapshot::{
+    Backend, ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot,
+};
 pub use step::{Action, Step};
 pub use taint::{Effect, Taint};
 pub use version::Version;

@@ -87,6 +87,9 @@ pub struct MachineStatus {
     /// The SSH host key seen at first contact.
     #[serde(skip_serializing_if = "is_default")]
     pub host_key: Option<String>,
+    /// It was given user data, which may hold a join token of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_user_data: bool,
     /// The host may have been changed by a join, so leaving must undo it.
     #[serde(skip_serializing_if = "is_default")]
     pub join_begun: bool,
@@ -176,6 +179,11 @@ impl Machine {
 
     pub fn mark(&self, cluster_uid: &str) -> Mark {
         Mark { cluster: cluster_uid.to_owned(), machine: self.spec.uid.clone() }
+    }
+
+    /// An imported machine was joined by nobody, and leaves through its pool's joiner.
+    pub fn joiner<'a>(&'a self, pool: &'a NodePool) -> Option<&'a str> {
+        self.spec.joiner.as_deref().or(pool.spec.joiner.as_deref())
     }
 
     pub fn is_leaving(&self) -> bool {

@@ -1,7 +1,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{Labels, is_default};
 
 pub const GROUP: &str = "poolkeeper.dev";
 pub const VERSION: &str = "v1";
@@ -20,6 +20,10 @@ pub struct Meta {
     pub generation: i64,
     #[serde(skip_serializing_if = "is_default")]
     pub creation_timestamp: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Labels,
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: Labels,
 }
 
 impl Meta {

@@ -57,6 +57,11 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == keys::UNPROVEN)
     }
 
+    /// Drops the labels by which poolkeeper knows it.
+    pub fn disown(&mut self) {
+        self.labels.retain(|key, _| key != keys::POOL && key != keys::MACHINE);
+    }
+
     /// The role that its labels show.
     pub fn role(&self) -> Role {
         let has = |role: &str| self.labels.contains_key(&format!("{}{role}", keys::ROLE_PREFIX));
@@ -69,5 +74,12 @@ impl Node {
         } else {
             Role::Worker
         }
+    }
+}
+
+impl std::fmt::Display for Resources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let gibibytes = self.memory_bytes as f64 / f64::from(1 << 30);
+        write!(f, "{} CPU and {gibibytes:.1} GiB", self.cpu_millis as f64 / 1000.0)
     }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Batching, Context, Failure, Interval, Job, MachineShape, Resources};
+use crate::{Batching, Context, Failure, Interval, Job, MachineShape, Resources, names};
 
 /// Any call may be dropped at any moment, and any may run beside any other.
 #[async_trait]
@@ -43,7 +43,7 @@ pub struct ProviderTraits {
 }
 
 /// Says whose machine this is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Mark {
     /// The cluster's UID.
     pub cluster: String,
@@ -56,6 +56,24 @@ pub struct Catalog {
     /// `None` where any name will do.
     pub flavors: Option<BTreeMap<String, Flavor>>,
     pub default_flavor: Option<String>,
+}
+
+impl Catalog {
+    /// All zero for a flavor that the provider knows nothing about.
+    pub fn resources(&self, flavor: &str) -> Resources {
+        let known = self.flavors.as_ref().and_then(|flavors| flavors.get(flavor));
+        known.map(|flavor| flavor.resources).unwrap_or_default()
+    }
+
+    pub fn check(&self, provider: &str, flavor: &str) -> Result<(), String> {
+        match &self.flavors {
+            Some(known) if !known.contains_key(flavor) => Err(format!(
+                "provider {provider} has no flavor {flavor:?}; {}",
+                names::suggest(flavor, known.keys().map(String::as_str))
+            )),
+            _ => Ok(()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -80,7 +80,18 @@ pub struct LogEntry {
     pub machine: String,
     #[serde(skip_serializing_if = "is_default")]
     pub action: Option<Action>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stage: Stage,
     pub text: String,
+}
+
+/// How far a log entry's action has got.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Stage {
+    #[default]
+    Working,
+    Done,
+    Failed,
 }
 
 impl Run {

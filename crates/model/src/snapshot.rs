@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Catalog, Disruption, JoinerTraits, Listing, Machine, Node, NodePool, ProviderTraits, Role, Run,
-    Version, names,
+    Action, Catalog, Disruption, JoinerTraits, Listing, Machine, Node, NodePool, ProviderTraits,
+    Role, Run, Step, Version, names,
 };
 
 /// Maps are ordered, so that the same input always gives the same plan.
@@ -26,8 +26,8 @@ pub struct Snapshot {
     pub invalid: BTreeMap<(&'static str, String), InvalidRecord>,
     /// The runs whose approvals count now: running, and attended.
     pub acting: BTreeSet<String>,
-    /// The machines that this engine is working on. Other recorded work was abandoned.
-    pub busy: BTreeSet<String>,
+    /// What this engine is doing, by machine. Other recorded work was abandoned.
+    pub busy: BTreeMap<String, Step>,
     /// What draining each node would cost, where a scale-down has to choose.
     pub disruption: BTreeMap<String, Disruption>,
 }
@@ -47,6 +47,13 @@ pub struct InvalidRecord {
     /// The pool that is held still until the record is mended, where that can be told.
     pub pool: Option<String>,
     pub problem: String,
+}
+
+/// A provider or joiner, by its name in the site file.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Backend {
+    Provider(String),
+    Joiner(String),
 }
 
 /// What the site file offers and allows.
@@ -82,6 +89,8 @@ pub struct Observed {
     pub listing: Listing,
     /// Recorded IDs that the provider, asked about each, says do not exist.
     pub absent: BTreeSet<String>,
+    /// Recorded IDs whose machine bears some other mark, or none.
+    pub foreign: BTreeSet<String>,
 }
 
 impl ProviderView {
@@ -97,6 +106,17 @@ impl Site {
 
     pub fn joiner_for(&self, name: Option<&str>) -> Result<(&str, &JoinerTraits), String> {
         choose("joiner", &self.joiners, name)
+    }
+
+    /// Takes a machine that was just destroyed out of its provider's listing.
+    pub fn unlist(&mut self, provider: &str, id: &str) {
+        let observed = self.providers.get_mut(provider).and_then(|view| view.observed.as_mut());
+        if let Some(Ok(answer)) = observed {
+            let instances = &mut Arc::make_mut(answer).listing.instances;
+            if let Some(position) = instances.iter().rposition(|instance| instance.id == id) {
+                instances.swap_remove(position);
+            }
+        }
     }
 }
 
@@ -136,6 +156,21 @@ impl Snapshot {
     /// How many of the pool's machines are staying.
     pub fn staying(&self, pool: &str) -> u32 {
         self.machines_of(pool).filter(|machine| !machine.is_leaving()).count() as u32
+    }
+
+    /// The provider or joiner that carries the step out, if one does.
+    pub fn backend_of(&self, step: &Step) -> Option<Backend> {
+        let machine = self.machines.get(&step.machine)?;
+        match step.action {
+            Action::Create | Action::Destroy | Action::Discard => {
+                machine.spec.provider.clone().map(Backend::Provider)
+            }
+            Action::Join | Action::Unjoin => {
+                let name = machine.joiner(self.pools.get(&step.pool)?);
+                self.site.joiner_for(name).ok().map(|(name, _)| Backend::Joiner(name.to_owned()))
+            }
+            _ => None,
+        }
     }
 
     pub fn acting_runs(&self) -> impl Iterator<Item = &Run> {

@@ -1,1 +1,28 @@
-//! The pure planner, simulator and safety check of poolkeeper.
+//! Decides what to do, and does none of it.
+//!
+//! [`plan`] turns a Snapshot into the next Steps. [`preview`] runs it to its fixed point on a
+//! simulated Snapshot. [`Check`] holds each Step to an approval and to the safety rules, and shares
+//! no logic with the planner. [`transition`] is how a Step changes a record, for the engine and the
+//! simulator alike.
+
+mod check;
+mod grouping;
+mod lifecycle;
+mod next;
+mod pacing;
+mod plan;
+mod relabel;
+mod round;
+mod simulate;
+mod sizing;
+mod status;
+pub mod transition;
+
+pub use check::{Check, Refusal};
+pub use grouping::{Grouping, group_nodes};
+pub use next::{Next, Report, Wait};
+pub use plan::plan;
+pub use relabel::Relabel;
+pub use round::{Round, Verdict, round, timed_out};
+pub use simulate::{Preview, Scope, preview};
+pub use status::pool_statuses;

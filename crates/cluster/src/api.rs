@@ -1,0 +1,183 @@
+//! Plain requests, with a time limit and errors that say what was being done.
+
+use std::time::Duration;
+
+use http::Method;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, json};
+
+use crate::error::{if_found, root_cause};
+use crate::{Cluster, Error};
+
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE: u32 = 2500;
+/// How often a request that the server turned away unread (429) is sent again.
+const THROTTLE_RETRIES: u32 = 5;
+
+impl Cluster {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
+        self.request(Method::GET, path, None).await
+    }
+
+    pub(crate) async fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Error> {
+        if_found(self.get(path).await)
+    }
+
+    /// Every page. `selector` is a query such as `labelSelector=a%3Db`, or empty.
+    pub(crate) async fn list<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        selector: &str,
+    ) -> Result<Vec<T>, Error> {
+        #[derive(Deserialize)]
+        struct Page<T> {
+            metadata: Position,
+            items: Option<Vec<T>>,
+        }
+        #[derive(Deserialize)]
+        struct Position {
+            #[serde(default)]
+            r#continue: String,
+        }
+        let (mut items, mut position) = (Vec::new(), String::new());
+        loop {
+            let query = format!("{path}?limit={PAGE}&continue={position}&{selector}");
+            let page: Page<T> = self.get(&query).await?;
+            items.extend(page.items.unwrap_or_default());
+            position = page.metadata.r#continue;
+            if position.is_empty() {
+                return Ok(items);
+            }
+        }
+    }
+
+    pub(crate) async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &Value,
+    ) -> Result<T, Error> {
+        self.request(Method::POST, path, Some(body)).await
+    }
+
+    /// A JSON merge patch. With `metadata.resourceVersion` in it, it applies to that version only.
+    pub(crate) async fn patch<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &Value,
+    ) -> Result<T, Error> {
+        self.request(Method::PATCH, path, Some(body)).await
+    }
+
+    /// Deletes the object at `path`, with the given DeleteOptions. One that is gone is a success.
+    pub(crate) async fn delete(&self, path: &str, options: Value) -> Result<(), Error> {
+        if_found(self.request::<IgnoredAny>(Method::DELETE, path, Some(&options)).await).map(drop)
+    }
+
+    /// Deletes one particular object, and never a later one of the same name.
+    pub(crate) async fn delete_uid(&self, path: &str, uid: &str) -> Result<(), Error> {
+        match self.delete(path, json!({"preconditions": {"uid": uid}})).await {
+            Err(error) if error.is_conflict() => Ok(()),
+            other => other,
+        }
+    }
+
+    pub(crate) async fn request<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, Error> {
+        let mut attempt = 0;
+        loop {
+            let slot = self.slots.acquire().await;
+            let result = self.send(method.clone(), path, body).await;
+            drop(slot);
+            attempt += 1;
+            if attempt > THROTTLE_RETRIES
+                || result.as_ref().err().and_then(Error::code) != Some(429)
+            {
+                return result;
+            }
+            tokio::time::sleep(Duration::from_millis(100 << attempt)).await;
+        }
+    }
+
+    /// One request, at once and never repeated: for the Lease, which must not queue, and evictions.
+    pub(crate) async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, Error> {
+        let doing = describe(&method, path);
+        let content_type = match method {
+            Method::PATCH => "application/merge-patch+json",
+            _ => "application/json",
+        };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(path)
+            .header(http::header::CONTENT_TYPE, content_type)
+            .header(http::header::USER_AGENT, concat!("poolkeeper/", env!("CARGO_PKG_VERSION")))
+            .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
+            .map_err(|error| Error::Unusable(format!("cannot {doing}: {error}")))?;
+        match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request(request)).await {
+            Ok(result) => result.map_err(|error| self.explain(doing, error)),
+            Err(_) => Err(self.unreachable(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs()))),
+        }
+    }
+
+    pub(crate) fn explain(&self, doing: String, error: kube::Error) -> Error {
+        match error {
+            kube::Error::Api(status) => Error::Refused { doing, status },
+            kube::Error::SerdeError(error) => {
+                Error::Unusable(format!("cannot {doing}: the answer is not as expected: {error}"))
+            }
+            kube::Error::Auth(error) => Error::Kubeconfig(format!(
+                "the kubeconfig's credentials failed: {}; try: kubectl get nodes",
+                // An exec plugin's error goes on to quote its output.
+                error.to_string().split([':', '\'']).next().unwrap_or_default().trim()
+            )),
+            other => self.unreachable(root_cause(&other)),
+        }
+    }
+}
+
+/// "create namespaces/kube-system/pods", from a method and a path.
+fn describe(method: &Method, path: &str) -> String {
+    let verb = match *method {
+        Method::GET => "read",
+        Method::POST => "create",
+        Method::DELETE => "delete",
+        _ => "change",
+    };
+    let path = path.split('?').next().unwrap_or(path);
+    let object = path.split_once("/v1/").map_or(path, |(_, object)| object);
+    // A bootstrap token's name is half of the token.
+    format!("{verb} {}", object.split("bootstrap-token-").next().unwrap_or(object))
+}
+
+/// The merge patch that turns `old` into `new`, and so leaves fields that neither knows alone.
+pub(crate) fn difference(old: &Value, new: &Value) -> Value {
+    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
+    let removed =
+        old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let changed = new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value))
+        .map(|(key, value)| (key.clone(), difference(old.get(key).unwrap_or(&Value::Null), value)));
+    Value::Object(removed.chain(changed).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_names_only_what_changed() {
+        let old = json!({"spec": {"size": 1, "labels": {"a": "1", "b": "2"}, "role": "worker"}});
+        let new = json!({"spec": {"size": 2, "labels": {"a": "1"}, "role": "worker"}});
+        assert_eq!(difference(&old, &new), json!({"spec": {"size": 2, "labels": {"b": null}}}));
+    }
+}

@@ -1,0 +1,53 @@
+//! What draining each node would cost, for a scale-down's choice.
+
+use std::collections::{BTreeMap, HashMap};
+
+use poolkeeper_model::{Disruption, Snapshot};
+
+use crate::budgets::Budget;
+use crate::drain::volumes::Volume;
+use crate::pods::Pod;
+use crate::watch::Kind;
+use crate::{Cluster, Error};
+
+impl Cluster {
+    pub async fn disruption(
+        &self,
+        snapshot: &Snapshot,
+    ) -> Result<BTreeMap<String, Disruption>, Error> {
+        let (pods, budgets, volumes) = tokio::try_join!(
+            self.list::<Pod>(Pod::PATH, ""),
+            self.list::<Budget>(Budget::PATH, ""),
+            self.list::<Volume>(Volume::PATH, "")
+        )?;
+        let mut by_namespace: HashMap<&str, Vec<&Budget>> = HashMap::new();
+        for budget in &budgets {
+            by_namespace.entry(&budget.metadata.namespace).or_default().push(budget);
+        }
+
+        let mut costs: BTreeMap<String, Disruption> = BTreeMap::new();
+        for pod in &pods {
+            let leaving = pod.is_finished() || pod.metadata.deletion_timestamp.is_some();
+            if leaving || pod.is_mirror() || pod.daemon_set().is_some() {
+                continue;
+            }
+            let near = by_namespace.get(pod.metadata.namespace.as_str()).into_iter().flatten();
+            let covering: Vec<_> = near.filter(|budget| budget.covers(pod)).collect();
+            let obstacle = pod.controller().is_none()
+                || pod.asks_to_stay()
+                || !pod.empty_dirs().is_empty()
+                || covering.len() > 1
+                || covering.iter().any(|budget| budget.never_allows());
+            let cost = costs.entry(pod.spec.node_name.clone()).or_default();
+            cost.obstacles += u32::from(obstacle);
+            cost.budgeted += u32::from(!covering.is_empty());
+            cost.pods += 1;
+        }
+        for volume in volumes.iter().filter(|volume| volume.holds_local_data()) {
+            for node in snapshot.nodes.values().filter(|node| volume.is_pinned_to(node)) {
+                costs.entry(node.name.clone()).or_default().obstacles += 1;
+            }
+        }
+        Ok(costs)
+    }
+}

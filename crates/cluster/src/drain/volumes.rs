@@ -1,0 +1,246 @@
+//! The volumes that tie data to a node: attached ones that must detach, and local ones that cannot.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use poolkeeper_model::{Failure, Finding, FindingKind, Node, Reporter, names};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use tokio::time::Instant;
+
+use super::{Drain, blocked, is_dead};
+use crate::Error;
+use crate::pods::{Metadata, Pod};
+use crate::watch::{Kind, Mirror, kind};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Volume {
+    metadata: Metadata,
+    spec: VolumeSpec,
+    status: VolumeStatus,
+}
+kind!(Volume, "PersistentVolume", "/api/v1/persistentvolumes");
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct VolumeSpec {
+    claim_ref: Option<Metadata>,
+    csi: Option<Csi>,
+    local: Option<IgnoredAny>,
+    host_path: Option<IgnoredAny>,
+    node_affinity: Affinity,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct VolumeStatus {
+    phase: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Csi {
+    driver: String,
+    volume_handle: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Affinity {
+    required: Terms,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Terms {
+    node_selector_terms: Vec<Term>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Term {
+    match_expressions: Vec<Requirement>,
+    match_fields: Vec<Requirement>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Requirement {
+    key: String,
+    operator: String,
+    values: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Attachment {
+    metadata: Metadata,
+    spec: AttachmentSpec,
+}
+kind!(Attachment, "VolumeAttachment", "/apis/storage.k8s.io/v1/volumeattachments");
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct AttachmentSpec {
+    node_name: String,
+    source: Source,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Source {
+    persistent_volume_name: Option<String>,
+}
+
+impl Volume {
+    pub fn holds_local_data(&self) -> bool {
+        self.status.phase == "Bound"
+            && !self.spec.node_affinity.required.node_selector_terms.is_empty()
+    }
+
+    /// Whether it lives on this node's own disks. CSI drivers for local disks each have a topology
+    /// key of their own, whose value is the node's name.
+    pub fn is_pinned_to(&self, node: &Node) -> bool {
+        let on_disk = self.spec.local.is_some() || self.spec.host_path.is_some();
+        let hostname = node.labels.get("kubernetes.io/hostname");
+        let names_node = |rule: &Requirement| {
+            let own = match rule.key.as_str() {
+                "metadata.name" => Some(&node.name),
+                key => node.labels.get(key),
+            };
+            let singular = rule.values.len() == 1 && (own == Some(&node.name) || own == hostname);
+            rule.operator == "In"
+                && own.is_some_and(|own| rule.values.contains(own))
+                && (singular || on_disk)
+        };
+        let terms = &self.spec.node_affinity.required.node_selector_terms;
+        terms.iter().any(|term| {
+            let mut rules = term.match_expressions.iter().chain(&term.match_fields);
+            if on_disk {
+                rules.all(|r| r.operator != "In" || names_node(r))
+            } else {
+                rules.any(names_node)
+            }
+        })
+    }
+
+    fn claim(&self) -> Option<String> {
+        self.spec.claim_ref.as_ref().map(Metadata::full_name)
+    }
+
+    /// Its name in a Node's status.volumesAttached.
+    fn attached_name(&self) -> Option<String> {
+        let csi = self.spec.csi.as_ref()?;
+        Some(format!("kubernetes.io/csi/{}^{}", csi.driver, csi.volume_handle))
+    }
+}
+
+/// The volumes still attached to a node, but for those of the pods that stay on it.
+fn attached<'a>(
+    node: &Node,
+    attachments: impl Iterator<Item = &'a Attachment>,
+    volumes: &[Volume],
+    staying: &[&Pod],
+) -> BTreeSet<String> {
+    let by_status = node.volumes_attached.iter().map(|name| {
+        let volume = volumes.iter().find(|volume| volume.attached_name().as_ref() == Some(name));
+        volume.map_or(name, |volume| &volume.metadata.name)
+    });
+    let by_attachment = attachments.filter(|a| a.spec.node_name == node.name).map(|attachment| {
+        attachment.spec.source.persistent_volume_name.as_ref().unwrap_or(&attachment.metadata.name)
+    });
+    let mut names: BTreeSet<String> = by_status.cloned().chain(by_attachment.cloned()).collect();
+    let kept: HashSet<String> = staying.iter().flat_map(|pod| pod.claims()).collect();
+    for volume in volumes.iter().filter(|v| v.claim().is_some_and(|claim| kept.contains(&claim))) {
+        names.remove(&volume.metadata.name);
+    }
+    names
+}
+
+impl Drain<'_> {
+    /// The local volumes whose data would go with the node, whether or not a pod is using them.
+    pub(super) async fn pinned_volumes(&self) -> Result<Vec<Finding>, Error> {
+        let at_stake = self.removal && !self.losses.delete_local_volumes;
+        let Some(node) = self.watched_node().filter(|_| at_stake) else { return Ok(Vec::new()) };
+        let volumes: Vec<Volume> = self.store.cluster().list(Volume::PATH, "").await?;
+        let pinned = volumes.iter().filter(|v| v.holds_local_data() && v.is_pinned_to(&node));
+        let findings = pinned.map(|volume| {
+            let name = &volume.metadata.name;
+            let text = format!(
+                "its volume {name} is stored on {} and would be lost with it; move the data and \
+                 delete the claim, or pass --delete-local-volumes",
+                node.name
+            );
+            Finding::blocker(
+                FindingKind::PinnedVolume,
+                volume.claim().unwrap_or(name.clone()),
+                text,
+            )
+        });
+        Ok(findings.collect())
+    }
+
+    /// A machine destroyed with a volume attached keeps that volume from its pod for minutes.
+    pub(super) async fn await_volumes(
+        &self,
+        staying: &[Pod],
+        reporter: &dyn Reporter,
+    ) -> Result<(), Failure> {
+        let cluster = self.store.cluster();
+        let staying: Vec<&Pod> = staying.iter().collect();
+        let mut attachments = Mirror::<Attachment>::open(cluster, Attachment::PATH, None).await?;
+        let mut volumes: Option<Vec<Volume>> = None;
+        let mut changes = self.store.changes();
+        let limit = self.limit(Instant::now(), false);
+        loop {
+            let node = self.watched_node();
+            let Some(node) = node.as_deref() else { return Ok(()) };
+            let left =
+                attached(node, attachments.iter(), volumes.as_deref().unwrap_or(&[]), &staying);
+            if left.is_empty() {
+                return Ok(());
+            } else if is_dead(Some(node)) {
+                reporter.progress("the node is dead, so its volumes detach only once it is gone");
+                return Ok(());
+            } else if volumes.is_none() {
+                volumes = Some(cluster.list(Volume::PATH, "").await?);
+                continue;
+            } else if Instant::now() >= limit {
+                let text = format!(
+                    "it is still attached to {}; see: kubectl get volumeattachments, and its CSI \
+                     driver's log",
+                    node.name
+                );
+                let stuck = |name| Finding::blocker(FindingKind::VolumeAttached, name, &text);
+                return Err(blocked(left.into_iter().map(stuck).collect()));
+            }
+            reporter
+                .progress(&format!("waiting for {} to detach", names::count(left.len(), "volume")));
+            tokio::select! {
+                () = attachments.changed() => {}
+                _ = changes.changed() => tokio::time::sleep(Duration::from_millis(50)).await,
+                () = tokio::time::sleep_until(limit) => {}
+            }
+        }
+    }
+
+    pub(super) async fn volume_objection(
+        &self,
+        node: Option<&Node>,
+        staying: &[&Pod],
+    ) -> Result<Option<String>, Error> {
+        if let Some(pinned) = self.pinned_volumes().await?.first() {
+            return Ok(Some(format!("it holds the local volume of {}", pinned.object)));
+        }
+        let Some(node) = node.filter(|node| !is_dead(Some(node))) else { return Ok(None) };
+        let cluster = self.store.cluster();
+        let attachments: Vec<Attachment> = cluster.list(Attachment::PATH, "").await?;
+        if attached(node, attachments.iter(), &[], staying).is_empty() {
+            return Ok(None);
+        }
+        let volumes: Vec<Volume> = cluster.list(Volume::PATH, "").await?;
+        let left = attached(node, attachments.iter(), &volumes, staying);
+        Ok(left.first().map(|volume| format!("the volume {volume} is attached to it")))
+    }
+}

@@ -1,0 +1,229 @@
+//! Reading Nodes, and changing their labels, taints and cordon.
+
+use std::collections::BTreeMap;
+
+use poolkeeper_model::{
+    Effect, Labels, Node, Readiness, Resources, Snapshot, Taint, Version, keys, quantity,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::api::difference;
+use crate::store::Stored;
+use crate::watch::{Kind, kind};
+use crate::{Cluster, Error, Store};
+
+const CONFLICT_RETRIES: u32 = 10;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct WireNode {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+kind!(WireNode, "Node", "/api/v1/nodes");
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Metadata {
+    name: String,
+    uid: String,
+    resource_version: String,
+    labels: Labels,
+    annotations: Annotations,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct Annotations {
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
+    scale_down_disabled: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Vec<WireTaint>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct WireTaint {
+    key: String,
+    #[serde(default)]
+    value: String,
+    effect: Effect,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time_added: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Status {
+    conditions: Vec<Condition>,
+    addresses: Vec<Address>,
+    node_info: Info,
+    capacity: BTreeMap<String, String>,
+    allocatable: BTreeMap<String, String>,
+    volumes_attached: Vec<Named>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
+    message: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Address {
+    r#type: String,
+    address: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Info {
+    kubelet_version: String,
+    #[serde(rename = "machineID")]
+    machine_id: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct Named {
+    name: String,
+}
+
+impl WireTaint {
+    fn plain(&self) -> Taint {
+        Taint { key: self.key.clone(), value: self.value.clone(), effect: self.effect }
+    }
+}
+
+fn resources(quantities: &BTreeMap<String, String>) -> Resources {
+    let units = |name: &str| quantities.get(name).and_then(|text| quantity::units(text));
+    let cpu = quantities.get("cpu").and_then(|text| quantity::millis(text)?.try_into().ok());
+    let gpus =
+        [keys::GPU, "amd.com/gpu"].into_iter().filter_map(units).fold(0, u64::saturating_add);
+    Resources { cpu_millis: cpu.unwrap_or(0), memory_bytes: units("memory").unwrap_or(0), gpus }
+}
+
+impl From<WireNode> for Node {
+    fn from(WireNode { metadata, spec, status }: WireNode) -> Self {
+        let ready = status.conditions.into_iter().find(|condition| condition.r#type == "Ready");
+        let (readiness, not_ready_reason) = match ready {
+            Some(ready) if ready.status == "True" => (Readiness::Ready, String::new()),
+            Some(ready) if ready.status == "Unknown" => (Readiness::Unreachable, ready.message),
+            Some(ready) => (Readiness::NotReady, ready.message),
+            None => (Readiness::NotReady, "its kubelet has not reported yet".into()),
+        };
+        let address = |kind| status.addresses.iter().find(|address| address.r#type == kind);
+        Self {
+            name: metadata.name,
+            uid: metadata.uid,
+            labels: metadata.labels,
+            taints: spec.taints.iter().map(WireTaint::plain).collect(),
+            unschedulable: spec.unschedulable,
+            readiness,
+            not_ready_reason,
+            version: Version::reported(&status.node_info.kubelet_version),
+            address: address("InternalIP").or(address("ExternalIP")).map(|a| a.address.clone()),
+            machine_id: status.node_info.machine_id,
+            capacity: resources(&status.capacity),
+            allocatable: resources(&status.allocatable),
+            volumes_attached: status.volumes_attached.into_iter().map(|v| v.name).collect(),
+            scale_down_disabled: metadata.annotations.scale_down_disabled.as_deref()
+                == Some("true"),
+        }
+    }
+}
+
+impl Stored for WireNode {
+    fn store(self, snapshot: &mut Snapshot) -> bool {
+        let node = Node::from(self);
+        // Most updates are heartbeats, which are no reason to plan again.
+        let changed = snapshot.nodes.get(&node.name).is_none_or(|known| **known != node);
+        if changed {
+            snapshot.nodes.insert(node.name.clone(), node.into());
+        }
+        changed
+    }
+
+    fn unstore(snapshot: &mut Snapshot, name: &str) {
+        snapshot.nodes.remove(name);
+    }
+}
+
+fn path_of(name: &str) -> String {
+    format!("{}/{name}", WireNode::PATH)
+}
+
+impl Cluster {
+    /// The Node as it is this moment, whatever a watch says.
+    pub async fn node(&self, name: &str) -> Result<Option<Node>, Error> {
+        Ok(self.find::<WireNode>(&path_of(name)).await?.map(Node::from))
+    }
+
+    /// Changes the labels, taints or cordon of this very Node, and nothing else about it.
+    pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
+        self.edit_wire_node(node, edit).await.map(drop)
+    }
+
+    async fn edit_wire_node(
+        &self,
+        node: &Node,
+        edit: impl Fn(&mut Node),
+    ) -> Result<WireNode, Error> {
+        let path = path_of(&node.name);
+        for _ in 0..CONFLICT_RETRIES {
+            let live = self.find::<WireNode>(&path).await?;
+            let Some(wire) = live.filter(|live| live.metadata.uid == node.uid) else { break };
+            let old = Node::from(wire.clone());
+            let mut new = old.clone();
+            edit(&mut new);
+            if new == old {
+                return Ok(wire);
+            }
+            // Taints are one list, so the version guards against losing someone else's.
+            let mut patch = json!({
+                "metadata": {
+                    "resourceVersion": wire.metadata.resource_version,
+                    "labels": difference(&json!(old.labels), &json!(new.labels)),
+                },
+                "spec": {"unschedulable": new.unschedulable},
+            });
+            if new.taints != old.taints {
+                let as_stored = |Taint { key, value, effect }: Taint| {
+                    let same =
+                        |t: &&WireTaint| (&t.key, &t.value, t.effect) == (&key, &value, effect);
+                    let time_added =
+                        wire.spec.taints.iter().find(same).and_then(|t| t.time_added.clone());
+                    WireTaint { key, value, effect, time_added }
+                };
+                patch["spec"]["taints"] =
+                    json!(new.taints.into_iter().map(as_stored).collect::<Vec<_>>());
+            }
+            match self.patch(&path, &patch).await {
+                Err(error) if error.is_conflict() => {}
+                other => return other,
+            }
+        }
+        Err(Error::Changed(format!("the Node {}", node.name)))
+    }
+}
+
+impl Store {
+    /// [`Cluster::edit_node`], with the result taken in.
+    pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
+        self.saw_node(self.cluster().edit_wire_node(node, edit).await?);
+        Ok(())
+    }
+
+    pub async fn delete_node(&self, node: &Node) -> Result<(), Error> {
+        self.cluster().delete_uid(&path_of(&node.name), &node.uid).await?;
+        self.saw_deleted::<WireNode>(&node.name, &node.uid);
+        Ok(())
+    }
+}

@@ -1,0 +1,164 @@
+//! The part of a Pod that drains and proofs read.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use poolkeeper_model::Labels;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::watch::kind;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Pod {
+    pub metadata: Metadata,
+    pub spec: Spec,
+    pub status: Status,
+}
+kind!(Pod, "Pod", "/api/v1/pods");
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub labels: Labels,
+    pub annotations: Annotations,
+    pub owner_references: Vec<Owner>,
+    /// When its grace period ends.
+    pub deletion_timestamp: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub(crate) struct Annotations {
+    #[serde(rename = "kubernetes.io/config.mirror")]
+    mirror: Option<IgnoredAny>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
+    safe_to_evict: Option<String>,
+    #[serde(rename = "karpenter.sh/do-not-disrupt")]
+    do_not_disrupt: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Owner {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Spec {
+    pub node_name: String,
+    volumes: Vec<Volume>,
+    tolerations: Vec<Toleration>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Volume {
+    name: String,
+    empty_dir: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+    persistent_volume_claim: Option<Claim>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claim {
+    claim_name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Toleration {
+    key: String,
+    operator: String,
+    effect: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Status {
+    pub phase: String,
+    pub message: String,
+    pub container_statuses: Vec<Container>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Container {
+    /// Has one of the keys waiting, running and terminated.
+    pub state: BTreeMap<String, ContainerState>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct ContainerState {
+    pub reason: String,
+    pub message: String,
+}
+
+impl Metadata {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Pod {
+    pub fn path(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods/{}", self.metadata.namespace, self.metadata.name)
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.metadata.owner_references.iter().find(|owner| owner.controller)
+    }
+
+    pub fn daemon_set(&self) -> Option<&Owner> {
+        self.controller()
+            .filter(|owner| owner.kind == "DaemonSet" && owner.api_version == "apps/v1")
+    }
+
+    pub fn is_mirror(&self) -> bool {
+        self.metadata.annotations.mirror.is_some()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn asks_to_stay(&self) -> bool {
+        let notes = &self.metadata.annotations;
+        notes.safe_to_evict.as_deref() == Some("false") || notes.do_not_disrupt.is_some()
+    }
+
+    pub fn empty_dirs(&self) -> Vec<&str> {
+        let volumes = self.spec.volumes.iter().filter(|volume| volume.empty_dir.is_some());
+        volumes.map(|volume| volume.name.as_str()).collect()
+    }
+
+    /// Its PersistentVolumeClaims, as namespace/name.
+    pub fn claims(&self) -> impl Iterator<Item = String> {
+        let Metadata { name, namespace, .. } = &self.metadata;
+        self.spec.volumes.iter().filter_map(move |volume| match &volume.persistent_volume_claim {
+            Some(claim) => Some(format!("{namespace}/{}", claim.claim_name)),
+            None => volume.ephemeral.map(|_| format!("{namespace}/{name}-{}", volume.name)),
+        })
+    }
+
+    /// Whether the scheduler may put it on a cordoned node.
+    pub fn tolerates_cordon(&self) -> bool {
+        self.spec.tolerations.iter().any(|toleration| {
+            let any_key = toleration.key.is_empty() && toleration.operator == "Exists";
+            (any_key || toleration.key == "node.kubernetes.io/unschedulable")
+                && matches!(toleration.effect.as_str(), "" | "NoSchedule")
+        })
+    }
+}

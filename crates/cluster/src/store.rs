@@ -1,0 +1,300 @@
+//! A Snapshot that is kept current by one watch of each kind, and by our own writes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures::StreamExt;
+use poolkeeper_model::{Machine, NodePool, Run, Site, Snapshot};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::nodes::WireNode;
+use crate::records::Unread;
+use crate::watch::{Change, Identity, Kind};
+use crate::{Cluster, Error, Record};
+
+/// A kind that has a place in the Snapshot.
+pub(crate) trait Stored: Kind {
+    /// Whether anything that poolkeeper reads has changed.
+    fn store(self, snapshot: &mut Snapshot) -> bool;
+    fn unstore(snapshot: &mut Snapshot, name: &str);
+}
+
+#[derive(Clone)]
+pub struct Store {
+    shared: Arc<Shared>,
+    /// The watches end with the last handle.
+    _watches: Arc<JoinSet<()>>,
+}
+
+struct Shared {
+    cluster: Cluster,
+    state: Mutex<State>,
+    changed: watch::Sender<()>,
+}
+
+/// A watch lags behind our own writes, so each object's version decides which news is newer.
+#[derive(Default)]
+struct State {
+    snapshot: Snapshot,
+    held: HashMap<(&'static str, String), Held>,
+    /// UIDs that we deleted, until the watch has caught up.
+    deleted: HashSet<String>,
+    /// Counts the objects taken in.
+    clock: u64,
+}
+
+struct Held {
+    uid: String,
+    version: u64,
+    taken_at: u64,
+}
+
+impl State {
+    fn is_news(&mut self, kind: &'static str, identity: Identity) -> bool {
+        let key = (kind, identity.name.to_owned());
+        let version = identity.resource_version.parse().unwrap_or(0);
+        let outdated = version != 0 && self.held.get(&key).is_some_and(|h| h.version >= version);
+        if outdated || self.deleted.contains(identity.uid) {
+            return false;
+        }
+        self.clock += 1;
+        self.held.insert(key, Held { uid: identity.uid.to_owned(), version, taken_at: self.clock });
+        true
+    }
+
+    fn put<T: Stored>(&mut self, object: T) -> bool {
+        self.is_news(T::KIND, object.identity()) && object.store(&mut self.snapshot)
+    }
+
+    fn take_out<T: Stored>(&mut self, name: &str, uid: &str) {
+        let key = (T::KIND, name.to_owned());
+        if self.held.get(&key).is_some_and(|held| held.uid == uid) {
+            self.held.remove(&key);
+            T::unstore(&mut self.snapshot, name);
+        }
+    }
+
+    /// What the listing lacks is gone, unless we heard of it after asking.
+    fn relist<T: Stored>(&mut self, objects: Vec<T>, asked_at: u64) {
+        let listed: HashSet<&str> = objects.iter().map(|object| object.identity().uid).collect();
+        let snapshot = &mut self.snapshot;
+        self.held.retain(|(kind, name), held| {
+            let kept = *kind != T::KIND || held.taken_at > asked_at || listed.contains(&*held.uid);
+            if !kept {
+                T::unstore(snapshot, name);
+            }
+            kept
+        });
+        objects.into_iter().for_each(|object| _ = self.put(object));
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn edit(&self, edit: impl FnOnce(&mut State) -> bool) {
+        if edit(&mut self.state()) {
+            self.changed.send_replace(());
+        }
+    }
+
+    /// Takes in the first listing, and returns the rest of the watch to be run.
+    async fn follow<T: Stored>(
+        self: &Arc<Self>,
+    ) -> Result<impl Future<Output = ()> + use<T>, Error> {
+        let mut changes = self.cluster.watch::<T>(T::PATH, None);
+        let (shared, mut asked_at) = (self.clone(), 0);
+        let mut take = move |change: Change<T>| {
+            let listed = matches!(change, Change::Listed(_));
+            shared.edit(|state| {
+                match change {
+                    Change::Relisting => asked_at = state.clock,
+                    Change::Listed(objects) => state.relist(objects, asked_at),
+                    Change::Put(object) => return state.put(object),
+                    Change::Deleted(object) => {
+                        let Identity { name, uid, .. } = object.identity();
+                        state.take_out::<T>(name, uid);
+                        state.deleted.remove(uid);
+                    }
+                }
+                true
+            });
+            listed
+        };
+        while let Some(change) = changes.next().await {
+            if take(change?) {
+                break;
+            }
+        }
+        Ok(async move {
+            while let Some(change) = changes.next().await {
+                // The watch retries by itself; the Lease is what notices a lost API server.
+                _ = change.map(&mut take);
+            }
+        })
+    }
+}
+
+impl Store {
+    /// Returns once everything has been listed. The CRDs must be installed.
+    pub async fn start(cluster: &Cluster, site: Site) -> Result<Self, Error> {
+        let snapshot = Snapshot { site, ..cluster.empty_snapshot() };
+        let shared = Arc::new(Shared {
+            cluster: cluster.clone(),
+            state: Mutex::new(State { snapshot, ..State::default() }),
+            changed: watch::Sender::new(()),
+        });
+        let (pools, machines, runs, nodes) = tokio::try_join!(
+            shared.follow::<Unread<NodePool>>(),
+            shared.follow::<Unread<Machine>>(),
+            shared.follow::<Unread<Run>>(),
+            shared.follow::<WireNode>()
+        )?;
+        let mut watches = JoinSet::new();
+        watches.spawn(pools);
+        watches.spawn(machines);
+        watches.spawn(runs);
+        watches.spawn(nodes);
+        Ok(Self { shared, _watches: watches.into() })
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.shared.cluster
+    }
+
+    /// Looks at the Snapshot as of now. The closure must not call back into the store.
+    pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
+        let mut state = self.shared.state();
+        state.snapshot.now = self.shared.cluster.now();
+        look(&state.snapshot)
+    }
+
+    /// Changes the parts of the Snapshot that do not come from the API server.
+    pub fn amend(&self, change: impl FnOnce(&mut Snapshot)) {
+        self.shared.edit(|state| {
+            change(&mut state.snapshot);
+            true
+        });
+    }
+
+    /// Wakes whenever the Snapshot has changed.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.shared.changed.subscribe()
+    }
+
+    /// Waits until `look` finds something.
+    pub async fn wait_for<T>(&self, mut look: impl FnMut(&Snapshot) -> Option<T>) -> T {
+        let mut changes = self.changes();
+        loop {
+            if let Some(found) = self.read(&mut look) {
+                return found;
+            }
+            // The sender lives as long as `self`.
+            _ = changes.changed().await;
+            // With thousands of waiters, each looks once for a whole burst of changes.
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+    }
+
+    /// Takes in a record that we wrote or read, ahead of the watch.
+    pub fn saw<R: Record>(&self, record: &R) {
+        let meta = record.meta();
+        let (name, uid, resource_version) = (&*meta.name, &*meta.uid, &*meta.resource_version);
+        self.shared.edit(|state| {
+            let news = state.is_news(R::KIND, Identity { name, uid, resource_version });
+            if news {
+                R::shelf(&mut state.snapshot).insert(name.to_owned(), record.clone().into());
+            }
+            news
+        });
+    }
+
+    /// [`Cluster::update`], with the result taken in.
+    pub async fn update<R: Record>(&self, known: &R, change: impl Fn(&mut R)) -> Result<R, Error> {
+        self.cluster().update(known, change).await.inspect(|record| self.saw(record))
+    }
+
+    /// [`Cluster::remove`], with the result taken in.
+    pub async fn remove<R: Record>(&self, record: &R) -> Result<(), Error> {
+        self.cluster().remove(record).await?;
+        self.saw_deleted::<Unread<R>>(&record.meta().name, &record.meta().uid);
+        Ok(())
+    }
+
+    /// Reads the pools and machines afresh: a watch may show a run before the intent that it wrote.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        let cluster = self.cluster();
+        let (pools, machines) =
+            tokio::try_join!(cluster.all::<NodePool>(), cluster.all::<Machine>())?;
+        // Only what is held can be refreshed safely: the listing may predate a deletion.
+        self.shared.edit(|state| {
+            pools.into_iter().for_each(|pool| _ = state.put(pool));
+            for machine in machines {
+                if state.snapshot.machines.contains_key(machine.identity().name) {
+                    state.put(machine);
+                }
+            }
+            true
+        });
+        Ok(())
+    }
+
+    pub(crate) fn saw_node(&self, node: WireNode) {
+        self.shared.edit(|state| state.put(node));
+    }
+
+    pub(crate) fn saw_deleted<T: Stored>(&self, name: &str, uid: &str) {
+        self.shared.edit(|state| {
+            // If the watch was quicker, there is nothing to guard against.
+            if state.held.get(&(T::KIND, name.to_owned())).is_some_and(|held| held.uid == uid) {
+                state.deleted.insert(uid.to_owned());
+            }
+            state.take_out::<T>(name, uid);
+            true
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn node(uid: &str, version: u32, tier: &str) -> WireNode {
+        let version = version.to_string();
+        let metadata =
+            json!({"name": "a", "uid": uid, "resourceVersion": version, "labels": {"tier": tier}});
+        serde_json::from_value(json!({"metadata": metadata})).unwrap()
+    }
+
+    #[test]
+    fn late_news_does_not_undo_a_write() {
+        let mut state = State::default();
+        state.put(node("u1", 12, "new"));
+        state.put(node("u1", 9, "old"));
+        assert_eq!(state.snapshot.nodes["a"].labels["tier"], "new");
+    }
+
+    #[test]
+    fn the_deletion_of_a_predecessor_spares_its_namesake() {
+        let mut state = State::default();
+        state.put(node("u2", 20, "second"));
+        state.take_out::<WireNode>("a", "u1");
+        assert_eq!(state.snapshot.nodes["a"].uid, "u2");
+    }
+
+    #[test]
+    fn a_listing_removes_only_what_was_known_before_it() {
+        let mut state = State::default();
+        let asked_at = state.clock;
+        state.put(node("u1", 5, "x"));
+        state.relist::<WireNode>(Vec::new(), asked_at);
+        assert_eq!(state.snapshot.nodes.len(), 1);
+        state.relist::<WireNode>(Vec::new(), state.clock);
+        assert!(state.snapshot.nodes.is_empty());
+    }
+}

@@ -1,0 +1,143 @@
+//! Bootstrap tokens: made on demand, short-lived, and revoked after use.
+
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use kube::config::Kubeconfig;
+use poolkeeper_model::{Interval, Labels, Ticket};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::{Cluster, Error, SYSTEM_NAMESPACE, random_text};
+
+/// Its value says what the token is for: see [`TokenUse`].
+const LABEL: &str = "poolkeeper.dev/join-token";
+const CLUSTER_INFO: &str = "/api/v1/namespaces/kube-public/configmaps/cluster-info";
+/// The group that kubeadm lets ask for a node's certificate.
+const GROUP: &str = "system:bootstrappers:kubeadm:default-node-token";
+
+/// What a token was made for, which decides how long it lives and who revokes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TokenUse {
+    /// One call of a joiner, by a random name.
+    Batch(String),
+    /// The user data of the Machine with this UID.
+    Machine(String),
+}
+
+impl TokenUse {
+    pub const BATCH_LIFE: Interval = Interval::seconds(15 * 60);
+
+    fn label(&self) -> String {
+        match self {
+            Self::Batch(name) => format!("batch-{name}"),
+            Self::Machine(uid) => uid.clone(),
+        }
+    }
+
+    /// A machine needs longer, as it has yet to be made and booted.
+    fn life(&self) -> Interval {
+        match self {
+            Self::Batch(_) => Self::BATCH_LIFE,
+            Self::Machine(_) => Interval::seconds(45 * 60),
+        }
+    }
+}
+
+fn secrets() -> String {
+    format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/secrets")
+}
+
+impl Cluster {
+    /// Where nodes reach the API server, and the pins of its CA.
+    pub async fn discovery(&self) -> Result<(String, Vec<String>), Error> {
+        let info = self.find::<Value>(CLUSTER_INFO).await?.unwrap_or_default();
+        info["data"]["kubeconfig"].as_str().and_then(read_discovery).ok_or_else(|| {
+            Error::Unusable(
+                "the ConfigMap kube-public/cluster-info does not name the API server and its CA, so \
+                 no node can join; on a control-plane host, run: kubeadm init phase bootstrap-token"
+                    .into(),
+            )
+        })
+    }
+
+    pub async fn issue_ticket(&self, purpose: &TokenUse) -> Result<Ticket, Error> {
+        let (endpoint, ca_hashes) = self.discovery().await?;
+        let (id, secret) = (random_text(6), random_text(16));
+        let token = json!({
+            "metadata": {"name": format!("bootstrap-token-{id}"), "labels": {LABEL: purpose.label()}},
+            "type": "bootstrap.kubernetes.io/token",
+            "stringData": {
+                "description": "Made by poolkeeper for a join, and deleted after it.",
+                "token-id": id,
+                "token-secret": secret,
+                "expiration": format!("{:.0}", purpose.life().after(self.now())),
+                "usage-bootstrap-authentication": "true",
+                "usage-bootstrap-signing": "true",
+                "auth-extra-groups": GROUP,
+            },
+        });
+        self.post::<IgnoredAny>(&secrets(), &token).await?;
+        if matches!(purpose, TokenUse::Batch(_)) {
+            // kubeadm would wait for the signature too, but looks only every five seconds.
+            _ = tokio::time::timeout(Duration::from_secs(2), self.signed(&id)).await;
+        }
+        Ok(Ticket { endpoint, ca_hashes, token: format!("{id}.{secret}").into() })
+    }
+
+    async fn signed(&self, id: &str) -> Result<(), Error> {
+        while self.get::<Value>(CLUSTER_INFO).await?["data"][format!("jws-kubeconfig-{id}")]
+            .is_null()
+        {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    pub async fn revoke_tickets(&self, purpose: &TokenUse) -> Result<(), Error> {
+        self.delete(
+            &format!("{}?labelSelector={LABEL}%3D{}", secrets(), purpose.label()),
+            json!({}),
+        )
+        .await
+    }
+
+    /// Revokes every token of ours, but for those of the Machine UIDs that `awaited` accepts.
+    pub async fn sweep_tickets(&self, awaited: impl Fn(&str) -> bool) -> Result<(), Error> {
+        #[derive(Deserialize)]
+        struct Secret {
+            metadata: Metadata,
+        }
+        #[derive(Deserialize)]
+        struct Metadata {
+            name: String,
+            labels: Labels,
+        }
+        for Secret { metadata } in self.list(&secrets(), &format!("labelSelector={LABEL}")).await? {
+            if !metadata.labels.get(LABEL).is_some_and(|purpose| awaited(purpose)) {
+                self.delete(&format!("{}/{}", secrets(), metadata.name), json!({})).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read_discovery(kubeconfig: &str) -> Option<(String, Vec<String>)> {
+    let cluster = Kubeconfig::from_yaml(kubeconfig).ok()?.clusters.into_iter().next()?.cluster?;
+    let server: http::Uri = cluster.server?.parse().ok()?;
+    let endpoint = format!("{}:{}", server.host()?, server.port_u16().unwrap_or(443));
+    let bundle = STANDARD.decode(cluster.certificate_authority_data?).ok()?;
+    let pin = |pem: x509_parser::pem::Pem| {
+        Some(format!(
+            "sha256:{}",
+            hex::encode(Sha256::digest(pem.parse_x509().ok()?.public_key().raw))
+        ))
+    };
+    let pins: Vec<String> = x509_parser::pem::Pem::iter_from_buffer(&bundle)
+        .map(|pem| pin(pem.ok()?))
+        .collect::<Option<_>>()?;
+    (!pins.is_empty()).then_some((endpoint, pins))
+}

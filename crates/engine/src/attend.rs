@@ -1,0 +1,129 @@
+//! Waiting for one run to end: acting while the Lease is ours, and following while it is not.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolkeeper_cluster::{ATTEND_EVERY, Error, Taken};
+use poolkeeper_model::{Interval, LogEntry, Run, RunPhase};
+use poolkeeper_planner::timed_out;
+use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::Engine;
+use crate::lead::Leader;
+
+const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(500);
+/// Long enough for an API server to restart.
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+/// A drain gives up at the deadline, and needs a moment to record what held it.
+const DEADLINE_GRACE: Interval = Interval::seconds(1);
+const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Engine {
+    /// Returns the run once it has ended. `interrupt` ends it early, which is as safe as a crash.
+    pub async fn attend(
+        &self,
+        name: &str,
+        log: UnboundedSender<LogEntry>,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<Arc<Run>, Error> {
+        self.0.journal.listen(name, Some(log));
+        let mut leader = Leader::new(self.clone(), name);
+        let ended = tokio::select! {
+            ended = self.lead_or_follow(name, &mut leader) => ended.map(|()| None),
+            error = self.stay_present(name) => Err(error),
+            () = self.deadline(name) => Ok(Some(RunPhase::Blocked)),
+            () = interrupt => Ok(Some(RunPhase::Interrupted)),
+        };
+        let findings = match (&ended, self.run(name)) {
+            (Ok(Some(RunPhase::Blocked)), Ok(run)) => self.store().read(|now| timed_out(now, &run)),
+            _ => Vec::new(),
+        };
+        // All that this does also happens by itself in time: tokens expire, and so does the Lease.
+        _ = timeout(PARTING_TIMEOUT, leader.stand_down()).await;
+        self.0.journal.listen(name, None);
+
+        let run = self.run(name);
+        match ended? {
+            Some(phase) => Ok(self.cluster().close_run(&*run?, phase, &findings).await?.into()),
+            None => run,
+        }
+    }
+
+    pub(crate) fn run(&self, name: &str) -> Result<Arc<Run>, Error> {
+        let run = self.store().read(|snapshot| snapshot.runs.get(name).cloned());
+        run.ok_or_else(|| Error::Changed(format!("the Run {name}")))
+    }
+
+    async fn lead_or_follow(&self, name: &str, leader: &mut Leader) -> Result<(), Error> {
+        let (journal, mut followed) = (&self.0.journal, None);
+        loop {
+            let run = self.run(name)?;
+            journal.catch_up(&run);
+            if !run.is_open() {
+                return Ok(());
+            }
+            match self.0.lease.take().await {
+                Ok(Taken::ByUs) => {
+                    tokio::select! {
+                        // After a long stop, notice that the Lease is gone before doing anything.
+                        biased;
+                        () = self.0.lease.keep() => {}
+                        led = leader.lead() => return led,
+                    }
+                    leader.abandon().await;
+                    journal.tell(name, "lost the Lease, so stopped acting".into());
+                }
+                Ok(Taken::ByOther(holder)) if followed.as_ref() != Some(&holder) => {
+                    journal.tell(name, format!("{holder} holds the Lease and is doing the work"));
+                    followed = Some(holder);
+                }
+                Err(error) if !error.is_passing() => return Err(error),
+                _ => {}
+            }
+            let moved_on =
+                self.store().wait_for(|now| (now.runs.get(name) != Some(&run)).then_some(()));
+            _ = timeout(ASK_FOR_LEASE_EVERY, moved_on).await;
+        }
+    }
+
+    /// Keeps the run's approval alive, and returns only once the API server is given up for lost.
+    async fn stay_present(&self, name: &str) -> Error {
+        let mut failing_since = None;
+        loop {
+            let silent = |_| self.cluster().unreachable("no answer".into());
+            let beat = timeout(ATTEND_EVERY * 2, self.cluster().attend_run(name)).await;
+            match beat.map_err(silent).flatten() {
+                Ok(_) => failing_since = None,
+                Err(error) if error.code() == Some(404) => {
+                    return Error::Changed(format!("the Run {name}"));
+                }
+                Err(error) => {
+                    let since = *failing_since.get_or_insert_with(|| {
+                        let patience = Interval(OUTAGE_PATIENCE);
+                        self.0.journal.tell(name, format!("{error} (trying again for {patience})"));
+                        Instant::now()
+                    });
+                    if since.elapsed() > OUTAGE_PATIENCE {
+                        return error;
+                    }
+                }
+            }
+            sleep(ATTEND_EVERY).await;
+        }
+    }
+
+    async fn deadline(&self, name: &str) {
+        match self.run(name).ok().and_then(|run| run.spec.deadline) {
+            Some(deadline) => {
+                tokio::time::sleep_until(self.instant_of(DEADLINE_GRACE.after(deadline))).await
+            }
+            None => std::future::pending().await,
+        }
+    }
+
+    pub(crate) fn instant_of(&self, time: jiff::Timestamp) -> Instant {
+        let left = time.duration_since(self.cluster().now());
+        Instant::now() + Duration::try_from(left).unwrap_or_default()
+    }
+}

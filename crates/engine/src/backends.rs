@@ -1,0 +1,127 @@
+//! The site's providers and joiners, and asking the providers what they have.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolkeeper_model::{
+    Context, Failure, Joiner, Limits, Machine, Mark, Observed, Presence, Provider, ProviderView,
+    Resources, Site, Snapshot,
+};
+
+const LISTING_TIMEOUT: Duration = Duration::from_mins(2);
+const LISTING_ATTEMPTS: u32 = 3;
+
+#[derive(Clone, Default)]
+pub struct Backends {
+    pub providers: BTreeMap<String, Arc<dyn Provider>>,
+    pub joiners: BTreeMap<String, Arc<dyn Joiner>>,
+}
+
+pub(crate) fn context(snapshot: &Snapshot) -> Context {
+    Context {
+        cluster: snapshot.cluster.clone(),
+        node_addresses: snapshot.nodes.values().filter_map(|node| node.address.clone()).collect(),
+    }
+}
+
+fn missing(what: &str, name: &str) -> Failure {
+    Failure::refused(format!("the site file has no {what} {name:?}"))
+}
+
+impl Backends {
+    /// What the planner may know before any provider has been asked.
+    pub fn site(&self, limits: Limits) -> Site {
+        let view = |provider: &Arc<dyn Provider>| ProviderView {
+            traits: provider.traits(),
+            observed: None,
+        };
+        Site {
+            providers: self.providers.iter().map(|(name, p)| (name.clone(), view(p))).collect(),
+            joiners: self.joiners.iter().map(|(name, j)| (name.clone(), j.traits())).collect(),
+            limits,
+        }
+    }
+
+    pub(crate) fn provider(&self, name: &str) -> Result<Arc<dyn Provider>, Failure> {
+        self.providers.get(name).cloned().ok_or_else(|| missing("provider", name))
+    }
+
+    pub(crate) fn joiner(&self, name: &str) -> Result<Arc<dyn Joiner>, Failure> {
+        self.joiners.get(name).cloned().ok_or_else(|| missing("joiner", name))
+    }
+
+    /// Lists a provider, and asks by ID about each recorded machine that the listing lacks.
+    pub fn observe(
+        &self,
+        name: &str,
+        snapshot: &Snapshot,
+    ) -> impl Future<Output = Result<Arc<Observed>, String>> + use<> {
+        let (provider, context, asked_at) = (self.provider(name), context(snapshot), snapshot.now);
+        let recorded: Vec<(String, Mark)> = (snapshot.machines.values())
+            .filter(|m| m.spec.provider.as_deref() == Some(name) && !m.status.destroyed)
+            .filter_map(|m| Some((m.status.provider_id.clone()?, m.mark(&snapshot.cluster.uid))))
+            .collect();
+        async move {
+            let provider = provider.map_err(|failure| failure.message)?;
+            let mut attempt = 1;
+            loop {
+                let asking = ask(provider.as_ref(), &context, &recorded);
+                match tokio::time::timeout(LISTING_TIMEOUT, asking).await {
+                    Ok(Ok(observed)) => return Ok(Observed { asked_at, ..observed }.into()),
+                    Ok(Err(failure)) if failure.kind.is_passing() && attempt < LISTING_ATTEMPTS => {
+                        tokio::time::sleep(Duration::from_millis(250) * attempt).await;
+                        attempt += 1;
+                    }
+                    Ok(Err(failure)) => return Err(failure.message),
+                    Err(_) => return Err(format!("no answer in {}s", LISTING_TIMEOUT.as_secs())),
+                }
+            }
+        }
+    }
+
+    /// What the machine's flavor promises, where its provider knows.
+    pub fn flavor_of(
+        &self,
+        machine: &Machine,
+        snapshot: &Snapshot,
+    ) -> impl Future<Output = Result<Resources, Failure>> + use<> {
+        let (name, flavor) = (&machine.spec.provider, &machine.spec.revision.machine.flavor);
+        let asked = name.as_ref().zip(flavor.clone()).map(|(name, flavor)| {
+            let answer = snapshot.site.providers.get(name).and_then(ProviderView::answer);
+            let known = answer.map(|answer| answer.catalog.resources(&flavor));
+            (flavor, known.ok_or_else(|| (self.provider(name), context(snapshot))))
+        });
+        async move {
+            match asked {
+                None => Ok(Resources::default()),
+                Some((_, Ok(resources))) => Ok(resources),
+                Some((flavor, Err((provider, context)))) => {
+                    Ok(provider?.catalog(&context).await?.resources(&flavor))
+                }
+            }
+        }
+    }
+}
+
+async fn ask(
+    provider: &dyn Provider,
+    context: &Context,
+    recorded: &[(String, Mark)],
+) -> Result<Observed, Failure> {
+    let (catalog, listing) = tokio::try_join!(provider.catalog(context), provider.list(context))?;
+    let listed: HashSet<_> = listing.instances.iter().map(|i| (&i.id, i.mark.as_ref())).collect();
+    let (ids, marks): (Vec<String>, Vec<Mark>) =
+        recorded.iter().filter(|(id, mark)| !listed.contains(&(id, Some(mark)))).cloned().unzip();
+    let presences = if ids.is_empty() { Vec::new() } else { provider.inspect(context, &ids).await };
+
+    let mut observed = Observed { catalog, listing, ..Observed::default() };
+    for ((id, mark), presence) in ids.into_iter().zip(marks).zip(presences) {
+        match presence {
+            Presence::Absent => _ = observed.absent.insert(id),
+            Presence::Present(found) if found.mark != Some(mark) => _ = observed.foreign.insert(id),
+            Presence::Present(_) | Presence::Unknown(_) => {}
+        }
+    }
+    Ok(observed)
+}

@@ -1,0 +1,121 @@
+//! Gathers the steps of one round into one call for each provider and joiner.
+//!
+//! Each step prepares by itself, and then hands in its job or drops out. The call is made when all
+//! have done one or the other.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use poolkeeper_cluster::{TokenUse, random_text};
+use poolkeeper_model::{
+    Action, Backend, Context, CreateRequest, DestroyRequest, Failure, Instance, Job, JoinRequest,
+    LeaveRequest, Reporter,
+};
+use tokio::sync::mpsc;
+
+use crate::Engine;
+use crate::tickets::Booth;
+
+pub(crate) struct Seat<Request, Output>(mpsc::UnboundedSender<Job<Request, Output>>);
+
+impl<Request, Output> Seat<Request, Output> {
+    pub async fn submit(
+        self,
+        request: Request,
+        reporter: Arc<dyn Reporter>,
+    ) -> Result<Output, Failure> {
+        let (job, result) = Job::new(request, reporter);
+        // A batch that has gone drops the job, and that is its answer.
+        _ = self.0.send(job);
+        drop(self);
+        result.await
+    }
+}
+
+/// A step's place in a batch.
+pub(crate) enum Booking {
+    None,
+    Create(Seat<CreateRequest, Instance>),
+    Destroy(Seat<DestroyRequest, ()>),
+    Join(Seat<JoinRequest, ()>),
+    Leave(Seat<LeaveRequest, ()>),
+}
+
+type Senders<Request, Output> = HashMap<String, mpsc::UnboundedSender<Job<Request, Output>>>;
+
+#[derive(Default)]
+pub(crate) struct Batches {
+    creates: Senders<CreateRequest, Instance>,
+    destroys: Senders<DestroyRequest, ()>,
+    joins: Senders<JoinRequest, ()>,
+    leaves: Senders<LeaveRequest, ()>,
+    calls: Vec<BoxFuture<'static, ()>>,
+}
+
+impl Batches {
+    pub fn book(&mut self, engine: &Engine, action: Action, backend: Option<&Backend>) -> Booking {
+        let (backends, calls) = (&engine.0.backends, &mut self.calls);
+        match backend {
+            None => Booking::None,
+            Some(Backend::Provider(name)) => {
+                let Ok(provider) = backends.provider(name) else { return Booking::None };
+                if action == Action::Create {
+                    let call =
+                        move |context, jobs| async move { provider.create(&context, jobs).await };
+                    Booking::Create(seat(engine, &mut self.creates, calls, name, call))
+                } else {
+                    let call =
+                        move |context, jobs| async move { provider.destroy(&context, jobs).await };
+                    Booking::Destroy(seat(engine, &mut self.destroys, calls, name, call))
+                }
+            }
+            Some(Backend::Joiner(name)) => {
+                let Ok(joiner) = backends.joiner(name) else { return Booking::None };
+                if action == Action::Join {
+                    let booth = Booth::new(engine.cluster(), TokenUse::Batch(random_text(8)));
+                    let call = move |context, jobs| async move {
+                        joiner.join(&context, jobs, &booth).await;
+                        booth.close().await;
+                    };
+                    Booking::Join(seat(engine, &mut self.joins, calls, name, call))
+                } else {
+                    let call =
+                        move |context, jobs| async move { joiner.leave(&context, jobs).await };
+                    Booking::Leave(seat(engine, &mut self.leaves, calls, name, call))
+                }
+            }
+        }
+    }
+
+    /// The calls to run. No more seats can be booked.
+    pub fn close(self) -> Vec<BoxFuture<'static, ()>> {
+        self.calls
+    }
+}
+
+fn seat<Request: Send + 'static, Output: Send + 'static, Call: Future<Output = ()> + Send>(
+    engine: &Engine,
+    senders: &mut Senders<Request, Output>,
+    calls: &mut Vec<BoxFuture<'static, ()>>,
+    backend: &str,
+    call: impl FnOnce(Context, Vec<Job<Request, Output>>) -> Call + Send + 'static,
+) -> Seat<Request, Output> {
+    let sender = senders.entry(backend.to_owned()).or_insert_with(|| {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let engine = engine.clone();
+        let gather = async move {
+            let mut jobs = Vec::new();
+            while let Some(job) = receiver.recv().await {
+                jobs.push(job);
+            }
+            if !jobs.is_empty() && engine.0.lease.is_held() {
+                call(engine.store().read(crate::backends::context), jobs).await;
+            }
+        };
+        calls.push(gather.boxed());
+        sender
+    });
+    Seat(sender.clone())
+}

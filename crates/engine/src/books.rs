@@ -1,0 +1,81 @@
+//! The leader's writes that are about pools and runs, not about one machine.
+
+use std::collections::{BTreeMap, HashSet};
+
+use poolkeeper_cluster::{Error, Subject, is_attended};
+use poolkeeper_model::{PoolStatus, Run, RunPhase};
+use poolkeeper_planner::Verdict;
+
+use crate::Engine;
+
+impl Engine {
+    /// Writes the logs, and the status of each pool that a run is working on.
+    pub(crate) async fn keep_books(
+        &self,
+        statuses: BTreeMap<String, PoolStatus>,
+    ) -> Result<(), Error> {
+        let changed: Vec<_> = self.store().read(|snapshot| {
+            let in_hand =
+                |pool| snapshot.acting_runs().any(|run| run.spec.approval.pools.contains_key(pool));
+            let pools = snapshot.pools.iter().filter(|(name, _)| in_hand(*name));
+            let pairs = pools.filter_map(|(name, pool)| Some((pool.clone(), statuses.get(name)?)));
+            pairs.filter(|(pool, status)| pool.status != **status).collect()
+        });
+        for (pool, status) in changed {
+            self.store().saw(&self.cluster().set_pool_status(&pool, status).await?);
+        }
+        self.0.journal.flush().await
+    }
+
+    pub(crate) async fn delete_pools(&self, names: &[String]) -> Result<(), Error> {
+        for name in names {
+            if let Some(pool) = self.store().read(|snapshot| snapshot.pools.get(name).cloned()) {
+                self.store().remove(&*pool).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a run, and the abandoned ones whose work it has taken over.
+    pub(crate) async fn conclude(&self, verdict: &Verdict) -> Result<(), Error> {
+        let (store, cluster) = (self.store(), self.cluster());
+        self.0.journal.flush().await?;
+        let (runs, pools) = store.read(|snapshot| (snapshot.runs.clone(), snapshot.pools.clone()));
+        let Some(run) = runs.get(&verdict.run) else { return Ok(()) };
+        let approval = &run.spec.approval;
+
+        let taken_over = |old: &&Run| {
+            let covered = |pool: &String| {
+                !pools.contains_key(pool) || approval.covering(pool, None).is_some()
+            };
+            old.is_open()
+                && old.name() != run.name()
+                && !is_attended(old, cluster.now())
+                && old.spec.approval.pools.keys().all(covered)
+        };
+        for old in runs.values().map(AsRef::as_ref).filter(taken_over) {
+            store.saw(&cluster.close_run(old, RunPhase::Interrupted, &[]).await?);
+        }
+        cluster.prune_runs(runs.values().map(AsRef::as_ref).collect()).await?;
+
+        let (reason, warning) =
+            (format!("Run{}", verdict.phase), verdict.phase != RunPhase::Succeeded);
+        let message = format!("{}: {} (run {})", run.spec.caller, run.spec.command, run.name());
+        let subjects = approval.pools.keys().filter_map(|pool| pools.get(pool));
+        let events =
+            subjects.map(|pool| cluster.publish(Subject::of(&**pool), warning, &reason, &message));
+        futures::future::join_all(events).await;
+        store.saw(&cluster.close_run(run, verdict.phase, &verdict.findings).await?);
+        Ok(())
+    }
+
+    /// Revokes the tokens that a dead engine left, but for those that a booting machine will need.
+    pub(crate) async fn sweep_tickets(&self) -> Result<(), Error> {
+        let awaited: HashSet<String> = self.store().read(|snapshot| {
+            let booting =
+                snapshot.machines.values().filter(|m| m.status.has_user_data && !m.status.joined);
+            booting.filter(|m| !m.is_leaving()).map(|machine| machine.spec.uid.clone()).collect()
+        });
+        self.cluster().sweep_tickets(|uid| awaited.contains(uid)).await
+    }
+}

@@ -1,0 +1,270 @@
+//! The loop of the engine that holds the Lease.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolkeeper_cluster::{Error, is_attended};
+use poolkeeper_model::{Action, Backend, Finding, FindingKind, Observed, RunPhase, Snapshot, Step};
+use poolkeeper_planner::{Round, Verdict, pool_statuses, round};
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::Engine;
+use crate::batch::Batches;
+use crate::steps::{Ended, Task};
+
+/// How often logs and statuses are written, and time alone is a reason to plan again.
+const TICK: Duration = Duration::from_secs(1);
+
+pub(crate) struct Leader {
+    engine: Engine,
+    own_run: String,
+    has_led: bool,
+    tasks: JoinSet<News>,
+    /// The steps in flight by machine: the run behind each, and how to stop it.
+    working: HashMap<String, (String, CancellationToken)>,
+    /// The runs whose intent is known to be in the store.
+    caught_up: HashSet<String>,
+    listing: HashSet<String>,
+    /// Providers that may hold a duplicate, to be listed before a run ends.
+    unsure: BTreeSet<String>,
+    /// What was destroyed, by provider and ID: a lagging listing may still show it.
+    destroyed: HashSet<(String, String)>,
+}
+
+enum News {
+    Step(Step, Ended),
+    Listed(String, Result<Arc<Observed>, String>),
+    BatchOver,
+}
+
+/// What is worth another try is tried again in the next round.
+fn unless_passing(result: Result<(), Error>) -> Result<(), Error> {
+    result.or_else(|error| {
+        if error.is_passing() || error.code() == Some(404) { Ok(()) } else { Err(error) }
+    })
+}
+
+impl Leader {
+    pub fn new(engine: Engine, own_run: &str) -> Self {
+        Self {
+            engine,
+            own_run: own_run.to_owned(),
+            has_led: false,
+            tasks: JoinSet::new(),
+            working: HashMap::new(),
+            caught_up: [own_run.to_owned()].into(),
+            listing: HashSet::new(),
+            unsure: BTreeSet::new(),
+            destroyed: HashSet::new(),
+        }
+    }
+
+    /// Acts for every attended run, until our own has ended and nothing is in flight.
+    pub async fn lead(&mut self) -> Result<(), Error> {
+        self.has_led = true;
+        let store = self.engine.store().clone();
+        unless_passing(self.engine.sweep_tickets().await)?;
+        let (mut changes, mut next_tick) = (store.changes(), Instant::now());
+        let mut told_of_delay = false;
+        loop {
+            let leaving = !self.engine.run(&self.own_run)?.is_open();
+            unless_passing(self.choose_runs(leaving).await)?;
+            if leaving && self.tasks.is_empty() {
+                return Ok(());
+            }
+            if leaving && !self.working.is_empty() && !std::mem::replace(&mut told_of_delay, true) {
+                let text = "waiting for the steps in flight, so as to leave none half done";
+                self.engine.0.journal.tell(&self.own_run, text.into());
+            }
+
+            changes.mark_unchanged();
+            let began = Instant::now();
+            let ticked = began >= next_tick;
+            let (mut round, statuses) = store.read(|snapshot| {
+                let round = round(snapshot);
+                self.start(snapshot, &round);
+                let wanted = ticked || !round.verdicts.is_empty();
+                let statuses = wanted.then(|| pool_statuses(snapshot, &round.next));
+                (round, statuses)
+            });
+            let planning = began.elapsed();
+            let wake = round.next.waits.iter().filter_map(|wait| wait.until).min();
+            self.note_started(&round);
+            // A run ends on what the providers say now, not on what they said before a lost reply.
+            if !self.listing.is_empty() {
+                round.verdicts.clear();
+            }
+            if let Some(statuses) = statuses {
+                next_tick = began + TICK;
+                unless_passing(self.engine.keep_books(statuses).await)?;
+            }
+            unless_passing(self.engine.delete_pools(&round.deletable).await)?;
+            for verdict in &round.verdicts {
+                unless_passing(self.engine.conclude(verdict).await)?;
+            }
+
+            let wake = wake.map_or(next_tick, |time| self.engine.instant_of(time).min(next_tick));
+            tokio::select! {
+                _ = changes.changed() => {}
+                Some(news) = self.tasks.join_next() => self.hear(news).await?,
+                () = tokio::time::sleep_until(wake) => {}
+            }
+            // Let changes gather, so that planning takes a bounded share of the time.
+            tokio::time::sleep(planning * 3).await;
+            while let Some(news) = self.tasks.try_join_next() {
+                self.hear(news).await?;
+            }
+        }
+    }
+
+    /// Settles whose approvals count in this round, and stops what has lost its own.
+    async fn choose_runs(&mut self, leaving: bool) -> Result<(), Error> {
+        let store = self.engine.store();
+        let acting: BTreeSet<String> = store.read(|snapshot| {
+            let running =
+                snapshot.runs.values().filter(|run| run.status.phase == RunPhase::Running);
+            let attended =
+                running.filter(|run| run.name() == self.own_run || is_attended(run, snapshot.now));
+            attended.filter(|_| !leaving).map(|run| run.name().to_owned()).collect()
+        });
+        for (_, stop) in self.working.values().filter(|(run, _)| !acting.contains(run)) {
+            stop.cancel();
+        }
+        let new: Vec<&String> =
+            acting.iter().filter(|run| !self.caught_up.contains(*run)).collect();
+        let caught_up = if new.is_empty() { Ok(()) } else { store.catch_up().await };
+        for run in new.into_iter().filter(|_| caught_up.is_ok()) {
+            self.engine.0.journal.catch_up(&*self.engine.run(run)?);
+            self.caught_up.insert(run.clone());
+        }
+        let acting = acting.into_iter().filter(|run| self.caught_up.contains(run)).collect();
+        if store.read(|snapshot| snapshot.acting != acting) {
+            store.amend(|snapshot| snapshot.acting = acting);
+        }
+        caught_up
+    }
+
+    fn start(&mut self, snapshot: &Snapshot, round: &Round) {
+        for machine in &round.next.withdrawn {
+            self.working.get(machine).inspect(|(_, stop)| stop.cancel());
+        }
+        let mut batches = Batches::default();
+        for (step, run) in &round.admitted {
+            let backend = snapshot.backend_of(step);
+            let booking = batches.book(&self.engine, step.action, backend.as_ref());
+            let Some(task) = Task::new(&self.engine, snapshot, step, run) else { continue };
+            let (stop, step) = (CancellationToken::new(), step.clone());
+            self.working.insert(step.machine.clone(), (run.clone(), stop.clone()));
+            if let Some(Backend::Provider(provider)) = backend
+                && snapshot
+                    .machines
+                    .get(&step.machine)
+                    .is_some_and(|m| m.status.unknown_since.is_some())
+            {
+                self.unsure.insert(provider);
+            }
+            self.tasks.spawn(async move { News::Step(step, task.run(booking, stop).await) });
+        }
+        for call in batches.close() {
+            self.tasks.spawn(async {
+                call.await;
+                News::BatchOver
+            });
+        }
+
+        let mut stale =
+            if snapshot.acting.is_empty() { BTreeSet::new() } else { round.next.stale.clone() };
+        if !round.verdicts.is_empty() {
+            stale.append(&mut self.unsure);
+        }
+        for provider in stale.into_iter().filter(|provider| self.listing.insert(provider.clone())) {
+            let asking = self.engine.0.backends.observe(&provider, snapshot);
+            self.tasks.spawn(async move { News::Listed(provider, asking.await) });
+        }
+    }
+
+    fn note_started(&self, round: &Round) {
+        let started = round.admitted.iter().map(|(step, _)| step);
+        let started = started.filter(|step| self.working.contains_key(&step.machine));
+        let busy: Vec<_> = started.map(|step| (step.machine.clone(), step.clone())).collect();
+        if !busy.is_empty() {
+            self.engine.store().amend(|snapshot| snapshot.busy.extend(busy));
+        }
+    }
+
+    async fn hear(&mut self, news: Result<News, tokio::task::JoinError>) -> Result<(), Error> {
+        let store = self.engine.store();
+        match news.map_err(|error| Error::Unusable(format!("a step crashed: {error}")))? {
+            News::BatchOver => {}
+            News::Listed(provider, observed) => {
+                self.listing.remove(&provider);
+                store.amend(|snapshot| {
+                    let view = snapshot.site.providers.entry(provider.clone()).or_default();
+                    view.observed = Some(observed);
+                    for (provider, id) in self.destroyed.iter().filter(|(of, _)| *of == provider) {
+                        snapshot.site.unlist(provider, id);
+                    }
+                });
+            }
+            News::Step(step, ended) => {
+                let run =
+                    self.working.remove(&step.machine).map(|(run, _)| run).unwrap_or_default();
+                store.amend(|snapshot| {
+                    snapshot.busy.remove(&step.machine);
+                    if let Ended::Destroyed { provider, id } = &ended {
+                        snapshot.site.unlist(provider, id);
+                        self.destroyed.insert((provider.clone(), id.clone()));
+                    }
+                    // A listing that failed earlier says nothing about the next one.
+                    if matches!(step.action, Action::Create | Action::Recover) {
+                        for view in snapshot.site.providers.values_mut() {
+                            view.observed.take_if(|observed| observed.is_err());
+                        }
+                    }
+                });
+                if let Ended::Unrecordable(error) = ended {
+                    let text = format!("cannot {}: {error}", step.action);
+                    let findings =
+                        vec![Finding::blocker(FindingKind::StepFailed, step.machine, text)];
+                    let verdict = Verdict { run, phase: RunPhase::Failed, findings };
+                    unless_passing(self.engine.conclude(&verdict).await)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops all work at once, and with it every child process. The records say what was begun.
+    pub async fn abandon(&mut self) {
+        self.tasks.shutdown().await;
+        self.working.clear();
+        self.listing.clear();
+        self.engine.store().amend(|snapshot| snapshot.busy.clear());
+    }
+
+    /// Leaves as little behind as can be done quickly, and frees the Lease.
+    pub async fn stand_down(&mut self) {
+        let engine = self.engine.clone();
+        let (proving, joining) = engine.store().read(|snapshot| {
+            let any = |action| snapshot.busy.values().any(|step| step.action == action);
+            (any(Action::Prove), any(Action::Join))
+        });
+        let cut_short = joining || !self.tasks.is_empty();
+        self.abandon().await;
+        if engine.0.lease.is_held() {
+            if proving {
+                _ = engine.cluster().remove_probes(&engine.0.proof, None).await;
+            }
+            if cut_short {
+                _ = engine.sweep_tickets().await;
+            }
+            _ = engine.0.journal.flush().await;
+        }
+        if self.has_led {
+            engine.0.lease.release().await;
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! What the log and Events say about each step.
+
+use poolkeeper_model::{Action, Machine, Step};
+use poolkeeper_planner::transition::Outcome;
+
+pub(super) fn beginning(action: Action) -> Option<&'static str> {
+    match action {
+        Action::Create => Some("creating"),
+        Action::Join => Some("joining"),
+        Action::Drain => Some("draining"),
+        Action::Unjoin => Some("leaving the cluster"),
+        Action::Destroy => Some("handing back to the provider"),
+        _ => None,
+    }
+}
+
+pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Option<String> {
+    let status = &machine.status;
+    let id = step.instance.as_ref().or(status.provider_id.as_ref()).map_or("", String::as_str);
+    Some(match step.action {
+        Action::Record | Action::Unjoin | Action::Destroy => return None,
+        Action::Import => "recorded as external".into(),
+        Action::Recover if step.instance.is_some() => format!("found by its mark as {id}"),
+        Action::Recover => "its create was cut short; looking for its mark".into(),
+        Action::Create => match &status.address {
+            Some(address) => format!("created as {id} at {address}"),
+            None => format!("created as {id}"),
+        },
+        Action::Join => "joined".into(),
+        Action::Label => match outcome {
+            Outcome::Relabelled(relabel) if !relabel.is_empty() => format!("labelled {relabel}"),
+            _ => "needs nothing more".into(),
+        },
+        Action::Prove => format!("proven and Ready at {}", machine.spec.revision.version),
+        Action::Uncordon => "uncordoned".into(),
+        Action::Keep => "kept after all".into(),
+        Action::Retire => "chosen to leave".into(),
+        Action::Cordon => "cordoned".into(),
+        Action::Drain => "drained".into(),
+        Action::Discard => format!("destroyed its duplicate {id}"),
+        Action::Forget if machine.spec.external => {
+            "removed; its machine is external and still runs".into()
+        }
+        Action::Forget => "removed".into(),
+        Action::Release => "released; its machine and Node still run".into(),
+    })
+}
+
+/// The milestones that are worth a Kubernetes Event.
+pub(super) fn event_reason(action: Action) -> Option<&'static str> {
+    match action {
+        Action::Prove => Some("Proven"),
+        Action::Drain => Some("Drained"),
+        Action::Discard => Some("DuplicateDestroyed"),
+        Action::Forget => Some("Removed"),
+        _ => None,
+    }
+}

@@ -1,0 +1,175 @@
+//! Taking a machine away. Each step that cannot be undone first asks the API server and the
+//! provider afresh whether it may.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolkeeper_cluster::drain::{Drain, is_dead};
+use poolkeeper_model::{DestroyRequest, Failure, Host, LeaveRequest, Occupant, Presence, Reporter};
+use poolkeeper_planner::transition;
+
+use super::Task;
+use crate::batch::Seat;
+
+/// Longer than Kubernetes takes by default to notice that a kubelet has stopped.
+const NOTICE_OF_DEATH: Duration = Duration::from_secs(90);
+
+impl Task {
+    pub(super) async fn drain(&self) -> Result<(), Failure> {
+        if self.has_nothing_to_drain().await? { Ok(()) } else { self.drainer().run(self).await }
+    }
+
+    /// It never began to join, or its name is a stranger's, whose pods are none of our business.
+    async fn has_nothing_to_drain(&self) -> Result<bool, Failure> {
+        let machine = self.machine();
+        let status = &machine.status;
+        match self.engine.cluster().node(machine.name()).await? {
+            None => Ok(!status.join_begun),
+            Some(node) if machine.is_behind(&node) => Ok(false),
+            Some(_) if status.unjoined || !status.joined => Ok(true),
+            Some(_) => Err(Failure::try_later("its Node has been replaced by another")),
+        }
+    }
+
+    fn drainer(&self) -> Drain<'_> {
+        let policy = &self.pool.spec.drain;
+        Drain {
+            store: self.engine.store(),
+            node: &self.step.machine,
+            losses: self.run.spec.approval.losses.or(policy.losses),
+            removal: self.machine().is_leaving(),
+            patience: policy.timeout.map(|timeout| timeout.0),
+            deadline: self.run.spec.deadline.map(|deadline| self.engine.instant_of(deadline)),
+        }
+    }
+
+    /// Sends the machine back to be drained if it no longer is.
+    async fn confirm_drained(&self, untouched: bool) -> Result<(), Failure> {
+        if self.has_nothing_to_drain().await? {
+            return Ok(());
+        }
+        let Some(objection) = self.drainer().objection().await? else { return Ok(()) };
+        self.amend(|machine| {
+            transition::undrain(machine);
+            machine.status.unjoin_begun &= !untouched;
+        })
+        .await?;
+        Err(Failure::try_later(format!("{objection}, so it must be drained again")))
+    }
+
+    pub(super) async fn unjoin(
+        self: &Arc<Self>,
+        seat: Seat<LeaveRequest, ()>,
+        first: bool,
+    ) -> Result<(), Failure> {
+        let machine = self.machine();
+        self.revoke_own_token().await?;
+        let (host, host_survives) = self.locate().await?;
+        self.confirm_drained(first).await?;
+        let occupant = match machine.spec.external {
+            true => Occupant::Imported {
+                machine_id: machine.status.machine_id.clone().unwrap_or_default(),
+            },
+            false => Occupant::Ours(machine.mark(&self.engine.cluster().info().uid)),
+        };
+        let request = LeaveRequest {
+            name: machine.name().to_owned(),
+            pool: machine.spec.pool.clone(),
+            role: machine.spec.role,
+            occupant,
+            provider_id: machine.status.provider_id.clone(),
+            must_reset: host_survives && !is_dead(self.node().as_deref()),
+            host: self.pinned(host),
+            handle: self.handle(),
+        };
+        seat.submit(request, self.clone()).await
+    }
+
+    /// Where the machine is, by the word of its provider or its Node, and whether it will live on.
+    async fn locate(&self) -> Result<(Option<Host>, bool), Failure> {
+        let machine = self.machine();
+        if machine.spec.external {
+            let address = self.live_node().await?.and_then(|node| node.address);
+            let host = address.map(|address| Host {
+                name: machine.name().into(),
+                address,
+                ..Host::default()
+            });
+            return Ok((host, true));
+        }
+        let Some(id) = &machine.status.provider_id else { return Ok((None, false)) };
+        let keeps_hosts = self.provider()?.traits().keeps_hosts;
+        let doubt = match self.inspect(id).await? {
+            Presence::Present(instance) => return Ok((instance.host, keeps_hosts)),
+            Presence::Unknown(reason) if !keeps_hosts => return Err(Failure::try_later(reason)),
+            Presence::Unknown(reason) => reason,
+            Presence::Absent => format!("its provider says that {id} does not exist"),
+        };
+        // A machine is taken for dead only once Kubernetes says so too.
+        if !is_dead(self.node().as_deref()) {
+            self.progress(&format!("waiting for Kubernetes to notice whether it is dead: {doubt}"));
+            let dead =
+                self.engine.store().wait_for(|now| is_dead(now.node_of(&machine)).then_some(()));
+            let alive =
+                |_| Failure::refused(format!("its kubelet is still reporting, and yet: {doubt}"));
+            tokio::time::timeout(NOTICE_OF_DEATH, dead).await.map_err(alive)?;
+        }
+        Ok((None, false))
+    }
+
+    pub(super) async fn destroy(
+        self: &Arc<Self>,
+        seat: Seat<DestroyRequest, ()>,
+    ) -> Result<(), Failure> {
+        let id = self.machine().status.provider_id.clone().unwrap_or_default();
+        let keeps_hosts = self.provider()?.traits().keeps_hosts;
+        if let Presence::Unknown(reason) = self.inspect(&id).await?
+            && !keeps_hosts
+        {
+            return Err(Failure::try_later(reason));
+        }
+        self.confirm_drained(false).await?;
+        // Also one that is absent: its provider may have ports or volumes left to clear.
+        self.submit_destroy(seat, id).await
+    }
+
+    pub(super) async fn discard(
+        self: &Arc<Self>,
+        seat: Seat<DestroyRequest, ()>,
+    ) -> Result<(), Failure> {
+        let id = self.step.instance.clone().unwrap_or_default();
+        let address = match self.inspect(&id).await? {
+            Presence::Present(instance) => {
+                instance.host.map(|host| host.node_address.unwrap_or(host.address))
+            }
+            Presence::Absent => None,
+            Presence::Unknown(reason) => return Err(self.unanswered(reason)?),
+        };
+        if address.is_some() && self.live_node().await?.is_some_and(|node| node.address == address)
+        {
+            return Err(Failure::blocked(format!(
+                "{id} looks like a duplicate, but has the Node's own address; check at the provider \
+                 which machine is the node, and destroy the other there"
+            )));
+        }
+        self.submit_destroy(seat, id).await
+    }
+
+    async fn submit_destroy(
+        self: &Arc<Self>,
+        seat: Seat<DestroyRequest, ()>,
+        id: String,
+    ) -> Result<(), Failure> {
+        let mark = self.machine().mark(&self.engine.cluster().info().uid);
+        seat.submit(DestroyRequest { id, mark }, self.clone()).await
+    }
+
+    /// The Node goes last: it keeps its cordon for as long as a kubelet could come back.
+    pub(super) async fn forget(&self) -> Result<(), Failure> {
+        let store = self.engine.store();
+        if let Some(node) = self.live_node().await? {
+            store.delete_node(&node).await?;
+        }
+        Ok(store.remove(&*self.machine()).await?)
+    }
+}

@@ -1,0 +1,48 @@
+//! Join tokens for joiners, made only when one asks.
+
+use async_trait::async_trait;
+use poolkeeper_cluster::{Cluster, TokenUse};
+use poolkeeper_model::{Failure, Ticket, Tickets};
+use tokio::sync::Mutex;
+use tokio::time::{Duration, Instant};
+
+/// A ticket is handed out again only while it has the ten minutes left that the trait promises.
+const REUSE_FOR: Duration = TokenUse::BATCH_LIFE.0.saturating_sub(Duration::from_mins(10));
+
+pub(crate) struct Booth {
+    cluster: Cluster,
+    purpose: TokenUse,
+    /// `Some` once a token may exist, even if the answer to making it was lost.
+    issued: Mutex<Option<(Instant, Option<Ticket>)>>,
+}
+
+impl Booth {
+    pub fn new(cluster: &Cluster, purpose: TokenUse) -> Self {
+        Self { cluster: cluster.clone(), purpose, issued: Mutex::new(None) }
+    }
+
+    /// Revokes what was issued. Should that fail, the next sweep or the token's expiry does it.
+    pub async fn close(self) {
+        if self.issued.into_inner().is_some() {
+            _ = self.cluster.revoke_tickets(&self.purpose).await;
+        }
+    }
+}
+
+#[async_trait]
+impl Tickets for Booth {
+    async fn endpoint(&self) -> Result<String, Failure> {
+        Ok(self.cluster.discovery().await?.0)
+    }
+
+    async fn issue(&self) -> Result<Ticket, Failure> {
+        let mut issued = self.issued.lock().await;
+        if let Some((at, Some(ticket))) = &*issued
+            && at.elapsed() < REUSE_FOR
+        {
+            return Ok(ticket.clone());
+        }
+        let (_, slot) = issued.insert((Instant::now(), None));
+        Ok(slot.insert(self.cluster.issue_ticket(&self.purpose).await?).clone())
+    }
+}

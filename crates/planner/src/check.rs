@@ -1,0 +1,167 @@
+//! The last word before a Step runs. It reads the Snapshot afresh and uses none of the planner's
+//! code, so that one mistake there cannot destroy a machine.
+
+use std::collections::HashMap;
+
+use poolkeeper_model::{
+    Action, Lifecycle, Machine, MachineState, NodePool, PoolApproval, Run, Snapshot, Step,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// No run that counts now has said yes to it.
+    NotApproved,
+    /// It would break a promise, whoever approved it.
+    Unsafe(&'static str),
+}
+
+/// Checks the steps of one round, counting the earlier ones against the later.
+pub struct Check<'a> {
+    snapshot: &'a Snapshot,
+    /// Machines recorded so far, by run and pool.
+    made: HashMap<(&'a str, &'a str), u32>,
+    staying: HashMap<&'a str, u32>,
+}
+
+impl<'a> Check<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let mut check = Self { snapshot, made: HashMap::new(), staying: HashMap::new() };
+        for machine in snapshot.machines.values() {
+            let pool = machine.spec.pool.as_str();
+            if let Some(run) = &machine.spec.created_by {
+                *check.made.entry((run, pool)).or_default() += 1;
+            }
+            *check.staying.entry(pool).or_default() += u32::from(!machine.is_leaving());
+        }
+        check
+    }
+
+    /// The run under whose approval the step may go ahead.
+    pub fn admit(&mut self, step: &Step) -> Result<&'a Run, Refusal> {
+        let snapshot = self.snapshot;
+        let pool = snapshot.pools.get(&step.pool).ok_or(Refusal::Unsafe("its pool is gone"))?;
+        let machine = snapshot.machines.get(&step.machine).map(AsRef::as_ref);
+        let run = snapshot
+            .acting_runs()
+            .find(|run| {
+                let part = run.spec.approval.covering(&step.pool, Some(&step.machine));
+                part.is_some_and(|part| self.approves(run, part, step, machine))
+            })
+            .ok_or(Refusal::NotApproved)?;
+        self.is_safe(step, pool, machine).map_err(Refusal::Unsafe)?;
+
+        let staying = self.staying.entry(pool.name()).or_default();
+        match step.action {
+            Action::Record => {
+                *staying += 1;
+                *self.made.entry((run.name(), pool.name())).or_default() += 1;
+            }
+            Action::Retire => *staying -= 1,
+            _ => {}
+        }
+        Ok(run)
+    }
+
+    fn approves(&self, run: &Run, part: &PoolApproval, step: &Step, m: Option<&Machine>) -> bool {
+        let removal = m.is_some_and(|machine| part.may_remove(machine));
+        match step.action {
+            Action::Record => {
+                let made = self.made.get(&(run.name(), step.pool.as_str())).copied().unwrap_or(0);
+                made < part.create
+            }
+            Action::Cordon | Action::Drain => {
+                removal || m.is_some_and(|m| !m.is_leaving() && part.may_drain(m))
+            }
+            Action::Retire | Action::Unjoin | Action::Destroy | Action::Forget => removal,
+            Action::Discard => {
+                removal || step.instance.as_ref().is_some_and(|id| part.discard.contains(id))
+            }
+            Action::Release => part.release,
+            Action::Import
+            | Action::Recover
+            | Action::Create
+            | Action::Join
+            | Action::Label
+            | Action::Prove
+            | Action::Uncordon
+            | Action::Keep => true,
+        }
+    }
+
+    fn is_safe(
+        &self,
+        step: &Step,
+        pool: &NodePool,
+        machine: Option<&Machine>,
+    ) -> Result<(), &'static str> {
+        let must = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
+        let staying = self.staying.get(pool.name()).copied().unwrap_or(0);
+        must(!self.snapshot.busy.contains_key(&step.machine), "other work on it is in flight")?;
+        let Some(machine) = machine else {
+            return match step.action {
+                Action::Import => Ok(()),
+                Action::Record => {
+                    must(!pool.spec.role.holds_quorum(), QUORUM)?;
+                    must(staying < pool.wanted_size(staying), "the pool would exceed its size")
+                }
+                _ => Err("it has no record"),
+            };
+        };
+        let (spec, status) = (&machine.spec, &machine.status);
+        let node = self.snapshot.node_of(machine);
+        let quorum = spec.role.holds_quorum() || node.is_some_and(|n| n.role().holds_quorum());
+        let emptied = node.is_none_or(|node| node.unschedulable && status.drained)
+            && (status.drained || !status.join_begun);
+        must(spec.pool == step.pool, "it belongs to another pool")?;
+
+        match step.action {
+            Action::Record | Action::Import => Err("it has a record already"),
+            Action::Create => {
+                must(!spec.external && !status.created, "it exists already")?;
+                must(status.work.as_ref().is_none_or(|w| w.action != Action::Create), UNKNOWN)?;
+                must(!quorum, QUORUM)
+            }
+            Action::Join => must(!quorum, QUORUM),
+            Action::Retire => {
+                must(!quorum, QUORUM)?;
+                must(staying > pool.wanted_size(staying), "the pool would fall below its size")
+            }
+            Action::Keep | Action::Uncordon => must(machine.can_be_kept(), "it has begun to leave"),
+            Action::Cordon | Action::Drain => {
+                must(spec.state != MachineState::Active, "its record does not ask for a drain")
+            }
+            Action::Unjoin => {
+                must(machine.is_leaving(), NO_INTENT)?;
+                must(!quorum, QUORUM)?;
+                must(emptied, UNDRAINED)
+            }
+            Action::Destroy => {
+                must(machine.is_leaving(), NO_INTENT)?;
+                must(!spec.external && status.provider_id.is_some(), "poolkeeper did not make it")?;
+                must(!quorum, QUORUM)?;
+                must(emptied && (status.unjoined || !status.join_begun), UNDRAINED)
+            }
+            Action::Discard => must(
+                status.provider_id.is_some()
+                    && step.instance.is_some()
+                    && step.instance != status.provider_id,
+                "it is the machine itself, not a duplicate",
+            ),
+            Action::Forget => {
+                must(machine.is_leaving(), NO_INTENT)?;
+                must(status.destroyed || status.provider_id.is_none(), "it still exists")?;
+                must(status.unjoined || !status.join_begun, "it is still joined")
+            }
+            Action::Release => must(
+                pool.spec.lifecycle == Lifecycle::Releasing || (spec.external && node.is_none()),
+                "its pool is not being released",
+            ),
+            Action::Recover | Action::Label | Action::Prove => Ok(()),
+        }
+    }
+}
+
+const QUORUM: &str = "it would change the control plane or etcd";
+const NO_INTENT: &str = "its record does not ask for its removal";
+const UNDRAINED: &str = "it has not been drained";
+const UNKNOWN: &str = "an earlier create may have made it";

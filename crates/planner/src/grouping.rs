@@ -1,0 +1,134 @@
+//! Sorts an existing cluster's Nodes into pools, for `import`.
+
+use std::collections::BTreeMap;
+
+use poolkeeper_model::{Node, NodePool, PoolSpec, Role, Snapshot, keys, names};
+
+/// Labels that name a node's pool, the most trusted first.
+const POOL_KEYS: [&str; 14] = [
+    keys::POOL,
+    "node.kubernetes.io/pool",
+    "ng",
+    "magnum.openstack.org/nodegroup",
+    "node.cluster.x-k8s.io/nodegroup",
+    "kops.k8s.io/instancegroup",
+    "doks.digitalocean.com/node-pool",
+    "cloud.google.com/gke-nodepool",
+    "eks.amazonaws.com/nodegroup",
+    "nodepool",
+    "node-pool",
+    "pool",
+    "nodegroup",
+    "node-group",
+];
+
+#[derive(Debug, Default)]
+pub struct Grouping {
+    pub pools: Vec<NodePool>,
+    /// What the operator should read before applying.
+    pub notes: Vec<String>,
+}
+
+/// Pools that describe the cluster as it is. A pool that has a record keeps it.
+pub fn group_nodes(snapshot: &Snapshot) -> Grouping {
+    let mut notes = Vec::new();
+    let mut groups: BTreeMap<String, (Role, Vec<&Node>)> = BTreeMap::new();
+    groups.insert(keys::DEFAULT_WORKER.into(), (Role::Worker, Vec::new()));
+    for pool in snapshot.pools.values() {
+        groups.insert(pool.name().into(), (pool.spec.role, Vec::new()));
+    }
+    for node in snapshot.nodes.values() {
+        let recorded = snapshot.machines.get(&node.name).map(|machine| machine.spec.pool.clone());
+        if recorded.as_ref().is_some_and(|pool| snapshot.pools.contains_key(pool)) {
+            continue;
+        }
+        let pool = recorded.unwrap_or_else(|| pool_of(node));
+        for key in keys::POOL_LABELS {
+            if let Some(old) = node.labels.get(key).filter(|old| **old != pool) {
+                notes.push(format!(
+                    "{}: applying changes its label {key} from {old:?} to {pool:?}; check that no \
+                     workload selects the old value",
+                    node.name
+                ));
+            }
+        }
+        let (role, nodes) = groups.entry(pool).or_insert((node.role(), Vec::new()));
+        if *role == Role::Infra && node.role() == Role::Worker {
+            *role = Role::Worker;
+        }
+        nodes.push(node);
+    }
+
+    let pools = groups.into_iter().map(|(name, (role, nodes))| {
+        let mut spec = match snapshot.pools.get(&name) {
+            Some(pool) => pool.spec.clone(),
+            None => shared_spec(&name, role, &nodes, &mut notes),
+        };
+        let recorded = snapshot.pools.get(&name).map_or(0, |_| snapshot.staying(&name));
+        spec.size = Some(spec.size.unwrap_or(recorded) + nodes.len() as u32);
+        spec.imported_nodes.extend(nodes.iter().map(|node| node.name.clone()));
+        spec.imported_nodes.retain(|node| snapshot.nodes.contains_key(node));
+        spec.imported_nodes.sort_by(|a, b| names::natural_key(a).cmp(&names::natural_key(b)));
+        spec.imported_nodes.dedup();
+        NodePool::new(name, spec)
+    });
+    Grouping { pools: pools.collect(), notes }
+}
+
+fn pool_of(node: &Node) -> String {
+    if node.role().holds_quorum() {
+        return node.role().to_string();
+    }
+    let named = POOL_KEYS.iter().filter_map(|key| node.labels.get(*key)).map(String::as_str);
+    let roles = (node.labels.keys().filter_map(|key| key.strip_prefix(keys::ROLE_PREFIX)))
+        .filter(|role| !matches!(*role, "worker" | "node" | "compute"));
+    match named.chain(roles).find_map(names::to_pool_name) {
+        // These two names are taken by the pools that hold quorum.
+        Some(name) if name == keys::CONTROL_PLANE || name == "etcd" => format!("{name}-workers"),
+        Some(name) => name,
+        None => keys::DEFAULT_WORKER.into(),
+    }
+}
+
+/// What all of the nodes have in common, so that applying it changes none and new ones match.
+fn shared_spec(pool: &str, role: Role, nodes: &[&Node], notes: &mut Vec<String>) -> PoolSpec {
+    let mut spec = PoolSpec { role, ..PoolSpec::default() };
+    let Some((first, rest)) = nodes.split_first() else { return spec };
+    spec.labels = first.labels.clone();
+    spec.labels.retain(|key, value| {
+        is_operators_label(key)
+            && *key != keys::role_label(role)
+            && rest.iter().all(|node| node.labels.get(key) == Some(value))
+    });
+    spec.taints = first.taints.clone();
+    spec.taints.retain(|taint| {
+        keys::reserved_taint(&taint.key).is_none()
+            && !taint.key.ends_with("ClusterAutoscaler")
+            && rest.iter().all(|node| node.taints.contains(taint))
+    });
+    spec.version = nodes.iter().filter_map(|node| node.version).max();
+    if let Some(newest) = spec.version.filter(|_| rest.iter().any(|n| n.version != first.version)) {
+        notes.push(format!(
+            "{pool}: its nodes differ in version; new ones get the newest, {newest}"
+        ));
+    }
+    spec
+}
+
+/// Tells a label that someone chose from one that a component derives from the machine.
+fn is_operators_label(key: &str) -> bool {
+    const DERIVED: [&str; 8] = [
+        "kubernetes.io",
+        "k8s.io",
+        "x-k8s.io",
+        "nvidia.com",
+        "openstack.org",
+        "projectcalico.org",
+        "cilium.io",
+        "digitalocean.com",
+    ];
+    let chosen = key.starts_with(keys::ROLE_PREFIX)
+        || keys::in_domain(key, "node-restriction.kubernetes.io")
+        || !(key.starts_with("topology.") || DERIVED.iter().any(|d| keys::in_domain(key, d)));
+    chosen && keys::reserved_label(key).is_none()
+}

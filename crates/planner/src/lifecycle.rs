@@ -1,0 +1,333 @@
+//! Takes each machine one step towards the state that its record asks for.
+
+use std::collections::{HashMap, HashSet};
+
+use jiff::Timestamp;
+use poolkeeper_model::{
+    Action, FailureKind, Finding, FindingKind, Instance, Interval, Machine, MachineState, Node,
+    NodePool, Observed, Readiness, Setback, Snapshot, Step, keys,
+};
+
+use crate::next::{Next, Wait};
+use crate::relabel::Relabel;
+
+/// How often a step that fails in passing is tried in one run.
+const ATTEMPTS: u32 = 5;
+
+/// Listed machines, by provider and the Machine UID in their mark.
+pub(crate) type Marked<'a> = HashMap<(&'a str, &'a str), Vec<&'a Instance>>;
+
+enum Decision {
+    Do(Action),
+    DoTo(Action, String),
+    Wait(String, Option<Timestamp>),
+    NeedListing(String),
+    Report(Finding),
+    Rest,
+}
+
+pub(crate) fn advance(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machines: &[&Machine],
+    chosen: &HashSet<&str>,
+    marked: &Marked,
+    next: &mut Next,
+) {
+    for &machine in machines.iter().filter(|machine| !chosen.contains(machine.name())) {
+        if let Some(step) = snapshot.busy.get(machine.name()) {
+            let active = machine.spec.state == MachineState::Active;
+            if step.action == if active { Action::Drain } else { Action::Prove } {
+                next.withdrawn.push(machine.name().to_owned());
+            }
+            continue;
+        }
+        let decision = Subject::new(snapshot, pool, machine, marked).decide();
+        let (pool, name) = (pool.name(), machine.name());
+        let wait = |reason, until| Wait { pool: pool.into(), machine: name.into(), reason, until };
+        match decision {
+            Decision::Do(action) => next.steps.push(Step::new(action, pool, name)),
+            Decision::DoTo(action, id) => {
+                next.steps.push(Step { instance: Some(id), ..Step::new(action, pool, name) });
+            }
+            Decision::Wait(reason, until) => next.waits.push(wait(reason, until)),
+            Decision::NeedListing(provider) => {
+                next.waits.push(wait(LOOKING.into(), None));
+                next.stale.insert(provider);
+            }
+            Decision::Report(finding) => {
+                let details = machine.status.setback.iter().flat_map(|s| &s.failure.findings);
+                let explained = finding.kind == FindingKind::StepBlocked;
+                for finding in details.filter(|_| explained).cloned().chain([finding]) {
+                    next.report(pool, Some(name), finding);
+                }
+            }
+            Decision::Rest => {}
+        }
+    }
+}
+
+const LOOKING: &str = "its create gave no answer, so looking for its mark before trying again";
+
+/// One machine, with what is known about it.
+struct Subject<'a> {
+    snapshot: &'a Snapshot,
+    pool: &'a NodePool,
+    machine: &'a Machine,
+    node: Option<&'a Node>,
+    /// A Node has the machine's name and is not the machine.
+    name_taken: bool,
+    provider: &'a str,
+    answer: Option<&'a Observed>,
+    instances: &'a [&'a Instance],
+}
+
+impl<'a> Subject<'a> {
+    fn new(
+        snapshot: &'a Snapshot,
+        pool: &'a NodePool,
+        machine: &'a Machine,
+        marked: &'a Marked<'a>,
+    ) -> Self {
+        let node = snapshot.node_of(machine);
+        let provider = machine.spec.provider.as_deref().unwrap_or_default();
+        Self {
+            snapshot,
+            pool,
+            machine,
+            node,
+            name_taken: node.is_none() && snapshot.nodes.contains_key(machine.name()),
+            provider,
+            answer: snapshot.site.providers.get(provider).and_then(|view| view.answer()),
+            instances: marked.get(&(provider, &machine.spec.uid)).map_or(&[], Vec::as_slice),
+        }
+    }
+
+    fn decide(&self) -> Decision {
+        let decision = if self.machine.spec.external && self.name_taken {
+            // The host was rebuilt by hand: let go of the old one, and the new one is imported.
+            Decision::Do(Action::Release)
+        } else if let Some(decision) = self.settle_unknown_create() {
+            decision
+        } else if self.machine.is_leaving() {
+            self.leave()
+        } else {
+            self.stay()
+        };
+        match (&decision, &self.machine.status.setback) {
+            (Decision::Do(action) | Decision::DoTo(action, _), Some(setback))
+                if setback.action == *action && self.snapshot.acting.contains(&setback.run) =>
+            {
+                self.after(setback).unwrap_or(decision)
+            }
+            _ => decision,
+        }
+    }
+
+    /// A step that failed in a run that is still going is retried with back-off, or given up.
+    fn after(&self, setback: &Setback) -> Option<Decision> {
+        let failure = &setback.failure;
+        if failure.kind.is_passing() && setback.attempts < ATTEMPTS {
+            let due = Interval::seconds(1 << setback.attempts.saturating_sub(1)).after(setback.at);
+            let reason = format!("will try to {} again", setback.action);
+            return (self.snapshot.now < due).then_some(Decision::Wait(reason, Some(due)));
+        }
+        let kind = match failure.kind {
+            FailureKind::OutOfQuota => FindingKind::Quota,
+            FailureKind::Blocked => FindingKind::StepBlocked,
+            _ => FindingKind::StepFailed,
+        };
+        Some(self.stop(kind, format!("cannot {}: {failure}", setback.action)))
+    }
+
+    fn stop(&self, kind: FindingKind, text: String) -> Decision {
+        Decision::Report(Finding::blocker(kind, self.machine.name(), text))
+    }
+
+    fn warn(&self, kind: FindingKind, text: String) -> Decision {
+        Decision::Report(Finding::warning(kind, self.machine.name(), text))
+    }
+
+    /// A create with no answer may have made a machine: wait, look for the mark, and only then go on.
+    fn settle_unknown_create(&self) -> Option<Decision> {
+        let status = &self.machine.status;
+        if status.work.as_ref().is_some_and(|work| work.action == Action::Create) {
+            // The request may have left at any time until now, so the wait starts now.
+            return Some(Decision::Do(Action::Recover));
+        }
+        let since = status.unknown_since?;
+        let view = match self.snapshot.site.provider_for(Some(self.provider)) {
+            Ok((_, view)) => view,
+            Err(text) => return Some(self.stop(FindingKind::InvalidRecord, text)),
+        };
+        let answer = match &view.observed {
+            Some(Ok(answer)) if answer.asked_at >= since => answer,
+            Some(Err(error)) => {
+                let text = format!(
+                    "a create gave no answer and provider {} cannot be listed, so a machine may \
+                     exist that is not recorded: {error}",
+                    self.provider
+                );
+                return Some(self.stop(FindingKind::ProviderUnreachable, text));
+            }
+            _ => return Some(Decision::NeedListing(self.provider.into())),
+        };
+        let ids = self.instances.iter().map(|instance| &instance.id);
+        if let Some(id) = ids.min_by_key(|id| (status.provider_id.as_ref() != Some(id), *id)) {
+            return Some(Decision::DoTo(Action::Recover, id.clone()));
+        }
+        let listed_by = view.traits.listing_lag.after(since);
+        if answer.asked_at >= listed_by {
+            // User data joins a machine by itself, listed or not.
+            let text = format!(
+                "its Node has registered and provider {} does not list it yet; once it does, run: \
+                 poolkeeper apply",
+                self.provider
+            );
+            self.node.map(|_| self.stop(FindingKind::ProviderUnreachable, text))
+        } else if self.snapshot.now >= listed_by {
+            Some(Decision::NeedListing(self.provider.into()))
+        } else {
+            Some(Decision::Wait(LOOKING.into(), Some(listed_by)))
+        }
+    }
+
+    fn stay(&self) -> Decision {
+        let (name, status) = (self.machine.name(), &self.machine.status);
+        if !status.joined {
+            let action = if status.created { Action::Join } else { Action::Create };
+            return (self.missing_means().or_else(|| self.stranger()))
+                .or_else(|| self.gone().filter(|_| status.created))
+                .unwrap_or(Decision::Do(action));
+        }
+        let Some(node) = self.node else {
+            let lost = || {
+                let text = format!(
+                    "its Node object is gone; restart its kubelet to register it again, or run: \
+                     poolkeeper node remove {name}"
+                );
+                self.warn(FindingKind::NodeNotReady, text)
+            };
+            let awaited =
+                status.node_uid.is_none() && self.machine.spec.state == MachineState::Active;
+            let otherwise = if awaited { Decision::Do(Action::Prove) } else { lost() };
+            return self.stranger().or_else(|| self.gone()).unwrap_or(otherwise);
+        };
+
+        let proven = self.machine.is_proven(node);
+        match self.machine.spec.state {
+            MachineState::Drained if !node.unschedulable => return Decision::Do(Action::Cordon),
+            MachineState::Drained if !status.drained => return Decision::Do(Action::Drain),
+            MachineState::Active if status.cordoned => return Decision::Do(Action::Uncordon),
+            MachineState::Active if !proven => {
+                return self.gone().unwrap_or(Decision::Do(Action::Prove));
+            }
+            _ => {}
+        }
+        if let Some(id) = self.duplicate() {
+            return Decision::DoTo(Action::Discard, id);
+        }
+        // Labelling also closes the books on a step that is no longer needed.
+        let loose_ends = status.work.is_some() || status.setback.is_some();
+        if loose_ends || !Relabel::between(self.machine, self.pool, node).is_empty() {
+            return Decision::Do(Action::Label);
+        }
+        self.gone().unwrap_or_else(|| match node.readiness {
+            Readiness::Ready => Decision::Rest,
+            readiness => self.warn(
+                FindingKind::NodeNotReady,
+                format!(
+                    "the node is {readiness} ({}); see: poolkeeper node show {name}",
+                    node.not_ready_reason
+                ),
+            ),
+        })
+    }
+
+    fn leave(&self) -> Decision {
+        let status = &self.machine.status;
+        if !status.destroyed {
+            let stranger = || self.stranger().filter(|_| status.joined && !status.unjoined);
+            if let Some(stop) = self.missing_means().or_else(|| self.remarked()).or_else(stranger) {
+                return stop;
+            }
+            if self.machine.spec.role.holds_quorum() {
+                let text = format!(
+                    "poolkeeper does not remove {} hosts; to keep it, run: poolkeeper node \
+                     uncordon {}",
+                    self.machine.spec.role,
+                    self.machine.name()
+                );
+                return self.stop(FindingKind::Quorum, text);
+            }
+            let may_hold_pods = status.join_begun || self.node.is_some();
+            if self.node.is_some_and(|node| !node.unschedulable) {
+                return Decision::Do(Action::Cordon);
+            } else if may_hold_pods && !status.drained {
+                return Decision::Do(Action::Drain);
+            } else if may_hold_pods && !status.unjoined {
+                return Decision::Do(Action::Unjoin);
+            } else if !self.machine.spec.external && status.provider_id.is_some() {
+                return Decision::Do(Action::Destroy);
+            }
+        }
+        self.duplicate()
+            .map_or(Decision::Do(Action::Forget), |id| Decision::DoTo(Action::Discard, id))
+    }
+
+    /// A second machine under this record's mark.
+    fn duplicate(&self) -> Option<String> {
+        let own = self.machine.status.provider_id.as_ref()?;
+        self.instances.iter().map(|instance| &instance.id).filter(|id| *id != own).min().cloned()
+    }
+
+    /// The site file no longer has the provider or joiner that this machine needs.
+    fn missing_means(&self) -> Option<Decision> {
+        let (site, spec) = (&self.snapshot.site, &self.machine.spec);
+        let provider = site.provider_for(Some(self.provider)).err().filter(|_| !spec.external);
+        let joiner = || site.joiner_for(self.machine.joiner(self.pool)).err();
+        provider.or_else(joiner).map(|text| self.stop(FindingKind::InvalidRecord, text))
+    }
+
+    fn stranger(&self) -> Option<Decision> {
+        let name = self.machine.name();
+        self.name_taken.then(|| {
+            let text = format!(
+                "a Node has this name and is not known to be this machine; if it is, run: kubectl \
+                 label node {name} {}={} --overwrite; if it is a leftover, delete that Node",
+                keys::MACHINE,
+                self.machine.spec.uid
+            );
+            self.stop(FindingKind::NotOurs, text)
+        })
+    }
+
+    fn remarked(&self) -> Option<Decision> {
+        let id = self.machine.status.provider_id.as_ref()?;
+        self.answer?.foreign.contains(id).then(|| {
+            let text = format!(
+                "{id} no longer bears this machine's mark, so poolkeeper will not remove it; to \
+                 treat it as external, run: kubectl delete machines.poolkeeper.dev {}",
+                self.machine.name()
+            );
+            self.stop(FindingKind::NotOurs, text)
+        })
+    }
+
+    /// Gone behind our back. That stops a machine on its way in, and is a warning for any other.
+    fn gone(&self) -> Option<Decision> {
+        let id = self.machine.status.provider_id.as_ref()?;
+        self.answer?.absent.contains(id).then(|| {
+            let text = format!(
+                "provider {} says that {id} does not exist; to drop it from the pool, run: \
+                 poolkeeper node remove {}",
+                self.provider,
+                self.machine.name()
+            );
+            match self.machine.status.proven_at {
+                Some(_) => self.warn(FindingKind::MachineGone, text),
+                None => self.stop(FindingKind::MachineGone, text),
+            }
+        })
+    }
+}

@@ -1,0 +1,217 @@
+//! The planner's entry: sorts the Snapshot by pool, and plans each pool by itself.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use poolkeeper_model::{
+    Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Snapshot, Step, keys, names,
+};
+
+use crate::lifecycle::{self, Marked};
+use crate::next::{Next, Report};
+use crate::sizing::{self, Names};
+
+/// The next steps towards what the records ask for. A settled Snapshot gives none.
+pub fn plan(snapshot: &Snapshot) -> Next {
+    let mut next = Next::default();
+    let mut members = machines_by_pool(snapshot);
+    let mut unrecorded = unrecorded_nodes(snapshot);
+    let marked = marked_instances(snapshot);
+    let mut names = Names::new(snapshot);
+    let resizing: HashSet<&str> = snapshot
+        .busy
+        .values()
+        .filter(|step| sizing::changes_count(step.action))
+        .map(|step| step.pool.as_str())
+        .collect();
+
+    for pool in snapshot.pools.values() {
+        let machines = members.remove(pool.name()).unwrap_or_default();
+        let nodes = unrecorded.remove(pool.name()).unwrap_or_default();
+        // Until those writes are in, the pool's count cannot be trusted.
+        if resizing.contains(pool.name()) || !is_sound(snapshot, pool, &mut next) {
+            continue;
+        }
+        let working = snapshot.busy.values().any(|step| step.pool == pool.name());
+        if pool.spec.lifecycle != Lifecycle::Active && machines.is_empty() {
+            next.emptied.extend((!working).then(|| pool.name().to_owned()));
+        } else if pool.spec.lifecycle == Lifecycle::Releasing {
+            let idle = machines.iter().filter(|m| !snapshot.busy.contains_key(m.name()));
+            next.steps.extend(idle.map(|m| Step::new(Action::Release, pool.name(), m.name())));
+        } else {
+            let mut chosen = HashSet::new();
+            if pool.spec.lifecycle == Lifecycle::Active && !nodes.is_empty() {
+                import(pool, &nodes, &mut next);
+            } else if !is_about_single_machines(snapshot, pool) {
+                chosen = sizing::resize(snapshot, pool, &machines, &mut names, &mut next);
+            }
+            lifecycle::advance(snapshot, pool, &machines, &chosen, &marked, &mut next);
+            report_outdated(pool, &machines, &mut next);
+        }
+    }
+    report_unplanned(snapshot, &members, &mut next);
+    next
+}
+
+pub(crate) fn machines_by_pool(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&Machine>> {
+    let mut members: BTreeMap<&str, Vec<&Machine>> = BTreeMap::new();
+    for machine in snapshot.machines.values() {
+        members.entry(&machine.spec.pool).or_default().push(machine);
+    }
+    members
+}
+
+/// Nodes with no record that a pool claims: by their label, or else by listing them.
+fn unrecorded_nodes(snapshot: &Snapshot) -> HashMap<&str, Vec<&Node>> {
+    let mut listed: HashMap<&str, &str> = HashMap::new();
+    for pool in snapshot.pools.values() {
+        for node in &pool.spec.imported_nodes {
+            listed.entry(node).or_insert(pool.name());
+        }
+    }
+    let mut claimed: HashMap<&str, Vec<&Node>> = HashMap::new();
+    for node in snapshot.nodes.values() {
+        if snapshot.machines.contains_key(&node.name)
+            || snapshot.busy.contains_key(&node.name)
+            || snapshot.invalid.contains_key(&("Machine", node.name.clone()))
+        {
+            continue;
+        }
+        let labelled =
+            node.labels.get(keys::POOL).filter(|pool| snapshot.pools.contains_key(*pool));
+        if let Some(pool) = labelled.map(String::as_str).or(listed.get(node.name.as_str()).copied())
+        {
+            claimed.entry(pool).or_default().push(node);
+        }
+    }
+    claimed
+}
+
+fn marked_instances(snapshot: &Snapshot) -> Marked<'_> {
+    let mut marked = Marked::new();
+    for (provider, view) in &snapshot.site.providers {
+        for instance in view.answer().iter().flat_map(|answer| &answer.listing.instances) {
+            if let Some(mark) = instance.mark.as_ref().filter(|m| m.cluster == snapshot.cluster.uid)
+            {
+                marked.entry((provider, &mark.machine)).or_default().push(instance);
+            }
+        }
+    }
+    marked
+}
+
+/// A command about one node must not turn into a resize that some other command left undone.
+fn is_about_single_machines(snapshot: &Snapshot, pool: &NodePool) -> bool {
+    let parts =
+        || snapshot.acting_runs().filter_map(|run| run.spec.approval.pools.get(pool.name()));
+    parts().next().is_some() && parts().all(|part| part.only.is_some())
+}
+
+/// A pool with a record that cannot be trusted is held still.
+fn is_sound(snapshot: &Snapshot, pool: &NodePool, next: &mut Next) -> bool {
+    let before = next.reports.len();
+    for problem in pool.problems().into_iter().chain(pool.problems_at(&snapshot.site)) {
+        let text = format!("{}: {}", problem.path.join("."), problem.message);
+        let finding = Finding::blocker(FindingKind::InvalidRecord, pool.name(), text);
+        next.report(pool.name(), None, finding);
+    }
+    let damaged = snapshot.invalid.values().any(|bad| bad.pool.as_deref() == Some(pool.name()));
+    next.reports.len() == before && !damaged
+}
+
+fn import(pool: &NodePool, nodes: &[&Node], next: &mut Next) {
+    for node in nodes {
+        if node.role().holds_quorum() == pool.spec.role.holds_quorum() {
+            next.steps.push(Step::new(Action::Import, pool.name(), &node.name));
+        } else {
+            let text = format!(
+                "the Node's role is {} and pool {} is for the role {}; move it to a pool of its \
+                 own role, in importedNodes or in its {} label",
+                node.role(),
+                pool.name(),
+                pool.spec.role,
+                keys::POOL
+            );
+            next.report(pool.name(), None, Finding::blocker(FindingKind::Quorum, &node.name, text));
+        }
+    }
+}
+
+fn report_outdated(pool: &NodePool, machines: &[&Machine], next: &mut Next) {
+    let outdated: Vec<&str> = machines
+        .iter()
+        .filter(|machine| !machine.is_leaving() && sizing::is_outdated(pool, machine))
+        .map(|machine| machine.name())
+        .collect();
+    if !outdated.is_empty() {
+        let text = format!(
+            "made from another version, image or flavor than the pool now asks for, and left as \
+             they are: {}; a scale-down takes such machines first",
+            names::some_of(&outdated, 5)
+        );
+        next.report(pool.name(), None, Finding::warning(FindingKind::Outdated, pool.name(), text));
+    }
+}
+
+/// What no pool answers for. It is never acted on, only reported.
+fn report_unplanned(snapshot: &Snapshot, orphans: &BTreeMap<&str, Vec<&Machine>>, next: &mut Next) {
+    let mut report = |pool: Option<&String>, finding| {
+        next.reports.push(Report { pool: pool.cloned(), machine: None, finding });
+    };
+    for ((kind, name), bad) in &snapshot.invalid {
+        let text = format!(
+            "the {kind} record cannot be read: {}; mend it with: kubectl edit {}s.poolkeeper.dev \
+             {name}",
+            bad.problem,
+            kind.to_lowercase()
+        );
+        let make = if bad.pool.is_some() { Finding::blocker } else { Finding::warning };
+        report(bad.pool.as_ref(), make(FindingKind::InvalidRecord, name, text));
+    }
+    for (pool, machines) in orphans {
+        if snapshot.invalid.contains_key(&("NodePool", (*pool).to_owned())) {
+            continue;
+        }
+        let machines: Vec<&str> = machines.iter().map(|machine| machine.name()).collect();
+        let text = format!(
+            "its NodePool is gone and its machines are left running ({}); to manage them again, \
+             run: poolkeeper pool create {pool} --size {}",
+            names::some_of(&machines, 5),
+            machines.len()
+        );
+        report(None, Finding::warning(FindingKind::OrphanedMachine, *pool, text));
+    }
+
+    let recorded: HashSet<&str> = snapshot.machines.values().map(|m| m.spec.uid.as_str()).collect();
+    for (provider, view) in &snapshot.site.providers {
+        let answer = match &view.observed {
+            None => continue,
+            Some(Ok(answer)) => answer,
+            Some(Err(error)) => {
+                let text = format!("the provider did not answer: {error}");
+                report(None, Finding::warning(FindingKind::ProviderUnreachable, provider, text));
+                continue;
+            }
+        };
+        for (host, text) in &answer.listing.unreachable {
+            report(None, Finding::warning(FindingKind::ProviderUnreachable, host, text));
+        }
+        for instance in &answer.listing.instances {
+            let unrecorded = instance.mark.as_ref().is_some_and(|mark| {
+                mark.cluster == snapshot.cluster.uid && !recorded.contains(mark.machine.as_str())
+            });
+            // One that is a Node was released or imported again, and is somebody's to keep.
+            let is_node = snapshot.nodes.get(&instance.name).is_some_and(|node| {
+                let uid = node.labels.get(keys::MACHINE);
+                uid.is_none() || uid == instance.mark.as_ref().map(|mark| &mark.machine)
+            });
+            if unrecorded && !is_node {
+                let text = format!(
+                    "provider {provider} has {} under this cluster's mark, with no record and no \
+                     Node; poolkeeper will not touch it, so remove it there if it is not wanted",
+                    instance.id
+                );
+                report(None, Finding::warning(FindingKind::StrayMachine, &instance.name, text));
+            }
+        }
+    }
+}

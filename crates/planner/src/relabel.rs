@@ -1,0 +1,76 @@
+//! The difference between the labels and taints that a Node has and those that it should have.
+
+use std::fmt;
+
+use poolkeeper_model::{Labels, Machine, Node, NodePool, Owned, Taint};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Relabel {
+    pub set_labels: Labels,
+    pub remove_labels: Vec<String>,
+    pub set_taints: Vec<Taint>,
+    pub remove_taints: Vec<Taint>,
+}
+
+impl Relabel {
+    /// Removes only what the record says that poolkeeper set.
+    pub fn between(machine: &Machine, pool: &NodePool, node: &Node) -> Self {
+        let (owned, taints) = (&machine.status.owned, &pool.spec.taints);
+        let mut labels = machine.node_labels(pool);
+        let remove_labels = (owned.labels.iter())
+            .filter(|key| !labels.contains_key(*key) && node.labels.contains_key(*key))
+            .cloned()
+            .collect();
+        // A role label counts by its presence, and installers give it various values.
+        let role = poolkeeper_model::keys::role_label(pool.spec.role);
+        let any_value = |key: &String| *key == role && !pool.spec.labels.contains_key(key);
+        labels.retain(|key, value| {
+            node.labels.get(key).is_none_or(|present| present != value && !any_value(key))
+        });
+        let unwanted = |taint: &&Taint| {
+            !taints.iter().any(|wanted| wanted.same_slot(taint))
+                && owned.taints.contains(&taint.slot())
+        };
+        Self {
+            set_labels: labels,
+            remove_labels,
+            set_taints: taints.iter().filter(|t| !node.taints.contains(t)).cloned().collect(),
+            remove_taints: node.taints.iter().filter(unwanted).cloned().collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Claims what is about to be set. It is recorded first, so that a crash orphans no key.
+    pub fn claim(&self, owned: &mut Owned) {
+        owned.labels.extend(self.set_labels.keys().cloned());
+        owned.taints.extend(self.set_taints.iter().map(Taint::slot));
+    }
+
+    /// Gives up the claim on what has been removed.
+    pub fn disclaim(&self, owned: &mut Owned) {
+        owned.labels.retain(|key| !self.remove_labels.contains(key));
+        owned.taints.retain(|slot| !self.remove_taints.iter().any(|taint| taint.slot() == *slot));
+    }
+
+    pub fn apply(&self, node: &mut Node) {
+        node.labels.retain(|key, _| !self.remove_labels.contains(key));
+        node.labels.extend(self.set_labels.clone());
+        let replaced = |old: &Taint| self.set_taints.iter().any(|new| new.same_slot(old));
+        node.taints.retain(|taint| !self.remove_taints.contains(taint) && !replaced(taint));
+        node.taints.extend(self.set_taints.iter().cloned());
+    }
+}
+
+impl fmt::Display for Relabel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let changes: Vec<String> = (self.set_labels.iter().map(|(k, v)| format!("+{k}={v}")))
+            .chain(self.remove_labels.iter().map(|key| format!("-{key}")))
+            .chain(self.set_taints.iter().map(|taint| format!("+{taint}")))
+            .chain(self.remove_taints.iter().map(|taint| format!("-{taint}")))
+            .collect();
+        f.write_str(&changes.join(" "))
+    }
+}

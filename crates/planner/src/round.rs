@@ -1,0 +1,134 @@
+//! One turn of the engine's loop, without its I/O: plan, check, and judge which runs have ended.
+
+use poolkeeper_model::{Action, Finding, FindingKind, Run, RunPhase, Snapshot, Step};
+
+use crate::pacing::pace;
+use crate::sizing::changes_count;
+use crate::{Check, Next, Refusal, plan};
+
+#[derive(Debug)]
+pub struct Round {
+    pub next: Next,
+    /// The steps to start, each with the run that approved it.
+    pub admitted: Vec<(Step, String)>,
+    /// The emptied pools whose records a run has approved deleting.
+    pub deletable: Vec<String>,
+    pub verdicts: Vec<Verdict>,
+}
+
+/// How a run that has nothing left to do has ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub run: String,
+    pub phase: RunPhase,
+    pub findings: Vec<Finding>,
+}
+
+pub fn round(snapshot: &Snapshot) -> Round {
+    let next = plan(snapshot);
+    let mut check = Check::new(snapshot);
+    let (mut admitted, mut refused) = (Vec::new(), Vec::new());
+    for step in &next.steps {
+        match check.admit(step) {
+            Ok(run) => admitted.push((step.clone(), run.name().to_owned())),
+            Err(refusal) => refused.push((step, refusal)),
+        }
+    }
+    let may_delete = |pool: &&String| {
+        let mut parts = snapshot.acting_runs().filter_map(|run| run.spec.approval.pools.get(*pool));
+        parts.any(|part| part.delete)
+    };
+    let deletable: Vec<String> = next.emptied.iter().filter(may_delete).cloned().collect();
+
+    let going = || admitted.iter().map(|(step, _)| step).chain(snapshot.busy.values());
+    let is_over = |run: &&Run| {
+        let approval = &run.spec.approval;
+        let covers = |pool: &str, machine: &str| approval.covering(pool, Some(machine)).is_some();
+        // A pool whose count is changing is not planned at all meanwhile.
+        let held =
+            |step: &Step| changes_count(step.action) && approval.pools.contains_key(&step.pool);
+        !going().any(|step| covers(&step.pool, &step.machine) || held(step))
+            && !next.waits.iter().any(|wait| covers(&wait.pool, &wait.machine))
+            && !deletable.iter().any(|pool| approval.pools.contains_key(pool))
+    };
+    let over = snapshot.acting_runs().filter(is_over);
+    let verdicts = over.map(|run| judge(snapshot, run, &next, &refused)).collect();
+
+    pace(snapshot, &mut admitted);
+    Round { next, admitted, deletable, verdicts }
+}
+
+/// The findings of a run whose time is up.
+pub fn timed_out(snapshot: &Snapshot, run: &Run) -> Vec<Finding> {
+    let next = plan(snapshot);
+    let mut findings = judge(snapshot, run, &next, &[]).findings;
+    for step in snapshot.busy.values().chain(&next.steps) {
+        if run.spec.approval.covering(&step.pool, Some(&step.machine)).is_some() {
+            let text = format!("time ran out at its {} step", step.action);
+            findings.push(Finding::blocker(FindingKind::TimedOut, &step.machine, text));
+        }
+    }
+    findings.sort();
+    findings
+}
+
+fn judge(snapshot: &Snapshot, run: &Run, next: &Next, refused: &[(&Step, Refusal)]) -> Verdict {
+    let approval = &run.spec.approval;
+    let concerns = |pool: &str, machine: Option<&str>| match machine {
+        Some(_) => approval.covering(pool, machine).is_some(),
+        None => approval.pools.contains_key(pool),
+    };
+    let mut findings: Vec<Finding> = (next.reports.iter())
+        .filter(|r| r.pool.as_ref().is_none_or(|pool| concerns(pool, r.machine.as_deref())))
+        .map(|report| report.finding.clone())
+        .collect();
+    for (step, refusal) in refused.iter().filter(|(s, _)| concerns(&s.pool, Some(&s.machine))) {
+        findings.push(explain(step, refusal));
+    }
+    for (pool, _) in approval.pools.iter().filter(|(_, part)| !part.delete) {
+        let unreadable = snapshot.invalid.contains_key(&("NodePool", pool.clone()));
+        if !snapshot.pools.contains_key(pool) && !unreadable {
+            let text = "its NodePool was deleted during the run; its machines are left as they are";
+            findings.push(Finding::blocker(FindingKind::StepFailed, pool, text));
+        }
+    }
+    findings.sort();
+    findings.dedup();
+
+    let blockers = || findings.iter().filter(|finding| finding.is_blocker());
+    let phase = if blockers().any(|finding| finding.kind == FindingKind::StepFailed) {
+        RunPhase::Failed
+    } else if blockers().next().is_some() {
+        RunPhase::Blocked
+    } else {
+        RunPhase::Succeeded
+    };
+    Verdict { run: run.name().to_owned(), phase, findings }
+}
+
+fn explain(step: &Step, refusal: &Refusal) -> Finding {
+    let (action, machine) = (step.action, &step.machine);
+    match refusal {
+        Refusal::Unsafe(reason) => Finding::blocker(
+            FindingKind::StepFailed,
+            machine,
+            format!("the safety check refused to {action} it: {reason}"),
+        ),
+        Refusal::NotApproved if action == Action::Discard => Finding::warning(
+            FindingKind::DuplicateMachine,
+            machine,
+            format!(
+                "{} bears the same mark and has not joined; to destroy it, run: poolkeeper apply",
+                step.instance.as_deref().unwrap_or_default()
+            ),
+        ),
+        Refusal::NotApproved => Finding::blocker(
+            FindingKind::NotApproved,
+            machine,
+            format!(
+                "the cluster changed, and the next step ({action}) was not in the approved plan; to \
+                 see the new plan, run: poolkeeper apply"
+            ),
+        ),
+    }
+}

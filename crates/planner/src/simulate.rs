@@ -1,0 +1,277 @@
+//! Runs the planner to its fixed point, pretending that every step succeeds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use poolkeeper_model::{
+    Action, Approval, Effect, Finding, FindingKind, Instance, Lifecycle, Node, NodePool,
+    PoolApproval, Readiness, Run, Snapshot, Step, Work, keys, names,
+};
+
+use crate::next::Report;
+use crate::transition::{self, Outcome};
+use crate::{Relabel, plan};
+
+/// Far more than the longest life of a machine takes, so that no Snapshot can make this spin.
+const MOST_ROUNDS: usize = 100;
+
+/// What a command is about.
+#[derive(Clone, Debug)]
+pub enum Scope {
+    Everything,
+    Pools(BTreeSet<String>),
+    Machine { pool: String, name: String },
+}
+
+impl Scope {
+    pub fn pool(name: &str) -> Self {
+        Self::Pools([name.to_owned()].into())
+    }
+
+    fn covers(&self, pool: &str, machine: Option<&str>) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Pools(pools) => pools.contains(pool),
+            Self::Machine { pool: own, name } => own == pool && machine.is_none_or(|m| m == name),
+        }
+    }
+}
+
+/// Everything that a command would do.
+#[derive(Clone, Debug, Default)]
+pub struct Preview {
+    /// By pool and machine; each machine's in the order that they happen.
+    pub steps: Vec<Step>,
+    pub reports: Vec<Report>,
+    /// What each Label step changes, by machine.
+    pub relabels: BTreeMap<String, Relabel>,
+    /// The pools whose records would be deleted.
+    pub emptied: Vec<String>,
+    /// Says yes to exactly these steps.
+    pub approval: Approval,
+}
+
+impl Preview {
+    pub fn findings(&self) -> Vec<Finding> {
+        let findings: BTreeSet<_> = self.reports.iter().map(|report| &report.finding).collect();
+        findings.into_iter().cloned().collect()
+    }
+
+    pub fn blocked_pools(&self) -> BTreeSet<&str> {
+        let blockers = self.reports.iter().filter(|report| report.finding.is_blocker());
+        blockers.filter_map(|report| report.pool.as_deref()).collect()
+    }
+}
+
+pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
+    let mut world = World { snapshot: snapshot.clone(), preview: Preview::default() };
+    // A new run tries again what failed in earlier ones, and takes over whatever is in flight.
+    world.snapshot.busy.clear();
+    let only = match scope {
+        Scope::Machine { name, .. } => Some(name.clone()),
+        _ => None,
+    };
+    for pool in snapshot.pools.values().filter(|pool| scope.covers(pool.name(), None)) {
+        let delete = only.is_none() && pool.spec.lifecycle != Lifecycle::Active;
+        let part = PoolApproval { only: only.clone(), delete, ..PoolApproval::default() };
+        world.preview.approval.pools.insert(pool.name().to_owned(), part);
+    }
+    let mut run = Run::default();
+    run.spec.approval = world.preview.approval.clone();
+    world.snapshot.runs.insert(String::new(), run.into());
+    world.snapshot.acting = [String::new()].into();
+
+    let mut to_make: BTreeMap<String, BTreeMap<String, u32>> = BTreeMap::new();
+    for _ in 0..MOST_ROUNDS {
+        let mut next = plan(&world.snapshot);
+        next.steps.retain(|step| scope.covers(&step.pool, Some(&step.machine)));
+        next.waits.retain(|wait| scope.covers(&wait.pool, Some(&wait.machine)));
+        if next.steps.is_empty() && next.waits.is_empty() {
+            let concerns = |report: &Report| {
+                report
+                    .pool
+                    .as_ref()
+                    .is_none_or(|pool| scope.covers(pool, report.machine.as_deref()))
+            };
+            world.preview.reports.extend(next.reports.into_iter().filter(concerns));
+            next.emptied.retain(|pool| scope.covers(pool, None));
+            world.preview.emptied = next.emptied;
+            break;
+        }
+        for step in next.steps {
+            let machine = world.snapshot.machines.get(&step.machine);
+            let fresh =
+                machine.filter(|m| step.action == Action::Create && m.status.provider_id.is_none());
+            if let Some(provider) = fresh.and_then(|machine| machine.spec.provider.clone()) {
+                *to_make.entry(provider).or_default().entry(step.pool.clone()).or_default() += 1;
+            }
+            world.take(step);
+        }
+        world.pass_time(next.waits.iter().filter_map(|wait| wait.until).max(), &next.stale);
+    }
+
+    let mut preview = world.preview;
+    preview.reports.extend(over_quota(snapshot, &to_make));
+    preview.steps.sort_by(|a, b| {
+        (&a.pool, names::natural_key(&a.machine)).cmp(&(&b.pool, names::natural_key(&b.machine)))
+    });
+    preview.steps.dedup_by(|later, earlier| {
+        (later.action, earlier.action) == (Action::Recover, Action::Recover)
+            && later.machine == earlier.machine
+    });
+    preview
+}
+
+/// Room that the same plan frees is not counted: pools do not wait for one another.
+fn over_quota(
+    snapshot: &Snapshot,
+    to_make: &BTreeMap<String, BTreeMap<String, u32>>,
+) -> Vec<Report> {
+    let mut reports = Vec::new();
+    for (provider, pools) in to_make {
+        let answer = snapshot.site.providers.get(provider).and_then(|view| view.answer());
+        let Some(mut room) = answer.and_then(|answer| answer.listing.room) else { continue };
+        for (pool, &count) in pools {
+            if let Some(left) = room.checked_sub(count) {
+                room = left;
+                continue;
+            }
+            let text = format!(
+                "it needs {} and provider {provider} has room for {room}; choose a smaller size, \
+                 shrink another pool first, or give the provider more hosts or quota",
+                names::count(count as usize, "new machine")
+            );
+            let finding = Finding::blocker(FindingKind::Quota, pool, text);
+            reports.push(Report { pool: Some(pool.clone()), machine: None, finding });
+        }
+    }
+    reports
+}
+
+struct World {
+    snapshot: Snapshot,
+    preview: Preview,
+}
+
+impl World {
+    fn pass_time(&mut self, until: Option<jiff::Timestamp>, stale: &BTreeSet<String>) {
+        let now = self.snapshot.now.max(until.unwrap_or_default());
+        self.snapshot.now = now;
+        for (_, view) in self.snapshot.site.providers.iter_mut().filter(|(p, _)| stale.contains(*p))
+        {
+            if let Ok(answer) = view.observed.get_or_insert_with(|| Ok(Arc::default())) {
+                Arc::make_mut(answer).asked_at = now;
+            }
+        }
+    }
+
+    fn take(&mut self, step: Step) {
+        let Some(pool) = self.snapshot.pools.get(&step.pool).cloned() else { return };
+        self.approve(&step);
+        let name = step.machine.clone();
+        match step.action {
+            Action::Record => {
+                let uid = format!("planned-{name}");
+                let machine = transition::recorded(&self.snapshot, &pool, &name, &uid, "");
+                self.snapshot.machines.insert(name, machine.into());
+            }
+            Action::Import => self.import(&step, &pool),
+            Action::Forget | Action::Release => self.drop_record(&step),
+            _ => self.advance(&step, &pool),
+        }
+        self.preview.steps.push(step);
+    }
+
+    fn approve(&mut self, step: &Step) {
+        let part = self.preview.approval.pools.entry(step.pool.clone()).or_default();
+        let machine = self.snapshot.machines.get(&step.machine);
+        let named = machine.map(|machine| (step.machine.clone(), machine.spec.uid.clone()));
+        match step.action {
+            Action::Record => part.create += 1,
+            Action::Release => part.release = true,
+            Action::Retire => part.remove.extend(named),
+            Action::Keep => {}
+            _ if machine.is_some_and(|machine| machine.is_leaving()) => part.remove.extend(named),
+            Action::Cordon | Action::Drain => part.drain.extend(named),
+            Action::Discard => part.discard.extend(step.instance.clone()),
+            _ => {}
+        }
+    }
+
+    fn warn(&mut self, step: &Step, finding: Finding) {
+        self.preview.reports.push(Report { pool: Some(step.pool.clone()), machine: None, finding });
+    }
+
+    fn import(&mut self, step: &Step, pool: &NodePool) {
+        let Some(node) = self.snapshot.nodes.get(&step.machine).cloned() else { return };
+        self.snapshot.machines.insert(node.name.clone(), transition::imported(pool, &node).into());
+        if node.labels.contains_key(keys::MACHINE) {
+            let text = "nodes of this pool have lost their records; they are recorded again as \
+                        external, so poolkeeper will never destroy their machines";
+            self.warn(step, Finding::warning(FindingKind::OrphanedMachine, pool.name(), text));
+        }
+    }
+
+    fn drop_record(&mut self, step: &Step) {
+        let Some(machine) = self.snapshot.machines.remove(&step.machine) else { return };
+        if step.action == Action::Forget && self.snapshot.node_of(&machine).is_some() {
+            self.snapshot.nodes.remove(&step.machine);
+        }
+    }
+
+    fn advance(&mut self, step: &Step, pool: &NodePool) {
+        let Some(mut record) = self.snapshot.machines.remove(&step.machine) else { return };
+        let machine = Arc::make_mut(&mut record);
+        let now = self.snapshot.now;
+        if transition::is_recorded_first(step.action) {
+            let (run, owner) = (String::new(), String::new());
+            let work = Work { action: step.action, run, owner, since: now, handle: None };
+            transition::begin(machine, pool, work);
+        }
+        if step.action == Action::Prove && !self.snapshot.nodes.contains_key(&step.machine) {
+            let (name, uid) = (step.machine.clone(), machine.spec.uid.clone());
+            let node = Node { name: name.clone(), uid, ..Node::default() };
+            self.snapshot.nodes.insert(name, node.into());
+        }
+
+        let mut outcome = Outcome::Done;
+        let node = self.snapshot.nodes.get_mut(&step.machine);
+        match (step.action, node) {
+            (Action::Create, _) => {
+                let id =
+                    machine.status.provider_id.clone().unwrap_or_else(|| machine.spec.uid.clone());
+                let name = step.machine.clone();
+                outcome = Outcome::Created(Instance { id, name, mark: None, host: None }.into());
+            }
+            (Action::Prove, Some(node)) => {
+                let node = Arc::make_mut(node);
+                Relabel::between(machine, pool, node).apply(node);
+                node.taints.retain(|taint| taint.key != keys::UNPROVEN);
+                node.readiness = Readiness::Ready;
+                outcome = Outcome::Proven { node_uid: node.uid.clone() };
+            }
+            (Action::Label, Some(node)) => {
+                let relabel = Relabel::between(machine, pool, node);
+                relabel.apply(Arc::make_mut(node));
+                for taint in relabel.set_taints.iter().filter(|t| t.effect == Effect::NoExecute) {
+                    let text = format!(
+                        "the taint {taint} evicts every pod that does not tolerate it, at once and \
+                         whatever its budget; use NoSchedule and drain, to move pods safely"
+                    );
+                    self.warn(step, Finding::warning(FindingKind::TaintEvicts, pool.name(), text));
+                }
+                self.preview.relabels.insert(step.machine.clone(), relabel);
+            }
+            (Action::Cordon, Some(node)) => Arc::make_mut(node).unschedulable = true,
+            (Action::Uncordon, Some(node)) => Arc::make_mut(node).unschedulable = false,
+            (Action::Destroy | Action::Discard, _) => {
+                let id = step.instance.as_ref().or(machine.status.provider_id.as_ref());
+                let provider = machine.spec.provider.as_deref().unwrap_or_default();
+                self.snapshot.site.unlist(provider, id.map_or("", String::as_str));
+            }
+            _ => {}
+        }
+        transition::succeed(machine, step, &outcome, now);
+        self.snapshot.machines.insert(step.machine.clone(), record);
+    }
+}

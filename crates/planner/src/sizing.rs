@@ -1,0 +1,161 @@
+//! Brings a pool's count to its size: which machines to add, and which to give up.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use poolkeeper_model::{
+    Action, Finding, FindingKind, Machine, MachineState, NodePool, Readiness, Run, Snapshot, Step,
+    names,
+};
+
+use crate::next::Next;
+use crate::transition::revision_for;
+
+pub(crate) fn changes_count(action: Action) -> bool {
+    matches!(action, Action::Record | Action::Import | Action::Keep | Action::Retire)
+}
+
+/// Hands out node names that nothing in the Snapshot uses.
+pub(crate) struct Names<'a> {
+    snapshot: &'a Snapshot,
+    taken: Option<HashSet<String>>,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, taken: None }
+    }
+
+    fn take(&mut self, pattern: &str, count: usize) -> Vec<String> {
+        let snapshot = self.snapshot;
+        let taken = self.taken.get_or_insert_with(|| {
+            let answers = snapshot.site.providers.values().filter_map(|view| view.answer());
+            let instances = answers.flat_map(|answer| &answer.listing.instances);
+            (snapshot.machines.keys().chain(snapshot.nodes.keys()).chain(snapshot.busy.keys()))
+                .chain(snapshot.invalid.keys().map(|(_, name)| name))
+                .chain(instances.map(|instance| &instance.name))
+                .cloned()
+                .collect()
+        });
+        let candidates = (1..).map(|number| names::node_name(pattern, number));
+        candidates.filter(|name| taken.insert(name.clone())).take(count).collect()
+    }
+}
+
+/// Returns the machines whose state is about to change, which take no other step meanwhile.
+pub(crate) fn resize<'a>(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machines: &[&'a Machine],
+    names: &mut Names,
+    next: &mut Next,
+) -> HashSet<&'a str> {
+    let mut staying: Vec<&Machine> = machines.iter().copied().filter(|m| !m.is_leaving()).collect();
+    let (have, want) = (staying.len(), pool.wanted_size(staying.len() as u32) as usize);
+    if have == want {
+        return HashSet::new();
+    }
+    if pool.spec.role.holds_quorum() {
+        let text = format!(
+            "it has {} and its size is {want}, but poolkeeper does not add or remove {} hosts; \
+             set the size to {have}",
+            names::count(have, "machine"),
+            pool.spec.role
+        );
+        next.report(pool.name(), None, Finding::blocker(FindingKind::Quorum, pool.name(), text));
+        return HashSet::new();
+    }
+
+    let (action, chosen): (Action, Vec<&Machine>) = if have > want {
+        let open: Vec<&Run> =
+            snapshot.runs.values().map(AsRef::as_ref).filter(|r| r.is_open()).collect();
+        staying.sort_by_cached_key(|machine| removal_order(snapshot, &open, pool, machine));
+        (Action::Retire, staying[..have - want].to_vec())
+    } else {
+        let surplus = |m: &&Machine| m.spec.state == MachineState::Surplus && m.can_be_kept();
+        let kept: Vec<_> = machines.iter().copied().filter(surplus).take(want - have).collect();
+        grow(snapshot, pool, want - have - kept.len(), names, next);
+        (Action::Keep, kept)
+    };
+    for machine in &chosen {
+        match snapshot.busy.get(machine.name()).map(|step| step.action) {
+            None => next.steps.push(Step::new(action, pool.name(), machine.name())),
+            Some(Action::Drain | Action::Prove) => next.withdrawn.push(machine.name().to_owned()),
+            Some(_) => {}
+        }
+    }
+    chosen.into_iter().map(Machine::name).collect()
+}
+
+fn grow(snapshot: &Snapshot, pool: &NodePool, count: usize, names: &mut Names, next: &mut Next) {
+    if count == 0 {
+        return;
+    }
+    match can_grow(snapshot, pool) {
+        Ok(()) => {
+            let new = names.take(&pool.name_pattern(), count);
+            next.steps.extend(new.iter().map(|name| Step::new(Action::Record, pool.name(), name)));
+        }
+        Err((kind, text)) => {
+            next.report(pool.name(), None, Finding::blocker(kind, pool.name(), text));
+        }
+    }
+}
+
+fn can_grow(snapshot: &Snapshot, pool: &NodePool) -> Result<(), (FindingKind, String)> {
+    let invalid = |text| (FindingKind::InvalidRecord, text);
+    let site = &snapshot.site;
+    let (provider, view) = site.provider_for(pool.spec.provider.as_deref()).map_err(invalid)?;
+    site.joiner_for(pool.spec.joiner.as_deref()).map_err(invalid)?;
+    let revision = revision_for(snapshot, pool);
+    let skew = revision.version.check_skew(snapshot.cluster.version);
+    skew.map_err(|text| (FindingKind::VersionSkew, text))?;
+    match (view.answer(), &revision.machine.flavor) {
+        (Some(answer), Some(flavor)) => answer.catalog.check(provider, flavor).map_err(invalid),
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn is_outdated(pool: &NodePool, machine: &Machine) -> bool {
+    let (made, wanted) = (&machine.spec.revision, &pool.spec.machine);
+    !machine.spec.external
+        && (pool.spec.version.is_some_and(|version| version != made.version)
+            || (wanted.flavor.is_some() && wanted.flavor != made.machine.flavor)
+            || wanted.image != made.machine.image
+            || wanted.boot_volume_gib != made.machine.boot_volume_gib)
+}
+
+/// The least goes first: what a person has approved, then the broken, then the least missed.
+fn removal_order<'a>(
+    snapshot: &Snapshot,
+    open: &[&Run],
+    pool: &NodePool,
+    machine: &'a Machine,
+) -> impl Ord + use<'a> {
+    let approvers = open.iter().filter(|run| {
+        run.spec.approval.pools.get(pool.name()).is_some_and(|part| part.may_remove(machine))
+    });
+    // The choice of a run that was cut short stands too, so that `apply` finishes that very job.
+    let approved = approvers.map(|run| u8::from(!snapshot.acting.contains(run.name()))).min();
+
+    let node = snapshot.node_of(machine);
+    let health = match node {
+        None if !machine.status.created => 0,
+        None => 1,
+        Some(node) if node.readiness != Readiness::Ready => 2,
+        Some(node) if !machine.is_proven(node) => 3,
+        Some(_) => 4,
+    };
+    let disruption = snapshot.disruption.get(machine.name()).copied().unwrap_or_default();
+    (
+        approved.unwrap_or(2),
+        health,
+        node.is_some_and(|node| node.scale_down_disabled),
+        disruption.obstacles,
+        !node.is_some_and(|node| node.unschedulable),
+        !is_outdated(pool, machine),
+        disruption,
+        machine.spec.external,
+        Reverse(names::natural_key(machine.name())),
+    )
+}

@@ -1,0 +1,101 @@
+//! A pool's status, derived afresh from the Snapshot.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use poolkeeper_model::{Condition, Lifecycle, Machine, NodePool, PoolStatus, Snapshot, keys};
+
+use crate::next::Next;
+use crate::plan::machines_by_pool;
+
+/// The status of every pool, given what the planner made of the same Snapshot.
+pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolStatus> {
+    let members = machines_by_pool(snapshot);
+    let unsettled: HashSet<&str> = (next.steps.iter().chain(snapshot.busy.values()))
+        .map(|step| step.pool.as_str())
+        .chain(next.waits.iter().map(|wait| wait.pool.as_str()))
+        .collect();
+    let mut blockers: HashMap<&str, String> = HashMap::new();
+    for report in next.reports.iter().filter(|report| report.finding.is_blocker()) {
+        if let Some(pool) = &report.pool {
+            let finding = &report.finding;
+            blockers
+                .entry(pool)
+                .or_insert_with(|| format!("{}: {}", finding.object, finding.message));
+        }
+    }
+    let statuses = snapshot.pools.iter().map(|(name, pool)| {
+        let machines = members.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+        let blocker = blockers.remove(name.as_str()).or_else(|| given_up(snapshot, machines));
+        let settled = !unsettled.contains(name.as_str());
+        (name.clone(), status_of(snapshot, pool, machines, settled, blocker))
+    });
+    statuses.collect()
+}
+
+/// The failure that an ended run left behind, while no run is trying again.
+fn given_up(snapshot: &Snapshot, machines: &[&Machine]) -> Option<String> {
+    machines.iter().find_map(|machine| {
+        let setback = machine.status.setback.as_ref()?;
+        let (pool, name) = (&machine.spec.pool, machine.name());
+        let retried =
+            snapshot.acting_runs().any(|r| r.spec.approval.covering(pool, Some(name)).is_some());
+        (!retried).then(|| format!("{name}: cannot {}: {}", setback.action, setback.failure))
+    })
+}
+
+fn status_of(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machines: &[&Machine],
+    settled: bool,
+    blocker: Option<String>,
+) -> PoolStatus {
+    let staying = || machines.iter().filter(|machine| !machine.is_leaving());
+    let ready = staying().filter(|m| m.is_working(snapshot.node_of(m))).count() as u32;
+    let wanted = pool.wanted_size(staying().count() as u32);
+    let generation = pool.metadata.generation;
+    let complete = settled && blocker.is_none() && pool.spec.lifecycle == Lifecycle::Active;
+    let created_generation = pool.status.created_generation.or(complete.then_some(generation));
+
+    let verb = match created_generation {
+        _ if pool.spec.lifecycle != Lifecycle::Active => "DELETE",
+        None => "CREATE",
+        Some(created) if created == generation && complete => "CREATE",
+        Some(_) => "UPDATE",
+    };
+    let state = match &blocker {
+        Some(_) => "FAILED",
+        None if complete => "COMPLETE",
+        None => "IN_PROGRESS",
+    };
+    let reason = blocker.clone().unwrap_or_default();
+
+    let condition = |kind: &str, holds: bool, reasons: [&str; 2], message: &str| {
+        let status = if holds { "True" } else { "False" };
+        let before = pool.status.conditions.iter().find(|c| c.r#type == kind && c.status == status);
+        Condition {
+            r#type: kind.into(),
+            status: status.into(),
+            reason: reasons[usize::from(!holds)].into(),
+            message: message.into(),
+            observed_generation: generation,
+            last_transition_time: before.map_or(snapshot.now, |before| before.last_transition_time),
+        }
+    };
+    let count = format!("{ready} of {wanted} nodes are proven and Ready");
+    let conditions = vec![
+        condition("Ready", complete && ready == wanted, ["NodesReady", "NodesNotReady"], &count),
+        condition("Reconciling", !complete && blocker.is_none(), ["WorkRemains", "NoWork"], ""),
+        condition("Stalled", blocker.is_some(), ["NeedsAttention", "NothingStuck"], &reason),
+    ];
+    PoolStatus {
+        phase: format!("{verb}_{state}"),
+        reason,
+        size: machines.len() as u32,
+        ready,
+        selector: format!("{}={}", keys::POOL, pool.name()),
+        observed_generation: generation,
+        created_generation,
+        conditions,
+    }
+}

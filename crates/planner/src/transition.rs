@@ -1,0 +1,168 @@
+//! How a Step changes a Machine record: before it starts, when it succeeds, and when it fails.
+
+use jiff::Timestamp;
+use poolkeeper_model::{
+    Action, Checkpoint, Failure, FailureKind, Instance, Machine, MachineShape, MachineSpec,
+    MachineState, MachineStatus, Meta, Node, NodePool, Revision, Setback, Snapshot, Step, Taint,
+    Work, keys,
+};
+
+/// What a new machine of this pool is made from, with the defaults filled in.
+pub fn revision_for(snapshot: &Snapshot, pool: &NodePool) -> Revision {
+    let mut machine = pool.spec.machine.clone();
+    let provider = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok();
+    let default = || provider?.1.answer()?.catalog.default_flavor.clone();
+    machine.flavor = machine.flavor.or_else(default);
+    Revision { version: pool.spec.version.unwrap_or(snapshot.cluster.version), machine }
+}
+
+/// The record of a machine that is yet to be made.
+pub fn recorded(snapshot: &Snapshot, pool: &NodePool, name: &str, uid: &str, run: &str) -> Machine {
+    let (site, spec) = (&snapshot.site, &pool.spec);
+    let spec = MachineSpec {
+        pool: pool.name().to_owned(),
+        uid: uid.to_owned(),
+        role: spec.role,
+        provider: site.provider_for(spec.provider.as_deref()).ok().map(|(name, _)| name.into()),
+        joiner: site.joiner_for(spec.joiner.as_deref()).ok().map(|(name, _)| name.into()),
+        revision: revision_for(snapshot, pool),
+        created_by: Some(run.to_owned()),
+        ..MachineSpec::default()
+    };
+    Machine { metadata: Meta::named(name), spec, status: MachineStatus::default() }
+}
+
+/// The record of an existing Node. It takes the Node's UID, so that a plan can name it beforehand.
+pub fn imported(pool: &NodePool, node: &Node) -> Machine {
+    let flavor = node.labels.get(keys::INSTANCE_TYPE).cloned();
+    let spec = MachineSpec {
+        pool: pool.name().to_owned(),
+        uid: node.uid.clone(),
+        role: pool.spec.role,
+        external: true,
+        revision: Revision {
+            version: node.version.unwrap_or_default(),
+            machine: MachineShape { flavor, ..MachineShape::default() },
+        },
+        ..MachineSpec::default()
+    };
+    let status = MachineStatus {
+        created: true,
+        join_begun: true,
+        joined: true,
+        address: node.address.clone(),
+        node_uid: Some(node.uid.clone()),
+        machine_id: Some(node.machine_id.clone()).filter(|id| !id.is_empty()),
+        ..MachineStatus::default()
+    };
+    Machine { metadata: Meta::named(&node.name), spec, status }
+}
+
+/// Whether the step is written into the record before it starts. The others are one write.
+pub fn is_recorded_first(action: Action) -> bool {
+    use Action::{Cordon, Create, Destroy, Discard, Drain, Join, Prove, Unjoin};
+    matches!(action, Create | Join | Prove | Cordon | Drain | Unjoin | Destroy | Discard)
+}
+
+pub fn begin(machine: &mut Machine, pool: &NodePool, mut work: Work) {
+    match work.action {
+        Action::Create => machine.status.unknown_since = Some(work.since),
+        Action::Join => begin_join(machine, pool),
+        Action::Cordon => (machine.status.cordoned, machine.status.drained) = (true, false),
+        // Whoever cordoned the node, it is poolkeeper's to give back once poolkeeper has drained it.
+        Action::Drain => machine.status.cordoned = true,
+        Action::Unjoin => machine.status.unjoin_begun = true,
+        _ => {}
+    }
+    let abandoned = machine.status.work.take().filter(|earlier| earlier.action == work.action);
+    work.handle = abandoned.and_then(|earlier| earlier.handle);
+    machine.status.work = Some(work);
+}
+
+/// From here on the host may become a Node, with the pool's present labels and taints.
+pub fn begin_join(machine: &mut Machine, pool: &NodePool) {
+    let labels = machine.node_labels(pool);
+    let status = &mut machine.status;
+    status.join_begun = true;
+    status.owned.labels.extend(labels.into_keys());
+    status.owned.taints.extend(pool.spec.taints.iter().map(Taint::slot));
+}
+
+pub fn checkpoint(machine: &mut Machine, checkpoint: Checkpoint) {
+    let status = &mut machine.status;
+    match checkpoint {
+        Checkpoint::ProviderId(id) => status.provider_id = Some(id),
+        Checkpoint::HostKey(key) => status.host_key = status.host_key.take().or(Some(key)),
+        Checkpoint::Handle(handle) => {
+            if let Some(work) = &mut status.work {
+                work.handle = Some(handle);
+            }
+        }
+    }
+}
+
+/// What a step found out, beyond that it succeeded.
+#[derive(Clone, Debug, Default)]
+pub enum Outcome {
+    #[default]
+    Done,
+    Created(Box<Instance>),
+    Proven {
+        node_uid: String,
+    },
+    Relabelled(crate::Relabel),
+}
+
+pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Timestamp) {
+    let status = &mut machine.status;
+    status.work = None;
+    // Looking for a lost machine is part of the same attempt to create it.
+    if step.action != Action::Recover {
+        status.setback = None;
+    }
+    match step.action {
+        Action::Recover if step.instance.is_some() => {
+            (status.provider_id, status.unknown_since) = (step.instance.clone(), None);
+        }
+        Action::Recover => status.unknown_since = Some(now),
+        Action::Join => status.joined = true,
+        Action::Uncordon => (status.cordoned, status.drained) = (false, false),
+        Action::Keep => machine.spec.state = MachineState::Active,
+        Action::Retire => (machine.spec.state, status.drained) = (MachineState::Surplus, false),
+        Action::Drain => status.drained = true,
+        Action::Unjoin => status.unjoined = true,
+        Action::Destroy => status.destroyed = true,
+        _ => {}
+    }
+    match outcome {
+        Outcome::Done => {}
+        Outcome::Created(instance) => {
+            let host = instance.host.as_ref();
+            (status.created, status.unknown_since) = (true, None);
+            status.provider_id = Some(instance.id.clone());
+            status.address = host.map(|host| host.address.clone());
+            status.host_key = host.and_then(|host| host.host_key.clone());
+        }
+        Outcome::Proven { node_uid } => {
+            (status.node_uid, status.proven_at) = (Some(node_uid.clone()), Some(now));
+        }
+        Outcome::Relabelled(relabel) => relabel.disclaim(&mut status.owned),
+    }
+}
+
+pub fn fail(machine: &mut Machine, action: Action, failure: Failure, run: &str, now: Timestamp) {
+    let status = &mut machine.status;
+    if action == Action::Create {
+        status.unknown_since = (failure.kind == FailureKind::OutcomeUnknown).then_some(now);
+    }
+    // Only a Recover may close a create that was abandoned.
+    status.work = status.work.take().filter(|w| w.action == Action::Create && action != w.action);
+    let earlier = status.setback.take().filter(|s| s.action == action && s.run == run);
+    let attempts = earlier.map_or(0, |earlier| earlier.attempts) + 1;
+    status.setback = Some(Setback { action, run: run.to_owned(), at: now, attempts, failure });
+}
+
+/// The check just before an unjoin or destroy found pods again.
+pub fn undrain(machine: &mut Machine) {
+    (machine.status.drained, machine.status.unjoined) = (false, false);
+}
