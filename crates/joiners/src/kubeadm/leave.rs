@@ -53,7 +53,10 @@ pub(super) async fn run(
     let script =
         Script::new(&[COMMON, include_str!("scripts/leave.sh")]).with("MACHINE_ID", machine_id);
     let output = subject.run(&mut session, script, LIMIT, log).await?;
-    let occupant = other_node(output.fact("occupant").unwrap_or_default());
+    let occupant = match output.fact("occupant") {
+        Some(found) if found == name => "another machine with the same node name".into(),
+        found => other_node(found.unwrap_or_default()),
+    };
     let refusal = match output.fact("outcome") {
         Some("reset" | "clean") => return Ok(()),
         Some("never-joined") => {

@@ -1,0 +1,59 @@
+use std::path::Path;
+use std::process::Command;
+
+use poolkeeper_lab::{FILES, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
+use serde_json::json;
+
+use crate::world::{World, expect_words, piped};
+
+const HOST: &str = "spare3";
+
+fn gpg(home: &Path, arguments: &[&str], input: &str) -> String {
+    let mut gpg = Command::new("gpg");
+    piped(
+        gpg.arg("--homedir")
+            .arg(home)
+            .args(["--batch", "--quiet", "--armor", "--no-permission-warning"])
+            .args(arguments),
+        input,
+    )
+}
+
+fn publish(world: &World, versions: [&str; 2]) {
+    world.write(HOST, "/root/apt-repository.sh", include_str!("apt-repository.sh"));
+    world.shell(HOST, &format!("/root/apt-repository.sh {FILES} {}", versions.join(" ")));
+    let home = tempfile::tempdir().unwrap();
+    let home = home.path();
+    gpg(home, &["--passphrase", "", "--quick-generate-key", "lab", "ed25519"], "");
+    for repository in world.shell(HOST, "ls -d /var/repository/*").lines() {
+        let release = world.shell(HOST, &format!("cat {repository}/Release")) + "\n";
+        world.write(
+            HOST,
+            &format!("{repository}/InRelease"),
+            &gpg(home, &["--clearsign"], &release),
+        );
+        world.write(HOST, &format!("{repository}/Release.key"), &gpg(home, &["--export"], ""));
+    }
+    piped(Command::new("gpgconf").arg("--homedir").arg(home).args(["--kill", "gpg-agent"]), "");
+}
+
+pub async fn apt_installs_the_pools_version_up_and_down(world: &World) {
+    let versions = [KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION];
+    publish(world, versions);
+    let apt = json!({"repository": "file:///var/repository/v{minor}/"});
+    let joiner = world.joiner(json!({"install": {"packages": {"apt": apt}}}));
+
+    let missing = world.request(HOST, "apt-00", "1.34.99");
+    expect_words(&world.join(&joiner, &missing).await.unwrap_err().message, &["1.34.99"]);
+    world.leave(&joiner, &missing).await;
+
+    for (name, version) in ["apt-01", "apt-02"].into_iter().zip(versions) {
+        let request = world.request(HOST, name, version);
+        world.join(&joiner, &request).await.unwrap();
+        assert_eq!(world.shell(HOST, "apt-mark showhold"), "kubeadm\nkubelet");
+        world.leave(&joiner, &request).await;
+    }
+    let settings = "containerd config dump | grep -e SystemdCgroup -e bin_dir -e sandbox_image";
+    let wanted = ["SystemdCgroup = true", "/opt/cni/bin", "registry.lab"];
+    expect_words(&world.shell(HOST, settings), &wanted);
+}
