@@ -127,7 +127,9 @@ async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<P
         .tempdir_in(&shelf)
         .map_err(Error::file("write in", &shelf))?;
     let archive = work.path().join(package.file_name());
-    download(channels, package, &archive).await?;
+    let bar = progress_bar(package);
+    download(channels, package, &archive, &bar).await?;
+    bar.set_prefix("Unpacking");
 
     let unpacked = work.path().join("prefix");
     let destination = unpacked.clone();
@@ -138,6 +140,8 @@ async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<P
         .map_err(|error| failed(error.to_string()))?
         .map_err(|error| failed(with_causes(&error)))?;
     fs::rename(&unpacked, &prefix).map_err(Error::file("create", &prefix))?;
+    bar.set_prefix("Downloaded");
+    bar.finish();
     Ok(prefix)
 }
 
@@ -147,7 +151,12 @@ enum Setback {
     Lasting(Error),
 }
 
-async fn download(channels: &str, package: &Package, archive: &Path) -> Result<(), Error> {
+async fn download(
+    channels: &str,
+    package: &Package,
+    archive: &Path,
+    bar: &ProgressBar,
+) -> Result<(), Error> {
     let base = channels.trim_end_matches('/');
     let url =
         Url::parse(&format!("{base}/{CHANNEL}/{}/{}", package.subdir, package.file_name()))
@@ -160,10 +169,9 @@ async fn download(channels: &str, package: &Package, archive: &Path) -> Result<(
         .build()
         .map_err(|error| package.undownloadable(with_causes(&error)))?;
 
-    let bar = progress_bar(package);
     let mut attempt = 1;
-    let result = loop {
-        match download_once(&client, &url, package, archive, &bar).await {
+    loop {
+        match download_once(&client, &url, package, archive, bar).await {
             Ok(()) => break Ok(()),
             Err(Setback::Passing(_)) if attempt < ATTEMPTS => {
                 tokio::time::sleep(Duration::from_millis(250 << attempt)).await;
@@ -171,12 +179,7 @@ async fn download(channels: &str, package: &Package, archive: &Path) -> Result<(
             }
             Err(Setback::Passing(error) | Setback::Lasting(error)) => break Err(error),
         }
-    };
-    match result {
-        Ok(()) => bar.finish(),
-        Err(_) => bar.finish_and_clear(),
     }
-    result
 }
 
 async fn download_once(
@@ -228,10 +231,13 @@ fn progress_bar(package: &Package) -> ProgressBar {
         return ProgressBar::hidden();
     }
     let style =
-        ProgressStyle::with_template("Downloading {msg:24} [{bar:24}] {bytes}/{total_bytes}")
+        ProgressStyle::with_template("{prefix:11} {msg:24} [{bar:20}] {bytes}/{total_bytes}")
             .unwrap_or_else(|_| ProgressStyle::default_bar())
             .progress_chars("=> ");
-    ProgressBar::no_length().with_style(style).with_message(package.title())
+    ProgressBar::no_length()
+        .with_style(style)
+        .with_prefix("Downloading")
+        .with_message(package.title())
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -21,10 +22,7 @@ use crate::layout::{Layout, write_file};
 use crate::protocol::Request;
 use crate::{Error, Faults, lock};
 
-/// The controller manager's own default.
-const DEFAULT_NODE_GRACE: Duration = Duration::from_secs(50);
-const SHORTEST_NODE_GRACE: Duration = Duration::from_secs(1);
-const LONGEST_NODE_GRACE: Duration = Duration::from_hours(24);
+const NODE_GRACES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(24);
 /// Longer than the daemon's own limits, which give a better message.
 const START_LIMIT: Duration = Duration::from_mins(10);
 const STOP_LIMIT: Duration = Duration::from_secs(10);
@@ -37,7 +35,8 @@ pub struct Options {
     /// A folder of programs that each take the place of the pinned one. The default is
     /// `$POOLKEEPER_SANDBOX_BIN`.
     pub binaries: Option<PathBuf>,
-    /// How long a node may be silent before it counts as unreachable. The default is 50 s.
+    /// How long a node may be silent before it counts as unreachable. The default is 50 s, and
+    /// 5 minutes once there have been more than 500 nodes.
     pub node_grace: Option<Duration>,
     /// The sandbox stops, and removes its files, once this process is gone.
     pub tied_to: Option<u32>,
@@ -47,9 +46,8 @@ pub struct Options {
 /// running is left as it is; one that has stopped starts afresh.
 pub async fn up(dir: &Path, options: &Options) -> Result<(), Error> {
     let layout = Layout::at(dir);
-    let node_grace = options.node_grace.unwrap_or(DEFAULT_NODE_GRACE);
-    if !(SHORTEST_NODE_GRACE..=LONGEST_NODE_GRACE).contains(&node_grace) {
-        let given = Interval(node_grace);
+    let node_grace = options.node_grace;
+    if let Some(given) = node_grace.filter(|grace| !NODE_GRACES.contains(grace)).map(Interval) {
         return Err(Error::Input(format!("the node grace must be from 1s to 24h, not {given}")));
     }
     if layout.dir.to_str().is_none_or(str::is_empty) {

@@ -98,11 +98,8 @@ impl Books {
     }
 
     fn no_such_machine(&self, name: &str) -> Failure {
-        let hint = if self.machines.is_empty() {
-            "it has none at all".into()
-        } else {
-            names::suggest(name, self.machines.values().map(|machine| machine.name.as_str()))
-        };
+        let hint =
+            names::suggest(name, self.machines.values().map(|machine| machine.name.as_str()));
         Failure::refused(format!("the sandbox has no machine {name:?}; {hint}"))
     }
 

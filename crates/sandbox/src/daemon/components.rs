@@ -11,9 +11,9 @@ pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const SCHEDULER: &str = "kube-scheduler";
 
 /// Unix sockets in the state folder: they need no port, and no other user can reach them. etcd
-/// wants a host and a port even so, and makes the file's name of them.
-const ETCD_CLIENTS: &str = "unix://etcd-clients:0";
-const ETCD_PEERS: &str = "unix://etcd-peers:0";
+/// wants their names to look like a host and a port.
+const ETCD_CLIENTS: &str = "etcd-clients:0";
+const ETCD_PEERS: &str = "etcd-peers:0";
 
 /// What the controller manager and the scheduler share. Their default rates would take many
 /// minutes over 5,000 nodes.
@@ -27,33 +27,32 @@ const CLIENT_FLAGS: [&str; 5] = [
 
 fn component(name: &'static str, program: &Path, arguments: &[&str]) -> Component {
     let arguments = arguments.iter().map(|&argument| argument.into()).collect();
-    Component { name, program: program.to_owned(), arguments }
+    Component { name, program: program.to_owned(), arguments, sockets: &[] }
 }
 
 pub fn etcd(settings: &Settings) -> Component {
     let arguments = [
         "--name=sandbox",
         "--data-dir=etcd",
-        &format!("--listen-client-urls={ETCD_CLIENTS}"),
-        &format!("--advertise-client-urls={ETCD_CLIENTS}"),
-        &format!("--listen-peer-urls={ETCD_PEERS}"),
-        &format!("--initial-advertise-peer-urls={ETCD_PEERS}"),
-        &format!("--initial-cluster=sandbox={ETCD_PEERS}"),
+        &format!("--listen-client-urls=unix://{ETCD_CLIENTS}"),
+        &format!("--advertise-client-urls=unix://{ETCD_CLIENTS}"),
+        &format!("--listen-peer-urls=unix://{ETCD_PEERS}"),
+        &format!("--initial-advertise-peer-urls=unix://{ETCD_PEERS}"),
+        &format!("--initial-cluster=sandbox=unix://{ETCD_PEERS}"),
         // A lone member waits out an election before it leads.
         "--heartbeat-interval=20",
         "--election-timeout=200",
         "--unsafe-no-fsync",
         "--quota-backend-bytes=8589934592",
         "--snapshot-count=10000",
-        "--logger=zap",
-        "--log-level=error",
     ];
-    component("etcd", &settings.binaries.etcd, &arguments)
+    let sockets = &[ETCD_CLIENTS, ETCD_PEERS];
+    Component { sockets, ..component("etcd", &settings.binaries.etcd, &arguments) }
 }
 
 pub fn api_server(settings: &Settings, port: u16) -> Component {
     let arguments = [
-        &format!("--etcd-servers={ETCD_CLIENTS}"),
+        &format!("--etcd-servers=unix://{ETCD_CLIENTS}"),
         "--bind-address=127.0.0.1",
         "--advertise-address=127.0.0.1",
         &format!("--secure-port={port}"),
@@ -80,8 +79,7 @@ pub fn api_server(settings: &Settings, port: u16) -> Component {
     component(API_SERVER, &settings.binaries.api_server, &arguments)
 }
 
-pub fn controller_manager(settings: &Settings) -> Component {
-    let grace = settings.node_grace;
+pub fn controller_manager(settings: &Settings, grace: Duration) -> Component {
     let period = (grace / 5).min(Duration::from_secs(5));
     let own = [
         // The TTL controller rewrites every Node as the cluster grows, for caches that are not here.

@@ -44,7 +44,7 @@ pub async fn start(
 
     let kubeconfig = pki.admin_kubeconfig(&endpoint);
     write_file(&layout.state().join("admin.conf"), &kubeconfig, 0o600)?;
-    processes.start(components::controller_manager(settings))?;
+    processes.start(components::controller_manager(settings, settings.first_node_grace()))?;
     processes.start(components::scheduler(settings))?;
     let public = pki.public_kubeconfig(&endpoint);
     wait(processes, API_SERVER, "store cluster-info", || publish_info(&client, &public)).await?;

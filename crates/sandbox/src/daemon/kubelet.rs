@@ -24,7 +24,7 @@ use crate::protocol::Registration;
 pub const RETRY: Duration = Duration::from_millis(500);
 const LEASE_NAMESPACE: &str = "kube-node-lease";
 /// The rate that all heartbeats together keep to, where the node grace allows it.
-const HEARTBEATS_PER_SECOND: u32 = 50;
+const HEARTBEATS_PER_SECOND: u32 = 25;
 
 /// What all kubelets share.
 pub struct Kubelets {
@@ -32,7 +32,7 @@ pub struct Kubelets {
     /// Bounds the requests in flight. Heartbeats have their own, so a burst of work kills no node.
     pub requests: Semaphore,
     heartbeats: Semaphore,
-    node_grace: Duration,
+    node_grace: Mutex<Duration>,
     /// The kubelets that have registered, by the name of their Node.
     registered: Mutex<HashMap<String, Arc<Kubelet>>>,
     /// Gets the name of each Node whose kubelet has just registered.
@@ -82,7 +82,7 @@ impl Kubelets {
             client,
             requests: Semaphore::new(16),
             heartbeats: Semaphore::new(32),
-            node_grace,
+            node_grace: Mutex::new(node_grace),
             registered: Mutex::default(),
             arrivals,
         };
@@ -99,6 +99,18 @@ impl Kubelets {
     /// The kubelet that runs the Node's pods, if one does.
     pub fn on(&self, node: &str) -> Option<Arc<Kubelet>> {
         locked(&self.registered).get(node).cloned()
+    }
+
+    pub fn count(&self) -> usize {
+        locked(&self.registered).len()
+    }
+
+    fn node_grace(&self) -> Duration {
+        *locked(&self.node_grace)
+    }
+
+    pub fn set_node_grace(&self, grace: Duration) {
+        *locked(&self.node_grace) = grace;
     }
 
     fn withdraw(&self, kubelet: &Arc<Kubelet>) {
@@ -136,7 +148,7 @@ impl Kubelets {
     }
 
     fn heartbeat_period(&self) -> Duration {
-        heartbeat_period(locked(&self.registered).len(), self.node_grace)
+        heartbeat_period(self.count(), self.node_grace())
     }
 }
 
@@ -257,7 +269,7 @@ impl Kubelet {
                 leases.get_opt(name).await?.and_then(|lease| lease.metadata.resource_version)
             }
         };
-        let mut lease = node_object::lease(name, node_uid, all.node_grace);
+        let mut lease = node_object::lease(name, node_uid, all.node_grace());
         lease["metadata"]["resourceVersion"] = version.into();
         // Replacing a Lease that does not exist creates it.
         let request = Request::new(Lease::url_path(&(), Some(LEASE_NAMESPACE)))
@@ -277,8 +289,8 @@ mod tests {
         let period = |nodes, grace| heartbeat_period(nodes, Duration::from_secs(grace)).as_secs();
         assert_eq!(period(3, 50), 10);
         assert_eq!(period(3, 5), 1);
-        assert_eq!(period(1000, 50), 20);
+        assert_eq!(period(500, 50), 20);
         assert_eq!(period(5000, 50), 33);
-        assert_eq!(period(5000, 300), 100);
+        assert_eq!(period(5000, 300), 200);
     }
 }

@@ -44,12 +44,24 @@ use crate::binaries::Binaries;
 use crate::layout::{Layout, write_file};
 use crate::{Error, lock};
 
+/// The controller manager's own default.
+const USUAL_NODE_GRACE: Duration = Duration::from_secs(50);
+/// Beyond this many nodes, heartbeats within the usual grace would eat a small machine.
+const LARGE_CLUSTER: usize = 500;
+const LARGE_NODE_GRACE: Duration = Duration::from_mins(5);
+
 /// What `up` leaves for the daemon to read.
 #[derive(Serialize, Deserialize)]
 pub struct Settings {
     pub binaries: Binaries,
-    pub node_grace: Duration,
+    pub node_grace: Option<Duration>,
     pub tied_to: Option<u32>,
+}
+
+impl Settings {
+    fn first_node_grace(&self) -> Duration {
+        self.node_grace.unwrap_or(USUAL_NODE_GRACE)
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -62,14 +74,14 @@ enum Stop {
 /// Runs the sandbox that [`up`](crate::up) prepared in `dir`, until it is told to stop. It starts a
 /// session of its own, so it should be all that its process does.
 pub async fn serve(dir: &Path) -> Result<(), Error> {
-    // This fails for a group leader: a job that someone started by hand, and wants in their session.
-    let _ = nix::unistd::setsid();
-    crate::install_tls();
     let layout = Layout::at(dir);
     let settings = fs::read(layout.settings()).ok();
     let settings: Settings = settings
         .and_then(|text| serde_json::from_slice(&text).ok())
         .ok_or_else(|| Error::NotASandbox { dir: layout.dir.clone() })?;
+    // This fails for a group leader: a job that someone started by hand, in their own session.
+    let _ = nix::unistd::setsid();
+    crate::install_tls();
     let pid_file = claim(&layout).await?;
 
     let mut processes = Processes::new(&layout)?;
@@ -103,17 +115,37 @@ async fn run(layout: &Layout, settings: &Settings, processes: &mut Processes) ->
     };
     log!("ready, with the API server at {}", plane.endpoint);
 
-    let (kubelets, arrivals) = Kubelets::new(plane.client.clone(), settings.node_grace);
+    let (kubelets, arrivals) = Kubelets::new(plane.client.clone(), settings.first_node_grace());
     let admission = Admission::new(plane.client, plane.endpoint, plane.ca_hash);
     let cloud = Cloud::new(kubelets.clone(), admission);
     // Tasks of their own, so that a burst of events never delays a request or the order to stop.
     let mut tasks = tokio::task::JoinSet::new();
     tasks.spawn(kubelets.clone().watch_nodes());
-    tasks.spawn(pods::watch(kubelets, arrivals));
+    tasks.spawn(pods::watch(kubelets.clone(), arrivals));
     tasks.spawn(server::accept(listener, cloud));
     tokio::select! {
-        error = processes.supervise() => error,
+        error = supervise(processes, settings, &kubelets) => error,
         ended = tasks.join_next() => Error::Daemon(format!("the simulation ended: {ended:?}")),
+    }
+}
+
+/// Keeps the control plane running, and lengthens the default node grace when it is outgrown.
+async fn supervise(processes: &mut Processes, settings: &Settings, kubelets: &Kubelets) -> Error {
+    let mut may_lengthen = settings.node_grace.is_none();
+    loop {
+        sleep(Duration::from_millis(500)).await;
+        if let Err(error) = processes.revive() {
+            return error;
+        }
+        if may_lengthen && kubelets.count() > LARGE_CLUSTER {
+            may_lengthen = false;
+            log!("more than {LARGE_CLUSTER} nodes: the node grace becomes {LARGE_NODE_GRACE:?}");
+            let patient = components::controller_manager(settings, LARGE_NODE_GRACE);
+            if let Err(error) = processes.replace(patient).await {
+                return error;
+            }
+            kubelets.set_node_grace(LARGE_NODE_GRACE);
+        }
     }
 }
 

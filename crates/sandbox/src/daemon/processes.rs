@@ -19,6 +19,8 @@ pub struct Component {
     pub program: PathBuf,
     /// Paths in them start at the state folder.
     pub arguments: Vec<String>,
+    /// Unix sockets that it leaves behind when killed, and then cannot bind again.
+    pub sockets: &'static [&'static str],
 }
 
 pub struct Processes {
@@ -64,6 +66,9 @@ impl Processes {
         let group = self.guard.id().and_then(|pid| pid.try_into().ok()).ok_or_else(guard_ended)?;
         // The environment could reconfigure them: etcd reads any ETCD_ variable as a flag.
         let inherited = std::env::vars_os().filter(|(k, _)| k == "PATH" || k == "LD_LIBRARY_PATH");
+        for socket in component.sockets {
+            let _ = std::fs::remove_file(self.layout.state().join(socket));
+        }
         log!("starting {}", component.program.display());
         Command::new(&component.program)
             .args(&component.arguments)
@@ -83,19 +88,21 @@ impl Processes {
         self.first_ended().map_or(Ok(()), |(index, status)| Err(self.ended(index, status)))
     }
 
-    /// Restarts components that end, and returns when that does not help.
-    pub async fn supervise(&mut self) -> Error {
-        loop {
-            tokio::time::sleep(Duration::from_millis(500)).await;
-            if !matches!(self.guard.try_wait(), Ok(None)) {
-                return guard_ended();
-            }
-            if let Some((index, status)) = self.first_ended()
-                && let Err(error) = self.restart(index, status)
-            {
-                return error;
-            }
+    /// Restarts a component that has ended, and fails once that has stopped helping.
+    pub fn revive(&mut self) -> Result<(), Error> {
+        if !matches!(self.guard.try_wait(), Ok(None)) {
+            return Err(guard_ended());
         }
+        self.first_ended().map_or(Ok(()), |(index, status)| self.restart(index, status))
+    }
+
+    /// Starts a component in the place of the one that has its name.
+    pub async fn replace(&mut self, component: Component) -> Result<(), Error> {
+        let namesake = |running: &Running| running.component.name == component.name;
+        if let Some(index) = self.running.iter().position(namesake) {
+            let _ = self.running.remove(index).child.kill().await;
+        }
+        self.start(component)
     }
 
     fn restart(&mut self, index: usize, status: ExitStatus) -> Result<(), Error> {
@@ -112,8 +119,8 @@ impl Processes {
     }
 
     fn first_ended(&mut self) -> Option<(usize, ExitStatus)> {
-        let mut statuses = self.running.iter_mut().map(|r| r.child.try_wait().ok().flatten());
-        statuses.by_ref().enumerate().find_map(|(index, status)| Some((index, status?)))
+        let statuses = self.running.iter_mut().map(|r| r.child.try_wait().ok().flatten());
+        statuses.enumerate().find_map(|(index, status)| Some((index, status?)))
     }
 
     fn ended(&self, index: usize, status: ExitStatus) -> Error {

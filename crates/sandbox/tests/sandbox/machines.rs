@@ -1,0 +1,120 @@
+use std::time::Duration;
+
+use poolkeeper_joiners::conformance as joining;
+use poolkeeper_model::FailureKind::{OutOfQuota, OutcomeUnknown, Refused, TryLater};
+use poolkeeper_model::{
+    CreateRequest, DestroyRequest, Joiner, MachineShape, Presence, Provider, Ticket,
+};
+use poolkeeper_providers::conformance as providing;
+use poolkeeper_sandbox::{self as sandbox, Faults};
+
+use crate::support::{Fixed, Sandbox, join_request, node, order, until};
+
+const AGES: Duration = Duration::from_hours(1);
+
+/// One test, so that the parts share a control plane.
+#[tokio::test]
+async fn machines_keep_the_contracts_and_fail_on_demand() {
+    let sandbox = Sandbox::start(None).await;
+    let ticket = sandbox.ticket("abcdef");
+    let info = || sandbox.kubectl("-n kube-public get cm cluster-info -o yaml");
+    until("cluster-info is signed", async || info().contains("jws-kubeconfig-abcdef")).await;
+    providing::run(&sandbox.provider, &sandbox.context, &MachineShape::default()).await;
+    creates_fail_as_told(&sandbox).await;
+    a_create_outlives_its_caller(&sandbox).await;
+
+    let mut requests = Vec::new();
+    for name in ["web-01", "web-02"] {
+        requests.push(join_request(&sandbox.create(order(name, "small")).await.unwrap()));
+    }
+    joining::run(&sandbox.joiner, &sandbox.context, requests, &ticket, &sandbox).await;
+    a_join_needs_a_real_ticket(&sandbox, &ticket).await;
+    user_data_joins_one_machine_for_each_name(&sandbox, &ticket).await;
+}
+
+async fn creates_fail_as_told(sandbox: &Sandbox) {
+    let Sandbox { provider, context, .. } = sandbox;
+    let faults =
+        Faults { throttle_creates: 1, fail_creates: 1, lose_replies: 1, ..Faults::default() };
+    sandbox.inject(Faults { quota: Some(2), listing_lag: AGES, ..faults }).await;
+    let mut outcomes = Vec::new();
+    for _ in 0..5 {
+        outcomes.push(sandbox.create(order("twin", "large")).await.err().map(|f| f.kind));
+    }
+    assert_eq!(
+        outcomes,
+        [Some(TryLater), Some(Refused), Some(OutcomeUnknown), None, Some(OutOfQuota)]
+    );
+    let listing = provider.list(context).await.unwrap();
+    assert_eq!((listing.instances.len(), listing.room), (0, Some(0)));
+
+    sandbox.inject(Faults { fail_listings: true, ..Faults::default() }).await;
+    assert_eq!(provider.list(context).await.unwrap_err().kind, TryLater);
+    sandbox.inject(Faults { empty_listings: true, ..Faults::default() }).await;
+    assert_eq!(provider.list(context).await.unwrap().instances, []);
+    sandbox.inject(Faults::default()).await;
+    let twins = provider.list(context).await.unwrap().instances;
+    assert_eq!(twins.len(), 2);
+
+    assert!(sandbox::vanish(sandbox.dir(), "twin").await.unwrap_err().is_usage());
+    sandbox::vanish(sandbox.dir(), &twins[0].id).await.unwrap();
+    assert_eq!(provider.inspect(context, &[twins[0].id.clone()]).await, [Presence::Absent]);
+    sandbox::remark(sandbox.dir(), "twin").await.unwrap();
+    let request = DestroyRequest { id: twins[1].id.clone(), mark: order("twin", "large").mark };
+    let refusal = providing::destroy(provider, context, vec![request]).await.remove(0);
+    assert_eq!(refusal.unwrap_err().kind, Refused);
+    sandbox::vanish(sandbox.dir(), "twin").await.unwrap();
+}
+
+async fn a_create_outlives_its_caller(sandbox: &Sandbox) {
+    let listed = async || sandbox.provider.list(&sandbox.context).await.unwrap().instances.pop();
+    sandbox.inject(Faults { boot_delay: AGES, ..Faults::default() }).await;
+    tokio::select! {
+        result = sandbox.create(order("slow", "small")) => panic!("it did not wait: {result:?}"),
+        () = until("the machine is listed", async || listed().await.is_some()) => {}
+    }
+    assert_eq!(listed().await.unwrap().host, None);
+    sandbox.inject(Faults::default()).await;
+    assert!(listed().await.unwrap().host.is_some());
+}
+
+async fn a_join_needs_a_real_ticket(sandbox: &Sandbox, good: &Fixed) {
+    let machine = sandbox.create(order("gpu-01", "gpu.xlarge")).await.unwrap();
+    for (ticket, complaint) in [
+        (Ticket { ca_hashes: vec!["sha256:00".into()], ..good.0.clone() }, "CA"),
+        (Ticket { token: "abcdef.0000000000000000".into(), ..good.0.clone() }, "token"),
+    ] {
+        let refusal = sandbox.join(&machine, &Fixed(ticket)).await.unwrap_err();
+        assert!(refusal.kind == Refused && refusal.message.contains(complaint), "{refusal}");
+    }
+    sandbox.inject(Faults { fail_joins: 1, ..Faults::default() }).await;
+    assert_eq!(sandbox.join(&machine, good).await.unwrap_err().kind, Refused);
+    sandbox.join(&machine, good).await.unwrap();
+
+    let facts = concat!(
+        r"{.status.nodeInfo.kubeletVersion}/{.status.allocatable.cpu}/{.status.allocatable.memory}",
+        r"/{.status.allocatable.nvidia\.com/gpu}/{.metadata.labels.poolkeeper\.dev/pool}",
+        r"/{.spec.taints[*].key}",
+    );
+    sandbox.until_shows("node gpu-01", facts, "v1.33.4/8/32Gi/1/web/spot").await;
+    assert_eq!(sandbox.kubectl("get nodes -l node-role.kubernetes.io/worker -o name"), "");
+
+    sandbox.inject(Faults { missing_gpus: true, ..Faults::default() }).await;
+    let machine = sandbox.create(order("gpu-02", "gpu.xlarge")).await.unwrap();
+    sandbox.join(&machine, good).await.unwrap();
+    sandbox.until_shows("node gpu-02", facts, "v1.33.4/8/32Gi//web/spot").await;
+}
+
+async fn user_data_joins_one_machine_for_each_name(sandbox: &Sandbox, ticket: &Fixed) {
+    let node = node("self-01");
+    let ask = async || sandbox.joiner.user_data(&sandbox.context, &node, ticket).await.unwrap();
+    assert!(ask().await.is_none());
+    sandbox.inject(Faults { user_data: true, ..Faults::default() }).await;
+    let request = CreateRequest { user_data: ask().await, ..order("self-01", "small") };
+
+    let first = sandbox.create(request.clone()).await.unwrap();
+    joining::until_registered(sandbox, &node).await;
+    let second = sandbox.create(request).await.unwrap();
+    assert_eq!(sandbox.join(&first, ticket).await, Ok(()));
+    assert_eq!(sandbox.join(&second, ticket).await.unwrap_err().kind, Refused);
+}
