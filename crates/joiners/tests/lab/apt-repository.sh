@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs on a lab host. Packs the lab's binaries into an unsigned flat apt repository for each
-# version, with the names and paths of the official packages and of Debian's containerd.
+# version, with the names and paths of the official packages, and a containerd that needs adapting.
 set -eu
 files=$1
 shift
@@ -27,9 +27,15 @@ program() {
 runtime() {
     mkdir -p containerd/usr containerd/etc/containerd kubernetes-cni/opt/cni/bin
     curl -fsS "$files/containerd/containerd-linux-$arch.tar.gz" | tar -xz -C containerd/usr
-    printf 'version = 2\n[plugins."io.containerd.grpc.v1.cri".cni]\nbin_dir = "/usr/lib/cni"\n%s\n%s\n%s\n' \
-        '[plugins."io.containerd.grpc.v1.cri"]' 'restrict_oom_score_adj = true' \
-        'sandbox_image = "registry.lab:5000/pause:3.10.1"' >containerd/etc/containerd/config.toml
+    # CRI is off, as in Docker's package, and the CNI plugins are where Debian's looks.
+    cat >containerd/etc/containerd/config.toml <<'END'
+version = 2
+disabled_plugins = ["io.containerd.grpc.v1.cri"]
+[plugins."io.containerd.grpc.v1.cri"]
+restrict_oom_score_adj = true
+sandbox_image = "registry.lab:5000/pause:3.10.1"
+cni.bin_dir = "/usr/lib/cni"
+END
     pack containerd 1.7.0-1 runc
     program "runc/runc.$arch" runc/usr/sbin/runc
     pack runc 1.1.0-1

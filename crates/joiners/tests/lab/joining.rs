@@ -74,6 +74,8 @@ pub async fn a_wrong_or_missing_checksum_installs_nothing(world: &World) {
 }
 
 pub async fn passes_the_conformance_suite(world: &World) {
+    // The RHEL family's sh is bash, and Debian's is dash.
+    world.shell("spare2", "ln -sf bash /bin/sh");
     let machines = [("spare1", "suite-01"), ("spare2", "suite-02")];
     let requests = machines.map(|(host, name)| world.request(host, name, KUBERNETES_VERSION));
     conformance::run(

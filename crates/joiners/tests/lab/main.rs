@@ -46,7 +46,7 @@ async fn scenarios(world: &World) {
     in_order!(world:
         ssh::a_key_is_pinned_only_when_asked_and_a_changed_one_is_refused,
         ssh::the_users_own_known_hosts_has_a_say_at_first_contact,
-        ssh::a_jump_host_is_used_and_a_refused_login_is_explained,
+        ssh::logins_work_by_jump_host_and_as_root_and_a_refusal_is_explained,
         static_hosts::passes_the_conformance_suite,
         static_hosts::two_clusters_never_take_one_host,
         static_hosts::flavors_and_nodes_limit_the_choice,

@@ -64,7 +64,7 @@ pub async fn the_users_own_known_hosts_has_a_say_at_first_contact(world: &World)
     world.set_users_ssh_config("");
 }
 
-pub async fn a_jump_host_is_used_and_a_refused_login_is_explained(world: &World) {
+pub async fn logins_work_by_jump_host_and_as_root_and_a_refusal_is_explained(world: &World) {
     let (jump, file) = (world.host("spare2").address, world.lab.dir().join("users_known_hosts"));
     let identity = world.lab.dir().join("id_ed25519");
     let (known, identity) = (file.display(), identity.display());
@@ -79,6 +79,10 @@ pub async fn a_jump_host_is_used_and_a_refused_login_is_explained(world: &World)
     expect_words(&world.shell("spare1", "ss -Htn sport = :22"), &[&jump]);
     drop(session);
     world.set_users_ssh_config("");
+
+    world.shell("spare1", "cd /etc/ssh/authorized_keys && cat ops >>root");
+    let as_root = world.ssh().connect(&Host { user: Some("root".into()), ..host.clone() }).await;
+    assert_eq!(as_root.unwrap().sudo_problem(), None);
 
     let error = refusal(&world.ssh(), &Host { user: Some("nobody".into()), ..host }).await;
     assert_eq!(error.kind, SshErrorKind::Denied);

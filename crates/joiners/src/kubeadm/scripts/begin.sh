@@ -27,6 +27,8 @@ elif [ -e "$RECORD" ] || is_node; then
 else
     put "$RECORD" "$MARK $NAME"
     sync "$RECORD" "${RECORD%/*}"
+    # A kubeadm reset by hand leaves the bridge.
+    [ ! -e /sys/class/net/cni0 ] || [ ! -d /var/lib/kubelet ] || forget_pod_network
     export CHANGED=
 fi
 # A kubelet would go on using an earlier node's certificate.

@@ -105,3 +105,15 @@ reset_node() {
     rm -rf $JOIN_FILE /var/lib/kubelet/pki /etc/kubernetes/pki/ca.crt \
         /etc/kubernetes/bootstrap-kubelet.conf /etc/kubernetes/kubelet.conf
 }
+
+# The next node here gets another pod subnet, and the bridge plugin refuses a bridge that has the
+# old one's address. Only the names that network add-ons make for themselves are touched.
+forget_pod_network() {
+    for link in cni0 kube-bridge flannel.1 flannel-v6.1 kube-ipvs0; do
+        [ ! -e /sys/class/net/$link ] || ip link delete $link || tell progress "could not delete the link $link"
+    done
+    rm -rf /var/lib/cni/flannel /run/flannel/subnet.env
+    # Address leases are kept by network. Podman's networks are none of ours.
+    [ ! -d /var/lib/cni/networks ] ||
+        find /var/lib/cni/networks -mindepth 1 -maxdepth 1 ! -name 'podman*' -exec rm -rf {} +
+}

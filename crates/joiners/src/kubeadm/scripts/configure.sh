@@ -33,12 +33,11 @@ configure_kernel() {
     put "$SYSCTL_FILE" "$(printf '%s\n' $settings | tr / .)" || true
 }
 
-# Turns containerd's present settings into ones with CRI on, runc on systemd's cgroup driver, and
-# CNI plugins where network add-ons put them. Debian's package looks in /usr/lib/cni.
+# Puts runc on systemd's cgroup driver, and CNI plugins where network add-ons put them. Debian's
+# package looks in /usr/lib/cni.
 for_kubernetes() {
     awk '
-        /^disabled_plugins/ { gsub(/["\047](io\.containerd\.grpc\.v1\.)?cri["\047](, )?/, "") }
-        /^ *bin_dirs? *=/ { sub("/usr/lib/cni", "/opt/cni/bin") }
+        /^ *bin_dirs? *=/ && !/\/opt\/cni\/bin/ { sub("/usr/lib/cni", "/opt/cni/bin") }
         /^ *\[/ { in_runc = /runtimes\.runc\.options\]/ }
         in_runc && /SystemdCgroup/ { next }
         { print }
@@ -50,21 +49,28 @@ without_indents() {
     printf '%s\n' "$1" | sed 's/^ *//' | sort
 }
 
-configure_containerd() {
-    file=/etc/containerd/config.toml
-    wanted=$CONTAINERD_CONFIG
-    if [ -z "$wanted" ]; then
-        present=$(containerd config dump 2>/dev/null) || fail "containerd cannot read $file; mend or remove it"
-        wanted=$(printf '%s\n' "$present" | for_kubernetes)
-        case $wanted in
-        *'SystemdCgroup = true'*) ;;
-        *) fail "cannot turn on systemd's cgroup driver in $file; give a whole file as containerdConfig" ;;
-        esac
-        [ "$(without_indents "$wanted")" != "$(without_indents "$present")" ] || return 0
-    fi
+containerd_file=/etc/containerd/config.toml
+
+set_containerd_file() {
+    kept=$containerd_file.before-poolkeeper
+    [ ! -e $containerd_file ] || [ -e $kept ] || cp -p $containerd_file $kept
     # It may hold a registry's password.
-    [ ! -e $file ] || [ -e $file.before-poolkeeper ] || cp -p $file $file.before-poolkeeper
-    ! put $file "$wanted" 600 || CHANGED=yes
+    ! put $containerd_file "$1" 600 || CHANGED=yes
+}
+
+adapt_containerd() {
+    # Docker's package turns CRI off, and while it is off containerd does not show its settings.
+    if [ -e $containerd_file ]; then
+        with_cri=$(sed -E "/^ *disabled_plugins/ s/[\"'](io\.containerd\.grpc\.v1\.)?cri[\"'] *,?//" $containerd_file)
+        [ "$with_cri" = "$(cat $containerd_file)" ] || set_containerd_file "$with_cri"
+    fi
+    present=$(containerd config dump 2>/dev/null) || fail "containerd cannot read $containerd_file; mend or remove it"
+    wanted=$(printf '%s\n' "$present" | for_kubernetes)
+    case $wanted in
+    *'SystemdCgroup = true'*) ;;
+    *) fail "cannot turn on systemd's cgroup driver in $containerd_file; give a whole file as containerdConfig" ;;
+    esac
+    [ "$(without_indents "$wanted")" = "$(without_indents "$present")" ] || set_containerd_file "$wanted"
 }
 
 # add_unit FILE TEXT
@@ -123,7 +129,11 @@ ExecStart=$(command -v kubelet) --config=/var/lib/kubelet/config.yaml \\
 
 [ -z "$INSTALLED" ] || check_programs
 configure_kernel
-[ -z "$OWN_RUNTIME" ] || configure_containerd
+if [ -n "$CONTAINERD_CONFIG" ]; then
+    set_containerd_file "$CONTAINERD_CONFIG"
+elif [ -n "$OWN_RUNTIME" ]; then
+    adapt_containerd
+fi
 configure_units
 # A kubelet that a package started would hold the port that kubeadm checks.
 stop_kubelet

@@ -35,13 +35,7 @@ done
 tell progress "resetting the host"
 systemctl disable --no-reload kubelet >/dev/null 2>&1 || true
 reset_node
-
-# The next node here gets another pod subnet, and the bridge plugin refuses a bridge that has the
-# old one's address. Only the names that network add-ons make for themselves are touched.
-for link in cni0 kube-bridge flannel.1 flannel-v6.1 kube-ipvs0; do
-    [ ! -e /sys/class/net/$link ] || ip link delete $link || tell progress "could not delete the link $link"
-done
-rm -rf /var/lib/cni/networks /var/lib/cni/results /var/lib/cni/flannel /run/flannel/subnet.env
+forget_pod_network
 rm -rf "$SYSCTL_FILE" "$MODULES_FILE" "$DOWNLOADS" "$RECORD"
 [ ! -d "${RECORD%/*}" ] || sync "${RECORD%/*}"
 tell outcome reset
