@@ -1,5 +1,6 @@
 //! Finding and greeting the API server.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +43,14 @@ impl Cluster {
         let (mut config, context) = load(access).await?;
         // kube would retry a 429, which is how a budget refuses an eviction.
         config.default_retry = false;
+        // As with kubectl, $HTTPS_PROXY is not for a server on this machine.
+        let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+        let local = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        let inherited = |proxy: &mut http::Uri| {
+            let mut values = ["HTTPS_PROXY", "https_proxy"].into_iter().flat_map(std::env::var);
+            values.any(|value| value.parse().is_ok_and(|named: http::Uri| named == *proxy))
+        };
+        config.proxy_url.take_if(|proxy| local && inherited(proxy));
         config.connect_timeout = Some(Duration::from_secs(8));
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
         let client = kube::Client::try_from(config).map_err(|error| {

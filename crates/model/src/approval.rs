@@ -59,6 +59,16 @@ pub struct Losses {
 }
 
 impl Losses {
+    pub fn in_words(self) -> Vec<&'static str> {
+        let all = [
+            (self.delete_empty_dir_data, "emptyDir data"),
+            (self.delete_bare_pods, "bare pods"),
+            (self.delete_local_volumes, "local volumes"),
+            (self.ignore_budgets, "broken budgets"),
+        ];
+        all.into_iter().filter_map(|(accepted, words)| accepted.then_some(words)).collect()
+    }
+
     pub fn or(self, other: Losses) -> Losses {
         Losses {
             delete_empty_dir_data: self.delete_empty_dir_data || other.delete_empty_dir_data,

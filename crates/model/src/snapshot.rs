@@ -49,6 +49,16 @@ pub struct InvalidRecord {
     pub problem: String,
 }
 
+impl InvalidRecord {
+    pub fn describe(&self, kind: &str, name: &str) -> String {
+        format!(
+            "the {kind} record cannot be read: {}; mend it with: kubectl edit {}s.poolkeeper.dev {name}",
+            self.problem,
+            kind.to_lowercase()
+        )
+    }
+}
+
 /// A provider or joiner, by its name in the site file.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Backend {

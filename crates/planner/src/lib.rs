@@ -21,7 +21,7 @@ pub mod transition;
 pub use check::{Check, Refusal};
 pub use grouping::{Grouping, group_nodes};
 pub use next::{Next, Report, Wait};
-pub use plan::plan;
+pub use plan::{plan, unsafe_to_release};
 pub use relabel::Relabel;
 pub use round::{Round, Verdict, round, timed_out};
 pub use simulate::{Preview, Scope, preview};

@@ -35,8 +35,14 @@ pub fn plan(snapshot: &Snapshot) -> Next {
         if pool.spec.lifecycle != Lifecycle::Active && machines.is_empty() {
             next.emptied.extend((!working).then(|| pool.name().to_owned()));
         } else if pool.spec.lifecycle == Lifecycle::Releasing {
-            let idle = machines.iter().filter(|m| !snapshot.busy.contains_key(m.name()));
-            next.steps.extend(idle.map(|m| Step::new(Action::Release, pool.name(), m.name())));
+            for machine in machines.iter().filter(|m| !snapshot.busy.contains_key(m.name())) {
+                match unsafe_to_release(snapshot, machine) {
+                    Some(finding) => next.report(pool.name(), Some(machine.name()), finding),
+                    None => {
+                        next.steps.push(Step::new(Action::Release, pool.name(), machine.name()))
+                    }
+                }
+            }
         } else {
             let mut chosen = HashSet::new();
             if pool.spec.lifecycle == Lifecycle::Active && !nodes.is_empty() {
@@ -136,6 +142,23 @@ fn import(pool: &NodePool, nodes: &[&Node], next: &mut Next) {
     }
 }
 
+/// A machine that may exist and is no proven node would be lost sight of with its record.
+pub fn unsafe_to_release(snapshot: &Snapshot, machine: &Machine) -> Option<Finding> {
+    let (status, node) = (&machine.status, snapshot.node_of(machine));
+    let may_exist =
+        (status.provider_id.is_some() || status.unknown_since.is_some()) && !status.destroyed;
+    let settled = machine.can_be_kept() && node.is_some_and(|node| machine.is_proven(node));
+    (may_exist && !settled).then(|| {
+        let text = format!(
+            "it is {}, and would be left half done with no record; first run `poolkeeper apply`, or \
+             `poolkeeper node remove {}`",
+            machine.phase(node),
+            machine.name()
+        );
+        Finding::blocker(FindingKind::StepBlocked, machine.name(), text)
+    })
+}
+
 fn report_outdated(pool: &NodePool, machines: &[&Machine], next: &mut Next) {
     let outdated: Vec<&str> = machines
         .iter()
@@ -158,12 +181,7 @@ fn report_unplanned(snapshot: &Snapshot, orphans: &BTreeMap<&str, Vec<&Machine>>
         next.reports.push(Report { pool: pool.cloned(), machine: None, finding });
     };
     for ((kind, name), bad) in &snapshot.invalid {
-        let text = format!(
-            "the {kind} record cannot be read: {}; mend it with: kubectl edit {}s.poolkeeper.dev \
-             {name}",
-            bad.problem,
-            kind.to_lowercase()
-        );
+        let text = bad.describe(kind, name);
         let make = if bad.pool.is_some() { Finding::blocker } else { Finding::warning };
         report(bad.pool.as_ref(), make(FindingKind::InvalidRecord, name, text));
     }

@@ -58,6 +58,18 @@ pub fn imported(pool: &NodePool, node: &Node) -> Machine {
     Machine { metadata: Meta::named(&node.name), spec, status }
 }
 
+/// A person's word on what one machine should be.
+pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) {
+    machine.spec.state = state;
+    let status = &mut machine.status;
+    match state {
+        // Asked for by name, any cordon is lifted, whoever set it.
+        MachineState::Active => status.cordoned |= node.is_some_and(|node| node.unschedulable),
+        // Pods may have come since an earlier drain, and a removal looks at more than a drain does.
+        _ => status.drained &= status.unjoin_begun,
+    }
+}
+
 /// Whether the step is written into the record before it starts. The others are one write.
 pub fn is_recorded_first(action: Action) -> bool {
     use Action::{Cordon, Create, Destroy, Discard, Drain, Join, Prove, Unjoin};

@@ -1,6 +1,7 @@
 //! What becomes of each pod on a node: kubectl's filters, in kubectl's order.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use jiff::Timestamp;
 use poolkeeper_model::{Finding, FindingKind, Interval, Losses, Node, Readiness};
@@ -54,9 +55,9 @@ impl Filter {
         pods: impl Iterator<Item = &Pod>,
     ) -> Result<(), Error> {
         for path in pods.filter_map(daemon_set_path).collect::<Vec<_>>() {
-            if !self.daemon_sets.contains_key(&path) {
-                let exists = cluster.find::<IgnoredAny>(&path).await?.is_some();
-                self.daemon_sets.insert(path, exists);
+            if let Entry::Vacant(unknown) = self.daemon_sets.entry(path) {
+                let exists = cluster.find::<IgnoredAny>(unknown.key()).await?.is_some();
+                unknown.insert(exists);
             }
         }
         Ok(())

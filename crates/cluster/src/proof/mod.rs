@@ -2,7 +2,9 @@
 
 mod probe;
 
-use poolkeeper_model::{Interval, Labels, Node, Readiness, Resources, Taint, Version, keys};
+use poolkeeper_model::{
+    Interval, Labels, Machine, Node, NodePool, Readiness, Resources, Taint, Version, keys,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +44,18 @@ pub struct Expected {
     pub taints: Vec<Taint>,
     /// The flavor's, where its provider knows them.
     pub resources: Resources,
+}
+
+impl Expected {
+    pub fn of(machine: &Machine, pool: &NodePool, resources: Resources) -> Self {
+        Self {
+            // An imported node is upgraded in place by its operator, so any version is its own.
+            version: Some(machine.spec.revision.version).filter(|_| !machine.spec.external),
+            labels: machine.node_labels(pool),
+            taints: pool.spec.taints.clone(),
+            resources,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -40,12 +40,8 @@ impl Task {
     pub(super) async fn prove(&self, resumed: bool) -> Result<Outcome, Failure> {
         let (parts, machine) = (&self.engine.0, self.machine());
         let deadline = Instant::now() + parts.proof.timeout.0;
-        let expected = Expected {
-            version: Some(machine.spec.revision.version),
-            labels: machine.node_labels(&self.pool),
-            taints: self.pool.spec.taints.clone(),
-            resources: parts.store.read(|now| parts.backends.flavor_of(&machine, now)).await?,
-        };
+        let resources = parts.store.read(|now| parts.backends.flavor_of(&machine, now)).await?;
+        let expected = Expected::of(&machine, &self.pool, resources);
         let unregistered = || {
             Failure::refused(format!(
                 "its Node did not register within {}; on the host, see: journalctl -u kubelet",

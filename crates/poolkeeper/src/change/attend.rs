@@ -1,0 +1,164 @@
+//! Seeing a run through, in the foreground or the background, and reporting how it ended.
+
+use std::process::Stdio;
+use std::time::Duration;
+
+use console::style;
+use poolkeeper_model::{Finding, Interval, Run, RunPhase, Step};
+use poolkeeper_planner::{plan, pool_statuses};
+use serde::Serialize;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Plan, PoolChange};
+use crate::error::{Error, Exit, Result};
+use crate::output::{self, Format, Stream, progress};
+use crate::session::Session;
+
+/// The JSON of a changing command.
+#[derive(Serialize)]
+struct Outcome<'a> {
+    run: &'a str,
+    phase: RunPhase,
+    changes: &'a [PoolChange],
+    steps: &'a [Step],
+    findings: Vec<Finding>,
+}
+
+impl<'a> Outcome<'a> {
+    fn new(run: &'a Run, plan: &'a Plan) -> Self {
+        // The run knows nothing of the pools that were left out of it.
+        let foreseen = plan.findings.iter().filter(|finding| finding.is_blocker() || run.is_open());
+        let findings = run.status.findings.iter().chain(foreseen).cloned().collect();
+        Self {
+            run: run.name(),
+            phase: run.status.phase,
+            changes: &plan.changes,
+            steps: &plan.steps,
+            findings,
+        }
+    }
+}
+
+/// Returns on Ctrl-C or SIGTERM. A hang-up is left to end the process, or to `nohup`.
+async fn interrupted() {
+    match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
+        (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        },
+        _ => std::future::pending().await,
+    }
+}
+
+pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Format) -> Result {
+    let engine = session.engine().await?;
+    let steps: Vec<Step> = (approved.steps.iter())
+        .filter(|step| approved.approval.pools.contains_key(&step.pool))
+        .cloned()
+        .collect();
+    let (log, entries) = tokio::sync::mpsc::unbounded_channel();
+    output::tell("");
+    let (run, ()) =
+        tokio::join!(engine.attend(name, log, interrupted()), progress::follow(&steps, entries));
+    let run = run.map_err(|error| {
+        Error::failed(format!(
+            "run {name} stopped: {error}\nNothing is lost; to go on, run: poolkeeper apply"
+        ))
+    })?;
+
+    let outcome = Outcome::new(&run, approved);
+    // The plan has shown its own warnings.
+    let mut news = outcome.findings.clone();
+    news.retain(|finding| finding.is_blocker() || !approved.findings.contains(finding));
+    let lines = Stream::Progress.findings(&news);
+    if !steps.is_empty() || !lines.is_empty() {
+        output::tell("");
+    }
+    lines.iter().for_each(output::tell);
+
+    let pools = engine.store().read(|snapshot| {
+        let statuses = pool_statuses(snapshot, &plan(snapshot));
+        let touched = |pool: &&String| {
+            steps.iter().any(|s| s.pool == **pool)
+                || approved.changes.iter().any(|c| c.pool == **pool)
+        };
+        let lines = run.spec.approval.pools.keys().filter(touched).map(|name| {
+            match (snapshot.pools.get(name), statuses.get(name)) {
+                (Some(pool), Some(status)) => {
+                    format!(
+                        "pool {name}: {} of {} nodes ready",
+                        status.ready,
+                        pool.wanted_size(snapshot.staying(name))
+                    )
+                }
+                _ => format!("pool {name}: gone"),
+            }
+        });
+        lines.collect::<Vec<_>>()
+    });
+    let (exit, verdict) = verdict(&run, session.cluster.now());
+    format.print(&outcome, || output::table::lines(pools.into_iter().chain([verdict])))?;
+    Ok(exit)
+}
+
+fn verdict(run: &Run, now: jiff::Timestamp) -> (Exit, String) {
+    const AGAIN: &str = "What it asked for is still recorded; to go on, run: poolkeeper apply";
+    let took = Interval::between(run.spec.started_at, now).max(Interval::seconds(1));
+    let (exit, word, next) = match run.status.phase {
+        RunPhase::Succeeded => (Exit::Done, style("Done").green(), ""),
+        RunPhase::Failed => {
+            (Exit::Failed, style("Failed").red(), "Once that is mended, run: poolkeeper apply")
+        }
+        RunPhase::Blocked => (Exit::Blocked, style("Blocked").yellow(), AGAIN),
+        RunPhase::Cancelled => (Exit::Blocked, style("Cancelled").yellow(), AGAIN),
+        _ => (Exit::Blocked, style("Interrupted").yellow(), AGAIN),
+    };
+    let when = if exit == Exit::Done { "in" } else { "after" };
+    (
+        exit,
+        format!("{} {when} {took} (run {}). {next}", word.bold(), run.name()).trim_end().to_owned(),
+    )
+}
+
+/// Hands the run to a process that outlives this one and its terminal.
+pub async fn detach(session: &Session, run: &Run, plan: &Plan, format: Format) -> Result {
+    let cannot = |cause: String| {
+        Error::failed(format!(
+            "cannot leave the run to a background process: {cause}; to go on, run: poolkeeper apply"
+        ))
+    };
+    let mut child = std::env::current_exe()
+        .and_then(|program| {
+            std::process::Command::new(program)
+                .arg("--site")
+                .arg(&session.site.path)
+                .args(["run", "attend", run.name()])
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+        })
+        .map_err(|error| cannot(error.to_string()))?;
+    // Until the child has signed in, our own exit would make the run look abandoned.
+    let run = loop {
+        let ended = child.try_wait().map_err(|error| cannot(error.to_string()))?;
+        let run = session
+            .cluster
+            .record::<Run>(run.name())
+            .await?
+            .ok_or_else(|| cannot("its record is gone".into()))?;
+        if !run.is_open() || run.status.attendant.as_ref().is_some_and(|by| by.pid == child.id()) {
+            break run;
+        } else if let Some(status) = ended {
+            return Err(cannot(format!("it ended with {status}")));
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    };
+    format.print(&Outcome::new(&run, plan), || {
+        format!(
+            "Run {0} goes on in the background. To watch it, run: poolkeeper run logs {0} --follow",
+            run.name()
+        )
+    })?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,54 @@
+use clap::Args;
+use poolkeeper_model::{Interval, Losses};
+
+#[derive(Args, Clone, Copy, Debug, Default)]
+#[command(next_help_heading = "Approval")]
+pub struct Consent {
+    /// Go ahead without asking
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Show the plan and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Approval")]
+pub struct ChangeFlags {
+    #[command(flatten)]
+    pub consent: Consent,
+    /// Stop after this long, such as 10m, and exit 3; `apply` goes on from there
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<Interval>,
+    /// Return once approved, and leave the work to a background process
+    #[arg(long)]
+    pub detach: bool,
+}
+
+#[derive(Args, Clone, Copy, Debug, Default)]
+#[command(next_help_heading = "Losses that a drain may accept")]
+pub struct LossFlags {
+    /// Evict pods with emptyDir volumes, losing what is in them
+    #[arg(long)]
+    delete_emptydir_data: bool,
+    /// Evict pods that no controller will make again
+    #[arg(long)]
+    delete_bare_pods: bool,
+    /// Remove a node that holds local persistent volumes, losing what is in them
+    #[arg(long)]
+    delete_local_volumes: bool,
+    /// Delete pods whose disruption budget refuses their eviction
+    #[arg(long)]
+    ignore_budgets: bool,
+}
+
+impl From<LossFlags> for Losses {
+    fn from(flags: LossFlags) -> Self {
+        Self {
+            delete_empty_dir_data: flags.delete_emptydir_data,
+            delete_bare_pods: flags.delete_bare_pods,
+            delete_local_volumes: flags.delete_local_volumes,
+            ignore_budgets: flags.ignore_budgets,
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The one path of every changing command: plan, ask, write the intent, and attend the run.
+
+mod ask;
+mod attend;
+mod flags;
+mod plan;
+pub mod pools;
+
+use std::sync::Arc;
+
+use poolkeeper_cluster::{Cluster, Error as ClusterError, is_attended, process};
+use poolkeeper_model::{Losses, Machine, MachineState, NodePool, RunPhase, RunSpec};
+use poolkeeper_planner::{Scope, pool_statuses};
+
+pub use self::ask::confirm;
+pub use self::attend::attend;
+pub use self::flags::{ChangeFlags, Consent, LossFlags};
+pub use self::plan::{FieldChange, Plan, PoolAction, PoolChange};
+use crate::error::{Exit, Result};
+use crate::output::{self, Format, Stream};
+use crate::session::Session;
+
+/// What a command wants the records to say.
+pub struct Intent {
+    pub scope: Scope,
+    /// Pools to create, or records with a new spec.
+    pub pools: Vec<NodePool>,
+    /// What machines should be, by name.
+    pub machines: Vec<(String, MachineState)>,
+    pub losses: Losses,
+}
+
+impl Intent {
+    pub fn new(scope: Scope) -> Self {
+        Self { scope, pools: Vec::new(), machines: Vec::new(), losses: Losses::default() }
+    }
+
+    pub fn for_pool(pool: NodePool) -> Self {
+        let scope = Scope::pool(pool.name());
+        Self { pools: vec![pool], ..Self::new(scope) }
+    }
+
+    pub fn for_machine(machine: &Machine, state: MachineState) -> Self {
+        let (pool, name) = (machine.spec.pool.clone(), machine.name().to_owned());
+        Self { machines: vec![(name.clone(), state)], ..Self::new(Scope::Machine { pool, name }) }
+    }
+
+    pub fn accepting(self, losses: LossFlags) -> Self {
+        Self { losses: losses.into(), ..self }
+    }
+}
+
+/// Plans, and prints the plan as the command's result.
+pub async fn show_plan(session: &mut Session, intent: &Intent, format: Format) -> Result<Plan> {
+    let plan = Plan::make(session, intent).await?;
+    format.print(&plan, || output::plan::render(&plan, &session.snapshot, Stream::Results))?;
+    Ok(plan)
+}
+
+pub async fn carry_out(
+    mut session: Session,
+    intent: Intent,
+    flags: &ChangeFlags,
+    format: Format,
+) -> Result {
+    if flags.consent.dry_run {
+        return Ok(show_plan(&mut session, &intent, format).await?.exit());
+    }
+    let plan = Plan::make(&mut session, &intent).await?;
+    let tidying =
+        flags.consent.yes && !plan.is_blocked() && has_loose_ends(&session, &plan).await?;
+    if !plan.has_work() && !tidying {
+        format.print(&plan, || output::plan::render(&plan, &session.snapshot, Stream::Results))?;
+        if plan.is_blocked() {
+            output::tell("Nothing was changed.");
+        }
+        return Ok(plan.exit());
+    }
+    output::tell(output::plan::render(&plan, &session.snapshot, Stream::Progress));
+    if plan.is_blocked() {
+        output::tell("Pools with a blocker are left as they are; the others can go ahead.");
+    }
+    confirm(flags.consent)?;
+
+    let cluster = &session.cluster;
+    cluster.install_crds().await?;
+    let now = cluster.now();
+    let spec = RunSpec {
+        command: command_line(),
+        caller: caller(),
+        started_at: now,
+        approval: plan.approval.clone(),
+        deadline: flags.timeout.map(|timeout| timeout.after(now)),
+    };
+    let run = cluster.open_run(spec).await?;
+    if let Err(error) = write_intent(&session, &intent, &plan).await {
+        let phase = if error.is_conflict() { RunPhase::Blocked } else { RunPhase::Failed };
+        _ = cluster.close_run(&run, phase, &[]).await;
+        return Err(error.into());
+    }
+    let run = cluster.start_run(&run).await?;
+    let exit = match flags.detach {
+        true => attend::detach(&session, &run, &plan, format).await?,
+        false => attend(&session, run.name(), &plan, format).await?,
+    };
+    Ok(if exit == Exit::Done { plan.exit() } else { exit })
+}
+
+/// A run that was killed after its last step leaves no work, but its books are still open.
+async fn has_loose_ends(session: &Session, plan: &Plan) -> Result<bool> {
+    let snapshot = &session.snapshot;
+    let covered = |pool: &String| plan.approval.covering(pool, None).is_some();
+    let abandoned = snapshot.runs.values().any(|run| {
+        let mut pools = run.spec.approval.pools.keys();
+        run.is_open()
+            && !is_attended(run, snapshot.now)
+            && pools.all(|p| covered(p) || !snapshot.pools.contains_key(p))
+    });
+    let statuses = pool_statuses(snapshot, &poolkeeper_planner::plan(snapshot));
+    let outdated = snapshot
+        .pools
+        .iter()
+        .any(|(name, pool)| covered(name) && statuses.get(name) != Some(&pool.status));
+    Ok(abandoned || outdated || (snapshot.pools.is_empty() && !session.cluster.has_crds().await?))
+}
+
+/// Each write goes through only if what it replaces is still what the plan was made from.
+async fn write_intent(
+    session: &Session,
+    intent: &Intent,
+    plan: &Plan,
+) -> std::result::Result<(), ClusterError> {
+    let (cluster, snapshot) = (&session.cluster, &session.snapshot);
+    let approved = |pool: &str| plan.approval.pools.contains_key(pool);
+    for pool in intent.pools.iter().filter(|pool| approved(pool.name())) {
+        match snapshot.pools.get(pool.name()) {
+            None => drop(cluster.create(pool).await?),
+            Some(old) => {
+                let change = |live: &mut NodePool| {
+                    live.spec = pool.spec.clone();
+                    live.metadata.labels = pool.metadata.labels.clone();
+                    live.metadata.annotations = pool.metadata.annotations.clone();
+                };
+                update_if(cluster, old, |live| live.spec == old.spec, change).await?;
+            }
+        }
+    }
+    for (name, state) in &intent.machines {
+        let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool)) else {
+            continue;
+        };
+        let node = snapshot.node_of(old);
+        let unchanged =
+            |live: &Machine| live.spec == old.spec && live.can_be_kept() == old.can_be_kept();
+        update_if(cluster, old, unchanged, |live| {
+            poolkeeper_planner::transition::ask_for(live, *state, node)
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+async fn update_if<R: poolkeeper_cluster::Record>(
+    cluster: &Cluster,
+    old: &Arc<R>,
+    unchanged: impl Fn(&R) -> bool,
+    change: impl Fn(&mut R),
+) -> std::result::Result<(), ClusterError> {
+    let overtaken = std::sync::atomic::AtomicBool::new(false);
+    let guarded = |live: &mut R| match unchanged(live) {
+        true => change(live),
+        false => overtaken.store(true, std::sync::atomic::Ordering::Relaxed),
+    };
+    // A change that changes nothing sends nothing, and so would not notice a newer version.
+    let live = cluster
+        .record::<R>(&old.meta().name)
+        .await?
+        .filter(|live| live.meta().uid == old.meta().uid);
+    let written = match live {
+        Some(live) => cluster.update(&live, guarded).await.map(|_| true)?,
+        None => false,
+    };
+    match written && !overtaken.into_inner() {
+        true => Ok(()),
+        false => Err(ClusterError::Changed(format!("the {} {}", R::KIND, old.meta().name))),
+    }
+}
+
+/// The command as it was typed, less the site file's path, which means nothing to anyone else.
+fn command_line() -> String {
+    const LONGEST: usize = 500;
+    let mut words = vec!["poolkeeper".to_owned()];
+    let mut arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    while let Some(word) = arguments.next() {
+        match word.as_str() {
+            "--site" => drop(arguments.next()),
+            _ if word.starts_with("--site=") => {}
+            _ => words.push(output::shell_word(&word)),
+        }
+    }
+    words.join(" ").chars().take(LONGEST).collect()
+}
+
+fn caller() -> String {
+    let user =
+        nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.name);
+    format!(
+        "{}@{}",
+        user.unwrap_or_else(|| nix::unistd::getuid().to_string()),
+        process::this().host
+    )
+}

@@ -1,0 +1,226 @@
+//! What an intent would do: the changes to pool records, and the planner's steps after them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use poolkeeper_cluster::is_attended;
+use poolkeeper_model::{
+    Action, Approval, Finding, FindingKind, Lifecycle, Losses, NodePool, RunPhase, Snapshot, Step,
+};
+use poolkeeper_planner::{Relabel, Scope, preview, transition};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Intent, pools};
+use crate::error::{Exit, Result};
+use crate::session::Session;
+
+/// The JSON of `plan` and `--dry-run`.
+#[derive(Debug, Default, Serialize)]
+pub struct Plan {
+    pub changes: Vec<PoolChange>,
+    pub steps: Vec<Step>,
+    pub findings: Vec<Finding>,
+    #[serde(skip)]
+    pub relabels: BTreeMap<String, Relabel>,
+    /// The losses that its drains accept, in words.
+    #[serde(skip)]
+    pub losses: Vec<&'static str>,
+    /// Covers the pools that have no blocker.
+    #[serde(skip)]
+    pub approval: Approval,
+    /// Whether a machine's record would change, with or without a step to follow.
+    #[serde(skip)]
+    edits_machines: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PoolChange {
+    pub pool: String,
+    pub action: PoolAction,
+    pub fields: Vec<FieldChange>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PoolAction {
+    Create,
+    Update,
+    Delete,
+    Release,
+}
+
+#[derive(Debug, Serialize)]
+pub struct FieldChange {
+    pub field: String,
+    pub from: Value,
+    pub to: Value,
+}
+
+impl Plan {
+    pub async fn make(session: &mut Session, intent: &Intent) -> Result<Self> {
+        session.observe(providers_concerned(&session.snapshot, intent)).await;
+        let before = &session.snapshot;
+        let mut after = with_intent(before, intent);
+        let mut foreseen = preview(&after, &intent.scope);
+        // Pods are listed only where there turns out to be a choice to make.
+        let chooses = |step: &Step| {
+            step.action == Action::Retire && after.pools[&step.pool].wanted_size(1) > 0
+        };
+        if foreseen.steps.iter().any(chooses) {
+            after.disruption = session.cluster.disruption(&after).await?;
+            foreseen = preview(&after, &intent.scope);
+        }
+
+        let in_scope =
+            after.pools.values().filter(|pool| foreseen.approval.pools.contains_key(pool.name()));
+        let changes = in_scope
+            .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
+        let changes = changes.collect();
+        let mut findings = foreseen.findings();
+        findings.extend(intent.pools.iter().flat_map(|pool| pools::warnings(before, pool)));
+        findings.extend(unfinished_runs(before, &foreseen.approval));
+
+        let drained = foreseen.steps.iter().filter(|step| step.action == Action::Drain);
+        let losses =
+            drained.map(|step| intent.losses.or(after.pools[&step.pool].spec.drain.losses));
+        let losses = losses.fold(Losses::default(), Losses::or).in_words();
+        let mut approval = Approval { losses: intent.losses, ..foreseen.approval.clone() };
+        let blocked = foreseen.blocked_pools();
+        approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
+        let edits_machines = intent
+            .machines
+            .iter()
+            .any(|(name, _)| before.machines.get(name) != after.machines.get(name));
+        Ok(Self {
+            changes,
+            findings,
+            losses,
+            approval,
+            edits_machines,
+            steps: foreseen.steps,
+            relabels: foreseen.relabels,
+        })
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.findings.iter().any(Finding::is_blocker)
+    }
+
+    /// Whether anything can be done, blockers aside.
+    pub fn has_work(&self) -> bool {
+        let pools = self
+            .steps
+            .iter()
+            .map(|step| &step.pool)
+            .chain(self.changes.iter().map(|change| &change.pool));
+        pools.into_iter().any(|pool| self.approval.pools.contains_key(pool))
+            || (self.edits_machines && !self.approval.pools.is_empty())
+    }
+
+    pub fn exit(&self) -> Exit {
+        if self.is_blocked() { Exit::Blocked } else { Exit::Done }
+    }
+}
+
+fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
+    let mut after = snapshot.clone();
+    after
+        .pools
+        .extend(intent.pools.iter().map(|pool| (pool.name().to_owned(), Arc::new(pool.clone()))));
+    for (name, state) in &intent.machines {
+        if let Some(machine) = after.machines.get_mut(name) {
+            let node = snapshot.node_of(machine);
+            transition::ask_for(Arc::make_mut(machine), *state, node);
+        }
+    }
+    after
+}
+
+/// A drain or an uncordon must work while a provider is down, and not wait for it either.
+fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String> {
+    let of_machines = |keep: &dyn Fn(&poolkeeper_model::Machine) -> bool| -> BTreeSet<String> {
+        let machines = snapshot.machines.values().filter(|machine| keep(machine));
+        machines
+            .filter_map(|machine| machine.spec.provider.as_ref())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .cloned()
+            .collect()
+    };
+    match &intent.scope {
+        Scope::Everything => snapshot.site.providers.keys().cloned().collect(),
+        Scope::Machine { name, .. } => {
+            let removal = intent
+                .machines
+                .iter()
+                .any(|(_, state)| *state == poolkeeper_model::MachineState::Removed);
+            of_machines(&|machine| machine.name() == name && (removal || !machine.status.joined))
+        }
+        Scope::Pools(names) => {
+            let mut providers = of_machines(&|machine| names.contains(&machine.spec.pool));
+            providers.extend(
+                intent.pools.iter().filter_map(|pool| pools::provider_to_grow(snapshot, pool)),
+            );
+            providers
+        }
+    }
+}
+
+fn change_of(old: Option<&NodePool>, new: &NodePool) -> Option<PoolChange> {
+    let action = match (old, new.spec.lifecycle) {
+        (None, _) => PoolAction::Create,
+        (_, Lifecycle::Deleting) => PoolAction::Delete,
+        (_, Lifecycle::Releasing) => PoolAction::Release,
+        (Some(old), _) if *old == *new => return None,
+        _ => PoolAction::Update,
+    };
+    let mut fields = Vec::new();
+    if matches!(action, PoolAction::Create | PoolAction::Update) {
+        compare("", &json!(old.map(|old| &old.spec)), &json!(new.spec), &mut fields);
+        let metadata = |pool: &NodePool| json!({"labels": pool.metadata.labels, "annotations": pool.metadata.annotations});
+        compare("metadata", &json!(old.map(metadata)), &metadata(new), &mut fields);
+        fields.retain(|change| !change.field.ends_with(pools::SIZE_FROM_FILE));
+    }
+    (action != PoolAction::Update || !fields.is_empty()).then(|| PoolChange {
+        pool: new.name().to_owned(),
+        action,
+        fields,
+    })
+}
+
+fn compare(path: &str, old: &Value, new: &Value, changes: &mut Vec<FieldChange>) {
+    if !old.is_object() && !new.is_object() {
+        changes.extend((old != new).then(|| FieldChange {
+            field: path.to_owned(),
+            from: old.clone(),
+            to: new.clone(),
+        }));
+        return;
+    }
+    let keys = |value: &Value| {
+        value.as_object().map(|map| map.keys().cloned().collect()).unwrap_or_default()
+    };
+    let (kept, mut dropped): (Vec<String>, Vec<String>) = (keys(new), keys(old));
+    dropped.retain(|key| !kept.contains(key));
+    for key in kept.iter().chain(&dropped) {
+        let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
+        compare(&path, &old[key], &new[key], changes);
+    }
+}
+
+/// A command that died while writing its intent left a job that `apply` cannot know all of.
+fn unfinished_runs(snapshot: &Snapshot, approval: &Approval) -> Vec<Finding> {
+    let cut_short = snapshot.runs.values().filter(|run| {
+        let concerned =
+            |pool: &String| approval.pools.contains_key(pool) || !snapshot.pools.contains_key(pool);
+        run.status.phase == RunPhase::Pending
+            && !is_attended(run, snapshot.now)
+            && run.spec.approval.pools.keys().any(concerned)
+    });
+    let findings = cut_short.map(|run| {
+        let text = format!("it was stopped while writing its intent, so some may be missing; if still wanted, repeat: {}", run.spec.command);
+        Finding::warning(FindingKind::UnfinishedRun, run.name(), text)
+    });
+    findings.collect()
+}

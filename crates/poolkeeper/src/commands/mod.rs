@@ -1,0 +1,115 @@
+//! The command line. Each command has a file with its arguments, help and handler.
+
+mod apply;
+mod demo;
+mod import;
+mod node;
+mod plan;
+mod pool;
+mod run;
+mod sandbox;
+mod uninstall;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::error::Result;
+use crate::files::site::SiteFile;
+use crate::output::Format;
+use crate::session::Session;
+
+const EXIT_STATUSES: &str = "\
+Exit status: 0 done, 1 failed, 2 wrong usage or input, 3 blocked and safe to run again.
+New here? Try `poolkeeper demo`, which needs no cluster.";
+
+/// Node pools for the Kubernetes cluster you already have
+#[derive(Parser)]
+#[command(version, after_help = EXIT_STATUSES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Global options")]
+struct Global {
+    /// The site file [default: the nearest poolkeeper.yaml in or above this folder]
+    #[arg(
+        long,
+        global = true,
+        env = "POOLKEEPER_SITE",
+        hide_env_values = true,
+        value_name = "FILE"
+    )]
+    site: Option<PathBuf>,
+    /// How to print the result
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_enum,
+        ignore_case = true,
+        default_value_t,
+        value_name = "FORMAT"
+    )]
+    output: Format,
+}
+
+impl Global {
+    fn site(&self) -> Result<SiteFile> {
+        SiteFile::load(self.site.as_deref())
+    }
+
+    async fn session(&self) -> Result<Session> {
+        Session::open(self.site()?).await
+    }
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Demo(demo::Demo),
+    Import(import::Import),
+    Plan(plan::Plan),
+    Apply(apply::Apply),
+    /// Create, inspect, resize and delete pools
+    #[command(subcommand)]
+    Pool(pool::Command),
+    /// Inspect, prove, drain and remove single nodes
+    #[command(subcommand)]
+    Node(node::Command),
+    /// See what was asked for, by whom, and how it went
+    #[command(subcommand)]
+    Run(run::Command),
+    /// Run a local cluster with simulated machines
+    #[command(subcommand)]
+    Sandbox(sandbox::Command),
+    Uninstall(uninstall::Uninstall),
+}
+
+impl Cli {
+    pub async fn run(self) -> Result {
+        let global = &self.global;
+        match self.command {
+            Command::Demo(command) => command.run(global).await,
+            Command::Import(command) => command.run(global).await,
+            Command::Plan(command) => command.run(global).await,
+            Command::Apply(command) => command.run(global).await,
+            Command::Pool(command) => command.run(global).await,
+            Command::Node(command) => command.run(global).await,
+            Command::Run(command) => command.run(global).await,
+            Command::Sandbox(command) => command.run(global).await,
+            Command::Uninstall(command) => command.run(global).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_arguments_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,35 @@
+mod drain;
+pub(super) mod list;
+mod remove;
+mod show;
+mod uncordon;
+mod verify;
+
+use clap::Subcommand;
+
+use super::Global;
+use crate::error::Result;
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(visible_alias = "ls")]
+    List(list::List),
+    Show(show::Show),
+    Verify(verify::Verify),
+    Drain(drain::Drain),
+    Uncordon(uncordon::Uncordon),
+    Remove(remove::Remove),
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> Result {
+        match self {
+            Self::List(command) => command.run(global).await,
+            Self::Show(command) => command.run(global).await,
+            Self::Verify(command) => command.run(global).await,
+            Self::Drain(command) => command.run(global).await,
+            Self::Uncordon(command) => command.run(global).await,
+            Self::Remove(command) => command.run(global).await,
+        }
+    }
+}

@@ -1,0 +1,37 @@
+use clap::Args;
+use poolkeeper_model::MachineState;
+
+use super::Global;
+use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
+use crate::error::Result;
+
+/// Drain and remove one node, and make its pool smaller by one
+///
+/// A machine that poolkeeper made is destroyed. An imported one is unjoined, and keeps running.
+#[derive(Args)]
+pub struct Remove {
+    /// The node
+    node: String,
+    #[command(flatten)]
+    flags: ChangeFlags,
+    #[command(flatten)]
+    losses: LossFlags,
+}
+
+impl Remove {
+    pub async fn run(self, global: &Global) -> Result {
+        let session = global.session().await?;
+        let (machine, pool) = session.machine(&self.node)?;
+        let mut intent = Intent::for_machine(machine, MachineState::Removed).accepting(self.losses);
+        let staying = session.snapshot.staying(pool.name());
+        let wanted = pool.wanted_size(staying);
+        // A pool that is over its size already loses this node as one of its surplus.
+        if !machine.is_leaving() && wanted >= staying {
+            let mut pool = pool.clone();
+            pool.spec.size = Some(wanted - 1);
+            pools::check(pool.problems())?;
+            intent.pools.push(pool);
+        }
+        carry_out(session, intent, &self.flags, global.output).await
+    }
+}

@@ -1,0 +1,99 @@
+use clap::Args;
+use poolkeeper_model::{MachineShape, NodePool, PoolSpec, Role, Taint, Version};
+
+use super::{Global, parse_count, parse_label};
+use crate::change::{ChangeFlags, Intent, carry_out, pools};
+use crate::error::{Error, Result};
+use crate::session::Session;
+
+/// Make a pool, and wait until its nodes are joined, proven and Ready
+#[derive(Args)]
+pub struct Create {
+    /// Lower-case letters, digits and hyphens; nodes are named NAME-01, NAME-02 and so on
+    name: String,
+    /// How many nodes; 0 is allowed
+    #[arg(long, value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
+    size: u32,
+    /// The kind of machine [default: the provider's]
+    #[arg(long)]
+    flavor: Option<String>,
+    /// The machine image, for providers that have them
+    #[arg(long)]
+    image: Option<String>,
+    /// The kubelet's version, such as 1.34.3 [default: the control plane's]
+    #[arg(long)]
+    version: Option<Version>,
+    /// worker or infra
+    #[arg(long, default_value_t)]
+    role: Role,
+    /// The smallest size that the pool may be given
+    #[arg(long, value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
+    min: Option<u32>,
+    /// The largest size that the pool may be given
+    #[arg(long, value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
+    max: Option<u32>,
+    /// Record that an autoscaler may change the size
+    #[arg(long)]
+    autoscale: bool,
+    /// A label for every node; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, value_delimiter = ',')]
+    label: Vec<(String, String)>,
+    /// A taint for every node; may be repeated
+    #[arg(long, value_name = "KEY[=VALUE]:EFFECT", value_delimiter = ',')]
+    taint: Vec<Taint>,
+    /// A provider of the site file [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    provider: Option<String>,
+    /// A joiner of the site file [default: the only one]
+    #[arg(long, value_name = "NAME")]
+    joiner: Option<String>,
+    /// How to name the nodes, with {nn} for the number
+    #[arg(long, value_name = "PATTERN")]
+    name_pattern: Option<String>,
+    #[command(flatten)]
+    flags: ChangeFlags,
+}
+
+impl Create {
+    pub async fn run(self, global: &Global) -> Result {
+        let spec = PoolSpec {
+            role: self.role,
+            size: Some(self.size),
+            min_size: self.min,
+            max_size: self.max,
+            autoscale: self.autoscale,
+            provider: self.provider,
+            joiner: self.joiner,
+            version: self.version,
+            machine: MachineShape { flavor: self.flavor, image: self.image, boot_volume_gib: None },
+            labels: self.label.into_iter().collect(),
+            taints: self.taint,
+            name_pattern: self.name_pattern,
+            ..PoolSpec::default()
+        };
+        create(global, NodePool::new(self.name, spec), &self.flags).await
+    }
+}
+
+pub async fn create(global: &Global, written: NodePool, flags: &ChangeFlags) -> Result {
+    pools::check(written.problems())?;
+    let site = global.site()?;
+    pools::check(written.problems_at(&site.offers()))?;
+    let mut session = Session::open(site).await?;
+    session
+        .observe(pools::provider_to_grow(&session.snapshot, &written).into_iter().collect())
+        .await;
+
+    let pool = pools::complete(&session.snapshot, &written);
+    // The same command again is fine: it finishes what the first began.
+    if let Some(old) = session.snapshot.pools.get(pool.name()).filter(|old| old.spec != pool.spec) {
+        pools::check_active(old)?;
+        return Err(Error::usage(format!(
+            "the pool {0} exists already, with other settings; change it with `poolkeeper pool scale {0} SIZE` \
+             or `poolkeeper pool update {0}`",
+            pool.name()
+        )));
+    }
+    pools::check(pools::problems(&session.snapshot, &pool))?;
+    carry_out(session, Intent::for_pool(pool), flags, global.output).await
+}

@@ -1,0 +1,52 @@
+mod create;
+mod delete;
+mod list;
+mod release;
+mod scale;
+mod show;
+mod update;
+
+use clap::Subcommand;
+use poolkeeper_model::names;
+
+pub(super) use self::create::create;
+use super::Global;
+use crate::error::Result;
+
+#[derive(Subcommand)]
+pub enum Command {
+    Create(Box<create::Create>),
+    #[command(visible_alias = "ls")]
+    List(list::List),
+    Show(show::Show),
+    Scale(scale::Scale),
+    Update(Box<update::Update>),
+    Delete(delete::Delete),
+    Release(release::Release),
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> Result {
+        match self {
+            Self::Create(command) => command.run(global).await,
+            Self::List(command) => command.run(global).await,
+            Self::Show(command) => command.run(global).await,
+            Self::Scale(command) => command.run(global).await,
+            Self::Update(command) => command.run(global).await,
+            Self::Delete(command) => command.run(global).await,
+            Self::Release(command) => command.run(global).await,
+        }
+    }
+}
+
+fn parse_label(text: &str) -> std::result::Result<(String, String), String> {
+    let (key, value) =
+        text.split_once('=').ok_or_else(|| format!("a label is KEY=VALUE; try \"{text}=true\""))?;
+    names::check_label_key(key)?;
+    names::check_label_value(value)?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+fn parse_count(text: &str) -> std::result::Result<u32, String> {
+    text.parse().map_err(|_| "write a number of nodes: 0 or more, such as 3".to_owned())
+}

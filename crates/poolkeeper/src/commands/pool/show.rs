@@ -1,0 +1,78 @@
+use clap::Args;
+use poolkeeper_model::Finding;
+use poolkeeper_planner::plan;
+use serde::Serialize;
+
+use super::Global;
+use super::list::{PoolView, views};
+use crate::commands::node::list::{NodeView, node_table, node_views};
+use crate::error::{Exit, Result};
+use crate::output::table::{fields, lines};
+use crate::output::{Stream, or_blank};
+
+/// Show a pool and its nodes
+#[derive(Args)]
+pub struct Show {
+    /// The pool
+    name: String,
+}
+
+#[derive(Serialize)]
+struct Details<'a> {
+    #[serde(flatten)]
+    pool: PoolView,
+    spec: &'a poolkeeper_model::PoolSpec,
+    nodes: Vec<NodeView>,
+    findings: Vec<Finding>,
+}
+
+impl Show {
+    pub async fn run(self, global: &Global) -> Result {
+        let session = global.session().await?;
+        let (snapshot, spec) = (&session.snapshot, &session.pool(&self.name)?.spec);
+        let next = plan(snapshot);
+        let ours = Some(self.name.as_str());
+        for pool in views(snapshot, &next).into_iter().filter(|pool| pool.name == self.name) {
+            let nodes = node_views(snapshot)
+                .into_iter()
+                .filter(|node| node.pool.as_deref() == ours)
+                .collect();
+            let reports = next.reports.iter().filter(|report| report.pool.as_deref() == ours);
+            let details = Details {
+                pool,
+                spec,
+                nodes,
+                findings: reports.map(|r| r.finding.clone()).collect(),
+            };
+            global.output.print(&details, || details.render(snapshot.now))?;
+        }
+        Ok(Exit::Done)
+    }
+}
+
+impl Details<'_> {
+    fn render(&self, now: jiff::Timestamp) -> String {
+        let pool = &self.pool;
+        let head = fields([
+            ("Name", pool.name.clone()),
+            ("Role", pool.role.to_string()),
+            ("Status", pool.status.clone()),
+            ("Reason", pool.reason.clone()),
+            ("Size", format!("{} ({} ready)", pool.size, pool.ready)),
+            ("Min size", or_blank(&pool.min_size)),
+            ("Max size", or_blank(&pool.max_size)),
+            ("Version", or_blank(&pool.version)),
+            ("Flavor", or_blank(&pool.flavor)),
+            ("Image", or_blank(&pool.image)),
+            ("Provider", or_blank(&pool.provider)),
+            ("Joiner", or_blank(&pool.joiner)),
+            ("Labels", lines(pool.labels.iter().map(|(key, value)| format!("{key}={value}")))),
+            ("Taints", lines(&pool.taints)),
+            ("Accepts", lines(self.spec.drain.losses.in_words())),
+        ]);
+        let nodes = (!self.nodes.is_empty()).then(|| node_table(&self.nodes, now));
+        let findings =
+            (!self.findings.is_empty()).then(|| lines(Stream::Results.findings(&self.findings)));
+        [Some(head), nodes, findings].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    }
+}

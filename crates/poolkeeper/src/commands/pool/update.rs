@@ -1,0 +1,123 @@
+use clap::{ArgGroup, Args};
+use poolkeeper_model::{PoolSpec, Taint, names};
+
+use super::{Global, parse_count, parse_label};
+use crate::change::{ChangeFlags, Intent, carry_out, pools};
+use crate::error::{Error, Result};
+
+/// Change a pool's labels, taints or bounds, on the nodes that it has
+#[derive(Args)]
+#[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+pub struct Update {
+    /// The pool
+    name: String,
+    /// Set a label, or with KEY- remove it; may be repeated
+    #[arg(long, group = "change", value_name = "KEY=VALUE", value_parser = edit_of(parse_label), value_delimiter = ',')]
+    label: Vec<Edit<(String, String)>>,
+    /// Remove a label that poolkeeper set; may be repeated
+    #[arg(long, group = "change", value_name = "KEY", value_delimiter = ',')]
+    remove_label: Vec<String>,
+    /// Set a taint, or with a trailing - remove it; may be repeated
+    #[arg(long, group = "change", value_name = "KEY[=VALUE]:EFFECT", value_parser = edit_of(str::parse::<Taint>), value_delimiter = ',')]
+    taint: Vec<Edit<Taint>>,
+    /// Remove a taint that poolkeeper set; may be repeated
+    #[arg(long, group = "change", value_name = "KEY[:EFFECT]", value_delimiter = ',')]
+    remove_taint: Vec<String>,
+    /// The smallest size that the pool may be given
+    #[arg(long, group = "change", value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
+    min: Option<u32>,
+    /// The largest size that the pool may be given
+    #[arg(long, group = "change", value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
+    max: Option<u32>,
+    /// Record whether an autoscaler may change the size
+    #[arg(long, group = "change", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    autoscale: Option<bool>,
+    /// Taken only to say where such a change is made.
+    #[arg(long = "flavor", aliases = ["image", "version"], group = "change", hide = true)]
+    new_machines: Vec<String>,
+    #[command(flatten)]
+    flags: ChangeFlags,
+}
+
+#[derive(Clone)]
+enum Edit<T> {
+    Set(T),
+    Remove(String),
+}
+
+/// Reads kubectl's way of removing: a trailing hyphen.
+fn edit_of<T>(
+    parse: fn(&str) -> std::result::Result<T, String>,
+) -> impl Fn(&str) -> std::result::Result<Edit<T>, String> + Clone {
+    move |text| {
+        text.strip_suffix('-')
+            .map_or_else(|| parse(text).map(Edit::Set), |key| Ok(Edit::Remove(key.into())))
+    }
+}
+
+impl Update {
+    pub async fn run(self, global: &Global) -> Result {
+        if !self.new_machines.is_empty() {
+            return Err(Error::usage(
+                "a flavor, image or version cannot change on machines that exist; make a new pool with it, or \
+                 set it in the pool's file for the machines made from then on",
+            ));
+        }
+        let session = global.session().await?;
+        let mut pool = session.pool(&self.name)?.clone();
+        pools::check_active(&pool)?;
+        self.edit_labels(&mut pool.spec)?;
+        self.edit_taints(&mut pool.spec)?;
+        let spec = &mut pool.spec;
+        (spec.min_size, spec.max_size) = (self.min.or(spec.min_size), self.max.or(spec.max_size));
+        spec.autoscale = self.autoscale.unwrap_or(spec.autoscale);
+        pools::check(pools::problems(&session.snapshot, &pool))?;
+        carry_out(session, Intent::for_pool(pool), &self.flags, global.output).await
+    }
+
+    fn edit_labels(&self, spec: &mut PoolSpec) -> Result<()> {
+        for edit in self.remove_label.iter().cloned().map(Edit::Remove).chain(self.label.clone()) {
+            match edit {
+                Edit::Set((key, value)) => drop(spec.labels.insert(key, value)),
+                Edit::Remove(key) if spec.labels.remove(&key).is_some() => {}
+                Edit::Remove(key) => {
+                    return Err(self.lacks("label", &key, spec.labels.keys().map(String::as_str)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn edit_taints(&self, spec: &mut PoolSpec) -> Result<()> {
+        for edit in self.remove_taint.iter().cloned().map(Edit::Remove).chain(self.taint.clone()) {
+            match edit {
+                Edit::Set(new) => match spec.taints.iter_mut().find(|old| old.same_slot(&new)) {
+                    Some(old) => *old = new,
+                    None => spec.taints.push(new),
+                },
+                Edit::Remove(text) => {
+                    let before = spec.taints.len();
+                    spec.taints.retain(|taint| {
+                        ![&taint.key, &taint.slot(), &taint.to_string()].contains(&&text)
+                    });
+                    if spec.taints.len() == before {
+                        return Err(self.lacks(
+                            "taint",
+                            &text,
+                            spec.taints.iter().map(|taint| taint.key.as_str()),
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn lacks<'a>(&self, what: &str, key: &str, known: impl Iterator<Item = &'a str>) -> Error {
+        Error::usage(format!(
+            "the pool {} sets no {what} {key:?}; {}",
+            self.name,
+            names::suggest(key, known)
+        ))
+    }
+}

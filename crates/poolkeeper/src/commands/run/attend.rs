@@ -1,0 +1,25 @@
+use clap::Args;
+
+use super::Global;
+use crate::change::{Plan, attend};
+use crate::error::Result;
+use crate::session::{Session, connect};
+
+/// See a run through in the background, for --detach
+#[derive(Args)]
+pub struct Attend {
+    id: String,
+}
+
+impl Attend {
+    pub async fn run(self, global: &Global) -> Result {
+        // Leave the terminal's session, so that closing it sends us no hang-up.
+        _ = nix::unistd::setsid();
+        let site = global.site()?;
+        let cluster = connect(&site).await?;
+        cluster.attend_run(&self.id).await?;
+        let snapshot = poolkeeper_model::Snapshot { site: site.offers(), ..Default::default() };
+        attend(&Session { site, cluster, snapshot }, &self.id, &Plan::default(), global.output)
+            .await
+    }
+}

@@ -1,0 +1,75 @@
+mod attend;
+mod cancel;
+mod list;
+mod logs;
+mod show;
+
+use clap::{Args, Subcommand};
+use jiff::Timestamp;
+use poolkeeper_cluster::{Cluster, is_attended};
+use poolkeeper_model::{Run, RunPhase};
+
+use super::Global;
+use crate::error::{Error, Result};
+use crate::session::connect;
+
+#[derive(Subcommand)]
+pub enum Command {
+    #[command(visible_alias = "ls")]
+    List(list::List),
+    Show(show::Show),
+    Logs(logs::Logs),
+    Cancel(cancel::Cancel),
+    #[command(hide = true)]
+    Attend(attend::Attend),
+}
+
+impl Command {
+    pub async fn run(self, global: &Global) -> Result {
+        match self {
+            Self::List(command) => command.run(global).await,
+            Self::Show(command) => command.run(global).await,
+            Self::Logs(command) => command.run(global).await,
+            Self::Cancel(command) => command.run(global).await,
+            Self::Attend(command) => command.run(global).await,
+        }
+    }
+}
+
+#[derive(Args)]
+struct Which {
+    /// A run's ID, its last part, or "last"
+    id: String,
+}
+
+impl Which {
+    async fn find(&self, global: &Global) -> Result<(Cluster, Run)> {
+        let cluster = connect(&global.site()?).await?;
+        let mut runs = newest_first(&cluster).await?;
+        match self.id.as_str() {
+            "last" => runs.truncate(1),
+            id => runs.retain(|run| run.name() == id || run.name().ends_with(&format!("-{id}"))),
+        }
+        match <[Run; 1]>::try_from(runs) {
+            Ok([run]) => Ok((cluster, run)),
+            Err(runs) if runs.is_empty() => Err(Error::usage(format!(
+                "there is no run {:?}; see: poolkeeper run list",
+                self.id
+            ))),
+            Err(_) => {
+                Err(Error::usage(format!("several runs end in {:?}; give the whole ID", self.id)))
+            }
+        }
+    }
+}
+
+async fn newest_first(cluster: &Cluster) -> Result<Vec<Run>> {
+    let mut runs = cluster.records::<Run>().await?;
+    runs.sort_by_key(|run| std::cmp::Reverse(run.spec.started_at));
+    Ok(runs)
+}
+
+/// A run whose process was killed could not say so itself.
+fn true_phase(run: &Run, now: Timestamp) -> RunPhase {
+    if run.is_open() && !is_attended(run, now) { RunPhase::Interrupted } else { run.status.phase }
+}

@@ -1,0 +1,26 @@
+//! The files that operators write.
+
+pub mod pools;
+pub mod site;
+mod yaml;
+
+use std::io::Write;
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// Writes a whole file or nothing. Without `replace`, a file that is there is never touched.
+pub fn write_atomically(path: &Path, text: &str, replace: bool) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let folder = folder.unwrap_or(Path::new("."));
+        std::fs::create_dir_all(folder)?;
+        let ordinary = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+        let mut draft = tempfile::Builder::new().permissions(ordinary).tempfile_in(folder)?;
+        draft.write_all(text.as_bytes())?;
+        draft.as_file().sync_all()?;
+        if replace { draft.persist(path) } else { draft.persist_noclobber(path) }?;
+        Ok(())
+    };
+    write().map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))
+}

@@ -1,0 +1,258 @@
+//! The site file: how to reach things, and what pools may ask for.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use poolkeeper_cluster::{Access, proof};
+use poolkeeper_engine::Backends;
+use poolkeeper_exec::{Ssh, SshConfig, resolve_path};
+use poolkeeper_joiners::kubeadm::{self, KubeadmJoiner};
+use poolkeeper_model::{Joiner, Limits, Problem, Provider, Site, names};
+use poolkeeper_providers::static_hosts::{self, StaticProvider};
+use poolkeeper_sandbox::{SandboxJoiner, SandboxProvider};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::yaml::Source;
+use crate::error::{Error, Result};
+
+pub const FILE_NAME: &str = "poolkeeper.yaml";
+
+#[derive(Deserialize, JsonSchema)]
+struct Document {
+    cluster: String,
+    /// The UID of the kube-system namespace. With it, a changed context cannot lead elsewhere.
+    #[serde(rename = "clusterUID")]
+    cluster_uid: Option<String>,
+    #[serde(default)]
+    kubernetes: Kubernetes,
+    #[serde(default)]
+    ssh: SshConfig,
+    #[serde(default)]
+    proof: proof::Settings,
+    #[serde(default)]
+    limits: Limits,
+    #[serde(default)]
+    providers: BTreeMap<String, ProviderEntry>,
+    #[serde(default)]
+    joiners: BTreeMap<String, JoinerEntry>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+struct Kubernetes {
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+}
+
+/// Exactly one of these.
+#[derive(Deserialize, JsonSchema)]
+struct ProviderEntry {
+    r#static: Option<static_hosts::Config>,
+    sandbox: Option<poolkeeper_sandbox::Config>,
+}
+
+/// Exactly one of these.
+#[derive(Deserialize, JsonSchema)]
+struct JoinerEntry {
+    kubeadm: Option<kubeadm::Config>,
+    sandbox: Option<poolkeeper_sandbox::Config>,
+}
+
+/// A site file, with its providers and joiners built. Building them contacts nothing.
+#[derive(Clone)]
+pub struct SiteFile {
+    pub path: PathBuf,
+    pub cluster: String,
+    pub cluster_uid: Option<String>,
+    pub access: Access,
+    pub proof: proof::Settings,
+    pub backends: Backends,
+    limits: Limits,
+}
+
+/// The file that is named, or else the nearest one in or above the current folder.
+pub fn find(named: Option<&Path>) -> Option<PathBuf> {
+    if let Some(path) = named {
+        return Some(if path.is_dir() { path.join(FILE_NAME) } else { path.to_owned() });
+    }
+    let here = std::env::current_dir().ok()?;
+    let found =
+        here.ancestors().map(|folder| folder.join(FILE_NAME)).find(|path| path.is_file())?;
+    Some(found.strip_prefix(&here).unwrap_or(&found).to_owned())
+}
+
+impl SiteFile {
+    pub fn load(named: Option<&Path>) -> Result<Self> {
+        let path = find(named).ok_or_else(|| {
+            Error::usage(format!(
+                "there is no {FILE_NAME} in this folder or above; name one with --site, write one for \
+                 your cluster with `poolkeeper import`, or try `poolkeeper demo`"
+            ))
+        })?;
+        Self::parse(&Source::read(&path)?, &path)
+    }
+
+    /// Reads text that is about to be written to `path`.
+    pub fn of_text(text: &str, path: &Path) -> Result<Self> {
+        Self::parse(&Source::of_text(&path.display().to_string(), text), path)
+    }
+
+    fn parse(source: &Source, path: &Path) -> Result<Self> {
+        let documents = source.documents()?;
+        let [item] = &documents[..] else {
+            let count = names::count(documents.len(), "document");
+            return Err(Error::usage(format!(
+                "{} has {count}; a site file has one, of kind Site",
+                source.name()
+            )));
+        };
+        let document: Document = source.take(item, "Site").map_err(Error::of_input)?;
+        let absolute = std::path::absolute(path).unwrap_or(path.to_owned());
+        let base = absolute.parent().unwrap_or(Path::new("/"));
+
+        let mut problems = document.problems();
+        let backends = document.backends(base, &mut problems);
+        Error::check_input(problems.iter().map(|problem| source.explain(item, problem)))?;
+        let Kubernetes { kubeconfig, context } = document.kubernetes;
+        Ok(Self {
+            path: path.to_owned(),
+            cluster: document.cluster,
+            cluster_uid: document.cluster_uid,
+            access: Access {
+                kubeconfig: kubeconfig.map(|path| resolve_path(base, &path)),
+                context,
+            },
+            proof: document.proof,
+            limits: document.limits,
+            backends,
+        })
+    }
+
+    /// What the planner may know of the site.
+    pub fn offers(&self) -> Site {
+        self.backends.site(self.limits.clone())
+    }
+}
+
+fn below(parents: &[&str], problems: Vec<Problem>) -> impl Iterator<Item = Problem> {
+    let parents: Vec<String> = parents.iter().map(|&part| part.to_owned()).collect();
+    problems.into_iter().map(move |p| Problem { path: [parents.clone(), p.path].concat(), ..p })
+}
+
+impl Document {
+    fn problems(&self) -> Vec<Problem> {
+        let proof = &self.proof;
+        let rules: [(bool, &[&str], &str); 4] = [
+            (
+                self.cluster.trim().is_empty() || self.cluster.contains(char::is_control),
+                &["cluster"],
+                "the cluster needs a name on one line, such as prod",
+            ),
+            (
+                proof.image.is_empty() || proof.image.contains(char::is_whitespace),
+                &["proof", "image"],
+                "this is not an image; write one like registry.example.com/pause:3.10",
+            ),
+            (
+                !names::is_dns_name(&proof.namespace),
+                &["proof", "namespace"],
+                "this is not a namespace's name; see: kubectl get namespaces",
+            ),
+            (
+                proof.timeout.0.is_zero(),
+                &["proof", "timeout"],
+                "no node is proven in no time; try 5m",
+            ),
+        ];
+        let broken = rules.into_iter().filter(|(broken, ..)| *broken);
+        let own = broken.map(|(_, path, message)| Problem::at(path, message));
+        own.chain(below(&["ssh"], self.ssh.problems())).collect()
+    }
+
+    fn backends(&self, base: &Path, problems: &mut Vec<Problem>) -> Backends {
+        let mut backends = Backends::default();
+        // One for all, so that a host is logged in to once.
+        let ssh = match Ssh::new(&self.ssh, base) {
+            Ok(ssh) => ssh,
+            Err(message) => {
+                problems.extend(problems.is_empty().then(|| Problem::at(&["ssh"], message)));
+                return backends;
+            }
+        };
+        let one_kind = |section: &str, name: &str, kinds: &str| {
+            Problem::at(
+                &[section, name],
+                format!("{name} must have exactly one of {kinds} under it"),
+            )
+        };
+        for (name, entry) in &self.providers {
+            let provider: Arc<dyn Provider> = match (&entry.r#static, &entry.sandbox) {
+                (Some(config), None) => {
+                    problems.extend(below(&["providers", name, "static"], config.problems()));
+                    Arc::new(StaticProvider::new(config.clone(), ssh.clone()))
+                }
+                (None, Some(config)) => {
+                    Arc::new(SandboxProvider::new(resolve_path(base, &config.dir)))
+                }
+                _ => {
+                    problems.push(one_kind("providers", name, "static and sandbox"));
+                    continue;
+                }
+            };
+            backends.providers.insert(name.clone(), provider);
+        }
+        for (name, entry) in &self.joiners {
+            let joiner: Arc<dyn Joiner> = match (&entry.kubeadm, &entry.sandbox) {
+                (Some(config), None) => {
+                    problems.extend(below(&["joiners", name, "kubeadm"], config.problems()));
+                    Arc::new(KubeadmJoiner::new(config.clone(), ssh.clone(), base))
+                }
+                (None, Some(config)) => {
+                    Arc::new(SandboxJoiner::new(resolve_path(base, &config.dir)))
+                }
+                _ => {
+                    problems.push(one_kind("joiners", name, "kubeadm and sandbox"));
+                    continue;
+                }
+            };
+            backends.joiners.insert(name.clone(), joiner);
+        }
+        backends
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(body: &str) -> Result<SiteFile> {
+        let text = format!("apiVersion: poolkeeper.dev/v1\nkind: Site\ncluster: prod\n{body}");
+        SiteFile::of_text(&text, Path::new("/etc/ops/poolkeeper.yaml"))
+    }
+
+    #[test]
+    fn paths_start_at_the_file() {
+        let site =
+            load("kubernetes: {kubeconfig: kube/config}\njoiners:\n  plain:\n    kubeadm:\n")
+                .unwrap();
+        assert_eq!(site.access.kubeconfig.unwrap(), Path::new("/etc/ops/kube/config"));
+        assert!(site.backends.joiners.contains_key("plain"));
+    }
+
+    #[test]
+    fn an_unknown_kind_of_provider_is_shown_in_place() {
+        let error = load("providers:\n  metal:\n    statik: {hosts: []}\n").err().unwrap();
+        assert_eq!(
+            error.text(),
+            "/etc/ops/poolkeeper.yaml:6:5: metal has no field \"statik\"; did you mean \"static\"?\n  \
+             6 |     statik: {hosts: []}\n    |     ^^^^^^"
+        );
+    }
+
+    #[test]
+    fn a_providers_own_rules_point_at_their_line() {
+        let hosts = "providers:\n  metal:\n    static:\n      hosts:\n        - {name: a, address: -oProxyCommand=x}\n";
+        assert!(load(hosts).err().unwrap().text().starts_with("/etc/ops/poolkeeper.yaml:8:21: "));
+    }
+}

@@ -1,0 +1,144 @@
+//! Reading a YAML file into a type, with errors that show the line and suggest a fix.
+
+mod conform;
+mod tree;
+
+use std::io::Read;
+use std::path::Path;
+
+use poolkeeper_model::Problem;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
+
+pub use self::tree::Item;
+use self::tree::Place;
+use crate::error::{Error, Result};
+
+const LARGEST_FILE: u64 = 16 << 20;
+const WIDEST_QUOTE: usize = 160;
+
+pub struct Source {
+    name: String,
+    text: String,
+}
+
+impl Source {
+    /// `-` is standard input.
+    pub fn read(path: &Path) -> Result<Self> {
+        let standard_input = path == Path::new("-");
+        let name =
+            if standard_input { "standard input".into() } else { path.display().to_string() };
+        let read = || -> std::io::Result<Vec<u8>> {
+            let from: Box<dyn Read> = if standard_input {
+                Box::new(std::io::stdin())
+            } else {
+                Box::new(std::fs::File::open(path)?)
+            };
+            let mut bytes = Vec::new();
+            from.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        let text = read().map_err(|error| format!("{error}; check the path")).and_then(decode);
+        let text = text.map_err(|cause| Error::usage(format!("cannot read {name}: {cause}")))?;
+        Ok(Self { name, text })
+    }
+
+    pub fn of_text(name: &str, text: &str) -> Self {
+        Self { name: name.to_owned(), text: text.to_owned() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The documents that are not empty.
+    pub fn documents(&self) -> Result<Vec<Item>> {
+        tree::parse(&self.text)
+            .map_err(|(place, message)| Error::usage(self.quote(place, &message)))
+    }
+
+    /// Reads one document, which must say that it is of this `kind`. Errors are ready to print.
+    pub fn take<T: DeserializeOwned + JsonSchema>(
+        &self,
+        document: &Item,
+        kind: &str,
+    ) -> std::result::Result<T, Vec<String>> {
+        // With the wrong kind of document, every other complaint would be noise.
+        for (key, wanted) in [("kind", kind), ("apiVersion", poolkeeper_model::API_VERSION)] {
+            let message = match document.get(key).and_then(Item::text) {
+                Some(found) if found == wanted => continue,
+                Some(found) => format!(
+                    "{key} is {found:?} where a {kind} is expected; write \"{key}: {wanted}\""
+                ),
+                None => {
+                    format!("this is not a {kind} document: it lacks the line \"{key}: {wanted}\"")
+                }
+            };
+            return Err(vec![self.explain(document, &Problem::at(&[key], message))]);
+        }
+
+        let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+        let schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+        let value = conform::conform(&document.without(&["kind", "apiVersion"]), &schema).map_err(
+            |faults| {
+                faults.iter().map(|(place, text)| self.quote(*place, text)).collect::<Vec<_>>()
+            },
+        )?;
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            let path = error.path().iter().map(|segment| match segment {
+                Segment::Seq { index } => index.to_string(),
+                other => other.to_string(),
+            });
+            let problem = Problem { path: path.collect(), message: error.inner().to_string() };
+            vec![self.explain(document, &problem)]
+        })
+    }
+
+    /// The problem, with the line that it is about.
+    pub fn explain(&self, document: &Item, problem: &Problem) -> String {
+        self.quote(document.locate(&problem.path), &problem.message)
+    }
+
+    fn quote(&self, place: Place, message: &str) -> String {
+        let line = self.text.lines().nth(place.line.saturating_sub(1)).unwrap_or_default();
+        let skipped = place.column.saturating_sub(WIDEST_QUOTE / 2);
+        let shown: String = line.chars().skip(skipped).take(WIDEST_QUOTE).collect();
+        let (number, indent) = (place.line.to_string(), place.column - skipped);
+        format!(
+            "{}:{number}:{}: {message}\n  {number} | {}\n  {} | {}{}",
+            self.name,
+            place.column + 1,
+            shown.replace('\t', " "),
+            " ".repeat(number.len()),
+            " ".repeat(indent),
+            "^".repeat(place.width.min(shown.chars().count().saturating_sub(indent)).max(1))
+        )
+    }
+}
+
+/// UTF-8, or the UTF-16 that PowerShell writes.
+fn decode(bytes: Vec<u8>) -> std::result::Result<String, String> {
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err(format!("it is larger than {} MiB; is it the right file?", LARGEST_FILE >> 20));
+    }
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16(&units)
+            .map_err(|_| "it is not valid UTF-16; save it as UTF-8".to_owned())
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            format!(
+                "line {} is not UTF-8; save the file as UTF-8",
+                valid.split(|b| *b == b'\n').count()
+            )
+        })?,
+    };
+    // Files that were joined with `cat` have a byte order mark each.
+    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n"))
+}

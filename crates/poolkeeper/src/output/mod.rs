@@ -1,0 +1,124 @@
+//! Results go to standard output, and everything else to standard error.
+
+pub mod plan;
+pub mod progress;
+pub mod table;
+
+use std::io::Write;
+
+use clap::ValueEnum;
+use console::Style;
+use jiff::Timestamp;
+use poolkeeper_model::{Finding, Interval};
+use serde::Serialize;
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Yaml,
+    /// For a command that another runs on its way: the result is only progress.
+    #[value(skip)]
+    Aside,
+}
+
+impl Format {
+    /// Prints a command's result: `value` for programs, or `for_people`.
+    pub fn print(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
+        show(match self {
+            Self::Table => for_people(),
+            Self::Aside => {
+                tell(for_people());
+                return Ok(());
+            }
+            Self::Json => {
+                serde_json::to_string_pretty(value).map_err(|e| Error::failed(e.to_string()))?
+            }
+            Self::Yaml => to_yaml(value)?,
+        });
+        Ok(())
+    }
+}
+
+pub fn to_yaml(value: &impl Serialize) -> Result<String> {
+    serde_saphyr::to_string(value).map_err(|error| Error::failed(error.to_string()))
+}
+
+/// Writes a result. A reader that has gone away is no reason to stop work half-way.
+pub fn show(text: impl AsRef<str>) {
+    if !text.as_ref().is_empty() {
+        _ = writeln!(std::io::stdout(), "{}", text.as_ref().trim_end_matches('\n'));
+    }
+}
+
+/// Writes progress, a prompt's context or an error.
+pub fn tell(text: impl AsRef<str>) {
+    _ = writeln!(std::io::stderr(), "{}", text.as_ref());
+}
+
+/// Text from records, hosts and files, with nothing in it that a terminal would act on.
+pub fn inert(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() && c != '\n' { ' ' } else { c }).collect()
+}
+
+/// Which stream some text is for, since only one of them may be a terminal.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Results,
+    Progress,
+}
+
+impl Stream {
+    pub fn style(self) -> Style {
+        match self {
+            Self::Results => Style::new().for_stdout(),
+            Self::Progress => Style::new().for_stderr(),
+        }
+    }
+
+    pub fn finding(self, finding: &Finding) -> String {
+        let colour = if finding.is_blocker() { self.style().red() } else { self.style().yellow() };
+        let head = colour.bold().apply_to(format!("{} ({})", finding.severity, finding.kind));
+        let message = inert(&finding.message).replace('\n', "\n    ");
+        format!("{head} {}: {message}", inert(&finding.object))
+    }
+
+    pub fn findings(self, findings: &[Finding]) -> Vec<String> {
+        const MOST_WARNINGS: usize = 12;
+        let (blockers, warnings): (Vec<_>, Vec<_>) = findings.iter().partition(|f| f.is_blocker());
+        let shown = warnings.iter().take(MOST_WARNINGS).chain(&blockers);
+        let mut lines: Vec<String> = shown.map(|finding| self.finding(finding)).collect();
+        if let Some(more @ 1..) = warnings.len().checked_sub(MOST_WARNINGS) {
+            lines.insert(MOST_WARNINGS, format!("and {more} more warnings; -o json shows all"));
+        }
+        lines
+    }
+}
+
+/// How long ago, in its largest unit, as kubectl shows it.
+pub fn age(since: Option<Timestamp>, now: Timestamp) -> String {
+    match since.map(|since| Interval::between(since, now).0.as_secs()) {
+        None => String::new(),
+        Some(seconds @ ..120) => format!("{seconds}s"),
+        Some(seconds @ ..7200) => format!("{}m", seconds / 60),
+        Some(seconds @ ..172_800) => format!("{}h", seconds / 3600),
+        Some(seconds) => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// Empty for `None`.
+pub fn or_blank(value: &Option<impl ToString>) -> String {
+    value.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+/// The word as a shell needs it, for commands that are shown to be copied.
+pub fn shell_word(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@%+".contains(c);
+    match !word.is_empty() && word.chars().all(plain) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}

@@ -1,0 +1,173 @@
+//! A plan, for the person who has to approve it.
+
+use std::collections::BTreeSet;
+
+use poolkeeper_model::{Action, Snapshot, Step, names};
+use serde_json::Value;
+
+use super::{Stream, inert};
+use crate::change::{FieldChange, Plan, PoolAction, PoolChange};
+
+/// From this many machines with the same steps on, they share one entry.
+const CROWD: usize = 9;
+const NAMES_PER_LINE: usize = 8;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Add,
+    Change,
+    Remove,
+}
+
+struct Row<'a> {
+    machine: &'a str,
+    effect: Effect,
+    steps: String,
+}
+
+pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
+    let style = stream.style();
+    let mut lines = Vec::new();
+    let mut totals = [0; 3];
+    let pools: BTreeSet<&str> = plan
+        .steps
+        .iter()
+        .map(|step| &*step.pool)
+        .chain(plan.changes.iter().map(|c| &*c.pool))
+        .collect();
+    if !pools.is_empty() {
+        lines.push(format!(
+            "Plan for cluster {}:\n",
+            style.clone().bold().apply_to(&snapshot.cluster.name)
+        ));
+    }
+    for pool in &pools {
+        let change = plan.changes.iter().find(|change| change.pool == *pool);
+        lines.push(format!(
+            "pool {}{}",
+            style.clone().bold().apply_to(pool),
+            change.map(verb).unwrap_or_default()
+        ));
+        lines.extend(change.iter().flat_map(|change| change.fields.iter().map(field)));
+
+        let steps: Vec<&Step> = plan.steps.iter().filter(|step| step.pool == *pool).collect();
+        let rows: Vec<Row> =
+            steps.chunk_by(|a, b| a.machine == b.machine).map(|s| row(s, plan, snapshot)).collect();
+        let width = rows.iter().map(|row| row.machine.len()).max().unwrap_or(0);
+        for alike in rows.chunk_by(|a, b| a.steps == b.steps) {
+            totals[alike[0].effect as usize] += alike.len();
+            lines.extend(entries(alike, width, stream));
+        }
+        lines.push(String::new());
+    }
+
+    let findings = stream.findings(&plan.findings);
+    let spacer = (!findings.is_empty()).then(String::new);
+    lines.extend(findings.into_iter().chain(spacer));
+    let [add, change, remove] = totals;
+    lines.push(match pools.is_empty() {
+        true if plan.is_blocked() => "Nothing can be done until that is cleared.".into(),
+        true => "Nothing to do.".into(),
+        false => format!("Nodes: {add} to add, {change} to change, {remove} to remove."),
+    });
+    if !plan.losses.is_empty() && !pools.is_empty() {
+        lines.push(
+            style
+                .yellow()
+                .apply_to(format!("Accepted losses: {}.", plan.losses.join(", ")))
+                .to_string(),
+        );
+    }
+    lines.join("\n")
+}
+
+fn verb(change: &PoolChange) -> &'static str {
+    match change.action {
+        PoolAction::Create => ": create",
+        PoolAction::Update => ": update",
+        PoolAction::Delete => ": delete",
+        PoolAction::Release => {
+            ": release; its nodes keep running, and lose only their poolkeeper.dev labels"
+        }
+    }
+}
+
+fn field(FieldChange { field, from, to }: &FieldChange) -> String {
+    fn text(value: &Value) -> String {
+        match value {
+            Value::Null => "(none)".into(),
+            Value::String(text) if text.is_empty() => "\"\"".into(),
+            Value::String(text) => inert(text),
+            Value::Array(items) => names::some_of(&items.iter().map(text).collect::<Vec<_>>(), 8),
+            other => other.to_string(),
+        }
+    }
+    match from {
+        Value::Null => format!("    {field}: {}", text(to)),
+        from => format!("    {field}: {} -> {}", text(from), text(to)),
+    }
+}
+
+fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
+    let machine = steps[0].machine.as_str();
+    let has = |action| steps.iter().any(|step| step.action == action);
+    let record = snapshot.machines.get(machine);
+    let provider = record.and_then(|m| snapshot.site.providers.get(m.spec.provider.as_ref()?));
+    let words = steps.iter().filter_map(|step| {
+        let id = step.instance.as_ref().or(record.and_then(|m| m.status.provider_id.as_ref()));
+        let id = id.map(|id| format!(" {}", inert(id))).unwrap_or_default();
+        Some(match step.action {
+            Action::Record | Action::Retire => return None,
+            Action::Forget if has(Action::Destroy) => return None,
+            Action::Forget if has(Action::Import) || record.is_some_and(|m| m.spec.external) => {
+                "delete its Node (the machine is external, and is not destroyed)".into()
+            }
+            Action::Forget => "delete its record".into(),
+            Action::Import => "record as external".into(),
+            Action::Recover => "look for its mark".into(),
+            Action::Keep => "keep after all".into(),
+            Action::Label => match plan.relabels.get(machine).filter(|relabel| !relabel.is_empty())
+            {
+                Some(relabel) => format!("label {relabel}"),
+                None => "clear its last step".into(),
+            },
+            Action::Destroy if provider.is_some_and(|view| view.traits.keeps_hosts) => {
+                format!("free its host{id}")
+            }
+            Action::Destroy => format!("destroy{id}"),
+            Action::Discard => format!("destroy its duplicate{id}"),
+            action => action.to_string(),
+        })
+    });
+    let effect = if has(Action::Forget) {
+        Effect::Remove
+    } else if has(Action::Create) || has(Action::Join) {
+        Effect::Add
+    } else {
+        Effect::Change
+    };
+    Row { machine, effect, steps: words.collect::<Vec<_>>().join(", ") }
+}
+
+fn entries(alike: &[Row], width: usize, stream: Stream) -> Vec<String> {
+    let (first, last) = (&alike[0], &alike[alike.len() - 1]);
+    let sign = match first.effect {
+        Effect::Add => stream.style().green().apply_to("+"),
+        Effect::Change => stream.style().yellow().apply_to("~"),
+        Effect::Remove => stream.style().red().apply_to("-"),
+    };
+    if alike.len() < CROWD {
+        return alike
+            .iter()
+            .map(|row| format!("  {sign} {:width$}  {}", row.machine, row.steps))
+            .collect();
+    }
+    let count = names::count(alike.len(), "node");
+    let head = format!("  {sign} {count}, {} to {}: {}", first.machine, last.machine, first.steps);
+    // Whatever is to be removed is named in full.
+    let named = alike.chunks(NAMES_PER_LINE).filter(|_| first.effect == Effect::Remove);
+    let named = named.map(|rows| {
+        format!("      {}", rows.iter().map(|r| r.machine).collect::<Vec<_>>().join(" "))
+    });
+    std::iter::once(head).chain(named).collect()
+}

@@ -1,0 +1,43 @@
+//! Columns as kubectl prints them: no borders, so that awk and grep work.
+
+use console::{Alignment, measure_text_width, pad_str, style};
+
+use super::inert;
+
+const GAP: &str = "   ";
+
+/// An empty cell shows as a dash, so that every row has every column.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let tidy =
+        |cell: String| if cell.is_empty() { "-".into() } else { inert(&cell).replace('\n', " ") };
+    let rows: Vec<[String; N]> = std::iter::once(header.map(str::to_owned))
+        .chain(rows.into_iter().map(|row| row.map(tidy)))
+        .collect();
+    let width =
+        |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let lines = rows.iter().enumerate().map(|(number, row)| {
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        let line = cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned();
+        if number == 0 { style(line).bold().to_string() } else { line }
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// A name and a value on each line. Empty values are left out.
+pub fn fields<const N: usize>(fields: [(&str, String); N]) -> String {
+    let width = fields.iter().map(|(name, _)| name.len() + 1).max().unwrap_or(0);
+    let lines = fields.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
+        let value = inert(value).replace('\n', &format!("\n{}  ", " ".repeat(width)));
+        format!("{}  {value}", style(format!("{:width$}", format!("{name}:"))).bold())
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+pub fn lines(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join("\n")
+}

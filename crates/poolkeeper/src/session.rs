@@ -1,0 +1,108 @@
+//! A site and its cluster, connected.
+
+use std::collections::BTreeSet;
+
+use futures::future::join_all;
+use poolkeeper_cluster::Cluster;
+use poolkeeper_engine::Engine;
+use poolkeeper_model::{Machine, NodePool, Snapshot, names};
+
+use crate::error::{Error, Result};
+use crate::files::site::SiteFile;
+
+pub struct Session {
+    pub site: SiteFile,
+    pub cluster: Cluster,
+    /// The cluster as it was when the session opened.
+    pub snapshot: Snapshot,
+}
+
+/// Connects, and makes sure that the kubeconfig still leads to the site's own cluster.
+pub async fn connect(site: &SiteFile) -> Result<Cluster> {
+    let cluster = Cluster::connect(&site.access, Some(&site.cluster)).await?;
+    match &site.cluster_uid {
+        Some(uid) if *uid != cluster.info().uid => Err(Error::usage(format!(
+            "the context {:?} leads to another cluster than {} is for: its kube-system namespace has \
+             the UID {}; correct kubernetes.context there, or clusterUID if the cluster was rebuilt",
+            cluster.context(),
+            site.path.display(),
+            cluster.info().uid
+        ))),
+        _ => Ok(cluster),
+    }
+}
+
+impl Session {
+    pub async fn open(site: SiteFile) -> Result<Self> {
+        let cluster = connect(&site).await?;
+        let snapshot = Snapshot { site: site.offers(), ..cluster.snapshot().await? };
+        Ok(Self { site, cluster, snapshot })
+    }
+
+    /// Asks these providers what they have, unless they have been asked already.
+    pub async fn observe(&mut self, providers: BTreeSet<String>) {
+        let unasked =
+            self.snapshot.site.providers.iter().filter(|(_, view)| view.observed.is_none());
+        let names: Vec<String> = unasked
+            .map(|(name, _)| name)
+            .filter(|name| providers.contains(*name))
+            .cloned()
+            .collect();
+        let answers =
+            join_all(names.iter().map(|name| self.site.backends.observe(name, &self.snapshot)));
+        for (name, answer) in names.iter().zip(answers.await) {
+            self.snapshot.site.providers.entry(name.clone()).or_default().observed = Some(answer);
+        }
+    }
+
+    pub async fn engine(&self) -> Result<Engine> {
+        let (backends, proof) = (self.site.backends.clone(), self.site.proof.clone());
+        Ok(Engine::start(&self.cluster, self.snapshot.site.clone(), backends, proof).await?)
+    }
+
+    pub fn pool(&self, name: &str) -> Result<&NodePool> {
+        let snapshot = &self.snapshot;
+        snapshot.pools.get(name).map(AsRef::as_ref).ok_or_else(|| {
+            self.unreadable("NodePool", name).unwrap_or_else(|| {
+                let advice = match snapshot.pools.is_empty() {
+                    true => "the cluster has none yet; start with: poolkeeper import".into(),
+                    false => names::suggest(name, snapshot.pools.keys().map(String::as_str)),
+                };
+                Error::usage(format!("there is no pool {name:?}; {advice}"))
+            })
+        })
+    }
+
+    /// A node's record, and its pool.
+    pub fn machine(&self, name: &str) -> Result<(&Machine, &NodePool)> {
+        let snapshot = &self.snapshot;
+        let Some(machine) = snapshot.machines.get(name) else {
+            return Err(self.unreadable("Machine", name).unwrap_or_else(|| self.no_machine(name)));
+        };
+        let pool = &machine.spec.pool;
+        if !snapshot.pools.contains_key(pool) && self.unreadable("NodePool", pool).is_none() {
+            return Err(Error::usage(format!(
+                "the pool of {name} has no record; to manage its machines again, run: poolkeeper pool \
+                 create {pool} --size {}",
+                snapshot.staying(pool)
+            )));
+        }
+        Ok((machine, self.pool(pool)?))
+    }
+
+    pub fn no_machine(&self, name: &str) -> Error {
+        let known = self.snapshot.machines.keys().map(String::as_str);
+        Error::usage(match names::nearest(name, known) {
+            _ if self.snapshot.nodes.contains_key(name) => {
+                format!("the Node {name} is in no pool yet; to bring it in, run: poolkeeper import")
+            }
+            Some(likely) => format!("there is no node {name:?}; did you mean {likely:?}?"),
+            None => format!("there is no node {name:?}; see: poolkeeper node list"),
+        })
+    }
+
+    fn unreadable(&self, kind: &'static str, name: &str) -> Option<Error> {
+        let invalid = self.snapshot.invalid.get(&(kind, name.to_owned()))?;
+        Some(Error::blocked(format!("{name}: {}", invalid.describe(kind, name))))
+    }
+}
