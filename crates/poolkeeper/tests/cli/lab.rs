@@ -1,0 +1,1 @@
+//! Pools of real kubelets, in the lab.

@@ -1,0 +1,3 @@
+//! The real binary, run as an operator runs it.
+
+mod lab;
