@@ -1,3 +1,4 @@
 //! The real binary, run as an operator runs it.
 
 mod lab;
+mod support;
