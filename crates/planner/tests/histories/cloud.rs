@@ -1,0 +1,53 @@
+//! The provider's own books.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use poolkeeper_model::{Instance, Interval, Listing, Mark, Observed};
+
+pub const LISTING_LAG: Interval = Interval::seconds(10);
+
+#[derive(Default)]
+pub struct Cloud {
+    pub servers: BTreeMap<String, Server>,
+    /// A listing has left out what it should have shown, so a duplicate is no fault of ours.
+    pub has_lied: bool,
+    made: u32,
+}
+
+pub struct Server {
+    pub name: String,
+    pub mark: Option<Mark>,
+    pub listed_from: Timestamp,
+    pub joined: bool,
+}
+
+impl Cloud {
+    pub fn make(&mut self, name: &str, mark: Option<Mark>, listed_from: Timestamp) -> String {
+        self.made += 1;
+        let id = format!("vm-{:04}", self.made);
+        let server = Server { name: name.into(), mark, listed_from, joined: false };
+        self.servers.insert(id.clone(), server);
+        id
+    }
+
+    pub fn instance(&self, id: &str) -> Option<Instance> {
+        let Server { name, mark, .. } = self.servers.get(id)?;
+        Some(Instance { id: id.into(), name: name.clone(), mark: mark.clone(), host: None })
+    }
+
+    /// The listing, and the answer about each recorded ID. A blind listing is empty.
+    pub fn observe(&self, now: Timestamp, recorded: &[(String, Mark)], blind: bool) -> Observed {
+        let listed = self.servers.iter().filter(|(_, server)| server.listed_from <= now && !blind);
+        let instances = listed.filter_map(|(id, _)| self.instance(id)).collect();
+        let (mut absent, mut foreign) = (BTreeSet::new(), BTreeSet::new());
+        for (id, mark) in recorded {
+            match self.servers.get(id) {
+                None => absent.insert(id.clone()),
+                Some(server) => server.mark.as_ref() != Some(mark) && foreign.insert(id.clone()),
+            };
+        }
+        let listing = Listing { instances, ..Listing::default() };
+        Observed { asked_at: now, listing, absent, foreign, ..Observed::default() }
+    }
+}

@@ -1,0 +1,136 @@
+//! Single decisions, each on a world that is set up for it.
+
+use poolkeeper_model::{
+    Action, Disruption, FindingKind, MachineState, Node, PoolApproval, PoolSpec, Readiness, Run,
+    RunPhase, Step, keys,
+};
+use poolkeeper_planner::{Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview};
+
+use crate::world::{Chaos, PROVIDER, World};
+
+/// The name web-02 is taken by a stranger's server, so a pool of 4 is 01, 03, 04 and 05.
+fn with_web(size: u32) -> World {
+    let mut world = World::new(0, Chaos::default());
+    world.put_pool("web", PoolSpec { size: Some(size), ..PoolSpec::default() });
+    assert_eq!(world.run(&Scope::Everything).phase, RunPhase::Succeeded);
+    world
+}
+
+fn planned(world: &World, action: Action) -> Vec<String> {
+    let steps = preview(&world.snapshot, &Scope::Everything).steps.into_iter();
+    steps.filter(|step| step.action == action).map(|step| step.machine).collect()
+}
+
+#[test]
+fn a_scale_down_takes_the_broken_then_the_least_disruptive() {
+    let mut world = with_web(4);
+    world.node("web-01").unwrap().readiness = Readiness::Unreachable;
+    let costs = [("web-01", 5, 9), ("web-03", 0, 2), ("web-04", 0, 7), ("web-05", 1, 1)];
+    for (name, obstacles, pods) in costs {
+        world.snapshot.disruption.insert(name.into(), Disruption { obstacles, budgeted: 0, pods });
+    }
+    let order = ["web-01", "web-03", "web-04", "web-05"];
+    for gone in 1..=4 {
+        world.spec("web").size = Some(4 - gone as u32);
+        assert_eq!(planned(&world, Action::Destroy), order[..gone]);
+    }
+}
+
+#[test]
+fn an_imported_machine_leaves_and_is_not_destroyed() {
+    let mut world = with_web(0);
+    world.spec(keys::DEFAULT_WORKER).size = Some(0);
+    assert_eq!(planned(&world, Action::Unjoin), ["old1", "old2"]);
+    assert!(planned(&world, Action::Destroy).is_empty());
+}
+
+#[test]
+fn an_empty_listing_is_no_reason_to_do_anything() {
+    let mut world = with_web(2);
+    world.snapshot.site.providers.get_mut(PROVIDER).unwrap().observed =
+        Some(Ok(Default::default()));
+    assert_eq!(preview(&world.snapshot, &Scope::Everything).steps, []);
+}
+
+#[test]
+fn a_pool_without_a_size_keeps_its_count_within_its_bounds() {
+    let mut world = with_web(3);
+    world.spec("web").size = None;
+    assert_eq!(plan(&world.snapshot).steps, []);
+    world.spec("web").max_size = Some(2);
+    assert_eq!(planned(&world, Action::Destroy), ["web-04"]);
+}
+
+#[test]
+fn a_kubelet_newer_than_the_control_plane_blocks_growth() {
+    let mut world = with_web(0);
+    (world.spec("web").size, world.spec("web").version) = (Some(1), "1.35.0".parse().ok());
+    let preview = preview(&world.snapshot, &Scope::Everything);
+    assert_eq!((preview.steps.len(), preview.findings()[0].kind), (0, FindingKind::VersionSkew));
+}
+
+#[test]
+fn the_check_refuses_what_a_wrong_planner_might_ask() {
+    let mut world = with_web(1);
+    let verdict = |world: &mut World, action, pool: &str, name: &str, uid: Option<&str>| {
+        let uid = uid.map_or(world.machine(name).spec.uid.clone(), str::to_owned);
+        let part = PoolApproval { remove: [(name.into(), uid)].into(), ..PoolApproval::default() };
+        let mut run = Run::default();
+        run.spec.approval.pools.insert(pool.into(), part);
+        world.snapshot.runs = [("run".into(), run.into())].into();
+        world.snapshot.acting = ["run".into()].into();
+        Check::new(&world.snapshot).admit(&Step::new(action, pool, name)).err()
+    };
+    let destroy = |world: &mut World, uid| verdict(world, Action::Destroy, "web", "web-01", uid);
+    let because = |reason| Some(Refusal::Unsafe(reason));
+
+    assert_eq!(destroy(&mut world, None), because("its record does not ask for its removal"));
+    assert_eq!(
+        verdict(&mut world, Action::Retire, "web", "web-01", None),
+        because("the pool would fall below its size")
+    );
+    for name in ["web-01", "old1", "cp1"] {
+        world.ask_for(name, MachineState::Removed);
+        let status = &mut world.machine(name).status;
+        (status.drained, status.unjoined) = (true, true);
+    }
+    assert_eq!(destroy(&mut world, None), because("it has not been drained"));
+    world.node("web-01").unwrap().unschedulable = true;
+    assert_eq!(destroy(&mut world, None), None);
+    assert_eq!(destroy(&mut world, Some("an-earlier-web-01")), Some(Refusal::NotApproved));
+    assert_eq!(
+        verdict(&mut world, Action::Destroy, keys::DEFAULT_WORKER, "old1", None),
+        because("poolkeeper did not make it")
+    );
+    assert_eq!(
+        verdict(&mut world, Action::Unjoin, keys::CONTROL_PLANE, "cp1", None),
+        because("it would change the control plane or etcd")
+    );
+}
+
+#[test]
+fn status_is_in_progress_until_every_node_is_proven() {
+    let mut world = with_web(1);
+    let status = |world: &World| {
+        let status = pool_statuses(&world.snapshot, &plan(&world.snapshot)).remove("web").unwrap();
+        (status.phase, status.ready)
+    };
+    assert_eq!(status(&world), ("CREATE_COMPLETE".into(), 1));
+    world.node("web-01").unwrap().taints.push(keys::startup_taint());
+    assert_eq!(status(&world), ("CREATE_IN_PROGRESS".into(), 0));
+}
+
+#[test]
+fn import_groups_by_label_and_keeps_only_what_a_pool_shares() {
+    let mut world = World::new(0, Chaos::default());
+    for (name, rack) in [("a1", "r1"), ("a2", "r2")] {
+        let labels = [("nodepool", "Batch_Jobs"), ("rack", rack), ("kubernetes.io/os", "linux")];
+        let labels = labels.map(|(key, value)| (key.into(), value.into())).into();
+        world.register(Node { name: name.into(), labels, ..Node::default() });
+    }
+    world.register(Node { name: "plain".into(), ..Node::default() });
+    let pools = group_nodes(&world.snapshot).pools;
+    let sizes: Vec<_> = pools.iter().map(|pool| (pool.name(), pool.spec.size.unwrap())).collect();
+    assert_eq!(sizes, [("batch-jobs", 2), ("control-plane", 1), ("default-worker", 3)]);
+    assert_eq!(pools[0].spec.labels.keys().collect::<Vec<_>>(), ["nodepool"]);
+}

@@ -1,0 +1,321 @@
+//! A stand-in for the engine. Each step has three moments, between which anything may happen: it
+//! is recorded, it takes effect, and its result is recorded. The promises are asserted where a step
+//! takes effect, against the world and not against the records.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use poolkeeper_model::{
+    Action, Failure, Finding, Interval, Machine, Node, NodePool, Run, RunPhase, Step, Work, keys,
+};
+use poolkeeper_planner::transition::{self, Outcome};
+use poolkeeper_planner::{Relabel, Scope, pool_statuses, preview, round};
+use rand::RngExt;
+
+use crate::world::{CLUSTER, PROVIDER, World};
+
+pub struct Ran {
+    pub phase: RunPhase,
+    pub findings: Vec<Finding>,
+    pub shown: Vec<Step>,
+    pub taken: Vec<Step>,
+}
+
+struct Flight {
+    step: Step,
+    pool: Arc<NodePool>,
+    result: Option<Result<Outcome, Failure>>,
+}
+
+/// One process, from its plan to its end.
+struct Engine<'a> {
+    world: &'a mut World,
+    run: String,
+    ran: Ran,
+    /// The Machine UIDs whose removal the plan showed.
+    doomed: BTreeSet<String>,
+    flights: Vec<Flight>,
+    /// The machines that changed since their step was checked, or a provider was last asked.
+    meddled: BTreeSet<String>,
+}
+
+impl World {
+    /// Plans, says yes, and attends the run until it ends or its process is killed.
+    pub fn run(&mut self, scope: &Scope) -> Ran {
+        self.list();
+        let planned = preview(&self.snapshot, scope);
+        assert_eq!(planned.steps, preview(&self.snapshot, scope).steps, "one input, two plans");
+        let name = self.fresh("run");
+        let mut run = Run::default();
+        run.metadata.name.clone_from(&name);
+        (run.spec.approval, run.status.phase) = (planned.approval, RunPhase::Running);
+        self.note(format!("{name}: {}", serde_json::json!(run.spec.approval.pools)));
+        self.snapshot.runs.insert(name.clone(), run.into());
+        self.snapshot.acting = [name.clone()].into();
+
+        let uid = |name: &String| match self.snapshot.machines.get(name) {
+            Some(machine) => Some(machine.spec.uid.clone()),
+            None => self.snapshot.nodes.get(name).map(|node| node.uid.clone()),
+        };
+        let leaving = planned.steps.iter().filter(|step| step.action >= Action::Retire);
+        let doomed = leaving.filter_map(|step| uid(&step.machine)).collect();
+        let (phase, shown) = (RunPhase::Interrupted, planned.steps);
+        let ran = Ran { phase, findings: Vec::new(), shown, taken: Vec::new() };
+        let (flights, meddled) = Default::default();
+        let mut engine = Engine { world: self, run: name, ran, doomed, flights, meddled };
+        engine.attend();
+        let ran = engine.ran;
+        self.snapshot.busy.clear();
+        self.snapshot.acting.clear();
+        ran
+    }
+}
+
+impl Engine<'_> {
+    fn attend(&mut self) {
+        for moment in 0.. {
+            assert!(moment < 2000, "the run never ends");
+            let chaos = self.world.chaos;
+            self.world.moments_in_chaos += 1;
+            if chaos.crash_at == Some(self.world.moments_in_chaos - 1)
+                || self.world.chance(chaos.crashes)
+            {
+                self.world.crashes += 1;
+                return self.world.note("! killed".into());
+            }
+            if self.world.chance(chaos.meddling) {
+                self.meddled.extend(self.world.meddle());
+            }
+            self.world.schedule();
+            if self.turn() {
+                return;
+            }
+        }
+    }
+
+    /// Does one thing, and says whether the run has ended.
+    fn turn(&mut self) -> bool {
+        let mut round = round(&self.world.snapshot);
+        for (pool, status) in pool_statuses(&self.world.snapshot, &round.next) {
+            let snapshot = &self.world.snapshot;
+            let proven = snapshot.machines_of(&pool).filter(|machine| {
+                let node = snapshot.nodes.get(machine.name());
+                node.is_some_and(|n| machine.spec.external || self.world.probed.contains(&n.uid))
+            });
+            assert!(status.ready as usize <= proven.count(), "{pool} counts an unproven node");
+        }
+        if let Some(verdict) = round.verdicts.pop() {
+            self.world.note(format!("{verdict:?}"));
+            self.world.snapshot.runs.clear();
+            (self.ran.phase, self.ran.findings) = (verdict.phase, verdict.findings);
+            return true;
+        }
+        if !round.admitted.is_empty() && (self.flights.is_empty() || self.world.rng.random()) {
+            // The others may not have been recorded when the process dies.
+            let count = self.world.rng.random_range(1..=round.admitted.len());
+            round.admitted.into_iter().take(count).for_each(|(step, _)| self.begin(step));
+        } else if !round.next.stale.is_empty() {
+            self.world.list();
+        } else if let Some(pool) = round.deletable.first() {
+            self.world.snapshot.pools.remove(pool);
+        } else if self.flights.is_empty() {
+            let until = round.next.waits.iter().filter_map(|wait| wait.until).min();
+            self.world.snapshot.now = until.expect("the run is stalled");
+        } else {
+            let chosen = self.world.rng.random_range(0..self.flights.len());
+            let mut flight = self.flights.swap_remove(chosen);
+            match flight.result.take() {
+                Some(result) => self.record(&flight.step, result),
+                None => {
+                    flight.result = Some(self.perform(&flight.step, &flight.pool));
+                    self.flights.push(flight);
+                }
+            }
+        }
+        false
+    }
+
+    fn begin(&mut self, step: Step) {
+        let (world, action, name) = (&mut *self.world, step.action, step.machine.as_str());
+        world.note(format!("  {action} {name} {}", step.instance.as_deref().unwrap_or_default()));
+        world.actions_taken.insert(action);
+        self.ran.taken.push(step.clone());
+        let (pool, now) = (world.snapshot.pools[&step.pool].clone(), world.snapshot.now);
+        match action {
+            Action::Record => {
+                let records = |steps: &[Step]| {
+                    steps.iter().filter(|s| s.action == action && s.pool == step.pool).count()
+                };
+                assert!(records(&self.ran.taken) <= records(&self.ran.shown), "more than planned");
+                let uid = world.fresh("uid");
+                let machine = transition::recorded(&world.snapshot, &pool, name, &uid, &self.run);
+                assert!(world.snapshot.machines.insert(name.into(), machine.into()).is_none());
+            }
+            Action::Import => {
+                let machine = transition::imported(&pool, &world.snapshot.nodes[name]);
+                assert!(world.snapshot.machines.insert(name.into(), machine.into()).is_none());
+            }
+            Action::Recover | Action::Keep | Action::Retire => {
+                self.record(&step, Ok(Outcome::Done))
+            }
+            _ => {
+                if transition::is_recorded_first(action) {
+                    let (run, owner) = (self.run.clone(), String::new());
+                    let work = Work { action, run, owner, since: now, handle: None };
+                    transition::begin(world.machine(name), &pool, work);
+                }
+                world.snapshot.busy.insert(name.into(), step.clone());
+                self.flights.push(Flight { step, pool, result: None });
+            }
+        }
+    }
+
+    fn record(&mut self, step: &Step, result: Result<Outcome, Failure>) {
+        let (world, name) = (&mut *self.world, step.machine.as_str());
+        let now = world.snapshot.now;
+        world.snapshot.busy.remove(name);
+        if matches!(step.action, Action::Create | Action::Recover) {
+            let view = world.snapshot.site.providers.get_mut(PROVIDER).unwrap();
+            view.observed.take_if(|observed| observed.is_err());
+        }
+        match (step.action, result) {
+            (action, Err(failure)) => {
+                world.note(format!("  {action} {name} failed: {failure}"));
+                transition::fail(world.machine(name), action, failure, &self.run, now);
+            }
+            (Action::Forget, _) => drop(world.snapshot.machines.remove(name)),
+            (Action::Release, _) => world.delete_record(name),
+            (action, Ok(outcome)) => {
+                transition::succeed(world.machine(name), step, &outcome, now);
+                if matches!(action, Action::Destroy | Action::Discard) {
+                    let own = world.machine(name).status.provider_id.clone();
+                    world.snapshot.site.unlist(PROVIDER, &step.instance.clone().or(own).unwrap());
+                }
+            }
+        }
+    }
+
+    /// Takes effect or fails, and may then lose the answer.
+    fn perform(&mut self, step: &Step, pool: &NodePool) -> Result<Outcome, Failure> {
+        use Action::{Create, Destroy, Discard, Drain, Join, Prove, Unjoin};
+        let remote = matches!(step.action, Create | Join | Unjoin | Destroy | Discard);
+        let odds = self.world.chaos.faults;
+        if (remote || matches!(step.action, Drain | Prove)) && self.world.chance(odds) {
+            let kinds =
+                [Failure::out_of_quota, Failure::refused, Failure::try_later, Failure::unknown];
+            return Err(kinds[self.world.rng.random_range(0..kinds.len())]("a fault"));
+        }
+        let machine = self.world.snapshot.machines[&step.machine].clone();
+        let outcome = self.take_effect(step, pool, &machine)?;
+        match remote && self.world.chance(odds) {
+            true => Err(Failure::unknown("the answer was lost")),
+            false => Ok(outcome),
+        }
+    }
+
+    fn take_effect(
+        &mut self,
+        step: &Step,
+        pool: &NodePool,
+        machine: &Machine,
+    ) -> Result<Outcome, Failure> {
+        let (name, own_id) = (machine.name(), machine.status.provider_id.clone());
+        if matches!(step.action, Action::Unjoin | Action::Destroy) {
+            self.hold_removal_to_the_promises(machine)?;
+        }
+        let world = &mut *self.world;
+        let no_node = || Failure::try_later("its Node has gone");
+        match step.action {
+            Action::Create => return Ok(world.create(machine)),
+            Action::Join => world.join(machine, pool)?,
+            Action::Label | Action::Prove => {
+                let relabel =
+                    Relabel::between(machine, pool, world.node(name).ok_or_else(no_node)?);
+                relabel.claim(&mut world.machine(name).status.owned);
+                let node = world.node(name).unwrap();
+                relabel.apply(node);
+                if step.action == Action::Label {
+                    return Ok(Outcome::Relabelled(relabel));
+                }
+                node.taints.retain(|taint| taint.key != keys::UNPROVEN);
+                let node_uid = node.uid.clone();
+                world.probed.insert(node_uid.clone());
+                return Ok(Outcome::Proven { node_uid });
+            }
+            Action::Cordon | Action::Uncordon => {
+                world.node(name).ok_or_else(no_node)?.unschedulable = step.action == Action::Cordon;
+            }
+            Action::Drain => drop(world.occupied.remove(name)),
+            Action::Unjoin => {}
+            Action::Destroy | Action::Discard => {
+                let id = step.instance.clone().or(own_id).unwrap();
+                if let Some(server) = world.cloud.servers.get(&id) {
+                    if server.mark.is_none() && !machine.spec.external {
+                        return Err(Failure::blocked("it does not bear the mark"));
+                    }
+                    assert_eq!(server.mark, Some(machine.mark(CLUSTER)));
+                    assert!(!world.untouchable.contains(&id), "{id} was not ours to destroy");
+                    assert!(step.action == Action::Destroy || !server.joined, "{id} is the node");
+                    assert!(self.doomed.contains(&machine.spec.uid), "{id} was not approved");
+                }
+                world.cloud.servers.remove(&id);
+            }
+            Action::Forget => {
+                assert!(own_id.is_none_or(|id| !world.cloud.servers.contains_key(&id)), "leaked");
+                if world.snapshot.node_of(machine).is_some() {
+                    world.snapshot.nodes.remove(name);
+                    world.occupied.remove(name);
+                }
+            }
+            Action::Release => world.node(name).into_iter().for_each(Node::disown),
+            action => unreachable!("{action} is one write"),
+        }
+        Ok(Outcome::Done)
+    }
+
+    fn hold_removal_to_the_promises(&mut self, machine: &Machine) -> Result<(), Failure> {
+        let (world, name) = (&mut *self.world, machine.name());
+        assert!(self.doomed.contains(&machine.spec.uid), "removing {name} was not approved");
+        assert!(!machine.spec.role.holds_quorum());
+        let open = world.snapshot.node_of(machine).is_some_and(|node| !node.unschedulable);
+        if open || world.occupied.contains(name) {
+            // The engine's live check is for what the planner could not have seen, and no more.
+            assert!(self.meddled.contains(name), "{name} is not drained");
+            transition::undrain(world.machine(name));
+            return Err(Failure::try_later("it must be drained again"));
+        }
+        Ok(())
+    }
+}
+
+impl World {
+    fn create(&mut self, machine: &Machine) -> Outcome {
+        let begun = machine.status.provider_id.as_ref().and_then(|id| self.cloud.instance(id));
+        let instance = begun.unwrap_or_else(|| {
+            let mark = Some(machine.mark(CLUSTER));
+            let twin = self.cloud.servers.values().any(|server| server.mark == mark);
+            assert!(!twin || self.cloud.has_lied, "a truthful provider got a second create");
+            let listed_from =
+                Interval::seconds(self.rng.random_range(0..=10)).after(self.snapshot.now);
+            let id = self.cloud.make(machine.name(), mark, listed_from);
+            self.note(format!("  made {id}"));
+            self.cloud.instance(&id).unwrap()
+        });
+        Outcome::Created(instance.into())
+    }
+
+    fn join(&mut self, machine: &Machine, pool: &NodePool) -> Result<(), Failure> {
+        let id = machine.status.provider_id.as_ref().unwrap();
+        let mark = Some(machine.mark(CLUSTER));
+        let twins = self.cloud.servers.iter().filter(|(other, s)| *other != id && s.mark == mark);
+        assert!(twins.into_iter().all(|(_, server)| !server.joined), "a duplicate joins");
+        self.cloud.servers.get_mut(id).ok_or(Failure::refused("it does not exist"))?.joined = true;
+        if self.snapshot.node_of(machine).is_none() {
+            assert!(!self.snapshot.nodes.contains_key(machine.name()), "it takes another's name");
+            let spec = machine.node_spec(pool);
+            let (labels, taints) = (spec.kubelet_labels(), spec.taints);
+            self.register(Node { name: spec.name, labels, taints, ..Node::default() });
+        }
+        Ok(())
+    }
+}

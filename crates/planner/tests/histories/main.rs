@@ -1,0 +1,72 @@
+//! The planner and the check against a simulated world, with crashes, provider faults and people
+//! who meddle. A failure prints its seed and its history.
+//!
+//! `POOLKEEPER_HISTORIES` sets how many random histories run, and `POOLKEEPER_SEED` picks one.
+
+mod cloud;
+mod decisions;
+mod engine;
+mod people;
+mod world;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use poolkeeper_model::Action;
+use world::{Chaos, World};
+
+fn seeds(usual: u64, cost: u64) -> Range<u64> {
+    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    match setting("POOLKEEPER_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..setting("POOLKEEPER_HISTORIES").map_or(usual, |count| count / cost),
+    }
+}
+
+fn history(seed: u64, chaos: Chaos, commands: usize) -> World {
+    let mut world = World::new(seed, chaos);
+    for _ in 0..commands {
+        let scope = world.write_some_intent();
+        world.run(&scope);
+    }
+    world.settle();
+    world
+}
+
+#[test]
+fn an_undisturbed_run_takes_exactly_the_steps_that_its_plan_showed() {
+    for seed in seeds(150, 10) {
+        let mut world = World::new(seed, Chaos::default());
+        for _ in 0..6 {
+            let scope = world.write_some_intent();
+            let ran = world.run(&scope);
+            let key = |step: &poolkeeper_model::Step| (step.machine.clone(), step.action);
+            let shown: BTreeSet<_> = ran.shown.iter().map(key).collect();
+            assert_eq!(ran.taken.iter().map(key).collect::<BTreeSet<_>>(), shown);
+        }
+    }
+}
+
+#[test]
+fn apply_finishes_the_job_after_a_crash_at_every_step() {
+    for seed in seeds(12, 200) {
+        let chaos = Chaos { faults: if seed % 2 == 0 { 0.0 } else { 0.15 }, ..Chaos::default() };
+        let moments = history(seed, chaos, 3).moments_in_chaos;
+        for moment in 0..moments {
+            assert_eq!(history(seed, Chaos { crash_at: Some(moment), ..chaos }, 3).crashes, 1);
+        }
+    }
+}
+
+#[test]
+fn the_promises_hold_through_crashes_faults_and_meddling() {
+    let chaos = Chaos { faults: 0.2, crashes: 0.03, meddling: 0.04, crash_at: None };
+    let seeds = seeds(1000, 1);
+    let mut seen = BTreeSet::new();
+    for seed in seeds.clone() {
+        seen.extend(history(seed, chaos, 6).actions_taken.clone());
+    }
+    // A simulation that never reaches the rare paths would pass for nothing.
+    let rare = [Action::Recover, Action::Discard, Action::Keep, Action::Release, Action::Uncordon];
+    assert!(seeds.count() < 1000 || rare.iter().all(|action| seen.contains(action)), "{seen:?}");
+}

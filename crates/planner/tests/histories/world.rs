@@ -1,0 +1,230 @@
+//! The cluster and the cloud as they really are, and what must be true of them in the end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use poolkeeper_model::{
+    Action, Batching, ClusterInfo, FindingKind, JoinerTraits, Machine, MachineState, Mark, Node,
+    NodePool, PoolSpec, ProviderTraits, ProviderView, Readiness, Role, RunPhase, Snapshot, keys,
+};
+use poolkeeper_planner::{Scope, plan, transition};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::cloud::{Cloud, LISTING_LAG};
+
+pub const CLUSTER: &str = "cluster-uid";
+pub const PROVIDER: &str = "cloud";
+
+/// How likely each kind of trouble is, at each moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Chaos {
+    pub faults: f64,
+    pub crashes: f64,
+    pub meddling: f64,
+    pub crash_at: Option<u32>,
+}
+
+pub struct World {
+    pub snapshot: Snapshot,
+    pub cloud: Cloud,
+    /// The Nodes that hold a workload's pods.
+    pub occupied: BTreeSet<String>,
+    /// The Nodes on which a probe pod has run, by UID.
+    pub probed: BTreeSet<String>,
+    /// The servers that nothing may destroy: strangers', released, or with their record deleted.
+    pub untouchable: BTreeSet<String>,
+    pub chaos: Chaos,
+    pub rng: StdRng,
+    pub moments_in_chaos: u32,
+    pub crashes: u32,
+    pub actions_taken: BTreeSet<Action>,
+    seed: u64,
+    serial: u32,
+    history: Vec<String>,
+}
+
+impl World {
+    /// A cluster with one control plane and two workers, imported, beside another cluster's server.
+    pub fn new(seed: u64, chaos: Chaos) -> Self {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut batching = || if rng.random() { Batching::Exclusive } else { Batching::Eager };
+        let version = "1.34.3".parse().unwrap();
+        let mut snapshot = Snapshot {
+            now: "2030-01-01T00:00:00Z".parse().unwrap(),
+            cluster: ClusterInfo { name: "test".into(), uid: CLUSTER.into(), version },
+            ..Snapshot::default()
+        };
+        let traits =
+            ProviderTraits { batching: batching(), listing_lag: LISTING_LAG, keeps_hosts: false };
+        snapshot.site.providers.insert(PROVIDER.into(), ProviderView { traits, observed: None });
+        snapshot.site.joiners.insert("joiner".into(), JoinerTraits { batching: batching() });
+        let mut world = Self {
+            snapshot,
+            cloud: Cloud::default(),
+            occupied: BTreeSet::new(),
+            probed: BTreeSet::new(),
+            untouchable: BTreeSet::new(),
+            chaos: Chaos::default(),
+            rng,
+            moments_in_chaos: 0,
+            crashes: 0,
+            actions_taken: BTreeSet::new(),
+            seed,
+            serial: 0,
+            history: Vec::new(),
+        };
+        world.found_pool(keys::CONTROL_PLANE, Role::ControlPlane, &["cp1"]);
+        world.found_pool(keys::DEFAULT_WORKER, Role::Worker, &["old1", "old2"]);
+        let mark = Mark { cluster: "another-cluster".into(), machine: "uid-00000009".into() };
+        let stranger = world.cloud.make("web-02", Some(mark), world.snapshot.now);
+        world.untouchable.insert(stranger);
+        assert_eq!(world.run(&Scope::Everything).phase, RunPhase::Succeeded);
+        (world.chaos, world.moments_in_chaos) = (chaos, 0);
+        world
+    }
+
+    fn found_pool(&mut self, pool: &str, role: Role, nodes: &[&str]) {
+        for name in nodes {
+            let labels = [(keys::role_label(role), String::new())].into();
+            self.register(Node { name: name.to_string(), labels, ..Node::default() });
+            self.untouchable.insert(self.cloud.make(name, None, self.snapshot.now));
+        }
+        let imported_nodes = nodes.iter().map(|name| name.to_string()).collect();
+        let size = Some(nodes.len() as u32);
+        self.put_pool(pool, PoolSpec { role, size, imported_nodes, ..PoolSpec::default() });
+    }
+
+    pub fn register(&mut self, mut node: Node) {
+        (node.uid, node.readiness) = (self.fresh("uid"), Readiness::Ready);
+        node.version = Some(self.snapshot.cluster.version);
+        self.snapshot.nodes.insert(node.name.clone(), node.into());
+    }
+
+    pub fn put_pool(&mut self, name: &str, spec: PoolSpec) {
+        self.snapshot.pools.insert(name.into(), NodePool::new(name, spec).into());
+    }
+
+    pub fn fresh(&mut self, prefix: &str) -> String {
+        self.serial += 1;
+        format!("{prefix}-{:08}", self.serial)
+    }
+
+    pub fn note(&mut self, text: String) {
+        self.history.push(text);
+    }
+
+    pub fn chance(&mut self, probability: f64) -> bool {
+        probability > 0.0 && self.rng.random_bool(probability)
+    }
+
+    pub fn spec(&mut self, pool: &str) -> &mut PoolSpec {
+        &mut Arc::make_mut(self.snapshot.pools.get_mut(pool).unwrap()).spec
+    }
+
+    pub fn machine(&mut self, name: &str) -> &mut Machine {
+        Arc::make_mut(self.snapshot.machines.get_mut(name).unwrap())
+    }
+
+    pub fn node(&mut self, name: &str) -> Option<&mut Node> {
+        self.snapshot.nodes.get_mut(name).map(Arc::make_mut)
+    }
+
+    pub fn ask_for(&mut self, name: &str, state: MachineState) {
+        let node = self.snapshot.nodes.get(name).cloned();
+        transition::ask_for(self.machine(name), state, node.as_deref());
+    }
+
+    /// The scheduler fills every node that will take a pod.
+    pub fn schedule(&mut self) {
+        let open = self.snapshot.nodes.values().filter(|n| !n.unschedulable && !n.is_unproven());
+        self.occupied.extend(open.map(|node| node.name.clone()));
+    }
+
+    pub fn list(&mut self) {
+        let machines = self.snapshot.machines.values();
+        let recorded: Vec<_> = machines
+            .filter_map(|machine| {
+                Some((machine.status.provider_id.clone()?, machine.mark(CLUSTER)))
+            })
+            .collect();
+        let (fails, blind) = (self.chance(self.chaos.faults / 2.0), self.chance(self.chaos.faults));
+        self.cloud.has_lied |= blind;
+        self.note(format!("list: fails={fails} blind={blind}"));
+        let observed = match fails {
+            true => Err("503".to_owned()),
+            false => Ok(self.cloud.observe(self.snapshot.now, &recorded, blind).into()),
+        };
+        self.snapshot.site.providers.get_mut(PROVIDER).unwrap().observed = Some(observed);
+    }
+
+    /// Ends all trouble and runs `apply`, following its advice, then holds the books against the
+    /// world.
+    pub fn settle(&mut self) {
+        let moments = self.moments_in_chaos;
+        self.chaos = Chaos::default();
+        for attempt in 0.. {
+            assert!(attempt < 4, "apply does not converge");
+            self.snapshot.now = LISTING_LAG.after(self.snapshot.now);
+            let ran = self.run(&Scope::Everything);
+            if ran.phase == RunPhase::Succeeded && ran.shown.is_empty() {
+                break;
+            }
+            for finding in ran.findings.iter().filter(|finding| finding.is_blocker()) {
+                match finding.kind {
+                    FindingKind::MachineGone => {
+                        self.ask_for(&finding.object, MachineState::Removed)
+                    }
+                    FindingKind::NotOurs => self.delete_record(&finding.object),
+                    _ => panic!("apply cannot finish: {finding:?}"),
+                }
+            }
+        }
+        self.moments_in_chaos = moments;
+        self.audit();
+    }
+
+    pub fn delete_record(&mut self, name: &str) {
+        let Some(machine) = self.snapshot.machines.remove(name) else { return };
+        let marked =
+            self.cloud.servers.iter().filter(|(_, s)| s.mark == Some(machine.mark(CLUSTER)));
+        self.untouchable.extend(marked.map(|(id, _)| id.clone()));
+    }
+
+    fn audit(&self) {
+        let (snapshot, next) = (&self.snapshot, plan(&self.snapshot));
+        assert_eq!((&next.steps[..], &next.waits[..]), (&[][..], &[][..]));
+        let recorded: BTreeMap<_, _> = (snapshot.machines.values())
+            .filter_map(|machine| Some((machine.status.provider_id.as_ref()?, machine)))
+            .collect();
+        for (id, server) in &self.cloud.servers {
+            let orphan = snapshot
+                .machines
+                .get(&server.name)
+                .is_some_and(|machine| !snapshot.pools.contains_key(&machine.spec.pool));
+            let reported = next.reports.iter().any(|report| {
+                report.finding.kind == FindingKind::StrayMachine
+                    && report.finding.message.contains(id)
+            });
+            let known = recorded.contains_key(id) || self.untouchable.contains(id);
+            assert!(known || orphan || reported, "{id} ({}) has leaked", server.name);
+        }
+        for pool in snapshot.pools.values() {
+            let machines: Vec<_> = snapshot.machines_of(pool.name()).collect();
+            assert_eq!(Some(machines.len() as u32), pool.spec.size, "the size of {}", pool.name());
+            for node in machines.iter().filter_map(|machine| snapshot.node_of(machine)) {
+                let labelled = |(key, value)| node.labels.get(key) == Some(value);
+                assert!(pool.node_labels().iter().all(labelled), "{node:?}");
+                assert!(pool.spec.taints.iter().all(|taint| node.taints.contains(taint)));
+            }
+        }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}\nPOOLKEEPER_SEED={}", self.history.join("\n"), self.seed);
+        }
+    }
+}
