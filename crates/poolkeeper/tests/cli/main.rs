@@ -1,4 +1,17 @@
 //! The real binary, run as an operator runs it.
 
+mod bad_input;
+mod crashes;
+mod demo;
+mod drain_budgets;
+mod drain_losses;
+mod drain_support;
+mod drain_surprises;
 mod lab;
+mod plan_first;
+mod pools;
+mod proof;
+mod provider_faults;
+mod records;
+mod runs;
 mod support;

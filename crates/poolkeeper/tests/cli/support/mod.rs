@@ -3,6 +3,7 @@
 // The tests use what they need of these.
 #![allow(dead_code, unused_imports)]
 
+mod invariants;
 mod process;
 mod sandbox;
 
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
+pub use self::invariants::machines_to;
 pub use self::process::{Output, Running};
 pub use self::sandbox::{Sandbox, names};
 

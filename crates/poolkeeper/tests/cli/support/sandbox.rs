@@ -46,8 +46,12 @@ impl Sandbox {
         assert!(failures == 0, "{failures} of {} scenarios failed", scenarios.len());
     }
 
+    pub fn spawn_kubectl(&self, line: &str) -> Running {
+        Running::start(self.command_of(&self.path("bin/kubectl"), line))
+    }
+
     pub fn try_kubectl(&self, line: &str) -> Output {
-        Running::start(self.command_of(&self.path("bin/kubectl"), line)).wait()
+        self.spawn_kubectl(line).wait()
     }
 
     /// The standard output of a kubectl command that must succeed.
