@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_cluster::{Error, is_attended};
-use poolkeeper_model::{Action, Backend, Finding, FindingKind, Observed, RunPhase, Snapshot, Step};
+use poolkeeper_model::{
+    Action, Backend, Finding, FindingKind, Losses, Observed, RunPhase, Snapshot, Step,
+};
 use poolkeeper_planner::{Round, Verdict, pool_statuses, round};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -13,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Engine;
 use crate::batch::Batches;
-use crate::steps::{Ended, Task};
+use crate::steps::{Ended, Task, accepted_losses};
 
 /// How often logs and statuses are written, and time alone is a reason to plan again.
 const TICK: Duration = Duration::from_secs(1);
@@ -23,8 +25,8 @@ pub(crate) struct Leader {
     own_run: String,
     has_led: bool,
     tasks: JoinSet<News>,
-    /// The steps in flight by machine: the run behind each, and how to stop it.
-    working: HashMap<String, (String, CancellationToken)>,
+    /// The steps in flight, by machine.
+    working: HashMap<String, InFlight>,
     /// The runs whose intent is known to be in the store.
     caught_up: HashSet<String>,
     listing: HashSet<String>,
@@ -32,6 +34,13 @@ pub(crate) struct Leader {
     unsure: BTreeSet<String>,
     /// What was destroyed, by provider and ID: a lagging listing may still show it.
     destroyed: HashSet<(String, String)>,
+}
+
+struct InFlight {
+    run: String,
+    /// For a drain, the losses that it began with.
+    losses: Option<Losses>,
+    stop: CancellationToken,
 }
 
 enum News {
@@ -130,8 +139,8 @@ impl Leader {
                 running.filter(|run| run.name() == self.own_run || is_attended(run, snapshot.now));
             attended.filter(|_| !leaving).map(|run| run.name().to_owned()).collect()
         });
-        for (_, stop) in self.working.values().filter(|(run, _)| !acting.contains(run)) {
-            stop.cancel();
+        for work in self.working.values().filter(|work| !acting.contains(&work.run)) {
+            work.stop.cancel();
         }
         let new: Vec<&String> =
             acting.iter().filter(|run| !self.caught_up.contains(*run)).collect();
@@ -149,7 +158,13 @@ impl Leader {
 
     fn start(&mut self, snapshot: &Snapshot, round: &Round) {
         for machine in &round.next.withdrawn {
-            self.working.get(machine).inspect(|(_, stop)| stop.cancel());
+            self.working.get(machine).inspect(|work| work.stop.cancel());
+        }
+        // A drain starts over when more may be lost than at its start, or less.
+        for (machine, work) in &self.working {
+            if work.losses.is_some_and(|losses| losses != accepted_losses(snapshot, machine)) {
+                work.stop.cancel();
+            }
         }
         let mut batches = Batches::default();
         for (step, run) in &round.admitted {
@@ -157,7 +172,9 @@ impl Leader {
             let booking = batches.book(&self.engine, step.action, backend.as_ref());
             let Some(task) = Task::new(&self.engine, snapshot, step, run) else { continue };
             let (stop, step) = (CancellationToken::new(), step.clone());
-            self.working.insert(step.machine.clone(), (run.clone(), stop.clone()));
+            let losses = (step.action == Action::Drain).then_some(task.losses);
+            let work = InFlight { run: run.clone(), losses, stop: stop.clone() };
+            self.working.insert(step.machine.clone(), work);
             if let Some(Backend::Provider(provider)) = backend
                 && snapshot
                     .machines
@@ -211,7 +228,7 @@ impl Leader {
             }
             News::Step(step, ended) => {
                 let run =
-                    self.working.remove(&step.machine).map(|(run, _)| run).unwrap_or_default();
+                    self.working.remove(&step.machine).map(|work| work.run).unwrap_or_default();
                 store.amend(|snapshot| {
                     snapshot.busy.remove(&step.machine);
                     if let Ended::Destroyed { provider, id } = &ended {

@@ -20,6 +20,7 @@ use tokio::sync::Semaphore;
 
 pub use backends::Backends;
 use journal::Journal;
+pub use steps::is_routine;
 
 /// Bounds the watches that a large batch of proofs holds open.
 const PARALLEL_PROBES: usize = 64;

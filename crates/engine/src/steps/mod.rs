@@ -11,12 +11,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_cluster::{Error, Subject, random_text};
 use poolkeeper_model::{
-    Action, Checkpoint, Context, Failure, Instance, Machine, Node, NodePool, Presence, Reporter,
-    Run, Snapshot, Stage, Step, Work,
+    Action, Checkpoint, Context, Failure, Instance, Losses, Machine, Node, NodePool, Presence,
+    Reporter, Run, Snapshot, Stage, Step, Work,
 };
 use poolkeeper_planner::transition::{self, Outcome};
 use tokio_util::sync::CancellationToken;
 
+pub use self::narrate::is_routine;
+pub(crate) use self::shrink::accepted_losses;
 use crate::Engine;
 use crate::batch::Booking;
 
@@ -29,6 +31,7 @@ pub(crate) struct Task {
     step: Step,
     run: Arc<Run>,
     pool: Arc<NodePool>,
+    pub losses: Losses,
     /// The record that the step was planned and checked on, and then the newest that we wrote.
     machine: Mutex<Arc<Machine>>,
     last_progress: Mutex<String>,
@@ -60,6 +63,7 @@ impl Task {
             step: step.clone(),
             run: snapshot.runs.get(run)?.clone(),
             pool: pool.clone(),
+            losses: accepted_losses(snapshot, name),
             machine: Mutex::new(machine),
             last_progress: Mutex::default(),
         }))
@@ -152,6 +156,10 @@ impl Task {
         }
         machine.status.phase = machine.phase(self.node().as_deref()).to_string();
         store.saw(&store.cluster().create(&machine).await?);
+        if self.step.action == Action::Record {
+            let key = (self.run.name().to_owned(), self.step.pool.clone());
+            store.amend(|snapshot| *snapshot.made.entry(key).or_default() += 1);
+        }
         self.announce(&Outcome::Done).await;
         Ok(Ended::Recorded)
     }
@@ -274,8 +282,17 @@ impl Task {
         self.engine.cluster().now()
     }
 
+    /// Also to the other runs that wait for this machine, which would else show no progress.
     fn note(&self, stage: Stage, text: &str) {
-        self.engine.0.journal.note(self.run.name(), &self.step, stage, text);
+        let Step { pool, machine, .. } = &self.step;
+        let others: Vec<String> = self.engine.store().read(|snapshot| {
+            let waits = |run: &&Run| run.spec.approval.covering(pool, Some(machine)).is_some();
+            let names = snapshot.acting_runs().filter(waits).map(Run::name);
+            names.filter(|name| *name != self.run.name()).map(str::to_owned).collect()
+        });
+        for run in others.iter().map(String::as_str).chain([self.run.name()]) {
+            self.engine.0.journal.note(run, &self.step, stage, text);
+        }
     }
 }
 

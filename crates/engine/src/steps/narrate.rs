@@ -1,6 +1,6 @@
 //! What the log and Events say about each step.
 
-use poolkeeper_model::{Action, Machine, Step};
+use poolkeeper_model::{Action, LogEntry, Machine, Stage, Step};
 use poolkeeper_planner::transition::Outcome;
 
 pub(super) fn beginning(action: Action) -> Option<&'static str> {
@@ -11,6 +11,15 @@ pub(super) fn beginning(action: Action) -> Option<&'static str> {
         Action::Unjoin => Some("leaving the cluster"),
         Action::Destroy => Some("handing back to the provider"),
         _ => None,
+    }
+}
+
+/// Whether the entry only says what is going on, which is no news once that is over.
+pub fn is_routine(entry: &LogEntry) -> bool {
+    match (entry.stage, entry.action) {
+        (Stage::Working, Some(Action::Drain | Action::Prove)) => true,
+        (Stage::Working, Some(action)) => beginning(action) == Some(&entry.text),
+        _ => false,
     }
 }
 

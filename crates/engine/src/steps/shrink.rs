@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_cluster::drain::{Drain, is_dead};
-use poolkeeper_model::{DestroyRequest, Failure, Host, LeaveRequest, Occupant, Presence, Reporter};
+use poolkeeper_model::{
+    DestroyRequest, Failure, Host, LeaveRequest, Losses, Occupant, Presence, Reporter, Snapshot,
+};
 use poolkeeper_planner::transition;
 
 use super::Task;
@@ -13,6 +15,19 @@ use crate::batch::Seat;
 
 /// Longer than Kubernetes takes by default to notice that a kubelet has stopped.
 const NOTICE_OF_DEATH: Duration = Duration::from_secs(90);
+
+/// What the machine's pool accepts, and every acting run that has approved its drain.
+pub(crate) fn accepted_losses(snapshot: &Snapshot, machine: &str) -> Losses {
+    let Some(machine) = snapshot.machines.get(machine) else { return Losses::default() };
+    let pool = &machine.spec.pool;
+    let approvals = snapshot.acting_runs().map(|run| &run.spec.approval).filter(|approval| {
+        approval.covering(pool, Some(machine.name())).is_some_and(|part| {
+            if machine.is_leaving() { part.may_remove(machine) } else { part.may_drain(machine) }
+        })
+    });
+    let standing = snapshot.pools.get(pool).map(|pool| pool.spec.drain.losses);
+    approvals.map(|approval| approval.losses).chain(standing).fold(Losses::default(), Losses::or)
+}
 
 impl Task {
     pub(super) async fn drain(&self) -> Result<(), Failure> {
@@ -36,7 +51,7 @@ impl Task {
         Drain {
             store: self.engine.store(),
             node: &self.step.machine,
-            losses: self.run.spec.approval.losses.or(policy.losses),
+            losses: self.losses,
             removal: self.machine().is_leaving(),
             patience: policy.timeout.map(|timeout| timeout.0),
             deadline: self.run.spec.deadline.map(|deadline| self.engine.instant_of(deadline)),
