@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use console::style;
-use poolkeeper_model::{Finding, Interval, Run, RunPhase, Step};
+use poolkeeper_model::{Finding, Run, RunPhase, Step};
 use poolkeeper_planner::{plan, pool_statuses};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -103,7 +103,7 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
 
 fn verdict(run: &Run, now: jiff::Timestamp) -> (Exit, String) {
     const AGAIN: &str = "What it asked for is still recorded; to go on, run: poolkeeper apply";
-    let took = Interval::between(run.spec.started_at, now).max(Interval::seconds(1));
+    let took = output::took(run.spec.started_at, run.status.finished_at.unwrap_or(now));
     let (exit, word, next) = match run.status.phase {
         RunPhase::Succeeded => (Exit::Done, style("Done").green(), ""),
         RunPhase::Failed => {

@@ -8,18 +8,18 @@ use poolkeeper_model::Interval;
 use serde_json::json;
 
 use super::Global;
-use super::sandbox::how_to_use;
+use super::sandbox::{TIED_TO, how_to_use};
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format};
 
+const ALL_PODS_READY: &str =
+    "kubectl wait deployment/shop --for=jsonpath={.status.readyReplicas}=6 --timeout=2m";
 /// What each scene shows, and the commands that it really runs.
-const SCENES: [(&str, &[&str]); 5] = [
+const SCENES: [(&str, &[&str]); 6] = [
+    ("Start a cluster on this machine", &["poolkeeper sandbox up ."]),
     (
         "Deploy a workload whose budget lets only one pod be down at a time",
-        &[
-            "kubectl apply -f shop.yaml",
-            "kubectl wait deployment/shop --for=jsonpath={.status.readyReplicas}=6 --timeout=2m",
-        ],
+        &["kubectl apply -f shop.yaml", ALL_PODS_READY],
     ),
     (
         "Add a tainted GPU pool; each node is proven before it counts",
@@ -31,10 +31,7 @@ const SCENES: [(&str, &[&str]); 5] = [
     ("Scale it up", &["poolkeeper pool scale gpu 4 --yes"]),
     (
         "Shrink the pool under the workload; its pods move one at a time",
-        &[
-            "poolkeeper pool scale default-worker 1 --yes",
-            "kubectl get deployment/shop poddisruptionbudget/shop",
-        ],
+        &["poolkeeper pool scale default-worker 1 --yes", ALL_PODS_READY],
     ),
     (
         "See where things stand, and who did what",
@@ -59,6 +56,7 @@ struct Stage {
     dir: PathBuf,
     program: PathBuf,
     format: Format,
+    keep: bool,
 }
 
 impl Demo {
@@ -71,7 +69,12 @@ impl Demo {
         std::fs::write(folder.path().join("shop.yaml"), include_str!("demo-workload.yaml"))
             .map_err(cannot)?;
         let program = std::env::current_exe().map_err(cannot)?;
-        let stage = Stage { dir: folder.path().to_owned(), program, format: global.output };
+        let stage = Stage {
+            dir: folder.path().to_owned(),
+            program,
+            format: global.output,
+            keep: self.keep,
+        };
 
         let played = tokio::select! {
             played = self.play(&stage) => played,
@@ -91,12 +94,6 @@ impl Demo {
     }
 
     async fn play(&self, stage: &Stage) -> Result<()> {
-        // Should the demo be killed, its sandbox goes too.
-        let tie =
-            if self.keep { String::new() } else { format!(" --tied-to {}", std::process::id()) };
-        stage
-            .scene("Start a cluster on this machine", &[&format!("poolkeeper sandbox up .{tie}")])
-            .await?;
         for (title, commands) in SCENES.into_iter().chain((!self.keep).then_some(CLEAN_UP)) {
             stage.scene(title, commands).await?;
         }
@@ -125,6 +122,10 @@ impl Stage {
                 .env("POOLKEEPER_SITE", crate::files::site::FILE_NAME)
                 .stdin(Stdio::null())
                 .kill_on_drop(true);
+            if !self.keep {
+                // Should the demo be killed, its sandbox goes too.
+                command.env(TIED_TO, std::process::id().to_string());
+            }
             if self.format != Format::Table {
                 command.stdout(std::io::stderr());
             }

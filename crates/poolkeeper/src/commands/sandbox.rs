@@ -14,6 +14,7 @@ use crate::output::{self, Format, shell_word};
 use crate::session::connect;
 
 const FIRST_WORKERS: u32 = 3;
+pub const TIED_TO: &str = "POOLKEEPER_SANDBOX_TIED_TO";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -56,7 +57,7 @@ pub struct Up {
     #[arg(long, value_name = "DURATION")]
     node_grace: Option<Interval>,
     /// Stop when this process ends
-    #[arg(long, value_name = "PID")]
+    #[arg(long, value_name = "PID", env = TIED_TO, hide_env = true)]
     tied_to: Option<u32>,
 }
 
@@ -206,7 +207,12 @@ impl Up {
             tied_to: self.tied_to,
         };
         let dir = &self.folder.dir;
-        output::tell(format!("Starting a sandbox in {}.\n{}\n", dir.display(), sandbox::SIMULATED));
+        let place = std::path::absolute(dir).unwrap_or(dir.clone());
+        output::tell(format!(
+            "Starting a sandbox in {}\n{}\n",
+            place.display(),
+            sandbox::SIMULATED
+        ));
         sandbox::up(dir, &options).await?;
 
         let site = dir.join(site::FILE_NAME);
@@ -234,7 +240,11 @@ impl Up {
         }
         let path = |name: &str| dir.join(name).to_string_lossy().into_owned();
         let result = json!({"site": path(site::FILE_NAME), "kubeconfig": path("kubeconfig"), "kubectl": path("bin/kubectl")});
-        format.print(&result, || format!("The sandbox is up. {}", how_to_use(dir)))?;
+        format.print(&result, || match self.tied_to {
+            // A program has started it, and knows what to do with it.
+            Some(_) => "The sandbox is up.".into(),
+            None => format!("The sandbox is up. {}", how_to_use(dir)),
+        })?;
         Ok(Exit::Done)
     }
 }

@@ -109,6 +109,11 @@ pub fn age(since: Option<Timestamp>, now: Timestamp) -> String {
     }
 }
 
+/// How long a run took, in whole seconds and never none.
+pub fn took(from: Timestamp, until: Timestamp) -> Interval {
+    Interval::between(from, until).max(Interval::seconds(1))
+}
+
 /// Empty for `None`.
 pub fn or_blank(value: &Option<impl ToString>) -> String {
     value.as_ref().map(ToString::to_string).unwrap_or_default()

@@ -1,10 +1,11 @@
 //! A run's progress: a live row for each machine on a terminal, and plain lines in a pipe.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 use console::{Term, style, truncate_str};
+use poolkeeper_engine::is_routine;
 use poolkeeper_model::{Action, Interval, LogEntry, Stage, Step};
 use tokio::sync::mpsc::UnboundedReceiver;
 
@@ -13,16 +14,15 @@ use super::{inert, tell};
 const FRAME: Duration = Duration::from_millis(100);
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 const MOST_ROWS: usize = 20;
+/// How long routine work goes on before a pipe hears of it, and how often it then does at most.
+const QUIET_FOR: Duration = Duration::from_secs(2);
 
 /// Shows entries until their sender is dropped.
 pub async fn follow(steps: &[Step], mut entries: UnboundedReceiver<LogEntry>) {
     let (terminal, began) = (Term::stderr(), Instant::now());
     let width = steps.iter().map(|step| step.machine.len()).max().unwrap_or(0);
     if !terminal.is_term() || std::env::var_os("TERM").is_some_and(|name| name == "dumb") {
-        while let Some(entry) = entries.recv().await {
-            tell(format!("{:>6.1}s  {}", began.elapsed().as_secs_f32(), line(&entry, width)));
-        }
-        return;
+        return plain_lines(entries, width).await;
     }
     let mut board = Board::new(steps, width);
     let mut frames = tokio::time::interval(FRAME);
@@ -36,6 +36,35 @@ pub async fn follow(steps: &[Step], mut entries: UnboundedReceiver<LogEntry>) {
             _ = frames.tick() => {
                 let frame = (began.elapsed().as_millis() / FRAME.as_millis()) as usize;
                 board.draw(&terminal, Some(SPINNER[frame % SPINNER.len()]));
+            }
+        }
+    }
+}
+
+async fn plain_lines(mut entries: UnboundedReceiver<LogEntry>, width: usize) {
+    let began = Instant::now();
+    let print = |entry: &LogEntry| {
+        tell(format!("{:>6.1}s  {}", began.elapsed().as_secs_f32(), line(entry, width)));
+    };
+    // Each machine's newest routine entry, and since when one has been held back.
+    let mut held: BTreeMap<String, (Instant, LogEntry)> = BTreeMap::new();
+    let mut ticks = tokio::time::interval(FRAME);
+    loop {
+        tokio::select! {
+            entry = entries.recv() => match entry {
+                Some(entry) if is_routine(&entry) => {
+                    let since = held.get(&entry.machine).map_or_else(Instant::now, |held| held.0);
+                    held.insert(entry.machine.clone(), (since, entry));
+                }
+                Some(entry) => {
+                    held.remove(&entry.machine);
+                    print(&entry);
+                }
+                None => return held.values().for_each(|(_, entry)| print(entry)),
+            },
+            _ = ticks.tick() => {
+                let due = held.extract_if(.., |_, (since, _)| since.elapsed() >= QUIET_FOR);
+                due.for_each(|(_, (_, entry))| print(&entry));
             }
         }
     }
@@ -162,7 +191,12 @@ impl Row {
             }
             _ => (style("·").dim(), self.took),
         };
-        let time = style(format!("{:>6}", Interval::seconds(took.as_secs()))).for_stderr().dim();
+        let time = match took.as_secs() {
+            _ if self.began.is_none() => String::new(),
+            ..60 => format!("{:.1}s", took.as_secs_f32()),
+            seconds => Interval::seconds(seconds).to_string(),
+        };
+        let time = style(format!("{time:>6}")).for_stderr().dim();
         format!("  {} {:width$} {time}  {}", icon.for_stderr(), self.machine, self.text)
     }
 }

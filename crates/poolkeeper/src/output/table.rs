@@ -1,6 +1,6 @@
 //! Columns as kubectl prints them: no borders, so that awk and grep work.
 
-use console::{Alignment, measure_text_width, pad_str, style};
+use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
 
 use super::inert;
 
@@ -26,6 +26,14 @@ pub fn table<const N: usize>(
         if number == 0 { style(line).bold().to_string() } else { line }
     });
     lines.collect::<Vec<_>>().join("\n")
+}
+
+/// Cuts lines that would wrap on a terminal. A pipe gets them whole.
+pub fn fitted(table: String) -> String {
+    match Term::stdout().size_checked() {
+        Some((_, width)) => lines(table.lines().map(|line| truncate_str(line, width.into(), "…"))),
+        None => table,
+    }
 }
 
 /// A name and a value on each line. Empty values are left out.

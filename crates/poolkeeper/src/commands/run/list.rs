@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::{Global, newest_first, true_phase};
 use crate::error::{Exit, Result};
-use crate::output::age;
-use crate::output::table::table;
+use crate::output::table::{fitted, table};
+use crate::output::{age, took};
 use crate::session::connect;
 
 /// List the recent runs, newest first
@@ -39,10 +39,7 @@ impl<'a> RunView<'a> {
             pools: spec.approval.pools.keys().map(String::as_str).collect(),
             started_at: spec.started_at,
             finished_at: status.finished_at,
-            took: Interval::between(
-                spec.started_at,
-                last_alive.or(status.finished_at).unwrap_or(now),
-            ),
+            took: took(spec.started_at, last_alive.or(status.finished_at).unwrap_or(now)),
         }
     }
 }
@@ -64,7 +61,7 @@ impl List {
                     run.command.into(),
                 ]
             });
-            table(["ID", "PHASE", "AGE", "TOOK", "CALLER", "COMMAND"], rows)
+            fitted(table(["ID", "PHASE", "AGE", "TOOK", "CALLER", "COMMAND"], rows))
         })?;
         Ok(Exit::Done)
     }
