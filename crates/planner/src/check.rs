@@ -33,6 +33,10 @@ impl<'a> Check<'a> {
             }
             *check.staying.entry(pool).or_default() += u32::from(!machine.is_leaving());
         }
+        for ((run, pool), &count) in &snapshot.made {
+            let made = check.made.entry((run, pool)).or_default();
+            *made = count.max(*made);
+        }
         check
     }
 

@@ -116,12 +116,20 @@ impl<'a> Subject<'a> {
         };
         match (&decision, &self.machine.status.setback) {
             (Decision::Do(action) | Decision::DoTo(action, _), Some(setback))
-                if setback.action == *action && self.snapshot.acting.contains(&setback.run) =>
+                if setback.action == *action && self.still_stands(setback) =>
             {
                 self.after(setback).unwrap_or(decision)
             }
             _ => decision,
         }
+    }
+
+    /// A run that began after the failure gets a try of its own: it may accept more losses.
+    fn still_stands(&self, setback: &Setback) -> bool {
+        let (pool, name) = (self.pool.name(), Some(self.machine.name()));
+        let mut newer = self.snapshot.acting_runs().filter(|run| run.spec.started_at > setback.at);
+        self.snapshot.acting.contains(&setback.run)
+            && !newer.any(|run| run.spec.approval.covering(pool, name).is_some())
     }
 
     /// A step that failed in a run that is still going is retried with back-off, or given up.

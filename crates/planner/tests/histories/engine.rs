@@ -48,7 +48,8 @@ impl World {
         let name = self.fresh("run");
         let mut run = Run::default();
         run.metadata.name.clone_from(&name);
-        (run.spec.approval, run.status.phase) = (planned.approval, RunPhase::Running);
+        (run.spec.approval, run.status.phase) = (planned.approval.clone(), RunPhase::Running);
+        run.spec.approval.pools.retain(|pool, _| !planned.blocked_pools().contains(pool.as_str()));
         self.note(format!("{name}: {}", serde_json::json!(run.spec.approval.pools)));
         self.snapshot.runs.insert(name.clone(), run.into());
         self.snapshot.acting = [name.clone()].into();
@@ -59,8 +60,8 @@ impl World {
         };
         let leaving = planned.steps.iter().filter(|step| step.action >= Action::Retire);
         let doomed = leaving.filter_map(|step| uid(&step.machine)).collect();
-        let (phase, shown) = (RunPhase::Interrupted, planned.steps);
-        let ran = Ran { phase, findings: Vec::new(), shown, taken: Vec::new() };
+        let (findings, shown) = (planned.findings(), planned.steps);
+        let ran = Ran { phase: RunPhase::Interrupted, findings, shown, taken: Vec::new() };
         let (flights, meddled) = Default::default();
         let mut engine = Engine { world: self, run: name, ran, doomed, flights, meddled };
         engine.attend();
@@ -86,6 +87,7 @@ impl Engine<'_> {
             if self.world.chance(chaos.meddling) {
                 self.meddled.extend(self.world.meddle());
             }
+            self.world.snapshot.now += jiff::SignedDuration::from_millis(1);
             self.world.schedule();
             if self.turn() {
                 return;
@@ -107,7 +109,8 @@ impl Engine<'_> {
         if let Some(verdict) = round.verdicts.pop() {
             self.world.note(format!("{verdict:?}"));
             self.world.snapshot.runs.clear();
-            (self.ran.phase, self.ran.findings) = (verdict.phase, verdict.findings);
+            self.ran.phase = verdict.phase;
+            self.ran.findings.extend(verdict.findings);
             return true;
         }
         if !round.admitted.is_empty() && (self.flights.is_empty() || self.world.rng.random()) {
@@ -147,6 +150,7 @@ impl Engine<'_> {
                     steps.iter().filter(|s| s.action == action && s.pool == step.pool).count()
                 };
                 assert!(records(&self.ran.taken) <= records(&self.ran.shown), "more than planned");
+                *world.snapshot.made.entry((self.run.clone(), step.pool.clone())).or_default() += 1;
                 let uid = world.fresh("uid");
                 let machine = transition::recorded(&world.snapshot, &pool, name, &uid, &self.run);
                 assert!(world.snapshot.machines.insert(name.into(), machine.into()).is_none());

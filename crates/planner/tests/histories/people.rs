@@ -93,7 +93,9 @@ impl World {
             }
             4 if !self.untouchable.contains(&id) => {
                 self.cloud.servers.remove(&id)?;
-                self.node(name)?.readiness = Readiness::Unreachable;
+                if let Some(node) = self.node(name) {
+                    node.readiness = Readiness::Unreachable;
+                }
                 "destroys"
             }
             5 if machine.status.proven_at.is_some() => {

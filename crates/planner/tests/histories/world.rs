@@ -165,9 +165,14 @@ impl World {
         self.chaos = Chaos::default();
         for attempt in 0.. {
             assert!(attempt < 4, "apply does not converge");
-            self.snapshot.now = LISTING_LAG.after(self.snapshot.now);
+
             let ran = self.run(&Scope::Everything);
-            if ran.phase == RunPhase::Succeeded && ran.shown.is_empty() {
+            // A duplicate can be dealt with only once it is listed.
+            self.snapshot.now = LISTING_LAG.after(self.snapshot.now);
+            if attempt > 0
+                && ran.shown.is_empty()
+                && !ran.findings.iter().any(|finding| finding.is_blocker())
+            {
                 break;
             }
             for finding in ran.findings.iter().filter(|finding| finding.is_blocker()) {
