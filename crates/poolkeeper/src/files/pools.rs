@@ -194,6 +194,14 @@ mod tests {
             ("  labels: {a b: c}\n", "5:12: \"a b\" is not a valid key"),
             ("  size: 1\n  size: 2\n", "6:3: \"size\" is given twice"),
             ("  size: [1\n", "this is not valid YAML"),
+            ("  rollout: {maxSurge: [1]}\n", "5:13: maxSurge must be a single value"),
+            ("  size: 1\nlabels: {a: b}\n", "it belongs under metadata or spec"),
+            ("  size:1\n", "with a space after each colon"),
+            ("  size:\u{a0}1\n  role: worker\n", "5:8: this is a no-break space"),
+            ("\u{a0}\u{a0}size: 1\n", "5:1: this is a no-break space"),
+            ("\tsize: 1\n", "indent with spaces"),
+            ("  size: 1\n```\n", "6:1: this is a Markdown code fence"),
+            ("  machine: {image: “jammy”}\n", "5:20: “jammy” has curly quotes"),
             ("  lifecycle: Deleting\n", "5:3: a file cannot end a pool"),
         ];
         for (body, expected) in cases {

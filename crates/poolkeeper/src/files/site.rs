@@ -103,7 +103,7 @@ impl SiteFile {
         let [item] = &documents[..] else {
             let count = names::count(documents.len(), "document");
             return Err(Error::usage(format!(
-                "{} has {count}; a site file has one, of kind Site",
+                "{} has {count}; a site file has one, of kind Site, as `poolkeeper import` writes it",
                 source.name()
             )));
         };

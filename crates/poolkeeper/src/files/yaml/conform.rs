@@ -41,6 +41,9 @@ impl Faults {
             (Shape::Scalar(text), None) => {
                 text.parse::<u32>().map_or_else(|_| text.as_str().into(), Value::from)
             }
+            (_, None) if schema["x-kubernetes-int-or-string"] == true => {
+                self.add(key, format!("{name} must be a single value, such as 1 or 25%"))
+            }
             // Anything goes, and nothing reads it.
             (_, None) => Value::Null,
             (Shape::Map(_) | Shape::Null, Some("object")) => {
@@ -65,6 +68,9 @@ impl Faults {
             },
             (shape, Some(kind)) => {
                 let wanted = match kind {
+                    "object" if item.text().is_some_and(|text| text.contains(':')) => {
+                        "a map, with a space after each colon"
+                    }
                     "object" => "a map, with lines like \"key: value\"",
                     "array" => "a list, such as [first, second]",
                     _ if name.ends_with("taints") => {
@@ -158,9 +164,9 @@ fn advise(key: &str, fields: &Map<String, Value>) -> String {
         "nodeTaints" | "node_taints" => "taints",
         other => other,
     };
-    let home = fields.iter().find(|(_, field)| essence(field).0["properties"].get(key).is_some());
-    match home {
-        Some((parent, _)) => format!("it belongs under {parent}"),
-        None => names::suggest(alias, known()),
+    let has_it = |parent: &&str| essence(&fields[*parent]).0["properties"].get(key).is_some();
+    match known().filter(has_it).collect::<Vec<_>>().join(" or ") {
+        homes if homes.is_empty() => names::suggest(alias, known()),
+        homes => format!("it belongs under {homes}"),
     }
 }

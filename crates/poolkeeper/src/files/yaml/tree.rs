@@ -118,23 +118,38 @@ struct Builder {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Item>, Fault> {
+    if let Some(fault) = (1..).zip(text.lines()).find_map(|(number, line)| pasted(number, line)) {
+        return Err(fault);
+    }
     let mut builder = Builder::default();
     for next in Parser::new_from_str(text) {
         let (event, span) = next.map_err(|error| {
             let place =
                 Place { line: error.marker().line(), column: error.marker().col(), width: 1 };
-            (
-                place,
-                format!(
-                    "this is not valid YAML: {}; check indentation and quotes here and just above",
-                    error.info()
-                ),
-            )
+            let cause = error.info().to_string();
+            let advice = match cause.contains("tab") {
+                true => "indent with spaces",
+                false => "check indentation and quotes here and just above",
+            };
+            (place, format!("this is not valid YAML: {cause}; {advice}"))
         })?;
         builder.take(event, place_of(&span))?;
     }
     builder.documents.retain(|document| !matches!(document.shape, Shape::Null));
     Ok(builder.documents)
+}
+
+/// What a copy from a web page leaves behind. The parser would blame another line, or nothing.
+fn pasted(number: usize, line: &str) -> Option<Fault> {
+    if line.starts_with("```") {
+        let place = Place { line: number, column: 0, width: 3 };
+        return Some((place, "this is a Markdown code fence; remove the line".into()));
+    }
+    let (before, _) = line.split_once('\u{a0}')?;
+    let in_syntax = matches!(before.trim(), "" | "-")
+        || (before.trim_end().ends_with(':') && !before.contains(['#', '"', '\'']));
+    let place = Place { line: number, column: before.chars().count(), width: 1 };
+    in_syntax.then(|| (place, "this is a no-break space; type an ordinary space".into()))
 }
 
 impl Builder {
@@ -143,6 +158,9 @@ impl Builder {
         match event {
             Event::Scalar(_, _, _, Some(tag)) if !tag.is_yaml_core_schema() => {
                 Err((place, format!("the tag {tag} means nothing here; write a plain value")))
+            }
+            Event::Scalar(text, ScalarStyle::Plain, ..) if text.starts_with(['“', '‘', '„']) => {
+                Err((place, format!("{text} has curly quotes; use straight ones, or none")))
             }
             Event::Scalar(text, style, anchor, _) => {
                 let null = style == ScalarStyle::Plain
