@@ -55,13 +55,76 @@ impl Budget {
     /// Every pod is healthy and still none may go, so waiting cannot help.
     pub fn never_allows(&self) -> bool {
         let Status { current_healthy, desired_healthy, expected_pods, .. } = self.status;
-        self.is_current() && current_healthy >= expected_pods && desired_healthy >= current_healthy
+        // A budget that cannot count its pods expects none, and allows nothing.
+        let full = current_healthy >= expected_pods && desired_healthy >= current_healthy;
+        self.is_current() && (full || expected_pods == 0)
     }
 
-    pub fn numbers(&self) -> String {
+    /// With the remedy.
+    pub fn why_it_refuses(&self) -> String {
         let Status { current_healthy, desired_healthy, expected_pods, .. } = self.status;
+        let remedy = match self.never_allows() {
+            false if !self.is_current() => {
+                return "its status is out of date; check kube-controller-manager".into();
+            }
+            true if expected_pods == 0 => {
+                return "it cannot tell how many pods there should be; unless their controller \
+                        can be scaled, give it a whole number as minAvailable"
+                    .into();
+            }
+            true => "add a replica or relax the budget",
+            false => "find out why not all its pods are Ready",
+        };
         format!(
-            "{current_healthy} of {expected_pods} pods are healthy and it needs {desired_healthy}"
+            "{current_healthy} of {expected_pods} pods are healthy and it needs {desired_healthy}; \
+             {remedy}"
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_empty_selector_covers_the_namespace_and_a_missing_one_nothing() {
+        let pod = json!({"metadata": {"namespace": "shop", "labels": {"app": "web"}}});
+        let pod: Pod = from_value(pod).unwrap();
+        let covers = |namespace: &str, selector: Value| {
+            let budget =
+                json!({"metadata": {"namespace": namespace}, "spec": {"selector": selector}});
+            from_value::<Budget>(budget).unwrap().covers(&pod)
+        };
+        assert!(covers("shop", json!({})));
+        assert!(!covers("other", json!({})));
+        assert!(!covers("shop", Value::Null));
+        let rule = |operator| json!([{"key": "app", "operator": operator, "values": ["web"]}]);
+        assert!(covers("shop", json!({"matchExpressions": rule("In")})));
+        assert!(!covers("shop", json!({"matchExpressions": rule("NotIn")})));
+    }
+
+    #[test]
+    fn a_refusal_has_the_remedy_that_fits() {
+        let cases = [
+            ([2, 2, 2], 1, true, "2 of 2 pods are healthy and it needs 2; add a replica"),
+            ([2, 3, 2], 1, false, "2 of 3 pods are healthy and it needs 2; find out why"),
+            ([1, 0, 0], 1, true, "it cannot tell how many pods there should be"),
+            ([2, 2, 2], 0, false, "its status is out of date"),
+        ];
+        for ([current_healthy, expected_pods, desired_healthy], observed, never, why) in cases {
+            let status = Status {
+                observed_generation: observed,
+                disruptions_allowed: 0,
+                current_healthy,
+                desired_healthy,
+                expected_pods,
+            };
+            let metadata = Metadata { generation: 1, ..Metadata::default() };
+            let budget = Budget { metadata, status, ..Budget::default() };
+            assert_eq!(budget.never_allows(), never, "{why}");
+            assert!(budget.why_it_refuses().starts_with(why), "{}", budget.why_it_refuses());
+        }
     }
 }

@@ -1,15 +1,17 @@
 //! Evicting a node's pods, and waiting for them to go.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt, TryFutureExt};
 use poolkeeper_model::{Failure, Finding, FindingKind, Interval, Reporter, names};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::filter::{Fate, Filter};
+use super::turns::Queue;
 use super::{Drain, blocked, is_dead};
 use crate::Error;
 use crate::budgets::Budget;
@@ -41,6 +43,8 @@ struct Refusal {
 struct Holdout<'a> {
     pod: &'a Pod,
     budgets: Vec<&'a Budget>,
+    /// Its first budget's.
+    queue: Option<Arc<Queue>>,
     refusal: Option<&'a Refusal>,
 }
 
@@ -61,6 +65,7 @@ impl Drain<'_> {
         let mut filter = Filter::new(self.losses);
         let mut answers: HashMap<String, Answer> = HashMap::new();
         let mut returns: HashMap<String, HashSet<String>> = HashMap::new();
+        let mut queues: HashMap<String, Arc<Queue>> = HashMap::new();
         let (mut fewest, mut progress, mut hope) = (usize::MAX, Instant::now(), Instant::now());
 
         loop {
@@ -81,12 +86,16 @@ impl Drain<'_> {
                     Fate::Await | Fate::Evict => {
                         objections
                             .extend(newcomer.then(|| count_return(&mut returns, pod)).flatten());
-                        let budgets = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+                        let budgets: Vec<_> = budgets.iter().filter(|b| b.covers(pod)).collect();
+                        let queue = budgets.first().map(|budget| {
+                            let entry = queues.entry(budget.metadata.uid.clone());
+                            entry.or_insert_with_key(|uid| Queue::of(uid)).clone()
+                        });
                         let refusal = match answers.get(&pod.metadata.uid) {
                             Some(Answer::Refused(refusal)) if !is_ending(pod) => Some(refusal),
                             _ => None,
                         };
-                        holdouts.push(Holdout { pod, budgets, refusal });
+                        holdouts.push(Holdout { pod, budgets, queue, refusal });
                     }
                 }
             }
@@ -100,6 +109,9 @@ impl Drain<'_> {
             if holdouts.len() < fewest {
                 (fewest, progress) = (holdouts.len(), Instant::now());
             }
+            // Waiting behind other nodes under the same budget is not being stuck.
+            let turns = holdouts.iter().filter_map(|h| h.queue.as_ref()?.last_eviction());
+            progress = turns.fold(progress, Instant::max);
             // A pod may take its whole grace period, however long that is.
             let grace_ends =
                 holdouts.iter().filter_map(|h| h.pod.metadata.deletion_timestamp).max();
@@ -133,7 +145,12 @@ impl Drain<'_> {
                 .buffer_unordered(PARALLEL_EVICTIONS)
                 .collect()
                 .await;
+            if new.iter().any(|(_, answer)| matches!(answer, Answer::Accepted)) {
+                progress = Instant::now();
+            }
             answers.extend(new);
+            // After a slow round some retry is always due, and the watches would never be read.
+            _ = (pods.changed().now_or_never(), budgets.changed().now_or_never());
         }
     }
 
@@ -151,8 +168,12 @@ impl Drain<'_> {
             "deleteOptions": options,
         });
         let path = format!("{}/eviction", pod.path());
-        let mut result =
-            cluster.send::<IgnoredAny>(http::Method::POST, &path, Some(&eviction)).await.map(drop);
+        let request =
+            cluster.send::<IgnoredAny>(http::Method::POST, &path, Some(&eviction)).map_ok(drop);
+        let mut result = match &holdout.queue {
+            Some(queue) => queue.in_turn(request).await,
+            None => request.await,
+        };
         let by_budget = |error: &Error| !holdout.budgets.is_empty() && is_budgets_answer(error);
         if self.losses.ignore_budgets && result.as_ref().is_err_and(by_budget) {
             result = cluster.delete(&pod.path(), options).await;
@@ -245,7 +266,9 @@ impl Holdout<'_> {
         let (pod, node) = (self.pod.metadata.full_name(), &self.pod.spec.node_name);
         let (kind, text) = match (self.refusing_budget(), self.refusal) {
             (Some(_), _) if self.is_overlapped() => {
-                let names: Vec<_> = self.budgets.iter().map(|b| b.metadata.full_name()).collect();
+                let mut names: Vec<_> =
+                    self.budgets.iter().map(|b| b.metadata.full_name()).collect();
+                names.sort();
                 let text = format!(
                     "it is under several budgets ({}), and Kubernetes evicts no such pod; narrow \
                      their selectors, or pass --ignore-budgets",
@@ -254,14 +277,10 @@ impl Holdout<'_> {
                 (FindingKind::OverlappingBudgets, text)
             }
             (Some(budget), _) => {
-                let remedy = match budget.never_allows() {
-                    true => "add a replica or relax the budget",
-                    false => "find out why its other pods are not Ready",
-                };
                 let text = format!(
-                    "budget {} does not let it leave {node}: {}; {remedy}, or pass --ignore-budgets",
+                    "budget {} does not let it leave {node}: {}, or pass --ignore-budgets",
                     budget.metadata.full_name(),
-                    budget.numbers()
+                    budget.why_it_refuses()
                 );
                 (FindingKind::BudgetBlocks, text)
             }

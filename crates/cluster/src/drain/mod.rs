@@ -2,6 +2,7 @@
 
 mod evict;
 mod filter;
+mod turns;
 pub(crate) mod volumes;
 
 use std::time::Duration;
@@ -45,9 +46,7 @@ impl Drain<'_> {
     /// Asks the API server itself, and says why the node may not be taken away after all.
     pub async fn objection(&self) -> Result<Option<String>, Error> {
         let cluster = self.store.cluster();
-        let selector = format!("fieldSelector=spec.nodeName%3D{}", self.node);
-        let (node, pods) =
-            tokio::try_join!(cluster.node(self.node), cluster.list::<Pod>(Pod::PATH, &selector))?;
+        let (node, pods) = tokio::try_join!(cluster.node(self.node), self.live_pods())?;
         if node.as_ref().is_some_and(|node| !node.unschedulable) {
             return Ok(Some("someone has uncordoned it".into()));
         }
@@ -67,6 +66,11 @@ impl Drain<'_> {
             return Ok(Some(format!("it has pods again: {}", names::some_of(&left, 3))));
         }
         self.volume_objection(node.as_ref(), &staying).await
+    }
+
+    async fn live_pods(&self) -> Result<Vec<Pod>, Error> {
+        let selector = format!("fieldSelector=spec.nodeName%3D{}", self.node);
+        self.store.cluster().list(Pod::PATH, &selector).await
     }
 
     fn watched_node(&self) -> Option<std::sync::Arc<Node>> {

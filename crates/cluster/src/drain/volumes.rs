@@ -125,6 +125,13 @@ impl Volume {
         })
     }
 
+    /// A folder on whichever node its pod runs: nothing in the volume says which that is.
+    fn is_unplaced_folder(&self) -> bool {
+        self.spec.host_path.is_some()
+            && self.status.phase == "Bound"
+            && self.spec.node_affinity.required.node_selector_terms.is_empty()
+    }
+
     fn claim(&self) -> Option<String> {
         self.spec.claim_ref.as_ref().map(Metadata::full_name)
     }
@@ -164,7 +171,15 @@ impl Drain<'_> {
         let at_stake = self.removal && !self.losses.delete_local_volumes;
         let Some(node) = self.watched_node().filter(|_| at_stake) else { return Ok(Vec::new()) };
         let volumes: Vec<Volume> = self.store.cluster().list(Volume::PATH, "").await?;
-        let pinned = volumes.iter().filter(|v| v.holds_local_data() && v.is_pinned_to(&node));
+        let pods = match volumes.iter().any(Volume::is_unplaced_folder) {
+            true => self.live_pods().await?,
+            false => Vec::new(),
+        };
+        let in_use: HashSet<String> = pods.iter().flat_map(Pod::claims).collect();
+        let pinned = volumes.iter().filter(|v| {
+            (v.holds_local_data() && v.is_pinned_to(&node))
+                || (v.is_unplaced_folder() && v.claim().is_some_and(|c| in_use.contains(&c)))
+        });
         let findings = pinned.map(|volume| {
             let name = &volume.metadata.name;
             let text = format!(
@@ -242,5 +257,52 @@ impl Drain<'_> {
         let volumes: Vec<Volume> = cluster.list(Volume::PATH, "").await?;
         let left = attached(node, attachments.iter(), &volumes, staying);
         Ok(left.first().map(|volume| format!("the volume {volume} is attached to it")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn node() -> Node {
+        let labels = [("kubernetes.io/hostname", "host-1"), ("lvm/node", "web-01"), ("zone", "a")];
+        let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+        Node { name: "web-01".into(), labels, ..Node::default() }
+    }
+
+    #[test]
+    fn a_volume_is_local_to_a_node_that_it_names_but_not_to_a_zone() {
+        let pinned = |mut spec: Value, key: &str, value: &str| {
+            let term =
+                json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]});
+            spec["nodeAffinity"] = json!({"required": {"nodeSelectorTerms": [term]}});
+            from_value::<Volume>(json!({"spec": spec})).unwrap().is_pinned_to(&node())
+        };
+        let local = || json!({"local": {"path": "/data"}});
+        let csi = || json!({"csi": {"driver": "disks", "volumeHandle": "1"}});
+        assert!(pinned(local(), "kubernetes.io/hostname", "host-1"));
+        assert!(!pinned(local(), "kubernetes.io/hostname", "host-2"));
+        assert!(pinned(csi(), "lvm/node", "web-01"));
+        assert!(!pinned(csi(), "lvm/node", "web-02"));
+        assert!(!pinned(csi(), "zone", "a"));
+    }
+
+    #[test]
+    fn the_volume_of_a_pod_that_stays_is_not_waited_for() {
+        let volumes = ["logs", "data"].map(|name| {
+            let spec = json!({
+                "csi": {"driver": "disks", "volumeHandle": name},
+                "claimRef": {"namespace": "ns", "name": name},
+            });
+            from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
+        });
+        let in_status = ["logs", "data"].map(|name| format!("kubernetes.io/csi/disks^{name}"));
+        let node = Node { volumes_attached: in_status.into(), ..node() };
+        let claim = json!({"name": "v", "persistentVolumeClaim": {"claimName": "logs"}});
+        let pod = json!({"metadata": {"namespace": "ns"}, "spec": {"volumes": [claim]}});
+        let left = attached(&node, [].iter(), &volumes, &[&from_value(pod).unwrap()]);
+        assert_eq!(Vec::from_iter(left), ["data"]);
     }
 }

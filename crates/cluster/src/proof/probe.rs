@@ -70,7 +70,14 @@ impl Cluster {
     ) -> Result<(), Failure> {
         let name = format!("{NAME_PREFIX}{}", crate::random_text(10));
         let pods = pods_of(settings);
-        let pod: Pod = self.post(&pods, &manifest(&name, node, taints, settings)).await?;
+        let created = self.post(&pods, &manifest(&name, node, taints, settings)).await;
+        let pod: Pod = created.map_err(|error| match error.code() {
+            Some(400 | 403 | 404) => Failure::refused(format!(
+                "{error}; proof.namespace and proof.image in the site file choose where and what \
+                 the probe pod runs"
+            )),
+            _ => error.into(),
+        })?;
         let outcome = self.await_start(&pod, settings, deadline).await;
         self.delete_uid(&pod.path(), &pod.metadata.uid).await?;
         outcome
