@@ -1,0 +1,151 @@
+//! A node counts only once it is proven.
+
+use serde_json::{Value, json};
+
+use crate::drain_support::{Witness, await_serving, bare_pod, create, pods_on, template};
+use crate::support::{Sandbox, names, wait_until};
+
+const UNPROVEN: &str = "poolkeeper.dev/unproven";
+const PROBE: &str = "poolkeeper.dev/probe";
+
+#[test]
+fn a_node_counts_only_once_it_is_proven() {
+    Sandbox::up().play(&[
+        the_probe_tolerates_the_pools_taints_uses_the_sites_image_and_is_removed,
+        ordinary_pods_stay_off_until_the_gpu_appears,
+        a_node_that_is_not_what_was_asked_for_fails,
+        a_probe_that_cannot_run_fails_the_node_until_the_image_is_mended,
+        verify_reports_each_check_and_mends_nothing,
+    ]);
+}
+
+/// Writes the site file with this `proof` section, and returns the flag that names it.
+fn site_with(sandbox: &Sandbox, proof: &str) -> &'static str {
+    sandbox.write("other.yaml", &format!("{}proof: {proof}\n", sandbox.read("poolkeeper.yaml")));
+    "--site other.yaml"
+}
+
+fn is_unproven(sandbox: &Sandbox, node: &str) -> bool {
+    sandbox.get(&format!("node {node}"))["spec"]["taints"].to_string().contains(UNPROVEN)
+}
+
+/// Stands in for a kubelet that finds something else on its machine.
+fn report(sandbox: &Sandbox, node: &str, status: &Value) {
+    let patch = json!({"status": status});
+    sandbox.kubectl(&format!("patch node {node} --subresource status -p {patch}"));
+}
+
+fn offering(resources: &Value) -> Value {
+    json!({"capacity": resources, "allocatable": resources})
+}
+
+fn probes(sandbox: &Sandbox) -> Vec<String> {
+    names(&sandbox.list(&format!("pods -A -l {PROBE}")))
+}
+
+fn the_probe_tolerates_the_pools_taints_uses_the_sites_image_and_is_removed(sandbox: &Sandbox) {
+    sandbox.kubectl("create namespace strict");
+    sandbox.kubectl("label namespace strict pod-security.kubernetes.io/enforce=restricted");
+    wait_until("it takes pods", || sandbox.try_kubectl("get sa default -n strict").status == 0);
+    let site = site_with(sandbox, "{image: registry.example.com/pause:1, namespace: strict}");
+    let witness = Witness::of(sandbox, PROBE);
+    sandbox
+        .ok(&format!("{site} pool create own --size 1 --taint team=a:NoExecute,gpu:NoSchedule -y"));
+    assert!(probes(sandbox).is_empty());
+    assert!(!is_unproven(sandbox, "own-01"));
+
+    let history = witness.history(sandbox);
+    let mut seen = history.iter().flat_map(|pods| pods.values());
+    let probe = seen.find(|pod| pod["status"]["phase"] == "Running").expect("a probe has run");
+    assert_eq!(probe["metadata"]["namespace"], "strict");
+    assert_eq!(probe["spec"]["nodeName"], "own-01");
+    assert_eq!(probe["spec"]["containers"][0]["image"], "registry.example.com/pause:1");
+    for (key, effect) in [("team", "NoExecute"), ("gpu", "NoSchedule"), (UNPROVEN, "NoSchedule")] {
+        let toleration = json!({"key": key, "operator": "Exists", "effect": effect});
+        assert!(probe["spec"]["tolerations"].as_array().unwrap().contains(&toleration), "{probe}");
+    }
+}
+
+fn ordinary_pods_stay_off_until_the_gpu_appears(sandbox: &Sandbox) {
+    sandbox.fault("--missing-gpus");
+    let mut creation = sandbox.spawn("pool create gpu --size 1 --flavor gpu.xlarge --yes");
+    creation.wait_for("0 of 1 GPUs are allocatable");
+    sandbox.fault("");
+    create(sandbox, &[bare_pod(template("eager", "gpu"))]);
+    wait_until("the scheduler has turned the pod down", || {
+        sandbox.get("pod eager")["status"]["conditions"].to_string().contains("untolerated taint")
+    });
+    assert!(is_unproven(sandbox, "gpu-01") && pods_on(sandbox, "gpu-01").is_empty());
+    assert_eq!(sandbox.get("nodepool gpu")["status"]["ready"], 0);
+
+    report(sandbox, "gpu-01", &offering(&json!({"nvidia.com/gpu": "1"})));
+    creation.wait().exits(0).says("1 of 1 nodes ready");
+    await_serving(sandbox, "eager", 1);
+}
+
+fn a_node_that_is_not_what_was_asked_for_fails(sandbox: &Sandbox) {
+    sandbox.fault("--missing-gpus");
+    let mut creation = sandbox.spawn("pool create odd --size 1 --flavor gpu.xlarge --yes");
+    creation.wait_for("0 of 1 GPUs are allocatable");
+    sandbox.fault("");
+
+    // Waiting cannot mend a version or a size, so these fail long before the proof's time is up.
+    report(sandbox, "odd-01", &json!({"nodeInfo": {"kubeletVersion": "v1.33.1"}}));
+    creation.wait().exits(1).says("the kubelet is 1.33.1, not 1.34.3").says("0 of 1 nodes ready");
+    report(sandbox, "odd-01", &json!({"nodeInfo": {"kubeletVersion": "v1.34.3"}}));
+    report(sandbox, "odd-01", &offering(&json!({"memory": "16Gi"})));
+    sandbox
+        .run("apply --yes")
+        .exits(1)
+        .says("16.0 GiB, and its flavor")
+        .never_says("the kubelet is");
+
+    report(sandbox, "odd-01", &offering(&json!({"memory": "31Gi"})));
+    let failed = sandbox.run(&format!("{} apply --yes", site_with(sandbox, "{timeout: 1s}")));
+    failed.exits(1).says("cannot prove: 0 of 1 GPUs are allocatable").says(UNPROVEN);
+    assert!(is_unproven(sandbox, "odd-01"));
+    assert_eq!(sandbox.machines_of("odd"), ["odd-01"]);
+
+    sandbox.ok("pool delete odd --yes");
+    assert!(sandbox.machines_of("odd").is_empty());
+}
+
+fn a_probe_that_cannot_run_fails_the_node_until_the_image_is_mended(sandbox: &Sandbox) {
+    let site = site_with(sandbox, "{image: does-not-exist}");
+    let failed = sandbox.run(&format!("{site} pool create gap --size 1 --yes")).exits(1);
+    failed.says("ErrImagePull").says("cannot pull does-not-exist, set proof.image");
+    assert!(is_unproven(sandbox, "gap-01"));
+    assert!(probes(sandbox).is_empty());
+
+    let site = site_with(sandbox, "{namespace: nowhere}");
+    sandbox.run(&format!("{site} apply --yes")).exits(1).says("proof.namespace");
+
+    sandbox.ok("apply --yes");
+    assert!(!is_unproven(sandbox, "gap-01"));
+}
+
+fn verify_reports_each_check_and_mends_nothing(sandbox: &Sandbox) {
+    sandbox.ok("pool create web --size 1 --label tier=web --taint web:NoSchedule --yes");
+    let failed_checks = |flags: &str, status| {
+        let report =
+            sandbox.run(&format!("node verify web-01 -o json {flags}")).exits(status).json();
+        assert_eq!(report["passed"], status == 0);
+        names(report["checks"].as_array().unwrap().iter().filter(|c| c["passed"] == false))
+    };
+    sandbox.kubectl("cordon web-01");
+    assert!(failed_checks("", 0).is_empty());
+    let site = site_with(sandbox, "{image: does-not-exist}");
+    assert_eq!(failed_checks(&format!("{site} --timeout 1s"), 1), ["pod"]);
+
+    sandbox.kubectl("label node web-01 tier-");
+    sandbox.kubectl("taint node web-01 web-");
+    report(sandbox, "web-01", &json!({"nodeInfo": {"kubeletVersion": "v1.33.1"}}));
+    report(sandbox, "web-01", &offering(&json!({"cpu": "1"})));
+    let before = sandbox.get("node web-01");
+    assert_eq!(failed_checks("", 1), ["labels", "resources", "taints", "version"]);
+    sandbox.run("node verify web-01").exits(1).says("missing tier=web");
+    let after = sandbox.get("node web-01");
+    assert_eq!(after["metadata"]["labels"], before["metadata"]["labels"]);
+    assert_eq!(after["spec"], before["spec"]);
+    assert!(probes(sandbox).is_empty());
+}
