@@ -178,10 +178,12 @@ impl Lab {
         site::write_files(self, hosts)?;
         step("boot the hosts", || self.create_hosts(hosts))?;
         kubeadm::make_cluster(self, hosts)?;
-        match poolkeeper {
-            Some(binary) => step("import the cluster", || site::import(self, binary)),
-            None => Ok(()),
-        }
+        poolkeeper.map_or(Ok(()), |binary| self.import(binary))
+    }
+
+    /// Imports and applies the pools of a lab that was made without a poolkeeper, given its absolute path.
+    pub fn import(&self, poolkeeper: &Path) -> Result<()> {
+        step("import the cluster", || site::import(self, poolkeeper))
     }
 
     /// The lab's folder, as an absolute path.
@@ -201,7 +203,7 @@ impl Lab {
     /// A command that runs in the lab's network, with the caller's files and current folder.
     ///
     /// The child process is the program itself, so signals reach it and its exit status is its own.
-    /// `KUBECONFIG` is the lab's, and the lab's `bin` folder is first on `PATH`.
+    /// `KUBECONFIG` and `POOLKEEPER_SITE` are the lab's, and its `bin` folder is first on `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let commands = self.record.cgroup.child(COMMANDS);
         let mut command = Command::new("/usr/bin/nsenter");
@@ -213,7 +215,8 @@ impl Lab {
             // One hierarchy is enough to find the process again.
             .args(commands.folders().last())
             .arg(program)
-            .env("KUBECONFIG", self.kubeconfig());
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("POOLKEEPER_SITE", self.site());
 
         let inherited = env::var_os("PATH").unwrap_or_default();
         let folders = [self.folder.join("bin")].into_iter();
@@ -225,6 +228,11 @@ impl Lab {
             command.env_remove(name).env_remove(name.to_uppercase());
         }
         command
+    }
+
+    /// The poolkeeper that imported the cluster, with the lab's site file.
+    pub fn poolkeeper(&self) -> Command {
+        self.command(self.folder.join(folder::POOLKEEPER))
     }
 
     /// kubectl for the lab's cluster.

@@ -29,8 +29,7 @@ pub fn write_files(lab: &Lab, hosts: &[Host]) -> Result<()> {
 pub fn import(lab: &Lab, poolkeeper: &Path) -> Result<()> {
     link(lab, poolkeeper, folder::POOLKEEPER)?;
     let command = || {
-        let mut command = lab.command(poolkeeper);
-        command.arg("--site").arg(lab.site());
+        let mut command = lab.poolkeeper();
         command.current_dir(lab.dir()).stdin(Stdio::null());
         command
     };

@@ -1,1 +1,43 @@
-//! Pools of real kubelets, in the lab.
+//! Pools of real kubelets, in the lab. Needs root.
+
+mod mishaps;
+mod pools;
+mod watch;
+mod world;
+
+use std::time::Instant;
+
+use poolkeeper_lab::{Lab, Options};
+
+use self::world::World;
+
+macro_rules! in_order {
+    ($world:ident: $($scenario:path,)+) => {$(
+        let started = Instant::now();
+        $scenario(&$world);
+        eprintln!("passed {}: {:.1?}", stringify!($scenario), started.elapsed());
+    )+};
+}
+
+/// One lab for all of it, so each scenario starts where the one before ended.
+#[test]
+fn pools_of_real_nodes_grow_and_shrink() {
+    if !poolkeeper_lab::available() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let world = World { lab: Lab::up(folder.path(), &Options::default()).unwrap() };
+    in_order!(world:
+        pools::import_and_apply_add_only_the_pool_labels,
+        pools::a_new_pool_is_joined_and_proven,
+        pools::shrinking_never_breaks_the_budget,
+        pools::growing_again_takes_the_released_host,
+        pools::a_deleted_pool_leaves_its_hosts_free,
+        pools::a_pool_has_its_own_version_and_is_tainted_from_registration,
+        pools::an_imported_pool_grows_onto_a_spare,
+        pools::an_imported_node_is_unjoined_and_keeps_running,
+        mishaps::one_bad_host_fails_alone,
+        mishaps::a_dead_host_is_named_with_the_next_thing_to_try,
+        mishaps::apply_finishes_a_join_that_was_killed,
+    );
+}
