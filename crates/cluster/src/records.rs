@@ -182,6 +182,10 @@ impl Cluster {
         let meta = old.meta();
         let mut patch = difference(&to_json(old)?, &to_json(new)?);
         patch["metadata"]["resourceVersion"] = meta.resource_version.as_str().into();
+        if R::KIND == Machine::KIND {
+            // Nobody applies a Machine, and its managedFields would double the cost of every listing.
+            patch["metadata"]["managedFields"] = json!([{}]);
+        }
         match self.patch(&path_of::<R>(&meta.name), &patch).await {
             Err(error) if matches!(error.code(), Some(404 | 409)) => Err(changed::<R>(meta)),
             other => other,
