@@ -34,7 +34,12 @@ pub(super) async fn run(
     };
     let by_hand = "drain it, run `sudo kubeadm reset -f` on it, and delete its Node";
     let Some(host) = &request.host else {
-        return out_of_reach(Failure::refused(format!("{name} has no known address; {by_hand}")));
+        return out_of_reach(Failure::refused(match request.must_reset {
+            true => format!("{name} has no known address; {by_hand}"),
+            false => "it is gone or cannot be reached; should it come back, its kubelet may \
+                      register again until you run `sudo kubeadm reset -f` on it"
+                .into(),
+        }));
     };
     if mark.is_none() && !is_plain_word(machine_id) {
         let message = format!("{name} has no machine ID to recognise its host by; {by_hand}");

@@ -21,6 +21,9 @@ use self::claim::{Claim, Standing};
 pub use self::config::{Config, FlavorSize, ListedHost};
 use self::survey::{Seen, Sighting, Surveyor};
 
+/// What to run on a host that was given up while it could not be reached.
+const FREE: &str = "sudo kubeadm reset -f; sudo rm -rf /var/lib/poolkeeper";
+
 pub struct StaticProvider {
     config: Config,
     surveyor: Surveyor,
@@ -78,7 +81,9 @@ impl StaticProvider {
             Ok::<_, String>((host, seen.standing))
         };
         match find.await {
-            Err(reason) => log.progress(&format!("given up with its mark still on it: {reason}")),
+            Err(reason) => log.progress(&format!(
+                "given up with its mark still on it: {reason}\nonce it is back, this frees it: {FREE}"
+            )),
             Ok((host, Standing::Claimed(claim))) if claim.mark.machine == mark.machine => {
                 if claim.mark != *mark {
                     return Err(not_ours());
