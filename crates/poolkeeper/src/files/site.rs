@@ -14,7 +14,7 @@ use poolkeeper_sandbox::{SandboxJoiner, SandboxProvider};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::yaml::Source;
+use super::yaml::{Item, Source};
 use crate::error::{Error, Result};
 
 pub const FILE_NAME: &str = "poolkeeper.yaml";
@@ -112,6 +112,7 @@ impl SiteFile {
         let base = absolute.parent().unwrap_or(Path::new("/"));
 
         let mut problems = document.problems();
+        problems.extend(unfilled(item));
         let backends = document.backends(base, &mut problems);
         Error::check_input(problems.iter().map(|problem| source.explain(item, problem)))?;
         let Kubernetes { kubeconfig, context } = document.kubernetes;
@@ -133,6 +134,17 @@ impl SiteFile {
     pub fn offers(&self) -> Site {
         self.backends.site(self.limits.clone())
     }
+}
+
+/// Elsewhere an empty field is one left out. Here that would quietly choose some other cluster.
+fn unfilled(document: &Item) -> impl Iterator<Item = Problem> {
+    let paths: [&[&str]; 3] =
+        [&["clusterUID"], &["kubernetes", "kubeconfig"], &["kubernetes", "context"]];
+    paths.into_iter().filter_map(move |path| {
+        let field = path.iter().try_fold(document, |item, key| item.get(key))?;
+        let message = format!("{} is empty; fill it in, or remove the line", path.join("."));
+        field.text().is_none_or(str::is_empty).then(|| Problem::at(path, message))
+    })
 }
 
 fn below(parents: &[&str], problems: Vec<Problem>) -> impl Iterator<Item = Problem> {
@@ -238,6 +250,12 @@ mod tests {
                 .unwrap();
         assert_eq!(site.access.kubeconfig.unwrap(), Path::new("/etc/ops/kube/config"));
         assert!(site.backends.joiners.contains_key("plain"));
+    }
+
+    #[test]
+    fn an_unfilled_context_does_not_mean_the_current_one() {
+        let error = load("kubernetes:\n  context:\n").err().unwrap();
+        assert!(error.text().contains(":5:3: kubernetes.context is empty"), "{}", error.text());
     }
 
     #[test]
