@@ -203,7 +203,7 @@ impl Lab {
     /// A command that runs in the lab's network, with the caller's files and current folder.
     ///
     /// The child process is the program itself, so signals reach it and its exit status is its own.
-    /// `KUBECONFIG` and `POOLKEEPER_SITE` are the lab's, and its `bin` folder is first on `PATH`.
+    /// `KUBECONFIG` is the lab's, and the lab's `bin` folder is first on `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let commands = self.record.cgroup.child(COMMANDS);
         let mut command = Command::new("/usr/bin/nsenter");
@@ -215,8 +215,7 @@ impl Lab {
             // One hierarchy is enough to find the process again.
             .args(commands.folders().last())
             .arg(program)
-            .env("KUBECONFIG", self.kubeconfig())
-            .env("POOLKEEPER_SITE", self.site());
+            .env("KUBECONFIG", self.kubeconfig());
 
         let inherited = env::var_os("PATH").unwrap_or_default();
         let folders = [self.folder.join("bin")].into_iter();
@@ -232,7 +231,9 @@ impl Lab {
 
     /// The poolkeeper that imported the cluster, with the lab's site file.
     pub fn poolkeeper(&self) -> Command {
-        self.command(self.folder.join(folder::POOLKEEPER))
+        let mut command = self.command(self.folder.join(folder::POOLKEEPER));
+        command.arg("--site").arg(self.site());
+        command
     }
 
     /// kubectl for the lab's cluster.

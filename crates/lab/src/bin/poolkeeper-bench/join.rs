@@ -63,7 +63,7 @@ fn by_hand(lab: &Lab, join: &str, round: u32) -> Result<Duration> {
     let time = timed(|| {
         lab.shell(HOST, &format!("{join} --node-name {name}"))?;
         kubectl(format!("run {name} --image={PAUSE_IMAGE} --overrides={placed}"))?;
-        kubectl(format!("wait pod/{name} node/{name} --for=condition=Ready --timeout=5m"))
+        kubectl(format!("wait pod/{name} --for=condition=Ready --timeout=5m"))
     })?;
     kubectl(format!("delete pod {name}"))?;
     // poolkeeper's own reset removes the pod network too.
