@@ -66,6 +66,9 @@ impl Cluster {
         self.update(run, |run| {
             if run.is_open() {
                 (run.status.phase, run.status.finished_at) = (phase, Some(self.now()));
+                if run.status.attendant == Some(process::this()) {
+                    run.status.attended_at = run.status.finished_at;
+                }
                 run.status.findings = findings.iter().take(FINDINGS_KEPT).cloned().collect();
             }
         })

@@ -58,11 +58,11 @@ impl Error {
     pub fn report(&self) -> Exit {
         const MOST_MESSAGES: usize = 20;
         for message in self.messages.iter().take(MOST_MESSAGES) {
-            output::tell(format!(
-                "{} {}",
-                style("error:").for_stderr().red().bold(),
-                output::inert(message)
-            ));
+            // The lines after the first quote a file or a log, and keep their shape.
+            let message = output::inert(message);
+            let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
+            let first = format!("{} {first}", style("error:").for_stderr().red().bold());
+            output::tell(output::Stream::Progress.wrap(&first, "error: ".len()) + rest);
         }
         if let Some(more @ 1..) = self.messages.len().checked_sub(MOST_MESSAGES) {
             output::tell(format!("and {more} more errors"));

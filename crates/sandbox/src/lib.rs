@@ -36,7 +36,7 @@ pub use provider::SandboxProvider;
 /// What to tell someone who has just started a sandbox.
 pub const SIMULATED: &str = "\
 Real: etcd, the Kubernetes API server, the controller manager and the scheduler.
-Simulated: machines and their kubelets. Pods are scheduled and turn Ready, but no container runs.";
+Simulated: machines and their kubelets. Pods turn Ready, but no container runs.";
 
 /// The sandbox provider's or joiner's settings in a site file.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -17,7 +17,8 @@ pub(super) fn beginning(action: Action) -> Option<&'static str> {
 /// Whether the entry only says what is going on, which is no news once that is over.
 pub fn is_routine(entry: &LogEntry) -> bool {
     match (entry.stage, entry.action) {
-        (Stage::Working, Some(Action::Drain | Action::Prove)) => true,
+        (Stage::Working, Some(Action::Drain | Action::Prove))
+        | (Stage::Done, Some(Action::Retire)) => true,
         (Stage::Working, Some(action)) => beginning(action) == Some(&entry.text),
         _ => false,
     }

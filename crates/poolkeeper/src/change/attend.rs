@@ -75,6 +75,9 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
         output::tell("");
     }
     lines.iter().for_each(output::tell);
+    if !lines.is_empty() {
+        output::tell("");
+    }
 
     let pools = engine.store().read(|snapshot| {
         let statuses = pool_statuses(snapshot, &plan(snapshot));
@@ -116,7 +119,9 @@ fn verdict(run: &Run, now: jiff::Timestamp) -> (Exit, String) {
     let when = if exit == Exit::Done { "in" } else { "after" };
     (
         exit,
-        format!("{} {when} {took} (run {}). {next}", word.bold(), run.name()).trim_end().to_owned(),
+        format!("{} {when} {took} (run {}).\n{next}", word.bold(), run.name())
+            .trim_end()
+            .to_owned(),
     )
 }
 

@@ -162,6 +162,9 @@ fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String>
             providers.extend(
                 intent.pools.iter().filter_map(|pool| pools::provider_to_grow(snapshot, pool)),
             );
+            // The last chance to point out a machine of the pool's that has lost its record.
+            let ending = intent.pools.iter().filter(|p| p.spec.lifecycle == Lifecycle::Deleting);
+            providers.extend(ending.filter_map(|pool| pool.spec.provider.clone()));
             providers
         }
     }

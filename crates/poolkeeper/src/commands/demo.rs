@@ -88,7 +88,7 @@ impl Demo {
         let took = Interval::seconds(began.elapsed().as_secs());
         global.output.print(&json!({"dir": kept.as_deref().map(Path::to_string_lossy)}), || match &kept {
             Some(dir) => format!("\nThe sandbox is still up. {}", how_to_use(dir)),
-            None => format!("\nThat took {took}. Next: `poolkeeper demo --keep` to try more, or `poolkeeper import` for your own cluster."),
+            None => format!("\nThat took {took}. Next:\n  poolkeeper demo --keep   to try more\n  poolkeeper import        for your own cluster"),
         })?;
         Ok(Exit::Done)
     }

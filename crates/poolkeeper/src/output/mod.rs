@@ -3,11 +3,12 @@
 pub mod plan;
 pub mod progress;
 pub mod table;
+mod wrap;
 
 use std::io::Write;
 
 use clap::ValueEnum;
-use console::Style;
+use console::{Style, Term};
 use jiff::Timestamp;
 use poolkeeper_model::{Finding, Interval};
 use serde::Serialize;
@@ -79,11 +80,23 @@ impl Stream {
         }
     }
 
+    /// On a terminal, breaks long lines between words. A pipe gets them whole.
+    pub fn wrap(self, text: &str, indent: usize) -> String {
+        let terminal = match self {
+            Self::Results => Term::stdout(),
+            Self::Progress => Term::stderr(),
+        };
+        match terminal.size_checked() {
+            Some((_, width)) => wrap::wrap(text, width.into(), indent),
+            None => text.to_owned(),
+        }
+    }
+
     pub fn finding(self, finding: &Finding) -> String {
         let colour = if finding.is_blocker() { self.style().red() } else { self.style().yellow() };
         let head = colour.bold().apply_to(format!("{} ({})", finding.severity, finding.kind));
         let message = inert(&finding.message).replace('\n', "\n    ");
-        format!("{head} {}: {message}", inert(&finding.object))
+        self.wrap(&format!("{head} {}: {message}", inert(&finding.object)), 4)
     }
 
     pub fn findings(self, findings: &[Finding]) -> Vec<String> {

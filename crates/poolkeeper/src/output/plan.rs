@@ -68,6 +68,7 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
     lines.push(match pools.is_empty() {
         true if plan.is_blocked() => "Nothing can be done until that is cleared.".into(),
         true => "Nothing to do.".into(),
+        false if totals == [0; 3] => "No node changes.".into(),
         false => format!("Nodes: {add} to add, {change} to change, {remove} to remove."),
     });
     if !plan.losses.is_empty() && !pools.is_empty() {

@@ -183,13 +183,12 @@ impl Board {
 
 impl Row {
     fn render(&self, width: usize, spinner: Option<&str>) -> String {
+        let elapsed = self.began.map_or(self.took, |at| at.elapsed());
         let (icon, took) = match (self.state, spinner) {
             (State::Done, _) => (style("✓").green(), self.took),
             (State::Failed, _) => (style("✗").red(), self.took),
-            (State::Working, Some(spinner)) => {
-                (style(spinner).cyan(), self.began.map_or(self.took, |at| at.elapsed()))
-            }
-            _ => (style("·").dim(), self.took),
+            (State::Working, Some(spinner)) => (style(spinner).cyan(), elapsed),
+            _ => (style("·").dim(), elapsed),
         };
         let time = match took.as_secs() {
             _ if self.began.is_none() => String::new(),

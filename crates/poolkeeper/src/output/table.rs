@@ -2,9 +2,7 @@
 
 use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
 
-use super::inert;
-
-const GAP: &str = "   ";
+use super::{Stream, inert};
 
 /// An empty cell shows as a dash, so that every row has every column.
 pub fn table<const N: usize>(
@@ -19,10 +17,13 @@ pub fn table<const N: usize>(
     let width =
         |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
     let widths: [usize; N] = std::array::from_fn(width);
+    let roomy = widths.iter().sum::<usize>() + 3 * (N - 1);
+    let cramped = Term::stdout().size_checked().is_some_and(|(_, room)| roomy > room.into());
+    let gap = if cramped { "  " } else { "   " };
     let lines = rows.iter().enumerate().map(|(number, row)| {
         let cells =
             row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
-        let line = cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned();
+        let line = cells.collect::<Vec<_>>().join(gap).trim_end().to_owned();
         if number == 0 { style(line).bold().to_string() } else { line }
     });
     lines.collect::<Vec<_>>().join("\n")
@@ -41,7 +42,8 @@ pub fn fields<const N: usize>(fields: [(&str, String); N]) -> String {
     let width = fields.iter().map(|(name, _)| name.len() + 1).max().unwrap_or(0);
     let lines = fields.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
         let value = inert(value).replace('\n', &format!("\n{}  ", " ".repeat(width)));
-        format!("{}  {value}", style(format!("{:width$}", format!("{name}:"))).bold())
+        let name = style(format!("{:width$}", format!("{name}:"))).bold();
+        Stream::Results.wrap(&format!("{name}  {value}"), width + 2)
     });
     lines.collect::<Vec<_>>().join("\n")
 }

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::Global;
 use crate::error::{Exit, Result};
-use crate::output::table::table;
+use crate::output::table::{fitted, table};
 use crate::output::{age, or_blank};
 
 /// List the machines of all pools, and the Nodes that are in none
@@ -95,7 +95,8 @@ pub fn node_table(nodes: &[NodeView], now: Timestamp) -> String {
             age(node.created_at, now),
         ]
     });
-    table(["NAME", "POOL", "PHASE", "VERSION", "FLAVOR", "ADDRESS", "PROVIDER", "AGE"], rows)
+    let header = ["NAME", "POOL", "PHASE", "VERSION", "FLAVOR", "ADDRESS", "PROVIDER", "AGE"];
+    fitted(table(header, rows))
 }
 
 impl List {

@@ -51,7 +51,7 @@ impl Show {
                 ),
                 ("Losses", approval.losses.in_words().join(", ")),
             ]);
-            lines([head].into_iter().chain(Stream::Results.findings(findings)))
+            format!("{head}\n\n{}", lines(Stream::Results.findings(findings)))
         })?;
         Ok(Exit::Done)
     }
