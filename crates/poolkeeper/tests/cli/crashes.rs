@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use nix::sys::signal::Signal;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
@@ -15,6 +16,14 @@ fn setting(name: &str, default: u64) -> u64 {
 #[test]
 fn apply_finishes_whatever_a_kill_cut_short() {
     Sandbox::up().play(&[killed_at_seeded_moments, killed_while_a_machine_boots_or_joins]);
+}
+
+#[test]
+fn a_run_outlasts_a_restart_and_a_frozen_engine() {
+    Sandbox::up().play(&[
+        a_frozen_engine_does_nothing_twice_when_it_thaws,
+        the_api_server_restarts_in_mid_run,
+    ]);
 }
 
 /// Returns as the command begins to write.
@@ -92,4 +101,33 @@ fn killed_while_a_machine_boots_or_joins(sandbox: &Sandbox) {
             sandbox.assert_settled();
         }
     }
+}
+
+/// As when a laptop's lid is closed.
+fn a_frozen_engine_does_nothing_twice_when_it_thaws(sandbox: &Sandbox) {
+    sandbox.fault("--boot-delay 1h");
+    let mut frozen = sandbox.spawn("pool create cold --size 2 --yes");
+    frozen.wait_for("cold-01  booting");
+    frozen.wait_for("cold-02  booting");
+    frozen.signal(Signal::SIGSTOP);
+    sandbox.fault("");
+    sandbox.ok("pool scale cold 1 --yes").says("1 of 1 nodes ready");
+    let machines = sandbox.machines();
+
+    frozen.signal(Signal::SIGCONT);
+    // Its run has been seen through by the other, or closed as abandoned.
+    let thawed = frozen.wait();
+    assert!([0, 3].contains(&thawed.status), "{thawed}");
+    assert_eq!(sandbox.machines(), machines);
+    sandbox.assert_settled();
+}
+
+fn the_api_server_restarts_in_mid_run(sandbox: &Sandbox) {
+    sandbox.fault("--boot-delay 1h");
+    let mut running = sandbox.spawn("pool create steady --size 2 --yes");
+    running.wait_for("booting");
+    sandbox.crash("kube-apiserver");
+    sandbox.fault("");
+    running.wait().exits(0).says("2 of 2 nodes ready");
+    sandbox.assert_settled();
 }

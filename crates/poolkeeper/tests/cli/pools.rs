@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Sandbox, machines_to, names, wait_until};
+use crate::support::{Sandbox, machines_to, names};
 
 #[test]
 fn pools_are_made_changed_and_removed() {
@@ -19,7 +19,7 @@ fn pools_are_made_changed_and_removed() {
 
 #[test]
 fn a_scale_down_chooses_well() {
-    Sandbox::up_with("--node-grace 8s").play(&[
+    Sandbox::up_with("--node-grace 15s").play(&[
         the_broken_go_first_and_then_the_least_disruptive,
         a_named_node_goes_whatever_its_rank,
     ]);
@@ -172,7 +172,7 @@ fn the_broken_go_first_and_then_the_least_disruptive(sandbox: &Sandbox) {
     );
     sandbox.kubectl("wait deployment/app --for=condition=Available --timeout=2m");
     sandbox.harm("web-01", "power-off");
-    wait_until("only web-01 is down", || sandbox.json("pool show web")["ready"] == 3);
+    sandbox.kubectl("wait node/web-01 --for=condition=Ready=Unknown --timeout=2m");
 
     let chosen =
         |size| machines_to("destroy", &sandbox.json(&format!("pool scale web {size} --dry-run")));

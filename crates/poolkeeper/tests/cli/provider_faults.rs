@@ -17,7 +17,7 @@ fn no_fault_of_a_provider_leaks_a_machine() {
 
 #[test]
 fn only_its_own_machines_are_destroyed() {
-    Sandbox::up_with("--node-grace 8s").play(&[
+    Sandbox::up_with("--node-grace 15s").play(&[
         an_empty_or_failed_listing_destroys_and_forgets_nothing,
         a_vanished_machine_is_reported_and_dropped_only_on_request,
         a_machine_with_a_strangers_mark_is_left_alone,

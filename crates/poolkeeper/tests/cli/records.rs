@@ -11,6 +11,7 @@ fn no_loss_of_records_destroys_a_machine() {
     sandbox.play(&[
         a_deleted_pool_leaves_its_machines_to_be_taken_up_again,
         a_node_that_lost_its_record_comes_back_as_external,
+        a_record_deleted_in_mid_run_does_not_stretch_the_approval,
         crds_deleted_during_a_run_stop_it_and_destroy_nothing,
         uninstall_leaves_every_node_as_it_is,
         import_then_apply_changes_only_the_pool_labels,
@@ -46,6 +47,18 @@ fn a_node_that_lost_its_record_comes_back_as_external(sandbox: &Sandbox) {
     assert_eq!(names(&sandbox.machines()), names(&before));
     assert_eq!(sandbox.kubectl("get node web-02 --ignore-not-found"), "");
     sandbox.ok("plan --exit-code").says("stray-machine");
+}
+
+fn a_record_deleted_in_mid_run_does_not_stretch_the_approval(sandbox: &Sandbox) {
+    sandbox.fault("--boot-delay 1h");
+    let mut growing = sandbox.spawn("pool create once --size 1 --yes");
+    growing.wait_for("booting");
+    sandbox.kubectl("delete machine once-01");
+    sandbox.fault("");
+    let ended = growing.wait();
+    assert_ne!(ended.status, 0, "{ended}");
+    assert_eq!(sandbox.machines_of("once"), ["once-01"]);
+    sandbox.ok("pool delete once --yes").says("warning (stray-machine) once-01");
 }
 
 fn crds_deleted_during_a_run_stop_it_and_destroy_nothing(sandbox: &Sandbox) {

@@ -13,6 +13,7 @@ fn runs_share_one_engine_and_stop_safely() {
         a_timeout_or_an_interrupt_is_safe_to_go_on_from,
         an_approval_ends_with_its_run,
         a_run_that_accepts_a_loss_takes_over_a_held_drain,
+        a_newer_run_is_not_stopped_by_an_older_ones_refusal,
         the_end_of_the_api_server_is_named,
     ]);
 }
@@ -135,6 +136,21 @@ fn a_run_that_accepts_a_loss_takes_over_a_held_drain(sandbox: &Sandbox) {
     sandbox.ok("pool scale urgent 0 --ignore-budgets --yes");
     patient.wait().exits(0);
     assert!(sandbox.machines_of("urgent").is_empty());
+    sandbox.assert_settled();
+}
+
+fn a_newer_run_is_not_stopped_by_an_older_ones_refusal(sandbox: &Sandbox) {
+    sandbox.ok("pool create bare --size 1 --yes");
+    sandbox.kubectl(r#"run bare --image app --overrides {"spec":{"nodeName":"bare-01"}}"#);
+    sandbox.kubectl("scale nodepool bare --replicas 0");
+    // A slow join elsewhere keeps the older run going after its drain is refused.
+    sandbox.kubectl("scale nodepool late --replicas 2");
+    sandbox.fault("--join-delay 1h");
+    let mut older = sandbox.spawn("apply --yes");
+    older.wait_for("cannot drain");
+    sandbox.ok("pool scale bare 0 --delete-bare-pods --yes").says("bare-01  removed");
+    sandbox.fault("");
+    older.wait().exits(0);
     sandbox.assert_settled();
 }
 

@@ -1,8 +1,5 @@
 //! What the tests share: a folder to run the binary in, and a sandbox in such a folder.
 
-// The tests use what they need of these.
-#![allow(dead_code, unused_imports)]
-
 mod invariants;
 mod process;
 mod sandbox;
@@ -84,7 +81,7 @@ impl Folder {
         command.args(line.split_whitespace()).current_dir(self.dir()).env_clear();
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         // No test may fall back on the kubeconfig of whoever runs it.
-        command.env("KUBECONFIG", self.path("kubeconfig")).env("USER", "tester");
+        command.env("KUBECONFIG", self.path("kubeconfig"));
         command
     }
 

@@ -4,6 +4,8 @@ use std::fs;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 
 use super::{Folder, Output, Running};
@@ -98,6 +100,18 @@ impl Sandbox {
     #[track_caller]
     pub fn harm(&self, machine: &str, action: &str) {
         self.ok(&format!("sandbox machine . {machine} {action}"));
+    }
+
+    /// Kills one of this sandbox's components, which its daemon then restarts.
+    pub fn crash(&self, component: &str) {
+        let daemon = format!("\nPPid:\t{}\n", self.read(".poolkeeper-sandbox/daemon.pid").trim());
+        let pid = fs::read_dir("/proc").unwrap().flatten().find_map(|process| {
+            let status = fs::read_to_string(process.path().join("status")).ok()?;
+            let found =
+                status.contains(&daemon) && status.contains(&format!("Name:\t{component}\n"));
+            process.file_name().to_str()?.parse().ok().filter(|_| found)
+        });
+        kill(Pid::from_raw(pid.unwrap()), Signal::SIGKILL).unwrap();
     }
 
     /// The name and text of each component's log.
