@@ -1,6 +1,7 @@
 //! A site and its cluster, connected.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures::future::join_all;
 use poolkeeper_cluster::Cluster;
@@ -9,6 +10,10 @@ use poolkeeper_model::{Machine, NodePool, Snapshot, names};
 
 use crate::error::{Error, Result};
 use crate::files::site::SiteFile;
+use crate::output;
+
+/// How long a provider may take before the silence is explained.
+const SLOW_ANSWER: Duration = Duration::from_secs(1);
 
 pub struct Session {
     pub site: SiteFile,
@@ -48,8 +53,14 @@ impl Session {
             .filter(|name| providers.contains(*name))
             .cloned()
             .collect();
-        let answers =
-            join_all(names.iter().map(|name| self.site.backends.observe(name, &self.snapshot)));
+        let answers = join_all(names.iter().map(async |name| {
+            let mut asking = std::pin::pin!(self.site.backends.observe(name, &self.snapshot));
+            if let Ok(answer) = tokio::time::timeout(SLOW_ANSWER, &mut asking).await {
+                return answer;
+            }
+            output::tell(format!("Waiting for provider {name} to list its machines."));
+            asking.await
+        }));
         for (name, answer) in names.iter().zip(answers.await) {
             self.snapshot.site.providers.entry(name.clone()).or_default().observed = Some(answer);
         }

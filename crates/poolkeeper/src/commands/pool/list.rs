@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Global;
 use crate::error::{Exit, Result};
-use crate::output::table::table;
+use crate::output::table::{fitted, table};
 use crate::output::{self, Stream, age, or_blank};
 
 /// List the pools
@@ -84,10 +84,10 @@ impl List {
                     age(pool.created_at, snapshot.now),
                 ]
             });
-            table(
+            fitted(table(
                 ["NAME", "ROLE", "READY", "MIN", "MAX", "VERSION", "FLAVOR", "STATUS", "AGE"],
                 rows,
-            )
+            ))
         })?;
 
         // Pools that cannot be listed must not pass for pools that do not exist.
