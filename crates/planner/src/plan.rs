@@ -224,8 +224,9 @@ fn report_unplanned(snapshot: &Snapshot, orphans: &BTreeMap<&str, Vec<&Machine>>
             });
             if unrecorded && !is_node {
                 let text = format!(
-                    "provider {provider} has {} under this cluster's mark, with no record and no \
-                     Node; poolkeeper will not touch it, so remove it there if it is not wanted",
+                    "provider {provider} has {} under this cluster's mark, and no record of it; \
+                     poolkeeper will not touch it; if it is not wanted, destroy it there, or on a \
+                     static host reset Kubernetes and delete /var/lib/poolkeeper",
                     instance.id
                 );
                 report(None, Finding::warning(FindingKind::StrayMachine, &instance.name, text));
