@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use poolkeeper_model::Labels;
+use poolkeeper_model::{Labels, Taint};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -77,11 +77,13 @@ struct Claim {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct Toleration {
     key: String,
     operator: String,
+    value: String,
     effect: String,
+    toleration_seconds: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -150,6 +152,16 @@ impl Pod {
         self.spec.volumes.iter().filter_map(move |volume| match &volume.persistent_volume_claim {
             Some(claim) => Some(format!("{namespace}/{}", claim.claim_name)),
             None => volume.ephemeral.map(|_| format!("{namespace}/{name}-{}", volume.name)),
+        })
+    }
+
+    pub fn tolerates_for_good(&self, taint: &Taint) -> bool {
+        self.spec.tolerations.iter().any(|toleration| {
+            let Toleration { key, operator, value, effect, toleration_seconds } = toleration;
+            (key.is_empty() || *key == taint.key)
+                && (operator == "Exists" || *value == taint.value)
+                && (effect.is_empty() || *effect == taint.effect.to_string())
+                && toleration_seconds.is_none()
         })
     }
 

@@ -86,12 +86,16 @@ impl Backends {
         machine: &Machine,
         snapshot: &Snapshot,
     ) -> impl Future<Output = Result<Resources, Failure>> + use<> {
-        let (name, flavor) = (&machine.spec.provider, &machine.spec.revision.machine.flavor);
-        let asked = name.as_ref().zip(flavor.clone()).map(|(name, flavor)| {
-            let answer = snapshot.site.providers.get(name).and_then(ProviderView::answer);
-            let known = answer.map(|answer| answer.catalog.resources(&flavor));
-            (flavor, known.ok_or_else(|| (self.provider(name), context(snapshot))))
-        });
+        // A machine that lost its record names no provider, and its Node still names its flavor.
+        let pools = || snapshot.pools.get(&machine.spec.pool)?.spec.provider.as_ref();
+        let flavor = &machine.spec.revision.machine.flavor;
+        let asked = machine.spec.provider.as_ref().or_else(pools).zip(flavor.clone()).map(
+            |(name, flavor)| {
+                let answer = snapshot.site.providers.get(name).and_then(ProviderView::answer);
+                let known = answer.map(|answer| answer.catalog.resources(&flavor));
+                (flavor, known.ok_or_else(|| (self.provider(name), context(snapshot))))
+            },
+        );
         async move {
             match asked {
                 None => Ok(Resources::default()),
@@ -120,7 +124,8 @@ async fn ask(
         match presence {
             Presence::Absent => _ = observed.absent.insert(id),
             Presence::Present(found) if found.mark != Some(mark) => _ = observed.foreign.insert(id),
-            Presence::Present(_) | Presence::Unknown(_) => {}
+            Presence::Present(_) => _ = observed.omitted.insert(id),
+            Presence::Unknown(_) => {}
         }
     }
     Ok(observed)

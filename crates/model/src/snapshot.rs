@@ -104,6 +104,8 @@ pub struct Observed {
     pub absent: BTreeSet<String>,
     /// Recorded IDs whose machine bears some other mark, or none.
     pub foreign: BTreeSet<String>,
+    /// Recorded IDs that exist, and that the listing left out.
+    pub omitted: BTreeSet<String>,
 }
 
 impl ProviderView {

@@ -64,6 +64,12 @@ pub fn group_nodes(snapshot: &Snapshot) -> Grouping {
             Some(pool) => pool.spec.clone(),
             None => shared_spec(&name, role, &nodes, &mut notes),
         };
+        // A pool that lost only its own record goes on making the machines that it made.
+        let made = snapshot.machines_of(&name).filter(|machine| !machine.spec.external).last();
+        if let Some(made) = made.filter(|_| !snapshot.pools.contains_key(&name)) {
+            (spec.provider, spec.joiner) = (made.spec.provider.clone(), made.spec.joiner.clone());
+            spec.machine = made.spec.revision.machine.clone();
+        }
         let recorded = snapshot.pools.get(&name).map_or(0, |_| snapshot.staying(&name));
         spec.size = Some(spec.size.unwrap_or(recorded) + nodes.len() as u32);
         spec.imported_nodes.extend(nodes.iter().map(|node| node.name.clone()));

@@ -192,12 +192,29 @@ impl<'a> Subject<'a> {
                  poolkeeper apply",
                 self.provider
             );
-            self.node.map(|_| self.stop(FindingKind::ProviderUnreachable, text))
+            let registered = self.node.map(|_| text);
+            let doubt = registered.or_else(|| self.incomplete(answer, view.traits.listing_lag));
+            doubt.map(|text| self.stop(FindingKind::ProviderUnreachable, text))
         } else if self.snapshot.now >= listed_by {
             Some(Decision::NeedListing(self.provider.into()))
         } else {
             Some(Decision::Wait(LOOKING.into(), Some(listed_by)))
         }
+    }
+
+    /// A listing that leaves out a machine of long standing says nothing about a new one.
+    fn incomplete(&self, answer: &Observed, lag: Interval) -> Option<String> {
+        let omitted = self.snapshot.machines.values().find(|machine| {
+            let status = &machine.status;
+            status.provider_id.as_ref().is_some_and(|id| answer.omitted.contains(id))
+                && status.proven_at.is_some_and(|at| lag.after(at) <= answer.asked_at)
+        })?;
+        Some(format!(
+            "a create gave no answer, and the listing of provider {} cannot be trusted to show its \
+             machine, as it leaves out {}; once it is whole again, run: poolkeeper apply",
+            self.provider,
+            omitted.name()
+        ))
     }
 
     fn stay(&self) -> Decision {

@@ -192,9 +192,8 @@ fn report_unplanned(snapshot: &Snapshot, orphans: &BTreeMap<&str, Vec<&Machine>>
         let machines: Vec<&str> = machines.iter().map(|machine| machine.name()).collect();
         let text = format!(
             "its NodePool is gone and its machines are left running ({}); to manage them again, \
-             run: poolkeeper pool create {pool} --size {}",
-            names::some_of(&machines, 5),
-            machines.len()
+             apply its file, or write one with: poolkeeper import",
+            names::some_of(&machines, 5)
         );
         report(None, Finding::warning(FindingKind::OrphanedMachine, *pool, text));
     }

@@ -255,8 +255,8 @@ impl World {
                 relabel.apply(Arc::make_mut(node));
                 for taint in relabel.set_taints.iter().filter(|t| t.effect == Effect::NoExecute) {
                     let text = format!(
-                        "the taint {taint} evicts every pod that does not tolerate it, at once and \
-                         whatever its budget; use NoSchedule and drain, to move pods safely"
+                        "the taint {taint} evicts every pod that does not tolerate it, all at once; a \
+                         node where such a pod has a budget or data to lose will block"
                     );
                     self.warn(step, Finding::warning(FindingKind::TaintEvicts, pool.name(), text));
                 }

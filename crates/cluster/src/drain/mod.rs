@@ -2,6 +2,7 @@
 
 mod evict;
 mod filter;
+mod taint;
 mod turns;
 pub(crate) mod volumes;
 

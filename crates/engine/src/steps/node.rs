@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use poolkeeper_cluster::Error;
+use poolkeeper_cluster::drain::Drain;
 use poolkeeper_cluster::proof::{Check, Expected, examine};
-use poolkeeper_model::{Failure, Node, Reporter, keys};
+use poolkeeper_model::{Effect, Failure, Node, Reporter, keys};
 use poolkeeper_planner::Relabel;
 use poolkeeper_planner::transition::Outcome;
 use tokio::time::{Instant, timeout_at};
@@ -19,6 +20,10 @@ impl Task {
     pub(super) async fn label(&self) -> Result<Relabel, Failure> {
         let node = self.node().ok_or_else(no_node)?;
         let relabel = Relabel::between(&self.machine(), &self.pool, &node);
+        for taint in relabel.set_taints.iter().filter(|taint| taint.effect == Effect::NoExecute) {
+            let losses = self.losses.or(self.run.spec.approval.losses);
+            Drain { losses, ..self.drainer() }.allow_taint(taint).await?;
+        }
         if !relabel.is_empty() {
             let mut owned = self.machine().status.owned.clone();
             relabel.claim(&mut owned);

@@ -46,7 +46,7 @@ impl Task {
         }
     }
 
-    fn drainer(&self) -> Drain<'_> {
+    pub(super) fn drainer(&self) -> Drain<'_> {
         let policy = &self.pool.spec.drain;
         Drain {
             store: self.engine.store(),

@@ -48,6 +48,10 @@ impl Cloud {
             };
         }
         let listing = Listing { instances, ..Listing::default() };
-        Observed { asked_at: now, listing, absent, foreign, ..Observed::default() }
+        let is_listed = |id: &String| listing.instances.iter().any(|found| found.id == *id);
+        let omitted = (recorded.iter().map(|(id, _)| id.clone()))
+            .filter(|id| self.servers.contains_key(id) && !is_listed(id))
+            .collect();
+        Observed { asked_at: now, listing, absent, foreign, omitted, ..Observed::default() }
     }
 }

@@ -13,6 +13,7 @@ fn drains_lose_only_what_is_named() {
         a_local_volume_holds_up_a_removal_but_not_a_drain,
         a_host_path_volume_counts_as_local_while_its_pod_is_there,
         daemon_set_and_mirror_pods_stay_and_finished_ones_go,
+        an_evicting_taint_is_held_to_the_same_rules,
     ]);
 }
 
@@ -153,4 +154,17 @@ fn daemon_set_and_mirror_pods_stay_and_finished_ones_go(sandbox: &Sandbox) {
     assert_eq!(pods_on(sandbox, "mixed-01"), staying);
     sandbox.ok("node remove mixed-01 --yes");
     assert!(sandbox.machines_of("mixed").is_empty());
+}
+
+fn an_evicting_taint_is_held_to_the_same_rules(sandbox: &Sandbox) {
+    sandbox.ok("pool create evicts --size 1 --yes");
+    let [bare, cache, _] = put_everything_at_stake(sandbox, "evicts");
+    create(sandbox, &[budget("evicts", "evicts-plain", 1)]);
+    let plain = format!("budget-blocks default/{}", await_serving(sandbox, "evicts-plain", 1)[0]);
+
+    let blocked = sandbox.run("pool update evicts --taint a=b:NoExecute --yes -o json").exits(3);
+    assert_eq!(holdups(&blocked), [bare, plain, cache]);
+    assert!(sandbox.labels_and_taints("evicts-01").1.is_empty());
+    sandbox.ok("apply --yes --delete-bare-pods --delete-emptydir-data --ignore-budgets");
+    assert_eq!(sandbox.labels_and_taints("evicts-01").1, ["a=b:NoExecute"]);
 }

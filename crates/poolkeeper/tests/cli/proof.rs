@@ -106,6 +106,16 @@ fn a_node_that_is_not_what_was_asked_for_fails(sandbox: &Sandbox) {
     assert!(is_unproven(sandbox, "odd-01"));
     assert_eq!(sandbox.machines_of("odd"), ["odd-01"]);
 
+    // Losing its record is no way round the proof.
+    let record = sandbox.get("machine odd-01");
+    sandbox.kubectl("delete machine odd-01");
+    let failed = sandbox.run(&format!("{} apply --yes", site_with(sandbox, "{timeout: 1s}")));
+    failed.exits(1).says("0 of 1 GPUs are allocatable");
+    sandbox.kubectl("delete machine odd-01");
+    let restored = json!({"apiVersion": record["apiVersion"], "kind": "Machine",
+        "metadata": {"name": "odd-01"}, "spec": record["spec"], "status": record["status"]});
+    create(sandbox, &[restored]);
+
     sandbox.ok("pool delete odd --yes");
     assert!(sandbox.machines_of("odd").is_empty());
 }

@@ -73,6 +73,12 @@ fn a_lost_reply_is_looked_into_before_any_retry(sandbox: &Sandbox) {
     sandbox.ok("apply --yes");
     sandbox.assert_settled();
 
+    sandbox.fault("--lose-replies 1 --empty-listings");
+    sandbox.run("pool scale lost 4 --yes").exits(3).says("cannot be trusted");
+    assert_eq!(sandbox.machines_of("lost").len(), 4);
+    sandbox.fault("");
+    sandbox.ok("apply --yes");
+
     sandbox.fault("--lose-replies 3");
     sandbox.ok("pool delete lost --yes");
     assert!(sandbox.machines_of("lost").is_empty());

@@ -29,8 +29,10 @@ fn nodes(sandbox: &Sandbox) -> Vec<Value> {
 fn a_deleted_pool_leaves_its_machines_to_be_taken_up_again(sandbox: &Sandbox) {
     let before = (sandbox.machines(), nodes(sandbox));
     sandbox.kubectl("delete nodepool web --cascade=foreground");
-    sandbox.ok("apply --yes").says("poolkeeper pool create web --size 2");
-    sandbox.ok("pool create web --size 2 --label tier=web --taint web=1:NoSchedule --yes");
+    sandbox.ok("apply --yes").says("poolkeeper import");
+    sandbox.ok("import");
+    sandbox.ok("apply -f pools.yaml --yes");
+    assert_eq!(sandbox.json("pool show web")["flavor"], "small");
     assert_eq!((sandbox.machines(), nodes(sandbox)), before);
     sandbox.assert_settled();
 }
@@ -119,6 +121,9 @@ fn import_then_apply_changes_only_the_pool_labels(sandbox: &Sandbox) {
         .run(&format!("{site} pool scale control-plane 0 --yes"))
         .says("control-plane")
         .never_says("Done");
+
+    let update = format!("{site} pool update front --remove-label tier --yes");
+    sandbox.ok(&update).says("kubectl label nodes -l poolkeeper.dev/pool=front tier-");
 
     sandbox.write("new/pools.yaml", "# mine\n");
     sandbox.run(&format!("{site} import")).exits(2).says("--force");
