@@ -93,9 +93,8 @@ impl Session {
         let pool = &machine.spec.pool;
         if !snapshot.pools.contains_key(pool) && self.unreadable("NodePool", pool).is_none() {
             return Err(Error::usage(format!(
-                "the pool of {name} has no record; to manage its machines again, run: poolkeeper pool \
-                 create {pool} --size {}",
-                snapshot.staying(pool)
+                "the pool of {name} has no record; to manage its machines again, apply its file, or \
+                 write one with: poolkeeper import"
             )));
         }
         Ok((machine, self.pool(pool)?))

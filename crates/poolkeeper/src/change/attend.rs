@@ -88,11 +88,13 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
         let lines = run.spec.approval.pools.keys().filter(touched).map(|name| {
             match (snapshot.pools.get(name), statuses.get(name)) {
                 (Some(pool), Some(status)) => {
-                    format!(
-                        "pool {name}: {} of {} nodes ready",
-                        status.ready,
-                        pool.wanted_size(snapshot.staying(name))
-                    )
+                    let staying = snapshot.staying(name);
+                    let leaving = match status.size - staying {
+                        0 => String::new(),
+                        count => format!(", {count} yet to leave"),
+                    };
+                    let wanted = pool.wanted_size(staying);
+                    format!("pool {name}: {} of {wanted} nodes ready{leaving}", status.ready)
                 }
                 _ => format!("pool {name}: gone"),
             }

@@ -1,6 +1,8 @@
 //! From a pool as someone wrote it to the record that would be stored.
 
-use poolkeeper_model::{Finding, FindingKind, Lifecycle, NodePool, Problem, Snapshot};
+use poolkeeper_model::{
+    Finding, FindingKind, Lifecycle, Node, NodePool, Owned, Problem, Snapshot, keys, names,
+};
 use poolkeeper_planner::transition::revision_for;
 
 use crate::error::{Error, Result};
@@ -168,6 +170,20 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
             warn(FindingKind::SizeOwner, text);
         }
     }
+    if old.is_none()
+        && pool.spec.size.is_none()
+        && pool.wanted_size(0) == 0
+        && pool.spec.imported_nodes.is_empty()
+    {
+        warn(FindingKind::SizeOwner, "it states no size, so it starts with no nodes".into());
+    }
+    for (nodes, command) in old.iter().flat_map(|old| left_behind(snapshot, old, pool)) {
+        let nodes = names::some_of(&nodes, 3);
+        let text = format!(
+            "{nodes} had this from someone else, so it stays; to remove it, run: {command}"
+        );
+        warn(FindingKind::NotOurs, text);
+    }
     let listed_before =
         |node: &&String| old.is_some_and(|old| old.spec.imported_nodes.contains(node));
     for node in pool
@@ -192,4 +208,41 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
         );
     }
     warnings
+}
+
+/// For each label and taint that the pool drops: the nodes that keep it, and the command for them.
+fn left_behind<'a>(
+    snapshot: &'a Snapshot,
+    old: &NodePool,
+    new: &'a NodePool,
+) -> Vec<(Vec<&'a str>, String)> {
+    let keeping = |keeps: &dyn Fn(&Owned, &Node) -> bool, verb: &str, what: &str| {
+        let machines = snapshot.machines_of(new.name());
+        let kept = machines
+            .filter(|m| snapshot.node_of(m).is_some_and(|node| keeps(&m.status.owned, node)));
+        let command = format!("kubectl {verb} nodes -l {}={} {what}-", keys::POOL, new.name());
+        (kept.map(|machine| machine.name()).collect::<Vec<_>>(), command)
+    };
+    let labels =
+        old.spec.labels.keys().filter(|key| !new.spec.labels.contains_key(*key)).map(|key| {
+            keeping(
+                &|owned, node| node.labels.contains_key(key) && !owned.labels.contains(key),
+                "label",
+                key,
+            )
+        });
+    let dropped = old
+        .spec
+        .taints
+        .iter()
+        .filter(|taint| !new.spec.taints.iter().any(|it| it.same_slot(taint)));
+    let taints = dropped.map(|taint| {
+        let slot = taint.slot();
+        keeping(
+            &|owned, node| node.taints.contains(taint) && !owned.taints.contains(&slot),
+            "taint",
+            &slot,
+        )
+    });
+    labels.chain(taints).filter(|(nodes, _)| !nodes.is_empty()).collect()
 }

@@ -6,7 +6,7 @@ use poolkeeper_planner::Scope;
 
 use super::Global;
 use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files::pools::{FILE_NAME, PoolsFile};
 use crate::output::{self, shell_word};
 use crate::session::Session;
@@ -37,10 +37,17 @@ pub struct Source {
     /// A file of NodePools, or - for standard input [default: the pools already in the cluster]
     #[arg(long, short, value_name = "FILE")]
     file: Option<PathBuf>,
+    /// Taken only to point to -f.
+    #[arg(hide = true)]
+    stray: Option<String>,
 }
 
 impl Source {
     pub async fn read(&self, global: &Global) -> Result<(Session, Intent)> {
+        if let Some(word) = &self.stray {
+            let word = shell_word(word);
+            return Err(Error::usage(format!("a file is named with -f; write: -f {word}")));
+        }
         let site = global.site()?;
         let Some(path) = &self.file else {
             let session = Session::open(site).await?;

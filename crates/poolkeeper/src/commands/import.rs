@@ -61,7 +61,13 @@ impl Import {
             (cluster, Some(text))
         };
 
-        let grouping = group_nodes(&cluster.snapshot().await?);
+        let snapshot = cluster.snapshot().await?;
+        let mut grouping = group_nodes(&snapshot);
+        if site_text.is_some() && !snapshot.machines.values().all(|machine| machine.spec.external) {
+            let note = "the cluster's records name providers and joiners of an earlier site file; \
+                        copy those into the new one";
+            grouping.notes.push(note.into());
+        }
         let pools_path = site_path.with_file_name(pools::FILE_NAME);
         let pools_text = pools::render(&grouping.pools)?;
         PoolsFile::of_text(&pools_path.to_string_lossy(), &pools_text)?;

@@ -34,7 +34,8 @@ impl Uninstall {
         let plan = |stream: Stream| {
             let summary = format!(
                 "Plan for cluster {}: delete poolkeeper's CRDs, with {}, {} and {}.\n\
-                 No machine is destroyed, and every Node keeps its labels and taints.",
+                 No machine is destroyed, and every Node keeps its labels and taints.\n\
+                 If they are imported again they are external, and poolkeeper never destroys them.",
                 snapshot.cluster.name,
                 names::count(snapshot.pools.len(), "pool"),
                 names::count(snapshot.machines.len(), "machine record"),

@@ -3,7 +3,7 @@ use poolkeeper_model::MachineState;
 
 use super::Global;
 use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Drain and remove one node, and make its pool smaller by one
 ///
@@ -27,6 +27,15 @@ impl Remove {
         let wanted = pool.wanted_size(staying);
         // A pool that is over its size already loses this node as one of its surplus.
         if !machine.is_leaving() && wanted >= staying {
+            if pool.spec.min_size.is_some_and(|least| wanted <= least) {
+                return Err(Error::usage(format!(
+                    "the pool {0} is at its minSize of {wanted}; first run `poolkeeper pool scale {0} {1}`, \
+                     or lower it with `poolkeeper pool update {0} --min {2}`",
+                    pool.name(),
+                    wanted + 1,
+                    wanted - 1
+                )));
+            }
             let mut pool = pool.clone();
             pool.spec.size = Some(wanted - 1);
             pools::check(pool.problems())?;

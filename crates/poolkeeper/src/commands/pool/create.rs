@@ -1,5 +1,5 @@
 use clap::Args;
-use poolkeeper_model::{MachineShape, NodePool, PoolSpec, Role, Taint, Version};
+use poolkeeper_model::{Labels, MachineShape, NodePool, PoolSpec, Role, Taint, Version};
 
 use super::{Global, parse_count, parse_label};
 use crate::change::{ChangeFlags, Intent, carry_out, pools};
@@ -56,6 +56,10 @@ pub struct Create {
 
 impl Create {
     pub async fn run(self, global: &Global) -> Result {
+        let labels: Labels = self.label.iter().cloned().collect();
+        if let Some((key, _)) = self.label.iter().find(|(key, value)| labels[key] != *value) {
+            return Err(Error::usage(format!("--label gives {key} two values; keep one")));
+        }
         let spec = PoolSpec {
             role: self.role,
             size: Some(self.size),
@@ -66,7 +70,7 @@ impl Create {
             joiner: self.joiner,
             version: self.version,
             machine: MachineShape { flavor: self.flavor, image: self.image, boot_volume_gib: None },
-            labels: self.label.into_iter().collect(),
+            labels,
             taints: self.taint,
             name_pattern: self.name_pattern,
             ..PoolSpec::default()

@@ -21,6 +21,8 @@ pub struct PoolView {
     pub role: Role,
     pub size: u32,
     pub ready: u32,
+    /// Machines that are on their way out, and count towards neither of those.
+    pub leaving: u32,
     pub min_size: Option<u32>,
     pub max_size: Option<u32>,
     pub autoscale: bool,
@@ -45,6 +47,7 @@ pub fn views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
             role: spec.role,
             size: pool.wanted_size(spec.size.unwrap_or_else(|| snapshot.staying(&name))),
             ready: status.ready,
+            leaving: status.size - snapshot.staying(&name),
             min_size: spec.min_size,
             max_size: spec.max_size,
             autoscale: spec.autoscale,
@@ -75,7 +78,10 @@ impl List {
                 [
                     pool.name.clone(),
                     pool.role.to_string(),
-                    format!("{}/{}", pool.ready, pool.size),
+                    match pool.leaving {
+                        0 => format!("{}/{}", pool.ready, pool.size),
+                        leaving => format!("{}/{} ({leaving} leaving)", pool.ready, pool.size),
+                    },
                     or_blank(&pool.min_size),
                     or_blank(&pool.max_size),
                     or_blank(&pool.version),

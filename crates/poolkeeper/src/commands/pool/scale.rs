@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 /// Change how many nodes a pool has
 ///
 /// A scale-down takes broken nodes first, then those that are least disruptive to drain. Scaling back up
-/// keeps a node that was chosen and has not left yet.
+/// keeps a node that it chose and that has not left yet; one named with --remove is kept by `node uncordon`.
 #[derive(Args)]
 pub struct Scale {
     /// The pool

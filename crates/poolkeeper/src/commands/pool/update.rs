@@ -2,11 +2,14 @@ use clap::{ArgGroup, Args};
 use poolkeeper_model::{PoolSpec, Taint, names};
 
 use super::{Global, parse_count, parse_label};
-use crate::change::{ChangeFlags, Intent, carry_out, pools};
+use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
 use crate::error::{Error, Result};
 
 /// Change a pool's labels, taints or bounds, on the nodes that it has
+///
+/// A NoExecute taint evicts pods, so it needs the same flags as a drain to lose data or pass a budget.
 #[derive(Args)]
+#[command(override_usage = "poolkeeper pool update [OPTIONS] <NAME>")]
 #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
 pub struct Update {
     /// The pool
@@ -37,6 +40,8 @@ pub struct Update {
     new_machines: Vec<String>,
     #[command(flatten)]
     flags: ChangeFlags,
+    #[command(flatten)]
+    losses: LossFlags,
 }
 
 #[derive(Clone)]
@@ -72,7 +77,8 @@ impl Update {
         (spec.min_size, spec.max_size) = (self.min.or(spec.min_size), self.max.or(spec.max_size));
         spec.autoscale = self.autoscale.unwrap_or(spec.autoscale);
         pools::check(pools::problems(&session.snapshot, &pool))?;
-        carry_out(session, Intent::for_pool(pool), &self.flags, global.output).await
+        let intent = Intent::for_pool(pool).accepting(self.losses);
+        carry_out(session, intent, &self.flags, global.output).await
     }
 
     fn edit_labels(&self, spec: &mut PoolSpec) -> Result<()> {
