@@ -1,0 +1,1 @@
+//! Ansible without running it: reading and editing inventories, and diagnosing playbook logs.
