@@ -18,6 +18,7 @@
 //! ```
 
 mod address;
+pub mod ansible;
 mod cgroup;
 mod folder;
 mod hosts;
