@@ -26,15 +26,19 @@ pub enum TokenUse {
     Batch(String),
     /// The user data of the Machine with this UID.
     Machine(String),
+    /// The work with this handle, which outlives the engine, for at most this long.
+    Work(String, Interval),
 }
 
 impl TokenUse {
     pub const BATCH_LIFE: Interval = Interval::seconds(15 * 60);
 
-    fn label(&self) -> String {
+    /// What [`Cluster::sweep_tickets`] knows its tokens by.
+    pub fn label(&self) -> String {
         match self {
             Self::Batch(name) => format!("batch-{name}"),
             Self::Machine(uid) => uid.clone(),
+            Self::Work(handle, _) => format!("work-{}", &hex::encode(Sha256::digest(handle))[..24]),
         }
     }
 
@@ -43,6 +47,7 @@ impl TokenUse {
         match self {
             Self::Batch(_) => Self::BATCH_LIFE,
             Self::Machine(_) => Interval::seconds(45 * 60),
+            Self::Work(_, life) => *life,
         }
     }
 }
@@ -105,7 +110,7 @@ impl Cluster {
         .await
     }
 
-    /// Revokes every token of ours, but for those of the Machine UIDs that `awaited` accepts.
+    /// Revokes every token of ours, but for those whose label `awaited` accepts.
     pub async fn sweep_tickets(&self, awaited: impl Fn(&str) -> bool) -> Result<(), Error> {
         #[derive(Deserialize)]
         struct Secret {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Context, Failure, Joiner, Limits, Machine, Mark, Observed, Presence, Provider, ProviderView,
-    Resources, Site, Snapshot,
+    Context, Failure, Joiner, Limits, Machine, Mark, Neighbour, Node, Observed, Presence, Provider,
+    ProviderView, Resources, Site, Snapshot,
 };
 
 const LISTING_TIMEOUT: Duration = Duration::from_mins(2);
@@ -18,8 +18,17 @@ pub struct Backends {
     pub joiners: BTreeMap<String, Arc<dyn Joiner>>,
 }
 
-pub(crate) fn context(snapshot: &Snapshot) -> Context {
+/// What providers and joiners are told of the cluster.
+pub fn context(snapshot: &Snapshot) -> Context {
+    let neighbour = |node: &Arc<Node>| {
+        let joined =
+            |machine: &&Arc<Machine>| machine.status.joined && !machine.status.unjoin_begun;
+        let joiner =
+            snapshot.machines.get(&node.name).filter(joined).and_then(|m| m.spec.joiner.clone());
+        (node.name.clone(), Neighbour { address: node.address.clone(), role: node.role(), joiner })
+    };
     Context {
+        nodes: snapshot.nodes.values().map(neighbour).collect(),
         cluster: snapshot.cluster.clone(),
         node_addresses: snapshot.nodes.values().filter_map(|node| node.address.clone()).collect(),
     }

@@ -74,10 +74,12 @@ impl Batches {
             Some(Backend::Joiner(name)) => {
                 let Ok(joiner) = backends.joiner(name) else { return Booking::None };
                 if action == Action::Join {
-                    let booth = Booth::new(engine.cluster(), TokenUse::Batch(random_text(8)));
-                    let call = move |context, jobs| async move {
+                    let mut booth = Booth::new(engine.cluster(), TokenUse::Batch(random_text(8)));
+                    let store = engine.store().clone();
+                    let call = move |context, jobs: Vec<Job<JoinRequest, ()>>| async move {
+                        booth.inherit(jobs.iter().filter_map(|job| job.request.handle.clone()));
                         joiner.join(&context, jobs, &booth).await;
-                        booth.close().await;
+                        booth.close(&store).await;
                     };
                     Booking::Join(seat(engine, &mut self.joins, calls, name, call))
                 } else {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use poolkeeper_cluster::{Error, Subject, is_attended};
-use poolkeeper_model::{PoolStatus, Run, RunPhase};
+use poolkeeper_cluster::{Error, Subject, TokenUse, is_attended};
+use poolkeeper_model::{Interval, PoolStatus, Run, RunPhase};
 use poolkeeper_planner::Verdict;
 
 use crate::Engine;
@@ -69,12 +69,14 @@ impl Engine {
         Ok(())
     }
 
-    /// Revokes the tokens that a dead engine left, but for those that a booting machine will need.
+    /// Revokes the tokens that a dead engine left, but for those that a boot or a playbook will need.
     pub(crate) async fn sweep_tickets(&self) -> Result<(), Error> {
         let awaited: HashSet<String> = self.store().read(|snapshot| {
             let booting =
                 snapshot.machines.values().filter(|m| m.status.has_user_data && !m.status.joined);
-            booting.filter(|m| !m.is_leaving()).map(|machine| machine.spec.uid.clone()).collect()
+            let handles = snapshot.machines.values().filter_map(|m| m.status.handle.clone());
+            let running = handles.map(|handle| TokenUse::Work(handle, Interval::default()).label());
+            booting.filter(|m| !m.is_leaving()).map(|m| m.spec.uid.clone()).chain(running).collect()
         });
         self.cluster().sweep_tickets(|uid| awaited.contains(uid)).await
     }

@@ -18,7 +18,7 @@ use poolkeeper_cluster::{Cluster, Error, Lease, Store, proof};
 use poolkeeper_model::Site;
 use tokio::sync::Semaphore;
 
-pub use backends::Backends;
+pub use backends::{Backends, context};
 use journal::Journal;
 pub use steps::is_routine;
 

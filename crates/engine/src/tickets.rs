@@ -1,8 +1,11 @@
 //! Join tokens for joiners, made only when one asks.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use async_trait::async_trait;
-use poolkeeper_cluster::{Cluster, TokenUse};
-use poolkeeper_model::{Failure, Ticket, Tickets};
+use poolkeeper_cluster::{Cluster, Store, TokenUse};
+use poolkeeper_model::{Failure, Interval, Machine, Ticket, Tickets};
 use tokio::sync::Mutex;
 use tokio::time::{Duration, Instant};
 
@@ -14,15 +17,33 @@ pub(crate) struct Booth {
     purpose: TokenUse,
     /// `Some` once a token may exist, even if the answer to making it was lost.
     issued: Mutex<Option<(Instant, Option<Ticket>)>>,
+    /// The work that may have a token of its own.
+    handles: Mutex<Vec<String>>,
 }
 
 impl Booth {
     pub fn new(cluster: &Cluster, purpose: TokenUse) -> Self {
-        Self { cluster: cluster.clone(), purpose, issued: Mutex::new(None) }
+        Self {
+            cluster: cluster.clone(),
+            purpose,
+            issued: Mutex::new(None),
+            handles: Mutex::default(),
+        }
+    }
+
+    /// Takes over the tokens of work that an earlier engine began.
+    pub fn inherit(&mut self, handles: impl Iterator<Item = String>) {
+        self.handles.get_mut().extend(handles);
     }
 
     /// Revokes what was issued. Should that fail, the next sweep or the token's expiry does it.
-    pub async fn close(self) {
+    pub async fn close(self, store: &Store) {
+        for handle in BTreeSet::from_iter(self.handles.into_inner()) {
+            let has_it = |machine: &Arc<Machine>| machine.status.handle.as_ref() == Some(&handle);
+            if !store.read(|snapshot| snapshot.machines.values().any(has_it)) {
+                _ = self.cluster.revoke_tickets(&TokenUse::Work(handle, Interval::default())).await;
+            }
+        }
         if self.issued.into_inner().is_some() {
             _ = self.cluster.revoke_tickets(&self.purpose).await;
         }
@@ -33,6 +54,11 @@ impl Booth {
 impl Tickets for Booth {
     async fn endpoint(&self) -> Result<String, Failure> {
         Ok(self.cluster.discovery().await?.0)
+    }
+
+    async fn issue_for(&self, handle: &str, life: Interval) -> Result<Ticket, Failure> {
+        self.handles.lock().await.push(handle.to_owned());
+        Ok(self.cluster.issue_ticket(&TokenUse::Work(handle.to_owned(), life)).await?)
     }
 
     async fn issue(&self) -> Result<Ticket, Failure> {

@@ -13,5 +13,6 @@ pub use process::{Child, ProcessError, Program};
 pub use redact::Redactor;
 pub use script::{Script, is_plain_word};
 pub use ssh::{
-    HostKey, Session, Ssh, SshConfig, SshError, SshErrorKind, check_address, check_port, check_user,
+    HostKey, Session, Ssh, SshConfig, SshError, SshErrorKind, check_address, check_port,
+    check_user, run_here,
 };

@@ -56,6 +56,11 @@ impl Program {
         self
     }
 
+    pub fn in_folder(mut self, folder: &std::path::Path) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
     /// Keeps this secret out of the [`Output`].
     pub fn hiding(mut self, secret: &SecretString) -> Self {
         self.redactor.add(secret);

@@ -19,6 +19,11 @@ impl Script {
         Self { code, variables: Vec::new(), redactor: Redactor::default() }
     }
 
+    /// Without the prelude, so it keeps the user's own folder, PATH and locale.
+    pub fn bare(code: &'static str) -> Self {
+        Self { code: vec![code], variables: Vec::new(), redactor: Redactor::default() }
+    }
+
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.variables.push((name, value.into().into()));
         self

@@ -86,7 +86,8 @@ pub async fn join(
             match checkpoint {
                 Checkpoint::ProviderId(id) => request.provider_id = id,
                 Checkpoint::HostKey(key) => request.host.host_key = Some(key),
-                Checkpoint::Handle(handle) => request.handle = Some(handle),
+                Checkpoint::Handle(handle) => request.handle = handle,
+                Checkpoint::MachineId(_) => {}
             }
         }
     }

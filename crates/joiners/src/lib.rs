@@ -2,4 +2,5 @@
 //! suite.
 
 pub mod conformance;
+mod host;
 pub mod kubeadm;

@@ -52,6 +52,8 @@ pub enum FindingKind {
     SizeOwner,
     UnfinishedRun,
     TimedOut,
+    JoinerUnready,
+    AwaitingReview,
     /// A kind that a newer version wrote.
     #[serde(other)]
     Other,

@@ -1,12 +1,12 @@
 //! How work is handed to providers and joiners: in batches, with a result for each machine.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::channel::oneshot;
 
-use crate::{ClusterInfo, Failure};
+use crate::{ClusterInfo, Failure, Role};
 
 /// The cluster that a provider or joiner is working for.
 #[derive(Clone, Debug, Default)]
@@ -14,6 +14,17 @@ pub struct Context {
     pub cluster: ClusterInfo,
     /// The addresses of the cluster's Nodes, so that no host is handed out twice.
     pub node_addresses: BTreeSet<String>,
+    /// By name.
+    pub nodes: BTreeMap<String, Neighbour>,
+}
+
+/// One of the cluster's Nodes.
+#[derive(Clone, Debug)]
+pub struct Neighbour {
+    pub address: Option<String>,
+    pub role: Role,
+    /// The joiner through which poolkeeper joined it, unless it has begun to leave.
+    pub joiner: Option<String>,
 }
 
 /// How the engine should group work.
@@ -46,8 +57,10 @@ pub enum Checkpoint {
     ProviderId(String),
     /// The SSH host key met at first contact, as "type base64".
     HostKey(String),
-    /// Names work that outlives the engine. It comes back in the request of a repeated step.
-    Handle(String),
+    /// The host's /etc/machine-id, by which a Node without poolkeeper's label is known.
+    MachineId(String),
+    /// Names work that outlives the engine. It comes back in every request, until it is cleared.
+    Handle(Option<String>),
 }
 
 /// Where a job's progress and checkpoints go.
@@ -59,6 +72,9 @@ pub trait Reporter: Send + Sync {
     /// Returns once the fact is stored. On failure the job must stop.
     async fn checkpoint(&self, checkpoint: Checkpoint) -> Result<(), Failure>;
 }
+
+/// Takes a few words on what is happening now.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// A reporter for callers that keep no books.
 pub struct Silent;
@@ -88,6 +104,10 @@ impl<Request, Output> Job<Request, Output> {
 impl<Output> Reply<Output> {
     pub fn reporter(&self) -> &dyn Reporter {
         self.reporter.as_ref()
+    }
+
+    pub fn share_reporter(&self) -> Arc<dyn Reporter> {
+        self.reporter.clone()
     }
 
     pub fn finish(self, result: Result<Output, Failure>) {

@@ -3,12 +3,20 @@
 use async_trait::async_trait;
 use secrecy::SecretString;
 
-use crate::{Batching, Context, Failure, Host, Job, Labels, Mark, Role, Taint, Version, keys};
+use crate::{
+    Batching, Context, Failure, Foresight, Host, Interval, Job, Labels, Mark, Progress, Prospects,
+    Role, Taint, Version, keys,
+};
 
 /// Any call may be dropped at any moment, and is then repeated with the same request.
 #[async_trait]
 pub trait Joiner: Send + Sync {
     fn traits(&self) -> JoinerTraits;
+
+    /// What it would run and edit for a plan, or why it could not. Changes nothing.
+    async fn foresee(&self, _context: &Context, _work: &Prospects) -> Result<Foresight, Failure> {
+        Ok(Foresight::default())
+    }
 
     /// What the machine should run at first boot, asked for before it exists. A ticket taken here
     /// is that machine's own, and is revoked once it has joined.
@@ -30,6 +38,32 @@ pub trait Joiner: Send + Sync {
     /// success. Must leave alone a host that is not the request's occupant. The engine deletes the
     /// Node.
     async fn leave(&self, context: &Context, jobs: Vec<Job<LeaveRequest, ()>>);
+
+    /// Called before a pool's labels or taints change on a Node, for a joiner whose own files would
+    /// otherwise put the old ones back.
+    async fn dress(&self, _dressing: &PoolDressing) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// Follows checkpointed work to its end, and says how it went, a line each. Changes nothing.
+    async fn watch(
+        &self,
+        _context: &Context,
+        _handle: &str,
+        _progress: Progress<'_>,
+    ) -> Result<Vec<String>, Failure> {
+        Ok(Vec::new())
+    }
+}
+
+/// The labels and taints that a pool asks for, and those that it no longer does.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PoolDressing {
+    pub pool: String,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub dropped_labels: Vec<String>,
+    pub dropped_taints: Vec<Taint>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +89,18 @@ impl NodeSpec {
         let mut labels = self.labels.clone();
         labels.retain(|key, _| keys::kubelet_may_set(key));
         labels
+    }
+
+    /// The flags with which a kubelet registers as this Node. No character in them needs quoting.
+    pub fn kubelet_flags(&self) -> Vec<String> {
+        let labels = self.kubelet_labels().into_iter().map(|(key, value)| format!("{key}={value}"));
+        let taints = self.taints.iter().map(Taint::to_string);
+        let flags = [
+            ("node-labels", labels.collect::<Vec<_>>()),
+            ("register-with-taints", taints.collect()),
+        ];
+        let given = flags.into_iter().filter(|(_, values)| !values.is_empty());
+        given.map(|(name, values)| format!("--{name}={}", values.join(","))).collect()
     }
 }
 
@@ -113,4 +159,9 @@ pub trait Tickets: Send + Sync {
 
     /// A ticket with at least ten minutes left. Ask just before use: the token is made on demand.
     async fn issue(&self) -> Result<Ticket, Failure>;
+
+    /// A ticket for work that outlives the engine. It is revoked once no machine has this handle.
+    async fn issue_for(&self, _handle: &str, _life: Interval) -> Result<Ticket, Failure> {
+        self.issue().await
+    }
 }

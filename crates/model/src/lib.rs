@@ -7,6 +7,7 @@ mod text;
 mod approval;
 mod failure;
 mod finding;
+mod foresight;
 mod interval;
 mod job;
 mod joiner;
@@ -28,10 +29,12 @@ mod version;
 pub use approval::{Approval, Losses, PoolApproval};
 pub use failure::{Failure, FailureKind};
 pub use finding::{Finding, FindingKind, Severity};
+pub use foresight::{Foresight, PlannedRun, Prospect, Prospects};
 pub use interval::Interval;
-pub use job::{Batching, Checkpoint, Context, Job, Reply, Reporter, Silent};
+pub use job::{Batching, Checkpoint, Context, Job, Neighbour, Progress, Reply, Reporter, Silent};
 pub use joiner::{
-    JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec, Occupant, Ticket, Tickets,
+    JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec, Occupant, PoolDressing, Ticket,
+    Tickets,
 };
 pub use machine::{
     Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision, Setback, Work,

@@ -71,6 +71,9 @@ pub struct MachineStatus {
     /// The step that was begun and has not reported back.
     #[serde(skip_serializing_if = "is_default")]
     pub work: Option<Work>,
+    /// Names work that goes on without its engine, such as a detached playbook.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handle: Option<String>,
     /// How the last step failed.
     #[serde(skip_serializing_if = "is_default")]
     pub setback: Option<Setback>,
@@ -98,7 +101,7 @@ pub struct MachineStatus {
     /// The UID of the Node object that was proven or imported.
     #[serde(rename = "nodeUID", skip_serializing_if = "is_default")]
     pub node_uid: Option<String>,
-    /// The host's /etc/machine-id as its Node reported it at import.
+    /// The host's /etc/machine-id as its Node reported it at import, or its joiner found it.
     #[serde(rename = "machineID", skip_serializing_if = "is_default")]
     pub machine_id: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -137,9 +140,6 @@ pub struct Work {
     /// The engine that began it.
     pub owner: String,
     pub since: Timestamp,
-    /// Names work that goes on without its engine, such as a detached playbook.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub handle: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -201,7 +201,7 @@ impl Machine {
         let same_host = self.status.machine_id.as_ref() == Some(&node.machine_id);
         self.status.node_uid.as_ref() == Some(&node.uid)
             || node.labels.get(keys::MACHINE) == Some(&self.spec.uid)
-            || (self.spec.external && same_host)
+            || same_host
     }
 
     /// Whether this very Node object has passed its proof. An imported one is taken on trust.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use poolkeeper_model::{Labels, Machine, Node, NodePool, Owned, Taint};
+use poolkeeper_model::{Labels, Machine, Node, NodePool, Owned, PoolDressing, Taint};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Relabel {
@@ -41,6 +41,19 @@ impl Relabel {
 
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// `None` where only poolkeeper's own labels change.
+    pub fn dressing(&self, pool: &NodePool) -> Option<PoolDressing> {
+        let sets = self.set_labels.keys().any(|key| pool.spec.labels.contains_key(key));
+        let drops = !self.remove_labels.is_empty() || !self.remove_taints.is_empty();
+        (sets || drops || !self.set_taints.is_empty()).then(|| PoolDressing {
+            pool: pool.name().to_owned(),
+            labels: pool.spec.labels.clone(),
+            taints: pool.spec.taints.clone(),
+            dropped_labels: self.remove_labels.clone(),
+            dropped_taints: self.remove_taints.clone(),
+        })
     }
 
     /// Claims what is about to be set. It is recorded first, so that a crash orphans no key.

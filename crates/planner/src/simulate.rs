@@ -225,7 +225,7 @@ impl World {
         let now = self.snapshot.now;
         if transition::is_recorded_first(step.action) {
             let (run, owner) = (String::new(), String::new());
-            let work = Work { action: step.action, run, owner, since: now, handle: None };
+            let work = Work { action: step.action, run, owner, since: now };
             transition::begin(machine, pool, work);
         }
         if step.action == Action::Prove && !self.snapshot.nodes.contains_key(&step.machine) {

@@ -76,7 +76,7 @@ pub fn is_recorded_first(action: Action) -> bool {
     matches!(action, Create | Join | Prove | Cordon | Drain | Unjoin | Destroy | Discard)
 }
 
-pub fn begin(machine: &mut Machine, pool: &NodePool, mut work: Work) {
+pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
     match work.action {
         Action::Create => machine.status.unknown_since = Some(work.since),
         Action::Join => begin_join(machine, pool),
@@ -86,8 +86,6 @@ pub fn begin(machine: &mut Machine, pool: &NodePool, mut work: Work) {
         Action::Unjoin => machine.status.unjoin_begun = true,
         _ => {}
     }
-    let abandoned = machine.status.work.take().filter(|earlier| earlier.action == work.action);
-    work.handle = abandoned.and_then(|earlier| earlier.handle);
     machine.status.work = Some(work);
 }
 
@@ -105,11 +103,8 @@ pub fn checkpoint(machine: &mut Machine, checkpoint: Checkpoint) {
     match checkpoint {
         Checkpoint::ProviderId(id) => status.provider_id = Some(id),
         Checkpoint::HostKey(key) => status.host_key = status.host_key.take().or(Some(key)),
-        Checkpoint::Handle(handle) => {
-            if let Some(work) = &mut status.work {
-                work.handle = Some(handle);
-            }
-        }
+        Checkpoint::MachineId(id) => status.machine_id = Some(id),
+        Checkpoint::Handle(handle) => status.handle = handle,
     }
 }
 

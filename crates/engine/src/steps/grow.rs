@@ -83,7 +83,7 @@ impl Task {
     }
 
     pub(super) fn handle(&self) -> Option<String> {
-        self.machine().status.work.as_ref()?.handle.clone()
+        self.machine().status.handle.clone()
     }
 
     pub(super) async fn revoke_own_token(&self) -> Result<(), Failure> {

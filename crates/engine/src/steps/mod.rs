@@ -101,7 +101,7 @@ impl Task {
             _ if transition::is_recorded_first(action) => {
                 let (run, owner) =
                     (self.run.name().to_owned(), self.engine.0.lease.identity().to_owned());
-                let work = Work { action, run, owner, since: self.now(), handle: None };
+                let work = Work { action, run, owner, since: self.now() };
                 self.commit(|machine| transition::begin(machine, &self.pool, work)).await?;
                 narrate::beginning(action).inspect(|text| self.progress(text));
             }

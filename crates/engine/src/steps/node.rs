@@ -5,7 +5,7 @@ use std::sync::Arc;
 use poolkeeper_cluster::Error;
 use poolkeeper_cluster::drain::Drain;
 use poolkeeper_cluster::proof::{Check, Expected, examine};
-use poolkeeper_model::{Effect, Failure, Node, Reporter, keys};
+use poolkeeper_model::{Effect, Failure, Node, Reporter, Snapshot, keys};
 use poolkeeper_planner::Relabel;
 use poolkeeper_planner::transition::Outcome;
 use tokio::time::{Instant, timeout_at};
@@ -23,6 +23,15 @@ impl Task {
         for taint in relabel.set_taints.iter().filter(|taint| taint.effect == Effect::NoExecute) {
             let losses = self.losses.or(self.run.spec.approval.losses);
             Drain { losses, ..self.drainer() }.allow_taint(taint).await?;
+        }
+        if let Some(dressing) = relabel.dressing(&self.pool) {
+            let named = self.machine().joiner(&self.pool).map(str::to_owned);
+            let chosen = |now: &Snapshot| {
+                now.site.joiner_for(named.as_deref()).map(|(name, _)| name.to_owned())
+            };
+            if let Ok(name) = self.engine.store().read(chosen) {
+                self.engine.0.backends.joiner(&name)?.dress(&dressing).await?;
+            }
         }
         if !relabel.is_empty() {
             let mut owned = self.machine().status.owned.clone();

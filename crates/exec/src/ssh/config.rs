@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use poolkeeper_model::Problem;
+use poolkeeper_model::{Host, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -20,6 +20,8 @@ pub struct SshConfig {
     pub identity_file: Option<PathBuf>,
     /// `[user@]host[:port]`, or several with commas between. All SSH to nodes goes through it.
     pub jump_host: Option<String>,
+    /// `[user@]host[:port]`. Playbooks run on it, and all SSH to nodes goes through it.
+    pub runner: Option<String>,
     /// Where host keys are pinned. The default is .poolkeeper/known_hosts.
     pub known_hosts_file: Option<PathBuf>,
     /// How long a host has to let us in. The default is 8.
@@ -37,6 +39,7 @@ impl SshConfig {
             ("port", self.port.map(check_port)),
             ("identityFile", self.identity_file.as_deref().map(check_path)),
             ("jumpHost", self.jump_host.as_deref().map(check_jump_hosts)),
+            ("runner", self.runner.as_deref().map(|runner| hop(runner, "runner").map(drop))),
             ("knownHostsFile", self.known_hosts_file.as_deref().map(check_path)),
             ("connectTimeoutSeconds", self.connect_timeout_seconds.map(no_time)),
         ];
@@ -79,23 +82,33 @@ fn check_path(path: &Path) -> Result<(), String> {
     }
 }
 
-/// ssh builds a shell command from this, so it is held to a narrow form.
 fn check_jump_hosts(hops: &str) -> Result<(), String> {
-    let is_hop = |hop: &str| {
-        let (user, place) = hop.rsplit_once('@').unwrap_or(("anyone", hop));
+    hops.split(',').try_for_each(|text| hop(text, "jump host").map(drop))
+}
+
+/// Reads `[user@]host[:port]`. ssh builds a shell command from it, so it is held to a narrow form.
+pub(super) fn hop(text: &str, what: &str) -> Result<Host, String> {
+    let read = || {
+        let (user, place) =
+            text.rsplit_once('@').map_or((None, text), |(user, place)| (Some(user), place));
         let (host, port) = match place.rsplit_once(':') {
-            Some(parts) if !place.ends_with(']') => parts,
-            _ => (place, "22"),
+            Some((host, port)) if !place.ends_with(']') => {
+                (host, Some(port.parse().ok().filter(|port| *port != 0)?))
+            }
+            _ => (place, None),
         };
-        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-        check_user(user).is_ok()
-            && port.parse().is_ok_and(|port| check_port(port).is_ok())
-            && bracketed.map_or(is_plain_word(host), |host| host.parse::<IpAddr>().is_ok())
+        let address = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(bracketed) => bracketed.parse::<IpAddr>().ok().map(|_| bracketed)?,
+            None => Some(host).filter(|host| is_plain_word(host))?,
+        };
+        user.map(check_user).transpose().ok()?;
+        let (name, address, user) =
+            (format!("the {what}"), address.to_owned(), user.map(str::to_owned));
+        Some(Host { name, address, port, user, ..Host::default() })
     };
-    if hops.split(',').all(is_hop) {
-        return Ok(());
-    }
-    Err(format!("{hops:?} is not a jump host; write it like ops@bastion.example.org:22"))
+    read().ok_or_else(|| {
+        format!("{text:?} is not a {what}; write it like ops@bastion.example.org:22")
+    })
 }
 
 /// A path as the value of an `-o` option, where ssh splits at spaces and expands `%`.

@@ -14,12 +14,15 @@ use crate::{Program, Script};
 
 /// The host's name in the known-hosts file that is made for one login.
 const ALIAS: &str = "poolkeeper-host";
+const RUNNER_ALIAS: &str = "poolkeeper-runner";
 const GREETING: &str = "poolkeeper-is-in";
 
 /// The only remote command, and one that every login shell reads alike. Where sudo fails, the
 /// shell is an ordinary one, so that a preflight can still report everything else.
 const REMOTE: &str = "sh -c 'echo poolkeeper-is-in; [ \"$(id -u)\" = 0 ] && exec sh -s; \
                       sudo -n sh -c : </dev/null >/dev/null 2>&1 && exec sudo -n sh -s; exec sh -s'";
+
+const REMOTE_AS_USER: &str = "sh -c 'echo poolkeeper-is-in; exec sh -s'";
 
 /// sudo can wait for DNS for a long time on a host that is otherwise well.
 const SUDO_LIMIT: Duration = Duration::from_secs(60);
@@ -80,10 +83,14 @@ async fn attempt(
     let no_file = |cause| target.unusable(format!("no temporary file ({cause}); check $TMPDIR"));
     let known_hosts = tempfile::Builder::new().prefix("poolkeeper-").tempfile().map_err(no_file)?;
     let revoked = trust.revoked.iter().map(|key| format!("@revoked {ALIAS} {key}\n"));
-    let lines: String = revoked.chain(expected.map(|key| format!("{ALIAS} {key}\n"))).collect();
+    let mut lines: String = revoked.chain(expected.map(|key| format!("{ALIAS} {key}\n"))).collect();
+    if let Some(runner) = &trust.through {
+        lines.extend(runner.revoked.iter().map(|key| format!("@revoked {RUNNER_ALIAS} {key}\n")));
+        lines.extend(runner.keys.iter().map(|key| format!("{RUNNER_ALIAS} {key}\n")));
+    }
     fs::write(&known_hosts, lines).map_err(no_file)?;
 
-    let ssh = command(target, expected, known_hosts.path());
+    let ssh = command(target, trust, expected, known_hosts.path());
     let mut shell = Shell::start(ssh).await.map_err(|error| target.unusable(error))?;
     match timeout(limit, shell.wait_for(GREETING)).await {
         Ok(true) => {}
@@ -106,10 +113,33 @@ async fn attempt(
     }
 }
 
-fn command(target: &Target, expected: Option<&HostKey>, known_hosts: &Path) -> Program {
+/// Unlike `-J`, this holds the runner to the site's own identity and pinned keys.
+fn proxy_option(runner: &Target, trust: &Trust, known_hosts: &Path) -> String {
+    let checking = if trust.keys.is_empty() { "accept-new" } else { "yes" };
+    let own = [
+        format!("HostKeyAlias={RUNNER_ALIAS}"),
+        format!("StrictHostKeyChecking={checking}"),
+        path_option("UserKnownHostsFile", known_hosts),
+    ];
+    let options =
+        OPTIONS.map(String::from).into_iter().chain(own).flat_map(|option| ["-o".into(), option]);
+    // ssh expands % in the command, and a shell then reads it.
+    let quote = |word: String| format!("'{}'", word.replace('%', "%%").replace('\'', r"'\''"));
+    let words: Vec<String> = options.chain(runner.arguments()).map(quote).collect();
+    format!("ProxyCommand=ssh -W '[%h]:%p' {}", words.join(" "))
+}
+
+fn command(
+    target: &Target,
+    trust: &Trust,
+    expected: Option<&HostKey>,
+    known_hosts: &Path,
+) -> Program {
     let mut options: Vec<String> = OPTIONS.map(String::from).into();
     options.push(format!("HostKeyAlias={ALIAS}"));
     options.push(path_option("UserKnownHostsFile", known_hosts));
+    let runner = target.through.as_ref().zip(trust.through.as_ref());
+    options.extend(runner.map(|(runner, trust)| proxy_option(runner, trust, known_hosts)));
     match expected {
         Some(key) => options.extend([
             "StrictHostKeyChecking=yes".into(),
@@ -123,7 +153,7 @@ fn command(target: &Target, expected: Option<&HostKey>, known_hosts: &Path) -> P
         .arg("-T")
         .args(options.iter().flat_map(|option| ["-o", option]))
         .args(target.arguments())
-        .arg(REMOTE)
+        .arg(if target.wants_root { REMOTE } else { REMOTE_AS_USER })
 }
 
 fn explain(target: &Target, trust: &Trust, complaints: &str) -> SshError {
@@ -137,6 +167,12 @@ fn explain(target: &Target, trust: &Trust, complaints: &str) -> SshError {
             ),
             Some(offered) if complaints.contains(ALIAS) => {
                 return trust.refusal(target, offered.trim_end_matches('.'));
+            }
+            _ if let Some((runner, trust)) =
+                target.through.as_ref().zip(trust.through.as_ref())
+                && complaints.contains(RUNNER_ALIAS) =>
+            {
+                return trust.refusal(runner, offered.unwrap_or("another").trim_end_matches('.'));
             }
             _ => format!(
                 "cannot reach {target}: the jump host's SSH key is unknown or has changed; check \
@@ -163,7 +199,11 @@ fn explain(target: &Target, trust: &Trust, complaints: &str) -> SshError {
 }
 
 fn unreachable(target: &Target, cause: &str) -> SshError {
-    let jump = if target.jump_host.is_some() { ", and the jump host too," } else { "" };
+    let jump = match (&target.through, &target.jump_host) {
+        (Some(_), _) => ", and the runner too,",
+        (None, Some(_)) => ", and the jump host too,",
+        (None, None) => "",
+    };
     let message = format!(
         "cannot reach {target} over SSH: {cause}; check that it is up{jump} and try: {}",
         target.by_hand()

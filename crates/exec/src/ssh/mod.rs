@@ -7,6 +7,7 @@
 mod config;
 mod error;
 mod host_key;
+mod local;
 mod login;
 mod session;
 mod shell;
@@ -26,6 +27,7 @@ use tokio::time::{Instant, timeout};
 pub use self::config::{SshConfig, check_address, check_port, check_user};
 pub use self::error::{SshError, SshErrorKind};
 pub use self::host_key::HostKey;
+pub use self::local::run_here;
 use self::login::Connection;
 pub use self::session::Session;
 use self::target::Target;
@@ -45,12 +47,14 @@ const LOGIN_SECONDS: u16 = 8;
 #[derive(Clone)]
 pub struct Ssh(Arc<Shared>);
 
+type Idle = HashMap<(Vec<String>, bool), (Connection, Instant)>;
+
 struct Shared {
     config: SshConfig,
     known_hosts: PathBuf,
     logins: Semaphore,
-    /// By the target's arguments, with the time at which each is closed.
-    idle: Mutex<HashMap<Vec<String>, (Connection, Instant)>>,
+    /// By the target's key, with the time at which each is closed.
+    idle: Mutex<Idle>,
 }
 
 impl Ssh {
@@ -63,8 +67,11 @@ impl Ssh {
         config.identity_file = config.identity_file.map(|file| resolve_path(base, &file));
         let known_hosts = config.known_hosts_file.as_deref();
         let known_hosts = known_hosts.unwrap_or(Path::new(".poolkeeper/known_hosts"));
-        let logins =
-            if config.jump_host.is_some() { LOGINS_AT_ONCE_BY_JUMP_HOST } else { LOGINS_AT_ONCE };
+        let logins = if config.jump_host.is_some() || config.runner.is_some() {
+            LOGINS_AT_ONCE_BY_JUMP_HOST
+        } else {
+            LOGINS_AT_ONCE
+        };
         Ok(Self(Arc::new(Shared {
             known_hosts: resolve_path(base, known_hosts),
             logins: Semaphore::new(logins),
@@ -76,7 +83,22 @@ impl Ssh {
     /// Logs in, as root where sudo allows. Nothing lasting is written: a caller that is about to
     /// change the host calls [`Session::pin`] first.
     pub async fn connect(&self, host: &Host) -> Result<Session, SshError> {
-        let target = Target::new(host, &self.0.config)?;
+        self.connect_to(Target::new(host, &self.0.config)?).await
+    }
+
+    /// Logs in to the site's runner, and stays that user.
+    pub async fn connect_runner(&self) -> Result<Session, SshError> {
+        let none =
+            || SshError::new(SshErrorKind::Unusable, "the site file has no ssh.runner".into());
+        self.connect_to(Target::runner(&self.0.config)?.ok_or_else(none)?).await
+    }
+
+    /// With every path absolute.
+    pub fn config(&self) -> &SshConfig {
+        &self.0.config
+    }
+
+    async fn connect_to(&self, target: Target) -> Result<Session, SshError> {
         let _turn = self.0.logins.acquire().await;
         let trust = Trust::find(&target, &self.0.known_hosts).await?;
         let connection = match self.reuse(&target, &trust).await {
@@ -90,7 +112,7 @@ impl Ssh {
     }
 
     async fn reuse(&self, target: &Target, trust: &Trust) -> Option<Connection> {
-        let (mut connection, _) = self.idle().remove(&target.arguments())?;
+        let (mut connection, _) = self.idle().remove(&target.pool_key())?;
         if !trust.accepts(&connection.key) {
             return None;
         }
@@ -104,10 +126,10 @@ impl Ssh {
         // Without root the next caller logs in again, and so sees a mended sudo.
         if let Ok(runtime) = Handle::try_current()
             && idle.len() < MOST_IDLE
-            && connection.root
+            && (connection.root || !target.wants_root)
         {
             let until = Instant::now() + IDLE_LIFE;
-            idle.insert(target.arguments(), (connection, until));
+            idle.insert(target.pool_key(), (connection, until));
             let shared = Arc::downgrade(&self.0);
             runtime.spawn(async move {
                 tokio::time::sleep_until(until).await;
@@ -118,7 +140,7 @@ impl Ssh {
         }
     }
 
-    fn idle(&self) -> MutexGuard<'_, HashMap<Vec<String>, (Connection, Instant)>> {
+    fn idle(&self) -> MutexGuard<'_, Idle> {
         self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use poolkeeper_model::Host;
 
-use super::config::{check_address, check_port, check_user, path_option};
+use super::config::{check_address, check_port, check_user, hop, path_option};
 use super::{HostKey, SshConfig, SshError, SshErrorKind, trust};
 
 /// A host with the site's settings filled in, and every value checked.
@@ -16,10 +16,27 @@ pub(super) struct Target {
     identity_file: Option<PathBuf>,
     pub jump_host: Option<String>,
     pub key: Option<HostKey>,
+    /// The runner, which is then the one behind the jump host.
+    pub through: Option<Box<Target>>,
+    /// Whether scripts run as root, where sudo allows.
+    pub wants_root: bool,
 }
 
 impl Target {
     pub fn new(host: &Host, site: &SshConfig) -> Result<Self, SshError> {
+        let (direct, through) = (Self::direct(host, site)?, Self::runner(site)?.map(Box::new));
+        let jump_host = direct.jump_host.clone().filter(|_| through.is_none());
+        Ok(Self { through, jump_host, ..direct })
+    }
+
+    pub fn runner(site: &SshConfig) -> Result<Option<Self>, SshError> {
+        let Some(runner) = &site.runner else { return Ok(None) };
+        let host =
+            hop(runner, "runner").map_err(|text| SshError::new(SshErrorKind::Unusable, text))?;
+        Ok(Some(Self { port: host.port, wants_root: false, ..Self::direct(&host, site)? }))
+    }
+
+    fn direct(host: &Host, site: &SshConfig) -> Result<Self, SshError> {
         let checked = || -> Result<_, String> {
             check_address(&host.address)?;
             host.user.as_deref().map(check_user).transpose()?;
@@ -38,10 +55,17 @@ impl Target {
             identity_file: site.identity_file.clone(),
             jump_host: site.jump_host.clone(),
             key,
+            through: None,
+            wants_root: true,
         })
     }
 
-    /// The end of an ssh command line. Two targets with the same one can share a connection.
+    /// Two targets with the same one can share a connection.
+    pub fn pool_key(&self) -> (Vec<String>, bool) {
+        (self.arguments(), self.wants_root)
+    }
+
+    /// The end of an ssh command line.
     pub fn arguments(&self) -> Vec<String> {
         let identity = self.identity_file.as_ref();
         let options = [
@@ -64,13 +88,26 @@ impl Target {
     pub fn by_hand(&self) -> String {
         let options = [
             ("-i", self.identity_file.as_ref().map(|file| format!("'{}'", file.display()))),
-            ("-J", self.jump_host.clone()),
+            (
+                "-J",
+                self.through
+                    .as_ref()
+                    .map_or(self.jump_host.clone(), |runner| Some(runner.as_hops())),
+            ),
             ("-p", self.port.map(|port| port.to_string())),
         ];
         let options =
             options.into_iter().filter_map(|(flag, value)| Some(format!("{flag} {} ", value?)));
         let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
         format!("ssh {}{user}{}", options.collect::<String>(), self.address)
+    }
+
+    /// The way to it, as the value of `-J`.
+    fn as_hops(&self) -> String {
+        let before = self.jump_host.as_ref().map(|hops| format!("{hops},")).unwrap_or_default();
+        let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
+        let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
+        format!("{before}{user}{}{port}", self.address)
     }
 
     /// Its name in the site's known-hosts file.

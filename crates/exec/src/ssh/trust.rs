@@ -17,6 +17,8 @@ pub(super) struct Trust {
     pub keys: Vec<HostKey>,
     pub revoked: Vec<HostKey>,
     pub source: Source,
+    /// The same for the runner that the host is reached through.
+    pub through: Option<Box<Trust>>,
 }
 
 #[derive(Default)]
@@ -39,8 +41,16 @@ pub(super) struct Entry {
 
 impl Trust {
     pub async fn find(target: &Target, site_file: &Path) -> Result<Self, SshError> {
+        let mut trust = Self::find_own(target, site_file).await?;
+        if let Some(runner) = &target.through {
+            trust.through = Some(Self::find_own(runner, site_file).await?.into());
+        }
+        Ok(trust)
+    }
+
+    async fn find_own(target: &Target, site_file: &Path) -> Result<Self, SshError> {
         if let Some(key) = &target.key {
-            return Ok(Self { keys: vec![key.clone()], revoked: vec![], source: Source::Given });
+            return Ok(Self { keys: vec![key.clone()], source: Source::Given, ..Self::default() });
         }
         let mut trust = Self::default();
         let pinned = Entry { file: site_file.into(), name: target.known_name() };

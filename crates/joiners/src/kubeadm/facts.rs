@@ -90,8 +90,3 @@ impl Facts {
         }
     }
 }
-
-/// Words for the node that a host turned out to be.
-pub(super) fn other_node(name: &str) -> String {
-    if name.is_empty() { "another node".into() } else { format!("another node ({name})") }
-}

@@ -5,8 +5,8 @@ use std::time::Duration;
 use poolkeeper_exec::{Script, SshErrorKind, is_plain_word};
 use poolkeeper_model::{Failure, LeaveRequest, Occupant, Reporter};
 
-use super::facts::other_node;
 use super::{COMMON, KubeadmJoiner, LOCK_WAIT};
+use crate::host::other_node;
 
 const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(300));
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use poolkeeper_exec::{Output, Script, Session, Ssh, is_plain_word, resolve_path};
+use poolkeeper_exec::{Output, Script, Session, Ssh, resolve_path};
 use poolkeeper_model::{
     Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, Reporter, Role,
     Tickets,
@@ -27,9 +27,8 @@ use tokio::sync::Semaphore;
 
 pub use self::config::{Binaries, Config, Install, Packages, Repository};
 
-const COMMON: &str = include_str!("scripts/common.sh");
-/// How long `common.sh` waits for a host's lock.
-const LOCK_WAIT: Duration = Duration::from_secs(900);
+use crate::host::{COMMON, LOCK_WAIT, Subject};
+
 const HOSTS_AT_ONCE: usize = 50;
 
 pub struct KubeadmJoiner {
@@ -64,23 +63,9 @@ impl KubeadmJoiner {
             let field = problem.path.join(".");
             return Err(Failure::refused(format!("the joiner's {field}: {}", problem.message)));
         }
-        if role.holds_quorum() {
-            return Err(Failure::refused(format!(
-                "{name} has the role {role}, and the kubeadm joiner adds and removes only worker \
-                 and infra nodes; change control-plane and etcd hosts with kubeadm itself"
-            )));
-        }
-        let words: Vec<&str> = mark.iter().flat_map(|it| [&*it.cluster, &*it.machine]).collect();
-        if let Some(word) = words.iter().chain([&name]).find(|word| !is_plain_word(word)) {
-            let message =
-                format!("{word:?} cannot be written on a host; mend the Machine's record");
-            return Err(Failure::refused(message));
-        }
-        Ok(Subject {
-            name: name.into(),
-            mark: words.join(" "),
-            cri_socket: self.config.socket().into(),
-        })
+        let mut subject = Subject::new(name, role, mark)?;
+        subject.cri_socket = self.config.socket().into();
+        Ok(subject)
     }
 }
 
@@ -114,22 +99,7 @@ impl Joiner for KubeadmJoiner {
     }
 }
 
-/// The node that a script is about, as `common.sh` wants to be told.
-struct Subject {
-    name: String,
-    /// "CLUSTER MACHINE", or empty for an imported node.
-    mark: String,
-    cri_socket: String,
-}
-
 impl Subject {
-    fn given(&self, script: Script) -> Script {
-        script
-            .with("NAME", &self.name)
-            .with("MARK", &self.mark)
-            .with("CRI_SOCKET", &self.cri_socket)
-    }
-
     async fn run(
         &self,
         session: &mut Session,

@@ -3,7 +3,8 @@
 use poolkeeper_model::Version;
 
 use super::Config;
-use super::facts::{Facts, State, other_node};
+use super::facts::{Facts, State};
+use crate::host::other_node;
 
 const LEAST_MEMORY_MIB: u64 = 700;
 /// Well inside the five minutes by which Kubernetes backdates the certificates that it signs.

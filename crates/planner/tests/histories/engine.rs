@@ -165,7 +165,7 @@ impl Engine<'_> {
             _ => {
                 if transition::is_recorded_first(action) {
                     let (run, owner) = (self.run.clone(), String::new());
-                    let work = Work { action, run, owner, since: now, handle: None };
+                    let work = Work { action, run, owner, since: now };
                     transition::begin(world.machine(name), &pool, work);
                 }
                 world.snapshot.busy.insert(name.into(), step.clone());

@@ -3,6 +3,7 @@
 mod ask;
 mod attend;
 mod flags;
+mod foresee;
 mod plan;
 pub mod pools;
 

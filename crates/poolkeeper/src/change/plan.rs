@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use poolkeeper_cluster::is_attended;
 use poolkeeper_model::{
-    Action, Approval, Finding, FindingKind, Lifecycle, Losses, NodePool, RunPhase, Snapshot, Step,
+    Action, Approval, Finding, FindingKind, Foresight, Lifecycle, Losses, NodePool, RunPhase,
+    Snapshot, Step,
 };
 use poolkeeper_planner::{Relabel, Scope, preview, transition};
 use serde::Serialize;
@@ -21,6 +22,8 @@ pub struct Plan {
     pub changes: Vec<PoolChange>,
     pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
+    #[serde(flatten)]
+    pub foresight: Foresight,
     #[serde(skip)]
     pub relabels: BTreeMap<String, Relabel>,
     /// The losses that its drains accept, in words.
@@ -72,6 +75,8 @@ impl Plan {
             foreseen = preview(&after, &intent.scope);
         }
 
+        let foresight = super::foresee::foresee(session, &after, &mut foreseen).await;
+
         let in_scope =
             after.pools.values().filter(|pool| foreseen.approval.pools.contains_key(pool.name()));
         let changes = in_scope
@@ -95,6 +100,7 @@ impl Plan {
         Ok(Self {
             changes,
             findings,
+            foresight,
             losses,
             approval,
             edits_machines,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use poolkeeper_model::{Action, Snapshot, Step, names};
+use poolkeeper_model::{Action, Foresight, PlannedRun, Snapshot, Step, names};
 use serde_json::Value;
 
 use super::{Stream, inert};
@@ -61,6 +61,7 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         lines.push(String::new());
     }
 
+    lines.extend(foresight(&plan.foresight));
     let findings = stream.findings(&plan.findings);
     let spacer = (!findings.is_empty()).then(String::new);
     lines.extend(findings.into_iter().chain(spacer));
@@ -80,6 +81,29 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         );
     }
     lines.join("\n")
+}
+
+/// The edits and the playbooks, each under a heading and before an empty line.
+pub fn foresight(foresight: &Foresight) -> Vec<String> {
+    let run = |run: &PlannedRun| {
+        let parts = [
+            Some(format!("{} on {}", run.playbook, run.hosts.join(", "))),
+            (!run.reaches.is_empty()).then(|| format!("with tasks on {}", run.reaches.join(", "))),
+            run.on.as_ref().map(|runner| format!("from {runner}")),
+            run.begun.then(|| "begun earlier, and reattached to".to_owned()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    };
+    let sections = [
+        ("Inventory:", foresight.edits.clone()),
+        ("Playbooks:", foresight.runs.iter().map(run).collect()),
+    ];
+    let shown = sections.into_iter().filter(|(_, items)| !items.is_empty());
+    let lines = shown.flat_map(|(heading, items)| {
+        let items = items.into_iter().map(|item| format!("  {}", inert(&item)));
+        [heading.to_owned()].into_iter().chain(items).chain([String::new()])
+    });
+    lines.collect()
 }
 
 fn verb(change: &PoolChange) -> &'static str {

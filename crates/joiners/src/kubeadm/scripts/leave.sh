@@ -9,12 +9,6 @@ leave_alone() {
     exit 0
 }
 
-is_the_imported_node() {
-    # Clones share a machine ID, and a host keeps its own when it becomes another node.
-    [ "$(cat /etc/machine-id)" = "$MACHINE_ID" ] && keeps_name &&
-        { [ ! -e "$RECORD" ] || [ "$(cut -d ' ' -f 3 "$RECORD")" = "$NAME" ]; }
-}
-
 lock
 if [ -n "$MACHINE_ID" ]; then
     if ! is_the_imported_node; then

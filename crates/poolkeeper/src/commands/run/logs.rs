@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
@@ -17,6 +18,8 @@ pub struct Logs {
     #[command(flatten)]
     which: Which,
     /// Keep printing until the run ends; as JSON or YAML, print all at the end
+    ///
+    /// If the run's own command has died, this follows the playbooks that it left running.
     #[arg(long, short)]
     follow: bool,
 }
@@ -48,9 +51,37 @@ impl Logs {
         }
         global.output.print(&entries, String::new)?;
         if self.follow {
+            reattach(global, &run).await?;
             output::Stream::Progress.findings(&run.status.findings).iter().for_each(output::tell);
             output::tell(format!("Run {}: {}", run.name(), true_phase(&run, cluster.now())));
         }
         Ok(Exit::Done)
     }
+}
+
+/// Shows the work that the run left behind. Acting on its result is for `apply`, which asks.
+async fn reattach(global: &Global, run: &Run) -> Result<()> {
+    let session = global.session().await?;
+    let (snapshot, mut detached) = (&session.snapshot, BTreeSet::new());
+    for machine in snapshot.machines.values() {
+        let pool = snapshot.pools.get(&machine.spec.pool);
+        let joiner = pool.and_then(|pool| snapshot.site.joiner_for(machine.joiner(pool)).ok());
+        let is_its = machine.status.work.as_ref().is_some_and(|work| work.run == run.name());
+        detached.extend(
+            joiner.map(|(name, _)| name).zip(machine.status.handle.as_ref().filter(|_| is_its)),
+        );
+    }
+    let context = poolkeeper_engine::context(snapshot);
+    for (joiner, handle) in &detached {
+        output::tell("Its command has ended, and left a playbook running:");
+        let outcomes = session.site.backends.joiners[*joiner]
+            .watch(&context, handle, &|text| output::tell(output::inert(text)))
+            .await;
+        let outcomes = outcomes.map_err(|failure| Error::blocked(failure.message))?;
+        outcomes.iter().for_each(|line| output::tell(output::inert(line)));
+    }
+    if !detached.is_empty() {
+        output::tell("To finish the job, run: poolkeeper apply");
+    }
+    Ok(())
 }

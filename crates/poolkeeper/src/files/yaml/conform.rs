@@ -28,6 +28,24 @@ fn folded(word: &str) -> String {
     word.to_lowercase().replace(['-', '_', ' '], "")
 }
 
+/// Types scalars as Ansible does, but for what looks like a version: `1.30` keeps its zero.
+fn free_form(item: &Item) -> Value {
+    match &item.shape {
+        Shape::Null => Value::Null,
+        Shape::List(items) => items.iter().map(free_form).collect(),
+        Shape::Map(entries) => {
+            entries.iter().map(|entry| (entry.key.clone(), free_form(&entry.value))).collect()
+        }
+        Shape::Scalar(text) if item.quoted => text.as_str().into(),
+        Shape::Scalar(text) => match (text.to_lowercase().as_str(), text.parse::<i64>()) {
+            ("true" | "yes" | "on", _) => true.into(),
+            ("false" | "no" | "off", _) => false.into(),
+            (_, Ok(number)) if number.to_string() == *text => number.into(),
+            _ => text.as_str().into(),
+        },
+    }
+}
+
 impl Faults {
     fn add(&mut self, place: Place, message: String) -> Value {
         self.0.push((place, message));
@@ -46,6 +64,11 @@ impl Faults {
             }
             // Anything goes, and nothing reads it.
             (_, None) => Value::Null,
+            (Shape::Map(_), Some("object"))
+                if schema["x-kubernetes-preserve-unknown-fields"] == true =>
+            {
+                free_form(item)
+            }
             (Shape::Map(_) | Shape::Null, Some("object")) => {
                 self.object(item.entries(), schema, name, key)
             }

@@ -22,6 +22,8 @@ pub type Fault = (Place, String);
 pub struct Item {
     pub place: Place,
     pub shape: Shape,
+    /// A scalar in quotes, or a block, is text whatever it looks like.
+    pub quoted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +70,7 @@ impl Item {
 
     pub fn without(&self, keys: &[&str]) -> Item {
         let kept = self.entries().iter().filter(|entry| !keys.contains(&entry.key.as_str()));
-        Item { place: self.place, shape: Shape::Map(kept.cloned().collect()) }
+        Item { shape: Shape::Map(kept.cloned().collect()), ..*self }
     }
 
     /// The place of what the path leads to, or of as much of the path as there is.
@@ -173,7 +175,7 @@ impl Builder {
                     0
                 }) / 256;
                 self.nodes += weight;
-                self.add(Item { place, shape }, anchor, weight)
+                self.add(Item { place, shape, quoted: style != ScalarStyle::Plain }, anchor, weight)
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 if self.open.len() >= DEEPEST {
@@ -200,7 +202,7 @@ impl Builder {
                     Shape::List(open.children)
                 };
                 self.add(
-                    Item { place: open.place, shape },
+                    Item { place: open.place, shape, quoted: false },
                     open.anchor,
                     self.nodes - open.nodes_before,
                 )

@@ -1,9 +1,11 @@
 # shellcheck shell=sh
-# What the joiner's scripts share: the host's lock, its record, and undoing a join.
+# What the joiners' scripts share: the host's lock, its record, and undoing a join.
 : "${MARK?}" "${NAME?}" "${CRI_SOCKET?}"
 
 # One line, "CLUSTER MACHINE NAME". It is written before anything else changes, and removed last.
 export RECORD=/var/lib/poolkeeper/node
+# A playbook has run to its end for the machine in the record.
+export PLAYED=/var/lib/poolkeeper/played
 export DOWNLOADS=/var/lib/poolkeeper/downloads
 export JOIN_FILE=/run/poolkeeper-join.yaml
 export SYSCTL_FILE=/etc/sysctl.d/99-poolkeeper.conf
@@ -73,6 +75,12 @@ certified_name() {
 keeps_name() {
     certified=$(certified_name)
     [ "${certified:-$NAME}" = "$NAME" ]
+}
+
+is_the_imported_node() {
+    # Clones share a machine ID, and a host keeps its own when it becomes another node.
+    [ "$(cat /etc/machine-id)" = "${MACHINE_ID?}" ] && keeps_name &&
+        { [ ! -e "$RECORD" ] || [ "$(cut -d ' ' -f 3 "$RECORD")" = "$NAME" ]; }
 }
 
 occupant_name() {

@@ -1,0 +1,50 @@
+//! What every joiner that logs in to a host shares: the host's lock, and its record of whose it is.
+
+use std::time::Duration;
+
+use poolkeeper_exec::{Script, is_plain_word};
+use poolkeeper_model::{Failure, Mark, Role};
+
+pub(crate) const COMMON: &str = include_str!("common.sh");
+/// How long `common.sh` waits for a host's lock.
+pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(900);
+
+/// The node that a script is about, as `common.sh` wants to be told.
+pub(crate) struct Subject {
+    name: String,
+    /// "CLUSTER MACHINE", or empty for an imported node.
+    mark: String,
+    /// Empty where kubeadm is to find the runtime by itself.
+    pub cri_socket: String,
+}
+
+impl Subject {
+    /// Refuses what no joiner does, before any host is contacted.
+    pub fn new(name: &str, role: Role, mark: Option<&Mark>) -> Result<Self, Failure> {
+        if role.holds_quorum() {
+            return Err(Failure::refused(format!(
+                "{name} has the role {role}, and poolkeeper adds and removes only worker and infra \
+                 nodes; change control-plane and etcd hosts the way they were installed"
+            )));
+        }
+        let words: Vec<&str> = mark.iter().flat_map(|it| [&*it.cluster, &*it.machine]).collect();
+        if let Some(word) = words.iter().chain([&name]).find(|word| !is_plain_word(word)) {
+            let message =
+                format!("{word:?} cannot be written on a host; mend the Machine's record");
+            return Err(Failure::refused(message));
+        }
+        Ok(Self { name: name.into(), mark: words.join(" "), cri_socket: String::new() })
+    }
+
+    pub fn given(&self, script: Script) -> Script {
+        script
+            .with("NAME", &self.name)
+            .with("MARK", &self.mark)
+            .with("CRI_SOCKET", &self.cri_socket)
+    }
+}
+
+/// Words for the node that a host turned out to be.
+pub(crate) fn other_node(name: &str) -> String {
+    if name.is_empty() { "another node".into() } else { format!("another node ({name})") }
+}

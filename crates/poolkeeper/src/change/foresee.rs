@@ -1,0 +1,71 @@
+//! Asks the joiners which playbooks a plan would run, and which of the operator's files it would edit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use poolkeeper_model::{Action, Finding, FindingKind, Foresight, Prospect, Prospects, Snapshot};
+use poolkeeper_planner::{Preview, Report};
+
+use crate::session::Session;
+
+/// A joiner that cannot do its part blocks the pools that need it, before any machine is made.
+pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview) -> Foresight {
+    let context = poolkeeper_engine::context(after);
+    let mut all = Foresight::default();
+    for (name, (pools, prospects)) in by_joiner(after, preview) {
+        let Some(joiner) = session.site.backends.joiners.get(&name) else { continue };
+        match joiner.foresee(&context, &prospects).await {
+            Ok(foresight) => {
+                all.runs.extend(foresight.runs);
+                all.edits.extend(foresight.edits);
+            }
+            Err(failure) => preview.reports.extend(pools.into_iter().map(|pool| Report {
+                finding: Finding::blocker(
+                    FindingKind::JoinerUnready,
+                    &pool,
+                    format!("joiner {name}: {failure}"),
+                ),
+                pool: Some(pool),
+                machine: None,
+            })),
+        }
+    }
+    all
+}
+
+fn by_joiner(
+    snapshot: &Snapshot,
+    preview: &Preview,
+) -> BTreeMap<String, (BTreeSet<String>, Prospects)> {
+    let mut work: BTreeMap<String, (BTreeSet<String>, Prospects)> = BTreeMap::new();
+    let blocked = preview.blocked_pools();
+    for step in preview.steps.iter().filter(|step| !blocked.contains(step.pool.as_str())) {
+        let (pool, machine) = (&snapshot.pools[&step.pool], snapshot.machines.get(&step.machine));
+        let dressing =
+            preview.relabels.get(&step.machine).and_then(|relabel| relabel.dressing(pool));
+        let concerned = match step.action {
+            Action::Label => dressing.is_some(),
+            action => matches!(action, Action::Join | Action::Unjoin),
+        };
+        let named = machine.map_or(pool.spec.joiner.as_deref(), |machine| machine.joiner(pool));
+        let Some((joiner, _)) = snapshot.site.joiner_for(named).ok().filter(|_| concerned) else {
+            continue;
+        };
+        let (pools, prospects) = work.entry(joiner.to_owned()).or_default();
+        pools.insert(step.pool.clone());
+        if step.action == Action::Label {
+            let new = dressing.filter(|dressing| !prospects.dressings.contains(dressing));
+            prospects.dressings.extend(new);
+            continue;
+        }
+        let provider =
+            machine.and_then(|it| snapshot.site.providers.get(it.spec.provider.as_ref()?));
+        prospects.machines.push(Prospect {
+            name: step.machine.clone(),
+            role: pool.spec.role,
+            joining: step.action == Action::Join,
+            host_survives: provider.is_none_or(|view| view.traits.keeps_hosts),
+            handle: machine.and_then(|machine| machine.status.handle.clone()),
+        });
+    }
+    work
+}
