@@ -1,1 +1,3 @@
 //! Ansible without running it: reading and editing inventories, and diagnosing playbook logs.
+
+pub mod log;

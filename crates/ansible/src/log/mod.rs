@@ -1,0 +1,36 @@
+//! What went wrong in the output of `ansible-playbook`.
+//!
+//! A log is read once, line by line, in bounded memory. `stream` makes lines of bytes, `prefix`
+//! takes off what CI systems put before them, `syntax` says what each is, and `reader` keeps the
+//! little that matters about the last run. `diagnosis` judges that, and `advice` says what to do.
+
+mod advice;
+mod cause;
+mod diagnosis;
+mod invocation;
+mod outcome;
+mod prefix;
+mod reader;
+mod result;
+mod run;
+mod stream;
+mod syntax;
+mod text;
+
+pub use self::advice::Problem;
+pub use self::cause::Cause;
+pub use self::diagnosis::{Class, Diagnosis, Host, State, Verdict};
+pub use self::outcome::Outcome;
+pub use self::reader::Reader;
+pub use self::run::{Counts, Mishap};
+pub use self::stream::diagnose;
+
+/// A regular expression that is compiled at its first use.
+macro_rules! pattern {
+    ($text:expr) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($text).expect("a valid pattern"));
+        &*PATTERN
+    }};
+}
+use pattern;

@@ -1,0 +1,212 @@
+//! What is kept of a run while its log is read. Every part of it has a bound.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::invocation::Invocation;
+use super::result::Digest;
+use super::syntax::Kind;
+use super::{Cause, text};
+
+/// Twice as many as the largest cluster that Kubernetes supports.
+const MOST_HOSTS: usize = 10_000;
+/// Beyond that many, there is still room for some that are in trouble.
+const MOST_TROUBLED_HOSTS: usize = MOST_HOSTS + 1_000;
+const LONGEST_HOST: usize = 253;
+/// The first hosts in trouble keep a long message, and the rest a short one.
+const FULL_MESSAGES: usize = 500;
+const LONG_MESSAGE: usize = 1_200;
+const SHORT_MESSAGE: usize = 100;
+
+/// A host's row in the recap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub ok: u32,
+    pub changed: u32,
+    pub unreachable: u32,
+    pub failed: u32,
+    pub skipped: u32,
+    pub rescued: u32,
+    pub ignored: u32,
+}
+
+impl Counts {
+    pub(super) fn is_clean(&self) -> bool {
+        self.failed == 0 && self.unreachable == 0
+    }
+
+    /// How many tasks the host came to. `ok` includes those changed and ignored.
+    pub(super) fn tasks(&self) -> u64 {
+        [self.ok, self.unreachable, self.failed, self.skipped, self.rescued]
+            .map(u64::from)
+            .iter()
+            .sum()
+    }
+}
+
+/// A task that failed on a host, or could not reach it.
+#[derive(Debug, Serialize)]
+pub struct Mishap {
+    pub task: Arc<str>,
+    pub message: String,
+    /// The host that the task was delegated to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delegate: Option<String>,
+    pub cause: Option<Cause>,
+    /// Its line in the log, from 1.
+    pub line: u64,
+    #[serde(skip)]
+    pub(super) at: Place,
+    #[serde(skip)]
+    pub(super) is_item: bool,
+}
+
+/// How many banners have been printed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    pub play: u64,
+    pub task: u64,
+    /// The play is one whose hosts are being taken out of the cluster.
+    pub removing: bool,
+}
+
+#[derive(Default)]
+pub struct Trail {
+    /// The task of its last result.
+    pub last_task: u64,
+    pub failure: Option<Arc<Mishap>>,
+    pub earlier_failure: Option<Arc<Mishap>>,
+    pub unreachable: Option<Arc<Mishap>>,
+    pub counts: Option<Counts>,
+}
+
+/// A failed result, whose lines are still being gathered.
+pub struct Pending {
+    pub host: String,
+    pub delegate: Option<String>,
+    pub kind: Kind,
+    pub result: String,
+    pub line: u64,
+}
+
+#[derive(Default)]
+pub struct Run {
+    pub invocation: Invocation,
+    pub at: Place,
+    pub task: Option<Arc<str>>,
+    pub retrying: Option<String>,
+    pub hosts: BTreeMap<String, Trail>,
+    /// The last play that had hosts, and the one before it.
+    pub plays_with_hosts: (u64, u64),
+    pub halted: bool,
+    pub recapped: bool,
+    pub rows: u64,
+    pub any_failed: bool,
+    pub any_unreachable: bool,
+    /// An error of Ansible's own that nothing followed.
+    pub error: Option<String>,
+    pub unknown_hosts: Vec<String>,
+    /// Failed items of a loop that `...ignoring` may yet excuse, by host.
+    items: BTreeMap<String, Arc<Mishap>>,
+    troubled: usize,
+}
+
+impl Run {
+    fn trail(&mut self, host: &str, room: usize) -> Option<&mut Trail> {
+        let host = text::inert(text::head(host, LONGEST_HOST));
+        let fits = self.hosts.len() < room || self.hosts.contains_key(&host);
+        fits.then(|| self.hosts.entry(host).or_default())
+    }
+
+    pub fn begin_task(&mut self, name: String) {
+        self.at.task += 1;
+        self.retrying = None;
+        self.task = Some(name.into());
+    }
+
+    pub fn passed(&mut self, host: &str) {
+        let task = self.at.task;
+        self.retrying = None;
+        if let Some(trail) = self.hosts.get_mut(host) {
+            trail.last_task = task;
+        } else if let Some(trail) = self.trail(host, MOST_HOSTS) {
+            trail.last_task = task;
+        }
+    }
+
+    pub fn failed(&mut self, pending: Pending) {
+        let Pending { host, delegate, kind, result, line } = pending;
+        let (at, task) = (self.at, self.task.clone().unwrap_or_else(|| "".into()));
+        let most = if self.troubled < FULL_MESSAGES { LONG_MESSAGE } else { SHORT_MESSAGE };
+        let Some(trail) = self.trail(&host, MOST_TROUBLED_HOSTS) else { return };
+        trail.last_task = at.task;
+        let digest = Digest::of(&result);
+        let unreachable = kind == Kind::Unreachable || digest.unreachable;
+        let mishap = Arc::new(Mishap {
+            cause: match unreachable {
+                true => Some(Cause::of_unreachable(&digest.said)),
+                false => Cause::of(&task, &digest.said),
+            },
+            message: digest.message(most),
+            delegate: delegate.map(|name| text::inert(text::head(&name, LONGEST_HOST))),
+            is_item: kind == Kind::Item,
+            task,
+            line,
+            at,
+        });
+        let was_well = trail.failure.is_none() && trail.unreachable.is_none();
+        if unreachable {
+            // The line for a whole loop does not say which of its delegates was dead.
+            let told = |known: &Arc<Mishap>| known.is_item && known.at.task == at.task;
+            if !trail.unreachable.as_ref().is_some_and(told) {
+                trail.unreachable = Some(mishap);
+            }
+        } else if kind == Kind::Item {
+            if self.items.get(&host).is_some_and(|item| item.task != mishap.task) {
+                self.confirm_item(&host);
+            }
+            // The first item to fail explains the most.
+            self.items.entry(host).or_insert(mishap);
+        } else {
+            self.confirm_item(&host);
+            self.record(&host, mishap);
+        }
+        self.troubled += usize::from(was_well);
+    }
+
+    fn record(&mut self, host: &str, mishap: Arc<Mishap>) {
+        if let Some(trail) = self.trail(host, 0) {
+            trail.earlier_failure = trail.failure.replace(mishap);
+        }
+    }
+
+    fn confirm_item(&mut self, host: &str) {
+        if let Some(item) = self.items.remove(host) {
+            self.record(host, item);
+        }
+    }
+
+    /// At the end of a play, nothing can excuse them any more.
+    pub fn confirm_items(&mut self) {
+        for (host, item) in std::mem::take(&mut self.items) {
+            self.record(&host, item);
+        }
+    }
+
+    /// `...ignoring` names no host, and the items of several come mixed. It is the task's setting.
+    pub fn ignore_items(&mut self) {
+        self.items.retain(|_, item| Some(&item.task) != self.task.as_ref());
+    }
+
+    pub fn row(&mut self, host: &str, counts: Counts) {
+        self.rows += 1;
+        self.any_failed |= counts.failed > 0;
+        self.any_unreachable |= counts.unreachable > 0;
+        let room = if counts.is_clean() { MOST_HOSTS } else { MOST_TROUBLED_HOSTS };
+        if let Some(trail) = self.trail(host, room) {
+            trail.counts = Some(counts);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Lines from a stream of bytes in any of the encodings that logs are saved in.
+
+use std::io::{self, ErrorKind, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::reader::LONGEST_LINE;
+use super::{Diagnosis, Reader};
+
+/// Reads a whole log. UTF-16, which PowerShell's `>` writes, is known by its byte order mark.
+pub fn diagnose(log: impl Read) -> io::Result<Diagnosis> {
+    let mut log = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log);
+    let mut reader = Reader::default();
+    let mut buffer = vec![0; 64 * 1024];
+    let mut line = Vec::new();
+    let mut after_return = false;
+    loop {
+        let mut rest = match log.read(&mut buffer) {
+            Ok(0) => break,
+            Ok(length) => &buffer[..length],
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            Err(error) => return Err(error),
+        };
+        while let Some(end) = memchr::memchr2(b'\n', b'\r', rest) {
+            extend(&mut line, &rest[..end]);
+            if !(after_return && line.is_empty()) {
+                hand_over(&line, &mut reader);
+            }
+            after_return = rest[end] == b'\r';
+            line.clear();
+            rest = &rest[end + 1..];
+        }
+        extend(&mut line, rest);
+    }
+    hand_over(&line, &mut reader);
+    Ok(reader.finish())
+}
+
+fn extend(line: &mut Vec<u8>, more: &[u8]) {
+    line.extend_from_slice(&more[..more.len().min(LONGEST_LINE - line.len())]);
+}
+
+fn hand_over(line: &[u8], reader: &mut Reader) {
+    // The strict check is several times faster than the lossy one.
+    match str::from_utf8(line) {
+        Ok(line) => reader.line(line),
+        Err(_) => reader.line(&String::from_utf8_lossy(line)),
+    }
+}
