@@ -9,7 +9,7 @@ if [ -n "${LAYER:-}" ]; then ln -s "$LAYER" layer; fi
 # containerd cannot stack its overlays on another overlay, so /var is a plain copy.
 cp -a "$ROOTFS/var" var
 
-mkdir -p root upper/etc/{ssh/authorized_keys,cni/net.d,"containerd/certs.d/$REGISTRY"}
+mkdir -p root upper/etc/{ssh/authorized_keys,cni/net.d,lab,"containerd/certs.d/$REGISTRY"}
 ssh-keygen -q -t ed25519 -N '' -C "$NAME" -f upper/etc/ssh/ssh_host_ed25519_key
 echo "$ADDRESS $(cat upper/etc/ssh/ssh_host_ed25519_key.pub)" >known_hosts
 
@@ -52,3 +52,5 @@ cat >cni/net.d/10-lab.conflist <<END
   }]
 }
 END
+# For the unit that restores it on Kubespray's hosts.
+cp cni/net.d/10-lab.conflist lab/

@@ -1,17 +1,17 @@
 #!/bin/bash
 # Builds the root file system that every host starts from: Debian with sshd, and nothing of Kubernetes.
 set -euo pipefail
-root=$1 mirror=$2 apt_settings=$3 keyring=$4
+root=$1 mirror=$2 apt_settings=$3 keyring=$4 more_packages=$5
 umask 022
 
 packages=(
-    systemd systemd-sysv dbus openssh-server sudo
+    systemd systemd-sysv dbus openssh-server sudo python3
     ca-certificates curl openssl tar gzip kmod procps mount hostname
     iproute2 iptables nftables conntrack ethtool socat iputils-ping libseccomp2
 )
 # Its own mount namespace, so that an interrupted build leaves nothing mounted in the cache.
 unshare --mount mmdebstrap --mode=root --variant=apt --architectures=amd64 \
-    --include="${packages[*]}" --aptopt="$apt_settings" \
+    --include="${packages[*]} $more_packages" --aptopt="$apt_settings" \
     --dpkgopt=force-unsafe-io \
     --dpkgopt='path-exclude=/usr/share/doc/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
@@ -43,7 +43,7 @@ for unit in \
     apt-daily.timer apt-daily-upgrade.timer dpkg-db-backup.timer fstrim.timer \
     e2scrub_all.timer e2scrub_reap.service \
     systemd-binfmt.service proc-sys-fs-binfmt_misc.{mount,automount} \
-    systemd-modules-load.service systemd-pstore.service systemd-remount-fs.service \
+    systemd-modules-load.service systemd-pstore.service systemd-remount-fs.service apparmor.service \
     systemd-journald-audit.socket getty.target console-getty.service \
     sys-kernel-{config,debug,tracing}.mount sys-fs-fuse-connections.mount dev-hugepages.mount; do
     ln -sf /dev/null "etc/systemd/system/$unit"

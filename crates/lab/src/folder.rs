@@ -14,6 +14,8 @@ pub const POOLS: &str = "pools.yaml";
 pub const KUBECONFIG: &str = "kubeconfig";
 pub const SITE_KEY: &str = "id_ed25519";
 pub const CONTAINERD_CONFIG: &str = "containerd.toml";
+pub const INVENTORY: &str = "inventory";
+pub const INVENTORY_FILE: &str = "inventory/inventory.ini";
 pub const KUBECTL: &str = "bin/kubectl";
 pub const POOLKEEPER: &str = "bin/poolkeeper";
 /// Where poolkeeper pins host keys. A new lab has new keys at the old addresses.
@@ -22,13 +24,14 @@ const LOGS: &str = "logs";
 const STATE: &str = ".lab";
 
 /// All that belongs to one lab, beside its state.
-const WRITTEN: [&str; 10] = [
+const WRITTEN: [&str; 11] = [
     SITE,
     POOLS,
     KUBECONFIG,
     SITE_KEY,
     "id_ed25519.pub",
     CONTAINERD_CONFIG,
+    INVENTORY,
     KUBECTL,
     POOLKEEPER,
     PINNED_KEYS,

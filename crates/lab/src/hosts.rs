@@ -148,8 +148,8 @@ impl Lab {
     pub(crate) fn create_hosts(&self, hosts: &[Host]) -> Result<()> {
         hosts.chunks(BOOTING_AT_ONCE).try_for_each(|batch| {
             in_parallel(batch, |&host| {
-                let installed = self.record.parts.installed.as_path();
-                self.make_disk(host, (host.role() != Role::Spare).then_some(installed))?;
+                let installed = self.record.parts.installed.as_deref();
+                self.make_disk(host, installed.filter(|_| host.role() != Role::Spare))?;
                 self.boot(host)
             })
         })

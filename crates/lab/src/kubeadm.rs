@@ -1,19 +1,15 @@
 //! The cluster that a lab starts with, made with plain kubeadm as its operator would have.
 
-use std::fs;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use serde_json::Value;
+use anyhow::{Context, Result};
 
-use crate::Lab;
 use crate::address::{API, Host, POD_NETWORK, REGISTRY, Role, SERVICE_NETWORK};
 use crate::parts::{ETCD_TAG, KUBERNETES_VERSION};
 use crate::site::CONTAINERD_CONFIG;
 use crate::step::{in_parallel, output, step, wait_for};
+use crate::{Lab, cluster};
 
 const FIRST: Host = Host::FIRST_CONTROL_PLANE;
 
@@ -29,9 +25,8 @@ pub fn make_cluster(lab: &Lab, hosts: &[Host]) -> Result<()> {
         init(lab)
     })?;
     step("join the other nodes", || join(lab, &control_planes[1..], &workers))?;
-    step("see the cluster turn Ready", || {
-        wait_until_ready(lab, members.len(), control_planes.len())
-    })
+    // kube-proxy on each node; etcd and three Kubernetes programs on each control plane.
+    cluster::wait_until_ready(lab, members.len(), members.len() + 4 * control_planes.len())
 }
 
 fn run(lab: &Lab, host: Host, script: &str) -> Result<()> {
@@ -60,15 +55,7 @@ kubeadm init --config /root/kubeadm.yaml --skip-token-print",
         configuration()
     );
     run(lab, FIRST, &script)?;
-
-    let kubeconfig = lab.shell(&FIRST.name(), "cat /etc/kubernetes/admin.conf")?;
-    fs::File::options()
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(lab.kubeconfig())
-        .and_then(|mut file| file.write_all(kubeconfig.as_bytes()))
-        .with_context(|| format!("cannot write {}", lab.kubeconfig().display()))
+    cluster::save_kubeconfig(lab)
 }
 
 fn configuration() -> String {
@@ -132,31 +119,5 @@ fn join(lab: &Lab, control_planes: &[Host], workers: &[Host]) -> Result<()> {
             run(lab, host, &format!("{join} --control-plane --certificate-key {key}"))?;
         }
     }
-
-    // Tests count on every token that they find being poolkeeper's. The uploaded keys go with theirs.
-    let tokens = "--field-selector=type=bootstrap.kubernetes.io/token";
-    output(lab.kubectl().args(["delete", "secrets", "--namespace=kube-system", tokens]))?;
-    Ok(())
-}
-
-fn wait_until_ready(lab: &Lab, nodes: usize, control_planes: usize) -> Result<()> {
-    // kube-proxy on each node; etcd and three Kubernetes programs on each control plane.
-    let pods = nodes + 4 * control_planes;
-    let get = ["get", "nodes,pods", "--all-namespaces", "--request-timeout=20s"];
-    let waited = wait_for("every Node and system pod", Duration::from_secs(300), || {
-        let listing = output(lab.kubectl().args(get).arg("--output=json")).unwrap_or_default();
-        let listing: Value = serde_json::from_str(&listing).unwrap_or_default();
-        let items = listing["items"].as_array().into_iter().flatten();
-        Ok(items.filter(|item| is_ready(item)).count() >= nodes + pods)
-    });
-    waited.map_err(|error| {
-        let log = lab.folder.log("cluster");
-        let _ = log.run(lab.kubectl().args(get));
-        anyhow!("{error}; {}", log.ending())
-    })
-}
-
-fn is_ready(object: &Value) -> bool {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    cluster::revoke_tokens(lab)
 }

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::address::{Host, Role};
 use crate::cgroup::Cgroup;
 use crate::folder::{self, Folder};
+use crate::kubespray::{self, Kubespray};
 use crate::namespaces::Init;
 use crate::parts::{self, Parts};
 use crate::services::{self, Services};
@@ -30,11 +31,13 @@ pub struct Options {
     pub spares: usize,
     /// The poolkeeper that imports the cluster and applies its pools. Without one, neither is done.
     pub poolkeeper: Option<PathBuf>,
+    /// A Kubespray checkout, whose `cluster.yml` builds the cluster in place of plain kubeadm.
+    pub kubespray: Option<PathBuf>,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { control_planes: 1, workers: 1, spares: 4, poolkeeper: None }
+        Options { control_planes: 1, workers: 1, spares: 4, poolkeeper: None, kubespray: None }
     }
 }
 
@@ -42,6 +45,13 @@ impl Options {
     /// The hosts of such a lab, or why there can be none.
     pub fn hosts(&self) -> Result<Vec<Host>> {
         ensure!(self.control_planes > 0, "a lab needs a control plane");
+        if let Some(checkout) = &self.kubespray {
+            kubespray::find_checkout(checkout)?;
+            ensure!(
+                self.control_planes % 2 == 1 && self.workers > 0,
+                "Kubespray needs an odd number of control planes, and a worker"
+            );
+        }
         let by_role = [
             Role::ControlPlane.hosts(self.control_planes)?,
             Role::Worker.hosts(self.workers)?,
@@ -123,14 +133,17 @@ impl Lab {
             fs::canonicalize(path).with_context(|| format!("no poolkeeper at {}", path.display()))
         });
         let poolkeeper = poolkeeper.transpose()?;
-        let parts = parts::prepare()?;
+        let (parts, kubespray) = match &options.kubespray {
+            Some(checkout) => Kubespray::prepare(checkout).map(|(parts, it)| (parts, Some(it)))?,
+            None => (parts::prepare()?, None),
+        };
 
         let mut lab = Lab::make_network(dir, parts, lab_binary.is_none())?;
         match lab_binary {
             Some(binary) => services::start_process(&lab, binary)?,
             None => lab.services = Some(Services::start_thread(&lab)?),
         }
-        let filled = lab.fill(&hosts, poolkeeper.as_deref());
+        let filled = lab.fill(&hosts, kubespray.as_ref(), poolkeeper.as_deref());
         if filled.is_err() {
             lab.save_journals();
         }
@@ -174,10 +187,18 @@ impl Lab {
         Ok(lab)
     }
 
-    fn fill(&self, hosts: &[Host], poolkeeper: Option<&Path>) -> Result<()> {
-        site::write_files(self, hosts)?;
+    fn fill(
+        &self,
+        hosts: &[Host],
+        kubespray: Option<&Kubespray>,
+        poolkeeper: Option<&Path>,
+    ) -> Result<()> {
+        site::write_files(self, hosts, kubespray)?;
         step("boot the hosts", || self.create_hosts(hosts))?;
-        kubeadm::make_cluster(self, hosts)?;
+        match kubespray {
+            Some(kubespray) => kubespray.make_cluster(self, hosts)?,
+            None => kubeadm::make_cluster(self, hosts)?,
+        }
         poolkeeper.map_or(Ok(()), |binary| self.import(binary))
     }
 
@@ -203,7 +224,7 @@ impl Lab {
     /// A command that runs in the lab's network, with the caller's files and current folder.
     ///
     /// The child process is the program itself, so signals reach it and its exit status is its own.
-    /// `KUBECONFIG` is the lab's, and the lab's `bin` folder is first on `PATH`.
+    /// `KUBECONFIG` and `XDG_STATE_HOME` are the lab's, and the lab's `bin` folder is first on `PATH`.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let commands = self.record.cgroup.child(COMMANDS);
         let mut command = Command::new("/usr/bin/nsenter");
@@ -215,7 +236,9 @@ impl Lab {
             // One hierarchy is enough to find the process again.
             .args(commands.folders().last())
             .arg(program)
-            .env("KUBECONFIG", self.kubeconfig());
+            .env("KUBECONFIG", self.kubeconfig())
+            // Where poolkeeper keeps a cluster's playbook runs, which would outlive the lab.
+            .env("XDG_STATE_HOME", self.folder.state().join("state"));
 
         let inherited = env::var_os("PATH").unwrap_or_default();
         let folders = [self.folder.join("bin")].into_iter();

@@ -20,9 +20,11 @@
 mod address;
 pub mod ansible;
 mod cgroup;
+mod cluster;
 mod folder;
 mod hosts;
 mod kubeadm;
+mod kubespray;
 mod lab;
 mod namespaces;
 mod parts;

@@ -17,7 +17,7 @@ use poolkeeper_lab::{Lab, Options};
 enum Action {
     /// Download and build what labs are made of
     Prepare,
-    /// Start a kubeadm cluster and spare hosts, and import the cluster into poolkeeper
+    /// Start a cluster and spare hosts, and import the cluster into poolkeeper
     Up(Up),
     /// Run a command in the lab's network, with your own files
     Run {
@@ -62,7 +62,10 @@ struct Up {
     /// How many bare hosts pools can grow onto
     #[arg(long, value_name = "N", default_value_t = Options::default().spares)]
     spare: usize,
-    /// Leave the cluster as kubeadm made it, without poolkeeper's records
+    /// Build the cluster with this Kubespray checkout's cluster.yml, in place of plain kubeadm
+    #[arg(long, value_name = "CHECKOUT")]
+    kubespray: Option<PathBuf>,
+    /// Leave the cluster as it was made, without poolkeeper's records
     #[arg(long)]
     no_import: bool,
 }
@@ -119,6 +122,7 @@ fn up(arguments: &Up) -> Result<()> {
         control_planes: arguments.control_planes,
         workers: arguments.workers,
         spares: arguments.spare,
+        kubespray: arguments.kubespray.clone(),
         poolkeeper: (!arguments.no_import).then(|| this_binary.with_file_name("poolkeeper")),
     };
     if let Err(error) = options.hosts() {

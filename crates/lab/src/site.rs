@@ -8,20 +8,24 @@ use anyhow::{Context, Result};
 
 use crate::address::{FILES, Host, Role};
 use crate::folder;
+use crate::kubespray::Kubespray;
 use crate::parts::KUBERNETES_VERSION;
-use crate::step::{output, tool, write};
+use crate::step::{output, remove, tool, write};
 use crate::{Lab, PAUSE_IMAGE};
 
 pub const CONTAINERD_CONFIG: &str = include_str!("../assets/containerd.toml");
 
-pub fn write_files(lab: &Lab, hosts: &[Host]) -> Result<()> {
+pub fn write_files(lab: &Lab, hosts: &[Host], kubespray: Option<&Kubespray>) -> Result<()> {
     for key in [lab.folder.join(folder::SITE_KEY), lab.folder.root_key()] {
         let arguments = ["-q", "-t", "ed25519", "-N", "", "-C", "lab", "-f"];
         output(tool("ssh-keygen").args(arguments).arg(&key))
             .with_context(|| format!("cannot make {}", key.display()))?;
     }
-    write(&lab.folder.join(folder::CONTAINERD_CONFIG), CONTAINERD_CONFIG)?;
-    write(&lab.site(), site_file(hosts))?;
+    if kubespray.is_none() {
+        write(&lab.folder.join(folder::CONTAINERD_CONFIG), CONTAINERD_CONFIG)?;
+    }
+    let joiner = kubespray.map_or_else(kubeadm_joiner, Kubespray::joiner);
+    write(&lab.site(), site_file(hosts, &joiner))?;
     let kubectl = lab.record.parts.kubernetes(KUBERNETES_VERSION).join("kubectl");
     link(lab, &kubectl, folder::KUBECTL)
 }
@@ -34,13 +38,16 @@ pub fn import(lab: &Lab, poolkeeper: &Path) -> Result<()> {
         command
     };
     let log = lab.folder.log("import");
-    log.run(command().arg("import"))?;
+    let inventory = ["--inventory", folder::INVENTORY_FILE];
+    let inventory = lab.record.parts.installed.is_none().then_some(inventory);
+    log.run(command().arg("import").args(inventory.into_iter().flatten()))?;
     let pools = lab.folder.join(folder::POOLS);
     log.run(command().args(["apply", "-f"]).arg(pools).arg("--yes"))
 }
 
 fn link(lab: &Lab, program: &Path, name: &str) -> Result<()> {
     let path = lab.folder.join(name);
+    remove(&path)?;
     symlink(program, &path).with_context(|| format!("cannot make {}", path.display()))
 }
 
@@ -51,7 +58,7 @@ impl Host {
     }
 }
 
-fn site_file(hosts: &[Host]) -> String {
+fn site_file(hosts: &[Host], joiner: &str) -> String {
     let spares = hosts.iter().filter(|host| host.role() == Role::Spare);
     let mut spares: String =
         spares.map(|host| format!("\n        - {}", host.site_entry())).collect();
@@ -59,7 +66,6 @@ fn site_file(hosts: &[Host]) -> String {
         spares.push_str(" []");
     }
     let (kubeconfig, key) = (folder::KUBECONFIG, folder::SITE_KEY);
-    let containerd_config = folder::CONTAINERD_CONFIG;
     format!(
         r#"# These addresses exist only inside the lab: run poolkeeper through `scripts/lab run`.
 apiVersion: poolkeeper.dev/v1
@@ -73,7 +79,14 @@ providers:
     static:
       hosts:{spares}
 joiners:
-  kubeadm:
+{joiner}"#
+    )
+}
+
+fn kubeadm_joiner() -> String {
+    let containerd_config = folder::CONTAINERD_CONFIG;
+    format!(
+        r#"  kubeadm:
     kubeadm:
       install:
         binaries:
@@ -93,7 +106,7 @@ mod tests {
 
     fn site_with(spares: usize) -> String {
         let options = Options { spares, ..Options::default() };
-        site_file(&options.hosts().unwrap())
+        site_file(&options.hosts().unwrap(), &kubeadm_joiner())
     }
 
     #[test]

@@ -121,6 +121,12 @@ impl Log {
     }
 }
 
+impl std::fmt::Display for Log {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.path.display().fmt(f)
+    }
+}
+
 /// Writes a file, and the folders above it.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     path.parent()

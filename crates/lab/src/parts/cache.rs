@@ -17,6 +17,8 @@ pub struct Cache {
 pub struct Build {
     /// The empty folder that becomes the part.
     pub target: PathBuf,
+    /// Where that folder is moved once it is whole.
+    pub finished: PathBuf,
     /// A folder that is thrown away afterwards.
     pub scratch: PathBuf,
     pub log: Log,
@@ -61,6 +63,7 @@ impl Cache {
             remove(&log)?;
             let build = Build {
                 target: partial.join("target"),
+                finished: part.clone(),
                 scratch: partial.join("scratch"),
                 log: Log::new(log),
             };

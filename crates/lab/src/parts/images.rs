@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::cache::Build;
 use super::oci::Image;
-use super::pins::{ETCD_TAG, KUBERNETES_VERSION};
+use super::pins::{ETCD_TAG, KUBERNETES_VERSION, NGINX_TAG};
 use crate::step::{output, tool, write};
 
 const PAUSE: &str = include_str!("../../assets/pause.c");
@@ -23,8 +23,11 @@ pub const RECIPE: &str = concat!(
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 const LOADER: &str = "ld-linux-x86-64.so.2";
 
+/// Where an image's libraries come from.
+pub struct Rootfs<'a>(pub &'a Path);
+
 pub struct Sources<'a> {
-    pub rootfs: &'a Path,
+    pub rootfs: Rootfs<'a>,
     pub debian: &'a Path,
     /// The folder with the control plane's programs.
     pub server: &'a Path,
@@ -45,6 +48,22 @@ pub fn build_all(sources: &Sources, build: &Build) -> Result<()> {
     pause(build)?.store(store, "pause", &["3.10", "3.10.1"])
 }
 
+/// Debian's nginx, started as the official image starts it. Its stream module is not built in.
+pub fn build_nginx(rootfs: &Path, packages: &Path, build: &Build) -> Result<()> {
+    let (program, module) = ("usr/sbin/nginx", "usr/lib/nginx/modules/ngx_stream_module.so");
+    let mut image = Image::running(&format!("/{program}"));
+    image.arguments(&["-g", &format!("load_module /{module}; user nobody nogroup; daemon off;")]);
+    Rootfs(rootfs).add_program(&mut image, program, packages.join(program))?;
+    image.file(module, packages.join(module));
+    for path in ["etc/passwd", "etc/group"] {
+        image.file(path, rootfs.join(path));
+    }
+    for path in ["run", "var/lib/nginx", "var/log/nginx"] {
+        image.folder(path);
+    }
+    image.store(&build.target, "library/nginx", &[NGINX_TAG])
+}
+
 fn pause(build: &Build) -> Result<Image> {
     let (source, program) = (build.scratch.join("pause.c"), build.scratch.join("pause"));
     write(&source, PAUSE)?;
@@ -58,14 +77,14 @@ impl Sources<'_> {
     fn image_of(&self, folder: &Path, name: &str) -> Result<Image> {
         let path = format!("/usr/local/bin/{name}");
         let mut image = Image::running(&path);
-        self.add_program(&mut image, &path, folder.join(name))?;
+        self.rootfs.add_program(&mut image, &path, folder.join(name))?;
         Ok(image)
     }
 
     fn kube_proxy(&self) -> Result<Image> {
         let mut image = self.image_of(self.node, "kube-proxy")?;
         for path in ["usr/sbin/xtables-nft-multi", "usr/sbin/nft"] {
-            self.add_program(&mut image, path, self.rootfs.join(path))?;
+            self.rootfs.add_program(&mut image, path, self.rootfs.0.join(path))?;
         }
         for family in ["iptables", "ip6tables"] {
             for suffix in ["", "-save", "-restore"] {
@@ -74,11 +93,11 @@ impl Sources<'_> {
         }
         // iptables loads its extensions as it goes, and some of them need libm.
         let extensions = format!("{LIBRARIES}/xtables");
-        for entry in fs::read_dir(self.rootfs.join(&extensions))? {
+        for entry in fs::read_dir(self.rootfs.0.join(&extensions))? {
             let entry = entry?;
             image.file(&format!("{extensions}/{}", entry.file_name().display()), entry.path());
         }
-        self.add_library(&mut image, "libm.so.6");
+        self.rootfs.add_library(&mut image, "libm.so.6");
         Ok(image)
     }
 
@@ -86,7 +105,11 @@ impl Sources<'_> {
         let programs = self.debian.join("usr/bin");
         let mut image = self.image_of(&programs, "etcd")?;
         for name in ["etcdctl", "etcdutl"] {
-            self.add_program(&mut image, &format!("/usr/local/bin/{name}"), programs.join(name))?;
+            self.rootfs.add_program(
+                &mut image,
+                &format!("/usr/local/bin/{name}"),
+                programs.join(name),
+            )?;
         }
         Ok(image)
     }
@@ -94,13 +117,15 @@ impl Sources<'_> {
     fn busybox(&self) -> Result<Image> {
         let program = self.debian.join("bin/busybox");
         let mut image = Image::running("/bin/sh");
-        for applet in output(self.loader().arg(&program).arg("--list"))?.lines() {
+        for applet in output(self.rootfs.loader().arg(&program).arg("--list"))?.lines() {
             image.link(&format!("/bin/{applet}"), "busybox");
         }
-        self.add_program(&mut image, "/bin/busybox", program)?;
+        self.rootfs.add_program(&mut image, "/bin/busybox", program)?;
         Ok(image)
     }
+}
 
+impl Rootfs<'_> {
     /// Adds a program with its libraries. Even one that needs none may name the loader.
     fn add_program(&self, image: &mut Image, path: &str, source: PathBuf) -> Result<()> {
         let listing = output(self.loader().arg("--list").arg(&source))
@@ -108,19 +133,19 @@ impl Sources<'_> {
         for library in libraries(&listing) {
             self.add_library(image, library);
         }
-        image.file(&format!("/lib64/{LOADER}"), self.rootfs.join(LIBRARIES).join(LOADER));
+        image.file(&format!("/lib64/{LOADER}"), self.0.join(LIBRARIES).join(LOADER));
         image.file(path, source);
         Ok(())
     }
 
     fn add_library(&self, image: &mut Image, name: &str) {
         let path = format!("{LIBRARIES}/{name}");
-        image.file(&path, self.rootfs.join(&path));
+        image.file(&path, self.0.join(&path));
     }
 
     /// The root file system's loader, so that the machine's own libraries play no part.
     fn loader(&self) -> Command {
-        let libraries = self.rootfs.join(LIBRARIES);
+        let libraries = self.0.join(LIBRARIES);
         let mut command = tool(libraries.join(LOADER));
         command.arg("--library-path").arg(libraries);
         command

@@ -3,6 +3,7 @@
 mod apt;
 mod cache;
 mod images;
+pub mod kubespray;
 pub mod oci;
 mod pins;
 
@@ -16,8 +17,11 @@ use serde::{Deserialize, Serialize};
 pub use self::apt::KEYRING;
 use self::apt::Mirror;
 use self::cache::{Build, Cache};
+pub use self::pins::{
+    CNI_VERSION, CONTAINERD_VERSION, ETCD_TAG, ETCD_VERSION, KUBERNETES_VERSION, NGINX_TAG,
+    OLDER_KUBERNETES_VERSION, RUNC_VERSION,
+};
 use self::pins::{CONDA_CLIENTS_AND_NODES, CONDA_SERVER, DEBIAN};
-pub use self::pins::{ETCD_TAG, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
 use crate::prerequisites::check_machine;
 use crate::step::{joined, tool, write};
 
@@ -29,8 +33,8 @@ const INSTALLED: &str = include_str!("../../assets/installed.sh");
 pub struct Parts {
     /// Bare Debian.
     pub rootfs: PathBuf,
-    /// A layer over that, with containerd and Kubernetes.
-    pub installed: PathBuf,
+    /// A layer over that, with containerd and Kubernetes, unless Kubespray installs those.
+    pub installed: Option<PathBuf>,
     /// What the file server serves.
     pub files: PathBuf,
     /// What the registry serves.
@@ -50,10 +54,10 @@ fn kubernetes_in(files: &Path, version: &str) -> PathBuf {
 
 /// Builds whatever the cache lacks.
 pub fn prepare() -> Result<Parts> {
-    check_machine()?;
-    let cache = Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))?;
+    let cache = open_cache()?;
     thread::scope(|scope| {
-        let rootfs = scope.spawn(|| rootfs(&cache));
+        let rootfs =
+            scope.spawn(|| cache.part("rootfs", &[ROOTFS], |build| build_rootfs(build, "")));
         let debian = debian_programs(&cache)?;
         let files = files(&cache, &debian)?;
         let kubernetes = kubernetes_in(&files, KUBERNETES_VERSION);
@@ -63,18 +67,21 @@ pub fn prepare() -> Result<Parts> {
         })?;
         let rootfs = joined(rootfs)?;
         let images = images(&cache, &rootfs, &debian)?;
-        Ok(Parts { rootfs, installed, files, images })
+        Ok(Parts { rootfs, installed: Some(installed), files, images })
     })
 }
 
-fn rootfs(cache: &Cache) -> Result<PathBuf> {
-    cache.part("rootfs", &[ROOTFS], |build| {
-        let mirror = Mirror::of_this_machine()?;
-        let settings = build.scratch.join("apt.conf");
-        write(&settings, &mirror.settings)?;
-        let mut script = script(build, ROOTFS)?;
-        build.log.run(script.arg(&mirror.address).arg(settings).arg(KEYRING))
-    })
+fn open_cache() -> Result<Cache> {
+    check_machine()?;
+    Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))
+}
+
+fn build_rootfs(build: &Build, more_packages: &str) -> Result<()> {
+    let mirror = Mirror::of_this_machine()?;
+    let settings = build.scratch.join("apt.conf");
+    write(&settings, &mirror.settings)?;
+    let mut script = script(build, ROOTFS)?;
+    build.log.run(script.arg(&mirror.address).arg(settings).args([KEYRING, more_packages]))
 }
 
 /// The pinned Debian packages, unpacked over each other.
@@ -102,7 +109,7 @@ fn images(cache: &Cache, rootfs: &Path, debian: &Path) -> Result<PathBuf> {
         [CONDA_SERVER.sha256, node.sha256, ETCD_TAG, &name(rootfs), &name(debian)].concat();
     cache.part("images", &[images::RECIPE, &inputs], |build| {
         let sources = images::Sources {
-            rootfs,
+            rootfs: images::Rootfs(rootfs),
             debian,
             server: &conda_programs(&CONDA_SERVER)?,
             node: &conda_programs(node)?,

@@ -33,16 +33,24 @@ enum Entry {
 
 /// An image's files, by their path in it. The same files always give the same digest.
 pub struct Image {
-    command: String,
+    command: Vec<String>,
     entries: BTreeMap<PathBuf, Entry>,
 }
 
 impl Image {
     pub fn running(command: &str) -> Image {
         Image {
-            command: command.to_owned(),
+            command: vec![command.to_owned()],
             entries: BTreeMap::from([("tmp".into(), Entry::Folder { mode: 0o1777 })]),
         }
+    }
+
+    pub fn arguments(&mut self, arguments: &[&str]) {
+        self.command.extend(arguments.iter().map(|argument| argument.to_string()));
+    }
+
+    pub fn folder(&mut self, path: &str) {
+        self.add(path, Entry::Folder { mode: 0o755 });
     }
 
     pub fn file(&mut self, path: &str, source: PathBuf) {
@@ -70,7 +78,7 @@ impl Image {
             "os": "linux",
             "config": {
                 "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
-                "Cmd": [self.command],
+                "Cmd": self.command,
             },
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
         });

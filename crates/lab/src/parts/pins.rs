@@ -9,6 +9,11 @@ pub const KUBERNETES_VERSION: &str = "1.34.3";
 /// The other version that the file server has, for workers.
 pub const OLDER_KUBERNETES_VERSION: &str = "1.33.4";
 pub const ETCD_TAG: &str = "3.5.16-0";
+pub const ETCD_VERSION: &str = "3.5.16";
+pub const CONTAINERD_VERSION: &str = "1.7.24";
+pub const RUNC_VERSION: &str = "1.1.5";
+pub const CNI_VERSION: &str = "1.1.1";
+pub const NGINX_TAG: &str = "1.22.1";
 
 const fn conda(
     name: &'static str,
@@ -89,5 +94,21 @@ pub const DEBIAN: [Deb; 6] = [
         name: "busybox",
         version: "1:1.35.0-4+deb12u1+b1",
         sha256: "4b355fad07d4fe1f5aa282e949281f8dcb7bcdebb023d7e40f4f8fe475e21e29",
+    },
+];
+
+/// For the proxy through which Kubespray's workers reach the API.
+pub const NGINX: [Deb; 2] = [
+    Deb {
+        suite: "bookworm",
+        name: "nginx",
+        version: "1.22.1-9+deb12u9",
+        sha256: "4e7b52f8b31f26d77ffb5c427c41e36223e81b047242ecfa8dc1d7f939734885",
+    },
+    Deb {
+        suite: "bookworm",
+        name: "libnginx-mod-stream",
+        version: "1.22.1-9+deb12u9",
+        sha256: "ebf252d4575be721198ed225589bb02052b88cc28a7932d4ae9f471a1eb89d2e",
     },
 ];

@@ -1,0 +1,36 @@
+# What sets a lab's hosts apart from machines.
+
+# The lab routes pod subnets itself, and has no DNS.
+kube_network_plugin: cni
+dns_mode: none
+resolvconf_mode: none
+enable_nodelocaldns: false
+
+# A host cannot load modules. Any other maximum makes kube-proxy resize the machine's connection table.
+kube_proxy_mode: iptables
+kube_proxy_conntrack_max_per_core: 0
+
+# Swap and the disk are the machine's.
+kubelet_fail_swap_on: false
+kubelet_swap_behavior: NoSwap
+kubelet_config_extra_args: {imageGCHighThresholdPercent: 100}
+eviction_hard: {nodefs.available: "0%", imagefs.available: "0%"}
+eviction_hard_control_plane: {nodefs.available: "0%", imagefs.available: "0%"}
+
+# A host's power cut loses no page cache, and a busy disk would cost etcd its leader.
+etcd_extra_vars: {ETCD_UNSAFE_NO_FSYNC: "true"}
+# kubeadm asks for a later patch release of etcd than Debian has.
+kubeadm_ignore_preflight_errors: [ExternalEtcdVersion]
+
+# The machine may lack CAP_SYS_RESOURCE. Kubespray's template for containerd 1 has no variable for the
+# second setting, so that follows another in the same section.
+containerd_base_runtime_spec_rlimit_nofile: 16384
+containerd_max_container_log_line_size: "16384\n    restrict_oom_score_adj = true"
+# That template also needs engine and root, which Kubespray's default leaves out.
+containerd_runc_runtime:
+  name: runc
+  type: io.containerd.runc.v2
+  engine: ""
+  root: ""
+  base_runtime_spec: cri-base.json
+  options: {SystemdCgroup: "true", BinaryName: "{{ bin_dir }}/runc"}

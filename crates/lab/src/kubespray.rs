@@ -1,0 +1,204 @@
+//! A cluster built by the `cluster.yml` of an unmodified Kubespray checkout.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use crate::address::{API, FILES, Host, POD_NETWORK, REGISTRY, Role, SERVICE_NETWORK};
+use crate::folder::{INVENTORY, INVENTORY_FILE, SITE_KEY};
+use crate::parts::{
+    self, CNI_VERSION, CONTAINERD_VERSION, ETCD_VERSION, KUBERNETES_VERSION, NGINX_TAG, Parts,
+    RUNC_VERSION,
+};
+use crate::step::{step, write};
+use crate::{Lab, cluster};
+
+const LAB_VARIABLES: &str = include_str!("../assets/kubespray/lab.yml");
+
+/// A checkout, and the Ansible that runs it.
+pub struct Kubespray {
+    checkout: PathBuf,
+    venv: PathBuf,
+}
+
+/// The checkout's absolute path, or why it is none.
+pub fn find_checkout(path: &Path) -> Result<PathBuf> {
+    for file in ["cluster.yml", "requirements.txt"] {
+        ensure!(
+            path.join(file).is_file(),
+            "{} has no {file}; name the top folder of a Kubespray checkout",
+            path.display()
+        );
+    }
+    fs::canonicalize(path).with_context(|| format!("cannot use {}", path.display()))
+}
+
+impl Kubespray {
+    pub fn prepare(checkout: &Path) -> Result<(Parts, Kubespray)> {
+        let checkout = find_checkout(checkout)?;
+        let (parts, venv) = parts::kubespray::prepare(&checkout)?;
+        Ok((parts, Kubespray { checkout, venv }))
+    }
+
+    /// Its entry under `joiners` in the site file.
+    pub fn joiner(&self) -> String {
+        let quoted = |path: &Path| json!(path.to_string_lossy());
+        format!(
+            "  kubespray:
+    kubespray:
+      checkout: {}
+      inventory: {INVENTORY_FILE}
+      venv: {}
+",
+            quoted(&self.checkout),
+            quoted(&self.venv)
+        )
+    }
+
+    /// Joins every host but the spares, and returns when the cluster can run pods and serve them.
+    pub fn make_cluster(&self, lab: &Lab, hosts: &[Host]) -> Result<()> {
+        let folder = lab.folder.join(INVENTORY);
+        write(&lab.folder.join(INVENTORY_FILE), hosts_file(hosts))?;
+        write(&folder.join("group_vars/all/lab.yml"), LAB_VARIABLES)?;
+        write(&folder.join("group_vars/all/offline.yml"), downloads(&lab.record.parts.files)?)?;
+        write(&folder.join("group_vars/k8s_cluster/k8s-cluster.yml"), cluster_variables())?;
+
+        eprintln!("lab: run cluster.yml, with its log in {}", lab.folder.log("kubespray"));
+        step("run cluster.yml", || self.run_cluster_playbook(lab))?;
+        cluster::save_kubeconfig(lab)?;
+        cluster::revoke_tokens(lab)?;
+
+        let count = |role| hosts.iter().filter(|host| host.role() == role).count();
+        let (control_planes, workers) = (count(Role::ControlPlane), count(Role::Worker));
+        // kube-proxy on each node, three Kubernetes programs on each control plane, nginx on each worker.
+        let pods = 4 * control_planes + 2 * workers;
+        cluster::wait_until_ready(lab, control_planes + workers, pods)
+    }
+
+    fn run_cluster_playbook(&self, lab: &Lab) -> Result<()> {
+        // Every lab has the same addresses, so no two may share a connection. A socket's path must be short.
+        let sockets = tempfile::tempdir_in("/tmp")?;
+        let home = lab.folder.state().join("ansible");
+        let mut playbook = lab.command(self.venv.join("bin/ansible-playbook"));
+        playbook
+            .args(["cluster.yml", "--become", "--inventory"])
+            .arg(lab.folder.join(INVENTORY_FILE))
+            .arg("--private-key")
+            .arg(lab.folder.join(SITE_KEY))
+            .current_dir(&self.checkout)
+            .env("ANSIBLE_CONFIG", self.checkout.join("ansible.cfg"))
+            .env("ANSIBLE_HOME", &home)
+            .env("ANSIBLE_CACHE_PLUGIN_CONNECTION", home.join("facts"))
+            .env("ANSIBLE_SSH_CONTROL_PATH_DIR", sockets.path())
+            .env(
+                "ANSIBLE_SSH_ARGS",
+                "-F none -o ControlMaster=auto -o ControlPersist=60 -o IdentitiesOnly=yes \
+                 -o IdentityAgent=none -o UserKnownHostsFile=/dev/null",
+            )
+            .env("LC_ALL", "C.UTF-8")
+            .stdin(Stdio::null());
+        lab.folder.log("kubespray").run(&mut playbook)
+    }
+}
+
+fn hosts_file(hosts: &[Host]) -> String {
+    let lines = |role| -> String {
+        let line = |host: &Host| format!("{host} ansible_host={0} ip={0}\n", host.address());
+        hosts.iter().filter(|host| host.role() == role).map(line).collect()
+    };
+    format!(
+        "# The lab's cluster.
+[kube_control_plane]
+{}
+[etcd:children]
+kube_control_plane
+
+[kube_node]
+{}
+[k8s_cluster:children]
+kube_control_plane
+kube_node
+
+[all:vars]
+ansible_user=ops
+",
+        lines(Role::ControlPlane),
+        lines(Role::Worker)
+    )
+}
+
+fn cluster_variables() -> String {
+    let (balancer, _) = API.split_once(':').unwrap_or_default();
+    format!(
+        "kube_version: {KUBERNETES_VERSION}
+kube_pods_subnet: {POD_NETWORK}
+kube_service_addresses: {SERVICE_NETWORK}
+# The kubeconfig goes through the lab's load balancer. Workers use their own nginx.
+supplementary_addresses_in_ssl_keys: [{balancer}]
+"
+    )
+}
+
+fn downloads(files: &Path) -> Result<String> {
+    let mut text = format!(
+        r#"# Everything comes from the lab's own registry and file server.
+kube_image_repo: {REGISTRY}
+docker_image_repo: {REGISTRY}
+nginx_image_tag: {NGINX_TAG}
+containerd_registries_mirrors:
+  - prefix: {REGISTRY}
+    server: http://{REGISTRY}
+    mirrors: [{{host: "http://{REGISTRY}", capabilities: [pull, resolve]}}]
+
+containerd_version: {CONTAINERD_VERSION}
+etcd_version: {ETCD_VERSION}
+runc_version: {RUNC_VERSION}
+cni_version: {CNI_VERSION}
+
+"#
+    );
+    let kubernetes = |name| format!("kubernetes/v{KUBERNETES_VERSION}/bin/linux/amd64/{name}");
+    let archive = |name| format!("{name}/{name}-linux-amd64.tar.gz");
+    for (name, kind, path) in [
+        ("kubeadm", "binary", kubernetes("kubeadm")),
+        ("kubelet", "binary", kubernetes("kubelet")),
+        ("kubectl", "binary", kubernetes("kubectl")),
+        ("runc", "binary", "runc/runc.amd64".into()),
+        ("cni", "binary", "cni/cni-plugins-linux-amd64.tgz".into()),
+        ("etcd", "binary", archive("etcd")),
+        ("crictl", "binary", archive("crictl")),
+        ("containerd", "archive", archive("containerd")),
+        ("nerdctl", "archive", archive("nerdctl")),
+    ] {
+        let checksum = files.join(format!("{path}.sha256"));
+        let checksum = fs::read_to_string(&checksum)
+            .with_context(|| format!("cannot read {}", checksum.display()))?;
+        text += &format!(
+            "{name}_download_url: {FILES}/{path}\n{name}_{kind}_checksum: sha256:{checksum}\n"
+        );
+    }
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Options;
+
+    #[test]
+    fn the_inventory_leaves_the_spares_out() {
+        let text = hosts_file(&Options::default().hosts().unwrap());
+        assert!(text.contains("[kube_node]\nworker1 ansible_host=10.77.0.21 ip=10.77.0.21\n\n"));
+        assert!(!text.contains("spare"), "{text}");
+    }
+
+    #[test]
+    fn a_folder_without_the_playbook_is_no_checkout() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = find_checkout(folder.path()).unwrap_err().to_string();
+        assert!(error.contains("has no cluster.yml"), "{error}");
+    }
+}
