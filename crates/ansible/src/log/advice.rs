@@ -196,8 +196,7 @@ fn next(hosts: &BTreeMap<String, Host>, problems: &[Problem], run: &Invocation) 
     }
     let left = || hosts.iter().filter(|(_, host)| host.state != State::Completed);
     let names: Vec<&str> = left().map(|(name, _)| name.as_str()).collect();
-    let leaving = |host: &Host| host.failure.as_ref().is_some_and(|failure| failure.at.removing);
-    let mut again = run.again(&names, left().all(|(_, host)| leaving(host)));
+    let mut again = run.again(&names, left().all(|(_, host)| host.leaving));
     let hidden = |problem: &Problem| {
         problem.cause == Some(Cause::Download)
             && problem.message.as_ref().is_some_and(|message| message.starts_with("no_log"))

@@ -63,6 +63,8 @@ pub struct Host {
     /// The host that could not be reached: this one, or the one that a task was delegated to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unreachable_host: Option<String>,
+    #[serde(skip)]
+    pub(super) leaving: bool,
 }
 
 /// About the last run in a log.
@@ -254,6 +256,7 @@ impl Host {
                 .then(|| delegate.unwrap_or(name).to_owned()),
             earlier_failure,
             failure,
+            leaving: trail.leaving,
         }
     }
 

@@ -138,7 +138,7 @@ impl Reader {
         let run = &mut self.run;
         run.confirm_items();
         run.at.play += 1;
-        run.at.removing = run.invocation.note_play(name);
+        run.removing = run.invocation.note_play(name);
         run.plays_with_hosts = (run.at.play, run.plays_with_hosts.0);
         run.halted = false;
     }

@@ -102,8 +102,8 @@ fn section(after: &str, name: &str) -> Option<String> {
 
 /// For a result that was cut off, by a kill or for its length.
 fn of_broken_json(result: &str, name: &str) -> Option<String> {
-    let (_, rest) = result.split_once(&format!("\"{name}\": "))?;
-    let value = pattern!(r#"^"(?:[^"\\\n]|\\.)*|^[a-z0-9-]+"#).find(rest)?.as_str();
+    let (_, rest) = result.split_once(&format!("\"{name}\":"))?;
+    let value = pattern!(r#"^"(?:[^"\\\n]|\\.)*|^[a-z0-9-]+"#).find(rest.trim_start())?.as_str();
     Some(value.strip_prefix('"').map_or_else(|| value.to_owned(), unescaped))
 }
 

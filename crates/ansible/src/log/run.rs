@@ -68,14 +68,14 @@ pub struct Mishap {
 pub struct Place {
     pub play: u64,
     pub task: u64,
-    /// The play is one whose hosts are being taken out of the cluster.
-    pub removing: bool,
 }
 
 #[derive(Default)]
 pub struct Trail {
     /// The task of its last result.
     pub last_task: u64,
+    /// It was in a play whose hosts are being taken out of the cluster.
+    pub leaving: bool,
     pub failure: Option<Arc<Mishap>>,
     pub earlier_failure: Option<Arc<Mishap>>,
     pub unreachable: Option<Arc<Mishap>>,
@@ -95,6 +95,7 @@ pub struct Pending {
 pub struct Run {
     pub invocation: Invocation,
     pub at: Place,
+    pub removing: bool,
     pub task: Option<Arc<str>>,
     pub retrying: Option<String>,
     pub hosts: BTreeMap<String, Trail>,
@@ -127,12 +128,16 @@ impl Run {
     }
 
     pub fn passed(&mut self, host: &str) {
-        let task = self.at.task;
+        let (task, removing) = (self.at.task, self.removing);
+        let note = |trail: &mut Trail| {
+            trail.last_task = task;
+            trail.leaving |= removing;
+        };
         self.retrying = None;
-        if let Some(trail) = self.hosts.get_mut(host) {
-            trail.last_task = task;
-        } else if let Some(trail) = self.trail(host, MOST_HOSTS) {
-            trail.last_task = task;
+        // Most lines are about a known host, whose name needs no cleaning.
+        match self.hosts.get_mut(host) {
+            Some(trail) => note(trail),
+            None => self.trail(host, MOST_HOSTS).into_iter().for_each(note),
         }
     }
 
@@ -140,8 +145,10 @@ impl Run {
         let Pending { host, delegate, kind, result, line } = pending;
         let (at, task) = (self.at, self.task.clone().unwrap_or_else(|| "".into()));
         let most = if self.troubled < FULL_MESSAGES { LONG_MESSAGE } else { SHORT_MESSAGE };
+        let removing = self.removing;
         let Some(trail) = self.trail(&host, MOST_TROUBLED_HOSTS) else { return };
         trail.last_task = at.task;
+        trail.leaving |= removing;
         let digest = Digest::of(&result);
         let unreachable = kind == Kind::Unreachable || digest.unreachable;
         let mishap = Arc::new(Mishap {

@@ -2,6 +2,7 @@
 
 mod apply;
 mod demo;
+mod diagnose;
 mod import;
 mod node;
 mod plan;
@@ -83,6 +84,7 @@ enum Command {
     /// See what was asked for, by whom, and how it went
     #[command(subcommand)]
     Run(run::Command),
+    Diagnose(diagnose::Diagnose),
     /// Run a local cluster with simulated machines
     #[command(subcommand)]
     Sandbox(sandbox::Command),
@@ -100,6 +102,7 @@ impl Cli {
             Command::Pool(command) => command.run(global).await,
             Command::Node(command) => command.run(global).await,
             Command::Run(command) => command.run(global).await,
+            Command::Diagnose(command) => command.run(global),
             Command::Sandbox(command) => command.run(global).await,
             Command::Uninstall(command) => command.run(global).await,
         }

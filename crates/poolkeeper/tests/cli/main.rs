@@ -3,6 +3,7 @@
 mod bad_input;
 mod crashes;
 mod demo;
+mod diagnose;
 mod drain_budgets;
 mod drain_losses;
 mod drain_support;

@@ -2,6 +2,7 @@
 //!
 //! Each is a module with its own arguments, which drives the real binary and returns a [`Report`].
 
+mod diagnose;
 mod join;
 mod plan;
 mod report;
@@ -18,6 +19,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(name = "bench", bin_name = "scripts/bench")]
 enum Benchmark {
+    Diagnose(diagnose::Diagnose),
     Join(join::Join),
     Plan(plan::Plan),
 }
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
 fn measure(benchmark: Benchmark) -> Result<Report> {
     let poolkeeper = poolkeeper()?;
     match benchmark {
+        Benchmark::Diagnose(diagnose) => diagnose.measure(&poolkeeper),
         Benchmark::Join(join) => join.measure(&poolkeeper),
         Benchmark::Plan(plan) => plan.measure(&poolkeeper),
     }
