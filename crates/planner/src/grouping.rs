@@ -1,6 +1,6 @@
 //! Sorts an existing cluster's Nodes into pools, for `import`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{Node, NodePool, PoolSpec, Role, Snapshot, keys, names};
 
@@ -29,8 +29,21 @@ pub struct Grouping {
     pub notes: Vec<String>,
 }
 
+/// What an inventory knows that the Nodes do not show.
+#[derive(Debug, Default)]
+pub struct Hints {
+    /// A worker's pool, by its Node's name. A record, or poolkeeper's own label, counts for more.
+    pub pools: BTreeMap<String, String>,
+    /// Keys that the operator chose, however much they look like a component's.
+    pub labels: BTreeSet<String>,
+}
+
 /// Pools that describe the cluster as it is. A pool that has a record keeps it.
 pub fn group_nodes(snapshot: &Snapshot) -> Grouping {
+    group_nodes_with(snapshot, &Hints::default())
+}
+
+pub fn group_nodes_with(snapshot: &Snapshot, hints: &Hints) -> Grouping {
     let mut notes = Vec::new();
     let mut groups: BTreeMap<String, (Role, Vec<&Node>)> = BTreeMap::new();
     groups.insert(keys::DEFAULT_WORKER.into(), (Role::Worker, Vec::new()));
@@ -42,7 +55,7 @@ pub fn group_nodes(snapshot: &Snapshot) -> Grouping {
         if recorded.as_ref().is_some_and(|pool| snapshot.pools.contains_key(pool)) {
             continue;
         }
-        let pool = recorded.unwrap_or_else(|| pool_of(node));
+        let pool = recorded.unwrap_or_else(|| pool_of(node, hints));
         for key in keys::POOL_LABELS {
             if let Some(old) = node.labels.get(key).filter(|old| **old != pool) {
                 notes.push(format!(
@@ -62,7 +75,7 @@ pub fn group_nodes(snapshot: &Snapshot) -> Grouping {
     let pools = groups.into_iter().map(|(name, (role, nodes))| {
         let mut spec = match snapshot.pools.get(&name) {
             Some(pool) => pool.spec.clone(),
-            None => shared_spec(&name, role, &nodes, &mut notes),
+            None => shared_spec(&name, role, &nodes, hints, &mut notes),
         };
         // A pool that lost only its own record goes on making the machines that it made.
         let made = snapshot.machines_of(&name).filter(|machine| !machine.spec.external).last();
@@ -81,9 +94,14 @@ pub fn group_nodes(snapshot: &Snapshot) -> Grouping {
     Grouping { pools: pools.collect(), notes }
 }
 
-fn pool_of(node: &Node) -> String {
+fn pool_of(node: &Node, hints: &Hints) -> String {
     if node.role().holds_quorum() {
         return node.role().to_string();
+    }
+    if let Some(pool) =
+        hints.pools.get(&node.name).filter(|_| !node.labels.contains_key(keys::POOL))
+    {
+        return pool.clone();
     }
     let named = POOL_KEYS.iter().filter_map(|key| node.labels.get(*key)).map(String::as_str);
     let roles = (node.labels.keys().filter_map(|key| key.strip_prefix(keys::ROLE_PREFIX)))
@@ -97,12 +115,19 @@ fn pool_of(node: &Node) -> String {
 }
 
 /// What all of the nodes have in common, so that applying it changes none and new ones match.
-fn shared_spec(pool: &str, role: Role, nodes: &[&Node], notes: &mut Vec<String>) -> PoolSpec {
+fn shared_spec(
+    pool: &str,
+    role: Role,
+    nodes: &[&Node],
+    hints: &Hints,
+    notes: &mut Vec<String>,
+) -> PoolSpec {
     let mut spec = PoolSpec { role, ..PoolSpec::default() };
     let Some((first, rest)) = nodes.split_first() else { return spec };
     spec.labels = first.labels.clone();
     spec.labels.retain(|key, value| {
-        is_operators_label(key)
+        (is_operators_label(key) || hints.labels.contains(key))
+            && keys::reserved_label(key).is_none()
             && *key != keys::role_label(role)
             && rest.iter().all(|node| node.labels.get(key) == Some(value))
     });
@@ -133,8 +158,7 @@ fn is_operators_label(key: &str) -> bool {
         "cilium.io",
         "digitalocean.com",
     ];
-    let chosen = key.starts_with(keys::ROLE_PREFIX)
+    key.starts_with(keys::ROLE_PREFIX)
         || keys::in_domain(key, "node-restriction.kubernetes.io")
-        || !(key.starts_with("topology.") || DERIVED.iter().any(|d| keys::in_domain(key, d)));
-    chosen && keys::reserved_label(key).is_none()
+        || !(key.starts_with("topology.") || DERIVED.iter().any(|d| keys::in_domain(key, d)))
 }

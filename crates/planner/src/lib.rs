@@ -19,7 +19,7 @@ mod status;
 pub mod transition;
 
 pub use check::{Check, Refusal};
-pub use grouping::{Grouping, group_nodes};
+pub use grouping::{Grouping, Hints, group_nodes, group_nodes_with};
 pub use next::{Next, Report, Wait};
 pub use plan::{plan, unsafe_to_release};
 pub use relabel::Relabel;
