@@ -1,3 +1,8 @@
 //! Ansible without running it: reading and editing inventories, and diagnosing playbook logs.
 
+mod inventory;
 pub mod log;
+
+pub use inventory::{
+    Change, Definition, Dialect, Editor, Error, Inventory, Owner, Vars, is_secret, typed_value,
+};

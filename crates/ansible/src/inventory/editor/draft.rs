@@ -1,0 +1,165 @@
+//! Files in the middle of an edit, and each step in the words of either format.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::inventory::files::{Content, File, Files, VarsFile};
+use crate::inventory::text::{Splice, Text};
+use crate::inventory::{Error, Fit, Vars, ini, yaml};
+
+/// No edit of a sane file comes near; it ends one that gets nowhere.
+const MOST_STEPS: usize = 2000;
+
+/// How an edit is made. The ways are tried in turn until one changes only what it should.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Way {
+    Usual,
+    /// Keep an emptied section that something else now refers to.
+    Unpruned,
+    Prepend,
+    Afresh,
+}
+
+#[derive(Clone, Copy)]
+pub enum Step<'a> {
+    AddHost { group: &'a str, host: &'a str, vars: &'a Vars },
+    SetHostVars { line: usize, host: &'a str, vars: &'a Vars },
+    RemoveHost { host: &'a str, group: Option<&'a str> },
+    Declare { group: &'a str },
+    AddChild { parent: &'a str, child: &'a str },
+    RemoveGroup { group: &'a str },
+    SetVar { group: &'a str, name: &'a str, value: Option<&'a Value> },
+}
+
+pub struct Draft {
+    pub files: Files,
+    pub way: Way,
+    pub notes: Vec<String>,
+}
+
+fn ini_edit<'a>(text: &'a Text, document: &'a ini::Document, way: Way) -> ini::edit::Edit<'a> {
+    ini::edit::Edit { text, document, prune: way != Way::Unpruned }
+}
+
+fn yaml_edit<'a>(text: &'a Text, document: &'a yaml::Document, way: Way) -> yaml::edit::Edit<'a> {
+    let (prune, prepend, afresh) = (way != Way::Unpruned, way == Way::Prepend, way == Way::Afresh);
+    yaml::edit::Edit { text, document, prune, prepend, afresh }
+}
+
+impl Step<'_> {
+    fn in_ini(self, edit: &ini::edit::Edit, is_first: bool) -> Option<Vec<Splice>> {
+        match self {
+            Self::RemoveHost { host, group } => edit.remove_host(host, group),
+            Self::RemoveGroup { group } => edit.remove_group(group),
+            Self::SetVar { group, name, value } => edit.set_var(group, name, value),
+            _ if !is_first => None,
+            Self::AddHost { group, host, vars } => Some(edit.add_host(group, host, vars)),
+            Self::SetHostVars { line, host, vars } => edit.set_host_vars(line, host, vars),
+            Self::Declare { group } => Some(edit.declare(group)),
+            Self::AddChild { parent, child } => Some(edit.add_child(parent, child)),
+        }
+    }
+
+    fn in_yaml(self, edit: &yaml::edit::Edit, is_first: bool) -> Option<Vec<Splice>> {
+        match self {
+            Self::RemoveHost { host, group } => edit.remove_host(host, group),
+            Self::RemoveGroup { group } => edit.remove_group(group),
+            Self::SetVar { group, name, value } => edit.set_var(group, name, value),
+            Self::SetHostVars { line, host, vars } => edit.set_host_vars(line, host, vars),
+            _ if !is_first => None,
+            Self::AddHost { group, host, vars } => edit.add_host(group, host, vars),
+            Self::Declare { group } => edit.declare(group),
+            Self::AddChild { parent, child } => edit.add_child(parent, child),
+        }
+    }
+}
+
+/// A refusal for text that no longer reads.
+pub fn broken_by_edit(file: &Path, error: &Error) -> Error {
+    let cause = error.cause();
+    let cause = cause.rsplit_once("; ").map_or(cause, |(cause, _)| cause);
+    let why = match cause.contains("anchor") {
+        true => "other entries take their values from a YAML anchor that it would remove or repeat",
+        false => "the inventory would no longer read",
+    };
+    Error::input(file, format!("the edit is refused, since {why} ({cause}); edit it by hand"))
+}
+
+impl Draft {
+    /// The file that suits the group best. For a new group it is the largest.
+    pub fn home_of(&self, group: &str) -> usize {
+        let rank = |(_, file): &(usize, &Arc<File>)| {
+            let fit = match &file.content {
+                Content::Ini(document) => ini_edit(&file.text, document, self.way).fit(group),
+                Content::Yaml(document) => yaml_edit(&file.text, document, self.way).fit(group),
+                Content::Vault => return None,
+            };
+            Some((fit, if fit == Fit::Nothing { file.text.body.len() } else { 0 }))
+        };
+        self.files.inventories.iter().enumerate().max_by_key(rank).map_or(0, |(index, _)| index)
+    }
+
+    pub fn index_of(&self, path: &Path) -> Option<usize> {
+        self.files.inventories.iter().position(|file| *file.path == *path)
+    }
+
+    /// Takes the step in one inventory file, and says whether that changed it.
+    pub fn apply(&mut self, index: usize, step: Step) -> Result<bool, Error> {
+        for round in 0..MOST_STEPS {
+            let file = &self.files.inventories[index];
+            let (text, way) = (&file.text, self.way);
+            let splices = match &file.content {
+                Content::Ini(document) => step.in_ini(&ini_edit(text, document, way), round == 0),
+                Content::Yaml(document) => {
+                    step.in_yaml(&yaml_edit(text, document, way), round == 0)
+                }
+                Content::Vault => None,
+            };
+            let Some(splices) = splices.filter(|splices| !splices.is_empty()) else {
+                return Ok(round > 0);
+            };
+            let edited = file.with_text(text.spliced(splices));
+            self.files.inventories[index] = edited.map_err(|e| broken_by_edit(&file.path, &e))?;
+        }
+        Err(Error::input(&self.files.source, "the edit takes too many steps; edit it by hand"))
+    }
+
+    /// In YAML a child's entry declares it. INI needs a section, in the same file or an earlier one.
+    pub fn add_child(&mut self, parent: &str, child: &str) -> Result<(), Error> {
+        let index = self.home_of(parent);
+        self.apply(index, Step::AddChild { parent, child })?;
+        self.apply(index, Step::Declare { group: child }).map(drop)
+    }
+
+    pub fn apply_everywhere(&mut self, step: Step) -> Result<(), Error> {
+        (0..self.files.inventories.len()).try_for_each(|index| self.apply(index, step).map(drop))
+    }
+
+    /// Sets or removes a variable in a file of `group_vars`.
+    pub fn set_in_file(
+        &mut self,
+        index: usize,
+        name: &str,
+        value: Option<&Value>,
+    ) -> Result<(), Error> {
+        for _ in 0..MOST_STEPS {
+            let vars = &self.files.vars[index];
+            let (file, _) = vars.read.as_ref().map_err(Error::clone)?;
+            let Content::Yaml(document) = &file.content else {
+                let cause = "it is encrypted with Ansible Vault; make the group's variables a \
+                             folder, with this file in it";
+                return Err(Error::input(&file.path, cause));
+            };
+            let Some(splices) = yaml_edit(&file.text, document, self.way).set_top_var(name, value)
+            else {
+                return Ok(());
+            };
+            let read = File::of_vars(&file.path, file.identity, file.text.spliced(splices));
+            let read = Ok(read.map_err(|error| broken_by_edit(&file.path, &error))?);
+            self.files.vars[index] = Arc::new(VarsFile { read, ..VarsFile::clone(vars) });
+        }
+        Err(Error::input(&self.files.source, "the edit takes too many steps; edit it by hand"))
+    }
+}

@@ -1,0 +1,283 @@
+//! YAML and JSON, as Ansible's loader reads them.
+
+pub mod edit;
+pub mod groups;
+mod render;
+mod scalar;
+mod splice;
+mod tree;
+mod update;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StructureStyle, Tag};
+use serde_json::{Value, json};
+
+use self::scalar::Scalar;
+use self::tree::{Entry, Node, Shape};
+use super::error::{Fault, quoted};
+use super::text::Text;
+use super::value::VAULT;
+
+const DEEPEST: usize = 128;
+/// How many nodes aliases may stand for, so that an alias bomb is refused before it is expanded.
+const MOST_ALIASED: usize = 2_000_000;
+/// Long text weighs as several nodes.
+const BYTES_PER_NODE: usize = 64;
+
+#[derive(Debug)]
+pub struct Document {
+    /// `None` for a file of nothing but comments.
+    pub root: Option<Arc<Node>>,
+    pub warnings: Vec<Fault>,
+    is_json: bool,
+    /// Anchors that a merge key uses, which must stay maps.
+    merged: HashSet<usize>,
+}
+
+/// What a node would come to with its aliases expanded.
+#[derive(Clone, Copy)]
+struct Bulk {
+    nodes: usize,
+    height: usize,
+}
+
+/// A list or map whose end has not come yet.
+struct Open {
+    node: Node,
+    children: Vec<Arc<Node>>,
+    bulk: Bulk,
+    is_unsafe: bool,
+    is_set: bool,
+}
+
+struct Builder<'a> {
+    body: &'a str,
+    document: Document,
+    open: Vec<Open>,
+    anchors: HashMap<usize, (Arc<Node>, Bulk)>,
+    aliased: usize,
+    /// Where the latest token ended.
+    reached: usize,
+}
+
+impl Document {
+    pub fn parse(text: &Text) -> Result<Self, Fault> {
+        if let Some(line) = text.line_of_stray_byte() {
+            return Err(Fault::at(line, "this line is not UTF-8; save the file as UTF-8"));
+        }
+        let body = text.body.as_str();
+        let is_json = !text.has_bom && serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok();
+        let document = Self { root: None, warnings: Vec::new(), is_json, merged: HashSet::new() };
+        let (open, anchors) = (Vec::new(), HashMap::new());
+        let mut builder = Builder { body, document, open, anchors, aliased: 0, reached: 0 };
+        let options = granit_parser::options! {
+            emit_comments: false,
+            block_scalar_eof_without_line_feed: true,
+        };
+        for event in Parser::new_from_str_with_options(body, options) {
+            let (event, span) = event.map_err(|error| syntax_fault(body, &error))?;
+            builder.take(event, &span)?;
+        }
+        Ok(builder.document)
+    }
+}
+
+fn syntax_fault(body: &str, error: &ScanError) -> Fault {
+    let line = error.marker().line();
+    let text = body.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+    let remedy = if text.trim_start_matches(' ').starts_with('\t') {
+        "indent with spaces, not tabs"
+    } else if text.contains(": {{") {
+        "quote a value that starts with {{"
+    } else {
+        "check the indentation and quoting here and just above"
+    };
+    Fault::at(line, format!("invalid YAML: {}; {remedy}", error.info()))
+}
+
+/// `!vault` or `!!str`.
+fn tag_name(tag: &Tag) -> String {
+    match tag.suffix_in_namespace("tag:yaml.org,2002:") {
+        Some(suffix) => format!("!!{suffix}"),
+        None => format!("{}{}", tag.handle(), tag.suffix()),
+    }
+}
+
+fn unknown_tag(name: &str) -> String {
+    format!("Ansible does not know the tag {} here; quote a value that starts with !", quoted(name))
+}
+
+impl Builder<'_> {
+    fn take(&mut self, event: Event, span: &Span) -> Result<(), Fault> {
+        let line = span.start.line();
+        let fault = |cause: String| Fault::at(line, cause);
+        let range = span.byte_range().unwrap_or(self.reached..self.reached);
+        let (start, end) = (range.start, range.end);
+        let node = |anchor, is_flow, shape| Node { start, end, line, anchor, is_flow, shape };
+        match event {
+            Event::DocumentStart(..) if self.document.root.is_some() => {
+                Err(fault("a second YAML document starts here; Ansible reads only one".into()))
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let bulk = Bulk { nodes: 1 + text.len() / BYTES_PER_NODE, height: 1 };
+                let shape = self.scalar(&text, style, tag.as_deref()).map_err(fault)?;
+                let mut node = node(anchor, false, shape);
+                if style == ScalarStyle::Plain
+                    && (text.is_empty() || self.body.get(range) != Some("~") && text == "~")
+                {
+                    (node.start, node.end) = (self.reached, self.reached);
+                } else if matches!(style, ScalarStyle::Literal | ScalarStyle::Folded) {
+                    node.end = self.body[..end].trim_end().len();
+                    node.start = node.start.min(node.end.saturating_sub(1));
+                }
+                self.add(node, bulk)
+            }
+            Event::Alias(anchor) => {
+                let Some((target, bulk)) = self.anchors.get(&anchor).cloned() else {
+                    return Err(fault(
+                        "an alias is inside its own anchor, a cycle; remove it".into(),
+                    ));
+                };
+                self.aliased += bulk.nodes;
+                if self.aliased > MOST_ALIASED {
+                    return Err(fault(format!(
+                        "aliases expand to over {MOST_ALIASED} values; nest fewer of them"
+                    )));
+                }
+                self.add(node(0, false, Shape::Alias(target)), bulk)
+            }
+            Event::SequenceStart(style, anchor, tag) => {
+                let node = node(anchor, style == StructureStyle::Flow, Shape::List(Vec::new()));
+                self.begin(node, tag.as_deref()).map_err(fault)
+            }
+            Event::MappingStart(style, anchor, tag) => {
+                let node = node(anchor, style == StructureStyle::Flow, Shape::Map(Vec::new()));
+                self.begin(node, tag.as_deref()).map_err(fault)
+            }
+            Event::SequenceEnd | Event::MappingEnd => self.close(start),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_at_key(&self) -> bool {
+        self.open.last().is_some_and(|open| open.node.is_map() && open.children.len() % 2 == 0)
+    }
+
+    fn is_unsafe(&self, tag: Option<&str>) -> bool {
+        tag == Some("!unsafe") || self.open.last().is_some_and(|open| open.is_unsafe)
+    }
+
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Shape, String> {
+        let tag = tag.map(tag_name);
+        let scalar = match tag.as_deref() {
+            None if style != ScalarStyle::Plain => Scalar::Text(text.into()),
+            None if self.document.is_json => {
+                Scalar::Other(serde_json::from_str(text).unwrap_or_else(|_| text.into()))
+            }
+            None if text == "<<" && self.is_at_key() => return Ok(Shape::Merge),
+            None if (text == "<<" || text == "=") && !self.is_at_key() => {
+                return Err(format!("a bare {text} is no value in YAML; quote it"));
+            }
+            None | Some("!" | "!unsafe") => {
+                scalar::resolve(text)?.map_or_else(|| Scalar::Text(text.into()), Scalar::Other)
+            }
+            Some("!vault" | "!vault-encrypted") => match scalar::resolve(text)? {
+                None => Scalar::Other(json!({VAULT: text})),
+                Some(_) => return Err("!vault needs the text from ansible-vault".into()),
+            },
+            Some(name) => {
+                scalar::convert(name.strip_prefix("!!").ok_or_else(|| unknown_tag(name))?, text)?
+            }
+        };
+        Ok(Shape::Scalar(match scalar {
+            Scalar::Text(text) if self.is_unsafe(tag.as_deref()) => Scalar::Unsafe(text),
+            scalar => scalar,
+        }))
+    }
+
+    fn begin(&mut self, node: Node, tag: Option<&Tag>) -> Result<(), String> {
+        let tag = tag.map(tag_name);
+        match (tag.as_deref(), node.is_map()) {
+            (None | Some("!" | "!unsafe"), _) => {}
+            (Some("!!map" | "!!python/dict" | "!!set"), true) | (Some("!!seq"), false) => {}
+            (Some(name), _) => return Err(unknown_tag(name)),
+        }
+        let (is_unsafe, is_set) = (self.is_unsafe(tag.as_deref()), tag.as_deref() == Some("!!set"));
+        let bulk = Bulk { nodes: 1, height: 1 };
+        self.reached = node.start;
+        self.open.push(Open { node, children: Vec::new(), bulk, is_unsafe, is_set });
+        Ok(())
+    }
+
+    fn close(&mut self, at: usize) -> Result<(), Fault> {
+        let Some(Open { mut node, children, bulk, is_set, .. }) = self.open.pop() else {
+            return Ok(());
+        };
+        let has_bracket = node.is_flow && self.body[at..].starts_with(['}', ']']);
+        node.end = if has_bracket { at + 1 } else { self.reached };
+        node.shape = if is_set {
+            Shape::List(children.into_iter().step_by(2).collect())
+        } else if node.is_map() {
+            Shape::Map(self.entries(children)?)
+        } else {
+            Shape::List(children)
+        };
+        self.add(node, bulk)
+    }
+
+    fn entries(&mut self, children: Vec<Arc<Node>>) -> Result<Vec<Entry>, Fault> {
+        let mut entries = Vec::with_capacity(children.len() / 2);
+        let mut children = children.into_iter();
+        while let (Some(key), Some(value)) = (children.next(), children.next()) {
+            let entry = Entry { key, value };
+            let fault = |cause| Err(Fault::at(entry.key.line, cause));
+            if matches!(entry.key.target().shape, Shape::Map(_) | Shape::List(_)) {
+                return fault("a key is a list or a map; quote a value that starts with {{");
+            }
+            if entry.is_merge() {
+                if !entry.merged().iter().all(|map| map.is_map()) {
+                    return fault("<< can merge only maps; give the anchor entries, or {}");
+                }
+                self.document.merged.extend(entry.merged().iter().map(|map| map.anchor));
+            }
+            entries.push(entry);
+        }
+        if entries.len() > 1 {
+            let mut seen = HashSet::with_capacity(entries.len());
+            for entry in entries.iter().filter(|e| !e.is_merge() && !seen.insert(e.name())) {
+                let text =
+                    format!("the key {} is repeated; only the last counts", quoted(&entry.name()));
+                self.document.warnings.push(Fault::at(entry.key.line, text));
+            }
+        }
+        Ok(entries)
+    }
+
+    fn add(&mut self, node: Node, bulk: Bulk) -> Result<(), Fault> {
+        if self.open.len() + bulk.height > DEEPEST {
+            let cause = format!("values are nested over {DEEPEST} deep; flatten them");
+            return Err(Fault::at(node.line, cause));
+        }
+        self.reached = node.end;
+        let node = Arc::new(node);
+        if node.anchor != 0 {
+            self.anchors.insert(node.anchor, (node.clone(), bulk));
+        }
+        match self.open.last_mut() {
+            Some(parent) => {
+                parent.bulk.nodes += bulk.nodes;
+                parent.bulk.height = parent.bulk.height.max(bulk.height + 1);
+                parent.children.push(node);
+            }
+            None => self.document.root = Some(node),
+        }
+        Ok(())
+    }
+}
+
+/// Whether Ansible would read this text, with no quotes, as the same text.
+fn is_plain_text(text: &str) -> bool {
+    scalar::resolve(text) == Ok(None::<Value>) && !matches!(text, "<<" | "=")
+}
