@@ -1,6 +1,8 @@
 //! Ansible without running it: reading and editing inventories, and diagnosing playbook logs.
 
 mod inventory;
+pub mod checks;
+pub mod kubespray;
 pub mod log;
 
 pub use inventory::{

@@ -1,6 +1,9 @@
 //! Joiners turn machines into nodes and back. Each has a module, and passes the [`conformance`]
 //! suite.
 
+pub mod ansible;
 pub mod conformance;
 mod host;
 pub mod kubeadm;
+pub mod kubespray;
+pub mod playbook;

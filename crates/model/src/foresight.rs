@@ -11,6 +11,13 @@ pub struct Prospects {
     pub dressings: Vec<PoolDressing>,
 }
 
+impl Prospects {
+    /// With no work, a joiner checks all that it can of its settings.
+    pub fn is_empty(&self) -> bool {
+        self.machines.is_empty() && self.dressings.is_empty()
+    }
+}
+
 /// A machine that would join or leave.
 #[derive(Clone, Debug)]
 pub struct Prospect {

@@ -160,7 +160,9 @@ impl World {
         for (_, view) in self.snapshot.site.providers.iter_mut().filter(|(p, _)| stale.contains(*p))
         {
             if let Ok(answer) = view.observed.get_or_insert_with(|| Ok(Arc::default())) {
-                Arc::make_mut(answer).asked_at = now;
+                // By then the listing will have caught up with what it has left out.
+                let answer = Arc::make_mut(answer);
+                (answer.asked_at, answer.omitted) = (now, BTreeSet::new());
             }
         }
     }

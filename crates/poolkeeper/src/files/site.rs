@@ -1,13 +1,15 @@
 //! The site file: how to reach things, and what pools may ask for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use poolkeeper_cluster::{Access, proof};
 use poolkeeper_engine::Backends;
 use poolkeeper_exec::{Ssh, SshConfig, resolve_path};
+use poolkeeper_joiners::ansible::{self, AnsibleJoiner};
 use poolkeeper_joiners::kubeadm::{self, KubeadmJoiner};
+use poolkeeper_joiners::kubespray::{self, KubesprayJoiner};
 use poolkeeper_model::{Joiner, Limits, Problem, Provider, Site, names};
 use poolkeeper_providers::static_hosts::{self, StaticProvider};
 use poolkeeper_sandbox::{SandboxJoiner, SandboxProvider};
@@ -56,6 +58,8 @@ struct ProviderEntry {
 #[derive(Deserialize, JsonSchema)]
 struct JoinerEntry {
     kubeadm: Option<kubeadm::Config>,
+    kubespray: Option<kubespray::Config>,
+    ansible: Option<ansible::Config>,
     sandbox: Option<poolkeeper_sandbox::Config>,
 }
 
@@ -69,6 +73,15 @@ pub struct SiteFile {
     pub proof: proof::Settings,
     pub backends: Backends,
     limits: Limits,
+    playbooks: Playbooks,
+}
+
+/// What commands that work on an inventory need of the joiners.
+#[derive(Clone, Default)]
+struct Playbooks {
+    inventories: BTreeSet<PathBuf>,
+    kubespray: Vec<kubespray::Config>,
+    ansible: Vec<Arc<AnsibleJoiner>>,
 }
 
 /// The file that is named, or else the nearest one in or above the current folder.
@@ -113,7 +126,7 @@ impl SiteFile {
 
         let mut problems = document.problems();
         problems.extend(unfilled(item));
-        let backends = document.backends(base, &mut problems);
+        let (backends, playbooks) = document.backends(base, &mut problems);
         Error::check_input(problems.iter().map(|problem| source.explain(item, problem)))?;
         let Kubernetes { kubeconfig, context } = document.kubernetes;
         Ok(Self {
@@ -127,7 +140,33 @@ impl SiteFile {
             proof: document.proof,
             limits: document.limits,
             backends,
+            playbooks,
         })
+    }
+
+    /// The one inventory of its joiners.
+    pub fn inventory(&self) -> Result<PathBuf> {
+        self.only(self.playbooks.inventories.iter().cloned().collect(), "inventory")
+    }
+
+    /// The settings of each kubespray joiner, with the inventory's path resolved.
+    pub fn kubespray_inventories(&self) -> &[kubespray::Config] {
+        &self.playbooks.kubespray
+    }
+
+    pub fn ansible_joiner(&self) -> Result<Arc<AnsibleJoiner>> {
+        self.only(self.playbooks.ansible.clone(), "ansible joiner")
+    }
+
+    fn only<T>(&self, found: Vec<T>, what: &str) -> Result<T> {
+        let count = if found.is_empty() { "no" } else { "more than one" };
+        let [only] = found.try_into().map_err(|_| {
+            Error::usage(format!(
+                "{} has {count} {what}; name an inventory with -i",
+                self.path.display()
+            ))
+        })?;
+        Ok(only)
     }
 
     /// What the planner may know of the site.
@@ -182,14 +221,14 @@ impl Document {
         own.chain(below(&["ssh"], self.ssh.problems())).collect()
     }
 
-    fn backends(&self, base: &Path, problems: &mut Vec<Problem>) -> Backends {
-        let mut backends = Backends::default();
+    fn backends(&self, base: &Path, problems: &mut Vec<Problem>) -> (Backends, Playbooks) {
+        let (mut backends, mut playbooks) = (Backends::default(), Playbooks::default());
         // One for all, so that a host is logged in to once.
         let ssh = match Ssh::new(&self.ssh, base) {
             Ok(ssh) => ssh,
             Err(message) => {
                 problems.extend(problems.is_empty().then(|| Problem::at(&["ssh"], message)));
-                return backends;
+                return (backends, playbooks);
             }
         };
         let one_kind = |section: &str, name: &str, kinds: &str| {
@@ -215,22 +254,46 @@ impl Document {
             backends.providers.insert(name.clone(), provider);
         }
         for (name, entry) in &self.joiners {
-            let joiner: Arc<dyn Joiner> = match (&entry.kubeadm, &entry.sandbox) {
-                (Some(config), None) => {
-                    problems.extend(below(&["joiners", name, "kubeadm"], config.problems()));
-                    Arc::new(KubeadmJoiner::new(config.clone(), ssh.clone(), base))
-                }
-                (None, Some(config)) => {
-                    Arc::new(SandboxJoiner::new(resolve_path(base, &config.dir)))
-                }
-                _ => {
-                    problems.push(one_kind("joiners", name, "kubeadm and sandbox"));
-                    continue;
-                }
-            };
+            let joiner: Arc<dyn Joiner> =
+                match (&entry.kubeadm, &entry.kubespray, &entry.ansible, &entry.sandbox) {
+                    (Some(config), None, None, None) => {
+                        problems.extend(below(&["joiners", name, "kubeadm"], config.problems()));
+                        Arc::new(KubeadmJoiner::new(config.clone(), ssh.clone(), base))
+                    }
+                    (None, Some(config), None, None) => {
+                        problems.extend(below(&["joiners", name, "kubespray"], config.problems()));
+                        let mut resolved = config.clone();
+                        resolved.settings.inventory =
+                            resolve_path(base, &config.settings.inventory);
+                        playbooks.inventories.insert(resolved.settings.inventory.clone());
+                        playbooks.kubespray.push(resolved);
+                        Arc::new(KubesprayJoiner::new(name, config.clone(), ssh.clone(), base))
+                    }
+                    (None, None, Some(config), None) => {
+                        problems.extend(below(&["joiners", name, "ansible"], config.problems()));
+                        playbooks
+                            .inventories
+                            .insert(resolve_path(base, &config.settings.inventory));
+                        let joiner =
+                            Arc::new(AnsibleJoiner::new(name, config.clone(), ssh.clone(), base));
+                        playbooks.ansible.push(joiner.clone());
+                        joiner
+                    }
+                    (None, None, None, Some(config)) => {
+                        Arc::new(SandboxJoiner::new(resolve_path(base, &config.dir)))
+                    }
+                    _ => {
+                        problems.push(one_kind(
+                            "joiners",
+                            name,
+                            "kubeadm, kubespray, ansible and sandbox",
+                        ));
+                        continue;
+                    }
+                };
             backends.joiners.insert(name.clone(), joiner);
         }
-        backends
+        (backends, playbooks)
     }
 }
 

@@ -1,0 +1,213 @@
+//! The `ansible` joiner: runs the site's own playbooks, with new hosts in an overlay inventory.
+
+mod config;
+mod openshift;
+mod plays;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use async_trait::async_trait;
+use poolkeeper_exec::Ssh;
+use poolkeeper_model::{
+    Batching, Context, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest,
+    PlannedRun, Progress, Prospects, Role, Tickets,
+};
+
+pub use self::config::{Config, Preset, RoleSettings, Roles};
+pub use self::openshift::{Newcomer, Survey};
+use crate::playbook::{Batch, Flow, Runner, Target};
+
+pub struct AnsibleJoiner {
+    /// Its name in the site file.
+    name: String,
+    config: Config,
+    runner: Runner,
+}
+
+impl AnsibleJoiner {
+    /// Touches no file. Relative paths start at `base`, the site file's folder.
+    pub fn new(name: &str, config: Config, ssh: Ssh, base: &Path) -> Self {
+        Self {
+            name: name.to_owned(),
+            runner: Runner::new(config.settings.clone(), ssh, base),
+            config,
+        }
+    }
+
+    fn flow<'a>(&'a self, context: &'a Context) -> Flow<'a> {
+        Flow { runner: &self.runner, context }
+    }
+
+    fn playbook(&self, role: Role, joining: bool) -> Result<String, Failure> {
+        let settings = self.config.role(role);
+        let (field, playbook) = if joining {
+            ("playbook", settings.playbook)
+        } else {
+            ("leavePlaybook", settings.leave_playbook)
+        };
+        playbook.ok_or_else(|| {
+            Failure::refused(format!("the joiner {} has no {field} for the role {role}; add one under its roles.{role} in the site file", self.name))
+        })
+    }
+
+    async fn join_role(
+        &self,
+        context: &Context,
+        role: Role,
+        mut batch: Batch<JoinRequest, Target>,
+        tickets: &dyn Tickets,
+    ) -> Option<()> {
+        let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
+        let playbook = batch.need(self.playbook(role, true))?;
+        batch.need(runner.inspect(&context.cluster.uid, &[&playbook]).await)?;
+        let inventory = batch.need(runner.listing(&context.cluster.uid).await)?;
+        let mut batch =
+            batch.sift(|_, target| plays::check_target(&inventory, &target).map(|()| target));
+        let groups = settings.groups.clone().unwrap_or_default();
+        let names: Vec<&str> = batch.iter().map(|(_, target)| target.name.as_str()).collect();
+        let scope = plays::check_scope(&inventory, &settings, &groups, &names);
+        batch.need(scope)?;
+        let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
+
+        let claimed = flow.claim(batch, settings.set_hostname != Some(false)).await;
+        let (mut batch, handle) = flow.enlist(claimed).await;
+        batch.need(Ok(()))?;
+        let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
+        let mut play = self.play(&playbook, &settings, &groups, &targets);
+        for (request, target) in batch.iter() {
+            play.overlay.set_all(&target.name, settings.vars.0.clone());
+            play.overlay.set_all(&target.name, plays::node_vars(&request.node));
+            if let Some(address) = &request.host.node_address {
+                play.overlay.set(&target.name, "poolkeeper_node_address", address.as_str());
+            }
+        }
+        self.add_members(&mut play, context, &inventory);
+        if settings.join_token != Some(false) {
+            let ticket = tickets.issue_for(&handle.to_string(), runner.settings.timeout()).await;
+            plays::give_ticket(&mut play, &batch.need(ticket)?);
+        }
+        spec.steps.push(play);
+        flow.finish_joins(flow.play(batch, &handle, spec, &[]).await).await;
+        Some(())
+    }
+
+    async fn leave_role(
+        &self,
+        context: &Context,
+        role: Role,
+        mut batch: Batch<LeaveRequest, Target>,
+    ) -> Option<()> {
+        let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
+        let playbook = self.playbook(role, false);
+        // A machine that is about to be destroyed can do without.
+        batch.split_off(|request, _| playbook.is_err() && !request.must_reset).finish(Ok(()));
+        let playbook = batch.need(playbook)?;
+        batch.need(runner.inspect(&context.cluster.uid, &[&playbook]).await)?;
+        let inventory = batch.need(runner.listing(&context.cluster.uid).await)?;
+        let mut batch =
+            batch.sift(|_, target| plays::check_target(&inventory, &target).map(|()| target));
+        let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
+
+        let (batch, handle) = flow.enlist(batch).await;
+        let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
+        // A playbook that resets hosts is always limited.
+        let settings = RoleSettings { limit: Some(true), ..settings };
+        let mut play = self.play(
+            &playbook,
+            &settings,
+            settings.leave_groups.as_deref().unwrap_or_default(),
+            &targets,
+        );
+        self.add_members(&mut play, context, &inventory);
+        spec.steps.push(play);
+        flow.release(flow.play(batch, &handle, spec, &[]).await).await.finish(Ok(()));
+        Some(())
+    }
+}
+
+#[async_trait]
+impl Joiner for AnsibleJoiner {
+    fn traits(&self) -> JoinerTraits {
+        JoinerTraits { batching: Batching::Exclusive }
+    }
+
+    async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
+        let (mut foresight, prospects) = (Foresight::default(), &work.machines);
+        if work.is_empty() {
+            let roles =
+                [Role::Worker, Role::Infra, Role::ControlPlane].map(|role| self.config.role(role));
+            let playbooks =
+                roles.iter().flat_map(|role| role.playbook.iter().chain(&role.leave_playbook));
+            self.runner
+                .inspect(&context.cluster.uid, &playbooks.map(String::as_str).collect::<Vec<_>>())
+                .await?;
+        }
+        for (role, joining) in
+            prospects.iter().map(|it| (it.role, it.joining)).collect::<BTreeSet<_>>()
+        {
+            let alike = || prospects.iter().filter(|it| (it.role, it.joining) == (role, joining));
+            let playbook = match self.playbook(role, joining) {
+                Err(_) if !joining && !alike().any(|it| it.host_survives) => continue,
+                playbook => playbook?,
+            };
+            self.runner.inspect(&context.cluster.uid, &[&playbook]).await?;
+            let unlimited = joining && self.config.role(role).limit == Some(false);
+            foresight.runs.push(PlannedRun {
+                playbook,
+                hosts: alike().map(|it| it.name.clone()).collect(),
+                reaches: Vec::from_iter(
+                    unlimited.then(|| "whichever hosts its plays name".to_owned()),
+                ),
+                on: self.runner.remote(),
+                begun: alike().all(|it| it.handle.is_some()),
+            });
+        }
+        Ok(foresight)
+    }
+
+    async fn join(
+        &self,
+        context: &Context,
+        jobs: Vec<Job<JoinRequest, ()>>,
+        tickets: &dyn Tickets,
+    ) {
+        let flow = self.flow(context);
+        let mut batch = Batch::new(jobs)
+            .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
+        flow.finish_joins(flow.reattach(&mut batch).await).await;
+        let mut batch = flow.check_newcomers(batch).await;
+        for role in batch.iter().map(|(request, _)| request.node.role).collect::<BTreeSet<_>>() {
+            self.join_role(
+                context,
+                role,
+                batch.split_off(|request, _| request.node.role == role),
+                tickets,
+            )
+            .await;
+        }
+    }
+
+    async fn leave(&self, context: &Context, jobs: Vec<Job<LeaveRequest, ()>>) {
+        let flow = self.flow(context);
+        let target =
+            |request: &LeaveRequest, ()| Ok(Target::new(&request.name, request.host.clone()));
+        let mut batch = Batch::new(jobs).sift(target);
+        flow.release(flow.reattach(&mut batch).await).await.finish(Ok(()));
+        flow.check_leavers(&mut batch).await.finish(Ok(()));
+        batch.split_off(|_, target| target.contact.is_none()).finish(Ok(()));
+        for role in batch.iter().map(|(request, _)| request.role).collect::<BTreeSet<_>>() {
+            self.leave_role(context, role, batch.split_off(|request, _| request.role == role))
+                .await;
+        }
+    }
+
+    async fn watch(
+        &self,
+        context: &Context,
+        handle: &str,
+        progress: Progress<'_>,
+    ) -> Result<Vec<String>, Failure> {
+        self.flow(context).watch(handle, progress).await
+    }
+}

@@ -1,0 +1,259 @@
+//! What a pool and its hosts look like in the inventory.
+
+use poolkeeper_ansible::kubespray::{
+    ADDRESS, CONTROL_PLANE, Cluster, ETCD, Member, NODES, PORT, USER, host_of_node, literal,
+};
+use poolkeeper_ansible::{Editor, Inventory, Vars};
+use poolkeeper_exec::SshConfig;
+use poolkeeper_model::{
+    Failure, JoinRequest, Labels, LeaveRequest, Occupant, PoolDressing, Taint, keys,
+};
+use serde_json::Value;
+
+use super::{Config, refusal};
+use crate::playbook::check_name;
+
+/// Holds the Machine's UID, which tells its entry from an earlier machine's of the same name.
+const MARK: &str = "poolkeeper_machine";
+
+/// An entry with no mark was typed by hand, and is this machine's if it has its address.
+fn is_entry_of(entry: &Member, uid: &str, address: Option<&str>) -> bool {
+    match literal(&entry.vars, &[MARK]) {
+        Some(mark) => mark == uid,
+        None => address.is_none_or(|address| entry.has_address(address)),
+    }
+}
+
+/// Whether the inventory has this machine already. Fails if it has something in its way.
+pub(super) fn has_entry(
+    inventory: &Inventory,
+    members: &[Member],
+    request: &JoinRequest,
+) -> Result<bool, Failure> {
+    let (name, host) = (&request.node.name, &request.host);
+    check_name(inventory, name)?;
+    let same_place = |other: &&Member| {
+        let port = literal(&other.vars, &PORT).and_then(|port| port.parse().ok());
+        other.name != *name
+            && other.has_address(&host.address)
+            && port.unwrap_or(22) == host.port.unwrap_or(22)
+    };
+    if let Some(other) = members.iter().find(same_place) {
+        return Err(Failure::refused(format!(
+            "the inventory has its address, {}, for the host {1}; if that is a leftover, run: \
+             poolkeeper inventory remove-host {1}",
+            host.address, other.name
+        )));
+    }
+    if !inventory.has_host(name) {
+        return Ok(false);
+    }
+    let entry = Cluster(inventory).member(name).map_err(refusal)?;
+    if !is_entry_of(&entry, &request.mark.machine, Some(&host.address)) {
+        return Err(Failure::refused(format!(
+            "the inventory has another host named {name}; if that is a leftover, run: poolkeeper \
+             inventory remove-host {name}"
+        )));
+    }
+    check_entry(inventory, request)?;
+    Ok(members.iter().any(|member| member.name == *name))
+}
+
+/// host_vars, or a group's parents, can make an entry mean something other than was written.
+fn check_entry(inventory: &Inventory, request: &JoinRequest) -> Result<(), Failure> {
+    let (cluster, name) = (Cluster(inventory), request.node.name.as_str());
+    let entry = cluster.member(name).map_err(refusal)?;
+    let problem = if entry.address().as_ref() != Some(&request.host.address) {
+        format!("Ansible would not reach it at {}; see its host_vars", request.host.address)
+    } else if entry.node_name() != name {
+        format!("its Node would be named {}; see kube_override_hostname", entry.node_name())
+    } else if let Some(group) =
+        [CONTROL_PLANE, ETCD].into_iter().find(|group| cluster.hosts_in(group).contains(&name))
+    {
+        format!("it would be in the group {group} too; give the pool a group that is outside it")
+    } else {
+        return Ok(());
+    };
+    Err(Failure::refused(format!("cannot put {name} in the inventory: {problem}")))
+}
+
+pub(super) fn add_host(
+    editor: &mut Editor,
+    config: &Config,
+    ssh: &SshConfig,
+    request: &JoinRequest,
+) -> Result<(), Failure> {
+    let (node, host) = (&request.node, &request.host);
+    let (group, settings) = config.pool(&node.pool);
+    let workers = Cluster(editor.inventory()).own_name(NODES).to_owned();
+    if !editor.inventory().has_group(&group) {
+        // As a child, its variables outrank those of the cluster's groups.
+        editor.add_group(&group, &[&workers]).map_err(refusal)?;
+    }
+    let mut groups: Vec<&str> =
+        [&group].into_iter().chain(&settings.groups).map(String::as_str).collect();
+    let above = editor.inventory().ancestors_of(&group);
+    if !above.contains(&NODES) && !above.contains(&workers.as_str()) {
+        groups.push(&workers);
+    }
+
+    let inherited = editor.inventory().vars_with(&node.name, &groups).map_err(refusal)?;
+    let mut vars = Vars::from_iter([(ADDRESS[1].into(), host.address.clone().into())]);
+    vars.extend(host.node_address.clone().map(|address| ("ip".into(), address.into())));
+    let user = host
+        .user
+        .clone()
+        .or(ssh.user.clone().filter(|_| !USER.iter().any(|name| inherited.contains_key(*name))));
+    vars.extend(user.map(|user| (USER[1].into(), user.into())));
+    vars.extend(host.port.or(ssh.port).map(|port| (PORT[1].into(), port.into())));
+    vars.insert(MARK.into(), request.mark.machine.clone().into());
+    editor.add_host(&node.name, &groups, &vars).map_err(refusal)?;
+    check_entry(editor.inventory(), request)?;
+
+    let mut labels = node.labels.clone();
+    // The operator's own group gets only what the operator asked for.
+    let role = keys::role_label(node.role);
+    labels.retain(|key, _| match keys::POOL_LABELS.contains(&key.as_str()) || *key == role {
+        true => settings.group.is_none(),
+        false => keys::reserved_label(key).is_none(),
+    });
+    let taints = node.taints.iter().filter(|taint| taint.key != keys::UNPROVEN).cloned().collect();
+    let dressing =
+        PoolDressing { pool: node.pool.clone(), labels, taints, ..PoolDressing::default() };
+    dress(editor, &group, &node.name, &dressing)?;
+    for (name, value) in &settings.vars.0 {
+        editor.set_group_var(&group, name, Some(value)).map_err(refusal)?;
+    }
+    Ok(())
+}
+
+/// Keeps a later playbook from putting back an old label or taint. A pool with no group is left.
+pub(super) fn redress(
+    editor: &mut Editor,
+    config: &Config,
+    dressing: &PoolDressing,
+) -> Result<(), Failure> {
+    let (group, _) = config.pool(&dressing.pool);
+    match editor.inventory().hosts_in(&group).first().map(|host| (*host).to_owned()) {
+        Some(host) => dress(editor, &group, &host, dressing),
+        None => Ok(()),
+    }
+}
+
+/// A group's variable replaces its parents', so it starts from what `host` has now.
+fn dress(
+    editor: &mut Editor,
+    group: &str,
+    host: &str,
+    dressing: &PoolDressing,
+) -> Result<(), Failure> {
+    let own = editor.inventory().group_vars(group).map_err(refusal)?;
+    let effective = Cluster(editor.inventory()).member(host).map_err(refusal)?.vars;
+    let present = |name: &str| own.get(name).or(effective.get(name)).cloned();
+    let labels = with_labels(present("node_labels"), &dressing.labels, &dressing.dropped_labels);
+    let taints = with_taints(present("node_taints"), &dressing.taints, &dressing.dropped_taints);
+    for (name, value) in [("node_labels", labels), ("node_taints", taints)] {
+        if let Some(value) = value.filter(|value| Some(value) != present(name).as_ref()) {
+            editor.set_group_var(group, name, Some(&value)).map_err(refusal)?;
+        }
+    }
+    Ok(())
+}
+
+/// `None` where there is nothing to say, or the variable is a template that is not ours to replace.
+fn with_labels(present: Option<Value>, wanted: &Labels, dropped: &[String]) -> Option<Value> {
+    let mut labels = match present {
+        Some(Value::Object(labels)) => labels,
+        Some(Value::String(_)) => return None,
+        _ if wanted.is_empty() => return None,
+        _ => Vars::new(),
+    };
+    labels.retain(|key, _| !dropped.contains(key));
+    for (key, value) in wanted {
+        if literal(&labels, &[key]).as_ref() != Some(value) {
+            labels.insert(key.clone(), value.clone().into());
+        }
+    }
+    Some(labels.into())
+}
+
+fn with_taints(present: Option<Value>, wanted: &[Taint], dropped: &[Taint]) -> Option<Value> {
+    let mut taints = match present {
+        Some(Value::Array(taints)) => taints,
+        Some(Value::String(text)) if text.contains("{{") => return None,
+        _ if wanted.is_empty() => return None,
+        _ => Vec::new(),
+    };
+    let read = |value: &Value| value.as_str()?.parse::<Taint>().ok();
+    taints.retain(|value| {
+        read(value).is_none_or(|old| {
+            wanted.contains(&old) || !wanted.iter().chain(dropped).any(|new| new.same_slot(&old))
+        })
+    });
+    let missing: Vec<_> = wanted
+        .iter()
+        .filter(|new| !taints.iter().any(|old| read(old).as_ref() == Some(new)))
+        .collect();
+    taints.extend(missing.into_iter().map(|taint| taint.to_string().into()));
+    Some(taints.into())
+}
+
+/// The entry of a machine that is to leave.
+pub(super) fn entry_of<'a>(members: &'a [Member], request: &LeaveRequest) -> Option<&'a Member> {
+    let address = request.host.as_ref().map(|host| host.address.as_str());
+    match &request.occupant {
+        Occupant::Imported { .. } => host_of_node(members, &request.name, address),
+        Occupant::Ours(mark) => members
+            .iter()
+            .find(|entry| entry.name == request.name && is_entry_of(entry, &mark.machine, address)),
+    }
+}
+
+/// The group that poolkeeper made goes with its last host, since its variables would do nothing.
+pub(super) fn remove_host(
+    editor: &mut Editor,
+    config: &Config,
+    pool: &str,
+    name: &str,
+) -> Result<(), Failure> {
+    editor.remove_host(name).map_err(refusal)?;
+    let (group, settings) = config.pool(pool);
+    let inventory = editor.inventory();
+    if settings.group.is_some()
+        || !inventory.has_group(&group)
+        || !inventory.hosts_in(&group).is_empty()
+    {
+        return Ok(());
+    }
+    let is_ours = |name: &String| {
+        name == "node_labels" || name == "node_taints" || settings.vars.0.contains_key(name)
+    };
+    // Variables that someone added by hand are kept for when the pool grows again.
+    if inventory.group_vars(&group).map_err(refusal)?.keys().all(is_ours) {
+        editor.remove_group(&group).map_err(refusal)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn labels_and_taints_of_others_are_kept() {
+        let wanted =
+            [("tier".to_owned(), "web".to_owned()), ("n".to_owned(), "1".to_owned())].into();
+        let present = json!({"rack": "a", "tier": "old", "gone": "x", "n": 1});
+        let labels = with_labels(Some(present), &wanted, &["gone".into()]);
+        assert_eq!(labels, Some(json!({"rack": "a", "tier": "web", "n": 1})));
+        assert_eq!(with_labels(Some(json!("{{ mine }}")), &wanted, &[]), None);
+
+        let taint = |text: &str| text.parse::<Taint>().unwrap();
+        let present = json!(["a=1:NoSchedule", "b=1:NoSchedule", "{{ c }}", "d=1:NoSchedule"]);
+        let taints =
+            with_taints(Some(present), &[taint("a=2:NoSchedule")], &[taint("b=1:NoSchedule")]);
+        assert_eq!(taints, Some(json!(["{{ c }}", "d=1:NoSchedule", "a=2:NoSchedule"])));
+    }
+}

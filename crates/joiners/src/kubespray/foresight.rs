@@ -1,0 +1,107 @@
+//! What a plan shows of this joiner's work, and what would stop it, before any machine is made.
+
+use poolkeeper_ansible::kubespray::{Cluster, ETCD, host_of_node};
+use poolkeeper_model::{Context, Failure, Foresight, PlannedRun, Prospect, Prospects, names};
+
+use super::plays::{FACTS, REMOVE, SCALE, Surroundings};
+use super::{Changes, KubesprayJoiner, edits};
+use crate::playbook::check_name;
+
+impl KubesprayJoiner {
+    pub(super) async fn foresight(
+        &self,
+        context: &Context,
+        work: &Prospects,
+    ) -> Result<Foresight, Failure> {
+        let copy = self.store.as_last_fetched().await?;
+        let inventory = copy.read()?;
+        let around = Surroundings::new(&self.config, context, Cluster(&inventory))?;
+        let reviewed = self.config.inventory_changes == Changes::Review;
+        if !reviewed && (!work.machines.is_empty() || work.is_empty()) {
+            around.check_current(&self.name)?;
+        }
+        let (joining, leaving): (Vec<&Prospect>, Vec<&Prospect>) =
+            work.machines.iter().partition(|it| it.joining);
+        let playbooks = [(FACTS, &joining), (SCALE, &joining), (REMOVE, &leaving)];
+        let playbooks: Vec<&str> = playbooks
+            .iter()
+            .filter(|(_, hosts)| !hosts.is_empty() || work.is_empty())
+            .map(|(name, _)| *name)
+            .collect();
+        let mut cached = std::collections::BTreeSet::new();
+        if !playbooks.is_empty() {
+            cached = self.runner.inspect(&context.cluster.uid, &playbooks).await?.cached;
+        }
+
+        let mut foresight = Foresight::default();
+        let mut run = |playbook: &str, hosts: Vec<String>, reaches: Vec<String>| {
+            let (playbook, on) = (playbook.to_owned(), self.runner.remote());
+            let machines = if playbook == REMOVE { &leaving } else { &joining };
+            let begun = machines.iter().all(|it| it.handle.is_some());
+            foresight.runs.extend((!hosts.is_empty()).then_some(PlannedRun {
+                playbook,
+                hosts,
+                reaches,
+                on,
+                begun,
+            }));
+        };
+        let added: Vec<String> = joining.iter().map(|it| it.name.clone()).collect();
+        if !added.is_empty() {
+            added.iter().try_for_each(|name| check_name(&inventory, name))?;
+            let helpers = around.helpers().into_iter().map(|helper| helper.name.clone());
+            run(
+                FACTS,
+                helpers.filter(|name| !cached.contains(name) && !added.contains(name)).collect(),
+                Vec::new(),
+            );
+            let first = around.first_control_plane()?.name.clone();
+            let etcd = around
+                .cluster
+                .hosts_in(ETCD)
+                .first()
+                .map(|name| (*name).to_owned())
+                .filter(|name| *name != first);
+            let (mut hosts, mut reaches) = (added.clone(), Vec::from_iter(etcd));
+            if around.needs_control_plane_in_limit() {
+                hosts.push(first)
+            } else {
+                reaches.insert(0, first)
+            }
+            run(SCALE, hosts, reaches);
+        }
+        let entry = |it: &&Prospect| {
+            let address = context.nodes.get(&it.name).and_then(|node| node.address.as_deref());
+            host_of_node(&around.members, &it.name, address).map(|entry| entry.name.clone())
+        };
+        let removed: Vec<String> = leaving.iter().filter_map(entry).collect();
+        let unlisted =
+            leaving.iter().filter(|it| entry(it).is_none() && context.nodes.contains_key(&it.name));
+        run(
+            REMOVE,
+            removed.iter().cloned().chain(unlisted.map(|it| it.name.clone())).collect(),
+            Vec::new(),
+        );
+
+        let added: Vec<String> =
+            added.into_iter().filter(|name| !inventory.has_host(name)).collect();
+        let file = self.config.settings.inventory.display();
+        let how = if reviewed { ", on a branch for review" } else { "" };
+        for (verb, hosts) in
+            [("add", added), ("remove", removed)].into_iter().filter(|(_, hosts)| !hosts.is_empty())
+        {
+            foresight.edits.push(format!("{file}: {verb} {}{how}", names::some_of(&hosts, 8)));
+        }
+        for dressing in &work.dressings {
+            let mut editor = copy.edit()?;
+            edits::redress(&mut editor, &self.config, dressing)?;
+            if !editor.changes().is_empty() {
+                let (group, _) = self.config.pool(&dressing.pool);
+                foresight
+                    .edits
+                    .push(format!("{file}: set the labels and taints of the group {group}{how}"));
+            }
+        }
+        Ok(foresight)
+    }
+}

@@ -1,0 +1,142 @@
+//! A batch of joins: check the hosts, put them in the inventory, and run `scale.yml` on them.
+
+use futures::future::join_all;
+use poolkeeper_ansible::kubespray::{Cluster, Member, literal};
+use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, Tickets, names};
+
+use super::plays::{FACTS, SCALE, Surroundings};
+use super::store::Copy;
+use super::{KubesprayJoiner, edits};
+use crate::playbook::{Batch, Contact, Target, check_name};
+
+type Joins = Batch<JoinRequest, Target>;
+
+impl KubesprayJoiner {
+    pub(super) async fn join_batch(
+        &self,
+        context: &Context,
+        jobs: Vec<Job<JoinRequest, ()>>,
+        tickets: &dyn Tickets,
+    ) {
+        let flow = self.flow(context);
+        let mut batch = Batch::new(jobs)
+            .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
+        flow.finish_joins(flow.reattach(&mut batch).await).await;
+
+        let mut batch = flow.check_newcomers(batch).await;
+        if batch.is_empty() {
+            return;
+        }
+        let Some(copy) = batch.need(self.store.newest().await) else { return };
+        let batch = self.admit(context, batch, &copy).await;
+        if let Some(played) = self.scale(context, batch, &copy, tickets).await {
+            flow.finish_joins(played).await;
+        }
+    }
+
+    /// Returns the machines that are in the inventory, now or from before.
+    async fn admit(&self, context: &Context, mut batch: Joins, copy: &Copy) -> Joins {
+        let read = || {
+            let editor = copy.edit()?;
+            let around = Surroundings::new(&self.config, context, Cluster(editor.inventory()))?;
+            around.check_current(&self.name)?;
+            let members = around.members;
+            Ok((editor, members))
+        };
+        let Some((mut editor, members)) = batch.need(read()) else { return batch };
+        let mut entered = batch.sift(|request, target| {
+            let present = edits::has_entry(editor.inventory(), &members, request)?;
+            if !present {
+                // A refused edit must leave nothing of itself.
+                let mut trial = editor.clone();
+                edits::add_host(&mut trial, &self.config, self.runner.ssh.config(), request)?;
+                editor = trial;
+            }
+            Ok((target, present))
+        });
+        let mut new = entered.split_off(|_, (_, present)| !present);
+        if !new.is_empty() {
+            let added: Vec<&str> =
+                new.iter().map(|(request, _)| request.node.name.as_str()).collect();
+            let title = format!("Add {} to {}", names::some_of(&added, 5), context.cluster.name);
+            let machines: String =
+                new.iter().map(|(request, _)| request.mark.machine.as_str()).collect();
+            editor.notes().iter().for_each(|note| new.progress(note));
+            new.need(self.store.save(copy, editor, &title, Some(&machines)).await);
+        }
+        entered.append(new);
+        entered.sift(|_, (target, _)| Ok(target))
+    }
+
+    async fn scale(
+        &self,
+        context: &Context,
+        mut batch: Joins,
+        copy: &Copy,
+        tickets: &dyn Tickets,
+    ) -> Option<Joins> {
+        let (flow, runner) = (self.flow(context), &self.runner);
+        let inventory = batch.need(copy.read())?;
+        let around = batch.need(Surroundings::new(&self.config, context, Cluster(&inventory)))?;
+        let mut spec = batch.need(runner.spec(copy.path(), batch.iter().count()))?;
+        let inspection = batch.need(runner.inspect(&context.cluster.uid, &[FACTS, SCALE]).await)?;
+
+        let mut helpers = around.helpers();
+        helpers.retain(|helper| batch.iter().all(|(_, target)| target.name != helper.name));
+        let first = batch.need(around.first_control_plane())?;
+        let contacts = join_all(helpers.iter().map(|helper| self.contact(&around, helper))).await;
+        let (mut uncached, mut others) = (Vec::new(), Vec::new());
+        for (helper, contact) in helpers.iter().zip(contacts) {
+            match contact {
+                Ok(contact) => {
+                    uncached.extend(
+                        (!inspection.cached.contains(&helper.name)).then_some(helper.name.as_str()),
+                    );
+                    let (host, contact) = contact.unzip();
+                    others.extend(host);
+                    spec.hosts.extend(contact);
+                }
+                Err(failure) if helper.name == first.name => {
+                    let text =
+                        format!("Kubespray joins through the first control-plane host: {failure}");
+                    batch.need::<()>(Err(Failure::refused(text)))?;
+                }
+                Err(failure) => {
+                    batch.progress(&format!("going on without {}: {failure}", helper.name))
+                }
+            }
+        }
+
+        let (mut batch, handle) = flow.enlist(flow.claim(batch, false).await).await;
+        batch.need(Ok(()))?;
+        let ticket =
+            batch.need(tickets.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
+        let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();
+        let scale = around.scale(&requests, &ticket, inspection.version);
+        spec.steps.extend((!uncached.is_empty()).then(|| around.facts(&uncached)));
+        spec.steps.push(batch.need(scale)?);
+        (spec.pinned, spec.ssh.strict) = (true, true);
+        Some(flow.play(batch, &handle, spec, &others).await)
+    }
+
+    /// `None` for the host that Ansible itself runs on.
+    async fn contact(
+        &self,
+        around: &Surroundings<'_>,
+        member: &Member,
+    ) -> Result<Option<(Host, Contact)>, Failure> {
+        if literal(&member.vars, &["ansible_connection"]).as_deref() == Some("local") {
+            return Ok(None);
+        }
+        check_name(around.cluster.0, &member.name)?;
+        let unknown = || {
+            Failure::refused(format!(
+                "the ansible_host of {} is a template, and it has no Node",
+                member.name
+            ))
+        };
+        let host = around.host_of(member).ok_or_else(unknown)?;
+        let contact = Contact::make(&self.runner.ssh, &host).await?;
+        Ok(Some((host, contact)))
+    }
+}

@@ -1,0 +1,115 @@
+//! A batch of leaves: run `remove-node.yml` on drained hosts, then take them out of the inventory.
+
+use poolkeeper_ansible::Inventory;
+use poolkeeper_ansible::kubespray::{CONTROL_PLANE, Cluster, ETCD};
+use poolkeeper_model::{Context, Failure, Host, Job, LeaveRequest, names};
+
+use super::plays::{REMOVE, Surroundings};
+use super::store::Copy;
+use super::{KubesprayJoiner, edits, refusal};
+use crate::playbook::{Batch, Target, check_name};
+
+type Leaves = Batch<LeaveRequest, Target>;
+
+impl KubesprayJoiner {
+    pub(super) async fn leave_batch(
+        &self,
+        context: &Context,
+        jobs: Vec<Job<LeaveRequest, ()>>,
+    ) -> Option<()> {
+        let (flow, mut batch) = (self.flow(context), Batch::new(jobs));
+        let copy = batch.need(self.store.newest().await)?;
+        let inventory = batch.need(copy.read())?;
+        let around = batch.need(Surroundings::new(&self.config, context, Cluster(&inventory)))?;
+        batch.need(around.check_current(&self.name))?;
+        let mut batch = batch.sift(|request, ()| target(&around, request));
+
+        let mut left = flow.release(flow.reattach(&mut batch).await).await;
+        left.append(flow.check_leavers(&mut batch).await);
+        // Kubespray has nothing to do for a dead host that it does not know.
+        left.append(
+            batch.split_off(|_, target| {
+                target.contact.is_none() && !inventory.has_host(&target.name)
+            }),
+        );
+        if let Some(played) = self.remove(context, batch, &copy, &around).await {
+            left.append(flow.release(played).await);
+        }
+        left.need(Ok(()))?;
+        self.strike_off(context, left).await
+    }
+
+    async fn remove(
+        &self,
+        context: &Context,
+        mut batch: Leaves,
+        copy: &Copy,
+        around: &Surroundings<'_>,
+    ) -> Option<Leaves> {
+        let (flow, runner) = (self.flow(context), &self.runner);
+        let mut spec = batch.need(runner.spec(copy.path(), batch.iter().count()))?;
+        batch.need(runner.inspect(&context.cluster.uid, &[REMOVE]).await)?;
+        let (batch, handle) = flow.enlist(batch).await;
+        for reset in [true, false] {
+            let targets: Vec<&Target> = batch
+                .iter()
+                .map(|(_, target)| target)
+                .filter(|it| it.contact.is_some() == reset)
+                .collect();
+            // With no hosts named, older releases would remove every node.
+            spec.steps.extend((!targets.is_empty()).then(|| around.remove(&targets, reset)));
+        }
+        (spec.pinned, spec.ssh.strict) = (true, true);
+        Some(flow.play(batch, &handle, spec, &[]).await)
+    }
+
+    /// Reads the inventory afresh, since the playbook may have taken long.
+    async fn strike_off(&self, context: &Context, mut left: Leaves) -> Option<()> {
+        let copy = left.need(self.store.newest().await)?;
+        let mut editor = left.need(copy.edit())?;
+        let members = left.need(Cluster(editor.inventory()).members().map_err(refusal))?;
+        left.split_off(|request, _| edits::entry_of(&members, request).is_none()).finish(Ok(()));
+        let mut left = left.sift(|request, target| {
+            let mut trial = editor.clone();
+            edits::remove_host(&mut trial, &self.config, &request.pool, &target.name)?;
+            editor = trial;
+            Ok(target)
+        });
+        left.need(Ok(()))?;
+        let removed: Vec<&str> = left.iter().map(|(_, target)| target.name.as_str()).collect();
+        let title = format!("Remove {} from {}", names::some_of(&removed, 5), context.cluster.name);
+        let machines: String = left
+            .iter()
+            .map(|(request, _)| format!("{} {:?}", request.name, request.occupant))
+            .collect();
+        left.finish(self.store.save(&copy, editor, &title, Some(&machines)).await);
+        Some(())
+    }
+}
+
+/// The host is checked at the inventory's address, since that is where the playbook will go.
+fn target(around: &Surroundings, request: &LeaveRequest) -> Result<Target, Failure> {
+    let inventory: &Inventory = around.cluster.0;
+    let Some(entry) = edits::entry_of(&around.members, request) else {
+        // Some other host of the inventory may have its name.
+        let name = format!("{}-unlisted", request.name);
+        check_name(inventory, &name)?;
+        return Ok(Target { name, host: request.host.clone(), contact: None });
+    };
+    check_name(inventory, &entry.name)?;
+    let holds = |group: &&str| around.cluster.hosts_in(group).contains(&entry.name.as_str());
+    if let Some(group) = [CONTROL_PLANE, ETCD].into_iter().find(holds) {
+        return Err(Failure::refused(format!(
+            "{} is in the inventory's group {group}, and poolkeeper removes only workers; run \
+             `poolkeeper node uncordon {}` to keep it",
+            entry.name, request.name
+        )));
+    }
+    let key = request.host.as_ref().and_then(|host| host.host_key.clone());
+    // A machine that is gone may have left its address to a stranger.
+    let host = around
+        .host_of(entry)
+        .filter(|_| request.host.is_some())
+        .map(|host| Host { host_key: key, ..host });
+    Ok(Target { name: entry.name.clone(), host, contact: None })
+}

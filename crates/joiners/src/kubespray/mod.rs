@@ -1,0 +1,121 @@
+//! The `kubespray` joiner: edits the inventory, and runs `scale.yml` and `remove-node.yml` on just
+//! the hosts concerned.
+
+mod config;
+mod edits;
+mod foresight;
+mod git;
+mod join;
+mod leave;
+mod plays;
+mod store;
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use poolkeeper_exec::Ssh;
+use poolkeeper_model::{
+    Batching, Context, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest,
+    PoolDressing, Progress, Prospects, Tickets,
+};
+use tokio::sync::Mutex;
+
+pub use self::config::{Changes, Config, Gathering, PoolSettings, Review};
+use self::store::Store;
+use crate::playbook::{Flow, Runner};
+
+/// Every node of a pool asks for the same change within a moment.
+const REMEMBER_FOR: Duration = Duration::from_secs(5);
+
+pub struct KubesprayJoiner {
+    /// Its name in the site file.
+    name: String,
+    config: Config,
+    runner: Runner,
+    store: Store,
+    dressed: Mutex<Option<Dressed>>,
+}
+
+struct Dressed {
+    at: Instant,
+    dressing: PoolDressing,
+    result: Result<(), Failure>,
+}
+
+fn refusal(error: poolkeeper_ansible::Error) -> Failure {
+    // Reading it again is all that someone else's save calls for.
+    if error.is_conflict() {
+        Failure::try_later(error.to_string())
+    } else {
+        Failure::refused(error.to_string())
+    }
+}
+
+impl KubesprayJoiner {
+    /// Touches no file. Relative paths start at `base`, the site file's folder.
+    pub fn new(name: &str, config: Config, ssh: Ssh, base: &Path) -> Self {
+        let runner = Runner::new(config.settings.clone(), ssh, base);
+        let review = (config.inventory_changes == Changes::Review).then(|| config.review.clone());
+        let store = Store::new(runner.settings.inventory.clone(), review);
+        Self { name: name.to_owned(), config, runner, store, dressed: Mutex::default() }
+    }
+
+    fn flow<'a>(&'a self, context: &'a Context) -> Flow<'a> {
+        Flow { runner: &self.runner, context }
+    }
+}
+
+#[async_trait]
+impl Joiner for KubesprayJoiner {
+    fn traits(&self) -> JoinerTraits {
+        JoinerTraits { batching: Batching::Exclusive }
+    }
+
+    async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
+        self.foresight(context, work).await
+    }
+
+    async fn join(
+        &self,
+        context: &Context,
+        jobs: Vec<Job<JoinRequest, ()>>,
+        tickets: &dyn Tickets,
+    ) {
+        self.join_batch(context, jobs, tickets).await;
+    }
+
+    async fn leave(&self, context: &Context, jobs: Vec<Job<LeaveRequest, ()>>) {
+        self.leave_batch(context, jobs).await;
+    }
+
+    async fn dress(&self, dressing: &PoolDressing) -> Result<(), Failure> {
+        let mut last = self.dressed.lock().await;
+        if let Some(last) = last
+            .as_ref()
+            .filter(|last| last.dressing == *dressing && last.at.elapsed() < REMEMBER_FOR)
+        {
+            return last.result.clone();
+        }
+        let change = async {
+            let copy = self.store.newest().await?;
+            let mut editor = copy.edit()?;
+            edits::redress(&mut editor, &self.config, dressing)?;
+            let title = format!("Change the labels and taints of pool {}", dressing.pool);
+            self.store.save(&copy, editor, &title, None).await
+        };
+        let result = change.await;
+        last.insert(Dressed { at: Instant::now(), dressing: dressing.clone(), result })
+            .result
+            .clone()
+    }
+
+    async fn watch(
+        &self,
+        context: &Context,
+        handle: &str,
+        progress: Progress<'_>,
+    ) -> Result<Vec<String>, Failure> {
+        self.flow(context).watch(handle, progress).await
+    }
+}

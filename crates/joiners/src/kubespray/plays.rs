@@ -1,0 +1,271 @@
+//! The `ansible-playbook` commands that add and remove workers, each with the narrowest limit.
+
+use std::net::IpAddr;
+
+use poolkeeper_ansible::Vars;
+use poolkeeper_ansible::kubespray::{
+    CLUSTER, CONTROL_PLANE, Cluster, ETCD, IMPLIED, Member, NODES, ROUTE_REFLECTORS, literal,
+};
+use poolkeeper_model::{Context, Failure, Host, JoinRequest, Taint, Ticket, Version};
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
+
+use super::{Config, Gathering, refusal};
+use crate::playbook::{Overlay, Play, Target, host_of};
+
+pub(super) const FACTS: &str = "playbooks/facts.yml";
+pub(super) const SCALE: &str = "scale.yml";
+pub(super) const REMOVE: &str = "remove-node.yml";
+
+/// From this release on, versions are written without a `v`.
+const PLAIN_VERSIONS: Version = Version::new(2, 28, 0);
+
+/// The cluster's present hosts.
+pub(super) struct Surroundings<'a> {
+    pub config: &'a Config,
+    pub context: &'a Context,
+    pub cluster: Cluster<'a>,
+    /// Those of `k8s_cluster`, and etcd's own.
+    pub members: Vec<Member>,
+}
+
+impl<'a> Surroundings<'a> {
+    pub fn new(
+        config: &'a Config,
+        context: &'a Context,
+        cluster: Cluster<'a>,
+    ) -> Result<Self, Failure> {
+        let mut members = cluster.members().map_err(refusal)?;
+        for host in cluster.hosts_in(ETCD) {
+            if members.iter().all(|member| member.name != host) {
+                members.push(cluster.member(host).map_err(refusal)?);
+            }
+        }
+        Ok(Self { config, context, cluster, members })
+    }
+
+    fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name == name)
+    }
+
+    pub fn first_control_plane(&self) -> Result<&Member, Failure> {
+        let first = self.cluster.hosts_in(CONTROL_PLANE).first().and_then(|name| self.member(name));
+        first.ok_or_else(|| {
+            Failure::refused(format!(
+                "the inventory has no host in {CONTROL_PLANE}; is it this cluster's?"
+            ))
+        })
+    }
+
+    /// Records say what the inventory must have, so a checkout that is behind shows.
+    pub fn check_current(&self, joiner: &str) -> Result<(), Failure> {
+        let known: std::collections::HashSet<&str> =
+            self.members.iter().map(|it| it.name.as_str()).collect();
+        let joined =
+            self.context.nodes.iter().filter(|(_, node)| node.joiner.as_deref() == Some(joiner));
+        let missing: Vec<&str> =
+            joined.map(|(name, _)| name.as_str()).filter(|name| !known.contains(name)).collect();
+        if missing.is_empty() {
+            return Ok(());
+        }
+        Err(Failure::blocked(format!(
+            "the inventory lacks {}, which poolkeeper has joined, so your copy of it is behind; \
+             bring it up to date (git pull), or put each back with `poolkeeper inventory add-host`",
+            poolkeeper_model::names::some_of(&missing, 5)
+        )))
+    }
+
+    /// The hosts besides the new ones that a join may reach, the first control-plane host first.
+    pub fn helpers(&self) -> Vec<&Member> {
+        let all = (self.config.gather_facts == Gathering::All).then_some(CLUSTER);
+        let groups = [CONTROL_PLANE, ETCD, ROUTE_REFLECTORS].into_iter().chain(all);
+        let mut seen = std::collections::HashSet::new();
+        let names =
+            groups.flat_map(|group| self.cluster.hosts_in(group)).filter(|name| seen.insert(*name));
+        names.filter_map(|name| self.member(name)).collect()
+    }
+
+    fn node_address(&self, member: &Member) -> Option<String> {
+        self.context.nodes.get(&member.node_name())?.address.clone()
+    }
+
+    pub fn host_of(&self, member: &Member) -> Option<Host> {
+        host_of(member, self.node_address(member))
+    }
+
+    /// Kubespray maps old group names only for hosts within the limit, so this does it for all.
+    fn with_implied_groups(&self) -> Overlay {
+        let mut overlay = Overlay::default();
+        for (group, _) in IMPLIED {
+            let declared = self.cluster.0.hosts_in(group).len();
+            self.cluster.hosts_in(group)[declared..]
+                .iter()
+                .for_each(|host| overlay.put(group, host));
+        }
+        overlay
+    }
+
+    /// Kubespray refuses a limited run unless it knows the address of every other host. Gathering
+    /// that would change each of them and fail on a dead one, so their Nodes' addresses stand in.
+    /// Gathered facts outrank these.
+    fn with_stand_ins(&self, targets: &[&str]) -> Overlay {
+        let mut overlay = self.with_implied_groups();
+        for member in self.members.iter().filter(|member| !targets.contains(&member.name.as_str()))
+        {
+            let known =
+                [literal(&member.vars, &["ip"]), self.node_address(member), member.address()];
+            let ip = known
+                .iter()
+                .flatten()
+                .find_map(|text| text.parse().ok())
+                .unwrap_or(IpAddr::from([127, 0, 0, 1]));
+            let access = literal(&member.vars, &["access_ip"])
+                .and_then(|text| text.parse().ok())
+                .unwrap_or(ip);
+            let (v4, v6) = if ip.is_ipv4() {
+                (json!({"address": ip}), json!({}))
+            } else {
+                (json!({}), json!({"address": ip}))
+            };
+            let facts = [
+                ("ansible_default_ipv4", v4),
+                ("ansible_default_ipv6", v6),
+                ("ansible_hostname", json!(member.name.split('.').next())),
+                ("main_ip", json!(ip)),
+                ("main_ips", json!([ip])),
+                ("main_access_ip", json!(access)),
+                ("main_access_ips", json!([access])),
+            ];
+            facts.into_iter().for_each(|(name, value)| overlay.set(&member.name, name, value));
+        }
+        overlay
+    }
+
+    fn play(&self, playbook: &str, limit: &[&str], overlay: Overlay, vars: Value) -> Play {
+        let mut extra = self.config.settings.extra_vars.0.clone();
+        // One bad host is to fail alone.
+        extra.insert("any_errors_fatal".into(), false.into());
+        extra.extend(vars.as_object().cloned().unwrap_or_default());
+        let options = vec!["--become".into(), format!("--limit={}", limit.join(","))];
+        Play { playbook: playbook.into(), targets: Vec::new(), options, vars: extra, overlay }
+    }
+
+    pub fn facts(&self, hosts: &[&str]) -> Play {
+        let mut play = self.play(FACTS, hosts, self.with_stand_ins(hosts), Value::Null);
+        // Without this it also installs packages and sets host names.
+        play.options.push("--tags=always".into());
+        play
+    }
+
+    /// The worker then needs a key that only a play on the first control-plane host makes.
+    pub fn needs_control_plane_in_limit(&self) -> bool {
+        let Ok(first) = self.first_control_plane() else { return false };
+        let mut vars = first.vars.clone();
+        vars.extend(self.config.settings.extra_vars.0.clone());
+        let is = |name, default: &str, wanted: &[&str]| {
+            wanted.contains(&literal(&vars, &[name]).as_deref().unwrap_or(default))
+        };
+        let plugin = |names| is("kube_network_plugin", "calico", names);
+        is("etcd_deployment_type", "host", &["kubeadm"])
+            && (plugin(&["flannel", "cilium"])
+                || (plugin(&["calico"]) && is("calico_datastore", "kdd", &["etcd"])))
+    }
+
+    pub fn scale(
+        &self,
+        requests: &[&JoinRequest],
+        ticket: &Ticket,
+        kubespray: Option<Version>,
+    ) -> Result<Play, Failure> {
+        let targets: Vec<&str> =
+            requests.iter().map(|request| request.node.name.as_str()).collect();
+        let mut limit = targets.clone();
+        if self.needs_control_plane_in_limit() {
+            limit.push(&self.first_control_plane()?.name);
+        }
+        let mut overlay = self.with_stand_ins(&limit);
+        let prefix =
+            if kubespray.is_some_and(|release| release < PLAIN_VERSIONS) { "v" } else { "" };
+        for node in requests.iter().map(|request| &request.node) {
+            let vars = self.cluster.member(&node.name).map_err(refusal)?.vars;
+            overlay.set(&node.name, "kube_version", format!("{prefix}{}", node.version));
+            let mut node = node.clone();
+            let own = registration_taints(&vars)
+                .filter(|own| !node.taints.iter().any(|taint| taint.same_slot(own)));
+            node.taints.extend(own.collect::<Vec<_>>());
+            overlay.set_all(&node.name, with_kubelet_flags(&vars, &node.kubelet_flags()));
+        }
+        // In place of the token for 24 hours that Kubespray would make and leave behind.
+        let vars = json!({"kubeadm_token": ticket.token.expose_secret()});
+        let targets = targets.into_iter().map(str::to_owned).collect();
+        Ok(Play { targets, ..self.play(SCALE, &limit, overlay, vars) })
+    }
+
+    /// The targets must be all reachable or all dead.
+    pub fn remove(&self, targets: &[&Target], reset: bool) -> Play {
+        let names: Vec<&str> = targets.iter().map(|target| target.name.as_str()).collect();
+        let mut overlay = self.with_stand_ins(&names);
+        for target in targets.iter().filter(|target| self.member(&target.name).is_none()) {
+            overlay.put(NODES, &target.name);
+            overlay.set_all(&target.name, target.connection_vars());
+        }
+        let vars = json!({
+            "node": names.join(","),
+            "skip_confirmation": true,
+            "reset_nodes": reset,
+            "allow_ungraceful_removal": !reset,
+        });
+        let mut play = self.play(REMOVE, &names, overlay, vars);
+        // Kubespray's drain gives up data unasked. Ours has run, and the engine deletes the Node last.
+        // A host that is leaving needs no packages.
+        play.options.push("--skip-tags=pre-remove,post-remove,system-packages".into());
+        Play { targets: names.into_iter().map(str::to_owned).collect(), ..play }
+    }
+}
+
+/// Kubespray labels and taints a node only after it has registered, when pods may be on it already.
+/// The operator's own flags are kept as they are, since they may be a template or in a vault.
+fn with_kubelet_flags(vars: &Vars, flags: &[String]) -> Vars {
+    let own = vars.get("kubelet_custom_flags").cloned().unwrap_or(json!([]));
+    let joined =
+        "{{ [poolkeeper_site_flags | default([], true)] | flatten + poolkeeper_kubelet_flags }}";
+    let vars = [
+        ("poolkeeper_site_flags", own),
+        ("poolkeeper_kubelet_flags", json!(flags)),
+        ("kubelet_custom_flags", json!(joined)),
+    ];
+    vars.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
+/// The inventory's own, which our flag would otherwise replace.
+fn registration_taints(vars: &Vars) -> impl Iterator<Item = Taint> {
+    let list = |value: Option<&Value>| value.and_then(Value::as_array).cloned().unwrap_or_default();
+    let flags = list(vars.get("kubelet_custom_flags"));
+    let flagged =
+        flags.iter().filter_map(|flag| flag.as_str()?.strip_prefix("--register-with-taints="));
+    let mut written: Vec<String> =
+        flagged.flat_map(|taints| taints.split(',')).map(str::to_owned).collect();
+    for taint in list(
+        vars.get("kubelet_config_extra_args").and_then(|config| config.get("registerWithTaints")),
+    ) {
+        let part = |name| taint.get(name).and_then(Value::as_str).unwrap_or_default();
+        written.push(format!("{}={}:{}", part("key"), part("value"), part("effect")));
+    }
+    written.into_iter().filter_map(|text| text.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_inventorys_own_registration_taints_are_found_in_both_places() {
+        let vars = json!({
+            "kubelet_custom_flags": ["--v=2", "--register-with-taints=a=1:NoSchedule,{{ b }}"],
+            "kubelet_config_extra_args": {"registerWithTaints": [{"key": "c", "effect": "NoExecute"}]},
+        });
+        let keys: Vec<_> =
+            registration_taints(vars.as_object().unwrap()).map(|taint| taint.key).collect();
+        assert_eq!(keys, ["a", "c"]);
+    }
+}

@@ -1,0 +1,139 @@
+//! Where the inventory is read from and written to: its own place, or a Git ref under review.
+
+use std::path::{Path, PathBuf};
+
+use poolkeeper_ansible::{Dialect, Editor, Inventory};
+use poolkeeper_model::{Failure, Finding, FindingKind};
+use sha2::{Digest, Sha256};
+
+use super::git::{Export, Repository};
+use super::{Review, refusal};
+
+/// Enough to review by; the branch has all of it.
+const LONGEST_DIFF: usize = 8000;
+
+pub(super) struct Store {
+    path: PathBuf,
+    review: Option<Review>,
+}
+
+/// The inventory that counts, on this machine's disk.
+pub(super) struct Copy {
+    path: PathBuf,
+    export: Option<Export>,
+}
+
+impl Copy {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn read(&self) -> Result<Inventory, Failure> {
+        Inventory::load(&self.path, Dialect::Kubespray).map_err(|error| self.explain(error))
+    }
+
+    pub fn edit(&self) -> Result<Editor, Failure> {
+        Editor::open(&self.path, Dialect::Kubespray).map_err(|error| self.explain(error))
+    }
+
+    /// Names a file by its ref, and not by the temporary folder that it was read from.
+    fn explain(&self, error: poolkeeper_ansible::Error) -> Failure {
+        let mut failure = refusal(error);
+        if let Some(export) = &self.export {
+            let folder = format!("{}/", export.root().display());
+            failure.message = failure.message.replace(&folder, &format!("{}:", export.name()));
+        }
+        failure
+    }
+}
+
+impl Store {
+    pub fn new(path: PathBuf, review: Option<Review>) -> Self {
+        Self { path, review }
+    }
+
+    /// Under review this is the ref's inventory, however far behind the operator's work tree is.
+    pub async fn newest(&self) -> Result<Copy, Failure> {
+        self.copy(true).await
+    }
+
+    /// Writes nothing to the repository.
+    pub async fn as_last_fetched(&self) -> Result<Copy, Failure> {
+        self.copy(false).await
+    }
+
+    async fn copy(&self, fetch: bool) -> Result<Copy, Failure> {
+        let Some(review) = &self.review else {
+            return Ok(Copy { path: self.path.clone(), export: None });
+        };
+        let (repository, inside) = Repository::around(&self.path, &review.r#ref).await?;
+        if fetch {
+            repository.fetch().await?;
+        }
+        let export = repository.export().await?;
+        Ok(Copy { path: export.root().join(inside), export: Some(export) })
+    }
+
+    /// Succeeds once the change counts. Under review it is proposed instead, and blocks. The same
+    /// title and `subject` give the same branch, so that asking again proposes nothing twice.
+    pub async fn save(
+        &self,
+        copy: &Copy,
+        editor: Editor,
+        title: &str,
+        subject: Option<&str>,
+    ) -> Result<(), Failure> {
+        let changes = editor.changes();
+        let (Some(review), Some(export), false) = (&self.review, &copy.export, changes.is_empty())
+        else {
+            return editor.save().map_err(refusal);
+        };
+        let diff = without_secrets(&editor.diff(export.root(), 0));
+        let subject = subject.map_or_else(|| format!("{} {diff}", export.commit()), str::to_owned);
+        let words = title
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+            .filter(|word| !word.is_empty());
+        let slug = words.take(2).collect::<Vec<_>>().join("-").to_ascii_lowercase();
+        let branch = format!(
+            "poolkeeper/{slug}-{}",
+            &hex::encode(Sha256::digest(title.to_owned() + &subject))[..8]
+        );
+
+        let mut news = String::new();
+        if export.propose(&branch, title, &changes).await? {
+            news = export.open_request(&review.command, &branch, title).await;
+        }
+        let diff = diff[..diff.floor_char_boundary(LONGEST_DIFF)].trim_end();
+        let text = format!("once this is on {}, run: poolkeeper apply{news}\n{diff}", review.r#ref);
+        let findings = vec![Finding::blocker(FindingKind::AwaitingReview, &branch, text)];
+        Err(Failure {
+            findings,
+            ..Failure::blocked(format!("its inventory change awaits review on the branch {branch}"))
+        })
+    }
+}
+
+/// The diff is stored in records, and a line that it removes may hold a password.
+fn without_secrets(diff: &str) -> String {
+    let mask = |line: &str| {
+        let lower = line.to_ascii_lowercase();
+        let named = ["pass", "secret", "token"].iter().filter_map(|word| lower.find(word)).min();
+        match named.and_then(|start| Some(start + line[start..].find(['=', ':'])?)) {
+            Some(end) => format!("{} [redacted]\n", &line[..=end]),
+            None => format!("{line}\n"),
+        }
+    };
+    diff.lines().map(mask).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_removed_password_is_not_repeated() {
+        let diff = "-w1 ansible_host=10.0.0.1 ansible_ssh_pass=hunter2 ip=x\n-  ansible_become_password: hunter2\n+w2\n";
+        assert_eq!(
+            super::without_secrets(diff),
+            "-w1 ansible_host=10.0.0.1 ansible_ssh_pass= [redacted]\n-  ansible_become_password: [redacted]\n+w2\n"
+        );
+    }
+}

@@ -1,0 +1,92 @@
+//! The machines of one call, from which those that fail drop out one by one.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use poolkeeper_model::{Failure, Job, Reporter};
+
+/// Each job with what has been found out about it.
+pub(crate) struct Batch<Request, Note = ()>(Vec<(Job<Request, ()>, Note)>);
+
+impl<Request> Batch<Request> {
+    pub fn new(jobs: Vec<Job<Request, ()>>) -> Self {
+        Self(jobs.into_iter().map(|job| (job, ())).collect())
+    }
+}
+
+impl<Request, Note> Default for Batch<Request, Note> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<Request, Note> Batch<Request, Note> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Request, &Note)> {
+        self.0.iter().map(|(job, note)| (&job.request, note))
+    }
+
+    pub fn progress(&self, text: &str) {
+        self.0.iter().for_each(|(job, _)| job.reply.reporter().progress(text));
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Takes out the machines that `chosen` accepts.
+    pub fn split_off(&mut self, chosen: impl Fn(&Request, &Note) -> bool) -> Self {
+        Self(self.0.extract_if(.., |(job, note)| chosen(&job.request, note)).collect())
+    }
+
+    pub fn finish(&mut self, result: Result<(), Failure>) {
+        self.0.drain(..).for_each(|(job, _)| job.reply.finish(result.clone()));
+    }
+
+    /// Fails every machine if something that they all need has failed.
+    pub fn need<T>(&mut self, result: Result<T, Failure>) -> Option<T> {
+        result.map_err(|failure| self.finish(Err(failure))).ok().filter(|_| !self.is_empty())
+    }
+
+    /// Takes one step for each machine in turn, and keeps those for which it goes well.
+    pub fn sift<Next>(
+        self,
+        mut step: impl FnMut(&Request, Note) -> Result<Next, Failure>,
+    ) -> Batch<Request, Next> {
+        let kept = self.0.into_iter().filter_map(|(job, note)| match step(&job.request, note) {
+            Ok(next) => Some((job, next)),
+            Err(failure) => {
+                job.reply.finish(Err(failure));
+                None
+            }
+        });
+        Batch(kept.collect())
+    }
+
+    /// The same, for all machines at once. One that fails is answered at once.
+    pub async fn each<Next, Step>(
+        self,
+        step: impl Fn(Request, Note, Arc<dyn Reporter>) -> Step,
+    ) -> Batch<Request, Next>
+    where
+        Request: Clone,
+        Step: Future<Output = Result<Next, Failure>>,
+    {
+        let steps = self.0.into_iter().map(|(job, note)| {
+            let step = step(job.request.clone(), note, job.reply.share_reporter());
+            async move {
+                match step.await {
+                    Ok(next) => Some((job, next)),
+                    Err(failure) => {
+                        job.reply.finish(Err(failure));
+                        None
+                    }
+                }
+            }
+        });
+        Batch(join_all(steps.collect::<Vec<_>>()).await.into_iter().flatten().collect())
+    }
+}
