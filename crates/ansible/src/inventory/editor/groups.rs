@@ -50,8 +50,10 @@ fn set_var(
         .filter_map(|file| draft.files.vars.iter().position(|other| other.path == file.path))
         .collect();
     let inline = inventory.graph.groups.get(group).into_iter().flat_map(|group| &group.vars);
-    let inline =
-        inline.filter(|block| defines(block, name)).filter_map(|b| draft.index_of(&b.file)).last();
+    let inline = inline
+        .filter(|block| defines(block, name))
+        .filter_map(|b| draft.index_of(&b.file))
+        .next_back();
     let step = Step::SetVar { group, name, value };
     match (value, files.last(), inline) {
         (None, ..) => {

@@ -52,7 +52,9 @@ pub fn side_effect(before: &Inventory, after: &Inventory, scope: Scope) -> Optio
             names.filter(|name| !is_moved(name)).map(str::to_owned).collect()
         };
         let may_change_vars = matches!(scope, Scope::GroupVars(group) if group == name)
-            || is_moved(name) && !after.has_group(name);
+            || is_moved(name) && !after.has_group(name)
+            // A host's variables go to a group of its name.
+            || is_target(name) && before.hosts_in(name).iter().all(|host| is_target(host));
         let part = if hosts(old, was) != hosts(new, is) {
             "other hosts"
         } else if may_change_vars {

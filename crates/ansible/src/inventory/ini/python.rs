@@ -1,8 +1,8 @@
 //! Python's literals, which give the values of an INI inventory their types.
 
-use serde_json::{Map, Number, Value};
+use serde_json::{Map, Number, Value, json};
 
-use crate::inventory::value::{double_quoted, integer, key_text};
+use crate::inventory::value::{UNSAFE, double_quoted, integer, key_text};
 
 const DEEPEST: usize = 100;
 
@@ -156,7 +156,7 @@ impl Reader<'_> {
             while !self.at_close() && !self.rest.starts_with([',', ':']) {
                 text += &self.string().filter(|(_, also_bytes)| *also_bytes == is_bytes)?.0;
             }
-            text.into()
+            if is_bytes { json!({UNSAFE: text}) } else { text.into() }
         };
         Some((value, true))
     }

@@ -90,6 +90,11 @@ impl<'a> Edit<'a> {
     }
 
     pub fn add_host(&self, group: &str, host: &str, vars: &Vars) -> Option<Vec<Splice>> {
+        // An alias may have brought it here with another group.
+        let has_it = |home| inside(home, "hosts").any(|entry| entry.key.text() == Some(host));
+        if vars.is_empty() && self.home(group, "hosts").is_some_and(has_it) {
+            return None;
+        }
         let vars = (!vars.is_empty()).then(|| Value::Object(vars.clone()));
         self.add_to(group, &["hosts", host], vars.as_ref())
     }

@@ -5,6 +5,7 @@ pub mod groups;
 mod render;
 mod scalar;
 mod splice;
+mod strict;
 mod tree;
 mod update;
 
@@ -53,10 +54,11 @@ struct Open {
 }
 
 struct Builder<'a> {
-    body: &'a str,
+    text: &'a Text,
     document: Document,
     open: Vec<Open>,
     anchors: HashMap<usize, (Arc<Node>, Bulk)>,
+    anchor_names: HashSet<String>,
     aliased: usize,
     /// Where the latest token ended.
     reached: usize,
@@ -71,13 +73,24 @@ impl Document {
         let is_json = !text.has_bom && serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok();
         let document = Self { root: None, warnings: Vec::new(), is_json, merged: HashSet::new() };
         let (open, anchors) = (Vec::new(), HashMap::new());
-        let mut builder = Builder { body, document, open, anchors, aliased: 0, reached: 0 };
+        let anchor_names = HashSet::new();
+        let mut builder =
+            Builder { text, document, open, anchors, anchor_names, aliased: 0, reached: 0 };
+        if !is_json {
+            strict::check_characters(text)?;
+        }
+        let has_tabs = !is_json && body.contains('\t');
         let options = granit_parser::options! {
             emit_comments: false,
+            emit_anchor_events: true,
             block_scalar_eof_without_line_feed: true,
         };
         for event in Parser::new_from_str_with_options(body, options) {
             let (event, span) = event.map_err(|error| syntax_fault(body, &error))?;
+            if has_tabs && !builder.is_in_flow() {
+                let start = span.start.byte_offset().unwrap_or_default();
+                strict::check_gap(text, builder.reached..start)?;
+            }
             builder.take(event, &span)?;
         }
         Ok(builder.document)
@@ -123,16 +136,30 @@ impl Builder<'_> {
             Event::Scalar(text, style, anchor, tag) => {
                 let bulk = Bulk { nodes: 1 + text.len() / BYTES_PER_NODE, height: 1 };
                 let shape = self.scalar(&text, style, tag.as_deref()).map_err(fault)?;
+                if style == ScalarStyle::Plain && !text.is_empty() && self.is_in_flow() {
+                    strict::check_colon(self.text, end)?;
+                }
                 let mut node = node(anchor, false, shape);
                 if style == ScalarStyle::Plain
-                    && (text.is_empty() || self.body.get(range) != Some("~") && text == "~")
+                    && (text.is_empty() || self.text.body.get(range) != Some("~") && text == "~")
                 {
                     (node.start, node.end) = (self.reached, self.reached);
                 } else if matches!(style, ScalarStyle::Literal | ScalarStyle::Folded) {
-                    node.end = self.body[..end].trim_end().len();
+                    node.end = self.text.body[..end].trim_end().len();
                     node.start = node.start.min(node.end.saturating_sub(1));
                 }
                 self.add(node, bulk)
+            }
+            Event::Anchor(_, name) if !self.anchor_names.insert(name.to_string()) => {
+                Err(fault(format!("the anchor {} is defined twice; rename one", quoted(&name))))
+            }
+            Event::Anchor(_, name)
+                if name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-') =>
+            {
+                Err(fault(format!(
+                    "the anchor {} may have only letters, digits, - and _",
+                    quoted(&name)
+                )))
             }
             Event::Alias(anchor) => {
                 let Some((target, bulk)) = self.anchors.get(&anchor).cloned() else {
@@ -159,6 +186,10 @@ impl Builder<'_> {
             Event::SequenceEnd | Event::MappingEnd => self.close(start),
             _ => Ok(()),
         }
+    }
+
+    fn is_in_flow(&self) -> bool {
+        self.open.last().is_some_and(|open| open.node.is_flow)
     }
 
     fn is_at_key(&self) -> bool {
@@ -215,7 +246,7 @@ impl Builder<'_> {
         let Some(Open { mut node, children, bulk, is_set, .. }) = self.open.pop() else {
             return Ok(());
         };
-        let has_bracket = node.is_flow && self.body[at..].starts_with(['}', ']']);
+        let has_bracket = node.is_flow && self.text.body[at..].starts_with(['}', ']']);
         node.end = if has_bracket { at + 1 } else { self.reached };
         node.shape = if is_set {
             Shape::List(children.into_iter().step_by(2).collect())

@@ -78,7 +78,7 @@ impl Edit<'_> {
     fn replace(&self, Entry { key, value }: &Entry, wanted: &Value) -> Vec<Splice> {
         let (text, in_flow) = (self.text, self.is_in_flow(key));
         let style = self.style(Some(Member { key: Some(key), value }));
-        let lines = style.entry(&key.text().unwrap_or_default(), wanted);
+        let lines = style.entry(key.text().unwrap_or_default(), wanted);
         let gap = &text.body[key.end..value.start.max(key.end)];
         // With nothing else between key and value, the spacing and a comment can stay.
         if gap.trim_matches(' ') == ":" && (in_flow || value.is_flow || lines.len() == 1) {

@@ -3,6 +3,7 @@
 //! Each is a module with its own arguments, which drives the real binary and returns a [`Report`].
 
 mod diagnose;
+mod inventory;
 mod join;
 mod plan;
 mod report;
@@ -20,6 +21,7 @@ use crate::report::Report;
 #[command(name = "bench", bin_name = "scripts/bench")]
 enum Benchmark {
     Diagnose(diagnose::Diagnose),
+    Inventory(inventory::Inventory),
     Join(join::Join),
     Plan(plan::Plan),
 }
@@ -41,6 +43,7 @@ fn measure(benchmark: Benchmark) -> Result<Report> {
     let poolkeeper = poolkeeper()?;
     match benchmark {
         Benchmark::Diagnose(diagnose) => diagnose.measure(&poolkeeper),
+        Benchmark::Inventory(inventory) => inventory.measure(&poolkeeper),
         Benchmark::Join(join) => join.measure(&poolkeeper),
         Benchmark::Plan(plan) => plan.measure(&poolkeeper),
     }

@@ -1,0 +1,8 @@
+//! Inventories, held to real ansible-inventory.
+
+mod corpus;
+mod edits;
+mod generated;
+mod reading;
+mod saving;
+mod support;
