@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex::{RegexSet, RegexSetBuilder};
+use regex::bytes::{RegexSet, RegexSetBuilder};
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize)]
@@ -54,11 +54,7 @@ const RULES: [(Cause, &str, &str); 22] = [
         ANY,
         r"cannot evict pod|disruption ?budget|error when evicting pod|unable to drain node|failed to drain node|drain did not complete|pending pods in node|cannot delete (pods|daemonset-managed)",
     ),
-    (
-        Cause::ExistingNode,
-        ANY,
-        r"a node with name .* already exists|nodes? .{1,260} already exists",
-    ),
+    (Cause::ExistingNode, ANY, r"a node with name .* already exists|nodes? \S+ already exists"),
     (
         Cause::PackageLock,
         ANY,
@@ -112,13 +108,17 @@ const RULES: [(Cause, &str, &str); 22] = [
 impl Cause {
     pub(super) fn of(task: &str, said: &str) -> Option<Self> {
         fn set(patterns: [&str; RULES.len()]) -> RegexSet {
-            let mut set = RegexSetBuilder::new(patterns.map(|text| text.replace(".{", "[ -~]{")));
-            set.case_insensitive(true).build().expect("valid patterns")
+            let mut set = RegexSetBuilder::new(patterns);
+            set.unicode(false).case_insensitive(true).build().expect("valid patterns")
         }
         static TASKS: LazyLock<RegexSet> = LazyLock::new(|| set(RULES.map(|rule| rule.1)));
         static WORDS: LazyLock<RegexSet> = LazyLock::new(|| set(RULES.map(|rule| rule.2)));
-        let tasks = TASKS.matches(task);
-        WORDS.matches(said).iter().find(|rule| tasks.matched(*rule)).map(|rule| RULES[rule].0)
+        let tasks = TASKS.matches(task.as_bytes());
+        WORDS
+            .matches(said.as_bytes())
+            .iter()
+            .find(|rule| tasks.matched(*rule))
+            .map(|rule| RULES[rule].0)
     }
 
     pub(super) fn of_unreachable(said: &str) -> Self {

@@ -79,11 +79,14 @@ impl Reader {
             }
             // Standard error that was saved after standard output belongs to no task.
             _ if self.run.recapped => {}
-            Line::Passed(host) => self.run.passed(host),
+            Line::Passed(host) => {
+                self.go_on();
+                self.run.passed(host);
+            }
             Line::Failed(failure) => {
                 self.go_on();
                 self.pending = Some(Pending {
-                    host: text::head(failure.host, LONGEST_NAME).to_owned(),
+                    host: failure.host.to_owned(),
                     delegate: failure.delegate.map(str::to_owned),
                     kind: failure.kind,
                     result: failure.result.to_owned(),

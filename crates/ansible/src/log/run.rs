@@ -80,6 +80,8 @@ pub struct Trail {
     pub earlier_failure: Option<Arc<Mishap>>,
     pub unreachable: Option<Arc<Mishap>>,
     pub counts: Option<Counts>,
+    /// Set at its first trouble.
+    longest_message: Option<usize>,
 }
 
 /// A failed result, whose lines are still being gathered.
@@ -114,9 +116,13 @@ pub struct Run {
     troubled: usize,
 }
 
+fn name(host: &str) -> String {
+    text::inert(text::head(host, LONGEST_HOST))
+}
+
 impl Run {
     fn trail(&mut self, host: &str, room: usize) -> Option<&mut Trail> {
-        let host = text::inert(text::head(host, LONGEST_HOST));
+        let host = name(host);
         let fits = self.hosts.len() < room || self.hosts.contains_key(&host);
         fits.then(|| self.hosts.entry(host).or_default())
     }
@@ -144,11 +150,13 @@ impl Run {
     pub fn failed(&mut self, pending: Pending) {
         let Pending { host, delegate, kind, result, line } = pending;
         let (at, task) = (self.at, self.task.clone().unwrap_or_else(|| "".into()));
-        let most = if self.troubled < FULL_MESSAGES { LONG_MESSAGE } else { SHORT_MESSAGE };
-        let removing = self.removing;
+        let (host, removing) = (name(&host), self.removing);
+        let room = if self.troubled < FULL_MESSAGES { LONG_MESSAGE } else { SHORT_MESSAGE };
         let Some(trail) = self.trail(&host, MOST_TROUBLED_HOSTS) else { return };
         trail.last_task = at.task;
         trail.leaving |= removing;
+        let was_well = trail.longest_message.is_none();
+        let most = *trail.longest_message.get_or_insert(room);
         let digest = Digest::of(&result);
         let unreachable = kind == Kind::Unreachable || digest.unreachable;
         let mishap = Arc::new(Mishap {
@@ -157,13 +165,12 @@ impl Run {
                 false => Cause::of(&task, &digest.said),
             },
             message: digest.message(most),
-            delegate: delegate.map(|name| text::inert(text::head(&name, LONGEST_HOST))),
+            delegate: delegate.as_deref().map(name),
             is_item: kind == Kind::Item,
             task,
             line,
             at,
         });
-        let was_well = trail.failure.is_none() && trail.unreachable.is_none();
         if unreachable {
             // The line for a whole loop does not say which of its delegates was dead.
             let told = |known: &Arc<Mishap>| known.is_item && known.at.task == at.task;

@@ -94,3 +94,11 @@ fn an_ignored_failure_is_never_the_last_one() {
     let failure = diagnose(log).hosts["a"].failure.clone().unwrap();
     assert_eq!((&*failure.task, failure.message.as_str()), ("Real", "item"));
 }
+
+#[test]
+fn many_ignored_items_do_not_shorten_the_message_that_matters() {
+    let (item, long) = ("failed: [a] (item=x) => {}\n".repeat(600), "word ".repeat(100));
+    let log =
+        start() + &task("Loop", &[&item, "...ignoring"]) + &task("Real", &[&fatal("a", &long)]);
+    assert_eq!(diagnose(log).problems[0].message.as_deref(), Some(long.trim()));
+}

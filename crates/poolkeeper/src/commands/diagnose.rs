@@ -1,4 +1,5 @@
 use std::fs::File;
+use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -7,8 +8,8 @@ use poolkeeper_ansible::log::{self, Class, Diagnosis, Host, Problem, State, Verd
 
 use super::Global;
 use crate::error::{Error, Exit, Result};
-use crate::output::Stream;
 use crate::output::table::{fitted, lines, table};
+use crate::output::{Format, Stream};
 
 /// The rest are counted, and those in trouble come first.
 const MOST_ROWS: usize = 40;
@@ -39,9 +40,20 @@ impl Diagnose {
                  uncompressed output of ansible-playbook's default callback"
             )));
         }
-        global.output.print(&diagnosis, || describe(&diagnosis))?;
+        match global.output {
+            // For thousands of hosts, the whole text would take more memory than the diagnosis.
+            Format::Json => _ = stream_json(&diagnosis),
+            format => format.print(&diagnosis, || describe(&diagnosis))?,
+        }
         Ok(Exit::Done)
     }
+}
+
+fn stream_json(diagnosis: &Diagnosis) -> std::io::Result<()> {
+    let mut results = BufWriter::new(std::io::stdout().lock());
+    serde_json::to_writer_pretty(&mut results, diagnosis)?;
+    writeln!(results)?;
+    results.flush()
 }
 
 fn describe(diagnosis: &Diagnosis) -> String {
