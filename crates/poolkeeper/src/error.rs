@@ -70,7 +70,6 @@ impl Error {
         self.exit
     }
 
-    #[cfg(test)]
     pub fn text(&self) -> String {
         self.messages.join("\n")
     }

@@ -3,7 +3,10 @@
 mod apply;
 mod demo;
 mod diagnose;
+mod doctor;
+mod dynamic_inventory;
 mod import;
+mod inventory;
 mod node;
 mod plan;
 mod pool;
@@ -15,6 +18,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
+pub use self::dynamic_inventory::DynamicInventory;
 use crate::error::Result;
 use crate::files::site::SiteFile;
 use crate::output::Format;
@@ -22,6 +26,7 @@ use crate::session::Session;
 
 const EXIT_STATUSES: &str = "\
 Exit status: 0 done, 1 failed, 2 wrong usage or input, 3 blocked and safe to run again.
+With --list or --host NAME, it is a dynamic inventory for Ansible.
 New here? Try `poolkeeper demo`, which needs no cluster.";
 
 /// Node pools for the Kubernetes cluster you already have
@@ -84,7 +89,11 @@ enum Command {
     /// See what was asked for, by whom, and how it went
     #[command(subcommand)]
     Run(run::Command),
+    Doctor(doctor::Doctor),
     Diagnose(diagnose::Diagnose),
+    /// List and edit an Ansible inventory
+    #[command(subcommand)]
+    Inventory(inventory::Command),
     /// Run a local cluster with simulated machines
     #[command(subcommand)]
     Sandbox(sandbox::Command),
@@ -102,7 +111,9 @@ impl Cli {
             Command::Pool(command) => command.run(global).await,
             Command::Node(command) => command.run(global).await,
             Command::Run(command) => command.run(global).await,
+            Command::Doctor(command) => command.run(global).await,
             Command::Diagnose(command) => command.run(global),
+            Command::Inventory(command) => command.run(global),
             Command::Sandbox(command) => command.run(global).await,
             Command::Uninstall(command) => command.run(global).await,
         }

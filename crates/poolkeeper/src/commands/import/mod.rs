@@ -1,26 +1,60 @@
+mod groups;
+mod inventory;
+mod kubespray;
+
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use poolkeeper_cluster::{Access, Cluster};
-use poolkeeper_model::{NodePool, names};
-use poolkeeper_planner::group_nodes;
+use poolkeeper_model::{Finding, NodePool, names};
+use poolkeeper_planner::{Grouping, group_nodes};
 use serde_json::json;
 
+use self::kubespray::Paths;
 use super::Global;
+use super::doctor::{self, inventory::Patient};
 use crate::error::{Error, Exit, Result};
 use crate::files::pools::{self, PoolsFile};
 use crate::files::site::{self, SiteFile};
 use crate::files::write_atomically;
 use crate::output::table::table;
-use crate::output::{self, or_blank, shell_word};
+use crate::output::{self, Stream, or_blank, shell_word};
 use crate::session;
 
-/// Describe an existing kubeadm cluster in poolkeeper.yaml and pools.yaml
+const SSH_EXAMPLE: &str = "
+# How to log in to hosts. What is left out comes from ~/.ssh/config.
+# ssh: {user: ubuntu, identityFile: ~/.ssh/id_ed25519, jumpHost: bastion.example.com}
+";
+
+const PROVIDERS: &str = "
+providers:
+  hosts:
+    static:
+      # The spare hosts that pools may grow onto, such as {name: rack1-07, address: 192.0.2.17}.
+      hosts: []
+";
+
+const KUBEADM_JOINER: &str = "
+joiners:
+  kubeadm:
+    # Hosts must have containerd, kubelet and kubeadm. To install them where they are missing, write:
+    # kubeadm: {install: {packages: {}}}
+    kubeadm: {}
+";
+
+/// Describe an existing kubeadm or Kubespray cluster in poolkeeper.yaml and pools.yaml
 ///
-/// Groups the Nodes into pools: control-plane, default-worker, and any that their labels show. Nothing
-/// in the cluster changes until `poolkeeper apply -f pools.yaml`. A site file that exists is kept.
+/// Groups the Nodes into pools: control-plane, default-worker, and any that their labels or the
+/// inventory's groups show. Nothing in the cluster changes until `poolkeeper apply -f pools.yaml`. A site
+/// file that exists is kept.
 #[derive(Args)]
 pub struct Import {
+    /// The cluster's Kubespray inventory, which is compared with the Nodes and never changed
+    #[arg(long, short, value_name = "PATH")]
+    inventory: Option<PathBuf>,
+    /// Kubespray's top folder [default: found above the inventory]
+    #[arg(long, value_name = "DIR", requires = "inventory")]
+    checkout: Option<PathBuf>,
     /// The kubeconfig for a new site file [default: as kubectl finds it]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -38,6 +72,14 @@ pub struct Import {
     yes: bool,
 }
 
+/// What an import has found, before anything is written.
+struct Draft {
+    grouping: Grouping,
+    findings: Vec<Finding>,
+    /// The ssh, providers and joiners of a new site file.
+    site_sections: String,
+}
+
 impl Import {
     pub async fn run(self, global: &Global) -> Result {
         let names_cluster = self.kubeconfig.is_some() || self.context.is_some();
@@ -45,24 +87,41 @@ impl Import {
         let found =
             site::find(global.site.as_deref()).filter(|_| global.site.is_some() || !names_cluster);
         let site_path = found.unwrap_or(site::FILE_NAME.into());
-        let (cluster, site_text) = if site_path.exists() {
-            let cluster = session::connect(&SiteFile::load(Some(&site_path))?).await?;
-            if names_cluster && self.connect().await?.info().uid != cluster.info().uid {
-                return Err(Error::usage(format!(
-                    "{} is for another cluster; import into an empty folder, or name a new file with --site",
-                    site_path.display()
-                )));
-            }
-            (cluster, None)
-        } else {
-            let cluster = self.connect().await?;
-            let text = self.site_text(&cluster)?;
-            SiteFile::of_text(&text, &site_path)?;
-            (cluster, Some(text))
+        let site = site_path.exists().then(|| SiteFile::load(Some(&site_path))).transpose()?;
+        let load = |path: &Path| -> Result<_> {
+            let patient = Patient::load(path, site.as_ref())?;
+            Ok((patient, Paths::new(&site_path, path, self.checkout.as_deref())?))
         };
+        let kubespray = self.inventory.as_deref().map(load).transpose()?;
+        let cluster = match &site {
+            Some(site) => session::connect(site).await?,
+            None => self.connect().await?,
+        };
+        if site.is_some() && names_cluster && self.connect().await?.info().uid != cluster.info().uid
+        {
+            return Err(Error::usage(format!(
+                "{} is for another cluster; import into an empty folder, or name a new file with --site",
+                site_path.display()
+            )));
+        }
 
         let snapshot = cluster.snapshot().await?;
-        let mut grouping = group_nodes(&snapshot);
+        let Draft { mut grouping, findings, site_sections } = match &kubespray {
+            Some((patient, paths)) => inventory::draft(patient, paths, &snapshot, site.as_ref())?,
+            None => Draft {
+                grouping: group_nodes(&snapshot),
+                findings: Vec::new(),
+                site_sections: [SSH_EXAMPLE, PROVIDERS, KUBEADM_JOINER].concat(),
+            },
+        };
+        let site_text = match site {
+            Some(_) => None,
+            None => {
+                let text = self.site_head(&cluster)? + &site_sections;
+                SiteFile::of_text(&text, &site_path)?;
+                Some(text)
+            }
+        };
         if site_text.is_some() && !snapshot.machines.values().all(|machine| machine.spec.external) {
             let note = "the cluster's records name providers and joiners of an earlier site file; \
                         copy those into the new one";
@@ -94,12 +153,15 @@ impl Import {
             .iter()
             .map(|pool| json!({"name": pool.name(), "spec": pool.spec}))
             .collect();
-        let result = json!({"pools": described, "written": written.iter().map(|p| p.to_string_lossy()).collect::<Vec<_>>(), "notes": grouping.notes});
+        let result = json!({"pools": described, "written": written.iter().map(|p| p.to_string_lossy()).collect::<Vec<_>>(), "notes": grouping.notes, "findings": findings});
         global.output.print(&result, || overview(&grouping.pools))?;
         grouping
             .notes
             .iter()
             .for_each(|note| output::tell(format!("note: {}", output::inert(note))));
+        if !findings.is_empty() {
+            output::tell(doctor::listed(&findings, Stream::Progress));
+        }
         if !self.dry_run {
             let site = global
                 .site
@@ -131,7 +193,7 @@ impl Import {
         Ok(same)
     }
 
-    fn site_text(&self, cluster: &Cluster) -> Result<String> {
+    fn site_head(&self, cluster: &Cluster) -> Result<String> {
         // A list in $KUBECONFIG is left to the variable.
         let from_environment =
             std::env::var_os("KUBECONFIG").map(PathBuf::from).filter(|path| path.is_file());
@@ -158,7 +220,7 @@ impl Import {
             "clusterUID": cluster.info().uid,
             "kubernetes": kubernetes,
         });
-        Ok(output::to_yaml(&head)? + include_str!("import-site.yaml"))
+        output::to_yaml(&head)
     }
 }
 

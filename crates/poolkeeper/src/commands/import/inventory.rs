@@ -1,0 +1,81 @@
+//! What `--inventory` adds to an import.
+
+use std::collections::BTreeMap;
+
+use poolkeeper_ansible::kubespray::group_of_pool;
+use poolkeeper_model::Snapshot;
+use poolkeeper_planner::group_nodes_with;
+use serde_json::json;
+
+use super::kubespray::{self, Paths};
+use super::{Draft, PROVIDERS, SSH_EXAMPLE, groups};
+use crate::commands::doctor::agreement::Pairing;
+use crate::commands::doctor::inventory::{Patient, flaws};
+use crate::error::{Error, Result};
+use crate::files::site::SiteFile;
+use crate::output::to_yaml;
+
+pub(super) fn draft(
+    patient: &Patient,
+    paths: &Paths,
+    snapshot: &Snapshot,
+    kept_site: Option<&SiteFile>,
+) -> Result<Draft> {
+    let survey = patient.survey()?;
+    let pairing = Pairing::new(&survey, snapshot);
+    if pairing.pairs.is_empty() {
+        return Err(Error::usage(format!(
+            "no host in kube_control_plane or kube_node of {} is a Node of this cluster, by name or \
+             address, so nothing was written; check the inventory and the context",
+            patient.path.display()
+        )));
+    }
+    let settings = patient.joiner.iter().flat_map(|joiner| &joiner.pools);
+    let known: BTreeMap<&str, &str> =
+        settings.filter_map(|(pool, it)| Some((it.group.as_deref()?, pool.as_str()))).collect();
+    let mut choice = groups::choose(&pairing, snapshot, &known);
+    let mut grouping = group_nodes_with(snapshot, &choice.hints);
+    let notes = &mut choice.notes;
+    choice.groups.retain(|pool, group| {
+        let is_pool = grouping.pools.iter().any(|it| it.name() == pool);
+        if !is_pool {
+            notes.push(format!(
+                "the group {group} is no pool, since its nodes are in pools already"
+            ));
+        }
+        is_pool && *group != group_of_pool(pool) && !known.contains_key(group.as_str())
+    });
+
+    let mut site_sections = String::new();
+    match (kept_site.map(|site| site.path.display()), &patient.joiner) {
+        (None, _) => {
+            let ssh = paths.ssh(&survey, notes);
+            site_sections = match ssh.is_empty() {
+                true => SSH_EXAMPLE.into(),
+                false => format!("\n{}", to_yaml(&json!({"ssh": ssh}))?),
+            };
+            let joiners = to_yaml(&json!({"joiners": paths.joiner(&choice.groups, notes)}))?;
+            site_sections += &format!("{PROVIDERS}\n{joiners}");
+        }
+        (Some(site), None) => {
+            let joiner = to_yaml(&paths.joiner(&choice.groups, notes))?;
+            notes.push(format!(
+                "{site} has no joiner for this inventory; add this under joiners, and where there \
+                 is another, name each pool's joiner:\n{}",
+                indented(&joiner, 2)
+            ));
+        }
+        (Some(site), Some(_)) if !choice.groups.is_empty() => notes.push(format!(
+            "in {site}, add this under the kubespray joiner's pools:\n{}",
+            indented(&to_yaml(&kubespray::pools(&choice.groups))?, 8)
+        )),
+        (Some(_), Some(_)) => {}
+    }
+    grouping.notes.append(notes);
+    let findings = [pairing.disagreements(), flaws(&survey)].concat();
+    Ok(Draft { grouping, findings, site_sections })
+}
+
+fn indented(text: &str, by: usize) -> String {
+    crate::output::table::lines(text.lines().map(|line| format!("{:by$}{line}", "")))
+}
