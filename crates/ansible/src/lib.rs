@@ -1,7 +1,7 @@
 //! Ansible without running it: reading and editing inventories, and diagnosing playbook logs.
 
-mod inventory;
 pub mod checks;
+mod inventory;
 pub mod kubespray;
 pub mod log;
 
