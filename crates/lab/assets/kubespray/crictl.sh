@@ -17,7 +17,7 @@ while (($#)); do
 done
 
 # containerd removes a task once it has ended. One that has ended already cannot be signalled.
-stop() { for id; do ctr tasks kill --all --signal KILL "$id" 2>/dev/null || true; done; }
+stop() { for id; do ctr tasks kill --signal KILL "$id" 2>/dev/null || true; done; }
 
 case $verb in
 completion) ;;

@@ -13,9 +13,9 @@ kube_proxy_conntrack_max_per_core: 0
 # Swap and the disk are the machine's.
 kubelet_fail_swap_on: false
 kubelet_swap_behavior: NoSwap
-kubelet_config_extra_args: {imageGCHighThresholdPercent: 100}
-eviction_hard: {nodefs.available: "0%", imagefs.available: "0%"}
-eviction_hard_control_plane: {nodefs.available: "0%", imagefs.available: "0%"}
+kubelet_config_extra_args:
+  imageGCHighThresholdPercent: 100
+  evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 
 # A host's power cut loses no page cache, and a busy disk would cost etcd its leader.
 etcd_extra_vars: {ETCD_UNSAFE_NO_FSYNC: "true"}
@@ -34,3 +34,7 @@ containerd_runc_runtime:
   root: ""
   base_runtime_spec: cri-base.json
   options: {SystemdCgroup: "true", BinaryName: "{{ bin_dir }}/runc"}
+# Debian's containerd looks for the plugins in /usr/lib/cni.
+containerd_extra_args: |
+  [plugins."io.containerd.grpc.v1.cri".cni]
+    bin_dir = "/opt/cni/bin"

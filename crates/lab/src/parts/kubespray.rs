@@ -70,6 +70,18 @@ fn venv(cache: &Cache, requirements: &Path) -> Result<PathBuf> {
         build.log.run(tool("python3").args(["-m", "venv"]).arg(&build.target))?;
         let install = ["install", "--no-compile", "--disable-pip-version-check", "--requirement"];
         build.log.run(tool(build.target.join("bin/pip")).args(install).arg(requirements))?;
+        // Where Python may not write bytecode, each of Ansible's forks would compile its imports anew.
+        // Most files are in collections that Kubespray never loads.
+        let compile = [
+            "-m",
+            "compileall",
+            "-q",
+            "-x",
+            "ansible_test|ansible_collections/(?!ansible/.*/plugins/)",
+        ];
+        build.log.run(
+            tool(build.target.join("bin/python")).args(compile).arg(build.target.join("lib")),
+        )?;
 
         // The scripts name their interpreter by its whole path, which changes as the part is finished.
         let (now, later) = (build.target.to_string_lossy(), build.finished.to_string_lossy());
