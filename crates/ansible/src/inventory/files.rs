@@ -139,7 +139,8 @@ fn is_vault(text: &Text) -> bool {
 fn looks_like_yaml(text: &Text) -> bool {
     let mut lines = text.body.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
     lines.find(|line| !line.is_empty()).is_some_and(|first| {
-        first.starts_with("---") || first.starts_with('{') || first.ends_with(':')
+        let is_key = first.split(' ').next().is_some_and(|word| word.ends_with(':'));
+        is_key || first.starts_with("---") || first.starts_with('{')
     })
 }
 

@@ -87,24 +87,24 @@ fn owned(vars: Resolved) -> Vars {
 }
 
 fn warn_about(file: &File, graph: &mut Graph) {
-    match &file.content {
-        Content::Vault => {
-            graph.warn(&file.path, 0, "it is encrypted with Ansible Vault, and is left out");
+    let mut warn = |line, text: &str| graph.warn(&file.path, line, text);
+    let faults = match &file.content {
+        Content::Vault => return warn(0, "it is encrypted with Ansible Vault, and is left out"),
+        Content::Yaml(document) => &document.warnings,
+        Content::Ini(document) => {
+            if file.text.has_bom {
+                warn(
+                    1,
+                    "it starts with a byte order mark (BOM), so Ansible will misread its first \
+                     line; save it as UTF-8 without BOM",
+                );
+            } else if yaml_rank(&file.path).is_some() {
+                warn(0, "it is no YAML inventory, and is read as INI");
+            }
+            &document.warnings
         }
-        Content::Yaml(document) => {
-            document.warnings.iter().for_each(|w| graph.warn(&file.path, w.line, &w.cause));
-        }
-        Content::Ini(_) if file.text.has_bom => graph.warn(
-            &file.path,
-            1,
-            "it starts with a byte order mark (BOM), so Ansible will misread its first line; \
-             save it as UTF-8 without BOM",
-        ),
-        Content::Ini(_) if yaml_rank(&file.path).is_some() => {
-            graph.warn(&file.path, 0, "it is no YAML inventory, and is read as INI");
-        }
-        Content::Ini(_) => {}
-    }
+    };
+    faults.iter().for_each(|fault| warn(fault.line, &fault.cause));
 }
 
 /// Of `web`, `web.yml`, `web.yaml` and `web.json`, Ansible reads only the first that exists.

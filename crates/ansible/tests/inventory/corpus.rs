@@ -101,6 +101,14 @@ fn a_host_added_to_any_group_is_all_that_ansible_sees_change_and_its_removal_res
             additions.push((sample, both[number % 2].take().unwrap()));
         }
     }
+    // Ansible is slow, so it is asked about every third unless told otherwise.
+    if std::env::var_os("POOLKEEPER_EVERY_GROUP").is_none() {
+        for (sample, addition) in &additions {
+            addition
+                .check(sample.expected.as_ref().unwrap(), &addition.case.load().unwrap().list());
+        }
+        additions = additions.into_iter().step_by(3).collect();
+    }
     let Some(listings) = ansible_lists(additions.iter().map(|(_, added)| &added.case)) else {
         return;
     };

@@ -133,6 +133,14 @@ fn an_encrypted_file_is_left_out_with_a_warning() {
 }
 
 #[test]
+fn a_comment_that_becomes_part_of_a_value_is_warned_about() {
+    let inventory =
+        Case::file("hosts", "[all:vars]\na=x # c\nb=1 # c\nc='x # y'\n").load().unwrap();
+    assert_eq!(inventory.warnings().len(), 1);
+    assert!(inventory.warnings()[0].contains(":2: the text from # on is part of the value"));
+}
+
+#[test]
 fn kubespray_ignores_ini_files_and_credentials_in_a_folder() {
     let case = Case::of(&[("i/hosts", "a"), ("i/more.ini", "b"), ("i/credentials/key", "c")]);
     assert_eq!(Inventory::load(&case.source, Dialect::Kubespray).unwrap().hosts(), ["a"]);

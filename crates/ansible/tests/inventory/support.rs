@@ -167,7 +167,6 @@ impl Addition {
         Self { case, group: group.into(), vars }
     }
 
-    /// Both listings are Ansible's.
     pub fn check(&self, before: &Value, after: &Value) {
         let context = format!("after adding to {}:\n{}", self.group, self.case.text());
         assert_eq!(*after, self.case.load().unwrap().list(), "{context}");

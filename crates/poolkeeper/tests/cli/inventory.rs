@@ -107,4 +107,6 @@ fn a_diff_shows_no_password() {
     let folder = Folder::new();
     folder.write("hosts.ini", "w1 ansible_password=hunter2\nw2 ansible_password=hunter2\n");
     folder.ok("inventory remove-host -i hosts.ini w1").says("[redacted]").never_says("hunter2");
+    folder.write("hosts.yml", "all:\n  hosts:\n    w1:\n      private_key: |\n        hunter2\n");
+    folder.ok("inventory remove-host -i hosts.yml w1").says("private_key").never_says("hunter2");
 }

@@ -17,6 +17,7 @@ use super::value::{Block, Setting};
 pub struct Document {
     /// The first has no header: it holds the hosts above all headers.
     sections: Vec<Section>,
+    pub warnings: Vec<Fault>,
 }
 
 #[derive(Debug)]
@@ -113,7 +114,7 @@ fn host_line(text: &str, line: usize) -> Result<(String, Vec<Setting>), String> 
     let pattern = words.next().unwrap_or_default();
     if pattern.trim().ends_with(':') || pattern.trim() == "---" {
         return Err(format!(
-            "{} is no host's name; if this is YAML, give the file a name that ends in .yml",
+            "{} is no host's name; if this is YAML, end the file's name in .yml, in lower case",
             quoted(&pattern)
         ));
     }
@@ -166,6 +167,12 @@ fn entry(kind: Kind, text: &str, line: usize) -> Result<(String, Vec<Setting>), 
     }
 }
 
+/// Under `:vars`, only a literal can be followed by a comment.
+fn has_swallowed_comment(line: &str, settings: &[Setting]) -> bool {
+    let text = settings.first().and_then(|setting| setting.value.as_str());
+    text.is_some_and(|text| line.ends_with(text) && text.contains(" #"))
+}
+
 impl Document {
     pub fn parse(text: &Text) -> Result<Self, Fault> {
         let new = |group: &str, kind, header| Section {
@@ -175,6 +182,7 @@ impl Document {
             entries: Vec::new(),
         };
         let (mut sections, mut open) = (Vec::new(), new("ungrouped", Kind::Hosts, None));
+        let mut warnings = Vec::new();
         for place in lines(&text.body) {
             let line = text.legible(&text.body[place.start..place.end]);
             if line.is_empty() || line.starts_with(['#', ';']) {
@@ -185,11 +193,18 @@ impl Document {
                 sections.push(std::mem::replace(&mut open, new(group, kind, Some(place))));
             } else {
                 let (name, settings) = entry(open.kind, &line, place.line).map_err(fault)?;
+                if open.kind == Kind::Vars && has_swallowed_comment(&line, &settings) {
+                    let text = format!(
+                        "the text from # on is part of the value of {}; put a comment on its own line",
+                        quoted(&name)
+                    );
+                    warnings.push(Fault::at(place.line, text));
+                }
                 open.entries.push(Entry { place, name, settings: settings.into() });
             }
         }
         sections.push(open);
-        Ok(Self { sections })
+        Ok(Self { sections, warnings })
     }
 
     pub fn apply(&self, file: &Arc<Path>, graph: &mut Graph) -> Result<(), Fault> {

@@ -12,8 +12,11 @@ use crate::inventory::text::{ADDED, Splice};
 /// Goes in front of a value that had to give way to a block of entries.
 const WAS: &str = "# poolkeeper: was ";
 const EMPTY: [&str; 8] = ["{}", "{", "null", "Null", "NULL", "~", "\"\"", "''"];
-/// What two, three or four spaces stand for. One is a key that was added, and five a bare key.
-const WAS_IN_FLOW: [&str; 3] = ["null", "~", ""];
+/// What each number of spaces before a closing brace says was there before the map.
+const NO_KEY: usize = 1;
+const WAS_IN_FLOW: [(usize, &str); 3] = [(2, "null"), (3, "~"), (4, "")];
+const BARE_KEY: usize = 5;
+const FIRST_ENTRY: usize = 6;
 
 /// An entry of a map or an item of a list.
 #[derive(Clone, Copy)]
@@ -171,13 +174,15 @@ impl<'a> Edit<'a> {
     }
 
     fn fill_in_flow(&self, Entry { key, value }: &Entry, new: String) -> Option<Vec<Splice>> {
-        let end = self.end_of(Member { key: Some(key), value }).max(value.end);
-        let old = Some(self.source(value)).filter(|_| value.is_null())?;
-        let spaces = 2 + WAS_IN_FLOW.iter().position(|known| *known == old).unwrap_or(0);
-        Some(vec![match end == key.end {
-            true => Splice::insert(end, format!(": {{{new}     }}")),
-            false => Splice(end - old.len()..end, format!("{{{new}{:spaces$}}}", "")),
-        }])
+        let (end, old) = (self.end_of(Member { key: Some(key), value }), self.source(value));
+        let (head, spaces) = match &value.shape {
+            _ if end == key.end => (": {".into(), BARE_KEY),
+            Shape::Alias(_) => (format!("{{<<: {old}, "), FIRST_ENTRY),
+            _ if value.text().is_some() => (format!("{{{old}: null, "), FIRST_ENTRY),
+            _ if !value.is_null() => return None,
+            _ => ("{".into(), WAS_IN_FLOW.iter().find(|was| was.1 == old).map_or(2, |was| was.0)),
+        };
+        Some(vec![Splice(end - old.len()..end, format!("{head}{new}{:spaces$}}}", ""))])
     }
 
     pub(super) fn insert_in_block(
@@ -247,6 +252,16 @@ impl<'a> Edit<'a> {
         self.text.rest_of_line(key.end).contains(ADDED)
     }
 
+    /// Before a map's closing brace, where its opening one has none after it.
+    fn trailing_spaces(&self, map: &Node, all: &[Member]) -> usize {
+        let is_tight = self
+            .source(map)
+            .strip_prefix('{')
+            .is_some_and(|rest| !rest.starts_with(char::is_whitespace));
+        let gap = all.last().and_then(|last| self.text.body.get(self.end_of(*last)..map.end - 1));
+        gap.filter(|gap| is_tight && gap.bytes().all(|byte| byte == b' ')).map_or(0, str::len)
+    }
+
     fn take_last(&self, trail: &[(&Node, usize)], indent: usize) -> Option<Vec<Splice>> {
         let (&(node, index), above) = trail.split_last()?;
         let key_at =
@@ -254,19 +269,17 @@ impl<'a> Edit<'a> {
         let (all, holder) = (members(node), above.last().and_then(key_at));
         let holder = holder.filter(|_| self.prune);
         if node.is_flow {
-            let inner = self.source(node).strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
-            let inner =
-                inner.filter(|inner| all.len() == 1 && !inner.starts_with(char::is_whitespace));
-            let spaces = inner.map_or(0, |_| {
-                let gap = &self.text.body[self.end_of(all[0]).min(node.end - 1)..node.end - 1];
-                if gap.bytes().all(|byte| byte == b' ') { gap.len() } else { 0 }
-            });
-            return match (spaces, holder) {
-                (1, Some(_)) => self.take_last(above, indent),
-                (2..=4, Some(_)) => {
-                    Some(vec![Splice(node.start..node.end, WAS_IN_FLOW[spaces - 2].into())])
-                }
-                (5, Some(key)) => Some(vec![Splice::delete(key.end..node.end)]),
+            let spaces = self.trailing_spaces(node, &all);
+            let restore = |old: &str| Some(vec![Splice(node.start..node.end, old.into())]);
+            let was = WAS_IN_FLOW.iter().find(|was| was.0 == spaces);
+            return match (&all[..], holder, spaces, was) {
+                ([_], Some(_), NO_KEY, _) => self.take_last(above, indent),
+                ([_], Some(_), _, Some((_, old))) => restore(old),
+                ([_], Some(key), BARE_KEY, _) => Some(vec![Splice::delete(key.end..node.end)]),
+                ([first, _], Some(_), FIRST_ENTRY, _) if index == 1 => match first.value.shape {
+                    Shape::Alias(_) => restore(self.source(first.value)),
+                    _ => restore(self.source(first.key?)),
+                },
                 _ => Some(self.take_from_flow(&all, index)),
             };
         }
@@ -284,9 +297,11 @@ impl<'a> Edit<'a> {
                         || other.key.is_some_and(|key| self.source(key) == old)
                             && other.value.is_null()
                 };
-                if all.len() == 1 && EMPTY.contains(&old)
-                    || all.len() == 2 && is_kept(all[1 - index])
-                {
+                let is_as_it_was = match EMPTY.contains(&old) {
+                    true => all.len() == 1,
+                    false => all.len() == 2 && is_kept(all[1 - index]),
+                };
+                if is_as_it_was {
                     going.clone_from(&all);
                     splices.push(Splice::delete(
                         key.end + head.len()..key.end + head.len() + WAS.len(),

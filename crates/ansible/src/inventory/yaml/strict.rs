@@ -23,19 +23,15 @@ pub fn check_characters(text: &Text) -> Result<(), Fault> {
 /// The exception is a tab after spaces, right below a value to which it may belong.
 pub fn check_gap(text: &Text, gap: Range<usize>) -> Result<(), Fault> {
     let Some(between) = text.body.get(gap.clone()) else { return Ok(()) };
-    for at in between.match_indices('\t').map(|(at, _)| gap.start + at) {
-        let start = text.line_start(at);
-        if start < gap.start || text.body[start..at].contains(|c| c != ' ') {
-            continue;
+    let (mut start, mut is_below_value) = (gap.start, true);
+    for line in between.split_inclusive('\n') {
+        let is_tabbed = start > gap.start && line.trim_start_matches(' ').starts_with('\t');
+        if is_tabbed && !(is_below_value && line.starts_with(' ')) {
+            let cause = "the line starts with a tab; indent with spaces, not tabs";
+            return Err(fault(text, start, cause));
         }
-        let is_in_value = at > start && text.body[gap.start..at].trim().is_empty();
-        if !is_in_value {
-            return Err(fault(
-                text,
-                at,
-                "the line starts with a tab; indent with spaces, not tabs",
-            ));
-        }
+        is_below_value &= line.trim().is_empty();
+        start += line.len();
     }
     Ok(())
 }
