@@ -30,13 +30,14 @@ impl Diagnosis {
             };
         };
         match host.state {
-            State::Completed | State::MaybeCutShort => Outcome::Completed,
+            State::Completed => Outcome::Completed,
             State::Failed => Outcome::Failed(account(name, host)),
             State::Unreachable => Outcome::Unreachable {
                 culprit: host.unreachable_host.as_deref().unwrap_or(name).to_owned(),
                 text: account(name, host),
             },
-            State::CutShort => Outcome::CutShort(self.why_it_ended()),
+            // Under any_errors_fatal, Ansible ends the run for all without a word.
+            State::CutShort | State::MaybeCutShort => Outcome::CutShort(self.why_it_ended()),
         }
     }
 

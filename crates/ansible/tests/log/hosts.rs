@@ -11,7 +11,7 @@ fn start() -> String {
 }
 
 #[test]
-fn a_host_that_finished_beside_a_failure_is_completed() {
+fn beside_a_failure_only_a_later_task_shows_that_the_run_went_on() {
     let bad = fatal("a", "bad");
     for (rest, b) in [
         (task("Last", &[&bad, "ok: [b]"]), [2, 0, 0, 0, 0]),
@@ -24,7 +24,10 @@ fn a_host_that_finished_beside_a_failure_is_completed() {
         (task("Step", &[&bad]) + &task("Later", &["changed: [b]"]), [2, 0, 0, 0, 0]),
     ] {
         let diagnosis = diagnose(start() + &rest + &recap(&[("a", [1, 0, 1, 0, 0]), ("b", b)]));
-        assert_eq!(diagnosis.outcome_of("b"), Outcome::Completed, "{rest}");
+        let went_on = rest.contains("Later");
+        let state = if went_on { State::Completed } else { State::MaybeCutShort };
+        assert_eq!(diagnosis.hosts["b"].state, state, "{rest}");
+        assert_eq!(diagnosis.outcome_of("b") == Outcome::Completed, went_on, "{rest}");
         assert!(matches!(diagnosis.outcome_of("a"), Outcome::Failed(text) if text.contains("bad")));
     }
 }

@@ -143,8 +143,6 @@ impl<'a> Surroundings<'a> {
 
     fn play(&self, playbook: &str, limit: &[&str], overlay: Overlay, vars: Value) -> Play {
         let mut extra = self.config.settings.extra_vars.0.clone();
-        // One bad host is to fail alone.
-        extra.insert("any_errors_fatal".into(), false.into());
         extra.extend(vars.as_object().cloned().unwrap_or_default());
         let options = vec!["--become".into(), format!("--limit={}", limit.join(","))];
         Play { playbook: playbook.into(), targets: Vec::new(), options, vars: extra, overlay }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use poolkeeper_ansible::{Dialect, Editor, Inventory};
+use poolkeeper_ansible::{Dialect, Editor, Inventory, without_secrets};
 use poolkeeper_model::{Failure, Finding, FindingKind};
 use sha2::{Digest, Sha256};
 
@@ -110,30 +110,5 @@ impl Store {
             findings,
             ..Failure::blocked(format!("its inventory change awaits review on the branch {branch}"))
         })
-    }
-}
-
-/// The diff is stored in records, and a line that it removes may hold a password.
-fn without_secrets(diff: &str) -> String {
-    let mask = |line: &str| {
-        let lower = line.to_ascii_lowercase();
-        let named = ["pass", "secret", "token"].iter().filter_map(|word| lower.find(word)).min();
-        match named.and_then(|start| Some(start + line[start..].find(['=', ':'])?)) {
-            Some(end) => format!("{} [redacted]\n", &line[..=end]),
-            None => format!("{line}\n"),
-        }
-    };
-    diff.lines().map(mask).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_removed_password_is_not_repeated() {
-        let diff = "-w1 ansible_host=10.0.0.1 ansible_ssh_pass=hunter2 ip=x\n-  ansible_become_password: hunter2\n+w2\n";
-        assert_eq!(
-            super::without_secrets(diff),
-            "-w1 ansible_host=10.0.0.1 ansible_ssh_pass= [redacted]\n-  ansible_become_password: [redacted]\n+w2\n"
-        );
     }
 }

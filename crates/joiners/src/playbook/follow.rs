@@ -11,8 +11,9 @@ use super::{Handle, Runner};
 
 /// Starts the supervisor's own lines in a log.
 const MARK: &str = "poolkeeper: ";
-/// Each report is a line in the run's record for each machine.
-const REPORT_EVERY: Duration = Duration::from_secs(2);
+/// Each report is a line in the run's record for each machine, so they slow as a run gets long.
+const REPORT_EVERY: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(10));
+const NO_TASK: &str = "no task";
 const REPEAT_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -79,6 +80,7 @@ impl Transcript {
         match line.strip_prefix(MARK).and_then(|own| own.split_once(' ')) {
             Some(("busy", text)) => self.busy = text.into(),
             Some(("play", text)) => {
+                self.busy.clear();
                 let (playbook, targets) = text.rsplit_once(' ').unwrap_or((text, ""));
                 let targets = targets.split_terminator(',').map(str::to_owned).collect();
                 self.playing =
@@ -108,10 +110,8 @@ impl Transcript {
 
     fn doing(&self) -> (&str, &str) {
         match &self.playing {
-            Some(playing) => {
-                (&playing.playbook, playing.reader.current_task().unwrap_or("starting"))
-            }
-            None if self.busy.is_empty() => ("Ansible", "starting"),
+            Some(playing) => (&playing.playbook, playing.reader.current_task().unwrap_or(NO_TASK)),
+            None if self.busy.is_empty() => ("Ansible", NO_TASK),
             None => ("Ansible", &self.busy),
         }
     }
@@ -134,7 +134,9 @@ impl Runner {
                 _ => {}
             }
             let (playbook, task) = transcript.doing();
-            if reported_at.elapsed() >= if task == reported { REPEAT_EVERY } else { REPORT_EVERY } {
+            let pace = (handle.age().0 / 10).clamp(REPORT_EVERY.0, REPORT_EVERY.1);
+            let due = reported_at.elapsed() >= if task == reported { REPEAT_EVERY } else { pace };
+            if due && task != NO_TASK {
                 progress(&format!("{playbook}, {}: {task}", handle.age()));
                 (reported_at, reported) = (Instant::now(), task.to_owned());
             }

@@ -113,7 +113,7 @@ impl Cli {
             Command::Run(command) => command.run(global).await,
             Command::Doctor(command) => command.run(global).await,
             Command::Diagnose(command) => command.run(global),
-            Command::Inventory(command) => command.run(global),
+            Command::Inventory(command) => command.run(global).await,
             Command::Sandbox(command) => command.run(global).await,
             Command::Uninstall(command) => command.run(global).await,
         }

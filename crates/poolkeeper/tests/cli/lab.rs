@@ -5,19 +5,21 @@ mod pools;
 mod watch;
 mod world;
 
-use std::time::Instant;
-
 use poolkeeper_lab::{Lab, Options};
 
 use self::world::World;
 
 macro_rules! in_order {
     ($world:ident: $($scenario:path,)+) => {$(
-        let started = Instant::now();
+        let started = std::time::Instant::now();
         $scenario(&$world);
         eprintln!("passed {}: {:.1?}", stringify!($scenario), started.elapsed());
     )+};
 }
+
+// After the macro, which it uses.
+mod kubespray;
+mod playbooks;
 
 /// One lab for all of it, so each scenario starts where the one before ended.
 #[test]

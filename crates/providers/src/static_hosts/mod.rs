@@ -13,7 +13,7 @@ use futures::future::join_all;
 use poolkeeper_exec::Ssh;
 use poolkeeper_model::{
     Catalog, Context, CreateRequest, DestroyRequest, Failure, Host, Instance, Job, Listing,
-    Presence, Provider, ProviderTraits, Reporter,
+    Presence, Provider, ProviderTraits, Reporter, names,
 };
 use tokio::sync::Mutex;
 
@@ -131,7 +131,11 @@ impl Provider for StaticProvider {
         answers.into_iter().map(|answer| answer.unwrap_or_else(Presence::Unknown)).collect()
     }
 
-    async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
+    async fn create(&self, context: &Context, mut jobs: Vec<Job<CreateRequest, Instance>>) {
+        // So that the lowest name gets the first free host.
+        jobs.sort_by(|a, b| {
+            names::natural_key(&a.request.name).cmp(&names::natural_key(&b.request.name))
+        });
         let _alone = self.handing_out.lock().await;
         create::hand_out(self, context, jobs).await;
     }

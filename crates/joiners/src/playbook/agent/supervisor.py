@@ -33,6 +33,8 @@ def settings(spec: dict[str, Any], programs: Path, workspace: Workspace) -> dict
         ANSIBLE_NOCOLOR="1",
         ANSIBLE_FORCE_COLOR="0",
         ANSIBLE_NOCOWS="1",
+        # Otherwise a task is named only once it has ended.
+        ANSIBLE_DISPLAY_SKIPPED_HOSTS="1",
         # It would get the join token, unredacted.
         ANSIBLE_LOG_PATH=os.devnull,
         ANSIBLE_RETRY_FILES_ENABLED="0",

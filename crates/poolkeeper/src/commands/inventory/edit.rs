@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::path::Path;
 
-use poolkeeper_ansible::{Editor, is_secret, typed_value};
+use poolkeeper_ansible::{Editor, is_secret, typed_value, without_secrets};
 use serde_json::{Value, json};
 
 use super::{Source, explain, remark, warn_about};
@@ -99,28 +99,6 @@ impl Edit<'_> {
             return Ok(Exit::Done);
         }
     }
-}
-
-/// Hides the rest of a line from the first variable that is named like a secret, and the lines
-/// that are indented below it.
-fn without_secrets(diff: &str) -> String {
-    let mut secret_indent = None;
-    let masked = |line: &str| {
-        let text = line.get(1..).unwrap_or_default();
-        let indent = text.len() - text.trim_start_matches(' ').len();
-        if secret_indent.is_some_and(|secret| indent > secret) && !line.starts_with(['@', '\\']) {
-            return format!("{}[redacted]\n", &line[..=indent]);
-        }
-        let names_secret = |at: &usize| {
-            let before = line[..*at].trim_end_matches([' ', '"', '\'']);
-            before.rsplit([' ', '\t']).next().is_some_and(is_secret)
-        };
-        let found = line.match_indices(['=', ':']).map(|(at, _)| at).find(names_secret);
-        let found = found.filter(|at| !line[at + 1..].trim().is_empty());
-        secret_indent = found.map(|_| indent);
-        found.map_or_else(|| format!("{line}\n"), |at| format!("{} [redacted]\n", &line[..=at]))
-    };
-    diff.lines().map(masked).collect()
 }
 
 fn coloured(diff: &str, stream: Stream) -> String {

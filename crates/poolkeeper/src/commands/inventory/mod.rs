@@ -1,5 +1,6 @@
 mod add_host;
 mod edit;
+mod join;
 mod list;
 mod remove_host;
 
@@ -18,14 +19,16 @@ pub enum Command {
     List(list::List),
     AddHost(add_host::AddHost),
     RemoveHost(remove_host::RemoveHost),
+    Join(join::Join),
 }
 
 impl Command {
-    pub fn run(self, global: &Global) -> Result {
+    pub async fn run(self, global: &Global) -> Result {
         match self {
             Self::List(command) => command.run(global),
             Self::AddHost(command) => command.run(global),
             Self::RemoveHost(command) => command.run(global),
+            Self::Join(command) => command.run(global).await,
         }
     }
 }

@@ -50,6 +50,8 @@ impl World {
     pub fn command(&self, line: &str) -> Command {
         let mut command = self.lab.poolkeeper();
         command.args(line.split(' ')).current_dir(self.lab.dir()).stdin(Stdio::null());
+        // A joiner builds its virtual environment there.
+        command.env("XDG_CACHE_HOME", self.lab.dir().join("cache"));
         command
     }
 

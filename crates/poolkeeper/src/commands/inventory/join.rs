@@ -1,0 +1,114 @@
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::Args;
+use poolkeeper_exec::{Ssh, SshConfig};
+use poolkeeper_joiners::ansible::{AnsibleJoiner, Config, Newcomer, Preset};
+use poolkeeper_joiners::playbook::Settings;
+use poolkeeper_model::{Failure, Foresight};
+use serde_json::json;
+
+use crate::change::{Consent, confirm};
+use crate::commands::Global;
+use crate::error::{Error, Exit, Result};
+use crate::output::{self, inert, table};
+
+/// Join the hosts that an OpenShift 3 inventory has and its cluster lacks
+///
+/// It works from the inventory alone, with no records in the cluster. Add hosts to the groups nodes and
+/// masters, or raise a number in a range, and run this. Without -i it uses the site's ansible joiner.
+#[derive(Args)]
+pub struct Join {
+    /// The inventory: a file, a folder, a script or a plugin's settings
+    #[arg(long, short, value_name = "PATH", requires = "checkout")]
+    inventory: Option<PathBuf>,
+    /// The checkout of openshift-ansible
+    #[arg(long, value_name = "DIR", requires = "inventory")]
+    checkout: Option<PathBuf>,
+    /// A virtual environment with the Ansible that it needs [default: the one on the PATH]
+    #[arg(long, value_name = "DIR", requires = "inventory")]
+    venv: Option<PathBuf>,
+    /// The private key for poolkeeper's own SSH logins [default: as ssh finds it]
+    #[arg(long, value_name = "FILE", requires = "inventory")]
+    identity_file: Option<PathBuf>,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+fn failed(failure: Failure) -> Error {
+    Error::failed(failure.message)
+}
+
+impl Join {
+    pub async fn run(self, global: &Global) -> Result {
+        let (joiner, folder) = self.joiner(global)?;
+        let pending = folder.join(".poolkeeper/pending-playbook");
+        let progress = |text: &str| output::tell(inert(text));
+        let earlier = joiner.await_pending(&pending, &progress).await.map_err(failed)?;
+        earlier.iter().for_each(|failure| output::tell(format!("In that run, {}", inert(failure))));
+
+        let survey = joiner.survey().await.map_err(failed)?;
+        let result = |newcomers: &[Newcomer]| json!({"hosts": newcomers, "runs": survey.runs, "notes": survey.notes});
+        let plan = || {
+            let mut lines = rows(&survey.newcomers, "join");
+            lines.extend(output::plan::foresight(&Foresight {
+                runs: survey.runs.clone(),
+                edits: Vec::new(),
+            }));
+            lines.extend(survey.notes.iter().map(|note| format!("note: {}", inert(note))));
+            lines.extend(
+                survey.newcomers.is_empty().then(|| "Every host is a node. Nothing to do.".into()),
+            );
+            table::lines(lines)
+        };
+        let has_problem =
+            |newcomers: &[Newcomer]| newcomers.iter().any(|new| new.problem.is_some());
+        if self.consent.dry_run || survey.runs.is_empty() {
+            global.output.print(&result(&survey.newcomers), plan)?;
+            return Ok(if has_problem(&survey.newcomers) { Exit::Blocked } else { Exit::Done });
+        }
+        output::tell(plan());
+        confirm(self.consent)?;
+
+        let joined = joiner.join_newcomers(&survey, &pending, &progress).await.map_err(failed)?;
+        global
+            .output
+            .print(&result(&joined), || table::lines(rows(&joined, "joined, and Ready")))?;
+        Ok(if has_problem(&joined) { Exit::Failed } else { Exit::Done })
+    }
+
+    /// With the folder that holds its state.
+    fn joiner(&self, global: &Global) -> Result<(Arc<AnsibleJoiner>, PathBuf)> {
+        let (Some(inventory), Some(checkout)) = (self.inventory.clone(), self.checkout.clone())
+        else {
+            let site = global.site()?;
+            return Ok((
+                site.ansible_joiner()?,
+                site.path.parent().unwrap_or(Path::new("")).to_owned(),
+            ));
+        };
+        let here = std::env::current_dir()
+            .map_err(|error| Error::failed(format!("cannot tell the current folder: {error}")))?;
+        let ssh = SshConfig { identity_file: self.identity_file.clone(), ..SshConfig::default() };
+        let ssh = Ssh::new(&ssh, &here).map_err(Error::usage)?;
+        let settings =
+            Settings { checkout, inventory, venv: self.venv.clone(), ..Settings::default() };
+        let config = Config { settings, preset: Some(Preset::OpenShift3), ..Config::default() };
+        Ok((AnsibleJoiner::new("ansible", config, ssh, &here).into(), here))
+    }
+}
+
+/// A line for each host, and an empty one after them.
+fn rows(newcomers: &[Newcomer], otherwise: &str) -> Vec<String> {
+    let width = newcomers.iter().map(|new| new.name.len()).max().unwrap_or(0);
+    let row = |new: &Newcomer| {
+        let (sign, text) = new.problem.as_ref().map_or(("+", otherwise), |problem| ("!", problem));
+        inert(&format!(
+            "  {sign} {:width$}  {:13}  {}",
+            new.name,
+            new.role.to_string(),
+            text.replace('\n', "\n      ")
+        ))
+    };
+    newcomers.iter().map(row).chain((!newcomers.is_empty()).then(String::new)).collect()
+}

@@ -1,0 +1,4 @@
+- hosts: old_nodes
+  gather_facts: false
+  tasks:
+    - import_tasks: tasks/reset.yml

@@ -1,0 +1,2 @@
+- name: Reset
+  shell: systemctl stop kubelet; kubeadm reset --force
