@@ -1,0 +1,139 @@
+//! Unmodified Kubespray, from a checkout that the person supplies. Each scenario starts where the one
+//! before ended.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use poolkeeper_lab::{Lab, Options};
+use serde_json::{Value, json};
+
+use super::watch::Watch;
+use super::world::{World, taints};
+
+const TAINT: &str = "gpu=true:NoSchedule";
+const DEAD: &str = "worker2";
+
+type Files = BTreeMap<PathBuf, Option<String>>;
+
+#[test]
+#[ignore = "takes long; set POOLKEEPER_KUBESPRAY to a Kubespray checkout, and pass --ignored"]
+fn kubespray_adds_and_removes_nodes_while_a_worker_is_dead() {
+    let checkout = std::env::var_os("POOLKEEPER_KUBESPRAY").map(PathBuf::from);
+    let checkout = checkout.expect("set POOLKEEPER_KUBESPRAY to a Kubespray checkout");
+    let untouched = modification_times(&checkout);
+    let folder = tempfile::tempdir().unwrap();
+    let kubespray = Some(checkout.clone());
+    let options = Options { workers: 2, spares: 1, kubespray, ..Options::default() };
+    // A lab of the person's own is still there to look at after a failure.
+    let lab = match std::env::var_os("POOLKEEPER_KUBESPRAY_LAB") {
+        Some(dir) => Lab::open(dir),
+        None => Lab::up(folder.path(), &options),
+    };
+    let world = World { lab: lab.unwrap() };
+    if !world.lab.dir().join("pools.yaml").exists() {
+        world.lab.import(Path::new(env!("CARGO_BIN_EXE_poolkeeper"))).unwrap();
+    }
+    world.expect_settled();
+    world.lab.power_off(DEAD).unwrap();
+
+    in_order!(world:
+        a_tainted_pool_comes_and_goes,
+        a_dead_worker_is_removed,
+        an_imported_pool_grows_onto_the_host_that_was_reset,
+    );
+    assert!(modification_times(&checkout) == untouched, "the checkout was written to");
+}
+
+/// Every file and folder below `folder`.
+fn walk(folder: &Path) -> Vec<PathBuf> {
+    let below = |path: PathBuf| {
+        let inner = if path.is_dir() && !path.is_symlink() { walk(&path) } else { Vec::new() };
+        [path].into_iter().chain(inner)
+    };
+    fs::read_dir(folder).unwrap().flat_map(|entry| below(entry.unwrap().path())).collect()
+}
+
+fn modification_times(folder: &Path) -> BTreeMap<PathBuf, SystemTime> {
+    let time = |path: &Path| path.symlink_metadata().unwrap().modified().unwrap();
+    walk(folder).into_iter().map(|path| (path.clone(), time(&path))).collect()
+}
+
+fn inventory_files(world: &World) -> Files {
+    let paths = walk(&world.lab.dir().join("inventory")).into_iter();
+    paths.map(|path| (path.clone(), fs::read_to_string(path).ok())).collect()
+}
+
+/// As the checkout's own Ansible reads it.
+fn inventory(world: &World) -> Value {
+    let site = fs::read_to_string(world.lab.site()).unwrap();
+    let venv = site.lines().find_map(|line| line.trim().strip_prefix("venv: ")).unwrap();
+    let venv: PathBuf = serde_json::from_str(venv).unwrap();
+    let mut list = world.lab.command(venv.join("bin/ansible-inventory"));
+    list.args(["--list", "--inventory=inventory/inventory.ini"]).env("LC_ALL", "C.UTF-8");
+    let output = list.current_dir(world.lab.dir()).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+/// As [`World::change`], with time for a playbook on a busy machine.
+#[track_caller]
+fn change(world: &World, line: &str) {
+    eprintln!("$ poolkeeper {line}");
+    let status = world.command(line).args(["--yes", "--timeout=30m"]).status().unwrap();
+    assert!(status.success(), "poolkeeper {line}: {status}");
+}
+
+/// No playbook of poolkeeper's has run yet, so it has no facts of any host.
+fn a_tainted_pool_comes_and_goes(world: &World) {
+    let before = inventory_files(world);
+    let mut watch = Watch::start(world, "nodes");
+    watch.until("the first Node", |_| true);
+    change(world, &format!("pool create gpu --size 1 --label tier=gpu --taint {TAINT}"));
+
+    let states = watch.until("the new Node", |nodes| nodes.contains_key("gpu-01"));
+    let registered = &states.last().unwrap()["gpu-01"];
+    let mut first_taints = taints(registered);
+    first_taints.sort();
+    assert_eq!(first_taints, [TAINT, "poolkeeper.dev/unproven=:NoSchedule"]);
+    assert_eq!(registered["metadata"]["labels"]["tier"], "gpu");
+
+    let node = &world.expect_pool_on("gpu", &["spare1"])["gpu-01"];
+    assert_eq!(taints(node), [TAINT]);
+    world.expect_settled();
+
+    let listed = inventory(world);
+    assert_eq!(listed["pool_gpu"]["hosts"], json!(["gpu-01"]));
+    assert_eq!(listed["kube_node"]["children"], json!(["pool_gpu"]));
+    let hosts = &listed["_meta"]["hostvars"];
+    assert_eq!(hosts["gpu-01"]["node_labels"]["tier"], "gpu");
+    assert_eq!(hosts["gpu-01"]["node_taints"], json!([TAINT]));
+    assert_eq!(hosts["worker1"]["node_taints"], Value::Null);
+    assert!(world.lab.dir().join("inventory/group_vars/pool_gpu.yml").is_file());
+
+    change(world, "pool scale gpu 0");
+    assert_eq!(Vec::from_iter(world.get("nodes").keys()), ["cp1", "worker1", DEAD]);
+    world.expect_free("spare1");
+    assert_eq!(inventory_files(world), before);
+    world.expect_settled();
+}
+
+fn a_dead_worker_is_removed(world: &World) {
+    let mut expected = inventory_files(world);
+    let hosts = expected.get_mut(&world.lab.dir().join("inventory/inventory.ini")).unwrap();
+    let others = hosts.iter().flat_map(|text| text.split_inclusive('\n'));
+    *hosts = Some(others.filter(|line| !line.starts_with(DEAD)).collect());
+
+    change(world, &format!("node remove {DEAD}"));
+    assert_eq!(Vec::from_iter(world.get("nodes").keys()), ["cp1", "worker1"]);
+    assert_eq!(inventory_files(world), expected);
+    world.expect_settled();
+}
+
+fn an_imported_pool_grows_onto_the_host_that_was_reset(world: &World) {
+    change(world, "pool scale default-worker 2");
+    let nodes = world.expect_pool_on("default-worker", &["spare1", "worker1"]);
+    assert!(nodes.values().all(|node| taints(node).is_empty()));
+    world.expect_settled();
+}
