@@ -113,6 +113,7 @@ pub fn leaving(joined: &JoinRequest) -> LeaveRequest {
         pool: joined.node.pool.clone(),
         role: joined.node.role,
         occupant: Occupant::Ours(joined.mark.clone()),
+        dressing: Default::default(),
         provider_id: Some(joined.provider_id.clone()),
         host: Some(joined.host.clone()),
         must_reset: true,

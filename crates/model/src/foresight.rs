@@ -24,6 +24,8 @@ pub struct Prospect {
     pub name: String,
     pub role: Role,
     pub joining: bool,
+    /// Its machine is yet to be made.
+    pub is_new: bool,
     /// It is not destroyed after it has left.
     pub host_survives: bool,
     /// Work on it that an earlier engine left running.

@@ -121,6 +121,8 @@ pub struct LeaveRequest {
     pub pool: String,
     pub role: Role,
     pub occupant: Occupant,
+    /// What its pool asks for now.
+    pub dressing: PoolDressing,
     /// `None` for an imported machine.
     pub provider_id: Option<String>,
     /// `None` where the machine is gone, or its address is not known.

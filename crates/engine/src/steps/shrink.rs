@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use poolkeeper_cluster::drain::{Drain, is_dead};
 use poolkeeper_model::{
-    DestroyRequest, Failure, Host, LeaveRequest, Losses, Occupant, Presence, Reporter, Snapshot,
+    DestroyRequest, Failure, Host, LeaveRequest, Losses, Occupant, PoolDressing, Presence,
+    Reporter, Snapshot,
 };
 use poolkeeper_planner::transition;
 
@@ -92,6 +93,12 @@ impl Task {
             pool: machine.spec.pool.clone(),
             role: machine.spec.role,
             occupant,
+            dressing: PoolDressing {
+                pool: machine.spec.pool.clone(),
+                labels: self.pool.node_labels(),
+                taints: self.pool.spec.taints.clone(),
+                ..PoolDressing::default()
+            },
             provider_id: machine.status.provider_id.clone(),
             must_reset: host_survives && !is_dead(self.node().as_deref()),
             host: self.pinned(host),

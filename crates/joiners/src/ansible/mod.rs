@@ -15,8 +15,8 @@ use poolkeeper_model::{
 };
 
 pub use self::config::{Config, Preset, RoleSettings, Roles};
-pub use self::openshift::{Newcomer, Survey};
-use crate::playbook::{Batch, Flow, Runner, Target};
+pub use self::openshift::{Newcomer, Pending, Survey};
+use crate::playbook::{Batch, Flow, Runner, Target, check_unused};
 
 pub struct AnsibleJoiner {
     /// Its name in the site file.
@@ -71,8 +71,7 @@ impl AnsibleJoiner {
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
         let claimed = flow.claim(batch, settings.set_hostname != Some(false)).await;
-        let (mut batch, handle) = flow.enlist(claimed).await;
-        batch.need(Ok(()))?;
+        let (mut batch, handle) = flow.enlist(claimed).await?;
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         let mut play = self.play(&playbook, &settings, &groups, &targets);
         for (request, target) in batch.iter() {
@@ -109,7 +108,7 @@ impl AnsibleJoiner {
             batch.sift(|_, target| plays::check_target(&inventory, &target).map(|()| target));
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
-        let (batch, handle) = flow.enlist(batch).await;
+        let (batch, handle) = flow.enlist(batch).await?;
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         // A playbook that resets hosts is always limited.
         let settings = RoleSettings { limit: Some(true), ..settings };
@@ -134,6 +133,11 @@ impl Joiner for AnsibleJoiner {
 
     async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
         let (mut foresight, prospects) = (Foresight::default(), &work.machines);
+        if prospects.is_empty() && !work.is_empty() {
+            return Ok(foresight);
+        }
+        let inventory = self.runner.listing(&context.cluster.uid).await?;
+        prospects.iter().try_for_each(|prospect| check_unused(&inventory, prospect))?;
         if work.is_empty() {
             let roles =
                 [Role::Worker, Role::Infra, Role::ControlPlane].map(|role| self.config.role(role));
@@ -152,7 +156,17 @@ impl Joiner for AnsibleJoiner {
                 playbook => playbook?,
             };
             self.runner.inspect(&context.cluster.uid, &[&playbook]).await?;
-            let unlimited = joining && self.config.role(role).limit == Some(false);
+            let settings = self.config.role(role);
+            let unlimited = joining && settings.limit == Some(false);
+            if joining {
+                let names: Vec<&str> = alike().map(|it| it.name.as_str()).collect();
+                plays::check_scope(
+                    &inventory,
+                    &settings,
+                    settings.groups.as_deref().unwrap_or_default(),
+                    &names,
+                )?;
+            }
             foresight.runs.push(PlannedRun {
                 playbook,
                 hosts: alike().map(|it| it.name.clone()).collect(),

@@ -18,7 +18,7 @@ pub(super) fn check_target(inventory: &Inventory, target: &Target) -> Result<(),
     let entry = Cluster(inventory)
         .member(&target.name)
         .map_err(|error| Failure::refused(error.to_string()))?;
-    if entry.has_address(&host.address) || entry.address().as_ref() == Some(&target.name) {
+    if entry.has_address(&host.address) {
         return Ok(());
     }
     Err(Failure::refused(format!(

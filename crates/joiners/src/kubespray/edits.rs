@@ -1,7 +1,8 @@
 //! What a pool and its hosts look like in the inventory.
 
 use poolkeeper_ansible::kubespray::{
-    ADDRESS, CONTROL_PLANE, Cluster, ETCD, Member, NODES, PORT, USER, host_of_node, literal,
+    ADDRESS, CLUSTER, CONTROL_PLANE, Cluster, ETCD, Member, NODES, PORT, USER, host_of_node,
+    literal,
 };
 use poolkeeper_ansible::{Editor, Inventory, Vars};
 use poolkeeper_exec::SshConfig;
@@ -213,11 +214,11 @@ pub(super) fn entry_of<'a>(members: &'a [Member], request: &LeaveRequest) -> Opt
 pub(super) fn remove_host(
     editor: &mut Editor,
     config: &Config,
-    pool: &str,
+    pool: &PoolDressing,
     name: &str,
 ) -> Result<(), Failure> {
     editor.remove_host(name).map_err(refusal)?;
-    let (group, settings) = config.pool(pool);
+    let (group, settings) = config.pool(&pool.pool);
     let inventory = editor.inventory();
     if settings.group.is_some()
         || !inventory.has_group(&group)
@@ -225,11 +226,23 @@ pub(super) fn remove_host(
     {
         return Ok(());
     }
-    let is_ours = |name: &String| {
-        name == "node_labels" || name == "node_taints" || settings.vars.0.contains_key(name)
+    let above = [&inventory.ancestors_of(&group)[..], &[NODES, CLUSTER]].concat();
+    let inherited = inventory.vars_with(name, &above).map_err(refusal)?;
+    let is_ours = |(name, value): (&String, &Value)| {
+        let inherited = inherited.get(name).unwrap_or(&Value::Null);
+        match (name.as_str(), value) {
+            ("node_labels", Value::Object(labels)) => labels
+                .keys()
+                .all(|key| pool.labels.contains_key(key) || inherited.get(key).is_some()),
+            ("node_taints", Value::Array(taints)) => taints.iter().all(|taint| {
+                pool.taints.iter().any(|own| *taint == own.to_string())
+                    || inherited.as_array().is_some_and(|all| all.contains(taint))
+            }),
+            _ => settings.vars.0.contains_key(name),
+        }
     };
-    // Variables that someone added by hand are kept for when the pool grows again.
-    if inventory.group_vars(&group).map_err(refusal)?.keys().all(is_ours) {
+    // What someone added by hand is kept for when the pool grows again.
+    if inventory.group_vars(&group).map_err(refusal)?.iter().all(is_ours) {
         editor.remove_group(&group).map_err(refusal)?;
     }
     Ok(())

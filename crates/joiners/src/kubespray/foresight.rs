@@ -5,7 +5,7 @@ use poolkeeper_model::{Context, Failure, Foresight, PlannedRun, Prospect, Prospe
 
 use super::plays::{FACTS, REMOVE, SCALE, Surroundings};
 use super::{Changes, KubesprayJoiner, edits};
-use crate::playbook::check_name;
+use crate::playbook::{check_name, check_unused};
 
 impl KubesprayJoiner {
     pub(super) async fn foresight(
@@ -48,7 +48,15 @@ impl KubesprayJoiner {
         };
         let added: Vec<String> = joining.iter().map(|it| it.name.clone()).collect();
         if !added.is_empty() {
-            added.iter().try_for_each(|name| check_name(&inventory, name))?;
+            // Under review, a name may have been freed since the last fetch.
+            let check = |it: &&Prospect| {
+                if reviewed {
+                    check_name(&inventory, &it.name)
+                } else {
+                    check_unused(&inventory, it)
+                }
+            };
+            joining.iter().try_for_each(check)?;
             let helpers = around.helpers().into_iter().map(|helper| helper.name.clone());
             run(
                 FACTS,

@@ -1,7 +1,7 @@
 //! A batch of joins: check the hosts, put them in the inventory, and run `scale.yml` on them.
 
 use futures::future::join_all;
-use poolkeeper_ansible::kubespray::{Cluster, Member, literal};
+use poolkeeper_ansible::kubespray::{Cluster, Member};
 use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, Tickets, names};
 
 use super::plays::{FACTS, SCALE, Surroundings};
@@ -88,13 +88,12 @@ impl KubesprayJoiner {
         let (mut uncached, mut others) = (Vec::new(), Vec::new());
         for (helper, contact) in helpers.iter().zip(contacts) {
             match contact {
-                Ok(contact) => {
+                Ok((host, contact)) => {
                     uncached.extend(
                         (!inspection.cached.contains(&helper.name)).then_some(helper.name.as_str()),
                     );
-                    let (host, contact) = contact.unzip();
-                    others.extend(host);
-                    spec.hosts.extend(contact);
+                    others.push(host);
+                    spec.hosts.push(contact);
                 }
                 Err(failure) if helper.name == first.name => {
                     let text =
@@ -107,8 +106,7 @@ impl KubesprayJoiner {
             }
         }
 
-        let (mut batch, handle) = flow.enlist(flow.claim(batch, false).await).await;
-        batch.need(Ok(()))?;
+        let (mut batch, handle) = flow.enlist(flow.claim(batch, false).await).await?;
         let ticket =
             batch.need(tickets.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();
@@ -119,15 +117,11 @@ impl KubesprayJoiner {
         Some(flow.play(batch, &handle, spec, &others).await)
     }
 
-    /// `None` for the host that Ansible itself runs on.
     async fn contact(
         &self,
         around: &Surroundings<'_>,
         member: &Member,
-    ) -> Result<Option<(Host, Contact)>, Failure> {
-        if literal(&member.vars, &["ansible_connection"]).as_deref() == Some("local") {
-            return Ok(None);
-        }
+    ) -> Result<(Host, Contact), Failure> {
         check_name(around.cluster.0, &member.name)?;
         let unknown = || {
             Failure::refused(format!(
@@ -137,6 +131,6 @@ impl KubesprayJoiner {
         };
         let host = around.host_of(member).ok_or_else(unknown)?;
         let contact = Contact::make(&self.runner.ssh, &host).await?;
-        Ok(Some((host, contact)))
+        Ok((host, contact))
     }
 }

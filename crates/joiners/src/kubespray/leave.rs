@@ -49,7 +49,7 @@ impl KubesprayJoiner {
         let (flow, runner) = (self.flow(context), &self.runner);
         let mut spec = batch.need(runner.spec(copy.path(), batch.iter().count()))?;
         batch.need(runner.inspect(&context.cluster.uid, &[REMOVE]).await)?;
-        let (batch, handle) = flow.enlist(batch).await;
+        let (batch, handle) = flow.enlist(batch).await?;
         for reset in [true, false] {
             let targets: Vec<&Target> = batch
                 .iter()
@@ -71,7 +71,7 @@ impl KubesprayJoiner {
         left.split_off(|request, _| edits::entry_of(&members, request).is_none()).finish(Ok(()));
         let mut left = left.sift(|request, target| {
             let mut trial = editor.clone();
-            edits::remove_host(&mut trial, &self.config, &request.pool, &target.name)?;
+            edits::remove_host(&mut trial, &self.config, &request.dressing, &target.name)?;
             editor = trial;
             Ok(target)
         });

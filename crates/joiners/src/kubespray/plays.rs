@@ -11,12 +11,13 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{Config, Gathering, refusal};
-use crate::playbook::{Overlay, Play, Target, host_of};
+use crate::playbook::{CONNECTION, Overlay, Play, Target, host_of};
 
 pub(super) const FACTS: &str = "playbooks/facts.yml";
 pub(super) const SCALE: &str = "scale.yml";
 pub(super) const REMOVE: &str = "remove-node.yml";
 
+const PER_HOST: [&str; 2] = ["kube_version", "kubelet_custom_flags"];
 /// From this release on, versions are written without a `v`.
 const PLAIN_VERSIONS: Version = Version::new(2, 28, 0);
 
@@ -90,7 +91,10 @@ impl<'a> Surroundings<'a> {
     }
 
     pub fn host_of(&self, member: &Member) -> Option<Host> {
-        host_of(member, self.node_address(member))
+        let node_address = self.node_address(member).filter(|text| text.parse::<IpAddr>().is_ok());
+        let mut host = host_of(member, node_address.clone())?;
+        host.address = node_address.filter(|_| is_local(member)).unwrap_or(host.address);
+        Some(host)
     }
 
     /// Kubespray maps old group names only for hosts within the limit, so this does it for all.
@@ -101,6 +105,11 @@ impl<'a> Surroundings<'a> {
             self.cluster.hosts_in(group)[declared..]
                 .iter()
                 .for_each(|host| overlay.put(group, host));
+        }
+        for host in self.members.iter().filter(|it| is_local(it)).filter_map(|it| self.host_of(it))
+        {
+            overlay.set(&host.name, CONNECTION, "ssh");
+            overlay.set(&host.name, "ansible_host", host.address.as_str());
         }
         overlay
     }
@@ -182,10 +191,17 @@ impl<'a> Surroundings<'a> {
             limit.push(&self.first_control_plane()?.name);
         }
         let mut overlay = self.with_stand_ins(&limit);
+        // As extra variables, these would outrank what the pool asks for.
+        let mut extra = self.config.settings.extra_vars.0.clone();
+        extra.retain(|name, _| {
+            PER_HOST.contains(&name.as_str()) || name == "kubelet_config_extra_args"
+        });
+        limit.iter().for_each(|host| overlay.set_all(host, extra.clone()));
         let prefix =
             if kubespray.is_some_and(|release| release < PLAIN_VERSIONS) { "v" } else { "" };
         for node in requests.iter().map(|request| &request.node) {
-            let vars = self.cluster.member(&node.name).map_err(refusal)?.vars;
+            let mut vars = self.cluster.member(&node.name).map_err(refusal)?.vars;
+            vars.extend(extra.clone());
             overlay.set(&node.name, "kube_version", format!("{prefix}{}", node.version));
             let mut node = node.clone();
             let own = registration_taints(&vars)
@@ -196,7 +212,9 @@ impl<'a> Surroundings<'a> {
         // In place of the token for 24 hours that Kubespray would make and leave behind.
         let vars = json!({"kubeadm_token": ticket.token.expose_secret()});
         let targets = targets.into_iter().map(str::to_owned).collect();
-        Ok(Play { targets, ..self.play(SCALE, &limit, overlay, vars) })
+        let mut play = Play { targets, ..self.play(SCALE, &limit, overlay, vars) };
+        play.vars.retain(|name, _| !PER_HOST.contains(&name.as_str()));
+        Ok(play)
     }
 
     /// The targets must be all reachable or all dead.
@@ -219,6 +237,12 @@ impl<'a> Surroundings<'a> {
         play.options.push("--skip-tags=pre-remove,post-remove,system-packages".into());
         Play { targets: names.into_iter().map(str::to_owned).collect(), ..play }
     }
+}
+
+/// Its inventory was written to be run on that host, which the controller need not be. So it is
+/// reached over SSH like any other.
+fn is_local(member: &Member) -> bool {
+    literal(&member.vars, &[CONNECTION]).as_deref() == Some("local")
 }
 
 /// Kubespray labels and taints a node only after it has registered, when pods may be on it already.

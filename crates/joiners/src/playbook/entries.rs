@@ -3,9 +3,11 @@
 use poolkeeper_ansible::kubespray::{ADDRESS, Member, PORT, USER, literal};
 use poolkeeper_ansible::{Inventory, Vars};
 use poolkeeper_exec::is_plain_word;
-use poolkeeper_model::{Failure, Host};
+use poolkeeper_model::{Failure, Host, Prospect};
 
 use super::Contact;
+
+pub(crate) const CONNECTION: &str = "ansible_connection";
 
 /// A machine as a playbook knows it.
 #[derive(Clone)]
@@ -28,6 +30,8 @@ impl Target {
             return Vars::new();
         };
         let vars = [
+            // With `local`, a reset would be run on the controller.
+            (CONNECTION, Some("ssh".into())),
             (ADDRESS[1], Some(host.address.clone().into())),
             (PORT[1], contact.port.map(Into::into)),
             (USER[1], host.user.clone().map(Into::into)),
@@ -45,6 +49,19 @@ pub(crate) fn check_name(inventory: &Inventory, name: &str) -> Result<(), Failur
     Err(Failure::refused(format!(
         "Ansible would read {name:?} as a group or a pattern, not as one host; rename that group or \
          host, or give the pool another namePattern"
+    )))
+}
+
+/// Before a machine is made, no entry can be its own.
+pub(crate) fn check_unused(inventory: &Inventory, prospect: &Prospect) -> Result<(), Failure> {
+    check_name(inventory, &prospect.name)?;
+    if !(prospect.joining && prospect.is_new && inventory.has_host(&prospect.name)) {
+        return Ok(());
+    }
+    Err(Failure::refused(format!(
+        "the inventory has a host named {} already; if it is a leftover, remove it there, and \
+         otherwise give the pool another namePattern",
+        prospect.name
     )))
 }
 

@@ -9,6 +9,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::Serialize;
 
 const MOST_BYTES: u64 = 64 << 20;
+/// Where Kubespray keeps secrets in an inventory's folder.
+const KEPT_BACK: [&str; 2] = ["credentials", "artifacts"];
 /// Also ends a loop of symbolic links.
 const DEEPEST: usize = 16;
 
@@ -58,7 +60,9 @@ impl Packer {
             for entry in fs::read_dir(from).map_err(unreadable)? {
                 let name = entry.map_err(unreadable)?.file_name();
                 // Ansible passes over hidden files too.
-                if !name.as_encoded_bytes().starts_with(b".") {
+                let is_kept_back =
+                    path.components().count() == 1 && KEPT_BACK.iter().any(|kept| name == *kept);
+                if !name.as_encoded_bytes().starts_with(b".") && !is_kept_back {
                     self.take(&from.join(&name), &path.join(&name))?;
                 }
             }

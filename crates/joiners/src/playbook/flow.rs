@@ -76,10 +76,13 @@ impl Flow<'_> {
         progress: Progress<'_>,
     ) -> Result<Option<Ending>, Failure> {
         let timeout = self.runner.settings.timeout();
-        if handle.place == self.runner.place() {
-            self.runner.follow(self.cluster(), handle, progress).await
-        } else if handle.age() > timeout {
-            Ok(None)
+        // A laptop's name may change, so a run that is here counts whatever its place says.
+        let ending = self.runner.follow(self.cluster(), handle, progress).await?;
+        if ending.is_some()
+            || handle.age() > timeout
+            || handle.place == self.runner.place(self.cluster()).await?
+        {
+            Ok(ending)
         } else {
             Err(Failure::blocked(format!(
                 "its playbook began on {} {} ago, and may still be running there; run `poolkeeper \
@@ -154,13 +157,16 @@ impl Flow<'_> {
     }
 
     /// Names the run in each record before it starts, so that it is never started twice.
-    pub async fn enlist<R: Request>(&self, batch: Batch<R, Target>) -> (Batch<R, Target>, Handle) {
-        let handle = Handle::new(R::PURPOSE, &self.runner.place());
+    pub async fn enlist<R: Request>(
+        &self,
+        mut batch: Batch<R, Target>,
+    ) -> Option<(Batch<R, Target>, Handle)> {
+        let handle = Handle::new(R::PURPOSE, &batch.need(self.runner.place(self.cluster()).await)?);
         let text = &handle.to_string();
         let note = |_, target, log: Arc<dyn Reporter>| async move {
             log.checkpoint(Checkpoint::Handle(Some(text.clone()))).await.map(|()| target)
         };
-        (batch.each(note).await, handle)
+        Some((batch.each(note).await, handle)).filter(|(batch, _)| !batch.is_empty())
     }
 
     /// Runs the playbooks, and returns the machines for which they went well. `others` are the

@@ -128,10 +128,8 @@ impl Runner {
         let mut transcript = Transcript::default();
         let (mut reported_at, mut reported) = (Instant::now(), String::new());
         let listener = |key: &str, value: &str| {
-            match key {
-                "log" => transcript.take(value),
-                "place" => transcript.ending.log = format!("{value} on {}", handle.place),
-                _ => {}
+            if key == "log" {
+                transcript.take(value);
             }
             let (playbook, task) = transcript.doing();
             let pace = (handle.age().0 / 10).clamp(REPORT_EVERY.0, REPORT_EVERY.1);
@@ -153,6 +151,7 @@ impl Runner {
             _ => Some(Failure::try_later(format!("{at}: it was killed, or its machine restarted"))),
         };
         transcript.close(None);
+        transcript.ending.log = format!("{}/{}/log", handle.place, handle.id());
         Ok(Some(transcript.ending))
     }
 }

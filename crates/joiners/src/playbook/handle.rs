@@ -21,7 +21,7 @@ pub(crate) struct Handle {
     pub purpose: Purpose,
     pub started: Timestamp,
     salt: u32,
-    /// The runner, or the user and machine that ran it locally.
+    /// The machine and folder that have it.
     pub place: String,
 }
 

@@ -13,7 +13,7 @@ mod settings;
 mod spec;
 
 pub(crate) use self::batch::Batch;
-pub(crate) use self::entries::{Target, check_name, host_of};
+pub(crate) use self::entries::{CONNECTION, Target, check_name, check_unused, host_of};
 pub(crate) use self::flow::Flow;
 pub(crate) use self::handle::{Handle, Purpose};
 pub(crate) use self::hosts::{Contact, Found};

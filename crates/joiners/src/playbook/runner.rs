@@ -57,13 +57,11 @@ impl Runner {
         self.remote().is_some()
     }
 
-    /// Two engines can see each other's runs only if this is the same.
-    pub fn place(&self) -> String {
-        self.remote().unwrap_or_else(|| {
-            let user = nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten();
-            let machine = nix::unistd::gethostname().unwrap_or_default();
-            format!("{}@{}", user.map(|user| user.name).unwrap_or_default(), machine.display())
-        })
+    /// The machine and folder in which its runs are kept.
+    pub async fn place(&self, cluster: &str) -> Result<String, Failure> {
+        let request = json!({"checkout": self.settings.checkout, "playbooks": []});
+        let output = self.ask(cluster, "inspect", request, ANSWER_LIMIT, |_, _| {}).await?;
+        Ok(output.fact("place").unwrap_or_default().to_owned())
     }
 
     /// A run with no playbooks yet. The inventory is copied unless it can be read where it lies.
@@ -147,11 +145,7 @@ impl Runner {
                 .await
                 .map_err(|error| Failure::unknown(error.to_string()))?,
         };
-        let place = if self.is_remote() {
-            format!("on the runner {}, ", self.place())
-        } else {
-            String::new()
-        };
+        let place = self.remote().map(|name| format!("on the runner {name}, ")).unwrap_or_default();
         match output.succeeded() {
             true => Ok(output),
             false => Err(Failure::refused(format!("{place}{}", output.last_words(12)))),

@@ -63,6 +63,7 @@ fn by_joiner(
             name: step.machine.clone(),
             role: pool.spec.role,
             joining: step.action == Action::Join,
+            is_new: machine.is_none_or(|machine| !machine.status.created),
             host_survives: provider.is_none_or(|view| view.traits.keeps_hosts),
             handle: machine.and_then(|machine| machine.status.handle.clone()),
         });

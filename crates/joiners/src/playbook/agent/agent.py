@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import tempfile
@@ -32,6 +33,8 @@ def inspect(workspace: Workspace, request: dict[str, Any]) -> None:
     for name in request["playbooks"]:
         if not (checkout / name).is_file():
             raise Refusal(f"there is no {checkout / name}; correct the joiner in the site file")
+    # Two engines can see each other's runs only if this is the same.
+    tell("place", f"{socket.gethostname()}:{workspace.runs}")
     tell("version", toolchain.setting(checkout / "galaxy.yml", "version") or "")
     for host in workspace.cached_hosts():
         tell("cached", host)
@@ -40,6 +43,8 @@ def inspect(workspace: Workspace, request: dict[str, Any]) -> None:
 def listing(workspace: Workspace, request: dict[str, Any]) -> None:
     spec = request["spec"]
     programs = toolchain.find_given(spec["venv"])
+    if not resolve(spec["checkout"]).is_dir():
+        raise Refusal(f"there is no folder {spec['checkout']}; correct checkout in the site file")
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder), spec["files"])
         strict = {"ANSIBLE_CACHE_PLUGIN": "memory", "ANSIBLE_INVENTORY_UNPARSED_FAILED": "1"}
@@ -92,7 +97,6 @@ def follow(workspace: Workspace, request: dict[str, Any]) -> None:
     if not run.is_dir():
         tell("end", "missing")
         return
-    tell("place", str(run / "log"))
     pending, beat = b"", time.monotonic()
     with (run / "log").open("rb") as log:
         while True:

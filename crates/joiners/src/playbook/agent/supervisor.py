@@ -126,7 +126,7 @@ class Supervisor:
         # Only files like these outrank the inventory's own host_vars.
         (self.private / "host_vars").mkdir(exist_ok=True)
         for host, variables in step["overlay"].get("all", {"hosts": {}})["hosts"].items():
-            if host in step["targets"]:
+            if host in step["targets"] or "ansible_connection" in variables:
                 (self.private / "host_vars" / f"{host}.json").write_text(json.dumps(variables))
         # An absolute path is the inventory in its own place.
         inventory = self.private / "inventory" / self.spec["inventory"]

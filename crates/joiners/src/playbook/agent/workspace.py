@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import fcntl
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -68,7 +69,7 @@ class Workspace:
     def cached_hosts(self) -> list[str]:
         files = self.facts.iterdir() if self.facts.is_dir() else []
         since = time.time() - FACTS_FRESH_SECONDS
-        return [file.name for file in files if file.stat().st_mtime > since]
+        return [re.sub("^s1_", "", file.name) for file in files if file.stat().st_mtime > since]
 
     def forget_facts(self, hosts: list[str]) -> None:
         """A name is used again for another machine, which must not inherit these."""
@@ -79,6 +80,9 @@ class Workspace:
                     (self.facts / name).unlink()
 
     def prune(self) -> None:
-        ended = [run for run in self.runs.iterdir() if (run / "result").exists()]
+        ended = [run for run in self.runs.iterdir() if not is_locked(run / "alive")]
+        for run in ended:
+            # A supervisor that was killed has left the inventory and a token there.
+            shutil.rmtree(run / "private", ignore_errors=True)
         for run in sorted(ended, key=lambda run: run.stat().st_mtime)[:-RUNS_KEPT]:
             shutil.rmtree(run, ignore_errors=True)

@@ -75,6 +75,9 @@ impl Edit<'_> {
                 outcome.notes.iter().for_each(|note| remark("note", note));
             };
             let saves = !dry_run && !files.is_empty();
+            // It does not name a file of variables that goes with the host.
+            let asks =
+                asks || (!yes && editor.changes().iter().any(|change| change.after.is_none()));
             if saves && asks {
                 present();
                 confirm(self.consent)?;

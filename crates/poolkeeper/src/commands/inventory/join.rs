@@ -1,9 +1,9 @@
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
 use poolkeeper_exec::{Ssh, SshConfig};
-use poolkeeper_joiners::ansible::{AnsibleJoiner, Config, Newcomer, Preset};
+use poolkeeper_joiners::ansible::{AnsibleJoiner, Config, Newcomer, Pending, Preset};
 use poolkeeper_joiners::playbook::Settings;
 use poolkeeper_model::{Failure, Foresight};
 use serde_json::json;
@@ -41,14 +41,19 @@ fn failed(failure: Failure) -> Error {
 
 impl Join {
     pub async fn run(self, global: &Global) -> Result {
-        let (joiner, folder) = self.joiner(global)?;
-        let pending = folder.join(".poolkeeper/pending-playbook");
-        let progress = |text: &str| output::tell(inert(text));
-        let earlier = joiner.await_pending(&pending, &progress).await.map_err(failed)?;
-        earlier.iter().for_each(|failure| output::tell(format!("In that run, {}", inert(failure))));
+        let joiner = self.joiner(global)?;
+        if let Some(pending) = joiner.pending() {
+            if self.consent.dry_run {
+                return Err(Error::blocked(
+                    "an earlier run has not been seen through; to reattach, leave out --dry-run",
+                ));
+            }
+            output::tell("Reattaching to the playbook of an earlier command.");
+            return finish(global, &joiner, pending).await;
+        }
 
         let survey = joiner.survey().await.map_err(failed)?;
-        let result = |newcomers: &[Newcomer]| json!({"hosts": newcomers, "runs": survey.runs, "notes": survey.notes});
+        let result = json!({"hosts": survey.newcomers, "runs": survey.runs, "notes": survey.notes});
         let plan = || {
             let mut lines = rows(&survey.newcomers, "join");
             lines.extend(output::plan::foresight(&Foresight {
@@ -61,31 +66,20 @@ impl Join {
             );
             table::lines(lines)
         };
-        let has_problem =
-            |newcomers: &[Newcomer]| newcomers.iter().any(|new| new.problem.is_some());
         if self.consent.dry_run || survey.runs.is_empty() {
-            global.output.print(&result(&survey.newcomers), plan)?;
+            global.output.print(&result, plan)?;
             return Ok(if has_problem(&survey.newcomers) { Exit::Blocked } else { Exit::Done });
         }
         output::tell(plan());
         confirm(self.consent)?;
 
-        let joined = joiner.join_newcomers(&survey, &pending, &progress).await.map_err(failed)?;
-        global
-            .output
-            .print(&result(&joined), || table::lines(rows(&joined, "joined, and Ready")))?;
-        Ok(if has_problem(&joined) { Exit::Failed } else { Exit::Done })
+        finish(global, &joiner, joiner.begin(&survey).await.map_err(failed)?).await
     }
 
-    /// With the folder that holds its state.
-    fn joiner(&self, global: &Global) -> Result<(Arc<AnsibleJoiner>, PathBuf)> {
+    fn joiner(&self, global: &Global) -> Result<Arc<AnsibleJoiner>> {
         let (Some(inventory), Some(checkout)) = (self.inventory.clone(), self.checkout.clone())
         else {
-            let site = global.site()?;
-            return Ok((
-                site.ansible_joiner()?,
-                site.path.parent().unwrap_or(Path::new("")).to_owned(),
-            ));
+            return global.site()?.ansible_joiner();
         };
         let here = std::env::current_dir()
             .map_err(|error| Error::failed(format!("cannot tell the current folder: {error}")))?;
@@ -94,8 +88,20 @@ impl Join {
         let settings =
             Settings { checkout, inventory, venv: self.venv.clone(), ..Settings::default() };
         let config = Config { settings, preset: Some(Preset::OpenShift3), ..Config::default() };
-        Ok((AnsibleJoiner::new("ansible", config, ssh, &here).into(), here))
+        Ok(AnsibleJoiner::new("ansible", config, ssh, &here).into())
     }
+}
+
+fn has_problem(newcomers: &[Newcomer]) -> bool {
+    newcomers.iter().any(|new| new.problem.is_some())
+}
+
+async fn finish(global: &Global, joiner: &AnsibleJoiner, pending: Pending) -> Result {
+    let hosts = joiner.finish(pending, &|text| output::tell(inert(text))).await.map_err(failed)?;
+    global
+        .output
+        .print(&json!({"hosts": hosts}), || table::lines(rows(&hosts, "joined, and Ready")))?;
+    Ok(if has_problem(&hosts) { Exit::Failed } else { Exit::Done })
 }
 
 /// A line for each host, and an empty one after them.

@@ -56,11 +56,23 @@ pub fn openshift_hosts_join_from_the_inventory_alone(stage: &Stage) {
         serde_json::from_str(&succeed(&mut stage.command(&format!("{line} {more}")))).unwrap()
     };
 
-    let hosts = json!([{"name": "spare3", "role": "worker", "problem": null}]);
-    assert_eq!(join("--dry-run")["hosts"], hosts);
+    let hosts = |result: Value| -> Value {
+        let hosts = result["hosts"].as_array().unwrap().iter();
+        hosts.map(|host| json!([host["name"], host["role"], host["problem"]])).collect()
+    };
+    let worker = json!([["spare3", "worker", null]]);
+    assert_eq!(hosts(join("--dry-run")), worker);
     assert_eq!(stage.plays_on("spare3"), 0);
-    assert_eq!(join("--yes")["hosts"], hosts);
+    let mut killed = stage.run_to_gate(&line, "spare3");
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    stage.shell("spare3", "rm /run/gate");
+    assert_eq!(hosts(join("--yes")), worker);
     assert!(is_ready(&stage.get("nodes")["spare3"]));
     assert_eq!(join("--yes")["runs"], json!([]));
     assert_eq!((stage.plays_on("spare3"), stage.read("openshift.ini").as_str()), (1, inventory));
+
+    stage
+        .write("openshift.ini", &format!("{inventory}[masters]\nany-01 ansible_host=10.77.0.31\n"));
+    assert_eq!(hosts(join("--yes")), json!([["any-01", "control-plane", null]]));
 }

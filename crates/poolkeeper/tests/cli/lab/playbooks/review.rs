@@ -36,7 +36,7 @@ fn furnish_runner(stage: &Stage) {
     );
     let script = r##"set -e
         ssh="ssh -i id_ed25519 -o UserKnownHostsFile=.poolkeeper/known_hosts -o StrictHostKeyChecking=accept-new ops@10.77.0.21"
-        tar -c checkout id_ed25519 | $ssh 'tar -x && mv id_ed25519 .ssh/ && python3 -m venv --without-pip checkout/.venv'
+        tar -c checkout id_ed25519 | $ssh 'tar -x && mkdir -p .ssh && mv id_ed25519 .ssh/ && python3 -m venv --without-pip checkout/.venv'
         tar -c -C "$0" . | $ssh 'tar -x -C checkout/.venv/lib/python3*/site-packages && cd checkout/.venv/bin &&
             printf "#!$PWD/python\nfrom ansible.cli.playbook import main\nmain()\n" >ansible-playbook && chmod +x ansible-playbook'"##;
     succeed(stage.lab.command("sh").args(["-c", script, &packages]).current_dir(stage.lab.dir()));

@@ -4,7 +4,9 @@
   tasks:
     - name: Have the cluster's variables and a node group
       assert:
-        that: [openshift_deployment_type == 'origin', openshift_node_group_name == 'node-config-compute']
+        that:
+          - openshift_deployment_type == 'origin'
+          - openshift_node_group_name == wanted | default('node-config-compute')
     - name: Make a token
       command: kubeadm token create --ttl 10m
       delegate_to: cp1

@@ -1,34 +1,32 @@
 //! Scaling OpenShift 3 from its inventory alone, since its API server is too old to hold records:
 //! the hosts that the inventory has and the cluster lacks are the ones to join.
 
-use std::path::Path;
+mod run;
+
 use std::time::Duration;
 
 use futures::future::join_all;
 use poolkeeper_ansible::Inventory;
 use poolkeeper_ansible::kubespray::{Cluster, Member, literal};
 use poolkeeper_exec::Script;
-use poolkeeper_model::{Failure, PlannedRun, Progress, Role, names};
-use serde::Serialize;
+use poolkeeper_model::{Failure, PlannedRun, Role};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use tokio::time::Instant;
 
+pub use self::run::Pending;
 use super::{AnsibleJoiner, Preset, plays};
-use crate::playbook::{Contact, Handle, Purpose, Target, check_name, host_of};
+use crate::playbook::{check_name, host_of};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
-const READY_PATIENCE: Duration = Duration::from_mins(5);
-const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
 
 /// A host that the inventory has, and that is no Node.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Newcomer {
     pub name: String,
     pub role: Role,
     /// Why it cannot join, or has not.
     pub problem: Option<String>,
     /// Every name and address that its Node might go by.
-    #[serde(skip)]
     aliases: Vec<String>,
 }
 
@@ -65,25 +63,20 @@ fn member(inventory: &Inventory, host: &str) -> Result<Member, Failure> {
 }
 
 impl Survey {
-    /// Masters come first, since their playbook cannot be mixed with the nodes'.
-    fn batches(&self) -> impl Iterator<Item = (Role, Vec<&Newcomer>)> {
-        let fit = |masters| {
-            self.newcomers
-                .iter()
-                .filter(move |it| it.problem.is_none() && it.role.holds_quorum() == masters)
-        };
-        let batches = [
-            (Role::ControlPlane, fit(true).collect::<Vec<_>>()),
-            (Role::Worker, fit(false).collect()),
-        ];
-        batches.into_iter().filter(|(_, hosts)| !hosts.is_empty())
+    /// The role whose playbook runs, and its hosts. The masters' playbook joins nodes too.
+    fn batch(&self) -> (Role, Vec<&Newcomer>) {
+        let fit: Vec<_> = self.newcomers.iter().filter(|new| new.problem.is_none()).collect();
+        let has_master = fit.iter().any(|new| new.role.holds_quorum());
+        (if has_master { Role::ControlPlane } else { Role::Worker }, fit)
     }
 }
 
 impl AnsibleJoiner {
     /// Stands for the cluster's UID, to keep its lock, facts and logs apart.
     fn workspace(&self) -> String {
-        let path = self.runner.settings.inventory.as_os_str().as_encoded_bytes();
+        let given = &self.runner.settings.inventory;
+        let path = given.canonicalize().unwrap_or(given.clone());
+        let path = path.as_os_str().as_encoded_bytes();
         format!("inventory-{}", &hex::encode(Sha256::digest(path))[..16])
     }
 
@@ -113,11 +106,14 @@ impl AnsibleJoiner {
         }
         let etcd = inventory.hosts_in("etcd");
         let notes = newcomers.iter().filter(|new| etcd.contains(&new.name.as_str()));
-        let notes = notes.map(|new| format!("{} is in etcd too, and this does not make it a member; that takes playbooks/openshift-etcd/scaleup.yml", new.name)).collect();
+        let remark = "is in etcd too; only playbooks/openshift-etcd/scaleup.yml makes it a member";
+        let notes = notes.map(|new| format!("{} {remark}", new.name)).collect();
 
         let mut survey = Survey { newcomers, runs: Vec::new(), notes, inventory };
         let mut runs = Vec::new();
-        for (role, hosts) in survey.batches() {
+        if let (role, hosts) = survey.batch()
+            && !hosts.is_empty()
+        {
             let (playbook, settings) = (self.playbook(role, true)?, self.config.role(role));
             self.runner.inspect(&self.workspace(), &[&playbook]).await?;
             let names: Vec<&str> = hosts.iter().map(|new| new.name.as_str()).collect();
@@ -233,103 +229,5 @@ impl AnsibleJoiner {
             problem,
             aliases,
         }))
-    }
-
-    /// Sees out the run that an earlier command noted in `pending`, and returns its failures.
-    pub async fn await_pending(
-        &self,
-        pending: &Path,
-        progress: Progress<'_>,
-    ) -> Result<Vec<String>, Failure> {
-        let Some(handle) = std::fs::read_to_string(pending)
-            .ok()
-            .and_then(|text| text.trim().parse::<Handle>().ok())
-        else {
-            return Ok(Vec::new());
-        };
-        progress(&format!("reattaching to the playbook that began {} ago", handle.age()));
-        let ending =
-            self.runner.follow(&self.workspace(), &handle, progress).await?.unwrap_or_default();
-        let failures = ending
-            .hosts()
-            .filter_map(|host| Some(format!("{host}: {}", ending.result(host).err()?.failure)));
-        Ok(failures.collect())
-    }
-
-    /// Runs the survey's playbooks, and returns its newcomers with what became of them.
-    pub async fn join_newcomers(
-        &self,
-        survey: &Survey,
-        pending: &Path,
-        progress: Progress<'_>,
-    ) -> Result<Vec<Newcomer>, Failure> {
-        let (runner, inventory) = (&self.runner, &survey.inventory);
-        let mut spec = runner.spec(&runner.settings.inventory, survey.newcomers.len())?;
-        for (role, hosts) in survey.batches() {
-            let settings = self.config.role(role);
-            let targets: Vec<Target> =
-                hosts.iter().map(|new| Target::new(&new.name, None)).collect();
-            let groups = settings.groups.as_deref().unwrap_or_default();
-            let mut play = self.play(
-                &self.playbook(role, true)?,
-                &settings,
-                groups,
-                &targets.iter().collect::<Vec<_>>(),
-            );
-            for new in hosts {
-                let entry = member(inventory, &new.name)?;
-                let mut defaults = self.config.role(new.role).vars.0;
-                defaults.retain(|name, _| !entry.vars.contains_key(name));
-                play.overlay.set_all(&new.name, defaults);
-                if let Some(host) = host_of(&entry, None) {
-                    spec.hosts.push(Contact::make(&runner.ssh, &host).await?);
-                }
-                spec.forget.push(new.name.clone());
-            }
-            spec.steps.push(play);
-        }
-
-        let handle = Handle::new(Purpose::Join, &runner.place());
-        let unwritable = |cause| {
-            Failure::refused(format!("cannot note the run in {}: {cause}", pending.display()))
-        };
-        pending.parent().map(std::fs::create_dir_all).transpose().map_err(unwritable)?;
-        std::fs::write(pending, format!("{handle}\n")).map_err(unwritable)?;
-        runner.start(&self.workspace(), &handle, &spec).await?;
-        let ending = runner.follow(&self.workspace(), &handle, progress).await?.unwrap_or_default();
-        std::fs::remove_file(pending).map_err(unwritable)?;
-
-        let mut newcomers = survey.newcomers.clone();
-        for new in newcomers.iter_mut().filter(|new| new.problem.is_none()) {
-            new.problem = ending.result(&new.name).err().map(|shortfall| shortfall.failure.message);
-        }
-        self.await_ready(inventory, &mut newcomers, progress).await?;
-        Ok(newcomers)
-    }
-
-    /// A clean recap is not yet a working node.
-    async fn await_ready(
-        &self,
-        inventory: &Inventory,
-        newcomers: &mut [Newcomer],
-        progress: Progress<'_>,
-    ) -> Result<(), Failure> {
-        let deadline = Instant::now() + READY_PATIENCE;
-        loop {
-            let nodes = self.nodes(inventory).await?;
-            let is_late = |new: &&mut Newcomer| {
-                new.problem.is_none()
-                    && !node_of(&nodes, &new.aliases).is_some_and(|node| node.ready)
-            };
-            let late: Vec<&mut Newcomer> = newcomers.iter_mut().filter(is_late).collect();
-            if late.is_empty() || Instant::now() > deadline {
-                let text = "its playbook reported no failure, but its Node is not Ready; see: oc get nodes; oc get csr";
-                late.into_iter().for_each(|new| new.problem = Some(text.into()));
-                return Ok(());
-            }
-            let waiting: Vec<&str> = late.iter().map(|new| new.name.as_str()).collect();
-            progress(&format!("waiting for {} to be Ready", names::some_of(&waiting, 5)));
-            tokio::time::sleep(ASK_AGAIN_AFTER).await;
-        }
     }
 }
