@@ -56,7 +56,11 @@ impl fmt::Display for Report {
         for (name, seconds) in &self.rows {
             if let (Some(fastest), Some(slowest)) = (seconds.first(), seconds.last()) {
                 let (median, runs) = (median(seconds), seconds.len());
-                writeln!(f, "| {name} | {median:.2} | {fastest:.2} | {slowest:.2} | {runs} |")?;
+                let digits = if median < 0.2 { 3 } else { 2 };
+                writeln!(
+                    f,
+                    "| {name} | {median:.digits$} | {fastest:.digits$} | {slowest:.digits$} | {runs} |"
+                )?;
             }
         }
         Ok(())

@@ -66,10 +66,7 @@ pub fn a_change_is_held_for_review_and_runs_on_the_runner_once_merged(stage: &St
     stage.plays_on("spare1");
     for command in ["pool create held --size 1", "apply"] {
         let said = stage.change(command, 3);
-        expect_words(
-            &said,
-            &["awaiting-review", "+held-01", "+++ b/prod/group_vars/pool_held.yml"],
-        );
+        expect_words(&said, &["awaiting-review", "+held-01", "+++ prod/group_vars/pool_held.yml"]);
     }
     assert_eq!(stage.read("requests").lines().count(), 1);
     assert_eq!((stage.plays_on("spare1"), stage.nodes_of("held").len()), (0, 0));
