@@ -255,6 +255,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_pools_group_goes_with_its_last_host_unless_someone_has_added_to_it() {
+        for (labels, stays) in [("{tier: web, site: a}", false), ("{tier: web, rack: b}", true)] {
+            let folder = tempfile::tempdir().unwrap();
+            let write =
+                |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+            std::fs::create_dir(folder.path().join("group_vars")).unwrap();
+            write("hosts.ini", "[kube_node:children]\npool_web\n[pool_web]\nweb-01\n");
+            write("group_vars/k8s_cluster.yml", "node_labels: {site: a}\n");
+            write("group_vars/pool_web.yml", &format!("node_labels: {labels}\n"));
+            let dialect = poolkeeper_ansible::Dialect::Kubespray;
+            let mut editor = Editor::open(&folder.path().join("hosts.ini"), dialect).unwrap();
+            let labels = [("tier".to_owned(), "web".to_owned())].into();
+            let pool = PoolDressing { pool: "web".into(), labels, ..PoolDressing::default() };
+            remove_host(&mut editor, &Config::default(), &pool, "web-01").unwrap();
+            assert_eq!(editor.inventory().has_group("pool_web"), stays);
+        }
+    }
+
+    #[test]
     fn labels_and_taints_of_others_are_kept() {
         let wanted =
             [("tier".to_owned(), "web".to_owned()), ("n".to_owned(), "1".to_owned())].into();
