@@ -157,7 +157,10 @@ fn a_released_pool_keeps_running(sandbox: &Sandbox) {
     let (labels, _) = sandbox.labels_and_taints("free-01");
     assert_eq!(json!([labels["tier"], labels["poolkeeper.dev/pool"]]), json!(["free", null]));
     assert_eq!(sandbox.json("node show free-01")["phase"], "Unmanaged");
-    assert_eq!(sandbox.json("plan"), json!({"changes": [], "steps": [], "findings": []}));
+    assert_eq!(
+        sandbox.json("plan"),
+        json!({"changes": [], "steps": [], "findings": [], "runs": [], "edits": []})
+    );
 }
 
 fn the_broken_go_first_and_then_the_least_disruptive(sandbox: &Sandbox) {
