@@ -28,10 +28,11 @@ pub fn without_secrets(diff: &str) -> String {
 mod tests {
     #[test]
     fn a_removed_password_is_not_repeated() {
-        let diff = "-w1 ip=x ansible_ssh_pass=hunter2\n-  ansible_password: |\n-    hunter2\n+w2\n";
+        let masked = super::without_secrets;
+        assert_eq!(masked("-w1 ansible_ssh_pass=hunter2\n"), "-w1 ansible_ssh_pass= [redacted]\n");
         assert_eq!(
-            super::without_secrets(diff),
-            "-w1 ip=x ansible_ssh_pass= [redacted]\n-  ansible_password: [redacted]\n-    [redacted]\n+w2\n"
+            masked("-  ansible_password: |\n-    hunter2\n+  w2:\n"),
+            "-  ansible_password: [redacted]\n-    [redacted]\n+  w2:\n"
         );
     }
 }

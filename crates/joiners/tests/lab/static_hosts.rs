@@ -78,13 +78,13 @@ pub async fn flavors_and_nodes_limit_the_choice(world: &World) {
     let provider = provider(world, &["worker1", "spare3", "spare1", "spare2"]);
     let mut context = world.context.clone();
     context.node_addresses.insert(world.host("spare3").address);
-    let wishes = [("any", None), ("picky", Some("spare1")), ("late", Some("spare1"))];
+    let wishes = [("any", None), ("picky", Some("spare1")), ("tardy", Some("spare1"))];
     let requests = Vec::from(wishes.map(|(name, flavor)| request(&context, name, flavor)));
 
     let made = create(&provider, &context, requests.clone()).await;
     assert_eq!(made[0].as_ref().unwrap().id, "static://spare2/uid-any");
     assert_eq!(made[1].as_ref().unwrap().id, "static://spare1/uid-picky");
-    expect_words(&made[2].as_ref().unwrap_err().message, &["late", "of flavor spare1"]);
+    expect_words(&made[2].as_ref().unwrap_err().message, &["tardy", "of flavor spare1"]);
     assert_eq!(
         create(&provider, &context, requests).await,
         made,
