@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
+use poolkeeper_model::names::natural_key;
 use poolkeeper_model::{Failure, Job, Reporter};
+
+use super::flow;
 
 /// Each job with what has been found out about it.
 pub(crate) struct Batch<Request, Note = ()>(Vec<(Job<Request, ()>, Note)>);
 
-impl<Request> Batch<Request> {
-    pub fn new(jobs: Vec<Job<Request, ()>>) -> Self {
+impl<Request: flow::Request> Batch<Request> {
+    /// Jobs arrive in any order, and an inventory or a branch's name should not depend on it.
+    pub fn new(mut jobs: Vec<Job<Request, ()>>) -> Self {
+        jobs.sort_by(|a, b| natural_key(a.request.name()).cmp(&natural_key(b.request.name())));
         Self(jobs.into_iter().map(|job| (job, ())).collect())
     }
 }

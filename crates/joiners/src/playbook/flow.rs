@@ -16,11 +16,17 @@ const RETURN_PATIENCE: Duration = Duration::from_secs(90);
 pub(crate) trait Request: Clone + Send + Sync {
     const PURPOSE: Purpose;
 
+    fn name(&self) -> &str;
+
     fn handle(&self) -> Option<&str>;
 }
 
 impl Request for JoinRequest {
     const PURPOSE: Purpose = Purpose::Join;
+
+    fn name(&self) -> &str {
+        &self.node.name
+    }
 
     fn handle(&self) -> Option<&str> {
         self.handle.as_deref()
@@ -29,6 +35,10 @@ impl Request for JoinRequest {
 
 impl Request for LeaveRequest {
     const PURPOSE: Purpose = Purpose::Leave;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
 
     fn handle(&self) -> Option<&str> {
         self.handle.as_deref()
