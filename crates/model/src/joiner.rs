@@ -5,7 +5,7 @@ use secrecy::SecretString;
 
 use crate::{
     Batching, Context, Failure, Foresight, Host, Interval, Job, Labels, Mark, Progress, Prospects,
-    Role, Taint, Version, keys,
+    Resources, Role, Taint, Version, keys,
 };
 
 /// Any call may be dropped at any moment, and is then repeated with the same request.
@@ -111,6 +111,10 @@ pub struct JoinRequest {
     pub provider_id: String,
     /// With no `host_key`, the key met first must be checkpointed before any secret is sent.
     pub host: Host,
+    /// What its flavor promises. Zero where that is not known.
+    pub resources: Resources,
+    /// It was given this joiner's user data, and the engine waits for its Node.
+    pub joins_itself: bool,
     /// What an earlier attempt checkpointed.
     pub handle: Option<String>,
 }

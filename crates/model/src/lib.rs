@@ -4,6 +4,7 @@
 #[macro_use]
 mod text;
 
+mod adoption;
 mod approval;
 mod failure;
 mod finding;
@@ -26,6 +27,7 @@ mod step;
 mod taint;
 mod version;
 
+pub use adoption::{AdoptRequest, Adoption, Candidate};
 pub use approval::{Approval, Losses, PoolApproval};
 pub use failure::{Failure, FailureKind};
 pub use finding::{Finding, FindingKind, Severity};
@@ -47,8 +49,8 @@ pub use pool::{
 };
 pub use pool_rules::Problem;
 pub use provider::{
-    Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Presence,
-    Provider, ProviderTraits,
+    Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Orders,
+    Presence, Provider, ProviderTraits,
 };
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
 pub use snapshot::{

@@ -6,7 +6,10 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
-use crate::{Batching, Context, Failure, Interval, Job, MachineShape, Resources, names};
+use crate::{
+    AdoptRequest, Adoption, Batching, Context, Failure, Finding, Interval, Job, MachineShape,
+    Reporter, Resources, names,
+};
 
 /// Any call may be dropped at any moment, and any may run beside any other.
 #[async_trait]
@@ -23,6 +26,13 @@ pub trait Provider: Send + Sync {
     /// Asks about each ID directly, and answers in the same order. Changes nothing.
     async fn inspect(&self, context: &Context, ids: &[String]) -> Vec<Presence>;
 
+    /// What stands in the way of a plan's orders. A finding's object is the pool that it stops; with
+    /// any other object it concerns every pool in the orders. With no orders, a provider checks all
+    /// that it can of its settings. Changes nothing, locally or remotely.
+    async fn foresee(&self, _context: &Context, _orders: &Orders) -> Result<Vec<Finding>, Failure> {
+        Ok(Vec::new())
+    }
+
     /// Makes machines that bear their mark from their first moment, and answers for each once it
     /// can be joined.
     async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>);
@@ -30,6 +40,42 @@ pub trait Provider: Send + Sync {
     /// Answers for each machine once it is gone; one that was gone already is a success. Must
     /// refuse a machine whose mark is not the request's.
     async fn destroy(&self, context: &Context, jobs: Vec<Job<DestroyRequest, ()>>);
+
+    /// Finds the machine behind an imported Node, and says what adopting it would change. Must
+    /// refuse one that [`AdoptRequest::choose`] refuses. Changes nothing, locally or remotely.
+    async fn locate(
+        &self,
+        _context: &Context,
+        _request: &AdoptRequest,
+    ) -> Result<Adoption, Failure> {
+        Err(Failure::refused(ADOPTS_NONE))
+    }
+
+    /// Locates the machine again, and marks it. One that bears the mark already is a success.
+    async fn adopt(
+        &self,
+        _context: &Context,
+        _request: &AdoptRequest,
+        _reporter: &dyn Reporter,
+    ) -> Result<Instance, Failure> {
+        Err(Failure::refused(ADOPTS_NONE))
+    }
+}
+
+const ADOPTS_NONE: &str = "this kind of provider does not adopt machines";
+
+/// What a plan would ask of one provider. No request in it has user data.
+#[derive(Clone, Debug, Default)]
+pub struct Orders {
+    /// All may exist at once, and before any in `destroy` has gone, as in a surge.
+    pub create: Vec<CreateRequest>,
+    pub destroy: Vec<DestroyRequest>,
+}
+
+impl Orders {
+    pub fn is_empty(&self) -> bool {
+        self.create.is_empty() && self.destroy.is_empty()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,6 +126,8 @@ impl Catalog {
 pub struct Flavor {
     /// What a node of this flavor must show in its proof. Zero is not checked.
     pub resources: Resources,
+    /// In US cents, where the provider publishes one.
+    pub monthly_price: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -101,6 +149,8 @@ pub struct Instance {
     pub mark: Option<Mark>,
     /// `None` until it has an address.
     pub host: Option<Host>,
+    /// Its Node's `spec.providerID`, in the form that its cloud's controller manager expects.
+    pub node_provider_id: Option<String>,
 }
 
 /// How to reach a machine. What is left out comes from the site's SSH settings.
@@ -115,6 +165,8 @@ pub struct Host {
     pub host_key: Option<String>,
     /// The address that the Node should report, where the default route's is not it.
     pub node_address: Option<String>,
+    /// It was only just made: it may still be booting, and its address may have been another's.
+    pub is_new: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -243,7 +243,9 @@ impl World {
                 let id =
                     machine.status.provider_id.clone().unwrap_or_else(|| machine.spec.uid.clone());
                 let name = step.machine.clone();
-                outcome = Outcome::Created(Instance { id, name, mark: None, host: None }.into());
+                outcome = Outcome::Created(
+                    Instance { id, name, mark: None, host: None, node_provider_id: None }.into(),
+                );
             }
             (Action::Prove, Some(node)) => {
                 let node = Arc::make_mut(node);

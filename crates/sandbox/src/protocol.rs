@@ -101,7 +101,13 @@ impl From<Server> for Instance {
             address: server.address.to_string(),
             ..Host::default()
         });
-        Self { id: server.id, name: server.name, mark: Some(server.mark), host }
+        Self {
+            id: server.id,
+            name: server.name,
+            mark: Some(server.mark),
+            host,
+            node_provider_id: None,
+        }
     }
 }
 

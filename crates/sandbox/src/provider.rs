@@ -63,7 +63,8 @@ impl Provider for SandboxProvider {
     }
 
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
-        let flavors = flavor::ALL.map(|(name, resources)| (name.into(), Flavor { resources }));
+        let flavors = flavor::ALL
+            .map(|(name, resources)| (name.into(), Flavor { resources, monthly_price: None }));
         Ok(Catalog { flavors: Some(flavors.into()), default_flavor: Some(flavor::DEFAULT.into()) })
     }
 

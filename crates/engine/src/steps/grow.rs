@@ -57,7 +57,10 @@ impl Task {
             }
             Presence::Unknown(reason) => return Err(self.unanswered(reason)?),
         };
+        let parts = &self.engine.0;
         let request = JoinRequest {
+            resources: parts.store.read(|now| parts.backends.flavor_of(&machine, now)).await?,
+            joins_itself: machine.status.has_user_data,
             node: machine.node_spec(&self.pool),
             mark: machine.mark(&self.engine.cluster().info().uid),
             host: host.ok_or_else(|| Failure::try_later(format!("{id} has no address yet")))?,

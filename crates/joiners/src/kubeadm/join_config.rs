@@ -95,7 +95,15 @@ mod tests {
         };
         let mark = Mark { cluster: "c".into(), machine: "m".into() };
         let host = Host { node_address: Some("10.0.0.5".into()), ..Host::default() };
-        JoinRequest { node, mark, provider_id: String::new(), host, handle: None }
+        JoinRequest {
+            node,
+            mark,
+            provider_id: String::new(),
+            host,
+            handle: None,
+            resources: Default::default(),
+            joins_itself: false,
+        }
     }
 
     #[test]

@@ -107,7 +107,15 @@ impl World {
         };
         let mark =
             Mark { cluster: self.context.cluster.uid.clone(), machine: format!("uid-{name}") };
-        JoinRequest { node, mark, provider_id: name.into(), host: self.host(host), handle: None }
+        JoinRequest {
+            node,
+            mark,
+            provider_id: name.into(),
+            host: self.host(host),
+            handle: None,
+            resources: Default::default(),
+            joins_itself: false,
+        }
     }
 
     pub async fn join(&self, joiner: &dyn Joiner, request: &JoinRequest) -> Result<(), Failure> {

@@ -33,7 +33,13 @@ impl Cloud {
 
     pub fn instance(&self, id: &str) -> Option<Instance> {
         let Server { name, mark, .. } = self.servers.get(id)?;
-        Some(Instance { id: id.into(), name: name.clone(), mark: mark.clone(), host: None })
+        Some(Instance {
+            id: id.into(),
+            name: name.clone(),
+            mark: mark.clone(),
+            host: None,
+            node_provider_id: None,
+        })
     }
 
     /// The listing, and the answer about each recorded ID. A blind listing is empty.

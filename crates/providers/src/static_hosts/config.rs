@@ -107,6 +107,7 @@ impl ListedHost {
             user: self.user.clone(),
             host_key: self.host_key.clone(),
             node_address: self.node_address.clone(),
+            is_new: false,
         }
     }
 }
@@ -119,7 +120,7 @@ impl FlavorSize {
             memory_bytes: amount(self.memory_gib) << 30,
             gpus: amount(self.gpus),
         };
-        Flavor { resources }
+        Flavor { resources, monthly_price: None }
     }
 }
 

@@ -158,7 +158,13 @@ fn may_be_free(host: &ListedHost, sighting: &Sighting, context: &Context) -> boo
 
 fn instance(host: Host, claim: Claim) -> Instance {
     let id = format!("static://{}/{}", host.name, claim.mark.machine);
-    Instance { id, name: claim.name, mark: Some(claim.mark), host: Some(host) }
+    Instance {
+        id,
+        name: claim.name,
+        mark: Some(claim.mark),
+        host: Some(host),
+        node_provider_id: None,
+    }
 }
 
 /// The host's name and the Machine's UID.

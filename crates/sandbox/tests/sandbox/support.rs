@@ -185,6 +185,8 @@ pub fn node(name: &str) -> NodeSpec {
 
 pub fn join_request(machine: &Instance) -> JoinRequest {
     JoinRequest {
+        resources: Default::default(),
+        joins_itself: false,
         node: node(&machine.name),
         mark: machine.mark.clone().unwrap(),
         provider_id: machine.id.clone(),

@@ -1,5 +1,7 @@
 //! The site file: how to reach things, and what pools may ask for.
 
+mod providers;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,9 +12,8 @@ use poolkeeper_exec::{Ssh, SshConfig, resolve_path};
 use poolkeeper_joiners::ansible::{self, AnsibleJoiner};
 use poolkeeper_joiners::kubeadm::{self, KubeadmJoiner};
 use poolkeeper_joiners::kubespray::{self, KubesprayJoiner};
-use poolkeeper_model::{Joiner, Limits, Problem, Provider, Site, names};
-use poolkeeper_providers::static_hosts::{self, StaticProvider};
-use poolkeeper_sandbox::{SandboxJoiner, SandboxProvider};
+use poolkeeper_model::{Joiner, Limits, Problem, Site, names};
+use poolkeeper_sandbox::SandboxJoiner;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -36,7 +37,7 @@ struct Document {
     #[serde(default)]
     limits: Limits,
     #[serde(default)]
-    providers: BTreeMap<String, ProviderEntry>,
+    providers: BTreeMap<String, providers::Entry>,
     #[serde(default)]
     joiners: BTreeMap<String, JoinerEntry>,
 }
@@ -45,13 +46,6 @@ struct Document {
 struct Kubernetes {
     kubeconfig: Option<PathBuf>,
     context: Option<String>,
-}
-
-/// Exactly one of these.
-#[derive(Deserialize, JsonSchema)]
-struct ProviderEntry {
-    r#static: Option<static_hosts::Config>,
-    sandbox: Option<poolkeeper_sandbox::Config>,
 }
 
 /// Exactly one of these.
@@ -191,6 +185,10 @@ fn below(parents: &[&str], problems: Vec<Problem>) -> impl Iterator<Item = Probl
     problems.into_iter().map(move |p| Problem { path: [parents.clone(), p.path].concat(), ..p })
 }
 
+fn one_kind(section: &str, name: &str, kinds: &str) -> Problem {
+    Problem::at(&[section, name], format!("{name} must have exactly one of {kinds} under it"))
+}
+
 impl Document {
     fn problems(&self) -> Vec<Problem> {
         let proof = &self.proof;
@@ -231,27 +229,11 @@ impl Document {
                 return (backends, playbooks);
             }
         };
-        let one_kind = |section: &str, name: &str, kinds: &str| {
-            Problem::at(
-                &[section, name],
-                format!("{name} must have exactly one of {kinds} under it"),
-            )
-        };
         for (name, entry) in &self.providers {
-            let provider: Arc<dyn Provider> = match (&entry.r#static, &entry.sandbox) {
-                (Some(config), None) => {
-                    problems.extend(below(&["providers", name, "static"], config.problems()));
-                    Arc::new(StaticProvider::new(config.clone(), ssh.clone()))
-                }
-                (None, Some(config)) => {
-                    Arc::new(SandboxProvider::new(resolve_path(base, &config.dir)))
-                }
-                _ => {
-                    problems.push(one_kind("providers", name, "static and sandbox"));
-                    continue;
-                }
-            };
-            backends.providers.insert(name.clone(), provider);
+            match entry.build(name, &ssh, base) {
+                Ok(provider) => drop(backends.providers.insert(name.clone(), provider)),
+                Err(found) => problems.extend(found),
+            }
         }
         for (name, entry) in &self.joiners {
             let joiner: Arc<dyn Joiner> =

@@ -1,0 +1,90 @@
+//! The kinds of provider that a site file can have.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use poolkeeper_exec::{Ssh, resolve_path};
+use poolkeeper_model::{Problem, Provider};
+use poolkeeper_providers::digitalocean::{self, DigitalOceanProvider};
+use poolkeeper_providers::openstack::{self, OpenStackProvider};
+use poolkeeper_providers::static_hosts::{self, StaticProvider};
+use poolkeeper_providers::terraform::{self, TerraformProvider};
+use poolkeeper_providers::vsphere::{self, VsphereProvider};
+use poolkeeper_sandbox::SandboxProvider;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::below;
+
+/// Exactly one of these.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Entry {
+    r#static: Option<static_hosts::Config>,
+    terraform: Option<terraform::Config>,
+    openstack: Option<openstack::Config>,
+    digitalocean: Option<digitalocean::Config>,
+    vsphere: Option<vsphere::Config>,
+    sandbox: Option<poolkeeper_sandbox::Config>,
+}
+
+const KINDS: &str = "static, terraform, openstack, digitalocean, vsphere and sandbox";
+
+impl Entry {
+    pub fn build(
+        &self,
+        name: &str,
+        ssh: &Ssh,
+        base: &Path,
+    ) -> Result<Arc<dyn Provider>, Vec<Problem>> {
+        let mut built: Vec<(&str, Vec<Problem>, Arc<dyn Provider>)> = Vec::new();
+        if let Some(it) = &self.r#static {
+            built.push((
+                "static",
+                it.problems(),
+                Arc::new(StaticProvider::new(it.clone(), ssh.clone())),
+            ));
+        }
+        if let Some(it) = &self.terraform {
+            built.push((
+                "terraform",
+                it.problems(),
+                Arc::new(TerraformProvider::new(it.clone(), base)),
+            ));
+        }
+        if let Some(it) = &self.openstack {
+            built.push((
+                "openstack",
+                it.problems(),
+                Arc::new(OpenStackProvider::new(it.clone(), base)),
+            ));
+        }
+        if let Some(it) = &self.digitalocean {
+            built.push((
+                "digitalocean",
+                it.problems(),
+                Arc::new(DigitalOceanProvider::new(it.clone(), base)),
+            ));
+        }
+        if let Some(it) = &self.vsphere {
+            built.push((
+                "vsphere",
+                it.problems(),
+                Arc::new(VsphereProvider::new(it.clone(), base)),
+            ));
+        }
+        if let Some(it) = &self.sandbox {
+            built.push((
+                "sandbox",
+                Vec::new(),
+                Arc::new(SandboxProvider::new(resolve_path(base, &it.dir))),
+            ));
+        }
+        match (built.pop(), built.is_empty()) {
+            (Some((_, problems, provider)), true) if problems.is_empty() => Ok(provider),
+            (Some((kind, problems, _)), true) => {
+                Err(below(&["providers", name, kind], problems).collect())
+            }
+            _ => Err(vec![super::one_kind("providers", name, KINDS)]),
+        }
+    }
+}
