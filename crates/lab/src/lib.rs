@@ -21,6 +21,7 @@ mod address;
 pub mod ansible;
 mod cgroup;
 mod cluster;
+pub mod digitalocean;
 mod folder;
 mod hosts;
 mod kubeadm;
