@@ -30,6 +30,7 @@ mod lab;
 mod namespaces;
 mod parts;
 mod prerequisites;
+pub mod proxy;
 mod services;
 mod site;
 mod step;

@@ -1,5 +1,7 @@
 //! One suite that every [`Provider`] must pass. It is for tests, and panics at the first breach.
 
+mod cloud;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -10,12 +12,14 @@ use poolkeeper_model::{
 };
 use tokio::time::Instant;
 
+pub use self::cloud::{Fault, Rig, run_cloud};
+
 /// Makes two machines of this shape, holds the provider to its contract, and destroys them.
 /// Machines that the provider has already are left alone.
 pub async fn run(provider: &dyn Provider, context: &Context, shape: &MachineShape) {
     provider.catalog(context).await.expect("the catalog can be read");
 
-    let requests = requests(context, shape);
+    let requests = requests(context, shape, 2);
     let made: Vec<Instance> = create(provider, context, requests.clone())
         .await
         .into_iter()
@@ -93,18 +97,19 @@ pub async fn destroy(
     join_all(results).await
 }
 
-fn requests(context: &Context, shape: &MachineShape) -> Vec<CreateRequest> {
+/// Requests for machines that have never existed.
+pub fn requests(context: &Context, shape: &MachineShape, count: usize) -> Vec<CreateRequest> {
     // A Machine's UID is never used twice, even by two runs of this suite.
     let run = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros();
     let request = |number| CreateRequest {
-        name: format!("conformance-0{number}"),
+        name: format!("conformance-{number:02}"),
         pool: "conformance".into(),
         mark: Mark { cluster: context.cluster.uid.clone(), machine: format!("{run:x}-{number}") },
         shape: shape.clone(),
         user_data: None,
         resume: None,
     };
-    vec![request(1), request(2)]
+    (1..=count).map(request).collect()
 }
 
 fn is(presence: &Presence, instance: &Instance) -> bool {
