@@ -28,6 +28,7 @@ mod kubeadm;
 mod kubespray;
 mod lab;
 mod namespaces;
+pub mod openstack;
 mod parts;
 mod prerequisites;
 pub mod proxy;

@@ -51,14 +51,15 @@ pub fn check_machine() -> Result<()> {
 ///
 /// Where no lab can run and `CI` is `true`, since a skip there would hide a hole in the tests.
 pub fn available() -> bool {
-    let Err(reason) = check_machine() else {
-        return true;
-    };
+    check_machine().inspect_err(skip).is_ok()
+}
+
+/// Prints why the running test is skipped, or panics where `CI` is `true`.
+pub fn skip(reason: &anyhow::Error) {
     let in_ci = std::env::var_os("CI").is_some_and(|value| value == "true");
     assert!(!in_ci, "CI may not skip this test: {reason:#}");
     let thread = std::thread::current();
     // The test harness hides what `eprintln!` prints for a test that passes.
     let _ =
         writeln!(std::io::stderr(), "skipped {}: {reason:#}", thread.name().unwrap_or("a test"));
-    false
 }

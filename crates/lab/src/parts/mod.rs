@@ -5,6 +5,7 @@ mod cache;
 mod images;
 pub mod kubespray;
 pub mod oci;
+pub mod openstack;
 mod pins;
 
 use std::path::{Path, PathBuf};
