@@ -44,6 +44,8 @@ struct Annotations {
 #[serde(default)]
 struct Spec {
     unschedulable: bool,
+    #[serde(rename = "providerID")]
+    provider_id: String,
     taints: Vec<WireTaint>,
 }
 
@@ -130,6 +132,7 @@ impl From<WireNode> for Node {
             not_ready_reason,
             version: Version::reported(&status.node_info.kubelet_version),
             address: address("InternalIP").or(address("ExternalIP")).map(|a| a.address.clone()),
+            provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()),
             machine_id: status.node_info.machine_id,
             capacity: resources(&status.capacity),
             allocatable: resources(&status.allocatable),
@@ -166,7 +169,7 @@ impl Cluster {
         Ok(self.find::<WireNode>(&path_of(name)).await?.map(Node::from))
     }
 
-    /// Changes the labels, taints or cordon of this very Node, and nothing else about it.
+    /// Changes the labels, taints, cordon or provider ID of this very Node, and nothing else about it.
     pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
         self.edit_wire_node(node, edit).await.map(drop)
     }
@@ -194,6 +197,9 @@ impl Cluster {
                 },
                 "spec": {"unschedulable": new.unschedulable},
             });
+            if new.provider_id != old.provider_id {
+                patch["spec"]["providerID"] = json!(new.provider_id);
+            }
             if new.taints != old.taints {
                 let as_stored = |Taint { key, value, effect }: Taint| {
                     let same =

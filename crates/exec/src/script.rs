@@ -43,7 +43,7 @@ impl Script {
 
     /// One compound command. A shell reads all of it before it runs any, so a connection that
     /// breaks while it is sent runs nothing.
-    pub(crate) fn render(&self) -> SecretString {
+    pub fn render(&self) -> SecretString {
         let mut text = String::from("(\n");
         for (name, value) in &self.variables {
             text += &format!("{name}='{}'\n", value.expose_secret().replace('\'', r"'\''"));

@@ -29,6 +29,9 @@ pub struct PoolApproval {
     /// The machines that may be drained, unjoined and destroyed: Machine UID by name.
     #[serde(skip_serializing_if = "is_default")]
     pub remove: BTreeMap<String, String>,
+    /// The imported machines that may be taken over: provider ID by name.
+    #[serde(skip_serializing_if = "is_default")]
+    pub adopt: BTreeMap<String, String>,
     /// The duplicates that may be destroyed, by provider ID.
     #[serde(skip_serializing_if = "is_default")]
     pub discard: BTreeSet<String>,

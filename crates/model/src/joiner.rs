@@ -24,6 +24,7 @@ pub trait Joiner: Send + Sync {
         &self,
         _context: &Context,
         _node: &NodeSpec,
+        _mark: &Mark,
         _tickets: &dyn Tickets,
     ) -> Result<Option<SecretString>, Failure> {
         Ok(None)

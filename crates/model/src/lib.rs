@@ -39,7 +39,8 @@ pub use joiner::{
     Tickets,
 };
 pub use machine::{
-    Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision, Setback, Work,
+    Adopting, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision, Setback,
+    Work,
 };
 pub use meta::{API_VERSION, GROUP, Meta, VERSION};
 pub use node::{Disruption, Node, Readiness, Resources};

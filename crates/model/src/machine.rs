@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, Failure, Labels, MachineShape, Mark, Meta, Node, NodePool, NodeSpec, Readiness, Role,
-    Version, is_default, keys, names,
+    Action, AdoptRequest, CreateRequest, Failure, Labels, MachineShape, Mark, Meta, Node, NodePool,
+    NodeSpec, Readiness, Role, Version, is_default, keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -38,6 +38,9 @@ pub struct MachineSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub joiner: Option<String>,
     pub revision: Revision,
+    /// Set by `node adopt`, until the machine bears its mark.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopting: Option<Adopting>,
     /// The run that approved making it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub created_by: Option<String>,
@@ -54,7 +57,16 @@ pub enum MachineState {
     Removed,
 }
 
-/// What the machine was made from. It never changes.
+/// The machine that a person has said is behind an imported Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Adopting {
+    pub provider: String,
+    pub id: String,
+    #[serde(default)]
+    pub machine: MachineShape,
+}
+
+/// What the machine was made from. Only adopting it changes that, to what its provider says.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
     pub version: Version,
@@ -82,8 +94,14 @@ pub struct MachineStatus {
     pub unknown_since: Option<Timestamp>,
     #[serde(rename = "providerID", skip_serializing_if = "is_default")]
     pub provider_id: Option<String>,
+    /// What its Node's spec.providerID should be.
+    #[serde(rename = "nodeProviderID", skip_serializing_if = "is_default")]
+    pub node_provider_id: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub created: bool,
+    /// It was imported, and has been taken over: its provider has its mark, and its host does not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub adopted: bool,
     /// For people: connections use what the provider or the Node reports at the time.
     #[serde(skip_serializing_if = "is_default")]
     pub address: Option<String>,
@@ -179,6 +197,31 @@ impl Machine {
 
     pub fn mark(&self, cluster_uid: &str) -> Mark {
         Mark { cluster: cluster_uid.to_owned(), machine: self.spec.uid.clone() }
+    }
+
+    pub fn adopt_request(&self, pool: &NodePool, node: &Node, cluster_uid: &str) -> AdoptRequest {
+        let adopting = self.spec.adopting.as_ref();
+        AdoptRequest {
+            name: self.name().to_owned(),
+            pool: self.spec.pool.clone(),
+            mark: self.mark(cluster_uid),
+            shape: adopting.map_or(&pool.spec.machine, |adopting| &adopting.machine).clone(),
+            address: node.address.clone(),
+            node_provider_id: node.provider_id.clone(),
+            id: adopting.map(|adopting| adopting.id.clone()),
+        }
+    }
+
+    /// What its provider is asked for, but for the user data.
+    pub fn create_request(&self, cluster_uid: &str) -> CreateRequest {
+        CreateRequest {
+            name: self.name().to_owned(),
+            pool: self.spec.pool.clone(),
+            mark: self.mark(cluster_uid),
+            shape: self.spec.revision.machine.clone(),
+            user_data: None,
+            resume: self.status.provider_id.clone(),
+        }
     }
 
     /// An imported machine was joined by nobody, and leaves through its pool's joiner.

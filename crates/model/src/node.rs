@@ -16,6 +16,8 @@ pub struct Node {
     pub version: Option<Version>,
     pub address: Option<String>,
     pub machine_id: String,
+    /// Kubernetes lets it be set once.
+    pub provider_id: Option<String>,
     pub capacity: Resources,
     pub allocatable: Resources,
     pub volumes_attached: Vec<String>,

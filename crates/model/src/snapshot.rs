@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Catalog, Disruption, JoinerTraits, Listing, Machine, Node, NodePool, ProviderTraits,
-    Role, Run, Step, Version, names,
+    Action, Catalog, Disruption, Instance, JoinerTraits, Listing, Machine, Node, NodePool,
+    ProviderTraits, Role, Run, Step, Version, names,
 };
 
 /// Maps are ordered, so that the same input always gives the same plan.
@@ -171,6 +171,22 @@ impl Snapshot {
     /// How many of the pool's machines are staying.
     pub fn staying(&self, pool: &str) -> u32 {
         self.machines_of(pool).filter(|machine| !machine.is_leaving()).count() as u32
+    }
+
+    /// The record, other than `machine`, that has this instance by its ID or its mark.
+    pub fn other_owner(
+        &self,
+        instance: &Instance,
+        provider: &str,
+        machine: &Machine,
+    ) -> Option<&str> {
+        let owns = |other: &&Arc<Machine>| {
+            let by_id = other.spec.provider.as_deref() == Some(provider)
+                && other.status.provider_id.as_ref() == Some(&instance.id);
+            let by_mark = instance.mark.as_ref().is_some_and(|mark| mark.machine == other.spec.uid);
+            other.name() != machine.name() && (by_id || by_mark)
+        };
+        self.machines.values().find(owns).map(|other| other.name())
     }
 
     /// The provider or joiner that carries the step out, if one does.

@@ -13,6 +13,8 @@ pub enum Action {
     Record,
     // Write the record of an existing Node.
     Import,
+    // Put this cluster's mark on the machine behind an imported Node.
+    Adopt,
     // Record the ID of a machine whose create was cut short.
     Recover,
     Create,

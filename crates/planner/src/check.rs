@@ -80,6 +80,10 @@ impl<'a> Check<'a> {
             Action::Discard => {
                 removal || step.instance.as_ref().is_some_and(|id| part.discard.contains(id))
             }
+            Action::Adopt => {
+                let adopting = m.and_then(|machine| machine.spec.adopting.as_ref());
+                adopting.is_some_and(|it| part.adopt.get(&step.machine) == Some(&it.id))
+            }
             Action::Release => part.release,
             Action::Import
             | Action::Recover
@@ -120,6 +124,10 @@ impl<'a> Check<'a> {
 
         match step.action {
             Action::Record | Action::Import => Err("it has a record already"),
+            Action::Adopt => {
+                must(spec.external && node.is_some(), "it is not an imported node")?;
+                must(!machine.is_leaving(), "it is leaving")
+            }
             Action::Create => {
                 must(!spec.external && !status.created, "it exists already")?;
                 must(status.work.as_ref().is_none_or(|w| w.action != Action::Create), UNKNOWN)?;

@@ -20,6 +20,7 @@ pub mod transition;
 
 pub use check::{Check, Refusal};
 pub use grouping::{Grouping, Hints, group_nodes, group_nodes_with};
+pub use lifecycle::only_waits;
 pub use next::{Next, Report, Wait};
 pub use plan::{plan, unsafe_to_release};
 pub use relabel::Relabel;

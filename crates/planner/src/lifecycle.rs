@@ -37,7 +37,9 @@ pub(crate) fn advance(
     for &machine in machines.iter().filter(|machine| !chosen.contains(machine.name())) {
         if let Some(step) = snapshot.busy.get(machine.name()) {
             let active = machine.spec.state == MachineState::Active;
-            if step.action == if active { Action::Drain } else { Action::Prove } {
+            let unwanted =
+                if active { step.action == Action::Drain } else { only_waits(step, machine) };
+            if unwanted {
                 next.withdrawn.push(machine.name().to_owned());
             }
             continue;
@@ -65,6 +67,11 @@ pub(crate) fn advance(
             Decision::Rest => {}
         }
     }
+}
+
+/// Whether the step only waits for the machine to come up, and so can be dropped at any moment.
+pub fn only_waits(step: &Step, machine: &Machine) -> bool {
+    step.action == Action::Prove || (step.action == Action::Join && machine.status.has_user_data)
 }
 
 const LOOKING: &str = "its create gave no answer, so looking for its mark before trying again";
@@ -249,6 +256,9 @@ impl<'a> Subject<'a> {
             }
             _ => {}
         }
+        if self.machine.spec.external && self.machine.spec.adopting.is_some() {
+            return Decision::Do(Action::Adopt);
+        }
         if let Some(id) = self.duplicate() {
             return Decision::DoTo(Action::Discard, id);
         }
@@ -349,9 +359,9 @@ impl<'a> Subject<'a> {
                 self.provider,
                 self.machine.name()
             );
-            match self.machine.status.proven_at {
-                Some(_) => self.warn(FindingKind::MachineGone, text),
-                None => self.stop(FindingKind::MachineGone, text),
+            match self.machine.status.proven_at.is_some() || self.machine.status.adopted {
+                true => self.warn(FindingKind::MachineGone, text),
+                false => self.stop(FindingKind::MachineGone, text),
             }
         })
     }

@@ -222,10 +222,13 @@ fn report_unplanned(snapshot: &Snapshot, orphans: &BTreeMap<&str, Vec<&Machine>>
                 uid.is_none() || uid == instance.mark.as_ref().map(|mark| &mark.machine)
             });
             if unrecorded && !is_node {
+                let remedy = match view.traits.keeps_hosts {
+                    true => "reset Kubernetes on it and delete /var/lib/poolkeeper",
+                    false => "destroy it there",
+                };
                 let text = format!(
                     "provider {provider} has {} under this cluster's mark, and no record of it; \
-                     poolkeeper will not touch it; if it is not wanted, destroy it there, or on a \
-                     static host reset Kubernetes and delete /var/lib/poolkeeper",
+                     poolkeeper will not touch it; if it is not wanted, {remedy}",
                     instance.id
                 );
                 report(None, Finding::warning(FindingKind::StrayMachine, &instance.name, text));

@@ -10,6 +10,8 @@ pub struct Relabel {
     pub remove_labels: Vec<String>,
     pub set_taints: Vec<Taint>,
     pub remove_taints: Vec<Taint>,
+    /// Only for a Node that has none.
+    pub set_provider_id: Option<String>,
 }
 
 impl Relabel {
@@ -34,6 +36,11 @@ impl Relabel {
         Self {
             set_labels: labels,
             remove_labels,
+            set_provider_id: machine
+                .status
+                .node_provider_id
+                .clone()
+                .filter(|_| node.provider_id.is_none()),
             set_taints: taints.iter().filter(|t| !node.taints.contains(t)).cloned().collect(),
             remove_taints: node.taints.iter().filter(unwanted).cloned().collect(),
         }
@@ -74,6 +81,7 @@ impl Relabel {
         let replaced = |old: &Taint| self.set_taints.iter().any(|new| new.same_slot(old));
         node.taints.retain(|taint| !self.remove_taints.contains(taint) && !replaced(taint));
         node.taints.extend(self.set_taints.iter().cloned());
+        node.provider_id = node.provider_id.take().or(self.set_provider_id.clone());
     }
 }
 
@@ -83,6 +91,7 @@ impl fmt::Display for Relabel {
             .chain(self.remove_labels.iter().map(|key| format!("-{key}")))
             .chain(self.set_taints.iter().map(|taint| format!("+{taint}")))
             .chain(self.remove_taints.iter().map(|taint| format!("-{taint}")))
+            .chain(self.set_provider_id.iter().map(|id| format!("+providerID={id}")))
             .collect();
         f.write_str(&changes.join(" "))
     }

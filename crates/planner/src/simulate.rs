@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use poolkeeper_model::{
-    Action, Approval, Effect, Finding, FindingKind, Instance, Lifecycle, Node, NodePool,
-    PoolApproval, Readiness, Run, Snapshot, Step, Work, keys, names,
+    Action, Approval, Backend, DestroyRequest, Effect, Finding, FindingKind, Instance, Lifecycle,
+    Node, NodePool, Orders, PoolApproval, Readiness, Run, Snapshot, Step, Work, keys, names,
 };
 
 use crate::next::Report;
@@ -47,6 +47,8 @@ pub struct Preview {
     pub relabels: BTreeMap<String, Relabel>,
     /// The pools whose records would be deleted.
     pub emptied: Vec<String>,
+    /// What providers would be asked for, by provider and pool.
+    pub orders: BTreeMap<String, BTreeMap<String, Orders>>,
     /// Says yes to exactly these steps.
     pub approval: Approval,
 }
@@ -81,7 +83,6 @@ pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
     world.snapshot.runs.insert(String::new(), run.into());
     world.snapshot.acting = [String::new()].into();
 
-    let mut to_make: BTreeMap<String, BTreeMap<String, u32>> = BTreeMap::new();
     for _ in 0..MOST_ROUNDS {
         let mut next = plan(&world.snapshot);
         next.steps.retain(|step| scope.covers(&step.pool, Some(&step.machine)));
@@ -99,19 +100,13 @@ pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
             break;
         }
         for step in next.steps {
-            let machine = world.snapshot.machines.get(&step.machine);
-            let fresh =
-                machine.filter(|m| step.action == Action::Create && m.status.provider_id.is_none());
-            if let Some(provider) = fresh.and_then(|machine| machine.spec.provider.clone()) {
-                *to_make.entry(provider).or_default().entry(step.pool.clone()).or_default() += 1;
-            }
             world.take(step);
         }
         world.pass_time(next.waits.iter().filter_map(|wait| wait.until).max(), &next.stale);
     }
 
     let mut preview = world.preview;
-    preview.reports.extend(over_quota(snapshot, &to_make));
+    preview.reports.extend(over_quota(snapshot, &preview.orders));
     preview.steps.sort_by(|a, b| {
         (&a.pool, names::natural_key(&a.machine)).cmp(&(&b.pool, names::natural_key(&b.machine)))
     });
@@ -125,13 +120,14 @@ pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
 /// Room that the same plan frees is not counted: pools do not wait for one another.
 fn over_quota(
     snapshot: &Snapshot,
-    to_make: &BTreeMap<String, BTreeMap<String, u32>>,
+    orders: &BTreeMap<String, BTreeMap<String, Orders>>,
 ) -> Vec<Report> {
     let mut reports = Vec::new();
-    for (provider, pools) in to_make {
+    for (provider, pools) in orders {
         let answer = snapshot.site.providers.get(provider).and_then(|view| view.answer());
         let Some(mut room) = answer.and_then(|answer| answer.listing.room) else { continue };
-        for (pool, &count) in pools {
+        for (pool, orders) in pools {
+            let count = orders.create.iter().filter(|it| it.resume.is_none()).count() as u32;
             if let Some(left) = room.checked_sub(count) {
                 room = left;
                 continue;
@@ -170,6 +166,7 @@ impl World {
     fn take(&mut self, step: Step) {
         let Some(pool) = self.snapshot.pools.get(&step.pool).cloned() else { return };
         self.approve(&step);
+        self.order(&step);
         let name = step.machine.clone();
         match step.action {
             Action::Record => {
@@ -193,10 +190,27 @@ impl World {
             Action::Release => part.release = true,
             Action::Retire => part.remove.extend(named),
             Action::Keep => {}
+            Action::Adopt => {
+                let adopting = machine.and_then(|machine| machine.spec.adopting.as_ref());
+                part.adopt.extend(adopting.map(|it| (step.machine.clone(), it.id.clone())));
+            }
             _ if machine.is_some_and(|machine| machine.is_leaving()) => part.remove.extend(named),
             Action::Cordon | Action::Drain => part.drain.extend(named),
             Action::Discard => part.discard.extend(step.instance.clone()),
             _ => {}
+        }
+    }
+
+    fn order(&mut self, step: &Step) {
+        let Some(Backend::Provider(provider)) = self.snapshot.backend_of(step) else { return };
+        let (machine, cluster) =
+            (&self.snapshot.machines[&step.machine], &self.snapshot.cluster.uid);
+        let by_pool = self.preview.orders.entry(provider).or_default();
+        let orders = by_pool.entry(step.pool.clone()).or_default();
+        if step.action == Action::Create {
+            orders.create.push(machine.create_request(cluster));
+        } else if let Some(id) = step.instance.clone().or(machine.status.provider_id.clone()) {
+            orders.destroy.push(DestroyRequest { id, mark: machine.mark(cluster) });
         }
     }
 
@@ -236,16 +250,20 @@ impl World {
             self.snapshot.nodes.insert(name, node.into());
         }
 
+        let instance = |id: &str| {
+            let (id, name) = (id.to_owned(), step.machine.clone());
+            Box::new(Instance { id, name, mark: None, host: None, node_provider_id: None })
+        };
         let mut outcome = Outcome::Done;
         let node = self.snapshot.nodes.get_mut(&step.machine);
         match (step.action, node) {
             (Action::Create, _) => {
-                let id =
-                    machine.status.provider_id.clone().unwrap_or_else(|| machine.spec.uid.clone());
-                let name = step.machine.clone();
-                outcome = Outcome::Created(
-                    Instance { id, name, mark: None, host: None, node_provider_id: None }.into(),
-                );
+                let id = machine.status.provider_id.as_ref().unwrap_or(&machine.spec.uid);
+                outcome = Outcome::Created(instance(id));
+            }
+            (Action::Adopt, _) => {
+                let id = machine.spec.adopting.as_ref().map_or("", |adopting| &adopting.id);
+                outcome = Outcome::Adopted(instance(id));
             }
             (Action::Prove, Some(node)) => {
                 let node = Arc::make_mut(node);

@@ -8,6 +8,7 @@ use poolkeeper_model::{
     names,
 };
 
+use crate::lifecycle::only_waits;
 use crate::next::Next;
 use crate::transition::revision_for;
 
@@ -78,9 +79,11 @@ pub(crate) fn resize<'a>(
         (Action::Keep, kept)
     };
     for machine in &chosen {
-        match snapshot.busy.get(machine.name()).map(|step| step.action) {
+        match snapshot.busy.get(machine.name()) {
             None => next.steps.push(Step::new(action, pool.name(), machine.name())),
-            Some(Action::Drain | Action::Prove) => next.withdrawn.push(machine.name().to_owned()),
+            Some(step) if step.action == Action::Drain || only_waits(step, machine) => {
+                next.withdrawn.push(machine.name().to_owned());
+            }
             Some(_) => {}
         }
     }
@@ -118,11 +121,16 @@ fn can_grow(snapshot: &Snapshot, pool: &NodePool) -> Result<(), (FindingKind, St
 
 pub(crate) fn is_outdated(pool: &NodePool, machine: &Machine) -> bool {
     let (made, wanted) = (&machine.spec.revision, &pool.spec.machine);
+    // An adopted machine has whatever it was made with, and a pool that asks for nothing is content.
+    let differs = |asked: bool, same: bool| !same && (asked || !machine.status.adopted);
     !machine.spec.external
         && (pool.spec.version.is_some_and(|version| version != made.version)
             || (wanted.flavor.is_some() && wanted.flavor != made.machine.flavor)
-            || wanted.image != made.machine.image
-            || wanted.boot_volume_gib != made.machine.boot_volume_gib)
+            || differs(wanted.image.is_some(), wanted.image == made.machine.image)
+            || differs(
+                wanted.boot_volume_gib.is_some(),
+                wanted.boot_volume_gib == made.machine.boot_volume_gib,
+            ))
 }
 
 /// The least goes first: what a person has approved, then the broken, then the least missed.

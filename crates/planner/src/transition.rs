@@ -72,8 +72,8 @@ pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) 
 
 /// Whether the step is written into the record before it starts. The others are one write.
 pub fn is_recorded_first(action: Action) -> bool {
-    use Action::{Cordon, Create, Destroy, Discard, Drain, Join, Prove, Unjoin};
-    matches!(action, Create | Join | Prove | Cordon | Drain | Unjoin | Destroy | Discard)
+    use Action::{Adopt, Cordon, Create, Destroy, Discard, Drain, Join, Prove, Unjoin};
+    matches!(action, Adopt | Create | Join | Prove | Cordon | Drain | Unjoin | Destroy | Discard)
 }
 
 pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
@@ -114,6 +114,7 @@ pub enum Outcome {
     #[default]
     Done,
     Created(Box<Instance>),
+    Adopted(Box<Instance>),
     Proven {
         node_uid: String,
     },
@@ -147,8 +148,17 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
             let host = instance.host.as_ref();
             (status.created, status.unknown_since) = (true, None);
             status.provider_id = Some(instance.id.clone());
+            status.node_provider_id.clone_from(&instance.node_provider_id);
             status.address = host.map(|host| host.address.clone());
             status.host_key = host.and_then(|host| host.host_key.clone());
+        }
+        Outcome::Adopted(instance) => {
+            let spec = &mut machine.spec;
+            let Some(adopting) = spec.adopting.take() else { return };
+            (spec.external, spec.provider) = (false, Some(adopting.provider));
+            spec.revision.machine = adopting.machine;
+            (status.adopted, status.provider_id) = (true, Some(instance.id.clone()));
+            status.node_provider_id.clone_from(&instance.node_provider_id);
         }
         Outcome::Proven { node_uid } => {
             (status.node_uid, status.proven_at) = (Some(node_uid.clone()), Some(now));

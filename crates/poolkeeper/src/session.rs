@@ -37,6 +37,16 @@ pub async fn connect(site: &SiteFile) -> Result<Cluster> {
     }
 }
 
+/// Awaits an answer, and says what is awaited if that takes a while.
+pub async fn explaining_delay<T>(asking: impl Future<Output = T>, waiting: String) -> T {
+    let mut asking = std::pin::pin!(asking);
+    if let Ok(answer) = tokio::time::timeout(SLOW_ANSWER, &mut asking).await {
+        return answer;
+    }
+    output::tell(waiting);
+    asking.await
+}
+
 impl Session {
     pub async fn open(site: SiteFile) -> Result<Self> {
         let cluster = connect(&site).await?;
@@ -54,12 +64,8 @@ impl Session {
             .cloned()
             .collect();
         let answers = join_all(names.iter().map(async |name| {
-            let mut asking = std::pin::pin!(self.site.backends.observe(name, &self.snapshot));
-            if let Ok(answer) = tokio::time::timeout(SLOW_ANSWER, &mut asking).await {
-                return answer;
-            }
-            output::tell(format!("Waiting for provider {name} to list its machines."));
-            asking.await
+            let waiting = format!("Waiting for provider {name} to list its machines.");
+            explaining_delay(self.site.backends.observe(name, &self.snapshot), waiting).await
         }));
         for (name, answer) in names.iter().zip(answers.await) {
             self.snapshot.site.providers.entry(name.clone()).or_default().observed = Some(answer);

@@ -92,6 +92,7 @@ impl Joiner for SandboxJoiner {
         &self,
         _: &Context,
         node: &NodeSpec,
+        _: &poolkeeper_model::Mark,
         tickets: &dyn Tickets,
     ) -> Result<Option<SecretString>, Failure> {
         if !self.client.ask::<Faults>(&Request::Faults).await?.user_data {

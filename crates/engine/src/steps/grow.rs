@@ -3,12 +3,17 @@
 use std::sync::Arc;
 
 use poolkeeper_cluster::TokenUse;
-use poolkeeper_model::{CreateRequest, Failure, Host, Instance, JoinRequest, Presence};
+use poolkeeper_model::{
+    CreateRequest, Failure, Host, Instance, Interval, JoinRequest, Presence, Reporter,
+};
 use poolkeeper_planner::transition::{self, Outcome};
 
 use super::Task;
 use crate::batch::Seat;
 use crate::tickets::Booth;
+
+/// For booting, installing and joining, by user data.
+const BOOT_LIMIT: Interval = Interval::seconds(20 * 60);
 
 impl Task {
     pub(super) async fn create(
@@ -16,30 +21,29 @@ impl Task {
         seat: Seat<CreateRequest, Instance>,
     ) -> Result<Outcome, Failure> {
         let (machine, context) = (self.machine(), self.context());
-        let resume = machine.status.provider_id.clone();
-        if resume.is_none() {
+        let mut request = machine.create_request(&context.cluster.uid);
+        if request.resume.is_none() {
             // Should an earlier attempt have made a machine after all, it can then never join.
             self.revoke_own_token().await?;
         }
         let joiner =
             self.engine.0.backends.joiner(machine.joiner(&self.pool).unwrap_or_default())?;
         let booth = Booth::new(self.engine.cluster(), TokenUse::Machine(machine.spec.uid.clone()));
-        let user_data = joiner.user_data(&context, &machine.node_spec(&self.pool), &booth).await?;
-        if user_data.is_some() {
+        // A host that exists already has had its first boot.
+        if !self.provider()?.traits().keeps_hosts {
+            let node = machine.node_spec(&self.pool);
+            request.user_data = joiner.user_data(&context, &node, &request.mark, &booth).await?;
+        }
+        if request.user_data.is_some() {
             self.amend(|machine| {
                 machine.status.has_user_data = true;
                 transition::begin_join(machine, &self.pool);
             })
             .await?;
+        } else if machine.status.has_user_data && request.resume.is_none() {
+            // The site has given up user data since the last attempt.
+            self.amend(|machine| machine.status.has_user_data = false).await?;
         }
-        let request = CreateRequest {
-            name: machine.name().to_owned(),
-            pool: machine.spec.pool.clone(),
-            mark: machine.mark(&context.cluster.uid),
-            shape: machine.spec.revision.machine.clone(),
-            user_data,
-            resume,
-        };
         Ok(Outcome::Created(seat.submit(request, self.clone()).await?.into()))
     }
 
@@ -57,6 +61,9 @@ impl Task {
             }
             Presence::Unknown(reason) => return Err(self.unanswered(reason)?),
         };
+        let is_made = !self.provider()?.traits().keeps_hosts;
+        let host =
+            host.map(|host| Host { is_new: is_made && machine.status.host_key.is_none(), ..host });
         let parts = &self.engine.0;
         let request = JoinRequest {
             resources: parts.store.read(|now| parts.backends.flavor_of(&machine, now)).await?,
@@ -68,7 +75,27 @@ impl Task {
             handle: self.handle(),
         };
         seat.submit(request, self.clone()).await?;
+        if machine.status.has_user_data {
+            self.await_node().await?;
+        }
         self.revoke_own_token().await
+    }
+
+    /// The machine needs its token until its kubelet has credentials, which only its Node shows.
+    async fn await_node(&self) -> Result<(), Failure> {
+        let machine = self.machine();
+        if self.node().is_none() {
+            self.progress("waiting for it to boot and join");
+        }
+        let registered = self.engine.store().wait_for(|now| now.node_of(&machine).map(drop));
+        tokio::time::timeout(BOOT_LIMIT.0, registered).await.map_err(|_| {
+            Failure::refused(format!(
+                "its Node did not register within {BOOT_LIMIT}; the cause is on its console and in \
+                 /var/log/cloud-init-output.log; user data runs only once, so to try another \
+                 machine, first run: poolkeeper node remove {}",
+                machine.name()
+            ))
+        })
     }
 
     /// The host, held to the key that was recorded at first contact.

@@ -1,5 +1,6 @@
 //! Carrying out one step: record that it begins, do it, and record how it went.
 
+mod adopt;
 mod grow;
 mod narrate;
 mod node;
@@ -14,6 +15,7 @@ use poolkeeper_model::{
     Action, Checkpoint, Context, Failure, Instance, Losses, Machine, Node, NodePool, Presence,
     Reporter, Run, Snapshot, Stage, Step, Work,
 };
+use poolkeeper_planner::only_waits;
 use poolkeeper_planner::transition::{self, Outcome};
 use tokio_util::sync::CancellationToken;
 
@@ -110,8 +112,8 @@ impl Task {
 
         let result = tokio::select! {
             result = self.perform(booking, &before) => result,
-            // Only these two can be dropped half-way with nothing left in doubt.
-            () = stop.cancelled(), if matches!(action, Action::Drain | Action::Prove) => {
+            // Only these can be dropped half-way with nothing left in doubt.
+            () = stop.cancelled(), if action == Action::Drain || only_waits(&self.step, &before) => {
                 self.remove_probes().await?;
                 self.amend(|machine| machine.status.work = None).await?;
                 return Ok(Ended::Recorded);
@@ -137,6 +139,7 @@ impl Task {
             }
             (Action::Discard, Booking::Destroy(seat)) => self.discard(seat).await.map(done),
             (_, Booking::Destroy(seat)) => self.destroy(seat).await.map(done),
+            (Action::Adopt, _) => self.adopt().await,
             (Action::Prove, _) => self.prove(before.status.work.is_some()).await,
             (Action::Label, _) => self.label().await.map(Outcome::Relabelled),
             (Action::Cordon, _) => self.set_cordon(true).await.map(done),

@@ -5,6 +5,7 @@ use poolkeeper_planner::transition::Outcome;
 
 pub(super) fn beginning(action: Action) -> Option<&'static str> {
     match action {
+        Action::Adopt => Some("marking its machine"),
         Action::Create => Some("creating"),
         Action::Join => Some("joining"),
         Action::Drain => Some("draining"),
@@ -30,6 +31,7 @@ pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Optio
     Some(match step.action {
         Action::Record | Action::Unjoin | Action::Destroy => return None,
         Action::Import => "recorded as external".into(),
+        Action::Adopt => format!("adopted as {id}"),
         Action::Recover if step.instance.is_some() => format!("found by its mark as {id}"),
         Action::Recover => "its create was cut short; looking for its mark".into(),
         Action::Create => match &status.address {
@@ -59,6 +61,7 @@ pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Optio
 /// The milestones that are worth a Kubernetes Event.
 pub(super) fn event_reason(action: Action) -> Option<&'static str> {
     match action {
+        Action::Adopt => Some("Adopted"),
         Action::Prove => Some("Proven"),
         Action::Drain => Some("Drained"),
         Action::Discard => Some("DuplicateDestroyed"),

@@ -82,7 +82,7 @@ impl Task {
         self.revoke_own_token().await?;
         let (host, host_survives) = self.locate().await?;
         self.confirm_drained(first).await?;
-        let occupant = match machine.spec.external {
+        let occupant = match machine.spec.external || machine.status.adopted {
             true => Occupant::Imported {
                 machine_id: machine.status.machine_id.clone().unwrap_or_default(),
             },

@@ -4,6 +4,7 @@
 //! A login is the costly part, so a connection runs many scripts, and is kept for a short while for
 //! whoever wants the same host next. Each is an ordinary child process, and ends when we do.
 
+mod boot;
 mod config;
 mod error;
 mod host_key;
@@ -83,7 +84,12 @@ impl Ssh {
     /// Logs in, as root where sudo allows. Nothing lasting is written: a caller that is about to
     /// change the host calls [`Session::pin`] first.
     pub async fn connect(&self, host: &Host) -> Result<Session, SshError> {
-        self.connect_to(Target::new(host, &self.0.config)?).await
+        let target = Target::new(host, &self.0.config)?;
+        if target.is_new {
+            self.connect_after_boot(target).await
+        } else {
+            self.connect_to(target).await
+        }
     }
 
     /// Logs in to the site's runner, and stays that user.

@@ -20,6 +20,8 @@ pub(super) struct Target {
     pub through: Option<Box<Target>>,
     /// Whether scripts run as root, where sudo allows.
     pub wants_root: bool,
+    /// Whatever key is known for its address was another machine's.
+    pub is_new: bool,
 }
 
 impl Target {
@@ -57,6 +59,7 @@ impl Target {
             key,
             through: None,
             wants_root: true,
+            is_new: host.is_new,
         })
     }
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -53,6 +54,9 @@ impl Trust {
             return Ok(Self { keys: vec![key.clone()], source: Source::Given, ..Self::default() });
         }
         let mut trust = Self::default();
+        if target.is_new {
+            return Ok(trust);
+        }
         let pinned = Entry { file: site_file.into(), name: target.known_name() };
         if trust.read(target, &pinned).await? {
             trust.source = Source::Pinned(pinned);
@@ -159,16 +163,50 @@ pub(super) fn known_name(address: &str, port: Option<u16>) -> String {
     }
 }
 
-/// Adds one line with one write, so that engines which pin at the same time lose nothing.
+/// Makes this the name's only key. The file is locked, so engines that pin at once lose nothing.
 pub(super) fn pin(file: &Path, name: &str, key: &HostKey) -> io::Result<()> {
     if let Some(folder) = file.parent() {
         fs::create_dir_all(folder)?;
     }
     let mut handle = OpenOptions::new().create(true).append(true).open(file)?;
+    handle.lock()?;
     let (known, line) = (fs::read_to_string(file)?, format!("{name} {key}\n"));
-    if known.split_inclusive('\n').any(|known| known == line) {
+    let is_its = |known: &str| known.split_whitespace().next() == Some(name);
+    if known.split_inclusive('\n').filter(|known| is_its(known)).eq([line.as_str()]) {
         return Ok(());
+    }
+    // Commented out in place, so that no crash can lose another host's key.
+    let (blanker, mut offset) = (OpenOptions::new().write(true).open(file)?, 0);
+    for known in known.split_inclusive('\n') {
+        if is_its(known) {
+            blanker.write_all_at(b"#", offset)?;
+        }
+        offset += known.len() as u64;
     }
     let gap = if known.is_empty() || known.ends_with('\n') { "" } else { "\n" };
     handle.write_all(format!("{gap}{line}").as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_machine_takes_the_place_of_the_one_that_had_its_address() {
+        let key = |last: char| -> HostKey {
+            format!("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI{}{last}", "A".repeat(42))
+                .parse()
+                .unwrap()
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("known_hosts");
+        for (name, last) in
+            [("10.0.0.5", 'A'), ("10.0.0.50", 'B'), ("10.0.0.5", 'C'), ("10.0.0.5", 'C')]
+        {
+            pin(&file, name, &key(last)).unwrap();
+        }
+        let text = fs::read_to_string(file).unwrap();
+        let live: Vec<&str> = text.lines().filter(|line| !line.starts_with('#')).collect();
+        assert_eq!(live, [format!("10.0.0.50 {}", key('B')), format!("10.0.0.5 {}", key('C'))]);
+    }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use poolkeeper_exec::{Script, is_plain_word};
-use poolkeeper_model::{Failure, Mark, Role};
+use poolkeeper_model::{Failure, Host, Mark, Role};
 
 pub(crate) const COMMON: &str = include_str!("common.sh");
 /// How long `common.sh` waits for a host's lock.
@@ -47,4 +47,9 @@ impl Subject {
 /// Words for the node that a host turned out to be.
 pub(crate) fn other_node(name: &str) -> String {
     if name.is_empty() { "another node".into() } else { format!("another node ({name})") }
+}
+
+/// What to report while first logging in to a host.
+pub(crate) fn first_look(host: &Host) -> &'static str {
+    if host.is_new { "waiting for it to boot and answer SSH" } else { "checking the host" }
 }

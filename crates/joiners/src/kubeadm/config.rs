@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::address;
 
-/// Joins hosts with `kubeadm join` over SSH.
+/// Joins hosts with `kubeadm join`, over SSH or at first boot.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "KubeadmJoiner")]
@@ -19,6 +19,12 @@ pub struct Config {
     pub containerd_config: Option<PathBuf>,
     /// The socket of a runtime that hosts already run. containerd is then left alone.
     pub cri_socket: Option<String>,
+    /// Have new machines join by their user data, so that they need not be reachable by SSH.
+    #[serde(default)]
+    pub cloud_init: bool,
+    /// Start kubelets with --cloud-provider=external, for a cluster with a cloud controller manager.
+    #[serde(default)]
+    pub external_cloud_provider: bool,
     /// Accept hosts with swap on. The cluster's kubelet configuration must allow it too.
     pub allow_swap: Option<bool>,
     /// Names of kubeadm's own checks whose failure is only a warning.

@@ -10,6 +10,7 @@ use poolkeeper_model::{
 use super::facts::{Facts, State};
 use super::software::{Software, minor};
 use super::{COMMON, KubeadmJoiner, LOCK_WAIT, Subject, join_config, preflight, prepare};
+use crate::host::first_look;
 
 const PREFLIGHT_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(60));
 const PREPARE_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(1800));
@@ -32,11 +33,11 @@ pub(super) async fn run(
 ) -> Result<(), Failure> {
     let node = &request.node;
     let subject = joiner.subject(&node.name, node.role, Some(&request.mark))?;
-    join_config::check(request).map_err(|cause| {
+    join_config::check(node, request.host.node_address.as_deref()).map_err(|cause| {
         Failure::refused(format!("cannot join {}; mend its record: {cause}", node.name))
     })?;
 
-    log.progress("checking the host");
+    log.progress(first_look(&request.host));
     let connect = async { Ok::<_, Failure>(joiner.ssh.connect(&request.host).await?) };
     let (session, endpoint) = tokio::try_join!(connect, tickets.endpoint())?;
     let mut join = Join { joiner, request, subject, session, log };
@@ -140,7 +141,8 @@ impl Join<'_> {
         kubeadm: Version,
     ) -> Result<(), Failure> {
         let ticket = tickets.issue().await?;
-        let document = join_config::render(self.request, &ticket, &self.joiner.config, kubeadm);
+        let (node, address) = (&self.request.node, self.request.host.node_address.as_deref());
+        let document = join_config::render(node, address, &ticket, &self.joiner.config, kubeadm);
         let script = Script::new(&[COMMON, include_str!("scripts/join.sh")])
             .with("JOIN_CONFIG", document.to_string())
             .hiding(&ticket.token);

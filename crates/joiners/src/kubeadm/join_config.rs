@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use poolkeeper_model::{JoinRequest, Ticket, Version, names};
+use poolkeeper_model::{NodeSpec, Ticket, Version, names};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
@@ -13,8 +13,7 @@ use super::software::V1BETA4;
 const DISCOVERY_LIMIT: &str = "1m0s";
 
 /// kubeadm copies these values unquoted into the kubelet's flags, so they are checked again here.
-pub(super) fn check(request: &JoinRequest) -> Result<(), String> {
-    let node = &request.node;
+pub(super) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), String> {
     if !names::is_dns_name(&node.name) {
         return Err(format!("{:?} is not a Node's name", node.name));
     }
@@ -23,7 +22,7 @@ pub(super) fn check(request: &JoinRequest) -> Result<(), String> {
         names::check_label_key(key)?;
         names::check_label_value(value)?;
     }
-    match &request.host.node_address {
+    match address {
         Some(address) if address.parse::<IpAddr>().is_err() => {
             Err(format!("the node address {address:?} is not an IP address"))
         }
@@ -33,15 +32,19 @@ pub(super) fn check(request: &JoinRequest) -> Result<(), String> {
 
 /// Holds the token.
 pub(super) fn render(
-    request: &JoinRequest,
+    node: &NodeSpec,
+    address: Option<&str>,
     ticket: &Ticket,
     config: &Config,
     kubeadm: Version,
 ) -> Value {
-    let node = &request.node;
     let labels = node.kubelet_labels().into_iter().map(|(key, value)| format!("{key}={value}"));
     let labels = Some(labels.collect::<Vec<_>>().join(",")).filter(|labels| !labels.is_empty());
-    let flags = [("node-labels", labels), ("node-ip", request.host.node_address.clone())];
+    let flags = [
+        ("node-labels", labels),
+        ("node-ip", address.map(String::from)),
+        ("cloud-provider", config.external_cloud_provider.then(|| "external".into())),
+    ];
     let flags = flags.into_iter().filter_map(|(name, value)| Some((name, value?)));
     let taints = (node.taints.iter())
         .map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
@@ -79,37 +82,30 @@ pub(super) fn render(
 
 #[cfg(test)]
 mod tests {
-    use poolkeeper_model::{Host, Mark, NodeSpec, Role, keys};
+    use poolkeeper_model::{Role, keys};
 
     use super::*;
 
-    fn request() -> JoinRequest {
+    const ADDRESS: Option<&str> = Some("10.0.0.5");
+
+    fn node() -> NodeSpec {
         let labels = [("tier", "web"), ("node-role.kubernetes.io/worker", "")];
-        let node = NodeSpec {
+        NodeSpec {
             name: "web-01".into(),
             pool: "web".into(),
             role: Role::Worker,
             version: Version::new(1, 30, 0),
             labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
             taints: vec![keys::startup_taint()],
-        };
-        let mark = Mark { cluster: "c".into(), machine: "m".into() };
-        let host = Host { node_address: Some("10.0.0.5".into()), ..Host::default() };
-        JoinRequest {
-            node,
-            mark,
-            provider_id: String::new(),
-            host,
-            handle: None,
-            resources: Default::default(),
-            joins_itself: false,
         }
     }
 
     #[test]
     fn each_kubeadm_gets_the_form_that_it_reads() {
         let ticket = Ticket { endpoint: "api:6443".into(), ca_hashes: vec![], token: "t".into() };
-        let at = |minor| render(&request(), &ticket, &Config::default(), Version::new(1, minor, 0));
+        let at = |minor| {
+            render(&node(), ADDRESS, &ticket, &Config::default(), Version::new(1, minor, 0))
+        };
         let (old, new) = (at(30), at(31));
         assert_eq!(old["apiVersion"], "kubeadm.k8s.io/v1beta3");
         assert_eq!(
@@ -126,12 +122,12 @@ mod tests {
 
     #[test]
     fn no_value_can_become_another_kubelet_flag() {
-        assert_eq!(check(&request()), Ok(()));
-        let mut requests = [request(), request(), request(), request()];
-        requests[0].node.name = "a --flag".into();
-        requests[1].node.labels.insert("a".into(), "b --flag".into());
-        requests[2].node.taints[0].value = "b\"\nX=1".into();
-        requests[3].host.node_address = Some("10.0.0.5 --flag".into());
-        assert!(requests.iter().all(|request| check(request).is_err()));
+        assert_eq!(check(&node(), ADDRESS), Ok(()));
+        let mut nodes = [node(), node(), node()];
+        nodes[0].name = "a --flag".into();
+        nodes[1].labels.insert("a".into(), "b --flag".into());
+        nodes[2].taints[0].value = "b\"\nX=1".into();
+        assert!(nodes.iter().all(|node| check(node, ADDRESS).is_err()));
+        assert!(check(&node(), Some("10.0.0.5 --flag")).is_err());
     }
 }

@@ -32,6 +32,10 @@ pub(super) async fn run(
         log.progress(&format!("the host was not reset: {}", failure.message));
         Ok(())
     };
+    // Its machine is about to be destroyed, and may never have been reachable.
+    if joiner.config.cloud_init && !request.must_reset {
+        return Ok(());
+    }
     let by_hand = "drain it, run `sudo kubeadm reset -f` on it, and delete its Node";
     let Some(host) = &request.host else {
         return out_of_reach(Failure::refused(match request.must_reset {

@@ -1,9 +1,10 @@
-//! The `kubeadm` joiner: prepares a host over SSH and runs `kubeadm join` on it.
+//! The `kubeadm` joiner: prepares a host and runs `kubeadm join` on it, over SSH or at first boot.
 //!
 //! Decisions are made here, from facts that one script gathers. The scripts that change a host
 //! take its lock and check again whose it is, so any of them can be cut off and repeated.
 
 mod address;
+mod cloud_init;
 mod config;
 mod facts;
 mod join;
@@ -20,9 +21,10 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use poolkeeper_exec::{Output, Script, Session, Ssh, resolve_path};
 use poolkeeper_model::{
-    Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, Reporter, Role,
-    Tickets,
+    Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, NodeSpec,
+    Reporter, Role, Tickets,
 };
+use secrecy::SecretString;
 use tokio::sync::Semaphore;
 
 pub use self::config::{Binaries, Config, Install, Packages, Repository};
@@ -75,6 +77,19 @@ impl Joiner for KubeadmJoiner {
         JoinerTraits::default()
     }
 
+    async fn user_data(
+        &self,
+        context: &Context,
+        node: &NodeSpec,
+        mark: &Mark,
+        tickets: &dyn Tickets,
+    ) -> Result<Option<SecretString>, Failure> {
+        match self.config.cloud_init {
+            true => cloud_init::user_data(self, context, (node, mark), tickets).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
     async fn join(
         &self,
         context: &Context,
@@ -82,6 +97,9 @@ impl Joiner for KubeadmJoiner {
         tickets: &dyn Tickets,
     ) {
         let join = |Job { request, reply }: Job<JoinRequest, ()>| async move {
+            if request.joins_itself {
+                return reply.finish(Ok(()));
+            }
             let _turn = self.turns.acquire().await;
             let result = join::run(self, context, &request, tickets, reply.reporter()).await;
             reply.finish(result);

@@ -45,8 +45,10 @@ const RPM: Family = Family {
 /// The part of the script that installs, and its variables.
 struct Installation {
     code: &'static str,
-    variables: Vec<(&'static str, String)>,
+    variables: Variables,
 }
+
+type Variables = Vec<(&'static str, String)>;
 
 /// The script, and whether it installs anything.
 pub(super) fn script(config: &Config, facts: &Facts, software: &Software) -> (Script, bool) {
@@ -55,12 +57,53 @@ pub(super) fn script(config: &Config, facts: &Facts, software: &Software) -> (Sc
     let (code, variables) = installation.map(|it| (it.code, it.variables)).unwrap_or_default();
     let parts =
         [COMMON, include_str!("scripts/begin.sh"), code, include_str!("scripts/configure.sh")];
-    let script = Script::new(&parts)
+    (
+        given(Script::new(&parts), config, software, variables).with_flag("INSTALLED", installs),
+        installs,
+    )
+}
+
+pub(super) fn given(
+    script: Script,
+    config: &Config,
+    software: &Software,
+    variables: Variables,
+) -> Script {
+    let script = script
         .with("KUBELET_VERSION", software.kubelet.to_string())
         .with("KUBEADM_VERSION", software.kubeadm.to_string())
-        .with_flag("OWN_RUNTIME", config.owns_runtime())
-        .with_flag("INSTALLED", installs);
-    (variables.into_iter().fold(script, |script, (name, value)| script.with(name, value)), installs)
+        .with_flag("OWN_RUNTIME", config.owns_runtime());
+    variables.into_iter().fold(script, |script, (name, value)| script.with(name, value))
+}
+
+/// The code and variables that install on a host of any kind, with `boot.sh` choosing there.
+pub(super) fn at_boot(config: &Config, software: &Software) -> (Vec<&'static str>, Variables) {
+    const ANY_ARCH: &str = "{arch}";
+    let Some(install) = &config.install else { return Default::default() };
+    let Some(packages) = &install.packages else {
+        let from = install.binaries.as_ref().and_then(|from| downloads(from, software, ANY_ARCH));
+        return from.map(|it| (vec!["choose_binaries", it.code], it.variables)).unwrap_or_default();
+    };
+    let lacks = Lacks { containerd: false, runc: false, ..software.lacks };
+    let without_runtime = Software { lacks, ..*software };
+    let values =
+        [(&APT, &packages.apt), (&RPM, &packages.rpm)].into_iter().flat_map(|(family, from)| {
+            let from = from.clone().unwrap_or_default();
+            let choices =
+                [&without_runtime, software].map(|it| from_packages(family, &from, it, ANY_ARCH));
+            choices.into_iter().flat_map(|choice| choice.variables).map(|(_, value)| value)
+        });
+    let names = ["APT_1", "APT_2", "APT_3", "APT_4", "RPM_1", "RPM_2", "RPM_3", "RPM_4"];
+    let code = vec![
+        "if ! lacks_any; then :; elif have apt-get; then",
+        r#"choose_packages "$APT_1" "$APT_2" "$APT_3" "$APT_4""#,
+        APT.code,
+        "else",
+        r#"choose_packages "$RPM_1" "$RPM_2" "$RPM_3" "$RPM_4""#,
+        RPM.code,
+        "fi",
+    ];
+    (code, names.into_iter().zip(values).collect())
 }
 
 fn installation(config: &Config, facts: &Facts, software: &Software) -> Option<Installation> {

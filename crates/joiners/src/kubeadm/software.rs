@@ -53,6 +53,11 @@ impl Software {
         Self { kubelet, kubeadm, lacks }
     }
 
+    /// For a host that cannot be looked at, and so may lack anything.
+    pub fn for_any_image(config: &Config, kubelet: Version, cluster: Version) -> Self {
+        Self::choose(&Facts::default(), config, kubelet, cluster)
+    }
+
     /// What stands between the host and this software: a line for each, with its remedy.
     pub fn problems(&self, facts: &Facts, config: &Config, cluster: Version) -> Vec<String> {
         let mut problems = Vec::from_iter(self.kubelet.check_skew(cluster).err());

@@ -106,7 +106,7 @@ pub(super) async fn check_newcomer(
     request: &JoinRequest,
     log: &dyn Reporter,
 ) -> Result<Option<Contact>, Failure> {
-    log.progress("checking the host");
+    log.progress(crate::host::first_look(&request.host));
     let subject = joining(request)?;
     let mut session = ssh.connect(&request.host).await?;
     let found = look(&mut session, &subject, "").await?;

@@ -1,8 +1,8 @@
 //! Single decisions, each on a world that is set up for it.
 
 use poolkeeper_model::{
-    Action, Disruption, FindingKind, MachineState, Node, PoolApproval, PoolSpec, Readiness, Run,
-    RunPhase, Step, keys,
+    Action, Adopting, Disruption, FindingKind, MachineState, Node, PoolApproval, PoolSpec,
+    Readiness, Run, RunPhase, Step, keys,
 };
 use poolkeeper_planner::{Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview};
 
@@ -105,6 +105,34 @@ fn the_check_refuses_what_a_wrong_planner_might_ask() {
     assert_eq!(
         verdict(&mut world, Action::Unjoin, keys::CONTROL_PLANE, "cp1", None),
         because("it would change the control plane or etcd")
+    );
+}
+
+#[test]
+fn only_the_approved_machine_is_adopted_and_it_is_not_destroyed_before() {
+    let mut world = with_web(0);
+    let ask = |world: &mut World, id: &str| {
+        let adopting = Adopting { provider: PROVIDER.into(), id: id.into(), ..Adopting::default() };
+        world.machine("old1").spec.adopting = Some(adopting);
+    };
+    ask(&mut world, "server-7");
+    let foreseen = preview(&world.snapshot, &Scope::Everything);
+    let actions: Vec<Action> = foreseen.steps.iter().map(|step| step.action).collect();
+    assert_eq!((&actions[..], foreseen.findings()), (&[Action::Adopt, Action::Label][..], vec![]));
+
+    let mut run = Run::default();
+    run.spec.approval = foreseen.approval;
+    (world.snapshot.runs, world.snapshot.acting) =
+        ([("run".into(), run.into())].into(), ["run".into()].into());
+    let verdict = |world: &World| Check::new(&world.snapshot).admit(&foreseen.steps[0]).err();
+    assert_eq!(verdict(&world), None);
+    ask(&mut world, "server-8");
+    assert_eq!(verdict(&world), Some(Refusal::NotApproved));
+
+    world.ask_for("old1", MachineState::Removed);
+    assert_eq!(planned(&world, Action::Unjoin), ["old1"]);
+    assert!(
+        planned(&world, Action::Adopt).is_empty() && planned(&world, Action::Destroy).is_empty()
     );
 }
 

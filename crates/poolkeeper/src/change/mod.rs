@@ -4,13 +4,14 @@ mod ask;
 mod attend;
 mod flags;
 mod foresee;
+mod orders;
 mod plan;
 pub mod pools;
 
 use std::sync::Arc;
 
 use poolkeeper_cluster::{Cluster, Error as ClusterError, is_attended, process};
-use poolkeeper_model::{Losses, Machine, MachineState, NodePool, RunPhase, RunSpec};
+use poolkeeper_model::{Adopting, Losses, Machine, MachineState, NodePool, RunPhase, RunSpec};
 use poolkeeper_planner::{Scope, pool_statuses};
 
 pub use self::ask::confirm;
@@ -28,12 +29,23 @@ pub struct Intent {
     pub pools: Vec<NodePool>,
     /// What machines should be, by name.
     pub machines: Vec<(String, MachineState)>,
+    /// An imported machine to take over, by name.
+    pub adoption: Option<(String, Adopting)>,
+    /// What else will change at a provider, a line each.
+    pub notes: Vec<String>,
     pub losses: Losses,
 }
 
 impl Intent {
     pub fn new(scope: Scope) -> Self {
-        Self { scope, pools: Vec::new(), machines: Vec::new(), losses: Losses::default() }
+        Self {
+            scope,
+            pools: Vec::new(),
+            machines: Vec::new(),
+            adoption: None,
+            notes: Vec::new(),
+            losses: Losses::default(),
+        }
     }
 
     pub fn for_pool(pool: NodePool) -> Self {
@@ -157,6 +169,12 @@ async fn write_intent(
             poolkeeper_planner::transition::ask_for(live, *state, node)
         })
         .await?;
+    }
+    if let Some((name, adopting)) = &intent.adoption
+        && let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool))
+    {
+        let ask = |live: &mut Machine| live.spec.adopting = Some(adopting.clone());
+        update_if(cluster, old, |live| live.spec == old.spec, ask).await?;
     }
     Ok(())
 }

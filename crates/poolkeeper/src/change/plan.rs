@@ -12,8 +12,9 @@ use poolkeeper_planner::{Relabel, Scope, preview, transition};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::orders::{self, PriceChange};
 use super::{Intent, pools};
-use crate::error::{Exit, Result};
+use crate::error::{Error, Exit, Result};
 use crate::session::Session;
 
 /// The JSON of `plan` and `--dry-run`.
@@ -22,6 +23,9 @@ pub struct Plan {
     pub changes: Vec<PoolChange>,
     pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
+    pub prices: Vec<PriceChange>,
+    /// What else changes at a provider, a line each.
+    pub notes: Vec<String>,
     #[serde(flatten)]
     pub foresight: Foresight,
     #[serde(skip)]
@@ -75,6 +79,9 @@ impl Plan {
             foreseen = preview(&after, &intent.scope);
         }
 
+        orders::foresee(session, &after, &mut foreseen).await;
+        refuse_unknown_shapes(before, intent, &foreseen.findings())?;
+        let prices = orders::prices(&after, &foreseen);
         let foresight = super::foresee::foresee(session, &after, &mut foreseen).await;
 
         let in_scope =
@@ -101,6 +108,8 @@ impl Plan {
             changes,
             findings,
             foresight,
+            prices,
+            notes: intent.notes.clone(),
             losses,
             approval,
             edits_machines,
@@ -129,6 +138,22 @@ impl Plan {
     }
 }
 
+/// A flavor or image that this very command names is bad input, rather than something to wait out.
+fn refuse_unknown_shapes(before: &Snapshot, intent: &Intent, findings: &[Finding]) -> Result<()> {
+    let reshaped = |name: &String| {
+        let old = before.pools.get(name).map(|pool| &pool.spec.machine);
+        intent.pools.iter().any(|pool| pool.name() == name && old != Some(&pool.spec.machine))
+    };
+    let unknown = findings.iter().filter(|finding| {
+        finding.kind == FindingKind::UnknownShape
+            && finding.is_blocker()
+            && reshaped(&finding.object)
+    });
+    Error::check_input(
+        unknown.map(|finding| format!("pool {}: {}", finding.object, finding.message)),
+    )
+}
+
 fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
     let mut after = snapshot.clone();
     after
@@ -139,6 +164,11 @@ fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
             let node = snapshot.node_of(machine);
             transition::ask_for(Arc::make_mut(machine), *state, node);
         }
+    }
+    if let Some((name, adopting)) = &intent.adoption
+        && let Some(machine) = after.machines.get_mut(name)
+    {
+        Arc::make_mut(machine).spec.adopting = Some(adopting.clone());
     }
     after
 }

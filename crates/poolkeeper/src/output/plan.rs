@@ -61,6 +61,7 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         lines.push(String::new());
     }
 
+    lines.extend(section("At the provider:", plan.notes.clone()));
     lines.extend(foresight(&plan.foresight));
     let findings = stream.findings(&plan.findings);
     let spacer = (!findings.is_empty()).then(String::new);
@@ -72,6 +73,17 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         false if totals == [0; 3] => "No node changes.".into(),
         false => format!("Nodes: {add} to add, {change} to change, {remove} to remove."),
     });
+    if !plan.prices.is_empty() {
+        let total: f64 = plan.prices.iter().map(|price| price.monthly_change).sum();
+        let priced: Vec<&str> = plan.prices.iter().map(|price| price.pool.as_str()).collect();
+        let part = if priced.len() < pools.len() {
+            format!(" for {}", names::some_of(&priced, 5))
+        } else {
+            String::new()
+        };
+        let sign = if total < 0.0 { '-' } else { '+' };
+        lines.push(format!("Monthly price{part}: {sign}${:.2}.", total.abs()));
+    }
     if !plan.losses.is_empty() && !pools.is_empty() {
         lines.push(
             style
@@ -94,16 +106,17 @@ pub fn foresight(foresight: &Foresight) -> Vec<String> {
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     };
-    let sections = [
-        ("Inventory:", foresight.edits.clone()),
-        ("Playbooks:", foresight.runs.iter().map(run).collect()),
-    ];
-    let shown = sections.into_iter().filter(|(_, items)| !items.is_empty());
-    let lines = shown.flat_map(|(heading, items)| {
-        let items = items.into_iter().map(|item| format!("  {}", inert(&item)));
-        [heading.to_owned()].into_iter().chain(items).chain([String::new()])
-    });
-    lines.collect()
+    let mut lines = section("Inventory:", foresight.edits.clone());
+    lines.extend(section("Playbooks:", foresight.runs.iter().map(run).collect()));
+    lines
+}
+
+fn section(heading: &str, items: Vec<String>) -> Vec<String> {
+    if items.is_empty() {
+        return items;
+    }
+    let items = items.into_iter().map(|item| format!("  {}", inert(&item)));
+    [heading.to_owned()].into_iter().chain(items).chain([String::new()]).collect()
 }
 
 fn verb(change: &PoolChange) -> &'static str {
@@ -149,6 +162,11 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
             }
             Action::Forget => "delete its record".into(),
             Action::Import => "record as external".into(),
+            Action::Adopt => {
+                let part = plan.approval.pools.get(&step.pool);
+                let id = part.and_then(|part| part.adopt.get(machine)).map_or("it", String::as_str);
+                format!("adopt {} (removing the node will then destroy that machine)", inert(id))
+            }
             Action::Recover => "look for its mark".into(),
             Action::Keep => "keep after all".into(),
             Action::Label => match plan.relabels.get(machine).filter(|relabel| !relabel.is_empty())

@@ -107,7 +107,9 @@ async fn a_join_needs_a_real_ticket(sandbox: &Sandbox, good: &Fixed) {
 
 async fn user_data_joins_one_machine_for_each_name(sandbox: &Sandbox, ticket: &Fixed) {
     let node = node("self-01");
-    let ask = async || sandbox.joiner.user_data(&sandbox.context, &node, ticket).await.unwrap();
+    let mark = order("self-01", "small").mark;
+    let ask =
+        async || sandbox.joiner.user_data(&sandbox.context, &node, &mark, ticket).await.unwrap();
     assert!(ask().await.is_none());
     sandbox.inject(Faults { user_data: true, ..Faults::default() }).await;
     let request = CreateRequest { user_data: ask().await, ..order("self-01", "small") };

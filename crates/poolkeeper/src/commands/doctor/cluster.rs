@@ -1,6 +1,6 @@
 //! The checks that need the cluster to answer.
 
-use poolkeeper_model::{Finding, FindingKind, Prospects};
+use poolkeeper_model::{Failure, Finding, FindingKind, Orders, Prospects, Severity};
 use poolkeeper_planner::Scope;
 
 use super::Checkup;
@@ -19,18 +19,28 @@ pub async fn connect(site: SiteFile, checkup: &mut Checkup) -> Option<Session> {
     opened.ok()
 }
 
-/// What `plan` would say, and whether each provider answers.
+/// What `plan` would say, whether each provider answers, and what it makes of its settings.
 pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -> Result<()> {
     let mut findings = Plan::make(session, &Intent::new(Scope::Everything)).await?.findings;
-    for (name, view) in &session.snapshot.site.providers {
-        // To a plan that is a warning, since it may not need the provider.
+    let context = poolkeeper_engine::context(&session.snapshot);
+    for (name, provider) in &session.site.backends.providers {
         let is_about_it = |finding: &mut Finding| {
-            finding.kind == FindingKind::ProviderUnreachable && finding.object == *name
+            matches!(finding.kind, FindingKind::ProviderUnreachable | FindingKind::ProviderUnready)
+                && finding.object == *name
         };
-        let own = findings.extract_if(.., is_about_it).map(|finding| match view.answer() {
-            Some(_) => finding,
-            None => Finding::blocker(finding.kind, finding.object, finding.message),
-        });
+        let mut own: Vec<Finding> = findings.extract_if(.., is_about_it).collect();
+        if session.snapshot.site.providers[name].answer().is_none() {
+            // To a plan that is a warning, since it may not need the provider.
+            own.iter_mut().for_each(|finding| finding.severity = Severity::Blocker);
+        } else {
+            let unready = |failure: Failure| {
+                vec![Finding::blocker(FindingKind::ProviderUnready, name, failure.message)]
+            };
+            let more = provider.foresee(&context, &Orders::default()).await.unwrap_or_else(unready);
+            findings.retain(|finding| !more.contains(finding));
+            own.retain(|finding| !more.contains(finding));
+            own.extend(more);
+        }
         checkup.add(format!("provider {name}"), own);
     }
     checkup.add("the pools and their machines", findings);

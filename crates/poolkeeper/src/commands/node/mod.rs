@@ -1,3 +1,4 @@
+mod adopt;
 mod drain;
 pub(super) mod list;
 mod remove;
@@ -19,6 +20,7 @@ pub enum Command {
     Drain(drain::Drain),
     Uncordon(uncordon::Uncordon),
     Remove(remove::Remove),
+    Adopt(adopt::Adopt),
 }
 
 impl Command {
@@ -29,6 +31,7 @@ impl Command {
             Self::Verify(command) => command.run(global).await,
             Self::Drain(command) => command.run(global).await,
             Self::Uncordon(command) => command.run(global).await,
+            Self::Adopt(command) => command.run(global).await,
             Self::Remove(command) => command.run(global).await,
         }
     }

@@ -7,7 +7,8 @@ use crate::error::{Error, Result};
 
 /// Drain and remove one node, and make its pool smaller by one
 ///
-/// A machine that poolkeeper made is destroyed. An imported one is unjoined, and keeps running.
+/// A machine that poolkeeper made is destroyed. So is one that it adopted. Any other is unjoined,
+/// and keeps running.
 #[derive(Args)]
 pub struct Remove {
     /// The node

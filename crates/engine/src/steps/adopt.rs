@@ -1,0 +1,39 @@
+//! Taking over the machine behind an imported Node.
+
+use poolkeeper_model::{Failure, FailureKind};
+use poolkeeper_planner::transition::Outcome;
+
+use super::Task;
+
+impl Task {
+    pub(super) async fn adopt(&self) -> Result<Outcome, Failure> {
+        let result = self.mark_machine().await;
+        // A refusal will not mend by itself, and must not hold up the pool's later runs.
+        if result.as_ref().is_err_and(|failure| failure.kind == FailureKind::Refused) {
+            self.amend(|machine| machine.spec.adopting = None).await?;
+        }
+        result
+    }
+
+    async fn mark_machine(&self) -> Result<Outcome, Failure> {
+        let (machine, context) = (self.machine(), self.context());
+        let withdrawn = || Failure::refused("its record no longer asks for that");
+        let adopting = machine.spec.adopting.as_ref().ok_or_else(withdrawn)?;
+        let node =
+            self.live_node().await?.ok_or_else(|| Failure::try_later("its Node has gone"))?;
+        let provider = self.engine.0.backends.provider(&adopting.provider)?;
+        let request = machine.adopt_request(&self.pool, &node, &context.cluster.uid);
+
+        let found = provider.locate(&context, &request).await?.instance;
+        let owner = self.engine.store().read(|snapshot| {
+            snapshot.other_owner(&found, &adopting.provider, &machine).map(str::to_owned)
+        });
+        if let Some(owner) = owner {
+            return Err(Failure::refused(format!(
+                "{} is the machine of the node {owner}",
+                found.id
+            )));
+        }
+        Ok(Outcome::Adopted(provider.adopt(&context, &request, self).await?.into()))
+    }
+}
