@@ -1,8 +1,9 @@
 //! Where things are in a lab's folder.
 
-use std::fs;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -85,6 +86,20 @@ impl Folder {
         write(&self.state().join("etc/hosts"), address::hosts_file())?;
         // Nothing listens there, so a look-up fails at once.
         write(&self.state().join("etc/resolv.conf"), format!("nameserver {GATEWAY}\n"))
+    }
+
+    /// Gives a command this folder's kubeconfig, and puts its programs first on the `PATH`.
+    pub fn surround(&self, command: &mut Command) {
+        command.env("KUBECONFIG", self.join(KUBECONFIG));
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let folders = [self.join("bin")].into_iter();
+        if let Ok(path) = env::join_paths(folders.chain(env::split_paths(&inherited))) {
+            command.env("PATH", path);
+        }
+        // No proxy stands between a lab's parts.
+        for name in ["http_proxy", "https_proxy", "all_proxy"] {
+            command.env_remove(name).env_remove(name.to_uppercase());
+        }
     }
 
     pub fn root(&self) -> &Path {

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdin, Command};
-use std::{env, thread};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -236,19 +236,9 @@ impl Lab {
             // One hierarchy is enough to find the process again.
             .args(commands.folders().last())
             .arg(program)
-            .env("KUBECONFIG", self.kubeconfig())
             // Where poolkeeper keeps a cluster's playbook runs, which would outlive the lab.
             .env("XDG_STATE_HOME", self.folder.state().join("state"));
-
-        let inherited = env::var_os("PATH").unwrap_or_default();
-        let folders = [self.folder.join("bin")].into_iter();
-        if let Ok(path) = env::join_paths(folders.chain(env::split_paths(&inherited))) {
-            command.env("PATH", path);
-        }
-        // No proxy can be reached from the lab.
-        for name in ["http_proxy", "https_proxy", "all_proxy"] {
-            command.env_remove(name).env_remove(name.to_uppercase());
-        }
+        self.folder.surround(&mut command);
         command
     }
 

@@ -3,20 +3,25 @@
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write, stdin, stdout};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser};
+use poolkeeper_lab::openstack::{self, CloudLab};
 use poolkeeper_lab::{Lab, Options};
 
-/// Run real Kubernetes nodes in Linux namespaces. Needs root.
+/// Run real Kubernetes nodes in Linux namespaces, which needs root, or a real OpenStack.
 #[derive(Parser)]
 #[command(name = "lab", bin_name = "scripts/lab")]
 enum Action {
     /// Download and build what labs are made of
-    Prepare,
+    Prepare {
+        /// What `up --openstack` needs, in place of hosts
+        #[arg(long)]
+        openstack: bool,
+    },
     /// Start a cluster and spare hosts, and import the cluster into poolkeeper
     Up(Up),
     /// Run a command in the lab's network, with your own files
@@ -47,6 +52,8 @@ enum Action {
     Down { dir: PathBuf },
     #[command(hide = true)]
     Serve { dir: PathBuf },
+    #[command(hide = true)]
+    ServeSandbox { dir: PathBuf },
 }
 
 #[derive(Args)]
@@ -68,6 +75,9 @@ struct Up {
     /// Leave the cluster as it was made, without poolkeeper's records
     #[arg(long)]
     no_import: bool,
+    /// Start a real OpenStack with no servers, and a sandbox cluster that they join, in place of hosts
+    #[arg(long, conflicts_with_all = ["control_planes", "workers", "spare", "kubespray", "no_import"])]
+    openstack: bool,
 }
 
 #[derive(Args)]
@@ -89,41 +99,73 @@ fn main() -> ExitCode {
 
 fn act(action: Action) -> Result<()> {
     match action {
-        Action::Prepare => poolkeeper_lab::prepare(),
+        Action::Prepare { openstack: true } => openstack::prepare(),
+        Action::Prepare { openstack: false } => poolkeeper_lab::prepare(),
         Action::Up(arguments) => up(&arguments),
         Action::Run { dir, command } => {
             let (program, arguments) = command.split_first().context("no command was given")?;
-            become_command(Lab::open(dir)?.command(program).args(arguments))
+            let mut command = match CloudLab::find(&dir)? {
+                Some(lab) => lab.command(program)?,
+                None => Lab::open(dir)?.command(program),
+            };
+            become_command(command.args(arguments))
         }
         Action::Ssh { target, command } => {
-            let lab = Lab::open(target.dir)?;
+            let lab = with_hosts(&target.dir)?;
             become_command(&mut if stdin().is_terminal() && stdout().is_terminal() {
                 lab.ssh_terminal(&target.node, &command)?
             } else {
                 lab.ssh(&target.node, &command)?
             })
         }
-        Action::Hosts { dir } => list_hosts(&Lab::open(dir)?),
-        Action::PowerOff(target) => Lab::open(target.dir)?.power_off(&target.node),
-        Action::PowerOn(target) => Lab::open(target.dir)?.power_on(&target.node),
-        Action::Wipe(target) => Lab::open(target.dir)?.wipe(&target.node),
+        Action::Hosts { dir } => list_hosts(&with_hosts(&dir)?),
+        Action::PowerOff(target) => with_hosts(&target.dir)?.power_off(&target.node),
+        Action::PowerOn(target) => with_hosts(&target.dir)?.power_on(&target.node),
+        Action::Wipe(target) => with_hosts(&target.dir)?.wipe(&target.node),
         Action::AddSpare { dir } => {
-            let host = Lab::open(dir)?.add_spare()?;
+            let host = with_hosts(&dir)?.add_spare()?;
             Ok(writeln!(stdout(), "- {}", host.site_entry())?)
         }
-        Action::Down { dir } => Lab::down(dir),
+        Action::Down { dir } => {
+            CloudLab::find(&dir)?.map_or_else(|| Lab::down(&dir), CloudLab::down)
+        }
         Action::Serve { dir } => Lab::open(dir)?.serve(),
+        Action::ServeSandbox { dir } => {
+            Ok(tokio::runtime::Runtime::new()?.block_on(poolkeeper_sandbox::serve(&dir))?)
+        }
     }
+}
+
+fn with_hosts(dir: &Path) -> Result<Lab> {
+    ensure!(
+        CloudLab::find(dir)?.is_none(),
+        "the lab in {} has OpenStack and no hosts; to silence a node, run: poolkeeper sandbox \
+         machine DIR NODE power-off",
+        dir.display()
+    );
+    Lab::open(dir)
 }
 
 fn up(arguments: &Up) -> Result<()> {
     let this_binary = std::env::current_exe().context("cannot find this program's own file")?;
+    let poolkeeper = this_binary.with_file_name("poolkeeper");
+    if arguments.openstack {
+        let daemon = vec![this_binary.into(), "serve-sandbox".into()];
+        let lab = CloudLab::up(&arguments.dir, daemon, &poolkeeper)?;
+        eprintln!("lab: up, with its site file at {}", lab.site().display());
+        return Ok(());
+    }
+    ensure!(
+        CloudLab::find(&arguments.dir)?.is_none(),
+        "a lab with OpenStack is in {}; end it with `scripts/lab down`",
+        arguments.dir.display()
+    );
     let options = Options {
         control_planes: arguments.control_planes,
         workers: arguments.workers,
         spares: arguments.spare,
         kubespray: arguments.kubespray.clone(),
-        poolkeeper: (!arguments.no_import).then(|| this_binary.with_file_name("poolkeeper")),
+        poolkeeper: (!arguments.no_import).then_some(poolkeeper),
     };
     if let Err(error) = options.hosts() {
         Action::command().error(ErrorKind::ValueValidation, error).exit();

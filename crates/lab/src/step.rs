@@ -74,6 +74,16 @@ pub fn joined<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
+/// Waits for a future on a thread of its own, because the caller may be an async test, where no
+/// runtime can be started.
+pub fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> Result<T> {
+    let run = || {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(runtime.block_on(work))
+    };
+    thread::scope(|scope| joined(scope.spawn(run)))
+}
+
 /// A file that collects the output of commands.
 pub struct Log {
     path: PathBuf,

@@ -1,12 +1,15 @@
 //! The lab's OpenStack does what the providers' tests rely on.
 
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use poolkeeper_lab::openstack::Service::{Compute, Image, Network};
-use poolkeeper_lab::openstack::{self, Method, Project, Quotas, Service};
+use poolkeeper_lab::openstack::{self, Cloud, CloudLab, Method, Project, Quotas, Service};
 use serde_json::{Value, json};
 
 async fn id_named(project: &Project, service: Service, path: &str, name: &str) -> Result<Value> {
@@ -38,9 +41,53 @@ async fn only_server(project: &Project, is_awaited: impl Fn(&Value) -> bool) -> 
     }
 }
 
+fn lab(folder: &Path, arguments: &[&str]) -> Result<String, String> {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_poolkeeper-lab"));
+    command.current_dir(folder).args(arguments).env("OS_AUTH_URL", "http://127.0.0.1:1");
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
+}
+
+#[test]
+fn a_persons_clouds_file_is_left_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let theirs = folder.path().join("clouds.yaml");
+    fs::write(&theirs, "clouds: {production: {}}").unwrap();
+    let refusal = lab(folder.path(), &["up", ".", "--openstack"]).unwrap_err();
+    assert!(refusal.contains("clouds.yaml is in the way"), "{refusal}");
+    lab(folder.path(), &["down", "."]).unwrap();
+    assert_eq!(fs::read_to_string(theirs).unwrap(), "clouds: {production: {}}");
+}
+
+/// One cloud for all of it. Should the test fail, the lab stops as its folder is removed.
 #[tokio::test]
-async fn a_server_gets_a_zone_a_volume_and_a_floating_ip_and_is_cleared_away() -> Result<()> {
-    let Some(cloud) = openstack::shared() else { return Ok(()) };
+async fn a_lab_with_openstack_works_and_leaves_nothing_behind() -> Result<()> {
+    if !openstack::available() {
+        return Ok(());
+    }
+    let folder = tempfile::tempdir()?;
+    let lab = |arguments: &[&str]| lab(folder.path(), arguments);
+    lab(&["up", ".", "--openstack"]).unwrap();
+    assert!(lab(&["up", ".", "--openstack"]).unwrap_err().contains("already up"));
+    assert!(lab(&["up", "."]).unwrap_err().contains("a lab with OpenStack is in"));
+    let site = fs::read_to_string(folder.path().join("poolkeeper.yaml"))?;
+    assert!(site.contains("{openstack: {cloud: lab, cloudsFile: clouds.yaml,"), "{site}");
+    let look = "echo $OS_CLOUD $OS_AUTH_URL; kubectl get namespace default -o name";
+    assert_eq!(lab(&["run", ".", "--", "sh", "-c", look]).unwrap(), "lab\nnamespace/default\n");
+
+    let cloud = CloudLab::find(folder.path())?.context("no lab is there")?.cloud()?;
+    tokio::try_join!(
+        a_server_gets_all_that_it_can_have(&cloud),
+        the_huge_flavor_fails_late(&cloud)
+    )?;
+
+    lab(&["down", "."]).unwrap();
+    assert_eq!(fs::read_dir(folder.path())?.count(), 0);
+    Ok(())
+}
+
+async fn a_server_gets_all_that_it_can_have(cloud: &Cloud) -> Result<()> {
     let project = cloud.project(Quotas::servers(1)).await?;
     let mut wanted = request(&project, openstack::DISKLESS_FLAVOR).await?;
     let fields = &mut wanted["server"];
@@ -79,9 +126,7 @@ async fn a_server_gets_a_zone_a_volume_and_a_floating_ip_and_is_cleared_away() -
     Ok(())
 }
 
-#[tokio::test]
-async fn the_huge_flavor_fails_late() -> Result<()> {
-    let Some(cloud) = openstack::shared() else { return Ok(()) };
+async fn the_huge_flavor_fails_late(cloud: &Cloud) -> Result<()> {
     let project = cloud.project(Quotas::servers(1)).await?;
     let wanted = request(&project, openstack::HUGE_FLAVOR).await?;
     project.member().post(Compute, "/servers", wanted).await?;

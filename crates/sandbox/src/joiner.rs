@@ -13,7 +13,7 @@ use crate::Faults;
 use crate::client::{Client, wait_up_to};
 use crate::protocol::{Credentials, Departure, Progress, Request, Target, UserData};
 
-/// Starts and stops the simulated kubelets of a running sandbox.
+/// Starts and stops the simulated kubelets of a running sandbox, for any provider's machines.
 pub struct SandboxJoiner {
     client: Client,
 }
@@ -49,6 +49,7 @@ impl SandboxJoiner {
                 id: request.provider_id.clone(),
                 mark: request.mark.clone(),
                 node: (&request.node).into(),
+                guest: request.into(),
                 ticket: ticket.take(),
             };
             match self.client.ask(&join).await? {

@@ -13,16 +13,7 @@ use crate::Error;
 /// The name of the kubeconfig's cluster, user and context.
 pub const KUBECONFIG_NAME: &str = "poolkeeper-sandbox";
 const STAMP: &str = "# Written by `poolkeeper sandbox up`; `poolkeeper sandbox down` removes it.";
-const SITE: &str = "\
-apiVersion: poolkeeper.dev/v1
-kind: Site
-cluster: sandbox
-kubernetes: {kubeconfig: kubeconfig}
-providers:
-  sandbox: {sandbox: {dir: .}}
-joiners:
-  sandbox: {sandbox: {dir: .}}
-";
+const OWN_PROVIDER: &str = "sandbox: {sandbox: {dir: .}}";
 const SOCKET: &str = "control.sock";
 /// The shortest limit among Unix systems, less a margin.
 const LONGEST_SOCKET_PATH: usize = 100;
@@ -116,7 +107,24 @@ impl Layout {
         fs::create_dir_all(self.bin()).map_err(Error::file("create", &self.bin()))?;
         write_file(&self.kubeconfig(), &format!("{STAMP}\n{kubeconfig}"), 0o600)?;
         write_file(&self.kubectl(), &self.kubectl_script(kubectl), 0o755)?;
-        write_file(&self.site(), &format!("{STAMP}\n{SITE}"), 0o644)
+        self.write_site(OWN_PROVIDER)
+    }
+
+    /// `provider` is the one entry under `providers`, on one line.
+    pub fn write_site(&self, provider: &str) -> Result<(), Error> {
+        let text = format!(
+            "{STAMP}
+apiVersion: poolkeeper.dev/v1
+kind: Site
+cluster: sandbox
+kubernetes: {{kubeconfig: kubeconfig}}
+providers:
+  {provider}
+joiners:
+  sandbox: {{sandbox: {{dir: .}}}}
+"
+        );
+        write_file(&self.site(), &text, 0o644)
     }
 
     /// The caller's own $KUBECONFIG is overridden, since it may well name a real cluster.

@@ -29,7 +29,7 @@ pub use daemon::serve;
 pub use error::Error;
 pub use faults::Faults;
 pub use joiner::SandboxJoiner;
-pub use lifecycle::{Options, down, up};
+pub use lifecycle::{Options, down, replace_provider, up};
 pub use protocol::MachineEntry;
 pub use provider::SandboxProvider;
 

@@ -87,6 +87,14 @@ pub async fn up(dir: &Path, options: &Options) -> Result<(), Error> {
     Ok(())
 }
 
+/// Rewrites a sandbox's site file with another provider in the place of its own. `provider` is one
+/// line of YAML, like `cloud: {openstack: {cloud: lab}}`.
+pub fn replace_provider(dir: &Path, provider: &str) -> Result<(), Error> {
+    let layout = Layout::at(dir);
+    layout.check_vacant()?;
+    layout.write_site(provider)
+}
+
 /// Stops the sandbox in `dir`, if there is one, and removes its files. The folder itself stays.
 pub async fn down(dir: &Path) -> Result<(), Error> {
     let layout = Layout::at(dir);

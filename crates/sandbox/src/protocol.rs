@@ -6,7 +6,8 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Host, Instance, Labels, MachineShape, Mark, NodeSpec, Taint, Ticket, Version,
+    Host, Instance, JoinRequest, Labels, MachineShape, Mark, NodeSpec, Resources, Taint, Ticket,
+    Version,
 };
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,7 @@ pub enum Request {
         id: String,
         mark: Mark,
         node: Registration,
+        guest: Guest,
         ticket: Option<Credentials>,
     },
     /// [`Departure`].
@@ -115,6 +117,27 @@ impl From<Server> for Instance {
 pub struct Inventory {
     pub servers: Vec<Server>,
     pub room: Option<u32>,
+}
+
+/// What is known of a machine that is to join, for when another provider made it.
+#[derive(Serialize, Deserialize)]
+pub struct Guest {
+    pub pool: String,
+    /// `None` where its provider gave a host name or an IPv6 address.
+    pub address: Option<Ipv4Addr>,
+    /// Zero where its provider does not know.
+    pub cpu_millis: u64,
+    pub memory_bytes: u64,
+    pub gpus: u64,
+}
+
+impl From<&JoinRequest> for Guest {
+    fn from(request: &JoinRequest) -> Self {
+        let Host { address, node_address, .. } = &request.host;
+        let Resources { cpu_millis, memory_bytes, gpus } = request.resources;
+        let address = node_address.as_ref().unwrap_or(address).parse().ok();
+        Self { pool: request.node.pool.clone(), address, cpu_millis, memory_bytes, gpus }
+    }
 }
 
 /// What a kubelet is told about its Node.

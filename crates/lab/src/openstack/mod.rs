@@ -18,6 +18,7 @@
 mod api;
 mod cloud;
 mod project;
+mod site;
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -28,6 +29,7 @@ pub use reqwest::Method;
 pub use self::api::{Api, Service};
 pub use self::cloud::Cloud;
 pub use self::project::{Project, Quotas};
+pub use self::site::CloudLab;
 use crate::parts;
 
 /// The cloud's name in a project's `clouds.yaml`.
@@ -64,8 +66,12 @@ pub fn prepare() -> Result<()> {
 /// If the cloud does not start, or if this machine cannot carry one and `CI` is `true`.
 pub fn shared() -> Option<&'static Cloud> {
     static SHARED: LazyLock<Result<Cloud>> = LazyLock::new(open_or_start);
-    parts::openstack::check_machine().inspect_err(crate::prerequisites::skip).ok()?;
-    Some(SHARED.as_ref().unwrap_or_else(|error| panic!("{error:#}")))
+    available().then(|| SHARED.as_ref().unwrap_or_else(|error| panic!("{error:#}")))
+}
+
+/// Like [`crate::available`], for a test that starts a cloud of its own.
+pub fn available() -> bool {
+    parts::openstack::check_machine().inspect_err(crate::prerequisites::skip).is_ok()
 }
 
 fn open_or_start() -> Result<Cloud> {

@@ -24,7 +24,7 @@ pub use self::pins::{
 };
 use self::pins::{CONDA_CLIENTS_AND_NODES, CONDA_SERVER, DEBIAN};
 use crate::prerequisites::check_machine;
-use crate::step::{joined, tool, write};
+use crate::step::{block_on, joined, tool, write};
 
 const ROOTFS: &str = include_str!("../../assets/rootfs.sh");
 const DOWNLOADS: &str = include_str!("../../assets/downloads.sh");
@@ -122,12 +122,7 @@ fn images(cache: &Cache, rootfs: &Path, debian: &Path) -> Result<PathBuf> {
 /// Fetches a package, and returns the folder of its programs.
 fn conda_programs(package: &poolkeeper_sandbox::conda::Package) -> Result<PathBuf> {
     let cache = poolkeeper_sandbox::cache_dir();
-    // A thread of its own, because the caller may be an async test, where no runtime can be started.
-    let fetch = || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        anyhow::Ok(runtime.block_on(poolkeeper_sandbox::conda::fetch(package, &cache))?)
-    };
-    let prefix = thread::scope(|scope| joined(scope.spawn(fetch)))
+    let prefix = block_on(poolkeeper_sandbox::conda::fetch(package, &cache))?
         .with_context(|| format!("cannot fetch {} {}", package.name, package.version))?;
     Ok(std::path::absolute(prefix)?.join("bin"))
 }

@@ -3,19 +3,22 @@
 use std::collections::{BTreeMap, HashSet};
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
-use poolkeeper_model::{Failure, Mark, names};
+use poolkeeper_model::{Failure, Mark, Resources, names};
 
 use super::admission::Admission;
 use super::kubelet::Kubelets;
-use super::machine::{Delay, Hardware, Machine, Membership};
+use super::machine::{Delay, Hardware, Machine, Member, Membership};
 use super::{locked, random_hex};
 use crate::faults::{Faults, strikes};
 use crate::flavor;
-use crate::protocol::{Inventory, MachineEntry, Mishap, Order, Server, UserData};
+use crate::protocol::{Guest, Inventory, MachineEntry, Mishap, Order, Server, UserData};
 
 /// Set aside for benchmarks (RFC 2544), so no real host is in this /16.
 const NETWORK: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 0);
+/// Starts the ID of each machine that the sandbox's own provider makes.
+const OWN_ID: &str = "sim-";
 const DEFAULT_IMAGE: &str = "default";
 const DEFAULT_DISK_GIB: u32 = 40;
 
@@ -36,9 +39,56 @@ pub struct Books {
 }
 
 impl Books {
+    /// The machines that the sandbox's provider answers for.
+    fn own(&self) -> impl Iterator<Item = &Machine> {
+        self.machines.values().filter(|machine| !machine.is_guest)
+    }
+
+    fn own_by_id(&self, id: &str) -> Option<&Machine> {
+        self.machines.get(id).filter(|machine| !machine.is_guest)
+    }
+
     fn room(&self) -> Option<u32> {
-        let count = u32::try_from(self.machines.len()).unwrap_or(u32::MAX);
-        self.faults.quota.map(|quota| quota.saturating_sub(count))
+        let count = || u32::try_from(self.own().count()).unwrap_or(u32::MAX);
+        self.faults.quota.map(|quota| quota.saturating_sub(count()))
+    }
+
+    /// Takes in another provider's machine, unless it is here already. What its provider does not
+    /// know of it is as on the sandbox's default machine.
+    pub fn receive(&mut self, id: &str, member: &Member, guest: Guest) -> Result<(), Failure> {
+        if id.starts_with(OWN_ID) || self.machines.contains_key(id) {
+            return Ok(());
+        }
+        let usual = flavor::resources(flavor::DEFAULT)?;
+        let known_or = |given, usual| if given == 0 { usual } else { given };
+        let hardware = Hardware {
+            address: guest.address.map_or_else(|| self.take_address(), Ok)?,
+            machine_id: random_hex::<16>(),
+            image: DEFAULT_IMAGE.into(),
+            resources: Resources {
+                cpu_millis: known_or(guest.cpu_millis, usual.cpu_millis),
+                memory_bytes: known_or(guest.memory_bytes, usual.memory_bytes),
+                gpus: guest.gpus,
+            },
+            disk_gib: DEFAULT_DISK_GIB,
+            has_gpu_driver: true,
+        };
+        let machine = Machine {
+            id: id.to_owned(),
+            name: member.node.name.clone(),
+            pool: guest.pool,
+            flavor: String::new(),
+            mark: member.mark.clone(),
+            is_guest: true,
+            hardware,
+            boot: Delay::start(Duration::ZERO),
+            unlisted: Delay::start(Duration::ZERO),
+            powered: true,
+            membership: Membership::Outside,
+            kubelet: None,
+        };
+        self.machines.insert(machine.id.clone(), machine);
+        Ok(())
     }
 
     /// Goes round the network, so that an address is reused as late as can be.
@@ -76,7 +126,7 @@ impl Books {
         Ok(reply)
     }
 
-    fn remove(&mut self, id: &str) {
+    pub fn remove(&mut self, id: &str) {
         if let Some(machine) = self.machines.remove(id) {
             self.addresses.remove(&machine.hardware.address);
         }
@@ -139,7 +189,7 @@ impl Cloud {
     }
 
     pub fn entries(&self) -> Vec<MachineEntry> {
-        let mut entries: Vec<_> = self.books().machines.values().map(Machine::entry).collect();
+        let mut entries: Vec<_> = self.books().own().map(Machine::entry).collect();
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         entries
     }
@@ -154,18 +204,18 @@ impl Cloud {
                 && machine.mark.cluster == cluster
                 && machine.unlisted.remaining().is_zero()
         };
-        let servers = books.machines.values().filter(is_listed).map(Machine::server).collect();
+        let servers = books.own().filter(is_listed).map(Machine::server).collect();
         Ok(Inventory { servers, room: books.room() })
     }
 
     pub fn inspect(&self, ids: &[String]) -> Vec<Option<Server>> {
         let books = self.books();
-        ids.iter().map(|id| books.machines.get(id).map(Machine::server)).collect()
+        ids.iter().map(|id| books.own_by_id(id).map(Machine::server)).collect()
     }
 
     pub fn create(self: &Arc<Self>, order: Order) -> Result<Server, Failure> {
         let mut books = self.books();
-        if let Some(begun) = order.resume.and_then(|id| books.machines.get(&id)) {
+        if let Some(begun) = order.resume.and_then(|id| books.own_by_id(&id)) {
             return check_mark(begun, &order.mark).map(|()| begun.server());
         }
         let flavor = order.shape.flavor.unwrap_or_else(|| flavor::DEFAULT.into());
@@ -185,11 +235,12 @@ impl Cloud {
             order.user_data.and_then(|text| serde_json::from_str::<UserData>(&text).ok());
         books.made += 1;
         let machine = Machine {
-            id: format!("sim-{:05}-{}", books.made, random_hex::<3>()),
+            id: format!("{OWN_ID}{:05}-{}", books.made, random_hex::<3>()),
             name: order.name,
             pool: order.pool,
             flavor,
             mark: order.mark,
+            is_guest: false,
             hardware,
             boot: Delay::start(books.faults.boot_delay),
             unlisted: Delay::start(books.faults.listing_lag),
@@ -209,7 +260,7 @@ impl Cloud {
 
     pub fn destroy(&self, id: &str, mark: &Mark) -> Result<(), Failure> {
         let mut books = self.books();
-        let Some(machine) = books.machines.get(id) else { return Ok(()) };
+        let Some(machine) = books.own_by_id(id) else { return Ok(()) };
         check_mark(machine, mark)?;
         let name = machine.name.clone();
         log!("destroyed {name} ({id})");

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::cloud::{Cloud, INJECTED};
 use super::machine::{Delay, Machine, Member, Membership};
 use crate::faults::strikes;
-use crate::protocol::{Credentials, Departure, Progress, Registration, Target, UserData};
+use crate::protocol::{Credentials, Departure, Guest, Progress, Registration, Target, UserData};
 
 /// How soon a change is noticed that no delay foretold.
 const POLL: Duration = Duration::from_millis(100);
@@ -21,9 +21,11 @@ impl Cloud {
         id: &str,
         mark: Mark,
         node: Registration,
+        guest: Guest,
         ticket: Option<Credentials>,
     ) -> Result<Progress, Failure> {
         let member = Member { node, mark };
+        self.books().receive(id, &member, guest)?;
         if let (Progress::NeedsTicket, Some(ticket)) = (self.progress(id, &member)?, ticket) {
             self.begin_join(id, member.clone(), &ticket).await?;
         }
@@ -146,6 +148,20 @@ impl Cloud {
             }
         };
         let Some(machine) = found else { return Ok(Departure::Gone) };
+        let departure = self.reset(machine, target, must_reset)?;
+        if machine.is_guest {
+            let id = machine.id.clone();
+            books.remove(&id);
+        }
+        Ok(departure)
+    }
+
+    fn reset(
+        &self,
+        machine: &mut Machine,
+        target: &Target,
+        must_reset: bool,
+    ) -> Result<Departure, Failure> {
         if !machine.powered {
             return if must_reset { Err(powered_off(machine)) } else { Ok(Departure::PoweredOff) };
         }

@@ -15,6 +15,8 @@ pub struct Machine {
     pub pool: String,
     pub flavor: String,
     pub mark: Mark,
+    /// Another provider made it. It is here from its join until it leaves, to carry a kubelet.
+    pub is_guest: bool,
     pub hardware: Hardware,
     pub boot: Delay,
     pub unlisted: Delay,

@@ -3,7 +3,8 @@ use std::time::Duration;
 use poolkeeper_joiners::conformance as joining;
 use poolkeeper_model::FailureKind::{OutOfQuota, OutcomeUnknown, Refused, TryLater};
 use poolkeeper_model::{
-    CreateRequest, DestroyRequest, Joiner, MachineShape, Presence, Provider, Ticket,
+    CreateRequest, DestroyRequest, Host, Instance, Joiner, MachineShape, Presence, Provider,
+    Resources, Ticket,
 };
 use poolkeeper_providers::conformance as providing;
 use poolkeeper_sandbox::{self as sandbox, Faults};
@@ -30,6 +31,34 @@ async fn machines_keep_the_contracts_and_fail_on_demand() {
     joining::run(&sandbox.joiner, &sandbox.context, requests, &ticket, &sandbox).await;
     a_join_needs_a_real_ticket(&sandbox, &ticket).await;
     user_data_joins_one_machine_for_each_name(&sandbox, &ticket).await;
+    another_providers_machines_get_kubelets(&sandbox, &ticket).await;
+}
+
+async fn another_providers_machines_get_kubelets(sandbox: &Sandbox, ticket: &Fixed) {
+    let Sandbox { provider, joiner, context, .. } = sandbox;
+    let guest = |name: &str, address: &str| {
+        join_request(&Instance {
+            id: format!("server-of-{name}"),
+            name: name.into(),
+            mark: Some(order(name, "small").mark),
+            host: Some(Host { address: address.into(), ..Host::default() }),
+            node_provider_id: None,
+        })
+    };
+    let requests = vec![guest("guest-01", "192.0.2.1"), guest("guest-02", "guest.example")];
+    joining::run(joiner, context, requests, ticket, sandbox).await;
+
+    let own = sandbox::machines(sandbox.dir()).await.unwrap();
+    let mut big = guest("guest-03", "203.0.113.3");
+    big.host.node_address = Some("192.0.2.3".into());
+    big.resources = Resources { cpu_millis: 6000, memory_bytes: 0, gpus: 0 };
+    let ids = [big.provider_id.clone()];
+    assert_eq!(joining::join(joiner, context, &mut [big], ticket).await, [Ok(())]);
+    let facts = "{.status.addresses[0].address}/{.status.capacity.cpu}/{.status.capacity.memory}";
+    sandbox.until_shows("node guest-03", facts, "192.0.2.3/6/4Gi").await;
+    assert_eq!(sandbox::machines(sandbox.dir()).await.unwrap(), own);
+    assert_eq!(provider.list(context).await.unwrap().instances.len(), own.len());
+    assert_eq!(provider.inspect(context, &ids).await, [Presence::Absent]);
 }
 
 async fn creates_fail_as_told(sandbox: &Sandbox) {
