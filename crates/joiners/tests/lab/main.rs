@@ -45,6 +45,7 @@ macro_rules! in_order {
 async fn scenarios(world: &World) {
     in_order!(world:
         ssh::a_key_is_pinned_only_when_asked_and_a_changed_one_is_refused,
+        ssh::a_new_machine_is_awaited_and_replaces_the_key_pinned_for_its_address,
         ssh::the_users_own_known_hosts_has_a_say_at_first_contact,
         ssh::logins_work_by_jump_host_and_as_root_and_a_refusal_is_explained,
         static_hosts::passes_the_conformance_suite,

@@ -44,6 +44,26 @@ pub async fn a_key_is_pinned_only_when_asked_and_a_changed_one_is_refused(world:
     assert_eq!(ssh().connect(&host).await.unwrap().host_key(), &new);
 }
 
+pub async fn a_new_machine_is_awaited_and_replaces_the_key_pinned_for_its_address(world: &World) {
+    let file = world.lab.dir().join("reused_known_hosts");
+    let config = SshConfig { known_hosts_file: Some(file), ..world.ssh_config() };
+    let ssh = || Ssh::new(&config, world.lab.dir()).unwrap();
+    let host = world.host("spare4");
+    ssh().connect(&host).await.unwrap().pin().unwrap();
+
+    world.lab.wipe("spare4").unwrap();
+    world.shell("spare4", "mv /etc/ssh/authorized_keys/ops /root/later");
+    let denials = "journalctl -u ssh -o cat | grep -c 'authenticating user ops' || true";
+    let (client, new) = (ssh(), Host { is_new: true, ..host.clone() });
+    let connecting = tokio::spawn(async move { client.connect(&new).await });
+    while world.shell("spare4", denials).trim() == "0" && !connecting.is_finished() {
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    world.shell("spare4", "mv /root/later /etc/ssh/authorized_keys/ops");
+    connecting.await.unwrap().unwrap().pin().unwrap();
+    assert_eq!(ssh().connect(&host).await.unwrap().host_key(), &key_of(world, "spare4"));
+}
+
 pub async fn the_users_own_known_hosts_has_a_say_at_first_contact(world: &World) {
     let (address, file) = (world.host("spare1").address, world.lab.dir().join("users_known_hosts"));
     let config =
