@@ -1,47 +1,147 @@
-//! The `openstack` provider.
+//! The `openstack` provider: servers from Nova, with their ports, boot volumes and floating IPs.
+
+mod adopt;
+mod auth;
+mod config;
+mod create;
+mod destroy;
+mod floating;
+mod foresee;
+mod lookup;
+mod memo;
+mod refusal;
+mod server;
+mod service;
+mod session;
+mod settings;
+mod shape;
+mod volumes;
+mod watch;
+mod zones;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::join_all;
 use poolkeeper_model::{
-    Catalog, Context, CreateRequest, DestroyRequest, Failure, Instance, Job, Listing, Presence,
-    Problem, Provider, ProviderTraits,
+    AdoptRequest, Adoption, Batching, Catalog, Context, CreateRequest, DestroyRequest, Failure,
+    Finding, Instance, Interval, Job, Listing, Orders, Presence, Provider, ProviderTraits,
+    Reporter,
 };
-use schemars::JsonSchema;
-use serde::Deserialize;
+use tokio::sync::Semaphore;
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-pub struct Config {}
+pub use self::auth::Environment;
+use self::auth::Keystone;
+pub use self::config::Config;
+use self::lookup::Named;
+use self::memo::Memo;
+use self::session::Session;
+use self::settings::Settings;
 
-impl Config {
-    pub fn problems(&self) -> Vec<Problem> {
-        vec![Problem::at(&[], "this provider is not built yet")]
-    }
+/// Fewer than all requests, so that a large batch's first servers are seen while its last wait.
+const LAUNCHES_AT_ONCE: usize = 16;
+/// Nova lists a server as soon as it has answered for it. This is for a request still on its way.
+const LISTING_LAG: Interval = Interval::seconds(30);
+
+pub struct OpenStackProvider {
+    config: Config,
+    session: Session,
+    flavors: Memo<Arc<[Named]>>,
+    images: Memo<Result<Named, String>>,
+    network: Memo<Result<Named, String>>,
+    settings: Memo<Settings>,
+    polls: watch::Polls,
+    places: zones::Places,
+    launches: Semaphore,
 }
-
-pub struct OpenStackProvider;
 
 impl OpenStackProvider {
     /// Touches no file and contacts nothing. Relative paths start at `base`, the site file's folder.
-    pub fn new(_config: Config, _base: &Path) -> Self {
-        Self
+    pub fn new(config: Config, base: &Path) -> Self {
+        Self::with_environment(config, base, Environment::of_process(base))
+    }
+
+    /// The same, looking for credentials there and nowhere else.
+    pub fn with_environment(config: Config, base: &Path, environment: Environment) -> Self {
+        Self {
+            session: Session::new(Keystone::new(config.clone(), base.to_owned(), environment)),
+            config,
+            flavors: Memo::default(),
+            images: Memo::default(),
+            network: Memo::default(),
+            settings: Memo::default(),
+            polls: watch::Polls::default(),
+            places: zones::Places::default(),
+            launches: Semaphore::new(LAUNCHES_AT_ONCE),
+        }
+    }
+
+    async fn presence(&self, id: &str) -> Result<Presence, Failure> {
+        let Some(server) = self.server(id).await?.filter(|it| !it.is_soft_deleted()) else {
+            return Ok(Presence::Absent);
+        };
+        let floating = self.floating_address(&server).await?;
+        Ok(Presence::Present(Box::new(self.instance(&server, floating).await?)))
     }
 }
 
 #[async_trait]
 impl Provider for OpenStackProvider {
     fn traits(&self) -> ProviderTraits {
-        ProviderTraits::default()
+        ProviderTraits { batching: Batching::Eager, listing_lag: LISTING_LAG, keeps_hosts: false }
     }
+
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
-        Err(Failure::refused("not built yet"))
+        self.read_catalog().await
     }
-    async fn list(&self, _: &Context) -> Result<Listing, Failure> {
-        Err(Failure::refused("not built yet"))
+
+    async fn list(&self, context: &Context) -> Result<Listing, Failure> {
+        let floating = async {
+            match self.config.floating_network {
+                Some(_) => self.floating_ips("project_id", &self.session.project_id().await?).await,
+                None => Ok(Vec::new()),
+            }
+        };
+        let (servers, floating) = tokio::try_join!(self.servers(&context.cluster.uid), floating)?;
+        let mut instances = Vec::new();
+        for server in &servers {
+            instances.push(self.instance(server, floating::address_of(server, &floating)).await?);
+        }
+        Ok(Listing { instances, ..Listing::default() })
     }
-    async fn inspect(&self, _: &Context, _: &[String]) -> Vec<Presence> {
-        Vec::new()
+
+    async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
+        let answers = join_all(ids.iter().map(|id| self.presence(id))).await.into_iter();
+        answers.map(|it| it.unwrap_or_else(|failure| Presence::Unknown(failure.message))).collect()
     }
-    async fn create(&self, _: &Context, _: Vec<Job<CreateRequest, Instance>>) {}
-    async fn destroy(&self, _: &Context, _: Vec<Job<DestroyRequest, ()>>) {}
+
+    async fn foresee(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
+        self.obstacles(&context.cluster.uid, orders).await
+    }
+
+    async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
+        self.create_all(&context.cluster.uid, jobs).await;
+    }
+
+    async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
+        let work = jobs.into_iter().map(|Job { request, reply }| async move {
+            let result = self.destroy_one(&request, reply.reporter()).await;
+            reply.finish(result);
+        });
+        join_all(work).await;
+    }
+
+    async fn locate(&self, _: &Context, request: &AdoptRequest) -> Result<Adoption, Failure> {
+        self.find_adoption(request).await
+    }
+
+    async fn adopt(
+        &self,
+        _: &Context,
+        request: &AdoptRequest,
+        _: &dyn Reporter,
+    ) -> Result<Instance, Failure> {
+        self.take_over(request).await
+    }
 }

@@ -1,0 +1,117 @@
+//! Floating IPs. One request makes one and binds it, with the mark and its server's ID as its
+//! description.
+
+use std::net::IpAddr;
+
+use poolkeeper_model::{Failure, FailureKind, Mark, Reporter};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::OpenStackProvider;
+use super::lookup::or_empty;
+use super::server::Server;
+use super::service::Service::Network;
+
+#[derive(Deserialize)]
+pub(super) struct FloatingIp {
+    id: String,
+    #[serde(rename = "floating_ip_address")]
+    pub address: IpAddr,
+    pub port_id: Option<String>,
+    fixed_ip_address: Option<IpAddr>,
+    #[serde(default, deserialize_with = "or_empty")]
+    description: String,
+}
+
+fn description(server_id: &str, Mark { cluster, machine }: &Mark) -> String {
+    format!("poolkeeper cluster={cluster} machine={machine} server={server_id}")
+}
+
+/// The one among these that was made for the server, and still leads to it.
+pub(super) fn address_of(server: &Server, all: &[FloatingIp]) -> Option<IpAddr> {
+    let wanted = description(&server.id, &server.mark()?);
+    let leads_here = |it: &FloatingIp| {
+        server.addresses.values().flatten().any(|own| Some(own.addr) == it.fixed_ip_address)
+    };
+    all.iter().find(|it| it.description == wanted && leads_here(it)).map(|it| it.address)
+}
+
+impl OpenStackProvider {
+    /// A cloud need have none at all, unless the settings count on them.
+    pub(super) async fn floating_ips(
+        &self,
+        filter: &'static str,
+        value: &str,
+    ) -> Result<Vec<FloatingIp>, Failure> {
+        let call = self.session.get(Network, &["floatingips"]).with(filter, value);
+        call.optional(self.config.floating_network.is_none()).list("floatingips").await
+    }
+
+    async fn made_for(&self, server_id: &str, mark: &Mark) -> Result<Vec<FloatingIp>, Failure> {
+        let wanted = description(server_id, mark);
+        let mut found = self.floating_ips("description", &wanted).await?;
+        found.retain(|it| it.description == wanted);
+        Ok(found)
+    }
+
+    pub(super) async fn floating_address(
+        &self,
+        server: &Server,
+    ) -> Result<Option<IpAddr>, Failure> {
+        match (server.mark(), &self.config.floating_network) {
+            (Some(mark), Some(_)) => {
+                Ok(address_of(server, &self.made_for(&server.id, &mark).await?))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Where the settings ask for one, and unless an earlier attempt has made it.
+    pub(super) async fn provide_floating_ip(
+        &self,
+        server: &Server,
+        mark: &Mark,
+        reporter: &dyn Reporter,
+    ) -> Result<Option<IpAddr>, Failure> {
+        if self.config.floating_network.is_none() {
+            return Ok(None);
+        }
+        reporter.progress("giving it a floating IP");
+        let settings = self.settings().await?.checked()?;
+        let (made, ports) =
+            tokio::try_join!(self.floating_address(server), self.ports(&server.id))?;
+        if made.is_some() {
+            return Ok(made);
+        }
+        let port = ports.iter().min_by_key(|port| port.field("network_id") != &settings.network_id);
+        let port = port
+            .ok_or_else(|| Failure::try_later(format!("the server {} has no port", server.id)))?;
+        let order = json!({"floatingip": {
+            "floating_network_id": settings.floating_network_id,
+            "port_id": port.id,
+            "description": description(&server.id, mark),
+        }});
+        let call = self.session.post(Network, &["floatingips"], order).once();
+        match call.read::<FloatingIp>("floatingip").await {
+            Ok(made) => Ok(Some(made.address)),
+            // A port takes only one, so this may be an earlier attempt's, which has only just landed.
+            Err(failure) if failure.kind == FailureKind::Blocked => {
+                self.floating_address(server).await?.map(Some).ok_or(failure)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// For a server that is gone. One that someone has bound to another port is theirs now.
+    pub(super) async fn clear_floating_ips(
+        &self,
+        server_id: &str,
+        mark: &Mark,
+    ) -> Result<(), Failure> {
+        for loose in self.made_for(server_id, mark).await?.iter().filter(|it| it.port_id.is_none())
+        {
+            self.session.delete(Network, &["floatingips", &loose.id]).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! What the site file's names stand for in the cloud.
+
+use poolkeeper_model::{Failure, names};
+use serde_json::Value;
+
+use super::OpenStackProvider;
+use super::lookup::{Found, Named, choose, search, unknown};
+use super::service::Service::{Compute, Network, Volume};
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Settings {
+    pub network_id: String,
+    pub security_group_ids: Vec<String>,
+    pub server_group_id: Option<String>,
+    pub floating_network_id: Option<String>,
+    pub volume_type: Option<Named>,
+    /// Each field that names nothing real, with what to do. The rest is good only if there is none.
+    pub problems: Vec<(&'static str, String)>,
+}
+
+impl Settings {
+    fn take<T>(&mut self, field: &'static str, found: Result<T, String>) -> Option<T> {
+        found.map_err(|text| self.problems.push((field, text))).ok()
+    }
+
+    pub fn checked(self) -> Result<Self, Failure> {
+        match self.problems.first() {
+            Some((field, text)) => Err(Failure::refused(format!("the provider's {field}: {text}"))),
+            None => Ok(self),
+        }
+    }
+}
+
+impl OpenStackProvider {
+    pub(super) async fn settings(&self) -> Result<Settings, Failure> {
+        self.settings.get("", self.resolve_settings()).await
+    }
+
+    async fn resolve_settings(&self) -> Result<Settings, Failure> {
+        let (network, groups, server_group, floating, volume_type, key_pair, zones) = tokio::try_join!(
+            self.network(),
+            self.security_groups(),
+            self.server_group(),
+            self.floating_network(),
+            self.volume_type(),
+            self.check_key_pair(),
+            self.check_zones(),
+        )?;
+        let (mut it, id) = (Settings::default(), |named: Named| named.id);
+        it.network_id = it.take("network", network).map(id).unwrap_or_default();
+        it.security_group_ids = it.take("securityGroups", groups).unwrap_or_default();
+        it.server_group_id = it.take("serverGroup", server_group).flatten().map(id);
+        it.floating_network_id = it.take("floatingNetwork", floating).flatten().map(id);
+        it.volume_type = it.take("volumeType", volume_type).flatten();
+        it.take("keyPair", key_pair);
+        it.take("zones", zones);
+        Ok(it)
+    }
+
+    pub(super) async fn network(&self) -> Found<Named> {
+        self.network.get("", self.find_network()).await
+    }
+
+    async fn find_network(&self) -> Found<Named> {
+        let call = self.session.get(Network, &["networks"]);
+        if let Some(wanted) = &self.config.network {
+            return Ok(choose("network", wanted, &search(call, "networks", wanted).await?));
+        }
+        let (mut all, project) =
+            (call.list::<Named>("networks").await?, self.session.project_id().await?);
+        all.retain(|it| it.field("shared") == true || it.field("project_id") == &project);
+        let known: Vec<&str> = all.iter().map(|it| it.name.as_str()).collect();
+        Ok(match &all[..] {
+            [only] => Ok(only.clone()),
+            [] => Err("the project has no network; make one, and name it".into()),
+            _ => Err(format!(
+                "the project has several networks; name one of {}",
+                names::some_of(&known, 8)
+            )),
+        })
+    }
+
+    async fn floating_network(&self) -> Found<Option<Named>> {
+        let Some(wanted) = &self.config.floating_network else { return Ok(Ok(None)) };
+        let call = self.session.get(Network, &["networks"]).with("router:external", "true");
+        Ok(choose("external network", wanted, &call.list("networks").await?).map(Some))
+    }
+
+    async fn security_groups(&self) -> Found<Vec<String>> {
+        let (mut ids, project) = (Vec::new(), self.session.project_id().await?);
+        for wanted in &self.config.security_groups {
+            let call = self.session.get(Network, &["security-groups"]);
+            let mut all = search(call, "security_groups", wanted).await?;
+            // An administrator sees every project's, and each has a `default`.
+            all.retain(|it| {
+                it.field("project_id") == &project || it.field("shared") == true || it.id == *wanted
+            });
+            match choose("security group", wanted, &all) {
+                Ok(group) => ids.push(group.id),
+                Err(text) => return Ok(Err(text)),
+            }
+        }
+        Ok(Ok(ids))
+    }
+
+    pub(super) async fn server_group(&self) -> Found<Option<Named>> {
+        let Some(wanted) = &self.config.server_group else { return Ok(Ok(None)) };
+        // This listing has no links, and goes by offset.
+        let mut all: Vec<Named> = Vec::new();
+        loop {
+            let call = self.session.get(Compute, &["os-server-groups"]);
+            let mut page: Vec<Named> =
+                call.with("offset", all.len().to_string()).read("server_groups").await?;
+            page.retain(|group| all.iter().all(|known| known.id != group.id));
+            if page.is_empty() {
+                return Ok(choose("server group", wanted, &all).map(Some));
+            }
+            all.append(&mut page);
+        }
+    }
+
+    async fn volume_type(&self) -> Found<Option<Named>> {
+        let Some(wanted) = &self.config.volume_type else { return Ok(Ok(None)) };
+        let all = self.session.get(Volume, &["types"]).list("volume_types").await?;
+        Ok(choose("volume type", wanted, &all).map(Some))
+    }
+
+    async fn check_key_pair(&self) -> Found<()> {
+        let Some(wanted) = &self.config.key_pair else { return Ok(Ok(())) };
+        let all: Vec<Value> = self.session.get(Compute, &["os-keypairs"]).list("keypairs").await?;
+        let known = all.iter().filter_map(|it| it["keypair"]["name"].as_str());
+        if known.clone().any(|name| name == wanted) {
+            return Ok(Ok(()));
+        }
+        // Unlike everything else here, a key pair is a user's own.
+        Ok(Err(unknown("key pair", wanted, known).replacen("the project", "this user", 1)))
+    }
+
+    async fn check_zones(&self) -> Found<()> {
+        if self.config.zones.is_empty() {
+            return Ok(Ok(()));
+        }
+        let call = self.session.get(Compute, &["os-availability-zone"]);
+        let all: Vec<Value> = call.read("availabilityZoneInfo").await?;
+        let available = all.iter().filter(|zone| zone["zoneState"]["available"] == true);
+        let known: Vec<&str> = available.filter_map(|zone| zone["zoneName"].as_str()).collect();
+        let lacking = self.config.zones.iter().find(|zone| !known.contains(&zone.as_str()));
+        Ok(lacking.map_or(Ok(()), |zone| Err(unknown("available zone", zone, known.into_iter()))))
+    }
+}

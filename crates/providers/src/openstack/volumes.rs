@@ -1,0 +1,143 @@
+//! Boot volumes. Nova makes them, bare, and deletes them with their servers, but says nothing if
+//! that fails. So one is noted as doomed before its server goes, and is then seen to its end.
+
+use std::time::Duration;
+
+use poolkeeper_model::{CreateRequest, Failure, Interval, Reporter};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::OpenStackProvider;
+use super::lookup::or_empty;
+use super::server::{BOOT_VOLUME, Metadata, Server, is_uuid, mark_in, marking};
+use super::service::Service;
+use super::session::part;
+
+/// Its value is the server's ID. Only a volume that has it is ever deleted.
+const DOOMED: &str = "poolkeeper:delete-after";
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+#[derive(Deserialize)]
+pub(super) struct Volume {
+    pub id: String,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub name: String,
+    pub size: u32,
+    status: String,
+    #[serde(default)]
+    metadata: Metadata,
+    #[serde(default)]
+    attachments: Vec<Value>,
+    #[serde(default)]
+    pub volume_image_metadata: Value,
+}
+
+impl OpenStackProvider {
+    pub(super) async fn volume(&self, id: &str) -> Result<Option<Volume>, Failure> {
+        let answer = self.session.get(Service::Volume, &["volumes", id]).unless_missing().await?;
+        answer.map(|answer| part(&answer, "volume")).transpose()
+    }
+
+    /// The volume that Nova made on poolkeeper's order, unless someone has since said to keep it.
+    async fn boot_volume(&self, server: &Server) -> Result<Option<Volume>, Failure> {
+        if !server.metadata.contains_key(BOOT_VOLUME) {
+            return Ok(None);
+        }
+        let fault = server.fault();
+        let attached = server.volumes.iter().filter(|it| it.delete_on_termination);
+        for id in attached.map(|it| it.id.as_str()).chain(unfinished_volume(&fault)) {
+            let is_ours = |volume: &Volume| match mark_in(&volume.metadata) {
+                Some(mark) => server.mark() == Some(mark),
+                None => volume.name.is_empty() && server.volumes.len() <= 1,
+            };
+            if let Some(volume) = self.volume(id).await?.filter(is_ours) {
+                return Ok(Some(volume));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn annotate_boot_volume(&self, server: &Server, metadata: Value) -> Result<(), Failure> {
+        if let Some(volume) = self.boot_volume(server).await?.filter(|it| it.status != "deleting") {
+            let (path, body) = (["volumes", &volume.id, "metadata"], json!({"metadata": metadata}));
+            self.session.post(Service::Volume, &path, body).unless_missing().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn mark_boot_volume(
+        &self,
+        server: &Server,
+        request: &CreateRequest,
+    ) -> Result<(), Failure> {
+        self.annotate_boot_volume(server, marking(&request.mark, &request.pool)).await
+    }
+
+    pub(super) async fn doom_boot_volume(&self, server: &Server) -> Result<(), Failure> {
+        self.annotate_boot_volume(server, json!({DOOMED: server.id})).await
+    }
+
+    /// Returns once the doomed volume of a server that is gone is gone too.
+    pub(super) async fn clear_volumes(
+        &self,
+        server_id: &str,
+        may_lack_cinder: bool,
+        reporter: &dyn Reporter,
+    ) -> Result<(), Failure> {
+        let call =
+            self.session.get(Service::Volume, &["volumes", "detail"]).optional(may_lack_cinder);
+        let call = call.with("metadata", json!({DOOMED: server_id}).to_string());
+        for volume in call.list::<Volume>("volumes").await? {
+            if volume.metadata.get(DOOMED).is_some_and(|id| id == server_id) {
+                reporter.progress("deleting its boot volume");
+                self.see_off(volume, server_id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn see_off(&self, mut volume: Volume, server_id: &str) -> Result<(), Failure> {
+        let (id, began, limit) = (volume.id.clone(), Instant::now(), self.config.build_timeout());
+        let stuck = |why: String| {
+            Failure::blocked(format!(
+                "the server is gone, and its boot volume {id} is not: {why}; delete it, or to keep \
+                 it run: openstack volume unset --property {DOOMED} {id}"
+            ))
+        };
+        loop {
+            if volume.attachments.iter().any(|it| it["server_id"] != server_id) {
+                return Err(stuck("another server has it now".into()));
+            }
+            let mut refused = None;
+            match volume.status.as_str() {
+                "available" | "error" => {
+                    refused = self.session.delete(Service::Volume, &["volumes", &id]).await.err();
+                }
+                "deleting" | "creating" | "downloading" | "detaching"
+                    if began.elapsed() < limit => {}
+                status => {
+                    let waited = Interval::seconds(began.elapsed().as_secs());
+                    return Err(stuck(format!("it is {status} after {waited}")));
+                }
+            }
+            sleep((began.elapsed() / 4).clamp(Duration::from_millis(250), LONGEST_PAUSE)).await;
+            let Some(news) = self.volume(&id).await? else { return Ok(()) };
+            // Cinder puts a volume back as it was when its back end finds it busy.
+            if news.status == volume.status && matches!(&*news.status, "available" | "error") {
+                return Err(stuck(
+                    refused.map_or("Cinder would not delete it".into(), |it| it.message),
+                ));
+            } else if news.status == "available" && began.elapsed() >= limit {
+                return Err(stuck("Cinder keeps giving up on it".into()));
+            }
+            volume = news;
+        }
+    }
+}
+
+/// When Nova tires of waiting for a volume it does not attach it, and only its fault has the ID.
+fn unfinished_volume(fault: &str) -> Option<&str> {
+    let (before, _) = fault.split_once(" did not finish being created")?;
+    before.rsplit_once("Volume ").map(|(_, id)| id).filter(|id| is_uuid(id))
+}

@@ -1,0 +1,64 @@
+//! Spreads each pool's servers evenly over the zones.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use poolkeeper_model::{CreateRequest, Failure};
+use tokio::sync::Mutex;
+
+use super::OpenStackProvider;
+use super::server::POOL;
+
+/// A zone that is promised to a machine, which no listing may show yet. It counts until dropped.
+pub(super) struct Place {
+    machine: String,
+    pool: String,
+    pub zone: String,
+}
+
+#[derive(Default)]
+pub(super) struct Places(Mutex<Vec<Weak<Place>>>);
+
+impl OpenStackProvider {
+    /// A place for each machine by its UID, or none where the settings name no zone.
+    pub(super) async fn place(
+        &self,
+        cluster: &str,
+        requests: &[&CreateRequest],
+    ) -> Result<HashMap<String, Arc<Place>>, Failure> {
+        let (zones, mut places) = (&self.config.zones, HashMap::new());
+        if zones.is_empty() || requests.is_empty() {
+            return Ok(places);
+        }
+        // Held while listing, so that every other batch's server is in the one or the other.
+        let mut promised = self.places.0.lock().await;
+        promised.retain(|place| place.strong_count() > 0);
+        let mut taken: HashMap<String, (String, String)> =
+            (promised.iter().filter_map(Weak::upgrade))
+                .map(|it| (it.machine.clone(), (it.pool.clone(), it.zone.clone())))
+                .collect();
+        let servers = if zones.len() > 1 { self.servers(cluster).await? } else { Vec::new() };
+        for server in servers.iter().filter(|it| !it.is_going() && !it.has_failed()) {
+            if let (Some(mark), Some(pool), Some(zone)) =
+                (server.mark(), server.metadata.get(POOL), &server.zone)
+            {
+                taken.entry(mark.machine).or_insert_with(|| (pool.clone(), zone.clone()));
+            }
+        }
+        let mut counts: HashMap<(&str, &str), usize> = HashMap::new();
+        for (pool, zone) in taken.values() {
+            *counts.entry((pool, zone)).or_default() += 1;
+        }
+        for CreateRequest { pool, mark, .. } in requests {
+            let count = |zone: &&String| counts.get(&(pool, zone)).copied().unwrap_or(0);
+            let Some(zone) = zones.iter().min_by_key(count) else { continue };
+            *counts.entry((pool, zone)).or_default() += 1;
+            let place =
+                Place { machine: mark.machine.clone(), pool: pool.clone(), zone: zone.clone() };
+            let place = Arc::new(place);
+            promised.push(Arc::downgrade(&place));
+            places.insert(mark.machine.clone(), place);
+        }
+        Ok(places)
+    }
+}
