@@ -1,5 +1,7 @@
 //! The cloud providers against their counterparts, in one binary so that they share one OpenStack.
 
+mod openstack;
+
 use poolkeeper_model::{ClusterInfo, Context};
 
 /// A cluster that no other test has.

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use poolkeeper_exec::Redactor;
-use poolkeeper_model::{Failure, names};
+use poolkeeper_model::{Failure, FailureKind, names};
 use reqwest::header::HeaderValue;
 use reqwest::{Client, StatusCode, Url};
 use secrecy::ExposeSecret;
@@ -133,7 +133,12 @@ impl Keystone {
                 .header("X-Auth-Token", sensitive(secret)?)
                 .header("X-Subject-Token", sensitive(secret)?),
         };
-        let answer = http::send(request, Sending::Repeatable).await?;
+        let answer = http::send(request, Sending::Repeatable).await.map_err(|mut failure| {
+            if failure.kind == FailureKind::Refused && failure.message.contains("CA file") {
+                failure.message += &format!(", which is cacert in {}", profile.source);
+            }
+            failure
+        })?;
         if answer.status.is_success() {
             return Login::of(&answer, &profile, client);
         }
