@@ -1,8 +1,11 @@
 use std::path::Path;
 use std::process::Command;
 
+use poolkeeper_joiners::conformance;
 use poolkeeper_lab::{FILES, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
-use serde_json::json;
+use poolkeeper_model::Joiner;
+use secrecy::ExposeSecret;
+use serde_json::{Value, json};
 
 use crate::world::{World, expect_words, piped};
 
@@ -41,18 +44,30 @@ pub async fn apt_installs_the_pools_version_up_and_down(world: &World) {
     let versions = [KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION];
     publish(world, versions);
     let apt = json!({"repository": "file:///var/repository/v{minor}/"});
-    let joiner = world.joiner(json!({"install": {"packages": {"apt": apt}}}));
+    let install = json!({"packages": {"apt": apt}});
+    let joiner = world.joiner(json!({"install": install}));
 
     let missing = world.request(HOST, "apt-00", "1.34.99");
     expect_words(&world.join(&joiner, &missing).await.unwrap_err().message, &["1.34.99"]);
     world.leave(&joiner, &missing).await;
 
-    for (name, version) in ["apt-01", "apt-02"].into_iter().zip(versions) {
-        let request = world.request(HOST, name, version);
-        world.join(&joiner, &request).await.unwrap();
-        assert_eq!(world.shell(HOST, "apt-mark showhold"), "kubeadm\nkubelet");
-        world.leave(&joiner, &request).await;
-    }
+    let request = world.request(HOST, "apt-01", KUBERNETES_VERSION);
+    world.join(&joiner, &request).await.unwrap();
+    assert_eq!(world.shell(HOST, "apt-mark showhold"), "kubeadm\nkubelet");
+    world.leave(&joiner, &request).await;
+
+    // The way down is by user data, which has to choose among the packages by itself.
+    let booting = world.joiner(json!({"install": install, "cloudInit": true}));
+    let request = world.request(HOST, "apt-02", OLDER_KUBERNETES_VERSION);
+    let text = booting.user_data(&world.context, &request.node, &request.mark, world).await;
+    let text = text.unwrap().unwrap();
+    let document: Value =
+        serde_json::from_str(text.expose_secret().split_once('\n').unwrap().1).unwrap();
+    world.write(HOST, "/root/boot.sh", document["write_files"][0]["content"].as_str().unwrap());
+    world.shell(HOST, "sh /root/boot.sh && rm /root/boot.sh");
+    conformance::until_registered(world, &request.node).await;
+    world.leave(&joiner, &request).await;
+
     let settings = "containerd config dump | grep -e SystemdCgroup -e bin_dir -e sandbox_image";
     let wanted = ["SystemdCgroup = true", "/opt/cni/bin", "registry.lab"];
     expect_words(&world.shell(HOST, settings), &wanted);

@@ -3,8 +3,7 @@ use std::time::Duration;
 use poolkeeper_joiners::conformance as joining;
 use poolkeeper_model::FailureKind::{OutOfQuota, OutcomeUnknown, Refused, TryLater};
 use poolkeeper_model::{
-    CreateRequest, DestroyRequest, Host, Instance, Joiner, MachineShape, Presence, Provider,
-    Resources, Ticket,
+    CreateRequest, DestroyRequest, Host, Instance, Joiner, Presence, Provider, Resources, Ticket,
 };
 use poolkeeper_providers::conformance as providing;
 use poolkeeper_sandbox::{self as sandbox, Faults};
@@ -20,7 +19,10 @@ async fn machines_keep_the_contracts_and_fail_on_demand() {
     let ticket = sandbox.ticket("abcdef");
     let info = || sandbox.kubectl("-n kube-public get cm cluster-info -o yaml");
     until("cluster-info is signed", async || info().contains("jws-kubeconfig-abcdef")).await;
-    providing::run(&sandbox.provider, &sandbox.context, &MachineShape::default()).await;
+    assert_eq!(providing::run_cloud(&sandbox, &sandbox.context).await.len(), 3);
+    for stranger in sandbox::machines(sandbox.dir()).await.unwrap() {
+        sandbox::vanish(sandbox.dir(), &stranger.id).await.unwrap();
+    }
     creates_fail_as_told(&sandbox).await;
     a_create_outlives_its_caller(&sandbox).await;
 

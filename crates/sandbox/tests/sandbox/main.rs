@@ -1,5 +1,6 @@
 //! The sandbox, with its real control plane. The first run downloads the pinned binaries.
 
+mod conformance;
 mod lifecycle;
 mod machines;
 mod support;
