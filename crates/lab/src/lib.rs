@@ -35,6 +35,7 @@ pub mod proxy;
 mod services;
 mod site;
 mod step;
+pub mod vcsim;
 
 pub use address::{FILES, Host, REGISTRY, Role};
 pub use lab::{Lab, Options};

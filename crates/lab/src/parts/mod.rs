@@ -7,6 +7,7 @@ pub mod kubespray;
 pub mod oci;
 pub mod openstack;
 mod pins;
+pub mod vcsim;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
