@@ -2,9 +2,13 @@
 
 pub mod conformance;
 pub mod digitalocean;
+mod endpoint;
 mod http;
+mod obstacle;
 pub mod openstack;
+mod polling;
 mod quota;
+mod secret_source;
 pub mod static_hosts;
 pub mod terraform;
 pub mod vsphere;

@@ -1,47 +1,110 @@
-//! The `digitalocean` provider.
+//! The `digitalocean` provider: droplets, marked with tags. See `docs/digitalocean.md`.
 
+mod adopt;
+mod api;
+mod config;
+mod create;
+mod destroy;
+mod droplet;
+mod foresee;
+mod offer;
+mod pace;
+mod tags;
+
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::join_all;
 use poolkeeper_model::{
-    Catalog, Context, CreateRequest, DestroyRequest, Failure, Instance, Job, Listing, Presence,
-    Problem, Provider, ProviderTraits,
+    AdoptRequest, Adoption, Catalog, Context, CreateRequest, DestroyRequest, Failure, Finding,
+    Instance, Interval, Job, Listing, Orders, Presence, Provider, ProviderTraits, Reporter,
 };
-use schemars::JsonSchema;
-use serde::Deserialize;
+use tokio::sync::{Mutex, OnceCell};
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-pub struct Config {}
+use self::api::Api;
+pub use self::config::{AddressKind, Config};
+use self::droplet::Sighting;
+use self::offer::{Placement, Size};
 
-impl Config {
-    pub fn problems(&self) -> Vec<Problem> {
-        vec![Problem::at(&[], "this provider is not built yet")]
-    }
+const LISTING_LAG: Interval = Interval::seconds(60);
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+
+pub struct DigitalOceanProvider {
+    config: Config,
+    api: Api,
+    sizes: OnceCell<BTreeMap<String, Size>>,
+    placement: OnceCell<Placement>,
+    sighting: Mutex<Option<Sighting>>,
 }
-
-pub struct DigitalOceanProvider;
 
 impl DigitalOceanProvider {
     /// Touches no file and contacts nothing. Relative paths start at `base`, the site file's folder.
-    pub fn new(_config: Config, _base: &Path) -> Self {
-        Self
+    pub fn new(config: Config, base: &Path) -> Self {
+        Self {
+            api: Api::new(&config, base),
+            config,
+            sizes: OnceCell::new(),
+            placement: OnceCell::new(),
+            sighting: Mutex::default(),
+        }
     }
 }
 
 #[async_trait]
 impl Provider for DigitalOceanProvider {
     fn traits(&self) -> ProviderTraits {
-        ProviderTraits::default()
+        ProviderTraits { listing_lag: LISTING_LAG, ..ProviderTraits::default() }
     }
+
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
-        Err(Failure::refused("not built yet"))
+        let flavors = self.sizes().await?.iter().map(|(slug, size)| (slug.clone(), size.flavor()));
+        Ok(Catalog { flavors: Some(flavors.collect()), default_flavor: self.config.flavor.clone() })
     }
-    async fn list(&self, _: &Context) -> Result<Listing, Failure> {
-        Err(Failure::refused("not built yet"))
+
+    async fn list(&self, context: &Context) -> Result<Listing, Failure> {
+        let droplets = self.marked(&context.cluster.uid).await?;
+        let instances = droplets.values().map(|droplet| droplet.instance(&self.config)).collect();
+        Ok(Listing { instances, ..Listing::default() })
     }
-    async fn inspect(&self, _: &Context, _: &[String]) -> Vec<Presence> {
-        Vec::new()
+
+    async fn inspect(&self, context: &Context, ids: &[String]) -> Vec<Presence> {
+        let found = join_all(ids.iter().map(|id| self.recorded(&context.cluster.uid, id))).await;
+        let presence = |found: Result<Option<droplet::Droplet>, Failure>| match found {
+            Ok(Some(droplet)) => Presence::Present(droplet.instance(&self.config).into()),
+            Ok(None) => Presence::Absent,
+            Err(failure) => Presence::Unknown(failure.message),
+        };
+        found.into_iter().map(presence).collect()
     }
-    async fn create(&self, _: &Context, _: Vec<Job<CreateRequest, Instance>>) {}
-    async fn destroy(&self, _: &Context, _: Vec<Job<DestroyRequest, ()>>) {}
+
+    async fn foresee(&self, _: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
+        self.findings(orders).await
+    }
+
+    async fn create(&self, _: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
+        self.create_all(jobs).await;
+    }
+
+    async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
+        let work = jobs.into_iter().map(|Job { request, reply }| async move {
+            let result = self.destroy_one(&request, reply.reporter()).await;
+            reply.finish(result);
+        });
+        join_all(work).await;
+    }
+
+    async fn locate(&self, _: &Context, request: &AdoptRequest) -> Result<Adoption, Failure> {
+        self.describe_adoption(request).await
+    }
+
+    async fn adopt(
+        &self,
+        _: &Context,
+        request: &AdoptRequest,
+        _: &dyn Reporter,
+    ) -> Result<Instance, Failure> {
+        self.take_over(request).await
+    }
 }

@@ -1,47 +1,121 @@
-//! The `vsphere` provider.
+//! The `vsphere` provider: clones of a template, marked in their extraConfig. See `docs/vsphere.md`.
 
-use std::path::Path;
+mod address;
+mod adopt;
+mod collector;
+mod config;
+mod create;
+mod destroy;
+mod fault;
+mod foresee;
+mod guestinfo;
+mod inventory;
+mod mark;
+mod recipe;
+mod soap;
+mod spec;
+mod task;
+mod vm;
+mod xml;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::join_all;
 use poolkeeper_model::{
-    Catalog, Context, CreateRequest, DestroyRequest, Failure, Instance, Job, Listing, Presence,
-    Problem, Provider, ProviderTraits,
+    AdoptRequest, Adoption, Catalog, Context, CreateRequest, DestroyRequest, Failure, Finding,
+    Instance, Interval, Job, Listing, Orders, Presence, Provider, ProviderTraits, Reporter,
 };
-use schemars::JsonSchema;
-use serde::Deserialize;
+use tokio::sync::{OnceCell, Semaphore};
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-pub struct Config {}
+pub use self::config::{Config, FlavorSize};
+use self::inventory::Placement;
+use self::soap::Vcenter;
+use self::task::Clones;
+use self::vm::Vm;
 
-impl Config {
-    pub fn problems(&self) -> Vec<Problem> {
-        vec![Problem::at(&[], "this provider is not built yet")]
-    }
+/// Only long enough for a request on its way to become a task: a running clone is waited for.
+const LISTING_LAG: Interval = Interval::seconds(15);
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const CLONES_AT_ONCE: usize = 8;
+
+pub struct VsphereProvider {
+    config: Config,
+    base: PathBuf,
+    vcenter: Vcenter,
+    has_datacenter: OnceCell<()>,
+    placement: OnceCell<Placement>,
+    clones: Clones,
+    clone_turns: Semaphore,
 }
-
-pub struct VsphereProvider;
 
 impl VsphereProvider {
     /// Touches no file and contacts nothing. Relative paths start at `base`, the site file's folder.
-    pub fn new(_config: Config, _base: &Path) -> Self {
-        Self
+    pub fn new(config: Config, base: &Path) -> Self {
+        Self {
+            vcenter: Vcenter::new(&config, base),
+            config,
+            base: base.to_owned(),
+            has_datacenter: OnceCell::new(),
+            placement: OnceCell::new(),
+            clones: Clones::default(),
+            clone_turns: Semaphore::new(CLONES_AT_ONCE),
+        }
     }
 }
 
 #[async_trait]
 impl Provider for VsphereProvider {
     fn traits(&self) -> ProviderTraits {
-        ProviderTraits::default()
+        ProviderTraits { listing_lag: LISTING_LAG, ..ProviderTraits::default() }
     }
+
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
-        Err(Failure::refused("not built yet"))
+        Ok(self.config.catalog())
     }
-    async fn list(&self, _: &Context) -> Result<Listing, Failure> {
-        Err(Failure::refused("not built yet"))
+
+    async fn list(&self, context: &Context) -> Result<Listing, Failure> {
+        let vms = self.marked(&context.cluster.uid).await?;
+        let instances = vms.iter().map(|vm| vm.instance(&self.config)).collect();
+        Ok(Listing { instances, ..Listing::default() })
     }
-    async fn inspect(&self, _: &Context, _: &[String]) -> Vec<Presence> {
-        Vec::new()
+
+    async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
+        let presence = |found: Result<Option<Vm>, Failure>| match found {
+            Ok(Some(vm)) => Presence::Present(vm.instance(&self.config).into()),
+            Ok(None) => Presence::Absent,
+            Err(failure) => Presence::Unknown(failure.message),
+        };
+        join_all(ids.iter().map(|id| self.find_now(id))).await.into_iter().map(presence).collect()
     }
-    async fn create(&self, _: &Context, _: Vec<Job<CreateRequest, Instance>>) {}
-    async fn destroy(&self, _: &Context, _: Vec<Job<DestroyRequest, ()>>) {}
+
+    async fn foresee(&self, _: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
+        self.findings(orders).await
+    }
+
+    async fn create(&self, _: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
+        self.create_all(jobs).await;
+    }
+
+    async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
+        let work = jobs.into_iter().map(|Job { request, reply }| async move {
+            let result = self.destroy_one(&request, reply.reporter()).await;
+            reply.finish(result);
+        });
+        join_all(work).await;
+    }
+
+    async fn locate(&self, _: &Context, request: &AdoptRequest) -> Result<Adoption, Failure> {
+        self.describe_adoption(request).await
+    }
+
+    async fn adopt(
+        &self,
+        _: &Context,
+        request: &AdoptRequest,
+        _: &dyn Reporter,
+    ) -> Result<Instance, Failure> {
+        self.take_over(request).await
+    }
 }

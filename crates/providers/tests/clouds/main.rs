@@ -1,6 +1,9 @@
 //! The cloud providers against their counterparts, in one binary so that they share one OpenStack.
 
+mod caller;
+mod digitalocean;
 mod openstack;
+mod vsphere;
 
 use poolkeeper_model::{ClusterInfo, Context};
 
