@@ -20,6 +20,7 @@
 mod address;
 pub mod ansible;
 mod cgroup;
+mod cloud_init;
 mod cluster;
 pub mod digitalocean;
 mod folder;
@@ -41,6 +42,7 @@ pub use address::{FILES, Host, REGISTRY, Role};
 pub use lab::{Lab, Options};
 pub use parts::{KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
 pub use prerequisites::{available, check_machine};
+pub use services::Relay;
 
 /// An image that does nothing, and ends at once when asked to.
 pub const PAUSE_IMAGE: &str = "registry.lab:5000/pause:3.10.1";
@@ -49,5 +51,6 @@ pub const BUSYBOX_IMAGE: &str = "registry.lab:5000/busybox:1.35";
 
 /// Downloads and builds what labs are made of, so that the next [`Lab::up`] needs no network.
 pub fn prepare() -> anyhow::Result<()> {
-    parts::prepare().map(drop)
+    parts::prepare()?;
+    parts::cloud_init().map(drop)
 }

@@ -117,10 +117,13 @@ impl Log {
         Ok(())
     }
 
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.path).unwrap_or_default()).into_owned()
+    }
+
     /// Where the log is and how it ends, for an error message.
     pub fn ending(&self) -> String {
-        let bytes = fs::read(&self.path).unwrap_or_default();
-        let text = String::from_utf8_lossy(&bytes);
+        let text = self.text();
         let lines: Vec<_> = text.lines().collect();
         let mut ending = format!("the log is {}", self.path.display());
         for line in &lines[lines.len().saturating_sub(QUOTED_LINES)..] {

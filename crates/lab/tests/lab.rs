@@ -66,6 +66,7 @@ fn a_lab_works_and_leaves_nothing_behind() {
     pods_reach_each_other_and_services(&lab);
     a_spare_is_bare_and_can_download_kubernetes(&lab);
     a_power_cut_keeps_the_disk_and_a_wipe_does_not(&lab);
+    user_data_runs_only_if_it_is_valid(&lab);
 
     let run = |line| cli(folder.path(), &["run", name, "--", "sh", "-c", line]);
     assert_eq!(run("exit 7").status().unwrap().code(), Some(7));
@@ -139,4 +140,11 @@ fn a_power_cut_keeps_the_disk_and_a_wipe_does_not(lab: &Lab) {
     lab.wipe("spare1").unwrap();
     lab.shell("spare1", "test ! -e /etc/mark && test -e /etc/cni/net.d/10-lab.conflist").unwrap();
     assert_ne!(host_key("spare1"), first_key);
+}
+
+fn user_data_runs_only_if_it_is_valid(lab: &Lab) {
+    let refusal = lab.run_user_data("spare1", "one", "#cloud-config\nruncmd: 7\n").unwrap_err();
+    assert!(format!("{refusal:#}").contains("runcmd: 7 is not of type"), "{refusal:#}");
+    lab.run_user_data("spare1", "one", "#cloud-config\nruncmd: [hostname >/run/ran]\n").unwrap();
+    assert_eq!(lab.shell("spare1", "cat /run/ran").unwrap(), "one\n");
 }

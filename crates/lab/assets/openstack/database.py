@@ -10,9 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Mapping
 
-import pymysql
-
 import config
+import pymysql
 from processes import Processes
 
 NAMES = [

@@ -83,7 +83,9 @@ def compute(admin: Admin) -> None:
 def images(admin: Admin) -> None:
     for name, min_disk in IMAGES:
         form = {"disk_format": "raw", "container_format": "bare", "visibility": "public"}
-        made = admin.call("POST", "image", "/v2/images", {"name": name, "min_disk": min_disk, **form})
+        made = admin.call(
+            "POST", "image", "/v2/images", {"name": name, "min_disk": min_disk, **form}
+        )
         admin.call("PUT", "image", f"/v2/images/{made['id']}/file", bytes(4096))
 
 

@@ -8,9 +8,8 @@ import importlib
 import socket
 import sys
 
-from cheroot import wsgi
-
 import config
+from cheroot import wsgi
 
 
 def application(module: str) -> object:

@@ -45,6 +45,10 @@ impl Endpoints {
         self.0[&service].as_str().trim_end_matches('/')
     }
 
+    pub fn port(&self, service: Service) -> Option<u16> {
+        self.0[&service].port_or_known_default()
+    }
+
     pub fn origin(&self, service: Service) -> String {
         self.0[&service].origin().ascii_serialization()
     }

@@ -118,6 +118,11 @@ impl Cloud {
         Service::ALL.map(|service| self.origin(service)).into()
     }
 
+    /// Every service's port on 127.0.0.1, for [`Lab::relay`](crate::Lab::relay).
+    pub fn ports(&self) -> Vec<u16> {
+        Service::ALL.iter().filter_map(|service| self.admin.endpoints().port(*service)).collect()
+    }
+
     pub fn admin(&self) -> &Api {
         &self.admin
     }

@@ -50,6 +50,7 @@ impl CloudLab {
     pub fn down(self) -> Result<()> {
         remove(&self.folder.join(POOLKEEPER))?;
         Cloud::stop(&self.folder.join(FOLDER))?;
+        remove(&self.folder.join(FOLDER))?;
         block_on(sandbox::down(self.folder.root()))??;
         remove(&self.folder.join(CLOUDS))
     }

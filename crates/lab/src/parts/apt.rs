@@ -1,7 +1,7 @@
 //! Debian packages from the machine's own mirror, without touching the machine's apt state.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -40,13 +40,35 @@ impl Mirror {
 
     /// Downloads the packages, checks them, and unpacks their files into the part.
     pub fn unpack(&self, packages: &[Deb], build: &Build) -> Result<()> {
-        let state = build.scratch.join("apt");
         let mut suites: Vec<_> = packages.iter().map(|package| package.suite).collect();
         suites.sort_unstable();
         suites.dedup();
+        let state = self.read_lists(&suites, build)?;
+        packages.iter().try_for_each(|package| {
+            unpack(package, &state, build).with_context(|| {
+                format!(
+                    "cannot get {} {} (if Debian {} has replaced it, update crates/lab/src/parts/pins.rs)",
+                    package.name, package.version, package.suite
+                )
+            })
+        })
+    }
+
+    /// Unpacks whichever versions the suite has now, checked against Debian's signature.
+    pub fn unpack_current(&self, suite: &str, names: &[&str], build: &Build) -> Result<()> {
+        let state = self.read_lists(&[suite], build)?;
+        let folder = build.scratch.join("packages");
+        fs::create_dir(&folder)?;
+        build.log.run(apt_get(&state).arg("download").args(names).current_dir(&folder))?;
+        fs::read_dir(&folder)?.try_for_each(|file| extract(&file?.path(), build))
+    }
+
+    /// Returns the folder of an apt state that knows these suites.
+    fn read_lists(&self, suites: &[&str], build: &Build) -> Result<PathBuf> {
+        let state = build.scratch.join("apt");
         let source =
             |suite| format!("deb [arch=amd64 signed-by={KEYRING}] {} {suite} main\n", self.address);
-        write(&state.join("sources.list"), suites.into_iter().map(source).collect::<String>())?;
+        write(&state.join("sources.list"), suites.iter().map(source).collect::<String>())?;
         write(&state.join("status"), "")?;
         // The machine's own configuration is left out, since its hooks act on the machine's state.
         let here = state.display();
@@ -69,15 +91,7 @@ APT::Sandbox::User "root";
             fs::create_dir_all(state.join(folder))?;
         }
         build.log.run(apt_get(&state).args(["update", "--error-on=any"]))?;
-
-        packages.iter().try_for_each(|package| {
-            unpack(package, &state, build).with_context(|| {
-                format!(
-                    "cannot get {} {} (if Debian {} has replaced it, update crates/lab/src/parts/pins.rs)",
-                    package.name, package.version, package.suite
-                )
-            })
-        })
+        Ok(state)
     }
 }
 
@@ -96,7 +110,11 @@ fn unpack(package: &Deb, state: &Path, build: &Build) -> Result<()> {
     let file = fs::read_dir(&folder)?.next().context("apt downloaded nothing")??.path();
     let found = sha256_of(&file)?;
     ensure!(found == package.sha256, "its checksum is {found}, not {}", package.sha256);
-    build.log.run(tool("dpkg-deb").arg("--extract").args([&file, &build.target]))
+    extract(&file, build)
+}
+
+fn extract(file: &Path, build: &Build) -> Result<()> {
+    build.log.run(tool("dpkg-deb").arg("--extract").args([file, &build.target]))
 }
 
 /// The security archive and third parties have other labels.

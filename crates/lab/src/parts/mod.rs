@@ -30,6 +30,10 @@ use crate::step::{block_on, joined, tool, write};
 const ROOTFS: &str = include_str!("../../assets/rootfs.sh");
 const DOWNLOADS: &str = include_str!("../../assets/downloads.sh");
 const INSTALLED: &str = include_str!("../../assets/installed.sh");
+const CLOUD_INIT: &str = "cloud-init python3-attr python3-certifi python3-chardet \
+    python3-charset-normalizer python3-configobj python3-idna python3-jinja2 python3-json-pointer \
+    python3-jsonpatch python3-jsonschema python3-markupsafe python3-pkg-resources \
+    python3-pyrsistent python3-requests python3-six python3-urllib3 python3-yaml";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parts {
@@ -70,6 +74,14 @@ pub fn prepare() -> Result<Parts> {
         let rootfs = joined(rootfs)?;
         let images = images(&cache, &rootfs, &debian)?;
         Ok(Parts { rootfs, installed: Some(installed), files, images })
+    })
+}
+
+/// Debian's cloud-init and what it imports, unpacked. Like the root file system, they are not pinned.
+pub fn cloud_init() -> Result<PathBuf> {
+    let names: Vec<_> = CLOUD_INIT.split_whitespace().collect();
+    open_cache()?.part("cloud-init", &names, |build| {
+        Mirror::of_this_machine()?.unpack_current("bookworm", &names, build)
     })
 }
 

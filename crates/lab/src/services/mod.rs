@@ -2,6 +2,7 @@
 
 mod balancer;
 mod http;
+mod relay;
 
 use std::convert::Infallible;
 use std::fs::File;
@@ -16,6 +17,7 @@ use nix::sched::{CloneFlags, setns};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
+pub use self::relay::Relay;
 use crate::Lab;
 use crate::address::{API_PORT, GATEWAY, HTTP_PORT};
 use crate::step::{output, wait_for};

@@ -1,5 +1,6 @@
 //! Pools of real kubelets, in the lab. Needs root.
 
+mod cloud_init;
 mod mishaps;
 mod pools;
 mod watch;
@@ -41,5 +42,6 @@ fn pools_of_real_nodes_grow_and_shrink() {
         mishaps::one_bad_host_fails_alone,
         mishaps::a_dead_host_is_named_with_the_next_thing_to_try,
         mishaps::apply_finishes_a_join_that_was_killed,
+        cloud_init::a_server_of_nova_joins_by_its_user_data,
     );
 }
