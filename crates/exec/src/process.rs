@@ -1,6 +1,7 @@
-//! Child processes that never outlive the work that started them.
+//! Child processes that end with the work that started them.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
@@ -16,6 +17,13 @@ use tokio::sync::oneshot;
 
 use crate::output::{Lines, Tail};
 use crate::{Output, Redactor};
+
+/// Becomes the program, beside a watcher that interrupts it when our end of its input closes. The
+/// kernel's own signal will not do: it can come once for each of our threads, and a second
+/// interrupt means "quit now". The watcher is in the program's group, so the ID is not reused.
+const INTERRUPT_ONCE: &str = r#"exec 3<&0
+(read -r _ <&3 || kill -INT $$) >/dev/null 2>&1 &
+exec "$@" </dev/null 3<&-"#;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ProcessError {
@@ -102,6 +110,41 @@ impl Program {
         });
         started.map_err(|cause| ProcessError::Start { program, cause })
     }
+
+    /// Starts a program that must put its affairs in order before it ends. It writes to files, which
+    /// outlast us as a pipe would not, and holds any lock on them for as long as it lives.
+    pub fn spawn_gently(self, stdout: File, stderr: File) -> Result<GentleChild, ProcessError> {
+        let wanted = self.command.as_std();
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", INTERRUPT_ONCE, "sh"]).arg(wanted.get_program()).args(wanted.get_args());
+        shell.envs(wanted.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        if let Some(folder) = wanted.get_current_dir() {
+            shell.current_dir(folder);
+        }
+        shell.stdin(Stdio::piped()).stdout(stdout).stderr(stderr);
+        leave_the_terminal(&mut shell);
+        let mut child =
+            shell.spawn().map_err(|cause| ProcessError::Start { program: self.name, cause })?;
+        Ok(GentleChild { lifeline: child.stdin.take(), child })
+    }
+}
+
+/// A running program that gets one SIGINT, and no more, when this is dropped or we die.
+#[derive(Debug)]
+pub struct GentleChild {
+    child: tokio::process::Child,
+    lifeline: Option<ChildStdin>,
+}
+
+impl GentleChild {
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        let status = self.child.wait().await?;
+        if let Some(mut lifeline) = self.lifeline.take() {
+            // Sends the watcher home, unless it has gone already.
+            let _ = lifeline.write_all(b"\n").await;
+        }
+        Ok(status)
+    }
 }
 
 /// A running program. Dropping it kills the program's whole process group.
@@ -132,6 +175,13 @@ pub(crate) async fn collect(
         tail.push(redactor.redact(&line));
     }
     Ok(tail.into_text())
+}
+
+/// In a session of its own, the child gets no signal from the terminal and cannot prompt on it.
+#[allow(unsafe_code)]
+fn leave_the_terminal(command: &mut Command) {
+    // SAFETY: between fork and exec the closure only makes a system call.
+    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
 }
 
 /// Gives the child a session of its own, and on Linux has the kernel kill it when we die.

@@ -104,3 +104,16 @@ async fn a_child_dies_when_its_parent_is_killed() {
     parent.wait().unwrap();
     until("the orphan is dead", || (!is_running(&pid)).then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_gentle_child_is_interrupted_when_dropped_and_may_finish_its_output() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let said = |word: &str| std::fs::read_to_string(log.path()).ok().filter(|it| it.contains(word));
+    let script = "trap 'echo interrupted; stop=1' INT; echo ready
+        until [ \"$stop\" ]; do sleep 0.05; done; echo saved";
+    let file = || log.as_file().try_clone().unwrap();
+    let child = sh(script).spawn_gently(file(), file()).unwrap();
+    until("it is ready", || said("ready")).await;
+    drop(child);
+    assert_eq!(until("it has ended", || said("saved")).await, "ready\ninterrupted\nsaved\n");
+}
