@@ -36,6 +36,7 @@ pub mod proxy;
 mod services;
 mod site;
 mod step;
+pub mod tofu;
 pub mod vcsim;
 
 pub use address::{FILES, Host, REGISTRY, Role};

@@ -12,6 +12,7 @@ mod plan;
 mod pool;
 mod run;
 mod sandbox;
+mod terraform;
 mod uninstall;
 
 use std::path::PathBuf;
@@ -94,6 +95,9 @@ enum Command {
     /// List and edit an Ansible inventory
     #[command(subcommand)]
     Inventory(inventory::Command),
+    /// Set up a Terraform or OpenTofu root module to make machines
+    #[command(subcommand)]
+    Terraform(terraform::Command),
     /// Run a local cluster with simulated machines
     #[command(subcommand)]
     Sandbox(sandbox::Command),
@@ -114,6 +118,7 @@ impl Cli {
             Command::Doctor(command) => command.run(global).await,
             Command::Diagnose(command) => command.run(global),
             Command::Inventory(command) => command.run(global).await,
+            Command::Terraform(command) => command.run(global),
             Command::Sandbox(command) => command.run(global).await,
             Command::Uninstall(command) => command.run(global).await,
         }

@@ -19,3 +19,4 @@ mod provider_faults;
 mod records;
 mod runs;
 mod support;
+mod terraform;

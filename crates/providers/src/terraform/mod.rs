@@ -1,47 +1,138 @@
-//! The `terraform` provider.
+//! The `terraform` provider: machines are entries in a file of variables in the operator's own root
+//! module. Each change is planned, held to what was asked, and only then applied.
 
-use std::path::Path;
+mod address;
+mod adopt;
+mod change;
+mod config;
+mod create;
+mod destroy;
+mod edit;
+mod foresee;
+mod gate;
+mod journal;
+mod log;
+mod machines;
+mod plan;
+mod root;
+mod run;
+pub mod scaffold;
+mod scratch;
+mod survey;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use poolkeeper_model::{
-    Catalog, Context, CreateRequest, DestroyRequest, Failure, Instance, Job, Listing, Presence,
-    Problem, Provider, ProviderTraits,
+    AdoptRequest, Adoption, Batching, Catalog, Context, CreateRequest, DestroyRequest, Failure,
+    Finding, Instance, Job, Listing, Orders, Presence, Provider, ProviderTraits, Reporter,
 };
-use schemars::JsonSchema;
-use serde::Deserialize;
+use tokio::sync::{Mutex, OnceCell};
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-pub struct Config {}
+pub use self::config::{Config, ListedFlavor};
+use self::root::Root;
+use self::survey::Survey;
 
-impl Config {
-    pub fn problems(&self) -> Vec<Problem> {
-        vec![Problem::at(&[], "this provider is not built yet")]
-    }
+/// The name of both the variable and the output.
+const MACHINES: &str = "poolkeeper_machines";
+const USER_DATA: &str = "poolkeeper_user_data";
+
+type Surveyed = Result<Arc<Survey>, Failure>;
+
+pub struct TerraformProvider {
+    config: Config,
+    base: PathBuf,
+    root: OnceCell<Root>,
+    /// The last survey, and when it began.
+    latest: Mutex<Option<(Instant, Surveyed)>>,
 }
-
-pub struct TerraformProvider;
 
 impl TerraformProvider {
     /// Touches no file and contacts nothing. Relative paths start at `base`, the site file's folder.
-    pub fn new(_config: Config, _base: &Path) -> Self {
-        Self
+    pub fn new(config: Config, base: &Path) -> Self {
+        Self { config, base: base.to_owned(), root: OnceCell::new(), latest: Mutex::default() }
+    }
+
+    async fn root(&self) -> Result<&Root, Failure> {
+        self.root.get_or_try_init(async || Root::open(&self.config, &self.base)).await
+    }
+
+    /// One that began after this call did. Each refreshes the whole root, so callers share it.
+    async fn survey(&self) -> Surveyed {
+        let asked = Instant::now();
+        let mut latest = self.latest.lock().await;
+        if let Some((_, survey)) = latest.as_ref().filter(|(began, _)| *began > asked) {
+            return survey.clone();
+        }
+        // The steps of a batch ask within moments of each other.
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        let (root, began) = (self.root().await?, Instant::now());
+        let was_changing = root.journal().is_attended();
+        let survey = root.survey().await.map(Arc::new).map_err(|failure| {
+            // A state that is being written may not be readable.
+            let is_changing = was_changing || root.journal().is_attended();
+            if is_changing { Failure::try_later(failure.message) } else { failure }
+        });
+        *latest = Some((began, survey.clone()));
+        survey
     }
 }
 
 #[async_trait]
 impl Provider for TerraformProvider {
     fn traits(&self) -> ProviderTraits {
-        ProviderTraits::default()
+        ProviderTraits { batching: Batching::Exclusive, ..ProviderTraits::default() }
     }
+
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
-        Err(Failure::refused("not built yet"))
+        Ok(self.config.catalog())
     }
-    async fn list(&self, _: &Context) -> Result<Listing, Failure> {
-        Err(Failure::refused("not built yet"))
+
+    async fn list(&self, context: &Context) -> Result<Listing, Failure> {
+        let is_ours = |it: &&Instance| it.mark.iter().any(|it| it.cluster == context.cluster.uid);
+        let instances = self.survey().await?.found.values().filter(is_ours).cloned().collect();
+        Ok(Listing { instances, ..Listing::default() })
     }
-    async fn inspect(&self, _: &Context, _: &[String]) -> Vec<Presence> {
-        Vec::new()
+
+    async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
+        let seen = async { Ok::<_, Failure>((self.root().await?, self.survey().await?)) }.await;
+        let presence = |id: &String| match &seen {
+            Ok((root, survey)) => root.presence(survey, id),
+            Err(failure) => Presence::Unknown(failure.message.clone()),
+        };
+        ids.iter().map(presence).collect()
     }
-    async fn create(&self, _: &Context, _: Vec<Job<CreateRequest, Instance>>) {}
-    async fn destroy(&self, _: &Context, _: Vec<Job<DestroyRequest, ()>>) {}
+
+    async fn foresee(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
+        self.root().await?.foresee(context, orders).await
+    }
+
+    async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
+        match self.root().await {
+            Ok(root) => root.create(context, jobs).await,
+            Err(failure) => create::fail(jobs, &failure),
+        }
+    }
+
+    async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
+        match self.root().await {
+            Ok(root) => root.destroy(jobs).await,
+            Err(failure) => create::fail(jobs, &failure),
+        }
+    }
+
+    async fn locate(&self, _: &Context, request: &AdoptRequest) -> Result<Adoption, Failure> {
+        self.root().await?.locate(request).await
+    }
+
+    async fn adopt(
+        &self,
+        _: &Context,
+        request: &AdoptRequest,
+        reporter: &dyn Reporter,
+    ) -> Result<Instance, Failure> {
+        self.root().await?.adopt(request, reporter).await
+    }
 }

@@ -3,6 +3,7 @@
 mod caller;
 mod digitalocean;
 mod openstack;
+mod terraform;
 mod vsphere;
 
 use poolkeeper_model::{ClusterInfo, Context};

@@ -1,0 +1,240 @@
+//! Making a batch of machines, with a result for each.
+
+use std::collections::BTreeSet;
+
+use poolkeeper_model::{Checkpoint, Context, CreateRequest, Failure, Instance, Job};
+
+use super::change::{Approved, Audience};
+use super::foresee::blame;
+use super::journal::take_turn;
+use super::log::{Diagnostic, Log};
+use super::machines::MachinesFile;
+use super::plan::{Action, malformed};
+use super::root::{Root, quoted};
+use super::survey::Survey;
+
+type Order = Job<CreateRequest, Instance>;
+
+enum Outcome {
+    Whole(Instance),
+    Failed(Failure),
+    /// Another machine's failure kept the apply from finishing this one.
+    HeldUp,
+}
+
+impl Root {
+    pub async fn create(&self, context: &Context, mut jobs: Vec<Order>) {
+        let waiting = audience(&jobs);
+        let _turn = match take_turn(&self.folder, &|text| waiting.tell(text)).await {
+            Ok(turn) => turn,
+            Err(failure) => return fail(jobs, &failure),
+        };
+        // Each round answers at least one.
+        while !jobs.is_empty() {
+            if let Err(failure) = self.round(context, &mut jobs).await {
+                return fail(jobs, &failure);
+            }
+        }
+    }
+
+    /// Takes out of `jobs` those that it answers. An error is the answer for the rest.
+    async fn round(&self, context: &Context, jobs: &mut Vec<Order>) -> Result<(), Failure> {
+        audience(&*jobs).tell(&format!("running {} plan", self.tool()));
+        let standing = self.settled_standing().await?;
+        let survey = &standing.survey;
+        answer(jobs, |request| {
+            self.admit(survey, request)
+                .and_then(|()| self.spare_node(context, survey, request))
+                .err()
+        });
+        let approved = loop {
+            let requests: Vec<&CreateRequest> = jobs.iter().map(|job| &job.request).collect();
+            if requests.is_empty() {
+                return Ok(());
+            }
+            match self.approve(&standing, &requests, &BTreeSet::new(), true).await {
+                Ok(approved) => break approved,
+                Err(trouble) => {
+                    let before = jobs.len();
+                    answer(jobs, |request| blame(self, &trouble, request).map(|it| it.failure));
+                    if jobs.len() == before {
+                        return Err(trouble.failure);
+                    }
+                }
+            }
+        };
+
+        let (log, attendance) = self.commit(&approved, &audience(&*jobs)).await?;
+        let survey = self.survey().await.map_err(|failure| Failure::unknown(failure.message))?;
+        let doubt = self.settle(&survey).err();
+        drop(attendance);
+        let outcome = |job: &Order| self.outcome(&job.request, &approved, &log, &survey);
+        let mut outcomes: Vec<Outcome> = jobs.iter().map(outcome).collect();
+        let has_culprit = outcomes.iter().any(|it| matches!(it, Outcome::Failed(_)));
+        for outcome in &mut outcomes {
+            match (&*outcome, &doubt) {
+                (Outcome::Whole(_), _) => {}
+                (_, Some(doubt)) => *outcome = Outcome::Failed(Failure::unknown(&doubt.message)),
+                (Outcome::HeldUp, None) if !has_culprit => {
+                    *outcome = Outcome::Failed(self.explain("apply", &log.errors));
+                }
+                _ => {}
+            }
+        }
+        self.record_ids(&outcomes).map_err(|failure| Failure::unknown(failure.message))?;
+
+        let mut failed = Vec::new();
+        for (job, outcome) in std::mem::take(jobs).into_iter().zip(outcomes) {
+            match outcome {
+                Outcome::Whole(instance) => {
+                    finish(job, Some(instance.id.clone()), Ok(instance)).await
+                }
+                Outcome::Failed(failure) => failed.push((job, failure)),
+                Outcome::HeldUp => {
+                    let begun = survey.found.get(&job.request.name).map(|it| it.id.clone());
+                    match checkpoint(&job, begun).await {
+                        Ok(()) => jobs.push(job),
+                        Err(failure) => job.reply.finish(Err(failure)),
+                    }
+                }
+            }
+        }
+        self.clear_away(failed, &survey, doubt.is_none()).await;
+        Ok(())
+    }
+
+    /// An interrupted create taints a machine that may have booted, and joined by its user data.
+    fn spare_node(
+        &self,
+        context: &Context,
+        survey: &Survey,
+        request: &CreateRequest,
+    ) -> Result<(), Failure> {
+        let name = &request.name;
+        let tainted = survey.parts_of(name).find(|part| part.tainted);
+        let Some(part) = tainted.filter(|_| context.nodes.contains_key(name)) else {
+            return Ok(());
+        };
+        Err(Failure::blocked(format!(
+            "its Node has registered, but its create did not finish, so a plan would replace it; to \
+             keep it, run `{}`, and to drop it: poolkeeper node remove {name}",
+            self.command(&format!("untaint {}", quoted(&part.address)))
+        )))
+    }
+
+    fn outcome(
+        &self,
+        request: &CreateRequest,
+        plan: &Approved,
+        log: &Log,
+        now: &Survey,
+    ) -> Outcome {
+        let name = &request.name;
+        let errors: Vec<Diagnostic> =
+            log.errors.iter().filter(|it| it.concerns(name)).cloned().collect();
+        let mut creates = (plan.saved.plan.changes())
+            .filter(|it| it.is_keyed(name) && it.action() != Action::Update);
+        if !errors.is_empty() {
+            return Outcome::Failed(self.explain("apply", &errors));
+        } else if !log.errors.is_empty() && creates.any(|it| !log.created.contains(&it.address)) {
+            return Outcome::HeldUp;
+        }
+        let fault = |text: String| Outcome::Failed(malformed(&self.name(), &text));
+        match now.found.get(name) {
+            None => fault(format!("does not give the id of a resource of {name}")),
+            Some(it) if it.mark.as_ref() != Some(&request.mark) => {
+                fault(format!("does not give the mark of {name}"))
+            }
+            Some(it) if it.host.is_none() => Outcome::Failed(Failure::try_later(format!(
+                "the output of the root module in {} has no address for {name} yet",
+                self.name()
+            ))),
+            Some(it) => Outcome::Whole(it.clone()),
+        }
+    }
+
+    fn record_ids(&self, outcomes: &[Outcome]) -> Result<(), Failure> {
+        MachinesFile::update(&self.machines_path(), |machines| {
+            for outcome in outcomes {
+                if let Outcome::Whole(made) = outcome
+                    && let Some(entry) = machines.get_mut(&made.name)
+                {
+                    entry.id = Some(made.id.clone());
+                }
+            }
+        })
+    }
+
+    /// Answers for the failed. A sound machine is kept for the next attempt; of the others, whatever
+    /// was made is deleted, since a port or a volume has no record to be found by.
+    async fn clear_away(&self, failed: Vec<(Order, Failure)>, survey: &Survey, may_apply: bool) {
+        let id_of = |job: &Order| survey.found.get(&job.request.name).map(|it| it.id.clone());
+        let is_sound = |job: &Order| {
+            let mut parts = survey.parts_of(&job.request.name);
+            id_of(job).is_some_and(|id| parts.any(|it| it.has_id(&id) && !it.tainted))
+        };
+        let (kept, wrecks): (Vec<_>, Vec<_>) =
+            failed.into_iter().partition(|(job, _)| !may_apply || is_sound(job));
+        for (job, failure) in kept {
+            let id = id_of(&job);
+            finish(job, id, Err(failure)).await;
+        }
+        if wrecks.is_empty() {
+            return;
+        }
+        let names: BTreeSet<String> = wrecks.iter().map(|it| it.0.request.name.clone()).collect();
+        let waiting = audience(wrecks.iter().map(|(job, _)| job));
+        waiting.tell("clearing away what was made of it");
+        let left = async {
+            if names.iter().all(|name| survey.parts_of(name).next().is_none()) {
+                return self.forget(&names).map(|()| Default::default());
+            }
+            self.remove(&self.settled_standing().await?, &names, &waiting).await
+        };
+        let left = left.await;
+        for (job, failure) in wrecks {
+            let stuck = left.as_ref().map_or_else(Some, |left| left.get(&job.request.name));
+            let Some(stuck) = stuck else {
+                job.reply.finish(Err(failure));
+                continue;
+            };
+            let text = format!("{failure}; and what was made of it is still there: {stuck}");
+            let id = id_of(&job);
+            let failure = if id.is_some() {
+                Failure::new(failure.kind, text)
+            } else {
+                Failure::unknown(text)
+            };
+            finish(job, id, Err(failure)).await;
+        }
+    }
+}
+
+fn audience<'a>(jobs: impl IntoIterator<Item = &'a Order>) -> Audience {
+    let listener = |job: &Order| (job.request.name.clone(), job.reply.share_reporter());
+    Audience(jobs.into_iter().map(listener).collect())
+}
+
+fn answer(jobs: &mut Vec<Order>, objection: impl Fn(&CreateRequest) -> Option<Failure>) {
+    for job in std::mem::take(jobs) {
+        match objection(&job.request) {
+            Some(failure) => job.reply.finish(Err(failure)),
+            None => jobs.push(job),
+        }
+    }
+}
+
+pub(super) fn fail<Request, Output>(jobs: Vec<Job<Request, Output>>, failure: &Failure) {
+    jobs.into_iter().for_each(|job| job.reply.finish(Err(failure.clone())));
+}
+
+async fn checkpoint(job: &Order, id: Option<String>) -> Result<(), Failure> {
+    let Some(id) = id else { return Ok(()) };
+    let stored = job.reply.reporter().checkpoint(Checkpoint::ProviderId(id)).await;
+    stored.map_err(|failure| Failure::unknown(failure.message))
+}
+
+async fn finish(job: Order, id: Option<String>, result: Result<Instance, Failure>) {
+    let stored = checkpoint(&job, id).await;
+    job.reply.finish(stored.and(result));
+}

@@ -1,0 +1,111 @@
+//! Destroying a batch of machines, with a result for each.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use poolkeeper_model::{DestroyRequest, Failure, Job, Presence};
+
+use super::change::{Audience, Standing};
+use super::create::fail;
+use super::journal::take_turn;
+use super::log::Diagnostic;
+use super::machines::MachinesFile;
+use super::root::Root;
+use super::survey::Survey;
+
+impl Root {
+    pub async fn destroy(&self, jobs: Vec<Job<DestroyRequest, ()>>) {
+        let tell = |text: &str| jobs.iter().for_each(|job| job.reply.reporter().progress(text));
+        let look = async {
+            let turn = take_turn(&self.folder, &tell).await?;
+            tell(&format!("running {} plan", self.tool()));
+            Ok::<_, Failure>((turn, self.settled_standing().await?))
+        };
+        let (_turn, standing) = match look.await {
+            Ok(both) => both,
+            Err(failure) => return fail(jobs, &failure),
+        };
+
+        let (mut doomed, mut audience) = (Vec::new(), Audience::default());
+        for Job { request, reply } in jobs {
+            match self.doomed_name(&standing.survey, &request) {
+                Ok(Some(name)) => {
+                    audience.0.push((name.clone(), reply.share_reporter()));
+                    doomed.push((name, reply));
+                }
+                other => reply.finish(other.map(drop)),
+            }
+        }
+        if doomed.is_empty() {
+            return;
+        }
+        let names = doomed.iter().map(|(name, _)| name.clone()).collect();
+        let left = self.remove(&standing, &names, &audience).await;
+        for (name, reply) in doomed {
+            let failure = left.as_ref().map_or_else(Some, |left| left.get(&name));
+            reply.finish(failure.cloned().map_or(Ok(()), Err));
+        }
+    }
+
+    /// The entry that must go for this request, if any.
+    pub fn doomed_name(
+        &self,
+        survey: &Survey,
+        request: &DestroyRequest,
+    ) -> Result<Option<String>, Failure> {
+        let DestroyRequest { id, mark } = request;
+        match self.presence(survey, id) {
+            Presence::Present(it) if it.mark.as_ref() == Some(mark) => Ok(Some(it.name)),
+            Presence::Present(it) => Err(Failure::refused(format!(
+                "{id} ({}) does not bear this machine's mark, so poolkeeper will not destroy it",
+                it.name
+            ))),
+            Presence::Unknown(reason) => Err(Failure::refused(reason)),
+            // What is left of it goes too, unless another machine has been made under its entry.
+            Presence::Absent => Ok((survey.machines.iter())
+                .find(|(name, entry)| entry.bears(mark) && !survey.found.contains_key(*name))
+                .map(|(name, _)| name.clone())),
+        }
+    }
+
+    /// Deletes these machines' resources and entries. Returns why, for each that is not gone.
+    pub async fn remove(
+        &self,
+        standing: &Standing,
+        names: &BTreeSet<String>,
+        audience: &Audience,
+    ) -> Result<BTreeMap<String, Failure>, Failure> {
+        let approved = self.approve(standing, &[], names, true).await?;
+        let (log, _attendance) = self.commit(&approved, audience).await?;
+        // A delete that is not in the saved state will be found by the next refresh.
+        let mut left = BTreeMap::new();
+        for name in names.iter().filter(|_| !log.errors.is_empty()) {
+            let mut deletes = approved.saved.plan.changes().filter(|it| it.is_keyed(name));
+            if deletes.all(|it| log.deleted.contains(&it.address)) {
+                continue;
+            }
+            let is_own = |it: &&Diagnostic| {
+                // The error of a delete often has no address, and names the machine's ID.
+                let id = standing.survey.found.get(name).map(|machine| machine.id.as_str());
+                it.concerns(name)
+                    || id.is_some_and(|id| it.summary.contains(id) || it.detail.contains(id))
+            };
+            let own: Vec<Diagnostic> = log.errors.iter().filter(is_own).cloned().collect();
+            let failure = match own.is_empty() {
+                true => Failure::try_later(self.explain("apply", &log.errors).message),
+                false => self.explain("apply", &own),
+            };
+            left.insert(name.clone(), failure);
+        }
+        MachinesFile::update(&self.machines_path(), |machines| {
+            let alive = approved.removed.iter().filter(|(name, _)| left.contains_key(*name));
+            machines.extend(alive.map(|(name, entry)| (name.clone(), entry.clone())));
+        })?;
+        self.journal().close()?;
+        Ok(left)
+    }
+
+    /// Drops entries that have no resource.
+    pub fn forget(&self, names: &BTreeSet<String>) -> Result<(), Failure> {
+        MachinesFile::update(&self.machines_path(), |all| all.retain(|it, _| !names.contains(it)))
+    }
+}

@@ -1,0 +1,162 @@
+terraform {
+  required_providers {
+    vsphere = {
+      source  = "vmware/vsphere"
+      version = ">= 2.14.0"
+    }
+  }
+}
+
+variable "datacenter" {
+  type = string
+}
+
+variable "resource_pool" {
+  description = "A name or a path. A cluster's own is CLUSTER/Resources."
+  type        = string
+}
+
+variable "datastore" {
+  type = string
+}
+
+variable "network" {
+  type = string
+}
+
+variable "folder" {
+  description = "A path from the datacenter's folder of machines."
+  type        = string
+  default     = null
+}
+
+variable "ssh_keys" {
+  description = "Public keys for the template's default user, on machines that get no user data."
+  type        = list(string)
+  default     = []
+}
+
+variable "flavors" {
+  description = "A disk is never smaller than its template's."
+  type = map(object({
+    cpu        = number
+    memory_gib = number
+    disk_gib   = optional(number, 1)
+  }))
+}
+
+data "vsphere_datacenter" "machines" {
+  name = var.datacenter
+}
+
+data "vsphere_resource_pool" "machines" {
+  name          = var.resource_pool
+  datacenter_id = data.vsphere_datacenter.machines.id
+}
+
+data "vsphere_datastore" "machines" {
+  name          = var.datastore
+  datacenter_id = data.vsphere_datacenter.machines.id
+}
+
+data "vsphere_network" "machines" {
+  name          = var.network
+  datacenter_id = data.vsphere_datacenter.machines.id
+}
+
+# An image is a template with one disk, VMware Tools and cloud-init.
+data "vsphere_virtual_machine" "new" {
+  for_each      = local.new_images
+  name          = each.key
+  datacenter_id = data.vsphere_datacenter.machines.id
+}
+
+locals {
+  # Null for a machine that is whole. Its fallbacks below are only there to be ignored.
+  templates = {
+    for name, machine in var.machines :
+    name => try(data.vsphere_virtual_machine.new[machine.image], null)
+  }
+  sizes = {
+    for name, machine in var.machines :
+    name => try(var.flavors[machine.flavor], { cpu = 1, memory_gib = 1, disk_gib = 1 })
+  }
+  plain_user_data = "#cloud-config\n${yamlencode({ ssh_authorized_keys = var.ssh_keys })}"
+}
+
+resource "vsphere_virtual_machine" "machine" {
+  for_each = var.machines
+
+  name             = each.key
+  folder           = var.folder
+  resource_pool_id = data.vsphere_resource_pool.machines.id
+  datastore_id     = data.vsphere_datastore.machines.id
+  num_cpus         = local.sizes[each.key].cpu
+  memory           = local.sizes[each.key].memory_gib * 1024
+  guest_id         = try(local.templates[each.key].guest_id, null)
+  firmware         = try(local.templates[each.key].firmware, null)
+  scsi_type        = try(local.templates[each.key].scsi_type, null)
+  # The CSI driver needs it.
+  enable_disk_uuid = true
+
+  # The mark is in the notes, which can change without a restart.
+  annotation = join("\n", compact([
+    try(each.value.adopted.annotation, ""),
+    "poolkeeper:cluster:${each.value.cluster}",
+    "poolkeeper:machine:${each.value.machine}",
+  ]))
+
+  extra_config = {
+    "guestinfo.metadata"          = base64encode(jsonencode({ instance-id = each.value.machine, local-hostname = each.key }))
+    "guestinfo.metadata.encoding" = "base64"
+    "guestinfo.userdata"          = base64encode(lookup(var.user_data, each.key, local.plain_user_data))
+    "guestinfo.userdata.encoding" = "base64"
+  }
+
+  network_interface {
+    network_id   = data.vsphere_network.machines.id
+    adapter_type = try(local.templates[each.key].network_interface_types[0], null)
+  }
+
+  disk {
+    label            = "disk0"
+    size             = max(coalesce(each.value.boot_volume_gib, local.sizes[each.key].disk_gib), try(local.templates[each.key].disks[0].size, 1))
+    thin_provisioned = try(local.templates[each.key].disks[0].thin_provisioned, null)
+    eagerly_scrub    = try(local.templates[each.key].disks[0].eagerly_scrub, null)
+  }
+
+  dynamic "clone" {
+    for_each = compact([try(local.templates[each.key].id, "")])
+    content {
+      template_uuid = clone.value
+    }
+  }
+
+  lifecycle {
+    # A machine keeps what it was made with, and its user data is given only once. The CSI driver
+    # attaches disks of its own.
+    ignore_changes = [
+      name, folder, resource_pool_id, datastore_id, num_cpus, memory, guest_id, firmware, scsi_type,
+      enable_disk_uuid, extra_config, network_interface, disk, cdrom, clone, vapp, tags,
+      custom_attributes,
+    ]
+
+    precondition {
+      condition     = each.value.id != null || (each.value.image != null && can(var.flavors[each.value.flavor]))
+      error_message = "The pool of \"${each.key}\" needs an image, and a flavor out of: ${join(", ", keys(var.flavors))}."
+    }
+  }
+}
+
+output "machines" {
+  value = {
+    for name, vm in vsphere_virtual_machine.machine : name => {
+      id          = vm.id
+      address     = vm.default_ip_address
+      provider_id = "vsphere://${lower(vm.id)}"
+      # As vCenter has it, and not as it was asked for.
+      cluster = try(regex("poolkeeper:cluster:(\\S+)", vm.annotation)[0], null)
+      machine = try(regex("poolkeeper:machine:(\\S+)", vm.annotation)[0], null)
+    }
+  }
+}
