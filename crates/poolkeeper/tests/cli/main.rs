@@ -12,6 +12,7 @@ mod drain_surprises;
 mod import_inventory;
 mod inventory;
 mod lab;
+mod openstack;
 mod plan_first;
 mod pools;
 mod proof;

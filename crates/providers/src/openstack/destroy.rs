@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use poolkeeper_model::{DestroyRequest, Failure, Interval, Mark, Reporter};
+use poolkeeper_model::{DestroyRequest, Failure, FailureKind, Interval, Mark, Reporter};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -115,7 +115,16 @@ impl OpenStackProvider {
                 && port.field("project_id") == &project;
             if is_novas && self.network().await?.is_ok_and(|it| port.field("network_id") == &it.id)
             {
-                self.session.delete(Network, &["ports", &port.id]).await?;
+                let deleted = self.session.delete(Network, &["ports", &port.id]).await;
+                deleted.map_err(|failure| match failure.kind {
+                    // Recent clouds keep a member from deleting a port that is bound to a server.
+                    FailureKind::Refused => Failure::blocked(format!(
+                        "the server is gone, and Neutron would not delete the port that Nova left \
+                         behind; ask the cloud's operator to run: openstack port delete {}",
+                        port.id
+                    )),
+                    _ => failure,
+                })?;
             }
         }
         Ok(())

@@ -5,6 +5,7 @@
 mod diagnose;
 mod inventory;
 mod join;
+mod openstack;
 mod plan;
 mod report;
 
@@ -23,6 +24,8 @@ enum Benchmark {
     Diagnose(diagnose::Diagnose),
     Inventory(inventory::Inventory),
     Join(join::Join),
+    #[command(name = "openstack")]
+    OpenStack(openstack::OpenStack),
     Plan(plan::Plan),
 }
 
@@ -45,6 +48,7 @@ fn measure(benchmark: Benchmark) -> Result<Report> {
         Benchmark::Diagnose(diagnose) => diagnose.measure(&poolkeeper),
         Benchmark::Inventory(inventory) => inventory.measure(&poolkeeper),
         Benchmark::Join(join) => join.measure(&poolkeeper),
+        Benchmark::OpenStack(openstack) => openstack.measure(&poolkeeper),
         Benchmark::Plan(plan) => plan.measure(&poolkeeper),
     }
 }

@@ -27,8 +27,14 @@ async fn what_outlives_a_server_is_found_by_its_id_and_cleared() {
         stage.post(Service::Network, "/v2.0/ports", json!({"port": port})).await;
     }
     let driver = stage.provider_with(settings);
+    let ports = stage.project.ports().await.unwrap();
+    let left = id(ports.iter().find(|port| port["name"] == "").unwrap());
     let stuck = driver.destroy(&made).await.unwrap_err();
-    assert_eq!(stuck.kind, FailureKind::Blocked);
+    assert!(stuck.message.ends_with(&format!("openstack port delete {left}")), "{stuck}");
+    stage.cloud.admin().delete(Service::Network, &format!("/v2.0/ports/{left}")).await.unwrap();
+
+    let stuck = driver.destroy(&made).await.unwrap_err();
+    assert_eq!(stuck.kind, FailureKind::Blocked, "{stuck}");
     assert!(stuck.message.contains(&volume) && stuck.message.contains("snapshot"), "{stuck}");
 
     stage

@@ -48,6 +48,7 @@ fn acceptor(stage: &Stage) -> TlsAcceptor {
     let mut roots = RootCertStore::empty();
     roots.add(authority.der().clone()).unwrap();
     let key = PrivatePkcs8KeyDer::from(server_key.serialize_der()).into();
+    #[allow(deprecated, reason = "the workspace carries only ring")]
     let ring = Arc::new(rustls::crypto::ring::default_provider());
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), ring.clone());
     let config = ServerConfig::builder_with_provider(ring)

@@ -1,0 +1,138 @@
+//! Many servers at once, in the lab's OpenStack.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use futures::future::try_join_all;
+use poolkeeper_lab::openstack::Service::{self, Compute, Image, Network};
+use poolkeeper_lab::openstack::{self, FLAVOR, IMAGE, NETWORK, Project, Quotas};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::report::{Report, timed};
+use crate::run;
+
+const POLL_EVERY: Duration = Duration::from_millis(500);
+const BUILD_LIMIT: Duration = Duration::from_mins(20);
+
+/// A pool of OpenStack servers, joined and proven, beside bare parallel requests for as many
+#[derive(Args)]
+pub struct OpenStack {
+    /// How many servers each makes
+    #[arg(long, value_name = "N", default_value_t = 30, value_parser = value_parser!(u32).range(1..=100))]
+    servers: u32,
+    /// How many times each is timed
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+struct Contest<'a> {
+    poolkeeper: &'a Path,
+    site: &'a Path,
+    servers: u32,
+    runtime: Runtime,
+    project: Project,
+}
+
+impl OpenStack {
+    pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
+        let cloud = openstack::shared().context("this machine cannot carry the lab's OpenStack")?;
+        let (folder, runtime) = (tempfile::tempdir()?, Runtime::new()?);
+        let project = runtime.block_on(cloud.project(Quotas::servers(self.servers.into())))?;
+        let site = folder.path();
+        fs::write(site.join("clouds.yaml"), project.clouds_yaml(&cloud.auth_url()))?;
+
+        // No node may count as dead because the cloud kept the processors busy.
+        let tie = format!("--tied-to={}", std::process::id());
+        run(Command::new(poolkeeper).args(["sandbox", "up", "--node-grace=24h", &tie]).arg(site))?;
+        let contest = Contest { poolkeeper, site, servers: self.servers, runtime, project };
+        let report = contest.hold(self.rounds);
+        run(Command::new(poolkeeper).args(["sandbox", "down"]).arg(site))?;
+        report
+    }
+}
+
+impl Contest<'_> {
+    fn hold(&self, rounds: u32) -> Result<Report> {
+        let settings = json!({
+            "cloud": openstack::CLOUD,
+            "cloudsFile": "clouds.yaml",
+            "network": NETWORK,
+            "flavor": FLAVOR,
+            "image": IMAGE,
+        });
+        let (file, providers) = (
+            self.site.join("poolkeeper.yaml"),
+            format!("providers:\n  lab: {{openstack: {settings}}}"),
+        );
+        fs::write(&file, fs::read_to_string(&file)?.replace("providers:", &providers))?;
+        let order = self.runtime.block_on(self.bare_order())?;
+        Report::of_rounds(
+            format!("{} servers in the lab's OpenStack", self.servers),
+            rounds,
+            &[
+                (&format!("`poolkeeper pool create --size {}`", self.servers), &|round| {
+                    self.with_poolkeeper(round)
+                }),
+                ("bare parallel requests, until all are ACTIVE", &|_| self.bare(&order)),
+            ],
+        )
+    }
+
+    fn poolkeeper(&self, words: &[&str]) -> Result<Vec<u8>> {
+        run(Command::new(self.poolkeeper).arg("--site").arg(self.site).args(words).arg("--yes"))
+    }
+
+    fn with_poolkeeper(&self, round: u32) -> Result<Duration> {
+        let (pool, size) = (format!("round{round}"), format!("--size={}", self.servers));
+        let time = timed(|| self.poolkeeper(&["pool", "create", &pool, &size, "--provider=lab"]))?;
+        self.expect_all_active()?;
+        self.poolkeeper(&["pool", "delete", &pool])?;
+        Ok(time)
+    }
+
+    /// Made ahead, so that the baseline neither logs in nor looks anything up.
+    async fn bare_order(&self) -> Result<Value> {
+        let id = async |service: Service, path: &str, key: &str, name: &str| {
+            let all = self.project.member().list(service, path, key).await?;
+            let found = all.iter().find(|item| item["name"] == name);
+            found.map(|item| item["id"].clone()).with_context(|| format!("{path} has no {name}"))
+        };
+        Ok(json!({"server": {
+            "name": "bare",
+            "flavorRef": id(Compute, "/flavors", "flavors", FLAVOR).await?,
+            "imageRef": id(Image, "/v2/images", "images", IMAGE).await?,
+            "networks": [{"uuid": id(Network, "/v2.0/networks", "networks", NETWORK).await?}],
+        }}))
+    }
+
+    fn bare(&self, order: &Value) -> Result<Duration> {
+        let api = self.project.member();
+        let build = async {
+            try_join_all((0..self.servers).map(|_| api.post(Compute, "/servers", order.clone())))
+                .await?;
+            let began = Instant::now();
+            while api.get(Compute, "/servers?status=BUILD").await?["servers"] != json!([]) {
+                ensure!(began.elapsed() < BUILD_LIMIT, "the servers are still being built");
+                tokio::time::sleep(POLL_EVERY).await;
+            }
+            Ok(())
+        };
+        let time = timed(|| self.runtime.block_on(build))?;
+        self.expect_all_active()?;
+        self.runtime.block_on(self.project.clear())?;
+        Ok(time)
+    }
+
+    /// A fast failure must not become a figure.
+    fn expect_all_active(&self) -> Result<()> {
+        let servers = self.runtime.block_on(self.project.servers())?;
+        let active = servers.iter().filter(|server| server["status"] == "ACTIVE").count();
+        ensure!(active == self.servers as usize, "{active} of {} servers are ACTIVE", self.servers);
+        Ok(())
+    }
+}
