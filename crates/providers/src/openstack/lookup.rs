@@ -65,7 +65,8 @@ pub(super) fn unknown<'a>(
     let mut known: Vec<&str> = known.filter(|name| !name.is_empty()).collect();
     known.sort_unstable();
     known.dedup();
-    format!("the project has no {noun} {wanted:?}; {}", names::suggest(wanted, known))
+    let advice = if known.is_empty() { ", so make it first" } else { "" };
+    format!("the project has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known))
 }
 
 /// What answers to `wanted` in a listing that may be long. Only if nothing does, all of it, for
