@@ -37,7 +37,7 @@ impl SecretSource {
             })?,
             None => self.variable().map(|(_, value)| value).unwrap_or_default(),
         };
-        match found.trim_end_matches(['\r', '\n']) {
+        match found.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
             "" => Err(Failure::refused(format!(
                 "there is no {noun} in {self}; put it there, or name another place with {noun}Env \
                  or {noun}File in the site file"

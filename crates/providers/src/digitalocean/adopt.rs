@@ -22,8 +22,7 @@ impl DigitalOceanProvider {
                 tags::of_cluster(&mark.cluster)?,
                 tags::of_machine(&mark.machine)?
             ),
-            "when the node is removed, the droplet is deleted with its disk and its automatic \
-             backups; snapshots and a reserved IP stay"
+            "when the node is removed, the droplet is deleted with its disk; its snapshots stay"
                 .to_owned(),
         ];
         if let volumes @ 1.. = droplet.volume_ids.as_ref().map_or(0, Vec::len) {
@@ -48,6 +47,7 @@ impl DigitalOceanProvider {
         let resources = json!({"resources": [{"resource_id": id, "resource_type": "droplet"}]});
         for old in droplet.tags().iter().filter(|it| tags::names_a_machine(it) && **it != mark[0]) {
             self.change(Method::DELETE, &["tags", old, "resources"], &resources).await?;
+            self.delete_if_empty(old).await?;
         }
         for tag in mark.iter().filter(|tag| !droplet.tags().contains(tag)) {
             if self.api.find::<Value>(&["tags", tag], "tag").await?.is_none() {

@@ -70,9 +70,13 @@ impl DigitalOceanProvider {
         if listed.values().any(|droplet| droplet.tags().contains(&tag)) {
             return Ok(());
         }
-        let found: Option<Value> = self.api.find(&["tags", &tag], "tag").await?;
+        self.delete_if_empty(&tag).await
+    }
+
+    pub(super) async fn delete_if_empty(&self, tag: &str) -> Result<(), Failure> {
+        let found: Option<Value> = self.api.find(&["tags", tag], "tag").await?;
         if found.is_some_and(|tag| tag["resources"]["count"] == 0) {
-            accepted(self.send_delete(&["tags", &tag]).await?)?;
+            accepted(self.send_delete(&["tags", tag]).await?)?;
         }
         Ok(())
     }

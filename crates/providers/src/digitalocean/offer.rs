@@ -1,6 +1,6 @@
 //! Sizes, images, the VPC and SSH keys: from names to what a create request takes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{Failure, Flavor, MachineShape, Resources, names};
 use serde::Deserialize;
@@ -167,8 +167,8 @@ impl DigitalOceanProvider {
             [] => {
                 let public = list(&[("type", "distribution")]).await?;
                 let slugs = public.iter().filter_map(|image| image.slug.as_deref());
-                let known = own.iter().map(|image| image.name.as_str()).chain(slugs);
-                format!("DigitalOcean has no image {name:?}; {}", names::suggest(name, known))
+                let known = own.iter().map(|image| image.name.as_str()).chain(slugs).collect();
+                format!("DigitalOcean has no image {name:?}; {}", suggest_image(name, known))
             }
             _ => ambiguous("images", name, named.iter().map(|image| image.id)),
         }))
@@ -231,6 +231,15 @@ impl DigitalOceanProvider {
         ids.sort_unstable();
         ids.dedup();
         Ok(ids)
+    }
+}
+
+/// Other clouds' "ubuntu-24.04" is too far from "ubuntu-24-04-x64" to count as a slip.
+fn suggest_image(name: &str, known: BTreeSet<&str>) -> String {
+    let bare = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+    match known.iter().find(|it| bare(it).starts_with(&bare(name))) {
+        Some(likely) => format!("did you mean {likely:?}?"),
+        None => names::suggest(name, known),
     }
 }
 

@@ -33,6 +33,10 @@ impl VsphereProvider {
 
 fn check(vm: &Vm, mark: &Mark) -> Result<(), Failure> {
     vm.check_mark(mark)?;
+    if vm.properties.child("config.hardware.device").is_none() {
+        let text = format!("vCenter does not show which disks the VM {} has", vm.name());
+        return Err(Failure::try_later(text));
+    }
     let foreign = vm.foreign_disks();
     if foreign.is_empty() {
         return Ok(());

@@ -35,7 +35,7 @@ impl Team {
     }
 
     fn write_token(&self, token: &str) {
-        std::fs::write(self.site.path().join("token"), format!("{token}\n")).unwrap();
+        std::fs::write(self.site.path().join("token"), format!("\u{feff}{token}\r\n")).unwrap();
     }
 
     fn caller(&self) -> Caller {

@@ -19,7 +19,7 @@ async fn a_shape_that_cannot_be_had_is_foreseen() {
     let team = Team::new();
     let caller = team.caller();
     let cases = [
-        (shape(SIZE, "ubuntu-2404-x64", None), "did you mean \"ubuntu-24-04-x64\"?"),
+        (shape(SIZE, "ubuntu-24.04", None), "did you mean \"ubuntu-24-04-x64\"?"),
         (shape(SIZE, "../account", None), "has no image"),
         (shape(SIZE, "twin", None), "170000003, 170000004"),
         (shape(SIZE, "elsewhere", None), "is not in ams3"),
