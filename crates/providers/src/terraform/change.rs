@@ -145,7 +145,8 @@ impl Root {
             saved.plan.check_user_data(&self.name())?;
         }
         self.check_complete(&gate, &saved.plan)?;
-        if !verdict.held_back.is_empty() && !(make.is_empty() && remove.is_empty()) {
+        let asks_something = !make.is_empty() || !remove.is_empty();
+        if asks_something && !verdict.held_back.is_empty() {
             planning.targets = gate.targets(&verdict);
             saved = self.plan(&planning).await?;
             let verdict = gate.judge(&saved.plan);
