@@ -102,6 +102,7 @@ pub struct Catalog {
     /// `None` where any name will do.
     pub flavors: Option<BTreeMap<String, Flavor>>,
     pub default_flavor: Option<String>,
+    pub default_image: Option<String>,
 }
 
 impl Catalog {

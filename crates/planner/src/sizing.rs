@@ -121,16 +121,13 @@ fn can_grow(snapshot: &Snapshot, pool: &NodePool) -> Result<(), (FindingKind, St
 
 pub(crate) fn is_outdated(pool: &NodePool, machine: &Machine) -> bool {
     let (made, wanted) = (&machine.spec.revision, &pool.spec.machine);
-    // An adopted machine has whatever it was made with, and a pool that asks for nothing is content.
-    let differs = |asked: bool, same: bool| !same && (asked || !machine.status.adopted);
+    // An adopted machine has the disk that it came with, and a pool that asks for none is content.
+    let minds_volume = wanted.boot_volume_gib.is_some() || !machine.status.adopted;
     !machine.spec.external
         && (pool.spec.version.is_some_and(|version| version != made.version)
             || (wanted.flavor.is_some() && wanted.flavor != made.machine.flavor)
-            || differs(wanted.image.is_some(), wanted.image == made.machine.image)
-            || differs(
-                wanted.boot_volume_gib.is_some(),
-                wanted.boot_volume_gib == made.machine.boot_volume_gib,
-            ))
+            || (wanted.image.is_some() && wanted.image != made.machine.image)
+            || (minds_volume && wanted.boot_volume_gib != made.machine.boot_volume_gib))
 }
 
 /// The least goes first: what a person has approved, then the broken, then the least missed.

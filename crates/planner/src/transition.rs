@@ -11,8 +11,10 @@ use poolkeeper_model::{
 pub fn revision_for(snapshot: &Snapshot, pool: &NodePool) -> Revision {
     let mut machine = pool.spec.machine.clone();
     let provider = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok();
-    let default = || provider?.1.answer()?.catalog.default_flavor.clone();
-    machine.flavor = machine.flavor.or_else(default);
+    if let Some(answer) = provider.and_then(|(_, view)| view.answer()) {
+        machine.flavor = machine.flavor.or_else(|| answer.catalog.default_flavor.clone());
+        machine.image = machine.image.or_else(|| answer.catalog.default_image.clone());
+    }
     Revision { version: pool.spec.version.unwrap_or(snapshot.cluster.version), machine }
 }
 

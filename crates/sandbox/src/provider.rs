@@ -65,7 +65,11 @@ impl Provider for SandboxProvider {
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
         let flavors = flavor::ALL
             .map(|(name, resources)| (name.into(), Flavor { resources, monthly_price: None }));
-        Ok(Catalog { flavors: Some(flavors.into()), default_flavor: Some(flavor::DEFAULT.into()) })
+        Ok(Catalog {
+            flavors: Some(flavors.into()),
+            default_flavor: Some(flavor::DEFAULT.into()),
+            default_image: None,
+        })
     }
 
     async fn list(&self, context: &Context) -> Result<Listing, Failure> {

@@ -160,15 +160,15 @@ impl Task {
         seat: Seat<DestroyRequest, ()>,
     ) -> Result<(), Failure> {
         let id = self.step.instance.clone().unwrap_or_default();
-        let address = match self.inspect(&id).await? {
+        let addresses = match self.inspect(&id).await? {
             Presence::Present(instance) => {
-                instance.host.map(|host| host.node_address.unwrap_or(host.address))
+                instance.host.map(|it| [Some(it.address), it.node_address])
             }
             Presence::Absent => None,
             Presence::Unknown(reason) => return Err(self.unanswered(reason)?),
         };
-        if address.is_some() && self.live_node().await?.is_some_and(|node| node.address == address)
-        {
+        let own = self.live_node().await?.and_then(|node| node.address);
+        if own.is_some() && addresses.is_some_and(|addresses| addresses.contains(&own)) {
             return Err(Failure::blocked(format!(
                 "{id} looks like a duplicate, but has the Node's own address; check at the provider \
                  which machine is the node, and destroy the other there"

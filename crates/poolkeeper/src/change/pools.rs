@@ -33,6 +33,7 @@ pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
     spec.version =
         spec.version.or(known.version).or(old.is_none().then_some(snapshot.cluster.version));
     spec.machine.flavor = spec.machine.flavor.take().or(known.machine.flavor);
+    spec.machine.image = spec.machine.image.take().or(known.machine.image);
     if let (None, Some(size)) = (pool.spec.size, known.size) {
         pool.spec.size = Some(pool.wanted_size(size));
     }

@@ -60,7 +60,11 @@ impl Provider for DigitalOceanProvider {
 
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
         let flavors = self.sizes().await?.iter().map(|(slug, size)| (slug.clone(), size.flavor()));
-        Ok(Catalog { flavors: Some(flavors.collect()), default_flavor: self.config.flavor.clone() })
+        Ok(Catalog {
+            flavors: Some(flavors.collect()),
+            default_flavor: self.config.flavor.clone(),
+            default_image: self.config.image.clone(),
+        })
     }
 
     async fn list(&self, context: &Context) -> Result<Listing, Failure> {

@@ -39,6 +39,7 @@ impl OpenStackProvider {
         Ok(Catalog {
             flavors: Some(flavors.collect()),
             default_flavor: self.config.flavor.as_ref().map(name),
+            default_image: self.config.image.clone(),
         })
     }
 

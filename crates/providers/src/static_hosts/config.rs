@@ -94,7 +94,7 @@ impl Config {
         let named = self.hosts.iter().filter_map(|host| host.flavor.clone());
         let named = named.map(|name| (name, Flavor::default()));
         let sized = self.flavors.iter().flatten().map(|(name, size)| (name.clone(), size.flavor()));
-        Catalog { flavors: Some(named.chain(sized).collect()), default_flavor: None }
+        Catalog { flavors: Some(named.chain(sized).collect()), ..Catalog::default() }
     }
 }
 

@@ -87,7 +87,7 @@ impl Config {
         let flavors = self.flavors.as_ref().map(|flavors| {
             flavors.iter().map(|(name, listed)| (name.clone(), listed.flavor())).collect()
         });
-        Catalog { flavors, default_flavor: self.flavor.clone() }
+        Catalog { flavors, default_flavor: self.flavor.clone(), default_image: self.image.clone() }
     }
 
     pub(super) fn with_defaults(&self, shape: &MachineShape) -> MachineShape {

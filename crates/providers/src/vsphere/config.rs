@@ -115,7 +115,11 @@ impl Config {
             Flavor { resources, monthly_price: None }
         };
         let flavors = self.flavors.iter().map(|(name, size)| (name.clone(), flavor(size)));
-        Catalog { flavors: Some(flavors.collect()), default_flavor: self.flavor.clone() }
+        Catalog {
+            flavors: Some(flavors.collect()),
+            default_flavor: self.flavor.clone(),
+            default_image: self.image.clone(),
+        }
     }
 
     pub(super) fn subnet(&self) -> Option<Subnet> {
