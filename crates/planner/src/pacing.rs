@@ -14,6 +14,7 @@ pub(crate) fn pace(snapshot: &Snapshot, admitted: &mut Vec<(Step, String)>) {
         going.filter(|step| step.action == action).map(|step| step.pool.clone()).collect()
     };
     let (cordoning, creating) = (pools_with(Action::Cordon), pools_with(Action::Create));
+    let (recovering, leaving) = (pools_with(Action::Recover), pools_with(Action::Unjoin));
     let exclusive = |step: &Step| {
         let site = &snapshot.site;
         snapshot.backend_of(step).filter(|backend| {
@@ -36,6 +37,8 @@ pub(crate) fn pace(snapshot: &Snapshot, admitted: &mut Vec<(Step, String)>) {
     admitted.retain(|(step, _)| match exclusive(step) {
         // One long run for the whole batch, not one for each machine as it comes.
         Some(_) if step.action == Action::Join && creating.contains(&step.pool) => false,
+        Some(_) if step.action == Action::Create && recovering.contains(&step.pool) => false,
+        Some(_) if step.action == Action::Destroy && leaving.contains(&step.pool) => false,
         Some(backend) => {
             !occupied.contains(&backend)
                 && *starting.entry(backend).or_insert(step.action) == step.action
