@@ -204,7 +204,7 @@ fn report_unplanned(snapshot: &Snapshot, orphans: &BTreeMap<&str, Vec<&Machine>>
             None => continue,
             Some(Ok(answer)) => answer,
             Some(Err(error)) => {
-                let text = format!("the provider did not answer: {error}");
+                let text = format!("its machines cannot be listed: {error}");
                 report(None, Finding::warning(FindingKind::ProviderUnreachable, provider, text));
                 continue;
             }

@@ -9,7 +9,9 @@ use tokio::time::Instant;
 const KEPT_FOR: Duration = Duration::from_mins(1);
 
 /// Answers by name. A failure is shared only by those who were waiting for it.
-pub(super) struct Memo<T>(Mutex<HashMap<String, (Instant, Result<T, Failure>)>>);
+pub(super) struct Memo<T>(Mutex<HashMap<String, Dated<T>>>);
+
+type Dated<T> = (Instant, Result<T, Failure>);
 
 impl<T> Default for Memo<T> {
     fn default() -> Self {
