@@ -353,9 +353,16 @@ impl<'a> Subject<'a> {
     fn gone(&self) -> Option<Decision> {
         let id = self.machine.status.provider_id.as_ref()?;
         self.answer?.absent.contains(id).then(|| {
+            // To a cloud, a machine in another project is one that does not exist.
+            let doubt = match self.node.is_some_and(|node| node.readiness == Readiness::Ready) {
+                true => {
+                    "its Node is still Ready, so check that the credentials are for the right \
+                         project and region; if it has only just gone, run"
+                }
+                false => "to drop it from the pool, run",
+            };
             let text = format!(
-                "provider {} says that {id} does not exist; to drop it from the pool, run: \
-                 poolkeeper node remove {}",
+                "provider {} says that {id} does not exist; {doubt}: poolkeeper node remove {}",
                 self.provider,
                 self.machine.name()
             );

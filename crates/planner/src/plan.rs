@@ -221,7 +221,21 @@ fn report_unplanned(snapshot: &Snapshot, orphans: &BTreeMap<&str, Vec<&Machine>>
                 let uid = node.labels.get(keys::MACHINE);
                 uid.is_none() || uid == instance.mark.as_ref().map(|mark| &mark.machine)
             });
-            if unrecorded && !is_node {
+            let lost_its_record = snapshot.machines.get(&instance.name).is_some_and(|machine| {
+                let was_ours = snapshot
+                    .node_of(machine)
+                    .is_some_and(|it| it.labels.contains_key(keys::MACHINE));
+                machine.spec.external && was_ours
+            });
+            if unrecorded && is_node && lost_its_record && !view.traits.keeps_hosts {
+                let text = format!(
+                    "provider {provider} has {} under this cluster's mark, and its record was lost, so \
+                     removing the node would leave it running; to take it back, run: poolkeeper node \
+                     adopt {}",
+                    instance.id, instance.name
+                );
+                report(None, Finding::warning(FindingKind::OrphanedMachine, &instance.name, text));
+            } else if unrecorded && !is_node {
                 let remedy = match view.traits.keeps_hosts {
                     true => "reset Kubernetes on it and delete /var/lib/poolkeeper",
                     false => "destroy it there",

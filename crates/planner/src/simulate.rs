@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use poolkeeper_model::{
-    Action, Approval, Backend, DestroyRequest, Effect, Finding, FindingKind, Instance, Lifecycle,
-    Node, NodePool, Orders, PoolApproval, Readiness, Run, Snapshot, Step, Work, keys, names,
+    Action, Approval, Backend, CreateRequest, DestroyRequest, Effect, Finding, FindingKind,
+    Instance, Lifecycle, Machine, Node, NodePool, Orders, PoolApproval, Readiness, Run, Snapshot,
+    Step, Work, keys, names,
 };
 
 use crate::next::Report;
@@ -201,14 +202,24 @@ impl World {
         }
     }
 
+    /// The machine that a create would finish. One that failed and was cleared away is made anew.
+    fn begun(&self, machine: &Machine) -> Option<String> {
+        let view = self.snapshot.site.providers.get(machine.spec.provider.as_ref()?);
+        let is_absent = |id: &String| {
+            view.and_then(|view| view.answer()).is_some_and(|it| it.absent.contains(id))
+        };
+        machine.status.provider_id.clone().filter(|id| !is_absent(id))
+    }
+
     fn order(&mut self, step: &Step) {
         let Some(Backend::Provider(provider)) = self.snapshot.backend_of(step) else { return };
         let (machine, cluster) =
             (&self.snapshot.machines[&step.machine], &self.snapshot.cluster.uid);
+        let resume = self.begun(machine);
         let by_pool = self.preview.orders.entry(provider).or_default();
         let orders = by_pool.entry(step.pool.clone()).or_default();
         if step.action == Action::Create {
-            orders.create.push(machine.create_request(cluster));
+            orders.create.push(CreateRequest { resume, ..machine.create_request(cluster) });
         } else if let Some(id) = step.instance.clone().or(machine.status.provider_id.clone()) {
             orders.destroy.push(DestroyRequest { id, mark: machine.mark(cluster) });
         }
@@ -222,8 +233,8 @@ impl World {
         let Some(node) = self.snapshot.nodes.get(&step.machine).cloned() else { return };
         self.snapshot.machines.insert(node.name.clone(), transition::imported(pool, &node).into());
         if node.labels.contains_key(keys::MACHINE) {
-            let text = "nodes of this pool have lost their records; they are recorded again as \
-                        external, so poolkeeper will never destroy their machines";
+            let text = "nodes of this pool have lost their records; `poolkeeper apply` records them again as \
+                        external, and their machines are then never destroyed";
             self.warn(step, Finding::warning(FindingKind::OrphanedMachine, pool.name(), text));
         }
     }
@@ -237,6 +248,7 @@ impl World {
 
     fn advance(&mut self, step: &Step, pool: &NodePool) {
         let Some(mut record) = self.snapshot.machines.remove(&step.machine) else { return };
+        let begun = self.begun(&record);
         let machine = Arc::make_mut(&mut record);
         let now = self.snapshot.now;
         if transition::is_recorded_first(step.action) {
@@ -258,8 +270,7 @@ impl World {
         let node = self.snapshot.nodes.get_mut(&step.machine);
         match (step.action, node) {
             (Action::Create, _) => {
-                let id = machine.status.provider_id.as_ref().unwrap_or(&machine.spec.uid);
-                outcome = Outcome::Created(instance(id));
+                outcome = Outcome::Created(instance(begun.as_ref().unwrap_or(&machine.spec.uid)));
             }
             (Action::Adopt, _) => {
                 let id = machine.spec.adopting.as_ref().map_or("", |adopting| &adopting.id);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use poolkeeper_cluster::Cluster;
 use poolkeeper_engine::Engine;
-use poolkeeper_model::{Machine, NodePool, Snapshot, names};
+use poolkeeper_model::{Machine, NodePool, Snapshot, keys, names};
 
 use crate::error::{Error, Result};
 use crate::files::site::SiteFile;
@@ -108,7 +108,11 @@ impl Session {
 
     pub fn no_machine(&self, name: &str) -> Error {
         let known = self.snapshot.machines.keys().map(String::as_str);
+        let pool = self.snapshot.nodes.get(name).and_then(|node| node.labels.get(keys::POOL));
         Error::usage(match names::nearest(name, known) {
+            _ if pool.is_some_and(|pool| self.snapshot.pools.contains_key(pool)) => {
+                format!("the Node {name} has no record; to record it, first run: poolkeeper apply")
+            }
             _ if self.snapshot.nodes.contains_key(name) => {
                 format!("the Node {name} is in no pool yet; to bring it in, run: poolkeeper import")
             }

@@ -107,6 +107,11 @@ pub(crate) async fn send_judging(
                         "{asked}: {cause}; name the authority that signed it as this provider's CA file"
                     )));
                 }
+                if !connected && cause.contains("corrupt message") {
+                    return Err(Failure::refused(format!(
+                        "{asked}: that port does not speak TLS; check the provider's address"
+                    )));
+                }
                 (cause, connected, None)
             }
         };

@@ -142,7 +142,7 @@ impl Task {
             (Action::Adopt, _) => self.adopt().await,
             (Action::Prove, _) => self.prove(before.status.work.is_some()).await,
             (Action::Label, _) => self.label().await.map(Outcome::Relabelled),
-            (Action::Cordon, _) => self.set_cordon(true).await.map(done),
+            (Action::Cordon, _) => self.cordon().await.map(done),
             (Action::Uncordon, _) => self.set_cordon(false).await.map(done),
             (Action::Drain, _) => self.drain().await.map(done),
             (Action::Forget, _) => self.forget().await.map(done),

@@ -35,6 +35,20 @@ impl Task {
         if self.has_nothing_to_drain().await? { Ok(()) } else { self.drainer().run(self).await }
     }
 
+    /// A node that lives though its provider denies it is a sign of the wrong project, and is not
+    /// worth a drain that could never end in its removal.
+    pub(super) async fn cordon(&self) -> Result<(), Failure> {
+        let machine = self.machine();
+        let is_denied = self.engine.store().read(|now| {
+            let answer = now.site.providers.get(machine.spec.provider.as_ref()?)?.answer()?;
+            answer.absent.get(machine.status.provider_id.as_ref()?).map(drop)
+        });
+        if is_denied.is_some() && machine.is_leaving() {
+            self.locate().await?;
+        }
+        self.set_cordon(true).await
+    }
+
     /// It never began to join, or its name is a stranger's, whose pods are none of our business.
     async fn has_nothing_to_drain(&self) -> Result<bool, Failure> {
         let machine = self.machine();
@@ -132,8 +146,14 @@ impl Task {
             self.progress(&format!("waiting for Kubernetes to notice whether it is dead: {doubt}"));
             let dead =
                 self.engine.store().wait_for(|now| is_dead(now.node_of(&machine)).then_some(()));
-            let alive =
-                |_| Failure::refused(format!("its kubelet is still reporting, and yet: {doubt}"));
+            let alive = |_| {
+                Failure::refused(format!(
+                    "its kubelet is still reporting, and yet: {doubt}; check that the site file and \
+                     the credentials lead to where the machine is, or to keep the node, run: \
+                     poolkeeper node uncordon {}",
+                    machine.name()
+                ))
+            };
             tokio::time::timeout(NOTICE_OF_DEATH, dead).await.map_err(alive)?;
         }
         Ok((None, false))

@@ -1,8 +1,8 @@
 //! Single decisions, each on a world that is set up for it.
 
 use poolkeeper_model::{
-    Action, Adopting, Disruption, FindingKind, MachineState, Node, PoolApproval, PoolSpec,
-    Readiness, Run, RunPhase, Step, keys,
+    Action, Adopting, Disruption, FindingKind, MachineState, MachineStatus, Node, PoolApproval,
+    PoolSpec, Readiness, Run, RunPhase, Step, keys,
 };
 use poolkeeper_planner::{Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview};
 
@@ -134,6 +134,19 @@ fn only_the_approved_machine_is_adopted_and_it_is_not_destroyed_before() {
     assert!(
         planned(&world, Action::Adopt).is_empty() && planned(&world, Action::Destroy).is_empty()
     );
+}
+
+#[test]
+fn a_machine_that_failed_and_was_cleared_away_is_made_anew() {
+    let mut world = with_web(1);
+    let id = world.machine("web-01").status.provider_id.clone().unwrap();
+    world.machine("web-01").status =
+        MachineStatus { provider_id: Some(id.clone()), ..Default::default() };
+    world.snapshot.nodes.remove("web-01");
+    world.cloud.servers.remove(&id);
+    let ran = world.run(&Scope::Everything);
+    assert_eq!((ran.phase, ran.findings), (RunPhase::Succeeded, vec![]));
+    assert!(world.snapshot.nodes.contains_key("web-01"));
 }
 
 #[test]

@@ -103,6 +103,14 @@ fn a_kill_leaks_no_server_port_volume_or_floating_ip() {
     sandbox.ok("apply --yes");
     assert_eq!(world.stock(), [1; 4]);
 
+    // A lost record is no reason to lose the floating IP either.
+    sandbox.kubectl("delete machines.poolkeeper.dev web-01");
+    sandbox.run("node adopt web-01 --yes").exits(2).says("first run: poolkeeper apply");
+    sandbox.ok("apply --yes");
+    sandbox.ok("doctor").says("poolkeeper node adopt web-01");
+    sandbox.ok("node adopt web-01 --yes");
+    sandbox.ok("doctor").says("Nothing was found");
+
     // The server is gone, and only its ID leads to its floating IP.
     world.kill_at("pool delete web --yes", "GET", "/ports?device_id");
     assert_eq!(world.stock()[3], 1);

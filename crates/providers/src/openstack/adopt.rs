@@ -42,10 +42,15 @@ impl OpenStackProvider {
                 boot.get_or_insert(volume);
             }
         }
+        let own: Vec<_> =
+            self.own_floating_ips(&server).await?.iter().map(|it| it.address).collect();
         for port in self.ports(&server.id).await? {
             let floating = self.floating_ips("port_id", &port.id).await?.into_iter();
             let bound = floating.filter(|it| it.port_id.as_ref() == Some(&port.id));
-            stays.extend(bound.map(|it| format!("the floating IP {}", it.address)));
+            for address in bound.map(|it| it.address) {
+                let list = if own.contains(&address) { &mut goes } else { &mut stays };
+                list.push(format!("the floating IP {address}"));
+            }
         }
         stays.push("any port that was made beforehand".to_owned());
         let changes = vec![
@@ -94,6 +99,7 @@ impl OpenStackProvider {
             .send()
             .await?;
         if server.mark().as_ref() != Some(&request.mark) {
+            self.remark_floating_ips(&server, &request.mark).await?;
             let metadata = json!({"metadata": marking(&request.mark, &request.pool)});
             self.session
                 .post(Compute, &["servers", &server.id, "metadata"], metadata)

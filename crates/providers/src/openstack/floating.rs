@@ -102,6 +102,30 @@ impl OpenStackProvider {
         }
     }
 
+    /// Those that were made for it under the mark that it bears now.
+    pub(super) async fn own_floating_ips(
+        &self,
+        server: &Server,
+    ) -> Result<Vec<FloatingIp>, Failure> {
+        match server.mark() {
+            Some(mark) => self.made_for(&server.id, &mark).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Has them follow a server that is about to get another mark.
+    pub(super) async fn remark_floating_ips(
+        &self,
+        server: &Server,
+        mark: &Mark,
+    ) -> Result<(), Failure> {
+        for own in self.own_floating_ips(server).await? {
+            let change = json!({"floatingip": {"description": description(&server.id, mark)}});
+            self.session.put(Network, &["floatingips", &own.id], change).send().await?;
+        }
+        Ok(())
+    }
+
     /// For a server that is gone. One that someone has bound to another port is theirs now.
     pub(super) async fn clear_floating_ips(
         &self,

@@ -80,6 +80,10 @@ impl Session {
         Call { body: Some(body), ..self.call(Method::POST, service, path) }
     }
 
+    pub fn put<'a>(&'a self, service: Service, path: &[&'a str], body: Value) -> Call<'a> {
+        Call { body: Some(body), ..self.call(Method::PUT, service, path) }
+    }
+
     /// What is gone already counts as deleted.
     pub async fn delete(&self, service: Service, path: &[&str]) -> Result<(), Failure> {
         self.call(Method::DELETE, service, path).unless_missing().await.map(drop)

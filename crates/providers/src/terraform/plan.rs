@@ -226,7 +226,7 @@ impl Plan {
     }
 }
 
-const SEE_SCAFFOLD: &str = "`poolkeeper terraform scaffold` writes a module that has all it needs";
+const SEE_SCAFFOLD: &str = "for an example of all that a root needs, run `poolkeeper terraform scaffold` on an empty folder";
 
 pub(super) fn malformed(root: &str, fault: &str) -> Failure {
     Failure::refused(format!(

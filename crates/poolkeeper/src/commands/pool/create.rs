@@ -20,6 +20,9 @@ pub struct Create {
     /// The machine image, for providers that have them
     #[arg(long)]
     image: Option<String>,
+    /// Boot from a volume of this size: the pool's machine.bootVolumeGiB
+    #[arg(long, value_name = "GIB")]
+    boot_volume: Option<u32>,
     /// The kubelet's version, such as 1.34.3 [default: the control plane's]
     #[arg(long)]
     version: Option<Version>,
@@ -69,7 +72,11 @@ impl Create {
             provider: self.provider,
             joiner: self.joiner,
             version: self.version,
-            machine: MachineShape { flavor: self.flavor, image: self.image, boot_volume_gib: None },
+            machine: MachineShape {
+                flavor: self.flavor,
+                image: self.image,
+                boot_volume_gib: self.boot_volume,
+            },
             labels,
             taints: self.taint,
             name_pattern: self.name_pattern,

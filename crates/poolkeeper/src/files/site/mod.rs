@@ -314,6 +314,21 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_that_was_put_in_the_file_is_not_shown_with_the_error() {
+        let entries = [
+            "terraform: {root: ., env: {OS_PASSWORD: SEKRET}}",
+            "openstack: {password: SEKRET}",
+            "digitalocean: {region: ams3, token: SEKRET}",
+            "digitalocean: {region: ams3, tokenEnv: dop_v1_SEKRET}",
+            "vsphere: {server: 'https://u:SEKRET@127.0.0.1/sdk'}",
+        ];
+        for entry in entries {
+            let error = load(&format!("providers:\n  cloud: {{{entry}}}\n")).err().unwrap().text();
+            assert!(error.contains("poolkeeper.yaml:5:") && !error.contains("SEKRET"), "{error}");
+        }
+    }
+
+    #[test]
     fn a_providers_own_rules_point_at_their_line() {
         let hosts = "providers:\n  metal:\n    static:\n      hosts:\n        - {name: a, address: -oProxyCommand=x}\n";
         assert!(load(hosts).err().unwrap().text().starts_with("/etc/ops/poolkeeper.yaml:8:21: "));

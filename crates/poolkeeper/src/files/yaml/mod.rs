@@ -103,6 +103,9 @@ impl Source {
 
     fn quote(&self, place: Place, message: &str) -> String {
         let line = self.text.lines().nth(place.line.saturating_sub(1)).unwrap_or_default();
+        if may_hold_a_secret(line) {
+            return format!("{}:{}:{}: {message}", self.name, place.line, place.column + 1);
+        }
         let skipped = place.column.saturating_sub(WIDEST_QUOTE / 2);
         let shown: String = line.chars().skip(skipped).take(WIDEST_QUOTE).collect();
         let (number, indent) = (place.line.to_string(), place.column - skipped);
@@ -116,6 +119,14 @@ impl Source {
             "^".repeat(place.width.min(shown.chars().count().saturating_sub(indent)).max(1))
         )
     }
+}
+
+/// None belongs in these files, which is just when there is an error to show on that line.
+fn may_hold_a_secret(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    let has_login = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    has_login
+        || ["pass", "secret", "token", "credential", "_key"].iter().any(|it| line.contains(it))
 }
 
 /// UTF-8, or the UTF-16 that PowerShell writes.
