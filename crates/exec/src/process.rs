@@ -7,7 +7,7 @@ use std::process::{ExitStatus, Stdio};
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
 
-use nix::sys::signal::{Signal, killpg};
+use nix::sys::signal::{SigHandler, Signal, killpg, signal};
 use nix::unistd::Pid;
 use secrecy::SecretString;
 use tokio::io::{AsyncRead, AsyncWriteExt};
@@ -180,8 +180,15 @@ pub(crate) async fn collect(
 /// In a session of its own, the child gets no signal from the terminal and cannot prompt on it.
 #[allow(unsafe_code)]
 fn leave_the_terminal(command: &mut Command) {
-    // SAFETY: between fork and exec the closure only makes a system call.
-    unsafe { command.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) };
+    let prepare = || {
+        nix::unistd::setsid()?;
+        // A script that starts us in the background has us ignore SIGINT, and a child inherits that.
+        // SAFETY: the default action runs no code of ours.
+        unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }?;
+        Ok(())
+    };
+    // SAFETY: between fork and exec the closure only makes system calls.
+    unsafe { command.pre_exec(prepare) };
 }
 
 /// Gives the child a session of its own, and on Linux has the kernel kill it when we die.
