@@ -92,6 +92,14 @@ pub(crate) struct Status {
     pub phase: String,
     pub message: String,
     pub container_statuses: Vec<Container>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -134,6 +142,11 @@ impl Pod {
 
     pub fn is_finished(&self) -> bool {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    pub fn is_serving(&self) -> bool {
+        let is_ready = |it: &Condition| it.r#type == "Ready" && it.status == "True";
+        self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(is_ready)
     }
 
     pub fn asks_to_stay(&self) -> bool {

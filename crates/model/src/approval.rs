@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Machine, is_default};
+use crate::{Machine, NodePool, is_default};
 
 /// What a person said yes to. The engine does nothing that no approval covers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +32,12 @@ pub struct PoolApproval {
     /// The imported machines that may be taken over: provider ID by name.
     #[serde(skip_serializing_if = "is_default")]
     pub adopt: BTreeMap<String, String>,
+    /// It is for a roll, and has failed if that is rolled back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub roll: bool,
+    /// It may roll back by itself: remove the machines of the rejected revision, and make others.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rollback: bool,
     /// The duplicates that may be destroyed, by provider ID.
     #[serde(skip_serializing_if = "is_default")]
     pub discard: BTreeSet<String>,
@@ -87,11 +93,30 @@ impl Approval {
     pub fn covering(&self, pool: &str, machine: Option<&str>) -> Option<&PoolApproval> {
         self.pools.get(pool).filter(|part| part.only.is_none() || part.only.as_deref() == machine)
     }
+
+    /// Whether a yes to this is a yes to all that `other` would make, drain or destroy.
+    pub fn includes(&self, other: &Approval) -> bool {
+        other.pools.iter().all(|(pool, part)| {
+            self.pools.get(pool).is_some_and(|own| {
+                let named = |(name, uid): (&String, &String)| own.remove.get(name) == Some(uid);
+                part.create <= own.create
+                    && part.remove.iter().all(named)
+                    && part.drain.iter().all(|it| named(it) || own.drain.get(it.0) == Some(it.1))
+                    && part.discard.is_subset(&own.discard)
+                    && part.adopt.iter().all(|(name, id)| own.adopt.get(name) == Some(id))
+                    && part.rollback <= own.rollback
+            })
+        })
+    }
 }
 
 impl PoolApproval {
     pub fn may_remove(&self, machine: &Machine) -> bool {
         self.remove.get(machine.name()) == Some(&machine.spec.uid)
+    }
+
+    pub fn may_undo(&self, pool: &NodePool, machine: &Machine) -> bool {
+        self.rollback && pool.has_rejected(machine)
     }
 
     pub fn may_drain(&self, machine: &Machine) -> bool {

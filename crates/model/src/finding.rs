@@ -52,6 +52,10 @@ pub enum FindingKind {
     OrphanedMachine,
     NodeNotReady,
     Outdated,
+    Paused,
+    AwaitingPromotion,
+    Unhealthy,
+    RolledBack,
     TaintEvicts,
     SizeOwner,
     UnfinishedRun,
@@ -85,6 +89,11 @@ impl Finding {
 
     pub fn warning(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::blocker(kind, object, text) }
+    }
+
+    /// Whether it marks a place where a roll was asked to wait, rather than a fault.
+    pub fn is_gate(&self) -> bool {
+        matches!(self.kind, FindingKind::Paused | FindingKind::AwaitingPromotion)
     }
 
     pub fn is_blocker(&self) -> bool {

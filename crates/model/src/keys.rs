@@ -1,6 +1,6 @@
 //! The label and taint keys that poolkeeper gives a meaning to.
 
-use crate::{Effect, Role, Taint};
+use crate::{Effect, Machine, Node, NodePool, Role, Strategy, Taint};
 
 /// Names a node's pool. A node that has it and no record is recorded again, as external.
 pub const POOL: &str = "poolkeeper.dev/pool";
@@ -12,6 +12,8 @@ pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
 pub const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
 /// Keeps ordinary workloads off a node until it is proven.
 pub const UNPROVEN: &str = "poolkeeper.dev/unproven";
+/// Steers pods away from a node that a surge will drain, so that they move only once.
+pub const OUTGOING: &str = "poolkeeper.dev/outgoing";
 pub const GPU: &str = "nvidia.com/gpu";
 
 /// The pool that takes imported workers with no other pool. It cannot be deleted.
@@ -24,6 +26,14 @@ pub fn role_label(role: Role) -> String {
 
 pub fn startup_taint() -> Taint {
     Taint { key: UNPROVEN.into(), value: String::new(), effect: Effect::NoSchedule }
+}
+
+pub fn outgoing_taint() -> Taint {
+    Taint { key: OUTGOING.into(), value: String::new(), effect: Effect::PreferNoSchedule }
+}
+
+pub fn wants_outgoing_taint(pool: &NodePool, machine: &Machine, node: &Node) -> bool {
+    pool.spec.rollout.strategy() == Strategy::Surge && pool.is_old(machine, Some(node))
 }
 
 /// Whether the key's prefix is `domain` or a name below it.

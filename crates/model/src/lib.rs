@@ -21,6 +21,7 @@ mod pool;
 mod pool_rules;
 mod provider;
 pub mod quantity;
+mod roll;
 mod run;
 mod snapshot;
 mod step;
@@ -45,14 +46,14 @@ pub use machine::{
 pub use meta::{API_VERSION, GROUP, Meta, VERSION};
 pub use node::{Disruption, Node, Readiness, Resources};
 pub use pool::{
-    Amount, Condition, DrainPolicy, Lifecycle, MachineShape, NodePool, PoolSpec, PoolStatus, Role,
-    Rollout, Soak, Strategy,
+    Condition, DrainPolicy, Lifecycle, MachineShape, NodePool, PoolSpec, PoolStatus, Role,
 };
 pub use pool_rules::Problem;
 pub use provider::{
     Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Orders,
     Presence, Provider, ProviderTraits,
 };
+pub use roll::{Amount, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
 pub use snapshot::{
     Backend, ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Action, AdoptRequest, CreateRequest, Failure, Labels, MachineShape, Mark, Meta, Node, NodePool,
-    NodeSpec, Readiness, Role, Version, is_default, keys, names,
+    NodeSpec, Readiness, Role, Version, Workload, is_default, keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -38,6 +38,12 @@ pub struct MachineSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub joiner: Option<String>,
     pub revision: Revision,
+    /// Set by `node replace`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replace: bool,
+    /// Set by `pool roll` on an imported machine, which is old while its pool asks for this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replace_for: Option<Revision>,
     /// Set by `node adopt`, until the machine bears its mark.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopting: Option<Adopting>,
@@ -47,14 +53,23 @@ pub struct MachineSpec {
 }
 
 /// What a machine should be. A Surplus machine was chosen by a scale-down, and is kept after all if
-/// the pool grows again before it has left; a Removed one was named by a person.
+/// the pool grows again before it has left; a Removed one was named by a person. A roll cordons
+/// an Outgoing one, and drains a Standby one and keeps it until it is sure.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum MachineState {
     #[default]
     Active,
     Drained,
+    Outgoing,
+    Standby,
     Surplus,
     Removed,
+}
+
+impl MachineState {
+    pub fn is_of_roll(self) -> bool {
+        matches!(self, Self::Outgoing | Self::Standby)
+    }
 }
 
 /// The machine that a person has said is behind an imported Node.
@@ -131,6 +146,18 @@ pub struct MachineStatus {
     pub cordoned: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub drained: bool,
+    /// What ran on it when a roll began to drain it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub workloads: Option<Vec<Workload>>,
+    /// When those were healthy again elsewhere.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settled_at: Option<Timestamp>,
+    /// When the soak that it carried for its pool ended well.
+    #[serde(skip_serializing_if = "is_default")]
+    pub soaked_at: Option<Timestamp>,
+    /// It is back from a roll, and counts only once it has been proven again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_proof: bool,
     /// The host may already be reset, so the machine can no longer be kept.
     #[serde(skip_serializing_if = "is_default")]
     pub unjoin_begun: bool,
@@ -250,12 +277,25 @@ impl Machine {
     /// Whether this very Node object has passed its proof. An imported one is taken on trust.
     pub fn is_proven(&self, node: &Node) -> bool {
         !node.is_unproven()
+            && !self.status.needs_proof
             && (self.spec.external || self.status.node_uid.as_ref() == Some(&node.uid))
     }
 
     /// Whether it counts towards its pool's capacity.
     pub fn is_working(&self, node: Option<&Node>) -> bool {
         node.is_some_and(|node| node.readiness == Readiness::Ready && self.is_proven(node))
+    }
+
+    /// Whether it takes pods, and is meant to.
+    pub fn is_available(&self, node: Option<&Node>) -> bool {
+        self.spec.state == MachineState::Active
+            && self.is_working(node)
+            && node.is_some_and(|node| !node.unschedulable)
+    }
+
+    /// Whether someone else made it, adopted since or not.
+    pub fn is_imported(&self) -> bool {
+        self.spec.external || self.status.adopted
     }
 
     /// The labels that its Node should carry.
@@ -292,6 +332,8 @@ impl Machine {
             Phase::Destroying
         } else if self.is_leaving() && (status.unjoin_begun || status.drained) {
             Phase::Leaving
+        } else if self.spec.state == MachineState::Outgoing {
+            Phase::Cordoned
         } else if self.spec.state != MachineState::Active {
             if status.drained && cordoned { Phase::Drained } else { Phase::Draining }
         } else if !status.created {

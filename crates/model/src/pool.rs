@@ -1,13 +1,14 @@
 //! The NodePool record: what is wanted.
 
-use std::fmt;
 use std::str::FromStr;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Interval, Labels, Losses, Meta, Taint, Version, is_default, keys, names};
+use crate::{
+    Interval, Labels, Losses, Meta, RollIntent, Rollout, Taint, Version, is_default, keys, names,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodePool {
@@ -60,6 +61,9 @@ pub struct PoolSpec {
     pub drain: DrainPolicy,
     #[serde(skip_serializing_if = "is_default")]
     pub rollout: Rollout,
+    /// Set by `pool pause`, `promote` and `rollback`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub roll: RollIntent,
     /// Set by `pool delete` and `pool release`.
     #[serde(skip_serializing_if = "is_default")]
     pub lifecycle: Lifecycle,
@@ -125,72 +129,6 @@ pub struct DrainPolicy {
     /// How long a drain may make no progress before it counts as blocked. The default is 5m.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Interval>,
-}
-
-/// How machines are to be replaced when the version, image or flavor changes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Rollout {
-    #[serde(skip_serializing_if = "is_default")]
-    pub strategy: Option<Strategy>,
-    /// A duration, or "manual".
-    #[serde(skip_serializing_if = "is_default")]
-    pub soak: Option<Soak>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub max_surge: Option<Amount>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub max_unavailable: Option<Amount>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum Strategy {
-    BlueGreen,
-    Surge,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Soak {
-    For(Interval),
-    Manual,
-}
-stored_as_text!(Soak);
-
-impl FromStr for Soak {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text.eq_ignore_ascii_case("manual") {
-            return Ok(Self::Manual);
-        }
-        text.parse().map(Self::For).map_err(|error| format!("{error}, or \"manual\""))
-    }
-}
-
-impl fmt::Display for Soak {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::For(interval) => interval.fmt(f),
-            Self::Manual => f.pad("manual"),
-        }
-    }
-}
-
-/// A number of nodes, or a share of the pool such as "25%".
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a number of nodes, or a percentage such as \"25%\"")]
-pub enum Amount {
-    Nodes(u32),
-    Percent(String),
-}
-
-impl JsonSchema for Amount {
-    fn schema_name() -> std::borrow::Cow<'static, str> {
-        "Amount".into()
-    }
-
-    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        schemars::json_schema!({"x-kubernetes-int-or-string": true})
-    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

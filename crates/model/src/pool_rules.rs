@@ -174,17 +174,20 @@ fn check_rollout(spec: &PoolSpec, found: &mut Problems) {
     for (field, amount) in
         [("maxSurge", &rollout.max_surge), ("maxUnavailable", &rollout.max_unavailable)]
     {
-        let number = match amount {
-            None => continue,
-            Some(Amount::Nodes(nodes)) => Ok(*nodes),
-            Some(Amount::Percent(text)) => text
-                .strip_suffix('%')
-                .and_then(|number| number.parse().ok())
-                .filter(|percent| *percent <= 100)
-                .ok_or(format!("{text:?} is not a number of nodes or a percentage such as 25%")),
-        };
+        let Some(number) = amount.as_ref().map(Amount::number) else { continue };
         zeroes += u32::from(number == Ok(0));
         found.check(&["rollout", field], number);
+    }
+    match rollout.drain_batch.as_ref().map(Amount::number) {
+        Some(Ok(0)) => found.add(
+            &["rollout", "drainBatch"],
+            "a batch of none drains nothing; give 1 or more".into(),
+        ),
+        Some(number) => found.check(&["rollout", "drainBatch"], number),
+        None => {}
+    }
+    if rollout.health_timeout().0.is_zero() {
+        found.add(&["rollout", "healthTimeout"], "no pod is Ready in no time; try 5m".into());
     }
     if zeroes == 2 {
         let message = "maxSurge and maxUnavailable cannot both be zero; raise one of them";

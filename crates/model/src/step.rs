@@ -25,10 +25,22 @@ pub enum Action {
     Uncordon,
     // Take back a scale-down's choice.
     Keep,
-    // Record that a scale-down chose this machine.
+    // Take back a roll's choice.
+    Restore,
+    // Hold the revision that the pool asks for, as its workloads have turned unhealthy.
+    Reject,
+    // Record that a roll is to cordon this machine.
+    Supersede,
+    // Record that a roll is to drain this machine.
+    Vacate,
+    // Record that a scale-down or a roll chose this machine to leave.
     Retire,
     Cordon,
     Drain,
+    // Wait until the workloads that were drained from it are healthy.
+    Settle,
+    // Watch all that the roll has moved, until the soak ends.
+    Soak,
     Unjoin,
     Destroy,
     // Destroy a second machine with the same mark, which never joined.
@@ -39,6 +51,13 @@ pub enum Action {
     Release,
 }
 displayed_as_stored!(Action);
+
+impl Action {
+    /// Whether it only writes down what a machine should be.
+    pub fn is_choice(self) -> bool {
+        matches!(self, Self::Keep | Self::Restore | Self::Supersede | Self::Vacate | Self::Retire)
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Step {

@@ -21,17 +21,25 @@ pub struct Check<'a> {
     /// Machines recorded so far, by run and pool.
     made: HashMap<(&'a str, &'a str), u32>,
     staying: HashMap<&'a str, u32>,
+    /// Of those that are staying, the ones that a roll is to replace.
+    old: HashMap<&'a str, u32>,
+    available: HashMap<&'a str, u32>,
 }
 
 impl<'a> Check<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let mut check = Self { snapshot, made: HashMap::new(), staying: HashMap::new() };
+        let (made, staying, old, available) = Default::default();
+        let mut check = Self { snapshot, made, staying, old, available };
         for machine in snapshot.machines.values() {
             let pool = machine.spec.pool.as_str();
             if let Some(run) = &machine.spec.created_by {
                 *check.made.entry((run, pool)).or_default() += 1;
             }
             *check.staying.entry(pool).or_default() += u32::from(!machine.is_leaving());
+            let node = snapshot.node_of(machine);
+            let is_old = snapshot.pools.get(pool).is_some_and(|pool| pool.is_old(machine, node));
+            *check.old.entry(pool).or_default() += u32::from(is_old && !machine.is_leaving());
+            *check.available.entry(pool).or_default() += u32::from(machine.is_available(node));
         }
         for ((run, pool), &count) in &snapshot.made {
             let made = check.made.entry((run, pool)).or_default();
@@ -49,7 +57,7 @@ impl<'a> Check<'a> {
             .acting_runs()
             .find(|run| {
                 let part = run.spec.approval.covering(&step.pool, Some(&step.machine));
-                part.is_some_and(|part| self.approves(run, part, step, machine))
+                part.is_some_and(|part| self.approves(run, part, step, pool, machine))
             })
             .ok_or(Refusal::NotApproved)?;
         self.is_safe(step, pool, machine).map_err(Refusal::Unsafe)?;
@@ -63,17 +71,34 @@ impl<'a> Check<'a> {
             Action::Retire => *staying -= 1,
             _ => {}
         }
+        if let Some(machine) = machine.filter(|_| step.action.is_choice()) {
+            let node = snapshot.node_of(machine);
+            *self.available.entry(pool.name()).or_default() -=
+                u32::from(machine.is_available(node));
+            let retires_old = step.action == Action::Retire && pool.is_old(machine, node);
+            *self.old.entry(pool.name()).or_default() -= u32::from(retires_old);
+        }
         Ok(run)
     }
 
-    fn approves(&self, run: &Run, part: &PoolApproval, step: &Step, m: Option<&Machine>) -> bool {
-        let removal = m.is_some_and(|machine| part.may_remove(machine));
+    fn approves(
+        &self,
+        run: &Run,
+        part: &PoolApproval,
+        step: &Step,
+        pool: &NodePool,
+        m: Option<&Machine>,
+    ) -> bool {
+        let removal =
+            m.is_some_and(|machine| part.may_remove(machine) || part.may_undo(pool, machine));
         match step.action {
             Action::Record => {
                 let made = self.made.get(&(run.name(), step.pool.as_str())).copied().unwrap_or(0);
-                made < part.create
+                let undoing = part.rollback && pool.hold().is_some();
+                made < part.create + if undoing { pool.wanted_size(0) } else { 0 }
             }
-            Action::Cordon | Action::Drain => {
+            Action::Reject => part.rollback,
+            Action::Supersede | Action::Vacate | Action::Cordon | Action::Drain => {
                 removal || m.is_some_and(|m| !m.is_leaving() && part.may_drain(m))
             }
             Action::Retire | Action::Unjoin | Action::Destroy | Action::Forget => removal,
@@ -92,6 +117,9 @@ impl<'a> Check<'a> {
             | Action::Label
             | Action::Prove
             | Action::Uncordon
+            | Action::Restore
+            | Action::Settle
+            | Action::Soak
             | Action::Keep => true,
         }
     }
@@ -110,7 +138,11 @@ impl<'a> Check<'a> {
                 Action::Import => Ok(()),
                 Action::Record => {
                     must(!pool.spec.role.holds_quorum(), QUORUM)?;
-                    must(staying < pool.wanted_size(staying), "the pool would exceed its size")
+                    let old = self.old.get(pool.name()).copied().unwrap_or(0);
+                    must(
+                        staying - old < pool.wanted_size(staying),
+                        "the pool would exceed its size",
+                    )
                 }
                 _ => Err("it has no record"),
             };
@@ -134,10 +166,21 @@ impl<'a> Check<'a> {
                 must(!quorum, QUORUM)
             }
             Action::Join => must(!quorum, QUORUM),
+            Action::Supersede | Action::Vacate => {
+                must(!quorum, QUORUM)?;
+                must(
+                    pool.is_old(machine, node) && !machine.is_leaving(),
+                    "it is not to be replaced",
+                )?;
+                must(self.keeps_capacity(pool, machine), SHORT)
+            }
             Action::Retire => {
                 must(!quorum, QUORUM)?;
+                let is_rolled = pool.is_old(machine, node) && pool.wanted_size(staying) > 0;
+                must(!is_rolled || self.keeps_capacity(pool, machine), SHORT)?;
                 must(staying > pool.wanted_size(staying), "the pool would fall below its size")
             }
+            Action::Restore => must(spec.state.is_of_roll(), "no roll has set it aside"),
             Action::Keep | Action::Uncordon => must(machine.can_be_kept(), "it has begun to leave"),
             Action::Cordon | Action::Drain => {
                 must(spec.state != MachineState::Active, "its record does not ask for a drain")
@@ -168,12 +211,26 @@ impl<'a> Check<'a> {
                 pool.spec.lifecycle == Lifecycle::Releasing || (spec.external && node.is_none()),
                 "its pool is not being released",
             ),
-            Action::Recover | Action::Label | Action::Prove => Ok(()),
+            Action::Recover
+            | Action::Label
+            | Action::Prove
+            | Action::Reject
+            | Action::Settle
+            | Action::Soak => Ok(()),
         }
+    }
+
+    /// Whether the pool has `size - maxUnavailable` working nodes without this one, or loses none by it.
+    fn keeps_capacity(&self, pool: &NodePool, machine: &Machine) -> bool {
+        let size = pool.wanted_size(self.staying.get(pool.name()).copied().unwrap_or(0));
+        let least = size.saturating_sub(pool.spec.rollout.unavailable(size));
+        !machine.is_available(self.snapshot.node_of(machine))
+            || self.available.get(pool.name()).is_some_and(|available| *available > least)
     }
 }
 
 const QUORUM: &str = "it would change the control plane or etcd";
+const SHORT: &str = "the pool would have too few working nodes";
 const NO_INTENT: &str = "its record does not ask for its removal";
 const UNDRAINED: &str = "it has not been drained";
 const UNKNOWN: &str = "an earlier create may have made it";

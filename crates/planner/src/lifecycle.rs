@@ -17,6 +17,15 @@ const ATTEMPTS: u32 = 5;
 /// Listed machines, by provider and the Machine UID in their mark.
 pub(crate) type Marked<'a> = HashMap<(&'a str, &'a str), Vec<&'a Instance>>;
 
+/// What the decisions about a whole pool mean for its machines.
+#[derive(Default)]
+pub(crate) struct Directions<'a> {
+    /// They take no step of their own: their state is about to change, or their turn has not come.
+    pub passed_over: HashSet<&'a str>,
+    /// It carries the pool's soak.
+    pub soaking: Option<&'a str>,
+}
+
 enum Decision {
     Do(Action),
     DoTo(Action, String),
@@ -30,21 +39,27 @@ pub(crate) fn advance(
     snapshot: &Snapshot,
     pool: &NodePool,
     machines: &[&Machine],
-    chosen: &HashSet<&str>,
+    directions: &Directions,
     marked: &Marked,
     next: &mut Next,
 ) {
-    for &machine in machines.iter().filter(|machine| !chosen.contains(machine.name())) {
+    for &machine in
+        machines.iter().filter(|machine| !directions.passed_over.contains(machine.name()))
+    {
+        let soaking = directions.soaking == Some(machine.name());
         if let Some(step) = snapshot.busy.get(machine.name()) {
-            let active = machine.spec.state == MachineState::Active;
-            let unwanted =
-                if active { step.action == Action::Drain } else { only_waits(step, machine) };
+            let unwanted = match step.action {
+                Action::Drain => machine.spec.state == MachineState::Active,
+                Action::Settle => machine.spec.state != MachineState::Standby,
+                Action::Soak => !soaking,
+                _ => machine.spec.state != MachineState::Active && only_waits(step, machine),
+            };
             if unwanted {
                 next.withdrawn.push(machine.name().to_owned());
             }
             continue;
         }
-        let decision = Subject::new(snapshot, pool, machine, marked).decide();
+        let decision = Subject::new(snapshot, pool, machine, marked).decide(soaking);
         let (pool, name) = (pool.name(), machine.name());
         let wait = |reason, until| Wait { pool: pool.into(), machine: name.into(), reason, until };
         match decision {
@@ -70,7 +85,7 @@ pub(crate) fn advance(
 }
 
 /// Whether the step only waits for the machine to come up, and so can be dropped at any moment.
-pub fn only_waits(step: &Step, machine: &Machine) -> bool {
+pub(crate) fn only_waits(step: &Step, machine: &Machine) -> bool {
     step.action == Action::Prove || (step.action == Action::Join && machine.status.has_user_data)
 }
 
@@ -110,7 +125,7 @@ impl<'a> Subject<'a> {
         }
     }
 
-    fn decide(&self) -> Decision {
+    fn decide(&self, soaking: bool) -> Decision {
         let decision = if self.machine.spec.external && self.name_taken {
             // The host was rebuilt by hand: let go of the old one, and the new one is imported.
             Decision::Do(Action::Release)
@@ -118,6 +133,8 @@ impl<'a> Subject<'a> {
             decision
         } else if self.machine.is_leaving() {
             self.leave()
+        } else if soaking {
+            Decision::Do(Action::Soak)
         } else {
             self.stay()
         };
@@ -248,8 +265,17 @@ impl<'a> Subject<'a> {
 
         let proven = self.machine.is_proven(node);
         match self.machine.spec.state {
-            MachineState::Drained if !node.unschedulable => return Decision::Do(Action::Cordon),
-            MachineState::Drained if !status.drained => return Decision::Do(Action::Drain),
+            MachineState::Drained | MachineState::Outgoing | MachineState::Standby
+                if !node.unschedulable =>
+            {
+                return Decision::Do(Action::Cordon);
+            }
+            MachineState::Drained | MachineState::Standby if !status.drained => {
+                return Decision::Do(Action::Drain);
+            }
+            MachineState::Standby if status.settled_at.is_none() => {
+                return Decision::Do(Action::Settle);
+            }
             MachineState::Active if status.cordoned => return Decision::Do(Action::Uncordon),
             MachineState::Active if !proven => {
                 return self.gone().unwrap_or(Decision::Do(Action::Prove));

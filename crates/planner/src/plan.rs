@@ -6,8 +6,9 @@ use poolkeeper_model::{
     Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Snapshot, Step, keys, names,
 };
 
-use crate::lifecycle::{self, Marked};
+use crate::lifecycle::{self, Directions, Marked};
 use crate::next::{Next, Report};
+use crate::roll::{self, Roll};
 use crate::sizing::{self, Names};
 
 /// The next steps towards what the records ask for. A settled Snapshot gives none.
@@ -44,18 +45,40 @@ pub fn plan(snapshot: &Snapshot) -> Next {
                 }
             }
         } else {
-            let mut chosen = HashSet::new();
+            let mut directions = Directions::default();
             if pool.spec.lifecycle == Lifecycle::Active && !nodes.is_empty() {
+                let before = next.steps.len();
                 import(pool, &nodes, &mut next);
+                // Until the count is whole, no roll can tell which machines it has room to make.
+                let unmade = machines.iter().filter(|machine| !machine.status.created);
+                directions.passed_over.extend(
+                    unmade.map(|machine| machine.name()).filter(|_| next.steps.len() > before),
+                );
             } else if !is_about_single_machines(snapshot, pool) {
-                chosen = sizing::resize(snapshot, pool, &machines, &mut names, &mut next);
+                directions = direct(snapshot, pool, &machines, &mut names, &mut next);
             }
-            lifecycle::advance(snapshot, pool, &machines, &chosen, &marked, &mut next);
-            report_outdated(pool, &machines, &mut next);
+            lifecycle::advance(snapshot, pool, &machines, &directions, &marked, &mut next);
+            report_hold(pool, &mut next);
         }
     }
     report_unplanned(snapshot, &members, &mut next);
     next
+}
+
+/// The decisions that concern a pool as a whole.
+fn direct<'a>(
+    snapshot: &'a Snapshot,
+    pool: &'a NodePool,
+    machines: &[&'a Machine],
+    names: &mut Names,
+    next: &mut Next,
+) -> Directions<'a> {
+    if let Some(roll) = Roll::of(snapshot, pool, machines) {
+        return roll.advance(names, next);
+    }
+    let passed_over = roll::restore(snapshot, pool, machines, next)
+        .unwrap_or_else(|| sizing::resize(snapshot, pool, machines, names, next));
+    Directions { passed_over, soaking: None }
 }
 
 pub(crate) fn machines_by_pool(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&Machine>> {
@@ -159,19 +182,20 @@ pub fn unsafe_to_release(snapshot: &Snapshot, machine: &Machine) -> Option<Findi
     })
 }
 
-fn report_outdated(pool: &NodePool, machines: &[&Machine], next: &mut Next) {
-    let outdated: Vec<&str> = machines
-        .iter()
-        .filter(|machine| !machine.is_leaving() && sizing::is_outdated(pool, machine))
-        .map(|machine| machine.name())
-        .collect();
-    if !outdated.is_empty() {
+fn report_hold(pool: &NodePool, next: &mut Next) {
+    if let Some(hold) = pool.hold().filter(|_| pool.spec.lifecycle == Lifecycle::Active) {
         let text = format!(
-            "made from another version, image or flavor than the pool now asks for, and left as \
-             they are: {}; a scale-down takes such machines first",
-            names::some_of(&outdated, 5)
+            "{} was rolled back and is held, so its machines are {}; ask for something else, or to \
+             try it again, run: poolkeeper pool roll {}",
+            hold.rejected,
+            hold.previous,
+            pool.name()
         );
-        next.report(pool.name(), None, Finding::warning(FindingKind::Outdated, pool.name(), text));
+        next.report(
+            pool.name(),
+            None,
+            Finding::warning(FindingKind::RolledBack, pool.name(), text),
+        );
     }
 }
 

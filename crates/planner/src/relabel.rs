@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use poolkeeper_model::{Labels, Machine, Node, NodePool, Owned, PoolDressing, Taint};
+use poolkeeper_model::{Labels, Machine, Node, NodePool, Owned, PoolDressing, Taint, keys};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Relabel {
@@ -17,14 +17,15 @@ pub struct Relabel {
 impl Relabel {
     /// Removes only what the record says that poolkeeper set.
     pub fn between(machine: &Machine, pool: &NodePool, node: &Node) -> Self {
-        let (owned, taints) = (&machine.status.owned, &pool.spec.taints);
+        let (owned, mut taints) = (&machine.status.owned, pool.spec.taints.clone());
+        taints.extend(keys::wants_outgoing_taint(pool, machine, node).then(keys::outgoing_taint));
         let mut labels = machine.node_labels(pool);
         let remove_labels = (owned.labels.iter())
             .filter(|key| !labels.contains_key(*key) && node.labels.contains_key(*key))
             .cloned()
             .collect();
         // A role label counts by its presence, and installers give it various values.
-        let role = poolkeeper_model::keys::role_label(pool.spec.role);
+        let role = keys::role_label(pool.spec.role);
         let any_value = |key: &String| *key == role && !pool.spec.labels.contains_key(key);
         labels.retain(|key, value| {
             node.labels.get(key).is_none_or(|present| present != value && !any_value(key))
@@ -53,13 +54,18 @@ impl Relabel {
     /// `None` where only poolkeeper's own labels change.
     pub fn dressing(&self, pool: &NodePool) -> Option<PoolDressing> {
         let sets = self.set_labels.keys().any(|key| pool.spec.labels.contains_key(key));
-        let drops = !self.remove_labels.is_empty() || !self.remove_taints.is_empty();
-        (sets || drops || !self.set_taints.is_empty()).then(|| PoolDressing {
-            pool: pool.name().to_owned(),
-            labels: pool.spec.labels.clone(),
-            taints: pool.spec.taints.clone(),
-            dropped_labels: self.remove_labels.clone(),
-            dropped_taints: self.remove_taints.clone(),
+        let is_pools = |taint: &&Taint| taint.key != keys::OUTGOING;
+        let dropped_taints: Vec<Taint> =
+            self.remove_taints.iter().filter(is_pools).cloned().collect();
+        let drops = !self.remove_labels.is_empty() || !dropped_taints.is_empty();
+        (sets || drops || self.set_taints.iter().any(|taint| is_pools(&taint))).then(|| {
+            PoolDressing {
+                pool: pool.name().to_owned(),
+                labels: pool.spec.labels.clone(),
+                taints: pool.spec.taints.clone(),
+                dropped_labels: self.remove_labels.clone(),
+                dropped_taints,
+            }
         })
     }
 

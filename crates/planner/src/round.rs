@@ -1,6 +1,6 @@
 //! One turn of the engine's loop, without its I/O: plan, check, and judge which runs have ended.
 
-use poolkeeper_model::{Action, Finding, FindingKind, Run, RunPhase, Snapshot, Step};
+use poolkeeper_model::{Action, Finding, FindingKind, Run, RunPhase, Severity, Snapshot, Step};
 
 use crate::pacing::pace;
 use crate::sizing::changes_count;
@@ -92,11 +92,18 @@ fn judge(snapshot: &Snapshot, run: &Run, next: &Next, refused: &[(&Step, Refusal
             findings.push(Finding::blocker(FindingKind::StepFailed, pool, text));
         }
     }
+    for finding in findings.iter_mut().filter(|finding| finding.kind == FindingKind::RolledBack) {
+        if approval.pools.get(&finding.object).is_some_and(|part| part.roll) {
+            finding.severity = Severity::Blocker;
+        }
+    }
     findings.sort();
     findings.dedup();
 
     let blockers = || findings.iter().filter(|finding| finding.is_blocker());
-    let phase = if blockers().any(|finding| finding.kind == FindingKind::StepFailed) {
+    let phase = if blockers()
+        .any(|it| matches!(it.kind, FindingKind::StepFailed | FindingKind::RolledBack))
+    {
         RunPhase::Failed
     } else if blockers().next().is_some() {
         RunPhase::Blocked

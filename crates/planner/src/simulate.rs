@@ -5,16 +5,18 @@ use std::sync::Arc;
 
 use poolkeeper_model::{
     Action, Approval, Backend, CreateRequest, DestroyRequest, Effect, Finding, FindingKind,
-    Instance, Lifecycle, Machine, Node, NodePool, Orders, PoolApproval, Readiness, Run, Snapshot,
-    Step, Work, keys, names,
+    Instance, Lifecycle, Machine, Node, NodePool, Orders, PoolApproval, Readiness, Resources, Run,
+    Severity, Snapshot, Step, Strategy, Work, keys, names,
 };
 
 use crate::next::Report;
 use crate::transition::{self, Outcome};
-use crate::{Relabel, plan};
+use crate::{Relabel, Roll, plan};
 
 /// Far more than the longest life of a machine takes, so that no Snapshot can make this spin.
 const MOST_ROUNDS: usize = 100;
+/// A surge takes its machines one after another.
+const MOST_ROUNDS_PER_NODE: usize = 40;
 
 /// What a command is about.
 #[derive(Clone, Debug)]
@@ -49,9 +51,19 @@ pub struct Preview {
     /// The pools whose records would be deleted.
     pub emptied: Vec<String>,
     /// What providers would be asked for, by provider and pool.
-    pub orders: BTreeMap<String, BTreeMap<String, Orders>>,
+    pub orders: BTreeMap<String, BTreeMap<String, PoolOrders>>,
     /// Says yes to exactly these steps.
     pub approval: Approval,
+}
+
+/// What one pool would ask of one provider.
+#[derive(Clone, Debug, Default)]
+pub struct PoolOrders {
+    pub orders: Orders,
+    /// Creates that a surge holds back until a destroy has made room for them.
+    pub in_freed_room: Vec<CreateRequest>,
+    /// What destroys have freed so far, a machine at a time.
+    freed: Vec<Resources>,
 }
 
 impl Preview {
@@ -67,7 +79,13 @@ impl Preview {
 }
 
 pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
-    let mut world = World { snapshot: snapshot.clone(), preview: Preview::default() };
+    let members = crate::plan::machines_by_pool(snapshot);
+    let surging = members.iter().filter(|(name, machines)| {
+        let roll = snapshot.pools.get(**name).and_then(|pool| Roll::of(snapshot, pool, machines));
+        roll.is_some_and(|roll| roll.strategy == Strategy::Surge)
+    });
+    let surging = surging.map(|(name, _)| (*name).to_owned()).collect();
+    let mut world = World { snapshot: snapshot.clone(), preview: Preview::default(), surging };
     // A new run tries again what failed in earlier ones, and takes over whatever is in flight.
     world.snapshot.busy.clear();
     let only = match scope {
@@ -84,7 +102,10 @@ pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
     world.snapshot.runs.insert(String::new(), run.into());
     world.snapshot.acting = [String::new()].into();
 
-    for _ in 0..MOST_ROUNDS {
+    let sizes = snapshot.pools.values().map(|pool| pool.spec.size.unwrap_or(0) as usize);
+    for _ in
+        0..MOST_ROUNDS + MOST_ROUNDS_PER_NODE * (snapshot.machines.len() + sizes.max().unwrap_or(0))
+    {
         let mut next = plan(&world.snapshot);
         next.steps.retain(|step| scope.covers(&step.pool, Some(&step.machine)));
         next.waits.retain(|wait| scope.covers(&wait.pool, Some(&wait.machine)));
@@ -107,6 +128,15 @@ pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
     }
 
     let mut preview = world.preview;
+    // A gate ends the run, and is no reason not to begin it.
+    for report in preview.reports.iter_mut().filter(|report| report.finding.is_gate()) {
+        report.finding.severity = Severity::Warning;
+    }
+    // What a roll has drained is looked at once more when it leaves.
+    let mut drained = BTreeSet::new();
+    preview
+        .steps
+        .retain(|step| step.action != Action::Drain || drained.insert(step.machine.clone()));
     preview.reports.extend(over_quota(snapshot, &preview.orders));
     preview.steps.sort_by(|a, b| {
         (&a.pool, names::natural_key(&a.machine)).cmp(&(&b.pool, names::natural_key(&b.machine)))
@@ -121,13 +151,13 @@ pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
 /// Room that the same plan frees is not counted: pools do not wait for one another.
 fn over_quota(
     snapshot: &Snapshot,
-    orders: &BTreeMap<String, BTreeMap<String, Orders>>,
+    orders: &BTreeMap<String, BTreeMap<String, PoolOrders>>,
 ) -> Vec<Report> {
     let mut reports = Vec::new();
     for (provider, pools) in orders {
         let answer = snapshot.site.providers.get(provider).and_then(|view| view.answer());
         let Some(mut room) = answer.and_then(|answer| answer.listing.room) else { continue };
-        for (pool, orders) in pools {
+        for (pool, PoolOrders { orders, .. }) in pools {
             let count = orders.create.iter().filter(|it| it.resume.is_none()).count() as u32;
             if let Some(left) = room.checked_sub(count) {
                 room = left;
@@ -135,7 +165,8 @@ fn over_quota(
             }
             let text = format!(
                 "it needs {} and provider {provider} has room for {room}; choose a smaller size, \
-                 shrink another pool first, or give the provider more hosts or quota",
+                 shrink another pool first, or give the provider more hosts or quota; a roll needs none \
+                 with --max-surge 0",
                 names::count(count as usize, "new machine")
             );
             let finding = Finding::blocker(FindingKind::Quota, pool, text);
@@ -148,6 +179,8 @@ fn over_quota(
 struct World {
     snapshot: Snapshot,
     preview: Preview,
+    /// The pools whose creates wait for their destroys.
+    surging: BTreeSet<String>,
 }
 
 impl World {
@@ -186,6 +219,10 @@ impl World {
         let part = self.preview.approval.pools.entry(step.pool.clone()).or_default();
         let machine = self.snapshot.machines.get(&step.machine);
         let named = machine.map(|machine| (step.machine.clone(), machine.spec.uid.clone()));
+        let pool = self.snapshot.pools.get(&step.pool).filter(|pool| pool.hold().is_none());
+        if let Some(pool) = pool.filter(|_| matches!(step.action, Action::Settle | Action::Soak)) {
+            (part.roll, part.rollback) = (true, pool.spec.rollout.auto_rollback);
+        }
         match step.action {
             Action::Record => part.create += 1,
             Action::Release => part.release = true,
@@ -196,7 +233,9 @@ impl World {
                 part.adopt.extend(adopting.map(|it| (step.machine.clone(), it.id.clone())));
             }
             _ if machine.is_some_and(|machine| machine.is_leaving()) => part.remove.extend(named),
-            Action::Cordon | Action::Drain => part.drain.extend(named),
+            Action::Supersede | Action::Vacate | Action::Cordon | Action::Drain => {
+                part.drain.extend(named)
+            }
             Action::Discard => part.discard.extend(step.instance.clone()),
             _ => {}
         }
@@ -215,13 +254,25 @@ impl World {
         let Some(Backend::Provider(provider)) = self.snapshot.backend_of(step) else { return };
         let (machine, cluster) =
             (&self.snapshot.machines[&step.machine], &self.snapshot.cluster.uid);
+        let flavor = machine.spec.revision.machine.flavor.as_deref().unwrap_or_default();
+        let answer = self.snapshot.site.providers.get(&provider).and_then(|view| view.answer());
+        let size = answer.map(|answer| answer.catalog.resources(flavor)).unwrap_or_default();
         let resume = self.begun(machine);
         let by_pool = self.preview.orders.entry(provider).or_default();
-        let orders = by_pool.entry(step.pool.clone()).or_default();
+        let PoolOrders { orders, in_freed_room, freed } =
+            by_pool.entry(step.pool.clone()).or_default();
         if step.action == Action::Create {
-            orders.create.push(CreateRequest { resume, ..machine.create_request(cluster) });
+            let request = CreateRequest { resume, ..machine.create_request(cluster) };
+            let fits = |room: &Resources| {
+                room.cpu_millis >= size.cpu_millis && room.memory_bytes >= size.memory_bytes
+            };
+            match freed.iter().position(fits).map(|at| freed.swap_remove(at)) {
+                Some(_) => in_freed_room.push(request),
+                None => orders.create.push(request),
+            }
         } else if let Some(id) = step.instance.clone().or(machine.status.provider_id.clone()) {
             orders.destroy.push(DestroyRequest { id, mark: machine.mark(cluster) });
+            freed.extend(self.surging.contains(&step.pool).then_some(size));
         }
     }
 

@@ -8,12 +8,12 @@ use poolkeeper_model::{
     names,
 };
 
-use crate::lifecycle::only_waits;
 use crate::next::Next;
-use crate::transition::revision_for;
+use crate::roll::can_be_dropped;
+use crate::transition::{recorded, revision_for};
 
 pub(crate) fn changes_count(action: Action) -> bool {
-    matches!(action, Action::Record | Action::Import | Action::Keep | Action::Retire)
+    matches!(action, Action::Record | Action::Import | Action::Reject) || action.is_choice()
 }
 
 /// Hands out node names that nothing in the Snapshot uses.
@@ -73,24 +73,56 @@ pub(crate) fn resize<'a>(
         staying.sort_by_cached_key(|machine| removal_order(snapshot, &open, pool, machine));
         (Action::Retire, staying[..have - want].to_vec())
     } else {
-        let surplus = |m: &&Machine| m.spec.state == MachineState::Surplus && m.can_be_kept();
-        let kept: Vec<_> = machines.iter().copied().filter(surplus).take(want - have).collect();
+        let kept = keepable(snapshot, pool, machines, want - have);
         grow(snapshot, pool, want - have - kept.len(), names, next);
         (Action::Keep, kept)
     };
-    for machine in &chosen {
+    choose(snapshot, action, chosen, next)
+}
+
+/// Gives each the step, or has what it is doing dropped to make way. Returns their names.
+pub(crate) fn choose<'a>(
+    snapshot: &Snapshot,
+    action: Action,
+    machines: impl IntoIterator<Item = &'a Machine>,
+    next: &mut Next,
+) -> HashSet<&'a str> {
+    let mut chosen = HashSet::new();
+    for machine in machines {
         match snapshot.busy.get(machine.name()) {
-            None => next.steps.push(Step::new(action, pool.name(), machine.name())),
-            Some(step) if step.action == Action::Drain || only_waits(step, machine) => {
-                next.withdrawn.push(machine.name().to_owned());
+            None => next.steps.push(Step::new(action, &machine.spec.pool, machine.name())),
+            Some(step) if can_be_dropped(step, machine) => {
+                next.withdrawn.push(machine.name().to_owned())
             }
             Some(_) => {}
         }
+        chosen.insert(machine.name());
     }
-    chosen.into_iter().map(Machine::name).collect()
+    chosen
 }
 
-fn grow(snapshot: &Snapshot, pool: &NodePool, count: usize, names: &mut Names, next: &mut Next) {
+/// Up to so many that were chosen to leave, and could serve after all.
+pub(crate) fn keepable<'a>(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machines: &[&'a Machine],
+    most: usize,
+) -> Vec<&'a Machine> {
+    let could_serve = |m: &&Machine| {
+        m.spec.state == MachineState::Surplus
+            && m.can_be_kept()
+            && !pool.is_old(m, snapshot.node_of(m))
+    };
+    machines.iter().copied().filter(could_serve).take(most).collect()
+}
+
+pub(crate) fn grow(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    count: usize,
+    names: &mut Names,
+    next: &mut Next,
+) {
     if count == 0 {
         return;
     }
@@ -111,23 +143,19 @@ fn can_grow(snapshot: &Snapshot, pool: &NodePool) -> Result<(), (FindingKind, St
     let (provider, view) = site.provider_for(pool.spec.provider.as_deref()).map_err(invalid)?;
     site.joiner_for(pool.spec.joiner.as_deref()).map_err(invalid)?;
     let revision = revision_for(snapshot, pool);
+    if pool.has_rejected(&recorded(snapshot, pool, "", "", "")) {
+        return Err(invalid(format!(
+            "its revision was rolled back, and what its imported nodes were made from is not known; \
+             name an image or flavor with: poolkeeper pool roll {}",
+            pool.name()
+        )));
+    }
     let skew = revision.version.check_skew(snapshot.cluster.version);
     skew.map_err(|text| (FindingKind::VersionSkew, text))?;
     match (view.answer(), &revision.machine.flavor) {
         (Some(answer), Some(flavor)) => answer.catalog.check(provider, flavor).map_err(invalid),
         _ => Ok(()),
     }
-}
-
-pub(crate) fn is_outdated(pool: &NodePool, machine: &Machine) -> bool {
-    let (made, wanted) = (&machine.spec.revision, &pool.spec.machine);
-    // An adopted machine has the disk that it came with, and a pool that asks for none is content.
-    let minds_volume = wanted.boot_volume_gib.is_some() || !machine.status.adopted;
-    !machine.spec.external
-        && (pool.spec.version.is_some_and(|version| version != made.version)
-            || (wanted.flavor.is_some() && wanted.flavor != made.machine.flavor)
-            || (wanted.image.is_some() && wanted.image != made.machine.image)
-            || (minds_volume && wanted.boot_volume_gib != made.machine.boot_volume_gib))
 }
 
 /// The least goes first: what a person has approved, then the broken, then the least missed.
@@ -158,7 +186,7 @@ fn removal_order<'a>(
         node.is_some_and(|node| node.scale_down_disabled),
         disruption.obstacles,
         !node.is_some_and(|node| node.unschedulable),
-        !is_outdated(pool, machine),
+        !pool.is_old(machine, node),
         disruption,
         machine.spec.external,
         Reverse(names::natural_key(machine.name())),

@@ -13,9 +13,16 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
     let unsettled: HashSet<&str> = (next.steps.iter().chain(snapshot.busy.values()))
         .map(|step| step.pool.as_str())
         .chain(next.waits.iter().map(|wait| wait.pool.as_str()))
+        .chain(
+            next.reports
+                .iter()
+                .filter(|it| it.finding.is_gate())
+                .filter_map(|it| it.pool.as_deref()),
+        )
         .collect();
     let mut blockers: HashMap<&str, String> = HashMap::new();
-    for report in next.reports.iter().filter(|report| report.finding.is_blocker()) {
+    for report in next.reports.iter().filter(|it| it.finding.is_blocker() && !it.finding.is_gate())
+    {
         if let Some(pool) = &report.pool {
             let finding = &report.finding;
             blockers
@@ -51,7 +58,9 @@ fn status_of(
     blocker: Option<String>,
 ) -> PoolStatus {
     let staying = || machines.iter().filter(|machine| !machine.is_leaving());
-    let ready = staying().filter(|m| m.is_working(snapshot.node_of(m))).count() as u32;
+    let ready = staying()
+        .filter(|m| !m.spec.state.is_of_roll() && m.is_working(snapshot.node_of(m)))
+        .count() as u32;
     let wanted = pool.wanted_size(staying().count() as u32);
     let generation = pool.metadata.generation;
     let complete = settled && blocker.is_none() && pool.spec.lifecycle == Lifecycle::Active;

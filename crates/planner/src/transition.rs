@@ -9,6 +9,9 @@ use poolkeeper_model::{
 
 /// What a new machine of this pool is made from, with the defaults filled in.
 pub fn revision_for(snapshot: &Snapshot, pool: &NodePool) -> Revision {
+    if let Some(hold) = pool.hold() {
+        return hold.previous.clone();
+    }
     let mut machine = pool.spec.machine.clone();
     let provider = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok();
     if let Some(answer) = provider.and_then(|(_, view)| view.answer()) {
@@ -62,6 +65,12 @@ pub fn imported(pool: &NodePool, node: &Node) -> Machine {
 
 /// A person's word on what one machine should be.
 pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) {
+    if state == MachineState::Active {
+        (machine.spec.replace, machine.spec.replace_for) = (false, None);
+    }
+    if machine.spec.state.is_of_roll() {
+        forget_roll(&mut machine.status);
+    }
     machine.spec.state = state;
     let status = &mut machine.status;
     match state {
@@ -70,6 +79,18 @@ pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) 
         // Pods may have come since an earlier drain, and a removal looks at more than a drain does.
         _ => status.drained &= status.unjoin_begun,
     }
+}
+
+/// Asks for it to be replaced: by itself, or with its pool while that asks for this revision.
+pub fn ask_to_replace(machine: &mut Machine, with_pool: Option<&Revision>) {
+    match with_pool {
+        Some(revision) => machine.spec.replace_for = Some(revision.clone()),
+        None => machine.spec.replace = true,
+    }
+}
+
+fn forget_roll(status: &mut MachineStatus) {
+    (status.workloads, status.settled_at, status.soaked_at) = (None, None, None);
 }
 
 /// Whether the step is written into the record before it starts. The others are one write.
@@ -82,7 +103,10 @@ pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
     match work.action {
         Action::Create => machine.status.unknown_since = Some(work.since),
         Action::Join => begin_join(machine, pool),
-        Action::Cordon => (machine.status.cordoned, machine.status.drained) = (true, false),
+        Action::Cordon => {
+            (machine.status.cordoned, machine.status.drained) = (true, false);
+            machine.status.settled_at = None;
+        }
         // Whoever cordoned the node, it is poolkeeper's to give back once poolkeeper has drained it.
         Action::Drain => machine.status.cordoned = true,
         Action::Unjoin => machine.status.unjoin_begun = true,
@@ -137,7 +161,15 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
         Action::Recover => status.unknown_since = Some(now),
         Action::Join => status.joined = true,
         Action::Uncordon => (status.cordoned, status.drained) = (false, false),
-        Action::Keep => machine.spec.state = MachineState::Active,
+        Action::Keep | Action::Restore => {
+            status.needs_proof |= step.action == Action::Restore || status.workloads.is_some();
+            forget_roll(status);
+            machine.spec.state = MachineState::Active;
+        }
+        Action::Supersede => machine.spec.state = MachineState::Outgoing,
+        Action::Vacate => (machine.spec.state, status.drained) = (MachineState::Standby, false),
+        Action::Settle => status.settled_at = Some(now),
+        Action::Soak => status.soaked_at = Some(now),
         Action::Retire => (machine.spec.state, status.drained) = (MachineState::Surplus, false),
         Action::Drain => status.drained = true,
         Action::Unjoin => status.unjoined = true,
@@ -164,6 +196,7 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
         }
         Outcome::Proven { node_uid } => {
             (status.node_uid, status.proven_at) = (Some(node_uid.clone()), Some(now));
+            status.needs_proof = false;
         }
         Outcome::Relabelled(relabel) => relabel.disclaim(&mut status.owned),
     }

@@ -49,8 +49,9 @@ pub struct Expected {
 impl Expected {
     pub fn of(machine: &Machine, pool: &NodePool, resources: Resources) -> Self {
         Self {
-            // An imported node is upgraded in place by its operator, so any version is its own.
-            version: Some(machine.spec.revision.version).filter(|_| !machine.spec.external),
+            // Its operator may have upgraded in place a node that is imported, or was proven before.
+            version: Some(machine.spec.revision.version)
+                .filter(|_| !machine.is_imported() && !machine.status.needs_proof),
             labels: machine.node_labels(pool),
             taints: pool.spec.taints.clone(),
             resources,

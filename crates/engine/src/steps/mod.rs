@@ -4,6 +4,7 @@ mod adopt;
 mod grow;
 mod narrate;
 mod node;
+mod roll;
 mod shrink;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,7 +16,7 @@ use poolkeeper_model::{
     Action, Checkpoint, Context, Failure, Instance, Losses, Machine, Node, NodePool, Presence,
     Reporter, Run, Snapshot, Stage, Step, Work,
 };
-use poolkeeper_planner::only_waits;
+use poolkeeper_planner::can_be_dropped;
 use poolkeeper_planner::transition::{self, Outcome};
 use tokio_util::sync::CancellationToken;
 
@@ -94,7 +95,7 @@ impl Task {
         let (action, before) = (self.step.action, self.machine());
         match action {
             Action::Record | Action::Import => return self.write_new_record().await,
-            Action::Recover | Action::Keep | Action::Retire => {
+            _ if action == Action::Recover || action.is_choice() => {
                 self.commit(|m| transition::succeed(m, &self.step, &Outcome::Done, self.now()))
                     .await?;
                 self.announce(&Outcome::Done).await;
@@ -113,7 +114,7 @@ impl Task {
         let result = tokio::select! {
             result = self.perform(booking, &before) => result,
             // Only these can be dropped half-way with nothing left in doubt.
-            () = stop.cancelled(), if action == Action::Drain || only_waits(&self.step, &before) => {
+            () = stop.cancelled(), if can_be_dropped(&self.step, &before) => {
                 self.remove_probes().await?;
                 self.amend(|machine| machine.status.work = None).await?;
                 return Ok(Ended::Recorded);
@@ -145,6 +146,9 @@ impl Task {
             (Action::Cordon, _) => self.cordon().await.map(done),
             (Action::Uncordon, _) => self.set_cordon(false).await.map(done),
             (Action::Drain, _) => self.drain().await.map(done),
+            (Action::Settle, _) => self.settle().await.map(done),
+            (Action::Soak, _) => self.soak().await.map(done),
+            (Action::Reject, _) => self.reject().await.map(done),
             (Action::Forget, _) => self.forget().await.map(done),
             (Action::Release, _) => self.release().await.map(done),
             _ => Err(Failure::refused("its provider or joiner is not in the site file")),

@@ -18,7 +18,7 @@ pub(super) fn beginning(action: Action) -> Option<&'static str> {
 /// Whether the entry only says what is going on, which is no news once that is over.
 pub fn is_routine(entry: &LogEntry) -> bool {
     match (entry.stage, entry.action) {
-        (Stage::Working, Some(Action::Drain | Action::Prove))
+        (Stage::Working, Some(Action::Drain | Action::Prove | Action::Settle))
         | (Stage::Done, Some(Action::Retire)) => true,
         (Stage::Working, Some(action)) => beginning(action) == Some(&entry.text),
         _ => false,
@@ -29,7 +29,9 @@ pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Optio
     let status = &machine.status;
     let id = step.instance.as_ref().or(status.provider_id.as_ref()).map_or("", String::as_str);
     Some(match step.action {
-        Action::Record | Action::Unjoin | Action::Destroy => return None,
+        Action::Record | Action::Supersede | Action::Vacate | Action::Unjoin | Action::Destroy => {
+            return None;
+        }
         Action::Import => "recorded as external".into(),
         Action::Adopt => format!("adopted as {id}"),
         Action::Recover if step.instance.is_some() => format!("found by its mark as {id}"),
@@ -46,6 +48,10 @@ pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Optio
         Action::Prove => format!("proven and Ready at {}", machine.spec.revision.version),
         Action::Uncordon => "uncordoned".into(),
         Action::Keep => "kept after all".into(),
+        Action::Restore => "taken back into service".into(),
+        Action::Reject => "its workloads are unhealthy, so the pool is rolled back".into(),
+        Action::Settle => "its workloads are healthy elsewhere".into(),
+        Action::Soak => "the pool's workloads have stayed healthy".into(),
         Action::Retire => "chosen to leave".into(),
         Action::Cordon => "cordoned".into(),
         Action::Drain => "drained".into(),
@@ -64,6 +70,7 @@ pub(super) fn event_reason(action: Action) -> Option<&'static str> {
         Action::Adopt => Some("Adopted"),
         Action::Prove => Some("Proven"),
         Action::Drain => Some("Drained"),
+        Action::Reject => Some("RolledBack"),
         Action::Discard => Some("DuplicateDestroyed"),
         Action::Forget => Some("Removed"),
         _ => None,

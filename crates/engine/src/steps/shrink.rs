@@ -23,7 +23,12 @@ pub(crate) fn accepted_losses(snapshot: &Snapshot, machine: &str) -> Losses {
     let pool = &machine.spec.pool;
     let approvals = snapshot.acting_runs().map(|run| &run.spec.approval).filter(|approval| {
         approval.covering(pool, Some(machine.name())).is_some_and(|part| {
-            if machine.is_leaving() { part.may_remove(machine) } else { part.may_drain(machine) }
+            let named = if machine.is_leaving() {
+                part.may_remove(machine)
+            } else {
+                part.may_drain(machine)
+            };
+            named || snapshot.pools.get(pool).is_some_and(|pool| part.may_undo(pool, machine))
         })
     });
     let standing = snapshot.pools.get(pool).map(|pool| pool.spec.drain.losses);
@@ -32,7 +37,12 @@ pub(crate) fn accepted_losses(snapshot: &Snapshot, machine: &str) -> Losses {
 
 impl Task {
     pub(super) async fn drain(&self) -> Result<(), Failure> {
-        if self.has_nothing_to_drain().await? { Ok(()) } else { self.drainer().run(self).await }
+        if self.has_nothing_to_drain().await? {
+            return Ok(());
+        } else if self.machine().spec.state.is_of_roll() {
+            self.note_workloads().await?;
+        }
+        self.drainer().run(self).await
     }
 
     /// A node that lives though its provider denies it is a sign of the wrong project, and is not
@@ -67,7 +77,7 @@ impl Task {
             store: self.engine.store(),
             node: &self.step.machine,
             losses: self.losses,
-            removal: self.machine().is_leaving(),
+            removal: self.machine().is_leaving() || self.machine().spec.state.is_of_roll(),
             patience: policy.timeout.map(|timeout| timeout.0),
             deadline: self.run.spec.deadline.map(|deadline| self.engine.instant_of(deadline)),
         }
@@ -96,7 +106,7 @@ impl Task {
         self.revoke_own_token().await?;
         let (host, host_survives) = self.locate().await?;
         self.confirm_drained(first).await?;
-        let occupant = match machine.spec.external || machine.status.adopted {
+        let occupant = match machine.is_imported() {
             true => Occupant::Imported {
                 machine_id: machine.status.machine_id.clone().unwrap_or_default(),
             },

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use poolkeeper_model::{
-    Action, Failure, Finding, Interval, Machine, Node, NodePool, Run, RunPhase, Step, Work, keys,
+    Action, Failure, Finding, Interval, Machine, MachineState, Node, NodePool, Readiness, Run,
+    RunPhase, Step, Work, keys,
 };
 use poolkeeper_planner::transition::{self, Outcome};
 use poolkeeper_planner::{Relabel, Scope, pool_statuses, preview, round};
@@ -75,7 +76,7 @@ impl World {
 impl Engine<'_> {
     fn attend(&mut self) {
         for moment in 0.. {
-            assert!(moment < 2000, "the run never ends");
+            assert!(moment < 4000, "the run never ends");
             let chaos = self.world.chaos;
             self.world.moments_in_chaos += 1;
             if chaos.crash_at == Some(self.world.moments_in_chaos - 1)
@@ -149,7 +150,11 @@ impl Engine<'_> {
                 let records = |steps: &[Step]| {
                     steps.iter().filter(|s| s.action == action && s.pool == step.pool).count()
                 };
-                assert!(records(&self.ran.taken) <= records(&self.ran.shown), "more than planned");
+                let undoing = pool.spec.rollout.auto_rollback && pool.hold().is_some();
+                assert!(
+                    undoing || records(&self.ran.taken) <= records(&self.ran.shown),
+                    "more than planned"
+                );
                 *world.snapshot.made.entry((self.run.clone(), step.pool.clone())).or_default() += 1;
                 let uid = world.fresh("uid");
                 let machine = transition::recorded(&world.snapshot, &pool, name, &uid, &self.run);
@@ -159,7 +164,8 @@ impl Engine<'_> {
                 let machine = transition::imported(&pool, &world.snapshot.nodes[name]);
                 assert!(world.snapshot.machines.insert(name.into(), machine.into()).is_none());
             }
-            Action::Recover | Action::Keep | Action::Retire => {
+            _ if action == Action::Recover || action.is_choice() => {
+                self.hold_choice_to_capacity(&step, &pool);
                 self.record(&step, Ok(Outcome::Done))
             }
             _ => {
@@ -204,9 +210,16 @@ impl Engine<'_> {
         use Action::{Create, Destroy, Discard, Drain, Join, Prove, Unjoin};
         let remote = matches!(step.action, Create | Join | Unjoin | Destroy | Discard);
         let odds = self.world.chaos.faults;
-        if (remote || matches!(step.action, Drain | Prove)) && self.world.chance(odds) {
-            let kinds =
-                [Failure::out_of_quota, Failure::refused, Failure::try_later, Failure::unknown];
+        if (remote || matches!(step.action, Drain | Prove | Action::Settle | Action::Soak))
+            && self.world.chance(odds)
+        {
+            let kinds = [
+                Failure::out_of_quota,
+                Failure::refused,
+                Failure::try_later,
+                Failure::unknown,
+                Failure::blocked,
+            ];
             return Err(kinds[self.world.rng.random_range(0..kinds.len())]("a fault"));
         }
         let machine = self.world.snapshot.machines[&step.machine].clone();
@@ -224,7 +237,10 @@ impl Engine<'_> {
         machine: &Machine,
     ) -> Result<Outcome, Failure> {
         let (name, own_id) = (machine.name(), machine.status.provider_id.clone());
+        let undone = pool.spec.rollout.auto_rollback && pool.has_rejected(machine);
+        let approved = undone || self.doomed.contains(&machine.spec.uid);
         if matches!(step.action, Action::Unjoin | Action::Destroy) {
+            assert!(approved, "removing {name} was not approved");
             self.hold_removal_to_the_promises(machine)?;
         }
         let world = &mut *self.world;
@@ -250,7 +266,20 @@ impl Engine<'_> {
                 world.node(name).ok_or_else(no_node)?.unschedulable = step.action == Action::Cordon;
             }
             Action::Drain => drop(world.occupied.remove(name)),
-            Action::Unjoin => {}
+            Action::Settle | Action::Soak
+                if pool.hold().is_none()
+                    && world.bad_image.is_some()
+                    && world.bad_image == pool.spec.machine.image =>
+            {
+                return Err(Failure::blocked("its workloads are unhealthy"));
+            }
+            Action::Unjoin | Action::Settle | Action::Soak => {}
+            Action::Reject => {
+                assert!(pool.spec.rollout.auto_rollback, "nobody asked for a rollback");
+                if !world.roll_back(pool.name()) {
+                    return Err(Failure::refused("its roll is over"));
+                }
+            }
             Action::Destroy | Action::Discard => {
                 let id = step.instance.clone().or(own_id).unwrap();
                 if let Some(server) = world.cloud.servers.get(&id) {
@@ -260,7 +289,7 @@ impl Engine<'_> {
                     assert_eq!(server.mark, Some(machine.mark(CLUSTER)));
                     assert!(!world.untouchable.contains(&id), "{id} was not ours to destroy");
                     assert!(step.action == Action::Destroy || !server.joined, "{id} is the node");
-                    assert!(self.doomed.contains(&machine.spec.uid), "{id} was not approved");
+                    assert!(approved, "{id} was not approved");
                 }
                 world.cloud.servers.remove(&id);
             }
@@ -277,9 +306,31 @@ impl Engine<'_> {
         Ok(Outcome::Done)
     }
 
+    /// A roll never takes a working node that would leave too few.
+    fn hold_choice_to_capacity(&self, step: &Step, pool: &NodePool) {
+        let snapshot = &self.world.snapshot;
+        let works = |machine: &&Machine| {
+            let open = |node: &Node| {
+                node.readiness == Readiness::Ready && !node.unschedulable && !node.is_unproven()
+            };
+            snapshot.node_of(machine).is_some_and(open)
+                && machine.spec.state == MachineState::Active
+        };
+        let (taken, others): (Vec<_>, Vec<_>) =
+            snapshot.machines_of(pool.name()).filter(works).partition(|m| m.name() == step.machine);
+        let is_proven = taken.iter().any(|m| m.is_working(snapshot.node_of(m)));
+        if matches!(step.action, Action::Supersede | Action::Vacate) && is_proven {
+            let size = pool.spec.size.unwrap();
+            assert!(
+                others.len() as u32 + pool.spec.rollout.unavailable(size) >= size,
+                "{} is needed",
+                step.machine
+            );
+        }
+    }
+
     fn hold_removal_to_the_promises(&mut self, machine: &Machine) -> Result<(), Failure> {
         let (world, name) = (&mut *self.world, machine.name());
-        assert!(self.doomed.contains(&machine.spec.uid), "removing {name} was not approved");
         assert!(!machine.spec.role.holds_quorum());
         let open = world.snapshot.node_of(machine).is_some_and(|node| !node.unschedulable);
         if open || world.occupied.contains(name) {

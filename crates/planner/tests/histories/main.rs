@@ -7,6 +7,7 @@ mod cloud;
 mod decisions;
 mod engine;
 mod people;
+mod rolls;
 mod world;
 
 use std::collections::BTreeSet;
@@ -40,6 +41,10 @@ fn an_undisturbed_run_takes_exactly_the_steps_that_its_plan_showed() {
         for _ in 0..6 {
             let scope = world.write_some_intent();
             let ran = world.run(&scope);
+            // A roll does not begin in a pool that is short of working nodes.
+            if ran.findings.iter().any(|it| it.is_blocker() && !it.is_gate()) {
+                continue;
+            }
             let key = |step: &poolkeeper_model::Step| (step.machine.clone(), step.action);
             let shown: BTreeSet<_> = ran.shown.iter().map(key).collect();
             assert_eq!(ran.taken.iter().map(key).collect::<BTreeSet<_>>(), shown);
@@ -67,6 +72,15 @@ fn the_promises_hold_through_crashes_faults_and_meddling() {
         seen.extend(history(seed, chaos, 6).actions_taken.clone());
     }
     // A simulation that never reaches the rare paths would pass for nothing.
-    let rare = [Action::Recover, Action::Discard, Action::Keep, Action::Release, Action::Uncordon];
+    let rare = [
+        Action::Recover,
+        Action::Discard,
+        Action::Keep,
+        Action::Release,
+        Action::Uncordon,
+        Action::Restore,
+        Action::Soak,
+        Action::Reject,
+    ];
     assert!(seeds.count() < 1000 || rare.iter().all(|action| seen.contains(action)), "{seen:?}");
 }

@@ -1,7 +1,7 @@
 //! What operators ask for, and what others do behind poolkeeper's back.
 
-use poolkeeper_model::{Lifecycle, MachineState, PoolSpec, Readiness, keys};
-use poolkeeper_planner::{Scope, unsafe_to_release};
+use poolkeeper_model::{Amount, Lifecycle, MachineState, PoolSpec, Readiness, Rollout, Soak, keys};
+use poolkeeper_planner::{Roll, Scope, transition, unsafe_to_release};
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
 
@@ -27,7 +27,7 @@ impl World {
             .map(|machine| machine.name().to_owned())
             .choose(&mut self.rng);
         let removable = pool != keys::DEFAULT_WORKER;
-        match (self.rng.random_range(0..12), node) {
+        match (self.rng.random_range(0..19), node) {
             (0, _) if removable => {
                 self.note(format!("> pool delete {pool}"));
                 self.spec(pool).lifecycle = Lifecycle::Deleting;
@@ -43,6 +43,17 @@ impl World {
                 spec.taints = vec![format!("only{}=x:NoSchedule", size % 2).parse().unwrap()];
             }
             (3..=6, Some(name)) => return self.ask_about(pool, name),
+            (12..=14, _) => self.ask_to_roll(pool),
+            (15, _) if self.roll_back(pool) => self.note(format!("> pool rollback {pool}")),
+            (16, _) if self.promote(pool) => self.note(format!("> pool promote {pool}")),
+            (17, Some(name)) => {
+                self.note(format!("> node replace {name}"));
+                transition::ask_to_replace(self.machine(&name), None);
+            }
+            (18, _) => {
+                self.note(format!("> pool pause or resume {pool}"));
+                self.spec(pool).roll.paused ^= true;
+            }
             (7, _) => return Scope::Everything,
             _ => {
                 self.note(format!("> pool scale {pool} {size}"));
@@ -50,6 +61,44 @@ impl World {
             }
         }
         Scope::pool(pool)
+    }
+
+    fn ask_to_roll(&mut self, pool: &str) {
+        let mut amount =
+            || self.rng.random_bool(0.3).then(|| Amount::Nodes(self.rng.random_range(0..3)));
+        let (max_surge, max_unavailable) =
+            (amount(), amount().filter(|it| *it != Amount::Nodes(0)));
+        let soak = self.rng.random_bool(0.4).then_some(Soak::Manual);
+        let rollout = Rollout {
+            max_surge,
+            max_unavailable,
+            soak,
+            auto_rollback: self.rng.random(),
+            ..Rollout::default()
+        };
+        let image = format!("image{}", self.rng.random_range(0..3));
+        self.note(format!("> pool roll {pool} {image} {}", serde_json::json!(rollout)));
+        let spec = self.spec(pool);
+        (spec.machine.image, spec.rollout, spec.roll) = (Some(image), rollout, Default::default());
+        let asked = self.snapshot.pools[pool].asked();
+        let imported = self.snapshot.machines_of(pool).filter(|machine| machine.spec.external);
+        for name in imported.map(|machine| machine.name().to_owned()).collect::<Vec<_>>() {
+            transition::ask_to_replace(self.machine(&name), Some(&asked));
+        }
+    }
+
+    /// `pool rollback`, and whether the command would accept it.
+    pub fn roll_back(&mut self, name: &str) -> bool {
+        let pool = self.snapshot.pools.get(name).filter(|pool| pool.hold().is_none());
+        let hold = pool.and_then(|pool| Roll::in_pool(&self.snapshot, pool)?.rejection().ok());
+        hold.map(|hold| self.spec(name).roll.hold = Some(hold)).is_some()
+    }
+
+    /// The same for `pool promote`.
+    pub fn promote(&mut self, name: &str) -> bool {
+        let began = Roll::in_pool(&self.snapshot, &self.snapshot.pools[name])
+            .and_then(|roll| roll.soak_began());
+        began.map(|began| self.spec(name).roll.promoted_at = Some(began)).is_some()
     }
 
     /// `node drain`, `uncordon` or `remove`, where the command would accept it.
@@ -61,7 +110,7 @@ impl World {
         let (state, size) = match self.rng.random_range(0..3) {
             0 if has_node && !leaving => (MachineState::Drained, size),
             1 if machine.can_be_kept() => {
-                (MachineState::Active, size.max(staying + u32::from(leaving)))
+                (MachineState::Active, if leaving { size.max(staying + 1) } else { size })
             }
             _ => (MachineState::Removed, size - u32::from(!leaving && size >= staying)),
         };

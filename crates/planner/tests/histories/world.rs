@@ -34,6 +34,8 @@ pub struct World {
     pub probed: BTreeSet<String>,
     /// The servers that nothing may destroy: strangers', released, or with their record deleted.
     pub untouchable: BTreeSet<String>,
+    /// Workloads that move while their pool asks for this image never turn healthy.
+    pub bad_image: Option<String>,
     pub chaos: Chaos,
     pub rng: StdRng,
     pub moments_in_chaos: u32,
@@ -65,6 +67,7 @@ impl World {
             occupied: BTreeSet::new(),
             probed: BTreeSet::new(),
             untouchable: BTreeSet::new(),
+            bad_image: None,
             chaos: Chaos::default(),
             rng,
             moments_in_chaos: 0,
@@ -164,7 +167,7 @@ impl World {
         let moments = self.moments_in_chaos;
         self.chaos = Chaos::default();
         for attempt in 0.. {
-            assert!(attempt < 4, "apply does not converge");
+            assert!(attempt < 8, "apply does not converge");
 
             let ran = self.run(&Scope::Everything);
             // A duplicate can be dealt with only once it is listed.
@@ -179,6 +182,20 @@ impl World {
                 match finding.kind {
                     FindingKind::MachineGone => {
                         self.ask_for(&finding.object, MachineState::Removed)
+                    }
+                    // Imported nodes were rolled back to, and nothing says what others should be made from.
+                    FindingKind::InvalidRecord if finding.message.contains("rolled back") => {
+                        self.spec(&finding.object).roll.hold = None;
+                    }
+                    FindingKind::Paused => self.spec(&finding.object).roll.paused = false,
+                    FindingKind::AwaitingPromotion => assert!(self.promote(&finding.object)),
+                    FindingKind::NodeNotReady
+                        if !self.snapshot.machines.contains_key(&finding.object) =>
+                    {
+                        self.snapshot.nodes.remove(&finding.object);
+                    }
+                    FindingKind::NodeNotReady => {
+                        transition::ask_to_replace(self.machine(&finding.object), None)
                     }
                     FindingKind::NotOurs => self.delete_record(&finding.object),
                     _ => panic!("apply cannot finish: {finding:?}"),

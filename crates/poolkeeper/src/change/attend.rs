@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use console::style;
-use poolkeeper_model::{Finding, Run, RunPhase, Step};
+use poolkeeper_model::{Finding, FindingKind, Run, RunPhase, Step};
 use poolkeeper_planner::{plan, pool_statuses};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -111,8 +111,23 @@ fn verdict(run: &Run, now: jiff::Timestamp) -> (Exit, String) {
     let took = output::took(run.spec.started_at, run.status.finished_at.unwrap_or(now));
     let (exit, word, next) = match run.status.phase {
         RunPhase::Succeeded => (Exit::Done, style("Done").green(), ""),
+        RunPhase::Failed
+            if run
+                .status
+                .findings
+                .iter()
+                .any(|it| it.kind == FindingKind::RolledBack && it.is_blocker()) =>
+        {
+            (Exit::Failed, style("Rolled back").red(), "")
+        }
         RunPhase::Failed => {
             (Exit::Failed, style("Failed").red(), "Once that is mended, run: poolkeeper apply")
+        }
+        RunPhase::Blocked
+            if run.status.findings.iter().all(|it| it.is_gate() || !it.is_blocker())
+                && run.status.findings.iter().any(Finding::is_gate) =>
+        {
+            (Exit::Blocked, style("Waiting").yellow(), "")
         }
         RunPhase::Blocked => (Exit::Blocked, style("Blocked").yellow(), AGAIN),
         RunPhase::Cancelled => (Exit::Blocked, style("Cancelled").yellow(), AGAIN),

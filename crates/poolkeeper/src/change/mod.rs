@@ -7,12 +7,15 @@ mod foresee;
 mod orders;
 mod plan;
 pub mod pools;
+mod rolls;
 
 use std::sync::Arc;
 
 use poolkeeper_cluster::{Cluster, Error as ClusterError, is_attended, process};
-use poolkeeper_model::{Adopting, Losses, Machine, MachineState, NodePool, RunPhase, RunSpec};
-use poolkeeper_planner::{Scope, pool_statuses};
+use poolkeeper_model::{
+    Adopting, Losses, Machine, MachineState, NodePool, Revision, RunPhase, RunSpec,
+};
+use poolkeeper_planner::{Scope, pool_statuses, transition};
 
 pub use self::ask::confirm;
 pub use self::attend::attend;
@@ -29,6 +32,8 @@ pub struct Intent {
     pub pools: Vec<NodePool>,
     /// What machines should be, by name.
     pub machines: Vec<(String, MachineState)>,
+    /// Machines to replace: each by itself, or with its pool while that asks for this revision.
+    pub replaced: Vec<(String, Option<Revision>)>,
     /// An imported machine to take over, by name.
     pub adoption: Option<(String, Adopting)>,
     /// What else will change at a provider, a line each.
@@ -42,6 +47,7 @@ impl Intent {
             scope,
             pools: Vec::new(),
             machines: Vec::new(),
+            replaced: Vec::new(),
             adoption: None,
             notes: Vec::new(),
             losses: Losses::default(),
@@ -94,7 +100,17 @@ pub async fn carry_out(
         output::tell("Pools with a blocker are left as they are; the others can go ahead.");
     }
     confirm(flags.consent)?;
+    execute(&session, &intent, &plan, flags, format).await
+}
 
+/// Writes the intent of a plan that has been approved, and sees its run through.
+pub async fn execute(
+    session: &Session,
+    intent: &Intent,
+    plan: &Plan,
+    flags: &ChangeFlags,
+    format: Format,
+) -> Result {
     let cluster = &session.cluster;
     cluster.install_crds().await?;
     let now = cluster.now();
@@ -106,15 +122,15 @@ pub async fn carry_out(
         deadline: flags.timeout.map(|timeout| timeout.after(now)),
     };
     let run = cluster.open_run(spec).await?;
-    if let Err(error) = write_intent(&session, &intent, &plan).await {
+    if let Err(error) = write_intent(session, intent, plan).await {
         let phase = if error.is_conflict() { RunPhase::Blocked } else { RunPhase::Failed };
         _ = cluster.close_run(&run, phase, &[]).await;
         return Err(error.into());
     }
     let run = cluster.start_run(&run).await?;
     let exit = match flags.detach {
-        true => attend::detach(&session, &run, &plan, format).await?,
-        false => attend(&session, run.name(), &plan, format).await?,
+        true => attend::detach(session, &run, plan, format).await?,
+        false => attend(session, run.name(), plan, format).await?,
     };
     Ok(if exit == Exit::Done { plan.exit() } else { exit })
 }
@@ -165,10 +181,13 @@ async fn write_intent(
         let node = snapshot.node_of(old);
         let unchanged =
             |live: &Machine| live.spec == old.spec && live.can_be_kept() == old.can_be_kept();
-        update_if(cluster, old, unchanged, |live| {
-            poolkeeper_planner::transition::ask_for(live, *state, node)
-        })
-        .await?;
+        update_if(cluster, old, unchanged, |live| transition::ask_for(live, *state, node)).await?;
+    }
+    for (name, revision) in &intent.replaced {
+        if let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool)) {
+            let ask = |live: &mut Machine| transition::ask_to_replace(live, revision.as_ref());
+            update_if(cluster, old, |live| live.spec.uid == old.spec.uid, ask).await?;
+        }
     }
     if let Some((name, adopting)) = &intent.adoption
         && let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool))

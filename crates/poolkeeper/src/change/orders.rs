@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 use poolkeeper_model::{Action, Finding, FindingKind, Orders, Snapshot};
-use poolkeeper_planner::{Preview, Report};
+use poolkeeper_planner::{PoolOrders, Preview, Report};
 use serde::Serialize;
 
 use crate::session::{Session, explaining_delay};
@@ -25,8 +25,10 @@ pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview)
     let asking = preview.orders.iter().map(async |(name, by_pool)| {
         let going = by_pool.iter().filter(|(pool, _)| !blocked.contains(*pool));
         let (mut pools, mut all) = (Vec::new(), Orders::default());
-        for (pool, orders) in going {
+        for (pool, PoolOrders { orders, in_freed_room, .. }) in going {
             pools.push(pool.clone());
+            // One is asked about all the same, or an image that does not exist would show too late.
+            all.create.extend(in_freed_room.first().filter(|_| orders.create.is_empty()).cloned());
             all.create.extend(orders.create.iter().cloned());
             all.destroy.extend(orders.destroy.iter().cloned());
         }
@@ -46,7 +48,13 @@ pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview)
             });
             vec![Finding::blocker(FindingKind::ProviderUnready, &name, failure.message)]
         });
-        for finding in findings {
+        let needs_no_room = |pool: &String| {
+            preview.orders[&name].get(pool).is_some_and(|it| it.orders.create.is_empty())
+        };
+        for finding in findings
+            .into_iter()
+            .filter(|it| it.kind != FindingKind::Quota || !needs_no_room(&it.object))
+        {
             let is_general = !pools.contains(&finding.object);
             let concerned = pools.iter().filter(|pool| is_general || **pool == finding.object);
             preview.reports.extend(concerned.map(|pool| Report {
@@ -67,8 +75,12 @@ pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
     };
     let mut changes: Vec<(&String, Option<i64>)> = Vec::new();
     for (provider, by_pool) in &preview.orders {
-        for (pool, orders) in by_pool {
-            let new = orders.create.iter().filter(|request| request.resume.is_none());
+        for (pool, PoolOrders { orders, in_freed_room, .. }) in by_pool {
+            let new = orders
+                .create
+                .iter()
+                .chain(in_freed_room)
+                .filter(|request| request.resume.is_none());
             changes
                 .extend(new.map(|request| (pool, price(provider, request.shape.flavor.as_ref()))));
         }

@@ -13,6 +13,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::orders::{self, PriceChange};
+use super::rolls::{self, PlannedRoll};
 use super::{Intent, pools};
 use crate::error::{Error, Exit, Result};
 use crate::session::Session;
@@ -23,6 +24,7 @@ pub struct Plan {
     pub changes: Vec<PoolChange>,
     pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
+    pub rolls: Vec<PlannedRoll>,
     pub prices: Vec<PriceChange>,
     /// What else changes at a provider, a line each.
     pub notes: Vec<String>,
@@ -90,7 +92,11 @@ impl Plan {
             .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
         let changes = changes.collect();
         let mut findings = foreseen.findings();
-        findings.extend(intent.pools.iter().flat_map(|pool| pools::warnings(before, pool)));
+        let mut warnings: Vec<Finding> =
+            intent.pools.iter().flat_map(|pool| pools::warnings(before, pool)).collect();
+        warnings
+            .retain(|finding| finding.kind != FindingKind::Outdated || intent.replaced.is_empty());
+        findings.extend(warnings);
         findings.extend(unfinished_runs(before, &foreseen.approval));
 
         let drained = foreseen.steps.iter().filter(|step| step.action == Action::Drain);
@@ -109,6 +115,7 @@ impl Plan {
             findings,
             foresight,
             prices,
+            rolls: rolls::foresee(&after, &foreseen.steps),
             notes: intent.notes.clone(),
             losses,
             approval,
@@ -134,7 +141,28 @@ impl Plan {
     }
 
     pub fn exit(&self) -> Exit {
-        if self.is_blocked() { Exit::Blocked } else { Exit::Done }
+        let is_at_gate = !self.has_work() && self.findings.iter().any(Finding::is_gate);
+        if self.is_blocked() || is_at_gate { Exit::Blocked } else { Exit::Done }
+    }
+
+    /// Takes in the plan of another pool, to be shown as one.
+    pub fn append(&mut self, other: Self) {
+        self.changes.extend(other.changes);
+        self.steps.extend(other.steps);
+        for finding in other.findings {
+            if !self.findings.contains(&finding) {
+                self.findings.push(finding);
+            }
+        }
+        self.rolls.extend(other.rolls);
+        self.prices.extend(other.prices);
+        self.foresight.runs.extend(other.foresight.runs);
+        self.foresight.edits.extend(other.foresight.edits);
+        self.relabels.extend(other.relabels);
+        self.losses.extend(other.losses);
+        self.losses.sort();
+        self.losses.dedup();
+        self.approval.pools.extend(other.approval.pools);
     }
 }
 
@@ -163,6 +191,11 @@ fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
         if let Some(machine) = after.machines.get_mut(name) {
             let node = snapshot.node_of(machine);
             transition::ask_for(Arc::make_mut(machine), *state, node);
+        }
+    }
+    for (name, revision) in &intent.replaced {
+        if let Some(machine) = after.machines.get_mut(name) {
+            transition::ask_to_replace(Arc::make_mut(machine), revision.as_ref());
         }
     }
     if let Some((name, adopting)) = &intent.adoption

@@ -1,7 +1,7 @@
 //! From a pool as someone wrote it to the record that would be stored.
 
 use poolkeeper_model::{
-    Finding, FindingKind, Lifecycle, Node, NodePool, Owned, Problem, Snapshot, keys, names,
+    Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Owned, Problem, Snapshot, keys, names,
 };
 use poolkeeper_planner::transition::revision_for;
 
@@ -28,6 +28,7 @@ pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
     pool.metadata.annotations.extend(written.metadata.annotations.clone());
 
     let spec = &mut pool.spec;
+    spec.roll = known.roll;
     spec.provider = spec.provider.take().or(known.provider);
     spec.joiner = spec.joiner.take().or(known.joiner);
     spec.version =
@@ -36,6 +37,9 @@ pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
     spec.machine.image = spec.machine.image.take().or(known.machine.image);
     if let (None, Some(size)) = (pool.spec.size, known.size) {
         pool.spec.size = Some(pool.wanted_size(size));
+    }
+    if old.is_some_and(|old| old.asked() != pool.asked()) {
+        pin_size(snapshot, &mut pool);
     }
     // A pool of imported nodes chooses its provider when it first grows.
     if old.is_none() && pool.spec.imported_nodes.is_empty() {
@@ -48,6 +52,25 @@ pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
             spec.joiner.take().or(site.joiner_for(None).ok().map(|(name, _)| name.into()));
     }
     pool
+}
+
+/// During a roll there are more machines than are wanted, so the count can no longer stand for the size.
+fn pin_size(snapshot: &Snapshot, pool: &mut NodePool) {
+    pool.spec.size = Some(pool.wanted_size(snapshot.staying(pool.name())));
+}
+
+/// The pool as it must be for any of its machines to be replaced.
+pub fn replaceable(snapshot: &Snapshot, pool: &NodePool) -> Result<NodePool> {
+    check_active(pool)?;
+    if pool.spec.role.holds_quorum() {
+        return Err(Error::usage(format!(
+            "poolkeeper does not replace {} hosts; upgrade them in place, with kubeadm or Kubespray",
+            pool.spec.role
+        )));
+    }
+    let mut pool = pool.clone();
+    pin_size(snapshot, &mut pool);
+    Ok(pool)
 }
 
 /// The provider that would be asked for machines, if the pool is new or short of them.
@@ -177,6 +200,23 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
         && pool.spec.imported_nodes.is_empty()
     {
         warn(FindingKind::SizeOwner, "it states no size, so it starts with no nodes".into());
+    }
+    let is_left = |machine: &&Machine| {
+        let node = snapshot.node_of(machine);
+        pool.differs_from(machine, node) && !pool.is_old(machine, node) && pool.hold().is_none()
+    };
+    let left: Vec<&str> =
+        snapshot.machines_of(pool.name()).filter(is_left).map(Machine::name).collect();
+    if !left.is_empty() && old.is_some_and(|old| old.asked() != pool.asked()) {
+        let remedy = match pool.spec.role.holds_quorum() {
+            true => "upgrade them in place".into(),
+            false => format!("to replace them, run: poolkeeper pool roll {}", pool.name()),
+        };
+        let text = format!(
+            "its imported nodes are left as they are ({}); {remedy}",
+            names::some_of(&left, 3)
+        );
+        warn(FindingKind::Outdated, text);
     }
     for (nodes, command) in old.iter().flat_map(|old| left_behind(snapshot, old, pool)) {
         let nodes = names::some_of(&nodes, 3);

@@ -81,10 +81,10 @@ enum Command {
     Import(import::Import),
     Plan(plan::Plan),
     Apply(apply::Apply),
-    /// Create, inspect, resize and delete pools
+    /// Create, inspect, resize, roll and delete pools
     #[command(subcommand)]
     Pool(pool::Command),
-    /// Inspect, prove, drain and remove single nodes
+    /// Inspect, prove, drain, replace and remove single nodes
     #[command(subcommand)]
     Node(node::Command),
     /// See what was asked for, by whom, and how it went

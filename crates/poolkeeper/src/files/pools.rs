@@ -110,6 +110,11 @@ fn clashes(pool: &NodePool, earlier: &[(NodePool, Item)]) -> Vec<Problem> {
             "a file cannot end a pool; use `poolkeeper pool delete` or `poolkeeper pool release`";
         problems.push(Problem::at(&["spec", "lifecycle"], message));
     }
+    if pool.spec.roll != Default::default() {
+        let message =
+            "a file cannot steer a roll; use `poolkeeper pool pause`, `promote` or `rollback`";
+        problems.push(Problem::at(&["spec", "roll"], message));
+    }
     for (other, _) in earlier {
         if other.name() == pool.name() {
             let message = format!("the pool {} is given twice; rename or remove one", pool.name());

@@ -48,7 +48,17 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
             style.clone().bold().apply_to(pool),
             change.map(verb).unwrap_or_default()
         ));
-        lines.extend(change.iter().flat_map(|change| change.fields.iter().map(field)));
+        let fields = change.iter().flat_map(|change| &change.fields);
+        // What a promotion or a rollback records is said by the line below.
+        let is_news =
+            |it: &&FieldChange| !it.field.starts_with("roll.") || it.field == "roll.paused";
+        lines.extend(fields.filter(is_news).map(field));
+        let roll = plan.rolls.iter().find(|roll| roll.pool == *pool);
+        lines.extend(
+            roll.map(|roll| {
+                format!("    {}", style.clone().yellow().apply_to(inert(&roll.in_words)))
+            }),
+        );
 
         let steps: Vec<&Step> = plan.steps.iter().filter(|step| step.pool == *pool).collect();
         let rows: Vec<Row> =
@@ -155,7 +165,10 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
         let id = step.instance.as_ref().or(record.and_then(|m| m.status.provider_id.as_ref()));
         let id = id.map(|id| format!(" {}", inert(id))).unwrap_or_default();
         Some(match step.action {
-            Action::Record | Action::Retire => return None,
+            Action::Record | Action::Retire | Action::Supersede | Action::Vacate | Action::Soak => {
+                return None;
+            }
+            Action::Settle => "await its workloads".into(),
             Action::Forget if has(Action::Destroy) => return None,
             Action::Forget if has(Action::Import) || record.is_some_and(|m| m.spec.external) => {
                 "delete its Node (the machine is external, and is not destroyed)".into()
@@ -168,7 +181,7 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
                 format!("adopt {} (removing the node will then destroy that machine)", inert(id))
             }
             Action::Recover => "look for its mark".into(),
-            Action::Keep => "keep after all".into(),
+            Action::Keep | Action::Restore => "keep after all".into(),
             Action::Label => match plan.relabels.get(machine).filter(|relabel| !relabel.is_empty())
             {
                 Some(relabel) => format!("label {relabel}"),

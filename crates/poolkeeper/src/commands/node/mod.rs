@@ -2,6 +2,7 @@ mod adopt;
 mod drain;
 pub(super) mod list;
 mod remove;
+mod replace;
 mod show;
 mod uncordon;
 mod verify;
@@ -19,6 +20,7 @@ pub enum Command {
     Verify(verify::Verify),
     Drain(drain::Drain),
     Uncordon(uncordon::Uncordon),
+    Replace(replace::Replace),
     Remove(remove::Remove),
     Adopt(adopt::Adopt),
 }
@@ -32,6 +34,7 @@ impl Command {
             Self::Drain(command) => command.run(global).await,
             Self::Uncordon(command) => command.run(global).await,
             Self::Adopt(command) => command.run(global).await,
+            Self::Replace(command) => command.run(global).await,
             Self::Remove(command) => command.run(global).await,
         }
     }

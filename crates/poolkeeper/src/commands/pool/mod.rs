@@ -2,8 +2,10 @@ mod create;
 mod delete;
 mod list;
 mod release;
+mod roll;
 mod scale;
 mod show;
+mod steer;
 mod update;
 
 use clap::Subcommand;
@@ -21,6 +23,15 @@ pub enum Command {
     Show(show::Show),
     Scale(scale::Scale),
     Update(Box<update::Update>),
+    Roll(Box<roll::Roll>),
+    /// End a blue/green roll's soak, and delete the old machines
+    Promote(steer::Steer),
+    /// Go back to the machines that a roll has not deleted yet, and hold the new revision
+    Rollback(steer::Steer),
+    /// Stop a roll once the steps that it has begun are done
+    Pause(steer::Steer),
+    /// Go on with a paused roll
+    Resume(steer::Steer),
     Delete(delete::Delete),
     Release(release::Release),
 }
@@ -33,6 +44,11 @@ impl Command {
             Self::Show(command) => command.run(global).await,
             Self::Scale(command) => command.run(global).await,
             Self::Update(command) => command.run(global).await,
+            Self::Roll(command) => command.run(global).await,
+            Self::Promote(command) => command.promote(global).await,
+            Self::Rollback(command) => command.rollback(global).await,
+            Self::Pause(command) => command.pause(global).await,
+            Self::Resume(command) => command.resume(global).await,
             Self::Delete(command) => command.run(global).await,
             Self::Release(command) => command.run(global).await,
         }

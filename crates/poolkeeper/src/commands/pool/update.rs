@@ -63,10 +63,10 @@ fn edit_of<T>(
 impl Update {
     pub async fn run(self, global: &Global) -> Result {
         if !self.new_machines.is_empty() {
-            return Err(Error::usage(
-                "a flavor, image or version cannot change on machines that exist; make a new pool with it, or \
-                 set it in the pool's file for the machines made from then on",
-            ));
+            return Err(Error::usage(format!(
+                "another flavor, image or version means new machines; to replace them, use: poolkeeper pool roll {}",
+                self.name
+            )));
         }
         let session = global.session().await?;
         let mut pool = session.pool(&self.name)?.clone();

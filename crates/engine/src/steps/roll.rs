@@ -1,0 +1,137 @@
+//! A roll's own steps: watching the workloads that it has moved, and turning back.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use poolkeeper_model::{
+    Failure, Finding, FindingKind, Interval, Reporter, Snapshot, Workload, names,
+};
+use poolkeeper_planner::Roll;
+use tokio::time::Instant;
+
+use super::Task;
+
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(500);
+/// While all is well and only time has to pass.
+const LOOK_IN_SOAK_EVERY: Duration = Duration::from_secs(10);
+
+impl Task {
+    /// Before the first eviction, and only then, so that a repeated drain keeps the first reading.
+    pub(super) async fn note_workloads(&self) -> Result<(), Failure> {
+        if self.machine().status.workloads.is_none() {
+            let found = self.engine.cluster().workloads_on(&self.step.machine).await?;
+            self.amend(|machine| machine.status.workloads = Some(found.clone())).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn settle(&self) -> Result<(), Failure> {
+        let own = self.machine().status.workloads.clone().unwrap_or_default();
+        let mut workloads = self.moved();
+        workloads.retain(|it| own.iter().any(|own| identity(own) == identity(it)));
+        self.watch_health(&workloads, |now| now.now).await
+    }
+
+    pub(super) async fn soak(&self) -> Result<(), Failure> {
+        // Read anew each time, so that `pool promote` cuts it short.
+        let ends = |now: &Snapshot| {
+            let roll = now.pools.get(&self.step.pool).and_then(|pool| Roll::in_pool(now, pool));
+            roll.and_then(|roll| roll.soak_ends()).unwrap_or(Timestamp::MAX)
+        };
+        self.watch_health(&self.moved(), ends).await
+    }
+
+    /// All that the pool's roll has moved. The best reading is the one from before any eviction.
+    fn moved(&self) -> Vec<Workload> {
+        let mut all: Vec<Workload> = self.engine.store().read(|now| {
+            let noted = now.machines_of(&self.step.pool).filter_map(|m| m.status.workloads.clone());
+            noted.flatten().collect()
+        });
+        all.sort();
+        all.dedup_by(|later, earlier| identity(later) == identity(earlier));
+        all
+    }
+
+    /// Returns once all are healthy and `ends` has come.
+    async fn watch_health(
+        &self,
+        workloads: &[Workload],
+        ends: impl Fn(&Snapshot) -> Timestamp,
+    ) -> Result<(), Failure> {
+        let (store, patience) = (self.engine.store(), self.pool.spec.rollout.health_timeout());
+        let mut ailing_since: HashMap<usize, Instant> = HashMap::new();
+        loop {
+            let health = self.engine.cluster().health_of(workloads).await?;
+            let ailing =
+                (0..workloads.len()).filter(|&at| health[at].unready() > workloads[at].unready);
+            let ailing: BTreeMap<usize, Instant> = ailing
+                .map(|at| (at, ailing_since.get(&at).copied().unwrap_or_else(Instant::now)))
+                .collect();
+            ailing_since = ailing.clone().into_iter().collect();
+
+            let overdue = ailing.iter().filter(|(_, since)| since.elapsed() >= patience.0);
+            let findings: Vec<Finding> = overdue
+                .map(|(&at, _)| {
+                    let (Workload { kind, namespace, name, .. }, health) =
+                        (&workloads[at], health[at]);
+                    let text = format!(
+                        "{} of its {} replicas are Ready, {patience} after moving; see: kubectl -n \
+                         {namespace} describe {} {name}",
+                        health.ready,
+                        health.wanted,
+                        kind.to_lowercase()
+                    );
+                    Finding::blocker(FindingKind::Unhealthy, full_name(&workloads[at]), text)
+                })
+                .collect();
+            if !findings.is_empty() {
+                return Err(self.unhealthy(findings));
+            }
+
+            let (now, end) = store.read(|now| (now.now, ends(now)));
+            if !ailing.is_empty() {
+                let names: Vec<String> =
+                    ailing.keys().map(|&at| full_name(&workloads[at])).collect();
+                self.progress(&format!("waiting for {} to be Ready", names::some_of(&names, 3)));
+                tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+            } else if now >= end {
+                return Ok(());
+            } else {
+                self.progress(&format!("soaking until {}", end.strftime("%F %T UTC")));
+                let moved = store.wait_for(|now| (ends(now) != end).then_some(()));
+                let pause = Interval::between(now, end).0.min(LOOK_IN_SOAK_EVERY);
+                _ = tokio::time::timeout(pause, moved).await;
+            }
+        }
+    }
+
+    fn unhealthy(&self, findings: Vec<Finding>) -> Failure {
+        let names: Vec<&str> = findings.iter().map(|finding| finding.object.as_str()).collect();
+        let way_back = match self.pool.hold() {
+            None => format!("; to go back, run: poolkeeper pool rollback {}", self.step.pool),
+            Some(_) => String::new(),
+        };
+        let message = format!(
+            "{} did not stay healthy, so this machine is kept{way_back}",
+            names::some_of(&names, 3)
+        );
+        Failure { findings, ..Failure::blocked(message) }
+    }
+
+    pub(super) async fn reject(&self) -> Result<(), Failure> {
+        let store = self.engine.store();
+        let hold = store.read(|now| Roll::in_pool(now, &self.pool).map(|roll| roll.rejection()));
+        let hold = hold.unwrap_or(Err("its roll is over".into())).map_err(Failure::refused)?;
+        store.update(&*self.pool, |pool| pool.spec.roll.hold = Some(hold.clone())).await?;
+        Ok(())
+    }
+}
+
+fn identity(workload: &Workload) -> (&str, &str, &str) {
+    (&workload.kind, &workload.namespace, &workload.name)
+}
+
+fn full_name(workload: &Workload) -> String {
+    format!("{}/{}", workload.namespace, workload.name)
+}

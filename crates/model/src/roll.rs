@@ -1,0 +1,264 @@
+//! Replacing a pool's machines: how it is to be done, and which machines are the old ones.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Interval, Lifecycle, Machine, Node, NodePool, Revision, is_default};
+
+const HEALTH_TIMEOUT: Interval = Interval::seconds(5 * 60);
+const DRAIN_BATCH_PERCENT: u32 = 25;
+
+/// How machines are to be replaced when the version, image or flavor changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rollout {
+    /// The default is Surge where maxSurge or maxUnavailable is given, and else BlueGreen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub strategy: Option<Strategy>,
+    /// How long drained blue machines are kept: a duration, or "manual".
+    #[serde(skip_serializing_if = "is_default")]
+    pub soak: Option<Soak>,
+    /// How many blue machines are drained at once. The default is 25%.
+    #[serde(skip_serializing_if = "is_default")]
+    pub drain_batch: Option<Amount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_surge: Option<Amount>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_unavailable: Option<Amount>,
+    /// How long a moved workload may be unhealthy. The default is 5m.
+    #[serde(skip_serializing_if = "is_default")]
+    pub health_timeout: Option<Interval>,
+    /// Roll back when one is unhealthy for longer, instead of stopping.
+    #[serde(skip_serializing_if = "is_default")]
+    pub auto_rollback: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    BlueGreen,
+    Surge,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Soak {
+    For(Interval),
+    Manual,
+}
+stored_as_text!(Soak);
+
+impl FromStr for Soak {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.eq_ignore_ascii_case("manual") {
+            return Ok(Self::Manual);
+        }
+        text.parse().map(Self::For).map_err(|error| format!("{error}, or \"manual\""))
+    }
+}
+
+impl fmt::Display for Soak {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::For(interval) => interval.fmt(f),
+            Self::Manual => f.pad("manual"),
+        }
+    }
+}
+
+/// A number of nodes, or a share of the pool such as "25%".
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a number of nodes, or a percentage such as \"25%\"")]
+pub enum Amount {
+    Nodes(u32),
+    Percent(String),
+}
+
+impl JsonSchema for Amount {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Amount".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"x-kubernetes-int-or-string": true})
+    }
+}
+
+impl FromStr for Amount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let amount = text.parse().map_or_else(|_| Self::Percent(text.into()), Self::Nodes);
+        amount.number().map(|_| amount)
+    }
+}
+
+impl Amount {
+    /// The nodes, or the percentage.
+    pub fn number(&self) -> Result<u32, String> {
+        match self {
+            Self::Nodes(nodes) => Ok(*nodes),
+            Self::Percent(text) => text
+                .strip_suffix('%')
+                .and_then(|number| number.parse().ok())
+                .filter(|percent| *percent <= 100)
+                .ok_or(format!("{text:?} is not a number of nodes or a percentage such as 25%")),
+        }
+    }
+
+    fn of(&self, size: u32, round_up: bool) -> u32 {
+        let number = self.number().unwrap_or(0);
+        match self {
+            Self::Nodes(_) => number,
+            Self::Percent(_) if round_up => size.saturating_mul(number).div_ceil(100),
+            Self::Percent(_) => size.saturating_mul(number) / 100,
+        }
+    }
+}
+
+impl Rollout {
+    pub fn strategy(&self) -> Strategy {
+        let surges = self.max_surge.is_some() || self.max_unavailable.is_some();
+        self.strategy.unwrap_or(if surges { Strategy::Surge } else { Strategy::BlueGreen })
+    }
+
+    /// Percentages are rounded as a Deployment's are: this one up.
+    pub fn surge(&self, size: u32) -> u32 {
+        self.max_surge.as_ref().map_or(1, |amount| amount.of(size, true))
+    }
+
+    /// And this one down, but to one where there is no surge.
+    pub fn unavailable(&self, size: u32) -> u32 {
+        let given = self.max_unavailable.as_ref().map_or(0, |amount| amount.of(size, false));
+        given.max(u32::from(self.surge(size) == 0))
+    }
+
+    pub fn drain_batch(&self, size: u32) -> u32 {
+        let default = Amount::Percent(format!("{DRAIN_BATCH_PERCENT}%"));
+        self.drain_batch.as_ref().unwrap_or(&default).of(size, true).max(1)
+    }
+
+    pub fn health_timeout(&self) -> Interval {
+        self.health_timeout.unwrap_or(HEALTH_TIMEOUT)
+    }
+}
+
+/// What `pool pause`, `promote` and `rollback` have said.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RollIntent {
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused: bool,
+    /// It ends a soak that had begun by then, and no later one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub promoted_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub hold: Option<Hold>,
+}
+
+/// While the pool asks for `rejected`, its machines are made from `previous`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Hold {
+    pub rejected: Revision,
+    pub previous: Revision,
+}
+
+/// A Deployment, StatefulSet or ReplicaSet that had pods on a node when a roll drained it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Workload {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
+    /// How many of its replicas were not Ready before that, which is not held against the roll.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unready: u32,
+}
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shape = [&self.machine.flavor, &self.machine.image].into_iter().flatten();
+        let mut parts: Vec<String> = shape.cloned().collect();
+        parts.extend(self.machine.boot_volume_gib.map(|size| format!("{size} GiB")));
+        match parts.is_empty() {
+            true => self.version.fmt(f),
+            false => write!(f, "{} ({})", self.version, parts.join(", ")),
+        }
+    }
+}
+
+impl NodePool {
+    /// The revision that the spec states.
+    pub fn asked(&self) -> Revision {
+        Revision {
+            version: self.spec.version.unwrap_or_default(),
+            machine: self.spec.machine.clone(),
+        }
+    }
+
+    /// The hold on the revision that the spec states, if that was rolled back.
+    pub fn hold(&self) -> Option<&Hold> {
+        self.spec.roll.hold.as_ref().filter(|hold| hold.rejected == self.asked())
+    }
+
+    /// Whether the spec asks for something else. A node that was upgraded in place has caught up.
+    pub fn differs_from(&self, machine: &Machine, node: Option<&Node>) -> bool {
+        let (made, wanted) = (&machine.spec.revision, &self.spec.machine);
+        let (imported, running) = (machine.is_imported(), node.and_then(|node| node.version));
+        let has = |version| {
+            running == Some(version) || (made.version == version && !machine.spec.external)
+        };
+        // An imported machine has the disk that it came with, and a pool that asks for none is content.
+        let minds_volume = wanted.boot_volume_gib.is_some() || !imported;
+        self.spec.version.is_some_and(|version| !has(version))
+            || (wanted.flavor.is_some() && wanted.flavor != made.machine.flavor)
+            || (wanted.image.is_some() && wanted.image != made.machine.image)
+            || (minds_volume && wanted.boot_volume_gib != made.machine.boot_volume_gib)
+    }
+
+    /// Whether a roll is to replace the machine.
+    pub fn is_old(&self, machine: &Machine, node: Option<&Node>) -> bool {
+        let spec = &machine.spec;
+        if self.spec.lifecycle != Lifecycle::Active || self.spec.role.holds_quorum() {
+            false
+        } else if spec.replace {
+            true
+        } else if self.hold().is_some() {
+            self.has_rejected(machine)
+        } else if spec.external {
+            spec.replace_for.as_ref().is_some_and(|revision| *revision == self.asked())
+        } else {
+            self.differs_from(machine, node)
+        }
+    }
+
+    /// Whether poolkeeper made the machine from a revision that has been rolled back.
+    pub fn has_rejected(&self, machine: &Machine) -> bool {
+        self.hold().is_some() && !machine.is_imported() && !self.differs_from(machine, None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentages_round_as_a_deployments_do_and_never_both_to_zero() {
+        let bounds = |surge: &str, unavailable: &str| {
+            let rollout = Rollout {
+                max_surge: surge.parse().ok(),
+                max_unavailable: unavailable.parse().ok(),
+                ..Rollout::default()
+            };
+            (rollout.surge(10), rollout.unavailable(10))
+        };
+        assert_eq!(bounds("", ""), (1, 0));
+        assert_eq!(bounds("25%", "25%"), (3, 2));
+        assert_eq!(bounds("0", ""), (0, 1));
+        assert_eq!(bounds("0%", "5%"), (0, 1));
+        assert!(["-1", "101%", "1.5", "%"].iter().all(|text| text.parse::<Amount>().is_err()));
+    }
+}

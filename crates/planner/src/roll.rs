@@ -1,0 +1,337 @@
+//! Replaces a pool's old machines, blue/green or by surge.
+//!
+//! Where a roll stands is derived afresh from the records. Every replacement is recorded first, and
+//! made when the strategy has room for it. A rollback is a roll in which the rejected are the old.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use poolkeeper_model::{
+    Action, FailureKind, Finding, FindingKind, Hold, Machine, MachineState, NodePool, Revision,
+    Snapshot, Soak, Step, Strategy, keys, names,
+};
+
+use crate::lifecycle::Directions;
+use crate::next::Next;
+use crate::sizing::{self, Names};
+
+/// A pool's machines, as a roll sees them. Each list is in the order of names.
+pub struct Roll<'a> {
+    snapshot: &'a Snapshot,
+    pool: &'a NodePool,
+    /// Staying for now, and to be replaced.
+    pub old: Vec<&'a Machine>,
+    /// Staying for good.
+    pub new: Vec<&'a Machine>,
+    leaving: Vec<&'a Machine>,
+    pub strategy: Strategy,
+    size: u32,
+}
+
+impl<'a> Roll<'a> {
+    /// `None` unless the pool has an old machine, staying or leaving, and wants any at all.
+    pub fn of(
+        snapshot: &'a Snapshot,
+        pool: &'a NodePool,
+        machines: &[&'a Machine],
+    ) -> Option<Self> {
+        let is_old = |machine: &&Machine| pool.is_old(machine, snapshot.node_of(machine));
+        let outgoing: Vec<&Machine> = machines.iter().copied().filter(is_old).collect();
+        if outgoing.is_empty() || pool.spec.size == Some(0) {
+            return None;
+        }
+        let mut sorted = machines.to_vec();
+        sorted.sort_by_key(|machine| names::natural_key(machine.name()));
+        let (leaving, staying): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|m| m.is_leaving());
+        let size = pool.wanted_size(staying.len() as u32);
+        let (old, new) = staying.into_iter().partition(is_old);
+        let singly = outgoing.iter().all(|machine| machine.spec.replace);
+        let strategy = if singly { Strategy::Surge } else { pool.spec.rollout.strategy() };
+        Some(Self { snapshot, pool, old, new, leaving, strategy, size })
+    }
+
+    /// The same, for one pool of many.
+    pub fn in_pool(snapshot: &'a Snapshot, pool: &'a NodePool) -> Option<Self> {
+        Self::of(snapshot, pool, &snapshot.machines_of(pool.name()).collect::<Vec<_>>())
+    }
+
+    pub(crate) fn advance(&self, names: &mut Names, next: &mut Next) -> Directions<'a> {
+        let mut turn = Turn { roll: self, next, directions: Directions::default() };
+        let room = turn.decide(names);
+        let unbegun = self.new.iter().filter(|machine| !self.is_begun(machine));
+        turn.directions.passed_over.extend(unbegun.skip(room).map(|machine| machine.name()));
+        turn.directions
+    }
+
+    /// When the last of blue was drained and its workloads were healthy, once all of it has been.
+    pub fn soak_began(&self) -> Option<Timestamp> {
+        let applies = self.strategy == Strategy::BlueGreen && self.pool.hold().is_none();
+        let settled = !self.old.is_empty() && self.old.iter().all(|m| self.is_settled(m));
+        let times = self.old.iter().filter_map(|machine| machine.status.settled_at);
+        (applies && settled).then(|| times.max().unwrap_or_default())
+    }
+
+    /// `None` where only `pool promote` will end it.
+    pub fn soak_ends(&self) -> Option<Timestamp> {
+        let (began, spec) = (self.soak_began()?, &self.pool.spec);
+        match spec.rollout.soak {
+            _ if spec.roll.promoted_at.is_some_and(|at| at >= began) => Some(began),
+            Some(Soak::Manual) => None,
+            Some(Soak::For(time)) => Some(time.after(began)),
+            None => Some(began),
+        }
+    }
+
+    /// What rolling back would record, or why that is not possible.
+    pub fn rejection(&self) -> Result<Hold, String> {
+        let (pool, rejected) = (self.pool, self.pool.asked());
+        let is_blue = |m: &&&Machine| {
+            m.can_be_kept() && !m.spec.replace && pool.is_old(m, self.snapshot.node_of(m))
+        };
+        let blue = self.old.iter().chain(&self.leaving).filter(is_blue);
+        // One that has worked, since an earlier roll that failed may have left others.
+        let blue = blue.min_by_key(|m| (m.status.node_uid.is_none(), m.status.proven_at));
+        let blue = blue.ok_or("none of its earlier machines is left to go back to")?;
+        let mut previous = blue.spec.revision.clone();
+        if blue.spec.external {
+            // What it was made from is not known, so the pool's own shape is the nearest.
+            let version = self.snapshot.node_of(blue).and_then(|node| node.version);
+            previous =
+                Revision { version: version.unwrap_or(previous.version), ..rejected.clone() };
+        }
+        Ok(Hold { rejected, previous })
+    }
+
+    fn is_begun(&self, machine: &Machine) -> bool {
+        let status = &machine.status;
+        status.created
+            || status.provider_id.is_some()
+            || status.unknown_since.is_some()
+            || self.snapshot.busy.contains_key(machine.name())
+    }
+
+    fn is_available(&self, machine: &Machine) -> bool {
+        machine.is_available(self.snapshot.node_of(machine))
+    }
+
+    /// Whether its own steps will make it available, or say why not.
+    fn is_coming(&self, machine: &Machine) -> bool {
+        let (status, node) = (&machine.status, self.snapshot.node_of(machine));
+        let unproven = node.map_or(status.node_uid.is_none(), |node| !machine.is_proven(node));
+        machine.spec.state == MachineState::Active
+            && (unproven || (status.cordoned && node.is_some()))
+    }
+
+    fn is_settled(&self, machine: &Machine) -> bool {
+        let node = self.snapshot.node_of(machine);
+        machine.spec.state == MachineState::Standby
+            && node.is_none_or(|node| node.unschedulable && machine.status.settled_at.is_some())
+    }
+}
+
+/// One round of decisions.
+struct Turn<'r, 'a> {
+    roll: &'r Roll<'a>,
+    next: &'r mut Next,
+    directions: Directions<'a>,
+}
+
+impl<'a> Turn<'_, 'a> {
+    /// Returns how many of the machines that are only recorded may be made now.
+    fn decide(&mut self, names: &mut Names) -> usize {
+        let Roll { pool, old, .. } = self.roll;
+        let (name, first) = (pool.name(), old.first().map(|machine| machine.name()));
+        if pool.spec.size.is_none() && first.is_some() {
+            let text = format!(
+                "it has machines to replace and states no size; run: poolkeeper pool scale {name} SIZE"
+            );
+            self.next.report(name, None, Finding::blocker(FindingKind::InvalidRecord, name, text));
+            return 0;
+        }
+        if let Some(first) = first.filter(|_| pool.spec.roll.paused) {
+            let text = format!("its roll is paused; to go on, run: poolkeeper pool resume {name}");
+            self.next.report(name, Some(first), Finding::blocker(FindingKind::Paused, name, text));
+            return 0;
+        }
+        if self.put_records_right(names) {
+            return 0;
+        }
+        let troubled = self.heed_health();
+        match self.roll.strategy {
+            Strategy::BlueGreen => self.blue_green(troubled),
+            Strategy::Surge => self.surge(troubled),
+        }
+    }
+
+    fn choose(&mut self, action: Action, machines: impl IntoIterator<Item = &'a Machine>) {
+        let chosen = sizing::choose(self.roll.snapshot, action, machines, self.next);
+        self.directions.passed_over.extend(chosen);
+    }
+
+    /// Sees that there is one new record for each node wanted. Says whether that is still to do.
+    fn put_records_right(&mut self, names: &mut Names) -> bool {
+        let Roll { snapshot, pool, old, new, leaving, size, .. } = self.roll;
+        let reprieved: Vec<_> = new.iter().copied().filter(|m| m.spec.state.is_of_roll()).collect();
+        let is_mending = !reprieved.is_empty();
+        self.choose(Action::Restore, reprieved);
+
+        let missing = (*size as usize).saturating_sub(new.len());
+        let kept = sizing::keepable(snapshot, pool, leaving, missing);
+        sizing::grow(snapshot, pool, missing - kept.len(), names, self.next);
+        self.choose(Action::Keep, kept);
+        // What has never taken a pod needs no replacement first.
+        let is_unused = |machine: &&Machine| machine.status.node_uid.is_none();
+        if is_mending || missing > 0 {
+            // Whether such a machine goes at once must not depend on how far it gets meanwhile.
+            let undecided =
+                old.iter().chain(new.iter().filter(|_| is_mending)).copied().filter(is_unused);
+            self.directions.passed_over.extend(undecided.map(Machine::name));
+            return true;
+        }
+        let excess = new.iter().copied().rev().filter(is_unused).take(new.len() - *size as usize);
+        let unused: Vec<_> = old.iter().copied().filter(is_unused).chain(excess).collect();
+        let any = !unused.is_empty();
+        self.choose(Action::Retire, unused);
+        any
+    }
+
+    /// Whether moved workloads have turned out unhealthy in this run.
+    fn heed_health(&mut self) -> bool {
+        let Roll { snapshot, pool, old, .. } = self.roll;
+        let has_failed = |machine: &&Machine| {
+            machine.status.setback.as_ref().is_some_and(|setback| {
+                matches!(setback.action, Action::Settle | Action::Soak)
+                    && setback.failure.kind == FailureKind::Blocked
+                    && snapshot.acting.contains(&setback.run)
+            })
+        };
+        let failed = old.iter().copied().find(has_failed);
+        if pool.spec.rollout.auto_rollback && pool.hold().is_none() && self.roll.rejection().is_ok()
+        {
+            self.choose(Action::Reject, failed);
+        }
+        failed.is_some()
+    }
+
+    fn blue_green(&mut self, troubled: bool) -> usize {
+        let roll @ Roll { snapshot, pool, old, new, size, .. } = self.roll;
+        let available = new.iter().filter(|machine| roll.is_available(machine)).count();
+        if available < *size as usize {
+            self.report_unavailable();
+            // One is proven before the rest are made.
+            return match new.iter().any(|machine| roll.is_begun(machine)) {
+                _ if available > 0 => usize::MAX,
+                begun => usize::from(!begun),
+            };
+        }
+        let in_state = |state| old.iter().copied().filter(move |m| m.spec.state == state);
+        let is_open = |m: &&Machine| snapshot.node_of(m).is_some_and(|node| !node.unschedulable);
+        if old.iter().any(|machine| !machine.spec.state.is_of_roll() || is_open(machine)) {
+            // All of blue is closed before any is drained, so that no pod moves twice.
+            self.choose(
+                Action::Supersede,
+                old.iter().copied().filter(|m| !m.spec.state.is_of_roll()),
+            );
+        } else if old.iter().all(|machine| roll.is_settled(machine)) {
+            self.soak_and_retire();
+        } else if !troubled {
+            let moving = in_state(MachineState::Standby).filter(|m| !roll.is_settled(m)).count();
+            let room = (pool.spec.rollout.drain_batch(*size) as usize).saturating_sub(moving);
+            self.choose(Action::Vacate, in_state(MachineState::Outgoing).take(room));
+        }
+        0
+    }
+
+    /// The last machine carries the soak for all, and so is retired last.
+    fn soak_and_retire(&mut self) {
+        let roll @ Roll { pool, old, .. } = self.roll;
+        let Some((&last, others)) = old.split_last() else { return };
+        let name = pool.name();
+        if roll.soak_began().is_none_or(|began| last.status.soaked_at.is_some_and(|at| at >= began))
+        {
+            let retired = if others.is_empty() { old } else { others };
+            self.choose(Action::Retire, retired.iter().copied());
+        } else if roll.soak_ends().is_none() {
+            let text = format!(
+                "its workloads are on the new machines, and the old ones are kept; to delete those, \
+                 run: poolkeeper pool promote {name}; to go back, run: poolkeeper pool rollback {name}"
+            );
+            let finding = Finding::blocker(FindingKind::AwaitingPromotion, name, text);
+            self.next.report(name, Some(last.name()), finding);
+        } else {
+            self.directions.soaking = Some(last.name());
+        }
+    }
+
+    fn surge(&mut self, troubled: bool) -> usize {
+        let roll @ Roll { snapshot, pool, old, new, leaving, size, .. } = self.roll;
+        let (surge, unavailable) =
+            (pool.spec.rollout.surge(*size), pool.spec.rollout.unavailable(*size));
+        if troubled {
+            return 0;
+        }
+        self.choose(Action::Retire, old.iter().copied().filter(|machine| roll.is_settled(machine)));
+
+        let (vacated, waiting): (Vec<&Machine>, Vec<&Machine>) =
+            old.iter().partition(|machine| machine.spec.state == MachineState::Standby);
+        let (working, idle): (Vec<&Machine>, Vec<&Machine>) =
+            waiting.iter().partition(|machine| roll.is_available(machine));
+        let available = working.len() + new.iter().filter(|m| roll.is_available(m)).count();
+        let spare = available.saturating_sub(size.saturating_sub(unavailable) as usize);
+        // Those that do not work cost no capacity, but a network split must not take them all.
+        let room = (surge.saturating_add(unavailable) as usize)
+            .saturating_sub(vacated.len() + leaving.len());
+        let lacks_taint = |machine: &&Machine| {
+            let node = snapshot.node_of(machine);
+            node.is_some_and(|node| {
+                keys::wants_outgoing_taint(pool, machine, node)
+                    && !node.taints.contains(&keys::outgoing_taint())
+            })
+        };
+        if !working.iter().any(lacks_taint) {
+            self.choose(
+                Action::Vacate,
+                idle.into_iter().chain(working.into_iter().take(spare)).take(room),
+            );
+        }
+        if spare == 0 && !old.is_empty() {
+            self.report_unavailable();
+        }
+        let begun = old.iter().chain(new).chain(leaving).filter(|m| roll.is_begun(m)).count();
+        (size.saturating_add(surge) as usize).saturating_sub(begun)
+    }
+
+    /// Names the machines that the roll waits for, and that will not mend by themselves.
+    fn report_unavailable(&mut self) {
+        let roll @ Roll { snapshot, pool, old, new, .. } = self.roll;
+        let is_stuck =
+            |m: &&&Machine| !roll.is_available(m) && !roll.is_coming(m) && !old.is_empty();
+        for machine in new.iter().filter(is_stuck) {
+            let (name, phase) = (machine.name(), machine.phase(snapshot.node_of(machine)));
+            let text = format!(
+                "it is {phase}, and the roll takes no old node while the pool is short; mend or \
+                 uncordon it, or to have another made, run: poolkeeper node replace {name}"
+            );
+            let finding = Finding::blocker(FindingKind::NodeNotReady, name, text);
+            self.next.report(pool.name(), Some(name), finding);
+        }
+    }
+}
+
+/// Machines that a roll had set aside, in a pool that has no roll any more.
+pub(crate) fn restore<'a>(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machines: &[&'a Machine],
+    next: &mut Next,
+) -> Option<HashSet<&'a str>> {
+    let aside = machines.iter().copied().filter(|machine| machine.spec.state.is_of_roll());
+    let aside: Vec<_> = aside.filter(|_| pool.wanted_size(1) > 0).collect();
+    (!aside.is_empty()).then(|| sizing::choose(snapshot, Action::Restore, aside, next))
+}
+
+/// Whether the step only waits or evicts, and so can be dropped at any moment.
+pub fn can_be_dropped(step: &Step, machine: &Machine) -> bool {
+    matches!(step.action, Action::Drain | Action::Settle | Action::Soak)
+        || crate::lifecycle::only_waits(step, machine)
+}

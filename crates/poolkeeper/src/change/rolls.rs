@@ -1,0 +1,63 @@
+//! Says of a plan which pools' machines it replaces, and how.
+
+use std::collections::BTreeSet;
+
+use poolkeeper_model::{NodePool, Snapshot, Soak, Step, Strategy, names};
+use poolkeeper_planner::Roll;
+use poolkeeper_planner::transition::revision_for;
+use serde::Serialize;
+
+#[derive(Debug, Serialize)]
+pub struct PlannedRoll {
+    pub pool: String,
+    pub strategy: Strategy,
+    pub rollback: bool,
+    /// The nodes that are to be replaced.
+    pub replaces: Vec<String>,
+    #[serde(skip)]
+    pub in_words: String,
+}
+
+pub fn foresee(after: &Snapshot, steps: &[Step]) -> Vec<PlannedRoll> {
+    let pools: BTreeSet<&String> = steps.iter().map(|step| &step.pool).collect();
+    let rolls = pools.into_iter().filter_map(|name| {
+        let pool = after.pools.get(name).filter(|pool| !pool.spec.roll.paused)?;
+        let roll = Roll::in_pool(after, pool).filter(|roll| !roll.old.is_empty())?;
+        let is_planned =
+            |old: &str| steps.iter().any(|step| step.machine == old && step.action.is_choice());
+        roll.old.iter().any(|machine| is_planned(machine.name())).then(|| PlannedRoll {
+            pool: name.clone(),
+            strategy: roll.strategy,
+            rollback: pool.hold().is_some(),
+            replaces: roll.old.iter().map(|machine| machine.name().to_owned()).collect(),
+            in_words: describe(after, pool, &roll),
+        })
+    });
+    rolls.collect()
+}
+
+fn describe(after: &Snapshot, pool: &NodePool, roll: &Roll) -> String {
+    let (rollout, size) = (&pool.spec.rollout, pool.wanted_size(0));
+    let (count, revision) = (names::count(roll.old.len(), "machine"), revision_for(after, pool));
+    let way = match (roll.strategy, rollout.soak) {
+        (Strategy::Surge, _) => {
+            format!(
+                "by surge: up to {} extra and {} unavailable",
+                rollout.surge(size),
+                rollout.unavailable(size)
+            )
+        }
+        _ if pool.hold().is_some() => "once the others are proven".into(),
+        (_, None) => "blue/green, with no soak".into(),
+        (_, Some(Soak::Manual)) => "blue/green, keeping the old until promoted".into(),
+        (_, Some(Soak::For(time))) => format!("blue/green, with a soak of {time}"),
+    };
+    match pool.hold() {
+        Some(_) => format!("goes back to {revision}, giving up {count} {way}"),
+        None if rollout.auto_rollback => format!(
+            "replaces {count} with {revision}, {way}; if workloads turn unhealthy, it rolls back and \
+             destroys the new ones"
+        ),
+        None => format!("replaces {count} with {revision}, {way}"),
+    }
+}

@@ -1,0 +1,176 @@
+use clap::{Args, ValueEnum};
+use poolkeeper_model::{Amount, Lifecycle, NodePool, RollIntent, Soak, Strategy, Version, names};
+use serde_json::json;
+
+use super::Global;
+use crate::change::{ChangeFlags, Intent, LossFlags, Plan, carry_out, confirm, execute, pools};
+use crate::error::{Error, Exit, Result};
+use crate::output::{self, Format, Stream};
+use crate::session::Session;
+
+/// Replace a pool's machines with ones of another version, image or flavor
+///
+/// The new machines are proven before the old are drained. Imported nodes are replaced too: they are
+/// unjoined, and their machines keep running. With no change named, it finishes what the pool asks for,
+/// even a revision that was rolled back.
+#[derive(Args)]
+pub struct Roll {
+    /// The pool
+    #[arg(required_unless_present = "all")]
+    name: Option<String>,
+    /// Every worker and infra pool in turn, stopping at the first that does not finish
+    #[arg(long, conflicts_with_all = ["name", "detach"])]
+    all: bool,
+    /// The kubelet's version, such as 1.34.3
+    #[arg(long)]
+    version: Option<Version>,
+    /// The kind of machine
+    #[arg(long)]
+    flavor: Option<String>,
+    /// The machine image
+    #[arg(long)]
+    image: Option<String>,
+    /// How to replace them [default: the pool's, or else blue-green]
+    #[arg(long, value_enum, ignore_case = true)]
+    strategy: Option<Way>,
+    /// Blue/green: how long to keep the drained old machines, or "manual" to wait for `pool promote`
+    #[arg(long, value_name = "DURATION")]
+    soak: Option<Soak>,
+    /// Surge: how many machines there may be beyond the size, as a number or a percentage
+    #[arg(long, value_name = "N", conflicts_with = "soak", allow_negative_numbers = true)]
+    max_surge: Option<Amount>,
+    /// Surge: how many working nodes the pool may be short of
+    #[arg(long, value_name = "N", conflicts_with = "soak", allow_negative_numbers = true)]
+    max_unavailable: Option<Amount>,
+    #[command(flatten)]
+    flags: ChangeFlags,
+    #[command(flatten)]
+    losses: LossFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Way {
+    #[value(alias = "bluegreen")]
+    BlueGreen,
+    Surge,
+}
+
+impl Roll {
+    pub async fn run(self, global: &Global) -> Result {
+        let strategy = self.strategy()?;
+        let mut session = global.session().await?;
+        match &self.name {
+            Some(name) => {
+                let intent = self.intent(&mut session, name, strategy).await?;
+                carry_out(session, intent, &self.flags, global.output).await
+            }
+            None => self.roll_all(global, session, strategy).await,
+        }
+    }
+
+    /// The one that the flags name or imply.
+    fn strategy(&self) -> Result<Option<Strategy>> {
+        let surges = self.max_surge.is_some() || self.max_unavailable.is_some();
+        match self.strategy {
+            Some(Way::Surge) if self.soak.is_some() => Err(Error::usage(
+                "a surge keeps no old machines to soak with; drop --soak, or use --strategy blue-green",
+            )),
+            Some(Way::BlueGreen) if surges => Err(Error::usage(
+                "--max-surge and --max-unavailable belong to a surge; drop them, or use --strategy surge",
+            )),
+            Some(Way::Surge) => Ok(Some(Strategy::Surge)),
+            Some(Way::BlueGreen) => Ok(Some(Strategy::BlueGreen)),
+            None if surges => Ok(Some(Strategy::Surge)),
+            None => Ok(self.soak.map(|_| Strategy::BlueGreen)),
+        }
+    }
+
+    async fn intent(
+        &self,
+        session: &mut Session,
+        name: &str,
+        strategy: Option<Strategy>,
+    ) -> Result<Intent> {
+        let mut pool = pools::replaceable(&session.snapshot, session.pool(name)?)?;
+        let spec = &mut pool.spec;
+        spec.version = self.version.or(spec.version);
+        spec.machine.flavor = self.flavor.clone().or(spec.machine.flavor.take());
+        spec.machine.image = self.image.clone().or(spec.machine.image.take());
+        let rollout = &mut spec.rollout;
+        (rollout.strategy, rollout.soak) =
+            (strategy.or(rollout.strategy), self.soak.or(rollout.soak));
+        rollout.max_surge = self.max_surge.clone().or(rollout.max_surge.take());
+        rollout.max_unavailable = self.max_unavailable.clone().or(rollout.max_unavailable.take());
+        spec.roll = RollIntent { promoted_at: spec.roll.promoted_at, ..RollIntent::default() };
+
+        let provider = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
+        let provider = provider.ok().map(|(name, _)| name.to_owned());
+        session.observe(provider.into_iter().collect()).await;
+        let snapshot = &session.snapshot;
+        pools::check(pools::problems(snapshot, &pool))?;
+        let imported = snapshot.machines_of(name).filter(|machine| {
+            machine.spec.external
+                && !machine.is_leaving()
+                && pool.differs_from(machine, snapshot.node_of(machine))
+        });
+        let replaced =
+            imported.map(|machine| (machine.name().to_owned(), Some(pool.asked()))).collect();
+        Ok(Intent { replaced, ..Intent::for_pool(pool) }.accepting(self.losses))
+    }
+
+    /// One question for all, and then a run for each, so that a pool is not changed before its turn.
+    async fn roll_all(
+        &self,
+        global: &Global,
+        mut session: Session,
+        strategy: Option<Strategy>,
+    ) -> Result {
+        let rolls = |pool: &&NodePool| {
+            !pool.spec.role.holds_quorum() && pool.spec.lifecycle == Lifecycle::Active
+        };
+        let pools = session.snapshot.pools.values().map(AsRef::as_ref).filter(rolls);
+        let names: Vec<String> = pools.map(|pool| pool.name().to_owned()).collect();
+        let mut whole = Plan::default();
+        for name in &names {
+            let intent = self.intent(&mut session, name, strategy).await?;
+            whole.append(Plan::make(&mut session, &intent).await?);
+        }
+        let render = |stream| output::plan::render(&whole, &session.snapshot, stream);
+        if self.flags.consent.dry_run || whole.is_blocked() || !whole.has_work() {
+            global.output.print(&whole, || render(Stream::Results))?;
+            return Ok(whole.exit());
+        }
+        output::tell(render(Stream::Progress));
+        confirm(self.flags.consent)?;
+
+        let (mut done, mut exit) = (0, Exit::Done);
+        while exit == Exit::Done
+            && let Some(name) = names.get(done)
+        {
+            let mut session = global.session().await?;
+            let intent = self.intent(&mut session, name, strategy).await?;
+            let plan = Plan::make(&mut session, &intent).await?;
+            exit = if plan.is_blocked() || !whole.approval.includes(&plan.approval) {
+                output::tell(format!(
+                    "\nThe plan for pool {name} has changed meanwhile; to see it, run this again."
+                ));
+                Exit::Blocked
+            } else if plan.has_work() {
+                execute(&session, &intent, &plan, &self.flags, Format::Aside).await?
+            } else {
+                plan.exit()
+            };
+            done += usize::from(exit == Exit::Done);
+        }
+        let (rolled, left) = names.split_at(done);
+        let result = json!({"rolled": rolled, "left": left, "changes": whole.changes, "steps": whole.steps, "findings": whole.findings});
+        global.output.print(&result, || match left {
+            [] => format!("Rolled {}.", names::count(done, "pool")),
+            [stopped] => format!("Stopped at pool {stopped}."),
+            [stopped, rest @ ..] => {
+                format!("Stopped at pool {stopped}. Not begun: {}.", names::some_of(rest, 8))
+            }
+        })?;
+        Ok(exit)
+    }
+}
