@@ -19,6 +19,7 @@ mod pools;
 mod proof;
 mod provider_faults;
 mod records;
+mod rolls;
 mod runs;
 mod support;
 mod terraform;
