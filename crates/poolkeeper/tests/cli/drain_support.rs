@@ -134,7 +134,12 @@ pub struct Witness {
 
 impl Witness {
     pub fn of(sandbox: &Sandbox, label: &str) -> Self {
-        let path = format!("/api/v1/pods?labelSelector={}", label.replace('=', "%3D"));
+        Self::of_kind(sandbox, "pods", label)
+    }
+
+    /// The same for other objects, such as nodes.
+    pub fn of_kind(sandbox: &Sandbox, plural: &str, label: &str) -> Self {
+        let path = format!("/api/v1/{plural}?labelSelector={}", label.replace('=', "%3D"));
         let (first, version) = listing(sandbox, &path);
         let mut kubectl = Command::new(sandbox.path("bin/kubectl"));
         kubectl.args(["get", "--raw", &format!("{path}&watch=1&resourceVersion={version}")]);

@@ -3,6 +3,7 @@
 mod cloud_init;
 mod mishaps;
 mod pools;
+mod rolls;
 mod watch;
 mod world;
 
@@ -32,6 +33,8 @@ fn pools_of_real_nodes_grow_and_shrink() {
     let world = World { lab: Lab::up(folder.path(), &Options::default()).unwrap() };
     in_order!(world:
         pools::import_and_apply_add_only_the_pool_labels,
+        rolls::a_roll_goes_back_half_way_to_the_same_machines,
+        rolls::a_pool_goes_blue_green_and_no_request_fails,
         pools::a_new_pool_is_joined_and_proven,
         pools::shrinking_never_breaks_the_budget,
         pools::growing_again_takes_the_released_host,

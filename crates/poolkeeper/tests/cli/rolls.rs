@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::drain_support::{
-    apply_pool, await_healthy, await_serving, budget, create, deployment, is_cordoned, template,
+    Pods, Witness, apply_pool, await_healthy, await_serving, budget, create, deployment,
+    is_cordoned, is_serving, template,
 };
 use crate::support::{Sandbox, machines_to, names, wait_until};
 
@@ -13,7 +14,8 @@ use crate::support::{Sandbox, machines_to, names, wait_until};
 fn pools_are_rolled_promoted_and_rolled_back() {
     Sandbox::up().play(&[
         bad_input_changes_nothing,
-        blue_green_moves_each_pod_once_and_can_go_back,
+        budget_and_capacity_hold_throughout,
+        blue_green_waits_at_its_gate_and_can_go_back,
         green_that_fails_leaves_blue_untouched,
         a_surge_needs_only_its_own_room,
         unhealthy_workloads_turn_a_roll_back,
@@ -56,7 +58,41 @@ fn bad_input_changes_nothing(sandbox: &Sandbox) {
     assert_eq!(sandbox.fingerprint(), before);
 }
 
-fn blue_green_moves_each_pod_once_and_can_go_back(sandbox: &Sandbox) {
+fn is_working(node: &Value) -> bool {
+    let spec = &node["spec"];
+    is_serving(node) && spec["unschedulable"] != true && !spec.to_string().contains("/unproven")
+}
+
+fn budget_and_capacity_hold_throughout(sandbox: &Sandbox) {
+    sandbox.ok("pool create seen --size 3 --yes");
+    create(sandbox, &[deployment(6, template("seen", "seen")), budget("seen", "seen", 5)]);
+    await_healthy(sandbox, "seen", 6);
+    // The flags, and the fewest working nodes and the most nodes that they allow.
+    let ways = [
+        ("--image a --strategy blue-green", 3, 6),
+        ("--image b --max-surge 1 --max-unavailable 0", 3, 4),
+        ("--image c --max-surge 0 --max-unavailable 34%", 2, 3),
+    ];
+    for (flags, fewest, most) in ways {
+        let pods = Witness::of(sandbox, "app=seen");
+        let nodes = Witness::of_kind(sandbox, "nodes", "poolkeeper.dev/pool=seen");
+        sandbox.ok(&format!("pool roll seen {flags} --yes"));
+        let (pods, nodes) = (pods.history(sandbox), nodes.history(sandbox));
+
+        let count =
+            |state: &Pods, is: fn(&Value) -> bool| state.values().filter(|it| is(it)).count();
+        assert_eq!(pods.iter().map(|now| count(now, is_serving)).min(), Some(5), "{flags}");
+        assert_eq!(nodes.iter().map(|now| count(now, is_working)).min(), Some(fewest), "{flags}");
+        assert_eq!(nodes.iter().map(Pods::len).max(), Some(most), "{flags}");
+        if flags.contains("blue-green") {
+            let ever: BTreeSet<_> = pods.iter().flat_map(Pods::keys).collect();
+            assert_eq!(ever.len(), 12, "each pod moved once");
+        }
+    }
+    clear(sandbox, "seen");
+}
+
+fn blue_green_waits_at_its_gate_and_can_go_back(sandbox: &Sandbox) {
     sandbox.ok("pool create web --size 2 --version 1.33.4 --max 2 --yes");
     create(sandbox, &[deployment(4, template("shop", "web")), budget("shop", "shop", 3)]);
     await_healthy(sandbox, "shop", 4);
@@ -66,10 +102,13 @@ fn blue_green_moves_each_pod_once_and_can_go_back(sandbox: &Sandbox) {
     let plan = sandbox.json(&format!("{roll} --dry-run"));
     assert_eq!(plan["rolls"][0]["replaces"], json!(["web-01", "web-02"]));
     assert_eq!(machines_to("destroy", &plan), [""; 0]);
-    sandbox.run(&format!("{roll} --yes")).exits(3).says("replaces 2 machines").says("awaiting-promotion");
+    sandbox
+        .run(&format!("{roll} --yes"))
+        .exits(3)
+        .says("replaces 2 machines")
+        .says("awaiting-promotion");
     await_serving(sandbox, "shop", 4);
-    let made = sandbox.list("events --field-selector reason=SuccessfulCreate").into_iter();
-    assert_eq!(made.filter(|event| event.to_string().contains("shop-")).count(), 8, "each pod moved once");
+
     assert!(is_cordoned(sandbox, "web-01") && status(sandbox, "web") == "UPDATE_IN_PROGRESS");
     sandbox.run("apply --yes").exits(3).says("awaiting-promotion");
 
@@ -94,7 +133,9 @@ fn blue_green_moves_each_pod_once_and_can_go_back(sandbox: &Sandbox) {
 
 fn green_that_fails_leaves_blue_untouched(sandbox: &Sandbox) {
     sandbox.ok("pool create sad --size 2 --yes");
-    let blue = |sandbox: &Sandbox| ["sad-01", "sad-02"].map(|it| sandbox.get(&format!("node {it}"))["spec"].clone());
+    let blue = |sandbox: &Sandbox| {
+        ["sad-01", "sad-02"].map(|it| sandbox.get(&format!("node {it}"))["spec"].clone())
+    };
     let before = blue(sandbox);
     sandbox.fault("--fail-joins 9");
     sandbox.run("pool roll sad --flavor large --yes").exits(1).says("cannot join");
@@ -124,7 +165,9 @@ fn unhealthy_workloads_turn_a_roll_back(sandbox: &Sandbox) {
     await_serving(sandbox, "picky", 1);
     let blue = ids(sandbox, "picky");
 
-    let spec = |more| format!("size: 1, machine: {{flavor: large}}, rollout: {{healthTimeout: 2s, {more}}}");
+    let spec = |more| {
+        format!("size: 1, machine: {{flavor: large}}, rollout: {{healthTimeout: 2s, {more}}}")
+    };
     apply_pool(sandbox, "picky", &spec("")).exits(3).says("(unhealthy) default/picky");
     assert_eq!(sandbox.machines_of("picky").len(), 2);
     apply_pool(sandbox, "picky", &spec("autoRollback: true")).exits(1).says("Rolled back");
@@ -139,7 +182,14 @@ fn a_roll_is_finished_after_a_kill_in_each_phase(sandbox: &Sandbox) {
     create(sandbox, &[deployment(2, template("hit", "hit")), budget("hit", "hit", 1)]);
     await_healthy(sandbox, "hit", 2);
     let mut line = "pool roll hit --image next --soak 1s --yes";
-    for moment in ["created as", "proven and Ready", "cordoned", "drained", "healthy elsewhere", "stayed healthy"] {
+    for moment in [
+        "created as",
+        "proven and Ready",
+        "cordoned",
+        "drained",
+        "healthy elsewhere",
+        "stayed healthy",
+    ] {
         let mut running = sandbox.spawn(line);
         // An earlier kill may have come so late that this moment has passed.
         wait_until(moment, || running.said().contains(moment) || running.has_ended());

@@ -86,11 +86,7 @@ fn serving_on(pods: &State, node: &str) -> usize {
 }
 
 pub fn shrinking_never_breaks_the_budget(world: &World) {
-    let manifest = world.lab.dir().join("shop.yaml");
-    std::fs::write(&manifest, include_str!("shop.yaml")).unwrap();
-    assert!(
-        world.lab.kubectl().args(["create", "-f"]).arg(manifest).output().unwrap().status.success()
-    );
+    world.create(include_str!("shop.yaml"));
     let mut watch = Watch::start(world, "pods --selector=app=shop");
     watch.until("two pods on each node", |pods| {
         serving_on(pods, "web-01") == 2 && serving_on(pods, "web-02") == 2

@@ -70,6 +70,13 @@ impl World {
         printed(self.lab.kubectl().args(line.split(' ')))
     }
 
+    #[track_caller]
+    pub fn create(&self, manifest: &str) {
+        let file = self.lab.dir().join("manifest.yaml");
+        std::fs::write(&file, manifest).unwrap();
+        printed(self.lab.kubectl().args(["create", "-f"]).arg(file));
+    }
+
     /// What `kubectl get` lists, by name.
     #[track_caller]
     pub fn get(&self, what: &str) -> BTreeMap<String, Value> {

@@ -1,0 +1,25 @@
+"""Calls an address without pause until told to stop, and prints who answered and what failed."""
+
+import collections
+import http.client
+import json
+import pathlib
+import sys
+
+address, stop = sys.argv[1], pathlib.Path(sys.argv[2])
+answers, failures = collections.Counter(), []
+while not stop.exists():
+    connection = http.client.HTTPConnection(address, timeout=10)
+    try:
+        connection.request("GET", "/")
+        reply = connection.getresponse()
+        body = reply.read().decode().strip()
+        if reply.status == 200 and body:
+            answers[body] += 1
+        else:
+            failures.append(f"{reply.status} {body}")
+    except (OSError, http.client.HTTPException) as error:
+        failures.append(repr(error))
+    connection.close()
+stop.unlink()
+print(json.dumps({"answers": answers, "failures": failures[:20]}))
