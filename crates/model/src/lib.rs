@@ -23,6 +23,7 @@ mod provider;
 pub mod quantity;
 mod roll;
 mod run;
+mod second_replica;
 mod snapshot;
 mod step;
 mod taint;
@@ -55,6 +56,7 @@ pub use provider::{
 };
 pub use roll::{Amount, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
+pub use second_replica::{LoneReplica, SurgeRefusal};
 pub use snapshot::{
     Backend, ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot,
 };

@@ -122,13 +122,16 @@ pub struct MachineShape {
 
 /// What every drain in the pool may give up, and how long it waits.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct DrainPolicy {
     #[serde(flatten)]
     pub losses: Losses,
     /// How long a drain may make no progress before it counts as blocked. The default is 5m.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Interval>,
+    /// Start a second replica of a Deployment whose only one its budget does not let go.
+    #[serde(skip_serializing_if = "is_default")]
+    pub surge_single_replicas: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -110,7 +110,7 @@ impl Amount {
         }
     }
 
-    fn of(&self, size: u32, round_up: bool) -> u32 {
+    pub(crate) fn of(&self, size: u32, round_up: bool) -> u32 {
         let number = self.number().unwrap_or(0);
         match self {
             Self::Nodes(_) => number,
