@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
+use poolkeeper_model::Amount;
 use serde::{Deserialize, Deserializer};
 
 use crate::pods::{Metadata, Pod};
@@ -17,8 +18,10 @@ pub(crate) struct Budget {
 kind!(Budget, "PodDisruptionBudget", "/apis/policy/v1/poddisruptionbudgets");
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct Spec {
+    min_available: Option<Amount>,
+    max_unavailable: Option<Amount>,
     /// `None` matches no pod, and an empty selector the whole namespace.
     #[serde(deserialize_with = "selector")]
     selector: Option<Selector>,
@@ -42,6 +45,15 @@ impl Budget {
     pub fn covers(&self, pod: &Pod) -> bool {
         self.metadata.namespace == pod.metadata.namespace
             && self.spec.selector.as_ref().is_some_and(|s| s.matches(&pod.metadata.labels))
+    }
+
+    /// Its minAvailable and its maxUnavailable.
+    pub fn bounds(&self) -> (Option<Amount>, Option<Amount>) {
+        (self.spec.min_available.clone(), self.spec.max_unavailable.clone())
+    }
+
+    pub fn healthy(&self) -> i32 {
+        self.status.current_healthy
     }
 
     fn is_current(&self) -> bool {

@@ -29,6 +29,7 @@ pub(crate) struct Metadata {
     pub labels: Labels,
     pub annotations: Annotations,
     pub owner_references: Vec<Owner>,
+    pub creation_timestamp: Option<Timestamp>,
     /// When its grace period ends.
     pub deletion_timestamp: Option<Timestamp>,
 }
@@ -57,6 +58,7 @@ pub(crate) struct Owner {
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Spec {
     pub node_name: String,
+    priority_class_name: String,
     volumes: Vec<Volume>,
     tolerations: Vec<Toleration>,
 }
@@ -122,6 +124,14 @@ impl Metadata {
     }
 }
 
+impl Spec {
+    /// The names of the claims that every pod of a template would use.
+    pub fn shared_claims(&self) -> Vec<&str> {
+        let claims = self.volumes.iter().filter_map(|it| it.persistent_volume_claim.as_ref());
+        claims.map(|claim| claim.claim_name.as_str()).collect()
+    }
+}
+
 impl Pod {
     pub fn path(&self) -> String {
         format!("/api/v1/namespaces/{}/pods/{}", self.metadata.namespace, self.metadata.name)
@@ -138,6 +148,11 @@ impl Pod {
 
     pub fn is_mirror(&self) -> bool {
         self.metadata.annotations.mirror.is_some()
+    }
+
+    pub fn is_critical(&self) -> bool {
+        let class = self.spec.priority_class_name.as_str();
+        matches!(class, "system-cluster-critical" | "system-node-critical")
     }
 
     pub fn is_finished(&self) -> bool {

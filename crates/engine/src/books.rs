@@ -1,12 +1,18 @@
 //! The leader's writes that are about pools and runs, not about one machine.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use poolkeeper_cluster::{Error, Subject, TokenUse, is_attended};
-use poolkeeper_model::{Interval, PoolStatus, Run, RunPhase};
+use poolkeeper_model::{Interval, NodePool, PoolStatus, Run, RunPhase, keys};
 use poolkeeper_planner::Verdict;
+use tokio::time::timeout;
 
 use crate::Engine;
+
+/// Leaves a parting engine the time to free the Lease.
+const SURGE_SWEEP: Duration = Duration::from_secs(4);
 
 impl Engine {
     /// Writes the logs, and the status of each pool that a run is working on.
@@ -67,6 +73,26 @@ impl Engine {
         futures::future::join_all(events).await;
         store.saw(&cluster.close_run(run, verdict.phase, &verdict.findings).await?);
         Ok(())
+    }
+
+    /// Takes back the second replicas of drains that were cut short, ours or a dead engine's. No
+    /// drain may be in flight.
+    pub(crate) async fn sweep_surges(&self, run: &str) {
+        let cause = match timeout(SURGE_SWEEP, self.cluster().end_surges(None)).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "that took too long".into(),
+        };
+        // Those who never asked for a surge need not be allowed to list Deployments.
+        let asks = |pool: &Arc<NodePool>| pool.spec.drain.surge_single_replicas;
+        if self.store().read(|snapshot| snapshot.pools.values().any(asks)) {
+            let text = format!(
+                "cannot make sure that no Deployment has kept a second replica: {cause}; see: \
+                 kubectl get deployments -A -l {}",
+                keys::SURGED_FOR
+            );
+            self.0.journal.tell(run, text);
+        }
     }
 
     /// Revokes the tokens that a dead engine left, but for those that a boot or a playbook will need.

@@ -278,6 +278,7 @@ impl Leader {
             if cut_short {
                 _ = engine.sweep_tickets().await;
             }
+            engine.sweep_surges(&self.own_run).await;
             _ = engine.0.journal.flush().await;
         }
         if self.has_led {

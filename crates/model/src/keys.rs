@@ -14,6 +14,10 @@ pub const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
 pub const UNPROVEN: &str = "poolkeeper.dev/unproven";
 /// Steers pods away from a node that a surge will drain, so that they move only once.
 pub const OUTGOING: &str = "poolkeeper.dev/outgoing";
+/// On a Deployment that has a second replica for a drain: the UID of that Node. It is a label, as an
+/// annotation would be copied to the ReplicaSet and stay there.
+pub const SURGED_FOR: &str = "poolkeeper.dev/surged-for";
+pub const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 pub const GPU: &str = "nvidia.com/gpu";
 
 /// The pool that takes imported workers with no other pool. It cannot be deleted.

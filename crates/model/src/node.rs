@@ -2,6 +2,9 @@ use serde::Serialize;
 
 use crate::{Labels, Role, Taint, Version, keys};
 
+/// Any value but "false" keeps a node out of load balancers, and this one also says who did it.
+const EXCLUDED_BY_US: &str = "poolkeeper";
+
 /// The part of a Kubernetes Node that poolkeeper reads.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Node {
@@ -59,9 +62,20 @@ impl Node {
         self.taints.iter().any(|taint| taint.key == keys::UNPROVEN)
     }
 
-    /// Drops the labels by which poolkeeper knows it.
+    /// Drops the labels by which poolkeeper knows it, and the one that a drain has left.
     pub fn disown(&mut self) {
         self.labels.retain(|key, _| key != keys::POOL && key != keys::MACHINE);
+        self.rejoin_load_balancers();
+    }
+
+    /// A label that is there already is someone else's, and stays as it is.
+    pub fn leave_load_balancers(&mut self) {
+        self.labels.entry(keys::EXCLUDE_FROM_BALANCERS.into()).or_insert(EXCLUDED_BY_US.into());
+    }
+
+    pub fn rejoin_load_balancers(&mut self) {
+        self.labels
+            .retain(|key, value| key != keys::EXCLUDE_FROM_BALANCERS || value != EXCLUDED_BY_US);
     }
 
     /// The role that its labels show.

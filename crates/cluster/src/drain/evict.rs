@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use poolkeeper_model::{Failure, Finding, FindingKind, Interval, Reporter, names};
+use poolkeeper_model::{Failure, Finding, FindingKind, Node, Reporter};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::filter::{Fate, Filter};
+use super::holdout::{Answer, Holdout, Refusal, describe, is_budgets_answer, is_ending};
+use super::surge::Surges;
 use super::turns::Queue;
 use super::{Drain, blocked, is_dead};
 use crate::Error;
@@ -18,35 +20,11 @@ use crate::budgets::Budget;
 use crate::pods::Pod;
 use crate::watch::{Kind, Mirror};
 
-/// For refusals that no watch reports the end of.
-const RETRY_EVERY: Duration = Duration::from_secs(5);
 /// How soon the node's own state and the clock are looked at again.
 const TICK: Duration = Duration::from_secs(1);
 const PARALLEL_EVICTIONS: usize = 16;
 /// How many replacements of one controller's pods are evicted before it counts as a loop.
 const MOST_RETURNS: usize = 3;
-
-/// What the API server said to a pod's last eviction.
-enum Answer {
-    Accepted,
-    Refused(Refusal),
-}
-
-struct Refusal {
-    at: Instant,
-    /// The version of the pod's budget then: a newer one is worth another try.
-    budget_version: Option<String>,
-    error: Error,
-}
-
-/// One pod that is still to go.
-struct Holdout<'a> {
-    pod: &'a Pod,
-    budgets: Vec<&'a Budget>,
-    /// Its first budget's.
-    queue: Option<Arc<Queue>>,
-    refusal: Option<&'a Refusal>,
-}
 
 impl Drain<'_> {
     /// Returns the pods that stay. If any pod may not go, or there are `objections`, none is evicted.
@@ -67,8 +45,12 @@ impl Drain<'_> {
         let mut returns: HashMap<String, HashSet<String>> = HashMap::new();
         let mut queues: HashMap<String, Arc<Queue>> = HashMap::new();
         let (mut fewest, mut progress, mut hope) = (usize::MAX, Instant::now(), Instant::now());
+        let surging = self.surging_uid().filter(|_| !self.losses.ignore_budgets);
+        let mut surges = Surges::resume(cluster, self.node, surging).await?;
+        let mut has_left_balancers = false;
 
         loop {
+            surges.tend(pods.iter()).await?;
             filter.look_up_daemon_sets(cluster, pods.iter()).await?;
             let node = self.watched_node();
             if node.as_ref().is_some_and(|node| !node.unschedulable) {
@@ -95,12 +77,18 @@ impl Drain<'_> {
                             Some(Answer::Refused(refusal)) if !is_ending(pod) => Some(refusal),
                             _ => None,
                         };
-                        holdouts.push(Holdout { pod, budgets, queue, refusal });
+                        let awaits = surges.awaited_by(pod);
+                        holdouts.push(Holdout { pod, budgets, queue, refusal, awaits });
                     }
                 }
             }
             if !objections.is_empty() {
                 return Err(blocked(objections));
+            }
+            if !std::mem::replace(&mut has_left_balancers, true)
+                && let Some(node) = &node
+            {
+                self.store.edit_node(node, Node::leave_load_balancers).await?;
             }
             if holdouts.is_empty() {
                 return Ok(staying.into_iter().cloned().collect());
@@ -108,6 +96,16 @@ impl Drain<'_> {
 
             if holdouts.len() < fewest {
                 (fewest, progress) = (holdouts.len(), Instant::now());
+            }
+            // The others may need DNS or a storage driver until they have shut down.
+            if !holdouts.iter().all(|holdout| holdout.pod.is_critical()) {
+                holdouts.retain(|holdout| !holdout.pod.is_critical());
+            }
+            let refused: Vec<_> =
+                holdouts.iter().filter_map(Holdout::refused_by_one_budget).collect();
+            if surges.start(refused).await {
+                progress = Instant::now();
+                continue;
             }
             // Waiting behind other nodes under the same budget is not being stuck.
             let turns = holdouts.iter().filter_map(|h| h.queue.as_ref()?.last_eviction());
@@ -126,7 +124,8 @@ impl Drain<'_> {
             let all_asked = due.iter().all(|holdout| holdout.refusal.is_some());
             if all_asked && (Instant::now() >= limit || holdouts.iter().all(Holdout::is_overlapped))
             {
-                return Err(blocked(holdouts.iter().map(|h| h.finding(cluster.now())).collect()));
+                let explain = |h: &Holdout| h.finding(surges.reason_against(h.pod), cluster.now());
+                return Err(blocked(holdouts.iter().map(explain).collect()));
             }
             reporter.progress(&describe(&holdouts));
 
@@ -134,6 +133,7 @@ impl Drain<'_> {
                 tokio::select! {
                     () = pods.changed() => {}
                     () = budgets.changed() => {}
+                    () = surges.changed() => {}
                     () = tokio::time::sleep_until(limit.min(Instant::now() + TICK)) => {}
                 }
                 continue;
@@ -151,6 +151,7 @@ impl Drain<'_> {
             answers.extend(new);
             // After a slow round some retry is always due, and the watches would never be read.
             _ = (pods.changed().now_or_never(), budgets.changed().now_or_never());
+            surges.changed().now_or_never();
         }
     }
 
@@ -193,18 +194,6 @@ impl Drain<'_> {
     }
 }
 
-fn is_ending(pod: &Pod) -> bool {
-    pod.metadata.deletion_timestamp.is_some()
-}
-
-/// 429 is the usual no, 500 means several budgets, and 403 one that is overdrawn.
-fn is_budgets_answer(error: &Error) -> bool {
-    let text = error.to_string().to_lowercase();
-    matches!(error.code(), Some(403 | 429 | 500))
-        && text.contains("disruption")
-        && text.contains("budget")
-}
-
 fn count_return(returns: &mut HashMap<String, HashSet<String>>, pod: &Pod) -> Option<Finding> {
     let owner = pod.controller()?;
     let seen = returns.entry(owner.uid.clone()).or_default();
@@ -217,86 +206,4 @@ fn count_return(returns: &mut HashMap<String, HashSet<String>>, pod: &Pod) -> Op
         );
         Finding::blocker(FindingKind::PodStuck, pod.metadata.full_name(), text)
     })
-}
-
-fn describe(holdouts: &[Holdout]) -> String {
-    let left = format!("{} to go", names::count(holdouts.len(), "pod"));
-    match holdouts.iter().find_map(Holdout::refusing_budget) {
-        Some(budget) => format!("{left}, waiting for budget {}", budget.metadata.full_name()),
-        None => left,
-    }
-}
-
-impl Holdout<'_> {
-    fn is_due(&self, answers: &HashMap<String, Answer>) -> bool {
-        match answers.get(&self.pod.metadata.uid) {
-            _ if is_ending(self.pod) => false,
-            None => true,
-            Some(Answer::Accepted) => false,
-            Some(Answer::Refused(refusal)) => {
-                let budget = self.budgets.first();
-                let changed =
-                    budget.map(|b| &b.metadata.resource_version) != refusal.budget_version.as_ref();
-                refusal.at.elapsed() >= RETRY_EVERY
-                    || (changed && budget.is_none_or(|b| b.allows_one()))
-            }
-        }
-    }
-
-    fn refusing_budget(&self) -> Option<&Budget> {
-        self.budgets
-            .first()
-            .copied()
-            .filter(|_| self.refusal.is_some_and(|r| is_budgets_answer(&r.error)))
-    }
-
-    fn is_overlapped(&self) -> bool {
-        self.budgets.len() > 1 && self.refusing_budget().is_some()
-    }
-
-    /// Nothing that is under way will let this pod go.
-    fn is_hopeless(&self) -> bool {
-        match self.refusing_budget() {
-            Some(budget) => budget.never_allows() || self.is_overlapped(),
-            None => self.refusal.is_some_and(|refusal| !refusal.error.is_passing()),
-        }
-    }
-
-    fn finding(&self, now: jiff::Timestamp) -> Finding {
-        let (pod, node) = (self.pod.metadata.full_name(), &self.pod.spec.node_name);
-        let (kind, text) = match (self.refusing_budget(), self.refusal) {
-            (Some(_), _) if self.is_overlapped() => {
-                let mut names: Vec<_> =
-                    self.budgets.iter().map(|b| b.metadata.full_name()).collect();
-                names.sort();
-                let text = format!(
-                    "it is under several budgets ({}), and Kubernetes evicts no such pod; narrow \
-                     their selectors, or pass --ignore-budgets",
-                    names.join(", ")
-                );
-                (FindingKind::OverlappingBudgets, text)
-            }
-            (Some(budget), _) => {
-                let text = format!(
-                    "budget {} does not let it leave {node}: {}, or pass --ignore-budgets",
-                    budget.metadata.full_name(),
-                    budget.why_it_refuses()
-                );
-                (FindingKind::BudgetBlocks, text)
-            }
-            (None, Some(refusal)) => (FindingKind::PodStuck, refusal.error.to_string()),
-            (None, None) => {
-                let overdue = self.pod.metadata.deletion_timestamp.filter(|end| *end < now);
-                let text = match overdue.map(|end| Interval::between(end, now)) {
-                    Some(late) => format!(
-                        "it is still on {node}, {late} past its grace period; check its finalizers \
-                         and that node's kubelet"
-                    ),
-                    None => format!("it is still shutting down on {node}; give it more time"),
-                };
-                (FindingKind::PodStuck, text)
-            }
-        };
-        Finding::blocker(kind, pod, text)
-    }
 }

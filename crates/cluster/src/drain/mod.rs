@@ -1,7 +1,11 @@
 //! Emptying a cordoned node, with kubectl's rules, driven by watches.
 
+mod deployment;
 mod evict;
 mod filter;
+mod holdout;
+mod restore;
+mod surge;
 mod taint;
 mod turns;
 pub(crate) mod volumes;
@@ -29,6 +33,8 @@ pub struct Drain<'a> {
     pub losses: Losses,
     /// The node is to be removed, so what is stored on it will be lost.
     pub removal: bool,
+    /// A Deployment's only replica may be given a second, where its budget needs that.
+    pub surge: bool,
     /// The pool's own limit on making no progress.
     pub patience: Option<Duration>,
     /// When to give up, progress or not.
@@ -40,8 +46,23 @@ impl Drain<'_> {
     /// findings name each pod, budget and volume.
     pub async fn run(&self, reporter: &dyn Reporter) -> Result<(), Failure> {
         let pinned = self.pinned_volumes().await?;
-        let staying = self.evict_all(pinned, reporter).await?;
-        self.await_volumes(&staying, reporter).await
+        let evicted = self.evict_all(pinned, reporter).await;
+        self.end_surges().await?;
+        self.await_volumes(&evicted?, reporter).await
+    }
+
+    /// Puts back the Deployments that a drain of this node has surged. A [`run`](Self::run) that is
+    /// dropped leaves that to its caller.
+    pub async fn end_surges(&self) -> Result<(), Error> {
+        match self.surging_uid() {
+            Some(uid) => self.store.cluster().end_surges(Some(&uid)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The Node's UID, if its pool allows surges.
+    fn surging_uid(&self) -> Option<String> {
+        self.watched_node().filter(|_| self.surge).map(|node| node.uid.clone())
     }
 
     /// Asks the API server itself, and says why the node may not be taken away after all.

@@ -116,6 +116,9 @@ impl Task {
             // Only these can be dropped half-way with nothing left in doubt.
             () = stop.cancelled(), if can_be_dropped(&self.step, &before) => {
                 self.remove_probes().await?;
+                if action == Action::Drain {
+                    self.drainer().end_surges().await?;
+                }
                 self.amend(|machine| machine.status.work = None).await?;
                 return Ok(Ended::Recorded);
             }
@@ -144,7 +147,7 @@ impl Task {
             (Action::Prove, _) => self.prove(before.status.work.is_some()).await,
             (Action::Label, _) => self.label().await.map(Outcome::Relabelled),
             (Action::Cordon, _) => self.cordon().await.map(done),
-            (Action::Uncordon, _) => self.set_cordon(false).await.map(done),
+            (Action::Uncordon, _) => self.uncordon().await.map(done),
             (Action::Drain, _) => self.drain().await.map(done),
             (Action::Settle, _) => self.settle().await.map(done),
             (Action::Soak, _) => self.soak().await.map(done),

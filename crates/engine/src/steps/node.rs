@@ -44,9 +44,19 @@ impl Task {
         Ok(relabel)
     }
 
-    pub(super) async fn set_cordon(&self, cordoned: bool) -> Result<(), Failure> {
+    pub(super) async fn edit_node(&self, edit: impl Fn(&mut Node)) -> Result<(), Failure> {
         let node = self.node().ok_or_else(no_node)?;
-        Ok(self.engine.store().edit_node(&node, |node| node.unschedulable = cordoned).await?)
+        Ok(self.engine.store().edit_node(&node, edit).await?)
+    }
+
+    /// Undoes all that a drain did but its evictions, also for one that was killed.
+    pub(super) async fn uncordon(&self) -> Result<(), Failure> {
+        self.drainer().end_surges().await?;
+        self.edit_node(|node| {
+            node.unschedulable = false;
+            node.rejoin_load_balancers();
+        })
+        .await
     }
 
     /// Waits for the Node, holds it to its pool and flavor, runs a pod on it, and only then lifts

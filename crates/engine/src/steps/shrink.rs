@@ -56,7 +56,7 @@ impl Task {
         if is_denied.is_some() && machine.is_leaving() {
             self.locate().await?;
         }
-        self.set_cordon(true).await
+        self.edit_node(|node| node.unschedulable = true).await
     }
 
     /// It never began to join, or its name is a stranger's, whose pods are none of our business.
@@ -78,6 +78,7 @@ impl Task {
             node: &self.step.machine,
             losses: self.losses,
             removal: self.machine().is_leaving() || self.machine().spec.state.is_of_roll(),
+            surge: policy.surge_single_replicas,
             patience: policy.timeout.map(|timeout| timeout.0),
             deadline: self.run.spec.deadline.map(|deadline| self.engine.instant_of(deadline)),
         }

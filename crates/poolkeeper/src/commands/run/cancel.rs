@@ -1,4 +1,5 @@
 use clap::Args;
+use poolkeeper_cluster::is_attended;
 use poolkeeper_model::RunPhase;
 
 use super::list::RunView;
@@ -31,6 +32,9 @@ impl Cancel {
             ));
             if !self.consent.dry_run {
                 confirm(self.consent)?;
+                if !is_attended(&run, cluster.now()) {
+                    cluster.end_surges_of_run(run.name()).await?;
+                }
                 run = cluster.close_run(&run, RunPhase::Cancelled, &[]).await?;
             }
         }

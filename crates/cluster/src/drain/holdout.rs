@@ -1,0 +1,157 @@
+//! One pod that is still to leave a node: when to ask for its eviction, and why it has not gone.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolkeeper_model::{Finding, FindingKind, Interval, names};
+use tokio::time::Instant;
+
+use super::surge::Refused;
+use super::turns::Queue;
+use crate::Error;
+use crate::budgets::Budget;
+use crate::pods::Pod;
+
+/// For refusals that no watch reports the end of.
+const RETRY_EVERY: Duration = Duration::from_secs(5);
+
+/// What the API server said to a pod's last eviction.
+pub(super) enum Answer {
+    Accepted,
+    Refused(Refusal),
+}
+
+pub(super) struct Refusal {
+    pub at: Instant,
+    /// The version of the pod's budget then: a newer one is worth another try.
+    pub budget_version: Option<String>,
+    pub error: Error,
+}
+
+pub(super) struct Holdout<'a> {
+    pub pod: &'a Pod,
+    pub budgets: Vec<&'a Budget>,
+    /// Its first budget's.
+    pub queue: Option<Arc<Queue>>,
+    pub refusal: Option<&'a Refusal>,
+    /// The Deployment whose second replica it waits for.
+    pub awaits: Option<String>,
+}
+
+pub(super) fn is_ending(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_some()
+}
+
+/// 429 is the usual no, 500 means several budgets, and 403 one that is overdrawn.
+pub(super) fn is_budgets_answer(error: &Error) -> bool {
+    let text = error.to_string().to_lowercase();
+    matches!(error.code(), Some(403 | 429 | 500))
+        && text.contains("disruption")
+        && text.contains("budget")
+}
+
+pub(super) fn describe(holdouts: &[Holdout]) -> String {
+    let left = format!("{} to go", names::count(holdouts.len(), "pod"));
+    if let Some(deployment) = holdouts.iter().find_map(|holdout| holdout.awaits.as_ref()) {
+        return format!("{left}, waiting for a second replica of {deployment}");
+    }
+    match holdouts.iter().find_map(Holdout::refusing_budget) {
+        Some(budget) => format!("{left}, waiting for budget {}", budget.metadata.full_name()),
+        None => left,
+    }
+}
+
+impl Holdout<'_> {
+    pub fn is_due(&self, answers: &HashMap<String, Answer>) -> bool {
+        match answers.get(&self.pod.metadata.uid) {
+            _ if is_ending(self.pod) || self.awaits.is_some() => false,
+            None => true,
+            Some(Answer::Accepted) => false,
+            Some(Answer::Refused(refusal)) => {
+                let budget = self.budgets.first();
+                let changed =
+                    budget.map(|b| &b.metadata.resource_version) != refusal.budget_version.as_ref();
+                refusal.at.elapsed() >= RETRY_EVERY
+                    || (changed && budget.is_none_or(|b| b.allows_one()))
+            }
+        }
+    }
+
+    fn refusing_budget(&self) -> Option<&Budget> {
+        self.budgets
+            .first()
+            .copied()
+            .filter(|_| self.refusal.is_some_and(|r| is_budgets_answer(&r.error)))
+    }
+
+    /// Where a second replica might help.
+    pub fn refused_by_one_budget(&self) -> Option<Refused<'_>> {
+        let budget = self.refusing_budget().filter(|_| self.budgets.len() == 1)?;
+        Some(Refused { pod: self.pod, budget, at: self.refusal?.at })
+    }
+
+    pub fn is_overlapped(&self) -> bool {
+        self.budgets.len() > 1 && self.refusing_budget().is_some()
+    }
+
+    /// Nothing that is under way will let this pod go.
+    pub fn is_hopeless(&self) -> bool {
+        match self.refusing_budget() {
+            _ if self.awaits.is_some() => false,
+            Some(budget) => budget.never_allows() || self.is_overlapped(),
+            None => self.refusal.is_some_and(|refusal| !refusal.error.is_passing()),
+        }
+    }
+
+    /// `unsurged` is why it was given no second replica.
+    pub fn finding(&self, unsurged: Option<String>, now: jiff::Timestamp) -> Finding {
+        let (pod, node) = (self.pod.metadata.full_name(), &self.pod.spec.node_name);
+        if let Some(deployment) = &self.awaits {
+            let text = format!(
+                "its budget needs another replica before it leaves {node}, and the one that was \
+                 started for {deployment} did not turn Ready in time; to learn why, see: kubectl -n \
+                 {} events; or pass --ignore-budgets",
+                self.pod.metadata.namespace
+            );
+            return Finding::blocker(FindingKind::BudgetBlocks, pod, text);
+        }
+        let (kind, text) = match (self.refusing_budget(), self.refusal) {
+            (Some(_), _) if self.is_overlapped() => {
+                let mut names: Vec<_> =
+                    self.budgets.iter().map(|b| b.metadata.full_name()).collect();
+                names.sort();
+                let text = format!(
+                    "it is under several budgets ({}), and Kubernetes evicts no such pod; narrow \
+                     their selectors, or pass --ignore-budgets",
+                    names.join(", ")
+                );
+                (FindingKind::OverlappingBudgets, text)
+            }
+            (Some(budget), _) => {
+                let unsurged =
+                    unsurged.map(|why| format!("; no second replica is started, as {why}"));
+                let text = format!(
+                    "budget {} does not let it leave {node}: {}, or pass --ignore-budgets{}",
+                    budget.metadata.full_name(),
+                    budget.why_it_refuses(),
+                    unsurged.unwrap_or_default()
+                );
+                (FindingKind::BudgetBlocks, text)
+            }
+            (None, Some(refusal)) => (FindingKind::PodStuck, refusal.error.to_string()),
+            (None, None) => {
+                let overdue = self.pod.metadata.deletion_timestamp.filter(|end| *end < now);
+                let text = match overdue.map(|end| Interval::between(end, now)) {
+                    Some(late) => format!(
+                        "it is still on {node}, {late} past its grace period; check its finalizers \
+                         and that node's kubelet"
+                    ),
+                    None => format!("it is still shutting down on {node}; give it more time"),
+                };
+                (FindingKind::PodStuck, text)
+            }
+        };
+        Finding::blocker(kind, pod, text)
+    }
+}

@@ -1,0 +1,124 @@
+//! Putting a surged Deployment back as it was. All that this needs is on the Deployment itself, so
+//! anyone can take it up at any point.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use poolkeeper_model::{Action, Machine, keys};
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::time::{Instant, sleep};
+
+use super::deployment::Deployment;
+use crate::budgets::Budget;
+use crate::pods::Pod;
+use crate::watch::Kind;
+use crate::{Cluster, Error};
+
+const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(50);
+/// How long the controllers are given to catch up. One that is down reads afresh when it starts.
+const CONTROLLER_LAG: Duration = Duration::from_secs(10);
+/// For an eviction whose caller has just been stopped, and which may yet take effect.
+const EVICTION_LAG: Duration = Duration::from_secs(1);
+const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+impl Cluster {
+    /// Puts back the Deployments that were surged for the Node with this UID, or for any.
+    pub async fn end_surges(&self, node_uid: Option<&str>) -> Result<(), Error> {
+        let surged = self.surged(node_uid).await?;
+        let ending = surged.iter().map(|deployment| self.end_surge(deployment, None));
+        join_all(ending).await.into_iter().collect()
+    }
+
+    /// The same for the drains of a run whose process has died.
+    pub async fn end_surges_of_run(&self, run: &str) -> Result<(), Error> {
+        for machine in self.records::<Machine>().await? {
+            let work = machine.status.work.as_ref();
+            if work.is_some_and(|work| work.action == Action::Drain && work.run == run)
+                && let Some(node) = self.node(machine.name()).await?
+            {
+                self.end_surges(Some(&node.uid)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) async fn surged(&self, node_uid: Option<&str>) -> Result<Vec<Deployment>, Error> {
+        let value = node_uid.map(|uid| format!("%3D{uid}")).unwrap_or_default();
+        self.list(Deployment::PATH, &format!("labelSelector={}{value}", keys::SURGED_FOR)).await
+    }
+
+    /// `successor` is the UID of the second pod, where the first is known to have gone. The label
+    /// goes last, so that it outlives a crash at any earlier point.
+    pub(super) async fn end_surge(
+        &self,
+        surged: &Deployment,
+        successor: Option<&str>,
+    ) -> Result<(), Error> {
+        let mut patience = Instant::now() + CONTROLLER_LAG;
+        let mut no_eviction_pending = successor.is_some();
+        loop {
+            let live = self.find::<Deployment>(&surged.path()).await?;
+            let Some(live) = live.filter(|live| live.surged_for() == surged.surged_for()) else {
+                return Ok(());
+            };
+            let (pods, patient) = (self.replicas_of(&live).await?, Instant::now() < patience);
+            let written = if !live.has_our_count() {
+                if patient && self.counts_a_spare(&live, &pods).await? {
+                    sleep(LOOK_AGAIN_AFTER).await;
+                    continue;
+                }
+                self.patch_deployment(&live, live.unmarking()).await
+            } else if patient && live.status.replicas > pods.len() {
+                // A ReplicaSet that has not heard of the eviction would delete the second pod too.
+                sleep(LOOK_AGAIN_AFTER).await;
+                continue;
+            } else if !no_eviction_pending && pods.iter().filter(|p| p.is_serving()).count() > 1 {
+                sleep(EVICTION_LAG).await;
+                no_eviction_pending = true;
+                continue;
+            } else {
+                self.offer_up_spares(pods, successor).await;
+                self.patch_deployment(&live, json!({"spec": {"replicas": 1}})).await
+            };
+            match written {
+                Ok(written) if written.surged_for().is_none() => return Ok(()),
+                Ok(written) if written.has_our_count() => {
+                    return Err(Error::Changed(format!("the Deployment {}", live.full_name())));
+                }
+                Ok(_) if patient => {}
+                Ok(_) => patience = Instant::now() + CONTROLLER_LAG,
+                Err(error) if error.is_conflict() && Instant::now() < patience + CONTROLLER_LAG => {
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Until its budget has stopped counting the spare pod, it would let the only other be evicted.
+    async fn counts_a_spare(&self, deployment: &Deployment, pods: &[Pod]) -> Result<bool, Error> {
+        if deployment.spec.replicas > 1 {
+            return Ok(false);
+        } else if pods.len() > deployment.spec.replicas {
+            return Ok(true);
+        }
+        let namespace = deployment.namespace();
+        let path = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
+        let budgets: Vec<Budget> = self.list(&path, "").await?;
+        Ok(budgets.iter().any(|it| it.healthy() > 1 && pods.iter().any(|pod| it.covers(pod))))
+    }
+
+    /// Tells the ReplicaSet which pods to delete, by a note on those, which goes with them. Left to
+    /// itself it also keeps a Ready one, so a failure here does no harm.
+    async fn offer_up_spares(&self, mut pods: Vec<Pod>, successor: Option<&str>) {
+        pods.sort_by_key(|pod| {
+            let is_successor = Some(pod.metadata.uid.as_str()) == successor;
+            (!pod.is_serving(), !is_successor, pod.metadata.creation_timestamp)
+        });
+        let set_of = |pod: &Pod| pod.controller().map(|owner| owner.uid.clone());
+        for spare in pods.iter().skip(1).filter(|spare| set_of(spare) == set_of(&pods[0])) {
+            let note = json!({"metadata": {"annotations": {DELETION_COST: "-2147483647"}}});
+            _ = self.patch::<IgnoredAny>(&spare.path(), &note).await;
+        }
+    }
+}
