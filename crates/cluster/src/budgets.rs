@@ -2,7 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
-use poolkeeper_model::Amount;
+use poolkeeper_model::{Amount, workloads};
 use serde::{Deserialize, Deserializer};
 
 use crate::pods::{Metadata, Pod};
@@ -25,6 +25,7 @@ struct Spec {
     /// `None` matches no pod, and an empty selector the whole namespace.
     #[serde(deserialize_with = "selector")]
     selector: Option<Selector>,
+    unhealthy_pod_eviction_policy: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -35,6 +36,13 @@ struct Status {
     current_healthy: i32,
     desired_healthy: i32,
     expected_pods: i32,
+    conditions: Option<Vec<Condition>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    reason: String,
 }
 
 fn selector<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Selector>, D::Error> {
@@ -70,6 +78,38 @@ impl Budget {
         // A budget that cannot count its pods expects none, and allows nothing.
         let full = current_healthy >= expected_pods && desired_healthy >= current_healthy;
         self.is_current() && (full || expected_pods == 0)
+    }
+
+    /// What it asks of the `pods` that it covers. Only its status has their controllers' scale.
+    pub fn terms(&self, pods: u32) -> workloads::Budget {
+        let Spec { min_available, max_unavailable, .. } = &self.spec;
+        let has_failed =
+            self.status.conditions.iter().flatten().any(|it| it.reason == "SyncFailed");
+        let scale = match self.is_current() {
+            _ if has_failed => 0,
+            true => self.status.expected_pods.try_into().unwrap_or(0),
+            false => pods,
+        };
+        let (rule, expected, needed) = match (max_unavailable, min_available) {
+            (Some(most), _) => (
+                format!("maxUnavailable: {most}"),
+                scale,
+                scale.saturating_sub(most.of(scale, true)),
+            ),
+            (_, Some(least @ Amount::Nodes(count))) => {
+                (format!("minAvailable: {least}"), pods, *count)
+            }
+            (_, Some(least)) => (format!("minAvailable: {least}"), scale, least.of(scale, true)),
+            (None, None) => ("neither minAvailable nor maxUnavailable".into(), 0, 0),
+        };
+        let frees_unhealthy = self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow";
+        workloads::Budget {
+            name: self.metadata.full_name(),
+            rule,
+            expected,
+            needed,
+            frees_unhealthy,
+        }
     }
 
     /// With the remedy.
@@ -118,6 +158,22 @@ mod tests {
     }
 
     #[test]
+    fn a_percentage_is_rounded_up_whichever_way_it_counts() {
+        let terms = |spec: Value, status: Value| {
+            let budget = json!({"metadata": {"generation": 1}, "spec": spec, "status": status});
+            let terms = from_value::<Budget>(budget).unwrap().terms(2);
+            (terms.needed, terms.expected)
+        };
+        let of_three = || json!({"observedGeneration": 1, "expectedPods": 3});
+        assert_eq!(terms(json!({"minAvailable": "67%"}), of_three()), (3, 3));
+        assert_eq!(terms(json!({"minAvailable": "66%"}), of_three()), (2, 3));
+        assert_eq!(terms(json!({"maxUnavailable": "1%"}), of_three()), (2, 3));
+        assert_eq!(terms(json!({"maxUnavailable": 1}), json!({})), (1, 2));
+        let failed = json!({"conditions": [{"reason": "SyncFailed"}]});
+        assert_eq!(terms(json!({"maxUnavailable": 1}), failed), (0, 0));
+    }
+
+    #[test]
     fn a_refusal_has_the_remedy_that_fits() {
         let cases = [
             ([2, 2, 2], 1, true, "2 of 2 pods are healthy and it needs 2; add a replica"),
@@ -132,6 +188,7 @@ mod tests {
                 current_healthy,
                 desired_healthy,
                 expected_pods,
+                conditions: None,
             };
             let metadata = Metadata { generation: 1, ..Metadata::default() };
             let budget = Budget { metadata, status, ..Budget::default() };

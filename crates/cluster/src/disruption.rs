@@ -34,7 +34,7 @@ impl Cluster {
             let near = by_namespace.get(pod.metadata.namespace.as_str()).into_iter().flatten();
             let covering: Vec<_> = near.filter(|budget| budget.covers(pod)).collect();
             let obstacle = pod.controller().is_none()
-                || pod.asks_to_stay()
+                || pod.stay_request().is_some()
                 || !pod.empty_dirs().is_empty()
                 || covering.len() > 1
                 || covering.iter().any(|budget| budget.never_allows());

@@ -19,6 +19,7 @@ mod runs;
 mod store;
 mod tokens;
 mod watch;
+mod workloads;
 
 pub use connect::{Access, Cluster};
 pub use error::Error;

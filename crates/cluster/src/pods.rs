@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use poolkeeper_model::workloads::Toleration;
 use poolkeeper_model::{Labels, Taint};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -42,6 +43,8 @@ pub(crate) struct Annotations {
     safe_to_evict: Option<String>,
     #[serde(rename = "karpenter.sh/do-not-disrupt")]
     do_not_disrupt: Option<String>,
+    #[serde(rename = "karpenter.sh/do-not-evict")]
+    do_not_evict: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -60,7 +63,7 @@ pub(crate) struct Spec {
     pub node_name: String,
     priority_class_name: String,
     volumes: Vec<Volume>,
-    tolerations: Vec<Toleration>,
+    pub tolerations: Vec<Toleration>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -80,16 +83,6 @@ struct Claim {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Toleration {
-    key: String,
-    operator: String,
-    value: String,
-    effect: String,
-    toleration_seconds: Option<i64>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
 pub(crate) struct Status {
     pub phase: String,
     pub message: String,
@@ -98,10 +91,11 @@ pub(crate) struct Status {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 struct Condition {
     r#type: String,
     status: String,
+    last_transition_time: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -164,9 +158,30 @@ impl Pod {
         self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(is_ready)
     }
 
-    pub fn asks_to_stay(&self) -> bool {
+    /// Since when it has not been Ready.
+    pub fn unready_since(&self) -> Option<Timestamp> {
+        let is_unready = |it: &&Condition| it.r#type == "Ready" && it.status != "True";
+        self.status.conditions.iter().find(is_unready)?.last_transition_time
+    }
+
+    /// Whether a container has failed to start or to keep running, and waits for another try.
+    pub fn is_backing_off(&self) -> bool {
+        let mut waiting =
+            self.status.container_statuses.iter().filter_map(|it| it.state.get("waiting"));
+        waiting.any(|state| state.reason.contains("BackOff") || state.reason.contains("Err"))
+    }
+
+    /// The annotation by which it asks not to be evicted.
+    pub fn stay_request(&self) -> Option<&'static str> {
         let notes = &self.metadata.annotations;
-        notes.safe_to_evict.as_deref() == Some("false") || notes.do_not_disrupt.is_some()
+        let is_set = |note: &Option<String>| note.as_deref().is_some_and(|value| value != "false");
+        if notes.safe_to_evict.as_deref() == Some("false") {
+            Some("cluster-autoscaler.kubernetes.io/safe-to-evict")
+        } else if is_set(&notes.do_not_disrupt) {
+            Some("karpenter.sh/do-not-disrupt")
+        } else {
+            is_set(&notes.do_not_evict).then_some("karpenter.sh/do-not-evict")
+        }
     }
 
     pub fn empty_dirs(&self) -> Vec<&str> {
@@ -183,14 +198,14 @@ impl Pod {
         })
     }
 
+    /// Those of its claims that outlive it.
+    pub fn lasting_claims(&self) -> impl Iterator<Item = String> {
+        let claims = self.spec.shared_claims().into_iter();
+        claims.map(|claim| format!("{}/{claim}", self.metadata.namespace))
+    }
+
     pub fn tolerates_for_good(&self, taint: &Taint) -> bool {
-        self.spec.tolerations.iter().any(|toleration| {
-            let Toleration { key, operator, value, effect, toleration_seconds } = toleration;
-            (key.is_empty() || *key == taint.key)
-                && (operator == "Exists" || *value == taint.value)
-                && (effect.is_empty() || *effect == taint.effect.to_string())
-                && toleration_seconds.is_none()
-        })
+        self.spec.tolerations.iter().any(|toleration| toleration.covers_for_good(taint))
     }
 
     /// Whether the scheduler may put it on a cordoned node.

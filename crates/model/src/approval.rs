@@ -65,6 +65,12 @@ pub struct Losses {
     /// Delete pods whose disruption budget refuses their eviction.
     #[serde(skip_serializing_if = "is_default")]
     pub ignore_budgets: bool,
+    /// Drain a node although some of its pods will fit nowhere else.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow_pending_pods: bool,
+    /// Evict pods whose annotations ask not to be.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_do_not_evict: bool,
 }
 
 impl Losses {
@@ -74,6 +80,8 @@ impl Losses {
             (self.delete_bare_pods, "bare pods"),
             (self.delete_local_volumes, "local volumes"),
             (self.ignore_budgets, "broken budgets"),
+            (self.allow_pending_pods, "pending pods"),
+            (self.ignore_do_not_evict, "do-not-evict pods"),
         ];
         all.into_iter().filter_map(|(accepted, words)| accepted.then_some(words)).collect()
     }
@@ -84,6 +92,8 @@ impl Losses {
             delete_bare_pods: self.delete_bare_pods || other.delete_bare_pods,
             delete_local_volumes: self.delete_local_volumes || other.delete_local_volumes,
             ignore_budgets: self.ignore_budgets || other.ignore_budgets,
+            allow_pending_pods: self.allow_pending_pods || other.allow_pending_pods,
+            ignore_do_not_evict: self.ignore_do_not_evict || other.ignore_do_not_evict,
         }
     }
 }

@@ -31,6 +31,10 @@ pub enum FindingKind {
     BarePod,
     LocalData,
     PinnedVolume,
+    WillNotFit,
+    DoNotEvict,
+    /// Something that the forecast cannot judge.
+    Unknown,
     PodStuck,
     VolumeAttached,
     Quota,

@@ -9,6 +9,7 @@ pub const POOL_LABELS: [&str; 3] = [POOL, "node.kubernetes.io/pool", "ng"];
 /// Holds the Machine's UID, which tells its Node from a stranger's of the same name.
 pub const MACHINE: &str = "poolkeeper.dev/machine";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
 /// Keeps ordinary workloads off a node until it is proven.
 pub const UNPROVEN: &str = "poolkeeper.dev/unproven";

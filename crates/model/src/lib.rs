@@ -28,6 +28,7 @@ mod snapshot;
 mod step;
 mod taint;
 mod version;
+pub mod workloads;
 
 pub use adoption::{AdoptRequest, Adoption, Candidate};
 pub use approval::{Approval, Losses, PoolApproval};

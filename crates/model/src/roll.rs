@@ -97,6 +97,15 @@ impl FromStr for Amount {
     }
 }
 
+impl fmt::Display for Amount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Nodes(count) => count.fmt(f),
+            Self::Percent(text) => f.pad(text),
+        }
+    }
+}
+
 impl Amount {
     /// The nodes, or the percentage.
     pub fn number(&self) -> Result<u32, String> {
@@ -110,7 +119,7 @@ impl Amount {
         }
     }
 
-    pub(crate) fn of(&self, size: u32, round_up: bool) -> u32 {
+    pub fn of(&self, size: u32, round_up: bool) -> u32 {
         let number = self.number().unwrap_or(0);
         match self {
             Self::Nodes(_) => number,

@@ -6,6 +6,7 @@
 //! simulator alike.
 
 mod check;
+pub mod forecast;
 mod grouping;
 mod lifecycle;
 mod next;

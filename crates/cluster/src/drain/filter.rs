@@ -15,7 +15,7 @@ use crate::{Cluster, Error};
 const OVERDUE: Interval = Interval::seconds(60);
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Fate {
+pub(crate) enum Fate {
     /// It belongs to the node, or is as gone as it will get.
     Stay,
     /// It is on its way out.
@@ -25,7 +25,7 @@ pub(super) enum Fate {
     Refuse(Vec<Finding>),
 }
 
-pub(super) struct Filter {
+pub(crate) struct Filter {
     losses: Losses,
     /// Whether each DaemonSet exists, by path.
     daemon_sets: HashMap<String, bool>,
@@ -37,7 +37,7 @@ fn daemon_set_path(pod: &Pod) -> Option<String> {
 }
 
 /// Its replacement may be scheduled right back onto the cordoned node.
-pub(super) fn may_return(pod: &Pod) -> bool {
+pub(crate) fn may_return(pod: &Pod) -> bool {
     pod.controller().is_some()
         && pod.daemon_set().is_none()
         && !pod.is_mirror()

@@ -2,7 +2,7 @@
 
 mod deployment;
 mod evict;
-mod filter;
+pub(crate) mod filter;
 mod holdout;
 mod restore;
 mod surge;

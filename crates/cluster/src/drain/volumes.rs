@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
+use poolkeeper_model::workloads::{NodeTerm, Operator, Requirement};
 use poolkeeper_model::{Failure, Finding, FindingKind, Node, Reporter, names};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -16,7 +17,7 @@ use crate::watch::{Kind, Mirror, kind};
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Volume {
-    metadata: Metadata,
+    pub metadata: Metadata,
     spec: VolumeSpec,
     status: VolumeStatus,
 }
@@ -53,23 +54,8 @@ struct Affinity {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Terms {
-    node_selector_terms: Vec<Term>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Term {
-    match_expressions: Vec<Requirement>,
-    match_fields: Vec<Requirement>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Requirement {
-    key: String,
-    operator: String,
-    values: Vec<String>,
+pub(crate) struct Terms {
+    pub node_selector_terms: Vec<NodeTerm>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -94,15 +80,27 @@ struct Source {
 }
 
 impl Volume {
-    pub fn holds_local_data(&self) -> bool {
+    pub fn is_bound(&self) -> bool {
         self.status.phase == "Bound"
-            && !self.spec.node_affinity.required.node_selector_terms.is_empty()
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        self.spec.local.is_some() || self.spec.host_path.is_some()
+    }
+
+    /// A node that reaches it matches one of these, if there are any.
+    pub fn node_terms(&self) -> &[NodeTerm] {
+        &self.spec.node_affinity.required.node_selector_terms
+    }
+
+    pub fn holds_local_data(&self) -> bool {
+        self.is_bound() && !self.node_terms().is_empty()
     }
 
     /// Whether it lives on this node's own disks. CSI drivers for local disks each have a topology
     /// key of their own, whose value is the node's name.
     pub fn is_pinned_to(&self, node: &Node) -> bool {
-        let on_disk = self.spec.local.is_some() || self.spec.host_path.is_some();
+        let on_disk = self.is_on_disk();
         let hostname = node.labels.get("kubernetes.io/hostname");
         let names_node = |rule: &Requirement| {
             let own = match rule.key.as_str() {
@@ -110,15 +108,14 @@ impl Volume {
                 key => node.labels.get(key),
             };
             let singular = rule.values.len() == 1 && (own == Some(&node.name) || own == hostname);
-            rule.operator == "In"
+            rule.operator == Operator::In
                 && own.is_some_and(|own| rule.values.contains(own))
                 && (singular || on_disk)
         };
-        let terms = &self.spec.node_affinity.required.node_selector_terms;
-        terms.iter().any(|term| {
+        self.node_terms().iter().any(|term| {
             let mut rules = term.match_expressions.iter().chain(&term.match_fields);
             if on_disk {
-                rules.all(|r| r.operator != "In" || names_node(r))
+                rules.all(|r| r.operator != Operator::In || names_node(r))
             } else {
                 rules.any(names_node)
             }
@@ -126,13 +123,11 @@ impl Volume {
     }
 
     /// A folder on whichever node its pod runs: nothing in the volume says which that is.
-    fn is_unplaced_folder(&self) -> bool {
-        self.spec.host_path.is_some()
-            && self.status.phase == "Bound"
-            && self.spec.node_affinity.required.node_selector_terms.is_empty()
+    pub fn is_unplaced_folder(&self) -> bool {
+        self.spec.host_path.is_some() && self.is_bound() && self.node_terms().is_empty()
     }
 
-    fn claim(&self) -> Option<String> {
+    pub fn claim(&self) -> Option<String> {
         self.spec.claim_ref.as_ref().map(Metadata::full_name)
     }
 

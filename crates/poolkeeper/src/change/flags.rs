@@ -40,6 +40,12 @@ pub struct LossFlags {
     /// Delete pods whose disruption budget refuses their eviction
     #[arg(long)]
     ignore_budgets: bool,
+    /// Drain a node although some of its pods will fit nowhere else
+    #[arg(long)]
+    allow_pending_pods: bool,
+    /// Evict pods whose annotations ask not to be
+    #[arg(long)]
+    ignore_do_not_evict: bool,
 }
 
 impl From<LossFlags> for Losses {
@@ -49,6 +55,8 @@ impl From<LossFlags> for Losses {
             delete_bare_pods: flags.delete_bare_pods,
             delete_local_volumes: flags.delete_local_volumes,
             ignore_budgets: flags.ignore_budgets,
+            allow_pending_pods: flags.allow_pending_pods,
+            ignore_do_not_evict: flags.ignore_do_not_evict,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod ask;
 mod attend;
 mod flags;
+mod forecast;
 mod foresee;
 mod orders;
 mod plan;

@@ -8,13 +8,14 @@ use poolkeeper_model::{
     Action, Approval, Finding, FindingKind, Foresight, Lifecycle, Losses, NodePool, RunPhase,
     Snapshot, Step,
 };
+use poolkeeper_planner::forecast::Course;
 use poolkeeper_planner::{Relabel, Scope, preview, transition};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::orders::{self, PriceChange};
 use super::rolls::{self, PlannedRoll};
-use super::{Intent, pools};
+use super::{Intent, forecast, pools};
 use crate::error::{Error, Exit, Result};
 use crate::session::Session;
 
@@ -32,15 +33,18 @@ pub struct Plan {
     pub foresight: Foresight,
     #[serde(skip)]
     pub relabels: BTreeMap<String, Relabel>,
-    /// The losses that its drains accept, in words.
+    /// The losses that its drains accept.
     #[serde(skip)]
-    pub losses: Vec<&'static str>,
+    pub losses: Losses,
     /// Covers the pools that have no blocker.
     #[serde(skip)]
     pub approval: Approval,
     /// Whether a machine's record would change, with or without a step to follow.
     #[serde(skip)]
     edits_machines: bool,
+    /// What the forecast is made of.
+    #[serde(skip)]
+    courses: Vec<Course>,
 }
 
 #[derive(Debug, Serialize)]
@@ -68,6 +72,28 @@ pub struct FieldChange {
 
 impl Plan {
     pub async fn make(session: &mut Session, intent: &Intent) -> Result<Self> {
+        Self::in_turn(session, std::slice::from_ref(intent)).await
+    }
+
+    /// One plan for intents about different pools, each carried out once the one before is done.
+    pub async fn in_turn(session: &mut Session, intents: &[Intent]) -> Result<Self> {
+        let mut plan = Self::default();
+        for intent in intents {
+            plan.append(Self::draft(session, intent).await?);
+        }
+        let mut reports = forecast::foresee(session, &plan.courses).await;
+        reports.sort_by(|a, b| a.finding.cmp(&b.finding));
+        for report in reports {
+            if let Some(pool) = report.pool.filter(|_| report.finding.is_blocker()) {
+                plan.approval.pools.remove(&pool);
+            }
+            plan.findings.push(report.finding);
+        }
+        Ok(plan)
+    }
+
+    /// All but the forecast.
+    async fn draft(session: &mut Session, intent: &Intent) -> Result<Self> {
         session.observe(providers_concerned(&session.snapshot, intent)).await;
         let before = &session.snapshot;
         let mut after = with_intent(before, intent);
@@ -102,7 +128,7 @@ impl Plan {
         let drained = foreseen.steps.iter().filter(|step| step.action == Action::Drain);
         let losses =
             drained.map(|step| intent.losses.or(after.pools[&step.pool].spec.drain.losses));
-        let losses = losses.fold(Losses::default(), Losses::or).in_words();
+        let losses = losses.fold(Losses::default(), Losses::or);
         let mut approval = Approval { losses: intent.losses, ..foreseen.approval.clone() };
         let blocked = foreseen.blocked_pools();
         approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
@@ -120,6 +146,7 @@ impl Plan {
             losses,
             approval,
             edits_machines,
+            courses: forecast::chart(before, &after, intent, &foreseen),
             steps: foreseen.steps,
             relabels: foreseen.relabels,
         })
@@ -146,7 +173,7 @@ impl Plan {
     }
 
     /// Takes in the plan of another pool, to be shown as one.
-    pub fn append(&mut self, other: Self) {
+    fn append(&mut self, other: Self) {
         self.changes.extend(other.changes);
         self.steps.extend(other.steps);
         for finding in other.findings {
@@ -159,9 +186,11 @@ impl Plan {
         self.foresight.runs.extend(other.foresight.runs);
         self.foresight.edits.extend(other.foresight.edits);
         self.relabels.extend(other.relabels);
-        self.losses.extend(other.losses);
-        self.losses.sort();
-        self.losses.dedup();
+        self.losses = self.losses.or(other.losses);
+        self.notes.extend(other.notes);
+        self.courses.extend(other.courses);
+        self.edits_machines |= other.edits_machines;
+        self.approval.losses = self.approval.losses.or(other.approval.losses);
         self.approval.pools.extend(other.approval.pools);
     }
 }

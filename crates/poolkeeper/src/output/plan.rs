@@ -1,8 +1,8 @@
 //! A plan, for the person who has to approve it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use poolkeeper_model::{Action, Foresight, PlannedRun, Snapshot, Step, names};
+use poolkeeper_model::{Action, Finding, Foresight, PlannedRun, Snapshot, Step, names};
 use serde_json::Value;
 
 use super::{Stream, inert};
@@ -73,7 +73,7 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
 
     lines.extend(section("At the provider:", plan.notes.clone()));
     lines.extend(foresight(&plan.foresight));
-    let findings = stream.findings(&plan.findings);
+    let findings = stream.findings(&gathered(&plan.findings));
     let spacer = (!findings.is_empty()).then(String::new);
     lines.extend(findings.into_iter().chain(spacer));
     let [add, change, remove] = totals;
@@ -94,15 +94,27 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         let sign = if total < 0.0 { '-' } else { '+' };
         lines.push(format!("Monthly price{part}: {sign}${:.2}.", total.abs()));
     }
-    if !plan.losses.is_empty() && !pools.is_empty() {
+    let losses = plan.losses.in_words();
+    if !losses.is_empty() && !pools.is_empty() {
         lines.push(
-            style
-                .yellow()
-                .apply_to(format!("Accepted losses: {}.", plan.losses.join(", ")))
-                .to_string(),
+            style.yellow().apply_to(format!("Accepted losses: {}.", losses.join(", "))).to_string(),
         );
     }
     lines.join("\n")
+}
+
+/// Findings that differ only in their object, such as the replicas of one workload, share a line.
+pub fn gathered(findings: &[Finding]) -> Vec<Finding> {
+    let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    let point = |it: &Finding| (it.severity, it.kind, it.message.clone());
+    for finding in findings {
+        alike.entry(point(finding)).or_default().push(&finding.object);
+    }
+    let lines = findings.iter().filter_map(|first| {
+        let object = names::some_of(&alike.remove(&point(first))?, 3);
+        Some(Finding { object, ..first.clone() })
+    });
+    lines.collect()
 }
 
 /// The edits and the playbooks, each under a heading and before an empty line.

@@ -47,6 +47,7 @@ fn a_blocked_drain_says_why_destroys_nothing_and_goes_on_later(sandbox: &Sandbox
     create(sandbox, &[deployment(2, template("db", "db")), budget("keep-db", "db", 2)]);
     let pods = await_serving(sandbox, "db", 2);
 
+    decide(sandbox, "db-01", "Removed");
     // No timeout is given: a budget that can never allow ends the wait early by itself.
     let blocked = sandbox.run("pool scale db 0 --yes").exits(3);
     for pod in &pods {
@@ -70,7 +71,8 @@ fn overlapping_budgets_block_until_they_are_ignored(sandbox: &Sandbox) {
     create(sandbox, &[&budgets[..], &[deployment(1, template("api", "api"))]].concat());
     let pods = await_serving(sandbox, "api", 1);
 
-    let blocked = sandbox.run("node remove api-01 --yes -o json").exits(3);
+    decide(sandbox, "api-01", "Removed");
+    let blocked = sandbox.run("pool scale api 0 --yes -o json").exits(3);
     assert_eq!(holdups(&blocked), [format!("overlapping-budgets default/{}", pods[0])]);
     blocked.says("default/one, default/other");
     assert_eq!(pods_on(sandbox, "api-01"), pods);
@@ -86,6 +88,7 @@ fn a_budget_is_broken_only_on_request(sandbox: &Sandbox) {
     await_healthy(sandbox, "queue", 1);
 
     let others = "--delete-bare-pods --delete-emptydir-data --delete-local-volumes";
+    decide(sandbox, "queue-01", "Drained");
     let blocked = sandbox.run(&format!("node drain queue-01 --yes -o json {others}")).exits(3);
     assert_eq!(holdups(&blocked), [format!("budget-blocks default/{}", pods[0])]);
     assert_eq!(pods_on(sandbox, "queue-01"), pods);
@@ -100,11 +103,11 @@ fn a_drained_node_stays_empty_until_it_is_uncordoned(sandbox: &Sandbox) {
     create(sandbox, &[deployment(2, template("web", "web"))]);
     let pods = await_serving(sandbox, "web", 2);
 
-    sandbox.ok("node drain web-01 --dry-run");
+    sandbox.ok("node drain web-01 --dry-run --allow-pending-pods");
     assert_eq!(pods_on(sandbox, "web-01"), pods);
     assert!(!is_cordoned(sandbox, "web-01"));
 
-    sandbox.ok("node drain web-01 --yes");
+    sandbox.ok("node drain web-01 --yes --allow-pending-pods");
     sandbox.ok("apply --yes");
     assert!(is_cordoned(sandbox, "web-01") && pods_on(sandbox, "web-01").is_empty());
     assert_eq!(sandbox.machines_of("web"), ["web-01"]);
@@ -112,7 +115,7 @@ fn a_drained_node_stays_empty_until_it_is_uncordoned(sandbox: &Sandbox) {
     sandbox.ok("node uncordon web-01 --yes");
     await_serving(sandbox, "web", 2);
 
-    sandbox.ok("node remove web-01 --yes");
+    sandbox.ok("node remove web-01 --yes --allow-pending-pods");
     assert!(sandbox.machines_of("web").is_empty());
     assert_eq!(sandbox.get("nodepool web")["spec"]["size"], 0);
 }

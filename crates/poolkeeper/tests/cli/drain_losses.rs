@@ -69,6 +69,7 @@ fn each_loss_needs_its_own_flag_and_nothing_goes_until_all_are_given(sandbox: &S
     let pods = pods_on(sandbox, "flags-01");
     let flags = ["--delete-bare-pods", "--delete-emptydir-data", "--delete-local-volumes"];
 
+    decide(sandbox, "flags-01", "Removed");
     let blocked = sandbox.run("pool scale flags 0 --yes -o json --ignore-budgets").exits(3);
     assert_eq!(holdups(&blocked), findings);
     for (missing, finding) in flags.into_iter().zip(findings) {
@@ -89,9 +90,10 @@ fn a_pools_fields_do_what_the_flags_do(sandbox: &Sandbox) {
     create(sandbox, &[budget("fields", "fields-plain", 1)]);
     let pods = pods_on(sandbox, "fields-01");
 
+    decide(sandbox, "fields-01", "Removed");
     let some = "deleteBarePods: true, deleteLocalVolumes: true, ignoreBudgets: true";
     let blocked = apply_pool(sandbox, "fields", &format!("size: 0, drain: {{{some}}}")).exits(3);
-    blocked.says("local-data").never_says("bare-pod").never_says("pinned-volume");
+    blocked.says("blocker (local-data)").never_says("blocker (bare").never_says("blocker (pinned");
     assert_eq!(pods_on(sandbox, "fields-01"), pods);
 
     let all = format!("size: 0, drain: {{{some}, deleteEmptyDirData: true}}");
@@ -105,6 +107,9 @@ fn a_local_volume_holds_up_a_removal_but_not_a_drain(sandbox: &Sandbox) {
 
     sandbox.ok("node drain disks-02 --yes");
     let blocked = sandbox.run("node remove disks-02 --yes -o json").exits(3);
+    assert_eq!(holdups(&blocked.says("Nothing was changed")), ["pinned-volume default/disks"]);
+    decide(sandbox, "disks-02", "Removed");
+    let blocked = sandbox.run("pool scale disks 1 --yes -o json").exits(3).says("stays cordoned");
     assert_eq!(holdups(&blocked), ["pinned-volume default/disks"]);
 
     sandbox.ok("node uncordon disks-02 --yes");
@@ -124,6 +129,7 @@ fn a_host_path_volume_counts_as_local_while_its_pod_is_there(sandbox: &Sandbox) 
     create(sandbox, &[deployment(1, wiki)]);
     await_serving(sandbox, "wiki", 1);
 
+    decide(sandbox, "wiki-01", "Removed");
     let blocked = sandbox.run("pool scale wiki 0 --yes -o json").exits(3);
     assert_eq!(holdups(&blocked), ["pinned-volume default/wiki"]);
     sandbox.ok("apply --yes --delete-local-volumes");

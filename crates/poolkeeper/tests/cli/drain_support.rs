@@ -14,6 +14,13 @@ pub fn apply_pool(sandbox: &Sandbox, name: &str, spec: &str) -> Output {
     sandbox.run("apply -f pool.yaml --yes")
 }
 
+/// Records what a node is to be, as an earlier command would have. The forecast only warns about
+/// work that is under way, so the drain itself then meets the obstacles.
+pub fn decide(sandbox: &Sandbox, node: &str, state: &str) {
+    let patch = json!({"spec": {"state": state}});
+    sandbox.kubectl(&format!("patch machines.poolkeeper.dev {node} --type merge -p {patch}"));
+}
+
 pub fn create(sandbox: &Sandbox, objects: &[Value]) {
     sandbox
         .kubectl_apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string());

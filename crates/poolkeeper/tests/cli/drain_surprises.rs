@@ -122,6 +122,7 @@ fn a_pod_that_comes_back_ends_with_the_node_unless_it_is_pinned_there(sandbox: &
     await_serving(sandbox, "pinned", 1);
     await_serving(sandbox, "tolerant", 1);
 
+    decide(sandbox, "back-01", "Removed");
     let blocked = sandbox.run("pool scale back 0 --yes").exits(3);
     blocked.says("keeps putting pods on back-01").never_says("ReplicaSet tolerant");
 

@@ -10,6 +10,7 @@ mod drain_budgets;
 mod drain_losses;
 mod drain_support;
 mod drain_surprises;
+mod forecast;
 mod import_inventory;
 mod inventory;
 mod lab;

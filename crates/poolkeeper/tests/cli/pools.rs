@@ -181,7 +181,7 @@ fn the_broken_go_first_and_then_the_least_disruptive(sandbox: &Sandbox) {
         |size| machines_to("destroy", &sandbox.json(&format!("pool scale web {size} --dry-run")));
     assert_eq!(chosen(3), ["web-01"]);
     assert_eq!(chosen(2), ["web-01", "web-02"]);
-    sandbox.ok("pool scale web 1 --yes");
+    sandbox.ok("pool scale web 1 --yes --allow-pending-pods");
     assert_eq!(sandbox.machines_of("web"), ["web-04"]);
     sandbox.assert_settled();
 }

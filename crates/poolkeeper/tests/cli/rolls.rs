@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::drain_support::{
-    Pods, Witness, apply_pool, await_healthy, await_serving, budget, create, deployment,
+    Pods, Witness, apply_pool, await_healthy, await_serving, budget, create, decide, deployment,
     is_cordoned, is_serving, template,
 };
 use crate::support::{Sandbox, machines_to, names, wait_until};
@@ -165,6 +165,8 @@ fn unhealthy_workloads_turn_a_roll_back(sandbox: &Sandbox) {
     await_serving(sandbox, "picky", 1);
     let blue = ids(sandbox, "picky");
 
+    // The forecast would stop a roll that was not under way already.
+    decide(sandbox, "picky-01", "Outgoing");
     let spec = |more| {
         format!("size: 1, machine: {{flavor: large}}, rollout: {{healthTimeout: 2s, {more}}}")
     };

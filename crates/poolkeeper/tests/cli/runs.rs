@@ -3,6 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use crate::drain_support::decide;
 use crate::support::{Running, Sandbox, wait_until};
 
 #[test]
@@ -45,6 +46,7 @@ spec:
 }
 
 fn held_scale_down(sandbox: &Sandbox, pool: &str) -> Running {
+    decide(sandbox, &format!("{pool}-01"), "Surplus");
     let running = sandbox.spawn(&format!("pool scale {pool} 0 --yes"));
     sandbox.kubectl(&format!(
         "wait pdb/{pool} --for=jsonpath={{.status.currentHealthy}}=1 --timeout=2m"
@@ -143,6 +145,7 @@ fn a_newer_run_is_not_stopped_by_an_older_ones_refusal(sandbox: &Sandbox) {
     sandbox.ok("pool create bare --size 1 --yes");
     sandbox.kubectl(r#"run bare --image app --overrides {"spec":{"nodeName":"bare-01"}}"#);
     sandbox.kubectl("scale nodepool bare --replicas 0");
+    decide(sandbox, "bare-01", "Surplus");
     // A slow join elsewhere keeps the older run going after its drain is refused.
     sandbox.kubectl("scale nodepool late --replicas 2");
     sandbox.fault("--join-delay 1h");

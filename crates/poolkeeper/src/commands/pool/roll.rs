@@ -130,11 +130,11 @@ impl Roll {
         };
         let pools = session.snapshot.pools.values().map(AsRef::as_ref).filter(rolls);
         let names: Vec<String> = pools.map(|pool| pool.name().to_owned()).collect();
-        let mut whole = Plan::default();
+        let mut intents = Vec::new();
         for name in &names {
-            let intent = self.intent(&mut session, name, strategy).await?;
-            whole.append(Plan::make(&mut session, &intent).await?);
+            intents.push(self.intent(&mut session, name, strategy).await?);
         }
+        let whole = Plan::in_turn(&mut session, &intents).await?;
         let render = |stream| output::plan::render(&whole, &session.snapshot, stream);
         if self.flags.consent.dry_run || whole.is_blocked() || !whole.has_work() {
             global.output.print(&whole, || render(Stream::Results))?;

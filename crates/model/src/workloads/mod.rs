@@ -1,0 +1,115 @@
+//! What runs in the cluster, as the forecast reads it.
+
+mod needs;
+mod selector;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use self::needs::{HostPort, Needs, Placement, PodTerm, Quantities, Spread, Toleration};
+pub use self::selector::{NodeTerm, Operator, Requirement, Selector};
+use crate::{Labels, SurgeRefusal};
+
+#[derive(Clone, Debug, Default)]
+pub struct Workloads {
+    /// Those that hold room or wait for it. Finished and terminating pods do neither for long.
+    pub pods: Vec<Pod>,
+    pub budgets: Vec<Budget>,
+    /// The pod that each DaemonSet would put on a new node.
+    pub daemons: Vec<Pod>,
+    /// By node.
+    pub allocatable: BTreeMap<String, Quantities>,
+    /// Each namespace's labels.
+    pub namespaces: BTreeMap<String, Labels>,
+    /// Those on the nodes that were asked about.
+    pub local_volumes: Vec<LocalVolume>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    /// `None` while it waits for one.
+    pub node: Option<String>,
+    pub labels: Labels,
+    /// Its controller, such as "StatefulSet db".
+    pub owner: Option<String>,
+    pub tie: Tie,
+    pub health: Health,
+    /// Its phase is Pending, so its eviction asks no budget.
+    pub is_unstarted: bool,
+    /// Places in [`Workloads::budgets`].
+    pub budgets: Vec<usize>,
+    pub needs: Arc<Needs>,
+    /// The emptyDir volumes that a drain would lose.
+    pub empty_dirs: Vec<String>,
+    /// The annotation by which it asks not to be evicted.
+    pub stay_request: Option<&'static str>,
+    /// A local volume that it cannot leave.
+    pub pinned_by: Option<String>,
+    /// Its replacement may return to the cordoned node, and could not be left to end with it.
+    pub may_haunt: bool,
+    /// For a Deployment's only replica under a budget, whether a second could be started first.
+    pub second_replica: Option<Result<(), SurgeRefusal>>,
+    /// What decides its place that the forecast does not know, as the rest of a sentence.
+    pub doubt: Option<String>,
+}
+
+/// What becomes of a pod when its node is drained.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tie {
+    /// Its controller makes another.
+    #[default]
+    Replaced,
+    /// Nothing makes it again.
+    Bare,
+    /// It stays, as it is a DaemonSet's.
+    Daemon,
+    /// It stays, as its kubelet runs it from a file.
+    Static,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    #[default]
+    Ready,
+    /// Not Ready, and not for long enough to tell whether it will be.
+    Starting,
+    /// Not Ready for a reason that its replacement will share.
+    Failing,
+    /// Not Ready for want of a working node.
+    Homeless,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Budget {
+    /// As namespace/name.
+    pub name: String,
+    /// What its spec says, such as "minAvailable: 90%".
+    pub rule: String,
+    /// How many pods there should be. One that cannot tell expects none, and allows nothing.
+    pub expected: u32,
+    /// How many must stay healthy.
+    pub needed: u32,
+    /// Its unhealthyPodEvictionPolicy is AlwaysAllow.
+    pub frees_unhealthy: bool,
+}
+
+/// A bound PersistentVolume whose data is on one node.
+#[derive(Clone, Debug, Default)]
+pub struct LocalVolume {
+    pub name: String,
+    /// As namespace/name.
+    pub claim: String,
+    pub node: String,
+}
+
+impl Pod {
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    pub fn stays(&self) -> bool {
+        matches!(self.tie, Tie::Daemon | Tie::Static)
+    }
+}

@@ -1,0 +1,268 @@
+//! Turns selectors into numbers once, so that a rehearsal compares no text.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use poolkeeper_model::Labels;
+use poolkeeper_model::workloads::{Needs, Placement, Pod, PodTerm, Selector, Spread};
+
+use super::world::{World, cordon};
+
+pub(super) const CPU: usize = 0;
+pub(super) const MEMORY: usize = 1;
+const PODS: usize = 2;
+
+pub(super) struct Layout<'a> {
+    pub world: &'a World<'a>,
+    pub resources: Vec<&'a str>,
+    pub classes: Vec<Class<'a>>,
+    /// By pod.
+    pub class_of: Vec<usize>,
+    pub topologies: Vec<Topology>,
+    /// The topology of each tally. A tally counts certain pods in each of its domains.
+    pub tallies: Vec<usize>,
+    candidates: Vec<OnceCell<Vec<Candidate>>>,
+}
+
+/// Pods that the scheduler cannot tell apart.
+#[derive(Clone)]
+pub(super) struct Class<'a> {
+    pub needs: &'a Needs,
+    /// Classes with the same number have the same candidates.
+    pub placement: usize,
+    pub requests: Vec<(usize, i64)>,
+    pub counted_in: Vec<usize>,
+    /// Tallies that must be zero where it goes.
+    pub apart_from: Vec<usize>,
+    /// Tallies that must not be.
+    pub near: Vec<usize>,
+    pub spread: Vec<(usize, &'a Spread)>,
+}
+
+/// A way to group hosts into domains, such as zones.
+pub(super) struct Topology {
+    /// By host. `None` where it does not count.
+    pub domain_of: Vec<Option<u32>>,
+    pub skips_closed: bool,
+}
+
+/// A host that a pod could use if it were open and had room.
+#[derive(Clone, Copy)]
+pub(super) struct Candidate {
+    pub host: usize,
+    /// A PreferNoSchedule taint makes it a last resort.
+    pub is_shunned: bool,
+}
+
+/// Numbers things in the order that they are first seen.
+struct Numbering<T> {
+    numbers: HashMap<T, usize>,
+    items: Vec<T>,
+}
+
+impl<T: Clone + Eq + Hash> Numbering<T> {
+    fn new() -> Self {
+        Self { numbers: HashMap::new(), items: Vec::new() }
+    }
+
+    fn of(&mut self, item: T) -> usize {
+        *self.numbers.entry(item).or_insert_with_key(|item| {
+            self.items.push(item.clone());
+            self.items.len() - 1
+        })
+    }
+}
+
+/// Which hosts count, and by which label they are grouped.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Grouping<'a> {
+    key: &'a str,
+    also_labelled: Vec<&'a str>,
+    selected_by: Option<&'a Placement>,
+    tolerated_by: Option<&'a Placement>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Counted<'a> {
+    /// The pods that match all of these.
+    Matching(&'a [PodTerm]),
+    /// The pods that have this anti-affinity.
+    Repelling(&'a PodTerm),
+}
+
+struct Builder<'a> {
+    resources: Numbering<&'a str>,
+    placements: Numbering<&'a Placement>,
+    groupings: Numbering<Grouping<'a>>,
+    tallies: Numbering<(Counted<'a>, usize)>,
+}
+
+impl<'a> Layout<'a> {
+    pub fn new(world: &'a World<'a>) -> Self {
+        let mut builder = Builder {
+            resources: Numbering::new(),
+            placements: Numbering::new(),
+            groupings: Numbering::new(),
+            tallies: Numbering::new(),
+        };
+        _ = ["cpu", "memory", "pods"].map(|name| builder.resources.of(name));
+        let mut own: HashMap<*const Needs, Class> = HashMap::new();
+        for (pod, _) in &world.pods {
+            own.entry(Arc::as_ptr(&pod.needs)).or_insert_with(|| builder.class(&pod.needs));
+        }
+
+        let index = Index::new(&builder.tallies.items);
+        let (mut classes, mut kinds) = (Vec::new(), Numbering::new());
+        let class_of = world.pods.iter().map(|(pod, _)| {
+            let (needs, matched) = (Arc::as_ptr(&pod.needs), index.matched_by(pod, world));
+            let number = kinds.of((needs, matched));
+            if number == classes.len() {
+                let mut class = own[&needs].clone();
+                for &tally in &kinds.items[number].1 {
+                    match builder.tallies.items[tally].0 {
+                        Counted::Matching(_) => class.counted_in.push(tally),
+                        Counted::Repelling(_) => class.apart_from.push(tally),
+                    }
+                }
+                classes.push(class);
+            }
+            number
+        });
+        Self {
+            world,
+            class_of: class_of.collect(),
+            classes,
+            topologies: builder.groupings.items.iter().map(|it| it.topology(world)).collect(),
+            tallies: builder.tallies.items.iter().map(|(_, topology)| *topology).collect(),
+            candidates: vec![OnceCell::new(); builder.placements.items.len()],
+            resources: builder.resources.items,
+        }
+    }
+
+    pub fn class(&self, pod: usize) -> &Class<'a> {
+        &self.classes[self.class_of[pod]]
+    }
+
+    pub fn candidates(&self, class: &Class) -> &[Candidate] {
+        let placement = &class.needs.placement;
+        self.candidates[class.placement].get_or_init(|| {
+            let suitable = self.world.hosts.iter().enumerate().filter(|(_, host)| {
+                placement.selects(host.name, &host.labels)
+                    && placement.reaches_volumes(host.name, &host.labels)
+                    && placement.barred_by(&host.taints).is_none()
+            });
+            let candidates = suitable.map(|(at, host)| Candidate {
+                host: at,
+                is_shunned: host.taints.iter().any(|taint| !placement.tolerates(taint)),
+            });
+            candidates.collect()
+        })
+    }
+}
+
+impl<'a> Builder<'a> {
+    /// Without what follows from the pod's labels.
+    fn class(&mut self, needs: &'a Needs) -> Class<'a> {
+        let one = std::slice::from_ref;
+        let plain = |term: &'a PodTerm| Grouping { key: &term.topology_key, ..Grouping::default() };
+        let requests =
+            needs.requests.iter().map(|(name, amount)| (self.resources.of(name), *amount));
+        let requests = requests.chain([(PODS, 1)]).collect();
+        let mut tally = |counted, grouping| self.tallies.of((counted, self.groupings.of(grouping)));
+        let spread = needs.spread.iter().map(|spread| {
+            let grouping = Grouping {
+                also_labelled: needs
+                    .spread
+                    .iter()
+                    .map(|it| it.term.topology_key.as_str())
+                    .collect(),
+                selected_by: spread.honours_affinity.then_some(&needs.placement),
+                tolerated_by: spread.honours_taints.then_some(&needs.placement),
+                ..plain(&spread.term)
+            };
+            (tally(Counted::Matching(one(&spread.term)), grouping), spread)
+        });
+        let (apart, near) = (&needs.anti_affinity, &needs.affinity);
+        Class {
+            needs,
+            requests,
+            spread: spread.collect(),
+            counted_in: apart.iter().map(|it| tally(Counted::Repelling(it), plain(it))).collect(),
+            apart_from: apart
+                .iter()
+                .map(|it| tally(Counted::Matching(one(it)), plain(it)))
+                .collect(),
+            near: near.iter().map(|it| tally(Counted::Matching(near), plain(it))).collect(),
+            placement: self.placements.of(&needs.placement),
+        }
+    }
+}
+
+impl Grouping<'_> {
+    fn topology(&self, world: &World) -> Topology {
+        let mut domains = Numbering::new();
+        let domain_of = world.hosts.iter().map(|host| {
+            let counts = self.also_labelled.iter().all(|key| host.labels.contains_key(*key))
+                && self.selected_by.is_none_or(|it| it.selects(host.name, &host.labels))
+                && self.tolerated_by.is_none_or(|it| it.barred_by(&host.taints).is_none());
+            host.labels.get(self.key).filter(|_| counts).map(|value| domains.of(value) as u32)
+        });
+        Topology {
+            domain_of: domain_of.collect(),
+            skips_closed: self.tolerated_by.is_some_and(|it| !it.tolerates(&cordon())),
+        }
+    }
+}
+
+/// A namespace and a label, either of which may be any.
+type Anchor<'a> = (Option<&'a str>, Option<(&'a str, &'a str)>);
+
+/// Finds the tallies whose terms match a pod, without trying them all.
+struct Index<'a>(HashMap<Anchor<'a>, Vec<(usize, &'a [PodTerm])>>);
+
+impl<'a> Index<'a> {
+    fn new(tallies: &[(Counted<'a>, usize)]) -> Self {
+        let mut index: HashMap<Anchor, Vec<_>> = HashMap::new();
+        for (tally, (counted, _)) in tallies.iter().enumerate() {
+            let terms = match *counted {
+                Counted::Matching(terms) => terms,
+                Counted::Repelling(term) => std::slice::from_ref(term),
+            };
+            let Some(first) = terms.first() else { continue };
+            let namespace = match first.namespaces.as_slice() {
+                [only] if first.namespace_selector.is_none() => Some(only.as_str()),
+                _ => None,
+            };
+            let labels = match first.selector.as_ref().and_then(Selector::anchor) {
+                Some((key, values)) => values.iter().map(|it| Some((key, it.as_str()))).collect(),
+                None => vec![None],
+            };
+            for label in labels {
+                index.entry((namespace, label)).or_default().push((tally, terms));
+            }
+        }
+        Self(index)
+    }
+
+    fn matched_by(&self, pod: &'a Pod, world: &World) -> Vec<usize> {
+        let home = world.workloads.namespaces.get(&pod.namespace);
+        let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
+        let anchors =
+            labels.chain([None]).flat_map(|it| [(Some(pod.namespace.as_str()), it), (None, it)]);
+        let near = anchors.filter_map(|anchor| self.0.get(&anchor)).flatten();
+        let matched = near.filter(|(_, terms)| terms.iter().all(|term| matches(term, pod, home)));
+        let mut tallies: Vec<usize> = matched.map(|(tally, _)| *tally).collect();
+        tallies.sort_unstable();
+        tallies.dedup();
+        tallies
+    }
+}
+
+fn matches(term: &PodTerm, pod: &Pod, home: Option<&Labels>) -> bool {
+    let by_labels =
+        || term.namespace_selector.as_ref().zip(home).is_some_and(|(it, home)| it.matches(home));
+    (term.namespaces.contains(&pod.namespace) || by_labels())
+        && term.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+}

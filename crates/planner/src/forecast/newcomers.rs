@@ -1,0 +1,156 @@
+//! What is known of a node that does not exist yet, and what can only be guessed.
+
+use poolkeeper_model::workloads::Quantities;
+use poolkeeper_model::{
+    Labels, Machine, Node, NodePool, Readiness, Resources, Snapshot, Taint, keys, names,
+};
+
+use super::Departure;
+use crate::transition::revision_for;
+
+/// More than any pod asks for, and far from overflowing.
+const UNLIMITED: i64 = 1 << 52;
+/// The kubelet's default.
+const MOST_PODS: i64 = 110;
+/// How much of a flavor may be left for pods once the system has had its share.
+const LEAN_PERCENT: i64 = 80;
+const DISK: &str = "ephemeral-storage";
+
+#[derive(Clone, Debug)]
+pub(super) struct Newcomer {
+    pub name: String,
+    pub labels: Labels,
+    /// Those of an old node that the pool does not set: a cloud may set them, or a person did.
+    pub guessed_labels: Labels,
+    pub taints: Vec<Taint>,
+    /// The old node that it is expected to resemble.
+    pub model: Option<String>,
+    pub size: Size,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Size {
+    /// That of this node, which has the same flavor.
+    Sibling(String),
+    /// With whether the provider counts GPUs.
+    Flavor(Resources, bool),
+    Unknown,
+}
+
+/// What all of a pool's newcomers share.
+pub(super) struct Pattern<'a> {
+    pool: &'a NodePool,
+    flavor: Option<String>,
+    /// Those that leave come first, as the newcomers take their places.
+    models: Vec<(&'a Machine, &'a Node)>,
+    size: Size,
+}
+
+impl<'a> Pattern<'a> {
+    pub fn of(snapshot: &'a Snapshot, pool: &'a NodePool, departures: &[Departure]) -> Self {
+        let with_node = |machine: &'a Machine| Some((machine, snapshot.node_of(machine)?));
+        let leaving = departures.iter().filter_map(|it| snapshot.machines.get(&it.node));
+        let mut models: Vec<_> = leaving.map(AsRef::as_ref).filter_map(with_node).collect();
+        if models.is_empty() {
+            models = snapshot.machines_of(pool.name()).filter_map(with_node).collect();
+        }
+
+        let flavor = revision_for(snapshot, pool).machine.flavor;
+        let provider = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok();
+        let is_sibling = |(machine, node): &(&Machine, &Node)| {
+            let spec = &machine.spec;
+            let is_near =
+                spec.pool == pool.name() || spec.provider.as_deref() == provider.map(|it| it.0);
+            is_near
+                && flavor.is_some()
+                && spec.revision.machine.flavor == flavor
+                && node.readiness == Readiness::Ready
+        };
+        let siblings =
+            snapshot.machines.values().map(AsRef::as_ref).filter_map(with_node).filter(is_sibling);
+        let sibling = siblings.min_by_key(|(machine, _)| machine.spec.pool != pool.name());
+        let catalog = provider.and_then(|(_, view)| view.answer()).map(|answer| &answer.catalog);
+        let listed = catalog.zip(flavor.as_ref()).map(|(catalog, it)| catalog.resources(it));
+        let size = match (sibling, listed.filter(|it| it.cpu_millis > 0 && it.memory_bytes > 0)) {
+            (Some((_, node)), _) => Size::Sibling(node.name.clone()),
+            (None, Some(resources)) => {
+                let mut flavors =
+                    catalog.iter().flat_map(|it| &it.flavors).flat_map(|it| it.values());
+                Size::Flavor(resources, flavors.any(|flavor| flavor.resources.gpus > 0))
+            }
+            (None, None) => Size::Unknown,
+        };
+        Self { pool, flavor, models, size }
+    }
+
+    pub fn newcomers(&self, names: &[&String]) -> Vec<Newcomer> {
+        let models = self.models.iter().map(Some).cycle().chain(std::iter::repeat(None));
+        names.iter().zip(models).map(|(name, model)| self.newcomer(name, model)).collect()
+    }
+
+    fn newcomer(&self, name: &str, model: Option<&(&Machine, &Node)>) -> Newcomer {
+        let mut labels = self.pool.node_labels();
+        labels.insert(keys::HOSTNAME.into(), name.into());
+        labels.extend(
+            self.flavor.iter().map(|it| (keys::INSTANCE_TYPE.into(), names::to_label_value(it))),
+        );
+        let mut guessed_labels = Labels::new();
+        if let Some((machine, node)) = model {
+            let is_foreign = |key: &String| {
+                !labels.contains_key(key) && !machine.status.owned.labels.contains(key)
+            };
+            // A storage driver's label for the node itself has the node's name as its value.
+            let renamed =
+                |value: &String| if *value == node.name { name.into() } else { value.clone() };
+            let foreign = node.labels.iter().filter(|(key, _)| is_foreign(key));
+            guessed_labels = foreign.map(|(key, value)| (key.clone(), renamed(value))).collect();
+        }
+        for domain in ["kubernetes.io", "beta.kubernetes.io"] {
+            for (fact, usual) in [("os", "linux"), ("arch", "amd64")] {
+                let key = format!("{domain}/{fact}");
+                let value = guessed_labels.remove(&key).unwrap_or(usual.into());
+                labels.insert(key, value);
+            }
+        }
+        Newcomer {
+            name: name.into(),
+            labels,
+            guessed_labels,
+            taints: self.pool.spec.taints.clone(),
+            model: model.map(|(_, node)| node.name.clone()),
+            size: self.size.clone(),
+        }
+    }
+}
+
+impl Newcomer {
+    /// The most that it may have for pods, or with `lean` the least that is likely.
+    pub fn allocatable<'a>(
+        &self,
+        of: impl Fn(&str) -> Option<&'a Quantities>,
+        lean: bool,
+    ) -> Quantities {
+        let mut own = self.model.as_deref().and_then(&of).cloned().unwrap_or_default();
+        own.entry("pods".into()).or_insert(MOST_PODS);
+        own.entry(DISK.into()).or_insert(UNLIMITED);
+        let share = |whole: u64| {
+            (whole.min(UNLIMITED as u64) as i64) * if lean { LEAN_PERCENT } else { 100 } / 100
+        };
+        match &self.size {
+            Size::Sibling(node) => {
+                // The limit on pods is a setting of the pool's kubelets, whatever the flavor.
+                let most_pods = own["pods"];
+                own = of(node).cloned().unwrap_or(own);
+                own.insert("pods".into(), most_pods);
+            }
+            Size::Unknown => own.extend(["cpu", "memory"].map(|name| (name.into(), UNLIMITED))),
+            Size::Flavor(flavor, counts_gpus) => {
+                own.retain(|name, _| !lean || name == "pods" || name == DISK);
+                own.insert("cpu".into(), share(flavor.cpu_millis));
+                own.insert("memory".into(), share(flavor.memory_bytes));
+                own.extend(counts_gpus.then(|| (keys::GPU.into(), flavor.gpus as i64)));
+            }
+        }
+        own
+    }
+}

@@ -1,0 +1,227 @@
+//! What the random clusters of the sandbox do not reach.
+
+use std::sync::Arc;
+
+use poolkeeper_model::workloads::{Budget, Health, Needs, Pod, PodTerm, Selector, Spread};
+use poolkeeper_model::{Labels, Node, Readiness, keys};
+
+use super::course::Wave;
+use super::newcomers::{Newcomer, Size};
+use super::*;
+
+fn labels(pairs: &[(&str, &str)]) -> Labels {
+    pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
+}
+
+fn cpu(millis: i64) -> Needs {
+    Needs { requests: [("cpu".into(), millis)].into(), ..Needs::default() }
+}
+
+fn on_hosts(app: &str) -> PodTerm {
+    PodTerm {
+        selector: Some(Selector { match_labels: labels(&[("app", app)]), ..Selector::default() }),
+        namespaces: vec!["shop".into()],
+        namespace_selector: None,
+        topology_key: keys::HOSTNAME.into(),
+    }
+}
+
+/// Removes the nodes at once.
+fn removal(pool: &str, nodes: &[&str]) -> Course {
+    let names: Vec<String> = nodes.iter().map(|&node| node.into()).collect();
+    let departure =
+        |node: &String| Departure { node: node.clone(), is_removal: true, ..Departure::default() };
+    Course {
+        pool: pool.into(),
+        departures: names.iter().map(departure).collect(),
+        waves: vec![Wave {
+            closes: names.clone(),
+            drains: names.clone(),
+            removes: names,
+            ..Wave::default()
+        }],
+        ..Course::default()
+    }
+}
+
+/// Gives each node's place to one like it.
+fn replacement(pool: &str, nodes: &[&str], guessed_labels: &Labels) -> Course {
+    let mut course = removal(pool, nodes);
+    let newcomer = |&old: &&str| Newcomer {
+        name: format!("new-{old}"),
+        labels: labels(&[(keys::HOSTNAME, &format!("new-{old}"))]),
+        guessed_labels: guessed_labels.clone(),
+        taints: Vec::new(),
+        model: Some(old.into()),
+        size: Size::Sibling(old.into()),
+    };
+    course.newcomers = nodes.iter().map(newcomer).collect();
+    course.waves[0].opens = course.newcomers.iter().map(|it| it.name.clone()).collect();
+    course.waves[0].is_roll = true;
+    course
+}
+
+#[derive(Default)]
+struct Scene {
+    snapshot: Snapshot,
+    workloads: Workloads,
+}
+
+impl Scene {
+    fn with(nodes: &[(&str, i64)]) -> Self {
+        let mut scene = Self::default();
+        for &(name, millis) in nodes {
+            let labels = labels(&[(keys::HOSTNAME, name)]);
+            let node =
+                Node { name: name.into(), labels, readiness: Readiness::Ready, ..Node::default() };
+            scene.snapshot.nodes.insert(name.into(), node.into());
+            let room = [("cpu".into(), millis), ("pods".into(), 110)];
+            scene.workloads.allocatable.insert(name.into(), room.into());
+        }
+        scene
+    }
+
+    fn pod(&mut self, app: &str, node: &str, needs: impl Into<Arc<Needs>>) -> &mut Pod {
+        let pods = &mut self.workloads.pods;
+        pods.push(Pod {
+            namespace: "shop".into(),
+            name: format!("{app}-{}", pods.len()),
+            node: Some(node.into()),
+            labels: labels(&[("app", app)]),
+            owner: Some(app.into()),
+            needs: needs.into(),
+            ..Pod::default()
+        });
+        pods.last_mut().unwrap()
+    }
+
+    fn budget(&mut self, needed: u32, expected: u32) -> Vec<usize> {
+        let budgets = &mut self.workloads.budgets;
+        budgets.push(Budget { name: "shop/budget".into(), needed, expected, ..Budget::default() });
+        vec![budgets.len() - 1]
+    }
+
+    /// "pool severity kind", without repeats.
+    fn foresee(&self, courses: &[Course]) -> Vec<String> {
+        let reports = forecast(&self.snapshot, &self.workloads, courses).into_iter();
+        let lines = reports
+            .map(|it| format!("{} {} {}", it.pool.unwrap(), it.finding.severity, it.finding.kind));
+        Vec::from_iter(lines.collect::<BTreeSet<_>>())
+    }
+}
+
+#[test]
+fn a_fit_that_the_scheduler_can_spoil_is_a_warning() {
+    let foresee = |room| {
+        let mut scene = Scene::with(&[("old", 4000), ("a", room), ("b", 1000)]);
+        scene.pod("large", "old", cpu(1500));
+        scene.pod("small", "old", cpu(800));
+        scene.foresee(&[removal("web", &["old"])])
+    };
+    assert_eq!(foresee(2300), [""; 0]);
+    assert_eq!(foresee(2000), ["web warning will-not-fit"]);
+    assert_eq!(foresee(1400), ["web blocker will-not-fit"]);
+}
+
+#[test]
+fn a_pending_pod_that_is_allowed_still_holds_up_its_budget() {
+    let mut scene = Scene::with(&[("old", 4000)]);
+    let budgets = scene.budget(1, 2);
+    scene.pod("web", "old", cpu(1)).budgets = budgets.clone();
+    scene.pod("web", "old", cpu(1)).budgets = budgets;
+    let mut course = removal("web", &["old"]);
+    course.losses.allow_pending_pods = true;
+    assert_eq!(scene.foresee(&[course]), ["web blocker budget-blocks", "web warning will-not-fit"]);
+}
+
+#[test]
+fn an_unready_pod_goes_by_its_budgets_policy_and_its_prospects() {
+    let foresee = |health, frees_unhealthy, is_down| {
+        let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);
+        let budgets = scene.budget(2, 3);
+        scene.workloads.budgets[0].frees_unhealthy = frees_unhealthy;
+        for (node, health) in [("old", health), ("other", health), ("other", Health::Ready)] {
+            let pod = scene.pod("web", node, cpu(1));
+            (pod.health, pod.budgets) = (health, budgets.clone());
+        }
+        let mut course = removal("web", &["old"]);
+        course.departures[0].is_down = is_down;
+        scene.foresee(&[course])
+    };
+    assert_eq!(foresee(Health::Failing, false, false), ["web blocker budget-blocks"]);
+    assert_eq!(foresee(Health::Failing, true, false), [""; 0]);
+    assert_eq!(foresee(Health::Starting, false, false), ["web warning budget-blocks"]);
+    assert_eq!(foresee(Health::Homeless, false, true), ["web warning budget-blocks"]);
+}
+
+#[test]
+fn a_pod_may_preempt_unless_its_policy_says_no() {
+    let foresee = |never_preempts| {
+        let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);
+        scene.pod("filler", "other", cpu(900));
+        scene.pod("dns", "old", Needs { priority: 10, never_preempts, ..cpu(500) });
+        scene.foresee(&[removal("web", &["old"])])
+    };
+    assert_eq!(foresee(false), ["web warning will-not-fit"]);
+    assert_eq!(foresee(true), ["web blocker will-not-fit"]);
+}
+
+#[test]
+fn a_pod_of_another_namespace_repels_by_its_namespace_selector() {
+    let foresee = |team| {
+        let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);
+        scene.workloads.namespaces.insert("shop".into(), labels(&[("team", "sales")]));
+        scene.pod("web", "old", cpu(1));
+        let selector = Selector { match_labels: labels(&[("team", team)]), ..Selector::default() };
+        let term =
+            PodTerm { namespaces: vec![], namespace_selector: Some(selector), ..on_hosts("web") };
+        scene.pod("vault", "other", Needs { anti_affinity: vec![term], ..cpu(1) }).namespace =
+            "bank".into();
+        scene.foresee(&[removal("web", &["old"])])
+    };
+    assert_eq!(foresee("sales"), ["web blocker will-not-fit"]);
+    assert_eq!(foresee("legal"), [""; 0]);
+}
+
+#[test]
+fn a_label_that_the_pool_does_not_set_is_not_counted_on() {
+    let (mut scene, ssd) = (Scene::with(&[("old", 1000)]), labels(&[("disk", "ssd")]));
+    let mut needs = cpu(1);
+    needs.placement.node_selector = ssd.clone();
+    scene.pod("db", "old", needs);
+    assert_eq!(scene.foresee(&[replacement("db", &["old"], &ssd)]), ["db warning unknown"]);
+}
+
+#[test]
+fn pools_that_leave_together_do_not_count_on_each_others_room() {
+    let mut scene = Scene::with(&[("a", 1000), ("b", 1000)]);
+    scene.pod("web", "a", cpu(500));
+    let courses = [removal("one", &["a"]), removal("two", &["b"])];
+    assert_eq!(scene.foresee(&courses[..1]), [""; 0]);
+    assert_eq!(scene.foresee(&courses), ["one blocker will-not-fit"]);
+}
+
+#[test]
+fn the_largest_cluster_is_rolled_whole() {
+    const NODES: usize = 5000;
+    const REPLICAS: usize = 50;
+    let names: Vec<String> = (0..NODES).map(|number| format!("node-{number}")).collect();
+    let names: Vec<&str> = names.iter().map(String::as_str).collect();
+    let mut scene = Scene::with(&Vec::from_iter(names.iter().map(|&name| (name, 4000))));
+    for number in 0..100_000 / REPLICAS {
+        let (app, mut needs) = (format!("app{number}"), cpu(150));
+        let term = on_hosts(&app);
+        match number % 4 {
+            0 => needs.anti_affinity.push(term),
+            1 => needs.spread.push(Spread { term, max_skew: 1, ..Spread::default() }),
+            _ => {}
+        }
+        let (needs, budgets) =
+            (Arc::new(needs), scene.budget(REPLICAS as u32 - 1, REPLICAS as u32));
+        for replica in 0..REPLICAS {
+            let node = names[(number * REPLICAS + replica) % NODES];
+            scene.pod(&app, node, needs.clone()).budgets = budgets.clone();
+        }
+    }
+    assert_eq!(scene.foresee(&[replacement("web", &names, &Labels::new())]), [""; 0]);
+}

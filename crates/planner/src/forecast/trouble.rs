@@ -1,0 +1,197 @@
+//! What can go wrong in a rehearsal, and how to say it.
+
+use poolkeeper_model::workloads::{Budget, Pod};
+use poolkeeper_model::{Effect, FindingKind, Taint, names};
+
+use super::world::World;
+use super::{Course, Departure};
+use crate::Report;
+
+#[derive(Clone)]
+pub(super) struct Trouble {
+    pub pod: usize,
+    /// The host that it is drained from.
+    pub host: usize,
+    pub matter: Matter,
+}
+
+#[derive(Clone)]
+pub(super) enum Matter {
+    /// No host takes its replacement, for this reason.
+    Stranded(String),
+    Preempts,
+    /// By this budget.
+    Refused(usize, Cause),
+}
+
+#[derive(Clone)]
+pub(super) enum Cause {
+    CannotCount,
+    NeedsAll,
+    /// With why a replacement that the budget waits for has no place.
+    NoRoom(String),
+    NoRoomForSecond(String),
+    /// With how many are healthy.
+    Unhealthy(u32),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Certainty {
+    /// Something went wrong in every rehearsal.
+    Sure,
+    /// It went wrong in some.
+    ByChance,
+    /// It goes wrong if what cannot be known turns out badly.
+    Unknown,
+}
+
+/// Troubles with the same subject make one point, whichever replica had them.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject<'a> {
+    Budget(usize),
+    Workload { namespace: &'a str, owner: &'a Option<String>, preempts: bool },
+}
+
+/// A trouble, with what it refers to.
+pub(super) struct Case<'a> {
+    pub pod: &'a Pod,
+    pub course: &'a Course,
+    departure: &'a Departure,
+    matter: Matter,
+}
+
+impl<'a> Case<'a> {
+    pub fn new(trouble: Trouble, world: &World<'a>) -> Option<Self> {
+        let (course, departure) = world.hosts[trouble.host].departure?;
+        let case =
+            Self { pod: world.pods[trouble.pod].0, course, departure, matter: trouble.matter };
+        // The volume that goes with the node is a finding of its own.
+        let is_told = departure.is_removal && case.pod.pinned_by.is_some();
+        (!is_told || !matches!(case.matter, Matter::Stranded(_))).then_some(case)
+    }
+
+    pub fn subject(&self) -> Subject<'a> {
+        let Pod { namespace, owner, .. } = self.pod;
+        match self.matter {
+            Matter::Refused(budget, _) => Subject::Budget(budget),
+            Matter::Preempts => Subject::Workload { namespace, owner, preempts: true },
+            Matter::Stranded(_) => Subject::Workload { namespace, owner, preempts: false },
+        }
+    }
+
+    fn is_accepted(&self) -> bool {
+        let losses = self.course.losses;
+        match self.matter {
+            Matter::Stranded(_) => losses.allow_pending_pods || self.departure.is_down,
+            Matter::Preempts => true,
+            Matter::Refused(..) => losses.ignore_budgets || self.is_fading(),
+        }
+    }
+
+    /// Kubernetes deletes it from its dead node before a drain gives up, and asks no budget.
+    fn is_fading(&self) -> bool {
+        let taint = Taint {
+            key: "node.kubernetes.io/unreachable".into(),
+            value: String::new(),
+            effect: Effect::NoExecute,
+        };
+        self.departure.is_down
+            && !self.pod.needs.placement.tolerations.iter().any(|it| it.covers_for_good(&taint))
+    }
+
+    pub fn blocks(&self) -> bool {
+        !self.is_accepted() && !self.departure.is_settled
+    }
+
+    /// `pods` are all that have the same subject.
+    pub fn report(&self, certainty: Certainty, budgets: &[Budget], pods: &[String]) -> Report {
+        let (kind, object, text) = match &self.matter {
+            Matter::Refused(budget, cause) => {
+                let budget = &budgets[*budget];
+                (FindingKind::BudgetBlocks, budget.name.clone(), self.refusal(budget, cause, pods))
+            }
+            Matter::Stranded(reason) => {
+                let kind = self
+                    .pod
+                    .pinned_by
+                    .as_ref()
+                    .map_or(FindingKind::WillNotFit, |_| FindingKind::PinnedVolume);
+                (kind, self.pod.full_name(), self.stranding(reason, certainty))
+            }
+            Matter::Preempts => {
+                let text = "it fits only by preempting pods of lower priority; to spare those, add nodes first";
+                (FindingKind::WillNotFit, self.pod.full_name(), text.into())
+            }
+        };
+        let (kind, condition) = match (certainty, &self.matter) {
+            (Certainty::Sure, _) => (kind, ""),
+            (Certainty::ByChance, _) => (kind, "depending on the scheduler's choices, "),
+            (_, Matter::Refused(_, Cause::Unhealthy(_))) => {
+                (kind, "unless the pods that are starting turn Ready, ")
+            }
+            _ if self.course.newcomers.is_empty() => (FindingKind::Unknown, "at worst, "),
+            _ => (
+                FindingKind::Unknown,
+                "if the new nodes have less room than their flavor, or other zones and labels than the old, ",
+            ),
+        };
+        let blocks = certainty == Certainty::Sure && self.blocks();
+        self.course.report(blocks, kind, object, format!("{condition}{text}"))
+    }
+
+    fn stranding(&self, reason: &str, certainty: Certainty) -> String {
+        let (why, remedy) = match &self.pod.pinned_by {
+            Some(volume) => (
+                format!("its volume {volume} is stored on {}", self.departure.node),
+                "move the data",
+            ),
+            None => (reason.into(), "add nodes that it can use, or relax what it asks for"),
+        };
+        let flag = if self.blocks() && certainty == Certainty::Sure {
+            ", or pass --allow-pending-pods"
+        } else {
+            ""
+        };
+        format!("its replacement will be left Pending, as {why}; {remedy}{flag}")
+    }
+
+    fn refusal(&self, budget: &Budget, cause: &Cause, pods: &[String]) -> String {
+        let Budget { rule, expected, needed, .. } = budget;
+        let (why, remedy) = match cause {
+            Cause::CannotCount => (
+                format!("with {rule} it cannot tell how many pods there should be"),
+                "give it a whole number as minAvailable".into(),
+            ),
+            Cause::NeedsAll => (
+                format!("with {rule} it needs {needed} of {} healthy", names::count(*expected as usize, "pod")),
+                match (&self.pod.second_replica, self.course.surges_single_replicas) {
+                    (Some(Ok(())), false) => "add a replica, relax the budget, set the pool's spec.drain.surgeSingleReplicas".into(),
+                    (Some(Err(refusal)), true) => format!("no second replica is started, as {refusal}; add a replica or relax the budget"),
+                    _ => "add a replica or relax the budget".to_owned(),
+                },
+            ),
+            Cause::NoRoom(reason) => (
+                format!("it waits for a replica that is left Pending, as {reason}"),
+                "make room for that or relax the budget".into(),
+            ),
+            Cause::NoRoomForSecond(reason) => (
+                format!("a second replica has no place beside the first, as {reason}"),
+                "make room for that or relax the budget".into(),
+            ),
+            Cause::Unhealthy(healthy) => (
+                format!("it needs {needed} of {expected} pods healthy and will have only {healthy}"),
+                "mend or replace the others, relax the budget".into(),
+            ),
+        };
+        let pods = names::some_of(pods, 2);
+        if self.course.losses.ignore_budgets {
+            format!("it will be broken to delete {pods}: {why}")
+        } else if self.is_fading() {
+            format!(
+                "it holds {pods} on a dead node until Kubernetes gives up on that: {why}; to wait less, pass --ignore-budgets"
+            )
+        } else {
+            format!("it will not let {pods} go: {why}; {remedy}, or pass --ignore-budgets")
+        }
+    }
+}

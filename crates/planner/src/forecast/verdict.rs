@@ -1,0 +1,114 @@
+//! Rehearses the drains as often as is cheap, and weighs the outcomes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use poolkeeper_model::Snapshot;
+use poolkeeper_model::workloads::{Health, Workloads};
+
+use super::Course;
+use super::board::Board;
+use super::layout::Layout;
+use super::rehearsal::Rehearsal;
+use super::trouble::{Case, Certainty, Subject};
+use super::world::{Outlook, World};
+use crate::Report;
+
+/// Enough for every pairing of an order, a pace and a scheduler's whim, twice.
+const MOST_REHEARSALS: usize = 140;
+const FEWEST_REHEARSALS: usize = 2;
+/// How many pods may be moved over all rehearsals.
+const EFFORT: usize = 20_000;
+/// Copying this many pods for a rehearsal takes as long as moving one.
+const COPIES_PER_MOVE: usize = 50;
+
+pub(super) fn foresee(
+    snapshot: &Snapshot,
+    workloads: &Workloads,
+    courses: &[&Course],
+) -> Vec<Report> {
+    let mut verdict = Verdict { workloads, told: BTreeSet::new(), reports: Vec::new() };
+    let outcomes = rehearse(&World::new(snapshot, workloads, courses, Outlook::Hopeful));
+    // Each pool is judged by its own best outcome, so that their bad luck does not add up.
+    let weight = |cases: &&Vec<Case>, pool: &str| {
+        let own = cases.iter().filter(|case| case.course.pool == pool);
+        (own.clone().filter(|case| case.blocks()).count(), own.count())
+    };
+    for pool in courses.iter().map(|course| course.pool.as_str()) {
+        let best = outcomes.iter().min_by_key(|cases| weight(cases, pool));
+        verdict
+            .tell(best.into_iter().flatten().filter(|it| it.course.pool == pool), Certainty::Sure);
+    }
+    for cases in &outcomes {
+        verdict.tell(cases.iter(), Certainty::ByChance);
+    }
+    for outlook in gloomy_outlooks(workloads, courses) {
+        for cases in rehearse(&World::new(snapshot, workloads, courses, outlook)) {
+            verdict.tell(cases.iter(), Certainty::Unknown);
+        }
+    }
+    verdict.reports
+}
+
+/// Those in which anything differs from the hopeful one.
+fn gloomy_outlooks(
+    workloads: &Workloads,
+    courses: &[&Course],
+) -> impl Iterator<Item = Outlook> + use<> {
+    let mut ready = vec![0; workloads.budgets.len()];
+    for pod in workloads.pods.iter().filter(|pod| pod.health == Health::Ready) {
+        pod.budgets.iter().for_each(|&budget| ready[budget] += 1);
+    }
+    let is_short =
+        workloads.budgets.iter().zip(ready).any(|(budget, ready)| ready < budget.expected);
+    let grows = courses.iter().any(|course| !course.newcomers.is_empty());
+    let mut pairs = courses.iter().flat_map(|course| course.newcomers.windows(2));
+    let varies = pairs.any(|pair| pair[0].guessed_labels != pair[1].guessed_labels);
+    (is_short || grows)
+        .then_some(Outlook::Lean)
+        .into_iter()
+        .chain(varies.then_some(Outlook::Uniform))
+}
+
+fn rehearse<'a>(world: &World<'a>) -> Vec<Vec<Case<'a>>> {
+    let layout = Layout::new(world);
+    let board = Board::new(&layout);
+    let moves = world
+        .pods
+        .iter()
+        .filter(|(_, host)| host.is_none_or(|it| world.hosts[it].departure.is_some()));
+    let cost = 1 + moves.count() + (world.pods.len() + world.hosts.len()) / COPIES_PER_MOVE;
+    let times = (EFFORT / cost).clamp(FEWEST_REHEARSALS, MOST_REHEARSALS);
+    let play = |number| Rehearsal::play(&layout, board.clone(), number).into_iter();
+    (0..times).map(|number| play(number).filter_map(|it| Case::new(it, world)).collect()).collect()
+}
+
+struct Verdict<'a> {
+    workloads: &'a Workloads,
+    /// By pool.
+    told: BTreeSet<(&'a str, Subject<'a>)>,
+    reports: Vec<Report>,
+}
+
+impl<'a> Verdict<'a> {
+    /// Reports those of one outcome's cases whose subject is new.
+    fn tell<'c>(&mut self, cases: impl Iterator<Item = &'c Case<'a>>, certainty: Certainty)
+    where
+        'a: 'c,
+    {
+        let mut points: BTreeMap<(&str, Subject), Vec<&Case>> = BTreeMap::new();
+        for case in cases {
+            points.entry((&case.course.pool, case.subject())).or_default().push(case);
+        }
+        for (point, mut cases) in points {
+            let is_budget = matches!(point.1, Subject::Budget(_));
+            if !self.told.insert(point) {
+                continue;
+            }
+            cases.sort_by_key(|case| (!case.blocks(), &case.pod.name));
+            let pods: Vec<String> = cases.iter().map(|case| case.pod.full_name()).collect();
+            cases.truncate(if is_budget { 1 } else { cases.len() });
+            let report = |case: &Case| case.report(certainty, &self.workloads.budgets, &pods);
+            self.reports.extend(cases.into_iter().map(report));
+        }
+    }
+}
