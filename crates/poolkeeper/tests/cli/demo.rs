@@ -13,7 +13,10 @@ fn the_demo_plays_through_and_leaves_nothing_behind() {
         .says("$ poolkeeper sandbox up .\n")
         .says("Simulated: machines")
         .says("pool gpu: 4 of 4 nodes ready")
-        .says("pool default-worker: 1 of 1 nodes ready")
+        .says("blocker (budget-blocks) default/ledger")
+        .says("replaces 2 machines with 1.34.3 (large")
+        .says("stayed healthy")
+        .says("pool default-worker: 2 of 2 nodes ready")
         .says("pool gpu: gone");
     assert_eq!(fs::read_dir(folder.dir()).unwrap().count(), 0);
 

@@ -1,3 +1,5 @@
+mod scenes;
+
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Instant;
@@ -7,44 +9,16 @@ use console::style;
 use poolkeeper_model::Interval;
 use serde_json::json;
 
+use self::scenes::{CLEAN_UP, FILES, SCENES, Scene};
 use super::Global;
 use super::sandbox::{TIED_TO, how_to_use};
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format};
 
-const ALL_PODS_READY: &str =
-    "kubectl wait deployment/shop --for=jsonpath={.status.readyReplicas}=6 --timeout=2m";
-/// What each scene shows, and the commands that it really runs.
-const SCENES: [(&str, &[&str]); 6] = [
-    ("Start a cluster on this machine", &["poolkeeper sandbox up ."]),
-    (
-        "Deploy a workload whose budget lets only one pod be down at a time",
-        &["kubectl apply -f shop.yaml", ALL_PODS_READY],
-    ),
-    (
-        "Add a tainted GPU pool; each node is proven before it counts",
-        &[
-            "poolkeeper pool create gpu --size 2 --flavor gpu.xlarge --label gpu=true --taint gpu=true:NoSchedule --yes",
-            "poolkeeper node verify gpu-01",
-        ],
-    ),
-    ("Scale it up", &["poolkeeper pool scale gpu 4 --yes"]),
-    (
-        "Shrink the pool under the workload; its pods move one at a time",
-        &["poolkeeper pool scale default-worker 1 --yes", ALL_PODS_READY],
-    ),
-    (
-        "See where things stand, and who did what",
-        &["poolkeeper pool list", "poolkeeper node list", "poolkeeper run list"],
-    ),
-];
-const CLEAN_UP: (&str, &[&str]) =
-    ("Clean up", &["poolkeeper pool delete gpu --yes", "poolkeeper sandbox down ."]);
-
 /// Watch poolkeeper at work on a local cluster; it needs no cloud and no root
 ///
-/// Starts a sandbox, deploys a workload with a budget, adds a tainted GPU pool, scales, shrinks and cleans
-/// up. Every command that it shows is really run.
+/// Starts a sandbox, deploys a workload with a budget, adds a tainted GPU pool, scales and shrinks. It
+/// forecasts a blocked roll, rolls blue/green, and cleans up. Every command that it shows is really run.
 #[derive(Args)]
 pub struct Demo {
     /// Leave the sandbox up afterwards, to try more
@@ -66,8 +40,9 @@ impl Demo {
             |error: std::io::Error| Error::failed(format!("cannot set up the demo: {error}"));
         let folder =
             tempfile::Builder::new().prefix("poolkeeper-demo-").tempdir().map_err(cannot)?;
-        std::fs::write(folder.path().join("shop.yaml"), include_str!("demo-workload.yaml"))
-            .map_err(cannot)?;
+        for (name, text) in FILES {
+            std::fs::write(folder.path().join(name), text).map_err(cannot)?;
+        }
         let program = std::env::current_exe().map_err(cannot)?;
         let stage = Stage {
             dir: folder.path().to_owned(),
@@ -94,17 +69,17 @@ impl Demo {
     }
 
     async fn play(&self, stage: &Stage) -> Result<()> {
-        for (title, commands) in SCENES.into_iter().chain((!self.keep).then_some(CLEAN_UP)) {
-            stage.scene(title, commands).await?;
+        for scene in SCENES.into_iter().chain((!self.keep).then_some(CLEAN_UP)) {
+            stage.show(scene).await?;
         }
         Ok(())
     }
 }
 
 impl Stage {
-    async fn scene(&self, title: &str, commands: &[&str]) -> Result<()> {
+    async fn show(&self, Scene { title, commands, ending }: Scene) -> Result<()> {
         self.say(format!("\n{}", style(format!("# {title}")).cyan().bold()));
-        for line in commands {
+        for (at, line) in commands.iter().enumerate() {
             self.say(format!("\n{}", style(format!("$ {line}")).bold()));
             let mut words = line.split(' ');
             let program = if words.next() == Some("kubectl") {
@@ -133,7 +108,8 @@ impl Stage {
                 .status()
                 .await
                 .map_err(|error| Error::failed(format!("cannot run `{line}`: {error}")))?;
-            if !status.success() {
+            let expected = if at + 1 == commands.len() { ending } else { Exit::Done };
+            if status.code() != Some(expected as i32) {
                 return Err(Error::failed(format!(
                     "the demo stopped: `{line}` ended with {status}"
                 )));
