@@ -9,6 +9,8 @@ use super::profile::Profile;
 pub(super) struct Credentials {
     /// What it is, for messages: "the password of the user ops".
     pub what: String,
+    /// What to try when it is turned down.
+    pub advice: &'static str,
     pub secret: SecretString,
     /// `None` for a token that is to be used as it is.
     pub request: Option<Value>,
@@ -45,6 +47,7 @@ impl Credentials {
         let identity = json!({"methods": ["password"], "password": {"user": user}});
         Ok(Self {
             what: format!("the password of the user {name}"),
+            advice: "check it, the user's domain and the project",
             secret: password.into(),
             request: Some(request(identity, scope(profile))),
         })
@@ -63,6 +66,7 @@ impl Credentials {
             json!({"methods": ["application_credential"], "application_credential": credential});
         Ok(Self {
             what: "the application credential".into(),
+            advice: "check its ID and secret, and that it has not expired",
             secret: secret.into(),
             request: Some(request(identity, None)),
         })
@@ -72,7 +76,12 @@ impl Credentials {
         let token = required(profile, &TOKEN)?;
         let identity = json!({"methods": ["token"], "token": {"id": token}});
         let request = scope(profile).map(|scope| request(identity, Some(scope)));
-        Ok(Self { what: "the token".into(), secret: token.into(), request })
+        Ok(Self {
+            what: "the token".into(),
+            advice: "it may have expired, so issue another",
+            secret: token.into(),
+            request,
+        })
     }
 }
 

@@ -168,10 +168,7 @@ fn explain(answer: &Answer, profile: &Profile, credentials: &Credentials) -> Fai
     Failure::refused(if answer.header("Openstack-Auth-Receipt").is_some() {
         format!("Keystone wants a second factor for {source}; use an application credential")
     } else if answer.status == StatusCode::UNAUTHORIZED || is_unknown {
-        format!(
-            "Keystone did not accept {what}, from {source} ({reason}); check it, and the project \
-             and domains beside it"
-        )
+        format!("Keystone did not accept {what}, from {source} ({reason}); {}", credentials.advice)
     } else {
         format!("{} answered {} ({reason}); check {source}", answer.asked, answer.status)
     })
