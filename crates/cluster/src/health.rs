@@ -18,6 +18,8 @@ const ASKED_AT_ONCE: usize = 8;
 pub struct Health {
     pub wanted: u32,
     pub ready: u32,
+    /// Pods that have no node.
+    pub pending: u32,
 }
 
 impl Health {
@@ -107,6 +109,7 @@ impl Cluster {
         let pods = format!("/api/v1/namespaces/{}/pods", workload.namespace);
         let pods: Vec<Pod> = self.list(&pods, &format!("labelSelector={selector}")).await?;
         let ready = pods.iter().filter(|pod| pod.is_serving()).count() as u32;
-        Ok(Health { wanted: scale.spec.replicas, ready })
+        let pending = pods.iter().filter(|pod| pod.spec.node_name.is_empty()).count() as u32;
+        Ok(Health { wanted: scale.spec.replicas, ready, pending })
     }
 }

@@ -55,7 +55,7 @@ pub use provider::{
     Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Orders,
     Presence, Provider, ProviderTraits,
 };
-pub use roll::{Amount, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
+pub use roll::{Amount, Awaited, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
 pub use second_replica::{LoneReplica, SurgeRefusal};
 pub use snapshot::{

@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, AdoptRequest, CreateRequest, Failure, Labels, MachineShape, Mark, Meta, Node, NodePool,
-    NodeSpec, Readiness, Role, Version, Workload, is_default, keys, names,
+    Action, AdoptRequest, Awaited, CreateRequest, Failure, Labels, MachineShape, Mark, Meta, Node,
+    NodePool, NodeSpec, Readiness, Role, Version, Workload, is_default, keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -149,7 +149,10 @@ pub struct MachineStatus {
     /// What ran on it when a roll began to drain it.
     #[serde(skip_serializing_if = "is_default")]
     pub workloads: Option<Vec<Workload>>,
-    /// When those were healthy again elsewhere.
+    /// What machines before it in a roll left pending, for the roll to wait on before it drains more.
+    #[serde(skip_serializing_if = "is_default")]
+    pub awaited: Option<Awaited>,
+    /// When its workloads were healthy again elsewhere.
     #[serde(skip_serializing_if = "is_default")]
     pub settled_at: Option<Timestamp>,
     /// When the soak that it carried for its pool ended well.

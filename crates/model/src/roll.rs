@@ -187,6 +187,14 @@ pub struct Workload {
     pub unready: u32,
 }
 
+/// Workloads whose pods a roll has left pending.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Awaited {
+    /// What the roll was making. They do not hold up a rollback, or a roll to another revision.
+    pub revision: Revision,
+    pub workloads: Vec<Workload>,
+}
+
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let shape = [&self.machine.flavor, &self.machine.image].into_iter().flatten();

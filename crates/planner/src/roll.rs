@@ -200,7 +200,9 @@ impl<'a> Turn<'_, 'a> {
         let Roll { snapshot, pool, old, .. } = self.roll;
         let has_failed = |machine: &&Machine| {
             machine.status.setback.as_ref().is_some_and(|setback| {
-                matches!(setback.action, Action::Settle | Action::Soak)
+                let is_unhealthy = |finding: &Finding| finding.kind == FindingKind::Unhealthy;
+                (matches!(setback.action, Action::Settle | Action::Soak)
+                    || setback.failure.findings.iter().any(is_unhealthy))
                     && setback.failure.kind == FailureKind::Blocked
                     && snapshot.acting.contains(&setback.run)
             })

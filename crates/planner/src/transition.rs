@@ -91,6 +91,7 @@ pub fn ask_to_replace(machine: &mut Machine, with_pool: Option<&Revision>) {
 
 fn forget_roll(status: &mut MachineStatus) {
     (status.workloads, status.settled_at, status.soaked_at) = (None, None, None);
+    status.awaited = None;
 }
 
 /// Whether the step is written into the record before it starts. The others are one write.

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Failure, Finding, FindingKind, Interval, Reporter, Snapshot, Workload, names,
+    Awaited, Failure, Finding, FindingKind, Interval, Machine, MachineState, Reporter, Snapshot,
+    Workload, names,
 };
 use poolkeeper_planner::Roll;
+use poolkeeper_planner::transition::revision_for;
 use tokio::time::Instant;
 
 use super::Task;
@@ -15,11 +17,14 @@ use super::Task;
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(500);
 /// While all is well and only time has to pass.
 const LOOK_IN_SOAK_EVERY: Duration = Duration::from_secs(10);
+/// After a node has been proven: the scheduler backs off a pending pod for up to 10 s.
+const TIME_TO_SCHEDULE: Interval = Interval::seconds(20);
 
 impl Task {
     /// Before the first eviction, and only then, so that a repeated drain keeps the first reading.
     pub(super) async fn note_workloads(&self) -> Result<(), Failure> {
         if self.machine().status.workloads.is_none() {
+            self.await_those_left_pending().await?;
             let found = self.engine.cluster().workloads_on(&self.step.machine).await?;
             self.amend(|machine| machine.status.workloads = Some(found.clone())).await?;
         }
@@ -30,7 +35,47 @@ impl Task {
         let own = self.machine().status.workloads.clone().unwrap_or_default();
         let mut workloads = self.moved();
         workloads.retain(|it| own.iter().any(|own| identity(own) == identity(it)));
-        self.watch_health(&workloads, |now| now.now).await
+        let pending = self.watch_health(&workloads, Timestamp::MIN, |now| now.now).await?;
+        self.hand_on(pending).await
+    }
+
+    /// This record may be gone before those pods have a node, so the last to be drained keeps them.
+    async fn hand_on(&self, pending: Vec<Workload>) -> Result<(), Failure> {
+        let store = self.engine.store();
+        let (awaited, heir) = store.read(|now| {
+            let mut old = Roll::in_pool(now, &self.pool).into_iter().flat_map(|roll| roll.old);
+            let heir = old.rfind(|machine| machine.spec.state != MachineState::Standby);
+            (self.awaited(now), heir.cloned())
+        });
+        let Awaited { revision, workloads } = awaited;
+        let all = [workloads, pending].concat();
+        let Some(heir) = heir.filter(|_| !all.is_empty()) else { return Ok(()) };
+        let inherit = |heir: &mut Machine| {
+            // Another machine may have handed on its own meanwhile.
+            let has = heir.status.awaited.take().filter(|has| has.revision == revision);
+            let has = has.into_iter().flat_map(|has| has.workloads);
+            let workloads = best_readings(has.chain(all.clone()).collect());
+            heir.status.awaited = Some(Awaited { revision: revision.clone(), workloads });
+        };
+        store.update(&heir, inherit).await?;
+        Ok(())
+    }
+
+    fn awaited(&self, now: &Snapshot) -> Awaited {
+        let revision = revision_for(now, &self.pool);
+        let all = now.machines_of(&self.step.pool).filter_map(|m| m.status.awaited.as_ref());
+        let all = all.filter(|it| it.revision == revision).flat_map(|it| it.workloads.clone());
+        Awaited { workloads: best_readings(all.collect()), revision }
+    }
+
+    /// Else a roll without surge would go on past workloads that fail on the new machines.
+    async fn await_those_left_pending(&self) -> Result<(), Failure> {
+        let (awaited, newest) = self.engine.store().read(|now| {
+            let proofs = now.machines_of(&self.step.pool).filter_map(|m| m.status.proven_at);
+            (self.awaited(now), proofs.max())
+        });
+        let scheduled_by = newest.map_or(Timestamp::MIN, |at| TIME_TO_SCHEDULE.after(at));
+        self.watch_health(&awaited.workloads, scheduled_by, |now| now.now).await.map(drop)
     }
 
     pub(super) async fn soak(&self) -> Result<(), Failure> {
@@ -39,33 +84,36 @@ impl Task {
             let roll = now.pools.get(&self.step.pool).and_then(|pool| Roll::in_pool(now, pool));
             roll.and_then(|roll| roll.soak_ends()).unwrap_or(Timestamp::MAX)
         };
-        self.watch_health(&self.moved(), ends).await
+        self.watch_health(&self.moved(), Timestamp::MIN, ends).await.map(drop)
     }
 
-    /// All that the pool's roll has moved. The best reading is the one from before any eviction.
+    /// All that the pool's roll has moved.
     fn moved(&self) -> Vec<Workload> {
-        let mut all: Vec<Workload> = self.engine.store().read(|now| {
+        best_readings(self.engine.store().read(|now| {
             let noted = now.machines_of(&self.step.pool).filter_map(|m| m.status.workloads.clone());
             noted.flatten().collect()
-        });
-        all.sort();
-        all.dedup_by(|later, earlier| identity(later) == identity(earlier));
-        all
+        }))
     }
 
-    /// Returns once all are healthy and `ends` has come.
+    /// Returns once all are healthy and `ends` has come. Where pending pods are accepted, they count
+    /// as healthy from `scheduled_by` on, and their workloads are returned.
     async fn watch_health(
         &self,
         workloads: &[Workload],
+        scheduled_by: Timestamp,
         ends: impl Fn(&Snapshot) -> Timestamp,
-    ) -> Result<(), Failure> {
+    ) -> Result<Vec<Workload>, Failure> {
         let (store, patience) = (self.engine.store(), self.pool.spec.rollout.health_timeout());
         let mut ailing_since: HashMap<usize, Instant> = HashMap::new();
         loop {
             let health = self.engine.cluster().health_of(workloads).await?;
-            let ailing =
-                (0..workloads.len()).filter(|&at| health[at].unready() > workloads[at].unready);
+            let short_by = |at: usize| health[at].unready().saturating_sub(workloads[at].unready);
+            let short = (0..workloads.len()).filter(|&at| short_by(at) > 0);
+            let (pending, ailing): (Vec<_>, Vec<_>) = short.partition(|&at| {
+                self.losses.allow_pending_pods && short_by(at) <= health[at].pending
+            });
             let ailing: BTreeMap<usize, Instant> = ailing
+                .into_iter()
                 .map(|at| (at, ailing_since.get(&at).copied().unwrap_or_else(Instant::now)))
                 .collect();
             ailing_since = ailing.clone().into_iter().collect();
@@ -95,8 +143,10 @@ impl Task {
                     ailing.keys().map(|&at| full_name(&workloads[at])).collect();
                 self.progress(&format!("waiting for {} to be Ready", names::some_of(&names, 3)));
                 tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+            } else if !pending.is_empty() && now < scheduled_by {
+                tokio::time::sleep(LOOK_AGAIN_AFTER).await;
             } else if now >= end {
-                return Ok(());
+                return Ok(pending.into_iter().map(|at| workloads[at].clone()).collect());
             } else {
                 self.progress(&format!("soaking until {}", end.strftime("%F %T UTC")));
                 let moved = store.wait_for(|now| (ends(now) != end).then_some(()));
@@ -126,6 +176,13 @@ impl Task {
         store.update(&*self.pool, |pool| pool.spec.roll.hold = Some(hold.clone())).await?;
         Ok(())
     }
+}
+
+/// The best reading of a workload is the one from before any eviction.
+fn best_readings(mut all: Vec<Workload>) -> Vec<Workload> {
+    all.sort();
+    all.dedup_by(|later, earlier| identity(later) == identity(earlier));
+    all
 }
 
 fn identity(workload: &Workload) -> (&str, &str, &str) {

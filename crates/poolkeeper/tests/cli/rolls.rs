@@ -18,6 +18,7 @@ fn pools_are_rolled_promoted_and_rolled_back() {
         blue_green_waits_at_its_gate_and_can_go_back,
         green_that_fails_leaves_blue_untouched,
         a_surge_needs_only_its_own_room,
+        a_full_pool_is_rolled_in_place_one_pod_at_a_time,
         unhealthy_workloads_turn_a_roll_back,
         a_roll_is_finished_after_a_kill_in_each_phase,
         all_pools_are_rolled_in_turn,
@@ -155,6 +156,27 @@ fn a_surge_needs_only_its_own_room(sandbox: &Sandbox) {
     assert_eq!(sandbox.machines_of("gpu"), ["gpu-01", "gpu-03"]);
     sandbox.assert_settled();
     clear(sandbox, "gpu");
+}
+
+fn a_full_pool_is_rolled_in_place_one_pod_at_a_time(sandbox: &Sandbox) {
+    sandbox.ok("pool create full --size 2 --yes");
+    let mut pod = template("full", "full");
+    let container = &mut pod["spec"]["containers"][0];
+    container["ports"] = json!([{"containerPort": 80, "hostPort": 80}]);
+    container["readinessProbe"] = json!({"tcpSocket": {"port": 80}, "initialDelaySeconds": 3});
+    // With no budget, only the roll's own care keeps one of them serving.
+    create(sandbox, &[deployment(2, pod)]);
+    await_serving(sandbox, "full", 2);
+
+    let roll = "pool roll full --image next --max-surge 0 --yes";
+    sandbox.run(roll).exits(3).says("(will-not-fit)").says("--allow-pending-pods");
+    let pods = Witness::of(sandbox, "app=full");
+    sandbox.ok(&format!("{roll} --allow-pending-pods"));
+    await_serving(sandbox, "full", 2);
+    let serving = |now: &Pods| now.values().filter(|pod| is_serving(pod)).count();
+    assert_eq!(pods.history(sandbox).iter().map(serving).min(), Some(1));
+    assert_eq!(sandbox.machines_of("full"), ["full-03", "full-04"]);
+    clear(sandbox, "full");
 }
 
 fn unhealthy_workloads_turn_a_roll_back(sandbox: &Sandbox) {
