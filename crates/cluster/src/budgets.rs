@@ -60,6 +60,10 @@ impl Budget {
         (self.spec.min_available.clone(), self.spec.max_unavailable.clone())
     }
 
+    pub fn allowance(&self) -> i32 {
+        self.status.disruptions_allowed
+    }
+
     pub fn healthy(&self) -> i32 {
         self.status.current_healthy
     }

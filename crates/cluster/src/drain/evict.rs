@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::filter::{Fate, Filter};
-use super::holdout::{Answer, Holdout, Refusal, describe, is_budgets_answer, is_ending};
+use super::holdout::{Answer, Holdout, Refusal, describe, is_budgets_answer, is_ending, ration};
 use super::surge::Surges;
 use super::turns::Queue;
 use super::{Drain, blocked, is_dead};
@@ -120,7 +120,7 @@ impl Drain<'_> {
                 hope = Instant::now();
             }
             let limit = self.limit(progress, false).min(self.limit(hope, true));
-            let due: Vec<&Holdout> = holdouts.iter().filter(|h| h.is_due(&answers)).collect();
+            let mut due: Vec<&Holdout> = holdouts.iter().filter(|h| h.is_due(&answers)).collect();
             let all_asked = due.iter().all(|holdout| holdout.refusal.is_some());
             if all_asked && (Instant::now() >= limit || holdouts.iter().all(Holdout::is_overlapped))
             {
@@ -138,6 +138,7 @@ impl Drain<'_> {
                 }
                 continue;
             }
+            let passed = ration(&mut due);
             let dead = is_dead(node.as_deref());
             let evictions: Vec<_> =
                 due.into_iter().map(|holdout| self.evict(holdout, dead)).collect();
@@ -149,6 +150,11 @@ impl Drain<'_> {
                 progress = Instant::now();
             }
             answers.extend(new);
+            for (uid, version) in passed {
+                if let Some(Answer::Refused(refusal)) = answers.get_mut(&uid) {
+                    refusal.budget_version = Some(version);
+                }
+            }
             // After a slow round some retry is always due, and the watches would never be read.
             _ = (pods.changed().now_or_never(), budgets.changed().now_or_never());
             surges.changed().now_or_never();

@@ -62,6 +62,31 @@ pub(super) fn describe(holdouts: &[Holdout]) -> String {
     }
 }
 
+/// Takes out of `due` the retries beyond what their budgets allow, which would only be refused
+/// again. Returns each one's pod UID, and the version of its budget that it has sat out.
+pub(super) fn ration(due: &mut Vec<&Holdout>) -> Vec<(String, String)> {
+    let (mut asked, mut passed) = (HashMap::<&str, i32>::new(), Vec::new());
+    due.retain(|holdout| {
+        // An unready pod may go without using up the budget.
+        let counts = holdout.pod.is_serving() && holdout.refusal.is_some_and(Refusal::is_recent);
+        let Some(budget) = holdout.refusing_budget().filter(|_| counts) else { return true };
+        let asked = asked.entry(&budget.metadata.uid).or_default();
+        *asked += 1;
+        if *asked > budget.allowance() {
+            passed
+                .push((holdout.pod.metadata.uid.clone(), budget.metadata.resource_version.clone()));
+        }
+        *asked <= budget.allowance()
+    });
+    passed
+}
+
+impl Refusal {
+    fn is_recent(&self) -> bool {
+        self.at.elapsed() < RETRY_EVERY
+    }
+}
+
 impl Holdout<'_> {
     pub fn is_due(&self, answers: &HashMap<String, Answer>) -> bool {
         match answers.get(&self.pod.metadata.uid) {
@@ -72,8 +97,7 @@ impl Holdout<'_> {
                 let budget = self.budgets.first();
                 let changed =
                     budget.map(|b| &b.metadata.resource_version) != refusal.budget_version.as_ref();
-                refusal.at.elapsed() >= RETRY_EVERY
-                    || (changed && budget.is_none_or(|b| b.allows_one()))
+                !refusal.is_recent() || (changed && budget.is_none_or(|b| b.allows_one()))
             }
         }
     }
@@ -153,5 +177,37 @@ impl Holdout<'_> {
             }
         };
         Finding::blocker(kind, pod, text)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn no_more_ready_pods_are_retried_than_their_budget_allows() {
+        let status = json!({"disruptionsAllowed": 2});
+        let budget = json!({"metadata": {"resourceVersion": "7"}, "status": status});
+        let budget: Budget = from_value(budget).unwrap();
+        let status = json!({"code": 429, "message": "it would violate the disruption budget"});
+        let error = Error::Refused { doing: "evict".into(), status: from_value(status).unwrap() };
+        let refusal = Refusal { at: Instant::now(), budget_version: None, error };
+        let pods =
+            [("a", "True"), ("b", "True"), ("c", "True"), ("d", "False")].map(|(uid, ready)| {
+                let status = json!({"conditions": [{"type": "Ready", "status": ready}]});
+                from_value::<Pod>(json!({"metadata": {"uid": uid}, "status": status})).unwrap()
+            });
+        let holdouts = pods.each_ref().map(|pod| Holdout {
+            pod,
+            budgets: vec![&budget],
+            queue: None,
+            refusal: Some(&refusal),
+            awaits: None,
+        });
+        let mut due = Vec::from_iter(&holdouts);
+        assert_eq!(ration(&mut due), [("c".to_owned(), "7".to_owned())]);
+        assert_eq!(Vec::from_iter(due.iter().map(|it| &it.pod.metadata.uid)), ["a", "b", "d"]);
     }
 }

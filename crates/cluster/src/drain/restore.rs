@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::deployment::Deployment;
 use crate::budgets::Budget;
+use crate::error::if_found;
 use crate::pods::Pod;
 use crate::watch::Kind;
 use crate::{Cluster, Error};
@@ -21,6 +22,34 @@ const CONTROLLER_LAG: Duration = Duration::from_secs(10);
 /// For an eviction whose caller has just been stopped, and which may yet take effect.
 const EVICTION_LAG: Duration = Duration::from_secs(1);
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+/// The Deployment's controller writes its status at every change of its pods.
+const CONFLICT_RETRIES: u32 = 20;
+
+/// Bounds the waiting before a write, and the conflicts that it meets.
+struct Attempts {
+    since: Instant,
+    conflicts: u32,
+}
+
+impl Attempts {
+    fn new() -> Self {
+        Self { since: Instant::now(), conflicts: 0 }
+    }
+
+    fn may_wait(&self) -> bool {
+        self.since.elapsed() < CONTROLLER_LAG
+    }
+
+    fn went_through(&mut self, written: Result<Deployment, Error>) -> Result<bool, Error> {
+        match written {
+            Err(error) if error.is_conflict() && self.conflicts < CONFLICT_RETRIES => {
+                self.conflicts += 1;
+                Ok(false)
+            }
+            other => if_found(other).map(|_| true),
+        }
+    }
+}
 
 impl Cluster {
     /// Puts back the Deployments that were surged for the Node with this UID, or for any.
@@ -55,44 +84,51 @@ impl Cluster {
         surged: &Deployment,
         successor: Option<&str>,
     ) -> Result<(), Error> {
-        let mut patience = Instant::now() + CONTROLLER_LAG;
-        let mut no_eviction_pending = successor.is_some();
-        loop {
-            let live = self.find::<Deployment>(&surged.path()).await?;
-            let Some(live) = live.filter(|live| live.surged_for() == surged.surged_for()) else {
-                return Ok(());
-            };
-            let (pods, patient) = (self.replicas_of(&live).await?, Instant::now() < patience);
-            let written = if !live.has_our_count() {
-                if patient && self.counts_a_spare(&live, &pods).await? {
-                    sleep(LOOK_AGAIN_AFTER).await;
-                    continue;
-                }
-                self.patch_deployment(&live, live.unmarking()).await
-            } else if patient && live.status.replicas > pods.len() {
-                // A ReplicaSet that has not heard of the eviction would delete the second pod too.
+        self.lower_count(surged, successor).await?;
+        let mut attempts = Attempts::new();
+        while let Some((live, pods)) = self.still_surged(surged).await? {
+            if attempts.may_wait() && self.counts_a_spare(&live, &pods).await? {
                 sleep(LOOK_AGAIN_AFTER).await;
-                continue;
-            } else if !no_eviction_pending && pods.iter().filter(|p| p.is_serving()).count() > 1 {
-                sleep(EVICTION_LAG).await;
-                no_eviction_pending = true;
-                continue;
-            } else {
-                self.offer_up_spares(pods, successor).await;
-                self.patch_deployment(&live, json!({"spec": {"replicas": 1}})).await
-            };
-            match written {
-                Ok(written) if written.surged_for().is_none() => return Ok(()),
-                Ok(written) if written.has_our_count() => {
-                    return Err(Error::Changed(format!("the Deployment {}", live.full_name())));
-                }
-                Ok(_) if patient => {}
-                Ok(_) => patience = Instant::now() + CONTROLLER_LAG,
-                Err(error) if error.is_conflict() && Instant::now() < patience + CONTROLLER_LAG => {
-                }
-                Err(error) => return Err(error),
+            } else if attempts.went_through(self.patch_deployment(&live, live.unmarking()).await)? {
+                break;
             }
         }
+        Ok(())
+    }
+
+    async fn lower_count(&self, surged: &Deployment, successor: Option<&str>) -> Result<(), Error> {
+        let (mut attempts, mut eviction_may_land) = (Attempts::new(), successor.is_none());
+        while let Some((live, pods)) = self.still_surged(surged).await?
+            && live.has_our_count()
+        {
+            if attempts.may_wait() && live.status.replicas > pods.len() {
+                // A ReplicaSet that has not heard of the eviction would delete the second pod too.
+                sleep(LOOK_AGAIN_AFTER).await;
+            } else if eviction_may_land && pods.iter().filter(|pod| pod.is_serving()).count() > 1 {
+                sleep(EVICTION_LAG).await;
+                eviction_may_land = false;
+            } else {
+                self.offer_up_spares(pods, successor).await;
+                let lowered = self.patch_deployment(&live, json!({"spec": {"replicas": 1}})).await;
+                if attempts.went_through(lowered)? {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The Deployment and then its pods, afresh, unless someone else has finished putting it back.
+    async fn still_surged(
+        &self,
+        known: &Deployment,
+    ) -> Result<Option<(Deployment, Vec<Pod>)>, Error> {
+        let live = self.find::<Deployment>(&known.path()).await?;
+        let Some(live) = live.filter(|live| live.surged_for() == known.surged_for()) else {
+            return Ok(None);
+        };
+        let pods = self.replicas_of(&live).await?;
+        Ok(Some((live, pods)))
     }
 
     /// Until its budget has stopped counting the spare pod, it would let the only other be evicted.

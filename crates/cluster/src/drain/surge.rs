@@ -27,8 +27,10 @@ pub(super) struct Surges<'a> {
 struct Surge {
     deployment: Deployment,
     watch: Mirror<Deployment>,
-    /// The UID of the second pod, while that is available on another node.
+    /// The UID of the second pod, once that has been available on another node.
     successor: Option<String>,
+    /// It still is.
+    first_may_go: bool,
 }
 
 struct Declined {
@@ -116,11 +118,12 @@ impl<'a> Surges<'a> {
             };
             // Available is more than Ready where the Deployment has minReadySeconds.
             if live.status.available_replicas <= usize::from(first.is_serving()) {
-                surge.successor = None;
-            } else if surge.successor.is_none() {
+                surge.first_may_go = false;
+            } else if !surge.first_may_go {
                 let mut pods = cluster.replicas_of(live).await?.into_iter();
                 let second = pods.find(|pod| pod.is_serving() && pod.spec.node_name != self.node);
                 surge.successor = second.map(|pod| pod.metadata.uid);
+                surge.first_may_go = surge.successor.is_some();
             }
         }
         let over: Vec<Surge> = over.iter().filter_map(|uid| self.going.remove(uid)).collect();
@@ -130,7 +133,7 @@ impl<'a> Surges<'a> {
 
     /// The Deployment whose second replica this pod must wait for.
     pub fn awaited_by(&self, pod: &Pod) -> Option<String> {
-        let surge = self.going.get(&pod.metadata.uid).filter(|surge| surge.successor.is_none());
+        let surge = self.going.get(&pod.metadata.uid).filter(|surge| !surge.first_may_go);
         surge.map(|surge| surge.deployment.full_name())
     }
 
@@ -153,7 +156,7 @@ impl Surge {
     async fn follow(cluster: &Cluster, deployment: Deployment) -> Result<Self, Error> {
         let named = Some(format!("metadata.name={}", deployment.metadata.name));
         let watch = Mirror::open(cluster, &deployment.collection(), named).await?;
-        Ok(Self { deployment, watch, successor: None })
+        Ok(Self { deployment, watch, successor: None, first_may_go: false })
     }
 
     async fn end(self, cluster: &Cluster) -> Result<(), Error> {
