@@ -3,11 +3,13 @@
 //! Each is a module with its own arguments, which drives the real binary and returns a [`Report`].
 
 mod diagnose;
+mod drain;
 mod inventory;
 mod join;
 mod openstack;
 mod plan;
 mod report;
+mod sandbox;
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
@@ -22,6 +24,7 @@ use crate::report::Report;
 #[command(name = "bench", bin_name = "scripts/bench")]
 enum Benchmark {
     Diagnose(diagnose::Diagnose),
+    Drain(drain::Drain),
     Inventory(inventory::Inventory),
     Join(join::Join),
     #[command(name = "openstack")]
@@ -46,6 +49,7 @@ fn measure(benchmark: Benchmark) -> Result<Report> {
     let poolkeeper = poolkeeper()?;
     match benchmark {
         Benchmark::Diagnose(diagnose) => diagnose.measure(&poolkeeper),
+        Benchmark::Drain(drain) => drain.measure(&poolkeeper),
         Benchmark::Inventory(inventory) => inventory.measure(&poolkeeper),
         Benchmark::Join(join) => join.measure(&poolkeeper),
         Benchmark::OpenStack(openstack) => openstack.measure(&poolkeeper),

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
@@ -10,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::report::{Report, timed};
 use crate::run;
+use crate::sandbox::Sandbox;
 
 const POOL_SIZE: u32 = 500;
 /// What `sandbox up` makes by itself.
@@ -37,7 +37,7 @@ impl Plan {
         sandbox.up(self.keep.is_some())?;
         let report = self.measure_in(&sandbox, scratch.path());
         if self.keep.is_none() {
-            run(Command::new(poolkeeper).args(["sandbox", "down"]).arg(sandbox.dir))?;
+            sandbox.down()?;
         }
         report
     }
@@ -108,31 +108,4 @@ fn expect_count(printed: &[u8], field: &str, expected: u32) -> Result<()> {
         "expected {expected} {field} and found {found}; a kept sandbox must be no larger than --machines"
     );
     Ok(())
-}
-
-struct Sandbox<'a> {
-    poolkeeper: &'a Path,
-    dir: &'a Path,
-}
-
-impl Sandbox<'_> {
-    fn up(&self, outlive_this_process: bool) -> Result<()> {
-        let mut up = Command::new(self.poolkeeper);
-        // No node may count as dead because filling the sandbox kept the processors busy.
-        up.args(["sandbox", "up", "--node-grace=24h"]).arg(self.dir);
-        if !outlive_this_process {
-            up.arg(format!("--tied-to={}", std::process::id()));
-        }
-        run(&mut up).map(drop)
-    }
-
-    fn poolkeeper(&self) -> Command {
-        let mut command = Command::new(self.poolkeeper);
-        command.arg("--site").arg(self.dir);
-        command
-    }
-
-    fn kubectl(&self) -> Command {
-        Command::new(self.dir.join("bin/kubectl"))
-    }
 }

@@ -17,6 +17,8 @@ pub struct Report {
     title: String,
     /// Each contender's seconds, sorted.
     rows: Vec<(String, Vec<f64>)>,
+    /// What follows from the table.
+    pub conclusion: Option<String>,
 }
 
 impl Report {
@@ -39,7 +41,12 @@ impl Report {
             }
         }
         rows.iter_mut().for_each(|(_, seconds)| seconds.sort_by(f64::total_cmp));
-        Ok(Report { title, rows })
+        Ok(Report { title, rows, conclusion: None })
+    }
+
+    /// In seconds, by the contender's place in the list.
+    pub fn median_of(&self, contender: usize) -> f64 {
+        median(&self.rows[contender].1)
     }
 }
 
@@ -63,7 +70,7 @@ impl fmt::Display for Report {
                 )?;
             }
         }
-        Ok(())
+        self.conclusion.iter().try_for_each(|conclusion| writeln!(f, "\n{conclusion}"))
     }
 }
 

@@ -1,0 +1,39 @@
+//! A sandbox for a benchmark to run in.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::run;
+
+pub struct Sandbox<'a> {
+    pub poolkeeper: &'a Path,
+    pub dir: &'a Path,
+}
+
+impl Sandbox<'_> {
+    pub fn up(&self, outlive_this_process: bool) -> Result<()> {
+        let mut up = Command::new(self.poolkeeper);
+        // No node may count as dead because filling the sandbox kept the processors busy.
+        up.args(["sandbox", "up", "--node-grace=24h"]).arg(self.dir);
+        if !outlive_this_process {
+            up.arg(format!("--tied-to={}", std::process::id()));
+        }
+        run(&mut up).map(drop)
+    }
+
+    pub fn down(&self) -> Result<()> {
+        run(Command::new(self.poolkeeper).args(["sandbox", "down"]).arg(self.dir)).map(drop)
+    }
+
+    pub fn poolkeeper(&self) -> Command {
+        let mut command = Command::new(self.poolkeeper);
+        command.arg("--site").arg(self.dir);
+        command
+    }
+
+    pub fn kubectl(&self) -> Command {
+        Command::new(self.dir.join("bin/kubectl"))
+    }
+}
