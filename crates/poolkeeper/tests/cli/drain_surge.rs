@@ -208,6 +208,10 @@ fn a_rollback_puts_the_deployment_back(sandbox: &Sandbox) {
     sandbox.ok("pool rollback solo --yes");
     rolling.wait().exits(1);
     lone.assert_as_it_was_with(&lone.first);
+
+    lone.surge_with("pool roll solo --image other --yes").0.kill();
+    sandbox.ok("pool rollback solo --yes");
+    lone.assert_as_it_was_with(&lone.first);
 }
 
 fn a_second_pod_that_never_serves_blocks_the_drain(sandbox: &Sandbox) {
@@ -241,11 +245,15 @@ fn what_is_unsafe_is_refused_with_its_reason(sandbox: &Sandbox) {
     apps.iter().for_each(|app| await_healthy(sandbox, app, 1));
     sandbox.kubectl("uncordon solo-02");
 
-    (sandbox.run("node drain solo-01 --yes").exits(3))
-        .says("the HorizontalPodAutoscaler scaled-by-hpa")
-        .says("Recreate strategy")
-        .says("its claim data")
-        .says("neither of two");
+    let foreseen = sandbox.run("node drain solo-01 --yes").exits(3);
+    assert!(!is_cordoned(sandbox, "solo-01"));
+    decide(sandbox, "solo-01", "Drained");
+    let met = sandbox.run("node drain solo-01 --yes -o json").exits(3);
+    for reason in ["Autoscaler scaled-by-hpa", "Recreate strategy", "claim data", "neither of two"]
+    {
+        assert!(foreseen.contains(reason), "{foreseen}");
+        assert!(met.stdout.contains(reason), "{met}");
+    }
     for deployment in sandbox.list("deployments") {
         assert_eq!(deployment["metadata"]["generation"], 1, "{deployment}");
     }
