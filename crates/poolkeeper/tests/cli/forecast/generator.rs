@@ -14,6 +14,7 @@ const HOST: &str = "kubernetes.io/hostname";
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 const ZONES: [&str; 3] = ["a", "b", "c"];
 pub const NEVER_READY: &str = "sandbox.poolkeeper.dev/never-ready";
+pub const DAEMON: &str = "agent";
 pub const RUNTIME: &str = "heavy";
 
 pub struct Cluster {
@@ -160,7 +161,7 @@ impl Generator {
 
     fn daemon_set(&mut self) {
         let cpu = self.pick(&["100m", "400m", "700m"]);
-        let mut pod = self.template("agent", cpu);
+        let mut pod = self.template(DAEMON, cpu);
         if self.chance(20) {
             pod["spec"]["containers"][0]["ports"] =
                 json!([{"containerPort": 80, "hostPort": 9100}]);

@@ -3,15 +3,17 @@
 //! `POOLKEEPER_FORECASTS` says how many, and `POOLKEEPER_SEED` which is the first.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
-use super::generator::{self, Cluster, NEVER_READY, RUNTIME};
+use super::generator::{self, Cluster, DAEMON, NEVER_READY, RUNTIME};
 use crate::drain_support::is_serving;
-use crate::support::{Running, Sandbox, names, wait_until};
+use crate::support::{Running, Sandbox, wait_until};
 
 const SAMPLE: u64 = 12;
 const CLUSTERS_PER_SANDBOX: usize = 20;
+const SANDBOXES_AT_ONCE: usize = 3;
 const MOST_APPLIES: usize = 30;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,12 +37,17 @@ fn the_forecast_agrees_with_real_drains() {
     let first = setting("POOLKEEPER_SEED", 0);
     let seeds = first..first + setting("POOLKEEPER_FORECASTS", SAMPLE);
     let clusters: Vec<Cluster> = seeds.map(generator::cluster).collect();
-    let mut matrix: BTreeMap<(Forecast, Truth), usize> = BTreeMap::new();
-    for clusters in clusters.chunks(CLUSTERS_PER_SANDBOX) {
-        for outcome in measure(&Sandbox::up(), clusters) {
-            *matrix.entry(outcome).or_default() += 1;
+    let batches = Mutex::new(clusters.chunks(CLUSTERS_PER_SANDBOX));
+    let matrix: Mutex<BTreeMap<(Forecast, Truth), usize>> = Mutex::default();
+    let work = || {
+        for clusters in std::iter::from_fn(|| batches.lock().unwrap().next()) {
+            for outcome in measure(&Sandbox::up(), clusters) {
+                *matrix.lock().unwrap().entry(outcome).or_default() += 1;
+            }
         }
-    }
+    };
+    std::thread::scope(|scope| (0..SANDBOXES_AT_ONCE).for_each(|_| drop(scope.spawn(work))));
+    let matrix = matrix.into_inner().unwrap();
     for ((forecast, truth), count) in &matrix {
         println!("forecast {forecast:?}, truth {truth:?}: {count}");
     }
@@ -222,9 +229,6 @@ impl State {
         let mut state = Self(Vec::new());
         wait_until("the cluster is at rest", || {
             state = Self(sandbox.list("nodes,pv,deployments,statefulsets,daemonsets,pdb,pods -A"));
-            // Kubernetes takes a minute to clear away the DaemonSet pods of a deleted Node.
-            let nodes = names(state.of_kind("Node"));
-            state.0.retain(|it| node_of(it).is_none_or(|node| nodes.iter().any(|it| it == node)));
             state.0.iter().all(|object| state.is_at_rest(object))
         });
         state
@@ -243,12 +247,15 @@ impl State {
         match text(&object["kind"]) {
             "PersistentVolume" => status["phase"] == "Bound",
             "Deployment" | "StatefulSet" => spec["replicas"] == pods().count(),
-            "DaemonSet" => is_seen && status["desiredNumberScheduled"] == pods().count(),
+            "DaemonSet" => {
+                is_seen && status["desiredNumberScheduled"].as_u64() <= Some(pods().count() as u64)
+            }
             "PodDisruptionBudget" => {
                 is_seen
                     && status["currentHealthy"].as_u64()
                         >= Some(pods().filter(|it| is_serving(it)).count() as u64)
             }
+            "Pod" if self.is_orphan(object) => app_of(object) == DAEMON,
             "Pod" => {
                 let status = status.to_string();
                 let is_stuck = ["Unschedulable", "ImagePull"].iter().any(|it| status.contains(it));
@@ -260,6 +267,12 @@ impl State {
         }
     }
 
+    /// Kubernetes takes a minute to clear away the pods of a deleted Node.
+    fn is_orphan(&self, pod: &Value) -> bool {
+        node_of(pod)
+            .is_some_and(|node| !self.of_kind("Node").any(|it| it["metadata"]["name"] == node))
+    }
+
     fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Value> {
         self.0.iter().filter(move |object| object["kind"] == kind)
     }
@@ -267,12 +280,13 @@ impl State {
     /// Those that a drain would move.
     fn pods_of(&self, cluster: &Cluster) -> impl Iterator<Item = &Value> {
         self.of_kind("Pod")
-            .filter(|pod| pod["metadata"]["namespace"] == cluster.name && app_of(pod) != "agent")
+            .filter(|pod| pod["metadata"]["namespace"] == cluster.name && app_of(pod) != DAEMON)
     }
 
     /// Which nodes there are, and which pods on them.
     fn seating(&self) -> Vec<String> {
-        let placed = self.of_kind("Pod").filter(|pod| node_of(pod).is_some());
+        let placed =
+            self.of_kind("Pod").filter(|pod| node_of(pod).is_some() && !self.is_orphan(pod));
         self.of_kind("Node").chain(placed).map(|it| it["metadata"]["uid"].to_string()).collect()
     }
 
