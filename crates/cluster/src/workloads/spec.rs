@@ -152,6 +152,15 @@ impl Term {
     }
 }
 
+impl Constraint {
+    /// Unlike anywhere else, an empty selector here counts no pod.
+    fn counted(&self, pod: &Metadata) -> PodTerm {
+        let mut term = self.term.of(pod);
+        term.selector.take_if(|selector| *selector == Selector::default());
+        term
+    }
+}
+
 impl Spec {
     /// `volumes` says which nodes can reach each of its volumes.
     pub fn needs(&self, pod: &Metadata, volumes: Vec<Vec<NodeTerm>>) -> Needs {
@@ -159,7 +168,7 @@ impl Spec {
         let constraints = self.topology_spread_constraints.iter();
         let spread =
             constraints.filter(|it| it.when_unsatisfiable == "DoNotSchedule").map(|it| Spread {
-                term: it.term.of(pod),
+                term: it.counted(pod),
                 max_skew: it.max_skew,
                 min_domains: it.min_domains,
                 honours_affinity: it.node_affinity_policy != "Ignore",

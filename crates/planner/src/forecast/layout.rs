@@ -75,13 +75,14 @@ impl<T: Clone + Eq + Hash> Numbering<T> {
     }
 }
 
-/// Which hosts count, and by which label they are grouped.
+/// Which hosts count, and by which label they are grouped. Each placement has only the part that
+/// matters, so that replicas with volumes of their own still share a topology.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 struct Grouping<'a> {
     key: &'a str,
     also_labelled: Vec<&'a str>,
-    selected_by: Option<&'a Placement>,
-    tolerated_by: Option<&'a Placement>,
+    selected_by: Option<Placement>,
+    tolerated_by: Option<Placement>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -171,6 +172,7 @@ impl<'a> Builder<'a> {
             needs.requests.iter().map(|(name, amount)| (self.resources.of(name), *amount));
         let requests = requests.chain([(PODS, 1)]).collect();
         let mut tally = |counted, grouping| self.tallies.of((counted, self.groupings.of(grouping)));
+        let Placement { node_selector, node_affinity, tolerations, .. } = &needs.placement;
         let spread = needs.spread.iter().map(|spread| {
             let grouping = Grouping {
                 also_labelled: needs
@@ -178,8 +180,15 @@ impl<'a> Builder<'a> {
                     .iter()
                     .map(|it| it.term.topology_key.as_str())
                     .collect(),
-                selected_by: spread.honours_affinity.then_some(&needs.placement),
-                tolerated_by: spread.honours_taints.then_some(&needs.placement),
+                selected_by: spread.honours_affinity.then(|| Placement {
+                    node_selector: node_selector.clone(),
+                    node_affinity: node_affinity.clone(),
+                    ..Placement::default()
+                }),
+                tolerated_by: spread.honours_taints.then(|| Placement {
+                    tolerations: tolerations.clone(),
+                    ..Placement::default()
+                }),
                 ..plain(&spread.term)
             };
             (tally(Counted::Matching(one(&spread.term)), grouping), spread)
@@ -205,13 +214,13 @@ impl Grouping<'_> {
         let mut domains = Numbering::new();
         let domain_of = world.hosts.iter().map(|host| {
             let counts = self.also_labelled.iter().all(|key| host.labels.contains_key(*key))
-                && self.selected_by.is_none_or(|it| it.selects(host.name, &host.labels))
-                && self.tolerated_by.is_none_or(|it| it.barred_by(&host.taints).is_none());
+                && self.selected_by.as_ref().is_none_or(|it| it.selects(host.name, &host.labels))
+                && self.tolerated_by.as_ref().is_none_or(|it| it.barred_by(&host.taints).is_none());
             host.labels.get(self.key).filter(|_| counts).map(|value| domains.of(value) as u32)
         });
         Topology {
             domain_of: domain_of.collect(),
-            skips_closed: self.tolerated_by.is_some_and(|it| !it.tolerates(&cordon())),
+            skips_closed: self.tolerated_by.as_ref().is_some_and(|it| !it.tolerates(&cordon())),
         }
     }
 }

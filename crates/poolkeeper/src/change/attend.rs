@@ -68,8 +68,9 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
 
     let outcome = Outcome::new(&run, approved);
     // The plan has shown its own warnings.
-    let mut news = outcome.findings.clone();
+    let mut news = run.status.findings.clone();
     news.retain(|finding| finding.is_blocker() || !approved.findings.contains(finding));
+    news.extend(output::plan::gathered(&approved.findings).into_iter().filter(Finding::is_blocker));
     let lines = Stream::Progress.findings(&news);
     if !steps.is_empty() || !lines.is_empty() {
         output::tell("");

@@ -176,11 +176,9 @@ impl Plan {
     fn append(&mut self, other: Self) {
         self.changes.extend(other.changes);
         self.steps.extend(other.steps);
-        for finding in other.findings {
-            if !self.findings.contains(&finding) {
-                self.findings.push(finding);
-            }
-        }
+        let mut news = other.findings;
+        news.retain(|finding| !self.findings.contains(finding));
+        self.findings.extend(news);
         self.rolls.extend(other.rolls);
         self.prices.extend(other.prices);
         self.foresight.runs.extend(other.foresight.runs);
