@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Interval, Lifecycle, Machine, Node, NodePool, Revision, is_default};
+use crate::{Interval, Lifecycle, Machine, MachineShape, Node, NodePool, Revision, is_default};
 
 const HEALTH_TIMEOUT: Interval = Interval::seconds(5 * 60);
 const DRAIN_BATCH_PERCENT: u32 = 25;
@@ -115,7 +115,7 @@ impl Amount {
                 .strip_suffix('%')
                 .and_then(|number| number.parse().ok())
                 .filter(|percent| *percent <= 100)
-                .ok_or(format!("{text:?} is not a number of nodes or a percentage such as 25%")),
+                .ok_or(format!("{text:?} is not a number of nodes, or a percentage up to 100%")),
         }
     }
 
@@ -174,6 +174,9 @@ pub struct RollIntent {
 pub struct Hold {
     pub rejected: Revision,
     pub previous: Revision,
+    /// Those of unfinished rolls between the two, whose machines are given up as well.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overtaken: Vec<Revision>,
 }
 
 /// A Deployment, StatefulSet or ReplicaSet that had pods on a node when a roll drained it.
@@ -221,6 +224,24 @@ impl NodePool {
         self.spec.roll.hold.as_ref().filter(|hold| hold.rejected == self.asked())
     }
 
+    /// The pool as it would be if it asked for that revision, in the fields that it states.
+    pub fn asking_for(&self, Revision { version, machine }: &Revision) -> Self {
+        let mut pool = self.clone();
+        let spec = &mut pool.spec;
+        spec.version = spec.version.map(|_| *version);
+        spec.machine = MachineShape {
+            flavor: spec.machine.flavor.take().and(machine.flavor.clone()),
+            image: spec.machine.image.take().and(machine.image.clone()),
+            boot_volume_gib: machine.boot_volume_gib,
+        };
+        pool
+    }
+
+    /// What a further change starts from, so that it does not bring back what was rolled back.
+    pub fn without_rejected(&self) -> Self {
+        self.hold().map_or_else(|| self.clone(), |hold| self.asking_for(&hold.previous))
+    }
+
     /// Whether the spec asks for something else. A node that was upgraded in place has caught up.
     pub fn differs_from(&self, machine: &Machine, node: Option<&Node>) -> bool {
         let (made, wanted) = (&machine.spec.revision, &self.spec.machine);
@@ -254,7 +275,8 @@ impl NodePool {
 
     /// Whether poolkeeper made the machine from a revision that has been rolled back.
     pub fn has_rejected(&self, machine: &Machine) -> bool {
-        self.hold().is_some() && !machine.is_imported() && !self.differs_from(machine, None)
+        let Some(hold) = self.hold().filter(|_| !machine.is_imported()) else { return false };
+        !self.differs_from(machine, None) || hold.overtaken.contains(&machine.spec.revision)
     }
 }
 

@@ -75,11 +75,19 @@ impl<'a> Roll<'a> {
     pub fn soak_ends(&self) -> Option<Timestamp> {
         let (began, spec) = (self.soak_began()?, &self.pool.spec);
         match spec.rollout.soak {
-            _ if spec.roll.promoted_at.is_some_and(|at| at >= began) => Some(began),
+            _ if self.is_promoted() => Some(began),
             Some(Soak::Manual) => None,
             Some(Soak::For(time)) => Some(time.after(began)),
             None => Some(began),
         }
+    }
+
+    pub fn is_promoted(&self) -> bool {
+        self.soak_began().is_some_and(|began| self.pool.spec.roll.promoted_at >= Some(began))
+    }
+
+    pub fn is_rollback(&self) -> bool {
+        self.old.iter().any(|machine| self.pool.has_rejected(machine))
     }
 
     /// What rolling back would record, or why that is not possible.
@@ -88,18 +96,34 @@ impl<'a> Roll<'a> {
         let is_blue = |m: &&&Machine| {
             m.can_be_kept() && !m.spec.replace && pool.is_old(m, self.snapshot.node_of(m))
         };
-        let blue = self.old.iter().chain(&self.leaving).filter(is_blue);
-        // One that has worked, since an earlier roll that failed may have left others.
-        let blue = blue.min_by_key(|m| (m.status.node_uid.is_none(), m.status.proven_at));
-        let blue = blue.ok_or("none of its earlier machines is left to go back to")?;
-        let mut previous = blue.spec.revision.clone();
-        if blue.spec.external {
-            // What it was made from is not known, so the pool's own shape is the nearest.
-            let version = self.snapshot.node_of(blue).and_then(|node| node.version);
-            previous =
-                Revision { version: version.unwrap_or(previous.version), ..rejected.clone() };
+        let blue = || self.old.iter().chain(&self.leaving).filter(is_blue).copied();
+        // The oldest that has worked, since an earlier roll that did not finish may have left others.
+        let first = blue().min_by_key(|Machine { metadata, status, .. }| {
+            let (proven, made) = (status.proven_at, metadata.creation_timestamp);
+            (status.node_uid.is_none(), proven.is_some(), made, proven)
+        });
+        let first = first.ok_or("none of its earlier machines is left to go back to")?;
+        let running = self.snapshot.node_of(first).and_then(|node| node.version);
+        // What an imported machine was made from is not known, so the pool's own shape is the nearest.
+        let shape = if first.spec.external { &rejected } else { &first.spec.revision };
+        let previous = Revision {
+            version: running.unwrap_or(first.spec.revision.version),
+            machine: shape.machine.clone(),
+        };
+
+        let earlier = pool.asking_for(&previous);
+        let (kept, later): (Vec<_>, Vec<_>) = blue().partition(|m| {
+            first.is_imported() || !earlier.differs_from(m, self.snapshot.node_of(m))
+        });
+        let mut overtaken = Vec::new();
+        for revision in later.iter().map(|machine| &machine.spec.revision) {
+            let is_kept =
+                *revision == previous || kept.iter().any(|m| m.spec.revision == *revision);
+            if !is_kept && !overtaken.contains(revision) {
+                overtaken.push(revision.clone());
+            }
         }
-        Ok(Hold { rejected, previous })
+        Ok(Hold { rejected, previous, overtaken })
     }
 
     fn is_begun(&self, machine: &Machine) -> bool {
@@ -255,8 +279,8 @@ impl<'a> Turn<'_, 'a> {
             self.choose(Action::Retire, retired.iter().copied());
         } else if roll.soak_ends().is_none() {
             let text = format!(
-                "its workloads are on the new machines, and the old ones are kept; to delete those, \
-                 run: poolkeeper pool promote {name}; to go back, run: poolkeeper pool rollback {name}"
+                "its roll waits once the workloads have moved, and keeps the old machines; to delete \
+                 those, run: poolkeeper pool promote {name}; to go back, run: poolkeeper pool rollback {name}"
             );
             let finding = Finding::blocker(FindingKind::AwaitingPromotion, name, text);
             self.next.report(name, Some(last.name()), finding);

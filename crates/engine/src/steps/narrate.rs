@@ -50,7 +50,7 @@ pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Optio
         Action::Keep => "kept after all".into(),
         Action::Restore => "taken back into service".into(),
         Action::Reject => "its workloads are unhealthy, so the pool is rolled back".into(),
-        Action::Settle => "its workloads are healthy elsewhere".into(),
+        Action::Settle => "its workloads have settled".into(),
         Action::Soak => "the pool's workloads have stayed healthy".into(),
         Action::Retire => "chosen to leave".into(),
         Action::Cordon => "cordoned".into(),

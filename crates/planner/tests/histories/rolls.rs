@@ -104,6 +104,20 @@ fn a_rollback_returns_to_the_same_machines_and_holds_the_revision() {
 }
 
 #[test]
+fn a_rollback_gives_up_an_unfinished_roll_that_came_between() {
+    let mut world = about_to_roll(0, Rollout::default());
+    apply(&mut world);
+    world.spec("app").rollout = manual();
+    // These take the first names again, which must not count in their favour.
+    for image in ["never-promoted", "worse"] {
+        world.spec("app").machine.image = Some(image.into());
+        assert!(has(&apply(&mut world), FindingKind::AwaitingPromotion));
+    }
+    assert!(world.roll_back("app"));
+    assert_eq!((apply(&mut world).phase, members(&world)), (RunPhase::Succeeded, GREEN.to_vec()));
+}
+
+#[test]
 fn unhealthy_workloads_stop_the_roll_or_turn_it_back() {
     for (rollout, auto_rollback) in [Rollout::default(), surge(1, 0)]
         .into_iter()

@@ -102,13 +102,18 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
         });
         lines.collect::<Vec<_>>()
     });
-    let (exit, verdict) = verdict(&run, session.cluster.now());
+    let is_rolling_back = engine.store().read(|snapshot| {
+        let mut pools = run.spec.approval.pools.keys().filter_map(|name| snapshot.pools.get(name));
+        pools.any(|pool| snapshot.machines_of(pool.name()).any(|it| pool.has_rejected(it)))
+    });
+    let (exit, verdict) = verdict(&run, is_rolling_back, session.cluster.now());
     format.print(&outcome, || output::table::lines(pools.into_iter().chain([verdict])))?;
     Ok(exit)
 }
 
-fn verdict(run: &Run, now: jiff::Timestamp) -> (Exit, String) {
+fn verdict(run: &Run, is_rolling_back: bool, now: jiff::Timestamp) -> (Exit, String) {
     const AGAIN: &str = "What it asked for is still recorded; to go on, run: poolkeeper apply";
+    const ROLLING_BACK: &str = "Its rollback has not finished; to go on, run: poolkeeper apply";
     let took = output::took(run.spec.started_at, run.status.finished_at.unwrap_or(now));
     let (exit, word, next) = match run.status.phase {
         RunPhase::Succeeded => (Exit::Done, style("Done").green(), ""),
@@ -119,7 +124,10 @@ fn verdict(run: &Run, now: jiff::Timestamp) -> (Exit, String) {
                 .iter()
                 .any(|it| it.kind == FindingKind::RolledBack && it.is_blocker()) =>
         {
-            (Exit::Failed, style("Rolled back").red(), "")
+            match is_rolling_back {
+                true => (Exit::Failed, style("Stopped").red(), ROLLING_BACK),
+                false => (Exit::Failed, style("Rolled back").red(), ""),
+            }
         }
         RunPhase::Failed => {
             (Exit::Failed, style("Failed").red(), "Once that is mended, run: poolkeeper apply")

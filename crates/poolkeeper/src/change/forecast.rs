@@ -20,8 +20,7 @@ pub fn chart(
     let gives_back = intent.machines.iter().any(|(_, state)| *state == MachineState::Active);
     for course in &mut courses {
         let pool = &after.pools[&course.pool];
-        let is_rollback = Roll::in_pool(after, pool)
-            .is_some_and(|roll| roll.old.iter().any(|it| pool.has_rejected(it)));
+        let is_rollback = Roll::in_pool(after, pool).is_some_and(|roll| roll.is_rollback());
         let is_as_before =
             before.pools.get(&course.pool).is_some_and(|old| asks_the_same(old, pool));
         let unfinished = last_approval(before, &course.pool);

@@ -1,7 +1,8 @@
 //! From a pool as someone wrote it to the record that would be stored.
 
 use poolkeeper_model::{
-    Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Owned, Problem, Snapshot, keys, names,
+    Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Owned, PoolSpec, Problem, Snapshot,
+    keys, names,
 };
 use poolkeeper_planner::transition::revision_for;
 
@@ -31,10 +32,13 @@ pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
     spec.roll = known.roll;
     spec.provider = spec.provider.take().or(known.provider);
     spec.joiner = spec.joiner.take().or(known.joiner);
-    spec.version =
-        spec.version.or(known.version).or(old.is_none().then_some(snapshot.cluster.version));
-    spec.machine.flavor = spec.machine.flavor.take().or(known.machine.flavor);
-    spec.machine.image = spec.machine.image.take().or(known.machine.image);
+    spec.version = spec.version.or(old.is_none().then_some(snapshot.cluster.version));
+    if let Some(old) = old {
+        inherit_revision(&mut pool.spec, &written.spec, &old.spec);
+        if pool.asked() != old.asked() {
+            inherit_revision(&mut pool.spec, &written.spec, &old.without_rejected().spec);
+        }
+    }
     if let (None, Some(size)) = (pool.spec.size, known.size) {
         pool.spec.size = Some(pool.wanted_size(size));
     }
@@ -52,6 +56,12 @@ pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
             spec.joiner.take().or(site.joiner_for(None).ok().map(|(name, _)| name.into()));
     }
     pool
+}
+
+fn inherit_revision(spec: &mut PoolSpec, written: &PoolSpec, known: &PoolSpec) {
+    spec.version = written.version.or(known.version);
+    spec.machine.flavor = written.machine.flavor.clone().or(known.machine.flavor.clone());
+    spec.machine.image = written.machine.image.clone().or(known.machine.image.clone());
 }
 
 /// During a roll there are more machines than are wanted, so the count can no longer stand for the size.

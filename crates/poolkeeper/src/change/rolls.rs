@@ -28,7 +28,7 @@ pub fn foresee(after: &Snapshot, steps: &[Step]) -> Vec<PlannedRoll> {
         roll.old.iter().any(|machine| is_planned(machine.name())).then(|| PlannedRoll {
             pool: name.clone(),
             strategy: roll.strategy,
-            rollback: pool.hold().is_some(),
+            rollback: roll.is_rollback(),
             replaces: roll.old.iter().map(|machine| machine.name().to_owned()).collect(),
             in_words: describe(after, pool, &roll),
         })
@@ -47,17 +47,18 @@ fn describe(after: &Snapshot, pool: &NodePool, roll: &Roll) -> String {
                 rollout.unavailable(size)
             )
         }
-        _ if pool.hold().is_some() => "once the others are proven".into(),
+        _ if roll.is_rollback() => "once the others are proven".into(),
+        _ if roll.is_promoted() => "blue/green, ending its soak".into(),
         (_, None) => "blue/green, with no soak".into(),
         (_, Some(Soak::Manual)) => "blue/green, keeping the old until promoted".into(),
         (_, Some(Soak::For(time))) => format!("blue/green, with a soak of {time}"),
     };
-    match pool.hold() {
-        Some(_) => format!("goes back to {revision}, giving up {count} {way}"),
-        None if rollout.auto_rollback => format!(
+    match roll.is_rollback() {
+        true => format!("goes back to {revision}, giving up {count} {way}"),
+        false if rollout.auto_rollback && pool.hold().is_none() => format!(
             "replaces {count} with {revision}, {way}; if workloads turn unhealthy, it rolls back and \
              destroys the new ones"
         ),
-        None => format!("replaces {count} with {revision}, {way}"),
+        false => format!("replaces {count} with {revision}, {way}"),
     }
 }

@@ -49,7 +49,7 @@ fn bad_input_changes_nothing(sandbox: &Sandbox) {
         ("pool roll default-worker --strategy surge --soak 1m", 2, "drop --soak"),
         ("pool roll default-worker --flavor smal", 2, "\"small\"?"),
         ("pool roll default-worker --version 1.35.0", 3, "kubeadm"),
-        ("pool update default-worker --flavor large", 2, "pool roll default-worker"),
+        ("pool update default-worker --flavor large", 2, "pool roll default-worker --flavor large"),
         ("pool promote default-worker", 2, "nothing to promote"),
         ("pool rollback default-worker", 2, "not being rolled"),
     ];
@@ -116,11 +116,19 @@ fn blue_green_waits_at_its_gate_and_can_go_back(sandbox: &Sandbox) {
     sandbox.ok("pool rollback web --yes").says("proven and Ready");
     assert_eq!(ids(sandbox, "web"), blue);
     sandbox.ok("apply --yes").says("rolled-back").says("Nothing to do");
+    sandbox.ok("pool list").says("1.33.4").says("(rolled back)");
+    // Another change starts from what runs, and not from what was rejected.
+    sandbox.run("pool roll web --image other --dry-run").says("2 machines with 1.33.4");
+    apply_pool(sandbox, "web", "maxSize: 2, rollout: {soak: manual}").says("rolled-back");
+    let file = "apiVersion: poolkeeper.dev/v1\nkind: NodePool\nmetadata: {name: web}\n";
+    sandbox.write("other.yaml", &format!("{file}spec: {{machine: {{image: other}}}}"));
+    sandbox.run("plan -f other.yaml").says("2 machines with 1.33.4");
     sandbox.assert_settled();
 
     let mut rolling = sandbox.spawn("pool roll web --soak 1h --yes");
     rolling.wait_for("soaking until");
     sandbox.ok("pool pause web --yes");
+    sandbox.ok("pool show web").says("(paused)").says("Soaks until");
     rolling.wait().exits(3).says("pool resume web");
     let mut rolling = sandbox.spawn("pool resume web --yes");
     rolling.wait_for("soaking until");
@@ -206,14 +214,9 @@ fn a_roll_is_finished_after_a_kill_in_each_phase(sandbox: &Sandbox) {
     create(sandbox, &[deployment(2, template("hit", "hit")), budget("hit", "hit", 1)]);
     await_healthy(sandbox, "hit", 2);
     let mut line = "pool roll hit --image next --soak 1s --yes";
-    for moment in [
-        "created as",
-        "proven and Ready",
-        "cordoned",
-        "drained",
-        "healthy elsewhere",
-        "stayed healthy",
-    ] {
+    for moment in
+        ["created as", "proven and Ready", "cordoned", "drained", "have settled", "stayed healthy"]
+    {
         let mut running = sandbox.spawn(line);
         // An earlier kill may have come so late that this moment has passed.
         wait_until(moment, || running.said().contains(moment) || running.has_ended());

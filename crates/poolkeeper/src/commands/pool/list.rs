@@ -1,6 +1,6 @@
 use clap::Args;
 use jiff::Timestamp;
-use poolkeeper_model::{Condition, FindingKind, Labels, Role, Snapshot, Taint, Version};
+use poolkeeper_model::{Condition, FindingKind, Labels, Revision, Role, Snapshot, Taint, Version};
 use poolkeeper_planner::{Next, plan, pool_statuses};
 use serde::Serialize;
 
@@ -31,6 +31,9 @@ pub struct PoolView {
     pub version: Option<Version>,
     pub flavor: Option<String>,
     pub image: Option<String>,
+    /// What the pool asks for and is not given: the three fields above are what it went back to.
+    pub rolled_back: Option<Revision>,
+    pub paused: bool,
     pub provider: Option<String>,
     pub joiner: Option<String>,
     pub labels: Labels,
@@ -39,10 +42,20 @@ pub struct PoolView {
     pub created_at: Option<Timestamp>,
 }
 
+impl PoolView {
+    pub fn status_in_words(&self) -> String {
+        match (self.paused, &self.rolled_back) {
+            (true, _) => format!("{} (paused)", self.status),
+            (_, Some(_)) => format!("{} (rolled back)", self.status),
+            _ => self.status.clone(),
+        }
+    }
+}
+
 pub fn views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
     let views = pool_statuses(snapshot, next).into_iter().map(|(name, status)| {
         let pool = &snapshot.pools[&name];
-        let spec = pool.spec.clone();
+        let spec = pool.without_rejected().spec;
         PoolView {
             role: spec.role,
             size: pool.wanted_size(spec.size.unwrap_or_else(|| snapshot.staying(&name))),
@@ -56,6 +69,8 @@ pub fn views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
             version: spec.version,
             flavor: spec.machine.flavor,
             image: spec.machine.image,
+            rolled_back: pool.hold().map(|hold| hold.rejected.clone()),
+            paused: spec.roll.paused,
             provider: spec.provider,
             joiner: spec.joiner,
             labels: spec.labels,
@@ -86,7 +101,7 @@ impl List {
                     or_blank(&pool.max_size),
                     or_blank(&pool.version),
                     or_blank(&pool.flavor),
-                    pool.status.clone(),
+                    pool.status_in_words(),
                     age(pool.created_at, snapshot.now),
                 ]
             });

@@ -92,6 +92,9 @@ impl Roll {
         strategy: Option<Strategy>,
     ) -> Result<Intent> {
         let mut pool = pools::replaceable(&session.snapshot, session.pool(name)?)?;
+        if self.version.is_some() || self.flavor.is_some() || self.image.is_some() {
+            pool = pool.without_rejected();
+        }
         let spec = &mut pool.spec;
         spec.version = self.version.or(spec.version);
         spec.machine.flavor = self.flavor.clone().or(spec.machine.flavor.take());
@@ -167,9 +170,10 @@ impl Roll {
         global.output.print(&result, || match left {
             [] => format!("Rolled {}.", names::count(done, "pool")),
             [stopped] => format!("Stopped at pool {stopped}."),
-            [stopped, rest @ ..] => {
-                format!("Stopped at pool {stopped}. Not begun: {}.", names::some_of(rest, 8))
-            }
+            [stopped, rest @ ..] => format!(
+                "Stopped at pool {stopped}. Not begun: {}; to go on with all, run this command again.",
+                names::some_of(rest, 8)
+            ),
         })?;
         Ok(exit)
     }

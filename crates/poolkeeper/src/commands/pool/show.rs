@@ -1,6 +1,7 @@
 use clap::Args;
+use jiff::Timestamp;
 use poolkeeper_model::Finding;
-use poolkeeper_planner::plan;
+use poolkeeper_planner::{Roll, plan};
 use serde::Serialize;
 
 use super::Global;
@@ -18,10 +19,12 @@ pub struct Show {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Details<'a> {
     #[serde(flatten)]
     pool: PoolView,
     spec: &'a poolkeeper_model::PoolSpec,
+    soak_ends: Option<Timestamp>,
     nodes: Vec<NodeView>,
     findings: Vec<Finding>,
 }
@@ -29,7 +32,7 @@ struct Details<'a> {
 impl Show {
     pub async fn run(self, global: &Global) -> Result {
         let session = global.session().await?;
-        let (snapshot, spec) = (&session.snapshot, &session.pool(&self.name)?.spec);
+        let (snapshot, record) = (&session.snapshot, session.pool(&self.name)?);
         let next = plan(snapshot);
         let ours = Some(self.name.as_str());
         for pool in views(snapshot, &next).into_iter().filter(|pool| pool.name == self.name) {
@@ -40,7 +43,8 @@ impl Show {
             let reports = next.reports.iter().filter(|report| report.pool.as_deref() == ours);
             let details = Details {
                 pool,
-                spec,
+                spec: &record.spec,
+                soak_ends: Roll::in_pool(snapshot, record).and_then(|roll| roll.soak_ends()),
                 nodes,
                 findings: reports.map(|r| r.finding.clone()).collect(),
             };
@@ -51,13 +55,14 @@ impl Show {
 }
 
 impl Details<'_> {
-    fn render(&self, now: jiff::Timestamp) -> String {
+    fn render(&self, now: Timestamp) -> String {
         let pool = &self.pool;
         let head = fields([
             ("Name", pool.name.clone()),
             ("Role", pool.role.to_string()),
-            ("Status", pool.status.clone()),
+            ("Status", pool.status_in_words()),
             ("Reason", pool.reason.clone()),
+            ("Soaks until", or_blank(&self.soak_ends.map(|at| at.strftime("%F %T UTC")))),
             ("Size", format!("{} ({} ready)", pool.size, pool.ready)),
             ("Min size", or_blank(&pool.min_size)),
             ("Max size", or_blank(&pool.max_size)),

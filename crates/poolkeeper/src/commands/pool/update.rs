@@ -4,6 +4,7 @@ use poolkeeper_model::{PoolSpec, Taint, names};
 use super::{Global, parse_count, parse_label};
 use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
 use crate::error::{Error, Result};
+use crate::output::shell_word;
 
 /// Change a pool's labels, taints or bounds, on the nodes that it has
 ///
@@ -35,9 +36,13 @@ pub struct Update {
     /// Record whether an autoscaler may change the size
     #[arg(long, group = "change", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     autoscale: Option<bool>,
-    /// Taken only to say where such a change is made.
-    #[arg(long = "flavor", aliases = ["image", "version"], group = "change", hide = true)]
-    new_machines: Vec<String>,
+    /// These three are taken only to say where such a change is made.
+    #[arg(long, group = "change", hide = true)]
+    version: Option<String>,
+    #[arg(long, group = "change", hide = true)]
+    flavor: Option<String>,
+    #[arg(long, group = "change", hide = true)]
+    image: Option<String>,
     #[command(flatten)]
     flags: ChangeFlags,
     #[command(flatten)]
@@ -62,9 +67,14 @@ fn edit_of<T>(
 
 impl Update {
     pub async fn run(self, global: &Global) -> Result {
-        if !self.new_machines.is_empty() {
+        let named = [("version", &self.version), ("flavor", &self.flavor), ("image", &self.image)];
+        let flags = named
+            .into_iter()
+            .filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_word(value.as_ref()?))));
+        let flags: String = flags.collect();
+        if !flags.is_empty() {
             return Err(Error::usage(format!(
-                "another flavor, image or version means new machines; to replace them, use: poolkeeper pool roll {}",
+                "another flavor, image or version means new machines; to replace them, run: poolkeeper pool roll {}{flags}",
                 self.name
             )));
         }

@@ -54,7 +54,7 @@ pub fn a_roll_goes_back_half_way_to_the_same_machines(world: &World) {
         let mut said = BufReader::new(rolling.stderr.take().unwrap()).lines().map(Result::unwrap);
         let is_half_way = |line: String| {
             eprintln!("{line}");
-            line.contains("store-01") && line.contains("healthy elsewhere")
+            line.contains("store-01") && line.contains("have settled")
         };
         assert!(said.any(is_half_way), "the roll ended before it had emptied a node");
         world.change("pool rollback store", 0);
