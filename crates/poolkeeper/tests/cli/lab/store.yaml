@@ -10,6 +10,8 @@ spec:
       labels: {app: store}
     spec:
       nodeSelector: {poolkeeper.dev/pool: store}
+      # On a busy machine, kube-proxy can take longer than the default to stop sending requests.
+      terminationGracePeriodSeconds: 240
       containers:
         - name: store
           image: registry.lab:5000/busybox:1.35
@@ -28,7 +30,7 @@ spec:
                 command:
                   - sh
                   - -c
-                  - until [ "$seen" = "$(wc -c </requests)" ]; do seen=$(wc -c </requests); sleep 3; done
+                  - until [ "$seen" = "$(wc -c </requests)" ]; do seen=$(wc -c </requests); sleep 5; done
 ---
 apiVersion: v1
 kind: Service
