@@ -112,6 +112,14 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn wave(&mut self, wave: &Wave<usize>) {
+        // A cordon can itself make a place, under a topology spread. A roll expects its workloads to
+        // keep what they have gained by the time of the drain, so there that earns no credit.
+        for &host in wave.drains.iter().filter(|_| !wave.is_roll) {
+            for &pod in &self.scheduler.board.residents[host] {
+                let Pod { namespace, owner, .. } = self.pod(pod);
+                self.credit.entry((namespace, owner)).or_default();
+            }
+        }
         wave.closes.iter().for_each(|&host| self.scheduler.set(host, Presence::Closed));
         wave.opens.iter().for_each(|&host| self.scheduler.set(host, Presence::Open));
         self.retry();

@@ -135,6 +135,22 @@ fn a_pending_pod_that_is_allowed_still_holds_up_its_budget() {
 }
 
 #[test]
+fn a_pending_sibling_that_the_cordon_lets_in_makes_up_for_the_evicted_pod() {
+    let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);
+    let term = PodTerm { topology_key: "zone".into(), ..on_hosts("web") };
+    let one_to_a_zone =
+        Spread { term, max_skew: 1, min_domains: 2, honours_taints: true, ..Spread::default() };
+    let needs = Arc::new(Needs { spread: vec![one_to_a_zone], ..cpu(1) });
+    for node in scene.snapshot.nodes.values_mut() {
+        Arc::make_mut(node).labels.insert("zone".into(), "a".into());
+    }
+    scene.pod("web", "old", needs.clone());
+    let pending = scene.pod("web", "old", needs);
+    (pending.node, pending.health) = (None, Health::Homeless);
+    assert_eq!(scene.foresee(&[removal("web", &["old"])]), [""; 0]);
+}
+
+#[test]
 fn an_unready_pod_goes_by_its_budgets_policy_and_its_prospects() {
     let foresee = |health, frees_unhealthy, is_down| {
         let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);

@@ -3,6 +3,7 @@
 //! `POOLKEEPER_FORECASTS` says how many, and `POOLKEEPER_SEED` which is the first.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
 use serde_json::{Value, json};
@@ -153,6 +154,13 @@ fn age_unready_pods(sandbox: &Sandbox, state: &State) {
     }
 }
 
+/// When a pod under two budgets changes, Kubernetes recounts only one of them.
+fn have_recounted(sandbox: &Sandbox, budget: &Value) {
+    let [namespace, name, version] =
+        ["namespace", "name", "resourceVersion"].map(|key| text(&budget[key]));
+    sandbox.kubectl(&format!("annotate pdb {name} -n {namespace} --overwrite seen={version}"));
+}
+
 /// The pools give up after 1 s, so a drain counts as blocked only once a whole `apply` on a cluster
 /// at rest has moved nothing.
 fn drain_as_far_as_it_goes(sandbox: &Sandbox) -> State {
@@ -227,10 +235,19 @@ impl State {
     /// Once every controller and the scheduler have had their say.
     fn at_rest(sandbox: &Sandbox) -> Self {
         let mut state = Self(Vec::new());
-        wait_until("the cluster is at rest", || {
-            state = Self(sandbox.list("nodes,pv,deployments,statefulsets,daemonsets,pdb,pods -A"));
-            state.0.iter().all(|object| state.is_at_rest(object))
-        });
+        let waited = catch_unwind(AssertUnwindSafe(|| {
+            wait_until("the cluster is at rest", || {
+                state =
+                    Self(sandbox.list("nodes,pv,deployments,statefulsets,daemonsets,pdb,pods -A"));
+                let restless = || state.0.iter().filter(|object| !state.is_at_rest(object));
+                if restless().all(|object| object["kind"] == "PodDisruptionBudget") {
+                    restless().for_each(|budget| have_recounted(sandbox, &budget["metadata"]));
+                }
+                restless().next().is_none()
+            });
+        }));
+        let restless = || state.0.iter().find(|it| !state.is_at_rest(it)).unwrap_or(&Value::Null);
+        assert!(waited.is_ok(), "not at rest: {}", restless());
         state
     }
 
