@@ -92,6 +92,15 @@ impl<'a> Rehearsal<'a> {
             self.set_health(at, exists && pod.health != Health::Homeless && self.will_be_ready(at));
         }
         self.retry();
+        // A workload that fails wherever it runs gains nothing that a roll would expect it to keep.
+        for (pod, _) in self.world.pods.iter().filter(|(pod, _)| pod.health == Health::Failing) {
+            self.credit.insert((&pod.namespace, &pod.owner), 0);
+        }
+        if !self.credit.is_empty() {
+            for (pod, _) in self.world.pods.iter().filter(|(pod, _)| pod.health == Health::Ready) {
+                self.credit.remove(&(pod.namespace.as_str(), &pod.owner));
+            }
+        }
     }
 
     fn will_be_ready(&self, pod: usize) -> bool {

@@ -151,6 +151,19 @@ fn a_pending_sibling_that_the_cordon_lets_in_makes_up_for_the_evicted_pod() {
 }
 
 #[test]
+fn a_pending_sibling_that_takes_the_new_node_makes_up_only_for_a_pod_that_never_served() {
+    let foresee = |health| {
+        let mut scene = Scene::with(&[("old", 1000)]);
+        scene.pod("web", "old", cpu(800)).health = health;
+        let pending = scene.pod("web", "old", cpu(800));
+        (pending.node, pending.health) = (None, Health::Homeless);
+        scene.foresee(&[replacement("web", &["old"], &Labels::new())])
+    };
+    assert_eq!(foresee(Health::Failing), [""; 0]);
+    assert_eq!(foresee(Health::Ready), ["web blocker will-not-fit"]);
+}
+
+#[test]
 fn an_unready_pod_goes_by_its_budgets_policy_and_its_prospects() {
     let foresee = |health, frees_unhealthy, is_down| {
         let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);
