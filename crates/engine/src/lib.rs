@@ -8,6 +8,7 @@ mod backends;
 mod batch;
 mod books;
 mod journal;
+mod just_made;
 mod lead;
 mod steps;
 mod tickets;
@@ -20,6 +21,7 @@ use tokio::sync::Semaphore;
 
 pub use backends::{Backends, context};
 use journal::Journal;
+use just_made::JustMade;
 pub use steps::is_routine;
 
 /// Bounds the watches that a large batch of proofs holds open.
@@ -35,6 +37,7 @@ struct Parts {
     proof: proof::Settings,
     probes: Semaphore,
     journal: Journal,
+    just_made: JustMade,
 }
 
 impl Engine {
@@ -50,6 +53,7 @@ impl Engine {
             lease: Lease::new(cluster),
             journal: Journal::new(store.clone()),
             probes: Semaphore::new(PARALLEL_PROBES),
+            just_made: JustMade::default(),
             store,
             backends,
             proof,

@@ -30,7 +30,8 @@ impl Task {
             self.engine.0.backends.joiner(machine.joiner(&self.pool).unwrap_or_default())?;
         let booth = Booth::new(self.engine.cluster(), TokenUse::Machine(machine.spec.uid.clone()));
         // A host that exists already has had its first boot.
-        if !self.provider()?.traits().keeps_hosts {
+        let is_new = !self.provider()?.traits().keeps_hosts;
+        if is_new {
             let node = machine.node_spec(&self.pool);
             request.user_data = joiner.user_data(&context, &node, &request.mark, &booth).await?;
         }
@@ -44,13 +45,22 @@ impl Task {
             // The site has given up user data since the last attempt.
             self.amend(|machine| machine.status.has_user_data = false).await?;
         }
-        Ok(Outcome::Created(seat.submit(request, self.clone()).await?.into()))
+        let instance = seat.submit(request, self.clone()).await?;
+        if is_new {
+            self.engine.0.just_made.keep(&instance);
+        }
+        Ok(Outcome::Created(instance.into()))
     }
 
     pub(super) async fn join(self: &Arc<Self>, seat: Seat<JoinRequest, ()>) -> Result<(), Failure> {
         let machine = self.machine();
         let id = machine.status.provider_id.clone().unwrap_or_default();
-        let host = match self.inspect(&id).await? {
+        let mark = machine.mark(&self.engine.cluster().info().uid);
+        let presence = match self.engine.0.just_made.take(&id, &mark) {
+            Some(instance) => Presence::Present(instance.into()),
+            None => self.inspect(&id).await?,
+        };
+        let host = match presence {
             Presence::Present(instance) => self.pinned(instance.host),
             Presence::Absent => {
                 return Err(Failure::refused(format!(
@@ -69,7 +79,7 @@ impl Task {
             resources: parts.store.read(|now| parts.backends.flavor_of(&machine, now)).await?,
             joins_itself: machine.status.has_user_data,
             node: machine.node_spec(&self.pool),
-            mark: machine.mark(&self.engine.cluster().info().uid),
+            mark,
             host: host.ok_or_else(|| Failure::try_later(format!("{id} has no address yet")))?,
             provider_id: id,
             handle: self.handle(),
