@@ -14,14 +14,24 @@ use super::service::Service::Compute;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(750);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// A server that stays in the poll is looked at this often too: a failed delete shows nowhere else.
-const LOOK_EVERY: Duration = Duration::from_secs(30);
 
 /// Which of a cluster's servers a poll asks for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Among {
     Building,
     Existing,
+}
+
+impl Among {
+    /// How often a server that stays in the poll is looked at all the same.
+    fn look_every(self) -> Duration {
+        match self {
+            // Every end of a build shows in the poll, and each look also costs Neutron.
+            Self::Building => Duration::from_mins(3),
+            // A failed delete shows nowhere else.
+            Self::Existing => Duration::from_secs(30),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -48,7 +58,7 @@ impl OpenStackProvider {
         among: Among,
         deadline: Instant,
     ) -> Result<Option<Server>, Failure> {
-        let look_at = deadline.min(Instant::now() + LOOK_EVERY);
+        let look_at = deadline.min(Instant::now() + among.look_every());
         while self.is_in_next_poll(cluster, id, among).await && Instant::now() < look_at {}
         self.server(id).await
     }
