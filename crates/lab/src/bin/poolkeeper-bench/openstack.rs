@@ -1,8 +1,10 @@
 //! Many servers at once, in the lab's OpenStack.
 
+use std::cell::RefCell;
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +19,8 @@ use crate::report::{Report, timed};
 use crate::run;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
+/// In the line of progress that says that a server is ACTIVE and on record with its address.
+const CREATED: &str = "created as ";
 const BUILD_LIMIT: Duration = Duration::from_mins(20);
 
 /// A pool of OpenStack servers, joined and proven, beside bare parallel requests for as many
@@ -36,6 +40,12 @@ struct Contest<'a> {
     servers: u32,
     runtime: Runtime,
     project: Project,
+}
+
+/// From the start of the command.
+struct Times {
+    last_server: Duration,
+    end: Duration,
 }
 
 impl OpenStack {
@@ -71,28 +81,55 @@ impl Contest<'_> {
         );
         fs::write(&file, fs::read_to_string(&file)?.replace("providers:", &providers))?;
         let order = self.runtime.block_on(self.bare_order())?;
-        Report::of_rounds(
+        let last_servers = RefCell::new(Vec::new());
+        let ours = |round| {
+            let times = self.with_poolkeeper(round)?;
+            last_servers.borrow_mut().extend((round > 0).then_some(times.last_server));
+            Ok(times.end)
+        };
+        let mut report = Report::of_rounds(
             format!("{} servers in the lab's OpenStack", self.servers),
             rounds,
             &[
-                (&format!("`poolkeeper pool create --size {}`", self.servers), &|round| {
-                    self.with_poolkeeper(round)
-                }),
                 ("bare parallel requests, until all are ACTIVE", &|_| self.bare(&order)),
+                ("`poolkeeper pool create`, until all are joined and proven", &ours),
             ],
-        )
+        )?;
+        report.add_row("the same runs, until the last server is ACTIVE", last_servers.take());
+        let [whole, servers] = [1, 2].map(|row| report.median_of(row) / report.median_of(0));
+        report.conclusion = Some(format!(
+            "By the medians, poolkeeper takes {servers:.2} times the baseline for the servers, and \
+             {whole:.2} times for the whole command."
+        ));
+        Ok(report)
     }
 
-    fn poolkeeper(&self, words: &[&str]) -> Result<Vec<u8>> {
-        run(Command::new(self.poolkeeper).arg("--site").arg(self.site).args(words).arg("--yes"))
+    fn poolkeeper(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(self.poolkeeper);
+        command.arg("--site").arg(self.site).args(words).arg("--yes");
+        command
     }
 
-    fn with_poolkeeper(&self, round: u32) -> Result<Duration> {
+    fn with_poolkeeper(&self, round: u32) -> Result<Times> {
         let (pool, size) = (format!("round{round}"), format!("--size={}", self.servers));
-        let time = timed(|| self.poolkeeper(&["pool", "create", &pool, &size, "--provider=lab"]))?;
+        let mut create = self.poolkeeper(&["pool", "create", &pool, &size, "--provider=lab"]);
+        create.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
+
+        let began = Instant::now();
+        let mut child = create.spawn().context("cannot start poolkeeper")?;
+        let progress = BufReader::new(child.stderr.take().context("no progress to read")?);
+        let lines: Vec<(Duration, String)> =
+            progress.lines().map_while(Result::ok).map(|line| (began.elapsed(), line)).collect();
+        let (status, end) = (child.wait()?, began.elapsed());
+
+        let said = || lines.iter().map(|(_, line)| line.as_str()).collect::<Vec<_>>().join("\n");
+        ensure!(status.success(), "{create:?} ended with {status}:\n{}", said());
+        let mut created = lines.iter().filter(|(_, line)| line.contains(CREATED));
+        let last = created.nth(self.servers as usize - 1);
+        let (last_server, _) = last.with_context(|| format!("too few servers in:\n{}", said()))?;
         self.expect_all_active()?;
-        self.poolkeeper(&["pool", "delete", &pool])?;
-        Ok(time)
+        run(&mut self.poolkeeper(&["pool", "delete", &pool]))?;
+        Ok(Times { last_server: *last_server, end })
     }
 
     /// Made ahead, so that the baseline neither logs in nor looks anything up.
