@@ -11,6 +11,8 @@ use crate::error::{if_found, root_cause};
 use crate::{Cluster, Error};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// After this long without an answer, the server is asked whether it is still there.
+const SLOW: Duration = Duration::from_millis(1500);
 const PAGE: u32 = 2500;
 /// How often a request that the server turned away unread (429) is sent again.
 const THROTTLE_RETRIES: u32 = 5;
@@ -91,9 +93,15 @@ impl Cluster {
         let mut attempt = 0;
         loop {
             let slot = self.slots.acquire().await;
+            let asked = self.servers.current().url;
             let result = self.send(method.clone(), path, body).await;
             drop(slot);
             attempt += 1;
+            // A write may have gone through, so only its caller can tell whether to repeat it.
+            let has_moved = result.is_err() && self.servers.current().url != asked;
+            if has_moved && method == Method::GET && attempt <= THROTTLE_RETRIES {
+                continue;
+            }
             if attempt > THROTTLE_RETRIES
                 || result.as_ref().err().and_then(Error::code) != Some(429)
             {
@@ -122,10 +130,26 @@ impl Cluster {
             .header(http::header::USER_AGENT, concat!("poolkeeper/", env!("CARGO_PKG_VERSION")))
             .body(body.map(|body| body.to_string().into_bytes()).unwrap_or_default())
             .map_err(|error| Error::Unusable(format!("cannot {doing}: {error}")))?;
-        match tokio::time::timeout(REQUEST_TIMEOUT, self.client.request(request)).await {
-            Ok(result) => result.map_err(|error| self.explain(doing, error)),
-            Err(_) => Err(self.unreachable(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs()))),
+        let server = self.servers.current();
+        let given_up = async {
+            tokio::time::sleep(SLOW).await;
+            self.servers.reconsider(&server).await;
+            self.servers.clone().replaced(server.clone()).await;
+        };
+        let silent = |cause: String| Error::Unreachable { server: server.url.to_string(), cause };
+        let result = tokio::select! {
+            result = tokio::time::timeout(REQUEST_TIMEOUT, server.client.request(request)) => match result {
+                Ok(result) => result.map_err(|error| self.explain(doing, error)),
+                Err(_) => Err(silent(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs()))),
+            },
+            () = given_up => Err(silent("it stopped answering".into())),
+        };
+        let is_down =
+            |error: &Error| matches!(error, Error::Unreachable { .. }) || error.code() >= Some(500);
+        if result.as_ref().is_err_and(is_down) {
+            self.servers.reconsider(&server).await;
         }
+        result
     }
 
     pub(crate) fn explain(&self, doing: String, error: kube::Error) -> Error {

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use crate::error::root_cause;
+use crate::servers::Servers;
 use crate::{Error, SYSTEM_NAMESPACE};
 
 const OLDEST_SERVER: Version = Version::new(1, 28, 0);
@@ -24,13 +25,14 @@ const PARALLEL_REQUESTS: usize = 32;
 pub struct Access {
     pub kubeconfig: Option<PathBuf>,
     pub context: Option<String>,
+    /// Other API servers of the cluster, each as host:port, for when the kubeconfig's is down.
+    pub spares: Vec<String>,
 }
 
 #[derive(Clone)]
 pub struct Cluster {
-    pub(crate) client: kube::Client,
+    pub(crate) servers: Arc<Servers>,
     pub(crate) slots: Arc<Semaphore>,
-    pub(crate) server: Arc<str>,
     context: Arc<str>,
     info: Arc<ClusterInfo>,
     /// How far the API server's clock is ahead of ours.
@@ -52,15 +54,14 @@ impl Cluster {
         };
         config.proxy_url.take_if(|proxy| local && inherited(proxy));
         config.connect_timeout = Some(Duration::from_secs(8));
-        let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        let client = kube::Client::try_from(config).map_err(|error| {
+        let servers = Servers::new(config).map_err(|error| {
             let cause = root_cause(&error);
             Error::Kubeconfig(format!("cannot use the kubeconfig's context {context:?}: {cause}"))
         })?;
+        servers.learn(access.spares.clone());
         let mut cluster = Self {
-            client,
+            servers: servers.into(),
             slots: Semaphore::new(PARALLEL_REQUESTS).into(),
-            server,
             context: context.into(),
             info: Arc::default(),
             clock_offset: SignedDuration::ZERO,
@@ -104,8 +105,18 @@ impl Cluster {
 
     /// The Date header counts whole seconds, so a small difference is no difference.
     async fn read_clock(&self) -> Option<SignedDuration> {
-        let request = http::Request::get("/version").body(Vec::new().into()).ok()?;
-        let response = self.client.send(request).await.ok()?;
+        let response = loop {
+            let request = http::Request::get("/version").body(Vec::new().into()).ok()?;
+            let server = self.servers.current();
+            tokio::select! {
+                response = server.client.send(request) => {
+                    if response.is_ok() || !self.servers.reconsider(&server).await {
+                        break response.ok()?;
+                    }
+                }
+                () = self.servers.clone().replaced(server.clone()) => {}
+            }
+        };
         let date = response.headers().get(http::header::DATE)?.as_bytes();
         let theirs = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date).ok()?;
         Some(theirs.duration_since(Timestamp::now())).filter(|offset| offset.as_secs().abs() > 2)
@@ -126,8 +137,18 @@ impl Cluster {
         ours.checked_add(self.clock_offset).unwrap_or(ours)
     }
 
+    /// The API server that the kubeconfig names.
+    pub fn named_server(&self) -> &str {
+        &self.servers.named.url
+    }
+
+    /// The API server that stands in for that one, if one does.
+    pub fn stand_in(&self) -> Option<String> {
+        Some(self.servers.current().url.to_string()).filter(|url| url != self.named_server())
+    }
+
     pub fn unreachable(&self, cause: String) -> Error {
-        Error::Unreachable { server: self.server.to_string(), cause }
+        Error::Unreachable { server: self.servers.current().url.to_string(), cause }
     }
 }
 

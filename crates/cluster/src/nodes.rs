@@ -89,6 +89,7 @@ struct Address {
 #[serde(rename_all = "camelCase", default)]
 struct Info {
     kubelet_version: String,
+    container_runtime_version: String,
     #[serde(rename = "machineID")]
     machine_id: String,
 }
@@ -122,7 +123,9 @@ impl From<WireNode> for Node {
             None => (Readiness::NotReady, "its kubelet has not reported yet".into()),
         };
         let address = |kind| status.addresses.iter().find(|address| address.r#type == kind);
+        let runtime = status.node_info.container_runtime_version.split("://").next();
         Self {
+            has_host: !matches!(runtime, None | Some("" | "simulated")),
             name: metadata.name,
             uid: metadata.uid,
             labels: metadata.labels,

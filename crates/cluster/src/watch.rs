@@ -87,12 +87,20 @@ impl Cluster {
         path: &str,
         fields: Option<String>,
     ) -> BoxStream<'static, Result<Change<T>, Error>> {
-        let api = kube::Api::<Watched<T>>::all_with(self.client.clone(), &path.to_owned());
         let config =
             watcher::Config { field_selector: fields, ..Default::default() }.page_size(2500);
+        let (servers, path) = (self.servers.clone(), path.to_owned());
+        // A host that has lost its power closes no connection, so its watch would only fall silent.
+        let of_each_server = futures::stream::repeat_with(move || {
+            let server = servers.current();
+            let api = kube::Api::<Watched<T>>::all_with(server.client.clone(), &path);
+            watcher(api, config.clone())
+                .default_backoff()
+                .take_until(servers.clone().replaced(server))
+        });
         let cluster = self.clone();
         let mut listed = Vec::new();
-        let changes = watcher(api, config).default_backoff().map(move |event| match event {
+        let changes = of_each_server.flatten().map(move |event| match event {
             Ok(watcher::Event::Init) => {
                 listed.clear();
                 Some(Ok(Change::Relisting))

@@ -15,6 +15,8 @@ use crate::lead::Leader;
 const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(500);
 /// Long enough for an API server to restart.
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+/// For etcd and the API servers to restart in turn, as a playbook has them do.
+const PLANNED_OUTAGE_PATIENCE: Duration = Duration::from_mins(5);
 /// A drain gives up at the deadline, and needs a moment to record what held it.
 const DEADLINE_GRACE: Interval = Interval::seconds(1);
 const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,6 +30,10 @@ impl Engine {
         interrupt: impl Future<Output = ()>,
     ) -> Result<Arc<Run>, Error> {
         self.0.journal.listen(name, Some(log));
+        // So that another API server can take over, should this one go during the run.
+        if self.store().read(|now| now.nodes.values().any(|node| node.has_host)) {
+            _ = self.cluster().api_servers().await;
+        }
         let mut leader = Leader::new(self.clone(), name);
         let ended = tokio::select! {
             ended = self.lead_or_follow(name, &mut leader) => ended.map(|()| None),
@@ -99,12 +105,21 @@ impl Engine {
                     return Error::Changed(format!("the Run {name}"));
                 }
                 Err(error) => {
+                    let is_planned = self.store().read(|now| {
+                        now.machines
+                            .values()
+                            .any(|it| it.spec.role.holds_quorum() && it.status.work.is_some())
+                    });
+                    let patience = Interval(if is_planned {
+                        PLANNED_OUTAGE_PATIENCE
+                    } else {
+                        OUTAGE_PATIENCE
+                    });
                     let since = *failing_since.get_or_insert_with(|| {
-                        let patience = Interval(OUTAGE_PATIENCE);
                         self.0.journal.tell(name, format!("{error} (trying again for {patience})"));
                         Instant::now()
                     });
-                    if since.elapsed() > OUTAGE_PATIENCE {
+                    if since.elapsed() > patience.0 {
                         return error;
                     }
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use poolkeeper_model::{
     Context, Failure, Joiner, Limits, Machine, Mark, Neighbour, Node, Observed, Presence, Provider,
-    ProviderView, Resources, Site, Snapshot,
+    ProviderView, Resources, Site, Snapshot, Steward,
 };
 
 const LISTING_TIMEOUT: Duration = Duration::from_mins(2);
@@ -16,6 +16,7 @@ const LISTING_ATTEMPTS: u32 = 3;
 pub struct Backends {
     pub providers: BTreeMap<String, Arc<dyn Provider>>,
     pub joiners: BTreeMap<String, Arc<dyn Joiner>>,
+    pub steward: Option<Arc<dyn Steward>>,
 }
 
 /// What providers and joiners are told of the cluster.
@@ -49,6 +50,7 @@ impl Backends {
             providers: self.providers.iter().map(|(name, p)| (name.clone(), view(p))).collect(),
             joiners: self.joiners.iter().map(|(name, j)| (name.clone(), j.traits())).collect(),
             limits,
+            ..Site::default()
         }
     }
 

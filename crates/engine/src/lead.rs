@@ -235,6 +235,14 @@ impl Leader {
                         snapshot.site.unlist(provider, id);
                         self.destroyed.insert((provider.clone(), id.clone()));
                     }
+                    // A host that was wiped has its mark again, under the same ID.
+                    let made = snapshot.machines.get(&step.machine).filter(|it| it.status.created);
+                    if let Some(id) = made
+                        .and_then(|it| it.status.provider_id.clone())
+                        .filter(|_| step.action == Action::Create)
+                    {
+                        snapshot.site.relist(&id);
+                    }
                     // A listing that failed earlier says nothing about the next one.
                     if matches!(step.action, Action::Create | Action::Recover) {
                         for view in snapshot.site.providers.values_mut() {

@@ -7,6 +7,7 @@ mod attend;
 mod backends;
 mod batch;
 mod books;
+mod clinic;
 mod journal;
 mod just_made;
 mod lead;
@@ -20,6 +21,7 @@ use poolkeeper_model::Site;
 use tokio::sync::Semaphore;
 
 pub use backends::{Backends, context};
+pub use clinic::Clinic;
 use journal::Journal;
 use just_made::JustMade;
 pub use steps::is_routine;

@@ -7,3 +7,4 @@ mod host;
 pub mod kubeadm;
 pub mod kubespray;
 pub mod playbook;
+pub mod steward;

@@ -74,6 +74,8 @@ cluster: lab
 kubernetes: {{kubeconfig: {kubeconfig}}}
 ssh: {{user: ops, identityFile: {key}}}
 proof: {{image: "{PAUSE_IMAGE}"}}
+controlPlane:
+  loadBalancer: {{automatic: true}}
 providers:
   hosts:
     static:

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 
 use crate::{
-    Batching, Context, Failure, Foresight, Host, Interval, Job, Labels, Mark, Progress, Prospects,
-    Resources, Role, Taint, Version, keys,
+    Batching, Context, Failure, Foresight, Host, Interval, Job, KnownHost, Labels, Mark, Progress,
+    Prospects, Resources, Role, Taint, Version, keys,
 };
 
 /// Any call may be dropped at any moment, and is then repeated with the same request.
@@ -36,13 +36,23 @@ pub trait Joiner: Send + Sync {
     async fn join(&self, context: &Context, jobs: Vec<Job<JoinRequest, ()>>, tickets: &dyn Tickets);
 
     /// Undoes a join, whole or partial, on a drained machine; one that has left already is a
-    /// success. Must leave alone a host that is not the request's occupant. The engine deletes the
-    /// Node.
+    /// success. Must leave alone a host that is not the request's occupant. The engine has removed
+    /// its etcd member, if it had one, and deletes the Node.
     async fn leave(&self, context: &Context, jobs: Vec<Job<LeaveRequest, ()>>);
 
     /// Called before a pool's labels or taints change on a Node, for a joiner whose own files would
     /// otherwise put the old ones back.
     async fn dress(&self, _dressing: &PoolDressing) -> Result<(), Failure> {
+        Ok(())
+    }
+
+    /// The hosts that its own files name. Changes nothing.
+    async fn known_hosts(&self) -> Vec<KnownHost> {
+        Vec::new()
+    }
+
+    /// Called before a node is mended at a new address, for a joiner whose files hold the old one.
+    async fn readdress(&self, _node: &str, _from: &[String], _to: &str) -> Result<(), Failure> {
         Ok(())
     }
 
@@ -70,6 +80,20 @@ pub struct PoolDressing {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct JoinerTraits {
     pub batching: Batching,
+    /// It adds and removes control-plane hosts.
+    pub control_planes: bool,
+    /// It adds and removes hosts that run etcd and no API server.
+    pub etcd_hosts: bool,
+}
+
+impl JoinerTraits {
+    pub fn serves(&self, role: Role) -> bool {
+        match role {
+            Role::Worker | Role::Infra => true,
+            Role::ControlPlane => self.control_planes,
+            Role::Etcd => self.etcd_hosts,
+        }
+    }
 }
 
 /// The Node that a machine is to become.
@@ -116,8 +140,19 @@ pub struct JoinRequest {
     pub resources: Resources,
     /// It was given this joiner's user data, and the engine waits for its Node.
     pub joins_itself: bool,
+    /// Empty for a worker.
+    pub peers: Peers,
     /// What an earlier attempt checkpointed.
     pub handle: Option<String>,
+}
+
+/// The control plane that a host is to join. The engine has checked its health and taken a snapshot.
+#[derive(Clone, Debug, Default)]
+pub struct Peers {
+    /// Those whose API server is ready.
+    pub hosts: Vec<Host>,
+    /// kubeadm's ClusterConfiguration, as the cluster has it.
+    pub configuration: String,
 }
 
 #[derive(Clone, Debug)]

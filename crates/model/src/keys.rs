@@ -38,7 +38,9 @@ pub fn outgoing_taint() -> Taint {
 }
 
 pub fn wants_outgoing_taint(pool: &NodePool, machine: &Machine, node: &Node) -> bool {
-    pool.spec.rollout.strategy() == Strategy::Surge && pool.is_old(machine, Some(node))
+    !pool.spec.role.holds_quorum()
+        && pool.spec.rollout.strategy() == Strategy::Surge
+        && pool.is_old(machine, Some(node))
 }
 
 /// Whether the key's prefix is `domain` or a name below it.

@@ -6,6 +6,8 @@ mod text;
 
 mod adoption;
 mod approval;
+mod etcd;
+mod examination;
 mod failure;
 mod finding;
 mod foresight;
@@ -26,24 +28,30 @@ mod run;
 mod second_replica;
 mod snapshot;
 mod step;
+mod steward;
 mod taint;
 mod version;
 pub mod workloads;
 
 pub use adoption::{AdoptRequest, Adoption, Candidate};
 pub use approval::{Approval, Losses, PoolApproval};
+pub use etcd::{Etcd, EtcdMember, MemberHealth, host_in, with_port};
+pub use examination::{
+    ApiServer, Certificate, Contents, Examination, HostReport, KnownHost, LocalEtcd, Purpose,
+    Unexamined,
+};
 pub use failure::{Failure, FailureKind};
 pub use finding::{Finding, FindingKind, Severity};
 pub use foresight::{Foresight, PlannedRun, Prospect, Prospects};
 pub use interval::Interval;
 pub use job::{Batching, Checkpoint, Context, Job, Neighbour, Progress, Reply, Reporter, Silent};
 pub use joiner::{
-    JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec, Occupant, PoolDressing, Ticket,
-    Tickets,
+    JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec, Occupant, Peers, PoolDressing,
+    Ticket, Tickets,
 };
 pub use machine::{
-    Adopting, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision, Setback,
-    Work,
+    Adopting, Carried, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Rejoin,
+    Revision, Setback, Work,
 };
 pub use meta::{API_VERSION, GROUP, Meta, VERSION};
 pub use node::{Disruption, Node, Readiness, Resources};
@@ -62,6 +70,7 @@ pub use snapshot::{
     Backend, ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot,
 };
 pub use step::{Action, Step};
+pub use steward::{Balancer, Repointing, Steward, Treatment};
 pub use taint::{Effect, Taint};
 pub use version::Version;
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Action, AdoptRequest, Awaited, CreateRequest, Failure, Labels, MachineShape, Mark, Meta, Node,
-    NodePool, NodeSpec, Readiness, Role, Version, Workload, is_default, keys, names,
+    NodePool, NodeSpec, Readiness, Role, Taint, Version, Workload, is_default, keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -47,6 +47,9 @@ pub struct MachineSpec {
     /// Set by `node adopt`, until the machine bears its mark.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopting: Option<Adopting>,
+    /// Set by `node rejoin`, until the node is mended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rejoin: Option<Rejoin>,
     /// The run that approved making it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub created_by: Option<String>,
@@ -79,6 +82,41 @@ pub struct Adopting {
     pub id: String,
     #[serde(default)]
     pub machine: MachineShape,
+}
+
+/// What a person has said of a node that is to be brought back.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Rejoin {
+    /// Its host is reset and joins afresh. Otherwise it is only repaired in place.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rebuild: bool,
+    /// Where its host was examined.
+    pub address: String,
+    /// The SSH host key that it showed there.
+    pub host_key: String,
+}
+
+/// The labels and taints of a Node that was deleted for a rejoin, which its next Node gets back.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Carried {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// The address that it is to report again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub address: Option<String>,
+}
+
+impl Carried {
+    /// What the new Node has of its own comes first.
+    pub fn restore(&self, node: &mut Node) {
+        node.labels =
+            self.labels.clone().into_iter().chain(std::mem::take(&mut node.labels)).collect();
+        let lacking =
+            self.taints.iter().filter(|old| !node.taints.iter().any(|it| it.same_slot(old)));
+        node.taints.extend(lacking.cloned().collect::<Vec<_>>());
+    }
 }
 
 /// What the machine was made from. Only adopting it changes that, to what its provider says.
@@ -131,6 +169,11 @@ pub struct MachineStatus {
     pub join_begun: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub joined: bool,
+    /// It has joined the control plane or etcd, and not all that should list it does yet.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unannounced: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub carried: Option<Carried>,
     /// The UID of the Node object that was proven or imported.
     #[serde(rename = "nodeUID", skip_serializing_if = "is_default")]
     pub node_uid: Option<String>,
@@ -158,9 +201,15 @@ pub struct MachineStatus {
     /// When the soak that it carried for its pool ended well.
     #[serde(skip_serializing_if = "is_default")]
     pub soaked_at: Option<Timestamp>,
-    /// It is back from a roll, and counts only once it has been proven again.
+    /// It is back from a roll or a repair, and counts only once it has been proven again.
     #[serde(skip_serializing_if = "is_default")]
     pub needs_proof: bool,
+    /// A person has been asked to take it out of the load balancer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub balancer_asked: bool,
+    /// It has no etcd member any more, and nothing points at it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub withdrawn: bool,
     /// The host may already be reset, so the machine can no longer be kept.
     #[serde(skip_serializing_if = "is_default")]
     pub unjoin_begun: bool,
@@ -294,6 +343,11 @@ impl Machine {
         self.spec.state == MachineState::Active
             && self.is_working(node)
             && node.is_some_and(|node| !node.unschedulable)
+    }
+
+    /// Whether it is to be reset and joined afresh.
+    pub fn is_to_be_rebuilt(&self) -> bool {
+        self.spec.rejoin.as_ref().is_some_and(|rejoin| rejoin.rebuild)
     }
 
     /// Whether someone else made it, adopted since or not.

@@ -19,6 +19,8 @@ pub struct Node {
     pub version: Option<Version>,
     pub address: Option<String>,
     pub machine_id: String,
+    /// A real kubelet has reported for it, so there is a host to log in to.
+    pub has_host: bool,
     /// Kubernetes lets it be set once.
     pub provider_id: Option<String>,
     pub capacity: Resources,

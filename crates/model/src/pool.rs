@@ -32,6 +32,9 @@ pub struct PoolSpec {
     pub min_size: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub max_size: Option<u32>,
+    /// Accept an even number of control-plane or etcd hosts, which survives no more failures than one fewer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow_even_size: bool,
     /// Whether an autoscaler may change the size.
     #[serde(skip_serializing_if = "is_default")]
     pub autoscale: bool,

@@ -26,6 +26,11 @@ pub trait Provider: Send + Sync {
     /// Asks about each ID directly, and answers in the same order. Changes nothing.
     async fn inspect(&self, context: &Context, ids: &[String]) -> Vec<Presence>;
 
+    /// Where the site file says that this machine is, whether or not it answers or bears its mark.
+    fn listed_host(&self, _id: &str) -> Option<Host> {
+        None
+    }
+
     /// What stands in the way of a plan's orders. A finding's object is the pool that it stops; with
     /// any other object it concerns every pool in the orders. With no orders, a provider checks all
     /// that it can of its settings. Changes nothing, locally or remotely.

@@ -260,10 +260,11 @@ impl NodePool {
     /// Whether a roll is to replace the machine.
     pub fn is_old(&self, machine: &Machine, node: Option<&Node>) -> bool {
         let spec = &machine.spec;
-        if self.spec.lifecycle != Lifecycle::Active || self.spec.role.holds_quorum() {
+        if self.spec.lifecycle != Lifecycle::Active {
             false
-        } else if spec.replace {
-            true
+        } else if spec.replace || self.spec.role.holds_quorum() {
+            // Hosts that hold quorum are replaced only by name.
+            spec.replace
         } else if self.hold().is_some() {
             self.has_rejected(machine)
         } else if spec.external {

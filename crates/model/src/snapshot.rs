@@ -75,6 +75,8 @@ pub struct Site {
     pub providers: BTreeMap<String, ProviderView>,
     pub joiners: BTreeMap<String, JoinerTraits>,
     pub limits: Limits,
+    /// The machines whose etcd member was not sound when the plan was made.
+    pub ailing: BTreeSet<String>,
 }
 
 /// Bounds on what any pool may ask for, whoever wrote its record.
@@ -121,6 +123,15 @@ impl Site {
 
     pub fn joiner_for(&self, name: Option<&str>) -> Result<(&str, &JoinerTraits), String> {
         choose("joiner", &self.joiners, name)
+    }
+
+    /// Forgets that a machine which has just been made was once absent.
+    pub fn relist(&mut self, id: &str) {
+        let answers =
+            self.providers.values_mut().filter_map(|view| view.observed.as_mut()?.as_mut().ok());
+        answers
+            .filter(|it| it.absent.contains(id))
+            .for_each(|it| _ = Arc::make_mut(it).absent.remove(id));
     }
 
     /// Takes a machine that was just destroyed out of its provider's listing.

@@ -19,6 +19,10 @@ pub enum Action {
     Recover,
     Create,
     Join,
+    // Tell the API servers, proxies and load balancer of a new control-plane or etcd host.
+    Announce,
+    // Repair a node in place, or clear the way for it to join afresh.
+    Mend,
     // Put the Node's labels and taints right.
     Label,
     Prove,
@@ -41,6 +45,8 @@ pub enum Action {
     Settle,
     // Watch all that the roll has moved, until the soak ends.
     Soak,
+    // Point everything away from a control-plane or etcd host, and remove its etcd member.
+    Withdraw,
     Unjoin,
     Destroy,
     // Destroy a second machine with the same mark, which never joined.
@@ -53,6 +59,11 @@ pub enum Action {
 displayed_as_stored!(Action);
 
 impl Action {
+    /// Whether it changes the control plane or etcd, when done to one of their hosts.
+    pub fn touches_quorum(self) -> bool {
+        matches!(self, Self::Join | Self::Announce | Self::Mend | Self::Withdraw | Self::Unjoin)
+    }
+
     /// Whether it only writes down what a machine should be.
     pub fn is_choice(self) -> bool {
         matches!(self, Self::Keep | Self::Restore | Self::Supersede | Self::Vacate | Self::Retire)

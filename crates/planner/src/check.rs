@@ -24,12 +24,15 @@ pub struct Check<'a> {
     /// Of those that are staying, the ones that a roll is to replace.
     old: HashMap<&'a str, u32>,
     available: HashMap<&'a str, u32>,
+    /// A step that changes the control plane or etcd is in flight, or has been admitted.
+    quorum_is_changing: bool,
 }
 
 impl<'a> Check<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let (made, staying, old, available) = Default::default();
-        let mut check = Self { snapshot, made, staying, old, available };
+        let quorum_is_changing = snapshot.busy.values().any(|step| changes_quorum(snapshot, step));
+        let mut check = Self { snapshot, made, staying, old, available, quorum_is_changing };
         for machine in snapshot.machines.values() {
             let pool = machine.spec.pool.as_str();
             if let Some(run) = &machine.spec.created_by {
@@ -62,6 +65,7 @@ impl<'a> Check<'a> {
             .ok_or(Refusal::NotApproved)?;
         self.is_safe(step, pool, machine).map_err(Refusal::Unsafe)?;
 
+        self.quorum_is_changing |= changes_quorum(snapshot, step);
         let staying = self.staying.entry(pool.name()).or_default();
         match step.action {
             Action::Record => {
@@ -101,7 +105,12 @@ impl<'a> Check<'a> {
             Action::Supersede | Action::Vacate | Action::Cordon | Action::Drain => {
                 removal || m.is_some_and(|m| !m.is_leaving() && part.may_drain(m))
             }
-            Action::Retire | Action::Unjoin | Action::Destroy | Action::Forget => removal,
+            Action::Retire
+            | Action::Withdraw
+            | Action::Unjoin
+            | Action::Destroy
+            | Action::Forget => removal,
+            Action::Mend => m.is_some_and(|m| !m.is_to_be_rebuilt() || part.may_drain(m)),
             Action::Discard => {
                 removal || step.instance.as_ref().is_some_and(|id| part.discard.contains(id))
             }
@@ -114,6 +123,7 @@ impl<'a> Check<'a> {
             | Action::Recover
             | Action::Create
             | Action::Join
+            | Action::Announce
             | Action::Label
             | Action::Prove
             | Action::Uncordon
@@ -137,7 +147,6 @@ impl<'a> Check<'a> {
             return match step.action {
                 Action::Import => Ok(()),
                 Action::Record => {
-                    must(!pool.spec.role.holds_quorum(), QUORUM)?;
                     let old = self.old.get(pool.name()).copied().unwrap_or(0);
                     must(
                         staying - old < pool.wanted_size(staying),
@@ -149,10 +158,13 @@ impl<'a> Check<'a> {
         };
         let (spec, status) = (&machine.spec, &machine.status);
         let node = self.snapshot.node_of(machine);
-        let quorum = spec.role.holds_quorum() || node.is_some_and(|n| n.role().holds_quorum());
+        // A Node that has joined the control plane behind its record's back gets none of the guards.
+        let unguarded = !spec.role.holds_quorum() && node.is_some_and(|n| n.role().holds_quorum());
+        let still_counts = spec.role.holds_quorum() && status.join_begun && !status.withdrawn;
         let emptied = node.is_none_or(|node| node.unschedulable && status.drained)
             && (status.drained || !status.join_begun);
         must(spec.pool == step.pool, "it belongs to another pool")?;
+        must(!(self.quorum_is_changing && changes_quorum(self.snapshot, step)), ONE_AT_A_TIME)?;
 
         match step.action {
             Action::Record | Action::Import => Err("it has a record already"),
@@ -163,11 +175,11 @@ impl<'a> Check<'a> {
             Action::Create => {
                 must(!spec.external && !status.created, "it exists already")?;
                 must(status.work.as_ref().is_none_or(|w| w.action != Action::Create), UNKNOWN)?;
-                must(!quorum, QUORUM)
+                must(!unguarded, QUORUM)
             }
-            Action::Join => must(!quorum, QUORUM),
+            Action::Join => must(!unguarded, QUORUM),
             Action::Supersede | Action::Vacate => {
-                must(!quorum, QUORUM)?;
+                must(!unguarded && !spec.role.holds_quorum(), QUORUM)?;
                 must(
                     pool.is_old(machine, node) && !machine.is_leaving(),
                     "it is not to be replaced",
@@ -175,7 +187,7 @@ impl<'a> Check<'a> {
                 must(self.keeps_capacity(pool, machine), SHORT)
             }
             Action::Retire => {
-                must(!quorum, QUORUM)?;
+                must(!unguarded, QUORUM)?;
                 let is_rolled = pool.is_old(machine, node) && pool.wanted_size(staying) > 0;
                 must(!is_rolled || self.keeps_capacity(pool, machine), SHORT)?;
                 must(staying > pool.wanted_size(staying), "the pool would fall below its size")
@@ -187,13 +199,24 @@ impl<'a> Check<'a> {
             }
             Action::Unjoin => {
                 must(machine.is_leaving(), NO_INTENT)?;
-                must(!quorum, QUORUM)?;
+                must(!unguarded && !still_counts, QUORUM)?;
                 must(emptied, UNDRAINED)
+            }
+            Action::Withdraw => {
+                must(machine.is_leaving(), NO_INTENT)?;
+                must(emptied, UNDRAINED)
+            }
+            Action::Mend => {
+                must(
+                    spec.rejoin.is_some() && !machine.is_leaving(),
+                    "its record asks for no repair",
+                )?;
+                must(!unguarded, QUORUM)
             }
             Action::Destroy => {
                 must(machine.is_leaving(), NO_INTENT)?;
                 must(!spec.external && status.provider_id.is_some(), "poolkeeper did not make it")?;
-                must(!quorum, QUORUM)?;
+                must(!unguarded && !still_counts, QUORUM)?;
                 must(emptied && (status.unjoined || !status.join_begun), UNDRAINED)
             }
             Action::Discard => must(
@@ -212,6 +235,7 @@ impl<'a> Check<'a> {
                 "its pool is not being released",
             ),
             Action::Recover
+            | Action::Announce
             | Action::Label
             | Action::Prove
             | Action::Reject
@@ -229,7 +253,13 @@ impl<'a> Check<'a> {
     }
 }
 
-const QUORUM: &str = "it would change the control plane or etcd";
+fn changes_quorum(snapshot: &Snapshot, step: &Step) -> bool {
+    let machine = snapshot.machines.get(&step.machine);
+    step.action.touches_quorum() && machine.is_some_and(|it| it.spec.role.holds_quorum())
+}
+
+const QUORUM: &str = "it would change the control plane or etcd without their guards";
+const ONE_AT_A_TIME: &str = "another control-plane or etcd host is being changed";
 const SHORT: &str = "the pool would have too few working nodes";
 const NO_INTENT: &str = "its record does not ask for its removal";
 const UNDRAINED: &str = "it has not been drained";

@@ -126,7 +126,9 @@ impl<'a> Subject<'a> {
     }
 
     fn decide(&self, soaking: bool) -> Decision {
-        let decision = if self.machine.spec.external && self.name_taken {
+        let decision = if self.machine.spec.rejoin.is_some() && !self.machine.is_leaving() {
+            Decision::Do(Action::Mend)
+        } else if self.machine.spec.external && self.name_taken {
             // The host was rebuilt by hand: let go of the old one, and the new one is imported.
             Decision::Do(Action::Release)
         } else if let Some(decision) = self.settle_unknown_create() {
@@ -252,8 +254,8 @@ impl<'a> Subject<'a> {
         let Some(node) = self.node else {
             let lost = || {
                 let text = format!(
-                    "its Node object is gone; restart its kubelet to register it again, or run: \
-                     poolkeeper node remove {name}"
+                    "its Node object is gone; to bring it back, run `poolkeeper node rejoin {name}`, \
+                     or to give it up: poolkeeper node remove {name}"
                 );
                 self.warn(FindingKind::NodeNotReady, text)
             };
@@ -282,6 +284,9 @@ impl<'a> Subject<'a> {
             }
             _ => {}
         }
+        if status.unannounced {
+            return Decision::Do(Action::Announce);
+        }
         if self.machine.spec.external && self.machine.spec.adopting.is_some() {
             return Decision::Do(Action::Adopt);
         }
@@ -298,7 +303,8 @@ impl<'a> Subject<'a> {
             readiness => self.warn(
                 FindingKind::NodeNotReady,
                 format!(
-                    "the node is {readiness} ({}); see: poolkeeper node show {name}",
+                    "the node is {readiness} ({}); to find out why and mend it, run: poolkeeper node \
+                     rejoin {name}",
                     node.not_ready_reason
                 ),
             ),
@@ -312,20 +318,13 @@ impl<'a> Subject<'a> {
             if let Some(stop) = self.missing_means().or_else(|| self.remarked()).or_else(stranger) {
                 return stop;
             }
-            if self.machine.spec.role.holds_quorum() {
-                let text = format!(
-                    "poolkeeper does not remove {} hosts; to keep it, run: poolkeeper node \
-                     uncordon {}",
-                    self.machine.spec.role,
-                    self.machine.name()
-                );
-                return self.stop(FindingKind::Quorum, text);
-            }
             let may_hold_pods = status.join_begun || self.node.is_some();
             if self.node.is_some_and(|node| !node.unschedulable) {
                 return Decision::Do(Action::Cordon);
             } else if may_hold_pods && !status.drained {
                 return Decision::Do(Action::Drain);
+            } else if may_hold_pods && self.machine.spec.role.holds_quorum() && !status.withdrawn {
+                return Decision::Do(Action::Withdraw);
             } else if may_hold_pods && !status.unjoined {
                 return Decision::Do(Action::Unjoin);
             } else if !self.machine.spec.external && status.provider_id.is_some() {

@@ -8,6 +8,7 @@ use poolkeeper_model::{
 
 use crate::lifecycle::{self, Directions, Marked};
 use crate::next::{Next, Report};
+use crate::quorum;
 use crate::roll::{self, Roll};
 use crate::sizing::{self, Names};
 
@@ -61,6 +62,7 @@ pub fn plan(snapshot: &Snapshot) -> Next {
             report_hold(pool, &mut next);
         }
     }
+    quorum::take_turns(snapshot, &mut next);
     report_unplanned(snapshot, &members, &mut next);
     next
 }
@@ -73,6 +75,10 @@ fn direct<'a>(
     names: &mut Names,
     next: &mut Next,
 ) -> Directions<'a> {
+    if pool.spec.role.holds_quorum() {
+        let passed_over = quorum::resize(snapshot, pool, machines, names, next);
+        return Directions { passed_over, soaking: None };
+    }
     if let Some(roll) = Roll::of(snapshot, pool, machines) {
         return roll.advance(names, next);
     }

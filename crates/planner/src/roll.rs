@@ -37,7 +37,7 @@ impl<'a> Roll<'a> {
     ) -> Option<Self> {
         let is_old = |machine: &&Machine| pool.is_old(machine, snapshot.node_of(machine));
         let outgoing: Vec<&Machine> = machines.iter().copied().filter(is_old).collect();
-        if outgoing.is_empty() || pool.spec.size == Some(0) {
+        if outgoing.is_empty() || pool.spec.size == Some(0) || pool.spec.role.holds_quorum() {
             return None;
         }
         let mut sorted = machines.to_vec();

@@ -236,6 +236,9 @@ impl World {
             Action::Supersede | Action::Vacate | Action::Cordon | Action::Drain => {
                 part.drain.extend(named)
             }
+            Action::Mend if machine.is_some_and(|it| it.is_to_be_rebuilt()) => {
+                part.drain.extend(named)
+            }
             Action::Discard => part.discard.extend(step.instance.clone()),
             _ => {}
         }
@@ -327,6 +330,11 @@ impl World {
                 let id = machine.spec.adopting.as_ref().map_or("", |adopting| &adopting.id);
                 outcome = Outcome::Adopted(instance(id));
             }
+            (Action::Mend, _) if machine.is_to_be_rebuilt() => {
+                self.snapshot.nodes.remove(&step.machine);
+                outcome = Outcome::Cleared { lost_its_mark: false };
+            }
+            (Action::Mend, node) => outcome = Outcome::Repaired { has_node: node.is_some() },
             (Action::Prove, Some(node)) => {
                 let node = Arc::make_mut(node);
                 Relabel::between(machine, pool, node).apply(node);

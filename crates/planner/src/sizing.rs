@@ -56,17 +56,6 @@ pub(crate) fn resize<'a>(
     if have == want {
         return HashSet::new();
     }
-    if pool.spec.role.holds_quorum() {
-        let text = format!(
-            "it has {} and its size is {want}, but poolkeeper does not add or remove {} hosts; \
-             set the size to {have}",
-            names::count(have, "machine"),
-            pool.spec.role
-        );
-        next.report(pool.name(), None, Finding::blocker(FindingKind::Quorum, pool.name(), text));
-        return HashSet::new();
-    }
-
     let (action, chosen): (Action, Vec<&Machine>) = if have > want {
         let open: Vec<&Run> =
             snapshot.runs.values().map(AsRef::as_ref).filter(|r| r.is_open()).collect();
@@ -176,6 +165,7 @@ fn removal_order<'a>(
         None if !machine.status.created => 0,
         None => 1,
         Some(node) if node.readiness != Readiness::Ready => 2,
+        Some(_) if snapshot.site.ailing.contains(machine.name()) => 2,
         Some(node) if !machine.is_proven(node) => 3,
         Some(_) => 4,
     };

@@ -71,7 +71,7 @@ pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) 
     if machine.spec.state.is_of_roll() {
         forget_roll(&mut machine.status);
     }
-    machine.spec.state = state;
+    (machine.spec.state, machine.spec.rejoin) = (state, None);
     let status = &mut machine.status;
     match state {
         // Asked for by name, any cordon is lifted, whoever set it.
@@ -96,8 +96,9 @@ fn forget_roll(status: &mut MachineStatus) {
 
 /// Whether the step is written into the record before it starts. The others are one write.
 pub fn is_recorded_first(action: Action) -> bool {
-    use Action::{Adopt, Cordon, Create, Destroy, Discard, Drain, Join, Prove, Unjoin};
-    matches!(action, Adopt | Create | Join | Prove | Cordon | Drain | Unjoin | Destroy | Discard)
+    use Action::{Adopt, Cordon, Create, Destroy, Discard, Drain, Prove};
+    matches!(action, Adopt | Create | Prove | Cordon | Drain | Destroy | Discard)
+        || action.touches_quorum()
 }
 
 pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
@@ -146,6 +147,15 @@ pub enum Outcome {
         node_uid: String,
     },
     Relabelled(crate::Relabel),
+    /// It is repaired in place. Without a Node, its kubelet is about to register one.
+    Repaired {
+        has_node: bool,
+    },
+    /// Its Node and its etcd member are gone, and its host is ready to join afresh.
+    Cleared {
+        /// Its provider has to mark the host again.
+        lost_its_mark: bool,
+    },
 }
 
 pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Timestamp) {
@@ -160,8 +170,15 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
             (status.provider_id, status.unknown_since) = (step.instance.clone(), None);
         }
         Action::Recover => status.unknown_since = Some(now),
-        Action::Join => status.joined = true,
-        Action::Uncordon => (status.cordoned, status.drained) = (false, false),
+        Action::Join => {
+            (status.joined, status.unannounced) = (true, machine.spec.role.holds_quorum());
+        }
+        Action::Announce => status.unannounced = false,
+        Action::Mend => (machine.spec.rejoin, status.needs_proof) = (None, true),
+        Action::Withdraw => (status.unjoin_begun, status.withdrawn) = (true, true),
+        Action::Uncordon => {
+            (status.cordoned, status.drained, status.balancer_asked) = (false, false, false);
+        }
         Action::Keep | Action::Restore => {
             status.needs_proof |= step.action == Action::Restore || status.workloads.is_some();
             forget_roll(status);
@@ -197,7 +214,13 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
         }
         Outcome::Proven { node_uid } => {
             (status.node_uid, status.proven_at) = (Some(node_uid.clone()), Some(now));
-            status.needs_proof = false;
+            (status.needs_proof, status.carried) = (false, None);
+        }
+        Outcome::Repaired { has_node } => drop(status.node_uid.take_if(|_| !has_node)),
+        Outcome::Cleared { lost_its_mark } => {
+            (status.joined, status.has_user_data, status.node_uid) = (false, false, None);
+            (status.cordoned, status.drained, status.balancer_asked) = (false, false, false);
+            status.created &= !lost_its_mark;
         }
         Outcome::Relabelled(relabel) => relabel.disclaim(&mut status.owned),
     }

@@ -30,23 +30,39 @@ pub struct Error {
     exit: Exit,
     /// Each says what is wrong, where, and what to do next.
     messages: Vec<String>,
+    /// The API server did not answer, or could not reach its etcd.
+    is_outage: bool,
 }
 
 impl Error {
+    fn new(exit: Exit, messages: Vec<String>) -> Self {
+        Self { exit, messages, is_outage: false }
+    }
+
+    pub fn is_outage(&self) -> bool {
+        self.is_outage
+    }
+
+    /// With one more thing to say.
+    pub fn and(mut self, message: String) -> Self {
+        self.messages.push(message);
+        self
+    }
+
     pub fn failed(message: impl Into<String>) -> Self {
-        Self { exit: Exit::Failed, messages: vec![message.into()] }
+        Self::new(Exit::Failed, vec![message.into()])
     }
 
     pub fn usage(message: impl Into<String>) -> Self {
-        Self { exit: Exit::Usage, messages: vec![message.into()] }
+        Self::new(Exit::Usage, vec![message.into()])
     }
 
     pub fn blocked(message: impl Into<String>) -> Self {
-        Self { exit: Exit::Blocked, messages: vec![message.into()] }
+        Self::new(Exit::Blocked, vec![message.into()])
     }
 
     pub fn of_input(messages: Vec<String>) -> Self {
-        Self { exit: Exit::Usage, messages }
+        Self::new(Exit::Usage, messages)
     }
 
     /// Refuses the input if there is anything to say against it.
@@ -82,8 +98,15 @@ impl From<poolkeeper_cluster::Error> for Error {
             _ if error.is_conflict() => {
                 Self::blocked(format!("{error}; run the command again to see a new plan"))
             }
-            _ => Self::failed(error.to_string()),
+            _ => Self { is_outage: error.is_passing(), ..Self::failed(error.to_string()) },
         }
+    }
+}
+
+impl From<poolkeeper_model::Failure> for Error {
+    fn from(failure: poolkeeper_model::Failure) -> Self {
+        let make = if failure.kind.is_blockage() { Self::blocked } else { Self::failed };
+        make(failure.message)
     }
 }
 

@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
-use poolkeeper_cluster::Cluster;
-use poolkeeper_engine::Engine;
-use poolkeeper_model::{Machine, NodePool, Snapshot, keys, names};
+use poolkeeper_cluster::{Access, Cluster};
+use poolkeeper_engine::{Clinic, Engine};
+use poolkeeper_model::{Machine, NodePool, Role, Snapshot, keys, names, with_port};
 
 use crate::error::{Error, Result};
+use crate::files::roster::Roster;
 use crate::files::site::SiteFile;
 use crate::output;
 
 /// How long a provider may take before the silence is explained.
 const SLOW_ANSWER: Duration = Duration::from_secs(1);
+
+const API_PORT: u16 = 6443;
 
 pub struct Session {
     pub site: SiteFile,
@@ -24,7 +27,13 @@ pub struct Session {
 
 /// Connects, and makes sure that the kubeconfig still leads to the site's own cluster.
 pub async fn connect(site: &SiteFile) -> Result<Cluster> {
-    let cluster = Cluster::connect(&site.access, Some(&site.cluster)).await?;
+    let cluster = reach(site).await?;
+    if let Some(stand_in) = cluster.stand_in() {
+        output::tell(format!(
+            "The API server at {} is down, so {stand_in} stands in.",
+            cluster.named_server()
+        ));
+    }
     match &site.cluster_uid {
         Some(uid) if *uid != cluster.info().uid => Err(Error::usage(format!(
             "the context {:?} leads to another cluster than {} is for: its kube-system namespace has \
@@ -35,6 +44,23 @@ pub async fn connect(site: &SiteFile) -> Result<Cluster> {
         ))),
         _ => Ok(cluster),
     }
+}
+
+/// The inventory is read only as a last resort, since it may be large.
+async fn reach(site: &SiteFile) -> Result<Cluster> {
+    let mut access = Access { spares: Roster::read(site).api_servers, ..site.access.clone() };
+    let error = match Cluster::connect(&access, Some(&site.cluster)).await {
+        Err(error) if error.is_passing() => error,
+        other => return Ok(other?),
+    };
+    let listed =
+        site.backends.listed_hosts().await.into_iter().filter(|it| it.role == Role::ControlPlane);
+    let listed = listed.map(|known| with_port(&known.host.address, API_PORT));
+    access.spares = listed.filter(|place| !access.spares.contains(place)).collect();
+    if access.spares.is_empty() {
+        return Err(error.into());
+    }
+    Ok(Cluster::connect(&access, Some(&site.cluster)).await?)
 }
 
 /// Awaits an answer, and says what is awaited if that takes a while.
@@ -75,6 +101,11 @@ impl Session {
     pub async fn engine(&self) -> Result<Engine> {
         let (backends, proof) = (self.site.backends.clone(), self.site.proof.clone());
         Ok(Engine::start(&self.cluster, self.snapshot.site.clone(), backends, proof).await?)
+    }
+
+    pub async fn clinic(&self) -> Result<Clinic<'_>> {
+        let backends = &self.site.backends;
+        Ok(Clinic::new(backends, Some(&self.cluster), backends.hosts(&self.snapshot).await)?)
     }
 
     pub fn pool(&self, name: &str) -> Result<&NodePool> {

@@ -86,7 +86,7 @@ impl SandboxJoiner {
 #[async_trait]
 impl Joiner for SandboxJoiner {
     fn traits(&self) -> JoinerTraits {
-        JoinerTraits { batching: Batching::Eager }
+        JoinerTraits { batching: Batching::Eager, ..JoinerTraits::default() }
     }
 
     async fn user_data(

@@ -52,8 +52,40 @@ impl Task {
         Ok(Outcome::Created(instance.into()))
     }
 
-    pub(super) async fn join(self: &Arc<Self>, seat: Seat<JoinRequest, ()>) -> Result<(), Failure> {
+    pub(super) async fn join(
+        self: &Arc<Self>,
+        seat: Seat<JoinRequest, ()>,
+        is_retry: bool,
+    ) -> Result<(), Failure> {
         let machine = self.machine();
+        let mut host = self.host_to_join().await?;
+        let former = machine.status.carried.as_ref().and_then(|carried| carried.address.clone());
+        host.node_address = host.node_address.or(former);
+        let parts = &self.engine.0;
+        let request = JoinRequest {
+            resources: parts.store.read(|now| parts.backends.flavor_of(&machine, now)).await?,
+            joins_itself: machine.status.has_user_data,
+            node: machine.node_spec(&self.pool),
+            mark: machine.mark(&self.engine.cluster().info().uid),
+            peers: self.ready_to_join(&host, is_retry).await?,
+            host,
+            provider_id: machine.status.provider_id.clone().unwrap_or_default(),
+            handle: self.handle(),
+        };
+        seat.submit(request, self.clone()).await?;
+        if machine.status.has_user_data {
+            self.await_node().await?;
+        }
+        self.revoke_own_token().await
+    }
+
+    async fn host_to_join(&self) -> Result<Host, Failure> {
+        let machine = self.machine();
+        // An imported machine joins only when it is rebuilt, at the place where it was examined.
+        if machine.spec.external {
+            let known = self.clinic().await?.find(machine.name()).map(|known| known.host.clone());
+            return known.ok_or_else(|| Failure::refused("its address is not known"));
+        }
         let id = machine.status.provider_id.clone().unwrap_or_default();
         let mark = machine.mark(&self.engine.cluster().info().uid);
         let presence = match self.engine.0.just_made.take(&id, &mark) {
@@ -71,24 +103,9 @@ impl Task {
             }
             Presence::Unknown(reason) => return Err(self.unanswered(reason)?),
         };
+        let host = host.ok_or_else(|| Failure::try_later(format!("{id} has no address yet")))?;
         let is_made = !self.provider()?.traits().keeps_hosts;
-        let host =
-            host.map(|host| Host { is_new: is_made && machine.status.host_key.is_none(), ..host });
-        let parts = &self.engine.0;
-        let request = JoinRequest {
-            resources: parts.store.read(|now| parts.backends.flavor_of(&machine, now)).await?,
-            joins_itself: machine.status.has_user_data,
-            node: machine.node_spec(&self.pool),
-            mark,
-            host: host.ok_or_else(|| Failure::try_later(format!("{id} has no address yet")))?,
-            provider_id: id,
-            handle: self.handle(),
-        };
-        seat.submit(request, self.clone()).await?;
-        if machine.status.has_user_data {
-            self.await_node().await?;
-        }
-        self.revoke_own_token().await
+        Ok(Host { is_new: is_made && machine.status.host_key.is_none(), ..host })
     }
 
     /// The machine needs its token until its kubelet has credentials, which only its Node shows.

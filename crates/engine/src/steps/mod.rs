@@ -2,8 +2,11 @@
 
 mod adopt;
 mod grow;
+mod mend;
 mod narrate;
 mod node;
+mod pointers;
+mod quorum;
 mod roll;
 mod shrink;
 
@@ -137,12 +140,15 @@ impl Task {
         let done = |()| Outcome::Done;
         match (self.step.action, booking) {
             (_, Booking::Create(seat)) => self.create(seat).await,
-            (_, Booking::Join(seat)) => self.join(seat).await.map(done),
+            (_, Booking::Join(seat)) => self.join(seat, before.status.join_begun).await.map(done),
             (_, Booking::Leave(seat)) => {
                 self.unjoin(seat, !before.status.unjoin_begun).await.map(done)
             }
             (Action::Discard, Booking::Destroy(seat)) => self.discard(seat).await.map(done),
             (_, Booking::Destroy(seat)) => self.destroy(seat).await.map(done),
+            (Action::Announce, _) => self.announce_host().await.map(done),
+            (Action::Mend, _) => self.mend().await,
+            (Action::Withdraw, _) => self.withdraw().await.map(done),
             (Action::Adopt, _) => self.adopt().await,
             (Action::Prove, _) => self.prove(before.status.work.is_some()).await,
             (Action::Label, _) => self.label().await.map(Outcome::Relabelled),

@@ -8,6 +8,8 @@ pub(super) fn beginning(action: Action) -> Option<&'static str> {
         Action::Adopt => Some("marking its machine"),
         Action::Create => Some("creating"),
         Action::Join => Some("joining"),
+        Action::Mend => Some("examining the host"),
+        Action::Withdraw => Some("leaving the control plane"),
         Action::Drain => Some("draining"),
         Action::Unjoin => Some("leaving the cluster"),
         Action::Destroy => Some("handing back to the provider"),
@@ -41,6 +43,10 @@ pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Optio
             None => format!("created as {id}"),
         },
         Action::Join => "joined".into(),
+        Action::Announce => "serving".into(),
+        Action::Mend if status.joined => "repaired".into(),
+        Action::Mend => "ready to join afresh".into(),
+        Action::Withdraw => "nothing points at it any more".into(),
         Action::Label => match outcome {
             Outcome::Relabelled(relabel) if !relabel.is_empty() => format!("labelled {relabel}"),
             _ => "needs nothing more".into(),
@@ -69,6 +75,8 @@ pub(super) fn event_reason(action: Action) -> Option<&'static str> {
     match action {
         Action::Adopt => Some("Adopted"),
         Action::Prove => Some("Proven"),
+        Action::Mend => Some("Mended"),
+        Action::Withdraw => Some("Withdrawn"),
         Action::Drain => Some("Drained"),
         Action::Reject => Some("RolledBack"),
         Action::Discard => Some("DuplicateDestroyed"),

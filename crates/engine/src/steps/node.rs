@@ -5,7 +5,7 @@ use std::sync::Arc;
 use poolkeeper_cluster::Error;
 use poolkeeper_cluster::drain::Drain;
 use poolkeeper_cluster::proof::{Check, Expected, examine};
-use poolkeeper_model::{Effect, Failure, Node, Reporter, Snapshot, keys};
+use poolkeeper_model::{Effect, Failure, Node, Reporter, keys};
 use poolkeeper_planner::Relabel;
 use poolkeeper_planner::transition::Outcome;
 use tokio::time::{Instant, timeout_at};
@@ -24,14 +24,8 @@ impl Task {
             let losses = self.losses.or(self.run.spec.approval.losses);
             Drain { losses, ..self.drainer() }.allow_taint(taint).await?;
         }
-        if let Some(dressing) = relabel.dressing(&self.pool) {
-            let named = self.machine().joiner(&self.pool).map(str::to_owned);
-            let chosen = |now: &Snapshot| {
-                now.site.joiner_for(named.as_deref()).map(|(name, _)| name.to_owned())
-            };
-            if let Ok(name) = self.engine.store().read(chosen) {
-                self.engine.0.backends.joiner(&name)?.dress(&dressing).await?;
-            }
+        if let Some((dressing, joiner)) = relabel.dressing(&self.pool).zip(self.chosen_joiner()) {
+            joiner.dress(&dressing).await?;
         }
         if !relabel.is_empty() {
             let mut owned = self.machine().status.owned.clone();
@@ -114,10 +108,11 @@ impl Task {
         self.progress("running a probe pod");
         let deadline = deadline + queued.elapsed();
         self.engine.cluster().probe(&node, &expected.taints, &parts.proof, deadline).await?;
-        parts
-            .store
-            .edit_node(&node, |node| node.taints.retain(|t| t.key != keys::UNPROVEN))
-            .await?;
+        let open = |node: &mut Node| {
+            node.taints.retain(|taint| taint.key != keys::UNPROVEN);
+            machine.status.carried.iter().for_each(|carried| carried.restore(node));
+        };
+        parts.store.edit_node(&node, open).await?;
         Ok(Outcome::Proven { node_uid: node.uid.clone() })
     }
 

@@ -85,7 +85,7 @@ impl Task {
     }
 
     /// Sends the machine back to be drained if it no longer is.
-    async fn confirm_drained(&self, untouched: bool) -> Result<(), Failure> {
+    pub(super) async fn confirm_drained(&self, untouched: bool) -> Result<(), Failure> {
         if self.has_nothing_to_drain().await? {
             return Ok(());
         }
@@ -136,7 +136,9 @@ impl Task {
     async fn locate(&self) -> Result<(Option<Host>, bool), Failure> {
         let machine = self.machine();
         if machine.spec.external {
-            let address = self.live_node().await?.and_then(|node| node.address);
+            // One whose rebuild was given up has no Node.
+            let rebuilt = machine.status.address.clone().filter(|_| !machine.status.joined);
+            let address = self.live_node().await?.and_then(|node| node.address).or(rebuilt);
             let host = address.map(|address| Host {
                 name: machine.name().into(),
                 address,

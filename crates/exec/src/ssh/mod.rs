@@ -92,6 +92,12 @@ impl Ssh {
         }
     }
 
+    /// The key that the host shows now, whatever is known of it. Runs nothing of ours there.
+    pub async fn present_key(&self, host: &Host) -> Result<HostKey, SshError> {
+        let host = Host { host_key: None, is_new: true, ..host.clone() };
+        Ok(self.connect_to(Target::new(&host, &self.0.config)?).await?.host_key().clone())
+    }
+
     /// Logs in to the site's runner, and stays that user.
     pub async fn connect_runner(&self) -> Result<Session, SshError> {
         let none =
@@ -114,7 +120,7 @@ impl Ssh {
                 login::log_in(&target, &trust, Duration::from_secs(seconds.into())).await?
             }
         };
-        Ok(Session::new(self.clone(), target, connection, trust.is_first_contact()))
+        Ok(Session::new(self.clone(), target, connection, &trust))
     }
 
     async fn reuse(&self, target: &Target, trust: &Trust) -> Option<Connection> {

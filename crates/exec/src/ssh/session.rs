@@ -12,6 +12,7 @@ pub struct Session {
     key: HostKey,
     root: bool,
     first_contact: bool,
+    was_known: bool,
     /// Taken out while a script runs, so that a run which is dropped or fails ends the connection.
     connection: Option<Connection>,
 }
@@ -21,15 +22,27 @@ impl Session {
         ssh: Ssh,
         target: Target,
         connection: Connection,
-        first_contact: bool,
+        trust: &trust::Trust,
     ) -> Self {
+        let (first_contact, was_known) = (trust.is_first_contact(), !trust.keys.is_empty());
         let (key, root) = (connection.key.clone(), connection.root);
-        Self { ssh, target, key, root, first_contact, connection: Some(connection) }
+        Self { ssh, target, key, root, first_contact, was_known, connection: Some(connection) }
     }
 
     /// The key that the host proved it holds.
     pub fn host_key(&self) -> &HostKey {
         &self.key
+    }
+
+    /// Whether the host was held to a key, rather than taken at its word.
+    pub fn was_known(&self) -> bool {
+        self.was_known
+    }
+
+    /// Makes the key that it showed its only one in the site's known-hosts file.
+    pub fn pin_anew(&mut self) -> Result<(), SshError> {
+        self.first_contact = true;
+        self.pin()
     }
 
     /// Why scripts do not run as root, with the remedy, if they do not.

@@ -113,7 +113,9 @@ impl Trust {
             ),
             Source::Given | Source::Nothing => (
                 "its hostKey or its Machine's record".into(),
-                "put the new key there in place of the old".into(),
+                "put the new key there in place of the old, as `poolkeeper node rejoin --host-key` \
+                 does for a record"
+                    .into(),
             ),
         };
         let message = format!(

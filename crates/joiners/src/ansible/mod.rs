@@ -51,6 +51,17 @@ impl AnsibleJoiner {
         })
     }
 
+    /// An unknown playbook cannot be held to the rules that keep a quorum.
+    fn check_role(&self, role: Role) -> Result<(), Failure> {
+        match self.traits().serves(role) {
+            true => Ok(()),
+            false => Err(Failure::refused(format!(
+                "the joiner {} adds and removes no {role} hosts",
+                self.name
+            ))),
+        }
+    }
+
     async fn join_role(
         &self,
         context: &Context,
@@ -59,6 +70,7 @@ impl AnsibleJoiner {
         tickets: &dyn Tickets,
     ) -> Option<()> {
         let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
+        batch.need(self.check_role(role))?;
         let playbook = batch.need(self.playbook(role, true))?;
         batch.need(runner.inspect(&context.cluster.uid, &[&playbook]).await)?;
         let inventory = batch.need(runner.listing(&context.cluster.uid).await)?;
@@ -98,6 +110,7 @@ impl AnsibleJoiner {
         mut batch: Batch<LeaveRequest, Target>,
     ) -> Option<()> {
         let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
+        batch.need(self.check_role(role))?;
         let playbook = self.playbook(role, false);
         // A machine that is about to be destroyed can do without.
         batch.split_off(|request, _| playbook.is_err() && !request.must_reset).finish(Ok(()));
@@ -128,7 +141,7 @@ impl AnsibleJoiner {
 #[async_trait]
 impl Joiner for AnsibleJoiner {
     fn traits(&self) -> JoinerTraits {
-        JoinerTraits { batching: Batching::Exclusive }
+        JoinerTraits { batching: Batching::Exclusive, ..JoinerTraits::default() }
     }
 
     async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use poolkeeper_exec::{Script, is_plain_word};
-use poolkeeper_model::{Failure, Host, Mark, Role};
+use poolkeeper_model::{Failure, Host, Mark};
 
 pub(crate) const COMMON: &str = include_str!("common.sh");
+pub(crate) const CONTROL_PLANE: &str = include_str!("control_plane.sh");
 /// How long `common.sh` waits for a host's lock.
 pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(900);
 
@@ -19,14 +20,8 @@ pub(crate) struct Subject {
 }
 
 impl Subject {
-    /// Refuses what no joiner does, before any host is contacted.
-    pub fn new(name: &str, role: Role, mark: Option<&Mark>) -> Result<Self, Failure> {
-        if role.holds_quorum() {
-            return Err(Failure::refused(format!(
-                "{name} has the role {role}, and poolkeeper adds and removes only worker and infra \
-                 nodes; change control-plane and etcd hosts the way they were installed"
-            )));
-        }
+    /// Refuses what cannot be written on a host, before any is contacted.
+    pub fn new(name: &str, mark: Option<&Mark>) -> Result<Self, Failure> {
         let words: Vec<&str> = mark.iter().flat_map(|it| [&*it.cluster, &*it.machine]).collect();
         if let Some(word) = words.iter().chain([&name]).find(|word| !is_plain_word(word)) {
             let message =

@@ -9,7 +9,9 @@ use poolkeeper_model::{
 
 use super::facts::{Facts, State};
 use super::software::{Software, minor};
-use super::{COMMON, KubeadmJoiner, LOCK_WAIT, Subject, join_config, preflight, prepare};
+use super::{
+    COMMON, KubeadmJoiner, LOCK_WAIT, Subject, control_plane, join_config, preflight, prepare,
+};
 use crate::host::first_look;
 
 const PREFLIGHT_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(60));
@@ -142,10 +144,16 @@ impl Join<'_> {
     ) -> Result<(), Failure> {
         let ticket = tickets.issue().await?;
         let (node, address) = (&self.request.node, self.request.host.node_address.as_deref());
-        let document = join_config::render(node, address, &ticket, &self.joiner.config, kubeadm);
-        let script = Script::new(&[COMMON, include_str!("scripts/join.sh")])
-            .with("JOIN_CONFIG", document.to_string())
-            .hiding(&ticket.token);
+        let mut document =
+            join_config::render(node, address, &ticket, &self.joiner.config, kubeadm);
+        let mut script =
+            Script::new(&[COMMON, include_str!("scripts/join.sh")]).hiding(&ticket.token);
+        if node.role.holds_quorum() {
+            let key = control_plane::upload_keys(&self.joiner.ssh, &self.request.peers).await?;
+            join_config::add_control_plane(&mut document, node, address, &key);
+            script = script.hiding(&key);
+        }
+        let script = script.with("JOIN_CONFIG", document.to_string());
         let output = self.follow(script, JOIN_LIMIT).await?;
         // Finding the cluster fails while an API server restarts, or has yet to sign a new token.
         let passing = output.stdout.contains("couldn't validate the identity of the API Server")

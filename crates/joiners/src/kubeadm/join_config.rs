@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use poolkeeper_model::{NodeSpec, Ticket, Version, names};
-use secrecy::ExposeSecret;
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::Config;
@@ -78,6 +78,25 @@ pub(super) fn render(
         flags.collect()
     };
     document
+}
+
+/// `key` opens the cluster's uploaded keys.
+pub(super) fn add_control_plane(
+    document: &mut Value,
+    node: &NodeSpec,
+    address: Option<&str>,
+    key: &SecretString,
+) {
+    document["controlPlane"] = json!({"certificateKey": key.expose_secret()});
+    if let Some(address) = address {
+        document["controlPlane"]["localAPIEndpoint"] = json!({"advertiseAddress": address});
+    }
+    // kubeadm taints a control-plane host only when it has long been registered.
+    let taints = node.taints.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    match &mut document["nodeRegistration"]["kubeletExtraArgs"] {
+        Value::Array(flags) => flags.push(json!({"name": "register-with-taints", "value": taints})),
+        flags => flags["register-with-taints"] = taints.into(),
+    }
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 mod address;
 mod cloud_init;
 mod config;
+mod control_plane;
 mod facts;
 mod join;
 mod join_config;
@@ -65,7 +66,12 @@ impl KubeadmJoiner {
             let field = problem.path.join(".");
             return Err(Failure::refused(format!("the joiner's {field}: {}", problem.message)));
         }
-        let mut subject = Subject::new(name, role, mark)?;
+        if !self.traits().serves(role) {
+            return Err(Failure::refused(format!(
+                "{name} has the role {role}, and kubeadm runs etcd only on control-plane hosts"
+            )));
+        }
+        let mut subject = Subject::new(name, mark)?;
         subject.cri_socket = self.config.socket().into();
         Ok(subject)
     }
@@ -74,7 +80,7 @@ impl KubeadmJoiner {
 #[async_trait]
 impl Joiner for KubeadmJoiner {
     fn traits(&self) -> JoinerTraits {
-        JoinerTraits::default()
+        JoinerTraits { control_planes: true, ..JoinerTraits::default() }
     }
 
     async fn user_data(
@@ -84,7 +90,8 @@ impl Joiner for KubeadmJoiner {
         mark: &Mark,
         tickets: &dyn Tickets,
     ) -> Result<Option<SecretString>, Failure> {
-        match self.config.cloud_init {
+        // A control-plane host must join in its turn, and its keys do not belong in user data.
+        match self.config.cloud_init && !node.role.holds_quorum() {
             true => cloud_init::user_data(self, context, (node, mark), tickets).await.map(Some),
             false => Ok(None),
         }

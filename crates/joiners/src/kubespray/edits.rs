@@ -11,7 +11,7 @@ use poolkeeper_model::{
 };
 use serde_json::Value;
 
-use super::{Config, refusal};
+use super::{Config, quorum, refusal};
 use crate::playbook::check_name;
 
 /// Holds the Machine's UID, which tells its entry from an earlier machine's of the same name.
@@ -68,8 +68,9 @@ fn check_entry(inventory: &Inventory, request: &JoinRequest) -> Result<(), Failu
         format!("Ansible would not reach it at {}; see its host_vars", request.host.address)
     } else if entry.node_name() != name {
         format!("its Node would be named {}; see kube_override_hostname", entry.node_name())
-    } else if let Some(group) =
-        [CONTROL_PLANE, ETCD].into_iter().find(|group| cluster.hosts_in(group).contains(&name))
+    } else if let Some(group) = [CONTROL_PLANE, ETCD]
+        .into_iter()
+        .find(|group| !request.node.role.holds_quorum() && cluster.hosts_in(group).contains(&name))
     {
         format!("it would be in the group {group} too; give the pool a group that is outside it")
     } else {
@@ -86,17 +87,20 @@ pub(super) fn add_host(
 ) -> Result<(), Failure> {
     let (node, host) = (&request.node, &request.host);
     let (group, settings) = config.pool(&node.pool);
-    let workers = Cluster(editor.inventory()).own_name(NODES).to_owned();
+    let cluster = Cluster(editor.inventory());
+    let homes: Vec<(&str, String)> = (quorum::groups_for(cluster, node).into_iter())
+        .map(|home| (home, cluster.own_name(home).to_owned()))
+        .collect();
     if !editor.inventory().has_group(&group) {
         // As a child, its variables outrank those of the cluster's groups.
-        editor.add_group(&group, &[&workers]).map_err(refusal)?;
+        editor.add_group(&group, &[&homes[0].1]).map_err(refusal)?;
     }
     let mut groups: Vec<&str> =
         [&group].into_iter().chain(&settings.groups).map(String::as_str).collect();
     let above = editor.inventory().ancestors_of(&group);
-    if !above.contains(&NODES) && !above.contains(&workers.as_str()) {
-        groups.push(&workers);
-    }
+    let lacking =
+        homes.iter().filter(|(home, own)| !above.contains(home) && !above.contains(&own.as_str()));
+    groups.extend(lacking.map(|(_, own)| own.as_str()));
 
     let inherited = editor.inventory().vars_with(&node.name, &groups).map_err(refusal)?;
     let mut vars = Vars::from_iter([(ADDRESS[1].into(), host.address.clone().into())]);
@@ -126,6 +130,33 @@ pub(super) fn add_host(
         editor.set_group_var(&group, name, Some(value)).map_err(refusal)?;
     }
     Ok(())
+}
+
+/// Puts the new address wherever the host's entry has an old one.
+pub(super) fn readdress(
+    editor: &mut Editor,
+    node: &str,
+    from: &[String],
+    to: &str,
+) -> Result<(), Failure> {
+    let members = Cluster(editor.inventory()).members().map_err(refusal)?;
+    let Some(entry) = host_of_node(&members, node, None) else { return Ok(()) };
+    let outdated = |vars: &Vars| -> Vec<&str> {
+        let names =
+            ADDRESS.into_iter().chain(["ip", "access_ip", "etcd_address", "etcd_access_address"]);
+        names
+            .filter(|name| literal(vars, &[name]).is_some_and(|it| it != to && from.contains(&it)))
+            .collect()
+    };
+    let vars = outdated(&entry.vars).into_iter().map(|name| (name.to_owned(), to.into())).collect();
+    editor.set_host_vars(&entry.name, &vars).map_err(refusal)?;
+    let after = Cluster(editor.inventory()).member(&entry.name).map_err(refusal)?;
+    match outdated(&after.vars).first() {
+        None => Ok(()),
+        Some(name) => {
+            Err(Failure::blocked(format!("set {name} to {to} in the host_vars of {}", entry.name)))
+        }
+    }
 }
 
 /// Keeps a later playbook from putting back an old label or taint. A pool with no group is left.

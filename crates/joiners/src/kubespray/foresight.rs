@@ -1,9 +1,9 @@
 //! What a plan shows of this joiner's work, and what would stop it, before any machine is made.
 
 use poolkeeper_ansible::kubespray::{Cluster, ETCD, host_of_node};
-use poolkeeper_model::{Context, Failure, Foresight, PlannedRun, Prospect, Prospects, names};
+use poolkeeper_model::{Context, Failure, Foresight, PlannedRun, Prospect, Prospects, Role, names};
 
-use super::plays::{FACTS, REMOVE, SCALE, Surroundings};
+use super::plays::{FACTS, INSTALL, REMOVE, SCALE, Surroundings};
 use super::{Changes, KubesprayJoiner, edits};
 use crate::playbook::{check_name, check_unused};
 
@@ -22,10 +22,18 @@ impl KubesprayJoiner {
         }
         let (joining, leaving): (Vec<&Prospect>, Vec<&Prospect>) =
             work.machines.iter().partition(|it| it.joining);
-        let playbooks = [(FACTS, &joining), (SCALE, &joining), (REMOVE, &leaving)];
+        if around.has_etcd_in_pods() && joining.iter().any(|it| it.role == Role::Etcd) {
+            return Err(Failure::refused(
+                "with etcd_deployment_type kubeadm, etcd runs only on control-plane hosts; scale their pool",
+            ));
+        }
+        let (members, workers): (Vec<&Prospect>, Vec<&Prospect>) =
+            joining.iter().partition(|it| it.role.holds_quorum());
+        let playbooks =
+            [(FACTS, &joining), (SCALE, &workers), (INSTALL, &members), (REMOVE, &leaving)];
         let playbooks: Vec<&str> = playbooks
             .iter()
-            .filter(|(_, hosts)| !hosts.is_empty() || work.is_empty())
+            .filter(|(name, hosts)| !hosts.is_empty() || (work.is_empty() && *name != INSTALL))
             .map(|(name, _)| *name)
             .collect();
         let mut cached = std::collections::BTreeSet::new();
@@ -70,8 +78,16 @@ impl KubesprayJoiner {
                 .first()
                 .map(|name| (*name).to_owned())
                 .filter(|name| *name != first);
-            let (mut hosts, mut reaches) = (added.clone(), Vec::from_iter(etcd));
-            if around.needs_control_plane_in_limit() {
+            let mut peers: Vec<String> =
+                around.quorum_hosts().into_iter().map(Into::into).collect();
+            for member in &members {
+                peers.retain(|name| *name != member.name);
+                peers.push(member.name.clone());
+                run(INSTALL, peers.clone(), Vec::new());
+            }
+            let mut hosts: Vec<String> = workers.iter().map(|it| it.name.clone()).collect();
+            let mut reaches = Vec::from_iter(etcd);
+            if around.needs_control_plane_in_limit() && !hosts.is_empty() {
                 hosts.push(first)
             } else {
                 reaches.insert(0, first)

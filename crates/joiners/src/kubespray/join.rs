@@ -1,12 +1,12 @@
-//! A batch of joins: check the hosts, put them in the inventory, and run `scale.yml` on them.
+//! A batch of joins: check the hosts, put them in the inventory, and run their playbook.
 
 use futures::future::join_all;
-use poolkeeper_ansible::kubespray::{Cluster, Member};
+use poolkeeper_ansible::kubespray::{Cluster, ETCD, Member};
 use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, Tickets, names};
 
-use super::plays::{FACTS, SCALE, Surroundings};
+use super::plays::{FACTS, INSTALL, SCALE, Surroundings};
 use super::store::Copy;
-use super::{KubesprayJoiner, edits};
+use super::{KubesprayJoiner, edits, quorum};
 use crate::playbook::{Batch, Contact, Target, check_name};
 
 type Joins = Batch<JoinRequest, Target>;
@@ -23,14 +23,14 @@ impl KubesprayJoiner {
             .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
         flow.finish_joins(flow.reattach(&mut batch).await).await;
 
-        let mut batch = flow.check_newcomers(batch).await;
-        if batch.is_empty() {
-            return;
-        }
-        let Some(copy) = batch.need(self.store.newest().await) else { return };
-        let batch = self.admit(context, batch, &copy).await;
-        if let Some(played) = self.scale(context, batch, &copy, tickets).await {
-            flow.finish_joins(played).await;
+        let mut workers = flow.check_newcomers(batch).await;
+        let members = workers.split_off(|request, _| request.node.role.holds_quorum());
+        for mut batch in [members, workers].into_iter().filter(|batch| !batch.is_empty()) {
+            let Some(copy) = batch.need(self.store.newest().await) else { continue };
+            let batch = self.admit(context, batch, &copy).await;
+            if let Some(played) = self.scale(context, batch, &copy, tickets).await {
+                flow.finish_joins(played).await;
+            }
         }
     }
 
@@ -46,13 +46,16 @@ impl KubesprayJoiner {
         let Some((mut editor, members)) = batch.need(read()) else { return batch };
         let mut entered = batch.sift(|request, target| {
             let present = edits::has_entry(editor.inventory(), &members, request)?;
+            // A refused edit must leave nothing of itself.
+            let (mut trial, node) = (editor.clone(), &request.node);
             if !present {
-                // A refused edit must leave nothing of itself.
-                let mut trial = editor.clone();
                 edits::add_host(&mut trial, &self.config, self.runner.ssh.config(), request)?;
-                editor = trial;
             }
-            Ok((target, present))
+            if node.role.holds_quorum() {
+                quorum::line_up(&mut trial, &node.name, &self.config.pool(&node.pool).0)?;
+            }
+            editor = trial;
+            Ok((target, present && (!node.role.holds_quorum() || editor.changes().is_empty())))
         });
         let mut new = entered.split_off(|_, (_, present)| !present);
         if !new.is_empty() {
@@ -79,7 +82,9 @@ impl KubesprayJoiner {
         let inventory = batch.need(copy.read())?;
         let around = batch.need(Surroundings::new(&self.config, context, Cluster(&inventory)))?;
         let mut spec = batch.need(runner.spec(copy.path(), batch.iter().count()))?;
-        let inspection = batch.need(runner.inspect(&context.cluster.uid, &[FACTS, SCALE]).await)?;
+        let holds_quorum = batch.iter().any(|(request, _)| request.node.role.holds_quorum());
+        let playbooks = [FACTS, if holds_quorum { INSTALL } else { SCALE }];
+        let inspection = batch.need(runner.inspect(&context.cluster.uid, &playbooks).await)?;
 
         let mut helpers = around.helpers();
         helpers.retain(|helper| batch.iter().all(|(_, target)| target.name != helper.name));
@@ -100,6 +105,14 @@ impl KubesprayJoiner {
                         format!("Kubespray joins through the first control-plane host: {failure}");
                     batch.need::<()>(Err(Failure::refused(text)))?;
                 }
+                Err(failure)
+                    if holds_quorum && around.cluster.hosts_in(ETCD).contains(&&*helper.name) =>
+                {
+                    let text = format!(
+                        "Kubespray needs every etcd host to add to the control plane: {failure}"
+                    );
+                    batch.need::<()>(Err(Failure::refused(text)))?;
+                }
                 Err(failure) => {
                     batch.progress(&format!("going on without {}: {failure}", helper.name))
                 }
@@ -110,7 +123,10 @@ impl KubesprayJoiner {
         let ticket =
             batch.need(tickets.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();
-        let scale = around.scale(&requests, &ticket, inspection.version);
+        let reached: Vec<&str> = others.iter().map(|host| host.name.as_str()).collect();
+        let peers = around.quorum_hosts().into_iter().filter(|it| reached.contains(it)).collect();
+        let scale =
+            around.join(&requests, holds_quorum.then_some(peers), &ticket, inspection.version);
         spec.steps.extend((!uncached.is_empty()).then(|| around.facts(&uncached)));
         spec.steps.push(batch.need(scale)?);
         (spec.pinned, spec.ssh.strict) = (true, true);

@@ -6,7 +6,7 @@ use poolkeeper_model::{Context, Failure, Host, Job, LeaveRequest, names};
 
 use super::plays::{REMOVE, Surroundings};
 use super::store::Copy;
-use super::{KubesprayJoiner, edits, refusal};
+use super::{KubesprayJoiner, edits, quorum, refusal};
 use crate::playbook::{Batch, Target, check_name};
 
 type Leaves = Batch<LeaveRequest, Target>;
@@ -18,6 +18,14 @@ impl KubesprayJoiner {
         jobs: Vec<Job<LeaveRequest, ()>>,
     ) -> Option<()> {
         let (flow, mut batch) = (self.flow(context), Batch::new(jobs));
+        let mut members = batch.split_off(|request, ()| request.role.holds_quorum());
+        let mut unlisted = Ok(());
+        for (request, ()) in members.iter() {
+            unlisted = unlisted.and(self.unlist(context, request).await);
+        }
+        members.need(unlisted);
+        batch.append(members);
+
         let copy = batch.need(self.store.newest().await)?;
         let inventory = batch.need(copy.read())?;
         let around = batch.need(Surroundings::new(&self.config, context, Cluster(&inventory)))?;
@@ -37,6 +45,19 @@ impl KubesprayJoiner {
         }
         left.need(Ok(()))?;
         self.strike_off(context, left).await
+    }
+
+    /// Its etcd member is gone already. So it leaves the inventory first and is reset as a stranger
+    /// to it: Kubespray cannot remove a first host, and fails on a member that it does not find.
+    async fn unlist(&self, context: &Context, request: &LeaveRequest) -> Result<(), Failure> {
+        let copy = self.store.newest().await?;
+        let mut editor = copy.edit()?;
+        let members = Cluster(editor.inventory()).members().map_err(refusal)?;
+        let Some(entry) = edits::entry_of(&members, request) else { return Ok(()) };
+        quorum::pin_member_names(&mut editor)?;
+        edits::remove_host(&mut editor, &self.config, &request.dressing, &entry.name)?;
+        let title = format!("Remove {} from {}", entry.name, context.cluster.name);
+        self.store.save(&copy, editor, &title, Some(&format!("{:?}", request.occupant))).await
     }
 
     async fn remove(
@@ -100,7 +121,7 @@ fn target(around: &Surroundings, request: &LeaveRequest) -> Result<Target, Failu
     let holds = |group: &&str| around.cluster.hosts_in(group).contains(&entry.name.as_str());
     if let Some(group) = [CONTROL_PLANE, ETCD].into_iter().find(holds) {
         return Err(Failure::refused(format!(
-            "{} is in the inventory's group {group}, and poolkeeper removes only workers; run \
+            "{} is in the inventory's group {group}, and its pool is one of workers; run \
              `poolkeeper node uncordon {}` to keep it",
             entry.name, request.name
         )));

@@ -1,5 +1,5 @@
-//! The `kubespray` joiner: edits the inventory, and runs `scale.yml` and `remove-node.yml` on just
-//! the hosts concerned.
+//! The `kubespray` joiner: edits the inventory, and runs `scale.yml`, `cluster.yml` and
+//! `remove-node.yml` on just the hosts concerned.
 
 mod config;
 mod edits;
@@ -8,20 +8,23 @@ mod git;
 mod join;
 mod leave;
 mod plays;
+mod quorum;
 mod store;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use poolkeeper_ansible::kubespray::Cluster;
 use poolkeeper_exec::Ssh;
 use poolkeeper_model::{
-    Batching, Context, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest,
-    PoolDressing, Progress, Prospects, Tickets,
+    Batching, Context, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits, KnownHost,
+    LeaveRequest, PoolDressing, Progress, Prospects, Tickets,
 };
 use tokio::sync::Mutex;
 
 pub use self::config::{Changes, Config, Gathering, PoolSettings, Review};
+use self::plays::Surroundings;
 use self::store::Store;
 use crate::playbook::{Flow, Runner};
 
@@ -69,7 +72,7 @@ impl KubesprayJoiner {
 #[async_trait]
 impl Joiner for KubesprayJoiner {
     fn traits(&self) -> JoinerTraits {
-        JoinerTraits { batching: Batching::Exclusive }
+        JoinerTraits { batching: Batching::Exclusive, control_planes: true, etcd_hosts: true }
     }
 
     async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
@@ -108,6 +111,25 @@ impl Joiner for KubesprayJoiner {
         last.insert(Dressed { at: Instant::now(), dressing: dressing.clone(), result })
             .result
             .clone()
+    }
+
+    async fn known_hosts(&self) -> Vec<KnownHost> {
+        let read = async {
+            let (inventory, context) =
+                (self.store.as_last_fetched().await?.read()?, Context::default());
+            Ok::<_, Failure>(
+                Surroundings::new(&self.config, &context, Cluster(&inventory))?.known_hosts(),
+            )
+        };
+        // What is wrong with the inventory is for `foresee` to say.
+        read.await.unwrap_or_default()
+    }
+
+    async fn readdress(&self, node: &str, from: &[String], to: &str) -> Result<(), Failure> {
+        let copy = self.store.newest().await?;
+        let mut editor = copy.edit()?;
+        edits::readdress(&mut editor, node, from, to)?;
+        self.store.save(&copy, editor, &format!("Move {node} to {to}"), Some(to)).await
     }
 
     async fn watch(

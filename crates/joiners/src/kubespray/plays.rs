@@ -1,4 +1,4 @@
-//! The `ansible-playbook` commands that add and remove workers, each with the narrowest limit.
+//! The `ansible-playbook` commands that add and remove hosts, each with the narrowest limit.
 
 use std::net::IpAddr;
 
@@ -6,7 +6,9 @@ use poolkeeper_ansible::Vars;
 use poolkeeper_ansible::kubespray::{
     CLUSTER, CONTROL_PLANE, Cluster, ETCD, IMPLIED, Member, NODES, ROUTE_REFLECTORS, literal,
 };
-use poolkeeper_model::{Context, Failure, Host, JoinRequest, Taint, Ticket, Version};
+use poolkeeper_model::{
+    Context, Failure, Host, JoinRequest, KnownHost, Role, Taint, Ticket, Version,
+};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
@@ -15,6 +17,7 @@ use crate::playbook::{CONNECTION, Overlay, Play, Target, host_of};
 
 pub(super) const FACTS: &str = "playbooks/facts.yml";
 pub(super) const SCALE: &str = "scale.yml";
+pub(super) const INSTALL: &str = "cluster.yml";
 pub(super) const REMOVE: &str = "remove-node.yml";
 
 const PER_HOST: [&str; 2] = ["kube_version", "kubelet_custom_flags"];
@@ -86,6 +89,43 @@ impl<'a> Surroundings<'a> {
         names.filter_map(|name| self.member(name)).collect()
     }
 
+    /// The control-plane and etcd hosts.
+    pub fn quorum_hosts(&self) -> Vec<&str> {
+        let mut seen = std::collections::HashSet::new();
+        let hosts =
+            [CONTROL_PLANE, ETCD].into_iter().flat_map(|group| self.cluster.hosts_in(group));
+        hosts.filter(|name| seen.insert(*name)).collect()
+    }
+
+    /// Those that are reached at an address of their own.
+    pub fn known_hosts(&self) -> Vec<KnownHost> {
+        let roles = [(CONTROL_PLANE, Role::ControlPlane), (ETCD, Role::Etcd)];
+        let roles = roles.map(|(group, role)| (self.cluster.hosts_in(group), role));
+        let known = |member: &Member| {
+            let role = roles.iter().find(|(hosts, _)| hosts.contains(&member.name.as_str()));
+            let host =
+                Host { node_address: literal(&member.vars, &["ip"]), ..host_of(member, None)? };
+            Some(KnownHost {
+                node: member.node_name(),
+                role: role.map_or(Role::Worker, |it| it.1),
+                host,
+            })
+        };
+        self.members.iter().filter(|member| !is_local(member)).filter_map(known).collect()
+    }
+
+    /// Kubespray then runs etcd only where it runs an API server.
+    pub fn has_etcd_in_pods(&self) -> bool {
+        self.setting_is("etcd_deployment_type", "host", &["kubeadm"])
+    }
+
+    fn setting_is(&self, name: &str, default: &str, wanted: &[&str]) -> bool {
+        let Ok(first) = self.first_control_plane() else { return false };
+        let value =
+            literal(&self.config.settings.extra_vars.0, &[name]).or(literal(&first.vars, &[name]));
+        wanted.contains(&value.as_deref().unwrap_or(default))
+    }
+
     fn node_address(&self, member: &Member) -> Option<String> {
         self.context.nodes.get(&member.node_name())?.address.clone()
     }
@@ -153,6 +193,12 @@ impl<'a> Surroundings<'a> {
     fn play(&self, playbook: &str, limit: &[&str], overlay: Overlay, vars: Value) -> Play {
         let mut extra = self.config.settings.extra_vars.0.clone();
         extra.extend(vars.as_object().cloned().unwrap_or_default());
+        // One at a time means passing through even numbers, which every playbook asserts against.
+        let members = [ETCD, CONTROL_PLANE].map(|group| self.cluster.hosts_in(group).len());
+        if members.into_iter().find(|count| *count > 0).is_some_and(|count| count.is_multiple_of(2))
+        {
+            extra.insert("ignore_assert_errors".into(), true.into());
+        }
         let options = vec!["--become".into(), format!("--limit={}", limit.join(","))];
         Play { playbook: playbook.into(), targets: Vec::new(), options, vars: extra, overlay }
     }
@@ -166,28 +212,26 @@ impl<'a> Surroundings<'a> {
 
     /// The worker then needs a key that only a play on the first control-plane host makes.
     pub fn needs_control_plane_in_limit(&self) -> bool {
-        let Ok(first) = self.first_control_plane() else { return false };
-        let mut vars = first.vars.clone();
-        vars.extend(self.config.settings.extra_vars.0.clone());
-        let is = |name, default: &str, wanted: &[&str]| {
-            wanted.contains(&literal(&vars, &[name]).as_deref().unwrap_or(default))
-        };
-        let plugin = |names| is("kube_network_plugin", "calico", names);
-        is("etcd_deployment_type", "host", &["kubeadm"])
+        let plugin = |names| self.setting_is("kube_network_plugin", "calico", names);
+        self.has_etcd_in_pods()
             && (plugin(&["flannel", "cilium"])
-                || (plugin(&["calico"]) && is("calico_datastore", "kdd", &["etcd"])))
+                || (plugin(&["calico"]) && self.setting_is("calico_datastore", "kdd", &["etcd"])))
     }
 
-    pub fn scale(
+    /// With `peers`, a control-plane or etcd host joins those, which takes `cluster.yml` on them all.
+    pub fn join(
         &self,
         requests: &[&JoinRequest],
+        peers: Option<Vec<&str>>,
         ticket: &Ticket,
         kubespray: Option<Version>,
     ) -> Result<Play, Failure> {
         let targets: Vec<&str> =
             requests.iter().map(|request| request.node.name.as_str()).collect();
         let mut limit = targets.clone();
-        if self.needs_control_plane_in_limit() {
+        if let Some(peers) = &peers {
+            limit.extend(peers);
+        } else if self.needs_control_plane_in_limit() {
             limit.push(&self.first_control_plane()?.name);
         }
         let mut overlay = self.with_stand_ins(&limit);
@@ -210,10 +254,18 @@ impl<'a> Surroundings<'a> {
             overlay.set_all(&node.name, with_kubelet_flags(&vars, &node.kubelet_flags()));
         }
         // In place of the token for 24 hours that Kubespray would make and leave behind.
-        let vars = json!({"kubeadm_token": ticket.token.expose_secret()});
+        let vars =
+            json!({"kubeadm_token": ticket.token.expose_secret(), "kubeadm_refresh_token": false});
         let targets = targets.into_iter().map(str::to_owned).collect();
-        let mut play = Play { targets, ..self.play(SCALE, &limit, overlay, vars) };
+        let playbook = if peers.is_some() { INSTALL } else { SCALE };
+        let mut play = Play { targets, ..self.play(playbook, &limit, overlay, vars) };
         play.vars.retain(|name, _| !PER_HOST.contains(&name.as_str()));
+        if peers.is_some() {
+            // Any other version would be installed on the hosts that are running.
+            let version = format!("{prefix}{}", self.context.cluster.version);
+            play.vars.insert("kube_version".into(), version.into());
+            play.vars.entry("etcd_retries").or_insert(10.into());
+        }
         Ok(play)
     }
 

@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use poolkeeper_exec::{Output, Script, Session, Ssh, SshErrorKind, is_plain_word};
-use poolkeeper_model::{
-    Checkpoint, Failure, Host, JoinRequest, LeaveRequest, Occupant, Reporter, Role,
-};
+use poolkeeper_model::{Checkpoint, Failure, Host, JoinRequest, LeaveRequest, Occupant, Reporter};
 use serde::Serialize;
 use tokio::time::Instant;
 
@@ -58,11 +56,11 @@ pub(crate) enum Found {
     Dead,
 }
 
-fn subject(name: &str, role: Role, occupant: &Occupant) -> Result<(Subject, String), Failure> {
+fn subject(name: &str, occupant: &Occupant) -> Result<(Subject, String), Failure> {
     match occupant {
-        Occupant::Ours(mark) => Ok((Subject::new(name, role, Some(mark))?, String::new())),
+        Occupant::Ours(mark) => Ok((Subject::new(name, Some(mark))?, String::new())),
         Occupant::Imported { machine_id } if is_plain_word(machine_id) => {
-            Ok((Subject::new(name, role, None)?, machine_id.clone()))
+            Ok((Subject::new(name, None)?, machine_id.clone()))
         }
         Occupant::Imported { .. } => Err(Failure::refused(format!(
             "{name} has no machine ID to recognise its host by; remove it the way it was added"
@@ -71,7 +69,7 @@ fn subject(name: &str, role: Role, occupant: &Occupant) -> Result<(Subject, Stri
 }
 
 fn joining(request: &JoinRequest) -> Result<Subject, Failure> {
-    Subject::new(&request.node.name, request.node.role, Some(&request.mark))
+    Subject::new(&request.node.name, Some(&request.mark))
 }
 
 async fn run(
@@ -110,8 +108,9 @@ pub(super) async fn check_newcomer(
     let subject = joining(request)?;
     let mut session = ssh.connect(&request.host).await?;
     let found = look(&mut session, &subject, "").await?;
-    if matches!(found.fact("state"), Some("other" | "unrecorded")) || found.fact("quorum").is_some()
-    {
+    let is_resumed = request.node.role.holds_quorum() && found.fact("state").is_some();
+    let holds_quorum = found.fact("quorum").is_some() && !is_resumed;
+    if matches!(found.fact("state"), Some("other" | "unrecorded")) || holds_quorum {
         return Err(Failure::refused(format!(
             "{session} is {}, and was left alone; reset it, or give {} another host",
             other_node(found.fact("occupant").unwrap_or_default()),
@@ -168,7 +167,7 @@ pub(super) async fn check_leaver(
 ) -> Result<Found, Failure> {
     log.progress("checking the host");
     let name = &request.name;
-    let (subject, machine_id) = subject(name, request.role, &request.occupant)?;
+    let (subject, machine_id) = subject(name, &request.occupant)?;
     let out_of_reach = |failure: Failure| {
         if request.must_reset {
             return Err(failure);
@@ -185,7 +184,10 @@ pub(super) async fn check_leaver(
         Err(error) => return out_of_reach(error.into()),
     };
     let found = look(&mut session, &subject, &machine_id).await?;
-    let refusal = match (found.fact("state"), found.fact("quorum")) {
+    let refusal = match (
+        found.fact("state"),
+        found.fact("quorum").filter(|_| !request.role.holds_quorum()),
+    ) {
         (None | Some("unrecorded"), _) => return Ok(Found::Nothing),
         (Some("ours" | "played"), None) => {
             return Contact::of(ssh, host, &mut session).map(Found::Node);
@@ -202,7 +204,7 @@ pub(super) async fn check_leaver(
 }
 
 pub(super) async fn release(ssh: &Ssh, request: &LeaveRequest, host: &Host) -> Result<(), Failure> {
-    let (subject, _) = subject(&request.name, request.role, &request.occupant)?;
+    let (subject, _) = subject(&request.name, &request.occupant)?;
     let script = Script::new(&[COMMON, include_str!("scripts/release.sh")]);
     let what = "was not reset, though its playbook reported no failure";
     run(&mut ssh.connect(host).await?, &subject, script, what).await.map(drop)

@@ -108,6 +108,7 @@ impl World {
         let mark =
             Mark { cluster: self.context.cluster.uid.clone(), machine: format!("uid-{name}") };
         JoinRequest {
+            peers: Default::default(),
             node,
             mark,
             provider_id: name.into(),

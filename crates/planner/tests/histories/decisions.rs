@@ -104,7 +104,7 @@ fn the_check_refuses_what_a_wrong_planner_might_ask() {
     );
     assert_eq!(
         verdict(&mut world, Action::Unjoin, keys::CONTROL_PLANE, "cp1", None),
-        because("it would change the control plane or etcd")
+        because("it would change the control plane or etcd without their guards")
     );
 }
 

@@ -208,6 +208,11 @@ impl Engine<'_> {
     /// Takes effect or fails, and may then lose the answer.
     fn perform(&mut self, step: &Step, pool: &NodePool) -> Result<Outcome, Failure> {
         use Action::{Create, Destroy, Discard, Drain, Join, Prove, Unjoin};
+        let changes_quorum = |step: &Step, pool: &NodePool| {
+            pool.spec.role.holds_quorum() && step.action.touches_quorum()
+        };
+        let other = self.flights.iter().find(|it| changes_quorum(&it.step, &it.pool));
+        assert!(other.is_none() || !changes_quorum(step, pool), "two hosts change at once");
         let remote = matches!(step.action, Create | Join | Unjoin | Destroy | Discard);
         let odds = self.world.chaos.faults;
         if (remote || matches!(step.action, Drain | Prove | Action::Settle | Action::Soak))
@@ -274,6 +279,7 @@ impl Engine<'_> {
                 return Err(Failure::blocked("its workloads are unhealthy"));
             }
             Action::Unjoin | Action::Settle | Action::Soak => {}
+            Action::Announce | Action::Withdraw => {}
             Action::Reject => {
                 assert!(pool.spec.rollout.auto_rollback, "nobody asked for a rollback");
                 if !world.roll_back(pool.name()) {
@@ -331,7 +337,7 @@ impl Engine<'_> {
 
     fn hold_removal_to_the_promises(&mut self, machine: &Machine) -> Result<(), Failure> {
         let (world, name) = (&mut *self.world, machine.name());
-        assert!(!machine.spec.role.holds_quorum());
+        assert!(!machine.spec.role.holds_quorum() || machine.status.withdrawn);
         let open = world.snapshot.node_of(machine).is_some_and(|node| !node.unschedulable);
         if open || world.occupied.contains(name) {
             // The engine's live check is for what the planner could not have seen, and no more.

@@ -7,6 +7,7 @@ mod cloud;
 mod decisions;
 mod engine;
 mod people;
+mod quorum;
 mod rolls;
 mod world;
 

@@ -60,7 +60,10 @@ impl World {
         let traits =
             ProviderTraits { batching: batching(), listing_lag: LISTING_LAG, keeps_hosts: false };
         snapshot.site.providers.insert(PROVIDER.into(), ProviderView { traits, observed: None });
-        snapshot.site.joiners.insert("joiner".into(), JoinerTraits { batching: batching() });
+        snapshot.site.joiners.insert(
+            "joiner".into(),
+            JoinerTraits { batching: batching(), control_planes: true, etcd_hosts: true },
+        );
         let mut world = Self {
             snapshot,
             cloud: Cloud::default(),

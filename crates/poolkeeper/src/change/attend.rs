@@ -4,13 +4,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use console::style;
-use poolkeeper_model::{Finding, FindingKind, Run, RunPhase, Step};
+use poolkeeper_model::{Finding, FindingKind, Run, RunPhase, Snapshot, Step};
 use poolkeeper_planner::{plan, pool_statuses};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Plan, PoolChange};
 use crate::error::{Error, Exit, Result};
+use crate::files::roster::Roster;
 use crate::output::{self, Format, Stream, progress};
 use crate::session::Session;
 
@@ -27,7 +28,8 @@ struct Outcome<'a> {
 impl<'a> Outcome<'a> {
     fn new(run: &'a Run, plan: &'a Plan) -> Self {
         // The run knows nothing of the pools that were left out of it.
-        let foreseen = plan.findings.iter().filter(|finding| finding.is_blocker() || run.is_open());
+        let is_kept = |it: &&Finding| it.is_blocker() || run.is_open() || !plan.repairs.is_empty();
+        let foreseen = plan.findings.iter().filter(is_kept);
         let findings = run.status.findings.iter().chain(foreseen).cloned().collect();
         Self {
             run: run.name(),
@@ -65,6 +67,8 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
             "run {name} stopped: {error}\nNothing is lost; to go on, run: poolkeeper apply"
         ))
     })?;
+
+    Roster::refresh(&session.site, &session.cluster, &engine.store().read(Snapshot::clone)).await;
 
     let outcome = Outcome::new(&run, approved);
     // The plan has shown its own warnings.

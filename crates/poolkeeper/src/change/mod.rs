@@ -8,14 +8,17 @@ mod foresee;
 mod orders;
 mod plan;
 pub mod pools;
+mod quorum;
 mod rolls;
 
 use std::sync::Arc;
 
 use poolkeeper_cluster::{Cluster, Error as ClusterError, is_attended, process};
 use poolkeeper_model::{
-    Adopting, Losses, Machine, MachineState, NodePool, Revision, RunPhase, RunSpec,
+    Adopting, Finding, Losses, Machine, MachineState, Node, NodePool, Rejoin, Revision, RunPhase,
+    RunSpec,
 };
+use poolkeeper_planner::health::Diagnosis;
 use poolkeeper_planner::{Scope, pool_statuses, transition};
 
 pub use self::ask::confirm;
@@ -23,6 +26,7 @@ pub use self::attend::attend;
 pub use self::flags::{ChangeFlags, Consent, LossFlags};
 pub use self::plan::{FieldChange, Plan, PoolAction, PoolChange};
 use crate::error::{Exit, Result};
+use crate::files::roster::Roster;
 use crate::output::{self, Format, Stream};
 use crate::session::Session;
 
@@ -37,6 +41,10 @@ pub struct Intent {
     pub replaced: Vec<(String, Option<Revision>)>,
     /// An imported machine to take over, by name.
     pub adoption: Option<(String, Adopting)>,
+    /// A node to bring back, by name, with what was found on it.
+    pub rejoin: Option<(String, Rejoin, Diagnosis)>,
+    /// What the command has found out by itself.
+    pub findings: Vec<Finding>,
     /// What else will change at a provider, a line each.
     pub notes: Vec<String>,
     pub losses: Losses,
@@ -50,6 +58,8 @@ impl Intent {
             machines: Vec::new(),
             replaced: Vec::new(),
             adoption: None,
+            rejoin: None,
+            findings: Vec::new(),
             notes: Vec::new(),
             losses: Losses::default(),
         }
@@ -63,6 +73,12 @@ impl Intent {
     pub fn for_machine(machine: &Machine, state: MachineState) -> Self {
         let (pool, name) = (machine.spec.pool.clone(), machine.name().to_owned());
         Self { machines: vec![(name.clone(), state)], ..Self::new(Scope::Machine { pool, name }) }
+    }
+
+    fn ask_for(&self, machine: &mut Machine, state: MachineState, node: Option<&Node>) {
+        transition::ask_for(machine, state, node);
+        let own = self.rejoin.as_ref().filter(|(name, ..)| name == machine.name());
+        machine.spec.rejoin = own.map(|(_, rejoin, _)| rejoin.clone());
     }
 
     pub fn accepting(self, losses: LossFlags) -> Self {
@@ -113,6 +129,8 @@ pub async fn execute(
     format: Format,
 ) -> Result {
     let cluster = &session.cluster;
+    plan.quorum.confirm(session, |pool| plan.approval.pools.contains_key(pool)).await?;
+    Roster::refresh(&session.site, cluster, &session.snapshot).await;
     cluster.install_crds().await?;
     let now = cluster.now();
     let spec = RunSpec {
@@ -182,7 +200,7 @@ async fn write_intent(
         let node = snapshot.node_of(old);
         let unchanged =
             |live: &Machine| live.spec == old.spec && live.can_be_kept() == old.can_be_kept();
-        update_if(cluster, old, unchanged, |live| transition::ask_for(live, *state, node)).await?;
+        update_if(cluster, old, unchanged, |live| intent.ask_for(live, *state, node)).await?;
     }
     for (name, revision) in &intent.replaced {
         if let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool)) {

@@ -9,11 +9,13 @@ use poolkeeper_model::{
     Snapshot, Step,
 };
 use poolkeeper_planner::forecast::Course;
+use poolkeeper_planner::health::Repair;
 use poolkeeper_planner::{Relabel, Scope, preview, transition};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::orders::{self, PriceChange};
+use super::quorum::{self, QuorumChange};
 use super::rolls::{self, PlannedRoll};
 use super::{Intent, forecast, pools};
 use crate::error::{Error, Exit, Result};
@@ -29,6 +31,14 @@ pub struct Plan {
     pub prices: Vec<PriceChange>,
     /// What else changes at a provider, a line each.
     pub notes: Vec<String>,
+    /// What `node rejoin` does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repairs: Vec<Repair>,
+    /// How etcd stands, a line each, where its hosts change.
+    #[serde(skip)]
+    pub control_plane: Vec<String>,
+    #[serde(skip)]
+    pub(super) quorum: QuorumChange,
     #[serde(flatten)]
     pub foresight: Foresight,
     #[serde(skip)]
@@ -107,6 +117,19 @@ impl Plan {
             foreseen = preview(&after, &intent.scope);
         }
 
+        let (mut quorum, mut control_plane) = Default::default();
+        if QuorumChange::is_in(&after, &foreseen) {
+            let clinic = session.clinic().await?;
+            let etcd = quorum::ask_etcd(&clinic).await;
+            after.site.ailing =
+                etcd.iter().flat_map(|it| quorum::ailing(&clinic, before, it)).collect();
+            foreseen = preview(&after, &intent.scope);
+            quorum = QuorumChange::of(&clinic, &after, &foreseen);
+            control_plane = quorum.judge(session, (&clinic, &after), &etcd, &mut foreseen).await?;
+            session.snapshot.site.ailing.clone_from(&after.site.ailing);
+        }
+        let before = &session.snapshot;
+
         orders::foresee(session, &after, &mut foreseen).await;
         refuse_unknown_shapes(before, intent, &foreseen.findings())?;
         let prices = orders::prices(&after, &foreseen);
@@ -117,7 +140,10 @@ impl Plan {
         let changes = in_scope
             .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
         let changes = changes.collect();
-        let mut findings = foreseen.findings();
+        let diagnosis =
+            intent.rejoin.as_ref().map(|(.., diagnosis)| diagnosis.clone()).unwrap_or_default();
+        let mut findings =
+            [diagnosis.causes, intent.findings.clone(), foreseen.findings()].concat();
         let mut warnings: Vec<Finding> =
             intent.pools.iter().flat_map(|pool| pools::warnings(before, pool)).collect();
         warnings
@@ -143,6 +169,9 @@ impl Plan {
             prices,
             rolls: rolls::foresee(&after, &foreseen.steps),
             notes: intent.notes.clone(),
+            repairs: diagnosis.repairs.into_iter().collect(),
+            control_plane,
+            quorum,
             losses,
             approval,
             edits_machines,
@@ -186,6 +215,10 @@ impl Plan {
         self.relabels.extend(other.relabels);
         self.losses = self.losses.or(other.losses);
         self.notes.extend(other.notes);
+        self.repairs.extend(other.repairs);
+        if !other.control_plane.is_empty() {
+            (self.control_plane, self.quorum) = (other.control_plane, other.quorum);
+        }
         self.courses.extend(other.courses);
         self.edits_machines |= other.edits_machines;
         self.approval.losses = self.approval.losses.or(other.approval.losses);
@@ -217,7 +250,7 @@ fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
     for (name, state) in &intent.machines {
         if let Some(machine) = after.machines.get_mut(name) {
             let node = snapshot.node_of(machine);
-            transition::ask_for(Arc::make_mut(machine), *state, node);
+            intent.ask_for(Arc::make_mut(machine), *state, node);
         }
     }
     for (name, revision) in &intent.replaced {

@@ -72,15 +72,17 @@ fn pin_size(snapshot: &Snapshot, pool: &mut NodePool) {
 /// The pool as it must be for any of its machines to be replaced.
 pub fn replaceable(snapshot: &Snapshot, pool: &NodePool) -> Result<NodePool> {
     check_active(pool)?;
-    if pool.spec.role.holds_quorum() {
-        return Err(Error::usage(format!(
-            "poolkeeper does not replace {} hosts; upgrade them in place, with kubeadm or Kubespray",
-            pool.spec.role
-        )));
-    }
     let mut pool = pool.clone();
     pin_size(snapshot, &mut pool);
     Ok(pool)
+}
+
+/// Leave for an even size is given for one size, and ends with it.
+pub fn set_evenness(snapshot: &Snapshot, pool: &mut NodePool, allowed: bool) {
+    let is_same =
+        snapshot.pools.get(pool.name()).is_some_and(|old| old.spec.size == pool.spec.size);
+    pool.spec.allow_even_size =
+        pool.spec.role.holds_quorum() && (allowed || (is_same && pool.spec.allow_even_size));
 }
 
 /// The provider that would be asked for machines, if the pool is new or short of them.
@@ -96,7 +98,7 @@ fn needs_machines(snapshot: &Snapshot, pool: &NodePool) -> bool {
     };
     let have = snapshot.staying(pool.name())
         + pool.spec.imported_nodes.iter().filter(unrecorded).count() as u32;
-    pool.wanted_size(have) > have && !pool.spec.role.holds_quorum()
+    pool.wanted_size(have) > have
 }
 
 /// Everything that is wrong with the record to be, given the site and the cluster.
@@ -219,7 +221,7 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
         snapshot.machines_of(pool.name()).filter(is_left).map(Machine::name).collect();
     if !left.is_empty() && old.is_some_and(|old| old.asked() != pool.asked()) {
         let remedy = match pool.spec.role.holds_quorum() {
-            true => "upgrade them in place".into(),
+            true => "upgrade them in place, or replace each with: poolkeeper node replace".into(),
             false => format!("to replace them, run: poolkeeper pool roll {}", pool.name()),
         };
         let text = format!(

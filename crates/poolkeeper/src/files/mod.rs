@@ -1,6 +1,7 @@
 //! The files that operators write.
 
 pub mod pools;
+pub mod roster;
 pub mod site;
 mod yaml;
 

@@ -71,6 +71,8 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         lines.push(String::new());
     }
 
+    lines.extend(section("Repair:", plan.repairs.iter().map(|it| it.in_words().into()).collect()));
+    lines.extend(section("Control plane:", plan.control_plane.clone()));
     lines.extend(section("At the provider:", plan.notes.clone()));
     lines.extend(foresight(&plan.foresight));
     let findings = stream.findings(&gathered(&plan.findings));
@@ -192,6 +194,10 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
                 let id = part.and_then(|part| part.adopt.get(machine)).map_or("it", String::as_str);
                 format!("adopt {} (removing the node will then destroy that machine)", inert(id))
             }
+            Action::Mend if has(Action::Join) => "reset".into(),
+            Action::Mend => "repair".into(),
+            Action::Announce => "point the cluster at it".into(),
+            Action::Withdraw => "point the cluster away from it, remove any etcd member".into(),
             Action::Recover => "look for its mark".into(),
             Action::Keep | Action::Restore => "keep after all".into(),
             Action::Label => match plan.relabels.get(machine).filter(|relabel| !relabel.is_empty())
@@ -209,7 +215,7 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
     });
     let effect = if has(Action::Forget) {
         Effect::Remove
-    } else if has(Action::Create) || has(Action::Join) {
+    } else if has(Action::Create) || (has(Action::Join) && !has(Action::Mend)) {
         Effect::Add
     } else {
         Effect::Change

@@ -52,16 +52,17 @@ fn what_silently_does_nothing_is_flagged_at_its_line() {
         "unused-variables spare",
         "unused-variables web-9",
     ];
-    assert_eq!(found(&folder.json("doctor -i hosts.ini")), expected);
+    assert_eq!(found(&folder.run("doctor -i hosts.ini -o json").json()), expected);
     folder
-        .ok("doctor -i hosts.ini")
+        .run("doctor -i hosts.ini")
+        .exits(3)
         .says("hosts.ini:8: the group gpu is listed as a host")
         .says("hosts.ini:6: node_taints is a string")
         .says("web.yml:2: Kubespray never reads kubelet_node_taints")
         .says("web.yml:3: node_labels is a list")
         .says("main.yml:2: the group spare has no hosts")
         .says("give them to kube_node")
-        .says("0 blockers and 11 warnings.");
+        .says("5 blockers and 6 warnings.");
 }
 
 #[test]
@@ -83,7 +84,10 @@ fn a_file_that_ansible_misreads_or_refuses_is_named() {
         ("marked.ini", "\u{feff}[kube_node]\nweb-1 kube_version=1.34.3\n"),
         ("broken.ini", "[kube_node]\n[oops\n"),
     ]);
-    assert_eq!(found(&folder.json("doctor -i marked.ini")), ["inventory-misread marked.ini"]);
+    assert_eq!(
+        found(&folder.run("doctor -i marked.ini -o json").json()),
+        ["inventory-misread marked.ini"]
+    );
     folder.run("doctor -i broken.ini").exits(2).says("broken.ini:2");
     folder.run("doctor").exits(2).says("there is no poolkeeper.yaml");
 }
@@ -102,9 +106,12 @@ current-context: a
 contexts: [{name: a, context: {cluster: a}}]
 clusters: [{name: a, cluster: {server: 'http://127.0.0.1:1'}}]
 ";
-    let hosts = "[kube_node]\nweb-1 node_labels=a\n";
+    let hosts = "[kube_node]\nweb-1 node_labels=a ansible_host=127.0.0.1 ansible_port=1\n";
     let folder =
         inventory(&[("poolkeeper.yaml", site), ("kubeconfig", kubeconfig), ("hosts.ini", hosts)]);
     let result = folder.run("doctor -o json").exits(3).json();
-    assert_eq!(found(&result), ["cluster-unreachable prod", "ignored-variable web-1"]);
+    assert_eq!(
+        found(&result),
+        ["cluster-unreachable prod", "host-unreachable web-1", "ignored-variable web-1"]
+    );
 }

@@ -107,7 +107,7 @@ fn a_kill_leaks_no_server_port_volume_or_floating_ip() {
     sandbox.kubectl("delete machines.poolkeeper.dev web-01");
     sandbox.run("node adopt web-01 --yes").exits(2).says("first run: poolkeeper apply");
     sandbox.ok("apply --yes");
-    sandbox.ok("doctor").says("poolkeeper node adopt web-01");
+    sandbox.run("doctor").exits(3).says("poolkeeper node adopt web-01");
     sandbox.ok("node adopt web-01 --yes");
     sandbox.ok("doctor").says("Nothing was found");
 

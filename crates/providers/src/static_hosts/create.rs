@@ -67,6 +67,10 @@ impl Batch<'_> {
         if let Some(index) = resumed.into_iter().chain(0..self.hosts.len()).find(is_ours) {
             return Some(index);
         }
+        // A host that was wiped has lost its claim, and is still the one that is meant.
+        if resumed.is_some_and(|own| self.candidates(request).any(|at| at == own && !taken(at))) {
+            return resumed;
+        }
         let chosen =
             self.candidates(request).find(|&at| self.sightings[at].is_ok() && !taken(at))?;
         for index in self.candidates(request).take_while(|&index| index < chosen) {

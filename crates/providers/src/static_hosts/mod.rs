@@ -131,6 +131,10 @@ impl Provider for StaticProvider {
         answers.into_iter().map(|answer| answer.unwrap_or_else(Presence::Unknown)).collect()
     }
 
+    fn listed_host(&self, id: &str) -> Option<Host> {
+        self.locate(id).ok().map(|(index, _)| self.config.hosts[index].host())
+    }
+
     async fn create(&self, context: &Context, mut jobs: Vec<Job<CreateRequest, Instance>>) {
         // So that the lowest name gets the first free host.
         jobs.sort_by(|a, b| {

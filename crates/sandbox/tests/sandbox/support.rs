@@ -185,6 +185,7 @@ pub fn node(name: &str) -> NodeSpec {
 
 pub fn join_request(machine: &Instance) -> JoinRequest {
     JoinRequest {
+        peers: Default::default(),
         resources: Default::default(),
         joins_itself: false,
         node: node(&machine.name),

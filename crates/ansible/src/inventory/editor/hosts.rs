@@ -178,6 +178,13 @@ impl Editor {
         }
     }
 
+    /// Sets variables in the host's own entry, whatever they were.
+    pub fn set_host_vars(&mut self, host: &str, vars: &Vars) -> Result<(), Error> {
+        self.check_present(host)?;
+        vars.keys().try_for_each(|name| self.check_variable_name(name))?;
+        self.describe(host, vars)
+    }
+
     /// From every group, and with its `host_vars`.
     pub fn remove_host(&mut self, host: &str) -> Result<(), Error> {
         self.check_present(host)?;

@@ -3,11 +3,13 @@
 //! Each is a module with its own arguments, which drives the real binary and returns a [`Report`].
 
 mod diagnose;
+mod doctor;
 mod drain;
 mod inventory;
 mod join;
 mod openstack;
 mod plan;
+mod rejoin;
 mod report;
 mod sandbox;
 
@@ -24,12 +26,14 @@ use crate::report::Report;
 #[command(name = "bench", bin_name = "scripts/bench")]
 enum Benchmark {
     Diagnose(diagnose::Diagnose),
+    Doctor(doctor::Doctor),
     Drain(drain::Drain),
     Inventory(inventory::Inventory),
     Join(join::Join),
     #[command(name = "openstack")]
     OpenStack(openstack::OpenStack),
     Plan(plan::Plan),
+    Rejoin(rejoin::Rejoin),
 }
 
 fn main() -> ExitCode {
@@ -49,6 +53,8 @@ fn measure(benchmark: Benchmark) -> Result<Report> {
     let poolkeeper = poolkeeper()?;
     match benchmark {
         Benchmark::Diagnose(diagnose) => diagnose.measure(&poolkeeper),
+        Benchmark::Doctor(doctor) => doctor.measure(&poolkeeper),
+        Benchmark::Rejoin(rejoin) => rejoin.measure(&poolkeeper),
         Benchmark::Drain(drain) => drain.measure(&poolkeeper),
         Benchmark::Inventory(inventory) => inventory.measure(&poolkeeper),
         Benchmark::Join(join) => join.measure(&poolkeeper),

@@ -15,7 +15,15 @@ pub async fn connect(site: SiteFile, checkup: &mut Checkup) -> Option<Session> {
     let opened = Session::open(site).await;
     let failure = opened.as_ref().err().map(|error| error.text());
     let finding = failure.map(|text| Finding::blocker(FindingKind::ClusterUnreachable, name, text));
-    checkup.add("the API server", finding);
+    let stand_in = opened.as_ref().ok().and_then(|session| {
+        let (named, live) = (session.cluster.named_server(), session.cluster.stand_in()?);
+        let text = format!(
+            "{named} is down; if it is gone for good, run: kubectl config set-cluster NAME --server {live}"
+        );
+        Some(Finding::blocker(FindingKind::StaleEndpoint, "the kubeconfig", text))
+    });
+    checkup.is_outage = opened.as_ref().is_err_and(|error| error.is_outage());
+    checkup.add("the API server", finding.or(stand_in));
     opened.ok()
 }
 

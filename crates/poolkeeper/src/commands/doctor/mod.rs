@@ -2,6 +2,7 @@
 
 pub mod agreement;
 mod cluster;
+mod hosts;
 pub mod inventory;
 
 use std::collections::BTreeSet;
@@ -9,7 +10,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use console::style;
-use poolkeeper_model::{Finding, names};
+use poolkeeper_model::{Finding, FindingKind, Severity, names};
 use serde_json::json;
 
 use self::agreement::Pairing;
@@ -18,25 +19,57 @@ use super::Global;
 use crate::error::{Exit, Result};
 use crate::files::site::{self, SiteFile};
 use crate::output::table::lines;
-use crate::output::{Stream, inert};
+use crate::output::{self, Stream, inert};
 
 /// The rest of a kind are counted.
 const MOST_OF_A_KIND: usize = 10;
 
 /// Look for what is broken or silently does nothing, and change nothing
 ///
-/// Checks that the cluster, the providers and the joiners answer, what stands in the pools' way, and
-/// the Kubespray inventory, alone and against the Nodes. Exits 3 if it finds a blocker.
+/// Checks the records, the providers, the inventory and the Nodes, and over SSH each host, etcd,
+/// certificates and clocks. It needs no API server for those. Exits 3 if it finds a fault.
 #[derive(Args)]
 pub struct Doctor {
     /// A Kubespray inventory, which needs no site [default: that of the site's joiner]
     #[arg(long, short, value_name = "PATH")]
     inventory: Option<PathBuf>,
+    /// A control-plane host to look at, where the API server is down and none is known; may be repeated
+    #[arg(long, value_name = "ADDRESS", value_parser = super::node::rejoin::parse_address)]
+    host: Vec<String>,
 }
 
 /// What was looked at, and what was found there.
 #[derive(Default)]
-struct Checkup(Vec<(String, Vec<Finding>)>);
+struct Checkup {
+    subjects: Vec<(String, Vec<Finding>)>,
+    /// The API server did not answer.
+    is_outage: bool,
+    certificates: Vec<hosts::Expiry>,
+    /// The steps back from a lost quorum.
+    recovery: Vec<String>,
+}
+
+/// Whether something is broken, rather than only worth knowing.
+fn is_fault(finding: &Finding) -> bool {
+    use FindingKind::*;
+    let is_advice = matches!(
+        finding.kind,
+        LocalState
+            | OldGroupName
+            | UnpinnedVersion
+            | UnusedVariables
+            | CertificateExpiring
+            | SizeOwner
+            | Outdated
+            | Paused
+            | AwaitingPromotion
+            | RolledBack
+            | TaintEvicts
+            | LoadBalancer
+            | Unknown
+    );
+    finding.is_blocker() || !is_advice
+}
 
 impl Doctor {
     pub async fn run(self, global: &Global) -> Result {
@@ -45,13 +78,31 @@ impl Doctor {
         let patients = self.patients(site.as_ref())?;
 
         let mut checkup = Checkup::default();
-        let mut session = match site {
-            Some(site) => cluster::connect(site, &mut checkup).await,
+        let mut session = match &site {
+            Some(site) => cluster::connect(site.clone(), &mut checkup).await,
             None => None,
         };
         if let Some(session) = &mut session {
             cluster::pools_and_providers(session, &mut checkup).await?;
             cluster::joiners(session, &mut checkup).await;
+        }
+        // Another cluster's API server is no reason to look at this one's hosts.
+        if let Some(site) = site.as_ref().filter(|_| session.is_some() || checkup.is_outage) {
+            let (known, examination) = hosts::examine(site, session.as_ref(), &self.host).await?;
+            hosts::judge(
+                &known,
+                &examination,
+                session.as_ref().map(|it| &it.snapshot),
+                &mut checkup,
+            );
+            if known.is_empty() && session.is_none() {
+                output::tell(
+                    "No host is known to look at over SSH; name a control-plane host with --host.",
+                );
+            }
+        }
+        if let Some(session) = &session {
+            checkup.add("versions", poolkeeper_planner::health::versions(&session.snapshot));
         }
         for patient in &patients {
             let (survey, name) = (patient.survey()?, patient.path.display());
@@ -62,7 +113,11 @@ impl Doctor {
             }
         }
 
-        let result = json!({"findings": checkup.findings().collect::<Vec<_>>()});
+        let result = json!({
+            "findings": checkup.findings().collect::<Vec<_>>(),
+            "certificates": checkup.certificates,
+            "recovery": checkup.recovery,
+        });
         global.output.print(&result, || checkup.describe())?;
         Ok(if checkup.findings().any(Finding::is_blocker) { Exit::Blocked } else { Exit::Done })
     }
@@ -83,15 +138,19 @@ impl Doctor {
 
 impl Checkup {
     fn add(&mut self, subject: impl Into<String>, findings: impl IntoIterator<Item = Finding>) {
-        self.0.push((subject.into(), findings.into_iter().collect()));
+        let judged = findings.into_iter().map(|finding| match is_fault(&finding) {
+            true => Finding { severity: Severity::Blocker, ..finding },
+            false => finding,
+        });
+        self.subjects.push((subject.into(), judged.collect()));
     }
 
     fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.0.iter().flat_map(|(_, findings)| findings)
+        self.subjects.iter().flat_map(|(_, findings)| findings)
     }
 
     fn describe(&self) -> String {
-        let subjects = self.0.iter().map(|(subject, findings)| {
+        let subjects = self.subjects.iter().map(|(subject, findings)| {
             let mark = match findings.iter().any(Finding::is_blocker) {
                 true => style("fail").red(),
                 false if findings.is_empty() => style("ok  ").green(),
@@ -102,6 +161,12 @@ impl Checkup {
         let mut parts = vec![lines(subjects)];
         let findings: Vec<Finding> = self.findings().cloned().collect();
         parts.extend((!findings.is_empty()).then(|| listed(&findings, Stream::Results)));
+        let steps = (1..)
+            .zip(&self.recovery)
+            .map(|(n, step)| Stream::Results.wrap(&format!("{n}. {}", inert(step)), 3));
+        let heading = "To recover etcd (poolkeeper has changed nothing):".to_owned();
+        parts
+            .extend((!self.recovery.is_empty()).then(|| lines([heading].into_iter().chain(steps))));
         let blockers = findings.iter().filter(|finding| finding.is_blocker()).count();
         parts.push(match findings.len() {
             0 => "Nothing was found.".into(),

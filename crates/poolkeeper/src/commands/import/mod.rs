@@ -177,7 +177,11 @@ impl Import {
     }
 
     async fn connect(&self) -> Result<Cluster> {
-        let access = Access { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() };
+        let access = Access {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            spares: Vec::new(),
+        };
         Ok(Cluster::connect(&access, None).await?)
     }
 

@@ -1,6 +1,7 @@
 mod adopt;
 mod drain;
 pub(super) mod list;
+pub(super) mod rejoin;
 mod remove;
 mod replace;
 mod show;
@@ -20,6 +21,7 @@ pub enum Command {
     Verify(verify::Verify),
     Drain(drain::Drain),
     Uncordon(uncordon::Uncordon),
+    Rejoin(rejoin::Rejoin),
     Replace(replace::Replace),
     Remove(remove::Remove),
     Adopt(adopt::Adopt),
@@ -34,6 +36,7 @@ impl Command {
             Self::Drain(command) => command.run(global).await,
             Self::Uncordon(command) => command.run(global).await,
             Self::Adopt(command) => command.run(global).await,
+            Self::Rejoin(command) => command.run(global).await,
             Self::Replace(command) => command.run(global).await,
             Self::Remove(command) => command.run(global).await,
         }

@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 pub struct Remove {
     /// The node
     node: String,
+    /// Accept an even number of control-plane or etcd hosts
+    #[arg(long)]
+    allow_even: bool,
     #[command(flatten)]
     flags: ChangeFlags,
     #[command(flatten)]
@@ -39,6 +42,7 @@ impl Remove {
             }
             let mut pool = pool.clone();
             pool.spec.size = Some(wanted - 1);
+            pools::set_evenness(&session.snapshot, &mut pool, self.allow_even);
             pools::check(pool.problems())?;
             intent.pools.push(pool);
         }

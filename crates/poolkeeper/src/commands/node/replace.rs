@@ -6,7 +6,8 @@ use crate::error::{Error, Result};
 
 /// Give a node's place to a new machine
 ///
-/// The new one is proven before the old one is drained, unless the pool's maxSurge is 0.
+/// The new one is proven before the old one is drained, unless the pool's maxSurge is 0. A dead
+/// control-plane or etcd host is removed first.
 #[derive(Args)]
 pub struct Replace {
     /// The node

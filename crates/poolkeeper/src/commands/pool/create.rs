@@ -1,5 +1,7 @@
 use clap::Args;
-use poolkeeper_model::{Labels, MachineShape, NodePool, PoolSpec, Role, Taint, Version};
+use poolkeeper_model::{
+    Effect, Labels, MachineShape, NodePool, PoolSpec, Role, Taint, Version, keys,
+};
 
 use super::{Global, parse_count, parse_label};
 use crate::change::{ChangeFlags, Intent, carry_out, pools};
@@ -53,6 +55,9 @@ pub struct Create {
     /// How to name the nodes, with {nn} for the number
     #[arg(long, value_name = "PATTERN")]
     name_pattern: Option<String>,
+    /// Accept an even number of control-plane or etcd hosts
+    #[arg(long)]
+    allow_even: bool,
     #[command(flatten)]
     flags: ChangeFlags,
 }
@@ -63,7 +68,13 @@ impl Create {
         if let Some((key, _)) = self.label.iter().find(|(key, value)| labels[key] != *value) {
             return Err(Error::usage(format!("--label gives {key} two values; keep one")));
         }
+        let mut taints = self.taint;
+        if self.role.holds_quorum() && taints.is_empty() {
+            let key = keys::role_label(self.role);
+            taints.push(Taint { key, value: String::new(), effect: Effect::NoSchedule });
+        }
         let spec = PoolSpec {
+            allow_even_size: self.allow_even && self.role.holds_quorum(),
             role: self.role,
             size: Some(self.size),
             min_size: self.min,
@@ -78,7 +89,7 @@ impl Create {
                 boot_volume_gib: self.boot_volume,
             },
             labels,
-            taints: self.taint,
+            taints,
             name_pattern: self.name_pattern,
             ..PoolSpec::default()
         };

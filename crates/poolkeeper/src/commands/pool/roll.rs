@@ -92,6 +92,13 @@ impl Roll {
         strategy: Option<Strategy>,
     ) -> Result<Intent> {
         let mut pool = pools::replaceable(&session.snapshot, session.pool(name)?)?;
+        if pool.spec.role.holds_quorum() {
+            return Err(Error::usage(format!(
+                "a roll does not replace {} hosts; upgrade them in place, with kubeadm or Kubespray, or \
+                 replace each with: poolkeeper node replace",
+                pool.spec.role
+            )));
+        }
         if self.version.is_some() || self.flavor.is_some() || self.image.is_some() {
             pool = pool.without_rejected();
         }

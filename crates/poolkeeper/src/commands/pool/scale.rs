@@ -19,6 +19,9 @@ pub struct Scale {
     /// A node that must be among those that go; may be repeated
     #[arg(long, value_name = "NODE", value_delimiter = ',')]
     remove: Vec<String>,
+    /// Accept an even number of control-plane or etcd hosts
+    #[arg(long)]
+    allow_even: bool,
     #[command(flatten)]
     flags: ChangeFlags,
     #[command(flatten)]
@@ -30,6 +33,7 @@ impl Scale {
         let session = global.session().await?;
         let mut pool = session.pool(&self.name)?.clone();
         (pool.spec.size, pool.spec.lifecycle) = (Some(self.size), Lifecycle::Active);
+        pools::set_evenness(&session.snapshot, &mut pool, self.allow_even);
         pools::check(pools::problems(&session.snapshot, &pool))?;
 
         self.remove.sort();

@@ -12,6 +12,7 @@ use poolkeeper_exec::{Ssh, SshConfig, resolve_path};
 use poolkeeper_joiners::ansible::{self, AnsibleJoiner};
 use poolkeeper_joiners::kubeadm::{self, KubeadmJoiner};
 use poolkeeper_joiners::kubespray::{self, KubesprayJoiner};
+use poolkeeper_joiners::steward::{self, SshSteward};
 use poolkeeper_model::{Joiner, Limits, Problem, Site, names};
 use poolkeeper_sandbox::SandboxJoiner;
 use schemars::JsonSchema;
@@ -36,6 +37,8 @@ struct Document {
     proof: proof::Settings,
     #[serde(default)]
     limits: Limits,
+    #[serde(default, rename = "controlPlane")]
+    control_plane: steward::Settings,
     #[serde(default)]
     providers: BTreeMap<String, providers::Entry>,
     #[serde(default)]
@@ -130,6 +133,7 @@ impl SiteFile {
             access: Access {
                 kubeconfig: kubeconfig.map(|path| resolve_path(base, &path)),
                 context,
+                spares: Vec::new(),
             },
             proof: document.proof,
             limits: document.limits,
@@ -216,7 +220,9 @@ impl Document {
         ];
         let broken = rules.into_iter().filter(|(broken, ..)| *broken);
         let own = broken.map(|(_, path, message)| Problem::at(path, message));
-        own.chain(below(&["ssh"], self.ssh.problems())).collect()
+        own.chain(below(&["ssh"], self.ssh.problems()))
+            .chain(below(&["controlPlane"], self.control_plane.problems()))
+            .collect()
     }
 
     fn backends(&self, base: &Path, problems: &mut Vec<Problem>) -> (Backends, Playbooks) {
@@ -229,6 +235,8 @@ impl Document {
                 return (backends, playbooks);
             }
         };
+        backends.steward =
+            Some(Arc::new(SshSteward::new(self.control_plane.clone(), ssh.clone(), base)));
         for (name, entry) in &self.providers {
             match entry.build(name, &ssh, base) {
                 Ok(provider) => drop(backends.providers.insert(name.clone(), provider)),

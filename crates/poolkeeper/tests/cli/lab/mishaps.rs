@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use super::world::{World, until};
+use super::world::{World, expect_words, until};
 
 const UNLUCKY: &str = "spare3";
 
@@ -13,13 +13,6 @@ cat >/etc/systemd/system/kubelet.service.d/gate.conf <<'END'
 TimeoutStartSec=infinity
 ExecStartPre=/bin/sh -c 'touch /run/gate-reached; until [ -e /run/gate-open ]; do sleep 0.1; done'
 END";
-
-#[track_caller]
-fn expect_words(said: &str, words: &[&str]) {
-    for word in words {
-        assert!(said.contains(word), "{word:?} is not in:\n{said}");
-    }
-}
 
 pub fn one_bad_host_fails_alone(world: &World) {
     world.shell(

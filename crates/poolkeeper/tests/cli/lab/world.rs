@@ -19,6 +19,13 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+#[track_caller]
+pub fn expect_words(said: &str, words: &[&str]) {
+    for words in words {
+        assert!(said.contains(words), "{words:?} is not in:\n{said}");
+    }
+}
+
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -58,7 +65,12 @@ impl World {
     /// Runs a changing command, expects this exit status, and returns all that it said.
     #[track_caller]
     pub fn change(&self, line: &str, status: i32) -> String {
-        let output = self.command(line).args(["--yes", "--timeout=5m"]).output().unwrap();
+        self.change_within("5m", line, status)
+    }
+
+    #[track_caller]
+    pub fn change_within(&self, limit: &str, line: &str, status: i32) -> String {
+        let output = self.command(line).args(["--yes", "--timeout", limit]).output().unwrap();
         let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
         eprintln!("$ poolkeeper {line}\n{said}");
         assert_eq!(output.status.code(), Some(status), "poolkeeper {line}");

@@ -1,0 +1,257 @@
+//! Finding the cluster's hosts, examining them, and repairing one in place. None of it needs the
+//! API server, so that `doctor` and `node rejoin` still work when that is down.
+
+use std::collections::BTreeMap;
+
+use futures::StreamExt;
+use poolkeeper_cluster::Cluster;
+use poolkeeper_model::{
+    Etcd, Examination, Failure, Host, HostReport, KnownHost, Machine, Progress, Role, Snapshot,
+    Steward, Tickets, Treatment, host_in,
+};
+use poolkeeper_planner::health::{Diagnosis, Repair, signer_for};
+
+use crate::Backends;
+
+pub(crate) const HOSTS_AT_ONCE: usize = 64;
+
+pub struct Clinic<'a> {
+    pub steward: &'a dyn Steward,
+    /// `None` while the API server is down.
+    cluster: Option<&'a Cluster>,
+    pub hosts: Vec<KnownHost>,
+}
+
+impl Backends {
+    /// The hosts that the joiners' own files name.
+    pub async fn listed_hosts(&self) -> Vec<KnownHost> {
+        let listed = self.joiners.values().map(|joiner| joiner.known_hosts());
+        futures::future::join_all(listed).await.concat()
+    }
+
+    /// Where each node is reached, and each etcd host that is no node. A simulated cluster has none.
+    pub async fn hosts(&self, snapshot: &Snapshot) -> Vec<KnownHost> {
+        if !snapshot.nodes.values().any(|node| node.has_host) {
+            return Vec::new();
+        }
+        let mut listed: BTreeMap<String, KnownHost> =
+            self.listed_hosts().await.into_iter().map(|it| (it.node.clone(), it)).collect();
+        let real = snapshot.nodes.values().filter(|node| node.has_host);
+        let mut roles: BTreeMap<&str, Role> = real.map(|node| (&*node.name, node.role())).collect();
+        let joined =
+            snapshot.machines.values().filter(|it| it.status.join_begun && !it.status.unjoined);
+        roles.extend(joined.map(|machine| (machine.name(), machine.spec.role)));
+
+        let known = |(name, role): (&str, Role)| {
+            let machine = snapshot.machines.get(name);
+            let reported = snapshot.nodes.get(name).and_then(|node| node.address.clone());
+            let recorded = machine.and_then(|machine| machine.status.address.clone());
+            let at = |address| Host { name: name.into(), address, ..Host::default() };
+            let in_inventory = listed.remove(name).map(|known| known.host);
+            let host = match machine.filter(|machine| !machine.spec.external) {
+                Some(machine) => self.provided(snapshot, machine).or(recorded.map(at)),
+                None => in_inventory.or(reported.clone().or(recorded).map(at)),
+            }?;
+            let host_key = machine.and_then(|it| it.status.host_key.clone()).or(host.host_key);
+            let node_address = host.node_address.or(reported);
+            let host = Host { name: name.into(), host_key, node_address, ..host };
+            Some(KnownHost { node: name.into(), role, host })
+        };
+        let mut hosts: Vec<KnownHost> = roles.into_iter().filter_map(known).collect();
+        hosts.extend(listed.into_values().filter(|known| known.role == Role::Etcd));
+        hosts
+    }
+
+    fn provided(&self, snapshot: &Snapshot, machine: &Machine) -> Option<Host> {
+        let (provider, id) =
+            (machine.spec.provider.as_ref()?, machine.status.provider_id.as_ref()?);
+        self.providers.get(provider)?.listed_host(id).or_else(|| {
+            let listing = &snapshot.site.providers.get(provider)?.answer()?.listing;
+            listing.instances.iter().find(|instance| instance.id == *id)?.host.clone()
+        })
+    }
+}
+
+/// The address that the cluster knows a host by.
+fn inner_address(host: &Host) -> &String {
+    host.node_address.as_ref().unwrap_or(&host.address)
+}
+
+impl<'a> Clinic<'a> {
+    pub fn new(
+        backends: &'a Backends,
+        cluster: Option<&'a Cluster>,
+        hosts: Vec<KnownHost>,
+    ) -> Result<Self, Failure> {
+        let steward = backends.steward.as_deref();
+        let steward =
+            steward.ok_or_else(|| Failure::refused("the site has no way to log in to hosts"))?;
+        Ok(Self { steward, cluster, hosts })
+    }
+
+    pub fn find(&self, node: &str) -> Option<&KnownHost> {
+        self.hosts.iter().find(|known| known.node == node)
+    }
+
+    /// From now on the node is looked for there.
+    pub fn place(&mut self, node: &str, role: Role, address: &str, host_key: Option<String>) {
+        let known = self.hosts.extract_if(.., |known| known.node == node).next();
+        let host =
+            known.map_or_else(|| Host { name: node.into(), ..Host::default() }, |it| it.host);
+        let host = Host { address: address.into(), host_key: host_key.or(host.host_key), ..host };
+        self.hosts.push(KnownHost { node: node.into(), role, host });
+    }
+
+    /// The control-plane and etcd hosts besides this node.
+    pub fn peers(&self, node: &str) -> impl Iterator<Item = &KnownHost> {
+        self.hosts.iter().filter(move |known| known.role.holds_quorum() && known.node != node)
+    }
+
+    /// Those of a node's addresses that no other node has, by which its etcd member is known.
+    pub fn addresses_of(&self, node: &str, snapshot: &Snapshot) -> Vec<String> {
+        let known = self.find(node).map(|known| &known.host);
+        let own = (snapshot.nodes.get(node).and_then(|node| node.address.as_ref()).into_iter())
+            .chain(known.into_iter().flat_map(|host| [inner_address(host), &host.address]));
+        let is_anothers = |address: &&String| {
+            snapshot
+                .nodes
+                .values()
+                .any(|it| it.name != node && it.address.as_ref() == Some(address))
+        };
+        let mut addresses: Vec<String> = own.filter(|it| !is_anothers(it)).cloned().collect();
+        addresses.dedup();
+        addresses
+    }
+
+    /// Whether this endpoint is something in front of the API servers, and not one of them.
+    pub fn is_balancer(&self, endpoint: &str) -> bool {
+        let host = host_in(endpoint);
+        let is_own = |known: &KnownHost| {
+            [&known.node, &known.host.address, inner_address(&known.host)]
+                .iter()
+                .any(|it| *it == host)
+        };
+        !["localhost", "127.0.0.1", "::1"].contains(&host) && !self.peers("").any(is_own)
+    }
+
+    /// As seen from the hosts besides this node.
+    pub async fn etcd_without(&self, node: &str) -> Result<Etcd, Failure> {
+        self.steward.etcd(&self.peers(node).map(|it| it.host.clone()).collect::<Vec<_>>()).await
+    }
+
+    /// With a control-plane or etcd host among them, etcd is asked too.
+    pub async fn examine(&self, chosen: impl Fn(&KnownHost) -> bool) -> Examination {
+        let chosen: Vec<&KnownHost> = self.hosts.iter().filter(|known| chosen(known)).collect();
+        let visits: Vec<_> = (chosen.iter())
+            .map(|known| async { (known.node.clone(), self.steward.examine(&known.host).await) })
+            .collect();
+        let visits = futures::stream::iter(visits).buffer_unordered(HOSTS_AT_ONCE).collect();
+        let etcd = async {
+            match chosen.iter().any(|known| known.role.holds_quorum()) {
+                true => Some(self.etcd_without("").await),
+                false => None,
+            }
+        };
+        let discovery = async { self.cluster?.discovery().await.ok() };
+        let (hosts, etcd, discovery) = tokio::join!(visits, etcd, discovery);
+        let (endpoint, ca_pins) = discovery.unzip();
+        let servers = self.hosts.iter().filter(|known| known.role == Role::ControlPlane);
+        Examination {
+            now: self.cluster.map_or_else(jiff::Timestamp::now, Cluster::now),
+            api_servers: servers.map(|known| inner_address(&known.host).clone()).collect(),
+            ca_pins: ca_pins.unwrap_or_default(),
+            hosts,
+            etcd,
+            endpoint,
+        }
+    }
+
+    /// The node, and the hosts that it is compared with.
+    pub async fn examine_for(&self, node: &str) -> Examination {
+        let has_peers = self.find(node).is_some_and(|known| known.role.holds_quorum());
+        self.examine(|known| known.node == node || (has_peers && known.role.holds_quorum())).await
+    }
+
+    /// All of a diagnosis's repairs but a rebuild and an uncordon, which change the cluster.
+    pub async fn repair(
+        &self,
+        patient: &HostReport,
+        (diagnosis, examination): (&Diagnosis, &Examination),
+        tickets: Option<&dyn Tickets>,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure> {
+        check_restart(patient, diagnosis, examination)?;
+        let treat = |treatment| self.steward.treat(patient, treatment);
+        for repair in diagnosis.repairs.iter().filter(|repair| repair.is_in_place()) {
+            progress(repair.under_way());
+            match repair {
+                Repair::Readdress => {
+                    for (from, to) in diagnosis.moved.iter() {
+                        treat(Treatment::Readdress { from, to }).await?;
+                    }
+                }
+                Repair::Repoint => {
+                    drop(self.steward.repoint(&patient.host, &diagnosis.repointing).await?)
+                }
+                Repair::ReissueCertificates => {
+                    self.reissue(patient, diagnosis, examination).await?
+                }
+                Repair::RenewCredentials => {
+                    // Without an API server there is no token. Its turn comes once that is back.
+                    if let Some(tickets) = tickets {
+                        let ticket = tickets.issue().await?;
+                        self.steward.treat(patient, Treatment::RenewCredentials(&ticket)).await?;
+                    }
+                }
+                Repair::StartServices => treat(Treatment::StartServices).await?,
+                Repair::RestartKubelet => treat(Treatment::RestartKubelet).await?,
+                Repair::RestartControlPlane => treat(Treatment::RestartControlPlane).await?,
+                Repair::TrustKey | Repair::Rebuild | Repair::Uncordon => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn reissue(
+        &self,
+        patient: &HostReport,
+        diagnosis: &Diagnosis,
+        examination: &Examination,
+    ) -> Result<(), Failure> {
+        for flaw in &diagnosis.flaws {
+            let (certificate, names) = (&flaw.certificate, &flaw.names);
+            let authority = certificate.purpose.authority();
+            let signer = signer_for(examination, patient, authority).ok_or_else(|| {
+                Failure::blocked(format!(
+                    "no host that answers has the key of the {authority}; have its holder reissue {}",
+                    certificate.path
+                ))
+            })?;
+            let treatment = match certificate.purpose.is_authority() {
+                true => Treatment::CopyAuthority { authority: certificate, donor: signer },
+                false => Treatment::Reissue { certificate, names, signer },
+            };
+            self.steward.treat(patient, treatment).await?;
+        }
+        self.steward.treat(patient, Treatment::RestartControlPlane).await
+    }
+}
+
+/// A sound member that restarts is, for that while, a member removed.
+fn check_restart(
+    patient: &HostReport,
+    diagnosis: &Diagnosis,
+    examination: &Examination,
+) -> Result<(), Failure> {
+    let restarts = [Repair::ReissueCertificates, Repair::RestartControlPlane];
+    let etcd = examination.etcd().filter(|etcd| etcd.members.len() > 1);
+    let own = etcd.and_then(|etcd| etcd.member_of(&patient.host.name, &patient.addresses));
+    match etcd.zip(own.filter(|member| member.is_sound())) {
+        Some((etcd, own)) if restarts.iter().any(|it| diagnosis.repairs.contains(it)) => {
+            let refusal =
+                |cause| Failure::blocked(format!("its etcd would have to restart, and {cause}"));
+            etcd.check_removal(own).map_err(refusal)
+        }
+        _ => Ok(()),
+    }
+}

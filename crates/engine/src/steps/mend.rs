@@ -1,0 +1,133 @@
+//! Bringing a node back. The host is examined again, and nothing is done beyond what was approved.
+
+use poolkeeper_cluster::{TokenUse, random_text};
+use poolkeeper_model::{
+    Carried, Failure, HostReport, Node, Presence, Reporter, Snapshot, Treatment, keys,
+};
+use poolkeeper_planner::health::{Diagnosis, Patient, Repair, diagnose};
+use poolkeeper_planner::transition::Outcome;
+
+use super::Task;
+use crate::Clinic;
+use crate::tickets::Booth;
+
+impl Task {
+    pub(super) async fn mend(&self) -> Result<Outcome, Failure> {
+        let (machine, cluster) = (self.machine(), self.engine.cluster());
+        let (name, role) = (machine.name(), machine.spec.role);
+        let withdrawn = || Failure::refused("its record no longer asks for that");
+        let rejoin = machine.spec.rejoin.as_ref().ok_or_else(withdrawn)?;
+        let mut clinic = self.clinic().await?;
+        let former = (self.addresses(&clinic), clinic.find(name).map(|it| it.host.address.clone()));
+        clinic.place(name, role, &rejoin.address, Some(rejoin.host_key.clone()));
+
+        let (examination, node) = tokio::join!(clinic.examine_for(name), cluster.node(name));
+        let node = node?;
+        let patient = Patient {
+            name,
+            role,
+            is_on_record: true,
+            machine: Some(&machine),
+            node: node.as_ref(),
+        };
+        let diagnosis = diagnose(&patient, &examination)?;
+        let (_, report) =
+            examination.reports().find(|(own, _)| *own == name).ok_or_else(withdrawn)?;
+        if diagnosis.repairs.contains(&Repair::Rebuild) && !rejoin.rebuild {
+            return Err(Failure::blocked(format!(
+                "it now needs more than was approved; to see the new plan, run: poolkeeper node rejoin {name}"
+            )));
+        }
+
+        clinic.steward.treat(report, Treatment::TrustKey).await?;
+        let reached = former.1.map(|old| (old, rejoin.address.clone()));
+        for (from, to) in diagnosis.moved.iter().chain(&reached).filter(|(from, to)| from != to) {
+            if let Some(joiner) = self.chosen_joiner() {
+                joiner.readdress(name, std::slice::from_ref(from), to).await?;
+            }
+        }
+        let carried =
+            node.as_ref().filter(|_| rejoin.rebuild).map(|it| carried(it, report, &diagnosis));
+        self.amend(|machine| {
+            let status = &mut machine.status;
+            (status.address, status.host_key) =
+                (Some(rejoin.address.clone()), Some(rejoin.host_key.clone()));
+            status.machine_id = Some(report.machine_id.clone());
+            status.carried = status.carried.take().or(carried.clone());
+            // It may have been upgraded in place since it was made.
+            let running =
+                node.as_ref().and_then(|node| node.version).filter(|_| machine.spec.external);
+            machine.spec.revision.version = running.unwrap_or(machine.spec.revision.version);
+        })
+        .await?;
+        if rejoin.rebuild {
+            return self.clear_the_way(&clinic, report, node, former.0).await;
+        }
+
+        let booth = Booth::new(cluster, TokenUse::Batch(random_text(8)));
+        let repaired = clinic
+            .repair(report, (&diagnosis, &examination), Some(&booth), &|it| self.progress(it))
+            .await;
+        booth.close(self.engine.store()).await;
+        repaired?;
+        if role.holds_quorum() {
+            self.await_service(&clinic).await?;
+            self.tell_of_etcd(&clinic.etcd_without("").await?);
+        }
+        Ok(Outcome::Repaired { has_node: node.is_some() })
+    }
+
+    /// The ordinary steps of a join do the rest.
+    async fn clear_the_way(
+        &self,
+        clinic: &Clinic<'_>,
+        report: &HostReport,
+        node: Option<Node>,
+        addresses: Vec<String>,
+    ) -> Result<Outcome, Failure> {
+        let (machine, store) = (self.machine(), self.engine.store());
+        let holds_quorum = machine.spec.role.holds_quorum();
+        if holds_quorum {
+            self.check_withdrawal(clinic).await?;
+        }
+        // A wiped host runs no pod, and has no data left to lose.
+        if let Some(node) = node.as_ref().filter(|_| report.is_set_up) {
+            self.amend(|machine| machine.status.cordoned = true).await?;
+            store.edit_node(node, |node| node.unschedulable = true).await?;
+            self.progress("draining");
+            self.drainer().run(self).await?;
+        }
+        if holds_quorum {
+            self.take_out(clinic, addresses).await?;
+        }
+        self.progress("resetting the host");
+        clinic.steward.treat(report, Treatment::Reset { holds_quorum }).await?;
+        if let Some(node) = node {
+            store.delete_node(&node).await?;
+        }
+        let id = machine.status.provider_id.as_ref().filter(|_| !machine.spec.external);
+        let lost_its_mark = match id {
+            Some(id) if self.provider()?.traits().keeps_hosts => {
+                self.inspect(id).await? == Presence::Absent
+            }
+            _ => false,
+        };
+        Ok(Outcome::Cleared { lost_its_mark })
+    }
+
+    pub(super) fn chosen_joiner(&self) -> Option<std::sync::Arc<dyn poolkeeper_model::Joiner>> {
+        let named = self.machine().joiner(&self.pool).map(str::to_owned);
+        let chosen =
+            |now: &Snapshot| now.site.joiner_for(named.as_deref()).map(|(name, _)| name.to_owned());
+        self.engine.0.backends.joiner(&self.engine.store().read(chosen).ok()?).ok()
+    }
+}
+
+fn carried(node: &Node, report: &HostReport, diagnosis: &Diagnosis) -> Carried {
+    let mut node = node.clone();
+    node.rejoin_load_balancers();
+    node.taints.retain(|taint| keys::reserved_taint(&taint.key).is_none());
+    let address = diagnosis.moved.as_ref().map(|(_, new)| new.clone()).or(node.address);
+    let address = address.filter(|address| report.addresses.contains(address));
+    Carried { labels: node.labels, taints: node.taints, address }
+}

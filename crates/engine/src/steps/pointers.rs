@@ -1,0 +1,142 @@
+//! Keeps all that names control-plane and etcd hosts in step with them: the load balancer, the
+//! cluster's ConfigMaps, and the files on every host.
+
+use futures::StreamExt;
+use poolkeeper_model::{
+    Balancer, Etcd, Failure, HostReport, KnownHost, Readiness, Repointing, Reporter, Role, names,
+    with_port,
+};
+
+use super::Task;
+use crate::Clinic;
+use crate::clinic::HOSTS_AT_ONCE;
+
+fn api_server(report: &HostReport) -> Option<String> {
+    report.api_server.as_ref().map(|server| with_port(&server.address, server.port))
+}
+
+fn client_urls(etcd: &Etcd) -> Vec<String> {
+    etcd.sound().filter_map(|member| member.client_url.clone()).collect()
+}
+
+impl Task {
+    pub(super) async fn is_balanced(&self, clinic: &Clinic<'_>) -> Result<bool, Failure> {
+        Ok(clinic.is_balancer(&self.engine.cluster().discovery().await?.0))
+    }
+
+    pub(super) async fn point_at(
+        &self,
+        clinic: &Clinic<'_>,
+        report: &HostReport,
+        etcd: &Etcd,
+    ) -> Result<(), Failure> {
+        let change = Repointing {
+            api_servers: api_server(report).into_iter().collect(),
+            etcd_servers: client_urls(etcd),
+            ..Repointing::default()
+        };
+        self.engine.cluster().api_servers().await?;
+        if let Some(server) = &report.api_server {
+            match clinic.steward.balancer() {
+                Balancer::Pause if self.is_balanced(clinic).await? => {
+                    self.progress(&format!("add {} to the load balancer", server.address));
+                }
+                _ => {
+                    clinic.steward.tell_balancer(true, &self.step.machine, &server.address).await?
+                }
+            }
+        }
+        self.repoint(clinic, &change, false).await
+    }
+
+    pub(super) async fn point_away(
+        &self,
+        clinic: &Clinic<'_>,
+        mut gone: Vec<String>,
+        staying: &Etcd,
+    ) -> Result<(), Failure> {
+        let (name, cluster) = (&self.step.machine, self.engine.cluster());
+        let must_reach = !self.is_balanced(clinic).await?;
+        let api_servers: Vec<String> =
+            self.ready_peers(clinic).await?.iter().filter_map(api_server).collect();
+        if self.machine().spec.role == Role::ControlPlane {
+            let address = gone.first().cloned().unwrap_or_default();
+            gone.push(name.clone());
+            if !cluster.keep_off(&gone).await? {
+                return Err(Failure::blocked(format!(
+                    "the kubeconfig names this very host, and no other API server answers from \
+                     here; point it at one of {}, and run: poolkeeper apply",
+                    api_servers.join(", ")
+                )));
+            }
+            clinic.steward.tell_balancer(false, name, &address).await?;
+        }
+        let successor = api_servers.first().cloned();
+        let change =
+            Repointing { gone, successor, api_servers, etcd_servers: client_urls(staying) };
+        self.repoint(clinic, &change, must_reach).await
+    }
+
+    /// With `must_reach`, a working node that cannot be changed stops it all.
+    async fn repoint(
+        &self,
+        clinic: &Clinic<'_>,
+        change: &Repointing,
+        must_reach: bool,
+    ) -> Result<(), Failure> {
+        let store = self.engine.store();
+        let readiness =
+            |known: &KnownHost| store.read(|now| Some(now.nodes.get(&known.node)?.readiness));
+        let is_concerned =
+            |known: &&KnownHost| change.gone.is_empty() || known.node != self.step.machine;
+        let (dead, live): (Vec<&KnownHost>, Vec<&KnownHost>) =
+            (clinic.hosts.iter().filter(is_concerned))
+                .partition(|known| readiness(known) == Some(Readiness::Unreachable));
+        let (servers, others): (Vec<_>, Vec<_>) =
+            live.into_iter().partition(|it| it.role == Role::ControlPlane);
+
+        let mut results = Vec::new();
+        // An API server may have to restart, so one at a time.
+        for known in servers {
+            let result = clinic.steward.repoint(&known.host, change).await;
+            if let (Err(failure), Some(Readiness::Ready)) = (&result, readiness(known)) {
+                return Err(failure.clone());
+            }
+            results.push((known, result));
+        }
+        let maps = self.engine.cluster().repoint(change).await?;
+        if !maps.is_empty() {
+            self.progress(&format!("changed the ConfigMaps {}", maps.join(", ")));
+        }
+        let visits: Vec<_> = (others.into_iter())
+            .map(|known| async move { (known, clinic.steward.repoint(&known.host, change).await) })
+            .collect();
+        results.extend(
+            futures::stream::iter(visits).buffered(HOSTS_AT_ONCE).collect::<Vec<_>>().await,
+        );
+
+        let mut missed: Vec<&str> = dead.iter().map(|known| known.node.as_str()).collect();
+        let mut changed = Vec::new();
+        for (known, result) in results {
+            match result {
+                Ok(files) if files.is_empty() => {}
+                Ok(files) => changed.push(format!("{} ({})", known.node, files.join(", "))),
+                Err(failure) if must_reach && readiness(known) == Some(Readiness::Ready) => {
+                    let text = format!("{} may still point at it: {failure}", known.node);
+                    return Err(Failure::blocked(text));
+                }
+                Err(_) => missed.push(&known.node),
+            }
+        }
+        if !changed.is_empty() {
+            self.progress(&format!("repointed {}", names::some_of(&changed, 5)));
+        }
+        if !missed.is_empty() {
+            self.progress(&format!(
+                "could not look at {}; `poolkeeper doctor` shows whether that matters",
+                names::some_of(&missed, 5)
+            ));
+        }
+        Ok(())
+    }
+}

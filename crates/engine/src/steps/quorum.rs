@@ -1,0 +1,260 @@
+//! Adding and removing control-plane and etcd hosts. Every member is asked afresh before each change.
+
+use std::time::Duration;
+
+use poolkeeper_model::{
+    Balancer, Etcd, EtcdMember, Failure, Finding, FindingKind, Host, HostReport, Peers, Reporter,
+    Role, Snapshot, Treatment,
+};
+use tokio::time::Instant;
+
+use super::Task;
+use crate::Clinic;
+
+/// For a member that is only slow, or an election, before a change is refused.
+const BEFORE_A_CHANGE: Duration = Duration::from_secs(15);
+/// For what has just been started.
+pub(super) const AFTER_A_CHANGE: Duration = Duration::from_mins(5);
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
+
+/// The last failure, if there is no success in time.
+pub(super) async fn persist<T, Attempt: Future<Output = Result<T, Failure>>>(
+    patience: Duration,
+    mut attempt: impl FnMut() -> Attempt,
+) -> Result<T, Failure> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match attempt().await {
+            Err(_) if Instant::now() < deadline => tokio::time::sleep(ASK_AGAIN_AFTER).await,
+            result => return result,
+        }
+    }
+}
+
+impl Task {
+    pub(super) async fn clinic(&self) -> Result<Clinic<'_>, Failure> {
+        let (backends, snapshot) =
+            (&self.engine.0.backends, self.engine.store().read(Snapshot::clone));
+        Clinic::new(backends, Some(self.engine.cluster()), backends.hosts(&snapshot).await)
+    }
+
+    pub(super) fn addresses(&self, clinic: &Clinic) -> Vec<String> {
+        self.engine.store().read(|snapshot| clinic.addresses_of(&self.step.machine, snapshot))
+    }
+
+    fn unsafe_now(&self, cause: String) -> Failure {
+        let findings = vec![Finding::blocker(FindingKind::Quorum, &self.step.machine, cause)];
+        Failure { findings, ..Failure::blocked("the control plane cannot bear it now") }
+    }
+
+    /// etcd and this node's member, once they are as `rule` wants them.
+    async fn etcd_when(
+        &self,
+        clinic: &Clinic<'_>,
+        patience: Duration,
+        rule: impl Fn(&Etcd, Option<&EtcdMember>) -> Result<(), String>,
+    ) -> Result<(Etcd, Option<EtcdMember>), Failure> {
+        let (name, addresses) = (&self.step.machine, self.addresses(clinic));
+        persist(patience, || async {
+            let etcd = clinic.etcd_without(name).await.map_err(|it| self.unsafe_now(it.message))?;
+            let own = etcd.member_of(name, &addresses).cloned();
+            rule(&etcd, own.as_ref()).map_err(|cause| self.unsafe_now(cause))?;
+            Ok((etcd, own))
+        })
+        .await
+    }
+
+    async fn back_up(&self, clinic: &Clinic<'_>, etcd: &Etcd) -> Result<(), Failure> {
+        let place = clinic.steward.back_up(etcd).await?;
+        self.progress(&format!("saved a snapshot of etcd as {place}"));
+        Ok(())
+    }
+
+    /// The other hosts whose API server is ready. There is at least one.
+    pub(super) async fn ready_peers(
+        &self,
+        clinic: &Clinic<'_>,
+    ) -> Result<Vec<HostReport>, Failure> {
+        let is_staying = |node: &str| {
+            self.engine.store().read(|now| now.machines.get(node).is_none_or(|it| !it.is_leaving()))
+        };
+        let mut peers: Vec<_> =
+            clinic.peers(&self.step.machine).filter(|it| it.role == Role::ControlPlane).collect();
+        peers.sort_by_key(|known| !is_staying(&known.node));
+        persist(BEFORE_A_CHANGE, || async {
+            let visits = peers.iter().map(|known| clinic.steward.examine(&known.host));
+            let reports =
+                futures::future::join_all(visits.collect::<Vec<_>>()).await.into_iter().flatten();
+            let ready: Vec<_> =
+                reports.filter(|it| it.api_server.as_ref().is_some_and(|it| it.is_ready)).collect();
+            let none = "no other control-plane host has a ready API server; see: poolkeeper doctor";
+            if ready.is_empty() { Err(self.unsafe_now(none.into())) } else { Ok(ready) }
+        })
+        .await
+    }
+
+    /// Clears away what an earlier attempt left half done, and makes sure that etcd can take a member.
+    pub(super) async fn ready_to_join(
+        &self,
+        host: &Host,
+        is_retry: bool,
+    ) -> Result<Peers, Failure> {
+        let machine = self.machine();
+        // A playbook that is still running is past all this.
+        if !machine.spec.role.holds_quorum() || machine.status.handle.is_some() {
+            return Ok(Peers::default());
+        }
+        let clinic = self.clinic().await?;
+        // A join goes on when its engine is killed, and its member is a learner until it has ended.
+        let earlier = match is_retry && host.host_key.is_some() {
+            true => {
+                clinic.steward.await_idle(host).await?;
+                clinic.steward.examine(host).await.ok().filter(|report| report.is_of(&machine))
+            }
+            false => None,
+        };
+        self.progress("checking every etcd member");
+        let rule = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
+            Some(own) if earlier.is_none() => Err(format!(
+                "etcd has a member in its place already, {own}; see: poolkeeper doctor"
+            )),
+            Some(own) => etcd.check_quorum().and(etcd.without(own.id).check_addition()),
+            None => etcd.check_addition(),
+        };
+        let (etcd, own) = self.etcd_when(&clinic, BEFORE_A_CHANGE, rule).await?;
+        if !own.as_ref().is_some_and(EtcdMember::is_sound) {
+            self.back_up(&clinic, &etcd).await?;
+            if let Some(own) = &own {
+                self.progress(&format!("removing {own}, which an earlier attempt left unfinished"));
+                persist(BEFORE_A_CHANGE, || clinic.steward.remove_member(&etcd, own)).await?;
+            }
+            if let Some(earlier) = earlier.filter(|report| own.is_some() || report.is_set_up) {
+                clinic.steward.treat(&earlier, Treatment::Reset { holds_quorum: true }).await?;
+                if let Some(node) = self.live_node().await? {
+                    self.engine.store().delete_node(&node).await?;
+                }
+            }
+        }
+        let cluster = self.engine.cluster();
+        cluster.api_servers().await?;
+        let hosts =
+            self.ready_peers(&clinic).await?.into_iter().map(|report| report.host).collect();
+        Ok(Peers { hosts, configuration: cluster.configuration_for_a_join().await? })
+    }
+
+    /// Waits until the host's API server and etcd member, as far as it has them, are at work.
+    pub(super) async fn await_service(&self, clinic: &Clinic<'_>) -> Result<HostReport, Failure> {
+        let name = &self.step.machine;
+        let known =
+            clinic.find(name).ok_or_else(|| Failure::try_later("its address is not known"))?;
+        self.progress("waiting for its API server and etcd member");
+        persist(AFTER_A_CHANGE, || async {
+            let report =
+                clinic.steward.examine(&known.host).await.map_err(|it| it.into_failure(name))?;
+            if report.api_server.as_ref().is_some_and(|server| !server.is_ready) {
+                return Err(Failure::refused(
+                    "its API server is not ready; see: poolkeeper doctor",
+                ));
+            } else if report.etcd.is_some() {
+                let etcd = clinic.steward.etcd(std::slice::from_ref(&known.host)).await?;
+                let own = etcd.member_of(name, &report.addresses);
+                let fault = own.map_or(Some("etcd has no member for it".into()), EtcdMember::fault);
+                let fault = fault.or(etcd.leader().is_none().then(|| "etcd has no leader".into()));
+                fault.map_or(Ok(()), |it| {
+                    Err(Failure::refused(format!("{it}; see: poolkeeper doctor")))
+                })?;
+            }
+            Ok(report)
+        })
+        .await
+    }
+
+    pub(super) async fn announce_host(&self) -> Result<(), Failure> {
+        let clinic = self.clinic().await?;
+        self.engine.cluster().forget_uploaded_keys().await?;
+        let report = self.await_service(&clinic).await?;
+        let (etcd, _) =
+            self.etcd_when(&clinic, AFTER_A_CHANGE, |etcd, _| etcd.check_whole()).await?;
+        self.tell_of_etcd(&etcd);
+        self.point_at(&clinic, &report, &etcd).await
+    }
+
+    pub(super) fn tell_of_etcd(&self, etcd: &Etcd) {
+        let count = poolkeeper_model::names::count(etcd.members.len(), "member");
+        match (etcd.check_whole(), etcd.leader()) {
+            (Ok(()), Some(leader)) => {
+                self.progress(&format!("etcd has {count}, all healthy, led by {leader}"))
+            }
+            (fault, _) => self.progress(&fault.err().unwrap_or_default()),
+        }
+    }
+
+    pub(super) async fn withdraw(&self) -> Result<(), Failure> {
+        self.confirm_drained(false).await?;
+        let clinic = self.clinic().await?;
+        self.check_withdrawal(&clinic).await?;
+        let is_balanced = self.is_balanced(&clinic).await?;
+        let machine = self.machine();
+        let pauses =
+            clinic.steward.balancer() == Balancer::Pause && machine.spec.role == Role::ControlPlane;
+        if is_balanced && pauses && machine.status.joined && !machine.status.balancer_asked {
+            let address = self.addresses(&clinic).into_iter().next().unwrap_or_default();
+            self.amend(|machine| machine.status.balancer_asked = true).await?;
+            return Err(Failure::blocked(format!(
+                "take {address} out of the load balancer or DNS name {}, see that the other \
+                 control-plane hosts are in it, and run: poolkeeper apply",
+                self.engine.cluster().discovery().await?.0
+            )));
+        }
+        self.amend(|machine| machine.status.unjoin_begun = true).await?;
+        self.take_out(&clinic, self.addresses(&clinic)).await
+    }
+
+    pub(super) async fn check_withdrawal(
+        &self,
+        clinic: &Clinic<'_>,
+    ) -> Result<(Etcd, Option<EtcdMember>), Failure> {
+        self.progress("checking every etcd member");
+        let rule = |etcd: &Etcd, own: Option<&EtcdMember>| {
+            own.map_or_else(|| etcd.check_quorum(), |own| etcd.check_removal(own))
+        };
+        let (checked, peers) =
+            tokio::join!(self.etcd_when(clinic, BEFORE_A_CHANGE, rule), self.ready_peers(clinic));
+        let checked = checked?;
+        peers.map(|_| checked)
+    }
+
+    /// Leaves nothing that points at these addresses of the host, and then removes its etcd member.
+    pub(super) async fn take_out(
+        &self,
+        clinic: &Clinic<'_>,
+        addresses: Vec<String>,
+    ) -> Result<(), Failure> {
+        let (etcd, own) = self.check_withdrawal(clinic).await?;
+        self.back_up(clinic, &etcd).await?;
+        let staying = own.as_ref().map_or(etcd.clone(), |own| etcd.without(own.id));
+        self.point_away(clinic, addresses, &staying).await?;
+
+        let machine = self.machine();
+        // A host that does not answer is not waited for: its member is removed all the same.
+        if let Some(known) =
+            clinic.find(machine.name()).filter(|_| machine.spec.role == Role::ControlPlane)
+            && let Ok(report) = clinic.steward.examine(&known.host).await
+            && report.is_of(&machine)
+        {
+            clinic.steward.treat(&report, Treatment::StopApiServer).await?;
+        }
+        persist(BEFORE_A_CHANGE, || async {
+            let (etcd, Some(own)) = self.check_withdrawal(clinic).await? else { return Ok(()) };
+            self.progress(&format!("removing the etcd member {own}"));
+            clinic.steward.remove_member(&etcd, &own).await
+        })
+        .await?;
+        let is_gone = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
+            Some(own) => Err(format!("etcd still lists {own}")),
+            None => etcd.check_quorum(),
+        };
+        self.tell_of_etcd(&self.etcd_when(clinic, AFTER_A_CHANGE, is_gone).await?.0);
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! Control-plane and etcd hosts in the inventory, where their order matters.
+
+use poolkeeper_ansible::kubespray::{CONTROL_PLANE, Cluster, ETCD, NODES, literal};
+use poolkeeper_ansible::{Editor, Vars};
+use poolkeeper_model::{Failure, NodeSpec, Role, keys};
+
+use super::refusal;
+
+const MEMBER_NAME: &str = "etcd_member_name";
+/// Holds a host, and so its variables, while it changes places.
+const WAITING_ROOM: &str = "poolkeeper_moving";
+
+/// Kubespray's groups for such a node. The first is its pool's parent.
+pub(super) fn groups_for(cluster: Cluster, node: &NodeSpec) -> Vec<&'static str> {
+    match node.role {
+        Role::Worker | Role::Infra => vec![NODES],
+        // With a kubelet it is a Node, which can be proven, drained and watched like any other.
+        Role::Etcd => vec![ETCD, NODES],
+        Role::ControlPlane => {
+            let members = cluster.hosts_in(ETCD);
+            let is_stacked = cluster.hosts_in(CONTROL_PLANE).iter().any(|it| members.contains(it));
+            let takes_pods = node.taints.iter().all(|it| it.key != keys::role_label(node.role));
+            let groups =
+                [Some(CONTROL_PLANE), is_stacked.then_some(ETCD), takes_pods.then_some(NODES)];
+            groups.into_iter().flatten().collect()
+        }
+    }
+}
+
+fn name_member(editor: &mut Editor, host: &str, name: &str) -> Result<(), Failure> {
+    let vars = Vars::from_iter([(MEMBER_NAME.into(), name.into())]);
+    editor.set_host_vars(host, &vars).map_err(refusal)
+}
+
+/// By default a member is named after its place in the group, which a removal or a move changes.
+pub(super) fn pin_member_names(editor: &mut Editor) -> Result<(), Failure> {
+    let hosts: Vec<String> =
+        Cluster(editor.inventory()).hosts_in(ETCD).into_iter().map(Into::into).collect();
+    for (place, host) in (1..).zip(&hosts) {
+        let vars = Cluster(editor.inventory()).member(host).map_err(refusal)?.vars;
+        if !vars.contains_key(MEMBER_NAME) {
+            name_member(editor, host, &format!("etcd{place}"))?;
+        }
+    }
+    Ok(())
+}
+
+fn first_in(editor: &Editor, host: &str) -> Option<&'static str> {
+    let cluster = Cluster(editor.inventory());
+    [CONTROL_PLANE, ETCD].into_iter().find(|group| cluster.hosts_in(group).first() == Some(&host))
+}
+
+/// Readies the entry of a host that is about to join. In first place, Kubespray would make it a
+/// cluster of its own, with a new CA.
+pub(super) fn line_up(editor: &mut Editor, host: &str, pool_group: &str) -> Result<(), Failure> {
+    if Cluster(editor.inventory()).hosts_in(ETCD).contains(&host) {
+        // While it joins, Kubespray calls the others etcd1, etcd2 and so on, whatever their names.
+        let vars = Cluster(editor.inventory()).member(host).map_err(refusal)?.vars;
+        if literal(&vars, &[MEMBER_NAME]).as_deref() != Some(host) {
+            name_member(editor, host, host)?;
+        }
+    }
+    if first_in(editor, host).is_none() {
+        return Ok(());
+    }
+    pin_member_names(editor)?;
+    let own: Vec<String> =
+        editor.inventory().own_groups_of(host).into_iter().map(Into::into).collect();
+    let ordered = |editor: &Editor, group: &str| {
+        let above = editor.inventory().ancestors_of(group);
+        [CONTROL_PLANE, "kube-master", ETCD].iter().any(|it| *it == group || above.contains(it))
+    };
+    let own: Vec<&str> = own.iter().map(String::as_str).filter(|it| ordered(editor, it)).collect();
+    // A group's own hosts come before those of its children, so it may have to join the pool's.
+    let pools = [pool_group].into_iter().filter(|it| editor.inventory().has_group(it)).collect();
+    for groups in [own.clone(), pools] {
+        let mut trial = editor.clone();
+        let moved = (trial.add_host(host, &[WAITING_ROOM], &Vars::new()))
+            .and_then(|()| trial.remove_host_from(host, &own))
+            .and_then(|()| trial.add_host(host, &groups, &Vars::new()))
+            .and_then(|()| trial.remove_host_from(host, &[WAITING_ROOM]));
+        let is_in =
+            |editor: &Editor, group| Cluster(editor.inventory()).hosts_in(group).contains(&host);
+        let stays =
+            [CONTROL_PLANE, ETCD].into_iter().all(|it| is_in(editor, it) == is_in(&trial, it));
+        if moved.is_ok() && stays && first_in(&trial, host).is_none() {
+            *editor = trial;
+            return Ok(());
+        }
+    }
+    Err(Failure::blocked(format!(
+        "{host} is first in the inventory's group {}, where Kubespray would start a new cluster on \
+         it; put a healthy host before it, and run: poolkeeper apply",
+        first_in(editor, host).unwrap_or(CONTROL_PLANE)
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use poolkeeper_ansible::Dialect;
+
+    use super::*;
+
+    #[test]
+    fn a_rebuilt_host_is_never_first_and_no_member_changes_its_name() {
+        let layouts = [
+            (
+                "a.ini",
+                "[kube_control_plane]\ncp1 ip=10.0.0.1\ncp2\ncp3\n[etcd:children]\nkube_control_plane\n",
+            ),
+            ("b.ini", "cp1 ip=10.0.0.1\n[kube-master]\ncp1\ncp2\ncp3\n[etcd]\ncp1\ncp2\ncp3\n"),
+            (
+                "c.ini",
+                "[kube_control_plane]\ncp1 ip=10.0.0.1\n[kube_control_plane:children]\npool_cp\n\
+                 [pool_cp]\ncp2\ncp3\n[etcd:children]\nkube_control_plane\n",
+            ),
+            (
+                "d.yml",
+                "all:\n  hosts:\n    cp1:\n      ip: 10.0.0.1\n  children:\n    kube_control_plane:\n      \
+                 hosts:\n        cp1:\n        cp2:\n        cp3:\n    etcd:\n      hosts:\n        cp1:\n        \
+                 cp2:\n        cp3:\n",
+            ),
+        ];
+        for (name, text) in layouts {
+            let folder = tempfile::tempdir().unwrap();
+            std::fs::write(folder.path().join(name), text).unwrap();
+            let mut editor = Editor::open(&folder.path().join(name), Dialect::Kubespray).unwrap();
+            line_up(&mut editor, "cp1", "pool_cp").unwrap();
+            let cluster = Cluster(editor.inventory());
+            for group in [CONTROL_PLANE, ETCD] {
+                assert_eq!(cluster.hosts_in(group), ["cp2", "cp3", "cp1"], "{name}");
+            }
+            let var = |host, name| literal(&cluster.member(host).unwrap().vars, &[name]).unwrap();
+            assert_eq!(
+                ["cp1", "cp2", "cp3"].map(|it| var(it, MEMBER_NAME)),
+                ["cp1", "etcd2", "etcd3"]
+            );
+            assert_eq!(var("cp1", "ip"), "10.0.0.1");
+            assert!(!editor.inventory().has_group(WAITING_ROOM));
+        }
+    }
+
+    #[test]
+    fn the_only_host_cannot_be_rebuilt() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a.ini"), "[kube_control_plane]\ncp1\n").unwrap();
+        let mut editor = Editor::open(&folder.path().join("a.ini"), Dialect::Kubespray).unwrap();
+        assert!(line_up(&mut editor, "cp1", "pool_cp").unwrap_err().message.contains("is first"));
+    }
+}

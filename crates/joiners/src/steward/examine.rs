@@ -1,0 +1,83 @@
+//! Runs `examine.sh`, and reads what it tells.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use poolkeeper_exec::{Output, Ssh, SshErrorKind};
+use poolkeeper_model::{
+    ApiServer, Host, HostReport, LocalEtcd, Mark, Unexamined, Version, host_in,
+};
+
+use super::{as_root, certificates, script, succeeded};
+
+const LIMIT: Duration = Duration::from_secs(60);
+
+pub(super) async fn examine(ssh: &Ssh, host: &Host) -> Result<HostReport, Unexamined> {
+    let session = match ssh.connect(host).await {
+        Ok(session) => session,
+        Err(error) => {
+            let is_about_key = error.kind == SshErrorKind::HostKey;
+            let offered = if is_about_key { ssh.present_key(host).await.ok() } else { None };
+            let failed = || Unexamined::Failed(error.into());
+            return Err(offered.map_or_else(failed, |key| Unexamined::HostKey(key.fingerprint())));
+        }
+    };
+    let mut session = as_root(session).map_err(Unexamined::Failed)?;
+    let (asked, mut ahead) = (Timestamp::now().as_second(), 0);
+    // The host read its clock at some time between the question and the answer.
+    let listener = |key: &str, value: &str| {
+        if let ("clock", Ok(theirs)) = (key, value.parse::<i64>()) {
+            ahead =
+                theirs.saturating_sub(theirs.clamp(asked, Timestamp::now().as_second().max(asked)));
+        }
+    };
+    let script = script(&[include_str!("scripts/examine.sh")]);
+    let output = session.follow(&script, LIMIT, listener).await;
+    let output = output.map_err(Into::into).and_then(|it| succeeded(it, &session, "look around"));
+    Ok(HostReport {
+        host: Host {
+            host_key: Some(session.host_key().to_string()),
+            is_new: false,
+            ..host.clone()
+        },
+        key_fingerprint: session.host_key().fingerprint(),
+        was_known: session.was_known(),
+        clock_ahead_seconds: ahead,
+        ..read(&output.map_err(Unexamined::Failed)?)
+    })
+}
+
+fn read(output: &Output) -> HostReport {
+    let some = |key| output.fact(key).filter(|text| !text.is_empty()).map(str::to_owned);
+    let text = |key| some(key).unwrap_or_default();
+    let words = |key| output.fact(key).map(|line| line.split(' ').collect::<Vec<_>>());
+    let word = |words: &[&str], at: usize| words.get(at).copied().unwrap_or_default().to_owned();
+    let services = output.told("service").filter_map(|line| line.split_once(' '));
+    HostReport {
+        machine_id: text("machine-id"),
+        mark: words("record").map(|it| Mark { cluster: word(&it, 0), machine: word(&it, 1) }),
+        addresses: output.told("address").map(str::to_owned).collect(),
+        services: services.map(|(unit, state)| (unit.to_owned(), state == "runs")).collect(),
+        runtime: some("runtime").unwrap_or_else(|| "containerd".into()),
+        kubelet_version: Version::reported(&text("kubelet")),
+        is_set_up: some("set-up").is_some(),
+        kubelet_server: some("kubelet-server").filter(|url| url.starts_with("https://")),
+        node_ip: some("node-ip"),
+        complaint: text("complaint"),
+        proxied: output.told("proxied").map(|place| host_in(place).to_owned()).collect(),
+        api_server: words("api-server").map(|it| ApiServer {
+            address: word(&it, 0),
+            port: word(&it, 1).parse().unwrap_or(6443),
+            is_ready: some("api-ready").is_some(),
+            etcd_servers: word(&it, 2).split_terminator(',').map(str::to_owned).collect(),
+        }),
+        etcd: words("etcd").map(|it| LocalEtcd {
+            is_service: word(&it, 0) == "service",
+            address: host_in(&word(&it, 1)).to_owned(),
+            data_dir: text("etcd-data-dir"),
+            has_data: some("etcd-data").is_some(),
+        }),
+        certificates: certificates::read(output),
+        ..HostReport::default()
+    }
+}

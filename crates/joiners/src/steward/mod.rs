@@ -1,0 +1,155 @@
+//! The [`Steward`], over SSH. It knows the files that kubeadm and Kubespray leave on a host.
+
+mod certificates;
+mod etcd;
+mod examine;
+mod reissue;
+mod settings;
+mod snapshot;
+mod treat;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use poolkeeper_exec::{Output, Program, Script, Session, Ssh, resolve_path};
+use poolkeeper_model::{
+    Balancer, Etcd, EtcdMember, Failure, Host, HostReport, Repointing, Steward, Treatment,
+    Unexamined,
+};
+
+pub use self::settings::Settings;
+use crate::host::{COMMON, CONTROL_PLANE, LOCK_WAIT};
+
+const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(600));
+const HOOK_LIMIT: Duration = Duration::from_mins(10);
+
+pub struct SshSteward {
+    settings: Settings,
+    ssh: Ssh,
+    base: PathBuf,
+}
+
+/// With all that the steward's scripts share.
+fn script(parts: &[&'static str]) -> Script {
+    let parts = [&[COMMON, CONTROL_PLANE], parts].concat();
+    Script::new(&parts).with("NAME", "").with("MARK", "").with("CRI_SOCKET", "")
+}
+
+fn as_root(session: Session) -> Result<Session, Failure> {
+    match session.sudo_problem() {
+        Some(problem) => Err(Failure::refused(format!("on {session}, {problem}"))),
+        None => Ok(session),
+    }
+}
+
+fn succeeded(output: Output, session: &Session, doing: &str) -> Result<Output, Failure> {
+    match output.succeeded() {
+        true => Ok(output),
+        false => {
+            Err(Failure::refused(format!("cannot {doing} on {session}: {}", output.last_words(6))))
+        }
+    }
+}
+
+impl SshSteward {
+    /// Touches no file. Relative paths start at `base`, the site file's folder.
+    pub fn new(settings: Settings, ssh: Ssh, base: &Path) -> Self {
+        Self { settings, ssh, base: base.to_owned() }
+    }
+
+    async fn log_in(&self, host: &Host) -> Result<Session, Failure> {
+        as_root(self.ssh.connect(host).await?)
+    }
+
+    /// For a script that changes the host, whose key is therefore pinned.
+    async fn change(&self, host: &Host, script: &Script, doing: &str) -> Result<Output, Failure> {
+        let mut session = self.log_in(host).await?;
+        session.pin()?;
+        succeeded(session.run(script, LIMIT).await?, &session, doing)
+    }
+}
+
+#[async_trait]
+impl Steward for SshSteward {
+    async fn examine(&self, host: &Host) -> Result<HostReport, Unexamined> {
+        examine::examine(&self.ssh, host).await
+    }
+
+    async fn await_idle(&self, host: &Host) -> Result<(), Failure> {
+        let mut session = self.log_in(host).await?;
+        let output = session.run(&script(&["lock_if_used"]), LIMIT).await?;
+        succeeded(output, &session, "wait for earlier work").map(drop)
+    }
+
+    async fn key_with(&self, host: &Host, fingerprint: &str) -> Result<String, Failure> {
+        let key = self.ssh.present_key(host).await?;
+        if key.fingerprint() == fingerprint {
+            return Ok(key.to_string());
+        }
+        Err(Failure::blocked(format!(
+            "the host at {} offers the SSH key {}, not {fingerprint}; another machine may have its \
+             address",
+            host.address,
+            key.fingerprint()
+        )))
+    }
+
+    async fn etcd(&self, hosts: &[Host]) -> Result<Etcd, Failure> {
+        self.best_view(hosts).await
+    }
+
+    async fn back_up(&self, etcd: &Etcd) -> Result<String, Failure> {
+        self.snapshot(etcd).await
+    }
+
+    async fn remove_member(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure> {
+        self.remove(etcd, member).await
+    }
+
+    async fn treat(&self, patient: &HostReport, treatment: Treatment<'_>) -> Result<(), Failure> {
+        self.give(patient, treatment).await
+    }
+
+    async fn repoint(&self, host: &Host, change: &Repointing) -> Result<Vec<String>, Failure> {
+        let script = script(&[include_str!("scripts/repoint.sh")])
+            .with("GONE", treat::places(&change.gone)?)
+            .with("SUCCESSOR", treat::places(change.successor.as_slice())?)
+            .with("API_SERVERS", treat::places(&change.api_servers)?)
+            .with("ETCD_SERVERS", treat::places(&change.etcd_servers)?);
+        let output = self.change(host, &script, "change what names the control plane").await?;
+        Ok(output.told("changed").map(str::to_owned).collect())
+    }
+
+    fn balancer(&self) -> Balancer {
+        match &self.settings.load_balancer {
+            balancer if balancer.automatic => Balancer::Automatic,
+            balancer if balancer.command.is_empty() => Balancer::Pause,
+            _ => Balancer::Hook,
+        }
+    }
+
+    async fn tell_balancer(&self, joins: bool, node: &str, address: &str) -> Result<(), Failure> {
+        let Some((program, arguments)) = self.settings.load_balancer.command.split_first() else {
+            return Ok(());
+        };
+        let path = match program.contains('/') {
+            true => resolve_path(&self.base, Path::new(program)),
+            false => program.into(),
+        };
+        let hook = Program::new(path)
+            .args(arguments)
+            .in_folder(&self.base)
+            .env("POOLKEEPER_ACTION", if joins { "add" } else { "remove" })
+            .env("POOLKEEPER_NODE", node)
+            .env("POOLKEEPER_ADDRESS", address);
+        let cause = match hook.run(b"", HOOK_LIMIT).await {
+            Ok(output) if output.succeeded() => return Ok(()),
+            Ok(output) => output.last_words(4),
+            Err(error) => error.to_string(),
+        };
+        Err(Failure::blocked(format!(
+            "the load balancer's hook {program} failed: {cause}; mend it, and run: poolkeeper apply"
+        )))
+    }
+}

@@ -1,0 +1,89 @@
+//! A snapshot of etcd: made and checked on a host, and copied here where the site asks for that.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use poolkeeper_exec::resolve_path;
+use poolkeeper_model::{Etcd, Failure};
+use tempfile::NamedTempFile;
+
+use super::etcd::GATEWAY;
+use super::{SshSteward, script, succeeded};
+
+const LIMIT: Duration = Duration::from_hours(1);
+const PREFIX: &str = "poolkeeper-";
+
+impl SshSteward {
+    pub(super) async fn snapshot(&self, etcd: &Etcd) -> Result<String, Failure> {
+        let settings = &self.settings.snapshots;
+        let url = etcd.leader().or(etcd.sound().next()).and_then(|it| it.client_url.as_ref());
+        let url = url.ok_or_else(|| Failure::blocked("no etcd member can give a snapshot"))?;
+        let name = format!("{PREFIX}{}.db", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+        let folder = settings.copy_to.as_ref().map(|folder| resolve_path(&self.base, folder));
+        let uncopied = |cause: io::Error| {
+            Failure::blocked(format!(
+                "cannot copy etcd's snapshot to {}: {cause}; mend controlPlane.snapshots.copyTo in \
+                 the site file",
+                folder.as_deref().unwrap_or(Path::new("")).display()
+            ))
+        };
+        let mut copy = folder.as_deref().map(begin_copy).transpose().map_err(uncopied)?;
+
+        let script = script(&[GATEWAY, include_str!("scripts/snapshot.sh")])
+            .with("URL", url)
+            .with("FOLDER", &settings.on_host)
+            .with("FILE", &name)
+            .with("KEEP", settings.keep.to_string())
+            .with_flag("SEND", copy.is_some());
+        let mut session = self.log_in(&etcd.seen_from).await?;
+        session.pin()?;
+        let (mut written, mut size) = (Ok(()), None);
+        let listener = |key: &str, value: &str| match (key, &mut copy) {
+            ("size", _) => size = value.trim().parse().ok(),
+            ("data", Some(file)) if written.is_ok() => {
+                let bytes = BASE64_STANDARD.decode(value).map_err(io::Error::other);
+                written = bytes.and_then(|bytes| file.write_all(&bytes));
+            }
+            _ => {}
+        };
+        let output = session.follow(&script, LIMIT, listener).await?;
+        succeeded(output, &session, "take a snapshot of etcd")
+            .map_err(|failure| Failure::blocked(failure.message))?;
+
+        let mut places =
+            format!("{}/{name} on {}", settings.on_host.trim_end_matches('/'), etcd.seen_from.name);
+        if let Some((file, folder)) = copy.zip(folder.as_deref()) {
+            written.and_then(|()| end_copy(file, size, &folder.join(&name))).map_err(uncopied)?;
+            prune(folder, settings.keep as usize).map_err(uncopied)?;
+            places += &format!(", and in {}", folder.display());
+        }
+        Ok(places)
+    }
+}
+
+/// It holds every Secret of the cluster, so only its owner may read it.
+fn begin_copy(folder: &Path) -> io::Result<NamedTempFile> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    NamedTempFile::new_in(folder)
+}
+
+fn end_copy(file: NamedTempFile, size: Option<u64>, path: &Path) -> io::Result<()> {
+    if size != Some(file.as_file().metadata()?.len()) {
+        return Err(io::Error::other("it did not arrive whole"));
+    }
+    file.as_file().sync_all()?;
+    file.persist(path).map(drop).map_err(|error| error.error)
+}
+
+fn prune(folder: &Path, keep: usize) -> io::Result<()> {
+    let names =
+        fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut own: Vec<String> =
+        names.filter(|it| it.starts_with(PREFIX) && it.ends_with("Z.db")).collect();
+    own.sort();
+    own.iter().rev().skip(keep).try_for_each(|name| fs::remove_file(folder.join(name)))
+}

@@ -1,0 +1,211 @@
+//! What hosts say of themselves when they are looked at. None of it is secret.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Etcd, Failure, Host, Machine, Mark, Role, Version};
+
+/// A node, and where to log in to it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KnownHost {
+    pub node: String,
+    pub role: Role,
+    pub host: Host,
+}
+
+/// Some of a cluster's hosts and its etcd, at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Examination {
+    pub now: Timestamp,
+    /// By the Node's name.
+    pub hosts: BTreeMap<String, Result<HostReport, Unexamined>>,
+    /// `None` where it was not asked.
+    pub etcd: Option<Result<Etcd, Failure>>,
+    /// The pins of the cluster's CA. Empty where the API server did not answer.
+    pub ca_pins: Vec<String>,
+    /// Where nodes are told to reach the API: host:port.
+    pub endpoint: Option<String>,
+    /// Each control-plane Node's address.
+    pub api_servers: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unexamined {
+    /// It showed an SSH host key other than its own, with this fingerprint.
+    HostKey(String),
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HostReport {
+    /// With the key that it showed.
+    pub host: Host,
+    pub key_fingerprint: String,
+    /// That key was known before this login.
+    pub was_known: bool,
+    pub machine_id: String,
+    /// Whose it is, where poolkeeper has joined it.
+    pub mark: Option<Mark>,
+    pub clock_ahead_seconds: i64,
+    pub addresses: Vec<String>,
+    /// Those that are installed, by unit name, each with whether it runs.
+    pub services: BTreeMap<String, bool>,
+    /// The unit of the kubelet's container runtime.
+    pub runtime: String,
+    pub kubelet_version: Option<Version>,
+    /// The kubelet has its configuration, which a reset or a reinstallation takes away.
+    pub is_set_up: bool,
+    /// The API server in kubelet.conf.
+    pub kubelet_server: Option<String>,
+    /// The address that the kubelet is told to report.
+    pub node_ip: Option<String>,
+    /// The kubelet's last error.
+    pub complaint: String,
+    /// The addresses behind its local API proxy.
+    pub proxied: Vec<String>,
+    /// `None` where it has no API server.
+    pub api_server: Option<ApiServer>,
+    /// `None` where it has no etcd.
+    pub etcd: Option<LocalEtcd>,
+    pub certificates: Vec<Certificate>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ApiServer {
+    pub address: String,
+    pub port: u16,
+    pub is_ready: bool,
+    pub etcd_servers: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct LocalEtcd {
+    /// A host service, and not a static pod.
+    pub is_service: bool,
+    pub address: String,
+    pub data_dir: String,
+    pub has_data: bool,
+}
+
+/// A certificate that a host needs.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Certificate {
+    pub purpose: Purpose,
+    pub path: String,
+    /// Where its private key is, or should be.
+    pub key_path: String,
+    pub has_key: bool,
+    /// `None` where the file is missing, or holds no certificate.
+    pub contents: Option<Contents>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Contents {
+    /// Of each public key in the file, as "sha256:HEX". A CA's file may hold several.
+    pub pins: BTreeSet<String>,
+    pub common_name: String,
+    pub organizations: Vec<String>,
+    /// Its SANs: DNS names and addresses.
+    pub names: Vec<String>,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+    /// Its chain leads to this host's copy of its CA.
+    pub is_chained: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purpose {
+    ClusterCa,
+    EtcdCa,
+    FrontProxyCa,
+    /// The copy of the cluster's CA in kubelet.conf.
+    KubeletTrust,
+    Kubelet,
+    KubeletServer,
+    ApiServer,
+    ApiServerKubeletClient,
+    ApiServerEtcdClient,
+    FrontProxyClient,
+    EtcdServer,
+    EtcdPeer,
+    EtcdAdmin,
+    /// Inside admin.conf and its like.
+    Kubeconfig,
+}
+displayed_as_stored!(Purpose);
+
+impl Purpose {
+    /// The CA that it is, or that signs it.
+    pub fn authority(self) -> Self {
+        match self {
+            Self::EtcdCa
+            | Self::EtcdServer
+            | Self::EtcdPeer
+            | Self::EtcdAdmin
+            | Self::ApiServerEtcdClient => Self::EtcdCa,
+            Self::FrontProxyCa | Self::FrontProxyClient => Self::FrontProxyCa,
+            _ => Self::ClusterCa,
+        }
+    }
+
+    pub fn is_authority(self) -> bool {
+        self == self.authority() || self == Self::KubeletTrust
+    }
+
+    /// Whether the kubelet gets it by itself, given a token.
+    pub fn is_kubelets(self) -> bool {
+        matches!(self, Self::Kubelet | Self::KubeletTrust | Self::KubeletServer)
+    }
+}
+
+impl Examination {
+    pub fn reports(&self) -> impl Iterator<Item = (&str, &HostReport)> + Clone {
+        self.hosts.iter().filter_map(|(name, report)| Some((name.as_str(), report.as_ref().ok()?)))
+    }
+
+    pub fn etcd(&self) -> Option<&Etcd> {
+        self.etcd.as_ref()?.as_ref().ok()
+    }
+}
+
+impl HostReport {
+    pub fn certificate(&self, purpose: Purpose) -> Option<&Certificate> {
+        self.certificates.iter().find(|certificate| certificate.purpose == purpose)
+    }
+
+    /// The Node that its kubelet's certificate is for.
+    pub fn certified_name(&self) -> Option<&str> {
+        self.certificate(Purpose::Kubelet)?
+            .contents
+            .as_ref()?
+            .common_name
+            .strip_prefix("system:node:")
+    }
+
+    /// Whether it bears the machine's mark or machine ID, and has not become another node.
+    pub fn is_of(&self, machine: &Machine) -> bool {
+        let is_marked = self.mark.as_ref().is_some_and(|mark| mark.machine == machine.spec.uid);
+        (is_marked || machine.status.machine_id.as_ref() == Some(&self.machine_id))
+            && self.certified_name().is_none_or(|name| name == machine.name())
+    }
+
+    pub fn runs(&self, unit: &str) -> bool {
+        self.services.get(unit) == Some(&true)
+    }
+}
+
+impl Unexamined {
+    pub fn into_failure(self, node: &str) -> Failure {
+        match self {
+            Self::Failed(failure) => failure,
+            Self::HostKey(offered) => Failure::blocked(format!(
+                "its SSH host key has changed, and is now {offered}; another machine may have its \
+                 address. If `ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub` on its console shows \
+                 the same, run: poolkeeper node rejoin {node} --host-key {offered}"
+            )),
+        }
+    }
+}

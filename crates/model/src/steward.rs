@@ -1,0 +1,95 @@
+//! The steward does on running hosts what is the same whichever joiner set them up: it examines
+//! them, repairs them in place, and keeps etcd's membership.
+
+use async_trait::async_trait;
+
+use crate::{Certificate, Etcd, EtcdMember, Failure, Host, HostReport, Ticket, Unexamined};
+
+/// Any call may be dropped at any moment, and can then be repeated.
+#[async_trait]
+pub trait Steward: Send + Sync {
+    /// Changes nothing, and takes no private key off the host.
+    async fn examine(&self, host: &Host) -> Result<HostReport, Unexamined>;
+
+    /// Returns once nothing that poolkeeper began is still running on the host.
+    async fn await_idle(&self, host: &Host) -> Result<(), Failure>;
+
+    /// The host's present SSH key, if it has this fingerprint. Changes nothing.
+    async fn key_with(&self, host: &Host, fingerprint: &str) -> Result<String, Failure>;
+
+    /// Asks each member about itself, from one of these hosts. Changes nothing.
+    async fn etcd(&self, hosts: &[Host]) -> Result<Etcd, Failure>;
+
+    /// Takes a snapshot and checks it. Says where it is kept.
+    async fn back_up(&self, etcd: &Etcd) -> Result<String, Failure>;
+
+    /// Moves the leadership away first, if the member has it.
+    async fn remove_member(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure>;
+
+    /// Acts only on the very host that was examined.
+    async fn treat(&self, patient: &HostReport, treatment: Treatment<'_>) -> Result<(), Failure>;
+
+    /// Returns once what had to restart is back, with a few words for each thing that it changed.
+    async fn repoint(&self, host: &Host, change: &Repointing) -> Result<Vec<String>, Failure>;
+
+    fn balancer(&self) -> Balancer;
+
+    /// Runs the site's hook for its load balancer.
+    async fn tell_balancer(&self, joins: bool, node: &str, address: &str) -> Result<(), Failure>;
+}
+
+/// How the load balancer in front of the API servers learns of a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Balancer {
+    Hook,
+    /// It finds its API servers by itself.
+    Automatic,
+    /// A removal stops, for a person to do it.
+    Pause,
+}
+
+pub enum Treatment<'a> {
+    /// Pins the SSH key that it showed, in place of any other.
+    TrustKey,
+    /// Starts its runtime, its etcd service and its kubelet, and has them start at boot.
+    StartServices,
+    RestartKubelet,
+    /// Its etcd and its control plane, as far as it has them.
+    RestartControlPlane,
+    Readdress {
+        from: &'a str,
+        to: &'a str,
+    },
+    /// Has the kubelet ask for a new certificate. Its pods go on running.
+    RenewCredentials(&'a Ticket),
+    /// Takes over a CA from a host that has the right one. A private key travels only sealed.
+    CopyAuthority {
+        authority: &'a Certificate,
+        donor: &'a HostReport,
+    },
+    /// A new key, and a certificate for these names. The signer may be the host itself.
+    Reissue {
+        certificate: &'a Certificate,
+        names: &'a [String],
+        signer: &'a HostReport,
+    },
+    /// For good, so that no client is left on an API server that has lost its etcd.
+    StopApiServer,
+    /// Removes what is left of the node and of its etcd member, so that it can join afresh.
+    Reset {
+        holds_quorum: bool,
+    },
+}
+
+/// What changes in the places that name control-plane and etcd hosts.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Repointing {
+    /// The addresses and names that nothing may point at any more.
+    pub gone: Vec<String>,
+    /// For whatever names a single API server that is gone: host:port.
+    pub successor: Option<String>,
+    /// What every local API proxy must list: host:port.
+    pub api_servers: Vec<String>,
+    /// What every list of etcd members must have: URLs.
+    pub etcd_servers: Vec<String>,
+}

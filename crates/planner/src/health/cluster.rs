@@ -1,0 +1,198 @@
+//! What is wrong across hosts: etcd, clocks and versions.
+
+use std::collections::BTreeSet;
+
+use poolkeeper_model::{
+    Etcd, EtcdMember, Examination, Finding, FindingKind, KnownHost, Role, Snapshot, host_in, names,
+};
+
+/// Certificates and leases bear this much, and a slow login cannot be told from less.
+const MOST_CLOCK_SECONDS: u64 = 30;
+
+fn node_of<'a>(
+    member: &EtcdMember,
+    hosts: &'a [KnownHost],
+    examination: &Examination,
+) -> Option<&'a str> {
+    let has_it = |known: &&KnownHost| {
+        let report = examination.hosts.get(&known.node).and_then(|report| report.as_ref().ok());
+        let mut addresses =
+            report.iter().flat_map(|it| &it.addresses).chain(&known.host.node_address);
+        known.node == member.name
+            || known.host.address == member.address()
+            || addresses.any(|address| address == member.address())
+    };
+    hosts.iter().find(has_it).map(|known| known.node.as_str())
+}
+
+pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
+    let etcd = match &examination.etcd {
+        None => return Vec::new(),
+        Some(Ok(etcd)) => etcd,
+        Some(Err(failure)) => {
+            let text = format!("{failure}; see what is found on its hosts");
+            return vec![Finding::blocker(FindingKind::EtcdUnhealthy, "etcd", text)];
+        }
+    };
+    if !etcd.has_quorum() {
+        let faults: Vec<String> = etcd.members.iter().filter_map(EtcdMember::fault).collect();
+        let text = format!(
+            "{} of {} healthy, so nothing can be written: {}; follow the recovery procedure",
+            etcd.sound().count(),
+            names::count(etcd.voters(), "member"),
+            faults.join("; ")
+        );
+        return vec![Finding::blocker(FindingKind::QuorumLost, "etcd", text)];
+    }
+    let of_member = |member: &EtcdMember| {
+        let fault = member.fault()?;
+        let (object, remedy) = match node_of(member, hosts, examination) {
+            Some(node) => (
+                node.to_owned(),
+                format!(
+                    "run `poolkeeper node rejoin {node}`, or if its host is gone for good: poolkeeper \
+                     node replace {node}"
+                ),
+            ),
+            None => (
+                member.to_string(),
+                format!(
+                    "it is no node's; if its host is gone for good, run on {}: etcdctl member remove {:x}",
+                    etcd.seen_from.name, member.id
+                ),
+            ),
+        };
+        Some(Finding::blocker(FindingKind::EtcdUnhealthy, object, format!("{fault}; {remedy}")))
+    };
+    let mut findings: Vec<Finding> = etcd.members.iter().filter_map(of_member).collect();
+    if let Some(text) = etcd.check_whole().err().filter(|_| findings.is_empty()) {
+        let text = format!("{text}; if that lasts, check the network between them");
+        findings.push(Finding::blocker(FindingKind::EtcdUnhealthy, "etcd", text));
+    }
+    findings.extend(strays(examination, etcd));
+    findings
+}
+
+/// API servers that still list a member which has gone.
+fn strays(examination: &Examination, etcd: &Etcd) -> Vec<Finding> {
+    let is_member = |host: &str| {
+        let urls = etcd.members.iter().flat_map(|it| it.client_url.iter().chain(&it.peer_urls));
+        urls.map(|url| host_in(url)).any(|own| own == host)
+    };
+    let stray = |(name, report): (&str, &poolkeeper_model::HostReport)| {
+        let listed = &report.api_server.as_ref()?.etcd_servers;
+        let (known, gone): (Vec<&String>, Vec<&String>) =
+            listed.iter().partition(|url| is_member(host_in(url)));
+        // With none in common, it reaches them under other names.
+        let gone = gone.first().filter(|_| !known.is_empty())?;
+        let text = format!(
+            "its API server lists {gone}, which is no etcd member; take it out of --etcd-servers in \
+             /etc/kubernetes/manifests/kube-apiserver.yaml there"
+        );
+        Some(Finding::blocker(FindingKind::StaleEndpoint, name, text))
+    };
+    examination.reports().filter_map(stray).collect()
+}
+
+/// The way back from a lost quorum, a line each. poolkeeper does none of it by itself.
+pub fn recovery(examination: &Examination, hosts: &[KnownHost]) -> Vec<String> {
+    let lost = match &examination.etcd {
+        Some(Ok(etcd)) => !etcd.has_quorum(),
+        Some(Err(_)) => examination.reports().any(|(_, report)| report.etcd.is_some()),
+        None => false,
+    };
+    if !lost {
+        return Vec::new();
+    }
+    let with_data = examination.reports().filter_map(|(name, report)| {
+        report.etcd.as_ref().filter(|etcd| etcd.has_data).map(|etcd| (name, report, etcd))
+    });
+    let seen_from = examination.etcd().map(|etcd| &etcd.seen_from.address);
+    let survivor = with_data.max_by_key(|(_, report, _)| Some(&report.host.address) == seen_from);
+    let others = hosts.iter().filter(|it| it.role.holds_quorum()).map(|it| it.node.as_str());
+    let others: Vec<&str> = others.filter(|it| survivor.is_none_or(|own| own.0 != *it)).collect();
+    let others = if others.is_empty() { "the other hosts".into() } else { others.join(", ") };
+    let mut steps = vec![
+        "Bring back the members that are down, which loses nothing: power their hosts on, and for \
+         one that answers SSH, run `poolkeeper node rejoin NODE`. Go on only if too many are gone \
+         for good."
+            .to_owned(),
+        format!(
+            "Make sure that etcd cannot start on {others}: power off, or stop kubelet and etcd."
+        ),
+    ];
+    match survivor {
+        Some((name, _, etcd)) => {
+            let (add, remove) = match etcd.is_service {
+                true => (
+                    "add ETCD_FORCE_NEW_CLUSTER=true to /etc/etcd.env and run `systemctl restart etcd`",
+                    "take that line out and restart it again",
+                ),
+                false => (
+                    "add `- --force-new-cluster` to the command in /etc/kubernetes/manifests/etcd.yaml",
+                    "take that line out",
+                ),
+            };
+            steps.push(format!(
+                "On {name}, keep a copy of the data: cp -a {0} {0}.before-recovery",
+                etcd.data_dir
+            ));
+            steps.push(format!(
+                "On {name}, {add}. Writes that had not reached it are lost. Once `kubectl get nodes` \
+                 answers, {remove}."
+            ));
+        }
+        None => steps.push(
+            "No host that answers has etcd's data. On one control-plane host, restore the newest \
+             snapshot with `etcdutl snapshot restore FILE --name NODE --data-dir /var/lib/etcd \
+             --initial-cluster NODE=https://ADDRESS:2380 --initial-advertise-peer-urls \
+             https://ADDRESS:2380`, and start etcd. All since the snapshot is lost."
+                .into(),
+        ),
+    }
+    steps.push(format!(
+        "For each of {others}, one at a time, run `poolkeeper node rejoin NODE`, or if it is gone for \
+         good, `poolkeeper node replace NODE`."
+    ));
+    steps
+}
+
+/// Each host against most of the others, so that a wrong clock on this machine accuses nobody.
+pub fn clocks(examination: &Examination) -> Vec<Finding> {
+    let mut all: Vec<i64> = examination.reports().map(|(_, it)| it.clock_ahead_seconds).collect();
+    all.push(0);
+    all.sort_unstable();
+    let middle = all[all.len() / 2];
+    let readings = examination.reports().map(|(name, report)| (name, report.clock_ahead_seconds));
+    let skewed = readings.chain([("this machine", 0)]).filter_map(|(name, ahead)| {
+        let (seconds, side) =
+            (ahead.abs_diff(middle), if ahead > middle { "ahead of" } else { "behind" });
+        let text = format!(
+            "its clock is {seconds} s {side} the others'; there, run: sudo timedatectl set-ntp true"
+        );
+        (seconds > MOST_CLOCK_SECONDS).then(|| Finding::blocker(FindingKind::ClockSkew, name, text))
+    });
+    skewed.collect()
+}
+
+pub fn versions(snapshot: &Snapshot) -> Vec<Finding> {
+    let skewed = snapshot.nodes.values().filter_map(|node| {
+        let problem = node.version?.check_skew(snapshot.cluster.version).err()?;
+        let text = format!(
+            "{problem}; upgrade it in place, or run: poolkeeper node replace {}",
+            node.name
+        );
+        Some(Finding::blocker(FindingKind::VersionSkew, &node.name, text))
+    });
+    let control_plane = snapshot.nodes.values().filter(|node| node.role() == Role::ControlPlane);
+    let mixed: BTreeSet<_> = control_plane.filter_map(|node| node.version).collect();
+    let mixed = (mixed.len() > 1).then(|| {
+        let all: Vec<String> = mixed.iter().map(ToString::to_string).collect();
+        let text = format!(
+            "its kubelets are at {}; finish the upgrade, with `kubeadm upgrade node` or upgrade-cluster.yml",
+            all.join(" and ")
+        );
+        Finding::warning(FindingKind::VersionMismatch, "the control plane", text)
+    });
+    skewed.chain(mixed).collect()
+}

@@ -1,0 +1,11 @@
+//! What is wrong with a host or with etcd, judged from an [`Examination`](poolkeeper_model::Examination).
+
+mod certificates;
+mod cluster;
+mod node;
+#[cfg(test)]
+mod tests;
+
+pub use self::certificates::{Flaw, days_left, expiring_authorities, signer_for};
+pub use self::cluster::{clocks, etcd, recovery, versions};
+pub use self::node::{Diagnosis, Patient, Repair, diagnose};

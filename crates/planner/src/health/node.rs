@@ -1,0 +1,356 @@
+//! Why one node is out, and the least that will bring it back.
+
+use std::collections::BTreeSet;
+
+use poolkeeper_model::{
+    Examination, Failure, Finding, FindingKind, HostReport, Machine, MemberHealth, Node, Purpose,
+    Readiness, Repointing, Role, host_in,
+};
+use serde::Serialize;
+
+use super::certificates::{self, Flaw};
+
+pub struct Patient<'a> {
+    pub name: &'a str,
+    pub role: Role,
+    /// The API server has answered, so that a missing record or Node means something.
+    pub is_on_record: bool,
+    pub machine: Option<&'a Machine>,
+    /// The Node of this name, whoever's it is.
+    pub node: Option<&'a Node>,
+}
+
+/// In the order in which they are made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Repair {
+    TrustKey,
+    Readdress,
+    Repoint,
+    ReissueCertificates,
+    RenewCredentials,
+    StartServices,
+    RestartKubelet,
+    RestartControlPlane,
+    /// Takes the place of every repair in place.
+    Rebuild,
+    Uncordon,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Diagnosis {
+    /// Each cause, with its evidence.
+    pub causes: Vec<Finding>,
+    pub repairs: BTreeSet<Repair>,
+    /// The certificates to reissue.
+    pub flaws: Vec<Flaw>,
+    /// The address that the node had, and the one that it has.
+    pub moved: Option<(String, String)>,
+    pub repointing: Repointing,
+}
+
+impl Repair {
+    /// Whether it changes only the host.
+    pub fn is_in_place(self) -> bool {
+        !matches!(self, Self::TrustKey | Self::Rebuild | Self::Uncordon)
+    }
+
+    pub fn under_way(self) -> &'static str {
+        match self {
+            Self::Readdress => "giving the kubelet its new address",
+            Self::Repoint => "pointing it at the present control plane",
+            Self::ReissueCertificates => "reissuing its certificates",
+            Self::RenewCredentials => "renewing the kubelet's credentials",
+            Self::StartServices => "starting what is stopped",
+            Self::RestartKubelet => "restarting the kubelet",
+            Self::RestartControlPlane => "restarting its etcd and control plane",
+            Self::TrustKey | Self::Rebuild | Self::Uncordon => self.in_words(),
+        }
+    }
+
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::TrustKey => "pin its new SSH host key",
+            Self::Readdress => "give the kubelet the new address",
+            Self::Repoint => "point it at the present control plane",
+            Self::ReissueCertificates => "reissue those certificates, and restart what uses them",
+            Self::RenewCredentials => "have the kubelet get new credentials; its pods keep running",
+            Self::StartServices => "start what is stopped",
+            Self::RestartKubelet => "restart the kubelet",
+            Self::RestartControlPlane => "restart its etcd and control plane",
+            Self::Rebuild => "reset the host, delete its Node, and join it afresh",
+            Self::Uncordon => "uncordon it",
+        }
+    }
+}
+
+/// Fails where the host did not answer, or may not be this node's.
+pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosis, Failure> {
+    let report = match examination.hosts.get(patient.name) {
+        Some(Ok(report)) => report,
+        Some(Err(unexamined)) => return Err(unexamined.clone().into_failure(patient.name)),
+        None => return Err(Failure::blocked("its address is not known; give it with --address")),
+    };
+    let mut case = Case { patient, examination, report, found: Diagnosis::default() };
+    case.check_identity()?;
+    // Kubespray's etcd hosts need be no Nodes.
+    let is_bare_etcd =
+        patient.role == Role::Etcd && patient.machine.is_none() && report.etcd.is_some();
+    if report.is_set_up || is_bare_etcd {
+        case.address();
+        case.certificates();
+        case.services();
+        case.endpoints();
+    } else {
+        case.wiped();
+    }
+    case.membership();
+    case.node_object();
+    let mut found = case.found;
+    if found.repairs.contains(&Repair::Rebuild) {
+        found.repairs = [Repair::Rebuild].into();
+    } else if found.repairs.contains(&Repair::RenewCredentials) {
+        // That starts them too, and the kubelet afresh.
+        found.repairs.retain(|it| !matches!(it, Repair::StartServices | Repair::RestartKubelet));
+    }
+    Ok(found)
+}
+
+struct Case<'a> {
+    patient: &'a Patient<'a>,
+    examination: &'a Examination,
+    report: &'a HostReport,
+    found: Diagnosis,
+}
+
+impl Case<'_> {
+    fn note(&mut self, kind: FindingKind, evidence: String, repair: Repair) {
+        self.found.causes.push(Finding::warning(kind, self.patient.name, evidence));
+        self.found.repairs.insert(repair);
+    }
+
+    /// The address that the cluster knows it by.
+    fn known_address(&self) -> Option<&String> {
+        self.patient.node.and_then(|node| node.address.as_ref())
+    }
+
+    fn has(&self, address: &str) -> bool {
+        self.report.addresses.is_empty() || self.report.addresses.iter().any(|own| own == address)
+    }
+
+    fn is_ready(&self) -> bool {
+        self.patient.node.is_some_and(|node| node.readiness == Readiness::Ready)
+    }
+
+    fn check_identity(&self) -> Result<(), Failure> {
+        let (Patient { name, machine, node, .. }, report) = (self.patient, self.report);
+        let address = &report.host.address;
+        let is_same = machine.is_none_or(|machine| report.is_of(machine))
+            || node.is_some_and(|node| node.machine_id == report.machine_id);
+        let other = report.certified_name().filter(|other| other != name);
+        let is_claimed = !is_same && (report.mark.is_some() || report.is_set_up);
+        if other.is_some() || (is_claimed && report.certified_name().is_none()) {
+            let other = other.map_or("another node".into(), |other| format!("the node {other}"));
+            Err(Failure::blocked(format!(
+                "the host at {address} is {other}, and was left alone; if {name} has moved, give \
+                 its address with --address"
+            )))
+        } else if !is_same
+            && self.is_ready()
+            && self.known_address().is_some_and(|it| !self.has(it))
+        {
+            Err(Failure::blocked(format!(
+                "its Node is Ready at another address, and the host at {address} is another machine"
+            )))
+        } else if !is_same && !report.was_known {
+            Err(Failure::blocked(format!(
+                "the host at {address} has another machine ID than {name} had, and its SSH key is not \
+                 on record. If it was reinstalled, check the key on its console, and run: poolkeeper \
+                 node rejoin {name} --host-key {}",
+                report.key_fingerprint
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn wiped(&mut self) {
+        let evidence = "the kubelet has no configuration, so the host was reset or reinstalled";
+        self.note(FindingKind::WipedHost, evidence.into(), Repair::Rebuild);
+        if let Some(node) = self.patient.node {
+            let evidence = format!("its Node is still there, {}, with no kubelet", node.readiness);
+            self.note(FindingKind::LeftoverNode, evidence, Repair::Rebuild);
+        }
+        let old = self.known_address().filter(|address| !self.has(address));
+        self.found.moved = old.map(|old| (old.clone(), self.new_address()));
+    }
+
+    /// The one that it is reached at, unless that is translated on the way.
+    fn new_address(&self) -> String {
+        let host = &self.report.host;
+        let mut wanted = host.node_address.iter().chain([&host.address]).filter(|it| self.has(it));
+        wanted.next().or(self.report.addresses.first()).cloned().unwrap_or_default()
+    }
+
+    fn address(&mut self) {
+        let report = self.report;
+        let own = [
+            report.node_ip.as_ref(),
+            report.etcd.as_ref().map(|etcd| &etcd.address),
+            report.api_server.as_ref().map(|server| &server.address),
+            // A kubelet that works may report an address that its cloud translates.
+            self.known_address().filter(|_| !self.is_ready()),
+        ];
+        let is_address =
+            |text: &&String| text.parse().is_ok_and(|it: std::net::IpAddr| !it.is_unspecified());
+        let Some(old) = own.into_iter().flatten().filter(is_address).find(|it| !self.has(it))
+        else {
+            return;
+        };
+        let (old, new) = (old.clone(), self.new_address());
+        // Certificates, manifests and etcd's membership all hold a control-plane host's address.
+        let repair =
+            if self.patient.role.holds_quorum() { Repair::Rebuild } else { Repair::Readdress };
+        self.note(FindingKind::AddressChanged, format!("it had {old}, and has {new}"), repair);
+        self.found.moved = Some((old, new));
+    }
+
+    fn certificates(&mut self) {
+        if self.report.is_set_up && self.report.kubelet_server.is_none() {
+            let evidence = "/etc/kubernetes/kubelet.conf is missing, or names no API server";
+            self.note(FindingKind::StaleCredentials, evidence.into(), Repair::RenewCredentials);
+        }
+        for flaw in certificates::flaws(self.examination, self.patient.name, self.report) {
+            let (purpose, evidence) = (flaw.certificate.purpose, flaw.evidence.clone());
+            let kind = match purpose.is_kubelets() {
+                _ if flaw.is_only_expiring => FindingKind::CertificateExpiring,
+                true => FindingKind::StaleCredentials,
+                false => FindingKind::StaleCertificate,
+            };
+            if purpose.is_authority() && flaw.is_only_expiring {
+                // The same on every host, and no repair of one node's.
+                continue;
+            } else if purpose == Purpose::ClusterCa {
+                self.note(kind, evidence, Repair::Rebuild);
+            } else if purpose.is_kubelets() {
+                self.note(kind, evidence, Repair::RenewCredentials);
+            } else {
+                self.note(kind, evidence, Repair::ReissueCertificates);
+                self.found.flaws.push(flaw);
+            }
+        }
+    }
+
+    fn services(&mut self) {
+        let report = self.report;
+        let has_etcd = report.etcd.as_ref().is_some_and(|etcd| etcd.is_service);
+        let units = [
+            Some((report.runtime.as_str(), FindingKind::RuntimeStopped)),
+            has_etcd.then_some(("etcd", FindingKind::EtcdStopped)),
+            Some(("kubelet", FindingKind::KubeletStopped)),
+        ];
+        for (unit, kind) in units.into_iter().flatten() {
+            if report.services.get(unit) == Some(&false) {
+                self.note(
+                    kind,
+                    format!("the service {unit} is not running"),
+                    Repair::StartServices,
+                );
+            }
+        }
+    }
+
+    /// A host that was away while the control plane changed has missed that.
+    fn endpoints(&mut self) {
+        let (present, report) = (&self.examination.api_servers, self.report);
+        let Some(endpoint) = self.examination.endpoint.as_ref().filter(|_| !present.is_empty())
+        else {
+            return;
+        };
+        let mut gone: Vec<String> =
+            report.proxied.iter().filter(|it| !present.contains(it)).cloned().collect();
+        // With none in common, a proxy that works has other addresses for the same hosts.
+        if gone.len() == report.proxied.len() && self.is_ready() {
+            gone.clear();
+        }
+        let mut evidence = Vec::from_iter(
+            (!gone.is_empty()).then(|| format!("its local API proxy lists {}", gone.join(" and "))),
+        );
+        let server = report.kubelet_server.as_deref().map(host_in).filter(|host| {
+            host.parse().is_ok_and(|address: std::net::IpAddr| !address.is_loopback())
+                && *host != host_in(endpoint)
+                && !present.iter().any(|it| it == host)
+        });
+        if let Some(server) = server.filter(|_| !self.is_ready()) {
+            evidence.push(format!("its kubelet asks {server}"));
+            gone.push(server.to_owned());
+        }
+        if !gone.is_empty() {
+            let evidence = format!("{}, where no API server is", evidence.join(" and "));
+            self.note(FindingKind::StaleEndpoint, evidence, Repair::Repoint);
+            let port =
+                self.examination.reports().find_map(|(_, it)| Some(it.api_server.as_ref()?.port));
+            let with_port =
+                |address: &String| poolkeeper_model::with_port(address, port.unwrap_or(6443));
+            self.found.repointing = Repointing {
+                gone,
+                successor: Some(endpoint.clone()),
+                api_servers: present.iter().map(with_port).collect(),
+                etcd_servers: Vec::new(),
+            };
+        }
+    }
+
+    fn membership(&mut self) {
+        let etcd = self.examination.etcd().filter(|_| self.patient.role.holds_quorum());
+        let Some(etcd) = etcd else { return };
+        let old = self.found.moved.iter().map(|(old, _)| old);
+        let addresses: Vec<String> = self.report.addresses.iter().chain(old).cloned().collect();
+        let evidence = match (etcd.member_of(self.patient.name, &addresses), &self.report.etcd) {
+            (None, None) => return,
+            (None, Some(_)) => "the host has etcd, and etcd has no member for it".into(),
+            (Some(member), _) if member.is_sound() && self.found.moved.is_none() => return,
+            (Some(member), Some(own)) if own.has_data && self.found.moved.is_none() => {
+                match (&member.health, member.fault()) {
+                    (MemberHealth::Unhealthy(_), _) if !member.is_learner => return,
+                    (_, fault) => fault.unwrap_or_default(),
+                }
+            }
+            (Some(member), _) => format!("etcd still lists {member}, which cannot come back"),
+        };
+        self.note(FindingKind::StaleEtcdMember, evidence, Repair::Rebuild);
+    }
+
+    fn node_object(&mut self) {
+        let (name, report) = (self.patient.name, self.report);
+        let is_explained = !self.found.causes.is_empty();
+        let member =
+            self.examination.etcd().and_then(|etcd| etcd.member_of(name, &report.addresses));
+        // Without a quorum no member or API server is well, through no fault of its own.
+        let has_quorum = self.examination.etcd().is_some_and(|etcd| etcd.has_quorum());
+        let is_unready = report.api_server.as_ref().is_some_and(|server| !server.is_ready);
+        let fault = member.and_then(|member| member.fault());
+        let fault = fault.or(is_unready.then(|| "its API server is not ready".into()));
+        if let Some(fault) = fault.filter(|_| has_quorum && !is_explained) {
+            let evidence = format!("{fault}; should a restart not help, add --rebuild");
+            self.note(FindingKind::Unresponsive, evidence, Repair::RestartControlPlane);
+        }
+        match self.patient.node {
+            None if self.patient.is_on_record && report.is_set_up => {
+                let evidence = "its Node was deleted, and a kubelet registers only when it starts";
+                self.note(FindingKind::NodeMissing, evidence.into(), Repair::RestartKubelet);
+            }
+            Some(node) if node.readiness != Readiness::Ready && !is_explained => {
+                let mut evidence = format!("it is {} ({})", node.readiness, node.not_ready_reason);
+                if !report.complaint.is_empty() {
+                    evidence += &format!(", and the kubelet last said: {}", report.complaint);
+                }
+                self.note(FindingKind::Unresponsive, evidence, Repair::RestartKubelet);
+            }
+            _ => {}
+        }
+        if self.patient.node.is_some_and(|node| node.unschedulable) {
+            self.note(FindingKind::ForgottenCordon, "it is cordoned".into(), Repair::Uncordon);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Holds a plan's changes to the control plane against etcd as it is now.
+
+use poolkeeper_engine::Clinic;
+use poolkeeper_model::{
+    Action, Balancer, Etcd, EtcdMember, Finding, FindingKind, Role, Snapshot, host_in, names,
+};
+use poolkeeper_planner::{Preview, Report, even_size};
+
+use crate::error::{Error, Result};
+use crate::session::{Session, explaining_delay};
+
+/// The control-plane and etcd hosts that a plan adds or takes out. One that is rebuilt is in both.
+#[derive(Clone, Debug, Default)]
+pub struct QuorumChange {
+    joining: Vec<Member>,
+    leaving: Vec<Member>,
+}
+
+#[derive(Clone, Debug)]
+struct Member {
+    node: String,
+    pool: String,
+    role: Role,
+    addresses: Vec<String>,
+}
+
+impl Member {
+    fn own<'a>(&self, etcd: &'a Etcd) -> Option<&'a EtcdMember> {
+        etcd.member_of(&self.node, &self.addresses)
+    }
+}
+
+pub async fn ask_etcd(clinic: &Clinic<'_>) -> std::result::Result<Etcd, String> {
+    let asking = explaining_delay(clinic.etcd_without(""), "Asking every etcd member.".into());
+    asking.await.map_err(|failure| failure.message)
+}
+
+/// The machines whose member is not sound, which are the first to go.
+pub fn ailing(clinic: &Clinic, snapshot: &Snapshot, etcd: &Etcd) -> impl Iterator<Item = String> {
+    let is_ailing = |node: &&String| {
+        etcd.member_of(node, &clinic.addresses_of(node, snapshot)).is_some_and(|it| !it.is_sound())
+    };
+    clinic.peers("").map(|known| &known.node).filter(is_ailing).cloned()
+}
+
+impl QuorumChange {
+    pub fn is_in(snapshot: &Snapshot, preview: &Preview) -> bool {
+        let mut steps =
+            preview.steps.iter().filter(|it| snapshot.pools[&it.pool].spec.role.holds_quorum());
+        steps.any(|step| match step.action {
+            Action::Mend => snapshot.machines[&step.machine].is_to_be_rebuilt(),
+            action => matches!(action, Action::Join | Action::Withdraw),
+        })
+    }
+
+    pub fn of(clinic: &Clinic, snapshot: &Snapshot, preview: &Preview) -> Self {
+        let mut change = Self::default();
+        for step in &preview.steps {
+            let (role, node) = (snapshot.pools[&step.pool].spec.role, &step.machine);
+            let is_rebuilt = snapshot.machines.get(node).is_some_and(|it| it.is_to_be_rebuilt());
+            let list = match step.action {
+                _ if !role.holds_quorum() => continue,
+                Action::Join => &mut change.joining,
+                Action::Withdraw => &mut change.leaving,
+                Action::Mend if is_rebuilt => &mut change.leaving,
+                _ => continue,
+            };
+            let addresses = clinic.addresses_of(node, snapshot);
+            list.push(Member { node: node.clone(), pool: step.pool.clone(), role, addresses });
+        }
+        change
+    }
+
+    /// Goes through the change in its order: the dead go, the new come, and then the living go.
+    fn rehearse(&self, etcd: &Etcd) -> std::result::Result<usize, String> {
+        etcd.check_quorum()?;
+        let own = |members: &[Member]| -> Vec<EtcdMember> {
+            members.iter().filter_map(|member| member.own(etcd)).cloned().collect()
+        };
+        let (leaving, begun) = (own(&self.leaving), own(&self.joining));
+        let dead = leaving.iter().chain(&begun).filter(|member| !member.is_sound());
+        let rest = dead.fold(etcd.clone(), |rest, member| rest.without(member.id));
+        let living = leaving.iter().filter(|member| member.is_sound()).count();
+        if living > 0 || !self.joining.is_empty() {
+            rest.check_addition()?;
+        }
+        let is_new = |member: &&Member| member.own(&rest).is_none_or(|own| leaving.contains(own));
+        let is_stacked = |member: &&Member| member.role == Role::Etcd || member.own(etcd).is_some();
+        let added = self.joining.iter().filter(is_new).filter(is_stacked).count();
+        Ok((rest.members.len() + added).saturating_sub(living))
+    }
+
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.leaving.iter().chain(&self.joining)
+    }
+
+    /// Adds what stands in its way, and what its reader should know, to the preview.
+    pub async fn judge(
+        &self,
+        session: &Session,
+        (clinic, after): (&Clinic<'_>, &Snapshot),
+        etcd: &std::result::Result<Etcd, String>,
+        preview: &mut Preview,
+    ) -> Result<Vec<String>> {
+        let mut report = |member: &Member, finding| {
+            preview.reports.push(Report {
+                pool: Some(member.pool.clone()),
+                machine: None,
+                finding,
+            });
+        };
+        let count = etcd.as_ref().map_err(String::clone).and_then(|etcd| self.rehearse(etcd));
+        for member in self.members() {
+            let objection = match &count {
+                Err(cause) => Some(cause.clone()),
+                Ok(_) if member.role != Role::Etcd => None,
+                Ok(0) => Some("etcd would have no member".into()),
+                Ok(count) => {
+                    let changes = etcd.as_ref().is_ok_and(|etcd| etcd.members.len() != *count);
+                    let allowed = after.pools[&member.pool].spec.allow_even_size;
+                    (changes && count.is_multiple_of(2) && !allowed)
+                        .then(|| even_size(*count, "etcd member"))
+                }
+            };
+            if let Some(text) = objection {
+                report(member, Finding::blocker(FindingKind::Quorum, &member.pool, text));
+            }
+        }
+        let Some(etcd) = etcd.as_ref().ok().filter(|_| count.is_ok()) else {
+            return Ok(Vec::new());
+        };
+
+        let (endpoint, _) = session.cluster.discovery().await?;
+        let pauses = clinic.is_balancer(&endpoint) && clinic.steward.balancer() == Balancer::Pause;
+        let is_for_good = |member: &&Member| self.joining.iter().all(|it| it.node != member.node);
+        for member in self.leaving.iter().filter(is_for_good) {
+            let Some(address) = member.addresses.first() else { continue };
+            let mut warn = |kind, text| report(member, Finding::warning(kind, &member.node, text));
+            let was_asked =
+                after.machines.get(&member.node).is_some_and(|it| it.status.balancer_asked);
+            if pauses && member.role == Role::ControlPlane {
+                let text = match was_asked {
+                    true => format!(
+                        "go ahead only once {address} is out of the load balancer or DNS name {endpoint}"
+                    ),
+                    false => format!(
+                        "the run will stop for you to take {address} out of the load balancer or DNS name \
+                         {endpoint}; to have that done, set controlPlane.loadBalancer in the site file"
+                    ),
+                };
+                warn(FindingKind::LoadBalancer, text);
+            }
+            let named = host_in(session.cluster.named_server());
+            if named == member.node || member.addresses.iter().any(|own| own == named) {
+                let text = "your kubeconfig names this host; poolkeeper will move to another API server, \
+                            and kubectl will need `kubectl config set-cluster NAME --server`";
+                warn(FindingKind::StaleEndpoint, text.into());
+            }
+            let others = session.cluster.others_naming(address).await?;
+            if !others.is_empty() {
+                let text = format!(
+                    "{address} is also in the ConfigMaps {} of kube-system, which poolkeeper does not \
+                     change; see to them first",
+                    others.join(", ")
+                );
+                warn(FindingKind::StaleEndpoint, text);
+            }
+        }
+        Ok(vec![
+            format!(
+                "etcd has {}, {} healthy",
+                names::count(etcd.members.len(), "member"),
+                etcd.sound().count()
+            ),
+            "hosts change one at a time, each after a health check and a snapshot".into(),
+        ])
+    }
+
+    /// A person may take minutes to say yes, and without a quorum not even the intent can be written.
+    pub async fn confirm(
+        &self,
+        session: &Session,
+        is_approved: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        if !self.members().any(|member| is_approved(&member.pool)) {
+            return Ok(());
+        }
+        let etcd = ask_etcd(&session.clinic().await?).await;
+        let refusal = |cause| {
+            Error::blocked(format!("nothing was changed: since the plan was made, {cause}"))
+        };
+        etcd.and_then(|etcd| self.rehearse(&etcd)).map(drop).map_err(refusal)
+    }
+}
