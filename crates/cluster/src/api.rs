@@ -144,6 +144,17 @@ impl Cluster {
             },
             () = given_up => Err(silent("it stopped answering".into())),
         };
+        // A server that has only just started knows no roles yet, and so refuses everybody.
+        let result = match result {
+            Err(Error::Refused { status, .. })
+                if status.code == 403
+                    && status.message.contains("cannot")
+                    && !server.is_ready().await =>
+            {
+                Err(silent(format!("it is not ready, and says: {}", status.message)))
+            }
+            other => other,
+        };
         let is_down =
             |error: &Error| matches!(error, Error::Unreachable { .. }) || error.code() >= Some(500);
         if result.as_ref().is_err_and(is_down) {

@@ -37,7 +37,7 @@ struct Known {
 }
 
 impl Server {
-    async fn is_ready(&self) -> bool {
+    pub async fn is_ready(&self) -> bool {
         let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
         matches!(
             tokio::time::timeout(PROBE_LIMIT, self.client.request_text(request)).await,

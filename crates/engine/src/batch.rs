@@ -78,6 +78,9 @@ impl Batches {
                     let store = engine.store().clone();
                     let call = move |context, jobs: Vec<Job<JoinRequest, ()>>| async move {
                         booth.inherit(jobs.iter().filter_map(|job| job.request.handle.clone()));
+                        let members =
+                            jobs.iter().filter(|job| job.request.node.role.holds_quorum());
+                        booth.inherit(members.map(|job| job.request.mark.machine.clone()));
                         joiner.join(&context, jobs, &booth).await;
                         booth.close(&store).await;
                     };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_cluster::{Error, Subject, TokenUse, is_attended};
-use poolkeeper_model::{Interval, NodePool, PoolStatus, Run, RunPhase, keys};
+use poolkeeper_model::{Action, Interval, NodePool, PoolStatus, Run, RunPhase, keys};
 use poolkeeper_planner::Verdict;
 use tokio::time::timeout;
 
@@ -101,6 +101,11 @@ impl Engine {
             let booting =
                 snapshot.machines.values().filter(|m| m.status.has_user_data && !m.status.joined);
             let handles = snapshot.machines.values().filter_map(|m| m.status.handle.clone());
+            let joining = snapshot.machines.values().filter(|m| {
+                m.spec.role.holds_quorum()
+                    && m.status.work.as_ref().is_some_and(|it| it.action == Action::Join)
+            });
+            let handles = handles.chain(joining.map(|m| m.spec.uid.clone()));
             let running = handles.map(|handle| TokenUse::Work(handle, Interval::default()).label());
             booting.filter(|m| !m.is_leaving()).map(|m| m.spec.uid.clone()).chain(running).collect()
         });

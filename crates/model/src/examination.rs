@@ -77,6 +77,8 @@ pub struct ApiServer {
     pub address: String,
     pub port: u16,
     pub is_ready: bool,
+    /// What pods and its own admin.conf call it, for a certificate that has no model left.
+    pub usual_names: Vec<String>,
     pub etcd_servers: Vec<String>,
 }
 

@@ -202,7 +202,8 @@ pub trait Tickets: Send + Sync {
     /// A ticket with at least ten minutes left. Ask just before use: the token is made on demand.
     async fn issue(&self) -> Result<Ticket, Failure>;
 
-    /// A ticket for work that outlives the engine. It is revoked once no machine has this handle.
+    /// A ticket for work that outlives the engine. It is revoked once no machine has this handle,
+    /// or, where the handle is the UID of a control-plane machine, once its join has ended.
     async fn issue_for(&self, _handle: &str, _life: Interval) -> Result<Ticket, Failure> {
         self.issue().await
     }

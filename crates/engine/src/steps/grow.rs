@@ -72,7 +72,11 @@ impl Task {
             provider_id: machine.status.provider_id.clone().unwrap_or_default(),
             handle: self.handle(),
         };
-        seat.submit(request, self.clone()).await?;
+        let joined = seat.submit(request, self.clone()).await;
+        if machine.spec.role.holds_quorum() && self.handle().is_none() {
+            self.engine.cluster().forget_uploaded_keys().await?;
+        }
+        joined?;
         if machine.status.has_user_data {
             self.await_node().await?;
         }

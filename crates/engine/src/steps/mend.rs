@@ -12,7 +12,7 @@ use crate::Clinic;
 use crate::tickets::Booth;
 
 impl Task {
-    pub(super) async fn mend(&self) -> Result<Outcome, Failure> {
+    pub(super) async fn mend(&self, resumed: bool) -> Result<Outcome, Failure> {
         let (machine, cluster) = (self.machine(), self.engine.cluster());
         let (name, role) = (machine.name(), machine.spec.role);
         let withdrawn = || Failure::refused("its record no longer asks for that");
@@ -30,7 +30,9 @@ impl Task {
             machine: Some(&machine),
             node: node.as_ref(),
         };
-        let diagnosis = diagnose(&patient, &examination)?;
+        let mut diagnosis = diagnose(&patient, &examination)?;
+        // Restarting the only API server costs the Lease, and it may not be ready yet when that is back.
+        diagnosis.repairs.retain(|repair| !resumed || *repair != Repair::RestartControlPlane);
         let (_, report) =
             examination.reports().find(|(own, _)| *own == name).ok_or_else(withdrawn)?;
         if diagnosis.repairs.contains(&Repair::Rebuild) && !rejoin.rebuild {

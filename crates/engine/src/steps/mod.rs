@@ -147,7 +147,7 @@ impl Task {
             (Action::Discard, Booking::Destroy(seat)) => self.discard(seat).await.map(done),
             (_, Booking::Destroy(seat)) => self.destroy(seat).await.map(done),
             (Action::Announce, _) => self.announce_host().await.map(done),
-            (Action::Mend, _) => self.mend().await,
+            (Action::Mend, _) => self.mend(before.status.work.is_some()).await,
             (Action::Withdraw, _) => self.withdraw().await.map(done),
             (Action::Adopt, _) => self.adopt().await,
             (Action::Prove, _) => self.prove(before.status.work.is_some()).await,

@@ -122,7 +122,8 @@ impl Task {
             None => etcd.check_addition(),
         };
         let (etcd, own) = self.etcd_when(&clinic, BEFORE_A_CHANGE, rule).await?;
-        if !own.as_ref().is_some_and(EtcdMember::is_sound) {
+        let has_credentials = earlier.as_ref().is_some_and(|it| it.certified_name().is_some());
+        if !(has_credentials && own.as_ref().is_some_and(EtcdMember::is_sound)) {
             self.back_up(&clinic, &etcd).await?;
             if let Some(own) = &own {
                 self.progress(&format!("removing {own}, which an earlier attempt left unfinished"));
@@ -137,6 +138,7 @@ impl Task {
         }
         let cluster = self.engine.cluster();
         cluster.api_servers().await?;
+        cluster.forget_uploaded_keys().await?;
         let hosts =
             self.ready_peers(&clinic).await?.into_iter().map(|report| report.host).collect();
         Ok(Peers { hosts, configuration: cluster.configuration_for_a_join().await? })
@@ -171,7 +173,6 @@ impl Task {
 
     pub(super) async fn announce_host(&self) -> Result<(), Failure> {
         let clinic = self.clinic().await?;
-        self.engine.cluster().forget_uploaded_keys().await?;
         let report = self.await_service(&clinic).await?;
         let (etcd, _) =
             self.etcd_when(&clinic, AFTER_A_CHANGE, |etcd, _| etcd.check_whole()).await?;

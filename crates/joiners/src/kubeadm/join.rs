@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use poolkeeper_exec::{Output, Script, Session, check_address};
 use poolkeeper_model::{
-    Checkpoint, Context, Failure, FailureKind, JoinRequest, Reporter, Tickets, Version,
+    Checkpoint, Context, Failure, FailureKind, Interval, JoinRequest, Reporter, Tickets, Version,
 };
 
 use super::facts::{Facts, State};
@@ -17,6 +17,7 @@ use crate::host::first_look;
 const PREFLIGHT_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(60));
 const PREPARE_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(1800));
 const JOIN_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(480));
+const CONTROL_PLANE_TOKEN: Interval = Interval::seconds(15 * 60);
 
 struct Join<'a> {
     joiner: &'a KubeadmJoiner,
@@ -142,7 +143,12 @@ impl Join<'_> {
         tickets: &dyn Tickets,
         kubeadm: Version,
     ) -> Result<(), Failure> {
-        let ticket = tickets.issue().await?;
+        let ticket = match self.request.node.role.holds_quorum() {
+            // Its kubelet asks for credentials only after its etcd has joined, so a join that outlives
+            // its engine must keep its token.
+            true => tickets.issue_for(&self.request.mark.machine, CONTROL_PLANE_TOKEN).await?,
+            false => tickets.issue().await?,
+        };
         let (node, address) = (&self.request.node, self.request.host.node_address.as_deref());
         let mut document =
             join_config::render(node, address, &ticket, &self.joiner.config, kubeadm);

@@ -1,5 +1,6 @@
 //! Runs `examine.sh`, and reads what it tells.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -68,6 +69,7 @@ fn read(output: &Output) -> HostReport {
         api_server: words("api-server").map(|it| ApiServer {
             address: word(&it, 0),
             port: word(&it, 1).parse().unwrap_or(6443),
+            usual_names: usual_names(output),
             is_ready: some("api-ready").is_some(),
             etcd_servers: word(&it, 2).split_terminator(',').map(str::to_owned).collect(),
         }),
@@ -80,4 +82,18 @@ fn read(output: &Output) -> HostReport {
         certificates: certificates::read(output),
         ..HostReport::default()
     }
+}
+
+/// The Service `kubernetes` has the first address of its range.
+fn usual_names(output: &Output) -> Vec<String> {
+    let first = |range: &str| match range.split('/').next()?.parse().ok()? {
+        IpAddr::V4(network) => Some(IpAddr::from((network.to_bits() | 1).to_be_bytes())),
+        IpAddr::V6(network) => Some(IpAddr::from((network.to_bits() | 1).to_be_bytes())),
+    };
+    let addresses = output.fact("service-ranges").unwrap_or_default().split(',').filter_map(first);
+    let domain = output.fact("cluster-domain").unwrap_or("cluster.local");
+    let names =
+        ["", ".svc", &format!(".svc.{domain}")].map(|end| format!("kubernetes.default{end}"));
+    let servers = output.told("admin-server").map(|url| host_in(url).to_owned());
+    addresses.map(|address| address.to_string()).chain(names).chain(servers).collect()
 }

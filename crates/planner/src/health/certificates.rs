@@ -92,7 +92,10 @@ pub(super) fn flaws(examination: &Examination, node: &str, report: &HostReport) 
             None => (expiry(certificate.contents.as_ref()?, examination.now)?, true),
         };
         let evidence = format!("{} {evidence}", certificate.path);
-        let names = successors_names(examination, node, certificate, needed);
+        let server = report.api_server.iter().filter(|_| certificate.purpose == Purpose::ApiServer);
+        let usual = server.flat_map(|server| server.usual_names.clone());
+        let names = needed.into_iter().chain(usual).collect();
+        let names = successors_names(examination, node, certificate, names);
         Some(Flaw { certificate: certificate.clone(), evidence, is_only_expiring, names })
     };
     let mut flaws: Vec<Flaw> = report.certificates.iter().filter_map(flaw).collect();

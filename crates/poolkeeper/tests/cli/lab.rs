@@ -26,7 +26,8 @@ macro_rules! in_order {
 /// In a lab that was kept after a failure, `POOLKEEPER_FROM` names the scenario to go on from.
 fn is_reached(scenario: &str) -> bool {
     static REACHED: AtomicBool = AtomicBool::new(false);
-    let is_first = std::env::var("POOLKEEPER_FROM").ok().is_none_or(|from| scenario.contains(&from));
+    let is_first =
+        std::env::var("POOLKEEPER_FROM").ok().is_none_or(|from| scenario.contains(&from));
     REACHED.fetch_or(is_first, Ordering::Relaxed) || is_first
 }
 

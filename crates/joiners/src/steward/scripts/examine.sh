@@ -81,6 +81,9 @@ fi
 if [ -e "$MANIFESTS/kube-apiserver.yaml" ]; then
     api() { flag kube-apiserver "$1"; }
     tell api-server "$(api advertise-address) $(api secure-port) $(api etcd-servers)"
+    tell service-ranges "$(api service-cluster-ip-range)"
+    sed -n 's/^clusterDomain: *"\{0,1\}\([^"]*\).*/::cluster-domain \1/p' $settings 2>/dev/null || true
+    sed -n 's/^ *server: */::admin-server /p' /etc/kubernetes/admin.conf 2>/dev/null || true
     ! api_server_is_ready 2>/dev/null || tell api-ready yes
     needs api-server "$(api tls-cert-file)" "$(api tls-private-key-file)"
     needs api-server-kubelet-client "$(api kubelet-client-certificate)" "$(api kubelet-client-key)"

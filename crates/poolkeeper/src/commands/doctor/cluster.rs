@@ -1,6 +1,9 @@
 //! The checks that need the cluster to answer.
 
-use poolkeeper_model::{Failure, Finding, FindingKind, Orders, Prospects, Severity};
+use poolkeeper_cluster::is_attended;
+use poolkeeper_model::{
+    Failure, Finding, FindingKind, Orders, Prospects, Severity, Snapshot, Step, names,
+};
 use poolkeeper_planner::Scope;
 
 use super::Checkup;
@@ -29,7 +32,9 @@ pub async fn connect(site: SiteFile, checkup: &mut Checkup) -> Option<Session> {
 
 /// What `plan` would say, whether each provider answers, and what it makes of its settings.
 pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -> Result<()> {
-    let mut findings = Plan::make(session, &Intent::new(Scope::Everything)).await?.findings;
+    let plan = Plan::make(session, &Intent::new(Scope::Everything)).await?;
+    let undone = left_undone(&session.snapshot, &plan.steps);
+    let mut findings = [plan.findings, undone].concat();
     let context = poolkeeper_engine::context(&session.snapshot);
     for (name, provider) in &session.site.backends.providers {
         let is_about_it = |finding: &mut Finding| {
@@ -53,6 +58,26 @@ pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -
     }
     checkup.add("the pools and their machines", findings);
     Ok(())
+}
+
+/// Each pool that is not as its records ask, with no run at work on it.
+fn left_undone(snapshot: &Snapshot, steps: &[Step]) -> Vec<Finding> {
+    let is_in_hand = |pool: &String| {
+        let mut runs =
+            snapshot.runs.values().filter(|run| run.is_open() && is_attended(run, snapshot.now));
+        runs.any(|run| run.spec.approval.pools.contains_key(pool))
+    };
+    let pools = steps.chunk_by(|a, b| a.pool == b.pool).filter(|steps| !is_in_hand(&steps[0].pool));
+    let finding = |steps: &[Step]| {
+        let mut nodes: Vec<&str> = steps.iter().map(|step| step.machine.as_str()).collect();
+        nodes.dedup();
+        let text = format!(
+            "work is left undone on {}; to see it and finish it, run: poolkeeper apply",
+            names::some_of(&nodes, 5)
+        );
+        Finding::blocker(FindingKind::UnfinishedRun, &steps[0].pool, text)
+    };
+    pools.map(finding).collect()
 }
 
 pub async fn joiners(session: &Session, checkup: &mut Checkup) {

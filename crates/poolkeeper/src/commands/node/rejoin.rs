@@ -73,13 +73,13 @@ impl Rejoin {
         let session = match Session::open(site.clone()).await {
             Err(error) if error.is_outage() => {
                 match self.without_the_api(global, &site, error).await? {
-                    Some(session) => session,
+                    Some(session) => return self.through_the_api(global, session, true).await,
                     None => return Ok(Exit::Done),
                 }
             }
             opened => opened?,
         };
-        self.through_the_api(global, session).await
+        self.through_the_api(global, session, false).await
     }
 
     fn stuck(&self, failure: Failure) -> Error {
@@ -126,7 +126,13 @@ impl Rejoin {
         Ok(Case { report: report.unwrap_or_default(), examination, diagnosis })
     }
 
-    async fn through_the_api(&self, global: &Global, mut session: Session) -> Result {
+    /// A node that `was_repaired` a moment ago is proven, even if nothing more is found.
+    async fn through_the_api(
+        &self,
+        global: &Global,
+        mut session: Session,
+        was_repaired: bool,
+    ) -> Result {
         let (machine, pool) =
             session.machine(&self.node).map(|(it, pool)| (it.clone(), pool.clone()))?;
         self.check(&machine, &pool)?;
@@ -148,7 +154,7 @@ impl Rejoin {
             let patient =
                 Patient { name, role, is_on_record: true, machine, node: node.as_deref() };
             let Case { report, diagnosis, .. } = self.examine(&mut clinic, patient).await?;
-            if diagnosis.repairs.is_empty() {
+            if diagnosis.repairs.is_empty() && !was_repaired {
                 output::tell(format!("Nothing is wrong with {name}."));
             } else {
                 let wish = Wish {

@@ -13,7 +13,12 @@ pub fn the_only_control_plane_is_repaired_over_ssh_alone(world: &World) {
     world.shell("cp1", "systemctl stop kubelet; rm /etc/kubernetes/pki/apiserver.crt; pkill -KILL -x kube-apiserver");
     assert_eq!(kinds(world).0, ["cluster-unreachable", "kubelet-stopped", "stale-certificate"]);
     let said = world.change("node rejoin cp1", 0);
-    expect_words(&said, &["by SSH alone", "apiserver.crt is missing"]);
+    expect_words(&said, &["by SSH alone", "apiserver.crt is missing", "proven and Ready"]);
+    let names = world.shell(
+        "cp1",
+        "openssl x509 -in /etc/kubernetes/pki/apiserver.crt -noout -ext subjectAltName",
+    );
+    expect_words(&names, &["api.lab", "10.96.0.1", "kubernetes.default.svc.cluster.local"]);
     world.await_api();
     world.expect_healthy();
 }
