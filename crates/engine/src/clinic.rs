@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use poolkeeper_cluster::Cluster;
 use poolkeeper_model::{
-    Etcd, Examination, Failure, Host, HostReport, KnownHost, Machine, Progress, Role, Snapshot,
-    Steward, Tickets, Treatment, host_in,
+    Etcd, Examination, Failure, Host, HostReport, KnownHost, Machine, Progress, Repair, Role,
+    Snapshot, Steward, Tickets, Treatment, host_in,
 };
-use poolkeeper_planner::health::{Diagnosis, Repair, signer_for};
+use poolkeeper_planner::health::{Diagnosis, signer_for};
 
 use crate::Backends;
 
@@ -47,7 +47,8 @@ impl Backends {
             let reported = snapshot.nodes.get(name).and_then(|node| node.address.clone());
             let recorded = machine.and_then(|machine| machine.status.address.clone());
             let at = |address| Host { name: name.into(), address, ..Host::default() };
-            let in_inventory = listed.remove(name).map(|known| known.host);
+            let (in_inventory, aliases) =
+                listed.remove(name).map(|it| (it.host, it.aliases)).unzip();
             let host = match machine.filter(|machine| !machine.spec.external) {
                 Some(machine) => self.provided(snapshot, machine).or(recorded.map(at)),
                 None => in_inventory.or(reported.clone().or(recorded).map(at)),
@@ -55,7 +56,7 @@ impl Backends {
             let host_key = machine.and_then(|it| it.status.host_key.clone()).or(host.host_key);
             let node_address = host.node_address.or(reported);
             let host = Host { name: name.into(), host_key, node_address, ..host };
-            Some(KnownHost { node: name.into(), role, host })
+            Some(KnownHost { node: name.into(), role, host, aliases: aliases.unwrap_or_default() })
         };
         let mut hosts: Vec<KnownHost> = roles.into_iter().filter_map(known).collect();
         hosts.extend(listed.into_values().filter(|known| known.role == Role::Etcd));
@@ -70,11 +71,6 @@ impl Backends {
             listing.instances.iter().find(|instance| instance.id == *id)?.host.clone()
         })
     }
-}
-
-/// The address that the cluster knows a host by.
-fn inner_address(host: &Host) -> &String {
-    host.node_address.as_ref().unwrap_or(&host.address)
 }
 
 impl<'a> Clinic<'a> {
@@ -96,10 +92,17 @@ impl<'a> Clinic<'a> {
     /// From now on the node is looked for there.
     pub fn place(&mut self, node: &str, role: Role, address: &str, host_key: Option<String>) {
         let known = self.hosts.extract_if(.., |known| known.node == node).next();
-        let host =
-            known.map_or_else(|| Host { name: node.into(), ..Host::default() }, |it| it.host);
+        let unknown = || (Host { name: node.into(), ..Host::default() }, Vec::new());
+        let (host, aliases) = known.map_or_else(unknown, |it| (it.host, it.aliases));
         let host = Host { address: address.into(), host_key: host_key.or(host.host_key), ..host };
-        self.hosts.push(KnownHost { node: node.into(), role, host });
+        self.hosts.push(KnownHost { node: node.into(), role, host, aliases });
+    }
+
+    /// A host knows best at which address its etcd is a member.
+    pub fn learn_from(&mut self, report: &HostReport) {
+        for known in self.hosts.iter_mut().filter(|known| known.node == report.host.name) {
+            known.aliases.extend(report.etcd.iter().map(|etcd| etcd.address.clone()));
+        }
     }
 
     /// The control-plane and etcd hosts besides this node.
@@ -109,9 +112,8 @@ impl<'a> Clinic<'a> {
 
     /// Those of a node's addresses that no other node has, by which its etcd member is known.
     pub fn addresses_of(&self, node: &str, snapshot: &Snapshot) -> Vec<String> {
-        let known = self.find(node).map(|known| &known.host);
         let own = (snapshot.nodes.get(node).and_then(|node| node.address.as_ref()).into_iter())
-            .chain(known.into_iter().flat_map(|host| [inner_address(host), &host.address]));
+            .chain(self.find(node).into_iter().flat_map(KnownHost::addresses));
         let is_anothers = |address: &&String| {
             snapshot
                 .nodes
@@ -126,11 +128,8 @@ impl<'a> Clinic<'a> {
     /// Whether this endpoint is something in front of the API servers, and not one of them.
     pub fn is_balancer(&self, endpoint: &str) -> bool {
         let host = host_in(endpoint);
-        let is_own = |known: &KnownHost| {
-            [&known.node, &known.host.address, inner_address(&known.host)]
-                .iter()
-                .any(|it| *it == host)
-        };
+        let is_own =
+            |known: &KnownHost| known.addresses().chain([&known.node]).any(|it| it == host);
         !["localhost", "127.0.0.1", "::1"].contains(&host) && !self.peers("").any(is_own)
     }
 
@@ -158,7 +157,7 @@ impl<'a> Clinic<'a> {
         let servers = self.hosts.iter().filter(|known| known.role == Role::ControlPlane);
         Examination {
             now: self.cluster.map_or_else(jiff::Timestamp::now, Cluster::now),
-            api_servers: servers.map(|known| inner_address(&known.host).clone()).collect(),
+            api_servers: servers.filter_map(|known| known.addresses().next().cloned()).collect(),
             ca_pins: ca_pins.unwrap_or_default(),
             hosts,
             etcd,
@@ -168,8 +167,14 @@ impl<'a> Clinic<'a> {
 
     /// The node, and the hosts that it is compared with.
     pub async fn examine_for(&self, node: &str) -> Examination {
-        let has_peers = self.find(node).is_some_and(|known| known.role.holds_quorum());
-        self.examine(|known| known.node == node || (has_peers && known.role.holds_quorum())).await
+        if self.find(node).is_none_or(|known| !known.role.holds_quorum()) {
+            let alone = self.examine(|known| known.node == node).await;
+            // Under Kubespray a worker may be an etcd member too.
+            if !alone.reports().any(|(_, report)| report.holds_quorum()) {
+                return alone;
+            }
+        }
+        self.examine(|known| known.node == node || known.role.holds_quorum()).await
     }
 
     /// All of a diagnosis's repairs but a rebuild and an uncordon, which change the cluster.
@@ -245,7 +250,7 @@ fn check_restart(
 ) -> Result<(), Failure> {
     let restarts = [Repair::ReissueCertificates, Repair::RestartControlPlane];
     let etcd = examination.etcd().filter(|etcd| etcd.members.len() > 1);
-    let own = etcd.and_then(|etcd| etcd.member_of(&patient.host.name, &patient.addresses));
+    let own = etcd.and_then(|etcd| etcd.member_of(&patient.host.name, &patient.etcd_addresses()));
     match etcd.zip(own.filter(|member| member.is_sound())) {
         Some((etcd, own)) if restarts.iter().any(|it| diagnosis.repairs.contains(it)) => {
             let refusal =

@@ -5,6 +5,8 @@ use crate::{Host, names};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Etcd {
     pub members: Vec<EtcdMember>,
+    /// What has stopped all writes, such as NOSPACE.
+    pub alarm: Option<String>,
     /// The host from which they were asked.
     pub seen_from: Host,
 }
@@ -20,6 +22,8 @@ pub struct EtcdMember {
     pub health: MemberHealth,
     /// Whom it takes for the leader.
     pub leader: Option<u64>,
+    /// How far its log goes, if it answered.
+    pub raft_index: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -98,18 +102,22 @@ impl Etcd {
         self.members.iter().find(|member| agreed && member.id == id)
     }
 
-    /// A node's member: at one of its addresses, or else under its name.
+    /// A node's member: at one of its addresses, or else, having moved, under its name. A sound
+    /// one is never taken by name: Kubespray's etcd1 need not be on the host etcd1.
     pub fn member_of(&self, node: &str, addresses: &[String]) -> Option<&EtcdMember> {
         let is_there = |member: &&EtcdMember| {
             member.peer_urls.iter().any(|url| addresses.iter().any(|own| own == host_in(url)))
         };
         let mut members = self.members.iter();
-        members.clone().find(is_there).or_else(|| members.find(|member| member.name == node))
+        members
+            .clone()
+            .find(is_there)
+            .or_else(|| members.find(|it| it.name == node && !it.is_sound()))
     }
 
     pub fn without(&self, id: u64) -> Self {
         let members = self.members.iter().filter(|member| member.id != id).cloned().collect();
-        Self { members, seen_from: self.seen_from.clone() }
+        Self { members, ..self.clone() }
     }
 
     pub fn check_quorum(&self) -> Result<(), String> {
@@ -130,7 +138,17 @@ impl Etcd {
         self.leader().map(drop).ok_or_else(|| "etcd's members do not agree on a leader".into())
     }
 
+    pub fn check_alarm(&self) -> Result<(), String> {
+        self.alarm.as_ref().map_or(Ok(()), |alarm| {
+            Err(format!(
+                "etcd has raised an alarm ({alarm}), and takes no writes; for NOSPACE, run `etcdctl \
+                 compact`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`"
+            ))
+        })
+    }
+
     fn check_members(&self) -> Result<(), String> {
+        self.check_alarm()?;
         let faults: Vec<String> = self.members.iter().filter_map(EtcdMember::fault).collect();
         match faults.is_empty() {
             true => Ok(()),
@@ -205,12 +223,13 @@ mod tests {
 
     #[test]
     fn an_address_is_matched_whole_and_outranks_a_name() {
-        let etcd = etcd("hh");
+        let etcd = etcd("dh");
         let id = |name, address: &str| etcd.member_of(name, &[address.into()]).map(|it| it.id);
         assert_eq!(
             [id("cp1", "10.0.0.2"), id("cp1", "x"), id("x", "10.0.0.10")],
             [Some(2), Some(1), None]
         );
+        assert_eq!(id("cp2", "x"), None);
         assert_eq!(host_in("https://[fd00::1]:2380"), "fd00::1");
     }
 }

@@ -13,6 +13,15 @@ pub struct KnownHost {
     pub node: String,
     pub role: Role,
     pub host: Host,
+    /// More addresses that others reach it at.
+    pub aliases: Vec<String>,
+}
+
+impl KnownHost {
+    /// The one that the cluster knows it by comes first.
+    pub fn addresses(&self) -> impl Iterator<Item = &String> {
+        self.host.node_address.iter().chain([&self.host.address]).chain(&self.aliases)
+    }
 }
 
 /// Some of a cluster's hosts and its etcd, at one moment.
@@ -40,7 +49,7 @@ pub enum Unexamined {
 
 #[derive(Clone, Debug, Default)]
 pub struct HostReport {
-    /// With the key that it showed.
+    /// As it was asked for, with the key that it showed.
     pub host: Host,
     pub key_fingerprint: String,
     /// That key was known before this login.
@@ -55,8 +64,10 @@ pub struct HostReport {
     /// The unit of the kubelet's container runtime.
     pub runtime: String,
     pub kubelet_version: Option<Version>,
-    /// The kubelet has its configuration, which a reset or a reinstallation takes away.
+    /// A kubelet runs there, or has the files that a reset or a reinstallation takes away.
     pub is_set_up: bool,
+    /// That kubelet is of some other installer, such as k3s.
+    pub is_foreign: bool,
     /// The API server in kubelet.conf.
     pub kubelet_server: Option<String>,
     /// The address that the kubelet is told to report.
@@ -86,7 +97,9 @@ pub struct ApiServer {
 pub struct LocalEtcd {
     /// A host service, and not a static pod.
     pub is_service: bool,
+    /// What it gives out to its peers.
     pub address: String,
+    pub listens_on: String,
     pub data_dir: String,
     pub has_data: bool,
 }
@@ -194,8 +207,18 @@ impl HostReport {
             && self.certified_name().is_none_or(|name| name == machine.name())
     }
 
-    pub fn runs(&self, unit: &str) -> bool {
-        self.services.get(unit) == Some(&true)
+    pub fn holds_quorum(&self) -> bool {
+        self.etcd.is_some() || self.api_server.is_some()
+    }
+
+    /// Where its addresses could not be listed, it has any.
+    pub fn has(&self, address: &str) -> bool {
+        self.addresses.is_empty() || self.addresses.iter().any(|own| own == address)
+    }
+
+    /// Those by which etcd may know it.
+    pub fn etcd_addresses(&self) -> Vec<String> {
+        self.etcd.iter().map(|etcd| &etcd.address).chain(&self.addresses).cloned().collect()
     }
 }
 

@@ -22,6 +22,7 @@ impl Prospects {
 #[derive(Clone, Debug)]
 pub struct Prospect {
     pub name: String,
+    pub pool: String,
     pub role: Role,
     pub joining: bool,
     /// Its machine is yet to be made.

@@ -52,7 +52,7 @@ pub trait Joiner: Send + Sync {
     }
 
     /// Called before a node is mended at a new address, for a joiner whose files hold the old one.
-    async fn readdress(&self, _node: &str, _from: &[String], _to: &str) -> Result<(), Failure> {
+    async fn readdress(&self, _node: &str, _from: &str, _to: &str) -> Result<(), Failure> {
         Ok(())
     }
 

@@ -23,6 +23,7 @@ mod pool;
 mod pool_rules;
 mod provider;
 pub mod quantity;
+mod rejoin;
 mod roll;
 mod run;
 mod second_replica;
@@ -50,8 +51,8 @@ pub use joiner::{
     Ticket, Tickets,
 };
 pub use machine::{
-    Adopting, Carried, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Rejoin,
-    Revision, Setback, Work,
+    Adopting, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision, Setback,
+    Work,
 };
 pub use meta::{API_VERSION, GROUP, Meta, VERSION};
 pub use node::{Disruption, Node, Readiness, Resources};
@@ -63,6 +64,7 @@ pub use provider::{
     Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Orders,
     Presence, Provider, ProviderTraits,
 };
+pub use rejoin::{Carried, Rejoin, Repair};
 pub use roll::{Amount, Awaited, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
 pub use second_replica::{LoneReplica, SurgeRefusal};

@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Action, AdoptRequest, Awaited, CreateRequest, Failure, Labels, MachineShape, Mark, Meta, Node,
-    NodePool, NodeSpec, Readiness, Role, Taint, Version, Workload, is_default, keys, names,
+    Action, AdoptRequest, Awaited, Carried, CreateRequest, Failure, Labels, MachineShape, Mark,
+    Meta, Node, NodePool, NodeSpec, Readiness, Rejoin, Repair, Role, Version, Workload, is_default,
+    keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -82,41 +83,6 @@ pub struct Adopting {
     pub id: String,
     #[serde(default)]
     pub machine: MachineShape,
-}
-
-/// What a person has said of a node that is to be brought back.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Rejoin {
-    /// Its host is reset and joins afresh. Otherwise it is only repaired in place.
-    #[serde(skip_serializing_if = "is_default")]
-    pub rebuild: bool,
-    /// Where its host was examined.
-    pub address: String,
-    /// The SSH host key that it showed there.
-    pub host_key: String,
-}
-
-/// The labels and taints of a Node that was deleted for a rejoin, which its next Node gets back.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Carried {
-    pub labels: Labels,
-    pub taints: Vec<Taint>,
-    /// The address that it is to report again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub address: Option<String>,
-}
-
-impl Carried {
-    /// What the new Node has of its own comes first.
-    pub fn restore(&self, node: &mut Node) {
-        node.labels =
-            self.labels.clone().into_iter().chain(std::mem::take(&mut node.labels)).collect();
-        let lacking =
-            self.taints.iter().filter(|old| !node.taints.iter().any(|it| it.same_slot(old)));
-        node.taints.extend(lacking.cloned().collect::<Vec<_>>());
-    }
 }
 
 /// What the machine was made from. Only adopting it changes that, to what its provider says.
@@ -347,7 +313,7 @@ impl Machine {
 
     /// Whether it is to be reset and joined afresh.
     pub fn is_to_be_rebuilt(&self) -> bool {
-        self.spec.rejoin.as_ref().is_some_and(|rejoin| rejoin.rebuild)
+        self.spec.rejoin.as_ref().is_some_and(|rejoin| rejoin.repairs.contains(&Repair::Rebuild))
     }
 
     /// Whether someone else made it, adopted since or not.

@@ -20,8 +20,8 @@ pub trait Steward: Send + Sync {
     /// Asks each member about itself, from one of these hosts. Changes nothing.
     async fn etcd(&self, hosts: &[Host]) -> Result<Etcd, Failure>;
 
-    /// Takes a snapshot and checks it. Says where it is kept.
-    async fn back_up(&self, etcd: &Etcd) -> Result<String, Failure>;
+    /// Takes a snapshot on this control-plane host, and checks it. Says where it is kept.
+    async fn back_up(&self, etcd: &Etcd, on: &Host) -> Result<String, Failure>;
 
     /// Moves the leadership away first, if the member has it.
     async fn remove_member(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure>;
@@ -73,7 +73,8 @@ pub enum Treatment<'a> {
         names: &'a [String],
         signer: &'a HostReport,
     },
-    /// For good, so that no client is left on an API server that has lost its etcd.
+    /// For good, so that no client is left on an API server that has lost its etcd. The
+    /// snapshots on the host are deleted.
     StopApiServer,
     /// Removes what is left of the node and of its etcd member, so that it can join afresh.
     Reset {

@@ -249,6 +249,7 @@ impl<'a> Check<'a> {
         let size = pool.wanted_size(self.staying.get(pool.name()).copied().unwrap_or(0));
         let least = size.saturating_sub(pool.spec.rollout.unavailable(size));
         !machine.is_available(self.snapshot.node_of(machine))
+            || self.snapshot.site.ailing.contains(machine.name())
             || self.available.get(pool.name()).is_some_and(|available| *available > least)
     }
 }

@@ -116,6 +116,9 @@ fn urgency(snapshot: &Snapshot, machine: &Machine) -> Option<Urgency> {
     } else if !machine.is_leaving() {
         if machine.spec.rejoin.is_some() && is_approved(snapshot, machine) {
             Some(Urgency::Mending)
+        } else if machine.spec.replace && status.join_begun && is_down(snapshot, machine) {
+            // It is about to be retired, and its replacement must not get in ahead of that.
+            Some(Urgency::DeadAndLeaving)
         } else if status.unannounced || (status.join_begun && !status.joined) {
             Some(Urgency::HalfJoined)
         } else {
@@ -141,6 +144,7 @@ fn needs_its_turn(snapshot: &Snapshot, step: &Step) -> bool {
 fn is_for_a_change(snapshot: &Snapshot, step: &Step) -> bool {
     let machine = snapshot.machines.get(&step.machine);
     matches!(step.action, Action::Record | Action::Retire)
+        || machine.is_some_and(|it| step.action == Action::Mend && it.is_to_be_rebuilt())
         || machine.is_some_and(|it| it.is_leaving() && it.status.join_begun && it.can_be_kept())
 }
 
@@ -169,7 +173,9 @@ fn objection(snapshot: &Snapshot, pool: &NodePool, next: &Next) -> Option<String
             "the joiner {joiner} does not add or remove {role} hosts; give the pool a {fit} joiner, \
              or leave its hosts as they are"
         ))
-    } else if role != Role::ControlPlane {
+    } else if role != Role::ControlPlane
+        || next.steps.iter().filter(changes).all(|it| it.action == Action::Mend)
+    {
         None
     } else if total == 0 {
         Some("the cluster would have no control plane; keep at least one host".into())

@@ -2,13 +2,13 @@
 
 use poolkeeper_cluster::{TokenUse, random_text};
 use poolkeeper_model::{
-    Carried, Failure, HostReport, Node, Presence, Reporter, Snapshot, Treatment, keys,
+    Carried, Failure, HostReport, Node, Presence, Repair, Reporter, Snapshot, Treatment, keys,
 };
-use poolkeeper_planner::health::{Diagnosis, Patient, Repair, diagnose};
+use poolkeeper_planner::health::{Diagnosis, Patient, diagnose};
 use poolkeeper_planner::transition::Outcome;
 
 use super::Task;
-use crate::Clinic;
+use super::withdraw::Leaver;
 use crate::tickets::Booth;
 
 impl Task {
@@ -18,7 +18,7 @@ impl Task {
         let withdrawn = || Failure::refused("its record no longer asks for that");
         let rejoin = machine.spec.rejoin.as_ref().ok_or_else(withdrawn)?;
         let mut clinic = self.clinic().await?;
-        let former = (self.addresses(&clinic), clinic.find(name).map(|it| it.host.address.clone()));
+        let (mut former, rebuild) = (self.addresses(&clinic), machine.is_to_be_rebuilt());
         clinic.place(name, role, &rejoin.address, Some(rejoin.host_key.clone()));
 
         let (examination, node) = tokio::join!(clinic.examine_for(name), cluster.node(name));
@@ -27,29 +27,33 @@ impl Task {
             name,
             role,
             is_on_record: true,
+            rebuild,
             machine: Some(&machine),
             node: node.as_ref(),
         };
         let mut diagnosis = diagnose(&patient, &examination)?;
-        // Restarting the only API server costs the Lease, and it may not be ready yet when that is back.
-        diagnosis.repairs.retain(|repair| !resumed || *repair != Repair::RestartControlPlane);
+        // A restart is no reason to ask again. That of the only API server costs the Lease, and the
+        // server may not be ready yet when that is back.
+        diagnosis.repairs.retain(|repair| match repair {
+            Repair::RestartControlPlane => !resumed && rejoin.repairs.contains(repair),
+            Repair::RestartKubelet | Repair::StartServices | Repair::Uncordon => {
+                rejoin.repairs.contains(repair)
+            }
+            _ => true,
+        });
         let (_, report) =
             examination.reports().find(|(own, _)| *own == name).ok_or_else(withdrawn)?;
-        if diagnosis.repairs.contains(&Repair::Rebuild) && !rejoin.rebuild {
+        if !diagnosis.repairs.is_subset(&rejoin.repairs) {
             return Err(Failure::blocked(format!(
                 "it now needs more than was approved; to see the new plan, run: poolkeeper node rejoin {name}"
             )));
         }
 
         clinic.steward.treat(report, Treatment::TrustKey).await?;
-        let reached = former.1.map(|old| (old, rejoin.address.clone()));
-        for (from, to) in diagnosis.moved.iter().chain(&reached).filter(|(from, to)| from != to) {
-            if let Some(joiner) = self.chosen_joiner() {
-                joiner.readdress(name, std::slice::from_ref(from), to).await?;
-            }
+        if let Some(((from, to), joiner)) = diagnosis.moved.as_ref().zip(self.chosen_joiner()) {
+            joiner.readdress(name, from, to).await?;
         }
-        let carried =
-            node.as_ref().filter(|_| rejoin.rebuild).map(|it| carried(it, report, &diagnosis));
+        let carried = node.as_ref().filter(|_| rebuild).map(|it| carried(it, report, &diagnosis));
         self.amend(|machine| {
             let status = &mut machine.status;
             (status.address, status.host_key) =
@@ -62,8 +66,11 @@ impl Task {
             machine.spec.revision.version = running.unwrap_or(machine.spec.revision.version);
         })
         .await?;
-        if rejoin.rebuild {
-            return self.clear_the_way(&clinic, report, node, former.0).await;
+        if rebuild {
+            clinic.learn_from(report);
+            former.extend(report.etcd.iter().map(|etcd| etcd.address.clone()));
+            let leaver = Leaver { clinic: &clinic, report: Some(report), addresses: former };
+            return self.clear_the_way(&leaver, report, node).await;
         }
 
         let booth = Booth::new(cluster, TokenUse::Batch(random_text(8)));
@@ -82,16 +89,13 @@ impl Task {
     /// The ordinary steps of a join do the rest.
     async fn clear_the_way(
         &self,
-        clinic: &Clinic<'_>,
+        leaver: &Leaver<'_>,
         report: &HostReport,
         node: Option<Node>,
-        addresses: Vec<String>,
     ) -> Result<Outcome, Failure> {
         let (machine, store) = (self.machine(), self.engine.store());
         let holds_quorum = machine.spec.role.holds_quorum();
-        if holds_quorum {
-            self.check_withdrawal(clinic).await?;
-        }
+        let peers = if holds_quorum { Some(self.check_withdrawal(leaver).await?) } else { None };
         // A wiped host runs no pod, and has no data left to lose.
         if let Some(node) = node.as_ref().filter(|_| report.is_set_up) {
             self.amend(|machine| machine.status.cordoned = true).await?;
@@ -99,11 +103,11 @@ impl Task {
             self.progress("draining");
             self.drainer().run(self).await?;
         }
-        if holds_quorum {
-            self.take_out(clinic, addresses).await?;
+        if let Some(peers) = peers {
+            self.take_out(leaver, &peers).await?;
         }
         self.progress("resetting the host");
-        clinic.steward.treat(report, Treatment::Reset { holds_quorum }).await?;
+        leaver.clinic.steward.treat(report, Treatment::Reset { holds_quorum }).await?;
         if let Some(node) = node {
             store.delete_node(&node).await?;
         }

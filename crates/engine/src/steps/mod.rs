@@ -9,6 +9,7 @@ mod pointers;
 mod quorum;
 mod roll;
 mod shrink;
+mod withdraw;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;

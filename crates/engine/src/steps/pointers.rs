@@ -53,12 +53,12 @@ impl Task {
         &self,
         clinic: &Clinic<'_>,
         mut gone: Vec<String>,
+        peers: &[HostReport],
         staying: &Etcd,
     ) -> Result<(), Failure> {
         let (name, cluster) = (&self.step.machine, self.engine.cluster());
         let must_reach = !self.is_balanced(clinic).await?;
-        let api_servers: Vec<String> =
-            self.ready_peers(clinic).await?.iter().filter_map(api_server).collect();
+        let api_servers: Vec<String> = peers.iter().filter_map(api_server).collect();
         if self.machine().spec.role == Role::ControlPlane {
             let address = gone.first().cloned().unwrap_or_default();
             gone.push(name.clone());

@@ -1,10 +1,10 @@
-//! Adding and removing control-plane and etcd hosts. Every member is asked afresh before each change.
+//! The guards of a change to the control plane or etcd, and adding a host. Every member is asked afresh before each change.
 
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Balancer, Etcd, EtcdMember, Failure, Finding, FindingKind, Host, HostReport, Peers, Reporter,
-    Role, Snapshot, Treatment,
+    Etcd, EtcdMember, Failure, Finding, FindingKind, Host, HostReport, Peers, Reporter, Role,
+    Snapshot, Treatment,
 };
 use tokio::time::Instant;
 
@@ -12,7 +12,7 @@ use super::Task;
 use crate::Clinic;
 
 /// For a member that is only slow, or an election, before a change is refused.
-const BEFORE_A_CHANGE: Duration = Duration::from_secs(15);
+pub(super) const BEFORE_A_CHANGE: Duration = Duration::from_secs(15);
 /// For what has just been started.
 pub(super) const AFTER_A_CHANGE: Duration = Duration::from_mins(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(500);
@@ -48,7 +48,7 @@ impl Task {
     }
 
     /// etcd and this node's member, once they are as `rule` wants them.
-    async fn etcd_when(
+    pub(super) async fn etcd_when(
         &self,
         clinic: &Clinic<'_>,
         patience: Duration,
@@ -64,13 +64,18 @@ impl Task {
         .await
     }
 
-    async fn back_up(&self, clinic: &Clinic<'_>, etcd: &Etcd) -> Result<(), Failure> {
-        let place = clinic.steward.back_up(etcd).await?;
+    pub(super) async fn back_up(
+        &self,
+        clinic: &Clinic<'_>,
+        etcd: &Etcd,
+        on: &Host,
+    ) -> Result<(), Failure> {
+        let place = clinic.steward.back_up(etcd, on).await?;
         self.progress(&format!("saved a snapshot of etcd as {place}"));
         Ok(())
     }
 
-    /// The other hosts whose API server is ready. There is at least one.
+    /// The other hosts whose API server is ready. There is at least one, and those that stay come first.
     pub(super) async fn ready_peers(
         &self,
         clinic: &Clinic<'_>,
@@ -104,15 +109,21 @@ impl Task {
         if !machine.spec.role.holds_quorum() || machine.status.handle.is_some() {
             return Ok(Peers::default());
         }
-        let clinic = self.clinic().await?;
+        let mut clinic = self.clinic().await?;
         // A join goes on when its engine is killed, and its member is a learner until it has ended.
         let earlier = match is_retry && host.host_key.is_some() {
             true => {
                 clinic.steward.await_idle(host).await?;
-                clinic.steward.examine(host).await.ok().filter(|report| report.is_of(&machine))
+                clinic
+                    .steward
+                    .examine(&Host { name: machine.name().into(), ..host.clone() })
+                    .await
+                    .ok()
+                    .filter(|report| report.is_of(&machine))
             }
             false => None,
         };
+        earlier.iter().for_each(|report| clinic.learn_from(report));
         self.progress("checking every etcd member");
         let rule = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
             Some(own) if earlier.is_none() => Err(format!(
@@ -122,9 +133,11 @@ impl Task {
             None => etcd.check_addition(),
         };
         let (etcd, own) = self.etcd_when(&clinic, BEFORE_A_CHANGE, rule).await?;
+        let hosts: Vec<Host> =
+            self.ready_peers(&clinic).await?.into_iter().map(|it| it.host).collect();
         let has_credentials = earlier.as_ref().is_some_and(|it| it.certified_name().is_some());
         if !(has_credentials && own.as_ref().is_some_and(EtcdMember::is_sound)) {
-            self.back_up(&clinic, &etcd).await?;
+            self.back_up(&clinic, &etcd, &hosts[0]).await?;
             if let Some(own) = &own {
                 self.progress(&format!("removing {own}, which an earlier attempt left unfinished"));
                 persist(BEFORE_A_CHANGE, || clinic.steward.remove_member(&etcd, own)).await?;
@@ -139,8 +152,6 @@ impl Task {
         let cluster = self.engine.cluster();
         cluster.api_servers().await?;
         cluster.forget_uploaded_keys().await?;
-        let hosts =
-            self.ready_peers(&clinic).await?.into_iter().map(|report| report.host).collect();
         Ok(Peers { hosts, configuration: cluster.configuration_for_a_join().await? })
     }
 
@@ -159,7 +170,7 @@ impl Task {
                 ));
             } else if report.etcd.is_some() {
                 let etcd = clinic.steward.etcd(std::slice::from_ref(&known.host)).await?;
-                let own = etcd.member_of(name, &report.addresses);
+                let own = etcd.member_of(name, &report.etcd_addresses());
                 let fault = own.map_or(Some("etcd has no member for it".into()), EtcdMember::fault);
                 let fault = fault.or(etcd.leader().is_none().then(|| "etcd has no leader".into()));
                 fault.map_or(Ok(()), |it| {
@@ -188,74 +199,5 @@ impl Task {
             }
             (fault, _) => self.progress(&fault.err().unwrap_or_default()),
         }
-    }
-
-    pub(super) async fn withdraw(&self) -> Result<(), Failure> {
-        self.confirm_drained(false).await?;
-        let clinic = self.clinic().await?;
-        self.check_withdrawal(&clinic).await?;
-        let is_balanced = self.is_balanced(&clinic).await?;
-        let machine = self.machine();
-        let pauses =
-            clinic.steward.balancer() == Balancer::Pause && machine.spec.role == Role::ControlPlane;
-        if is_balanced && pauses && machine.status.joined && !machine.status.balancer_asked {
-            let address = self.addresses(&clinic).into_iter().next().unwrap_or_default();
-            self.amend(|machine| machine.status.balancer_asked = true).await?;
-            return Err(Failure::blocked(format!(
-                "take {address} out of the load balancer or DNS name {}, see that the other \
-                 control-plane hosts are in it, and run: poolkeeper apply",
-                self.engine.cluster().discovery().await?.0
-            )));
-        }
-        self.amend(|machine| machine.status.unjoin_begun = true).await?;
-        self.take_out(&clinic, self.addresses(&clinic)).await
-    }
-
-    pub(super) async fn check_withdrawal(
-        &self,
-        clinic: &Clinic<'_>,
-    ) -> Result<(Etcd, Option<EtcdMember>), Failure> {
-        self.progress("checking every etcd member");
-        let rule = |etcd: &Etcd, own: Option<&EtcdMember>| {
-            own.map_or_else(|| etcd.check_quorum(), |own| etcd.check_removal(own))
-        };
-        let (checked, peers) =
-            tokio::join!(self.etcd_when(clinic, BEFORE_A_CHANGE, rule), self.ready_peers(clinic));
-        let checked = checked?;
-        peers.map(|_| checked)
-    }
-
-    /// Leaves nothing that points at these addresses of the host, and then removes its etcd member.
-    pub(super) async fn take_out(
-        &self,
-        clinic: &Clinic<'_>,
-        addresses: Vec<String>,
-    ) -> Result<(), Failure> {
-        let (etcd, own) = self.check_withdrawal(clinic).await?;
-        self.back_up(clinic, &etcd).await?;
-        let staying = own.as_ref().map_or(etcd.clone(), |own| etcd.without(own.id));
-        self.point_away(clinic, addresses, &staying).await?;
-
-        let machine = self.machine();
-        // A host that does not answer is not waited for: its member is removed all the same.
-        if let Some(known) =
-            clinic.find(machine.name()).filter(|_| machine.spec.role == Role::ControlPlane)
-            && let Ok(report) = clinic.steward.examine(&known.host).await
-            && report.is_of(&machine)
-        {
-            clinic.steward.treat(&report, Treatment::StopApiServer).await?;
-        }
-        persist(BEFORE_A_CHANGE, || async {
-            let (etcd, Some(own)) = self.check_withdrawal(clinic).await? else { return Ok(()) };
-            self.progress(&format!("removing the etcd member {own}"));
-            clinic.steward.remove_member(&etcd, &own).await
-        })
-        .await?;
-        let is_gone = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
-            Some(own) => Err(format!("etcd still lists {own}")),
-            None => etcd.check_quorum(),
-        };
-        self.tell_of_etcd(&self.etcd_when(clinic, AFTER_A_CHANGE, is_gone).await?.0);
-        Ok(())
     }
 }

@@ -132,11 +132,11 @@ pub(super) fn add_host(
     Ok(())
 }
 
-/// Puts the new address wherever the host's entry has an old one.
+/// Puts the new address wherever the host's entry has the old one.
 pub(super) fn readdress(
     editor: &mut Editor,
     node: &str,
-    from: &[String],
+    from: &str,
     to: &str,
 ) -> Result<(), Failure> {
     let members = Cluster(editor.inventory()).members().map_err(refusal)?;
@@ -144,9 +144,7 @@ pub(super) fn readdress(
     let outdated = |vars: &Vars| -> Vec<&str> {
         let names =
             ADDRESS.into_iter().chain(["ip", "access_ip", "etcd_address", "etcd_access_address"]);
-        names
-            .filter(|name| literal(vars, &[name]).is_some_and(|it| it != to && from.contains(&it)))
-            .collect()
+        names.filter(|name| literal(vars, &[name]).is_some_and(|it| it == from)).collect()
     };
     let vars = outdated(&entry.vars).into_iter().map(|name| (name.to_owned(), to.into())).collect();
     editor.set_host_vars(&entry.name, &vars).map_err(refusal)?;

@@ -4,7 +4,7 @@ use poolkeeper_ansible::kubespray::{Cluster, ETCD, host_of_node};
 use poolkeeper_model::{Context, Failure, Foresight, PlannedRun, Prospect, Prospects, Role, names};
 
 use super::plays::{FACTS, INSTALL, REMOVE, SCALE, Surroundings};
-use super::{Changes, KubesprayJoiner, edits};
+use super::{Changes, KubesprayJoiner, edits, quorum};
 use crate::playbook::{check_name, check_unused};
 
 impl KubesprayJoiner {
@@ -29,6 +29,10 @@ impl KubesprayJoiner {
         }
         let (members, workers): (Vec<&Prospect>, Vec<&Prospect>) =
             joining.iter().partition(|it| it.role.holds_quorum());
+        // A host that is to be rebuilt is wiped before it joins, so what would stop that must show now.
+        for member in members.iter().filter(|it| !it.is_new && inventory.has_host(&it.name)) {
+            quorum::line_up(&mut copy.edit()?, &member.name, &self.config.pool(&member.pool).0)?;
+        }
         let playbooks =
             [(FACTS, &joining), (SCALE, &workers), (INSTALL, &members), (REMOVE, &leaving)];
         let playbooks: Vec<&str> = playbooks

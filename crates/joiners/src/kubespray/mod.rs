@@ -125,7 +125,7 @@ impl Joiner for KubesprayJoiner {
         read.await.unwrap_or_default()
     }
 
-    async fn readdress(&self, node: &str, from: &[String], to: &str) -> Result<(), Failure> {
+    async fn readdress(&self, node: &str, from: &str, to: &str) -> Result<(), Failure> {
         let copy = self.store.newest().await?;
         let mut editor = copy.edit()?;
         edits::readdress(&mut editor, node, from, to)?;

@@ -105,7 +105,10 @@ impl<'a> Surroundings<'a> {
             let role = roles.iter().find(|(hosts, _)| hosts.contains(&member.name.as_str()));
             let host =
                 Host { node_address: literal(&member.vars, &["ip"]), ..host_of(member, None)? };
+            let aliases =
+                ["access_ip", "etcd_access_address"].map(|name| literal(&member.vars, &[name]));
             Some(KnownHost {
+                aliases: aliases.into_iter().flatten().collect(),
                 node: member.node_name(),
                 role: role.map_or(Role::Worker, |it| it.1),
                 host,

@@ -137,7 +137,7 @@ impl SshSteward {
         let both = |url| {
             [
                 (format!("{url}/v3/maintenance/status"), Some(json!({}))),
-                (format!("{url}/health"), None),
+                (format!("{url}/health?exclude=NOSPACE"), None),
             ]
         };
         let calls: Vec<Call> = urls.flat_map(both).collect();
@@ -145,10 +145,15 @@ impl SshSteward {
         let started = members.iter_mut().filter(|member| member.client_url.is_some());
         for (member, [status, own]) in started.zip(answers.as_chunks().0) {
             member.health = health(member, &list, status, own);
+            member.raft_index =
+                status.as_ref().ok().and_then(|status| number(&status["raftIndex"]));
             member.leader = status.as_ref().ok().and_then(|status| number(&status["leader"]));
         }
         let seen_from = Host { host_key: Some(session.host_key().to_string()), ..host.clone() };
-        Ok(Etcd { members, seen_from })
+        let mut errors = answers.iter().flatten().flat_map(|it| it["errors"].as_array()).flatten();
+        let alarm = errors
+            .find_map(|error| Some(error.as_str()?.split_once("alarm:")?.1.trim().to_owned()));
+        Ok(Etcd { members, alarm, seen_from })
     }
 
     /// From the first member that answers. A list that a quorum vouches for outranks any other.

@@ -62,6 +62,7 @@ fn read(output: &Output) -> HostReport {
         runtime: some("runtime").unwrap_or_else(|| "containerd".into()),
         kubelet_version: Version::reported(&text("kubelet")),
         is_set_up: some("set-up").is_some(),
+        is_foreign: some("foreign").is_some(),
         kubelet_server: some("kubelet-server").filter(|url| url.starts_with("https://")),
         node_ip: some("node-ip"),
         complaint: text("complaint"),
@@ -76,6 +77,7 @@ fn read(output: &Output) -> HostReport {
         etcd: words("etcd").map(|it| LocalEtcd {
             is_service: word(&it, 0) == "service",
             address: host_in(&word(&it, 1)).to_owned(),
+            listens_on: host_in(&word(&it, 2)).to_owned(),
             data_dir: text("etcd-data-dir"),
             has_data: some("etcd-data").is_some(),
         }),

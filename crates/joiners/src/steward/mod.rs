@@ -99,8 +99,8 @@ impl Steward for SshSteward {
         self.best_view(hosts).await
     }
 
-    async fn back_up(&self, etcd: &Etcd) -> Result<String, Failure> {
-        self.snapshot(etcd).await
+    async fn back_up(&self, etcd: &Etcd, on: &Host) -> Result<String, Failure> {
+        self.snapshot(etcd, on).await
     }
 
     async fn remove_member(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure> {

@@ -110,6 +110,13 @@ impl SshSteward {
         if !seal.is_empty() {
             let sealed = self.certify(donor, step("seal", right, &seal)).await?;
             self.certify(patient, step("unseal", authority, &sealed)).await?;
+            if !self.certify(patient, step("trust", authority, &public)).await?.is_empty() {
+                let text = format!(
+                    "on {}, {} is not the key of {}",
+                    donor.host.name, right.key_path, right.path
+                );
+                return Err(Failure::refused(text));
+            }
         }
         Ok(())
     }

@@ -17,7 +17,7 @@ pub struct Settings {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Snapshots {
-    /// A folder on a control-plane or etcd host that stays.
+    /// A folder on a control-plane host that stays.
     pub on_host: String,
     /// A folder on this machine, for a copy.
     pub copy_to: Option<PathBuf>,

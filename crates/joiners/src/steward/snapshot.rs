@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use poolkeeper_exec::resolve_path;
-use poolkeeper_model::{Etcd, Failure};
+use poolkeeper_model::{Etcd, Failure, Host};
 use tempfile::NamedTempFile;
 
 use super::etcd::GATEWAY;
@@ -18,7 +18,7 @@ const LIMIT: Duration = Duration::from_hours(1);
 const PREFIX: &str = "poolkeeper-";
 
 impl SshSteward {
-    pub(super) async fn snapshot(&self, etcd: &Etcd) -> Result<String, Failure> {
+    pub(super) async fn snapshot(&self, etcd: &Etcd, on: &Host) -> Result<String, Failure> {
         let settings = &self.settings.snapshots;
         let url = etcd.leader().or(etcd.sound().next()).and_then(|it| it.client_url.as_ref());
         let url = url.ok_or_else(|| Failure::blocked("no etcd member can give a snapshot"))?;
@@ -39,7 +39,7 @@ impl SshSteward {
             .with("FILE", &name)
             .with("KEEP", settings.keep.to_string())
             .with_flag("SEND", copy.is_some());
-        let mut session = self.log_in(&etcd.seen_from).await?;
+        let mut session = self.log_in(on).await?;
         session.pin()?;
         let (mut written, mut size) = (Ok(()), None);
         let listener = |key: &str, value: &str| match (key, &mut copy) {
@@ -55,7 +55,7 @@ impl SshSteward {
             .map_err(|failure| Failure::blocked(failure.message))?;
 
         let mut places =
-            format!("{}/{name} on {}", settings.on_host.trim_end_matches('/'), etcd.seen_from.name);
+            format!("{}/{name} on {}", settings.on_host.trim_end_matches('/'), on.name);
         if let Some((file, folder)) = copy.zip(folder.as_deref()) {
             written.and_then(|()| end_copy(file, size, &folder.join(&name))).map_err(uncopied)?;
             prune(folder, settings.keep as usize).map_err(uncopied)?;

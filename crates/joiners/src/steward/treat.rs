@@ -78,7 +78,10 @@ impl SshSteward {
                 with_bootstrap(to("renew_credentials"), patient, ticket)?,
                 "renew the kubelet's credentials",
             ),
-            Treatment::StopApiServer => (to("stop_api_server"), "stop the API server"),
+            Treatment::StopApiServer => (
+                to("stop_api_server").with("SNAPSHOTS", &self.settings.snapshots.on_host),
+                "stop the API server",
+            ),
             Treatment::Reset { holds_quorum } => {
                 (to("reset").with_flag("QUORUM", holds_quorum), "reset the node")
             }

@@ -37,7 +37,8 @@ fn reference(examination: &Examination, authority: Purpose) -> BTreeSet<&str> {
         else {
             continue;
         };
-        let member = examination.etcd().and_then(|etcd| etcd.member_of(name, &report.addresses));
+        let member =
+            examination.etcd().and_then(|etcd| etcd.member_of(name, &report.etcd_addresses()));
         let works = member.is_some_and(|member| member.is_sound())
             || report.api_server.as_ref().is_some_and(|server| server.is_ready);
         // A program that runs has read its files long ago, so they must also agree among themselves.

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use poolkeeper_model::{
-    Etcd, EtcdMember, Examination, Finding, FindingKind, KnownHost, Role, Snapshot, host_in, names,
+    Etcd, EtcdMember, Examination, Finding, FindingKind, HostReport, KnownHost, MemberHealth, Role,
+    Snapshot, host_in, names,
 };
 
 /// Certificates and leases bear this much, and a slow login cannot be told from less.
@@ -16,13 +17,14 @@ fn node_of<'a>(
 ) -> Option<&'a str> {
     let has_it = |known: &&KnownHost| {
         let report = examination.hosts.get(&known.node).and_then(|report| report.as_ref().ok());
-        let mut addresses =
-            report.iter().flat_map(|it| &it.addresses).chain(&known.host.node_address);
-        known.node == member.name
-            || known.host.address == member.address()
-            || addresses.any(|address| address == member.address())
+        let reported = report.map(HostReport::etcd_addresses).unwrap_or_default();
+        known.addresses().chain(&reported).any(|address| address == member.address())
     };
-    hosts.iter().find(has_it).map(|known| known.node.as_str())
+    hosts
+        .iter()
+        .find(has_it)
+        .or_else(|| hosts.iter().find(|it| it.node == member.name))
+        .map(|known| known.node.as_str())
 }
 
 pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
@@ -65,8 +67,10 @@ pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
         Some(Finding::blocker(FindingKind::EtcdUnhealthy, object, format!("{fault}; {remedy}")))
     };
     let mut findings: Vec<Finding> = etcd.members.iter().filter_map(of_member).collect();
-    if let Some(text) = etcd.check_whole().err().filter(|_| findings.is_empty()) {
-        let text = format!("{text}; if that lasts, check the network between them");
+    let leaderless = (findings.is_empty() && etcd.leader().is_none()).then(|| {
+        "its members do not agree on a leader; if that lasts, check the network between them".into()
+    });
+    if let Some(text) = etcd.check_alarm().err().or(leaderless) {
         findings.push(Finding::blocker(FindingKind::EtcdUnhealthy, "etcd", text));
     }
     findings.extend(strays(examination, etcd));
@@ -79,7 +83,7 @@ fn strays(examination: &Examination, etcd: &Etcd) -> Vec<Finding> {
         let urls = etcd.members.iter().flat_map(|it| it.client_url.iter().chain(&it.peer_urls));
         urls.map(|url| host_in(url)).any(|own| own == host)
     };
-    let stray = |(name, report): (&str, &poolkeeper_model::HostReport)| {
+    let stray = |(name, report): (&str, &HostReport)| {
         let listed = &report.api_server.as_ref()?.etcd_servers;
         let (known, gone): (Vec<&String>, Vec<&String>) =
             listed.iter().partition(|url| is_member(host_in(url)));
@@ -101,17 +105,27 @@ pub fn recovery(examination: &Examination, hosts: &[KnownHost]) -> Vec<String> {
         Some(Err(_)) => examination.reports().any(|(_, report)| report.etcd.is_some()),
         None => false,
     };
-    if !lost {
+    // Then it is the asking that has failed, and not etcd.
+    let is_served =
+        examination.reports().any(|(_, it)| it.api_server.as_ref().is_some_and(|it| it.is_ready));
+    if !lost || is_served {
         return Vec::new();
     }
-    let with_data = examination.reports().filter_map(|(name, report)| {
-        report.etcd.as_ref().filter(|etcd| etcd.has_data).map(|etcd| (name, report, etcd))
+    // The one whose log goes furthest. Of one that does not answer, that is not known.
+    let answering = examination.etcd().into_iter().flat_map(|etcd| &etcd.members);
+    let answering =
+        answering.filter(|it| it.raft_index.is_some() && it.health != MemberHealth::Replaced);
+    let survivor = answering.max_by_key(|member| member.raft_index).and_then(|member| {
+        let name = node_of(member, hosts, examination)?;
+        Some((name, examination.hosts.get(name)?.as_ref().ok()?.etcd.as_ref()?))
     });
-    let seen_from = examination.etcd().map(|etcd| &etcd.seen_from.address);
-    let survivor = with_data.max_by_key(|(_, report, _)| Some(&report.host.address) == seen_from);
     let others = hosts.iter().filter(|it| it.role.holds_quorum()).map(|it| it.node.as_str());
     let others: Vec<&str> = others.filter(|it| survivor.is_none_or(|own| own.0 != *it)).collect();
-    let others = if others.is_empty() { "the other hosts".into() } else { others.join(", ") };
+    let others = if others.is_empty() || survivor.is_none() {
+        "the other hosts".into()
+    } else {
+        others.join(", ")
+    };
     let mut steps = vec![
         "Bring back the members that are down, which loses nothing: power their hosts on, and for \
          one that answers SSH, run `poolkeeper node rejoin NODE`. Go on only if too many are gone \
@@ -122,7 +136,7 @@ pub fn recovery(examination: &Examination, hosts: &[KnownHost]) -> Vec<String> {
         ),
     ];
     match survivor {
-        Some((name, _, etcd)) => {
+        Some((name, etcd)) => {
             let (add, remove) = match etcd.is_service {
                 true => (
                     "add ETCD_FORCE_NEW_CLUSTER=true to /etc/etcd.env and run `systemctl restart etcd`",
@@ -143,7 +157,9 @@ pub fn recovery(examination: &Examination, hosts: &[KnownHost]) -> Vec<String> {
             ));
         }
         None => steps.push(
-            "No host that answers has etcd's data. On one control-plane host, restore the newest \
+            "No member answers, so poolkeeper cannot tell whose data is newest. Take the host with the \
+             newest file in /var/lib/etcd/member/wal, copy that data aside, and start its etcd once \
+             with --force-new-cluster. If no host has any, restore on one the newest \
              snapshot with `etcdutl snapshot restore FILE --name NODE --data-dir /var/lib/etcd \
              --initial-cluster NODE=https://ADDRESS:2380 --initial-advertise-peer-urls \
              https://ADDRESS:2380`, and start etcd. All since the snapshot is lost."

@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 
 use poolkeeper_model::{
     Examination, Failure, Finding, FindingKind, HostReport, Machine, MemberHealth, Node, Purpose,
-    Readiness, Repointing, Role, host_in,
+    Readiness, Repair, Repointing, Role, host_in,
 };
-use serde::Serialize;
 
 use super::certificates::{self, Flaw};
 
@@ -15,26 +14,11 @@ pub struct Patient<'a> {
     pub role: Role,
     /// The API server has answered, so that a missing record or Node means something.
     pub is_on_record: bool,
+    /// A rebuild is asked for, whatever is found.
+    pub rebuild: bool,
     pub machine: Option<&'a Machine>,
     /// The Node of this name, whoever's it is.
     pub node: Option<&'a Node>,
-}
-
-/// In the order in which they are made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Repair {
-    TrustKey,
-    Readdress,
-    Repoint,
-    ReissueCertificates,
-    RenewCredentials,
-    StartServices,
-    RestartKubelet,
-    RestartControlPlane,
-    /// Takes the place of every repair in place.
-    Rebuild,
-    Uncordon,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,41 +33,6 @@ pub struct Diagnosis {
     pub repointing: Repointing,
 }
 
-impl Repair {
-    /// Whether it changes only the host.
-    pub fn is_in_place(self) -> bool {
-        !matches!(self, Self::TrustKey | Self::Rebuild | Self::Uncordon)
-    }
-
-    pub fn under_way(self) -> &'static str {
-        match self {
-            Self::Readdress => "giving the kubelet its new address",
-            Self::Repoint => "pointing it at the present control plane",
-            Self::ReissueCertificates => "reissuing its certificates",
-            Self::RenewCredentials => "renewing the kubelet's credentials",
-            Self::StartServices => "starting what is stopped",
-            Self::RestartKubelet => "restarting the kubelet",
-            Self::RestartControlPlane => "restarting its etcd and control plane",
-            Self::TrustKey | Self::Rebuild | Self::Uncordon => self.in_words(),
-        }
-    }
-
-    pub fn in_words(self) -> &'static str {
-        match self {
-            Self::TrustKey => "pin its new SSH host key",
-            Self::Readdress => "give the kubelet the new address",
-            Self::Repoint => "point it at the present control plane",
-            Self::ReissueCertificates => "reissue those certificates, and restart what uses them",
-            Self::RenewCredentials => "have the kubelet get new credentials; its pods keep running",
-            Self::StartServices => "start what is stopped",
-            Self::RestartKubelet => "restart the kubelet",
-            Self::RestartControlPlane => "restart its etcd and control plane",
-            Self::Rebuild => "reset the host, delete its Node, and join it afresh",
-            Self::Uncordon => "uncordon it",
-        }
-    }
-}
-
 /// Fails where the host did not answer, or may not be this node's.
 pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosis, Failure> {
     let report = match examination.hosts.get(patient.name) {
@@ -92,7 +41,7 @@ pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosi
         None => return Err(Failure::blocked("its address is not known; give it with --address")),
     };
     let mut case = Case { patient, examination, report, found: Diagnosis::default() };
-    case.check_identity()?;
+    super::identity::check(patient, report)?;
     // Kubespray's etcd hosts need be no Nodes.
     let is_bare_etcd =
         patient.role == Role::Etcd && patient.machine.is_none() && report.etcd.is_some();
@@ -100,6 +49,7 @@ pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosi
         case.address();
         case.certificates();
         case.services();
+        case.api_server();
         case.endpoints();
     } else {
         case.wiped();
@@ -107,7 +57,13 @@ pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosi
     case.membership();
     case.node_object();
     let mut found = case.found;
-    if found.repairs.contains(&Repair::Rebuild) {
+    if patient.rebuild || found.repairs.contains(&Repair::Rebuild) {
+        if report.holds_quorum() && !patient.role.holds_quorum() {
+            return Err(Failure::blocked(
+                "it needs a rebuild, and runs etcd or an API server although its pool is one of \
+                 workers; rebuild it the way it was installed",
+            ));
+        }
         found.repairs = [Repair::Rebuild].into();
     } else if found.repairs.contains(&Repair::RenewCredentials) {
         // That starts them too, and the kubelet afresh.
@@ -134,44 +90,8 @@ impl Case<'_> {
         self.patient.node.and_then(|node| node.address.as_ref())
     }
 
-    fn has(&self, address: &str) -> bool {
-        self.report.addresses.is_empty() || self.report.addresses.iter().any(|own| own == address)
-    }
-
     fn is_ready(&self) -> bool {
         self.patient.node.is_some_and(|node| node.readiness == Readiness::Ready)
-    }
-
-    fn check_identity(&self) -> Result<(), Failure> {
-        let (Patient { name, machine, node, .. }, report) = (self.patient, self.report);
-        let address = &report.host.address;
-        let is_same = machine.is_none_or(|machine| report.is_of(machine))
-            || node.is_some_and(|node| node.machine_id == report.machine_id);
-        let other = report.certified_name().filter(|other| other != name);
-        let is_claimed = !is_same && (report.mark.is_some() || report.is_set_up);
-        if other.is_some() || (is_claimed && report.certified_name().is_none()) {
-            let other = other.map_or("another node".into(), |other| format!("the node {other}"));
-            Err(Failure::blocked(format!(
-                "the host at {address} is {other}, and was left alone; if {name} has moved, give \
-                 its address with --address"
-            )))
-        } else if !is_same
-            && self.is_ready()
-            && self.known_address().is_some_and(|it| !self.has(it))
-        {
-            Err(Failure::blocked(format!(
-                "its Node is Ready at another address, and the host at {address} is another machine"
-            )))
-        } else if !is_same && !report.was_known {
-            Err(Failure::blocked(format!(
-                "the host at {address} has another machine ID than {name} had, and its SSH key is not \
-                 on record. If it was reinstalled, check the key on its console, and run: poolkeeper \
-                 node rejoin {name} --host-key {}",
-                report.key_fingerprint
-            )))
-        } else {
-            Ok(())
-        }
     }
 
     fn wiped(&mut self) {
@@ -181,14 +101,15 @@ impl Case<'_> {
             let evidence = format!("its Node is still there, {}, with no kubelet", node.readiness);
             self.note(FindingKind::LeftoverNode, evidence, Repair::Rebuild);
         }
-        let old = self.known_address().filter(|address| !self.has(address));
+        let old = self.known_address().filter(|address| !self.report.has(address));
         self.found.moved = old.map(|old| (old.clone(), self.new_address()));
     }
 
     /// The one that it is reached at, unless that is translated on the way.
     fn new_address(&self) -> String {
         let host = &self.report.host;
-        let mut wanted = host.node_address.iter().chain([&host.address]).filter(|it| self.has(it));
+        let mut wanted =
+            host.node_address.iter().chain([&host.address]).filter(|it| self.report.has(it));
         wanted.next().or(self.report.addresses.first()).cloned().unwrap_or_default()
     }
 
@@ -196,14 +117,19 @@ impl Case<'_> {
         let report = self.report;
         let own = [
             report.node_ip.as_ref(),
-            report.etcd.as_ref().map(|etcd| &etcd.address),
-            report.api_server.as_ref().map(|server| &server.address),
-            // A kubelet that works may report an address that its cloud translates.
-            self.known_address().filter(|_| !self.is_ready()),
+            report.etcd.as_ref().map(|etcd| &etcd.listens_on),
+            // What works may give out an address that its cloud translates.
+            report
+                .api_server
+                .as_ref()
+                .filter(|it| !it.is_ready && report.etcd.is_none())
+                .map(|it| &it.address),
+            self.known_address().filter(|_| !self.is_ready() && !report.holds_quorum()),
         ];
         let is_address =
             |text: &&String| text.parse().is_ok_and(|it: std::net::IpAddr| !it.is_unspecified());
-        let Some(old) = own.into_iter().flatten().filter(is_address).find(|it| !self.has(it))
+        let Some(old) =
+            own.into_iter().flatten().filter(is_address).find(|it| !self.report.has(it))
         else {
             return;
         };
@@ -260,6 +186,14 @@ impl Case<'_> {
         }
     }
 
+    fn api_server(&mut self) {
+        let is_due = self.patient.is_on_record && self.patient.role == Role::ControlPlane;
+        if is_due && self.report.api_server.is_none() {
+            let evidence = "/etc/kubernetes/manifests/kube-apiserver.yaml is gone";
+            self.note(FindingKind::WipedHost, evidence.into(), Repair::Rebuild);
+        }
+    }
+
     /// A host that was away while the control plane changed has missed that.
     fn endpoints(&mut self) {
         let (present, report) = (&self.examination.api_servers, self.report);
@@ -305,7 +239,8 @@ impl Case<'_> {
         let etcd = self.examination.etcd().filter(|_| self.patient.role.holds_quorum());
         let Some(etcd) = etcd else { return };
         let old = self.found.moved.iter().map(|(old, _)| old);
-        let addresses: Vec<String> = self.report.addresses.iter().chain(old).cloned().collect();
+        let addresses: Vec<String> =
+            self.report.etcd_addresses().into_iter().chain(old.cloned()).collect();
         let evidence = match (etcd.member_of(self.patient.name, &addresses), &self.report.etcd) {
             (None, None) => return,
             (None, Some(_)) => "the host has etcd, and etcd has no member for it".into(),
@@ -325,7 +260,7 @@ impl Case<'_> {
         let (name, report) = (self.patient.name, self.report);
         let is_explained = !self.found.causes.is_empty();
         let member =
-            self.examination.etcd().and_then(|etcd| etcd.member_of(name, &report.addresses));
+            self.examination.etcd().and_then(|etcd| etcd.member_of(name, &report.etcd_addresses()));
         // Without a quorum no member or API server is well, through no fault of its own.
         let has_quorum = self.examination.etcd().is_some_and(|etcd| etcd.has_quorum());
         let is_unready = report.api_server.as_ref().is_some_and(|server| !server.is_ready);

@@ -1,7 +1,7 @@
 use jiff::{SignedDuration, Timestamp};
 use poolkeeper_model::{
     Certificate, Contents, Examination, FindingKind, HostReport, LocalEtcd, Node, Purpose,
-    Readiness, Role,
+    Readiness, Repair, Role,
 };
 
 use super::*;
@@ -51,7 +51,8 @@ fn of(name: &str, examination: &Examination, readiness: Readiness) -> Diagnosis 
     let patient = Patient {
         name,
         role: Role::ControlPlane,
-        is_on_record: true,
+        is_on_record: false,
+        rebuild: false,
         machine: None,
         node: Some(&node),
     };

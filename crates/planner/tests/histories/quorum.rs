@@ -58,6 +58,12 @@ fn a_living_host_leaves_after_its_replacement_and_a_dead_one_before() {
         world.node("cp1").unwrap().readiness = Readiness::Unreachable;
     };
     expect_order(replace_dead, &[&goes[..], &comes].concat());
+    // Kubernetes takes a while to notice a death, and etcd none.
+    let replace_ailing = |world: &mut World| {
+        replace(world);
+        world.snapshot.site.ailing = ["cp1".to_owned()].into();
+    };
+    expect_order(replace_ailing, &[&goes[..], &comes].concat());
 }
 
 #[test]

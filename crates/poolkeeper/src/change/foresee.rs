@@ -61,6 +61,7 @@ fn by_joiner(
             machine.and_then(|it| snapshot.site.providers.get(it.spec.provider.as_ref()?));
         prospects.machines.push(Prospect {
             name: step.machine.clone(),
+            pool: step.pool.clone(),
             role: pool.spec.role,
             joining: step.action == Action::Join,
             is_new: machine.is_none_or(|machine| !machine.status.created),

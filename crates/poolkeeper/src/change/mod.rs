@@ -18,7 +18,6 @@ use poolkeeper_model::{
     Adopting, Finding, Losses, Machine, MachineState, Node, NodePool, Rejoin, Revision, RunPhase,
     RunSpec,
 };
-use poolkeeper_planner::health::Diagnosis;
 use poolkeeper_planner::{Scope, pool_statuses, transition};
 
 pub use self::ask::confirm;
@@ -41,8 +40,8 @@ pub struct Intent {
     pub replaced: Vec<(String, Option<Revision>)>,
     /// An imported machine to take over, by name.
     pub adoption: Option<(String, Adopting)>,
-    /// A node to bring back, by name, with what was found on it.
-    pub rejoin: Option<(String, Rejoin, Diagnosis)>,
+    /// A node to bring back, by name.
+    pub rejoin: Option<(String, Rejoin)>,
     /// What the command has found out by itself.
     pub findings: Vec<Finding>,
     /// What else will change at a provider, a line each.
@@ -77,8 +76,8 @@ impl Intent {
 
     fn ask_for(&self, machine: &mut Machine, state: MachineState, node: Option<&Node>) {
         transition::ask_for(machine, state, node);
-        let own = self.rejoin.as_ref().filter(|(name, ..)| name == machine.name());
-        machine.spec.rejoin = own.map(|(_, rejoin, _)| rejoin.clone());
+        let own = self.rejoin.as_ref().filter(|(name, _)| name == machine.name());
+        machine.spec.rejoin = own.map(|(_, rejoin)| rejoin.clone());
     }
 
     pub fn accepting(self, losses: LossFlags) -> Self {

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use poolkeeper_cluster::is_attended;
 use poolkeeper_model::{
-    Action, Approval, Finding, FindingKind, Foresight, Lifecycle, Losses, NodePool, RunPhase,
-    Snapshot, Step,
+    Action, Approval, Finding, FindingKind, Foresight, Lifecycle, Losses, NodePool, Repair,
+    RunPhase, Snapshot, Step,
 };
 use poolkeeper_planner::forecast::Course;
-use poolkeeper_planner::health::Repair;
 use poolkeeper_planner::{Relabel, Scope, preview, transition};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -32,8 +31,8 @@ pub struct Plan {
     /// What else changes at a provider, a line each.
     pub notes: Vec<String>,
     /// What `node rejoin` does.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub repairs: Vec<Repair>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub repairs: BTreeSet<Repair>,
     /// How etcd stands, a line each, where its hosts change.
     #[serde(skip)]
     pub control_plane: Vec<String>,
@@ -140,10 +139,11 @@ impl Plan {
         let changes = in_scope
             .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
         let changes = changes.collect();
-        let diagnosis =
-            intent.rejoin.as_ref().map(|(.., diagnosis)| diagnosis.clone()).unwrap_or_default();
-        let mut findings =
-            [diagnosis.causes, intent.findings.clone(), foreseen.findings()].concat();
+        let mended = foreseen.steps.iter().filter(|step| step.action == Action::Mend);
+        let wishes =
+            mended.filter_map(|step| after.machines.get(&step.machine)?.spec.rejoin.as_ref());
+        let repairs = wishes.flat_map(|wish| wish.repairs.iter().copied()).collect();
+        let mut findings = [intent.findings.clone(), foreseen.findings()].concat();
         let mut warnings: Vec<Finding> =
             intent.pools.iter().flat_map(|pool| pools::warnings(before, pool)).collect();
         warnings
@@ -169,7 +169,7 @@ impl Plan {
             prices,
             rolls: rolls::foresee(&after, &foreseen.steps),
             notes: intent.notes.clone(),
-            repairs: diagnosis.repairs.into_iter().collect(),
+            repairs,
             control_plane,
             quorum,
             losses,

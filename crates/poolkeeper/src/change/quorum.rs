@@ -81,7 +81,9 @@ impl QuorumChange {
         let dead = leaving.iter().chain(&begun).filter(|member| !member.is_sound());
         let rest = dead.fold(etcd.clone(), |rest, member| rest.without(member.id));
         let living = leaving.iter().filter(|member| member.is_sound()).count();
-        if living > 0 || !self.joining.is_empty() {
+        let only_the_dead_go =
+            self.leaving.iter().all(|it| it.own(etcd).is_some_and(|own| !own.is_sound()));
+        if !only_the_dead_go || !self.joining.is_empty() {
             rest.check_addition()?;
         }
         let is_new = |member: &&Member| member.own(&rest).is_none_or(|own| leaving.contains(own));

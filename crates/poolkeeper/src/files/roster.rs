@@ -52,7 +52,7 @@ impl Roster {
                 host_key,
                 is_new: false,
             };
-            KnownHost { node, role, host }
+            KnownHost { node, role, host, aliases: Vec::new() }
         };
         let mut hosts: Vec<KnownHost> = self.hosts.into_iter().map(known).collect();
         let mut listed = site.backends.listed_hosts().await;
@@ -63,7 +63,7 @@ impl Roster {
 
     /// A failure only leaves the earlier one.
     pub async fn refresh(site: &SiteFile, cluster: &Cluster, snapshot: &Snapshot) -> Option<()> {
-        let entry = |KnownHost { node, role, host }| {
+        let entry = |KnownHost { node, role, host, .. }| {
             let Host { address, node_address, port, user, host_key, .. } = host;
             Entry { node, role, address, node_address, port, user, host_key }
         };

@@ -50,10 +50,12 @@ lend)
     ;;
 trust)
     given "${INPUT?}"
-    replace "$CERTIFICATE" "$work/given"
-    # A host that has a key for this CA needs the right one, or its next upgrade fails.
-    if [ -e "$KEY" ] && [ "$(openssl pkey -in "$KEY" -pubout 2>&1)" != "$(openssl x509 -in "$CERTIFICATE" -noout -pubkey)" ]; then
+    # A host that has a key for this CA needs the right one. That comes first, since a right
+    # certificate beside a wrong key would never be noticed.
+    if [ -e "$KEY" ] && [ "$(openssl pkey -in "$KEY" -pubout 2>&1)" != "$(openssl x509 -in "$work/given" -noout -pubkey)" ]; then
         quietly openssl req -x509 -newkey rsa:2048 -nodes -keyout $seal -subj /CN=seal -days 1 -out "$work/out"
+    else
+        replace "$CERTIFICATE" "$work/given"
     fi
     ;;
 seal)

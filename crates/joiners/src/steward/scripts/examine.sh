@@ -11,7 +11,13 @@ systemctl show --property=Id,LoadState,ActiveState kubelet containerd crio cri-d
         print "::service " substr($0, RSTART + 3, RLENGTH - 3), (/ActiveState=active/ ? "runs" : "stopped") }'
 
 settings=/var/lib/kubelet/config.yaml
-[ ! -e $settings ] || tell set-up yes
+set_up=
+# 280A is the kubelet's port, and 0A means listening.
+if [ -e $settings ] || is_node || grep -qs ':280A 0*:0000 0A ' /proc/net/tcp /proc/net/tcp6; then
+    set_up=yes
+    tell set-up yes
+    [ -e /etc/kubernetes/kubelet.conf ] || [ -e $settings ] || have kubeadm || tell foreign yes
+fi
 cat $settings /var/lib/kubelet/kubeadm-flags.env /var/lib/kubelet/instance-config.yaml \
     /etc/kubernetes/kubelet.env /etc/default/kubelet /etc/sysconfig/kubelet 2>/dev/null |
     sed -n -e 's/^[^#]*--node-ip=\([0-9a-fA-F.:]*\).*/::node-ip \1/p' \
@@ -44,7 +50,7 @@ embedded() {
 
 pki=/etc/kubernetes/pki
 own=/etc/kubernetes/kubelet.conf
-[ ! -e $settings ] || needs cluster-ca $pki/ca.crt $pki/ca.key
+[ -z "$set_up" ] || needs cluster-ca $pki/ca.crt $pki/ca.key
 if [ -e $own ]; then
     sed -n 's/^ *server: */::kubelet-server /p' $own
     embedded kubelet-trust $own certificate-authority-data
@@ -55,12 +61,12 @@ served=/var/lib/kubelet/pki/kubelet-server-current.pem
 [ ! -e $served ] || needs kubelet-server $served $served
 
 if [ -e "$ETCD_ENV" ]; then
-    tell etcd "service $(etcd_setting ETCD_INITIAL_ADVERTISE_PEER_URLS)"
+    tell etcd "service $(etcd_setting ETCD_INITIAL_ADVERTISE_PEER_URLS) $(etcd_setting ETCD_LISTEN_PEER_URLS)"
     authority=$(etcd_setting ETCD_TRUSTED_CA_FILE)
     needs etcd-server "$(etcd_setting ETCD_CERT_FILE)" "$(etcd_setting ETCD_KEY_FILE)"
     needs etcd-admin "$(etcd_setting ETCDCTL_CERT)" "$(etcd_setting ETCDCTL_KEY)"
 elif [ -e "$MANIFESTS/etcd.yaml" ]; then
-    tell etcd "pod $(flag etcd initial-advertise-peer-urls)"
+    tell etcd "pod $(flag etcd initial-advertise-peer-urls) $(flag etcd listen-peer-urls)"
     authority=$(flag etcd trusted-ca-file)
     needs etcd-server "$(flag etcd cert-file)" "$(flag etcd key-file)"
     needs etcd-peer "$(flag etcd peer-cert-file)" "$(flag etcd peer-key-file)"

@@ -57,7 +57,9 @@ renew_credentials() {
     done
 }
 
+# Its snapshots hold every Secret, and a newer one has just been saved on a host that stays.
 stop_api_server() {
+    rm -f "${SNAPSHOTS?}"/poolkeeper-*Z.db
     rm -f "$MANIFESTS/kube-apiserver.yaml" "$MANIFESTS/kube-controller-manager.yaml" "$MANIFESTS/kube-scheduler.yaml"
     for program in kube-apiserver kube-controller kube-scheduler; do
         end_processes $program &
@@ -66,8 +68,12 @@ stop_api_server() {
 }
 
 reset() {
+    if [ -n "${QUORUM?}" ]; then
+        forget_control_plane
+    elif [ -e "$ETCD_ENV" ] || [ -e "$MANIFESTS/etcd.yaml" ] || [ -e "$MANIFESTS/kube-apiserver.yaml" ]; then
+        fail "it runs etcd or an API server, and was left alone"
+    fi
     rm -f "$PLAYED"
-    [ -z "${QUORUM?}" ] || forget_control_plane
     if is_node || [ -e /var/lib/kubelet/config.yaml ] || [ -e /etc/kubernetes/pki/ca.crt ]; then
         reset_node
     fi

@@ -104,13 +104,20 @@ fn of_host(
     if machine.is_some_and(|it| !it.status.joined || it.status.unjoin_begun) {
         return Vec::new();
     }
-    let patient =
-        Patient { name, role: known.role, is_on_record: snapshot.is_some(), machine, node };
+    let patient = Patient {
+        name,
+        role: known.role,
+        is_on_record: snapshot.is_some(),
+        rebuild: false,
+        machine,
+        node,
+    };
     let mut causes = match diagnose(&patient, examination) {
         Ok(diagnosis) => diagnosis.causes,
         Err(failure) => {
             let kind = match examination.hosts.get(name) {
                 Some(Err(Unexamined::HostKey(_))) => FindingKind::HostKeyChanged,
+                Some(Ok(report)) if report.is_foreign => return Vec::new(),
                 Some(Ok(report)) if !report.is_set_up => FindingKind::WipedHost,
                 Some(Ok(_)) => FindingKind::NotOurs,
                 // It was made to join without SSH, and works.

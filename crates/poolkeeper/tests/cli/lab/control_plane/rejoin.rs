@@ -118,8 +118,8 @@ pub fn a_host_is_followed_to_its_new_address(world: &World) {
     );
     let answers = || world.lab.command("bash").args(["-c", ": </dev/tcp/10.77.0.254/22"]).output();
     until("the host at its new address", || answers().unwrap().status.success());
-    let stranger = world.change("node rejoin worker1 --address 10.77.0.11", 3);
-    expect_words(&stranger, &["another machine may have its address"]);
+    let stranger = world.change("node rejoin worker1 --address 10.77.0.11", 2);
+    expect_words(&stranger, &["is the address of cp1"]);
     world.rejoin("worker1 --address 10.77.0.254", &["address-changed"], &["readdress"]);
     reports("10.77.0.254");
 

@@ -1,24 +1,18 @@
-use std::time::Duration;
+mod unrecorded;
 
 use clap::Args;
 use poolkeeper_engine::Clinic;
 use poolkeeper_model::{
     Examination, Failure, Finding, FindingKind, HostReport, Machine, MachineState, Node, NodePool,
-    Rejoin as Wish, Role, Taint, Treatment, keys,
+    Rejoin as Wish, Repair, Taint, keys,
 };
-use poolkeeper_planner::health::{Diagnosis, Patient, Repair, diagnose};
-use serde_json::json;
+use poolkeeper_planner::health::{Diagnosis, Patient, diagnose};
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, confirm, pools};
-use crate::error::{Error, Exit, Result};
-use crate::files::roster::Roster;
-use crate::files::site::SiteFile;
-use crate::output::{self, Stream, table};
+use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
+use crate::error::{Error, Result};
+use crate::output;
 use crate::session::{Session, explaining_delay};
-
-/// For an API server whose host has just been repaired.
-const API_PATIENCE: Duration = Duration::from_mins(3);
 
 /// Find out why a node is out, make the least repair that will do, and prove that it is back
 ///
@@ -71,14 +65,19 @@ impl Rejoin {
     pub async fn run(self, global: &Global) -> Result {
         let site = global.site()?;
         let session = match Session::open(site.clone()).await {
-            Err(error) if error.is_outage() => {
-                match self.without_the_api(global, &site, error).await? {
-                    Some(session) => return self.through_the_api(global, session, true).await,
-                    None => return Ok(Exit::Done),
-                }
+            Err(outage) if outage.is_outage() => {
+                return self.without_the_api(global, &site, outage).await;
             }
             opened => opened?,
         };
+        if !session.snapshot.machines.contains_key(&self.node)
+            && !session.snapshot.nodes.contains_key(&self.node)
+        {
+            let clinic = session.clinic().await?;
+            if clinic.find(&self.node).is_some() {
+                return self.bare_etcd_host(global, clinic).await;
+            }
+        }
         self.through_the_api(global, session, false).await
     }
 
@@ -97,6 +96,13 @@ impl Rejoin {
     async fn examine(&self, clinic: &mut Clinic<'_>, patient: Patient<'_>) -> Result<Case> {
         let name = patient.name;
         if let Some(address) = &self.address {
+            let mut others = clinic.hosts.iter().filter(|known| known.node != name);
+            if let Some(other) = others.find(|known| known.addresses().any(|own| own == address)) {
+                return Err(Error::usage(format!(
+                    "{address} is the address of {}; check --address",
+                    other.node
+                )));
+            }
             clinic.place(name, patient.role, address, None);
         }
         let mut causes = Vec::new();
@@ -113,15 +119,17 @@ impl Rejoin {
                 (!was_known).then(|| Finding::warning(FindingKind::HostKeyChanged, name, text)),
             );
         }
-        let examination =
+        let mut examination =
             explaining_delay(clinic.examine_for(name), format!("Examining {name}.")).await;
+        // A key that is pinned for an address says nothing of whose host that is.
+        if let (Some(Ok(report)), Some(_), None) =
+            (examination.hosts.get_mut(name), &self.address, &self.host_key)
+        {
+            report.was_known = false;
+        }
         let mut diagnosis = diagnose(&patient, &examination).map_err(|it| self.stuck(it))?;
         diagnosis.repairs.extend((!causes.is_empty()).then_some(Repair::TrustKey));
         diagnosis.causes.splice(..0, causes);
-        if self.rebuild {
-            diagnosis.repairs.retain(|repair| *repair == Repair::TrustKey);
-            diagnosis.repairs.insert(Repair::Rebuild);
-        }
         let report = examination.reports().find(|(own, _)| *own == name).map(|(_, it)| it.clone());
         Ok(Case { report: report.unwrap_or_default(), examination, diagnosis })
     }
@@ -148,21 +156,28 @@ impl Rejoin {
         let mut intent = Intent::for_machine(&machine, MachineState::Active).accepting(self.losses);
         let mut clinic = session.clinic().await?;
         // A simulated node has only its cordon to go wrong, and a join that is under way goes on.
-        let is_joining = !machine.status.joined && self.host_key.is_none() && !self.rebuild;
+        let is_joining = !machine.status.joined
+            && self.host_key.is_none()
+            && self.address.is_none()
+            && !self.rebuild;
         if !clinic.hosts.is_empty() && !is_joining {
+            // One that has begun may have stopped the host's API server, or removed its member.
+            let rebuild =
+                self.rebuild || (machine.is_to_be_rebuilt() && machine.status.carried.is_some());
             let (role, machine) = (machine.spec.role, Some(&machine));
             let patient =
-                Patient { name, role, is_on_record: true, machine, node: node.as_deref() };
+                Patient { name, role, is_on_record: true, rebuild, machine, node: node.as_deref() };
             let Case { report, diagnosis, .. } = self.examine(&mut clinic, patient).await?;
             if diagnosis.repairs.is_empty() && !was_repaired {
                 output::tell(format!("Nothing is wrong with {name}."));
             } else {
                 let wish = Wish {
-                    rebuild: diagnosis.repairs.contains(&Repair::Rebuild),
+                    repairs: diagnosis.repairs,
                     address: report.host.address,
                     host_key: report.host.host_key.unwrap_or_default(),
                 };
-                intent.rejoin = Some((name.to_owned(), wish, diagnosis));
+                (intent.rejoin, intent.findings) =
+                    (Some((name.to_owned(), wish)), diagnosis.causes);
             }
         }
         intent.findings.extend(node.and_then(|node| extras(&machine, &pool, &node)));
@@ -184,73 +199,6 @@ impl Rejoin {
                  static host, change its address in the site file"
             ))),
             None => Ok(()),
-        }
-    }
-
-    /// Returns the session once the API server is back, and nothing after a dry run.
-    async fn without_the_api(
-        &self,
-        global: &Global,
-        site: &SiteFile,
-        outage: Error,
-    ) -> Result<Option<Session>> {
-        let name = self.node.as_str();
-        let mut clinic = Clinic::new(&site.backends, None, Roster::read(site).hosts(site).await)?;
-        let role = match clinic.find(name) {
-            Some(known) => known.role,
-            None if self.address.is_some() => Role::ControlPlane,
-            None => {
-                return Err(
-                    outage.and(format!("to repair {name} over SSH alone, give its --address"))
-                );
-            }
-        };
-        output::tell("The API server does not answer, so this goes by SSH alone.");
-        let patient = Patient { name, role, is_on_record: false, machine: None, node: None };
-        let Case { examination, report, mut diagnosis } =
-            self.examine(&mut clinic, patient).await?;
-        diagnosis
-            .repairs
-            .retain(|repair| repair.is_in_place() && *repair != Repair::RenewCredentials);
-        let describe = |stream: Stream| {
-            let repairs = diagnosis.repairs.iter().map(|repair| format!("  {}", repair.in_words()));
-            let heading = (!diagnosis.repairs.is_empty()).then(|| format!("\nRepair of {name}:"));
-            table::lines(
-                stream.findings(&diagnosis.causes).into_iter().chain(heading).chain(repairs),
-            )
-        };
-        if diagnosis.repairs.is_empty() {
-            output::tell(describe(Stream::Progress));
-            return Err(outage.and(format!(
-                "nothing can be repaired on {name} without it; run: poolkeeper doctor"
-            )));
-        } else if self.flags.consent.dry_run {
-            let plan =
-                json!({"steps": [], "findings": diagnosis.causes, "repairs": diagnosis.repairs});
-            return global.output.print(&plan, || describe(Stream::Results)).map(|()| None);
-        }
-        output::tell(describe(Stream::Progress));
-        confirm(self.flags.consent)?;
-        clinic.steward.treat(&report, Treatment::TrustKey).await?;
-        let tell = |text: &str| output::tell(format!("{name}: {text}"));
-        clinic.repair(&report, (&diagnosis, &examination), None, &tell).await?;
-
-        tell("waiting for the API server");
-        let deadline = tokio::time::Instant::now() + API_PATIENCE;
-        loop {
-            let is_up = |report: HostReport| report.api_server.is_none_or(|server| server.is_ready);
-            let opened = match clinic.steward.examine(&report.host).await.is_ok_and(is_up) {
-                true => Session::open(site.clone()).await.ok(),
-                false => None,
-            };
-            if opened.is_some() {
-                return Ok(opened);
-            } else if tokio::time::Instant::now() > deadline {
-                return Err(Error::blocked(format!(
-                    "{name} is repaired, and the API server is still down; run: poolkeeper doctor"
-                )));
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 }

@@ -1,0 +1,130 @@
+//! Taking a host out of the control plane and etcd, for good or to rebuild it.
+
+use poolkeeper_model::{
+    Balancer, Etcd, EtcdMember, Failure, HostReport, KnownHost, Reporter, Role, Treatment,
+};
+
+use super::Task;
+use super::quorum::{AFTER_A_CHANGE, BEFORE_A_CHANGE, persist};
+use crate::Clinic;
+
+/// The host that goes.
+pub(super) struct Leaver<'a> {
+    pub clinic: &'a Clinic<'a>,
+    /// `None` where it does not answer. It is not waited for.
+    pub report: Option<&'a HostReport>,
+    /// Those that others may still have for it.
+    pub addresses: Vec<String>,
+}
+
+impl Task {
+    pub(super) async fn withdraw(&self) -> Result<(), Failure> {
+        self.confirm_drained(false).await?;
+        let (mut clinic, machine) = (self.clinic().await?, self.machine());
+        let report = match clinic.find(machine.name()) {
+            Some(known) => {
+                clinic.steward.examine(&known.host).await.ok().filter(|it| it.is_of(&machine))
+            }
+            None => None,
+        };
+        report.iter().for_each(|report| clinic.learn_from(report));
+        let leaver =
+            Leaver { clinic: &clinic, report: report.as_ref(), addresses: self.addresses(&clinic) };
+        let peers = self.check_withdrawal(&leaver).await?;
+
+        let pauses =
+            clinic.steward.balancer() == Balancer::Pause && machine.spec.role == Role::ControlPlane;
+        if pauses
+            && machine.status.joined
+            && !machine.status.balancer_asked
+            && self.is_balanced(&clinic).await?
+        {
+            let (endpoint, _) = self.engine.cluster().discovery().await?;
+            self.amend(|machine| machine.status.balancer_asked = true).await?;
+            return Err(Failure::blocked(format!(
+                "take {} out of the load balancer or DNS name {endpoint}, see that the other \
+                 control-plane hosts are in it, and run: poolkeeper apply",
+                leaver.addresses.first().map_or(machine.name(), String::as_str)
+            )));
+        }
+        self.amend(|machine| machine.status.unjoin_begun = true).await?;
+        self.take_out(&leaver, &peers).await
+    }
+
+    /// Returns the hosts whose API servers will serve in its place.
+    pub(super) async fn check_withdrawal(
+        &self,
+        leaver: &Leaver<'_>,
+    ) -> Result<Vec<HostReport>, Failure> {
+        self.progress("checking every etcd member");
+        let (etcd, peers) =
+            tokio::join!(self.etcd_that_can_spare(leaver), self.ready_peers(leaver.clinic));
+        etcd.and(peers)
+    }
+
+    async fn etcd_that_can_spare(
+        &self,
+        leaver: &Leaver<'_>,
+    ) -> Result<(Etcd, Option<EtcdMember>), Failure> {
+        let rule = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
+            Some(own) => etcd.check_removal(own),
+            None if leaver.report.is_some() => etcd.check_quorum(),
+            None => {
+                etcd.check_quorum().and_then(|()| check_accounted_for(etcd, &leaver.clinic.hosts))
+            }
+        };
+        self.etcd_when(leaver.clinic, BEFORE_A_CHANGE, rule).await
+    }
+
+    /// Leaves nothing that points at the host, and then removes its etcd member.
+    pub(super) async fn take_out(
+        &self,
+        leaver: &Leaver<'_>,
+        peers: &[HostReport],
+    ) -> Result<(), Failure> {
+        let clinic = leaver.clinic;
+        let (etcd, own) = self.etcd_that_can_spare(leaver).await?;
+        self.back_up(clinic, &etcd, &peers[0].host).await?;
+        let staying = own.as_ref().map_or(etcd.clone(), |own| etcd.without(own.id));
+        self.point_away(clinic, leaver.addresses.clone(), peers, &staying).await?;
+
+        if let Some(report) =
+            leaver.report.filter(|_| self.machine().spec.role == Role::ControlPlane)
+        {
+            // Repointing takes a while, and this is the first thing that would be missed.
+            self.etcd_that_can_spare(leaver).await?;
+            self.progress("stopping its API server");
+            clinic.steward.treat(report, Treatment::StopApiServer).await?;
+        }
+        persist(BEFORE_A_CHANGE, || async {
+            let (etcd, Some(own)) = self.etcd_that_can_spare(leaver).await? else { return Ok(()) };
+            self.progress(&format!("removing the etcd member {own}"));
+            clinic.steward.remove_member(&etcd, &own).await
+        })
+        .await?;
+        let is_gone = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
+            Some(own) => Err(format!("etcd still lists {own}")),
+            None => etcd.check_quorum(),
+        };
+        self.tell_of_etcd(&self.etcd_when(clinic, AFTER_A_CHANGE, is_gone).await?.0);
+        Ok(())
+    }
+}
+
+/// A host that cannot be asked may be a member under an address that is not known to be its own.
+fn check_accounted_for(etcd: &Etcd, hosts: &[KnownHost]) -> Result<(), String> {
+    let host_of = |member: &EtcdMember| {
+        hosts.iter().find(|it| it.addresses().any(|own| own == member.address()))
+    };
+    let is_external = etcd
+        .members
+        .iter()
+        .all(|it| host_of(it).is_none() && hosts.iter().all(|host| host.node != it.name));
+    match etcd.sound().find(|member| host_of(member).is_none()).filter(|_| !is_external) {
+        Some(member) => Err(format!(
+            "the etcd member {member} is at no known host's address, and may be this one's; make its \
+             host answer SSH, or remove that member with etcdctl"
+        )),
+        None => Ok(()),
+    }
+}
