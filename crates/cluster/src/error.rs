@@ -8,7 +8,7 @@ pub enum Error {
     Kubeconfig(String),
     #[error(
         "cannot reach the API server at {server}: {cause}; check the address and your VPN or \
-         tunnel, and try: kubectl get --raw /readyz"
+         tunnel, and try: kubectl get --raw /readyz; if the control plane is down, run: poolkeeper doctor"
     )]
     Unreachable { server: String, cause: String },
     #[error("the API server refused to {doing}: {}{}", .status.message, advice(.status))]

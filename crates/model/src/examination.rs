@@ -102,6 +102,8 @@ pub struct LocalEtcd {
     pub listens_on: String,
     pub data_dir: String,
     pub has_data: bool,
+    /// A recovery has left that setting behind.
+    pub forces_new_cluster: bool,
 }
 
 /// A certificate that a host needs.
@@ -209,6 +211,17 @@ impl HostReport {
 
     pub fn holds_quorum(&self) -> bool {
         self.etcd.is_some() || self.api_server.is_some()
+    }
+
+    pub fn check_unforced(&self) -> Result<(), String> {
+        match self.etcd.as_ref().is_some_and(|etcd| etcd.forces_new_cluster) {
+            false => Ok(()),
+            true => Err(format!(
+                "etcd on {} would drop every other member at its next start; take force-new-cluster \
+                 out of /etc/kubernetes/manifests/etcd.yaml or /etc/etcd.env there",
+                self.host.name
+            )),
+        }
     }
 
     /// Where its addresses could not be listed, it has any.

@@ -89,7 +89,9 @@ impl Repair {
             Self::StartServices => "start what is stopped",
             Self::RestartKubelet => "restart the kubelet",
             Self::RestartControlPlane => "restart its etcd and control plane",
-            Self::Rebuild => "reset the host, delete its Node, and join it afresh",
+            Self::Rebuild => {
+                "drain it unless it is wiped, reset it, delete its Node, and join it afresh"
+            }
             Self::Uncordon => "uncordon it",
         }
     }

@@ -98,6 +98,10 @@ impl Task {
         let mut results = Vec::new();
         // An API server may have to restart, so one at a time.
         for known in servers {
+            self.progress(&format!(
+                "updating {}, whose API server may have to restart",
+                known.node
+            ));
             let result = clinic.steward.repoint(&known.host, change).await;
             if let (Err(failure), Some(Readiness::Ready)) = (&result, readiness(known)) {
                 return Err(failure.clone());

@@ -133,8 +133,9 @@ impl Task {
             None => etcd.check_addition(),
         };
         let (etcd, own) = self.etcd_when(&clinic, BEFORE_A_CHANGE, rule).await?;
-        let hosts: Vec<Host> =
-            self.ready_peers(&clinic).await?.into_iter().map(|it| it.host).collect();
+        let peers = self.ready_peers(&clinic).await?;
+        peers.iter().try_for_each(HostReport::check_unforced).map_err(|it| self.unsafe_now(it))?;
+        let hosts: Vec<Host> = peers.into_iter().map(|report| report.host).collect();
         let has_credentials = earlier.as_ref().is_some_and(|it| it.certified_name().is_some());
         if !(has_credentials && own.as_ref().is_some_and(EtcdMember::is_sound)) {
             self.back_up(&clinic, &etcd, &hosts[0]).await?;
@@ -197,7 +198,10 @@ impl Task {
             (Ok(()), Some(leader)) => {
                 self.progress(&format!("etcd has {count}, all healthy, led by {leader}"))
             }
-            (fault, _) => self.progress(&fault.err().unwrap_or_default()),
+            _ => self.progress(&format!(
+                "etcd has {count}, {} healthy; for the rest, see: poolkeeper doctor",
+                etcd.sound().count()
+            )),
         }
     }
 }

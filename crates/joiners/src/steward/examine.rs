@@ -79,6 +79,7 @@ fn read(output: &Output) -> HostReport {
             address: host_in(&word(&it, 1)).to_owned(),
             listens_on: host_in(&word(&it, 2)).to_owned(),
             data_dir: text("etcd-data-dir"),
+            forces_new_cluster: some("etcd-forced").is_some(),
             has_data: some("etcd-data").is_some(),
         }),
         certificates: certificates::read(output),

@@ -1,6 +1,6 @@
 //! The site file's `controlPlane`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use poolkeeper_model::Problem;
 use schemars::JsonSchema;
@@ -44,11 +44,21 @@ pub struct LoadBalancer {
 impl Settings {
     pub fn problems(&self) -> Vec<Problem> {
         let (snapshots, balancer) = (&self.snapshots, &self.load_balancer);
-        let rules: [(bool, &[&str], &str); 3] = [
+        let rules: [(bool, &[&str], &str); 5] = [
             (
                 !snapshots.on_host.starts_with('/') || snapshots.on_host.contains(char::is_control),
                 &["snapshots", "onHost"],
                 "give an absolute path on the hosts, such as /var/backups/etcd",
+            ),
+            (
+                Path::new(&snapshots.on_host).starts_with("/var/lib/etcd"),
+                &["snapshots", "onHost"],
+                "that is etcd's own folder, which a reset empties; try /var/backups/etcd",
+            ),
+            (
+                snapshots.copy_to.as_ref().is_some_and(|folder| folder.as_os_str().is_empty()),
+                &["snapshots", "copyTo"],
+                "name a folder, or remove the line",
             ),
             (snapshots.keep == 0, &["snapshots", "keep"], "keep at least 1"),
             (

@@ -179,7 +179,8 @@ fn needed_names(examination: &Examination, report: &HostReport, purpose: Purpose
     names.into_iter().flatten().filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
-/// Its own names, those that it needs, and those that every other host has in its like.
+/// Those that it needs, those that every other host has in its like, and its own, unless it is
+/// some other host's certificate.
 fn successors_names(
     examination: &Examination,
     node: &str,
@@ -200,7 +201,8 @@ fn successors_names(
     };
     let shared = alike.first().into_iter().flat_map(|first| &first.names);
     let shared = shared.filter(|name| !is_a_hosts(name) && alike.iter().all(|it| covers(it, name)));
-    names.extend(shared.chain(certificate.contents.iter().flat_map(|it| &it.names)).cloned());
+    let own = certificate.contents.as_ref().filter(|contents| covers(contents, &names[0]));
+    names.extend(shared.chain(own.into_iter().flat_map(|it| &it.names)).cloned());
     names.push(node.to_owned());
     if certificate.purpose != Purpose::ApiServer {
         names.extend(["localhost", "127.0.0.1"].map(String::from));

@@ -74,6 +74,11 @@ pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
         findings.push(Finding::blocker(FindingKind::EtcdUnhealthy, "etcd", text));
     }
     findings.extend(strays(examination, etcd));
+    let forced =
+        examination.reports().filter_map(|(name, it)| Some((name, it.check_unforced().err()?)));
+    findings.extend(
+        forced.map(|(name, text)| Finding::blocker(FindingKind::EtcdUnhealthy, name, text)),
+    );
     findings
 }
 
@@ -168,7 +173,8 @@ pub fn recovery(examination: &Examination, hosts: &[KnownHost]) -> Vec<String> {
     }
     steps.push(format!(
         "For each of {others}, one at a time, run `poolkeeper node rejoin NODE`, or if it is gone for \
-         good, `poolkeeper node replace NODE`."
+         good, `poolkeeper node replace NODE`. Power on only the one whose turn it is: two that still \
+         have their old data could form a second cluster."
     ));
     steps
 }

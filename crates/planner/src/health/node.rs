@@ -244,8 +244,11 @@ impl Case<'_> {
         let evidence = match (etcd.member_of(self.patient.name, &addresses), &self.report.etcd) {
             (None, None) => return,
             (None, Some(_)) => "the host has etcd, and etcd has no member for it".into(),
+            (Some(member), Some(own)) if !own.has_data => {
+                format!("etcd lists {member}, and {} has no data", own.data_dir)
+            }
             (Some(member), _) if member.is_sound() && self.found.moved.is_none() => return,
-            (Some(member), Some(own)) if own.has_data && self.found.moved.is_none() => {
+            (Some(member), Some(_)) if self.found.moved.is_none() => {
                 match (&member.health, member.fault()) {
                     (MemberHealth::Unhealthy(_), _) if !member.is_learner => return,
                     (_, fault) => fault.unwrap_or_default(),

@@ -85,7 +85,8 @@ fn a_certificate_copied_from_another_host_is_reissued_for_this_one() {
     let mut examination = three();
     cp1(&mut examination).certificates[1] = certificate(Purpose::EtcdPeer, "b", &["10.0.0.10"]);
     assert_eq!(evidence("cp1", &examination), ["etcd-peer is not valid for 10.0.0.1"]);
-    assert!(of("cp1", &examination, Readiness::Ready).flaws[0].names.contains(&"10.0.0.1".into()));
+    let flaws = of("cp1", &examination, Readiness::Ready).flaws;
+    assert_eq!(flaws[0].names, ["10.0.0.1", "127.0.0.1", "cp1", "localhost"]);
 }
 
 #[test]

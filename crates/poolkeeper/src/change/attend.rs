@@ -1,10 +1,11 @@
 //! Seeing a run through, in the foreground or the background, and reporting how it ended.
 
+use std::collections::BTreeSet;
 use std::process::Stdio;
 use std::time::Duration;
 
 use console::style;
-use poolkeeper_model::{Finding, FindingKind, Run, RunPhase, Snapshot, Step};
+use poolkeeper_model::{Finding, FindingKind, Repair, Run, RunPhase, Snapshot, Step};
 use poolkeeper_planner::{plan, pool_statuses};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -22,6 +23,8 @@ struct Outcome<'a> {
     phase: RunPhase,
     changes: &'a [PoolChange],
     steps: &'a [Step],
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    repairs: &'a BTreeSet<Repair>,
     findings: Vec<Finding>,
 }
 
@@ -36,6 +39,7 @@ impl<'a> Outcome<'a> {
             phase: run.status.phase,
             changes: &plan.changes,
             steps: &plan.steps,
+            repairs: &plan.repairs,
             findings,
         }
     }

@@ -81,7 +81,9 @@ esac
 if [ -n "${authority:-}" ]; then
     data=$(etcd_data_dir)
     tell etcd-data-dir "$data"
-    ! ls "$data"/member/wal/*.wal >/dev/null 2>&1 || tell etcd-data yes
+    [ ! -e "$data/member/snap/db" ] || tell etcd-data yes
+    ! grep -qsE '^( *- --force-new-cluster(=true)?|ETCD_FORCE_NEW_CLUSTER=.?true.?) *$' "$MANIFESTS/etcd.yaml" "$ETCD_ENV" ||
+        tell etcd-forced yes
 fi
 
 if [ -e "$MANIFESTS/kube-apiserver.yaml" ]; then

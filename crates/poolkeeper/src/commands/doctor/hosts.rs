@@ -64,7 +64,10 @@ pub fn judge(
     };
     let mut certificates: Vec<Finding> = findings.extract_if(.., is_about_certificates).collect();
     certificates.extend(health::expiring_authorities(examination));
-    checkup.add(format!("{}, over SSH", names::count(hosts.len(), "host")), findings);
+    checkup.add(
+        format!("hosts: {} of {} examined over SSH", examination.reports().count(), hosts.len()),
+        findings,
+    );
 
     if examination.etcd.is_some() {
         let state = examination.etcd().map(|etcd| {
@@ -86,7 +89,7 @@ pub fn judge(
             Err(_) => "has expired".into(),
         };
         let subject =
-            format!("certificates: the first, {} on {}, {when}", first.purpose, first.node);
+            format!("certificates (the soonest, {} on {}, {when})", first.purpose, first.node);
         checkup.add(subject, certificates);
         checkup.add("clocks", health::clocks(examination));
     }

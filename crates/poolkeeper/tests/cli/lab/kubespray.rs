@@ -62,6 +62,7 @@ fn kubespray_scales_its_control_plane_and_rejoins_nodes() {
             stale_certificates_of_the_etcd_service_are_reissued,
             the_first_host_is_wiped_and_rejoined,
             a_control_plane_host_is_removed,
+            an_etcd_pool_adds_a_member_on_a_host_of_its_own,
         );
     });
 }
@@ -164,7 +165,7 @@ const THREE: [&str; 3] = ["10.77.0.11", "10.77.0.31", "10.77.0.32"];
 #[track_caller]
 fn expect_listed(world: &World, servers: &[&str], addresses: &[&str]) {
     let listed = |host, command: &str| {
-        world.shell(host, &format!("{command} | grep -oE '10[.0-9]+' | sort | xargs"))
+        world.shell(host, &format!("{command} | grep -oE '10.77[.0-9]+' | sort | xargs"))
     };
     assert_eq!(listed("worker1", "cat /etc/nginx/nginx.conf"), addresses.join(" "));
     for host in servers {
@@ -225,6 +226,17 @@ fn a_control_plane_host_is_removed(world: &World) {
     world.expect_members("cp1", &["control-plane-02", "cp1"]);
     expect_listed(world, &["cp1", "spare2"], &[THREE[0], THREE[2]]);
     world.expect_free("spare1");
+    world.expect_healthy();
+    world.expect_settled();
+}
+
+fn an_etcd_pool_adds_a_member_on_a_host_of_its_own(world: &World) {
+    world.change_within("60m", "pool create etcd --role etcd --size 1", 0);
+    let node = &world.expect_pool_on("etcd", &["spare1"])["etcd-01"];
+    assert_eq!(taints(node), ["node-role.kubernetes.io/etcd=:NoSchedule"]);
+    world.expect_members("cp1", &["control-plane-02", "cp1", "etcd-01"]);
+    world.shell("cp1", "grep -q 10.77.0.31:2379 /etc/kubernetes/manifests/kube-apiserver.yaml");
+    world.shell("spare1", "test ! -e /etc/kubernetes/manifests/kube-apiserver.yaml");
     world.expect_healthy();
     world.expect_settled();
 }

@@ -10,6 +10,11 @@ const AUTOMATIC: &str = "loadBalancer: {automatic: true}";
 const MAPS: [&str; 3] =
     ["kube-public cluster-info", "kube-system kubeadm-config", "kube-system kube-proxy"];
 
+/// The files of both kinds of local API proxy. Neither program runs.
+const PROXIES: &str = r"mkdir -p /etc/nginx /etc/haproxy; cd /etc/kubernetes/manifests; touch nginx-proxy.yml haproxy.yml
+printf 'upstream api {\n    server 10.77.0.11:6443;\n    }\n  server {\n' >/etc/nginx/nginx.conf
+printf 'backend api\n  default-server rise 2\n  server cp1 10.77.0.11:6443 check verify none\n' >/etc/haproxy/haproxy.cfg";
+
 fn config_map(world: &World, which: &str) -> String {
     world.kubectl(&format!("get configmap --output=yaml --namespace {which}"))
 }
@@ -30,6 +35,7 @@ fn change_endpoint(world: &World, from: &str, to: &str) {
 /// As in a cluster that began with one host and no load balancer. The test's own client keeps the lab's.
 pub fn everything_is_made_to_point_at_the_first_host(world: &World) {
     change_endpoint(world, "api.lab", FIRST);
+    world.shell("worker1", PROXIES);
     let kubeconfig = fs::read_to_string(world.lab.kubeconfig()).unwrap();
     fs::write(world.lab.dir().join("first"), kubeconfig.replace("api.lab", FIRST)).unwrap();
     world.edit_site("{kubeconfig: kubeconfig}", "{kubeconfig: first}");
@@ -112,6 +118,16 @@ pub fn the_first_host_is_replaced(world: &World) {
     for node in world.get("nodes").keys() {
         assert_eq!(world.shell(node, &format!("grep -l {FIRST} /etc/kubernetes/*.conf; true")), "");
     }
+    let servers =
+        |line: fn(&str) -> String| ["10.77.0.31", "10.77.0.32", "10.77.0.33"].map(line).concat();
+    let nginx = servers(|at| format!("    server {at}:6443;\n"));
+    let haproxy = servers(|at| format!("\n  server api-{at} {at}:6443 check verify none"));
+    assert_eq!(
+        world.shell("worker1", "cat /etc/nginx/nginx.conf /etc/haproxy/haproxy.cfg"),
+        format!(
+            "upstream api {{\n{nginx}    }}\n  server {{\nbackend api\n  default-server rise 2{haproxy}"
+        )
+    );
 
     world.lab.power_off("cp1").unwrap();
     expect_words(

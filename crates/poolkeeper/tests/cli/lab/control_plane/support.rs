@@ -20,7 +20,7 @@ impl Writer {
         let (lab, stop) = (Lab::open(world.lab.dir()).unwrap(), Arc::new(AtomicBool::new(false)));
         let stopped = stop.clone();
         let thread = std::thread::spawn(move || {
-            let names = (0..).map(|number| format!("written-{number}"));
+            let names = (0..).map(|number| format!("written-{}-{number}", std::process::id()));
             let is_acknowledged = |name: &String| {
                 // A pace that leaves the processors to the cluster.
                 std::thread::sleep(Duration::from_secs(1));
