@@ -1,40 +1,18 @@
 //! Pools of real kubelets, in the lab. Needs root.
 
+mod checkout;
 mod cloud_init;
+mod kubespray;
 mod mishaps;
+mod playbooks;
 mod pools;
 mod rolls;
 mod watch;
 mod world;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use poolkeeper_lab::{Lab, Options};
 
 use self::world::World;
-
-macro_rules! in_order {
-    ($world:ident: $($scenario:path,)+) => {$(
-        if crate::lab::is_reached(stringify!($scenario)) {
-            let started = std::time::Instant::now();
-            $scenario(&$world);
-            eprintln!("passed {}: {:.1?}", stringify!($scenario), started.elapsed());
-        }
-    )+};
-}
-
-/// In a lab that was kept after a failure, `POOLKEEPER_FROM` names the scenario to go on from.
-fn is_reached(scenario: &str) -> bool {
-    static REACHED: AtomicBool = AtomicBool::new(false);
-    let is_first =
-        std::env::var("POOLKEEPER_FROM").ok().is_none_or(|from| scenario.contains(&from));
-    REACHED.fetch_or(is_first, Ordering::Relaxed) || is_first
-}
-
-// After the macro, which it uses.
-mod control_plane;
-mod kubespray;
-mod playbooks;
 
 /// One lab for all of it, so each scenario starts where the one before ended.
 #[test]

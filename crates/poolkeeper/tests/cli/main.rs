@@ -1,5 +1,8 @@
 //! The real binary, run as an operator runs it.
 
+#[macro_use]
+mod scenarios;
+
 mod bad_input;
 mod crashes;
 mod demo;

@@ -7,15 +7,13 @@ mod sandbox;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
 pub use self::invariants::machines_to;
-pub use self::process::{Output, Running};
+pub use self::process::{Output, Running, wait_until};
 pub use self::sandbox::{Sandbox, names};
 
-const PATIENCE: Duration = Duration::from_mins(3);
 /// What the sandbox needs to find or download its programs.
 const INHERITED: [&str; 10] = [
     "PATH",
@@ -29,17 +27,6 @@ const INHERITED: [&str; 10] = [
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
 ];
-
-#[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !holds() {
-        assert!(started.elapsed() < PATIENCE, "waited in vain until {what}");
-        // Brisk at first, then easy on a busy machine.
-        let pauses = (Duration::from_millis(10), Duration::from_millis(500));
-        std::thread::sleep((started.elapsed() / 5).clamp(pauses.0, pauses.1));
-    }
-}
 
 /// An empty working folder for the binary. Command lines are split at white space.
 pub struct Folder {

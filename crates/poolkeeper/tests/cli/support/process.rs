@@ -5,6 +5,7 @@ use std::io::{self, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{Signal, kill};
@@ -12,7 +13,18 @@ use nix::unistd::Pid;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::wait_until;
+const PATIENCE: Duration = Duration::from_mins(3);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "waited in vain until {what}");
+        // Brisk at first, then easy on a busy machine.
+        let pauses = (Duration::from_millis(10), Duration::from_millis(500));
+        std::thread::sleep((started.elapsed() / 5).clamp(pauses.0, pauses.1));
+    }
+}
 
 /// It is killed when dropped.
 pub struct Running {

@@ -1,6 +1,6 @@
 //! Each cause is produced for real, and must be named and repaired.
 
-use crate::lab::world::{World, expect_words, is_ready, items, taints, text, until};
+use crate::world::{World, expect_words, is_ready, items, taints, text, until};
 
 const WORKER: &str = "worker1";
 const CREDENTIALS: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";

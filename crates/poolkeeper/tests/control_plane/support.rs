@@ -8,7 +8,7 @@ use std::time::Duration;
 use poolkeeper_lab::Lab;
 use serde_json::Value;
 
-use crate::lab::world::{World, expect_words, items, text, until};
+use crate::world::{World, expect_words, items, text, until};
 
 pub struct Writer {
     stop: Arc<AtomicBool>,

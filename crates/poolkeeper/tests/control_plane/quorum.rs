@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use crate::lab::world::{World, expect_words, taints, until};
+use crate::world::{World, expect_words, taints, until};
 
 const FIRST: &str = "10.77.0.11";
 const AUTOMATIC: &str = "loadBalancer: {automatic: true}";
@@ -11,7 +11,8 @@ const MAPS: [&str; 3] =
     ["kube-public cluster-info", "kube-system kubeadm-config", "kube-system kube-proxy"];
 
 /// The files of both kinds of local API proxy. Neither program runs.
-const PROXIES: &str = r"mkdir -p /etc/nginx /etc/haproxy; cd /etc/kubernetes/manifests; touch nginx-proxy.yml haproxy.yml
+const PROXIES: &str = r"set -e; mkdir -p /etc/nginx /etc/haproxy /etc/kubernetes/manifests
+cd /etc/kubernetes/manifests; touch nginx-proxy.yml haproxy.yml
 printf 'upstream api {\n    server 10.77.0.11:6443;\n    }\n  server {\n' >/etc/nginx/nginx.conf
 printf 'backend api\n  default-server rise 2\n  server cp1 10.77.0.11:6443 check verify none\n' >/etc/haproxy/haproxy.cfg";
 

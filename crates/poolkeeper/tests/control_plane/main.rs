@@ -1,5 +1,19 @@
-//! The control plane as a pool, and nodes that are brought back, with real etcd and kubelets.
+//! The control plane as a pool, and nodes that are brought back, with real etcd and kubelets. It is
+//! a program of its own so that it runs alone: a starved etcd member is an unhealthy one.
 
+#[macro_use]
+#[path = "../cli/scenarios.rs"]
+mod scenarios;
+#[path = "../cli/lab/checkout.rs"]
+mod checkout;
+#[expect(dead_code, reason = "the other lab tests use the rest")]
+#[path = "../cli/support/process.rs"]
+mod process;
+#[expect(dead_code, reason = "the other lab tests use the rest")]
+#[path = "../cli/lab/world.rs"]
+mod world;
+
+mod kubespray;
 mod quorum;
 mod rejoin;
 mod rescue;
@@ -8,7 +22,7 @@ mod support;
 use poolkeeper_lab::{Lab, Options};
 
 use self::support::Writer;
-use super::world::World;
+use self::world::World;
 
 /// Each scenario starts where the one before ended.
 #[test]

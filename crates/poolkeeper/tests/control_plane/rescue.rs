@@ -1,7 +1,7 @@
 //! While the API server is down.
 
-use crate::lab::world::{World, expect_words, items, text};
-use crate::support::Running;
+use crate::process::Running;
+use crate::world::{World, expect_words, items, text};
 
 fn kinds(world: &World) -> (Vec<String>, serde_json::Value) {
     let (status, result) = world.json("doctor");
