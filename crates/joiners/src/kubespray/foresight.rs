@@ -29,10 +29,6 @@ impl KubesprayJoiner {
         }
         let (members, workers): (Vec<&Prospect>, Vec<&Prospect>) =
             joining.iter().partition(|it| it.role.holds_quorum());
-        // A host that is to be rebuilt is wiped before it joins, so what would stop that must show now.
-        for member in members.iter().filter(|it| !it.is_new && inventory.has_host(&it.name)) {
-            quorum::line_up(&mut copy.edit()?, &member.name, &self.config.pool(&member.pool).0)?;
-        }
         let playbooks =
             [(FACTS, &joining), (SCALE, &workers), (INSTALL, &members), (REMOVE, &leaving)];
         let playbooks: Vec<&str> = playbooks
@@ -119,6 +115,16 @@ impl KubesprayJoiner {
             [("add", added), ("remove", removed)].into_iter().filter(|(_, hosts)| !hosts.is_empty())
         {
             foresight.edits.push(format!("{file}: {verb} {}{how}", names::some_of(&hosts, 8)));
+        }
+        // A host that is to be rebuilt is wiped before it joins, so what would stop that must show now.
+        for member in members.iter().filter(|it| !it.is_new && inventory.has_host(&it.name)) {
+            let mut editor = copy.edit()?;
+            quorum::line_up(&mut editor, &member.name, &self.config.pool(&member.pool).0)?;
+            if !editor.changes().is_empty() {
+                let edit =
+                    format!("keep {} out of first place, and name its etcd member", member.name);
+                foresight.edits.push(format!("{file}: {edit}{how}"));
+            }
         }
         for dressing in &work.dressings {
             let mut editor = copy.edit()?;

@@ -1,7 +1,7 @@
 //! Control-plane and etcd hosts in the inventory, where their order matters.
 
 use poolkeeper_ansible::kubespray::{CONTROL_PLANE, Cluster, ETCD, NODES, literal};
-use poolkeeper_ansible::{Editor, Vars};
+use poolkeeper_ansible::{Editor, Error, Vars};
 use poolkeeper_model::{Failure, NodeSpec, Role, keys};
 
 use super::refusal;
@@ -50,6 +50,20 @@ fn first_in(editor: &Editor, host: &str) -> Option<&'static str> {
     [CONTROL_PLANE, ETCD].into_iter().find(|group| cluster.hosts_in(group).first() == Some(&host))
 }
 
+/// Where the others are all further down among a group's children, lists one in the group itself.
+fn put_another_first(editor: &mut Editor, host: &str) -> Result<(), Error> {
+    for group in [CONTROL_PLANE, ETCD] {
+        let cluster = Cluster(editor.inventory());
+        if let [first, second, ..] = cluster.hosts_in(group)[..]
+            && first == host
+        {
+            let (second, group) = (second.to_owned(), cluster.own_name(group).to_owned());
+            editor.add_host(&second, &[&group], &Vars::new())?;
+        }
+    }
+    Ok(())
+}
+
 /// Readies the entry of a host that is about to join. In first place, Kubespray would make it a
 /// cluster of its own, with a new CA.
 pub(super) fn line_up(editor: &mut Editor, host: &str, pool_group: &str) -> Result<(), Failure> {
@@ -72,13 +86,15 @@ pub(super) fn line_up(editor: &mut Editor, host: &str, pool_group: &str) -> Resu
     };
     let own: Vec<&str> = own.iter().map(String::as_str).filter(|it| ordered(editor, it)).collect();
     // A group's own hosts come before those of its children, so it may have to join the pool's.
-    let pools = [pool_group].into_iter().filter(|it| editor.inventory().has_group(it)).collect();
-    for groups in [own.clone(), pools] {
+    let pools: Vec<&str> =
+        [pool_group].into_iter().filter(|it| editor.inventory().has_group(it)).collect();
+    for (groups, needs_leader) in [(&own, false), (&pools, false), (&pools, true)] {
         let mut trial = editor.clone();
         let moved = (trial.add_host(host, &[WAITING_ROOM], &Vars::new()))
             .and_then(|()| trial.remove_host_from(host, &own))
-            .and_then(|()| trial.add_host(host, &groups, &Vars::new()))
-            .and_then(|()| trial.remove_host_from(host, &[WAITING_ROOM]));
+            .and_then(|()| trial.add_host(host, groups, &Vars::new()))
+            .and_then(|()| trial.remove_host_from(host, &[WAITING_ROOM]))
+            .and_then(|()| if needs_leader { put_another_first(&mut trial, host) } else { Ok(()) });
         let is_in =
             |editor: &Editor, group| Cluster(editor.inventory()).hosts_in(group).contains(&host);
         let stays =
@@ -138,6 +154,17 @@ mod tests {
             assert_eq!(var("cp1", "ip"), "10.0.0.1");
             assert!(!editor.inventory().has_group(WAITING_ROOM));
         }
+    }
+
+    #[test]
+    fn a_new_etcd_host_comes_after_members_that_are_in_deeper_groups() {
+        let text = "[etcd:children]\nkube_control_plane\npool_etcd\n[kube_control_plane:children]\npool_cp\n\
+                    [pool_cp]\ncp1\ncp2\n[pool_etcd]\nnew\n";
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("a.ini"), text).unwrap();
+        let mut editor = Editor::open(&folder.path().join("a.ini"), Dialect::Kubespray).unwrap();
+        line_up(&mut editor, "new", "pool_etcd").unwrap();
+        assert_eq!(Cluster(editor.inventory()).hosts_in(ETCD), ["cp1", "new", "cp2"]);
     }
 
     #[test]
