@@ -41,9 +41,12 @@ pub async fn a_preflight_reports_everything_and_changes_nothing(world: &World) {
     assert!(world.tokens_issued().is_empty());
     world.shell("spare3", MEND);
 
-    let mut request = world.request("spare3", "cp-01", KUBERNETES_VERSION);
-    request.node.role = Role::ControlPlane;
-    expect_words(&world.join(&as_guest, &request).await.unwrap_err().message, &["only worker"]);
+    let mut request = world.request("spare3", "etcd-01", KUBERNETES_VERSION);
+    request.node.role = Role::Etcd;
+    expect_words(
+        &world.join(&as_guest, &request).await.unwrap_err().message,
+        &["only on control-plane"],
+    );
 }
 
 /// Files with checksums in the forms that their projects publish, and one with none.
