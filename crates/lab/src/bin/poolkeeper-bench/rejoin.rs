@@ -43,7 +43,9 @@ impl Rejoin {
             lab.shell(NODE, "kubeadm reset --force")?;
             kubectl(&format!("delete node {NODE}"))?;
             lab.shell(NODE, join.trim())?;
-            kubectl(&format!("wait node/{NODE} --for=create --for=condition=Ready --timeout=5m"))
+            // Of several `--for`, kubectl heeds only the last.
+            kubectl(&format!("wait node/{NODE} --for=create --timeout=5m"))?;
+            kubectl(&format!("wait node/{NODE} --for=condition=Ready --timeout=5m"))
         };
         let mut report = Report::of_rounds(
             "A worker that has lost its credentials".into(),
