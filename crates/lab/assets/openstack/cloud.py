@@ -2,8 +2,9 @@
 
 `cloud.py build FOLDER` leaves a migrated and seeded template in FOLDER.
 
-`cloud.py run FOLDER TEMPLATE` starts a copy, and writes FOLDER/cloud.json once it works. It stops
-and removes FOLDER when FOLDER/running is removed, or when its input ends without the word `stay`.
+`cloud.py run FOLDER TEMPLATE [NOVA_PAGE]` starts a copy, and writes FOLDER/cloud.json once it
+works. It stops and removes FOLDER when FOLDER/running is removed, or when its input ends without
+the word `stay`.
 """
 
 from __future__ import annotations
@@ -28,7 +29,7 @@ KEPT = ["db", "state"]
 
 
 class Cloud:
-    def __init__(self, folder: Path, unwanted: Callable[[], bool]) -> None:
+    def __init__(self, folder: Path, unwanted: Callable[[], bool], nova_page: int) -> None:
         os.chdir(folder)
         self.processes = Processes(folder, unwanted)
         # Held from now on, so that nothing else can take a port before its service has started.
@@ -42,7 +43,7 @@ class Cloud:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             port = listener.getsockname()[1]
             self.endpoints[service.type] = f"http://127.0.0.1:{port}{service.path}"
-        config.write(folder, self.endpoints)
+        config.write(folder, self.endpoints, nova_page)
 
     def start(self, services: list[config.Service]) -> None:
         script = str(Path(__file__).with_name("service.py"))
@@ -61,7 +62,7 @@ def build(folder: Path) -> None:
     # Nova will not start a second time without this file. The fake driver ignores what it says.
     (folder / "state/compute_id").write_text(str(uuid.uuid4()))
     owner = os.getppid()
-    cloud = Cloud(folder, lambda: os.getppid() != owner)
+    cloud = Cloud(folder, lambda: os.getppid() != owner, config.PAGE)
     processes = cloud.processes
     try:
         database.start(processes)
@@ -77,7 +78,7 @@ def build(folder: Path) -> None:
         shutil.rmtree(folder / name)
 
 
-def run(folder: Path, template: Path) -> None:
+def run(folder: Path, template: Path, nova_page: int) -> None:
     running = folder / "running"
     # Never closed: whoever stops the cloud waits for this lock.
     fcntl.flock(os.open(running, os.O_CREAT | os.O_WRONLY, 0o600), fcntl.LOCK_EX)
@@ -90,7 +91,7 @@ def run(folder: Path, template: Path) -> None:
     threading.Thread(target=follow_owner, daemon=True).start()
     for name in KEPT:
         shutil.copytree(template / name, folder / name)
-    cloud = Cloud(folder, lambda: abandoned.is_set() or not running.exists())
+    cloud = Cloud(folder, lambda: abandoned.is_set() or not running.exists(), nova_page)
     try:
         database.start(cloud.processes)
         database.relocate(folder, cloud.endpoints)
@@ -110,13 +111,13 @@ def run(folder: Path, template: Path) -> None:
 
 
 def main() -> None:
-    action, *paths = sys.argv[1:]
-    folders = [Path(path).resolve() for path in paths]
+    action, folder, *rest = sys.argv[1:]
     try:
         if action == "build":
-            build(*folders)
+            build(Path(folder).resolve())
         else:
-            run(*folders)
+            nova_page = int(rest[1]) if rest[1:] else config.PAGE
+            run(Path(folder).resolve(), Path(rest[0]).resolve(), nova_page)
     except Failed as failure:
         sys.exit(str(failure))
 

@@ -109,7 +109,7 @@ def neutron(login: Mapping[str, object]) -> Sections:
     }
 
 
-def nova(login: Mapping[str, object]) -> Sections:
+def nova(login: Mapping[str, object], page: int) -> Sections:
     return {
         "DEFAULT": {
             "host": "controller",
@@ -126,7 +126,7 @@ def nova(login: Mapping[str, object]) -> Sections:
             "cpu_allocation_ratio": 100,
             "ram_allocation_ratio": 100,
         },
-        "api": {"max_limit": PAGE},
+        "api": {"max_limit": page},
         "api_database": database("nova_api"),
         "database": database("nova_cell1"),
         "vnc": {"enabled": False},
@@ -162,7 +162,7 @@ def cinder(folder: Path, login: Mapping[str, object], glance_url: str) -> Sectio
     }
 
 
-def write(folder: Path, endpoints: Mapping[str, str]) -> None:
+def write(folder: Path, endpoints: Mapping[str, str], nova_page: int) -> None:
     """Fills the folder's `etc`. `endpoints` has each service's URL by its type."""
     login = {
         "auth_type": "password",
@@ -194,7 +194,7 @@ def write(folder: Path, endpoints: Mapping[str, str]) -> None:
         "placement": placement(),
         "glance-api": glance(folder),
         "neutron": neutron(login),
-        "nova": nova(login),
+        "nova": nova(login, nova_page),
         "cinder": cinder(folder, login, endpoints["image"]),
     }
     etc = folder / "etc"

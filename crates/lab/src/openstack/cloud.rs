@@ -19,6 +19,7 @@ use crate::step::{Log, remove, step, wait_for};
 
 /// Longer than the supervisor's own limit, which gives a better message.
 const START_LIMIT: Duration = Duration::from_mins(20);
+const NOVA_DEFAULT_PAGE: u32 = 1000;
 const FACTS: &str = "cloud.json";
 /// The supervisor holds a lock on this file, and stops once it is removed.
 const RUNNING: &str = "running";
@@ -51,6 +52,15 @@ impl Cloud {
     /// Starts a cloud in a folder that does not exist yet. It stops, and the folder goes, when this
     /// value is dropped or this process ends.
     pub fn start(folder: &Path) -> Result<Cloud> {
+        Cloud::start_with(folder, None)
+    }
+
+    /// The same with Nova's pages as long as it ships them, which is what a benchmark should meet.
+    pub fn start_with_full_pages(folder: &Path) -> Result<Cloud> {
+        Cloud::start_with(folder, Some(NOVA_DEFAULT_PAGE))
+    }
+
+    fn start_with(folder: &Path, nova_page: Option<u32>) -> Result<Cloud> {
         let parts = parts::openstack::prepare()?;
         step("start OpenStack", || {
             DirBuilder::new()
@@ -59,6 +69,7 @@ impl Cloud {
                 .with_context(|| format!("cannot make {}", folder.display()))?;
             let log = Log::new(folder.join("supervisor.log"));
             let mut command = parts.run(folder);
+            command.args(nova_page.map(|items| items.to_string()));
             // A group of its own, so that Ctrl-C leaves it alive to clear up.
             command.process_group(0).stdin(Stdio::piped()).stdout(log.open()?).stderr(log.open()?);
             let mut supervisor = Supervisor(None);

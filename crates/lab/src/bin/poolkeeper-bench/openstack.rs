@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use futures::future::try_join_all;
 use poolkeeper_lab::openstack::Service::{self, Compute, Image, Network};
-use poolkeeper_lab::openstack::{self, FLAVOR, IMAGE, NETWORK, Project, Quotas};
+use poolkeeper_lab::openstack::{self, Cloud, FLAVOR, IMAGE, NETWORK, Project, Quotas};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
@@ -30,7 +30,7 @@ pub struct OpenStack {
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = value_parser!(u32).range(1..=100))]
     servers: u32,
     /// How many times each is timed
-    #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 6, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
 }
 
@@ -50,10 +50,11 @@ struct Times {
 
 impl OpenStack {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
-        let cloud = openstack::shared().context("this machine cannot carry the lab's OpenStack")?;
         let (folder, runtime) = (tempfile::tempdir()?, Runtime::new()?);
+        let cloud = Cloud::start_with_full_pages(&folder.path().join("cloud"))?;
         let project = runtime.block_on(cloud.project(Quotas::servers(self.servers.into())))?;
-        let site = folder.path();
+        let site = &folder.path().join("site");
+        fs::create_dir(site)?;
         fs::write(site.join("clouds.yaml"), project.clouds_yaml(&cloud.auth_url()))?;
 
         // No node may count as dead because the cloud kept the processors busy.
