@@ -1,6 +1,5 @@
 //! Many servers at once, in the lab's OpenStack.
 
-use std::cell::RefCell;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -42,10 +41,11 @@ struct Contest<'a> {
     project: Project,
 }
 
-/// From the start of the command.
-struct Times {
-    last_server: Duration,
-    end: Duration,
+#[derive(Clone, Copy, PartialEq)]
+enum Until {
+    /// The kubelets are held back, so that the cluster takes no processor time from the cloud.
+    Made,
+    Proven,
 }
 
 impl OpenStack {
@@ -82,22 +82,20 @@ impl Contest<'_> {
         );
         fs::write(&file, fs::read_to_string(&file)?.replace("providers:", &providers))?;
         let order = self.runtime.block_on(self.bare_order())?;
-        let last_servers = RefCell::new(Vec::new());
-        let ours = |round| {
-            let times = self.with_poolkeeper(round)?;
-            last_servers.borrow_mut().extend((round > 0).then_some(times.last_server));
-            Ok(times.end)
-        };
         let mut report = Report::of_rounds(
             format!("{} servers in the lab's OpenStack", self.servers),
             rounds,
             &[
                 ("bare parallel requests, until all are ACTIVE", &|_| self.bare(&order)),
-                ("`poolkeeper pool create`, until all are joined and proven", &ours),
+                ("`poolkeeper pool create`, until all are ACTIVE and on record", &|round| {
+                    self.with_poolkeeper(&format!("held{round}"), Until::Made)
+                }),
+                ("`poolkeeper pool create`, until all are joined and proven", &|round| {
+                    self.with_poolkeeper(&format!("whole{round}"), Until::Proven)
+                }),
             ],
         )?;
-        report.add_row("the same runs, until the last server is ACTIVE", last_servers.take());
-        let [whole, servers] = [1, 2].map(|row| report.median_of(row) / report.median_of(0));
+        let [servers, whole] = [1, 2].map(|row| report.median_of(row) / report.median_of(0));
         report.conclusion = Some(format!(
             "By the medians, poolkeeper takes {servers:.2} times the baseline for the servers, and \
              {whole:.2} times for the whole command."
@@ -111,26 +109,39 @@ impl Contest<'_> {
         command
     }
 
-    fn with_poolkeeper(&self, round: u32) -> Result<Times> {
-        let (pool, size) = (format!("round{round}"), format!("--size={}", self.servers));
-        let mut create = self.poolkeeper(&["pool", "create", &pool, &size, "--provider=lab"]);
+    fn delay_joins(&self, delay: &str) -> Result<()> {
+        let mut fault = Command::new(self.poolkeeper);
+        run(fault.args(["sandbox", "fault", "--join-delay", delay]).arg(self.site)).map(drop)
+    }
+
+    fn with_poolkeeper(&self, pool: &str, until: Until) -> Result<Duration> {
+        if until == Until::Made {
+            self.delay_joins("1h")?;
+        }
+        let size = format!("--size={}", self.servers);
+        let mut create = self.poolkeeper(&["pool", "create", pool, &size, "--provider=lab"]);
         create.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
 
         let began = Instant::now();
         let mut child = create.spawn().context("cannot start poolkeeper")?;
         let progress = BufReader::new(child.stderr.take().context("no progress to read")?);
-        let lines: Vec<(Duration, String)> =
-            progress.lines().map_while(Result::ok).map(|line| (began.elapsed(), line)).collect();
-        let (status, end) = (child.wait()?, began.elapsed());
+        let (mut said, mut made) = (String::new(), None);
+        for line in progress.lines().map_while(Result::ok) {
+            said += &format!("{line}\n");
+            if made.is_none() && said.matches(CREATED).count() == self.servers as usize {
+                made = Some(began.elapsed());
+                if until == Until::Made {
+                    self.delay_joins("0s")?;
+                }
+            }
+        }
+        let (status, proven) = (child.wait()?, began.elapsed());
 
-        let said = || lines.iter().map(|(_, line)| line.as_str()).collect::<Vec<_>>().join("\n");
-        ensure!(status.success(), "{create:?} ended with {status}:\n{}", said());
-        let mut created = lines.iter().filter(|(_, line)| line.contains(CREATED));
-        let last = created.nth(self.servers as usize - 1);
-        let (last_server, _) = last.with_context(|| format!("too few servers in:\n{}", said()))?;
+        ensure!(status.success(), "{create:?} ended with {status}:\n{said}");
+        let made = made.with_context(|| format!("too few servers in:\n{said}"))?;
         self.expect_all_active()?;
-        run(&mut self.poolkeeper(&["pool", "delete", &pool]))?;
-        Ok(Times { last_server: *last_server, end })
+        run(&mut self.poolkeeper(&["pool", "delete", pool]))?;
+        Ok(if until == Until::Made { made } else { proven })
     }
 
     /// Made ahead, so that the baseline neither logs in nor looks anything up.

@@ -44,12 +44,6 @@ impl Report {
         Ok(Report { title, rows, conclusion: None })
     }
 
-    /// For a second time that was taken in a contender's runs.
-    pub fn add_row(&mut self, name: &str, mut times: Vec<Duration>) {
-        times.sort();
-        self.rows.push((name.to_owned(), times.iter().map(Duration::as_secs_f64).collect()));
-    }
-
     /// In seconds, by the contender's place in the list.
     pub fn median_of(&self, contender: usize) -> f64 {
         median(&self.rows[contender].1)

@@ -1,12 +1,16 @@
 //! What the settings make of a server, and builds that fail late.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+
 use poolkeeper_lab::openstack::{
     DISKLESS_FLAVOR, EXTERNAL_NETWORK, FLAVOR, HUGE_FLAVOR, KEY_PAIR, NETWORK, Quotas,
     SECURITY_GROUP, Service, ZONES,
 };
 use poolkeeper_lab::proxy::Fault;
 use poolkeeper_model::{CreateRequest, FailureKind, FindingKind, MachineShape, Presence};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::stage::{Stage, id, is_launch, shape};
 
@@ -87,6 +91,38 @@ async fn a_pool_is_spread_over_the_zones_across_batches_and_restarts() {
         );
     }
     driver.destroy(&[first, a, b, c].concat()).await.unwrap();
+}
+
+#[tokio::test]
+async fn servers_that_are_built_together_are_read_together() {
+    let Some(stage) = Stage::new().await else { return };
+    let driver = stage.provider_with(json!({}));
+    let requests = stage.requests(&MachineShape::default(), 3);
+    let launched = Arc::new(Mutex::new(Vec::new()));
+    let (noted, has_shown_all) = (launched.clone(), AtomicBool::new(false));
+    let note = move |body: String| {
+        noted.lock().unwrap().push(body.parse::<Value>().unwrap()["server"].take());
+        body
+    };
+    // The poll shows them all as being built until the last one is, however the cloud spaces them.
+    let in_step = move |body: String| {
+        let launched = launched.lock().unwrap();
+        let is_over = body.parse::<Value>().unwrap()["servers"] == json!([]);
+        match has_shown_all.fetch_or(launched.len() == 3, Relaxed) && is_over {
+            true => body,
+            false => json!({"servers": *launched}).to_string(),
+        }
+    };
+    stage.proxy.inject(3, is_launch, Fault::rewrite(note));
+    stage.proxy.inject(1000, |seen| seen.path.contains("status=BUILD"), Fault::rewrite(in_step));
+    let mut made = driver.make(&requests).await;
+
+    assert_eq!(stage.count(|seen| seen.path.contains("sort_key=launched_at")), 1);
+    let asked_for = made.iter().filter(|it| stage.count(|seen| seen.path.contains(&it.id)) > 0);
+    assert_eq!(asked_for.count(), 0);
+    made.sort_by(|a, b| a.id.cmp(&b.id));
+    assert_eq!(driver.list().await.unwrap(), made);
+    driver.destroy(&made).await.unwrap();
 }
 
 #[tokio::test]
