@@ -173,7 +173,8 @@ impl Run {
         });
         if unreachable {
             // The line for a whole loop does not say which of its delegates was dead.
-            let told = |known: &Arc<Mishap>| known.is_item && known.at.task == at.task;
+            // With the free strategy it may come under a second banner of the same task.
+            let told = |known: &Arc<Mishap>| known.is_item && known.task == mishap.task;
             if !trail.unreachable.as_ref().is_some_and(told) {
                 trail.unreachable = Some(mishap);
             }

@@ -105,3 +105,13 @@ fn many_ignored_items_do_not_shorten_the_message_that_matters() {
         start() + &task("Loop", &[&item, "...ignoring"]) + &task("Real", &[&fatal("a", &long)]);
     assert_eq!(diagnose(log).problems[0].message.as_deref(), Some(long.trim()));
 }
+
+#[test]
+fn a_dead_delegate_is_named_though_another_task_cuts_into_its_loop() {
+    let item = r#"failed: [a -> dead] (item=dead) => {"msg": "No route", "unreachable": true}"#;
+    let whole = format!("fatal: [a -> {{{{ item }}}}]: {DEAD}");
+    let tasks = task("Visit", &[item]) + &task("Tidy", &["ok: [b]"]) + &task("Visit", &[&whole]);
+    let log = start() + &tasks + &recap(&[("a", [1, 1, 0, 0, 0]), ("b", [2, 0, 0, 0, 0])]);
+    let diagnosis = serde_json::to_value(diagnose(log)).unwrap();
+    assert_eq!(diagnosis["hosts"]["a"]["unreachable_host"], "dead");
+}
