@@ -11,6 +11,8 @@ use sha2::{Digest, Sha256};
 use crate::step::{output, remove, step};
 
 pub const VERSION: &str = "2.19.15";
+/// That Ansible imports DSA, which later releases are to drop.
+const CRYPTOGRAPHY: &str = "cryptography==51.0.1";
 
 /// A virtual environment with ansible-core.
 #[derive(Clone, Debug)]
@@ -22,7 +24,7 @@ impl Venv {
     /// Finds it in the cache, or makes it. `more` are further pinned requirements, like `a==1.2`.
     pub fn with(more: &[&str]) -> Result<Venv> {
         let core = format!("ansible-core=={VERSION}");
-        let requirements = [&[core.as_str()], more].concat();
+        let requirements = [&[core.as_str(), CRYPTOGRAPHY], more].concat();
         let hash = hex::encode(&Sha256::digest(requirements.join("\0"))[..8]);
         let cache = std::path::absolute(poolkeeper_sandbox::cache_dir().join("python"))?;
         fs::create_dir_all(&cache).with_context(|| format!("cannot make {}", cache.display()))?;
