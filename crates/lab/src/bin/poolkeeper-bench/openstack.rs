@@ -1,9 +1,8 @@
 //! Many servers at once, in the lab's OpenStack.
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -18,8 +17,6 @@ use crate::report::{Report, timed};
 use crate::run;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// In the line of progress that says that a server is ACTIVE and on record with its address.
-const CREATED: &str = "created as ";
 const BUILD_LIMIT: Duration = Duration::from_mins(20);
 
 /// A pool of OpenStack servers, joined and proven, beside bare parallel requests for as many
@@ -39,13 +36,6 @@ struct Contest<'a> {
     servers: u32,
     runtime: Runtime,
     project: Project,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Until {
-    /// The kubelets are held back, so that the cluster takes no processor time from the cloud.
-    Made,
-    Proven,
 }
 
 impl OpenStack {
@@ -87,19 +77,14 @@ impl Contest<'_> {
             rounds,
             &[
                 ("bare parallel requests, until all are ACTIVE", &|_| self.bare(&order)),
-                ("`poolkeeper pool create`, until all are ACTIVE and on record", &|round| {
-                    self.with_poolkeeper(&format!("held{round}"), Until::Made)
-                }),
                 ("`poolkeeper pool create`, until all are joined and proven", &|round| {
-                    self.with_poolkeeper(&format!("whole{round}"), Until::Proven)
+                    self.with_poolkeeper(&format!("round{round}"))
                 }),
             ],
         )?;
-        let [servers, whole] = [1, 2].map(|row| report.median_of(row) / report.median_of(0));
-        report.conclusion = Some(format!(
-            "By the medians, poolkeeper takes {servers:.2} times the baseline for the servers, and \
-             {whole:.2} times for the whole command."
-        ));
+        let ratio = report.median_of(1) / report.median_of(0);
+        report.conclusion =
+            Some(format!("By the medians, poolkeeper takes {ratio:.2} times the baseline."));
         Ok(report)
     }
 
@@ -109,39 +94,13 @@ impl Contest<'_> {
         command
     }
 
-    fn delay_joins(&self, delay: &str) -> Result<()> {
-        let mut fault = Command::new(self.poolkeeper);
-        run(fault.args(["sandbox", "fault", "--join-delay", delay]).arg(self.site)).map(drop)
-    }
-
-    fn with_poolkeeper(&self, pool: &str, until: Until) -> Result<Duration> {
-        if until == Until::Made {
-            self.delay_joins("1h")?;
-        }
+    fn with_poolkeeper(&self, pool: &str) -> Result<Duration> {
         let size = format!("--size={}", self.servers);
         let mut create = self.poolkeeper(&["pool", "create", pool, &size, "--provider=lab"]);
-        create.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
-
-        let began = Instant::now();
-        let mut child = create.spawn().context("cannot start poolkeeper")?;
-        let progress = BufReader::new(child.stderr.take().context("no progress to read")?);
-        let (mut said, mut made) = (String::new(), None);
-        for line in progress.lines().map_while(Result::ok) {
-            said += &format!("{line}\n");
-            if made.is_none() && said.matches(CREATED).count() == self.servers as usize {
-                made = Some(began.elapsed());
-                if until == Until::Made {
-                    self.delay_joins("0s")?;
-                }
-            }
-        }
-        let (status, proven) = (child.wait()?, began.elapsed());
-
-        ensure!(status.success(), "{create:?} ended with {status}:\n{said}");
-        let made = made.with_context(|| format!("too few servers in:\n{said}"))?;
+        let time = timed(|| run(&mut create))?;
         self.expect_all_active()?;
         run(&mut self.poolkeeper(&["pool", "delete", pool]))?;
-        Ok(if until == Until::Made { made } else { proven })
+        Ok(time)
     }
 
     /// Made ahead, so that the baseline neither logs in nor looks anything up.
