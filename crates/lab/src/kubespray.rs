@@ -10,8 +10,8 @@ use serde_json::json;
 use crate::address::{API, FILES, Host, POD_NETWORK, REGISTRY, Role, SERVICE_NETWORK};
 use crate::folder::{INVENTORY, INVENTORY_FILE, SITE_KEY};
 use crate::parts::{
-    self, CNI_VERSION, CONTAINERD_VERSION, ETCD_VERSION, KUBERNETES_VERSION, NGINX_TAG, Parts,
-    RUNC_VERSION,
+    self, CNI_VERSION, CONTAINERD_VERSION, ETCD_TAG, ETCD_VERSION, KUBERNETES_VERSION, NGINX_TAG,
+    Parts, RUNC_VERSION,
 };
 use crate::step::{step, write};
 use crate::{Lab, cluster};
@@ -22,6 +22,7 @@ const LAB_VARIABLES: &str = include_str!("../assets/kubespray/lab.yml");
 pub struct Kubespray {
     checkout: PathBuf,
     venv: PathBuf,
+    etcd_in_pods: bool,
 }
 
 /// The checkout's absolute path, or why it is none.
@@ -37,10 +38,10 @@ pub fn find_checkout(path: &Path) -> Result<PathBuf> {
 }
 
 impl Kubespray {
-    pub fn prepare(checkout: &Path) -> Result<(Parts, Kubespray)> {
+    pub fn prepare(checkout: &Path, etcd_in_pods: bool) -> Result<(Parts, Kubespray)> {
         let checkout = find_checkout(checkout)?;
         let (parts, venv) = parts::kubespray::prepare(&checkout)?;
-        Ok((parts, Kubespray { checkout, venv }))
+        Ok((parts, Kubespray { checkout, venv, etcd_in_pods }))
     }
 
     /// Its entry under `joiners` in the site file.
@@ -63,6 +64,7 @@ impl Kubespray {
         let folder = lab.folder.join(INVENTORY);
         write(&lab.folder.join(INVENTORY_FILE), hosts_file(hosts))?;
         write(&folder.join("group_vars/all/lab.yml"), LAB_VARIABLES)?;
+        write(&folder.join("group_vars/all/etcd.yml"), etcd_variables(self.etcd_in_pods))?;
         write(&folder.join("group_vars/all/offline.yml"), downloads(&lab.record.parts.files)?)?;
         write(&folder.join("group_vars/k8s_cluster/k8s-cluster.yml"), cluster_variables())?;
 
@@ -74,7 +76,7 @@ impl Kubespray {
         let count = |role| hosts.iter().filter(|host| host.role() == role).count();
         let (control_planes, workers) = (count(Role::ControlPlane), count(Role::Worker));
         // kube-proxy on each node, three Kubernetes programs on each control plane, nginx on each worker.
-        let pods = 4 * control_planes + 2 * workers;
+        let pods = (4 + usize::from(self.etcd_in_pods)) * control_planes + 2 * workers;
         cluster::wait_until_ready(lab, control_planes + workers, pods)
     }
 
@@ -142,11 +144,24 @@ supplementary_addresses_in_ssl_keys: [{balancer}]
     )
 }
 
+fn etcd_variables(in_pods: bool) -> String {
+    let (layout, no_fsync) =
+        if in_pods { ("kubeadm", "unsafe-no-fsync") } else { ("host", "ETCD_UNSAFE_NO_FSYNC") };
+    format!(
+        r#"etcd_deployment_type: {layout}
+# A host's power cut loses no page cache, and a busy disk would cost etcd its leader.
+etcd_extra_vars: {{{no_fsync}: "true"}}
+"#
+    )
+}
+
 fn downloads(files: &Path) -> Result<String> {
     let mut text = format!(
         r#"# Everything comes from the lab's own registry and file server.
 kube_image_repo: {REGISTRY}
 docker_image_repo: {REGISTRY}
+etcd_image_repo: {REGISTRY}/etcd
+etcd_image_tag: {ETCD_TAG}
 nginx_image_tag: {NGINX_TAG}
 containerd_registries_mirrors:
   - prefix: {REGISTRY}

@@ -33,11 +33,20 @@ pub struct Options {
     pub poolkeeper: Option<PathBuf>,
     /// A Kubespray checkout, whose `cluster.yml` builds the cluster in place of plain kubeadm.
     pub kubespray: Option<PathBuf>,
+    /// Whether Kubespray leaves etcd to kubeadm, in place of its own service.
+    pub etcd_in_pods: bool,
 }
 
 impl Default for Options {
     fn default() -> Options {
-        Options { control_planes: 1, workers: 1, spares: 4, poolkeeper: None, kubespray: None }
+        Options {
+            control_planes: 1,
+            workers: 1,
+            spares: 4,
+            poolkeeper: None,
+            kubespray: None,
+            etcd_in_pods: false,
+        }
     }
 }
 
@@ -134,7 +143,8 @@ impl Lab {
         });
         let poolkeeper = poolkeeper.transpose()?;
         let (parts, kubespray) = match &options.kubespray {
-            Some(checkout) => Kubespray::prepare(checkout).map(|(parts, it)| (parts, Some(it)))?,
+            Some(checkout) => Kubespray::prepare(checkout, options.etcd_in_pods)
+                .map(|(parts, it)| (parts, Some(it)))?,
             None => (parts::prepare()?, None),
         };
 

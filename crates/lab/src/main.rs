@@ -72,6 +72,9 @@ struct Up {
     /// Build the cluster with this Kubespray checkout's cluster.yml, in place of plain kubeadm
     #[arg(long, value_name = "CHECKOUT")]
     kubespray: Option<PathBuf>,
+    /// Have Kubespray run etcd as pods, in place of a service on the hosts
+    #[arg(long, requires = "kubespray")]
+    etcd_in_pods: bool,
     /// Leave the cluster as it was made, without poolkeeper's records
     #[arg(long)]
     no_import: bool,
@@ -165,6 +168,7 @@ fn up(arguments: &Up) -> Result<()> {
         workers: arguments.workers,
         spares: arguments.spare,
         kubespray: arguments.kubespray.clone(),
+        etcd_in_pods: arguments.etcd_in_pods,
         poolkeeper: (!arguments.no_import).then_some(poolkeeper),
     };
     if let Err(error) = options.hosts() {

@@ -17,8 +17,6 @@ kubelet_config_extra_args:
   imageGCHighThresholdPercent: 100
   evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 
-# A host's power cut loses no page cache, and a busy disk would cost etcd its leader.
-etcd_extra_vars: {ETCD_UNSAFE_NO_FSYNC: "true"}
 # kubeadm asks for a later patch release of etcd than Debian has.
 kubeadm_ignore_preflight_errors: [ExternalEtcdVersion]
 

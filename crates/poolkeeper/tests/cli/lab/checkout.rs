@@ -10,14 +10,13 @@ use serde_json::Value;
 
 use super::world::World;
 
-/// Runs the scenarios in a lab of this size, which must leave the checkout as it was.
-pub fn in_a_lab(workers: usize, spares: usize, scenarios: impl FnOnce(&World)) {
+/// Runs the scenarios in such a lab. They must leave the checkout as it was.
+pub fn in_a_lab(options: Options, scenarios: impl FnOnce(&World)) {
     let checkout = std::env::var_os("POOLKEEPER_KUBESPRAY").map(PathBuf::from);
     let checkout = checkout.expect("set POOLKEEPER_KUBESPRAY to a Kubespray checkout");
     let untouched = modification_times(&checkout);
     let folder = tempfile::tempdir().unwrap();
-    let options =
-        Options { workers, spares, kubespray: Some(checkout.clone()), ..Options::default() };
+    let options = Options { kubespray: Some(checkout.clone()), ..options };
     // A lab of the person's own is still there to look at after a failure.
     let lab = match std::env::var_os("POOLKEEPER_KUBESPRAY_LAB") {
         Some(dir) => Lab::open(dir),

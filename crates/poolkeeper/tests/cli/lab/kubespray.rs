@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
+use poolkeeper_lab::Options;
 use serde_json::{Value, json};
 
 use super::checkout::{in_a_lab, inventory, walk};
@@ -19,7 +20,7 @@ type Files = BTreeMap<PathBuf, Option<String>>;
 #[test]
 #[ignore = "takes long; set POOLKEEPER_KUBESPRAY to a Kubespray checkout, and pass --ignored"]
 fn kubespray_adds_and_removes_nodes_while_a_worker_is_dead() {
-    in_a_lab(2, 1, |world| {
+    in_a_lab(Options { workers: 2, spares: 1, ..Options::default() }, |world| {
         world.lab.power_off(DEAD).unwrap();
         in_order!(world:
             a_tainted_pool_comes_and_goes,
