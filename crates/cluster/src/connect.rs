@@ -86,21 +86,25 @@ impl Cluster {
         struct Namespace {
             metadata: Meta,
         }
+        let namespace = format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}");
+        let (system, version, clock_offset) = tokio::try_join!(
+            self.get::<Namespace>(&namespace),
+            self.live_version(),
+            async { Ok(self.read_clock().await.unwrap_or_default()) }
+        )?;
+        Ok((system.metadata.uid, version, clock_offset))
+    }
+
+    pub(crate) async fn live_version(&self) -> Result<Version, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Build {
             git_version: String,
         }
-        let namespace = format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}");
-        let (system, build, clock_offset) = tokio::try_join!(
-            self.get::<Namespace>(&namespace),
-            self.get::<Build>("/version"),
-            async { Ok(self.read_clock().await.unwrap_or_default()) }
-        )?;
-        let version = Version::reported(&build.git_version).ok_or_else(|| {
+        let build: Build = self.get("/version").await?;
+        Version::reported(&build.git_version).ok_or_else(|| {
             Error::Unusable(format!("cannot read the API server's version {:?}", build.git_version))
-        })?;
-        Ok((system.metadata.uid, version, clock_offset))
+        })
     }
 
     /// The Date header counts whole seconds, so a small difference is no difference.
@@ -160,6 +164,11 @@ async fn load(access: &Access) -> Result<(kube::Config, String), Error> {
             None => (Kubeconfig::read(), "~/.kube/config".to_owned()),
         },
     };
+    // As with kubectl, a pod that has no kubeconfig is its service account.
+    let is_unnamed = access.kubeconfig.is_none() && std::env::var_os("KUBECONFIG").is_none();
+    if let (true, Err(_), Ok(config)) = (is_unnamed, &read, kube::Config::incluster()) {
+        return Ok((config, "in-cluster".into()));
+    }
     let unusable =
         |cause: String| Error::Kubeconfig(format!("cannot use the kubeconfig {source}: {cause}"));
     let kubeconfig = read.map_err(|error| {

@@ -16,10 +16,12 @@ mod pods;
 pub mod process;
 pub mod proof;
 mod records;
+mod reviews;
 mod runs;
 mod servers;
 mod store;
 mod tokens;
+mod unscheduled;
 mod watch;
 mod workloads;
 
@@ -29,9 +31,11 @@ pub use events::Subject;
 pub use health::Health;
 pub use lease::{Lease, Taken};
 pub use records::Record;
-pub use runs::{ATTEND_EVERY, is_attended};
+pub use reviews::{Permission, User};
+pub use runs::{ATTEND_EVERY, RunView, is_attended, is_in_hand, is_live, true_phase};
 pub use store::Store;
 pub use tokens::TokenUse;
+pub use unscheduled::Unscheduled;
 
 /// Where the Lease and the join tokens live.
 const SYSTEM_NAMESPACE: &str = "kube-system";

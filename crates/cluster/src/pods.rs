@@ -95,6 +95,8 @@ pub(crate) struct Status {
 struct Condition {
     r#type: String,
     status: String,
+    reason: String,
+    message: String,
     last_transition_time: Option<Timestamp>,
 }
 
@@ -156,6 +158,16 @@ impl Pod {
     pub fn is_serving(&self) -> bool {
         let is_ready = |it: &Condition| it.r#type == "Ready" && it.status == "True";
         self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(is_ready)
+    }
+
+    /// One that waits for its volume is called unschedulable too, and no node would help it.
+    pub fn is_unschedulable(&self) -> bool {
+        let lacks_node = |it: &Condition| {
+            it.r#type == "PodScheduled"
+                && it.reason == "Unschedulable"
+                && !it.message.to_lowercase().contains("persistentvolumeclaim")
+        };
+        self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(lacks_node)
     }
 
     /// Since when it has not been Ready.

@@ -1,9 +1,12 @@
 //! Opening, attending, closing and pruning Runs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use poolkeeper_model::{Finding, Interval, Meta, Run, RunPhase, RunSpec, RunStatus};
+use poolkeeper_model::{Finding, Interval, Meta, Run, RunPhase, RunSpec, RunStatus, Snapshot};
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::records::path_of;
@@ -27,6 +30,55 @@ pub(crate) fn is_acting(run: &Run, now: Timestamp) -> bool {
     run.status.phase == RunPhase::Running && is_attended(run, now)
 }
 
+/// Whether it is being seen through, or will be by the next replica of `serve` that looks.
+pub fn is_live(run: &Run, now: Timestamp) -> bool {
+    (run.spec.served && run.status.phase == RunPhase::Running) || is_attended(run, now)
+}
+
+/// Whether a live run is about the pool.
+pub fn is_in_hand(snapshot: &Snapshot, pool: &str) -> bool {
+    let mut runs = snapshot.runs.values();
+    runs.any(|run| run.spec.approval.pools.contains_key(pool) && is_live(run, snapshot.now))
+}
+
+/// A run whose process was killed could not say so itself.
+pub fn true_phase(run: &Run, now: Timestamp) -> RunPhase {
+    if run.is_open() && !is_live(run, now) { RunPhase::Interrupted } else { run.status.phase }
+}
+
+/// A run as it is listed.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RunView<'a> {
+    pub id: &'a str,
+    pub phase: RunPhase,
+    pub command: &'a str,
+    pub caller: &'a str,
+    pub pools: Vec<&'a str>,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    #[serde(skip)]
+    pub took: Interval,
+}
+
+impl<'a> RunView<'a> {
+    pub fn new(run: &'a Run, now: Timestamp) -> Self {
+        let (spec, status, phase) = (&run.spec, &run.status, true_phase(run, now));
+        let last_alive = if phase == RunPhase::Interrupted { status.attended_at } else { None };
+        let until = last_alive.or(status.finished_at).unwrap_or(now);
+        Self {
+            id: run.name(),
+            phase,
+            command: &spec.command,
+            caller: &spec.caller,
+            pools: spec.approval.pools.keys().map(String::as_str).collect(),
+            started_at: spec.started_at,
+            finished_at: status.finished_at,
+            took: Interval::between(spec.started_at, until).max(Interval::seconds(1)),
+        }
+    }
+}
+
 impl Cluster {
     /// Records an approval. Nothing acts on it until [`Cluster::start_run`].
     pub async fn open_run(&self, spec: RunSpec) -> Result<Run, Error> {
@@ -39,11 +91,12 @@ impl Cluster {
         self.create(&Run { metadata: Meta::named(name), spec, status }).await
     }
 
-    /// Says that the run's intent is all written.
-    pub async fn start_run(&self, run: &Run) -> Result<Run, Error> {
+    /// Says that the run's intent is all written, and which generation of each pool that made.
+    pub async fn start_run(&self, run: &Run, generations: &BTreeMap<String, i64>) -> Result<Run, Error> {
         self.update(run, |run| {
             if run.status.phase == RunPhase::Pending {
                 (run.status.phase, run.status.attended_at) = (RunPhase::Running, Some(self.now()));
+                run.status.generations.clone_from(generations);
             }
         })
         .await
@@ -78,7 +131,7 @@ impl Cluster {
     /// Deletes the oldest of the runs that nobody is waiting for.
     pub async fn prune_runs(&self, mut runs: Vec<&Run>) -> Result<(), Error> {
         runs.sort_by_key(|run| std::cmp::Reverse(run.spec.started_at));
-        for run in runs.into_iter().skip(RUNS_KEPT).filter(|run| !is_attended(run, self.now())) {
+        for run in runs.into_iter().skip(RUNS_KEPT).filter(|run| !is_live(run, self.now())) {
             self.delete_uid(&path_of::<Run>(run.name()), &run.metadata.uid).await?;
         }
         Ok(())

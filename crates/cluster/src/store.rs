@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use crate::nodes::WireNode;
 use crate::records::Unread;
 use crate::watch::{Change, Identity, Kind};
-use crate::{Cluster, Error, Record};
+use crate::{Cluster, Error, Record, is_live};
 
 /// A kind that has a place in the Snapshot.
 pub(crate) trait Stored: Kind {
@@ -42,6 +42,7 @@ struct State {
     deleted: HashSet<String>,
     /// Counts the objects taken in.
     clock: u64,
+    pools_removed: u64,
 }
 
 struct Held {
@@ -69,6 +70,7 @@ impl State {
 
     fn take_out<T: Stored>(&mut self, name: &str, uid: &str) {
         let key = (T::KIND, name.to_owned());
+        self.pools_removed += u64::from(T::KIND == NodePool::KIND);
         if self.held.get(&key).is_some_and(|held| held.uid == uid) {
             self.held.remove(&key);
             T::unstore(&mut self.snapshot, name);
@@ -238,6 +240,42 @@ impl Store {
                 }
             }
             true
+        });
+        Ok(())
+    }
+
+    /// Reads the pools afresh, so that what another replica has just answered for shows here too.
+    pub async fn catch_up_pools(&self) -> Result<(), Error> {
+        loop {
+            let removals = self.shared.state().pools_removed;
+            let pools = self.cluster().all::<NodePool>().await?;
+            let mut is_current = false;
+            self.shared.edit(|state| {
+                // A listing that predates a deletion would bring that pool back for good.
+                is_current = state.pools_removed == removals;
+                is_current && pools.into_iter().fold(false, |any, pool| state.put(pool) | any)
+            });
+            if is_current {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A copy to plan on or to show, without what only the acting engine knows.
+    pub fn copy(&self) -> Snapshot {
+        let mut copy = self.read(Snapshot::clone);
+        let live = copy.runs.values().filter(|run| is_live(run, copy.now));
+        copy.acting = live.map(|run| run.name().to_owned()).collect();
+        copy.site.providers.values_mut().for_each(|view| view.observed = None);
+        copy.site.ailing.clear();
+        Snapshot { busy: [].into(), made: [].into(), held: [].into(), ..copy }
+    }
+
+    /// The control plane may have been upgraded since this process connected.
+    pub async fn catch_up_version(&self) -> Result<(), Error> {
+        let version = self.cluster().live_version().await?;
+        self.shared.edit(|state| {
+            std::mem::replace(&mut state.snapshot.cluster.version, version) != version
         });
         Ok(())
     }

@@ -10,7 +10,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::Engine;
-use crate::lead::Leader;
+use crate::lead::{Leader, Term};
 
 const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(500);
 /// Long enough for an API server to restart.
@@ -19,7 +19,7 @@ const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
 const PLANNED_OUTAGE_PATIENCE: Duration = Duration::from_mins(5);
 /// A drain gives up at the deadline, and needs a moment to record what held it.
 const DEADLINE_GRACE: Interval = Interval::seconds(1);
-const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Engine {
     /// Returns the run once it has ended. `interrupt` ends it early, which is as safe as a crash.
@@ -34,7 +34,7 @@ impl Engine {
         if self.store().read(|now| now.nodes.values().any(|node| node.has_host)) {
             _ = self.cluster().api_servers().await;
         }
-        let mut leader = Leader::new(self.clone(), name);
+        let mut leader = Leader::new(self.clone(), Term::OfRun(name.to_owned()));
         let ended = tokio::select! {
             ended = self.lead_or_follow(name, &mut leader) => ended.map(|()| None),
             error = self.stay_present(name) => Err(error),

@@ -1,16 +1,17 @@
 //! The site's providers and joiners, and asking the providers what they have.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Context, Failure, Joiner, Limits, Machine, Mark, Neighbour, Node, Observed, Presence, Provider,
-    ProviderView, Resources, Site, Snapshot, Steward,
+    Context, Failure, Interval, Joiner, Limits, Machine, Mark, Neighbour, Node, Observed, Presence, Provider,
+    ProviderView, Resources, Run, Site, Snapshot, Steward,
 };
 
 const LISTING_TIMEOUT: Duration = Duration::from_mins(2);
 const LISTING_ATTEMPTS: u32 = 3;
+const FRESH_FOR: Interval = Interval::seconds(30);
 
 #[derive(Clone, Default)]
 pub struct Backends {
@@ -33,6 +34,23 @@ pub fn context(snapshot: &Snapshot) -> Context {
         cluster: snapshot.cluster.clone(),
         node_addresses: snapshot.nodes.values().filter_map(|node| node.address.clone()).collect(),
     }
+}
+
+/// The providers whose listing a run needs, and that have given none since about when it was planned.
+pub(crate) fn unheard_providers(snapshot: &Snapshot, run: &Run) -> BTreeSet<String> {
+    let (site, mut providers) = (&snapshot.site, BTreeSet::new());
+    for (name, part) in &run.spec.approval.pools {
+        let pool = snapshot.pools.get(name).filter(|_| part.create > 0 || !part.discard.is_empty());
+        let own = pool.and_then(|pool| site.provider_for(pool.spec.provider.as_deref()).ok());
+        providers.extend(own.map(|(name, _)| name.to_owned()));
+        let leaving = part.remove.keys().filter_map(|name| snapshot.machines.get(name));
+        providers.extend(leaving.filter_map(|machine| machine.spec.provider.clone()));
+    }
+    providers.retain(|name| {
+        let answer = site.providers.get(name).and_then(ProviderView::answer);
+        answer.is_none_or(|answer| FRESH_FOR.after(answer.asked_at) < run.spec.started_at)
+    });
+    providers
 }
 
 fn missing(what: &str, name: &str) -> Failure {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use poolkeeper_cluster::{Error, Subject, TokenUse, is_attended};
+use poolkeeper_cluster::{Error, Subject, TokenUse, is_attended, is_in_hand};
 use poolkeeper_model::{Action, Interval, NodePool, PoolStatus, Run, RunPhase, keys};
 use poolkeeper_planner::Verdict;
 use tokio::time::timeout;
@@ -31,6 +31,23 @@ impl Engine {
             self.store().saw(&self.cluster().set_pool_status(&pool, status).await?);
         }
         self.0.journal.flush().await
+    }
+
+    /// Writes the status of each pool that no run is working on.
+    pub async fn keep_idle_books(&self, statuses: BTreeMap<String, PoolStatus>) -> Result<(), Error> {
+        for (name, status) in statuses {
+            let pool = self.store().read(|snapshot| {
+                let is_outdated = |pool: &&Arc<NodePool>| {
+                    pool.status != status && pool.metadata.generation == status.observed_generation
+                };
+                let pool = snapshot.pools.get(&name).filter(is_outdated).cloned();
+                pool.filter(|_| !is_in_hand(snapshot, &name))
+            });
+            if let Some(pool) = pool {
+                self.store().saw(&self.cluster().set_pool_status(&pool, &status).await?);
+            }
+        }
+        Ok(())
     }
 
     pub(crate) async fn delete_pools(&self, names: &[String]) -> Result<(), Error> {

@@ -74,6 +74,11 @@ impl Journal {
         self.logs().entry(run.to_owned()).or_default().show(&entry);
     }
 
+    /// Lets go of the logs that are all written, and that nobody here listens to.
+    pub fn forget(&self) {
+        self.logs().retain(|_, log| log.listener.is_some() || !log.unwritten.is_empty());
+    }
+
     pub async fn flush(&self) -> Result<(), Error> {
         let unwritten: Vec<(String, Vec<LogEntry>)> = (self.logs().iter())
             .filter(|(_, log)| !log.unwritten.is_empty())

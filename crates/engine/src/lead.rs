@@ -6,22 +6,31 @@ use std::time::Duration;
 
 use poolkeeper_cluster::{Error, is_attended};
 use poolkeeper_model::{
-    Action, Backend, Finding, FindingKind, Losses, Observed, RunPhase, Snapshot, Step,
+    Action, Backend, Finding, FindingKind, Losses, Observed, Run, RunPhase, Snapshot, Step,
 };
 use poolkeeper_planner::{Round, Verdict, pool_statuses, round};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::Engine;
+use crate::backends::unheard_providers;
 use crate::batch::Batches;
 use crate::steps::{Ended, Task, accepted_losses};
 
 /// How often logs and statuses are written, and time alone is a reason to plan again.
 const TICK: Duration = Duration::from_secs(1);
 
+/// For how long an engine leads.
+pub(crate) enum Term {
+    OfRun(String),
+    Until(CancellationToken),
+}
+
 pub(crate) struct Leader {
     engine: Engine,
+    term: Term,
+    /// Empty for an engine that has none.
     own_run: String,
     has_led: bool,
     tasks: JoinSet<News>,
@@ -30,6 +39,8 @@ pub(crate) struct Leader {
     /// The runs whose intent is known to be in the store.
     caught_up: HashSet<String>,
     listing: HashSet<String>,
+    /// The providers that each new run waits to hear from.
+    awaited: HashMap<String, BTreeSet<String>>,
     /// Providers that may hold a duplicate, to be listed before a run ends.
     unsure: BTreeSet<String>,
     /// What was destroyed, by provider and ID: a lagging listing may still show it.
@@ -57,29 +68,36 @@ fn unless_passing(result: Result<(), Error>) -> Result<(), Error> {
 }
 
 impl Leader {
-    pub fn new(engine: Engine, own_run: &str) -> Self {
+    pub fn new(engine: Engine, term: Term) -> Self {
+        let own_run = if let Term::OfRun(name) = &term { name.clone() } else { String::new() };
         Self {
             engine,
-            own_run: own_run.to_owned(),
+            term,
             has_led: false,
             tasks: JoinSet::new(),
             working: HashMap::new(),
-            caught_up: [own_run.to_owned()].into(),
+            caught_up: [own_run.clone()].into(),
+            own_run,
             listing: HashSet::new(),
+            awaited: HashMap::new(),
             unsure: BTreeSet::new(),
             destroyed: HashSet::new(),
         }
     }
 
-    /// Acts for every attended run, until our own has ended and nothing is in flight.
+    /// Acts for every attended run, until the term is over and nothing is in flight.
     pub async fn lead(&mut self) -> Result<(), Error> {
         self.has_led = true;
         let store = self.engine.store().clone();
         unless_passing(self.engine.sweep_tickets().await)?;
         let (mut changes, mut next_tick) = (store.changes(), Instant::now());
-        let mut told_of_delay = false;
+        let (mut told_of_delay, mut has_worked) = (false, true);
         loop {
-            let leaving = !self.engine.run(&self.own_run)?.is_open();
+            changes.mark_unchanged();
+            let leaving = match &self.term {
+                Term::OfRun(name) => !self.engine.run(name)?.is_open(),
+                Term::Until(stop) => stop.is_cancelled(),
+            };
             unless_passing(self.choose_runs(leaving).await)?;
             if leaving && self.tasks.is_empty() {
                 return Ok(());
@@ -88,6 +106,20 @@ impl Leader {
                 let text = "waiting for the steps in flight, so as to leave none half done";
                 self.engine.0.journal.tell(&self.own_run, text.into());
             }
+
+            if let Term::Until(stop) = &self.term
+                && self.tasks.is_empty()
+                && self.awaited.is_empty()
+                && store.read(|snapshot| snapshot.acting.is_empty())
+            {
+                let stop = stop.clone();
+                if std::mem::take(&mut has_worked) {
+                    self.tidy_up().await?;
+                }
+                _ = stop.run_until_cancelled(timeout(TICK, changes.changed())).await;
+                continue;
+            }
+            has_worked = true;
 
             changes.mark_unchanged();
             let began = Instant::now();
@@ -131,7 +163,7 @@ impl Leader {
 
     /// Settles whose approvals count in this round, and stops what has lost its own.
     async fn choose_runs(&mut self, leaving: bool) -> Result<(), Error> {
-        let store = self.engine.store();
+        let store = self.engine.store().clone();
         let acting: BTreeSet<String> = store.read(|snapshot| {
             let running =
                 snapshot.runs.values().filter(|run| run.status.phase == RunPhase::Running);
@@ -144,16 +176,56 @@ impl Leader {
         }
         let new: Vec<&String> =
             acting.iter().filter(|run| !self.caught_up.contains(*run)).collect();
-        let caught_up = if new.is_empty() { Ok(()) } else { store.catch_up().await };
+        let caught_up = match new.is_empty() {
+            true => Ok(()),
+            false => tokio::try_join!(store.catch_up(), store.catch_up_version()).map(drop),
+        };
         for run in new.into_iter().filter(|_| caught_up.is_ok()) {
-            self.engine.0.journal.catch_up(&*self.engine.run(run)?);
-            self.caught_up.insert(run.clone());
+            self.take_up(&*self.engine.run(run)?);
         }
-        let acting = acting.into_iter().filter(|run| self.caught_up.contains(run)).collect();
+        self.awaited.retain(|_, providers| providers.iter().any(|it| self.listing.contains(it)));
+        let is_ready = |run: &String| self.caught_up.contains(run) && !self.awaited.contains_key(run);
+        let acting = acting.into_iter().filter(is_ready).collect();
         if store.read(|snapshot| snapshot.acting != acting) {
             store.amend(|snapshot| snapshot.acting = acting);
         }
         caught_up
+    }
+
+    /// Learns what the command that planned another's run knew.
+    fn take_up(&mut self, run: &Run) {
+        let store = self.engine.store().clone();
+        self.engine.0.journal.catch_up(run);
+        self.caught_up.insert(run.name().to_owned());
+        store.amend(|snapshot| {
+            snapshot.site.ailing.extend(run.spec.ailing.iter().cloned());
+            let providers = unheard_providers(snapshot, run);
+            self.list(snapshot, providers.clone());
+            self.awaited.insert(run.name().to_owned(), providers);
+        });
+    }
+
+    fn list(&mut self, snapshot: &Snapshot, providers: BTreeSet<String>) {
+        for provider in providers.into_iter().filter(|it| self.listing.insert(it.clone())) {
+            let asking = self.engine.0.backends.observe(&provider, snapshot);
+            self.tasks.spawn(async move { News::Listed(provider, asking.await) });
+        }
+    }
+
+    /// Between spells of work, so that nothing grows or goes stale in an engine that runs for good.
+    async fn tidy_up(&mut self) -> Result<(), Error> {
+        let engine = &self.engine;
+        unless_passing(engine.0.journal.flush().await)?;
+        engine.0.journal.forget();
+        self.caught_up.clear();
+        self.destroyed.clear();
+        engine.store().amend(|snapshot| {
+            snapshot.made.retain(|(run, _), _| snapshot.runs.get(run).is_some_and(|it| it.is_open()));
+            snapshot.site.ailing.clear();
+            snapshot.site.providers.values_mut().for_each(|view| view.observed = None);
+        });
+        engine.sweep_surges(&self.own_run).await;
+        unless_passing(engine.sweep_tickets().await)
     }
 
     fn start(&mut self, snapshot: &Snapshot, round: &Round) {
@@ -197,10 +269,7 @@ impl Leader {
         if !round.verdicts.is_empty() {
             stale.append(&mut self.unsure);
         }
-        for provider in stale.into_iter().filter(|provider| self.listing.insert(provider.clone())) {
-            let asking = self.engine.0.backends.observe(&provider, snapshot);
-            self.tasks.spawn(async move { News::Listed(provider, asking.await) });
-        }
+        self.list(snapshot, stale);
     }
 
     fn note_started(&self, round: &Round) {
@@ -267,6 +336,8 @@ impl Leader {
         self.tasks.shutdown().await;
         self.working.clear();
         self.listing.clear();
+        // Another engine may write to the runs before this one leads again.
+        self.caught_up.retain(|run| *run == self.own_run);
         self.engine.store().amend(|snapshot| snapshot.busy.clear());
     }
 

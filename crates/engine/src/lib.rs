@@ -11,6 +11,7 @@ mod clinic;
 mod journal;
 mod just_made;
 mod lead;
+mod serve;
 mod steps;
 mod tickets;
 
@@ -24,6 +25,7 @@ pub use backends::{Backends, context};
 pub use clinic::Clinic;
 use journal::Journal;
 use just_made::JustMade;
+pub use serve::Standing;
 pub use steps::is_routine;
 
 /// Bounds the watches that a large batch of proofs holds open.

@@ -58,6 +58,7 @@ pub enum FindingKind {
     Outdated,
     Paused,
     AwaitingPromotion,
+    AwaitingApproval,
     Unhealthy,
     RolledBack,
     TaintEvicts,

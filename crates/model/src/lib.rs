@@ -24,6 +24,7 @@ mod pool_rules;
 mod provider;
 pub mod quantity;
 mod rejoin;
+mod requests;
 mod roll;
 mod run;
 mod second_replica;
@@ -65,6 +66,7 @@ pub use provider::{
     Presence, Provider, ProviderTraits,
 };
 pub use rejoin::{Carried, Rejoin, Repair};
+pub use requests::{PoolEdit, RollRequest, Steering};
 pub use roll::{Amount, Awaited, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
 pub use second_replica::{LoneReplica, SurgeRefusal};

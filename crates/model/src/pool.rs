@@ -10,6 +10,9 @@ use crate::{
     Interval, Labels, Losses, Meta, RollIntent, Rollout, Taint, Version, is_default, keys, names,
 };
 
+/// Longer than a reboot, or a lull between two jobs.
+const PATIENCE: Interval = Interval::seconds(10 * 60);
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodePool {
     pub metadata: Meta,
@@ -35,9 +38,18 @@ pub struct PoolSpec {
     /// Accept an even number of control-plane or etcd hosts, which survives no more failures than one fewer.
     #[serde(skip_serializing_if = "is_default")]
     pub allow_even_size: bool,
-    /// Whether an autoscaler may change the size.
+    /// Whether `poolkeeper serve` keeps the size between minSize and maxSize, as pods need.
     #[serde(skip_serializing_if = "is_default")]
     pub autoscale: bool,
+    /// How long a node must be idle before the autoscaler removes it. The default is 10m.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scale_down_after: Option<Interval>,
+    /// Whether `poolkeeper serve` rejoins or replaces a node that stays unready.
+    #[serde(skip_serializing_if = "is_default")]
+    pub auto_repair: bool,
+    /// How long a node must be unready before it is repaired. The default is 10m.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repair_after: Option<Interval>,
     /// A provider of the site file; may be left out where the site has one.
     #[serde(skip_serializing_if = "is_default")]
     pub provider: Option<String>,
@@ -142,7 +154,7 @@ pub struct DrainPolicy {
 pub struct PoolStatus {
     /// In Magnum's words: CREATE_IN_PROGRESS, UPDATE_COMPLETE, DELETE_FAILED and so on.
     pub phase: String,
-    /// Why the pool has failed or is blocked.
+    /// Why the pool has failed, is blocked or waits for approval.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: String,
     /// How many machines the pool has, in any phase.
@@ -192,6 +204,27 @@ impl NodePool {
                 .max(self.spec.min_size.unwrap_or(0))
                 .min(self.spec.max_size.unwrap_or(u32::MAX)),
         }
+    }
+
+    /// Whether poolkeeper may add and remove its machines unasked, if the pool opts in.
+    fn can_be_tended(&self) -> bool {
+        self.spec.lifecycle == Lifecycle::Active && !self.spec.role.holds_quorum()
+    }
+
+    pub fn is_autoscaled(&self) -> bool {
+        self.spec.autoscale && self.can_be_tended()
+    }
+
+    pub fn is_auto_repaired(&self) -> bool {
+        self.spec.auto_repair && self.can_be_tended()
+    }
+
+    pub fn scale_down_after(&self) -> Interval {
+        self.spec.scale_down_after.unwrap_or(PATIENCE)
+    }
+
+    pub fn repair_after(&self) -> Interval {
+        self.spec.repair_after.unwrap_or(PATIENCE)
     }
 
     /// The labels that every node of the pool carries.

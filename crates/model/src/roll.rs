@@ -35,6 +35,9 @@ pub struct Rollout {
     /// Roll back when one is unhealthy for longer, instead of stopping.
     #[serde(skip_serializing_if = "is_default")]
     pub auto_rollback: bool,
+    /// Let `poolkeeper serve` replace machines without waiting for a person's approval.
+    #[serde(skip_serializing_if = "is_default")]
+    pub automatic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

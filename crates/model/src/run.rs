@@ -1,10 +1,12 @@
 //! The Run record: who asked, what they approved, and how it ended.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Approval, Finding, Meta, is_default};
+use crate::{Action, Approval, Finding, Meta, NodePool, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -24,12 +26,21 @@ pub struct RunSpec {
     pub approval: Approval,
     #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<Timestamp>,
+    /// It was begun by `poolkeeper serve`, so any replica of that may attend it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub served: bool,
+    /// The machines whose etcd member was not sound when the plan was made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ailing: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunStatus {
     pub phase: RunPhase,
+    /// By NodePool UID, each pool's generation once the run's intent was written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub generations: BTreeMap<String, i64>,
     /// The process that waits for the run. An approval counts only while one does.
     #[serde(skip_serializing_if = "is_default")]
     pub attendant: Option<Process>,
@@ -97,6 +108,11 @@ pub enum Stage {
 impl Run {
     pub fn name(&self) -> &str {
         &self.metadata.name
+    }
+
+    /// Whether it was about the pool as that is now.
+    pub fn took_up(&self, pool: &NodePool) -> bool {
+        self.status.generations.get(&pool.metadata.uid) == Some(&pool.metadata.generation)
     }
 
     pub fn is_open(&self) -> bool {

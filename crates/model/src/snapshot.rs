@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Catalog, Disruption, Instance, JoinerTraits, Listing, Machine, Node, NodePool,
+    Action, Catalog, Disruption, Finding, Instance, JoinerTraits, Listing, Machine, Node, NodePool,
     ProviderTraits, Role, Run, Step, Version, names,
 };
 
@@ -33,6 +33,8 @@ pub struct Snapshot {
     pub made: BTreeMap<(String, String), u32>,
     /// What draining each node would cost, where a scale-down has to choose.
     pub disruption: BTreeMap<String, Disruption>,
+    /// Why the controller leaves a pool's work undone, by pool.
+    pub held: BTreeMap<String, Finding>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -213,6 +215,14 @@ impl Snapshot {
             }
             _ => None,
         }
+    }
+
+    /// The runs that were about the pool as it is now, the newest first.
+    pub fn runs_for(&self, pool: &NodePool) -> Vec<&Run> {
+        let mut runs: Vec<&Run> =
+            self.runs.values().map(Arc::as_ref).filter(|run| run.took_up(pool)).collect();
+        runs.sort_by_key(|run| std::cmp::Reverse(run.spec.started_at));
+        runs
     }
 
     pub fn acting_runs(&self) -> impl Iterator<Item = &Run> {

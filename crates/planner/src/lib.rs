@@ -21,6 +21,8 @@ mod simulate;
 mod sizing;
 mod status;
 pub mod transition;
+pub mod triage;
+pub mod views;
 
 pub use check::{Check, Refusal};
 pub use grouping::{Grouping, Hints, group_nodes, group_nodes_with};

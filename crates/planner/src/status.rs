@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use poolkeeper_model::{Condition, Lifecycle, Machine, NodePool, PoolStatus, Snapshot, keys};
+use poolkeeper_model::{Condition, Finding, FindingKind, Lifecycle, Machine, NodePool, PoolStatus, Snapshot, keys};
 
 use crate::next::Next;
 use crate::plan::machines_by_pool;
@@ -24,19 +24,24 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
     for report in next.reports.iter().filter(|it| it.finding.is_blocker() && !it.finding.is_gate())
     {
         if let Some(pool) = &report.pool {
-            let finding = &report.finding;
-            blockers
-                .entry(pool)
-                .or_insert_with(|| format!("{}: {}", finding.object, finding.message));
+            blockers.entry(pool).or_insert_with(|| describe(&report.finding));
         }
     }
     let statuses = snapshot.pools.iter().map(|(name, pool)| {
         let machines = members.get(name.as_str()).map_or(&[][..], Vec::as_slice);
-        let blocker = blockers.remove(name.as_str()).or_else(|| given_up(snapshot, machines));
         let settled = !unsettled.contains(name.as_str());
-        (name.clone(), status_of(snapshot, pool, machines, settled, blocker))
+        let held = snapshot.held.get(name).filter(|_| !settled);
+        let awaited = held.filter(|it| it.kind == FindingKind::AwaitingApproval);
+        let blocker = (blockers.remove(name.as_str()).or_else(|| given_up(snapshot, machines)))
+            .or_else(|| held.filter(|_| awaited.is_none()).map(describe));
+        let awaited = awaited.filter(|_| blocker.is_none()).map(|it| it.message.as_str());
+        (name.clone(), status_of(snapshot, pool, machines, settled, blocker, awaited))
     });
     statuses.collect()
+}
+
+fn describe(finding: &Finding) -> String {
+    format!("{}: {}", finding.object, finding.message)
 }
 
 /// The failure that an ended run left behind, while no run is trying again.
@@ -56,6 +61,7 @@ fn status_of(
     machines: &[&Machine],
     settled: bool,
     blocker: Option<String>,
+    awaited: Option<&str>,
 ) -> PoolStatus {
     let staying = || machines.iter().filter(|machine| !machine.is_leaving());
     let ready = staying()
@@ -77,7 +83,8 @@ fn status_of(
         None if complete => "COMPLETE",
         None => "IN_PROGRESS",
     };
-    let reason = blocker.clone().unwrap_or_default();
+    let reason = blocker.as_deref().or(awaited).unwrap_or_default().to_owned();
+    let remains = if awaited.is_some() { "AwaitingApproval" } else { "WorkRemains" };
 
     let condition = |kind: &str, holds: bool, reasons: [&str; 2], message: &str| {
         let status = if holds { "True" } else { "False" };
@@ -94,8 +101,8 @@ fn status_of(
     let count = format!("{ready} of {wanted} nodes are proven and Ready");
     let conditions = vec![
         condition("Ready", complete && ready == wanted, ["NodesReady", "NodesNotReady"], &count),
-        condition("Reconciling", !complete && blocker.is_none(), ["WorkRemains", "NoWork"], ""),
-        condition("Stalled", blocker.is_some(), ["NeedsAttention", "NothingStuck"], &reason),
+        condition("Reconciling", !complete && blocker.is_none(), [remains, "NoWork"], awaited.unwrap_or_default()),
+        condition("Stalled", blocker.is_some(), ["NeedsAttention", "NothingStuck"], blocker.as_deref().unwrap_or_default()),
     ];
     PoolStatus {
         phase: format!("{verb}_{state}"),

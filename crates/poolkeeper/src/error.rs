@@ -39,6 +39,10 @@ impl Error {
         Self { exit, messages, is_outage: false }
     }
 
+    pub fn exit(&self) -> Exit {
+        self.exit
+    }
+
     pub fn is_outage(&self) -> bool {
         self.is_outage
     }

@@ -84,6 +84,7 @@ impl<'a> Reader<'a> {
             tie,
             health: self.health(pod, node),
             is_unstarted: pod.status.phase == "Pending" || is_ending,
+            is_unschedulable: pod.is_unschedulable(),
             needs: self.share(needs),
             empty_dirs: empty_dirs.map(Into::into).collect(),
             stay_request: pod.stay_request().filter(|_| !is_ending),

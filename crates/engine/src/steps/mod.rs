@@ -17,7 +17,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_cluster::{Error, Subject, random_text};
 use poolkeeper_model::{
-    Action, Checkpoint, Context, Failure, Instance, Losses, Machine, Node, NodePool, Presence,
+    Action, Checkpoint, ClusterInfo, Context, Failure, Instance, Losses, Machine, Node, NodePool, Presence,
     Reporter, Run, Snapshot, Stage, Step, Work,
 };
 use poolkeeper_planner::can_be_dropped;
@@ -35,6 +35,7 @@ const PAUSE_AFTER_OUTAGE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Task {
     engine: Engine,
+    cluster: ClusterInfo,
     step: Step,
     run: Arc<Run>,
     pool: Arc<NodePool>,
@@ -67,6 +68,7 @@ impl Task {
         };
         Some(Arc::new(Self {
             engine: engine.clone(),
+            cluster: snapshot.cluster.clone(),
             step: step.clone(),
             run: snapshot.runs.get(run)?.clone(),
             pool: pool.clone(),
@@ -292,7 +294,7 @@ impl Task {
 
     /// For calls about one machine, which have no use for the addresses of all.
     fn context(&self) -> Context {
-        Context { cluster: self.engine.cluster().info().clone(), ..Context::default() }
+        Context { cluster: self.cluster.clone(), ..Context::default() }
     }
 
     fn now(&self) -> jiff::Timestamp {

@@ -38,6 +38,8 @@ pub struct Pod {
     pub health: Health,
     /// Its phase is Pending, so its eviction asks no budget.
     pub is_unstarted: bool,
+    /// The scheduler has found no node for it, and another node might help.
+    pub is_unschedulable: bool,
     /// Places in [`Workloads::budgets`].
     pub budgets: Vec<usize>,
     pub needs: Arc<Needs>,

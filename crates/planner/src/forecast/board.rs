@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use poolkeeper_model::names;
 use poolkeeper_model::workloads::Spread;
 
-use super::layout::{CPU, Class, Layout, MEMORY};
+use super::layout::{CPU, Class, Layout, MEMORY, PODS};
 use super::world::Presence;
 
 #[derive(Clone)]
@@ -212,6 +212,23 @@ impl<'a> Board<'a> {
             free.saturating_mul(50) / self.whole[host][resource].max(1)
         };
         left(CPU) + left(MEMORY)
+    }
+
+    /// The percentage that is asked for of the host's scarcest resource.
+    pub fn fullness(&self, host: usize) -> i64 {
+        let amounts = self.whole[host].iter().zip(&self.free[host]).enumerate();
+        let shares = amounts.filter(|(resource, (whole, _))| *resource != PODS && **whole > 0);
+        let share = |(_, (whole, free)): (usize, (&i64, &i64))| {
+            whole.saturating_sub(*free).saturating_mul(100) / whole
+        };
+        shares.map(share).max().unwrap_or(0)
+    }
+
+    /// The first open host that takes the pod.
+    pub fn first_fit(&self, pod: usize) -> Option<usize> {
+        let class = self.layout.class(pod);
+        let mut hosts = self.layout.candidates(class).iter().map(|candidate| candidate.host);
+        hosts.find(|&it| self.presence[it] == Presence::Open && self.misfit(class, it).is_none())
     }
 
     /// What keeps a pod off each of the open hosts, the most telling cause first.

@@ -12,7 +12,7 @@ use super::world::{World, cordon};
 
 pub(super) const CPU: usize = 0;
 pub(super) const MEMORY: usize = 1;
-const PODS: usize = 2;
+pub(super) const PODS: usize = 2;
 
 pub(super) struct Layout<'a> {
     pub world: &'a World<'a>,

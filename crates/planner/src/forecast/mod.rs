@@ -6,11 +6,15 @@
 
 mod board;
 mod course;
+mod growth;
 mod layout;
 mod losses;
 mod newcomers;
 mod rehearsal;
+#[cfg(test)]
+mod scaling_tests;
 mod scheduler;
+mod slack;
 #[cfg(test)]
 mod tests;
 mod trouble;
@@ -23,6 +27,8 @@ use poolkeeper_model::Snapshot;
 use poolkeeper_model::workloads::Workloads;
 
 pub use self::course::{Course, Departure, courses};
+pub use self::growth::{Demand, Growth, Offer, demand};
+pub use self::slack::{IdleNode, idle_nodes};
 use crate::Report;
 
 /// Rolls are taken in the order given. A pool with a blocker is left as it is, so the others are

@@ -46,7 +46,7 @@ impl<'a> Outcome<'a> {
 }
 
 /// Returns on Ctrl-C or SIGTERM. A hang-up is left to end the process, or to `nohup`.
-async fn interrupted() {
+pub async fn interrupted() {
     match (signal(SignalKind::interrupt()), signal(SignalKind::terminate())) {
         (Ok(mut interrupt), Ok(mut terminate)) => tokio::select! {
             _ = interrupt.recv() => {}

@@ -5,29 +5,33 @@ mod attend;
 mod flags;
 mod forecast;
 mod foresee;
+pub mod intents;
 mod orders;
 mod plan;
 pub mod pools;
 mod quorum;
 mod rolls;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use poolkeeper_cluster::{Cluster, Error as ClusterError, is_attended, process};
 use poolkeeper_model::{
-    Adopting, Finding, Losses, Machine, MachineState, Node, NodePool, Rejoin, Revision, RunPhase,
+    Adopting, Finding, Losses, Machine, MachineState, Node, NodePool, Rejoin, Revision, Run, RunPhase,
     RunSpec,
 };
 use poolkeeper_planner::{Scope, pool_statuses, transition};
 
 pub use self::ask::confirm;
-pub use self::attend::attend;
+pub use self::attend::{attend, interrupted};
 pub use self::flags::{ChangeFlags, Consent, LossFlags};
 pub use self::plan::{FieldChange, Plan, PoolAction, PoolChange};
 use crate::error::{Exit, Result};
 use crate::files::roster::Roster;
 use crate::output::{self, Format, Stream};
 use crate::session::Session;
+
+const LONGEST_COMMAND: usize = 500;
 
 /// What a command wants the records to say.
 pub struct Intent {
@@ -127,30 +131,44 @@ pub async fn execute(
     flags: &ChangeFlags,
     format: Format,
 ) -> Result {
-    let cluster = &session.cluster;
-    plan.quorum.confirm(session, |pool| plan.approval.pools.contains_key(pool)).await?;
-    Roster::refresh(&session.site, cluster, &session.snapshot).await;
-    cluster.install_crds().await?;
-    let now = cluster.now();
-    let spec = RunSpec {
+    let asked = |started_at| RunSpec {
         command: command_line(),
         caller: caller(),
-        started_at: now,
-        approval: plan.approval.clone(),
-        deadline: flags.timeout.map(|timeout| timeout.after(now)),
+        deadline: flags.timeout.map(|timeout| timeout.after(started_at)),
+        ..RunSpec::default()
     };
-    let run = cluster.open_run(spec).await?;
-    if let Err(error) = write_intent(session, intent, plan).await {
-        let phase = if error.is_conflict() { RunPhase::Blocked } else { RunPhase::Failed };
-        _ = cluster.close_run(&run, phase, &[]).await;
-        return Err(error.into());
-    }
-    let run = cluster.start_run(&run).await?;
+    let run = begin(session, intent, plan, asked).await?;
     let exit = match flags.detach {
         true => attend::detach(session, &run, plan, format).await?,
         false => attend(session, run.name(), plan, format).await?,
     };
     Ok(if exit == Exit::Done { plan.exit() } else { exit })
+}
+
+/// Records the approval and then the intent. `asked` says who asks for what, given the time.
+pub async fn begin(
+    session: &Session,
+    intent: &Intent,
+    plan: &Plan,
+    asked: impl FnOnce(jiff::Timestamp) -> RunSpec,
+) -> Result<Run> {
+    let cluster = &session.cluster;
+    plan.quorum.confirm(session, |pool| plan.approval.pools.contains_key(pool)).await?;
+    Roster::refresh(&session.site, cluster, &session.snapshot).await;
+    cluster.install_crds().await?;
+    let started_at = cluster.now();
+    let (approval, ailing) = (plan.approval.clone(), session.snapshot.site.ailing.clone());
+    let mut spec = RunSpec { started_at, approval, ailing, ..asked(started_at) };
+    spec.command.truncate(spec.command.floor_char_boundary(LONGEST_COMMAND));
+    let run = cluster.open_run(spec).await?;
+    match write_intent(session, intent, plan).await {
+        Ok(generations) => Ok(cluster.start_run(&run, &generations).await?),
+        Err(error) => {
+            let phase = if error.is_conflict() { RunPhase::Blocked } else { RunPhase::Failed };
+            _ = cluster.close_run(&run, phase, &[]).await;
+            Err(error.into())
+        }
+    }
 }
 
 /// A run that was killed after its last step leaves no work, but its books are still open.
@@ -172,25 +190,30 @@ async fn has_loose_ends(session: &Session, plan: &Plan) -> Result<bool> {
 }
 
 /// Each write goes through only if what it replaces is still what the plan was made from.
+/// Returns each pool's generation, by its UID.
 async fn write_intent(
     session: &Session,
     intent: &Intent,
     plan: &Plan,
-) -> std::result::Result<(), ClusterError> {
+) -> std::result::Result<BTreeMap<String, i64>, ClusterError> {
     let (cluster, snapshot) = (&session.cluster, &session.snapshot);
     let approved = |pool: &str| plan.approval.pools.contains_key(pool);
+    let known = snapshot.pools.values().filter(|pool| approved(pool.name()));
+    let mut generations: BTreeMap<String, i64> =
+        known.map(|pool| (pool.metadata.uid.clone(), pool.metadata.generation)).collect();
     for pool in intent.pools.iter().filter(|pool| approved(pool.name())) {
-        match snapshot.pools.get(pool.name()) {
-            None => drop(cluster.create(pool).await?),
+        let written = match snapshot.pools.get(pool.name()) {
+            None => cluster.create(pool).await?,
             Some(old) => {
                 let change = |live: &mut NodePool| {
                     live.spec = pool.spec.clone();
                     live.metadata.labels = pool.metadata.labels.clone();
                     live.metadata.annotations = pool.metadata.annotations.clone();
                 };
-                update_if(cluster, old, |live| live.spec == old.spec, change).await?;
+                update_if(cluster, old, |live| live.spec == old.spec, change).await?
             }
-        }
+        };
+        generations.insert(written.metadata.uid, written.metadata.generation);
     }
     for (name, state) in &intent.machines {
         let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool)) else {
@@ -213,7 +236,7 @@ async fn write_intent(
         let ask = |live: &mut Machine| live.spec.adopting = Some(adopting.clone());
         update_if(cluster, old, |live| live.spec == old.spec, ask).await?;
     }
-    Ok(())
+    Ok(generations)
 }
 
 async fn update_if<R: poolkeeper_cluster::Record>(
@@ -221,7 +244,7 @@ async fn update_if<R: poolkeeper_cluster::Record>(
     old: &Arc<R>,
     unchanged: impl Fn(&R) -> bool,
     change: impl Fn(&mut R),
-) -> std::result::Result<(), ClusterError> {
+) -> std::result::Result<R, ClusterError> {
     let overtaken = std::sync::atomic::AtomicBool::new(false);
     let guarded = |live: &mut R| match unchanged(live) {
         true => change(live),
@@ -233,18 +256,15 @@ async fn update_if<R: poolkeeper_cluster::Record>(
         .await?
         .filter(|live| live.meta().uid == old.meta().uid);
     let written = match live {
-        Some(live) => cluster.update(&live, guarded).await.map(|_| true)?,
-        None => false,
+        Some(live) => Some(cluster.update(&live, guarded).await?),
+        None => None,
     };
-    match written && !overtaken.into_inner() {
-        true => Ok(()),
-        false => Err(ClusterError::Changed(format!("the {} {}", R::KIND, old.meta().name))),
-    }
+    let changed = || ClusterError::Changed(format!("the {} {}", R::KIND, old.meta().name));
+    written.filter(|_| !overtaken.into_inner()).ok_or_else(changed)
 }
 
 /// The command as it was typed, less the site file's path, which means nothing to anyone else.
 fn command_line() -> String {
-    const LONGEST: usize = 500;
     let mut words = vec!["poolkeeper".to_owned()];
     let mut arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     while let Some(word) = arguments.next() {
@@ -254,7 +274,7 @@ fn command_line() -> String {
             _ => words.push(output::shell_word(&word)),
         }
     }
-    words.join(" ").chars().take(LONGEST).collect()
+    words.join(" ")
 }
 
 fn caller() -> String {

@@ -179,11 +179,13 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
     let meta = &pool.metadata;
     let mut warnings = Vec::new();
     let mut warn = |kind, text: String| warnings.push(Finding::warning(kind, pool.name(), text));
-    if pool.spec.autoscale && old.is_none_or(|old| !old.spec.autoscale) {
-        warn(
-            FindingKind::SizeOwner,
-            "autoscale is recorded, but poolkeeper has no autoscaler that acts on it".into(),
-        );
+    let spec = &pool.spec;
+    let is_new = |wish: fn(&PoolSpec) -> bool| wish(spec) && old.is_none_or(|old| !wish(&old.spec));
+    if spec.role.holds_quorum() && is_new(|spec| spec.autoscale || spec.auto_repair) {
+        let text = format!("{} hosts are never scaled or repaired unasked", spec.role);
+        warn(FindingKind::SizeOwner, text);
+    } else if is_new(|spec| spec.autoscale && spec.max_size.is_none()) {
+        warn(FindingKind::SizeOwner, "it has no maxSize, so the autoscaler will not grow it".into());
     }
     if let Some(old) = old.filter(|old| old.spec.size != pool.spec.size) {
         let from_file =
@@ -204,6 +206,9 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
                 "its file says size {size}, so applying that file will undo this; change the size there, or leave it out"
             );
             warn(FindingKind::SizeOwner, text);
+        } else if old.spec.autoscale && pool.is_autoscaled() {
+            let text = "it is autoscaled, which may undo this; to hold a size, set its min and max";
+            warn(FindingKind::SizeOwner, text.into());
         }
     }
     if old.is_none()

@@ -14,7 +14,7 @@ pub struct PlannedRoll {
     pub rollback: bool,
     /// The nodes that are to be replaced.
     pub replaces: Vec<String>,
-    #[serde(skip)]
+    #[serde(rename = "summary")]
     pub in_words: String,
 }
 

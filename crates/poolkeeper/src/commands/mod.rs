@@ -12,6 +12,7 @@ mod plan;
 mod pool;
 mod run;
 mod sandbox;
+mod serve;
 mod terraform;
 mod uninstall;
 
@@ -92,6 +93,7 @@ enum Command {
     Run(run::Command),
     Doctor(doctor::Doctor),
     Diagnose(diagnose::Diagnose),
+    Serve(serve::Serve),
     /// List and edit an Ansible inventory
     #[command(subcommand)]
     Inventory(inventory::Command),
@@ -117,6 +119,7 @@ impl Cli {
             Command::Run(command) => command.run(global).await,
             Command::Doctor(command) => command.run(global).await,
             Command::Diagnose(command) => command.run(global),
+            Command::Serve(command) => command.run(global).await,
             Command::Inventory(command) => command.run(global).await,
             Command::Terraform(command) => command.run(global),
             Command::Sandbox(command) => command.run(global).await,

@@ -55,9 +55,12 @@ pub fn show(text: impl AsRef<str>) {
     }
 }
 
-/// Writes progress, a prompt's context or an error.
+/// Writes progress, a prompt's context or an error. Under `serve`, that is a line of its log.
 pub fn tell(text: impl AsRef<str>) {
-    _ = writeln!(std::io::stderr(), "{}", text.as_ref());
+    match tracing::dispatcher::has_been_set() {
+        true => tracing::info!("{}", text.as_ref()),
+        false => _ = writeln!(std::io::stderr(), "{}", text.as_ref()),
+    }
 }
 
 /// Text from records, hosts and files, with nothing in it that a terminal would act on.

@@ -1,3 +1,4 @@
+mod dashboard;
 mod scenes;
 
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ use crate::output::{self, Format};
 /// forecasts a blocked roll, rolls blue/green, and cleans up. Every command that it shows is really run.
 #[derive(Args)]
 pub struct Demo {
-    /// Leave the sandbox up afterwards, to try more
+    /// Leave the sandbox up afterwards, with its dashboard, to try more
     #[arg(long)]
     keep: bool,
 }
@@ -60,10 +61,14 @@ impl Demo {
         }
         played?;
         let kept = self.keep.then(|| folder.keep());
+        let address = match &kept {
+            Some(dir) => Some(dashboard::start(&stage.program, dir).await?),
+            None => None,
+        };
         let took = Interval::seconds(began.elapsed().as_secs());
-        global.output.print(&json!({"dir": kept.as_deref().map(Path::to_string_lossy)}), || match &kept {
-            Some(dir) => format!("\nThe sandbox is still up. {}", how_to_use(dir)),
-            None => format!("\nThat took {took}. Next:\n  poolkeeper demo --keep   to try more\n  poolkeeper import        for your own cluster"),
+        global.output.print(&json!({"dir": kept.as_deref().map(Path::to_string_lossy), "dashboard": address}), || match kept.as_ref().zip(address.as_ref()) {
+            Some((dir, address)) => format!("\nThe sandbox is still up, and its dashboard is at\n  {address}\n{}", how_to_use(dir)),
+            None => format!("\nThat took {took}. Next:\n  poolkeeper demo --keep   to try more, with the dashboard\n  poolkeeper import        for your own cluster"),
         })?;
         Ok(Exit::Done)
     }

@@ -1,6 +1,6 @@
 //! The checks that need the cluster to answer.
 
-use poolkeeper_cluster::is_attended;
+use poolkeeper_cluster::is_in_hand;
 use poolkeeper_model::{
     Failure, Finding, FindingKind, Orders, Prospects, Severity, Snapshot, Step, names,
 };
@@ -62,12 +62,7 @@ pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -
 
 /// Each pool that is not as its records ask, with no run at work on it.
 fn left_undone(snapshot: &Snapshot, steps: &[Step]) -> Vec<Finding> {
-    let is_in_hand = |pool: &String| {
-        let mut runs =
-            snapshot.runs.values().filter(|run| run.is_open() && is_attended(run, snapshot.now));
-        runs.any(|run| run.spec.approval.pools.contains_key(pool))
-    };
-    let pools = steps.chunk_by(|a, b| a.pool == b.pool).filter(|steps| !is_in_hand(&steps[0].pool));
+    let pools = steps.chunk_by(|a, b| a.pool == b.pool).filter(|steps| !is_in_hand(snapshot, &steps[0].pool));
     let finding = |steps: &[Step]| {
         let mut nodes: Vec<&str> = steps.iter().map(|step| step.machine.as_str()).collect();
         nodes.dedup();

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use clap::Args;
 use console::style;
 use poolkeeper_model::{Finding, FindingKind, Severity, names};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use self::agreement::Pairing;
 use self::inventory::Patient;
@@ -28,7 +28,7 @@ const MOST_OF_A_KIND: usize = 10;
 ///
 /// Checks the records, the providers, the inventory and the Nodes, and over SSH each host, etcd,
 /// certificates and clocks. It needs no API server for those. Exits 3 if it finds a fault.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Doctor {
     /// A Kubespray inventory, which needs no site [default: that of the site's joiner]
     #[arg(long, short, value_name = "PATH")]
@@ -75,6 +75,17 @@ impl Doctor {
     pub async fn run(self, global: &Global) -> Result {
         let alone = self.inventory.is_some() && site::find(global.site.as_deref()).is_none();
         let site = if alone { None } else { Some(global.site()?) };
+        let checkup = self.examine(site).await?;
+        global.output.print(&checkup.to_json(), || checkup.describe())?;
+        Ok(if checkup.findings().any(Finding::is_blocker) { Exit::Blocked } else { Exit::Done })
+    }
+
+    /// The JSON that the command would print with no options.
+    pub async fn report(site: SiteFile) -> Result<Value> {
+        Ok(Self::default().examine(Some(site)).await?.to_json())
+    }
+
+    async fn examine(&self, site: Option<SiteFile>) -> Result<Checkup> {
         let patients = self.patients(site.as_ref())?;
 
         let mut checkup = Checkup::default();
@@ -113,13 +124,7 @@ impl Doctor {
             }
         }
 
-        let result = json!({
-            "findings": checkup.findings().collect::<Vec<_>>(),
-            "certificates": checkup.certificates,
-            "recovery": checkup.recovery,
-        });
-        global.output.print(&result, || checkup.describe())?;
-        Ok(if checkup.findings().any(Finding::is_blocker) { Exit::Blocked } else { Exit::Done })
+        Ok(checkup)
     }
 
     fn patients(&self, site: Option<&SiteFile>) -> Result<Vec<Patient>> {
@@ -147,6 +152,15 @@ impl Checkup {
 
     fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.subjects.iter().flat_map(|(_, findings)| findings)
+    }
+
+    fn to_json(&self) -> Value {
+        json!({
+            "checked": self.subjects.iter().map(|(subject, _)| subject).collect::<Vec<_>>(),
+            "findings": self.findings().collect::<Vec<_>>(),
+            "certificates": self.certificates,
+            "recovery": self.recovery,
+        })
     }
 
     fn describe(&self) -> String {

@@ -1,9 +1,9 @@
 use clap::Args;
 use poolkeeper_model::{Labels, Machine, Node, Resources, Taint};
+use poolkeeper_planner::views::NodeView;
 use serde::Serialize;
 
 use super::Global;
-use super::list::NodeView;
 use crate::error::{Exit, Result};
 use crate::output::table::{fields, lines};
 use crate::output::{Stream, age, or_blank};

@@ -1,10 +1,8 @@
 use clap::Args;
-use poolkeeper_model::{
-    Effect, Labels, MachineShape, NodePool, PoolSpec, Role, Taint, Version, keys,
-};
+use poolkeeper_model::{Interval, Labels, MachineShape, NodePool, PoolSpec, Role, Taint, Version};
 
 use super::{Global, parse_count, parse_label};
-use crate::change::{ChangeFlags, Intent, carry_out, pools};
+use crate::change::{ChangeFlags, carry_out, intents, pools};
 use crate::error::{Error, Result};
 use crate::session::Session;
 
@@ -37,9 +35,18 @@ pub struct Create {
     /// The largest size that the pool may be given
     #[arg(long, value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
     max: Option<u32>,
-    /// Record that an autoscaler may change the size
+    /// Have `poolkeeper serve` keep the size between --min and --max, as pods need
     #[arg(long)]
     autoscale: bool,
+    /// How long a node must be idle before the autoscaler removes it [default: 10m]
+    #[arg(long, value_name = "DURATION", requires = "autoscale")]
+    scale_down_after: Option<Interval>,
+    /// Have `poolkeeper serve` rejoin or replace a node that stays unready
+    #[arg(long)]
+    auto_repair: bool,
+    /// How long a node must be unready before it is repaired [default: 10m]
+    #[arg(long, value_name = "DURATION", requires = "auto_repair")]
+    repair_after: Option<Interval>,
     /// A label for every node; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, value_delimiter = ',')]
     label: Vec<(String, String)>,
@@ -68,11 +75,6 @@ impl Create {
         if let Some((key, _)) = self.label.iter().find(|(key, value)| labels[key] != *value) {
             return Err(Error::usage(format!("--label gives {key} two values; keep one")));
         }
-        let mut taints = self.taint;
-        if self.role.holds_quorum() && taints.is_empty() {
-            let key = keys::role_label(self.role);
-            taints.push(Taint { key, value: String::new(), effect: Effect::NoSchedule });
-        }
         let spec = PoolSpec {
             allow_even_size: self.allow_even && self.role.holds_quorum(),
             role: self.role,
@@ -80,6 +82,9 @@ impl Create {
             min_size: self.min,
             max_size: self.max,
             autoscale: self.autoscale,
+            scale_down_after: self.scale_down_after,
+            auto_repair: self.auto_repair,
+            repair_after: self.repair_after,
             provider: self.provider,
             joiner: self.joiner,
             version: self.version,
@@ -89,7 +94,7 @@ impl Create {
                 boot_volume_gib: self.boot_volume,
             },
             labels,
-            taints,
+            taints: self.taint,
             name_pattern: self.name_pattern,
             ..PoolSpec::default()
         };
@@ -102,20 +107,6 @@ pub async fn create(global: &Global, written: NodePool, flags: &ChangeFlags) -> 
     let site = global.site()?;
     pools::check(written.problems_at(&site.offers()))?;
     let mut session = Session::open(site).await?;
-    session
-        .observe(pools::provider_to_grow(&session.snapshot, &written).into_iter().collect())
-        .await;
-
-    let pool = pools::complete(&session.snapshot, &written);
-    // The same command again is fine: it finishes what the first began.
-    if let Some(old) = session.snapshot.pools.get(pool.name()).filter(|old| old.spec != pool.spec) {
-        pools::check_active(old)?;
-        return Err(Error::usage(format!(
-            "the pool {0} exists already, with other settings; change it with `poolkeeper pool scale {0} SIZE` \
-             or `poolkeeper pool update {0}`",
-            pool.name()
-        )));
-    }
-    pools::check(pools::problems(&session.snapshot, &pool))?;
-    carry_out(session, Intent::for_pool(pool), flags, global.output).await
+    let intent = intents::create(&mut session, written).await?;
+    carry_out(session, intent, flags, global.output).await
 }

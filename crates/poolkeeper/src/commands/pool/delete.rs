@@ -1,8 +1,7 @@
 use clap::Args;
-use poolkeeper_model::Lifecycle;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
+use crate::change::{ChangeFlags, LossFlags, carry_out, intents};
 use crate::error::Result;
 
 /// Drain and remove all of a pool's nodes, and then the pool
@@ -21,15 +20,7 @@ pub struct Delete {
 impl Delete {
     pub async fn run(self, global: &Global) -> Result {
         let session = global.session().await?;
-        let mut pool = session.pool(&self.name)?.clone();
-        pool.spec.lifecycle = Lifecycle::Deleting;
-        pools::check(pool.problems())?;
-        carry_out(
-            session,
-            Intent::for_pool(pool).accepting(self.losses),
-            &self.flags,
-            global.output,
-        )
-        .await
+        let intent = intents::delete(&session, &self.name)?.accepting(self.losses);
+        carry_out(session, intent, &self.flags, global.output).await
     }
 }

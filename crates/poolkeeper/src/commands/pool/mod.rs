@@ -9,7 +9,7 @@ mod steer;
 mod update;
 
 use clap::Subcommand;
-use poolkeeper_model::names;
+use poolkeeper_model::{Steering, names};
 
 pub(super) use self::create::create;
 use super::Global;
@@ -45,10 +45,10 @@ impl Command {
             Self::Scale(command) => command.run(global).await,
             Self::Update(command) => command.run(global).await,
             Self::Roll(command) => command.run(global).await,
-            Self::Promote(command) => command.promote(global).await,
-            Self::Rollback(command) => command.rollback(global).await,
-            Self::Pause(command) => command.pause(global).await,
-            Self::Resume(command) => command.resume(global).await,
+            Self::Promote(command) => command.run(global, Steering::Promote).await,
+            Self::Rollback(command) => command.run(global, Steering::Rollback).await,
+            Self::Pause(command) => command.run(global, Steering::Pause).await,
+            Self::Resume(command) => command.run(global, Steering::Resume).await,
             Self::Delete(command) => command.run(global).await,
             Self::Release(command) => command.run(global).await,
         }

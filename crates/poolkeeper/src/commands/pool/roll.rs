@@ -1,9 +1,9 @@
 use clap::{Args, ValueEnum};
-use poolkeeper_model::{Amount, Lifecycle, NodePool, RollIntent, Soak, Strategy, Version, names};
+use poolkeeper_model::{Amount, Lifecycle, NodePool, RollRequest, Soak, Strategy, Version, names};
 use serde_json::json;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, Plan, carry_out, confirm, execute, pools};
+use crate::change::{ChangeFlags, Intent, LossFlags, Plan, carry_out, confirm, execute, intents};
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format, Stream};
 use crate::session::Session;
@@ -91,41 +91,16 @@ impl Roll {
         name: &str,
         strategy: Option<Strategy>,
     ) -> Result<Intent> {
-        let mut pool = pools::replaceable(&session.snapshot, session.pool(name)?)?;
-        if pool.spec.role.holds_quorum() {
-            return Err(Error::usage(format!(
-                "a roll does not replace {} hosts; upgrade them in place, with kubeadm or Kubespray, or \
-                 replace each with: poolkeeper node replace",
-                pool.spec.role
-            )));
-        }
-        if self.version.is_some() || self.flavor.is_some() || self.image.is_some() {
-            pool = pool.without_rejected();
-        }
-        let spec = &mut pool.spec;
-        spec.version = self.version.or(spec.version);
-        spec.machine.flavor = self.flavor.clone().or(spec.machine.flavor.take());
-        spec.machine.image = self.image.clone().or(spec.machine.image.take());
-        let rollout = &mut spec.rollout;
-        (rollout.strategy, rollout.soak) =
-            (strategy.or(rollout.strategy), self.soak.or(rollout.soak));
-        rollout.max_surge = self.max_surge.clone().or(rollout.max_surge.take());
-        rollout.max_unavailable = self.max_unavailable.clone().or(rollout.max_unavailable.take());
-        spec.roll = RollIntent { promoted_at: spec.roll.promoted_at, ..RollIntent::default() };
-
-        let provider = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
-        let provider = provider.ok().map(|(name, _)| name.to_owned());
-        session.observe(provider.into_iter().collect()).await;
-        let snapshot = &session.snapshot;
-        pools::check(pools::problems(snapshot, &pool))?;
-        let imported = snapshot.machines_of(name).filter(|machine| {
-            machine.spec.external
-                && !machine.is_leaving()
-                && pool.differs_from(machine, snapshot.node_of(machine))
-        });
-        let replaced =
-            imported.map(|machine| (machine.name().to_owned(), Some(pool.asked()))).collect();
-        Ok(Intent { replaced, ..Intent::for_pool(pool) }.accepting(self.losses))
+        let request = RollRequest {
+            version: self.version,
+            flavor: self.flavor.clone(),
+            image: self.image.clone(),
+            strategy,
+            soak: self.soak,
+            max_surge: self.max_surge.clone(),
+            max_unavailable: self.max_unavailable.clone(),
+        };
+        Ok(intents::roll(session, name, request).await?.accepting(self.losses))
     }
 
     /// One question for all, and then a run for each, so that a pool is not changed before its turn.

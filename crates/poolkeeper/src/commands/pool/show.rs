@@ -2,11 +2,11 @@ use clap::Args;
 use jiff::Timestamp;
 use poolkeeper_model::Finding;
 use poolkeeper_planner::{Roll, plan};
+use poolkeeper_planner::views::{NodeView, PoolView, node_views, pool_views};
 use serde::Serialize;
 
 use super::Global;
-use super::list::{PoolView, views};
-use crate::commands::node::list::{NodeView, node_table, node_views};
+use crate::commands::node::list::node_table;
 use crate::error::{Exit, Result};
 use crate::output::table::{fields, lines};
 use crate::output::{Stream, or_blank};
@@ -35,7 +35,7 @@ impl Show {
         let (snapshot, record) = (&session.snapshot, session.pool(&self.name)?);
         let next = plan(snapshot);
         let ours = Some(self.name.as_str());
-        for pool in views(snapshot, &next).into_iter().filter(|pool| pool.name == self.name) {
+        for pool in pool_views(snapshot, &next).into_iter().filter(|pool| pool.name == self.name) {
             let nodes = node_views(snapshot)
                 .into_iter()
                 .filter(|node| node.pool.as_deref() == ours)

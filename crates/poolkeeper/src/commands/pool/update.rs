@@ -1,8 +1,8 @@
 use clap::{ArgGroup, Args};
-use poolkeeper_model::{PoolSpec, Taint, names};
+use poolkeeper_model::{Interval, PoolEdit, PoolSpec, Taint, names};
 
 use super::{Global, parse_count, parse_label};
-use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
+use crate::change::{ChangeFlags, LossFlags, carry_out, intents};
 use crate::error::{Error, Result};
 use crate::output::shell_word;
 
@@ -33,9 +33,18 @@ pub struct Update {
     /// The largest size that the pool may be given
     #[arg(long, group = "change", value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
     max: Option<u32>,
-    /// Record whether an autoscaler may change the size
+    /// Whether `poolkeeper serve` keeps the size between --min and --max, as pods need
     #[arg(long, group = "change", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     autoscale: Option<bool>,
+    /// How long a node must be idle before the autoscaler removes it
+    #[arg(long, group = "change", value_name = "DURATION")]
+    scale_down_after: Option<Interval>,
+    /// Whether `poolkeeper serve` rejoins or replaces a node that stays unready
+    #[arg(long, group = "change", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    auto_repair: Option<bool>,
+    /// How long a node must be unready before it is repaired
+    #[arg(long, group = "change", value_name = "DURATION")]
+    repair_after: Option<Interval>,
     /// These three are taken only to say where such a change is made.
     #[arg(long, group = "change", hide = true)]
     version: Option<String>,
@@ -79,15 +88,21 @@ impl Update {
             )));
         }
         let session = global.session().await?;
-        let mut pool = session.pool(&self.name)?.clone();
-        pools::check_active(&pool)?;
-        self.edit_labels(&mut pool.spec)?;
-        self.edit_taints(&mut pool.spec)?;
-        let spec = &mut pool.spec;
-        (spec.min_size, spec.max_size) = (self.min.or(spec.min_size), self.max.or(spec.max_size));
-        spec.autoscale = self.autoscale.unwrap_or(spec.autoscale);
-        pools::check(pools::problems(&session.snapshot, &pool))?;
-        let intent = Intent::for_pool(pool).accepting(self.losses);
+        let mut spec = session.pool(&self.name)?.spec.clone();
+        self.edit_labels(&mut spec)?;
+        self.edit_taints(&mut spec)?;
+        let edit = PoolEdit {
+            size: None,
+            min_size: self.min.map(Some),
+            max_size: self.max.map(Some),
+            autoscale: self.autoscale,
+            scale_down_after: self.scale_down_after,
+            auto_repair: self.auto_repair,
+            repair_after: self.repair_after,
+            labels: Some(spec.labels),
+            taints: Some(spec.taints),
+        };
+        let intent = intents::update(&session, &self.name, edit)?.accepting(self.losses);
         carry_out(session, intent, &self.flags, global.output).await
     }
 

@@ -1,8 +1,7 @@
 use clap::Args;
-use poolkeeper_cluster::is_attended;
+use poolkeeper_cluster::{RunView, is_attended};
 use poolkeeper_model::RunPhase;
 
-use super::list::RunView;
 use super::{Global, Which};
 use crate::change::{Consent, confirm};
 use crate::error::{Exit, Result};

@@ -1,48 +1,15 @@
 use clap::Args;
-use jiff::Timestamp;
-use poolkeeper_model::{Interval, Run, RunPhase};
-use serde::Serialize;
+use poolkeeper_cluster::RunView;
 
-use super::{Global, newest_first, true_phase};
+use super::{Global, newest_first};
 use crate::error::{Exit, Result};
 use crate::output::table::{fitted, table};
-use crate::output::{age, took};
+use crate::output::age;
 use crate::session::connect;
 
 /// List the recent runs, newest first
 #[derive(Args)]
 pub struct List {}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct RunView<'a> {
-    pub id: &'a str,
-    pub phase: RunPhase,
-    pub command: &'a str,
-    pub caller: &'a str,
-    pub pools: Vec<&'a str>,
-    pub started_at: Timestamp,
-    pub finished_at: Option<Timestamp>,
-    #[serde(skip)]
-    pub took: Interval,
-}
-
-impl<'a> RunView<'a> {
-    pub fn new(run: &'a Run, now: Timestamp) -> Self {
-        let (spec, status, phase) = (&run.spec, &run.status, true_phase(run, now));
-        let last_alive = if phase == RunPhase::Interrupted { status.attended_at } else { None };
-        Self {
-            id: run.name(),
-            phase,
-            command: &spec.command,
-            caller: &spec.caller,
-            pools: spec.approval.pools.keys().map(String::as_str).collect(),
-            started_at: spec.started_at,
-            finished_at: status.finished_at,
-            took: took(spec.started_at, last_alive.or(status.finished_at).unwrap_or(now)),
-        }
-    }
-}
 
 impl List {
     pub async fn run(self, global: &Global) -> Result {

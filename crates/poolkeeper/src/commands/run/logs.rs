@@ -2,10 +2,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use clap::Args;
-use poolkeeper_cluster::is_attended;
+use poolkeeper_cluster::{is_live, true_phase};
 use poolkeeper_model::{LogEntry, Run};
 
-use super::{Global, Which, true_phase};
+use super::{Global, Which};
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format, progress};
 
@@ -40,7 +40,7 @@ impl Logs {
                 output::show(format!("{:.0}  {}", entry.at, progress::line(entry, width)));
             }
             entries.extend(new.into_iter().cloned());
-            if !self.follow || !is_attended(&run, cluster.now()) {
+            if !self.follow || !is_live(&run, cluster.now()) {
                 break;
             }
             tokio::time::sleep(POLL_EVERY).await;

@@ -5,9 +5,8 @@ mod logs;
 mod show;
 
 use clap::{Args, Subcommand};
-use jiff::Timestamp;
-use poolkeeper_cluster::{Cluster, is_attended};
-use poolkeeper_model::{Run, RunPhase};
+use poolkeeper_cluster::Cluster;
+use poolkeeper_model::Run;
 
 use super::Global;
 use crate::error::{Error, Result};
@@ -67,9 +66,4 @@ async fn newest_first(cluster: &Cluster) -> Result<Vec<Run>> {
     let mut runs = cluster.records::<Run>().await?;
     runs.sort_by_key(|run| std::cmp::Reverse(run.spec.started_at));
     Ok(runs)
-}
-
-/// A run whose process was killed could not say so itself.
-fn true_phase(run: &Run, now: Timestamp) -> RunPhase {
-    if run.is_open() && !is_attended(run, now) { RunPhase::Interrupted } else { run.status.phase }
 }

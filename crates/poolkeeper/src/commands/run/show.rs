@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
+use poolkeeper_cluster::RunView;
 use poolkeeper_model::{Approval, Finding, PoolApproval, names};
 use serde::Serialize;
 
-use super::list::RunView;
 use super::{Global, Which};
 use crate::error::{Exit, Result};
 use crate::output::Stream;

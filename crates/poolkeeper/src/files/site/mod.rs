@@ -15,6 +15,7 @@ use poolkeeper_joiners::kubespray::{self, KubesprayJoiner};
 use poolkeeper_joiners::steward::{self, SshSteward};
 use poolkeeper_model::{Joiner, Limits, Problem, Site, names};
 use poolkeeper_sandbox::SandboxJoiner;
+use poolkeeper_server::KeystoneSettings;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -39,6 +40,7 @@ struct Document {
     limits: Limits,
     #[serde(default, rename = "controlPlane")]
     control_plane: steward::Settings,
+    keystone: Option<KeystoneSettings>,
     #[serde(default)]
     providers: BTreeMap<String, providers::Entry>,
     #[serde(default)]
@@ -69,6 +71,7 @@ pub struct SiteFile {
     pub access: Access,
     pub proof: proof::Settings,
     pub backends: Backends,
+    pub keystone: Option<KeystoneSettings>,
     limits: Limits,
     playbooks: Playbooks,
 }
@@ -135,6 +138,10 @@ impl SiteFile {
                 context,
                 spares: Vec::new(),
             },
+            keystone: document.keystone.map(|keystone| KeystoneSettings {
+                ca_file: keystone.ca_file.as_ref().map(|path| resolve_path(base, path)),
+                ..keystone
+            }),
             proof: document.proof,
             limits: document.limits,
             backends,
@@ -222,6 +229,7 @@ impl Document {
         let own = broken.map(|(_, path, message)| Problem::at(path, message));
         own.chain(below(&["ssh"], self.ssh.problems()))
             .chain(below(&["controlPlane"], self.control_plane.problems()))
+            .chain(self.keystone.iter().flat_map(|it| below(&["keystone"], it.problems())))
             .collect()
     }
 

@@ -18,7 +18,7 @@ use crate::session::{Session, explaining_delay};
 ///
 /// A healthy node is left as it is. While the API server is down, repairs that need only SSH are
 /// still made.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Rejoin {
     /// The node
     node: String,
@@ -141,6 +141,16 @@ impl Rejoin {
         mut session: Session,
         was_repaired: bool,
     ) -> Result {
+        let intent = self.intent(&mut session, was_repaired).await?;
+        carry_out(session, intent, &self.flags, global.output).await
+    }
+
+    /// What the command would ask for with no options.
+    pub async fn plain_intent(session: &mut Session, node: &str) -> Result<Intent> {
+        Self { node: node.to_owned(), ..Self::default() }.intent(session, false).await
+    }
+
+    async fn intent(&self, session: &mut Session, was_repaired: bool) -> Result<Intent> {
         let (machine, pool) =
             session.machine(&self.node).map(|(it, pool)| (it.clone(), pool.clone()))?;
         self.check(&machine, &pool)?;
@@ -181,7 +191,7 @@ impl Rejoin {
             }
         }
         intent.findings.extend(node.and_then(|node| extras(&machine, &pool, &node)));
-        carry_out(session, intent, &self.flags, global.output).await
+        Ok(intent)
     }
 
     fn check(&self, machine: &Machine, pool: &NodePool) -> Result<()> {

@@ -1,0 +1,85 @@
+//! Which nodes the cluster could do without.
+
+use std::collections::{HashMap, HashSet};
+
+use poolkeeper_model::Snapshot;
+use poolkeeper_model::workloads::Workloads;
+
+use super::board::Board;
+use super::layout::Layout;
+use super::world::{Outlook, Presence, World};
+
+/// As cluster-autoscaler has it.
+const IDLE_BELOW_PERCENT: i64 = 50;
+
+#[derive(Debug, PartialEq)]
+pub struct IdleNode {
+    pub pool: String,
+    pub name: String,
+    /// How many pods would have to move.
+    pub pods: usize,
+}
+
+/// The nodes of autoscaled pools that could all go together, the emptiest first. A plan's forecast
+/// has the last word on each.
+pub fn idle_nodes(
+    snapshot: &Snapshot,
+    workloads: &Workloads,
+    is_spared: impl Fn(&str) -> bool,
+) -> Vec<IdleNode> {
+    let autoscaled = snapshot.pools.values().filter(|pool| pool.is_autoscaled());
+    let mut surplus: HashMap<&str, u32> = autoscaled
+        .map(|pool| {
+            let min = pool.spec.min_size.unwrap_or(0);
+            (pool.name(), snapshot.staying(pool.name()).saturating_sub(min))
+        })
+        .collect();
+    let world = World::new(snapshot, workloads, &[], Outlook::Hopeful);
+    let layout = Layout::new(&world);
+    let mut board = Board::new(&layout);
+    let movable = |board: &Board, host: usize| -> Vec<usize> {
+        board.residents[host].iter().copied().filter(|&pod| !world.pods[pod].0.stays()).collect()
+    };
+
+    let candidates = snapshot.nodes.values().enumerate().filter_map(|(host, node)| {
+        let machine = snapshot.machines.get(&node.name)?;
+        let pods = movable(&board, host);
+        let is_idle = machine.is_available(snapshot.node_of(machine))
+            && !node.scale_down_disabled
+            && !is_spared(&node.name)
+            && board.fullness(host) < IDLE_BELOW_PERCENT
+            && pods.iter().all(|&pod| world.pods[pod].0.stay_request.is_none());
+        is_idle.then_some((pods, host, machine))
+    });
+    let mut candidates: Vec<_> = candidates.collect();
+    candidates.sort_by_key(|(pods, host, _)| {
+        (!pods.is_empty(), board.fullness(*host), pods.len(), std::cmp::Reverse(*host))
+    });
+
+    let (mut idle, mut needed) = (Vec::new(), HashSet::new());
+    for (pods, host, machine) in candidates {
+        let left = surplus.get_mut(machine.spec.pool.as_str()).filter(|left| **left > 0);
+        if let Some(left) = left.filter(|_| !needed.contains(&host))
+            && let Some(homes) = vacate(&mut board, host, &pods)
+        {
+            *left -= 1;
+            needed.extend(homes);
+            let (pool, name) = (machine.spec.pool.clone(), machine.name().to_owned());
+            idle.push(IdleNode { pool, name, pods: pods.len() });
+        }
+    }
+    idle
+}
+
+/// Moves all of the pods and says where to, or else leaves the board as it was.
+fn vacate(board: &mut Board, host: usize, pods: &[usize]) -> Option<Vec<usize>> {
+    board.set(host, Presence::Absent);
+    let placed = |&pod: &usize| board.first_fit(pod).inspect(|&home| board.put(pod, home));
+    let homes: Vec<usize> = pods.iter().map_while(placed).collect();
+    if homes.len() == pods.len() {
+        return Some(homes);
+    }
+    pods.iter().zip(homes).for_each(|(&pod, home)| board.lift(pod, home));
+    board.set(host, Presence::Open);
+    None
+}

@@ -1,0 +1,180 @@
+//! Pools and nodes as they are listed, by the command line and the HTTP API alike.
+
+use jiff::Timestamp;
+use poolkeeper_model::{
+    Condition, Labels, Machine, Node, NodePool, Readiness, Revision, Role, Snapshot, Strategy,
+    Taint, Version, names,
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::{Next, Roll, pool_statuses};
+
+/// A pool as it is now, which its record's status may not say yet.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolView {
+    pub name: String,
+    pub role: Role,
+    pub size: u32,
+    pub ready: u32,
+    /// Machines that are on their way out, and count towards neither of those.
+    pub leaving: u32,
+    pub min_size: Option<u32>,
+    pub max_size: Option<u32>,
+    pub autoscale: bool,
+    pub auto_repair: bool,
+    pub status: String,
+    pub reason: String,
+    pub version: Option<Version>,
+    pub flavor: Option<String>,
+    pub image: Option<String>,
+    /// What the pool asks for and is not given: the three fields above are what it went back to.
+    pub rolled_back: Option<Revision>,
+    pub paused: bool,
+    pub roll: Option<RollView>,
+    pub provider: Option<String>,
+    pub joiner: Option<String>,
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    pub conditions: Vec<Condition>,
+    pub created_at: Option<Timestamp>,
+}
+
+impl PoolView {
+    pub fn status_in_words(&self) -> String {
+        match (self.paused, &self.rolled_back) {
+            (true, _) => format!("{} (paused)", self.status),
+            (_, Some(_)) => format!("{} (rolled back)", self.status),
+            _ => self.status.clone(),
+        }
+    }
+}
+
+pub fn pool_views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
+    let views = pool_statuses(snapshot, next).into_iter().map(|(name, status)| {
+        let pool = &snapshot.pools[&name];
+        let spec = pool.without_rejected().spec;
+        PoolView {
+            role: spec.role,
+            size: pool.wanted_size(spec.size.unwrap_or_else(|| snapshot.staying(&name))),
+            ready: status.ready,
+            leaving: status.size - snapshot.staying(&name),
+            min_size: spec.min_size,
+            max_size: spec.max_size,
+            autoscale: spec.autoscale,
+            auto_repair: spec.auto_repair,
+            status: status.phase,
+            reason: status.reason,
+            version: spec.version,
+            flavor: spec.machine.flavor,
+            image: spec.machine.image,
+            rolled_back: pool.hold().map(|hold| hold.rejected.clone()),
+            paused: spec.roll.paused,
+            roll: RollView::of(snapshot, pool),
+            provider: spec.provider,
+            joiner: spec.joiner,
+            labels: spec.labels,
+            taints: spec.taints,
+            conditions: status.conditions,
+            created_at: pool.metadata.creation_timestamp,
+            name,
+        }
+    });
+    views.collect()
+}
+
+/// Where the replacing of a pool's machines stands.
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RollView {
+    pub strategy: Strategy,
+    pub rollback: bool,
+    /// How many machines are yet to be replaced.
+    pub old: usize,
+    pub new: usize,
+    /// The old machines are drained, and kept for a rollback.
+    pub soaking: bool,
+    /// Null where only a promotion ends the soak.
+    pub soak_ends_at: Option<Timestamp>,
+}
+
+impl RollView {
+    fn of(snapshot: &Snapshot, pool: &NodePool) -> Option<Self> {
+        Roll::in_pool(snapshot, pool).map(|roll| Self {
+            strategy: roll.strategy,
+            rollback: roll.is_rollback(),
+            old: roll.old.len(),
+            new: roll.new.len(),
+            soaking: roll.soak_began().is_some() && !roll.is_promoted(),
+            soak_ends_at: roll.soak_ends(),
+        })
+    }
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeView {
+    pub name: String,
+    pub pool: Option<String>,
+    pub phase: String,
+    /// Proven and Ready.
+    pub ready: bool,
+    pub cordoned: bool,
+    pub external: bool,
+    pub version: Option<Version>,
+    pub flavor: Option<String>,
+    pub image: Option<String>,
+    pub address: Option<String>,
+    pub provider: Option<String>,
+    #[serde(rename = "providerID")]
+    pub provider_id: Option<String>,
+    pub created_at: Option<Timestamp>,
+}
+
+impl NodeView {
+    pub fn of_machine(machine: &Machine, node: Option<&Node>) -> Self {
+        let (spec, status) = (&machine.spec, &machine.status);
+        Self {
+            name: machine.name().to_owned(),
+            pool: Some(spec.pool.clone()),
+            phase: machine.phase(node).to_string(),
+            ready: machine.is_working(node),
+            cordoned: node.is_some_and(|node| node.unschedulable),
+            external: spec.external,
+            version: node.and_then(|node| node.version).or(Some(spec.revision.version)),
+            flavor: spec.revision.machine.flavor.clone(),
+            image: spec.revision.machine.image.clone(),
+            address: node.and_then(|node| node.address.clone()).or(status.address.clone()),
+            provider: spec.provider.clone(),
+            provider_id: status.provider_id.clone(),
+            created_at: machine.metadata.creation_timestamp,
+        }
+    }
+
+    pub fn of_unmanaged(node: &Node) -> Self {
+        Self {
+            name: node.name.clone(),
+            phase: "Unmanaged".into(),
+            ready: node.readiness == Readiness::Ready,
+            cordoned: node.unschedulable,
+            external: true,
+            version: node.version,
+            address: node.address.clone(),
+            ..Self::default()
+        }
+    }
+}
+
+pub fn node_views(snapshot: &Snapshot) -> Vec<NodeView> {
+    let machines = snapshot.machines.values().map(|m| NodeView::of_machine(m, snapshot.node_of(m)));
+    let unmanaged =
+        snapshot.nodes.values().filter(|node| !snapshot.machines.contains_key(&node.name));
+    let mut views: Vec<NodeView> =
+        machines.chain(unmanaged.map(|node| NodeView::of_unmanaged(node))).collect();
+    views.sort_by(|a, b| {
+        (&a.pool, names::natural_key(&a.name)).cmp(&(&b.pool, names::natural_key(&b.name)))
+    });
+    views
+}
+

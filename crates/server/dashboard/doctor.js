@@ -1,0 +1,28 @@
+// Doctor logs in to every host, so it runs only when it is asked to.
+import { explain, get } from "./api.js";
+import { fill, h } from "./dom.js";
+import { button, card, findings } from "./parts.js";
+
+/** @returns {Page} */
+export function doctorPage() {
+  const report = h("div", { "aria-live": "polite" });
+
+  /** @param {Checkup} checkup */
+  function show({ checked, findings: found, recovery }) {
+    fill(
+      report,
+      found.length > 0 ? card("Findings", findings(found)) : h("p", { class: "notice good" }, "Nothing was found."),
+      recovery.length > 0 && card("To recover etcd", h("ol", { class: "plain" }, recovery.map((it) => h("li", {}, it)))),
+      card("Looked at", h("ul", { class: "plain" }, checked.map((it) => h("li", {}, it)))),
+    );
+  }
+
+  function examine() {
+    fill(report, h("p", { class: "notice busy" }, "Examining the cluster…"));
+    get("doctor").then(show, (error) => fill(report, h("p", { class: "notice bad" }, explain(error))));
+  }
+  examine();
+  const title = h("div", {}, h("h1", {}, "Doctor"), h("p", { class: "quiet" }, "Looks for what is broken, and changes nothing."));
+  const root = h("div", {}, h("div", { class: "heading" }, title, button("Examine again", examine)), report);
+  return { title: "Doctor", root, refresh: async () => {} };
+}

@@ -1,0 +1,80 @@
+// The cluster and its pools.
+import { create, resize } from "./actions.js";
+import { get, ifAllowed } from "./api.js";
+import { fill, h } from "./dom.js";
+import { badge, button, card, count, meter, sizeOf, stateOf, table } from "./parts.js";
+import { runTable } from "./runs.js";
+
+/**
+ * @param {string} name
+ * @param {Child} value
+ * @param {Child} detail
+ * @returns {HTMLElement}
+ */
+function figure(name, value, detail) {
+  return h("div", { class: "card figure" }, h("span", {}, name), h("strong", {}, value), h("small", {}, detail));
+}
+
+/**
+ * @param {Usage | null} usage
+ * @param {string} resource
+ * @param {number} unit
+ * @param {string} unitName
+ * @returns {[Child, Child]}
+ */
+function requested(usage, resource, unit, unitName) {
+  const shares = Object.values(usage?.pools ?? {}).map((it) => it[resource]);
+  const sum = (/** @type {keyof Share} */ part) => shares.reduce((total, it) => total + it[part], 0) / unit;
+  const [asked, whole] = [sum("requested"), sum("allocatable")];
+  const short = (/** @type {number} */ it) => it.toLocaleString("en", { maximumFractionDigits: 1 });
+  return whole ? [`${Math.round((100 * asked) / whole)}%`, `${short(asked)} of ${short(whole)} ${unitName}`] : ["–", ""];
+}
+
+/** @returns {Page} */
+export function overview() {
+  const [heading, figures, pools, runs] = [h("div", { class: "heading" }), h("div", { class: "figures" }), h("div"), h("div")];
+  /** @type {Usage | null} */
+  let usage = null;
+  /** @type {Promise<unknown> | null} */
+  let asking = null;
+  /** @type {Pool[]} A button may outlive the listing that it was drawn from. */
+  let latest = [];
+
+  /** @param {Cluster} cluster */
+  async function refresh(cluster) {
+    // In a large cluster the pods take longer, and the page does not wait for them.
+    asking ??= get("usage").then((answer) => (usage = answer), () => null).finally(() => (asking = null));
+    /** @type {[Pool[], Run[] | null]} */
+    const [all, recent] = await Promise.all([get("pools"), ifAllowed(get("runs"))]);
+    latest = all;
+    const troubled = all.filter((it) => it.reason).length;
+    fill(
+      heading,
+      h("div", {}, h("h1", {}, cluster.name), h("p", { class: "quiet" }, `Kubernetes ${cluster.version}`)),
+      cluster.mayChange && button("Create pool", () => create(cluster), { kind: "primary" }),
+    );
+    fill(
+      figures,
+      figure("Pools", all.length, troubled ? `${troubled} waiting for you` : "none needs attention"),
+      figure("Nodes ready", `${cluster.readyNodes} / ${cluster.nodes}`, usage && `${count(usage.pods, "pod")}, ${usage.pendingPods} pending`),
+      figure("CPU requested", ...requested(usage, "cpu", 1000, "cores")),
+      figure("Memory requested", ...requested(usage, "memory", 2 ** 30, "GiB")),
+    );
+    const rows = all.map((pool) => {
+      const shares = usage?.pools[pool.name] ?? {};
+      const traits = [pool.role, pool.autoscale && "autoscaled", pool.autoRepair && "auto-repair"];
+      return [
+        [h("a", { href: `#/pools/${pool.name}` }, pool.name), h("small", {}, traits.filter(Boolean).join(" · "))],
+        badge(stateOf(pool)),
+        sizeOf(pool),
+        [pool.version, h("small", {}, pool.flavor)],
+        [meter("CPU", shares.cpu), meter("Memory", shares.memory), meter("GPU", shares.gpus)],
+        cluster.mayChange && button("Resize", () => resize(latest.find((it) => it.name === pool.name) ?? pool), { about: pool.name }),
+      ];
+    });
+    const none = "No pools yet. To describe the nodes that the cluster has, run: poolkeeper import";
+    fill(pools, card("Node pools", table(["Pool", "Status", "Nodes ready", "Version", "Requested", ""], rows, none)));
+    fill(runs, recent && card("Recent runs", runTable(recent.slice(0, 5), cluster), h("a", { href: "#/runs" }, "All runs")));
+  }
+  return { title: "Pools", root: h("div", {}, heading, figures, pools, runs), refresh };
+}

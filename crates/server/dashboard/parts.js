@@ -1,0 +1,129 @@
+// Small pieces that several pages show.
+import { h } from "./dom.js";
+
+/** @type {Record<string, string[]>} */
+const TONES = {
+  good: ["Ready", "Succeeded"],
+  bad: ["Failed", "NotReady", "Blocked", "Needs attention", "blocker"],
+  warn: ["Degraded", "Awaiting approval", "Paused", "Soaking", "Rolled back", "Interrupted", "warning"],
+  idle: ["Cancelled", "Cordoned", "Drained", "Unmanaged"],
+};
+
+/**
+ * @param {string} word
+ * @returns {HTMLElement}
+ */
+export function badge(word) {
+  const tone = Object.keys(TONES).find((it) => TONES[it].includes(word)) ?? "busy";
+  return h("span", { class: `badge ${tone}` }, word);
+}
+
+/**
+ * @param {Pool} pool
+ * @returns {string}
+ */
+export function stateOf({ status, conditions, paused, roll, ready, size, rolledBack }) {
+  if (status.endsWith("FAILED")) return "Needs attention";
+  if (status.endsWith("COMPLETE")) return ready < size ? "Degraded" : rolledBack ? "Rolled back" : "Ready";
+  if (conditions.some((it) => it.reason === "AwaitingApproval")) return "Awaiting approval";
+  if (status.startsWith("DELETE")) return "Deleting";
+  if (roll) return paused ? "Paused" : roll.soaking ? "Soaking" : roll.rollback ? "Rolling back" : "Rolling";
+  return status.startsWith("CREATE") ? "Creating" : "Updating";
+}
+
+/**
+ * @param {number} number
+ * @param {string} noun
+ * @returns {string}
+ */
+export function count(number, noun) {
+  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+}
+
+/**
+ * In its largest unit.
+ * @param {string | null} from
+ * @param {string} until
+ * @returns {string}
+ */
+export function span(from, until) {
+  if (!from) return "";
+  const seconds = Math.max(0, Math.round((Date.parse(until) - Date.parse(from)) / 1000));
+  if (seconds < 120) return `${seconds}s`;
+  if (seconds < 7200) return `${Math.floor(seconds / 60)}m`;
+  return seconds < 172800 ? `${Math.floor(seconds / 3600)}h` : `${Math.floor(seconds / 86400)}d`;
+}
+
+/**
+ * @param {string} name
+ * @param {Share | undefined} share
+ * @returns {Child}
+ */
+export function meter(name, share) {
+  if (!share?.allocatable) return null;
+  const percent = Math.round((100 * share.requested) / share.allocatable);
+  const track = h("span", { class: percent >= 90 ? "track tight" : "track", "--part": `${Math.min(percent, 100)}%` });
+  return h("div", { class: "meter" }, h("span", {}, name), track, h("span", {}, `${percent}%`));
+}
+
+/**
+ * @param {Pool} pool
+ * @returns {HTMLElement}
+ */
+export function sizeOf({ ready, size, leaving, minSize, maxSize }) {
+  const part = (/** @type {number} */ nodes) => `${(100 * nodes) / Math.max(maxSize ?? size, ready, 1)}%`;
+  const bounds = [minSize !== null && `min ${minSize}`, maxSize !== null && `max ${maxSize}`, leaving && `${leaving} leaving`];
+  return h(
+    "div",
+    { class: "size" },
+    h("span", {}, h("strong", {}, ready), ` / ${size}`),
+    h("small", {}, bounds.filter(Boolean).join(" · ")),
+    h("span", { class: "track", "--part": part(ready), "--wanted": part(size) }),
+  );
+}
+
+/**
+ * @param {string[]} headings
+ * @param {Child[][]} rows
+ * @param {string} ifEmpty
+ * @returns {HTMLElement}
+ */
+export function table(headings, rows, ifEmpty) {
+  if (rows.length === 0) return h("p", { class: "empty" }, ifEmpty);
+  const head = h("tr", {}, headings.map((it) => h("th", { scope: "col" }, it)));
+  const body = rows.map((cells) => h("tr", {}, cells.map((it) => h("td", {}, it))));
+  return h("div", { class: "scroller" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
+}
+
+/**
+ * @param {string} title
+ * @param {Child} body
+ * @param {Child} aside
+ * @returns {HTMLElement}
+ */
+export function card(title, body, aside = null) {
+  return h("section", { class: "card" }, h("header", {}, h("h2", {}, title), aside), body);
+}
+
+/**
+ * @param {Finding[]} all
+ * @returns {Child}
+ */
+export function findings(all) {
+  const MOST = 200;
+  const sorted = [...all].sort((a, b) => a.severity.localeCompare(b.severity));
+  const item = (/** @type {Finding} */ it) =>
+    h("li", {}, badge(it.severity), h("div", {}, h("strong", {}, it.object), " ", h("small", {}, it.kind), h("p", {}, it.message)));
+  const more = all.length > MOST && h("li", {}, `and ${all.length - MOST} more`);
+  return all.length > 0 && h("ul", { class: "findings" }, sorted.slice(0, MOST).map(item), more);
+}
+
+/**
+ * @param {string} text
+ * @param {() => unknown} click
+ * @param {{kind?: string, about?: string}} options `about` tells it from its namesakes in other rows.
+ * @returns {HTMLButtonElement}
+ */
+export function button(text, click, { kind = "", about } = {}) {
+  return h("button", { type: "button", class: kind, "aria-label": about ? `${text} ${about}` : false, click }, text);
+}

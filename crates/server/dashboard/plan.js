@@ -1,0 +1,77 @@
+// A plan, for the person who has to approve it.
+import { h } from "./dom.js";
+import { count, findings } from "./parts.js";
+
+const NAMES_SHOWN = 12;
+/** Steps that only keep the books. */
+const UNSPOKEN = ["record", "supersede", "vacate", "retire", "forget"];
+
+/**
+ * @param {unknown} value
+ * @returns {string}
+ */
+function shown(value) {
+  return value === null ? "none" : typeof value === "string" ? value : JSON.stringify(value);
+}
+
+/**
+ * Machines that take the same steps share a row.
+ * @param {Plan} plan
+ * @returns {HTMLElement[]}
+ */
+function rows(plan) {
+  /** @type {Map<string, string[]>} */
+  const actions = new Map();
+  for (const { machine, action } of plan.steps) actions.set(machine, [...(actions.get(machine) ?? []), action]);
+  /** @type {Map<string, string[]>} */
+  const alike = new Map();
+  for (const [machine, own] of actions) {
+    const names = alike.get(own.join(" ")) ?? [];
+    alike.set(own.join(" "), names);
+    names.push(machine);
+  }
+  return [...alike].map(([key, names]) => {
+    const steps = key.split(" ");
+    const effect = steps.includes("forget") ? "Remove" : steps.includes("create") ? "Add" : "Change";
+    const more = names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : "";
+    return h(
+      "li",
+      { class: effect.toLowerCase() },
+      h("strong", {}, `${effect} ${count(names.length, "node")}`),
+      h("code", {}, names.slice(0, NAMES_SHOWN).join(", ") + more),
+      h("small", {}, steps.filter((it) => !UNSPOKEN.includes(it)).join(" → ")),
+    );
+  });
+}
+
+/**
+ * @param {Plan} plan
+ * @returns {Child}
+ */
+export function planView(plan) {
+  const fields = plan.changes.flatMap((change) => change.fields).filter((it) => !/^roll\.(hold|promotedAt)/.test(it.field));
+  const price = plan.prices.reduce((sum, it) => sum + it.monthlyChange, 0);
+  const lines = [
+    ...plan.changes.filter((it) => it.action === "delete").map((it) => `The pool ${it.pool} is deleted.`),
+    ...plan.rolls.map((it) => `It ${it.summary}.`),
+    ...plan.runs.map((it) => `${it.playbook} runs on ${[...it.hosts, ...it.reaches].join(", ")}.`),
+    ...plan.edits,
+    ...plan.notes,
+    plan.prices.length > 0 && `Monthly price: ${price < 0 ? "−" : "+"}$${Math.abs(price).toFixed(2)}.`,
+  ];
+  const field = (/** @type {(typeof fields)[0]} */ { field, from, to }) => [
+    h("dt", {}, field),
+    h("dd", {}, from !== null && `${shown(from)} → `, h("strong", {}, shown(to))),
+  ];
+  const drains = plan.steps.some((it) => it.action === "drain");
+  const isClean = drains && plan.findings.every((it) => ["awaiting-promotion", "size-owner"].includes(it.kind));
+  return [
+    h("h3", {}, "Plan"),
+    lines.map((line) => line && h("p", {}, line)),
+    fields.length > 0 && h("dl", { class: "fields" }, fields.map(field)),
+    plan.steps.length > 0 ? h("ul", { class: "steps" }, rows(plan)) : h("p", { class: "quiet" }, "No node changes."),
+    (drains || plan.findings.length > 0) && h("h3", {}, "Forecast"),
+    isClean && h("p", { class: "notice good" }, "Clean: every pod has somewhere to go, and no budget is in the way."),
+    findings(plan.findings),
+  ];
+}

@@ -1,0 +1,72 @@
+// Who asked for what, and how it went.
+import { explain, get, send } from "./api.js";
+import { open } from "./dialog.js";
+import { fill, h } from "./dom.js";
+import { badge, button, card, findings, span, table } from "./parts.js";
+
+/**
+ * @param {Run[]} runs
+ * @param {Cluster} cluster
+ * @returns {HTMLElement}
+ */
+export function runTable(runs, { now }) {
+  const rows = runs.map((run) => [
+    h("a", { href: `#/runs/${run.id}` }, run.command || run.id),
+    badge(run.phase),
+    run.caller,
+    `${span(run.startedAt, now)} ago`,
+    run.finishedAt && span(run.startedAt, run.finishedAt),
+  ]);
+  return table(["Change", "Outcome", "Asked by", "Began", "Took"], rows, "No run is on record.");
+}
+
+/** @returns {Page} */
+export function runsPage() {
+  const list = h("section", { class: "card" });
+  const refresh = async (/** @type {Cluster} */ cluster) => fill(list, runTable(await get("runs"), cluster));
+  return { title: "Runs", root: h("div", {}, h("div", { class: "heading" }, h("h1", {}, "Runs")), list), refresh };
+}
+
+/** @param {string} id */
+function cancel(id) {
+  const words = "None of its steps starts any more. What it asked for stays recorded, and waits for a new approval.";
+  const problem = h("div", { role: "alert" });
+  const failed = (/** @type {unknown} */ error) => fill(problem, h("p", { class: "notice bad" }, explain(error)));
+  const confirm = () => send({ method: "POST", path: `runs/${id}/cancel` }).then(() => dialog.close(), failed);
+  const footer = h("footer", {}, button("Keep it", () => dialog.close()), button("Cancel run", confirm, { kind: "danger" }));
+  const dialog = open(`Cancel run ${id}`, h("form", {}, h("div", { class: "body" }, h("p", {}, words), problem), footer));
+}
+
+/**
+ * @param {LogEntry} entry
+ * @returns {HTMLElement}
+ */
+function line({ at, machine, stage, text }) {
+  const time = new Date(at).toLocaleTimeString("en-GB");
+  return h("div", { class: stage?.toLowerCase() ?? false }, h("time", {}, time), h("b", {}, machine), h("span", {}, text));
+}
+
+/**
+ * @param {string} id
+ * @returns {Page}
+ */
+export function runPage(id) {
+  const [heading, found] = [h("div", { class: "heading" }), h("div")];
+  const log = h("div", { class: "log", role: "log", tabindex: 0, "aria-label": "Log" });
+  let after = 0;
+
+  /** @param {Cluster} cluster */
+  async function refresh(cluster) {
+    /** @type {RunDetail} */
+    const run = await get(`runs/${id}`, { after: `${after}` });
+    const about = [`Run ${run.id}, asked by ${run.caller}, for `, run.pools.map((it) => [h("a", { href: `#/pools/${it}` }, it), " "])];
+    const title = h("div", {}, h("h1", {}, run.command, badge(run.phase)), h("p", { class: "quiet" }, about));
+    fill(heading, title, cluster.mayChange && run.phase === "Running" && button("Cancel run", () => cancel(id), { kind: "risky" }));
+    fill(found, run.findings.length > 0 && card("Findings", findings(run.findings)));
+    const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 20;
+    log.append(...run.log.map(line));
+    after = run.log.at(-1)?.number ?? after;
+    if (isAtEnd) log.scrollTop = log.scrollHeight;
+  }
+  return { title: `Run ${id}`, root: h("div", {}, heading, found, card("Log", log)), refresh };
+}

@@ -1,0 +1,166 @@
+//! The routes that change a pool. Each is planned first, and takes the same terms.
+
+use axum::http::StatusCode;
+use poolkeeper_model::{
+    Interval, Labels, Losses, MachineShape, NodePool, PoolSpec, Role, Steering, Taint, Version,
+    names,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::call::{self, Call, Reply};
+use crate::{Change, Order, Outcome, Refusal};
+
+/// A misspelt `dryRun` must not turn into a change, so nothing unknown is let pass.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub(super) struct Terms {
+    /// Give the plan and its forecast, and change nothing.
+    dry_run: bool,
+    /// From a dry run's answer. With it, nothing is done beyond that plan.
+    approval: Option<String>,
+    /// The losses that drains may accept, with commas between: deleteEmptyDirData, deleteBarePods,
+    /// deleteLocalVolumes, ignoreBudgets, allowPendingPods, ignoreDoNotEvict.
+    accept: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub(super) struct NewPool {
+    name: String,
+    size: u32,
+    #[serde(default)]
+    role: Role,
+    min_size: Option<u32>,
+    max_size: Option<u32>,
+    #[serde(default)]
+    autoscale: bool,
+    scale_down_after: Option<Interval>,
+    #[serde(default)]
+    auto_repair: bool,
+    repair_after: Option<Interval>,
+    provider: Option<String>,
+    joiner: Option<String>,
+    version: Option<Version>,
+    flavor: Option<String>,
+    image: Option<String>,
+    #[serde(rename = "bootVolumeGiB")]
+    boot_volume_gib: Option<u32>,
+    #[serde(default)]
+    labels: Labels,
+    /// Each as key=value:Effect.
+    #[serde(default)]
+    taints: Vec<Taint>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Resize {
+    size: u32,
+    /// Nodes that must be among those that go.
+    #[serde(default)]
+    remove: Vec<String>,
+}
+
+/// The body of a route that takes none. Terms that were put there would else be passed over.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Nothing {}
+
+impl Terms {
+    fn losses(&self) -> Result<Losses, Refusal> {
+        let words = self.accept.split(',').map(str::trim).filter(|word| !word.is_empty());
+        words.into_iter().try_fold(Losses::default(), |losses, word| {
+            let named = serde_json::from_value(json!({word: true})).unwrap_or_default();
+            if named == Losses::default() {
+                let schema = schemars::schema_for!(Losses);
+                let known = schema.get("properties").and_then(|it| it.as_object());
+                let known = known.into_iter().flat_map(|it| it.keys()).map(String::as_str);
+                let advice = names::suggest(word, known);
+                return Err(Refusal::invalid(format!("accept: {word:?} is no loss; {advice}")));
+            }
+            Ok(losses.or(named))
+        })
+    }
+}
+
+async fn submit(call: &Call, change: Change) -> Reply {
+    let terms: Terms = call.query()?;
+    let (losses, dry_run, approval) = (terms.losses()?, terms.dry_run, terms.approval);
+    let order = Order { losses, dry_run, approval, ..call.order(change) };
+    let answer = call.state.operator.take(order).await?;
+    match (answer.objection().filter(|_| !dry_run), answer.outcome) {
+        (Some(message), _) => Err(Refusal { details: json!(answer), ..Refusal::conflict(message) }),
+        (None, Outcome::Begun) => call::json(StatusCode::ACCEPTED, answer),
+        (None, _) => call::ok(answer),
+    }
+}
+
+async fn existing_pool(call: &Call) -> Result<String, Refusal> {
+    Ok(call.pool(&call.state.snapshot().await?)?.name().to_owned())
+}
+
+pub(super) async fn create(call: Call) -> Reply {
+    let new: NewPool = call.body()?;
+    if call.state.snapshot().await?.pools.contains_key(&new.name) {
+        let message = format!("the pool {} exists already; choose another name", new.name);
+        return Err(Refusal::conflict(message));
+    }
+    let NewPool { flavor, image, boot_volume_gib, .. } = new;
+    let spec = PoolSpec {
+        role: new.role,
+        size: Some(new.size),
+        min_size: new.min_size,
+        max_size: new.max_size,
+        autoscale: new.autoscale,
+        scale_down_after: new.scale_down_after,
+        auto_repair: new.auto_repair,
+        repair_after: new.repair_after,
+        provider: new.provider,
+        joiner: new.joiner,
+        version: new.version,
+        machine: MachineShape { flavor, image, boot_volume_gib },
+        labels: new.labels,
+        taints: new.taints,
+        ..PoolSpec::default()
+    };
+    submit(&call, Change::Create(NodePool::new(new.name, spec).into())).await
+}
+
+pub(super) async fn update(call: Call) -> Reply {
+    submit(&call, Change::Update(existing_pool(&call).await?, call.body()?, Labels::new())).await
+}
+
+pub(super) async fn scale(call: Call) -> Reply {
+    let Resize { size, remove } = call.body()?;
+    submit(&call, Change::Scale(existing_pool(&call).await?, size, remove)).await
+}
+
+pub(super) async fn roll(call: Call) -> Reply {
+    submit(&call, Change::Roll(existing_pool(&call).await?, call.body()?)).await
+}
+
+pub(super) async fn steer(call: Call, steering: Steering) -> Reply {
+    call.body::<Nothing>()?;
+    submit(&call, Change::Steer(existing_pool(&call).await?, steering)).await
+}
+
+pub(super) async fn apply(call: Call) -> Reply {
+    call.body::<Nothing>()?;
+    submit(&call, Change::Apply(existing_pool(&call).await?)).await
+}
+
+pub(super) async fn delete(call: Call) -> Reply {
+    call.body::<Nothing>()?;
+    submit(&call, Change::Delete(existing_pool(&call).await?)).await
+}
+
+pub(super) async fn replace(call: Call) -> Reply {
+    call.body::<Nothing>()?;
+    let node = call.part("node");
+    if !call.state.store.read(|snapshot| snapshot.machines.contains_key(node)) {
+        return Err(Refusal::not_found(format!("no pool has a node {node:?}; see /api/v1/nodes")));
+    }
+    submit(&call, Change::Replace(node.to_owned())).await
+}

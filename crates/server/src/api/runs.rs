@@ -1,0 +1,61 @@
+//! The routes about runs.
+
+use std::sync::Arc;
+
+use poolkeeper_cluster::{RunView, is_attended};
+use poolkeeper_model::{Finding, LogEntry, Run, RunPhase};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::changes::Nothing;
+use crate::Refusal;
+use crate::call::{Call, Reply, ok};
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct LogQuery {
+    /// Leave out the log's entries up to this number.
+    after: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct RunDetail<'a> {
+    #[serde(flatten)]
+    view: RunView<'a>,
+    findings: &'a [Finding],
+    log: Vec<&'a LogEntry>,
+}
+
+/// Another replica may have begun it a moment ago, so the API server is asked.
+async fn named(call: &Call) -> Result<Run, Refusal> {
+    let name = call.part("run");
+    let run = call.state.store.cluster().record(name).await?;
+    run.ok_or_else(|| Refusal::not_found(format!("there is no run {name:?}; see /api/v1/runs")))
+}
+
+pub(super) async fn list(call: Call) -> Reply {
+    let store = &call.state.store;
+    let mut runs: Vec<Arc<Run>> = store.read(|snapshot| snapshot.runs.values().cloned().collect());
+    runs.sort_by_key(|run| std::cmp::Reverse(run.spec.started_at));
+    ok(runs.iter().map(|run| RunView::new(run, store.cluster().now())).collect::<Vec<_>>())
+}
+
+pub(super) async fn show(call: Call) -> Reply {
+    let (LogQuery { after }, run) = (call.query()?, named(&call).await?);
+    ok(RunDetail {
+        view: RunView::new(&run, call.state.store.cluster().now()),
+        findings: &run.status.findings,
+        log: run.status.log.iter().filter(|entry| entry.number > after).collect(),
+    })
+}
+
+pub(super) async fn cancel(call: Call) -> Reply {
+    let (Nothing {}, Nothing {}) = (call.body()?, call.query()?);
+    let (cluster, run) = (call.state.store.cluster(), named(&call).await?);
+    if run.is_open() && !is_attended(&run, cluster.now()) {
+        cluster.end_surges_of_run(run.name()).await?;
+    }
+    let run = cluster.close_run(&run, RunPhase::Cancelled, &[]).await?;
+    call.state.store.saw(&run);
+    ok(RunView::new(&run, cluster.now()))
+}

@@ -1,0 +1,81 @@
+//! A request whose caller is known and allowed.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::request::Parts;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use poolkeeper_model::{Losses, NodePool, Snapshot, names};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::auth::Caller;
+use crate::state::State;
+use crate::{Change, Order, Refusal};
+
+pub(crate) type Reply = Result<Response, Refusal>;
+
+pub(crate) struct Call {
+    pub state: Arc<State>,
+    pub caller: Caller,
+    pub head: Parts,
+    pub path: HashMap<String, String>,
+    pub body: Bytes,
+}
+
+pub(crate) fn json(status: StatusCode, body: impl Serialize) -> Reply {
+    Ok((status, axum::Json(body)).into_response())
+}
+
+pub(crate) fn ok(body: impl Serialize) -> Reply {
+    json(StatusCode::OK, body)
+}
+
+impl Call {
+    /// What stands in the path for `{name}`.
+    pub fn part(&self, name: &str) -> &str {
+        self.path.get(name).map_or("", String::as_str)
+    }
+
+    pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        let query = self.head.uri.query().unwrap_or_default();
+        serde_urlencoded::from_str(query)
+            .map_err(|cause| Refusal::invalid(format!("the query {query:?} is not valid: {cause}")))
+    }
+
+    /// No body at all is an empty object.
+    pub fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        let kind = self.head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let kind = kind.and_then(|kind| kind.split(';').next()).unwrap_or_default().trim();
+        if !self.body.is_empty() && kind != "application/json" && !kind.ends_with("+json") {
+            let message = "send the body as JSON, with \"Content-Type: application/json\"";
+            return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+        }
+        let text = if self.body.is_empty() { b"{}" } else { &self.body[..] };
+        let value: serde_json::Value = serde_json::from_slice(text)
+            .map_err(|cause| Refusal::invalid(format!("the body is not JSON: {cause}")))?;
+        serde_path_to_error::deserialize(value).map_err(|error| {
+            Refusal::invalid(match error.path().iter().next() {
+                Some(_) => format!("{}: {}", error.path(), error.inner()),
+                None => format!("the body is not as expected: {}", error.inner()),
+            })
+        })
+    }
+
+    /// The one that the path names.
+    pub fn pool<'a>(&self, snapshot: &'a Snapshot) -> Result<&'a NodePool, Refusal> {
+        let name = self.part("pool");
+        snapshot.pools.get(name).map(AsRef::as_ref).ok_or_else(|| {
+            let advice = names::suggest(name, snapshot.pools.keys().map(String::as_str));
+            Refusal::not_found(format!("there is no pool {name:?}; {advice}"))
+        })
+    }
+
+    pub fn order(&self, change: Change) -> Order {
+        let caller = self.caller.name.clone();
+        Order { change, losses: Losses::default(), caller, dry_run: false, approval: None }
+    }
+}

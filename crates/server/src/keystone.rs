@@ -1,0 +1,125 @@
+//! Asking Keystone whose a token is. A token may look itself up, so no service user is needed.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use poolkeeper_model::Problem;
+use reqwest::{Certificate, Client, StatusCode, Url};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::Refusal;
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(15);
+/// Keystone's own roles. Any other on the project may read.
+const WRITING_ROLES: [&str; 2] = ["member", "admin"];
+
+/// `keystone` in the site file.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KeystoneSettings {
+    pub auth_url: String,
+    /// Only tokens that are scoped to this project are let in.
+    #[serde(rename = "projectID")]
+    pub project_id: String,
+    pub ca_file: Option<PathBuf>,
+    /// The roles that may change pools.
+    pub writing_roles: Option<Vec<String>>,
+}
+
+pub struct Keystone {
+    client: Client,
+    tokens: Url,
+    settings: KeystoneSettings,
+}
+
+pub(crate) struct Member {
+    pub name: String,
+    pub may_write: bool,
+}
+
+impl KeystoneSettings {
+    pub fn problems(&self) -> Vec<Problem> {
+        let url = self.tokens_url().err().map(|message| Problem::at(&["authUrl"], message));
+        let project = self.project_id.trim().is_empty().then(|| {
+            Problem::at(&["projectID"], "give the project's ID; see: openstack token issue")
+        });
+        url.into_iter().chain(project).collect()
+    }
+
+    fn tokens_url(&self) -> Result<Url, String> {
+        let root = self.auth_url.trim_end_matches('/').trim_end_matches("/v3");
+        let url = Url::parse(&format!("{root}/v3/auth/tokens?nocatalog"))
+            .map_err(|cause| format!("this is not a URL: {cause}"))?;
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        match url.scheme() == "https" || (url.scheme() == "http" && is_local) {
+            true => Ok(url),
+            false => Err("begin this URL with https://, as tokens are sent to it".into()),
+        }
+    }
+}
+
+fn authorities(path: &Path) -> Result<Vec<Certificate>, String> {
+    let pem = std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+    let found = Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
+    found.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))
+}
+
+impl Keystone {
+    pub fn new(settings: KeystoneSettings) -> Result<Self, String> {
+        crate::tls::choose_provider();
+        // A redirect would carry the token to another host.
+        let mut builder =
+            Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(ANSWER_LIMIT);
+        if let Some(path) = &settings.ca_file {
+            builder = builder.tls_certs_only(authorities(path)?);
+        }
+        let client = builder.build().map_err(|cause| format!("cannot set up TLS: {cause}"))?;
+        Ok(Self { client, tokens: settings.tokens_url()?, settings })
+    }
+
+    pub(crate) fn project_id(&self) -> &str {
+        &self.settings.project_id
+    }
+
+    /// `None` for a token that Keystone does not know.
+    pub(crate) async fn owner_of(&self, token: &str) -> Result<Option<Member>, Refusal> {
+        let silent = |cause: String| {
+            tracing::warn!(cause, "Keystone cannot check a token");
+            Refusal::unavailable("Keystone cannot check the token now; try again later")
+        };
+        let request = self.client.get(self.tokens.clone());
+        let request = request.header("X-Auth-Token", token).header("X-Subject-Token", token);
+        let answer = request.send().await.map_err(|error| silent(error.to_string()))?;
+        match answer.status() {
+            StatusCode::OK => {}
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN | StatusCode::NOT_FOUND => {
+                return Ok(None);
+            }
+            status => return Err(silent(format!("it answered {status}"))),
+        }
+        let body: Value = answer.json().await.map_err(|error| silent(error.to_string()))?;
+        self.member(&body["token"]).map(Some)
+    }
+
+    fn member(&self, token: &Value) -> Result<Member, Refusal> {
+        if token["project"]["id"] != self.project_id() {
+            return Err(Refusal::forbidden(
+                "the token is not scoped to this cluster's project; log in to that one",
+            ));
+        }
+        let may_write = |role: &str| match &self.settings.writing_roles {
+            Some(roles) => roles.iter().any(|it| it.eq_ignore_ascii_case(role)),
+            None => WRITING_ROLES.iter().any(|it| it.eq_ignore_ascii_case(role)),
+        };
+        let roles = token["roles"].as_array().into_iter().flatten();
+        let (user, text) = (&token["user"], |it: &Value| it.as_str().unwrap_or_default().to_owned());
+        Ok(Member {
+            name: format!("{}/{}", text(&user["domain"]["name"]), text(&user["name"])),
+            may_write: roles.filter_map(|role| role["name"].as_str()).any(may_write),
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! Taking connections.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::{Extension, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use hyper_util::service::TowerToHyperService;
+use poolkeeper_cluster::Store;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::guard::Peer;
+use crate::state::State;
+use crate::{Keystone, Operator, Tls, routes};
+
+/// Leaves half of the usual limit on open files to the engine.
+const MOST_CONNECTIONS: usize = 512;
+/// For a handshake, and for each request's headers. It also ends an idle connection.
+const GREETING_TIME: Duration = Duration::from_secs(15);
+const LAST_ANSWERS: Duration = Duration::from_secs(5);
+
+pub struct Settings {
+    /// Whoever has it may do anything.
+    pub token: String,
+    pub keystone: Option<Keystone>,
+    pub tls: Option<Tls>,
+    /// The names that it goes by, besides localhost and any address.
+    pub hosts: Vec<String>,
+}
+
+pub struct Server {
+    listener: TcpListener,
+    settings: Settings,
+}
+
+impl Server {
+    pub async fn bind(address: SocketAddr, settings: Settings) -> std::io::Result<Self> {
+        Ok(Self { listener: TcpListener::bind(address).await?, settings })
+    }
+
+    pub fn url(&self) -> std::io::Result<String> {
+        let scheme = if self.settings.tls.is_some() { "https" } else { "http" };
+        Ok(format!("{scheme}://{}", self.listener.local_addr()?))
+    }
+
+    pub async fn run(mut self, store: Store, operator: Arc<dyn Operator>, stop: CancellationToken) {
+        let mut tls = self.settings.tls.take();
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let router = routes::router(State::new(store, operator, self.settings, scheme).into());
+        let (slots, open) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), GracefulShutdown::new());
+        while let Some(slot) = stop.run_until_cancelled(slots.clone().acquire_owned()).await
+            && let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await
+        {
+            let Ok((stream, peer)) = accepted else {
+                // Out of files, most likely, which time mends.
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            _ = stream.set_nodelay(true);
+            let router = router.clone().layer(Extension(Peer(peer.ip().to_canonical())));
+            let (acceptor, watcher) = (tls.as_mut().map(Tls::current), open.watcher());
+            tokio::spawn(async move {
+                match acceptor {
+                    None => converse(stream, router, watcher).await,
+                    Some(acceptor) => {
+                        if let Ok(Ok(stream)) = timeout(GREETING_TIME, acceptor.accept(stream)).await {
+                            converse(stream, router, watcher).await;
+                        }
+                    }
+                }
+                drop(slot);
+            });
+        }
+        drop(self.listener);
+        _ = timeout(LAST_ANSWERS, open.shutdown()).await;
+    }
+}
+
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    router: Router,
+    watcher: Watcher,
+) {
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(GREETING_TIME)
+        .max_buf_size(64 << 10)
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    _ = watcher.watch(connection).await;
+}

@@ -1,0 +1,75 @@
+//! Filtering, sorting and paging a collection as Magnum does.
+
+use std::cmp::Ordering;
+
+use axum::http::header::HOST;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Refusal;
+use crate::call::Call;
+
+/// Magnum's default.
+const LARGEST_PAGE: usize = 1000;
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+struct Query {
+    limit: Option<usize>,
+    /// The UUID of the last item of the page before.
+    marker: Option<String>,
+    sort_key: Option<String>,
+    sort_dir: Option<Direction>,
+    role: Option<String>,
+}
+
+#[derive(Deserialize, Serialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Direction {
+    Asc,
+    Desc,
+}
+
+/// As the client reached us. The guard has checked the host.
+pub(super) fn origin(call: &Call) -> String {
+    let host = call.head.headers.get(HOST).and_then(|host| host.to_str().ok());
+    format!("{}://{}", call.state.scheme, host.unwrap_or_default())
+}
+
+fn compare(a: &Value, b: &Value) -> Ordering {
+    let key = |it: &Value| (it.as_bool(), it.as_u64(), it.as_str().map(str::to_owned));
+    key(a).cmp(&key(b))
+}
+
+pub(super) fn page(call: &Call, name: &str, mut items: Vec<Value>) -> Result<Value, Refusal> {
+    let query: Query = call.query()?;
+    let limit = query.limit.unwrap_or(LARGEST_PAGE).min(LARGEST_PAGE);
+    if limit == 0 {
+        return Err(Refusal::invalid("Limit must be positive."));
+    }
+    // Magnum's `id` counts up as things are made.
+    let key = query.sort_key.as_deref().filter(|key| *key != "id").unwrap_or("created_at");
+    if items.first().is_some_and(|item| item.get(key).is_none()) {
+        return Err(Refusal::invalid(format!("The sort_key {key:?} is not a field of {name}.")));
+    }
+    items.sort_by(|a, b| compare(&a[key], &b[key]).then_with(|| compare(&a["name"], &b["name"])));
+    if query.sort_dir == Some(Direction::Desc) {
+        items.reverse();
+    }
+    if let Some(marker) = &query.marker {
+        let at = items.iter().position(|item| item["uuid"] == *marker);
+        let at = at.ok_or_else(|| Refusal::not_found(format!("The marker {marker} could not be found.")))?;
+        items.drain(..=at);
+    }
+    items.retain(|item| query.role.as_ref().is_none_or(|role| item["role"] == *role));
+
+    let mut page = json!({});
+    if items.len() > limit {
+        items.truncate(limit);
+        let marker = items.last().and_then(|item| item["uuid"].as_str()).map(str::to_owned);
+        let rest = serde_urlencoded::to_string(Query { marker, ..query }).unwrap_or_default();
+        page["next"] = format!("{}{}?{rest}", origin(call), call.head.uri.path()).into();
+    }
+    page[name] = items.into();
+    Ok(page)
+}

@@ -1,0 +1,56 @@
+//! An answer other than a success. The guard gives it the shape that its API has for errors.
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::Value;
+
+/// Errors quote what was sent, which may be long.
+const LONGEST_MESSAGE: usize = 2000;
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub(crate) status: StatusCode,
+    /// What is wrong, where, and what to do next.
+    pub(crate) message: String,
+    /// An object with more fields for the body.
+    pub(crate) details: Value,
+}
+
+macro_rules! constructors {
+    ($($name:ident: $status:ident,)+) => {$(
+        pub fn $name(message: impl Into<String>) -> Self {
+            Self::new(StatusCode::$status, message)
+        }
+    )+};
+}
+
+impl Refusal {
+    pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        let mut message = message.into();
+        message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+        Self { status, message, details: Value::Null }
+    }
+
+    constructors! {
+        invalid: BAD_REQUEST,
+        forbidden: FORBIDDEN,
+        not_found: NOT_FOUND,
+        conflict: CONFLICT,
+        unavailable: SERVICE_UNAVAILABLE,
+    }
+}
+
+impl From<poolkeeper_cluster::Error> for Refusal {
+    fn from(error: poolkeeper_cluster::Error) -> Self {
+        let make = if error.is_conflict() { Self::conflict } else { Self::unavailable };
+        make(error.to_string())
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let mut response = self.status.into_response();
+        response.extensions_mut().insert(self);
+        response
+    }
+}

@@ -1,0 +1,146 @@
+//! The table of routes. One that is in it is authenticated, authorised and documented.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Path, Request};
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodFilter, get, on};
+use axum::{Router, middleware};
+use futures::future::BoxFuture;
+use poolkeeper_cluster::Permission;
+use poolkeeper_model::GROUP;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use crate::auth::Caller;
+use crate::call::{Call, Reply};
+use crate::guard::{AskedBy, Peer, guard};
+use crate::state::State;
+use crate::{Health, Refusal, api, dashboard, magnum, metrics};
+
+const LARGEST_BODY: usize = 64 << 10;
+const BODY_TIME: Duration = Duration::from_secs(10);
+
+pub(crate) const READ_POOLS: Permission = own("list", "nodepools");
+pub(crate) const CREATE_POOL: Permission = own("create", "nodepools");
+pub(crate) const UPDATE_POOL: Permission = own("update", "nodepools");
+pub(crate) const DELETE_POOL: Permission = own("delete", "nodepools");
+pub(crate) const READ_MACHINES: Permission = own("list", "machines");
+pub(crate) const UPDATE_MACHINE: Permission = own("update", "machines");
+pub(crate) const READ_RUNS: Permission = own("list", "runs");
+pub(crate) const UPDATE_RUN: Permission = own("update", "runs");
+pub(crate) const READ_PODS: Permission = Permission { verb: "list", group: "", resource: "pods" };
+
+const fn own(verb: &'static str, resource: &'static str) -> Permission {
+    Permission { verb, group: GROUP, resource }
+}
+
+pub(crate) type Describe = fn(&mut SchemaGenerator) -> Schema;
+
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub method: Method,
+    pub path: String,
+    pub needs: Permission,
+    pub summary: &'static str,
+    pub query: Option<Describe>,
+    pub body: Option<Describe>,
+    pub answer: Option<Describe>,
+    handler: Arc<dyn Fn(Call) -> BoxFuture<'static, Reply> + Send + Sync>,
+}
+
+impl Route {
+    pub fn new<F: Future<Output = Reply> + Send + 'static>(
+        method: Method,
+        path: impl Into<String>,
+        needs: Permission,
+        handler: impl Fn(Call) -> F + Send + Sync + 'static,
+    ) -> Self {
+        let handler = Arc::new(move |call| Box::pin(handler(call)) as BoxFuture<Reply>);
+        let path = path.into();
+        Self { method, path, needs, summary: "", query: None, body: None, answer: None, handler }
+    }
+
+    pub fn gives<T: JsonSchema>(self, summary: &'static str) -> Self {
+        Self { summary, answer: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub fn takes<T: JsonSchema>(self) -> Self {
+        Self { body: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    pub fn asks<T: JsonSchema>(self) -> Self {
+        Self { query: Some(T::json_schema), ..self }
+    }
+
+    async fn answer(&self, state: Arc<State>, request: Request) -> Response {
+        let Some(&Peer(peer)) = request.extensions().get() else {
+            return Refusal::invalid("the request has no sender").into_response();
+        };
+        match state.doorkeeper.identify(request.headers(), peer).await {
+            Ok(caller) => {
+                let asked_by = axum::Extension(AskedBy(caller.name.clone()));
+                (asked_by, self.serve(state, caller, request).await).into_response()
+            }
+            Err(refusal) => refusal.into_response(),
+        }
+    }
+
+    async fn serve(&self, state: Arc<State>, caller: Caller, request: Request) -> Reply {
+        let (mut head, body) = request.into_parts();
+        let Path(path) = Path::<HashMap<String, String>>::from_request_parts(&mut head, &())
+            .await
+            .map_err(|cause| Refusal::invalid(cause.body_text()))?;
+
+        let is_change = !self.method.is_safe();
+        let name = path.get("pool").filter(|_| is_change).map(String::as_str);
+        if !state.doorkeeper.allows(&caller, self.needs, name).await? {
+            let Permission { verb, resource, .. } = self.needs;
+            let message = format!("{} may not {verb} {resource}; ask for that right", caller.name);
+            return Err(Refusal::forbidden(message));
+        }
+        if is_change {
+            state.changes.spend(caller.name.clone())?;
+        }
+        let body = tokio::time::timeout(BODY_TIME, axum::body::to_bytes(body, LARGEST_BODY)).await;
+        let late = |_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to come");
+        let body = body.map_err(late)?.map_err(|_| {
+            let message = format!("the body must be whole, and at most {} KiB", LARGEST_BODY >> 10);
+            Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, message)
+        })?;
+        (self.handler)(Call { state, caller, head, path, body }).await
+    }
+}
+
+pub(crate) fn router(state: Arc<State>) -> Router {
+    let mut router = open_routes(state.clone());
+    let metrics = Route::new(Method::GET, "/metrics", READ_POOLS, metrics::show);
+    for route in api::routes().into_iter().chain(magnum::routes()).chain([metrics]) {
+        let Ok(method) = MethodFilter::try_from(route.method.clone()) else { continue };
+        let (path, route, state) = (route.path.clone(), Arc::new(route), state.clone());
+        let handler = on(method, move |request: Request| async move {
+            route.answer(state, request).await
+        });
+        // Magnum's clients end some paths with a slash.
+        router = router.route(&format!("{path}/"), handler.clone()).route(&path, handler);
+    }
+    router
+        .fallback(async || Refusal::not_found("there is no such route; see /api/v1/openapi.json"))
+        .method_not_allowed_fallback(async |method: Method| {
+            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
+        })
+        .layer(middleware::from_fn_with_state(state, guard))
+}
+
+/// These need no token, and say nothing about the cluster.
+fn open_routes(state: Arc<State>) -> Router {
+    let ready = move || async move {
+        match state.operator.health() {
+            Health::Unready => Err(Refusal::unavailable("this replica is not ready; see its log")),
+            _ => Ok("ok\n"),
+        }
+    };
+    dashboard::files().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
+}

@@ -1,0 +1,83 @@
+//! What all requests share.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use poolkeeper_cluster::{Store, is_in_hand};
+use poolkeeper_model::Snapshot;
+use poolkeeper_model::workloads::Workloads;
+use poolkeeper_planner::views::{PoolView, pool_views};
+use serde_json::Value;
+
+use crate::auth::Doorkeeper;
+use crate::limits::{Cached, Rate};
+use crate::metrics::Tally;
+use crate::{Operator, ProviderFlavors, Refusal, Settings};
+
+pub(crate) struct State {
+    pub store: Store,
+    pub operator: Arc<dyn Operator>,
+    pub doorkeeper: Doorkeeper,
+    pub hosts: Vec<String>,
+    pub scheme: &'static str,
+    pub requests: Rate<IpAddr>,
+    /// By caller.
+    pub changes: Rate<String>,
+    pub answered: Tally,
+    pub flavors: Cached<Vec<ProviderFlavors>>,
+    pub checkup: Cached<Value>,
+    workloads: Cached<Arc<Workloads>>,
+}
+
+impl State {
+    pub fn new(store: Store, operator: Arc<dyn Operator>, settings: Settings, scheme: &'static str) -> Self {
+        Self {
+            doorkeeper: Doorkeeper::new(store.cluster().clone(), &settings.token, settings.keystone),
+            hosts: settings.hosts,
+            scheme,
+            requests: Rate::new("requests from your address", 100, 500),
+            changes: Rate::new("changes", 2, 60),
+            answered: Tally::default(),
+            flavors: Cached::default(),
+            checkup: Cached::default(),
+            workloads: Cached::default(),
+            store,
+            operator,
+        }
+    }
+
+    /// With the pools as the API server has them now, whichever replica was asked to change them.
+    pub async fn snapshot(&self) -> Result<Snapshot, Refusal> {
+        self.store.catch_up_pools().await?;
+        Ok(self.store.copy())
+    }
+
+    /// Pods are read only while somebody looks.
+    pub async fn workloads(&self, snapshot: &Snapshot) -> Result<Arc<Workloads>, Refusal> {
+        let (cluster, none) = (self.store.cluster(), [].into());
+        let fetch = async { Ok(cluster.workloads(snapshot, &none).await?.into()) };
+        self.workloads.get(Duration::from_millis(500), fetch).await
+    }
+}
+
+/// A pool is in progress for as long as a run is about it. Otherwise, only its record has the
+/// reason for which the controller holds it.
+pub(crate) fn pools(snapshot: &Snapshot) -> Vec<PoolView> {
+    let mut views = pool_views(snapshot, &poolkeeper_planner::plan(snapshot));
+    for view in &mut views {
+        let pool = &snapshot.pools[&view.name];
+        if is_in_hand(snapshot, &view.name) {
+            let verb = view.status.split('_').next().unwrap_or_default();
+            view.status = format!("{verb}_IN_PROGRESS");
+        } else if view.status.ends_with("_IN_PROGRESS")
+            && pool.status.observed_generation == pool.metadata.generation
+            && !pool.status.reason.is_empty()
+        {
+            let status = pool.status.clone();
+            (view.status, view.reason, view.conditions) =
+                (status.phase, status.reason, status.conditions);
+        }
+    }
+    views
+}
