@@ -38,12 +38,14 @@ mod site;
 mod step;
 pub mod tofu;
 pub mod vcsim;
+mod venv;
 
 pub use address::{FILES, Host, REGISTRY, Role};
 pub use lab::{Lab, Options};
 pub use parts::{KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
-pub use prerequisites::{available, check_machine};
+pub use prerequisites::{available, check_machine, skip};
 pub use services::Relay;
+pub use venv::Venv;
 
 /// An image that does nothing, and ends at once when asked to.
 pub const PAUSE_IMAGE: &str = "registry.lab:5000/pause:3.10.1";

@@ -12,6 +12,7 @@ mod plan;
 mod rejoin;
 mod report;
 mod sandbox;
+mod serve;
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
@@ -34,6 +35,7 @@ enum Benchmark {
     OpenStack(openstack::OpenStack),
     Plan(plan::Plan),
     Rejoin(rejoin::Rejoin),
+    Serve(serve::Serve),
 }
 
 fn main() -> ExitCode {
@@ -59,6 +61,7 @@ fn measure(benchmark: Benchmark) -> Result<Report> {
         Benchmark::Inventory(inventory) => inventory.measure(&poolkeeper),
         Benchmark::Join(join) => join.measure(&poolkeeper),
         Benchmark::OpenStack(openstack) => openstack.measure(&poolkeeper),
+        Benchmark::Serve(serve) => serve.measure(&poolkeeper),
         Benchmark::Plan(plan) => plan.measure(&poolkeeper),
     }
 }

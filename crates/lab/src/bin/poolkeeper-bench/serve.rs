@@ -1,0 +1,134 @@
+//! The server: how soon it answers a pending pod, and what it costs while idle.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, value_parser};
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+use crate::report::Report;
+use crate::run;
+use crate::sandbox::Sandbox;
+
+const PATIENCE: Duration = Duration::from_mins(2);
+/// Linux counts processor time in hundredths of a second, whatever its timer.
+const TICKS_PER_SECOND: f64 = 100.0;
+const RECORDS: &str = "nodepools,machines.poolkeeper.dev,runs.poolkeeper.dev";
+
+/// From a pending pod to the provider's call, and the cost of an idle server beside kubectl's watch
+#[derive(Args)]
+pub struct Serve {
+    /// How many nodes the cluster has
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(4..=4999))]
+    nodes: u32,
+    /// How many times each is timed
+    #[arg(long, value_name = "N", default_value_t = 7, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// For how many seconds the idle server is watched
+    #[arg(long, value_name = "N", default_value_t = 120, value_parser = value_parser!(u64).range(1..))]
+    idle: u64,
+}
+
+/// It ends when it is dropped.
+struct Background(Child);
+
+impl Background {
+    fn start(command: &mut Command) -> Result<Self> {
+        Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+    }
+
+    fn read(&self, file: &str) -> Result<String> {
+        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.0.id()))?)
+    }
+
+    fn processor_seconds(&self) -> Result<f64> {
+        let stat = self.read("stat")?;
+        let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+        let ticks: Result<f64, _> = fields.skip(11).take(2).map(str::parse::<f64>).sum();
+        Ok(ticks? / TICKS_PER_SECOND)
+    }
+
+    fn peak_megabytes(&self) -> Result<f64> {
+        let status = self.read("status")?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("it has ended")?;
+        Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+impl Serve {
+    pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
+        let folder = tempfile::tempdir()?;
+        let sandbox = Sandbox { poolkeeper, dir: folder.path() };
+        sandbox.up(false)?;
+        let report = self.measure_in(&sandbox);
+        sandbox.down()?;
+        report
+    }
+
+    fn measure_in(&self, sandbox: &Sandbox) -> Result<Report> {
+        let change = |line: &str| run(sandbox.poolkeeper().args(line.split(' ')).arg("--yes"));
+        change(&format!("pool create bulk --size {} --auto-repair", self.nodes - 3))?;
+        change("pool create gpu --size 0 --max 1 --flavor gpu.xlarge --autoscale")?;
+        let server = Background::start(sandbox.poolkeeper().args(["serve", "--listen=127.0.0.1:0"]))?;
+
+        let runtime = Runtime::new()?;
+        let until_made = |command: &mut Command| {
+            let (began, _command) = (Instant::now(), Background::start(command)?);
+            while runtime.block_on(poolkeeper_sandbox::machines(sandbox.dir))?.iter().all(|it| it.pool != "gpu") {
+                ensure!(began.elapsed() < PATIENCE, "no machine was made");
+                sleep(Duration::from_millis(25));
+            }
+            let time = began.elapsed();
+            run(sandbox.kubectl().args(["wait", "nodepool/gpu", "--for=jsonpath={.status.ready}=1"]))?;
+            run(sandbox.kubectl().args(["delete", "pod", "train", "--ignore-not-found"]))?;
+            change("pool scale gpu 0")?;
+            Ok(time)
+        };
+        let container = json!({"name": "train", "image": "train", "resources": {"limits": {"nvidia.com/gpu": 1}}});
+        let pod = format!("--overrides={}", json!({"spec": {"containers": [container]}}));
+        let mut report = Report::of_rounds(
+            format!("Until the provider is called, in a cluster of {} nodes", self.nodes),
+            self.rounds,
+            &[
+                ("`kubectl run` of a GPU pod", &|_| until_made(sandbox.kubectl().args(["run", "train", "--image=train", &pod]))),
+                ("`poolkeeper pool scale`, by hand", &|_| until_made(sandbox.poolkeeper().args(["pool", "scale", "gpu", "1", "--yes"]))),
+            ],
+        )?;
+        report.conclusion = Some(self.idle_costs(sandbox, &server)?);
+        Ok(report)
+    }
+
+    fn idle_costs(&self, sandbox: &Sandbox, server: &Background) -> Result<String> {
+        let written = || {
+            let versions = |what: &[&str]| run(sandbox.kubectl().arg("get").args(what).arg("-ojsonpath={..resourceVersion}"));
+            anyhow::Ok([versions(&[RECORDS])?, versions(&["events", "--field-selector=source=poolkeeper"])?])
+        };
+        let kubectl = Background::start(sandbox.kubectl().args(["get", "nodes", "--watch"]))?;
+        // For the server to finish its books, and kubectl its listing.
+        sleep(Duration::from_secs(10));
+        let (before, began) = (written()?, Instant::now());
+        let processes = [("`poolkeeper serve`", server), ("`kubectl get nodes --watch`", &kubectl)];
+        let used = [server.processor_seconds()?, kubectl.processor_seconds()?];
+        sleep(Duration::from_secs(self.idle));
+
+        let mut table = format!("| Idle for {} s | Peak memory, MB | Percent of a core |\n|---|---|---|\n", self.idle);
+        for ((name, process), used) in processes.into_iter().zip(used) {
+            let share = (process.processor_seconds()? - used) / began.elapsed().as_secs_f64() * 100.0;
+            table += &format!("| {name} | {:.0} | {share:.2} |\n", process.peak_megabytes()?);
+        }
+        ensure!(written()? == before, "the idle server has written a record or an Event");
+        Ok(table + "\nNo record and no Event was written meanwhile.")
+    }
+}

@@ -1,0 +1,57 @@
+//! Nodes that die, with nobody watching.
+
+use poolkeeper_lab::{Lab, Options};
+use serde_json::Value;
+
+use crate::server::{Server, await_event, events};
+use crate::support::{Running, Sandbox, wait_until};
+
+#[test]
+fn a_dead_machine_is_replaced_and_half_a_pool_dying_triggers_nothing() {
+    let sandbox = Sandbox::up_with("--node-grace 15s");
+    sandbox.ok("pool create web --size 4 --auto-repair --repair-after 20s --yes");
+    sandbox.ok("pool create lone --size 1 --auto-repair --repair-after 25s --yes");
+    let server = Server::start(&sandbox);
+    let before = sandbox.machines_of("web");
+    for machine in ["web-01", "web-02", "lone-01"] {
+        sandbox.harm(machine, "power-off");
+    }
+    sandbox.ok("pool scale default-worker 5 --yes");
+    await_event(&sandbox, "web", "RepairHalted", "2 of the pool's 4 nodes");
+    // It waits longer than web does, so web's time has come and gone.
+    await_event(&sandbox, "lone", "Replacing", "lone-01 has been unready for 25s");
+    server.await_size("lone", 1);
+    assert_eq!(sandbox.machines_of("lone"), ["lone-02"]);
+    assert_eq!((sandbox.machines_of("web"), events(&sandbox, "web", "Replacing")), (before, vec![]));
+
+    sandbox.harm("web-02", "power-on");
+    await_event(&sandbox, "web", "Replacing", "web-01");
+    server.await_size("web", 4);
+    assert_eq!(sandbox.machines_of("web"), ["web-02", "web-03", "web-04", "web-05"]);
+    assert_eq!(server.get("runs")[0]["caller"], "auto-repair");
+    sandbox.assert_settled();
+}
+
+#[test]
+fn a_real_node_whose_kubelet_has_stopped_is_rejoined() {
+    if !poolkeeper_lab::available() {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let poolkeeper = Some(env!("CARGO_BIN_EXE_poolkeeper").into());
+    let lab = Lab::up(folder.path(), &Options { poolkeeper, spares: 1, ..Options::default() }).unwrap();
+    let start = |line: &str| {
+        let mut command = lab.poolkeeper();
+        command.args(line.split(' '));
+        Running::start(command)
+    };
+    start("pool update default-worker --auto-repair --repair-after 1s --yes").wait().exits(0);
+    let mut server = start("serve --listen 127.0.0.1:0");
+    lab.shell("worker1", "systemctl stop kubelet").unwrap();
+    server.wait_for("is being rejoined");
+
+    let newest = || -> Value { start("run list -o json").wait().json()[0].clone() };
+    wait_until("the repair has ended", || newest()["phase"] != "Running");
+    assert_eq!([&newest()["command"], &newest()["phase"]], ["node rejoin worker1", "Succeeded"]);
+    assert_eq!(lab.shell("worker1", "systemctl is-active kubelet").unwrap().trim(), "active");
+}

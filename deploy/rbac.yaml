@@ -1,0 +1,111 @@
+# What `poolkeeper serve` may do. It cannot create the CRDs: run `poolkeeper apply` once first.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: poolkeeper
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: poolkeeper, namespace: poolkeeper}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: poolkeeper}
+rules:
+  - apiGroups: [poolkeeper.dev]
+    resources: [nodepools, machines, runs]
+    verbs: [get, list, watch, create, patch, delete]
+  - {apiGroups: [poolkeeper.dev], resources: [nodepools/status], verbs: [patch]}
+  # A newer version upgrades its own schemas.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [nodepools.poolkeeper.dev, machines.poolkeeper.dev, runs.poolkeeper.dev]
+    verbs: [get, patch]
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch, delete]}
+  # Drains. A pod is deleted only past a budget that is to be ignored, or on a dead node.
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # The forecast, and what a drain or a roll waits for.
+  - {apiGroups: [""], resources: [namespaces, persistentvolumes], verbs: [get, list]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
+  - apiGroups: [apps]
+    resources: [daemonsets, deployments, replicasets, statefulsets]
+    verbs: [get, list, watch]
+  - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  # Its callers' tokens.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: poolkeeper}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: poolkeeper}
+subjects: [{kind: ServiceAccount, name: poolkeeper, namespace: poolkeeper}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: poolkeeper, namespace: kube-system}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [poolkeeper]
+    verbs: [get, patch, delete]
+  # Join tokens. RBAC cannot narrow this to Secrets of one type.
+  - {apiGroups: [""], resources: [secrets], verbs: [list, create, delete, deletecollection]}
+  # Probe pods. Move this rule if the site file's proof.namespace is another.
+  - {apiGroups: [""], resources: [pods], verbs: [create, deletecollection]}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: poolkeeper, namespace: kube-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: poolkeeper}
+subjects: [{kind: ServiceAccount, name: poolkeeper, namespace: poolkeeper}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: poolkeeper, namespace: kube-public}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-info], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: poolkeeper, namespace: kube-public}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: poolkeeper}
+subjects: [{kind: ServiceAccount, name: poolkeeper, namespace: poolkeeper}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: poolkeeper, namespace: default}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: poolkeeper, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: poolkeeper}
+subjects: [{kind: ServiceAccount, name: poolkeeper, namespace: poolkeeper}]
+---
+# For people. Bind this one alone for a read-only user, and both for an operator.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: poolkeeper-viewer}
+rules:
+  - {apiGroups: [poolkeeper.dev], resources: [nodepools, machines, runs], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: poolkeeper-operator}
+rules:
+  - apiGroups: [poolkeeper.dev]
+    resources: [nodepools, nodepools/scale]
+    verbs: [get, create, update, patch, delete]
+  - {apiGroups: [poolkeeper.dev], resources: [machines, runs], verbs: [update]}
