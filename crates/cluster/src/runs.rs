@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use poolkeeper_model::{Finding, Interval, Meta, Run, RunPhase, RunSpec, RunStatus, Snapshot};
+use poolkeeper_model::{Finding, Interval, Meta, NodePool, Run, RunPhase, RunSpec, RunStatus, Snapshot};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -44,6 +44,18 @@ pub fn is_in_hand(snapshot: &Snapshot, pool: &str) -> bool {
 /// A run whose process was killed could not say so itself.
 pub fn true_phase(run: &Run, now: Timestamp) -> RunPhase {
     if run.is_open() && !is_live(run, now) { RunPhase::Interrupted } else { run.status.phase }
+}
+
+/// The run that says whether a pool's work is wanted: the last one about all of it as it is now,
+/// unless a later one was stopped.
+pub fn last_word<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> Option<&'a Run> {
+    snapshot.runs_for(pool).into_iter().find(|run| {
+        run.spec.approval.covering(pool.name(), None).is_some() || was_stopped(run, snapshot.now)
+    })
+}
+
+pub fn was_stopped(run: &Run, now: Timestamp) -> bool {
+    matches!(true_phase(run, now), RunPhase::Cancelled | RunPhase::Interrupted)
 }
 
 /// A run as it is listed.

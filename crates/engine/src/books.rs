@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use poolkeeper_cluster::{Error, Subject, TokenUse, is_attended, is_in_hand};
+use poolkeeper_cluster::{Error, Subject, TokenUse, is_attended, is_in_hand, last_word, was_stopped};
 use poolkeeper_model::{Action, Interval, NodePool, PoolStatus, Run, RunPhase, keys};
 use poolkeeper_planner::Verdict;
 use tokio::time::timeout;
@@ -79,7 +79,13 @@ impl Engine {
         for old in runs.values().map(AsRef::as_ref).filter(taken_over) {
             store.saw(&cluster.close_run(old, RunPhase::Interrupted, &[]).await?);
         }
-        cluster.prune_runs(runs.values().map(AsRef::as_ref).collect()).await?;
+        // The server remembers by these what it must not do.
+        let binding: HashSet<String> = store.read(|snapshot| {
+            let last = snapshot.pools.values().filter_map(|pool| last_word(snapshot, pool));
+            last.filter(|run| was_stopped(run, snapshot.now)).map(|run| run.name().into()).collect()
+        });
+        let is_spent = |run: &&Run| !binding.contains(run.name()) && !run.is_recent_repair(cluster.now());
+        cluster.prune_runs(runs.values().map(AsRef::as_ref).filter(is_spent).collect()).await?;
 
         let (reason, warning) =
             (format!("Run{}", verdict.phase), verdict.phase != RunPhase::Succeeded);

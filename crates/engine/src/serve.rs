@@ -87,6 +87,9 @@ impl Engine {
                     };
                     leader.abandon().await;
                     report(Standing::Cut(cause));
+                    // Whatever stops this engine may not stop another.
+                    self.0.lease.release().await;
+                    stop.run_until_cancelled(sleep(ASK_FOR_LEASE_EVERY * 2)).await;
                 }
                 Ok(Taken::ByOther(holder)) => report(Standing::Following(holder)),
                 Err(error) => report(Standing::Cut(error.to_string())),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Approval, Finding, Meta, NodePool, is_default};
+use crate::{Action, Approval, Finding, Interval, Meta, NodePool, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Run {
@@ -106,6 +106,14 @@ pub enum Stage {
 }
 
 impl Run {
+    /// The caller of the runs that auto-repair begins.
+    pub const AUTO_REPAIR: &str = "auto-repair";
+
+    /// Auto-repair limits itself by those of the last hour.
+    pub fn is_recent_repair(&self, now: Timestamp) -> bool {
+        self.spec.caller == Self::AUTO_REPAIR && now < Interval::seconds(3600).after(self.spec.started_at)
+    }
+
     pub fn name(&self) -> &str {
         &self.metadata.name
     }

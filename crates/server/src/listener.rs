@@ -1,6 +1,7 @@
 //! Taking connections.
 
-use std::net::SocketAddr;
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ use crate::{Keystone, Operator, Tls, routes};
 
 /// Leaves half of the usual limit on open files to the engine.
 const MOST_CONNECTIONS: usize = 512;
+const MOST_FROM_ONE_ADDRESS: usize = 128;
 /// For a handshake, and for each request's headers. It also ends an idle connection.
 const GREETING_TIME: Duration = Duration::from_secs(15);
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
@@ -55,6 +57,8 @@ impl Server {
         let scheme = if tls.is_some() { "https" } else { "http" };
         let router = routes::router(State::new(store, operator, self.settings, scheme).into());
         let (slots, open) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), GracefulShutdown::new());
+        // Each connection holds a clone of its address's entry.
+        let mut peers: HashMap<IpAddr, Arc<()>> = HashMap::new();
         while let Some(slot) = stop.run_until_cancelled(slots.clone().acquire_owned()).await
             && let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await
         {
@@ -63,6 +67,11 @@ impl Server {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
+            peers.retain(|_, shares| Arc::strong_count(shares) > 1);
+            let share = peers.entry(peer.ip()).or_default().clone();
+            if Arc::strong_count(&share) > MOST_FROM_ONE_ADDRESS + 1 {
+                continue;
+            }
             _ = stream.set_nodelay(true);
             let router = router.clone().layer(Extension(Peer(peer.ip().to_canonical())));
             let (acceptor, watcher) = (tls.as_mut().map(Tls::current), open.watcher());
@@ -75,7 +84,7 @@ impl Server {
                         }
                     }
                 }
-                drop(slot);
+                drop((slot, share));
             });
         }
         drop(self.listener);

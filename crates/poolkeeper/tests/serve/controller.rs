@@ -43,6 +43,8 @@ fn what_kubectl_writes_is_acted_on_and_a_roll_waits_for_approval() {
     apply(&sandbox, json!({"size": 2, "machine": {"flavor": "large"}}));
     await_condition(&sandbox, "Reconciling", "AwaitingApproval");
     await_event(&sandbox, "web", "AwaitingApproval", "replaces machines");
+    let resize = json!({"nodegroup": "web", "node_count": 3});
+    server.call("POST /v1/clusters/sandbox/actions/resize", resize).refuses(409, "waits for approval");
     assert_eq!(flavors(&sandbox), ["small", "small"]);
     sandbox.ok("apply --yes").says("holds the Lease");
     assert_eq!(flavors(&sandbox), ["large", "large"]);
@@ -53,6 +55,7 @@ fn what_kubectl_writes_is_acted_on_and_a_roll_waits_for_approval() {
 
     a_blocker_stalls_the_pool_until_it_is_cleared(&sandbox);
     a_cancelled_run_is_not_taken_up_again(&sandbox, &server);
+    a_node_that_labels_itself_pushes_no_other_out(&sandbox);
     deleting_the_record_destroys_nothing(&sandbox, &server);
 }
 
@@ -78,6 +81,14 @@ fn a_cancelled_run_is_not_taken_up_again(sandbox: &Sandbox, server: &Server) {
     assert!(waiting["message"].as_str().unwrap().contains("was stopped"));
     server.call("POST /api/v1/pools/web/apply", Value::Null).is(202);
     server.await_size("web", 1);
+}
+
+fn a_node_that_labels_itself_pushes_no_other_out(sandbox: &Sandbox) {
+    let metadata = json!({"name": "stranger", "labels": {"poolkeeper.dev/pool": "web"}});
+    create(sandbox, &[json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata})]);
+    await_event(sandbox, "web", "AwaitingApproval", "a Node has come into the pool");
+    sandbox.kubectl("delete node stranger");
+    await_condition(sandbox, "Ready", "NodesReady");
 }
 
 fn deleting_the_record_destroys_nothing(sandbox: &Sandbox, server: &Server) {

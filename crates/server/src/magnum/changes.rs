@@ -2,7 +2,9 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use poolkeeper_cluster::is_in_hand;
 use poolkeeper_model::{Lifecycle, NodePool, Snapshot, keys};
+use poolkeeper_planner::Roll;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -27,6 +29,19 @@ async fn submit(call: &Call, change: Change) -> Result<(), Refusal> {
     }
     let answer = call.state.operator.take(call.order(change)).await?;
     answer.objection().map_or(Ok(()), |message| Err(Refusal::conflict(message)))
+}
+
+/// A change would carry out all that the pool asks for, and here nobody is shown a plan.
+fn check_nothing_waits(snapshot: &Snapshot, pool: &NodePool, sets_size: bool) -> Result<(), Refusal> {
+    let is_awaited = pool.status.conditions.iter().any(|it| it.reason == "AwaitingApproval");
+    let is_idle = |roll: Roll| roll.soak_began().is_none() && (is_awaited || !is_in_hand(snapshot, pool.name()));
+    match Roll::in_pool(snapshot, pool).is_some_and(is_idle) || (is_awaited && !sets_size) {
+        true => Err(Refusal::conflict(format!(
+            "The nodegroup {} has work that waits for approval. Use the dashboard, or: poolkeeper apply",
+            pool.name()
+        ))),
+        false => Ok(()),
+    }
 }
 
 fn accepted(call: &Call, name: &str) -> Reply {
@@ -55,6 +70,7 @@ pub(super) async fn resize(call: Call) -> Reply {
     if pool.spec.lifecycle != Lifecycle::Active {
         return Err(Refusal::conflict(format!("The nodegroup {} is being deleted.", pool.name())));
     }
+    check_nothing_waits(&snapshot, pool, true)?;
     let nodes = nodes_to_remove.iter().flatten().map(|id| node_named(&snapshot, pool, id));
     let nodes = nodes.collect::<Result<_, _>>()?;
     submit(&call, Change::Scale(pool.name().to_owned(), node_count, nodes)).await?;
@@ -76,6 +92,7 @@ pub(super) async fn update(call: Call) -> Reply {
     let (patch, version): (Vec<Operation>, _) = (call.body()?, Microversion::of(&call.head.headers)?);
     let count = pool.wanted_size(snapshot.staying(pool.name()));
     let (edit, annotations) = requests::edit(pool, count, &patch, version)?;
+    check_nothing_waits(&snapshot, pool, edit.size.is_some())?;
     submit(&call, Change::Update(pool.name().to_owned(), edit, annotations)).await?;
     accepted(&call, pool.name())
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use poolkeeper_cluster::{Store, is_in_hand, is_live};
-use poolkeeper_model::{Action, Finding, FindingKind, Interval, NodePool, Run, RunPhase, Snapshot};
+use poolkeeper_cluster::{Store, is_in_hand, is_live, last_word, was_stopped};
+use poolkeeper_model::{Action, Finding, FindingKind, Interval, Machine, NodePool, Run, RunPhase, Snapshot};
 use poolkeeper_planner::{Scope, plan, pool_statuses};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -101,17 +101,12 @@ fn awaiting(pool: &NodePool, why: &str) -> Finding {
 
 /// What a person has stopped stays stopped, and what has just failed is not tried again at once.
 fn after_last_run(snapshot: &Snapshot, pool: &NodePool) -> Option<Finding> {
-    let run = *snapshot.runs_for(pool).first()?;
-    match run.status.phase {
-        RunPhase::Cancelled | RunPhase::Interrupted => {
-            Some(awaiting(pool, &format!("run {} was stopped, and left work undone", run.name())))
-        }
-        RunPhase::Failed | RunPhase::Blocked => {
-            let is_recent = snapshot.now < AFTER_FAILURE.after(run.status.finished_at?);
-            first_blocker(&run.status.findings).filter(|_| is_recent).cloned()
-        }
-        _ => None,
+    let run = last_word(snapshot, pool)?;
+    if was_stopped(run, snapshot.now) {
+        return Some(awaiting(pool, &format!("run {} was stopped, and left work undone", run.name())));
     }
+    let is_recent = snapshot.now < AFTER_FAILURE.after(run.status.finished_at?);
+    first_blocker(&run.status.findings).filter(|_| is_recent).cloned()
 }
 
 /// Why writing the record is not consent enough.
@@ -119,11 +114,16 @@ fn needs_approval(snapshot: &Snapshot, pool: &NodePool, plan: &Plan) -> Option<&
     let has = |action| plan.steps.iter().any(|step| step.action == action);
     let takes_nodes = has(Action::Drain) || has(Action::Unjoin) || has(Action::Destroy);
     let is_old = |machine| pool.is_old(machine, snapshot.node_of(machine));
-    let is_approved =
-        |run: &&Run| run.spec.served && run.spec.approval.includes(&plan.approval);
-    if snapshot.runs_for(pool).iter().any(is_approved) {
+    let runs = snapshot.runs_for(pool);
+    let mut standing = runs.iter().take_while(|run| !was_stopped(run, snapshot.now));
+    let since = runs.last().map(|first| first.spec.started_at.as_second());
+    let has_come_since = |it: &Machine| {
+        let recorded = it.metadata.creation_timestamp.map(|time| time.as_second());
+        it.spec.external && since.is_some() && recorded >= since
+    };
+    if standing.any(|run| run.spec.served && run.spec.approval.includes(&plan.approval)) {
         None
-    } else if has(Action::Import) && takes_nodes {
+    } else if takes_nodes && (has(Action::Import) || snapshot.machines_of(pool.name()).any(has_come_since)) {
         // A kubelet may give itself the pool's label, so that is nobody's word.
         Some("a Node has come into the pool, and another would have to go")
     } else if pool.spec.rollout.automatic {
@@ -150,7 +150,9 @@ async fn reconcile(desk: &Desk, name: &str) -> Result<Option<Finding>> {
         return Ok(None);
     }
 
-    if let Some(blocker) = first_blocker(&plan.findings) {
+    if let Some(hold) = after_last_run(&session.snapshot, pool) {
+        return Ok(Some(hold));
+    } else if let Some(blocker) = first_blocker(&plan.findings) {
         desk.announce(CALLER, name, Decision::Refrained("Blocked"), in_words(blocker)).await;
         return Ok(Some(blocker.clone()));
     } else if let Some(why) = needs_approval(&session.snapshot, pool, &plan) {

@@ -96,14 +96,15 @@ impl Serve {
             stop.cancel();
             tokio::try_join!(acting, answering)
         };
-        let log_notes = async {
+        let log_notes = async move {
             while let Some(note) = noted.recv().await {
                 tracing::info!("{}", note.text);
             }
         };
         let tasks = LocalSet::new();
         tasks.spawn_local(operator::work_off(desk.clone(), jobs));
-        let (ended, ()) = tasks.run_until(async { tokio::join!(until_stopped, log_notes) }).await;
+        tasks.spawn_local(log_notes);
+        let ended = tasks.run_until(until_stopped).await;
         ended.map_err(|error| Error::failed(format!("the server crashed: {error}")))?;
         tracing::info!("stopped");
         Ok(Exit::Done)

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use poolkeeper_cluster::is_in_hand;
-use poolkeeper_model::{Interval, NodePool, PoolApproval, Snapshot};
+use poolkeeper_model::{NodePool, PoolApproval, Run, Snapshot};
 use poolkeeper_planner::Roll;
 use poolkeeper_planner::triage::{Triage, triage};
 use tokio::time::{Instant, sleep};
@@ -12,12 +12,11 @@ use tokio::time::{Instant, sleep};
 use super::desk::{Decision, Desk, first_blocker, in_words};
 use crate::change::{Plan, intents};
 use crate::commands::node::rejoin::Rejoin;
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 
-const CALLER: &str = "auto-repair";
+const CALLER: &str = Run::AUTO_REPAIR;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
-const WINDOW: Interval = Interval::seconds(60 * 60);
-/// For each pool, within the window.
+/// For each pool, in an hour.
 const MOST_REPLACEMENTS: usize = 3;
 
 pub async fn run(desk: &Desk) {
@@ -62,8 +61,7 @@ fn is_free(snapshot: &Snapshot, pool: &NodePool) -> bool {
 
 /// What auto-repair has lately been approved to do in the pool.
 fn lately<'a>(snapshot: &'a Snapshot, pool: &'a str) -> impl Iterator<Item = &'a PoolApproval> {
-    let own = snapshot.runs.values().filter(|run| run.spec.caller == CALLER);
-    let recent = own.filter(|run| snapshot.now < WINDOW.after(run.spec.started_at));
+    let recent = snapshot.runs.values().filter(|run| run.is_recent_repair(snapshot.now));
     recent.filter_map(move |run| run.spec.approval.pools.get(pool))
 }
 
@@ -78,11 +76,11 @@ fn check_still_due(desk: &Desk, pool: &NodePool, node: &str) -> Result<()> {
 
 async fn repair(desk: &Desk, pool: &NodePool, node: &str) -> Result<()> {
     let (name, unready) = (pool.name(), format!("{node} has been unready for {}", pool.repair_after()));
-    let (reason, message) = match rejoin(desk, pool, node).await {
-        Ok(run) => ("Rejoining", format!("{unready}, and is being rejoined (run {run})")),
-        Err(error) => {
+    let (reason, message) = match rejoin(desk, pool, node).await? {
+        Rejoined::InRun(run) => ("Rejoining", format!("{unready}, and is being rejoined (run {run})")),
+        Rejoined::Hopeless(cause) => {
             let run = replace(desk, pool, node).await?;
-            let cause = error.text().lines().next().unwrap_or_default().to_owned();
+            let cause = cause.lines().next().unwrap_or_default();
             ("Replacing", format!("{unready}, and is being replaced (run {run}), as it cannot be rejoined: {cause}"))
         }
     };
@@ -90,22 +88,29 @@ async fn repair(desk: &Desk, pool: &NodePool, node: &str) -> Result<()> {
     Ok(())
 }
 
-async fn rejoin(desk: &Desk, pool: &NodePool, node: &str) -> Result<String> {
+enum Rejoined {
+    InRun(String),
+    /// With why. Any other trouble is no reason to give up a machine.
+    Hopeless(String),
+}
+
+async fn rejoin(desk: &Desk, pool: &NodePool, node: &str) -> Result<Rejoined> {
     let mut session = desk.session().await?;
     if lately(&session.snapshot, pool.name()).any(|part| part.only.as_deref() == Some(node)) {
-        return Err(Error::blocked("that was tried within the hour"));
+        return Ok(Rejoined::Hopeless("that was tried within the hour".into()));
     }
-    let intent = Rejoin::plain_intent(&mut session, node).await?;
-    if intent.rejoin.is_none() {
-        return Err(Error::blocked("no repair was found for it"));
-    }
+    let intent = match Rejoin::plain_intent(&mut session, node).await {
+        Err(error) if error.exit() == Exit::Blocked => return Ok(Rejoined::Hopeless(error.text())),
+        Ok(intent) if intent.rejoin.is_none() => return Ok(Rejoined::Hopeless("no repair was found for it".into())),
+        other => other?,
+    };
     let plan = Plan::make(&mut session, &intent).await?;
     if let Some(blocker) = first_blocker(&plan.findings) {
         return Err(Error::blocked(in_words(blocker)));
     }
     check_still_due(desk, pool, node)?;
     let run = desk.begin((&session, &intent, &plan), CALLER, format!("node rejoin {node}")).await?;
-    Ok(run.metadata.name)
+    Ok(Rejoined::InRun(run.metadata.name))
 }
 
 async fn replace(desk: &Desk, pool: &NodePool, node: &str) -> Result<String> {
@@ -122,6 +127,8 @@ async fn replace(desk: &Desk, pool: &NodePool, node: &str) -> Result<String> {
         return Err(Error::blocked(in_words(blocker)));
     } else if let Some(other) = going.find(|name| *name != node) {
         return Err(Error::blocked(format!("{other} is to be removed first; run: poolkeeper apply")));
+    } else if plan.approval.pools.values().any(|part| part.create > 1) {
+        return Err(Error::blocked("the pool is to be grown first; run: poolkeeper apply"));
     }
     check_still_due(desk, pool, node)?;
     let run = desk.begin((&session, &intent, &plan), CALLER, format!("node replace {node}")).await?;

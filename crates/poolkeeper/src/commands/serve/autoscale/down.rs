@@ -9,7 +9,7 @@ use poolkeeper_planner::Roll;
 use poolkeeper_planner::forecast::{IdleNode, idle_nodes};
 use tokio::time::Instant;
 
-use super::{Autoscaler, CALLER, LAST_RECHECK, TICK};
+use super::{Autoscaler, CALLER, LAST_RECHECK, TICK, is_held};
 use crate::change::{Plan, intents};
 use crate::commands::serve::desk::{Decision, in_words};
 use crate::error::Result;
@@ -36,6 +36,7 @@ fn is_any_rolling(snapshot: &Snapshot) -> bool {
 fn is_at_rest(snapshot: &Snapshot, pool: &NodePool) -> bool {
     let staying = snapshot.staying(pool.name());
     !is_in_hand(snapshot, pool.name())
+        && !is_held(snapshot, pool)
         && Roll::in_pool(snapshot, pool).is_none()
         && pool.wanted_size(staying) == staying
         && !is_any_rolling(snapshot)
@@ -52,7 +53,7 @@ fn objects(finding: &Finding) -> bool {
 }
 
 impl Autoscaler<'_> {
-    pub(super) async fn shrink(&mut self, pending: &BTreeSet<String>) -> Result<()> {
+    pub(super) async fn shrink(&mut self) -> Result<()> {
         let (snapshot, now) = (self.desk.store().copy(), Instant::now());
         if is_any_rolling(&snapshot) {
             self.idle_since.clear();
@@ -83,13 +84,10 @@ impl Autoscaler<'_> {
                 Err(error) if error.is_outage() => return Err(error),
                 outcome => outcome.unwrap_or_else(|error| Some(error.text())),
             };
-            match kept {
-                None => _ = self.spurned.insert(pool.name().to_owned(), pending.clone()),
-                Some(cause) => {
-                    let message = format!("keeping the idle {}: {cause}", names::some_of(&going, 3));
-                    self.desk.announce(CALLER, pool.name(), Decision::Refrained("NotScaledDown"), message).await;
-                    self.spared.extend(going.into_iter().map(|node| (node, now + SPARED_FOR)));
-                }
+            if let Some(cause) = kept {
+                let message = format!("keeping the idle {}: {cause}", names::some_of(&going, 3));
+                self.desk.announce(CALLER, pool.name(), Decision::Refrained("NotScaledDown"), message).await;
+                self.spared.extend(going.into_iter().map(|node| (node, now + SPARED_FOR)));
             }
         }
         Ok(())

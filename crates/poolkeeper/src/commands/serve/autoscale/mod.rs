@@ -6,8 +6,8 @@ mod up;
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-use poolkeeper_cluster::Unscheduled;
-use poolkeeper_model::Snapshot;
+use poolkeeper_cluster::{Unscheduled, is_in_hand, last_word, was_stopped};
+use poolkeeper_model::{NodePool, Snapshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::desk::Desk;
@@ -25,8 +25,8 @@ struct Autoscaler<'a> {
     desk: &'a Desk,
     /// By pool: until when it is not grown, and how long that was.
     backed_off: HashMap<String, (Instant, Duration)>,
-    /// By pool: the pods that stayed pending while it had idle nodes.
-    spurned: HashMap<String, BTreeSet<String>>,
+    /// By pool and pending pod: how often the one has been grown for the other.
+    tries: HashMap<(String, String), u32>,
     /// By node.
     idle_since: HashMap<String, Instant>,
     /// By node: until when it is kept, since its forecast was not clean.
@@ -35,6 +35,12 @@ struct Autoscaler<'a> {
 
 fn is_wanted(snapshot: &Snapshot) -> bool {
     snapshot.pools.values().any(|pool| pool.is_autoscaled())
+}
+
+/// Whether it is stuck or waits for a person, so that a change of size would set more going.
+fn is_held(snapshot: &Snapshot, pool: &NodePool) -> bool {
+    last_word(snapshot, pool).is_some_and(|run| was_stopped(run, snapshot.now) && !pool.status.phase.ends_with("COMPLETE"))
+        || (!pool.status.reason.is_empty() && !is_in_hand(snapshot, pool.name()))
 }
 
 /// Changes whenever the same pods might get another answer.
@@ -46,7 +52,7 @@ pub async fn run(desk: &Desk) {
     let mut autoscaler = Autoscaler {
         desk,
         backed_off: HashMap::new(),
-        spurned: HashMap::new(),
+        tries: HashMap::new(),
         idle_since: HashMap::new(),
         spared: HashMap::new(),
     };
@@ -71,7 +77,7 @@ impl Autoscaler<'_> {
             let began = Instant::now();
             let now = (unscheduled.unschedulable(), store.read(generations));
             let pending = &now.0;
-            self.spurned.values_mut().for_each(|pods| pods.retain(|pod| pending.contains(pod)));
+            self.tries.retain(|(_, pod), _| pending.contains(pod));
             if now.1 != judged.1 {
                 shrink_at = began;
             }
@@ -84,7 +90,7 @@ impl Autoscaler<'_> {
             }
             if let Some(pause) = store.read(down::pause).filter(|_| !has_grown && shrink_at <= began) {
                 shrink_at = began + pause;
-                self.shrink(pending).await?;
+                self.shrink().await?;
             }
             judged = now;
 

@@ -11,7 +11,7 @@ use poolkeeper_planner::Roll;
 use poolkeeper_planner::forecast::{Growth, Offer, demand};
 use tokio::time::Instant;
 
-use super::{Autoscaler, CALLER};
+use super::{Autoscaler, CALLER, is_held};
 use crate::change::{Plan, intents};
 use crate::commands::serve::desk::{Decision, first_blocker, in_words};
 use crate::error::{Error, Exit, Result};
@@ -19,6 +19,8 @@ use crate::session::Session;
 
 const FIRST_BACK_OFF: Duration = Duration::from_mins(1);
 const LAST_BACK_OFF: Duration = Duration::from_mins(30);
+/// Other pods may take the nodes that were made for one. In the end, it is the forecast that is wrong.
+const MOST_TRIES: u32 = 3;
 const TAKING_BACK: &str = "to take back what did not work";
 
 fn size_of(snapshot: &Snapshot, pool: &NodePool) -> u32 {
@@ -28,9 +30,11 @@ fn size_of(snapshot: &Snapshot, pool: &NodePool) -> u32 {
 /// Growing a pool whose roll has not begun would begin it.
 fn may_grow(snapshot: &Snapshot, pool: &NodePool) -> bool {
     let is_under_way = |roll: Roll| {
-        !pool.spec.roll.paused && (is_in_hand(snapshot, pool.name()) || roll.soak_began().is_some())
+        let mut parts = snapshot.acting_runs().filter_map(|it| it.spec.approval.pools.get(pool.name()));
+        let is_approved = parts.any(|part| roll.old.iter().all(|machine| part.may_drain(machine)));
+        !pool.spec.roll.paused && (is_approved || roll.soak_began().is_some())
     };
-    pool.is_autoscaled() && Roll::in_pool(snapshot, pool).is_none_or(is_under_way)
+    pool.is_autoscaled() && !is_held(snapshot, pool) && Roll::in_pool(snapshot, pool).is_none_or(is_under_way)
 }
 
 /// The size that the pool has in fact, and why, if the autoscaler's last change to it failed.
@@ -99,13 +103,14 @@ impl Autoscaler<'_> {
         let pools = snapshot.pools.values().filter(|it| may_grow(snapshot, it) && !self.is_backed_off(it.name()));
         let offers = pools.filter_map(|pool| {
             let most = pool.spec.max_size?.min(snapshot.site.limits.max_pool_size.unwrap_or(u32::MAX));
-            let spurned = self.spurned.get(pool.name()).cloned().unwrap_or_default();
+            let spent = self.tries.iter().filter(|((name, _), tries)| name == pool.name() && **tries >= MOST_TRIES);
+            let spurned = spent.map(|((_, pod), _)| pod.clone()).collect();
             Some(Offer { pool, room: most.saturating_sub(size_of(snapshot, pool)), spurned })
         });
         offers.collect()
     }
 
-    async fn add_nodes(&self, session: &mut Session, growth: &Growth) -> Result<()> {
+    async fn add_nodes(&mut self, session: &mut Session, growth: &Growth) -> Result<()> {
         let (name, mut by) = (&growth.pool, growth.by);
         let from = size_of(&session.snapshot, session.pool(name)?);
         let (intent, mut plan) = loop {
@@ -124,6 +129,9 @@ impl Autoscaler<'_> {
         }
         let command = format!("pool scale {name} {}, for pending pods", from + by);
         let run = self.desk.begin((session, &intent, &plan), CALLER, command).await?;
+        for pod in growth.pods.iter().filter(|_| by == growth.by) {
+            *self.tries.entry((name.clone(), pod.clone())).or_default() += 1;
+        }
         let message = format!(
             "from {from} to {} nodes, for {} that fit nowhere: {} (run {})",
             from + by,
@@ -143,7 +151,7 @@ impl Autoscaler<'_> {
                 Some(Offer { room: 0, .. }) => "it is as large as it may be",
                 Some(_) => "its nodes would not take them",
                 None if pool.spec.max_size.is_none() => "it has no maxSize",
-                None => "its roll has not begun, or is paused or stuck",
+                None => "it is stuck, paused or waiting for approval",
             };
             let message = format!("not grown for {}: {why}", names::some_of(pods, 3));
             self.desk.announce(CALLER, pool.name(), Decision::Refrained("NotScaledUp"), message).await;
@@ -172,10 +180,17 @@ impl Autoscaler<'_> {
         let mut session = self.desk.session().await?;
         let stuck = session.snapshot.machines_of(name).filter(|it| it.is_leaving());
         self.spared.extend(stuck.map(|it| (it.name().to_owned(), Instant::now() + LAST_BACK_OFF)));
-        let intent = intents::scale(&session, name, size, Vec::new(), false)?;
+        self.tries.retain(|(pool, _), _| pool != name);
+        let excess = session.snapshot.staying(name).saturating_sub(size) as usize;
+        let unborn = session.snapshot.machines_of(name).filter(|it| !it.is_leaving() && it.status.node_uid.is_none());
+        let unborn: Vec<String> = unborn.take(excess).map(|it| it.name().to_owned()).collect();
+        let intent = intents::scale(&session, name, size, unborn.clone(), false)?;
         let plan = Plan::make(&mut session, &intent).await?;
+        let mut going = plan.approval.pools.values().flat_map(|part| part.remove.keys());
         if let Some(blocker) = first_blocker(&plan.findings) {
             return Err(Error::blocked(in_words(blocker)));
+        } else if let Some(other) = going.find(|name| !unborn.contains(name)) {
+            return Err(Error::blocked(format!("{other} would be removed too")));
         }
         let command = format!("pool scale {name} {size}, {TAKING_BACK}");
         let run = self.desk.begin((&session, &intent, &plan), CALLER, command).await?;
