@@ -87,11 +87,10 @@ impl Cluster {
             metadata: Meta,
         }
         let namespace = format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}");
-        let (system, version, clock_offset) = tokio::try_join!(
-            self.get::<Namespace>(&namespace),
-            self.live_version(),
-            async { Ok(self.read_clock().await.unwrap_or_default()) }
-        )?;
+        let (system, version, clock_offset) =
+            tokio::try_join!(self.get::<Namespace>(&namespace), self.live_version(), async {
+                Ok(self.read_clock().await.unwrap_or_default())
+            })?;
         Ok((system.metadata.uid, version, clock_offset))
     }
 

@@ -32,7 +32,9 @@ pub use health::Health;
 pub use lease::{Lease, Taken};
 pub use records::Record;
 pub use reviews::{Permission, User};
-pub use runs::{ATTEND_EVERY, RunView, is_attended, is_in_hand, is_live, last_word, true_phase, was_stopped};
+pub use runs::{
+    ATTEND_EVERY, RunView, is_attended, is_in_hand, is_live, last_word, true_phase, was_stopped,
+};
 pub use store::Store;
 pub use tokens::TokenUse;
 pub use unscheduled::Unscheduled;

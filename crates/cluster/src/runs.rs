@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use poolkeeper_model::{Finding, Interval, Meta, NodePool, Run, RunPhase, RunSpec, RunStatus, Snapshot};
+use poolkeeper_model::{
+    Finding, Interval, Meta, NodePool, Run, RunPhase, RunSpec, RunStatus, Snapshot,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -104,7 +106,11 @@ impl Cluster {
     }
 
     /// Says that the run's intent is all written, and which generation of each pool that made.
-    pub async fn start_run(&self, run: &Run, generations: &BTreeMap<String, i64>) -> Result<Run, Error> {
+    pub async fn start_run(
+        &self,
+        run: &Run,
+        generations: &BTreeMap<String, i64>,
+    ) -> Result<Run, Error> {
         self.update(run, |run| {
             if run.status.phase == RunPhase::Pending {
                 (run.status.phase, run.status.attended_at) = (RunPhase::Running, Some(self.now()));

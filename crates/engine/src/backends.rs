@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Context, Failure, Interval, Joiner, Limits, Machine, Mark, Neighbour, Node, Observed, Presence, Provider,
-    ProviderView, Resources, Run, Site, Snapshot, Steward,
+    Context, Failure, Interval, Joiner, Limits, Machine, Mark, Neighbour, Node, Observed, Presence,
+    Provider, ProviderView, Resources, Run, Site, Snapshot, Steward,
 };
 
 const LISTING_TIMEOUT: Duration = Duration::from_mins(2);

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use poolkeeper_cluster::{Error, Subject, TokenUse, is_attended, is_in_hand, last_word, was_stopped};
+use poolkeeper_cluster::{
+    Error, Subject, TokenUse, is_attended, is_in_hand, last_word, was_stopped,
+};
 use poolkeeper_model::{Action, Interval, NodePool, PoolStatus, Run, RunPhase, keys};
 use poolkeeper_planner::Verdict;
 use tokio::time::timeout;
@@ -34,7 +36,10 @@ impl Engine {
     }
 
     /// Writes the status of each pool that no run is working on.
-    pub async fn keep_idle_books(&self, statuses: BTreeMap<String, PoolStatus>) -> Result<(), Error> {
+    pub async fn keep_idle_books(
+        &self,
+        statuses: BTreeMap<String, PoolStatus>,
+    ) -> Result<(), Error> {
         for (name, status) in statuses {
             let pool = self.store().read(|snapshot| {
                 let is_outdated = |pool: &&Arc<NodePool>| {
@@ -84,7 +89,8 @@ impl Engine {
             let last = snapshot.pools.values().filter_map(|pool| last_word(snapshot, pool));
             last.filter(|run| was_stopped(run, snapshot.now)).map(|run| run.name().into()).collect()
         });
-        let is_spent = |run: &&Run| !binding.contains(run.name()) && !run.is_recent_repair(cluster.now());
+        let is_spent =
+            |run: &&Run| !binding.contains(run.name()) && !run.is_recent_repair(cluster.now());
         cluster.prune_runs(runs.values().map(AsRef::as_ref).filter(is_spent).collect()).await?;
 
         let (reason, warning) =

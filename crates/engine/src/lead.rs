@@ -184,7 +184,8 @@ impl Leader {
             self.take_up(&*self.engine.run(run)?);
         }
         self.awaited.retain(|_, providers| providers.iter().any(|it| self.listing.contains(it)));
-        let is_ready = |run: &String| self.caught_up.contains(run) && !self.awaited.contains_key(run);
+        let is_ready =
+            |run: &String| self.caught_up.contains(run) && !self.awaited.contains_key(run);
         let acting = acting.into_iter().filter(is_ready).collect();
         if store.read(|snapshot| snapshot.acting != acting) {
             store.amend(|snapshot| snapshot.acting = acting);
@@ -220,7 +221,9 @@ impl Leader {
         self.caught_up.clear();
         self.destroyed.clear();
         engine.store().amend(|snapshot| {
-            snapshot.made.retain(|(run, _), _| snapshot.runs.get(run).is_some_and(|it| it.is_open()));
+            snapshot
+                .made
+                .retain(|(run, _), _| snapshot.runs.get(run).is_some_and(|it| it.is_open()));
             snapshot.site.ailing.clear();
             snapshot.site.providers.values_mut().for_each(|view| view.observed = None);
         });

@@ -111,7 +111,8 @@ impl Run {
 
     /// Auto-repair limits itself by those of the last hour.
     pub fn is_recent_repair(&self, now: Timestamp) -> bool {
-        self.spec.caller == Self::AUTO_REPAIR && now < Interval::seconds(3600).after(self.spec.started_at)
+        self.spec.caller == Self::AUTO_REPAIR
+            && now < Interval::seconds(3600).after(self.spec.started_at)
     }
 
     pub fn name(&self) -> &str {

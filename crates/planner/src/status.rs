@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use poolkeeper_model::{Condition, Finding, FindingKind, Lifecycle, Machine, NodePool, PoolStatus, Snapshot, keys};
+use poolkeeper_model::{
+    Condition, Finding, FindingKind, Lifecycle, Machine, NodePool, PoolStatus, Snapshot, keys,
+};
 
 use crate::next::Next;
 use crate::plan::machines_by_pool;
@@ -101,8 +103,18 @@ fn status_of(
     let count = format!("{ready} of {wanted} nodes are proven and Ready");
     let conditions = vec![
         condition("Ready", complete && ready == wanted, ["NodesReady", "NodesNotReady"], &count),
-        condition("Reconciling", !complete && blocker.is_none(), [remains, "NoWork"], awaited.unwrap_or_default()),
-        condition("Stalled", blocker.is_some(), ["NeedsAttention", "NothingStuck"], blocker.as_deref().unwrap_or_default()),
+        condition(
+            "Reconciling",
+            !complete && blocker.is_none(),
+            [remains, "NoWork"],
+            awaited.unwrap_or_default(),
+        ),
+        condition(
+            "Stalled",
+            blocker.is_some(),
+            ["NeedsAttention", "NothingStuck"],
+            blocker.as_deref().unwrap_or_default(),
+        ),
     ];
     PoolStatus {
         phase: format!("{verb}_{state}"),

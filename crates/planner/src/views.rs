@@ -177,4 +177,3 @@ pub fn node_views(snapshot: &Snapshot) -> Vec<NodeView> {
     });
     views
 }
-

@@ -69,7 +69,9 @@ impl Doorkeeper {
         let bearer = bearer.map(|(_, token)| token);
         let token = bearer.or(text("x-auth-token")).map(str::trim).filter(|it| !it.is_empty());
         let token = token.ok_or_else(|| {
-            unauthorized("a token is needed; send it as \"Authorization: Bearer TOKEN\" or X-Auth-Token")
+            unauthorized(
+                "a token is needed; send it as \"Authorization: Bearer TOKEN\" or X-Auth-Token",
+            )
         })?;
 
         let print = fingerprint(token);

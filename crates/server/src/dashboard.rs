@@ -11,7 +11,23 @@ macro_rules! embedded {
 }
 
 pub(crate) fn files() -> Router {
-    let files = embedded!("index.html", "style.css", "icon.svg", "api.js", "app.js", "dom.js", "parts.js", "overview.js", "pool.js", "picture.js", "actions.js", "dialog.js", "plan.js", "runs.js", "doctor.js");
+    let files = embedded!(
+        "index.html",
+        "style.css",
+        "icon.svg",
+        "api.js",
+        "app.js",
+        "dom.js",
+        "parts.js",
+        "overview.js",
+        "pool.js",
+        "picture.js",
+        "actions.js",
+        "dialog.js",
+        "plan.js",
+        "runs.js",
+        "doctor.js"
+    );
     files.into_iter().fold(Router::new(), |router, (name, text)| {
         let (path, kind) = match name.rsplit('.').next() {
             Some("html") => ("/".into(), "text/html; charset=utf-8"),

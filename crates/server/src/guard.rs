@@ -53,7 +53,8 @@ pub(crate) async fn guard(
     let (status, caller) = (response.status(), response.extensions_mut().remove::<AskedBy>());
     let refusal = response.extensions_mut().remove::<Refusal>();
     if let Some(refusal) = &refusal {
-        let body = if version.is_some() { magnum::error_body(refusal) } else { error_body(refusal) };
+        let body =
+            if version.is_some() { magnum::error_body(refusal) } else { error_body(refusal) };
         response = (status, Json(body)).into_response();
     }
     let headers = response.headers_mut();
@@ -109,7 +110,9 @@ fn check_origin(headers: &HeaderMap, method: &Method, host: &Authority) -> Resul
         authority.is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host.as_str()))
     };
     let site = headers.get("sec-fetch-site").filter(|_| !method.is_safe());
-    match headers.get(header::ORIGIN).is_none_or(is_own) && site.is_none_or(|it| it == "same-origin") {
+    match headers.get(header::ORIGIN).is_none_or(is_own)
+        && site.is_none_or(|it| it == "same-origin")
+    {
         true => Ok(()),
         false => Err(Refusal::forbidden("requests from the pages of other sites are not taken")),
     }

@@ -63,7 +63,8 @@ impl KeystoneSettings {
 }
 
 fn authorities(path: &Path) -> Result<Vec<Certificate>, String> {
-    let pem = std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+    let pem =
+        std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
     let found = Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
     found.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))
 }
@@ -116,7 +117,8 @@ impl Keystone {
             None => WRITING_ROLES.iter().any(|it| it.eq_ignore_ascii_case(role)),
         };
         let roles = token["roles"].as_array().into_iter().flatten();
-        let (user, text) = (&token["user"], |it: &Value| it.as_str().unwrap_or_default().to_owned());
+        let (user, text) =
+            (&token["user"], |it: &Value| it.as_str().unwrap_or_default().to_owned());
         Ok(Member {
             name: format!("{}/{}", text(&user["domain"]["name"]), text(&user["name"])),
             may_write: roles.filter_map(|role| role["name"].as_str()).any(may_write),

@@ -113,6 +113,9 @@ mod tests {
             let now = start + Duration::from_millis(millis);
             (0..9).filter(|_| rate.spend_at(key, now).is_ok()).count()
         };
-        assert_eq!([allowed(1, 0), allowed(2, 0), allowed(1, 1000), allowed(1, 60_000)], [3, 3, 2, 3]);
+        assert_eq!(
+            [allowed(1, 0), allowed(2, 0), allowed(1, 1000), allowed(1, 60_000)],
+            [3, 3, 2, 3]
+        );
     }
 }

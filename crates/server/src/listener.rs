@@ -79,7 +79,9 @@ impl Server {
                 match acceptor {
                     None => converse(stream, router, watcher).await,
                     Some(acceptor) => {
-                        if let Ok(Ok(stream)) = timeout(GREETING_TIME, acceptor.accept(stream)).await {
+                        if let Ok(Ok(stream)) =
+                            timeout(GREETING_TIME, acceptor.accept(stream)).await
+                        {
                             converse(stream, router, watcher).await;
                         }
                     }

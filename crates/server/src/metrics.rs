@@ -20,7 +20,8 @@ pub(crate) struct Tally(Mutex<BTreeMap<u16, u64>>);
 
 impl Tally {
     pub fn count(&self, status: StatusCode) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(status.into()).or_default() += 1;
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(status.into()).or_default() +=
+            1;
     }
 }
 
@@ -50,7 +51,8 @@ pub(crate) async fn show(Call { state, .. }: Call) -> Reply {
 
     let pools = pools(&snapshot);
     let mut by_pool = |name: &str, help: &str, value: fn(&PoolView) -> Option<u32>| {
-        let sample = |pool: &PoolView| Some((format!("pool=\"{}\"", pool.name), value(pool)?.into()));
+        let sample =
+            |pool: &PoolView| Some((format!("pool=\"{}\"", pool.name), value(pool)?.into()));
         page.add(name, help, pools.iter().filter_map(sample));
     };
     by_pool("pool_wanted_nodes", "The pool's size.", |it| Some(it.size));
@@ -65,7 +67,8 @@ pub(crate) async fn show(Call { state, .. }: Call) -> Reply {
         format!("pool=\"{}\",phase=\"{}\"", it.spec.pool, it.phase(snapshot.node_of(it)))
     });
     page.add("machines", "Machines, by phase.", counted(machines));
-    let runs = snapshot.runs.values().map(|it| format!("phase=\"{}\"", true_phase(it, snapshot.now)));
+    let runs =
+        snapshot.runs.values().map(|it| format!("phase=\"{}\"", true_phase(it, snapshot.now)));
     page.add("runs", "The runs that are on record, by phase.", counted(runs));
     let answered = state.answered.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let answered = answered.into_iter().map(|(code, count)| (format!("code=\"{code}\""), count));

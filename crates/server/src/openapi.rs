@@ -38,12 +38,13 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let content = |schema: &Value| json!({"application/json": {"schema": schema}});
 
     let names = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
-    let in_path = names.map(|name| {
-        json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}})
-    });
+    let in_path = names.map(
+        |name| json!({"name": name, "in": "path", "required": true, "schema": {"type": "string"}}),
+    );
     let query = describe(route.query).unwrap_or_default();
     let in_query = query["properties"].as_object().into_iter().flatten();
-    let in_query = in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}));
+    let in_query =
+        in_query.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}));
 
     let answer = content(&describe(route.answer).unwrap_or(json!({})));
     let error = content(&json!({"$ref": "#/components/schemas/Error"}));

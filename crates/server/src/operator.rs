@@ -3,9 +3,7 @@
 use std::fmt;
 
 use async_trait::async_trait;
-use poolkeeper_model::{
-    Finding, Labels, Losses, NodePool, PoolEdit, RollRequest, Steering, names,
-};
+use poolkeeper_model::{Finding, Labels, Losses, NodePool, PoolEdit, RollRequest, Steering, names};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;

@@ -120,9 +120,8 @@ pub(crate) fn router(state: Arc<State>) -> Router {
     for route in api::routes().into_iter().chain(magnum::routes()).chain([metrics]) {
         let Ok(method) = MethodFilter::try_from(route.method.clone()) else { continue };
         let (path, route, state) = (route.path.clone(), Arc::new(route), state.clone());
-        let handler = on(method, move |request: Request| async move {
-            route.answer(state, request).await
-        });
+        let handler =
+            on(method, move |request: Request| async move { route.answer(state, request).await });
         // Magnum's clients end some paths with a slash.
         router = router.route(&format!("{path}/"), handler.clone()).route(&path, handler);
     }

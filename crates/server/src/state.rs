@@ -31,9 +31,18 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub fn new(store: Store, operator: Arc<dyn Operator>, settings: Settings, scheme: &'static str) -> Self {
+    pub fn new(
+        store: Store,
+        operator: Arc<dyn Operator>,
+        settings: Settings,
+        scheme: &'static str,
+    ) -> Self {
         Self {
-            doorkeeper: Doorkeeper::new(store.cluster().clone(), &settings.token, settings.keystone),
+            doorkeeper: Doorkeeper::new(
+                store.cluster().clone(),
+                &settings.token,
+                settings.keystone,
+            ),
             hosts: settings.hosts,
             scheme,
             requests: Rate::new("requests from your address", 100, 500),

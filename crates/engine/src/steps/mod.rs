@@ -17,8 +17,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_cluster::{Error, Subject, random_text};
 use poolkeeper_model::{
-    Action, Checkpoint, ClusterInfo, Context, Failure, Instance, Losses, Machine, Node, NodePool, Presence,
-    Reporter, Run, Snapshot, Stage, Step, Work,
+    Action, Checkpoint, ClusterInfo, Context, Failure, Instance, Losses, Machine, Node, NodePool,
+    Presence, Reporter, Run, Snapshot, Stage, Step, Work,
 };
 use poolkeeper_planner::can_be_dropped;
 use poolkeeper_planner::transition::{self, Outcome};

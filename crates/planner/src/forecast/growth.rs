@@ -165,7 +165,8 @@ impl<'a> Trial<'a> {
     /// Less is better: first GPUs that nobody asked for, then room that stays empty.
     fn waste(&self, world: &World) -> (bool, i64) {
         let offers_gpus = self.hosts.iter().any(|&host| has_gpus(&world.hosts[host].allocatable));
-        let all_need_them = self.pods.iter().all(|&pod| has_gpus(&world.pods[pod].0.needs.requests));
+        let all_need_them =
+            self.pods.iter().all(|&pod| has_gpus(&world.pods[pod].0.needs.requests));
         let empty: i64 = self.hosts.iter().map(|&host| 100 - self.board.fullness(host)).sum();
         (offers_gpus && !all_need_them, empty / self.hosts.len().max(1) as i64)
     }

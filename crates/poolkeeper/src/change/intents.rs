@@ -51,31 +51,32 @@ pub fn scale(
     mut remove: Vec<String>,
     allow_even: bool,
 ) -> Result<Intent> {
-        let mut pool = session.pool(name)?.clone();
-        (pool.spec.size, pool.spec.lifecycle) = (Some(size), Lifecycle::Active);
-        pools::set_evenness(&session.snapshot, &mut pool, allow_even);
-        pools::check(pools::problems(&session.snapshot, &pool))?;
+    let mut pool = session.pool(name)?.clone();
+    (pool.spec.size, pool.spec.lifecycle) = (Some(size), Lifecycle::Active);
+    pools::set_evenness(&session.snapshot, &mut pool, allow_even);
+    pools::check(pools::problems(&session.snapshot, &pool))?;
 
-        remove.sort();
-        remove.dedup();
-        let mut left = session.snapshot.staying(name);
-        for node in &remove {
-            let (machine, home) = session.machine(node)?;
-            if home.name() != name {
-                return Err(Error::usage(format!(
-                    "{node} is in the pool {}, not in {name}; see: poolkeeper node list", home.name()
-                )));
-            }
-            left -= u32::from(!machine.is_leaving());
-        }
-        if !remove.is_empty() && size > left {
+    remove.sort();
+    remove.dedup();
+    let mut left = session.snapshot.staying(name);
+    for node in &remove {
+        let (machine, home) = session.machine(node)?;
+        if home.name() != name {
             return Err(Error::usage(format!(
-                "without {} the pool has {}, fewer than {size}; name fewer nodes, or scale to {left}",
-                remove.join(" and "),
-                names::count(left as usize, "node")
+                "{node} is in the pool {}, not in {name}; see: poolkeeper node list",
+                home.name()
             )));
         }
-        let machines = remove.into_iter().map(|name| (name, MachineState::Removed)).collect();
+        left -= u32::from(!machine.is_leaving());
+    }
+    if !remove.is_empty() && size > left {
+        return Err(Error::usage(format!(
+            "without {} the pool has {}, fewer than {size}; name fewer nodes, or scale to {left}",
+            remove.join(" and "),
+            names::count(left as usize, "node")
+        )));
+    }
+    let machines = remove.into_iter().map(|name| (name, MachineState::Removed)).collect();
     Ok(Intent { machines, ..Intent::for_pool(pool) })
 }
 
@@ -87,57 +88,57 @@ pub fn delete(session: &Session, name: &str) -> Result<Intent> {
 }
 
 pub async fn replace(session: &mut Session, node: &str) -> Result<Intent> {
-        let (machine, pool) = session.machine(node)?;
-        if machine.is_leaving() && !machine.spec.replace {
-            return Err(Error::usage(format!(
-                "{0} is being removed; to finish that, run: poolkeeper node remove {0}",
-                node
-            )));
-        }
-        let pool = pools::replaceable(&session.snapshot, pool)?;
-        let provider = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
-        let provider = provider.map(|(name, _)| name.to_owned()).map_err(Error::usage)?;
-        session.observe([provider].into()).await;
-        Ok(Intent { replaced: vec![(node.to_owned(), None)], ..Intent::for_pool(pool) })
+    let (machine, pool) = session.machine(node)?;
+    if machine.is_leaving() && !machine.spec.replace {
+        return Err(Error::usage(format!(
+            "{0} is being removed; to finish that, run: poolkeeper node remove {0}",
+            node
+        )));
+    }
+    let pool = pools::replaceable(&session.snapshot, pool)?;
+    let provider = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
+    let provider = provider.map(|(name, _)| name.to_owned()).map_err(Error::usage)?;
+    session.observe([provider].into()).await;
+    Ok(Intent { replaced: vec![(node.to_owned(), None)], ..Intent::for_pool(pool) })
 }
 
 pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Result<Intent> {
-        let mut pool = pools::replaceable(&session.snapshot, session.pool(name)?)?;
-        if pool.spec.role.holds_quorum() {
-            return Err(Error::usage(format!(
-                "a roll does not replace {} hosts; upgrade them in place, with kubeadm or Kubespray, or \
+    let mut pool = pools::replaceable(&session.snapshot, session.pool(name)?)?;
+    if pool.spec.role.holds_quorum() {
+        return Err(Error::usage(format!(
+            "a roll does not replace {} hosts; upgrade them in place, with kubeadm or Kubespray, or \
                  replace each with: poolkeeper node replace",
-                pool.spec.role
-            )));
-        }
-        if request.version.is_some() || request.flavor.is_some() || request.image.is_some() {
-            pool = pool.without_rejected();
-        }
-        let spec = &mut pool.spec;
-        spec.version = request.version.or(spec.version);
-        spec.machine.flavor = request.flavor.or(spec.machine.flavor.take());
-        spec.machine.image = request.image.or(spec.machine.image.take());
-        let rollout = &mut spec.rollout;
-        (rollout.strategy, rollout.soak) =
-            (request.strategy.or(rollout.strategy), request.soak.or(rollout.soak));
-        rollout.max_surge = request.max_surge.or(rollout.max_surge.take());
-        rollout.max_unavailable = request.max_unavailable.or(rollout.max_unavailable.take());
-        spec.roll = RollIntent { promoted_at: spec.roll.promoted_at, ..RollIntent::default() };
-
-        let provider = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
-        let provider = provider.ok().map(|(name, _)| name.to_owned());
-        session.observe(provider.into_iter().collect()).await;
-        let snapshot = &session.snapshot;
-        pools::check(pools::problems(snapshot, &pool))?;
-        let imported = snapshot.machines_of(name).filter(|machine| {
-            machine.spec.external
-                && !machine.is_leaving()
-                && pool.differs_from(machine, snapshot.node_of(machine))
-        });
-        let replaced =
-            imported.map(|machine| (machine.name().to_owned(), Some(pool.asked()))).collect();
-        Ok(Intent { replaced, ..Intent::for_pool(pool) })
+            pool.spec.role
+        )));
     }
+    if request.version.is_some() || request.flavor.is_some() || request.image.is_some() {
+        pool = pool.without_rejected();
+    }
+    let spec = &mut pool.spec;
+    spec.version = request.version.or(spec.version);
+    spec.machine.flavor = request.flavor.or(spec.machine.flavor.take());
+    spec.machine.image = request.image.or(spec.machine.image.take());
+    let rollout = &mut spec.rollout;
+    (rollout.strategy, rollout.soak) =
+        (request.strategy.or(rollout.strategy), request.soak.or(rollout.soak));
+    rollout.max_surge = request.max_surge.or(rollout.max_surge.take());
+    rollout.max_unavailable = request.max_unavailable.or(rollout.max_unavailable.take());
+    spec.roll = RollIntent { promoted_at: spec.roll.promoted_at, ..RollIntent::default() };
+
+    let provider = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
+    let provider = provider.ok().map(|(name, _)| name.to_owned());
+    session.observe(provider.into_iter().collect()).await;
+    let snapshot = &session.snapshot;
+    pools::check(pools::problems(snapshot, &pool))?;
+    let imported = snapshot.machines_of(name).filter(|machine| {
+        machine.spec.external
+            && !machine.is_leaving()
+            && pool.differs_from(machine, snapshot.node_of(machine))
+    });
+    let replaced =
+        imported.map(|machine| (machine.name().to_owned(), Some(pool.asked()))).collect();
+    Ok(Intent { replaced, ..Intent::for_pool(pool) })
+}
 
 pub fn steer(session: &Session, name: &str, steering: Steering) -> Result<Intent> {
     let mut pool = session.pool(name)?.clone();
@@ -161,14 +162,22 @@ fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> std::result::Result<(), 
     let began = match roll.map(|roll| (roll.soak_began(), roll.strategy)) {
         // What is left of a promoted roll, if anything, is finished.
         None if pool.spec.roll.promoted_at.is_some() => return Ok(()),
-        None => return Err(format!("the pool {name} is not being rolled, so there is nothing to promote")),
+        None => {
+            return Err(format!(
+                "the pool {name} is not being rolled, so there is nothing to promote"
+            ));
+        }
         Some((Some(began), _)) => began,
         Some((None, Strategy::BlueGreen)) if pool.hold().is_none() => {
             return Err(format!(
                 "the roll of {name} has not reached its soak; to take it there, run: poolkeeper pool roll {name}"
             ));
         }
-        Some(_) => return Err(format!("the roll of {name} has no soak to end; to go on, run: poolkeeper apply")),
+        Some(_) => {
+            return Err(format!(
+                "the roll of {name} has no soak to end; to go on, run: poolkeeper apply"
+            ));
+        }
     };
     (pool.spec.roll.promoted_at, pool.spec.roll.paused) = (Some(began), false);
     Ok(())

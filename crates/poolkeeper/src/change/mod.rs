@@ -17,8 +17,8 @@ use std::sync::Arc;
 
 use poolkeeper_cluster::{Cluster, Error as ClusterError, is_attended, process};
 use poolkeeper_model::{
-    Adopting, Finding, Losses, Machine, MachineState, Node, NodePool, Rejoin, Revision, Run, RunPhase,
-    RunSpec,
+    Adopting, Finding, Losses, Machine, MachineState, Node, NodePool, Rejoin, Revision, Run,
+    RunPhase, RunSpec,
 };
 use poolkeeper_planner::{Scope, pool_statuses, transition};
 

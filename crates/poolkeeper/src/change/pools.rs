@@ -185,7 +185,10 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
         let text = format!("{} hosts are never scaled or repaired unasked", spec.role);
         warn(FindingKind::SizeOwner, text);
     } else if is_new(|spec| spec.autoscale && spec.max_size.is_none()) {
-        warn(FindingKind::SizeOwner, "it has no maxSize, so the autoscaler will not grow it".into());
+        warn(
+            FindingKind::SizeOwner,
+            "it has no maxSize, so the autoscaler will not grow it".into(),
+        );
     }
     if let Some(old) = old.filter(|old| old.spec.size != pool.spec.size) {
         let from_file =

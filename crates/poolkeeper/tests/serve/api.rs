@@ -19,8 +19,12 @@ fn a_pool_is_planned_made_changed_and_deleted_over_http() {
     sandbox.assert_settled();
 }
 
-fn a_dry_run_changes_nothing_and_its_approval_covers_no_other_plan(sandbox: &Sandbox, server: &Server) {
-    let web = |size: u32| json!({"name": "web", "size": size, "maxSize": 4, "labels": {"tier": "web"}});
+fn a_dry_run_changes_nothing_and_its_approval_covers_no_other_plan(
+    sandbox: &Sandbox,
+    server: &Server,
+) {
+    let web =
+        |size: u32| json!({"name": "web", "size": size, "maxSize": 4, "labels": {"tier": "web"}});
     let planned = server.call("POST /api/v1/pools?dryRun=true", web(2)).is(200);
     assert_eq!(machines_to("create", &planned["plan"]), ["web-01", "web-02"]);
     let approved = format!("POST /api/v1/pools?approval={}", planned["approval"].as_str().unwrap());
@@ -51,7 +55,8 @@ fn a_blocked_plan_is_a_conflict_until_its_loss_is_accepted(sandbox: &Sandbox, se
 }
 
 fn malformed_requests_say_why_and_change_nothing(sandbox: &Sandbox, server: &Server) {
-    let records = || sandbox.kubectl("get nodepools,machines.poolkeeper.dev,runs -o jsonpath={..spec}");
+    let records =
+        || sandbox.kubectl("get nodepools,machines.poolkeeper.dev,runs -o jsonpath={..spec}");
     let before = records();
     let huge = json!({"name": "a", "size": 1, "labels": {"a": "x".repeat(70_000)}});
     let cases = [
@@ -59,7 +64,12 @@ fn malformed_requests_say_why_and_change_nothing(sandbox: &Sandbox, server: &Ser
         ("POST pools", json!({"name": "../x", "size": 1}), 400, "not a valid pool name"),
         ("POST pools", json!({"name": "a"}), 400, "missing field `size`"),
         ("POST pools", json!({"name": "a", "size": -1}), 400, "size: invalid value"),
-        ("POST pools", json!({"name": "a", "size": 1, "flavour": "x"}), 400, "unknown field `flavour`"),
+        (
+            "POST pools",
+            json!({"name": "a", "size": 1, "flavour": "x"}),
+            400,
+            "unknown field `flavour`",
+        ),
         ("POST pools", json!({"name": "a", "size": 1, "flavor": "smal"}), 400, "did you mean"),
         ("POST pools", json!({"name": "a", "size": 1, "taints": ["a:Never"]}), 400, "taints[0]"),
         ("POST pools", huge, 413, "at most 64 KiB"),
@@ -92,7 +102,10 @@ fn malformed_requests_say_why_and_change_nothing(sandbox: &Sandbox, server: &Ser
 fn listings_page_and_agree_with_the_command_line(sandbox: &Sandbox, server: &Server) {
     assert_eq!(server.get("nodes")["nodes"], sandbox.json("node list"));
     let page = server.get("nodes?pool=default-worker&offset=1&limit=1");
-    assert_eq!((&page["total"], &page["nodes"][0]["name"]), (&json!(3), &json!("default-worker-02")));
+    assert_eq!(
+        (&page["total"], &page["nodes"][0]["name"]),
+        (&json!(3), &json!("default-worker-02"))
+    );
     assert_eq!(server.get("usage")["pools"]["web"]["pods"]["requested"], 0);
     assert_eq!(server.get("flavors")[0]["flavors"][0]["gpus"], 1);
     assert_eq!(server.get("doctor")["findings"], json!([]));

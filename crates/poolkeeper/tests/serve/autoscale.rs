@@ -24,7 +24,11 @@ fn pending_gpu_pods_grow_a_pool_from_zero_and_it_returns_to_zero() {
     let sandbox = Sandbox::up();
     let server = Server::start(&sandbox);
     pool(&sandbox, "cpu", "--size 0 --max 3 --label use=train");
-    pool(&sandbox, "gpu", "--size 0 --max 3 --label use=train --flavor gpu.xlarge --taint gpu=true:NoSchedule");
+    pool(
+        &sandbox,
+        "gpu",
+        "--size 0 --max 3 --label use=train --flavor gpu.xlarge --taint gpu=true:NoSchedule",
+    );
     create(&sandbox, &[deployment(2, pod("train", json!({"nvidia.com/gpu": 1})))]);
     await_serving(&sandbox, "train", 2);
     server.await_size("gpu", 2);
@@ -68,13 +72,16 @@ fn idle_nodes_go_only_where_nothing_objects_and_never_during_a_roll() {
         pool(&sandbox, name, &format!("--size 2 --min 1 --max 3 --label use={name}"));
     }
     pool(&sandbox, "pinned", "--size 1 --max 3");
-    sandbox.kubectl("annotate node pinned-01 cluster-autoscaler.kubernetes.io/scale-down-disabled=true");
+    sandbox.kubectl(
+        "annotate node pinned-01 cluster-autoscaler.kubernetes.io/scale-down-disabled=true",
+    );
     for name in ["free", "guarded", "clinging"] {
         for number in [1, 2] {
             let mut pod = pod(name, json!({"cpu": "100m"}));
             pod["metadata"]["labels"]["number"] = number.to_string().into();
             if name == "clinging" {
-                pod["metadata"]["annotations"] = json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"});
+                pod["metadata"]["annotations"] =
+                    json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"});
             }
             let mut deployment = deployment(1, pod);
             deployment["metadata"]["name"] = format!("{name}-{number}").into();
@@ -105,6 +112,9 @@ fn idle_nodes_go_only_where_nothing_objects_and_never_during_a_roll() {
     await_serving(&sandbox, "free", 2);
     await_event(&sandbox, "guarded", "NotScaledDown", "default/guarded");
     for (name, size) in [("guarded", 2), ("clinging", 2), ("pinned", 1)] {
-        assert_eq!((sandbox.machines_of(name).len(), events(&sandbox, name, "ScaledDown")), (size, vec![]));
+        assert_eq!(
+            (sandbox.machines_of(name).len(), events(&sandbox, name, "ScaledDown")),
+            (size, vec![])
+        );
     }
 }

@@ -44,13 +44,17 @@ impl Browser {
         args.extend(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
         let wanted = json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let (http, sessions) = (Http::new(), format!("http://127.0.0.1:{port}/session"));
-        let made = http.send(http.client.post(&sessions).json(&json!({"capabilities": {"alwaysMatch": wanted}})));
-        let session = format!("{sessions}/{}", made.is(200)["value"]["sessionId"].as_str().unwrap());
+        let made = http.send(
+            http.client.post(&sessions).json(&json!({"capabilities": {"alwaysMatch": wanted}})),
+        );
+        let session =
+            format!("{sessions}/{}", made.is(200)["value"]["sessionId"].as_str().unwrap());
         Some(Self { http, session, _driver: driver })
     }
 
     fn post(&self, path: &str, body: Value) -> Option<Value> {
-        let mut reply = self.http.send(self.http.client.post(format!("{}/{path}", self.session)).json(&body));
+        let mut reply =
+            self.http.send(self.http.client.post(format!("{}/{path}", self.session)).json(&body));
         (reply.status == 200).then(|| reply.body["value"].take())
     }
 
@@ -59,7 +63,8 @@ impl Browser {
     }
 
     pub fn evaluate(&self, expression: &str) -> Value {
-        self.post("execute/sync", json!({"script": format!("return {expression}"), "args": []})).unwrap()
+        self.post("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+            .unwrap()
     }
 
     /// Tries until the element is there and takes it, since the page redraws itself.
@@ -75,8 +80,14 @@ impl Browser {
     /// A link, an option or a button, by its words. An open dialog has the say.
     #[track_caller]
     pub fn click(&self, words: &str) {
-        let control = format!("*[self::a or self::button or self::option][not(@disabled)][.='{words}' or @aria-label='{words}' or @value='{words}']");
-        self.act(&format!("//dialog//{control} | /html[not(//dialog)]//{control}"), "click", json!({}));
+        let control = format!(
+            "*[self::a or self::button or self::option][not(@disabled)][.='{words}' or @aria-label='{words}' or @value='{words}']"
+        );
+        self.act(
+            &format!("//dialog//{control} | /html[not(//dialog)]//{control}"),
+            "click",
+            json!({}),
+        );
     }
 
     #[track_caller]
@@ -88,8 +99,11 @@ impl Browser {
 
     /// To whatever has the focus.
     pub fn press(&self, keys: &str) {
-        let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
-        let keyboard = json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
+        let strokes = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
+        let keyboard =
+            json!({"type": "key", "id": "keyboard", "actions": strokes.collect::<Vec<_>>()});
         self.post("actions", json!({"actions": [keyboard]})).unwrap();
     }
 
@@ -105,15 +119,22 @@ impl Browser {
     /// Uncaught exceptions, and whatever the content security policy has stopped.
     pub fn errors(&self) -> Vec<Value> {
         let log = self.post("se/log", json!({"type": "browser"})).unwrap();
-        log.as_array().unwrap().iter().filter(|entry| entry["source"] != "network").cloned().collect()
+        log.as_array()
+            .unwrap()
+            .iter()
+            .filter(|entry| entry["source"] != "network")
+            .cloned()
+            .collect()
     }
 
     /// Saves a picture, if $POOLKEEPER_SCREENSHOTS names a folder for them.
     pub fn photograph(&self, name: &str) {
         use base64::Engine;
         let Some(folder) = std::env::var_os("POOLKEEPER_SCREENSHOTS") else { return };
-        let shot = self.http.send(self.http.client.get(format!("{}/screenshot", self.session))).is(200);
-        let image = base64::prelude::BASE64_STANDARD.decode(shot["value"].as_str().unwrap()).unwrap();
+        let shot =
+            self.http.send(self.http.client.get(format!("{}/screenshot", self.session))).is(200);
+        let image =
+            base64::prelude::BASE64_STANDARD.decode(shot["value"].as_str().unwrap()).unwrap();
         std::fs::write(std::path::Path::new(&folder).join(format!("{name}.png")), image).unwrap();
     }
 }
@@ -121,8 +142,14 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let text = self.post("execute/sync", json!({"script": "return document.body.innerText", "args": []}));
-            eprintln!("-- the page\n{text:?}\n{:?}", self.post("se/log", json!({"type": "browser"})));
+            let text = self.post(
+                "execute/sync",
+                json!({"script": "return document.body.innerText", "args": []}),
+            );
+            eprintln!(
+                "-- the page\n{text:?}\n{:?}",
+                self.post("se/log", json!({"type": "browser"}))
+            );
         }
         _ = self.http.try_send(self.http.client.delete(&self.session));
     }

@@ -9,7 +9,12 @@ use crate::support::{Sandbox, wait_until};
 
 fn apply(sandbox: &Sandbox, spec: Value) {
     let metadata = json!({"name": "web"});
-    create(sandbox, &[json!({"apiVersion": "poolkeeper.dev/v1", "kind": "NodePool", "metadata": metadata, "spec": spec})]);
+    create(
+        sandbox,
+        &[
+            json!({"apiVersion": "poolkeeper.dev/v1", "kind": "NodePool", "metadata": metadata, "spec": spec}),
+        ],
+    );
 }
 
 /// As Argo CD and Flux read it. Returns the condition.
@@ -19,14 +24,21 @@ fn await_condition(sandbox: &Sandbox, kind: &str, reason: &str) -> Value {
     wait_until(&format!("web is {kind}, with {reason}"), || {
         let pool = sandbox.get("nodepool web");
         let mut conditions = pool["status"]["conditions"].as_array().into_iter().flatten();
-        found = conditions.find(|it| it["type"] == kind && it["status"] == "True" && it["reason"] == reason).cloned();
+        found = conditions
+            .find(|it| it["type"] == kind && it["status"] == "True" && it["reason"] == reason)
+            .cloned();
         found.is_some() && pool["status"]["observedGeneration"] == pool["metadata"]["generation"]
     });
     found.unwrap()
 }
 
 fn flavors(sandbox: &Sandbox) -> Vec<Value> {
-    sandbox.machines().iter().filter(|it| it["pool"] == "web").map(|it| it["flavor"].clone()).collect()
+    sandbox
+        .machines()
+        .iter()
+        .filter(|it| it["pool"] == "web")
+        .map(|it| it["flavor"].clone())
+        .collect()
 }
 
 #[test]
@@ -44,12 +56,17 @@ fn what_kubectl_writes_is_acted_on_and_a_roll_waits_for_approval() {
     await_condition(&sandbox, "Reconciling", "AwaitingApproval");
     await_event(&sandbox, "web", "AwaitingApproval", "replaces machines");
     let resize = json!({"nodegroup": "web", "node_count": 3});
-    server.call("POST /v1/clusters/sandbox/actions/resize", resize).refuses(409, "waits for approval");
+    server
+        .call("POST /v1/clusters/sandbox/actions/resize", resize)
+        .refuses(409, "waits for approval");
     assert_eq!(flavors(&sandbox), ["small", "small"]);
     sandbox.ok("apply --yes").says("holds the Lease");
     assert_eq!(flavors(&sandbox), ["large", "large"]);
 
-    apply(&sandbox, json!({"size": 1, "machine": {"flavor": "small"}, "rollout": {"automatic": true}}));
+    apply(
+        &sandbox,
+        json!({"size": 1, "machine": {"flavor": "small"}, "rollout": {"automatic": true}}),
+    );
     await_condition(&sandbox, "Ready", "NodesReady");
     assert_eq!(flavors(&sandbox), ["small"]);
 
@@ -75,7 +92,9 @@ fn a_cancelled_run_is_not_taken_up_again(sandbox: &Sandbox, server: &Server) {
     sandbox.fault("--boot-delay 1h");
     let begun = server.call("POST /api/v1/pools/web/scale", json!({"size": 1})).is(202);
     wait_until("the machine is made", || flavors(sandbox).len() == 1);
-    server.call(&format!("POST /api/v1/runs/{}/cancel", begun["run"].as_str().unwrap()), Value::Null).is(200);
+    server
+        .call(&format!("POST /api/v1/runs/{}/cancel", begun["run"].as_str().unwrap()), Value::Null)
+        .is(200);
     sandbox.fault("");
     let waiting = await_condition(sandbox, "Reconciling", "AwaitingApproval");
     assert!(waiting["message"].as_str().unwrap().contains("was stopped"));

@@ -38,7 +38,8 @@ fn a_pool_is_created_resized_rolled_and_deleted_in_a_browser() {
     sandbox.assert_settled();
 
     browser.click("Sign out");
-    browser.fill("token", &format!("{}{ENTER}", account(&sandbox, "viewer", &["poolkeeper-viewer"])));
+    browser
+        .fill("token", &format!("{}{ENTER}", account(&sandbox, "viewer", &["poolkeeper-viewer"])));
     browser.await_text("(read-only)");
     assert!(!browser.text().contains("Resize"));
     assert_eq!(browser.errors(), [""; 0]);
@@ -47,7 +48,9 @@ fn a_pool_is_created_resized_rolled_and_deleted_in_a_browser() {
 fn create_a_pool(browser: &Browser, sandbox: &Sandbox, server: &Server) {
     browser.click("Create pool");
     browser.click("small");
-    for (name, text) in [("name", "web"), ("size", "2"), ("maxSize", "6"), ("labels", "tier=<b>x</b>")] {
+    for (name, text) in
+        [("name", "web"), ("size", "2"), ("maxSize", "6"), ("labels", "tier=<b>x</b>")]
+    {
         browser.fill(name, text);
     }
     browser.click("Show plan");
@@ -67,7 +70,9 @@ fn resize_it_by_keyboard(browser: &Browser, server: &Server) {
     let reach = |words: &str| {
         wait_until(&format!("the focus is on {words}"), || {
             browser.press(TAB);
-            browser.evaluate("document.activeElement.ariaLabel ?? document.activeElement.textContent") == words
+            browser
+                .evaluate("document.activeElement.ariaLabel ?? document.activeElement.textContent")
+                == words
         });
     };
     reach("Resize web");
@@ -85,7 +90,8 @@ fn resize_it_by_keyboard(browser: &Browser, server: &Server) {
 fn roll_it_back_and_then_through(browser: &Browser, sandbox: &Sandbox, server: &Server) {
     for (app, replicas) in [("shop", 9), ("cart", 5)] {
         let mut pod = template(app, "web");
-        pod["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "250m", "memory": "400Mi"}});
+        pod["spec"]["containers"][0]["resources"] =
+            json!({"requests": {"cpu": "250m", "memory": "400Mi"}});
         create(sandbox, &[deployment(replicas, pod)]);
         await_serving(sandbox, app, replicas as usize);
     }
@@ -102,7 +108,9 @@ fn roll_it_back_and_then_through(browser: &Browser, sandbox: &Sandbox, server: &
         browser.click("Begin roll");
         browser.await_text("Soak until promoted");
         wait_until("the pods are on green", || {
-            browser.evaluate("['.blue', '.green'].map(side => document.querySelectorAll(side + ' .pod').length)") == json!([0, 14])
+            browser.evaluate(
+                "['.blue', '.green'].map(side => document.querySelectorAll(side + ' .pod').length)",
+            ) == json!([0, 14])
         });
         browser.photograph(&format!("soak-{flavor}"));
         browser.click("Switch between light and dark");
@@ -110,12 +118,19 @@ fn roll_it_back_and_then_through(browser: &Browser, sandbox: &Sandbox, server: &
         browser.await_text("Remove 3 nodes");
         browser.click(ending);
         server.await_size("web", 3);
-        assert!(sandbox.machines().iter().filter(|it| it["pool"] == "web").all(|it| it["flavor"] == flavor));
+        assert!(
+            sandbox
+                .machines()
+                .iter()
+                .filter(|it| it["pool"] == "web")
+                .all(|it| it["flavor"] == flavor)
+        );
     }
 }
 
 fn markup_shows_as_text(browser: &Browser, sandbox: &Sandbox) {
-    let log = json!([{"number": 1, "at": "2026-01-01T00:00:00Z", "text": format!("said {MARKUP}")}]);
+    let log =
+        json!([{"number": 1, "at": "2026-01-01T00:00:00Z", "text": format!("said {MARKUP}")}]);
     let run = json!({
         "apiVersion": "poolkeeper.dev/v1",
         "kind": "Run",

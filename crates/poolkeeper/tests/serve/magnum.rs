@@ -17,14 +17,22 @@ struct Client<'a> {
 
 fn venv(version: &str) -> Option<Venv> {
     let client = format!("python-magnumclient=={version}");
-    Venv::of("magnum", &["python-openstackclient==10.5.0", &client]).inspect_err(poolkeeper_lab::skip).ok()
+    Venv::of("magnum", &["python-openstackclient==10.5.0", &client])
+        .inspect_err(poolkeeper_lab::skip)
+        .ok()
 }
 
 impl Client<'_> {
     fn coe(&self, line: &str) -> Output {
         let mut command = self.venv.command("openstack");
-        command.env("OS_AUTH_TYPE", "admin_token").env("OS_TOKEN", &self.token).env("NO_PROXY", "*");
-        command.env("OS_ENDPOINT", format!("{}/v1", self.server.url)).arg("coe").args(line.split(' '));
+        command
+            .env("OS_AUTH_TYPE", "admin_token")
+            .env("OS_TOKEN", &self.token)
+            .env("NO_PROXY", "*");
+        command
+            .env("OS_ENDPOINT", format!("{}/v1", self.server.url))
+            .arg("coe")
+            .args(line.split(' '));
         Running::start(command).wait()
     }
 
@@ -41,12 +49,18 @@ impl Client<'_> {
 
         sandbox.fault("--join-delay 1h");
         let create = "nodegroup create sandbox gpu --node-count 2 --min-nodes 1 --max-nodes 5 --flavor gpu.xlarge";
-        self.coe(&format!("{create} --labels auto_scaling_enabled=true{more}")).exits(0).says("accepted");
+        self.coe(&format!("{create} --labels auto_scaling_enabled=true{more}"))
+            .exits(0)
+            .says("accepted");
         assert_eq!(self.json("nodegroup show sandbox gpu")["status"], "CREATE_IN_PROGRESS");
         sandbox.fault("");
         self.server.await_size("gpu", 2);
-        let group = &self.json("nodegroup list sandbox --limit 5 --sort-key name --sort-dir desc")[0];
-        assert_eq!([&group["name"], &group["flavor_id"], &group["status"]], ["gpu", "gpu.xlarge", "CREATE_COMPLETE"]);
+        let group =
+            &self.json("nodegroup list sandbox --limit 5 --sort-key name --sort-dir desc")[0];
+        assert_eq!(
+            [&group["name"], &group["flavor_id"], &group["status"]],
+            ["gpu", "gpu.xlarge", "CREATE_COMPLETE"]
+        );
         assert_eq!(self.server.get("pools/gpu")["autoscale"], true);
 
         let id = self.server.get("nodes?search=gpu-01")["nodes"][0]["providerID"].clone();
@@ -54,7 +68,10 @@ impl Client<'_> {
         self.coe(&format!("{resize} {}", id.as_str().unwrap())).exits(0);
         self.server.await_size("gpu", 1);
         assert_eq!(sandbox.machines_of("gpu"), ["gpu-02"]);
-        self.coe("cluster resize sandbox 9 --nodegroup gpu").exits(1).says("above maxSize 5").says("HTTP 400");
+        self.coe("cluster resize sandbox 9 --nodegroup gpu")
+            .exits(1)
+            .says("above maxSize 5")
+            .says("HTTP 400");
     }
 
     fn end_life(&self, sandbox: &Sandbox) {
@@ -105,10 +122,25 @@ fn errors_have_magnums_codes(server: &Server) {
     let replace = |path: &str, value: u32| json!([{"op": "replace", "path": path, "value": value}]);
     let cases = [
         (&create, json!({"name": "gpu"}), 409, "exists already"),
-        (&create, json!({"name": "a", "node_count": 3, "max_node_count": 2}), 409, "max_node_count 2"),
+        (
+            &create,
+            json!({"name": "a", "node_count": 3, "max_node_count": 2}),
+            409,
+            "max_node_count 2",
+        ),
         (&create, json!({"name": "a", "min_node_count": 2}), 409, "min_node_count 2"),
-        (&create, json!({"name": "a", "node_labels": {"kubernetes.io/x": "y"}}), 409, "kubelet may not"),
-        (&create, json!({"name": "a", "node_taints": [{"key": "a", "effect": "No"}]}), 409, "taint effect"),
+        (
+            &create,
+            json!({"name": "a", "node_labels": {"kubernetes.io/x": "y"}}),
+            409,
+            "kubelet may not",
+        ),
+        (
+            &create,
+            json!({"name": "a", "node_taints": [{"key": "a", "effect": "No"}]}),
+            409,
+            "taint effect",
+        ),
         (&patch, replace("/max_node_count", 1), 409, "max_node_count 1"),
         (&create, json!({"name": "a", "role": "master"}), 400, "control plane"),
         (&create, json!({"name": "a", "node_count": -1}), 400, "node_count"),
@@ -133,7 +165,10 @@ fn errors_have_magnums_codes(server: &Server) {
     at("1.8", &list).refuses(406, "needs version 1.9");
     at("1.99", &list).refuses(406, "not supported");
     let reply = server.send(server.to(&list).bearer_auth(TOKEN));
-    assert_eq!(reply.headers["openstack-api-maximum-version"], "container-infrastructure-management 1.14");
+    assert_eq!(
+        reply.headers["openstack-api-maximum-version"],
+        "container-infrastructure-management 1.14"
+    );
     let fields: Vec<_> = reply.is(406)["errors"][0].as_object().unwrap().keys().cloned().collect();
     assert_eq!(fields, ["request_id", "code", "status", "title", "detail", "links"]);
 }
@@ -142,7 +177,10 @@ fn pages_follow_one_another(server: &Server) {
     let first = server.call(&format!("GET {GROUPS}/?limit=1"), Value::Null).is(200);
     let next = first["next"].as_str().unwrap().replace(&server.url, "GET ");
     let second = server.call(&next, Value::Null).is(200);
-    assert_eq!([&first["nodegroups"][0]["name"], &second["nodegroups"][0]["name"]], ["default-worker", "gpu"]);
+    assert_eq!(
+        [&first["nodegroups"][0]["name"], &second["nodegroups"][0]["name"]],
+        ["default-worker", "gpu"]
+    );
     assert!(second["next"].is_null());
 }
 
@@ -151,7 +189,8 @@ fn polling_another_replica_never_sees_a_stale_status(sandbox: &Sandbox, server: 
     sandbox.fault("--join-delay 1h");
     let resize = json!({"nodegroup": "gpu", "node_count": 5});
     other.call("POST /v1/clusters/sandbox/actions/resize", resize).is(202);
-    for (replica, path) in [(server, "/nodegroups/gpu"), (&other, "/nodegroups/gpu"), (server, "")] {
+    for (replica, path) in [(server, "/nodegroups/gpu"), (&other, "/nodegroups/gpu"), (server, "")]
+    {
         let found = replica.call(&format!("GET /v1/clusters/sandbox{path}"), Value::Null).is(200);
         assert_eq!(found["status"], "UPDATE_IN_PROGRESS");
     }

@@ -22,7 +22,10 @@ fn a_dead_machine_is_replaced_and_half_a_pool_dying_triggers_nothing() {
     await_event(&sandbox, "lone", "Replacing", "lone-01 has been unready for 25s");
     server.await_size("lone", 1);
     assert_eq!(sandbox.machines_of("lone"), ["lone-02"]);
-    assert_eq!((sandbox.machines_of("web"), events(&sandbox, "web", "Replacing")), (before, vec![]));
+    assert_eq!(
+        (sandbox.machines_of("web"), events(&sandbox, "web", "Replacing")),
+        (before, vec![])
+    );
 
     sandbox.harm("web-02", "power-on");
     await_event(&sandbox, "web", "Replacing", "web-01");
@@ -39,7 +42,8 @@ fn a_real_node_whose_kubelet_has_stopped_is_rejoined() {
     }
     let folder = tempfile::tempdir().unwrap();
     let poolkeeper = Some(env!("CARGO_BIN_EXE_poolkeeper").into());
-    let lab = Lab::up(folder.path(), &Options { poolkeeper, spares: 1, ..Options::default() }).unwrap();
+    let lab =
+        Lab::up(folder.path(), &Options { poolkeeper, spares: 1, ..Options::default() }).unwrap();
     let start = |line: &str| {
         let mut command = lab.poolkeeper();
         command.args(line.split(' '));

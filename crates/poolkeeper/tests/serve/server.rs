@@ -47,7 +47,8 @@ impl Http {
     pub fn with(adjust: impl FnOnce(ClientBuilder) -> ClientBuilder) -> Self {
         #[allow(deprecated, reason = "kube uses ring")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = adjust(Client::builder().no_proxy().pool_max_idle_per_host(0)).build().unwrap();
+        let client =
+            adjust(Client::builder().no_proxy().pool_max_idle_per_host(0)).build().unwrap();
         Self { runtime: Runtime::new().unwrap(), client }
     }
 
@@ -92,12 +93,16 @@ impl Deref for Server {
 fn confine(sandbox: &Sandbox) {
     sandbox.kubectl_apply(include_str!("../../../../deploy/rbac.yaml"));
     let token = sandbox.kubectl("create token poolkeeper --namespace poolkeeper");
-    let mut config: Value = serde_json::from_str(&sandbox.kubectl("config view --raw -o json")).unwrap();
+    let mut config: Value =
+        serde_json::from_str(&sandbox.kubectl("config view --raw -o json")).unwrap();
     config["users"][0]["user"] = json!({"token": token});
     sandbox.write("served.conf", &config.to_string());
     let site = sandbox.read("poolkeeper.yaml");
-    sandbox.write("served.yaml", &site.replace("kubeconfig: kubeconfig", "kubeconfig: served.conf"));
-    wait_until("the roles are in force", || sandbox.run("--site served.yaml pool list").status == 0);
+    sandbox
+        .write("served.yaml", &site.replace("kubeconfig: kubeconfig", "kubeconfig: served.conf"));
+    wait_until("the roles are in force", || {
+        sandbox.run("--site served.yaml pool list").status == 0
+    });
 }
 
 /// The token of a new service account with these cluster roles.
@@ -112,7 +117,8 @@ pub fn account(sandbox: &Sandbox, name: &str, roles: &[&str]) -> String {
 
 /// The messages of a pool's Events with this reason.
 pub fn events(sandbox: &Sandbox, pool: &str, reason: &str) -> Vec<String> {
-    let found = sandbox.list(&format!("events --field-selector involvedObject.name={pool},reason={reason}"));
+    let found = sandbox
+        .list(&format!("events --field-selector involvedObject.name={pool},reason={reason}"));
     found.iter().map(|event| event["message"].as_str().unwrap().to_owned()).collect()
 }
 
@@ -132,7 +138,8 @@ impl Server {
         if !sandbox.path("served.yaml").exists() {
             confine(sandbox);
         }
-        let mut command = sandbox.command(&format!("--site served.yaml serve --listen 127.0.0.1:0 {options}"));
+        let mut command =
+            sandbox.command(&format!("--site served.yaml serve --listen 127.0.0.1:0 {options}"));
         command.env("POOLKEEPER_TOKEN", TOKEN);
         let mut running = Running::start(command);
         running.wait_for("\"serving\"");
@@ -151,7 +158,10 @@ impl Server {
 
     /// With the server's own token. Null is no body.
     pub fn call(&self, line: &str, body: Value) -> Reply {
-        let request = self.to(line).bearer_auth(TOKEN).header("OpenStack-API-Version", "container-infra latest");
+        let request = self
+            .to(line)
+            .bearer_auth(TOKEN)
+            .header("OpenStack-API-Version", "container-infra latest");
         self.send(if body.is_null() { request } else { request.json(&body) })
     }
 
@@ -166,7 +176,10 @@ impl Server {
         wait_until(&format!("{name} is {what}"), || {
             let pool = self.call(&format!("GET /api/v1/pools/{name}"), Value::Null).body;
             if pool != last {
-                eprintln!("{name}: {} of {}, {} {}", pool["ready"], pool["size"], pool["status"], pool["reason"]);
+                eprintln!(
+                    "{name}: {} of {}, {} {}",
+                    pool["ready"], pool["size"], pool["status"], pool["reason"]
+                );
             }
             last = pool;
             holds(&last)
@@ -176,7 +189,9 @@ impl Server {
     #[track_caller]
     pub fn await_size(&self, name: &str, size: u32) {
         self.await_pool(name, &format!("complete at {size}"), |pool| {
-            pool["ready"] == size && pool["size"] == size && pool["status"].to_string().contains("COMPLETE")
+            pool["ready"] == size
+                && pool["size"] == size
+                && pool["status"].to_string().contains("COMPLETE")
         });
     }
 

@@ -30,11 +30,14 @@ fn at(path: &str) -> String {
 fn readings() -> Vec<Route> {
     let document = async |_: Call| ok(openapi::document(&routes()));
     vec![
-        Route::new(Method::GET, at("openapi.json"), READ_POOLS, document).gives::<Value>("This document"),
+        Route::new(Method::GET, at("openapi.json"), READ_POOLS, document)
+            .gives::<Value>("This document"),
         Route::new(Method::GET, at("cluster"), READ_POOLS, listings::cluster)
             .gives::<listings::ClusterView>("The cluster, and what the caller may do"),
-        Route::new(Method::GET, at("pools"), READ_POOLS, listings::pools).gives::<Vec<PoolView>>("The pools"),
-        Route::new(Method::GET, at("pools/{pool}"), READ_POOLS, listings::pool).gives::<PoolView>("One pool"),
+        Route::new(Method::GET, at("pools"), READ_POOLS, listings::pools)
+            .gives::<Vec<PoolView>>("The pools"),
+        Route::new(Method::GET, at("pools/{pool}"), READ_POOLS, listings::pool)
+            .gives::<PoolView>("One pool"),
         Route::new(Method::GET, at("pools/{pool}/picture"), READ_PODS, pods::picture)
             .gives::<pods::Picture>("A pool's old and new nodes, with their pods"),
         Route::new(Method::GET, at("usage"), READ_POOLS, pods::usage)
@@ -62,15 +65,26 @@ fn changes() -> Vec<Route> {
     };
     let one = at("pools/{pool}");
     let planned = [
-        (Route::new(Method::POST, at("pools"), CREATE_POOL, changes::create).takes::<NewPool>(), "Create a pool"),
+        (
+            Route::new(Method::POST, at("pools"), CREATE_POOL, changes::create).takes::<NewPool>(),
+            "Create a pool",
+        ),
         (
             Route::new(Method::PATCH, &one, UPDATE_POOL, changes::update).takes::<PoolEdit>(),
             "Change a pool's size, bounds, labels or taints",
         ),
-        (Route::new(Method::DELETE, &one, DELETE_POOL, changes::delete), "Delete a pool and its nodes"),
-        (Route::new(Method::POST, of_pool("scale"), UPDATE_POOL, changes::scale).takes::<Resize>(), "Resize a pool"),
         (
-            Route::new(Method::POST, of_pool("roll"), UPDATE_POOL, changes::roll).takes::<RollRequest>(),
+            Route::new(Method::DELETE, &one, DELETE_POOL, changes::delete),
+            "Delete a pool and its nodes",
+        ),
+        (
+            Route::new(Method::POST, of_pool("scale"), UPDATE_POOL, changes::scale)
+                .takes::<Resize>(),
+            "Resize a pool",
+        ),
+        (
+            Route::new(Method::POST, of_pool("roll"), UPDATE_POOL, changes::roll)
+                .takes::<RollRequest>(),
             "Replace a pool's machines",
         ),
         (

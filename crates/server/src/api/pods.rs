@@ -105,11 +105,14 @@ pub(super) async fn picture(call: Call) -> Reply {
     let phase = |it: &Machine| it.phase(snapshot.node_of(it));
 
     let side = |mut machines: Vec<&Machine>| {
-        let mut revisions: Vec<String> = machines.iter().map(|it| it.spec.revision.to_string()).collect();
+        let mut revisions: Vec<String> =
+            machines.iter().map(|it| it.spec.revision.to_string()).collect();
         revisions.sort();
         revisions.dedup();
-        let (node_count, pod_count) = (machines.len(), machines.iter().map(|it| pods_on(it).len()).sum());
-        machines.sort_by_key(|it| matches!(phase(it), Phase::Ready | Phase::Cordoned | Phase::Drained));
+        let (node_count, pod_count) =
+            (machines.len(), machines.iter().map(|it| pods_on(it).len()).sum());
+        machines
+            .sort_by_key(|it| matches!(phase(it), Phase::Ready | Phase::Cordoned | Phase::Drained));
         machines.truncate(NODES_SHOWN);
         machines.sort_by_key(|it| names::natural_key(it.name()));
         let tiles = machines.into_iter().map(|it| Tile {

@@ -28,9 +28,11 @@ pub(super) fn is_default(pool: &NodePool) -> bool {
 
 /// As they were given, but for those that the pool's own fields have the last word on.
 pub(super) fn settings(pool: &NodePool) -> Labels {
-    let stored = pool.metadata.annotations.get(SETTINGS).and_then(|it| serde_json::from_str(it).ok());
+    let stored =
+        pool.metadata.annotations.get(SETTINGS).and_then(|it| serde_json::from_str(it).ok());
     let mut settings: Labels = stored.unwrap_or_default();
-    for (key, is_on) in [(AUTO_SCALING, pool.spec.autoscale), (AUTO_HEALING, pool.spec.auto_repair)] {
+    for (key, is_on) in [(AUTO_SCALING, pool.spec.autoscale), (AUTO_HEALING, pool.spec.auto_repair)]
+    {
         if is_on || settings.contains_key(key) {
             settings.insert(key.into(), is_on.to_string());
         }
@@ -73,11 +75,19 @@ impl<'a> Bodies<'a> {
         let (status, reason) = match (in_state("_IN_PROGRESS"), in_state("_FAILED")) {
             (Some(pool), _) => ("UPDATE_IN_PROGRESS", Some(format!("nodegroup {}", pool.name))),
             (_, Some(pool)) => ("UPDATE_FAILED", Some(pool.reason.clone())),
-            _ if self.snapshot.pools.values().any(|it| !is_default(it) || it.metadata.generation > 1) => ("UPDATE_COMPLETE", None),
+            _ if self
+                .snapshot
+                .pools
+                .values()
+                .any(|it| !is_default(it) || it.metadata.generation > 1) =>
+            {
+                ("UPDATE_COMPLETE", None)
+            }
             _ => ("CREATE_COMPLETE", None),
         };
         let unready = nodes.values().filter(|node| node.readiness != Readiness::Ready);
-        let mut health: Labels = unready.map(|it| (format!("{}.Ready", it.name), "False".into())).collect();
+        let mut health: Labels =
+            unready.map(|it| (format!("{}.Ready", it.name), "False".into())).collect();
         let health_status = if health.is_empty() { "HEALTHY" } else { "UNHEALTHY" };
         health.insert("api".into(), "ok".into());
         let flavor = |name: &str| self.snapshot.pools.get(name)?.spec.machine.flavor.as_ref();
@@ -121,7 +131,8 @@ impl<'a> Bodies<'a> {
             (role, given) => given.cloned().unwrap_or(role.to_string()),
         };
         let taints = view.taints.iter();
-        let taints = taints.map(|it| json!({"key": it.key, "value": it.value, "effect": it.effect}));
+        let taints =
+            taints.map(|it| json!({"key": it.key, "value": it.value, "effect": it.effect}));
         json!({
             "uuid": pool.metadata.uid,
             "name": view.name,

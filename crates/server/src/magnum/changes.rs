@@ -32,9 +32,15 @@ async fn submit(call: &Call, change: Change) -> Result<(), Refusal> {
 }
 
 /// A change would carry out all that the pool asks for, and here nobody is shown a plan.
-fn check_nothing_waits(snapshot: &Snapshot, pool: &NodePool, sets_size: bool) -> Result<(), Refusal> {
+fn check_nothing_waits(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    sets_size: bool,
+) -> Result<(), Refusal> {
     let is_awaited = pool.status.conditions.iter().any(|it| it.reason == "AwaitingApproval");
-    let is_idle = |roll: Roll| roll.soak_began().is_none() && (is_awaited || !is_in_hand(snapshot, pool.name()));
+    let is_idle = |roll: Roll| {
+        roll.soak_began().is_none() && (is_awaited || !is_in_hand(snapshot, pool.name()))
+    };
     match Roll::in_pool(snapshot, pool).is_some_and(is_idle) || (is_awaited && !sets_size) {
         true => Err(Refusal::conflict(format!(
             "The nodegroup {} has work that waits for approval. Use the dashboard, or: poolkeeper apply",
@@ -54,11 +60,12 @@ fn node_named(snapshot: &Snapshot, pool: &NodePool, id: &str) -> Result<String, 
         let node = snapshot.node_of(machine);
         let of_node = node.and_then(|node| node.provider_id.as_deref()?.rsplit('/').next());
         let address = node.and_then(|node| node.address.as_deref());
-        [Some(machine.name()), machine.status.provider_id.as_deref(), of_node, address].contains(&Some(id))
+        [Some(machine.name()), machine.status.provider_id.as_deref(), of_node, address]
+            .contains(&Some(id))
     });
-    found.map(|machine| machine.name().to_owned()).ok_or_else(|| {
-        Refusal::invalid(format!("The nodegroup {} has no node {id}.", pool.name()))
-    })
+    found
+        .map(|machine| machine.name().to_owned())
+        .ok_or_else(|| Refusal::invalid(format!("The nodegroup {} has no node {id}.", pool.name())))
 }
 
 pub(super) async fn resize(call: Call) -> Reply {
@@ -89,7 +96,8 @@ pub(super) async fn create(call: Call) -> Reply {
 pub(super) async fn update(call: Call) -> Reply {
     let snapshot = named_cluster(&call, Microversion::NODE_GROUPS).await?;
     let pool = named_group(&snapshot, call.part("group"))?;
-    let (patch, version): (Vec<Operation>, _) = (call.body()?, Microversion::of(&call.head.headers)?);
+    let (patch, version): (Vec<Operation>, _) =
+        (call.body()?, Microversion::of(&call.head.headers)?);
     let count = pool.wanted_size(snapshot.staying(pool.name()));
     let (edit, annotations) = requests::edit(pool, count, &patch, version)?;
     check_nothing_waits(&snapshot, pool, edit.size.is_some())?;

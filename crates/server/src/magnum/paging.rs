@@ -58,7 +58,9 @@ pub(super) fn page(call: &Call, name: &str, mut items: Vec<Value>) -> Result<Val
     }
     if let Some(marker) = &query.marker {
         let at = items.iter().position(|item| item["uuid"] == *marker);
-        let at = at.ok_or_else(|| Refusal::not_found(format!("The marker {marker} could not be found.")))?;
+        let at = at.ok_or_else(|| {
+            Refusal::not_found(format!("The marker {marker} could not be found."))
+        })?;
         items.drain(..=at);
     }
     items.retain(|item| query.role.as_ref().is_none_or(|role| item["role"] == *role));

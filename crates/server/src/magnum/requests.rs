@@ -106,7 +106,11 @@ fn switch(settings: &Labels, key: &str) -> Result<bool, Refusal> {
 }
 
 impl NewGroup {
-    pub fn into_pool(self, snapshot: &Snapshot, version: Microversion) -> Result<NodePool, Refusal> {
+    pub fn into_pool(
+        self,
+        snapshot: &Snapshot,
+        version: Microversion,
+    ) -> Result<NodePool, Refusal> {
         let role = self.role.unwrap_or("worker".into());
         if ["master", "control-plane", "etcd"].contains(&role.as_str()) {
             return Err(Refusal::invalid(
@@ -117,14 +121,18 @@ impl NewGroup {
                 "docker_volume_size is not supported. Give the label boot_volume_size instead.",
             ));
         } else if snapshot.pools.contains_key(&self.name) {
-            return Err(Refusal::conflict(format!("A nodegroup named {} exists already.", self.name)));
+            return Err(Refusal::conflict(format!(
+                "A nodegroup named {} exists already.",
+                self.name
+            )));
         }
         let mut labels = self.node_labels.unwrap_or_default();
         let given_taints = self.node_taints.unwrap_or_default();
         if !labels.is_empty() || !given_taints.is_empty() {
             version.require(Microversion::NODE_LABELS)?;
         }
-        let (count, max) = (self.node_count.unwrap_or(1), self.max_node_count.filter(|max| *max > 0));
+        let (count, max) =
+            (self.node_count.unwrap_or(1), self.max_node_count.filter(|max| *max > 0));
         check_zero(count, version)?;
         check_bounds(count, self.min_node_count, max)?;
         check_labels(&labels)?;
@@ -132,11 +140,17 @@ impl NewGroup {
 
         let settings = self.labels.into_iter().flatten().map(|(key, value)| (key, text_of(value)));
         let settings: Labels = settings.collect();
-        let bad = |key: &str| Refusal::invalid(format!("The label {key} cannot be {:?}.", settings[key]));
-        let version = settings.get("kube_tag").map(|tag| Version::reported(tag).ok_or_else(|| bad("kube_tag")));
-        let volume = settings.get("boot_volume_size").map(|it| it.parse().map_err(|_| bad("boot_volume_size")));
+        let bad =
+            |key: &str| Refusal::invalid(format!("The label {key} cannot be {:?}.", settings[key]));
+        let version = settings
+            .get("kube_tag")
+            .map(|tag| Version::reported(tag).ok_or_else(|| bad("kube_tag")));
+        let volume = settings
+            .get("boot_volume_size")
+            .map(|it| it.parse().map_err(|_| bad("boot_volume_size")));
         // As in Magnum, what is left out is as the cluster's workers have it.
-        let usual = snapshot.pools.get(keys::DEFAULT_WORKER).map(|it| it.spec.clone()).unwrap_or_default();
+        let usual =
+            snapshot.pools.get(keys::DEFAULT_WORKER).map(|it| it.spec.clone()).unwrap_or_default();
         let spec = PoolSpec {
             role: if role == "infra" { Role::Infra } else { Role::Worker },
             size: Some(count),
@@ -167,9 +181,11 @@ impl NewGroup {
 impl Operation {
     /// `None` for a removal.
     fn value<T: DeserializeOwned>(&self) -> Result<Option<T>, Refusal> {
-        let value = if self.op == Verb::Remove { Value::Null } else { unwrapped(self.value.clone()) };
-        serde_json::from_value(value)
-            .map_err(|cause| Refusal::invalid(format!("The value for {} is not valid: {cause}.", self.path)))
+        let value =
+            if self.op == Verb::Remove { Value::Null } else { unwrapped(self.value.clone()) };
+        serde_json::from_value(value).map_err(|cause| {
+            Refusal::invalid(format!("The value for {} is not valid: {cause}.", self.path))
+        })
     }
 }
 
@@ -185,7 +201,9 @@ pub(super) fn edit(
     for operation in patch {
         match operation.path.as_str() {
             "/node_count" => {
-                let size = operation.value()?.ok_or_else(|| Refusal::invalid("node_count needs a value."))?;
+                let size = operation
+                    .value()?
+                    .ok_or_else(|| Refusal::invalid("node_count needs a value."))?;
                 check_zero(size, version)?;
                 edit.size = Some(size);
             }
@@ -195,7 +213,11 @@ pub(super) fn edit(
                 version.require(Microversion::NODE_LABELS)?;
                 let mut labels: Labels = operation.value()?.unwrap_or_default();
                 check_labels(&labels)?;
-                let kept = pool.spec.labels.iter().filter(|(key, _)| [ROLE_LABEL, GROUP_LABEL].contains(&key.as_str()));
+                let kept = pool
+                    .spec
+                    .labels
+                    .iter()
+                    .filter(|(key, _)| [ROLE_LABEL, GROUP_LABEL].contains(&key.as_str()));
                 labels.extend(kept.map(|(key, value)| (key.clone(), value.clone())));
                 edit.labels = Some(labels);
             }
@@ -204,7 +226,9 @@ pub(super) fn edit(
                 edit.taints = Some(taints(operation.value()?.unwrap_or_default())?);
             }
             path => {
-                let key = path.strip_prefix("/labels/").filter(|key| [AUTO_SCALING, AUTO_HEALING].contains(key));
+                let key = path
+                    .strip_prefix("/labels/")
+                    .filter(|key| [AUTO_SCALING, AUTO_HEALING].contains(key));
                 let key = key.ok_or_else(|| {
                     Refusal::invalid(format!(
                         "{path:?} can not be updated. These can: node_count, min_node_count, max_node_count, \
@@ -221,7 +245,11 @@ pub(super) fn edit(
     // A new count is held to its bounds as a resize is.
     if edit.size.is_none() {
         let spec = &pool.spec;
-        check_bounds(count, edit.min_size.unwrap_or(spec.min_size), edit.max_size.unwrap_or(spec.max_size))?;
+        check_bounds(
+            count,
+            edit.min_size.unwrap_or(spec.min_size),
+            edit.max_size.unwrap_or(spec.max_size),
+        )?;
     }
     Ok((edit, annotations))
 }

@@ -55,7 +55,8 @@ impl Background {
 
     fn peak_megabytes(&self) -> Result<f64> {
         let status = self.read("status")?;
-        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("it has ended")?;
+        let line =
+            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("it has ended")?;
         Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
     }
 }
@@ -81,17 +82,26 @@ impl Serve {
         let change = |line: &str| run(sandbox.poolkeeper().args(line.split(' ')).arg("--yes"));
         change(&format!("pool create bulk --size {} --auto-repair", self.nodes - 3))?;
         change("pool create gpu --size 0 --max 1 --flavor gpu.xlarge --autoscale")?;
-        let server = Background::start(sandbox.poolkeeper().args(["serve", "--listen=127.0.0.1:0"]))?;
+        let server =
+            Background::start(sandbox.poolkeeper().args(["serve", "--listen=127.0.0.1:0"]))?;
 
         let runtime = Runtime::new()?;
         let until_made = |command: &mut Command| {
             let (began, _command) = (Instant::now(), Background::start(command)?);
-            while runtime.block_on(poolkeeper_sandbox::machines(sandbox.dir))?.iter().all(|it| it.pool != "gpu") {
+            while runtime
+                .block_on(poolkeeper_sandbox::machines(sandbox.dir))?
+                .iter()
+                .all(|it| it.pool != "gpu")
+            {
                 ensure!(began.elapsed() < PATIENCE, "no machine was made");
                 sleep(Duration::from_millis(25));
             }
             let time = began.elapsed();
-            run(sandbox.kubectl().args(["wait", "nodepool/gpu", "--for=jsonpath={.status.ready}=1"]))?;
+            run(sandbox.kubectl().args([
+                "wait",
+                "nodepool/gpu",
+                "--for=jsonpath={.status.ready}=1",
+            ]))?;
             run(sandbox.kubectl().args(["delete", "pod", "train", "--ignore-not-found"]))?;
             change("pool scale gpu 0")?;
             Ok(time)
@@ -102,8 +112,12 @@ impl Serve {
             format!("Until the provider is called, in a cluster of {} nodes", self.nodes),
             self.rounds,
             &[
-                ("`kubectl run` of a GPU pod", &|_| until_made(sandbox.kubectl().args(["run", "train", "--image=train", &pod]))),
-                ("`poolkeeper pool scale`, by hand", &|_| until_made(sandbox.poolkeeper().args(["pool", "scale", "gpu", "1", "--yes"]))),
+                ("`kubectl run` of a GPU pod", &|_| {
+                    until_made(sandbox.kubectl().args(["run", "train", "--image=train", &pod]))
+                }),
+                ("`poolkeeper pool scale`, by hand", &|_| {
+                    until_made(sandbox.poolkeeper().args(["pool", "scale", "gpu", "1", "--yes"]))
+                }),
             ],
         )?;
         report.conclusion = Some(self.idle_costs(sandbox, &server)?);
@@ -112,8 +126,13 @@ impl Serve {
 
     fn idle_costs(&self, sandbox: &Sandbox, server: &Background) -> Result<String> {
         let written = || {
-            let versions = |what: &[&str]| run(sandbox.kubectl().arg("get").args(what).arg("-ojsonpath={..resourceVersion}"));
-            anyhow::Ok([versions(&[RECORDS])?, versions(&["events", "--field-selector=source=poolkeeper"])?])
+            let versions = |what: &[&str]| {
+                run(sandbox.kubectl().arg("get").args(what).arg("-ojsonpath={..resourceVersion}"))
+            };
+            anyhow::Ok([
+                versions(&[RECORDS])?,
+                versions(&["events", "--field-selector=source=poolkeeper"])?,
+            ])
         };
         let kubectl = Background::start(sandbox.kubectl().args(["get", "nodes", "--watch"]))?;
         // For the server to finish its books, and kubectl its listing.
@@ -123,9 +142,13 @@ impl Serve {
         let used = [server.processor_seconds()?, kubectl.processor_seconds()?];
         sleep(Duration::from_secs(self.idle));
 
-        let mut table = format!("| Idle for {} s | Peak memory, MB | Percent of a core |\n|---|---|---|\n", self.idle);
+        let mut table = format!(
+            "| Idle for {} s | Peak memory, MB | Percent of a core |\n|---|---|---|\n",
+            self.idle
+        );
         for ((name, process), used) in processes.into_iter().zip(used) {
-            let share = (process.processor_seconds()? - used) / began.elapsed().as_secs_f64() * 100.0;
+            let share =
+                (process.processor_seconds()? - used) / began.elapsed().as_secs_f64() * 100.0;
             table += &format!("| {name} | {:.0} | {share:.2} |\n", process.peak_megabytes()?);
         }
         ensure!(written()? == before, "the idle server has written a record or an Event");

@@ -12,7 +12,10 @@ use crate::files::site::FILE_NAME;
 pub async fn start(program: &Path, dir: &Path) -> Result<String> {
     let (site, log) = (dir.join(FILE_NAME), dir.join("serve.log"));
     let cannot = |cause: &dyn std::fmt::Display| {
-        Error::failed(format!("the sandbox is up in {}, but its dashboard is not: {cause}", dir.display()))
+        Error::failed(format!(
+            "the sandbox is up in {}, but its dashboard is not: {cause}",
+            dir.display()
+        ))
     };
     let mut serve = Command::new(program);
     serve.args(["serve", "--listen=127.0.0.1:0", "--output=json", "--site"]).arg(&site);
@@ -20,7 +23,10 @@ pub async fn start(program: &Path, dir: &Path) -> Result<String> {
     let errors = std::fs::File::create(&log).map_err(|error| cannot(&error))?;
     let child = serve.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors).spawn();
     let printed = child.map_err(|error| cannot(&error))?.stdout;
-    let read = tokio::task::spawn_blocking(|| Deserializer::from_reader(printed?).into_iter::<Value>().next()?.ok());
-    let address = read.await.ok().flatten().and_then(|it| it["dashboard"].as_str().map(str::to_owned));
+    let read = tokio::task::spawn_blocking(|| {
+        Deserializer::from_reader(printed?).into_iter::<Value>().next()?.ok()
+    });
+    let address =
+        read.await.ok().flatten().and_then(|it| it["dashboard"].as_str().map(str::to_owned));
     address.ok_or_else(|| cannot(&format!("see {}", log.display())))
 }

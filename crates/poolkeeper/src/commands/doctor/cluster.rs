@@ -62,7 +62,9 @@ pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -
 
 /// Each pool that is not as its records ask, with no run at work on it.
 fn left_undone(snapshot: &Snapshot, steps: &[Step]) -> Vec<Finding> {
-    let pools = steps.chunk_by(|a, b| a.pool == b.pool).filter(|steps| !is_in_hand(snapshot, &steps[0].pool));
+    let pools = steps
+        .chunk_by(|a, b| a.pool == b.pool)
+        .filter(|steps| !is_in_hand(snapshot, &steps[0].pool));
     let finding = |steps: &[Step]| {
         let mut nodes: Vec<&str> = steps.iter().map(|step| step.machine.as_str()).collect();
         nodes.dedup();

@@ -1,8 +1,8 @@
 use clap::Args;
 use jiff::Timestamp;
 use poolkeeper_model::Finding;
-use poolkeeper_planner::{Roll, plan};
 use poolkeeper_planner::views::{NodeView, PoolView, node_views, pool_views};
+use poolkeeper_planner::{Roll, plan};
 use serde::Serialize;
 
 use super::Global;

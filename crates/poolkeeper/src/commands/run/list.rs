@@ -3,8 +3,8 @@ use poolkeeper_cluster::RunView;
 
 use super::{Global, newest_first};
 use crate::error::{Exit, Result};
-use crate::output::table::{fitted, table};
 use crate::output::age;
+use crate::output::table::{fitted, table};
 use crate::session::connect;
 
 /// List the recent runs, newest first

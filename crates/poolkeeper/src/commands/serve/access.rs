@@ -29,7 +29,9 @@ pub struct Access {
 pub fn parse_address(text: &str) -> std::result::Result<SocketAddr, String> {
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
     let local = port.map(|port| (Ipv4Addr::LOCALHOST, port).into());
-    local.or_else(|_| text.parse()).map_err(|_| "write an address and a port, such as 127.0.0.1:9511".into())
+    local
+        .or_else(|_| text.parse())
+        .map_err(|_| "write an address and a port, such as 127.0.0.1:9511".into())
 }
 
 fn parse_host(text: &str) -> std::result::Result<String, String> {
@@ -39,19 +41,28 @@ fn parse_host(text: &str) -> std::result::Result<String, String> {
 
 impl Access {
     /// With the token, if it is one that was made up and so has to be shown.
-    pub fn settings(&self, address: SocketAddr, site: &SiteFile) -> Result<(Settings, Option<String>)> {
+    pub fn settings(
+        &self,
+        address: SocketAddr,
+        site: &SiteFile,
+    ) -> Result<(Settings, Option<String>)> {
         let is_local = address.ip().is_loopback();
         let files = self.tls_cert.clone().zip(self.tls_key.clone());
-        let tls = files.map(|(chain, key)| Tls::load(chain, key)).transpose().map_err(Error::usage)?;
+        let tls =
+            files.map(|(chain, key)| Tls::load(chain, key)).transpose().map_err(Error::usage)?;
         if tls.is_none() && !is_local {
             return Err(Error::usage(format!(
                 "on {address} tokens would cross the network in the clear; give --tls-cert and --tls-key, \
                  or listen on 127.0.0.1"
             )));
         }
-        let given = std::env::var_os(TOKEN_VARIABLE).map(|it| it.to_string_lossy().trim().to_owned());
+        let given =
+            std::env::var_os(TOKEN_VARIABLE).map(|it| it.to_string_lossy().trim().to_owned());
         let shortest = if is_local { 1 } else { SHORTEST_PUBLIC_TOKEN };
-        if given.as_ref().is_some_and(|it| it.len() < shortest || !it.bytes().all(|c| c.is_ascii_graphic())) {
+        if given
+            .as_ref()
+            .is_some_and(|it| it.len() < shortest || !it.bytes().all(|c| c.is_ascii_graphic()))
+        {
             return Err(Error::usage(format!(
                 "${TOKEN_VARIABLE} must be one word of ASCII, and off loopback {SHORTEST_PUBLIC_TOKEN} \
                  characters or more; make one with: openssl rand -hex 24"
@@ -60,7 +71,8 @@ impl Access {
         // Off loopback the output is likely to be a log that others read, so nobody gets that token.
         let token = given.clone().unwrap_or_else(|| random_text(40));
         let shown = (given.is_none() && is_local).then(|| token.clone());
-        let keystone = site.keystone.clone().map(Keystone::new).transpose().map_err(Error::usage)?;
+        let keystone =
+            site.keystone.clone().map(Keystone::new).transpose().map_err(Error::usage)?;
         Ok((Settings { token, keystone, tls, hosts: self.allow_host.clone() }, shown))
     }
 }

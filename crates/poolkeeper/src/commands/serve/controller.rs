@@ -6,7 +6,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use poolkeeper_cluster::{Store, is_in_hand, is_live, last_word, was_stopped};
-use poolkeeper_model::{Action, Finding, FindingKind, Interval, Machine, NodePool, Run, RunPhase, Snapshot};
+use poolkeeper_model::{
+    Action, Finding, FindingKind, Interval, Machine, NodePool, Run, RunPhase, Snapshot,
+};
 use poolkeeper_planner::{Scope, plan, pool_statuses};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -54,7 +56,8 @@ pub async fn run(desk: &Desk) {
 
         let mut held = BTreeMap::new();
         for (name, pool) in snapshot.pools.iter().filter(|(name, _)| unsettled.contains(name)) {
-            let fresh = Attempts { of: identity(pool), pause: FIRST_RETRY, next: began, hold: None };
+            let fresh =
+                Attempts { of: identity(pool), pause: FIRST_RETRY, next: began, hold: None };
             let tried = attempts.entry(name.clone()).or_insert(fresh);
             if is_in_hand(&snapshot, name) {
                 tried.hold = None;
@@ -103,7 +106,10 @@ fn awaiting(pool: &NodePool, why: &str) -> Finding {
 fn after_last_run(snapshot: &Snapshot, pool: &NodePool) -> Option<Finding> {
     let run = last_word(snapshot, pool)?;
     if was_stopped(run, snapshot.now) {
-        return Some(awaiting(pool, &format!("run {} was stopped, and left work undone", run.name())));
+        return Some(awaiting(
+            pool,
+            &format!("run {} was stopped, and left work undone", run.name()),
+        ));
     }
     let is_recent = snapshot.now < AFTER_FAILURE.after(run.status.finished_at?);
     first_blocker(&run.status.findings).filter(|_| is_recent).cloned()
@@ -123,7 +129,9 @@ fn needs_approval(snapshot: &Snapshot, pool: &NodePool, plan: &Plan) -> Option<&
     };
     if standing.any(|run| run.spec.served && run.spec.approval.includes(&plan.approval)) {
         None
-    } else if takes_nodes && (has(Action::Import) || snapshot.machines_of(pool.name()).any(has_come_since)) {
+    } else if takes_nodes
+        && (has(Action::Import) || snapshot.machines_of(pool.name()).any(has_come_since))
+    {
         // A kubelet may give itself the pool's label, so that is nobody's word.
         Some("a Node has come into the pool, and another would have to go")
     } else if pool.spec.rollout.automatic {
@@ -144,7 +152,12 @@ async fn reconcile(desk: &Desk, name: &str) -> Result<Option<Finding>> {
     // A command writes its Run before its intent, but the watches may bring them in either order.
     let (runs, now) = (session.cluster.records::<Run>().await?, session.cluster.now());
     let is_news = |run: &Run| {
-        is_live(run, now) || session.snapshot.runs.get(run.name()).is_none_or(|known| known.is_open() != run.is_open())
+        is_live(run, now)
+            || session
+                .snapshot
+                .runs
+                .get(run.name())
+                .is_none_or(|known| known.is_open() != run.is_open())
     };
     if runs.iter().any(|run| run.spec.approval.pools.contains_key(name) && is_news(run)) {
         return Ok(None);
@@ -157,7 +170,8 @@ async fn reconcile(desk: &Desk, name: &str) -> Result<Option<Finding>> {
         return Ok(Some(blocker.clone()));
     } else if let Some(why) = needs_approval(&session.snapshot, pool, &plan) {
         let hold = awaiting(pool, why);
-        desk.announce(CALLER, name, Decision::Refrained("AwaitingApproval"), hold.message.clone()).await;
+        desk.announce(CALLER, name, Decision::Refrained("AwaitingApproval"), hold.message.clone())
+            .await;
         return Ok(Some(hold));
     } else if plan.has_work() {
         let command = format!("apply, for generation {} of pool {name}", pool.metadata.generation);

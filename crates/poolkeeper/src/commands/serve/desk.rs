@@ -31,7 +31,11 @@ impl Desk {
     pub async fn session(&self) -> Result<Session> {
         let store = self.store();
         tokio::try_join!(store.catch_up_pools(), store.catch_up_version())?;
-        Ok(Session { site: self.site.clone(), cluster: store.cluster().clone(), snapshot: store.copy() })
+        Ok(Session {
+            site: self.site.clone(),
+            cluster: store.cluster().clone(),
+            snapshot: store.copy(),
+        })
     }
 
     /// Returns once this replica's own listings show the run.
@@ -42,7 +46,8 @@ impl Desk {
         command: String,
     ) -> Result<Run> {
         self.engine.remember(&session.snapshot.site);
-        let asked = |_| RunSpec { command, caller: caller.into(), served: true, ..RunSpec::default() };
+        let asked =
+            |_| RunSpec { command, caller: caller.into(), served: true, ..RunSpec::default() };
         let run = change::begin(session, intent, plan, asked).await?;
         self.store().saw(&run);
         // The watch brings them too, a moment later.
@@ -51,7 +56,13 @@ impl Desk {
     }
 
     /// Records a decision as an Event on the pool, and in the log.
-    pub async fn announce(&self, by: &'static str, pool: &str, decision: Decision, message: String) {
+    pub async fn announce(
+        &self,
+        by: &'static str,
+        pool: &str,
+        decision: Decision,
+        message: String,
+    ) {
         let (reason, is_warning) = match decision {
             Decision::Acted(reason) => (reason, false),
             Decision::Refrained(reason) => (reason, true),
@@ -63,7 +74,10 @@ impl Desk {
         });
         if let Some(record) = record.filter(|_| !is_warning || earlier.as_ref() != Some(&message)) {
             tracing::info!(by, pool, reason, "{message}");
-            self.store().cluster().publish(Subject::of(&*record), is_warning, reason, &message).await;
+            self.store()
+                .cluster()
+                .publish(Subject::of(&*record), is_warning, reason, &message)
+                .await;
         }
     }
 }

@@ -52,7 +52,10 @@ impl Serve {
         let site = global.site()?;
         let (settings, made_up_token) = self.access.settings(self.listen, &site)?;
         let cannot = |cause: std::io::Error| {
-            Error::failed(format!("cannot listen on {}: {cause}; choose another with --listen", self.listen))
+            Error::failed(format!(
+                "cannot listen on {}: {cause}; choose another with --listen",
+                self.listen
+            ))
         };
         let server = Server::bind(self.listen, settings).await.map_err(cannot)?;
         let url = server.url().map_err(cannot)?;
@@ -83,7 +86,8 @@ impl Serve {
         let (hatch, jobs) = Hatch::new(standing.clone());
         let (notes, mut noted) = mpsc::unbounded_channel();
         let acting = tokio::spawn(engine.clone().serve(tell_standing, notes, stop.clone()));
-        let answering = tokio::spawn(server.run(engine.store().clone(), Arc::new(hatch), stop.clone()));
+        let answering =
+            tokio::spawn(server.run(engine.store().clone(), Arc::new(hatch), stop.clone()));
         let desk = Rc::new(Desk::new(site, engine));
 
         let until_stopped = async {
@@ -130,7 +134,10 @@ impl Serve {
 fn start_log() {
     let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false);
     let ours = Targets::new().with_target("poolkeeper", LevelFilter::INFO);
-    _ = tracing_subscriber::registry().with(lines.with_writer(std::io::stderr)).with(ours).try_init();
+    _ = tracing_subscriber::registry()
+        .with(lines.with_writer(std::io::stderr))
+        .with(ours)
+        .try_init();
 }
 
 /// Only the holder of the Lease decides anything by itself. Returns if the engine has ended.

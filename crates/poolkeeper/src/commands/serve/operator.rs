@@ -153,7 +153,10 @@ async fn intent(session: &mut Session, change: Change) -> Result<Intent> {
         }
         Change::Update(name, edit, annotations) => {
             let mut intent = intents::update(session, &name, edit)?;
-            intent.pools.iter_mut().for_each(|it| it.metadata.annotations.extend(annotations.clone()));
+            intent
+                .pools
+                .iter_mut()
+                .for_each(|it| it.metadata.annotations.extend(annotations.clone()));
             Ok(intent)
         }
         Change::Scale(name, size, remove) => intents::scale(session, &name, size, remove, false),
@@ -176,7 +179,8 @@ async fn flavors(desk: &Desk) -> Result<Vec<ProviderFlavors>> {
         monthly_price: monthly_price.map(|cents| f64::from(cents) / 100.0),
     };
     let providers = session.snapshot.site.providers.iter().map(|(name, provider)| {
-        let catalog = provider.answer().map(|Observed { catalog, .. }| catalog.clone()).unwrap_or_default();
+        let catalog =
+            provider.answer().map(|Observed { catalog, .. }| catalog.clone()).unwrap_or_default();
         ProviderFlavors {
             provider: name.clone(),
             flavors: catalog.flavors.map(|flavors| flavors.iter().map(view).collect()),

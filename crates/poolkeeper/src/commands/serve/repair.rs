@@ -25,7 +25,8 @@ pub async fn run(desk: &Desk) {
     loop {
         sleep(LOOK_EVERY).await;
         let (cases, now) = (desk.store().read(triage), Instant::now());
-        let treatable = cases.iter().filter(|case| case.halt.is_none()).flat_map(|case| &case.unready);
+        let treatable =
+            cases.iter().filter(|case| case.halt.is_none()).flat_map(|case| &case.unready);
         let since = |node: &String| unready_since.get(node).copied().unwrap_or(now);
         unready_since = treatable.map(|node| (node.clone(), since(node))).collect();
 
@@ -41,7 +42,9 @@ pub async fn run(desk: &Desk) {
             });
             let Some(pool) = pool else { continue };
             let is_due = |node: &&String| now - unready_since[*node] >= pool.repair_after().0;
-            if let Some(node) = unready.iter().filter(is_due).min_by_key(|node| unready_since[*node]) {
+            if let Some(node) =
+                unready.iter().filter(is_due).min_by_key(|node| unready_since[*node])
+            {
                 if let Err(error) = repair(desk, &pool, node).await {
                     let message = format!("cannot repair {node}: {}", error.text());
                     desk.announce(CALLER, &name, Decision::Refrained("NotRepaired"), message).await;
@@ -68,20 +71,29 @@ fn lately<'a>(snapshot: &'a Snapshot, pool: &'a str) -> impl Iterator<Item = &'a
 /// Examining a host takes time, in which the node may have come back, or others gone too.
 fn check_still_due(desk: &Desk, pool: &NodePool, node: &str) -> Result<()> {
     let is_due = desk.store().read(|snapshot| {
-        let has_it = |case: &Triage| case.halt.is_none() && case.unready.iter().any(|it| it == node);
+        let has_it =
+            |case: &Triage| case.halt.is_none() && case.unready.iter().any(|it| it == node);
         is_free(snapshot, pool) && triage(snapshot).iter().any(has_it)
     });
     is_due.then_some(()).ok_or_else(|| Error::blocked("the pool changed while it was looked at"))
 }
 
 async fn repair(desk: &Desk, pool: &NodePool, node: &str) -> Result<()> {
-    let (name, unready) = (pool.name(), format!("{node} has been unready for {}", pool.repair_after()));
+    let (name, unready) =
+        (pool.name(), format!("{node} has been unready for {}", pool.repair_after()));
     let (reason, message) = match rejoin(desk, pool, node).await? {
-        Rejoined::InRun(run) => ("Rejoining", format!("{unready}, and is being rejoined (run {run})")),
+        Rejoined::InRun(run) => {
+            ("Rejoining", format!("{unready}, and is being rejoined (run {run})"))
+        }
         Rejoined::Hopeless(cause) => {
             let run = replace(desk, pool, node).await?;
             let cause = cause.lines().next().unwrap_or_default();
-            ("Replacing", format!("{unready}, and is being replaced (run {run}), as it cannot be rejoined: {cause}"))
+            (
+                "Replacing",
+                format!(
+                    "{unready}, and is being replaced (run {run}), as it cannot be rejoined: {cause}"
+                ),
+            )
         }
     };
     desk.announce(CALLER, name, Decision::Acted(reason), message).await;
@@ -101,7 +113,9 @@ async fn rejoin(desk: &Desk, pool: &NodePool, node: &str) -> Result<Rejoined> {
     }
     let intent = match Rejoin::plain_intent(&mut session, node).await {
         Err(error) if error.exit() == Exit::Blocked => return Ok(Rejoined::Hopeless(error.text())),
-        Ok(intent) if intent.rejoin.is_none() => return Ok(Rejoined::Hopeless("no repair was found for it".into())),
+        Ok(intent) if intent.rejoin.is_none() => {
+            return Ok(Rejoined::Hopeless("no repair was found for it".into()));
+        }
         other => other?,
     };
     let plan = Plan::make(&mut session, &intent).await?;
@@ -115,7 +129,9 @@ async fn rejoin(desk: &Desk, pool: &NodePool, node: &str) -> Result<Rejoined> {
 
 async fn replace(desk: &Desk, pool: &NodePool, node: &str) -> Result<String> {
     let mut session = desk.session().await?;
-    if lately(&session.snapshot, pool.name()).filter(|part| part.only.is_none()).count() >= MOST_REPLACEMENTS {
+    if lately(&session.snapshot, pool.name()).filter(|part| part.only.is_none()).count()
+        >= MOST_REPLACEMENTS
+    {
         return Err(Error::blocked(format!(
             "{MOST_REPLACEMENTS} of the pool's nodes were replaced within the hour; see: poolkeeper doctor"
         )));
@@ -126,11 +142,14 @@ async fn replace(desk: &Desk, pool: &NodePool, node: &str) -> Result<String> {
     if let Some(blocker) = first_blocker(&plan.findings) {
         return Err(Error::blocked(in_words(blocker)));
     } else if let Some(other) = going.find(|name| *name != node) {
-        return Err(Error::blocked(format!("{other} is to be removed first; run: poolkeeper apply")));
+        return Err(Error::blocked(format!(
+            "{other} is to be removed first; run: poolkeeper apply"
+        )));
     } else if plan.approval.pools.values().any(|part| part.create > 1) {
         return Err(Error::blocked("the pool is to be grown first; run: poolkeeper apply"));
     }
     check_still_due(desk, pool, node)?;
-    let run = desk.begin((&session, &intent, &plan), CALLER, format!("node replace {node}")).await?;
+    let run =
+        desk.begin((&session, &intent, &plan), CALLER, format!("node replace {node}")).await?;
     Ok(run.metadata.name)
 }

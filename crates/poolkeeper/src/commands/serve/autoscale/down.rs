@@ -19,7 +19,8 @@ const SPARED_FOR: Duration = Duration::from_mins(5);
 /// How long until the next look, if any pool could shrink.
 pub(super) fn pause(snapshot: &Snapshot) -> Option<Duration> {
     let could_shrink = |pool: &&NodePool| {
-        pool.is_autoscaled() && pool.spec.size.is_none_or(|size| size > pool.spec.min_size.unwrap_or(0))
+        pool.is_autoscaled()
+            && pool.spec.size.is_none_or(|size| size > pool.spec.min_size.unwrap_or(0))
     };
     let pools = snapshot.pools.values().map(AsRef::as_ref).filter(could_shrink);
     pools.map(|pool| (pool.scale_down_after().0 / 4).clamp(TICK, LAST_RECHECK)).min()
@@ -48,7 +49,14 @@ fn objects(finding: &Finding) -> bool {
     finding.is_blocker()
         || matches!(
             finding.kind,
-            BudgetBlocks | OverlappingBudgets | BarePod | LocalData | PinnedVolume | WillNotFit | DoNotEvict | Unknown
+            BudgetBlocks
+                | OverlappingBudgets
+                | BarePod
+                | LocalData
+                | PinnedVolume
+                | WillNotFit
+                | DoNotEvict
+                | Unknown
         )
 }
 
@@ -66,12 +74,17 @@ impl Autoscaler<'_> {
         self.idle_since = idle.iter().map(|node| (node.name.clone(), since(node))).collect();
 
         // Pods move off one node at a time, so that each forecast starts from what is so.
-        let mut is_moving = snapshot.machines.values().any(|it| it.is_leaving() && is_in_hand(&snapshot, &it.spec.pool));
+        let mut is_moving = snapshot
+            .machines
+            .values()
+            .any(|it| it.is_leaving() && is_in_hand(&snapshot, &it.spec.pool));
         for pool in snapshot.pools.values().filter(|pool| pool.is_autoscaled()) {
             let is_due = |node: &&IdleNode| {
-                node.pool == pool.name() && now - self.idle_since[&node.name] >= pool.scale_down_after().0
+                node.pool == pool.name()
+                    && now - self.idle_since[&node.name] >= pool.scale_down_after().0
             };
-            let (mut going, used): (Vec<&IdleNode>, Vec<_>) = idle.iter().filter(is_due).partition(|it| it.pods == 0);
+            let (mut going, used): (Vec<&IdleNode>, Vec<_>) =
+                idle.iter().filter(is_due).partition(|it| it.pods == 0);
             if going.is_empty() && !is_moving {
                 going.extend(used.first());
                 is_moving = !going.is_empty();
@@ -86,7 +99,9 @@ impl Autoscaler<'_> {
             };
             if let Some(cause) = kept {
                 let message = format!("keeping the idle {}: {cause}", names::some_of(&going, 3));
-                self.desk.announce(CALLER, pool.name(), Decision::Refrained("NotScaledDown"), message).await;
+                self.desk
+                    .announce(CALLER, pool.name(), Decision::Refrained("NotScaledDown"), message)
+                    .await;
                 self.spared.extend(going.into_iter().map(|node| (node, now + SPARED_FOR)));
             }
         }
@@ -106,7 +121,8 @@ impl Autoscaler<'_> {
         // So that they are kept after all, should the pool grow before they have left.
         intent.machines.iter_mut().for_each(|(_, state)| *state = MachineState::Surplus);
         let plan = Plan::make(&mut session, &intent).await?;
-        let other = plan.steps.iter().find(|it| it.action == Action::Drain && !nodes.contains(&it.machine));
+        let other =
+            plan.steps.iter().find(|it| it.action == Action::Drain && !nodes.contains(&it.machine));
         if let Some(finding) = plan.findings.iter().find(|finding| objects(finding)) {
             return Ok(Some(in_words(finding)));
         } else if let Some(step) = other {

@@ -39,8 +39,9 @@ fn is_wanted(snapshot: &Snapshot) -> bool {
 
 /// Whether it is stuck or waits for a person, so that a change of size would set more going.
 fn is_held(snapshot: &Snapshot, pool: &NodePool) -> bool {
-    last_word(snapshot, pool).is_some_and(|run| was_stopped(run, snapshot.now) && !pool.status.phase.ends_with("COMPLETE"))
-        || (!pool.status.reason.is_empty() && !is_in_hand(snapshot, pool.name()))
+    last_word(snapshot, pool).is_some_and(|run| {
+        was_stopped(run, snapshot.now) && !pool.status.phase.ends_with("COMPLETE")
+    }) || (!pool.status.reason.is_empty() && !is_in_hand(snapshot, pool.name()))
 }
 
 /// Changes whenever the same pods might get another answer.
@@ -88,7 +89,9 @@ impl Autoscaler<'_> {
                 grow_at = began + recheck;
                 has_grown = self.grow().await?;
             }
-            if let Some(pause) = store.read(down::pause).filter(|_| !has_grown && shrink_at <= began) {
+            if let Some(pause) =
+                store.read(down::pause).filter(|_| !has_grown && shrink_at <= began)
+            {
                 shrink_at = began + pause;
                 self.shrink().await?;
             }

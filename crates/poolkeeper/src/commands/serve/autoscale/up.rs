@@ -30,11 +30,14 @@ fn size_of(snapshot: &Snapshot, pool: &NodePool) -> u32 {
 /// Growing a pool whose roll has not begun would begin it.
 fn may_grow(snapshot: &Snapshot, pool: &NodePool) -> bool {
     let is_under_way = |roll: Roll| {
-        let mut parts = snapshot.acting_runs().filter_map(|it| it.spec.approval.pools.get(pool.name()));
+        let mut parts =
+            snapshot.acting_runs().filter_map(|it| it.spec.approval.pools.get(pool.name()));
         let is_approved = parts.any(|part| roll.old.iter().all(|machine| part.may_drain(machine)));
         !pool.spec.roll.paused && (is_approved || roll.soak_began().is_some())
     };
-    pool.is_autoscaled() && !is_held(snapshot, pool) && Roll::in_pool(snapshot, pool).is_none_or(is_under_way)
+    pool.is_autoscaled()
+        && !is_held(snapshot, pool)
+        && Roll::in_pool(snapshot, pool).is_none_or(is_under_way)
 }
 
 /// The size that the pool has in fact, and why, if the autoscaler's last change to it failed.
@@ -50,7 +53,8 @@ fn size_after_failure(snapshot: &Snapshot, pool: &NodePool) -> Option<(u32, Stri
         it.status.node_uid.is_some() && it.spec.state != MachineState::Removed && it.can_be_kept()
     };
     let count = snapshot.machines_of(pool.name()).filter(serves).count() as u32;
-    let size = count.max(pool.spec.min_size.unwrap_or(0)).min(pool.spec.max_size.unwrap_or(u32::MAX));
+    let size =
+        count.max(pool.spec.min_size.unwrap_or(0)).min(pool.spec.max_size.unwrap_or(u32::MAX));
     (has_failed && size != size_of(snapshot, pool)).then_some((size, cause))
 }
 
@@ -73,8 +77,12 @@ impl Autoscaler<'_> {
     pub(super) async fn grow(&mut self) -> Result<bool> {
         let mut session = self.desk.session().await?;
         let snapshot = &session.snapshot;
-        let open = snapshot.pools.values().filter(|it| may_grow(snapshot, it) && !self.is_backed_off(it.name()));
-        let providers = open.filter_map(|it| snapshot.site.provider_for(it.spec.provider.as_deref()).ok());
+        let open = snapshot
+            .pools
+            .values()
+            .filter(|it| may_grow(snapshot, it) && !self.is_backed_off(it.name()));
+        let providers =
+            open.filter_map(|it| snapshot.site.provider_for(it.spec.provider.as_deref()).ok());
         let providers: BTreeSet<String> = providers.map(|(name, _)| name.to_owned()).collect();
         session.observe(providers).await;
         let workloads = session.cluster.workloads(&session.snapshot, &BTreeSet::new()).await?;
@@ -100,10 +108,17 @@ impl Autoscaler<'_> {
     }
 
     fn offers<'a>(&self, snapshot: &'a Snapshot) -> Vec<Offer<'a>> {
-        let pools = snapshot.pools.values().filter(|it| may_grow(snapshot, it) && !self.is_backed_off(it.name()));
+        let pools = snapshot
+            .pools
+            .values()
+            .filter(|it| may_grow(snapshot, it) && !self.is_backed_off(it.name()));
         let offers = pools.filter_map(|pool| {
-            let most = pool.spec.max_size?.min(snapshot.site.limits.max_pool_size.unwrap_or(u32::MAX));
-            let spent = self.tries.iter().filter(|((name, _), tries)| name == pool.name() && **tries >= MOST_TRIES);
+            let most =
+                pool.spec.max_size?.min(snapshot.site.limits.max_pool_size.unwrap_or(u32::MAX));
+            let spent = self
+                .tries
+                .iter()
+                .filter(|((name, _), tries)| name == pool.name() && **tries >= MOST_TRIES);
             let spurned = spent.map(|((_, pod), _)| pod.clone()).collect();
             Some(Offer { pool, room: most.saturating_sub(size_of(snapshot, pool)), spurned })
         });
@@ -144,7 +159,8 @@ impl Autoscaler<'_> {
     }
 
     async fn explain_unmet(&self, snapshot: &Snapshot, pods: &[String]) {
-        let autoscaled = snapshot.pools.values().filter(|it| it.is_autoscaled() && !pods.is_empty());
+        let autoscaled =
+            snapshot.pools.values().filter(|it| it.is_autoscaled() && !pods.is_empty());
         let offers = self.offers(snapshot);
         for pool in autoscaled.filter(|pool| !self.is_backed_off(pool.name())) {
             let why = match offers.iter().find(|offer| offer.pool.name() == pool.name()) {
@@ -154,15 +170,22 @@ impl Autoscaler<'_> {
                 None => "it is stuck, paused or waiting for approval",
             };
             let message = format!("not grown for {}: {why}", names::some_of(pods, 3));
-            self.desk.announce(CALLER, pool.name(), Decision::Refrained("NotScaledUp"), message).await;
+            self.desk
+                .announce(CALLER, pool.name(), Decision::Refrained("NotScaledUp"), message)
+                .await;
         }
     }
 
     /// Gives up machines that never became nodes, and keeps nodes that could not be drained.
     pub(super) async fn take_back_failures(&mut self) -> Result<()> {
         let failed: Vec<(String, (u32, String))> = self.desk.store().read(|snapshot| {
-            let pools = snapshot.pools.values().filter(|it| it.is_autoscaled() && !self.is_backed_off(it.name()));
-            pools.filter_map(|it| Some((it.name().to_owned(), size_after_failure(snapshot, it)?))).collect()
+            let pools = snapshot
+                .pools
+                .values()
+                .filter(|it| it.is_autoscaled() && !self.is_backed_off(it.name()));
+            pools
+                .filter_map(|it| Some((it.name().to_owned(), size_after_failure(snapshot, it)?)))
+                .collect()
         });
         for (name, (size, cause)) in failed {
             self.back_off(&name, &cause).await;
@@ -182,7 +205,10 @@ impl Autoscaler<'_> {
         self.spared.extend(stuck.map(|it| (it.name().to_owned(), Instant::now() + LAST_BACK_OFF)));
         self.tries.retain(|(pool, _), _| pool != name);
         let excess = session.snapshot.staying(name).saturating_sub(size) as usize;
-        let unborn = session.snapshot.machines_of(name).filter(|it| !it.is_leaving() && it.status.node_uid.is_none());
+        let unborn = session
+            .snapshot
+            .machines_of(name)
+            .filter(|it| !it.is_leaving() && it.status.node_uid.is_none());
         let unborn: Vec<String> = unborn.take(excess).map(|it| it.name().to_owned()).collect();
         let intent = intents::scale(&session, name, size, unborn.clone(), false)?;
         let plan = Plan::make(&mut session, &intent).await?;
@@ -194,7 +220,11 @@ impl Autoscaler<'_> {
         }
         let command = format!("pool scale {name} {size}, {TAKING_BACK}");
         let run = self.desk.begin((&session, &intent, &plan), CALLER, command).await?;
-        let message = format!("back to {}, {TAKING_BACK} (run {})", names::count(size as usize, "node"), run.name());
+        let message = format!(
+            "back to {}, {TAKING_BACK} (run {})",
+            names::count(size as usize, "node"),
+            run.name()
+        );
         self.desk.announce(CALLER, name, Decision::Acted("ScaledBack"), message).await;
         Ok(())
     }
