@@ -43,7 +43,7 @@ export function overview() {
   /** @param {Cluster} cluster */
   async function refresh(cluster) {
     // In a large cluster the pods take longer, and the page does not wait for them.
-    asking ??= get("usage").then((answer) => (usage = answer), () => null).finally(() => (asking = null));
+    if (!asking) asking = get("usage").then((answer) => (usage = answer), () => null).finally(() => (asking = null));
     /** @type {[Pool[], Run[] | null]} */
     const [all, recent] = await Promise.all([get("pools"), ifAllowed(get("runs"))]);
     latest = all;

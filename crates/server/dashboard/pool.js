@@ -115,7 +115,7 @@ export function poolPage(name) {
     const [found, all] = await Promise.all([get(`pools/${name}`), ifAllowed(get("runs")), nodes.refresh(cluster)]);
     pool = found;
     // In a large cluster the pods take longer, and the page does not wait for them.
-    asking ??= get(`pools/${name}/picture`).catch(() => null).then((it) => picture.show(pool, it, cluster.now)).finally(() => (asking = null));
+    if (!asking) asking = get(`pools/${name}/picture`).catch(() => null).then((it) => picture.show(pool, it, cluster.now)).finally(() => (asking = null));
     const title = h("div", {}, h("h1", {}, pool.name, badge(stateOf(pool))), h("p", { class: "quiet" }, `${pool.role} pool · ${pool.status}`));
     fill(heading, title, h("div", { class: "buttons" }, cluster.mayChange && actions(() => pool)));
     fill(reason, pool.reason && h("p", { class: pool.status.endsWith("FAILED") ? "notice bad" : "notice warn" }, pool.reason));

@@ -37,6 +37,7 @@ fn acceptor([chain_file, key_file]: &[PathBuf; 2]) -> Result<TlsAcceptor, String
     }
     let key = PrivateKeyDer::from_pem_slice(&read(key_file)?)
         .map_err(|_| format!("{key_name} holds no PEM private key"))?;
+    #[allow(deprecated, reason = "the process has one provider, which is kube's")]
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
     let config =
         config.map_err(|cause| format!("{key_name} is no key for {chain_name}: {cause}"))?;

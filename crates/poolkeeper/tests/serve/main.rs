@@ -3,7 +3,7 @@
 #[expect(dead_code, reason = "the command line's tests use the rest")]
 #[path = "../cli/drain_support.rs"]
 mod drain_support;
-#[expect(dead_code, unused_imports, reason = "the command line's tests use the rest")]
+#[expect(dead_code, reason = "the command line's tests use the rest")]
 #[path = "../cli/support/mod.rs"]
 mod support;
 

@@ -25,7 +25,7 @@ use crate::session::Session;
 const PLANS_REMEMBERED: usize = 32;
 
 pub enum Job {
-    Take(Order, oneshot::Sender<Result<Answer>>),
+    Take(Box<Order>, oneshot::Sender<Result<Answer>>),
     Flavors(oneshot::Sender<Result<Vec<ProviderFlavors>>>),
     Doctor(oneshot::Sender<Result<Value>>),
 }
@@ -59,7 +59,7 @@ impl Hatch {
 #[async_trait]
 impl Operator for Hatch {
     async fn take(&self, order: Order) -> std::result::Result<Answer, Refusal> {
-        self.hand(|reply| Job::Take(order, reply)).await
+        self.hand(|reply| Job::Take(Box::new(order), reply)).await
     }
 
     async fn flavors(&self) -> std::result::Result<Vec<ProviderFlavors>, Refusal> {
@@ -113,7 +113,7 @@ pub async fn work_off(desk: Rc<Desk>, mut jobs: mpsc::UnboundedReceiver<Job>) {
         let (desk, shown) = (desk.clone(), shown.clone());
         tokio::task::spawn_local(async move {
             match job {
-                Job::Take(order, reply) => _ = reply.send(take(&desk, &shown, order).await),
+                Job::Take(order, reply) => _ = reply.send(take(&desk, &shown, *order).await),
                 Job::Flavors(reply) => _ = reply.send(flavors(&desk).await),
                 Job::Doctor(reply) => _ = reply.send(Doctor::report(desk.site.clone()).await),
             }
