@@ -9,7 +9,7 @@ mod ssh;
 
 pub use output::Output;
 pub use paths::resolve_path;
-pub use process::{Child, GentleChild, ProcessError, Program};
+pub use process::{Child, GentleChild, ProcessError, Program, SERVER_TOKEN_VARIABLE};
 pub use redact::Redactor;
 pub use script::{Script, is_plain_word};
 pub use ssh::{

@@ -18,6 +18,9 @@ use tokio::sync::oneshot;
 use crate::output::{Lines, Tail};
 use crate::{Output, Redactor};
 
+/// No playbook, provider plugin or hook needs it, and some print their environment.
+pub const SERVER_TOKEN_VARIABLE: &str = "POOLKEEPER_TOKEN";
+
 /// Becomes the program, beside a watcher that interrupts it when our end of its input closes. The
 /// kernel's own signal will not do: it can come once for each of our threads, and a second
 /// interrupt means "quit now". The watcher is in the program's group, so the ID is not reused.
@@ -45,7 +48,9 @@ pub struct Program {
 impl Program {
     pub fn new(program: impl AsRef<OsStr>) -> Self {
         let name = program.as_ref().to_string_lossy().into_owned();
-        Self { name, command: Command::new(program), redactor: Redactor::default() }
+        let mut command = Command::new(program);
+        command.env_remove(SERVER_TOKEN_VARIABLE);
+        Self { name, command, redactor: Redactor::default() }
     }
 
     /// Any user of this machine can read arguments, so secrets belong in the input.
@@ -118,6 +123,7 @@ impl Program {
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", INTERRUPT_ONCE, "sh"]).arg(wanted.get_program()).args(wanted.get_args());
         shell.envs(wanted.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        shell.env_remove(SERVER_TOKEN_VARIABLE);
         if let Some(folder) = wanted.get_current_dir() {
             shell.current_dir(folder);
         }

@@ -30,9 +30,11 @@ function rows(plan) {
     alike.set(own.join(" "), names);
     names.push(machine);
   }
-  return [...alike].map(([key, names]) => {
+  // In the order of events: what is new comes before what leaves.
+  const isNew = (/** @type {string} */ key) => Number(key.includes("create"));
+  return [...alike].sort(([a], [b]) => isNew(b) - isNew(a)).map(([key, names]) => {
     const steps = key.split(" ");
-    const effect = steps.includes("forget") ? "Remove" : steps.includes("create") ? "Add" : "Change";
+    const effect = steps.includes("forget") ? "Remove" : steps.includes("create") ? "Add" : steps.includes("drain") ? "Drain" : "Change";
     const more = names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : "";
     return h(
       "li",

@@ -122,6 +122,9 @@ impl fmt::Display for Change {
             Self::Create(pool) => {
                 write!(f, "pool create {} --size {}", pool.name(), pool.wanted_size(0))
             }
+            Self::Update(pool, PoolEdit { size: Some(size), .. }, _) => {
+                write!(f, "pool update {pool}, at size {size}")
+            }
             Self::Update(pool, ..) => write!(f, "pool update {pool}"),
             Self::Scale(pool, size, nodes) if nodes.is_empty() => {
                 write!(f, "pool scale {pool} {size}")

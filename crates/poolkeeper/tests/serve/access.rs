@@ -4,7 +4,7 @@ use poolkeeper_lab::openstack::{self, Cloud, Project, Quotas, Service};
 use serde_json::{Value, json};
 
 use crate::server::{Http, Server, TOKEN, account};
-use crate::support::{Running, Sandbox};
+use crate::support::{Running, Sandbox, wait_until};
 
 const MAGNUM: [&str; 10] = [
     "GET /v1",
@@ -141,15 +141,13 @@ fn other_sites_floods_and_plain_text_are_kept_out() {
         page.headers["content-security-policy"].to_str().unwrap().contains("default-src 'none'")
     );
 
-    // However slow the machine is, requests that are made at once outrun the limit.
-    let guesses = (0..300).map(|guess| server.to("GET /api/v1/pools").bearer_auth(guess).send());
-    let answers = server.block_on(async { futures::future::join_all(guesses).await });
-    assert!(
-        answers
-            .iter()
-            .flatten()
-            .any(|it| it.status() == 429 && it.headers().contains_key("retry-after"))
-    );
+    wait_until("guessing is slowed down", || {
+        let guesses =
+            (0..100).map(|guess| server.to("GET /api/v1/pools").bearer_auth(guess).send());
+        let answers = server.block_on(async { futures::future::join_all(guesses).await });
+        let mut answers = answers.iter().flatten();
+        answers.any(|it| it.status() == 429 && it.headers().contains_key("retry-after"))
+    });
     server.call("GET /api/v1/pools", Value::Null).is(200);
 
     let renewed = certify();

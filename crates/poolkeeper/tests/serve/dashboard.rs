@@ -1,11 +1,13 @@
 //! The dashboard, in a real browser.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use serde_json::json;
 
 use crate::browser::{Browser, ENTER, ESCAPE, TAB};
 use crate::drain_support::{await_serving, create, deployment, template};
-use crate::server::{Server, TOKEN, account};
-use crate::support::{Sandbox, wait_until};
+use crate::server::{Http, Server, TOKEN, account};
+use crate::support::{Folder, Running, Sandbox, wait_until};
 
 const MARKUP: &str = "<img src=x onerror=document.title='run'><b>bold</b>";
 
@@ -43,6 +45,25 @@ fn a_pool_is_created_resized_rolled_and_deleted_in_a_browser() {
     browser.await_text("(read-only)");
     assert!(!browser.text().contains("Resize"));
     assert_eq!(browser.errors(), [""; 0]);
+}
+
+#[test]
+fn a_demo_that_is_kept_has_a_dashboard_until_its_sandbox_is_down() {
+    let Some(browser) = Browser::start() else { return };
+    let folder = Folder::new();
+    let mut demo = folder.command("demo --keep -o json");
+    demo.env("TMPDIR", folder.dir());
+    let kept = Running::start(demo).wait().exits(0).json();
+    let address = kept["dashboard"].as_str().unwrap();
+    // A kept sandbox outlives this process, so it is taken down even after a failure.
+    let shown = catch_unwind(AssertUnwindSafe(|| {
+        browser.open(address);
+        browser.await_text("default-worker");
+    }));
+    folder.ok(&format!("sandbox down {}", kept["dir"].as_str().unwrap()));
+    shown.unwrap();
+    let http = Http::new();
+    wait_until("the server has ended", || http.try_send(http.client.get(address)).is_err());
 }
 
 fn create_a_pool(browser: &Browser, sandbox: &Sandbox, server: &Server) {

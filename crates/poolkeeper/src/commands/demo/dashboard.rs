@@ -19,7 +19,7 @@ pub async fn start(program: &Path, dir: &Path) -> Result<String> {
     };
     let mut serve = Command::new(program);
     serve.args(["serve", "--listen=127.0.0.1:0", "--output=json", "--site"]).arg(&site);
-    serve.arg("--while-exists").arg(&site).env_remove("POOLKEEPER_TOKEN");
+    serve.arg("--while-exists").arg(&site).env_remove(poolkeeper_exec::SERVER_TOKEN_VARIABLE);
     let errors = std::fs::File::create(&log).map_err(|error| cannot(&error))?;
     let child = serve.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors).spawn();
     let printed = child.map_err(|error| cannot(&error))?.stdout;

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use clap::Args;
 use poolkeeper_cluster::random_text;
+use poolkeeper_exec::SERVER_TOKEN_VARIABLE;
 use poolkeeper_server::{Keystone, Settings, Tls};
 
 use crate::error::{Error, Result};
 use crate::files::site::SiteFile;
 
-const TOKEN_VARIABLE: &str = "POOLKEEPER_TOKEN";
 const SHORTEST_PUBLIC_TOKEN: usize = 20;
 
 #[derive(Args)]
@@ -56,15 +56,15 @@ impl Access {
                  or listen on 127.0.0.1"
             )));
         }
-        let given =
-            std::env::var_os(TOKEN_VARIABLE).map(|it| it.to_string_lossy().trim().to_owned());
+        let given = std::env::var_os(SERVER_TOKEN_VARIABLE)
+            .map(|it| it.to_string_lossy().trim().to_owned());
         let shortest = if is_local { 1 } else { SHORTEST_PUBLIC_TOKEN };
         if given
             .as_ref()
             .is_some_and(|it| it.len() < shortest || !it.bytes().all(|c| c.is_ascii_graphic()))
         {
             return Err(Error::usage(format!(
-                "${TOKEN_VARIABLE} must be one word of ASCII, and off loopback {SHORTEST_PUBLIC_TOKEN} \
+                "${SERVER_TOKEN_VARIABLE} must be one word of ASCII, and off loopback {SHORTEST_PUBLIC_TOKEN} \
                  characters or more; make one with: openssl rand -hex 24"
             )));
         }
