@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,6 +22,9 @@ pub struct Config {
     pub flavor: Option<String>,
     /// For pools that name none.
     pub image: Option<String>,
+    /// How many NVIDIA GPUs a flavor has, by its name. Nova's PCI aliases do not say what a device is.
+    #[serde(default)]
+    pub gpus: BTreeMap<String, u32>,
     /// It may be left out where the project can use only one.
     pub network: Option<String>,
     pub key_pair: Option<String>,

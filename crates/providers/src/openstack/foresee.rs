@@ -90,6 +90,13 @@ impl OpenStackProvider {
         if let Some(image) = &self.config.image {
             findings.extend(self.image(image).await?.err().map(|text| unready("image", text)));
         }
+        for name in self.config.gpus.keys() {
+            let problem = self.flavor(name).await?.map_or_else(Some, |flavor| {
+                let text = format!("{name:?} is an ID; give the flavor's name, {:?}", flavor.name);
+                (flavor.name != *name).then_some(text)
+            });
+            findings.extend(problem.map(|text| unready("gpus", text)));
+        }
         Ok(findings)
     }
 

@@ -31,7 +31,7 @@ impl OpenStackProvider {
             let resources = Resources {
                 cpu_millis: flavor.number("vcpus").saturating_mul(1000),
                 memory_bytes: flavor.number("ram").saturating_mul(1 << 20),
-                gpus: 0,
+                gpus: self.config.gpus.get(&flavor.name).map_or(0, |count| u64::from(*count)),
             };
             (flavor.name.clone(), Flavor { resources, monthly_price: None })
         });

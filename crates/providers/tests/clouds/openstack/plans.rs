@@ -75,6 +75,18 @@ async fn a_shape_that_cannot_boot_stops_its_pool() {
 }
 
 #[tokio::test]
+async fn a_flavor_has_the_gpus_that_the_settings_give_it() {
+    let Some(stage) = Stage::new().await else { return };
+    let driver = stage.provider_with(json!({"gpus": {FLAVOR: 2, "tinny": 1}}));
+    let catalog = driver.provider.catalog(&stage.context).await.unwrap();
+    assert_eq!([FLAVOR, "tiny"].map(|flavor| catalog.resources(flavor).gpus), [2, 0]);
+    let findings = driver.foresee(&[], &[]).await;
+    let [only] = &findings[..] else { panic!("{findings:?}") };
+    assert_eq!(only.object, "openstack.gpus");
+    assert!(only.message.contains("did you mean \"tiny\"?"), "{only:?}");
+}
+
+#[tokio::test]
 async fn every_quota_counts_unless_it_cannot_be_read() {
     let Some(stage) = Stage::new().await else { return };
     let group = json!({"server_group": {"name": "apart", "policy": "soft-anti-affinity"}});
