@@ -6,7 +6,7 @@ const TONES = {
   good: ["Ready", "Succeeded"],
   bad: ["Failed", "NotReady", "Blocked", "Needs attention", "blocker"],
   warn: ["Degraded", "Awaiting approval", "Paused", "Soaking", "Rolled back", "Interrupted", "warning"],
-  idle: ["Cancelled", "Cordoned", "Drained", "Unmanaged"],
+  idle: ["Waited for you", "Cancelled", "Cordoned", "Drained", "Unmanaged"],
 };
 
 /**

@@ -4,7 +4,9 @@ import { count, findings } from "./parts.js";
 
 const NAMES_SHOWN = 12;
 /** Steps that only keep the books. */
-const UNSPOKEN = ["record", "supersede", "vacate", "retire", "forget"];
+const UNSPOKEN = ["record", "supersede", "vacate", "soak", "retire", "forget"];
+/** The first of these steps that a machine takes names its row. */
+const EFFECTS = [["forget", "Remove"], ["create", "Add"], ["drain", "Drain"]];
 
 /**
  * @param {unknown} value
@@ -23,25 +25,25 @@ function rows(plan) {
   /** @type {Map<string, string[]>} */
   const actions = new Map();
   for (const { machine, action } of plan.steps) actions.set(machine, [...(actions.get(machine) ?? []), action]);
-  /** @type {Map<string, string[]>} */
+  /** @type {Map<string, {effect: string, steps: string, names: string[]}>} */
   const alike = new Map();
   for (const [machine, own] of actions) {
-    const names = alike.get(own.join(" ")) ?? [];
-    alike.set(own.join(" "), names);
-    names.push(machine);
+    const effect = EFFECTS.find(([action]) => own.includes(action))?.[1] ?? "Change";
+    const steps = own.filter((it) => !UNSPOKEN.includes(it)).join(" → ");
+    const row = alike.get(effect + steps) ?? { effect, steps, names: [] };
+    alike.set(effect + steps, row);
+    row.names.push(machine);
   }
   // In the order of events: what is new comes before what leaves.
-  const isNew = (/** @type {string} */ key) => Number(key.includes("create"));
-  return [...alike].sort(([a], [b]) => isNew(b) - isNew(a)).map(([key, names]) => {
-    const steps = key.split(" ");
-    const effect = steps.includes("forget") ? "Remove" : steps.includes("create") ? "Add" : steps.includes("drain") ? "Drain" : "Change";
+  const ordered = [...alike.values()].sort((a, b) => Number(b.effect === "Add") - Number(a.effect === "Add"));
+  return ordered.map(({ effect, steps, names }) => {
     const more = names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : "";
     return h(
       "li",
       { class: effect.toLowerCase() },
       h("strong", {}, `${effect} ${count(names.length, "node")}`),
       h("code", {}, names.slice(0, NAMES_SHOWN).join(", ") + more),
-      h("small", {}, steps.filter((it) => !UNSPOKEN.includes(it)).join(" → ")),
+      h("small", {}, steps),
     );
   });
 }

@@ -5,6 +5,14 @@ import { fill, h } from "./dom.js";
 import { badge, button, card, findings, span, table } from "./parts.js";
 
 /**
+ * @param {Run} run
+ * @returns {HTMLElement}
+ */
+function outcome({ phase, atGate }) {
+  return badge(atGate ? "Waited for you" : phase);
+}
+
+/**
  * @param {Run[]} runs
  * @param {Cluster} cluster
  * @returns {HTMLElement}
@@ -12,7 +20,7 @@ import { badge, button, card, findings, span, table } from "./parts.js";
 export function runTable(runs, { now }) {
   const rows = runs.map((run) => [
     h("a", { href: `#/runs/${run.id}` }, run.command || run.id),
-    badge(run.phase),
+    outcome(run),
     run.caller,
     `${span(run.startedAt, now)} ago`,
     run.finishedAt && span(run.startedAt, run.finishedAt),
@@ -60,7 +68,7 @@ export function runPage(id) {
     /** @type {RunDetail} */
     const run = await get(`runs/${id}`, { after: `${after}` });
     const about = [`Run ${run.id}, asked by ${run.caller}, for `, run.pools.map((it) => [h("a", { href: `#/pools/${it}` }, it), " "])];
-    const title = h("div", {}, h("h1", {}, run.command, badge(run.phase)), h("p", { class: "quiet" }, about));
+    const title = h("div", {}, h("h1", {}, run.command, outcome(run)), h("p", { class: "quiet" }, about));
     fill(heading, title, cluster.mayChange && run.phase === "Running" && button("Cancel run", () => cancel(id), { kind: "risky" }));
     fill(found, run.findings.length > 0 && card("Findings", findings(run.findings)));
     const isAtEnd = log.scrollHeight - log.scrollTop - log.clientHeight < 20;

@@ -28,7 +28,7 @@ interface Side { revisions: string[]; nodeCount: number; podCount: number; nodes
 interface Picture { old: Side; new: Side }
 interface Finding { severity: string; kind: string; object: string; message: string }
 interface Run {
-  id: string; phase: string; command: string; caller: string; pools: string[];
+  id: string; phase: string; atGate: boolean; command: string; caller: string; pools: string[];
   startedAt: string; finishedAt: string | null;
 }
 interface LogEntry { number: number; at: string; machine?: string; stage?: string; text: string }

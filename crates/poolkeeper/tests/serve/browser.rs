@@ -131,6 +131,9 @@ impl Browser {
     pub fn photograph(&self, name: &str) {
         use base64::Engine;
         let Some(folder) = std::env::var_os("POOLKEEPER_SCREENSHOTS") else { return };
+        wait_until("the pods have landed", || {
+            self.evaluate("document.getAnimations().every(it => it.animationName)") == true
+        });
         let shot =
             self.http.send(self.http.client.get(format!("{}/screenshot", self.session))).is(200);
         let image =

@@ -133,6 +133,7 @@ fn roll_it_back_and_then_through(browser: &Browser, sandbox: &Sandbox, server: &
                 "['.blue', '.green'].map(side => document.querySelectorAll(side + ' .pod').length)",
             ) == json!([0, 14])
         });
+        browser.await_text("Waited for you");
         browser.photograph(&format!("soak-{flavor}"));
         browser.click("Switch between light and dark");
         browser.click(ending);
