@@ -29,6 +29,9 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
             blockers.entry(pool).or_insert_with(|| describe(&report.finding));
         }
     }
+    let gates = next.reports.iter().filter(|it| it.finding.is_gate());
+    let gates: HashMap<&str, &Finding> =
+        gates.filter_map(|it| Some((it.pool.as_deref()?, &it.finding))).collect();
     let statuses = snapshot.pools.iter().map(|(name, pool)| {
         let machines = members.get(name.as_str()).map_or(&[][..], Vec::as_slice);
         let settled = !unsettled.contains(name.as_str());
@@ -36,7 +39,7 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
         let awaited = held.filter(|it| it.kind == FindingKind::AwaitingApproval);
         let blocker = (blockers.remove(name.as_str()).or_else(|| given_up(snapshot, machines)))
             .or_else(|| held.filter(|_| awaited.is_none()).map(describe));
-        let awaited = awaited.filter(|_| blocker.is_none()).map(|it| it.message.as_str());
+        let awaited = awaited.or(gates.get(name.as_str()).copied()).filter(|_| blocker.is_none());
         (name.clone(), status_of(snapshot, pool, machines, settled, blocker, awaited))
     });
     statuses.collect()
@@ -63,7 +66,7 @@ fn status_of(
     machines: &[&Machine],
     settled: bool,
     blocker: Option<String>,
-    awaited: Option<&str>,
+    awaited: Option<&Finding>,
 ) -> PoolStatus {
     let staying = || machines.iter().filter(|machine| !machine.is_leaving());
     let ready = staying()
@@ -85,8 +88,19 @@ fn status_of(
         None if complete => "COMPLETE",
         None => "IN_PROGRESS",
     };
-    let reason = blocker.as_deref().or(awaited).unwrap_or_default().to_owned();
-    let remains = if awaited.is_some() { "AwaitingApproval" } else { "WorkRemains" };
+    let unapproved = awaited.filter(|it| !it.is_gate()).map(|it| it.message.as_str());
+    let reason = blocker.as_deref().or(unapproved).unwrap_or_default().to_owned();
+    let remains = match awaited.map(|it| it.kind) {
+        Some(FindingKind::AwaitingPromotion) => "AwaitingPromotion",
+        Some(FindingKind::Paused) => "Paused",
+        Some(_) => "AwaitingApproval",
+        None => "WorkRemains",
+    };
+    let unready = match &blocker {
+        _ if ready != wanted => "NodesNotReady",
+        Some(_) => "NeedsAttention",
+        None => remains,
+    };
 
     let condition = |kind: &str, holds: bool, reasons: [&str; 2], message: &str| {
         let status = if holds { "True" } else { "False" };
@@ -102,12 +116,12 @@ fn status_of(
     };
     let count = format!("{ready} of {wanted} nodes are proven and Ready");
     let conditions = vec![
-        condition("Ready", complete && ready == wanted, ["NodesReady", "NodesNotReady"], &count),
+        condition("Ready", complete && ready == wanted, ["NodesReady", unready], &count),
         condition(
             "Reconciling",
             !complete && blocker.is_none(),
             [remains, "NoWork"],
-            awaited.unwrap_or_default(),
+            awaited.map_or("", |it| &it.message),
         ),
         condition(
             "Stalled",

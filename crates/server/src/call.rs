@@ -10,7 +10,7 @@ use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use poolkeeper_model::{Losses, NodePool, Snapshot, names};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::auth::Caller;
 use crate::state::State;
@@ -48,6 +48,14 @@ impl Call {
 
     /// No body at all is an empty object.
     pub fn body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
+        // Serde would take a list for the fields in their order, and so `[0]` for a size.
+        if self.body.trim_ascii_start().starts_with(b"[") {
+            return Err(Refusal::invalid("the body is a list; send an object with named fields"));
+        }
+        self.any_body()
+    }
+
+    pub fn any_body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
         let kind = self.head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
         let kind = kind.and_then(|kind| kind.split(';').next()).unwrap_or_default().trim();
         if !self.body.is_empty() && kind != "application/json" && !kind.ends_with("+json") {
@@ -55,14 +63,17 @@ impl Call {
             return Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
         }
         let text = if self.body.is_empty() { b"{}" } else { &self.body[..] };
-        let value: serde_json::Value = serde_json::from_slice(text)
+        serde_json::from_slice::<IgnoredAny>(text)
             .map_err(|cause| Refusal::invalid(format!("the body is not JSON: {cause}")))?;
-        serde_path_to_error::deserialize(value).map_err(|error| {
-            Refusal::invalid(match error.path().iter().next() {
-                Some(_) => format!("{}: {}", error.path(), error.inner()),
-                None => format!("the body is not as expected: {}", error.inner()),
-            })
-        })
+        // From the text, where a field that is given twice still shows.
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text)).map_err(
+            |error| {
+                Refusal::invalid(match error.path().iter().next() {
+                    Some(_) => format!("{}: {}", error.path(), error.inner()),
+                    None => format!("the body is not as expected: {}", error.inner()),
+                })
+            },
+        )
     }
 
     /// The one that the path names.

@@ -37,6 +37,9 @@ pub struct Source {
     /// A file of NodePools, or - for standard input [default: the pools already in the cluster]
     #[arg(long, short, value_name = "FILE")]
     file: Option<PathBuf>,
+    /// Work on this pool of the cluster's alone; may be repeated
+    #[arg(long, value_name = "NAME", conflicts_with = "file")]
+    pool: Vec<String>,
     /// Taken only to point to -f.
     #[arg(hide = true)]
     stray: Option<String>,
@@ -51,6 +54,11 @@ impl Source {
         let site = global.site()?;
         let Some(path) = &self.file else {
             let session = Session::open(site).await?;
+            if !self.pool.is_empty() {
+                self.pool.iter().try_for_each(|name| session.pool(name).map(drop))?;
+                let scope = Scope::Pools(self.pool.iter().cloned().collect());
+                return Ok((session, Intent::new(scope)));
+            }
             let beside = session.site.path.with_file_name(FILE_NAME);
             if session.snapshot.pools.is_empty() && beside.is_file() {
                 let file = shell_word(&beside.to_string_lossy());

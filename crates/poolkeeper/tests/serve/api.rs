@@ -74,6 +74,7 @@ fn malformed_requests_say_why_and_change_nothing(sandbox: &Sandbox, server: &Ser
         ("POST pools", json!({"name": "a", "size": 1, "taints": ["a:Never"]}), 400, "taints[0]"),
         ("POST pools", huge, 413, "at most 64 KiB"),
         ("POST pools/web/scale", json!({"size": 9}), 400, "above maxSize 4"),
+        ("POST pools/web/scale", json!([0]), 400, "is a list"),
         ("POST pools/wbe/scale", json!({"size": 1}), 404, "did you mean \"web\""),
         ("POST pools/web/promote", Value::Null, 400, "nothing to promote"),
         ("PATCH pools/web", json!({"role": "infra"}), 400, "unknown field `role`"),
@@ -95,6 +96,8 @@ fn malformed_requests_say_why_and_change_nothing(sandbox: &Sandbox, server: &Ser
         server.send(request.header("Content-Type", kind).body(body))
     };
     post("application/json", "{\"name\": ").refuses(400, "not JSON");
+    post("application/json", r#"{"name": "a", "size": 1, "size": 0}"#)
+        .refuses(400, "duplicate field");
     post("text/plain", r#"{"name": "a", "size": 1}"#).refuses(415, "application/json");
     assert_eq!(records(), before);
 }

@@ -36,7 +36,7 @@ fn pending_gpu_pods_grow_a_pool_from_zero_and_it_returns_to_zero() {
 
     sandbox.kubectl("scale deployment train --replicas 5");
     await_serving(&sandbox, "train", 3);
-    await_event(&sandbox, "gpu", "NotScaledUp", "as large as it may be");
+    await_event(&sandbox, "gpu", "NotScaledUp", "at its maxSize");
     assert_eq!((sandbox.machines_of("gpu").len(), sandbox.machines_of("cpu").len()), (3, 0));
 
     sandbox.kubectl("delete deployment train");
@@ -99,6 +99,7 @@ fn idle_nodes_go_only_where_nothing_objects_and_never_during_a_roll() {
     sandbox.run("pool roll rolling --flavor large --soak manual --yes").exits(3);
 
     let server = Server::start(&sandbox);
+    assert_eq!(server.get("pools/rolling")["conditions"][1]["reason"], "AwaitingPromotion");
     // Growing goes on during a roll, and takes longer than the others have been idle for.
     create(&sandbox, &[deployment(3, pod("rolling", json!({"cpu": "7"})))]);
     await_serving(&sandbox, "rolling", 3);

@@ -59,8 +59,18 @@ fn what_kubectl_writes_is_acted_on_and_a_roll_waits_for_approval() {
     server
         .call("POST /v1/clusters/sandbox/actions/resize", resize)
         .refuses(409, "waits for approval");
+    for (line, body) in [
+        ("PATCH /api/v1/pools/web", json!({"maxSize": 5})),
+        ("POST /api/v1/pools/web/scale", json!({"size": 3})),
+        ("POST /api/v1/nodes/web-01/replace", Value::Null),
+    ] {
+        server.call(line, body).refuses(409, "poolkeeper apply --pool web");
+    }
     assert_eq!(flavors(&sandbox), ["small", "small"]);
-    sandbox.ok("apply --yes").says("holds the Lease");
+    sandbox.run("apply --pool wbe --yes").exits(2).says("did you mean");
+    sandbox.ok("apply --pool default-worker --yes");
+    assert_eq!(flavors(&sandbox), ["small", "small"]);
+    sandbox.ok("apply --pool web --yes").says("holds the Lease");
     assert_eq!(flavors(&sandbox), ["large", "large"]);
 
     apply(

@@ -2,14 +2,15 @@
 
 use axum::http::StatusCode;
 use poolkeeper_model::{
-    Interval, Labels, Losses, MachineShape, NodePool, PoolSpec, Role, Steering, Taint, Version,
-    names,
+    Interval, Labels, Losses, MachineShape, NodePool, PoolSpec, Role, Snapshot, Steering, Taint,
+    Version, names,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::call::{self, Call, Reply};
+use crate::state::check_nothing_waits;
 use crate::{Change, Order, Outcome, Refusal};
 
 /// A misspelt `dryRun` must not turn into a change, so nothing unknown is let pass.
@@ -85,13 +86,33 @@ impl Terms {
     }
 }
 
+fn check_approves_nothing_else(snapshot: &Snapshot, change: &Change) -> Result<(), Refusal> {
+    let (pool, sets_size) = match change {
+        Change::Update(pool, edit, _) => (Some(pool), edit.size.is_some()),
+        Change::Scale(pool, ..) => (Some(pool), true),
+        Change::Replace(node) => (snapshot.machines.get(node).map(|it| &it.spec.pool), false),
+        _ => (None, false),
+    };
+    let pool = pool.and_then(|name| snapshot.pools.get(name));
+    pool.map_or(Ok(()), |pool| check_nothing_waits(snapshot, pool, sets_size))
+}
+
 async fn submit(call: &Call, change: Change) -> Reply {
     let terms: Terms = call.query()?;
     let (losses, dry_run, approval) = (terms.losses()?, terms.dry_run, terms.approval);
+    if !dry_run && approval.is_none() {
+        check_approves_nothing_else(&call.state.snapshot().await?, &change)?;
+    }
     let order = Order { losses, dry_run, approval, ..call.order(change) };
     let answer = call.state.operator.take(order).await?;
     match (answer.objection().filter(|_| !dry_run), answer.outcome) {
-        (Some(message), _) => Err(Refusal { details: json!(answer), ..Refusal::conflict(message) }),
+        (Some(mut message), _) => {
+            if message.contains("pass --") {
+                message +=
+                    " (here, a flag such as --allow-pending-pods is ?accept=allowPendingPods)";
+            }
+            Err(Refusal { details: json!(answer), ..Refusal::conflict(message) })
+        }
         (None, Outcome::Begun) => call::json(StatusCode::ACCEPTED, answer),
         (None, _) => call::ok(answer),
     }

@@ -141,7 +141,7 @@ impl<'a> Bodies<'a> {
             "role": role,
             "is_default": is_default(pool),
             "status": view.status,
-            "status_reason": Some(&view.reason).filter(|reason| !reason.is_empty()),
+            "status_reason": status_reason(view),
             "node_count": view.size,
             "min_node_count": view.min_size.unwrap_or(0),
             "max_node_count": view.max_size,
@@ -160,4 +160,10 @@ impl<'a> Bodies<'a> {
             "links": self.links(&format!("/nodegroups/{}", pool.metadata.uid)),
         })
     }
+}
+
+/// Why it is stuck, or else what it waits for.
+fn status_reason(view: &PoolView) -> Option<&String> {
+    let waits = view.conditions.iter().filter(|it| it.r#type == "Reconciling");
+    [&view.reason].into_iter().chain(waits.map(|it| &it.message)).find(|text| !text.is_empty())
 }

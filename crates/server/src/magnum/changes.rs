@@ -2,9 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use poolkeeper_cluster::is_in_hand;
 use poolkeeper_model::{Lifecycle, NodePool, Snapshot, keys};
-use poolkeeper_planner::Roll;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -12,6 +10,7 @@ use super::bodies::{Bodies, is_default};
 use super::requests::{self, NewGroup, Operation};
 use super::{Microversion, named_cluster, named_group};
 use crate::call::{self, Call, Reply};
+use crate::state::check_nothing_waits;
 use crate::{Change, Refusal};
 
 #[derive(Deserialize)]
@@ -29,25 +28,6 @@ async fn submit(call: &Call, change: Change) -> Result<(), Refusal> {
     }
     let answer = call.state.operator.take(call.order(change)).await?;
     answer.objection().map_or(Ok(()), |message| Err(Refusal::conflict(message)))
-}
-
-/// A change would carry out all that the pool asks for, and here nobody is shown a plan.
-fn check_nothing_waits(
-    snapshot: &Snapshot,
-    pool: &NodePool,
-    sets_size: bool,
-) -> Result<(), Refusal> {
-    let is_awaited = pool.status.conditions.iter().any(|it| it.reason == "AwaitingApproval");
-    let is_idle = |roll: Roll| {
-        roll.soak_began().is_none() && (is_awaited || !is_in_hand(snapshot, pool.name()))
-    };
-    match Roll::in_pool(snapshot, pool).is_some_and(is_idle) || (is_awaited && !sets_size) {
-        true => Err(Refusal::conflict(format!(
-            "The nodegroup {} has work that waits for approval. Use the dashboard, or: poolkeeper apply",
-            pool.name()
-        ))),
-        false => Ok(()),
-    }
 }
 
 fn accepted(call: &Call, name: &str) -> Reply {
@@ -97,7 +77,7 @@ pub(super) async fn update(call: Call) -> Reply {
     let snapshot = named_cluster(&call, Microversion::NODE_GROUPS).await?;
     let pool = named_group(&snapshot, call.part("group"))?;
     let (patch, version): (Vec<Operation>, _) =
-        (call.body()?, Microversion::of(&call.head.headers)?);
+        (call.any_body()?, Microversion::of(&call.head.headers)?);
     let count = pool.wanted_size(snapshot.staying(pool.name()));
     let (edit, annotations) = requests::edit(pool, count, &patch, version)?;
     check_nothing_waits(&snapshot, pool, edit.size.is_some())?;

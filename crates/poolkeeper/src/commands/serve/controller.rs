@@ -98,7 +98,10 @@ pub async fn run(desk: &Desk) {
 }
 
 fn awaiting(pool: &NodePool, why: &str) -> Finding {
-    let text = format!("{why}; to approve it, use the dashboard or run: poolkeeper apply");
+    let text = format!(
+        "{why}; to approve it, use the dashboard or run: poolkeeper apply --pool {}",
+        pool.name()
+    );
     Finding::blocker(FindingKind::AwaitingApproval, pool.name(), text)
 }
 
@@ -191,7 +194,11 @@ pub async fn log_runs(store: &Store) {
         for (run, Run { spec, status, .. }) in runs.iter().map(|(name, run)| (name, &**run)) {
             if status.phase != RunPhase::Pending && known.get(run) != Some(&status.phase) {
                 let cause = first_blocker(&status.findings).map(in_words);
-                tracing::info!(run, phase = %status.phase, caller = spec.caller, cause, "{}", spec.command);
+                let (phase, caller) = (status.phase.to_string(), &spec.caller);
+                match cause {
+                    Some(cause) => tracing::warn!(run, phase, caller, cause, "{}", spec.command),
+                    None => tracing::info!(run, phase, caller, "{}", spec.command),
+                }
             }
         }
         known = now;

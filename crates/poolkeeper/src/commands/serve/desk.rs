@@ -73,7 +73,10 @@ impl Desk {
             snapshot.pools.get(pool).cloned()
         });
         if let Some(record) = record.filter(|_| !is_warning || earlier.as_ref() != Some(&message)) {
-            tracing::info!(by, pool, reason, "{message}");
+            match is_warning {
+                true => tracing::warn!(by, pool, reason, "{message}"),
+                false => tracing::info!(by, pool, reason, "{message}"),
+            }
             self.store()
                 .cluster()
                 .publish(Subject::of(&*record), is_warning, reason, &message)

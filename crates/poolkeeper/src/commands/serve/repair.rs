@@ -143,10 +143,14 @@ async fn replace(desk: &Desk, pool: &NodePool, node: &str) -> Result<String> {
         return Err(Error::blocked(in_words(blocker)));
     } else if let Some(other) = going.find(|name| *name != node) {
         return Err(Error::blocked(format!(
-            "{other} is to be removed first; run: poolkeeper apply"
+            "{other} is to be removed first; run: poolkeeper apply --pool {}",
+            pool.name()
         )));
     } else if plan.approval.pools.values().any(|part| part.create > 1) {
-        return Err(Error::blocked("the pool is to be grown first; run: poolkeeper apply"));
+        return Err(Error::blocked(format!(
+            "the pool is to be grown first; run: poolkeeper apply --pool {}",
+            pool.name()
+        )));
     }
     check_still_due(desk, pool, node)?;
     let run =

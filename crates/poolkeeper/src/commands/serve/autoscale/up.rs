@@ -164,10 +164,10 @@ impl Autoscaler<'_> {
         let offers = self.offers(snapshot);
         for pool in autoscaled.filter(|pool| !self.is_backed_off(pool.name())) {
             let why = match offers.iter().find(|offer| offer.pool.name() == pool.name()) {
-                Some(Offer { room: 0, .. }) => "it is as large as it may be",
-                Some(_) => "its nodes would not take them",
-                None if pool.spec.max_size.is_none() => "it has no maxSize",
-                None => "it is stuck, paused or waiting for approval",
+                Some(Offer { room: 0, .. }) => "the pool is at its maxSize",
+                Some(_) => "the pool's nodes would not take them",
+                None if pool.spec.max_size.is_none() => "the pool has no maxSize",
+                None => "the pool is stuck, paused or waiting for approval",
             };
             let message = format!("not grown for {}: {why}", names::some_of(pods, 3));
             self.desk
