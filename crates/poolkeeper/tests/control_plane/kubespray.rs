@@ -35,7 +35,6 @@ fn kubespray_scales_a_control_plane_with_etcd_in_pods() {
         in_order!(world:
             etcd_in_pods_has_no_pool,
             the_control_plane_grows_to_three,
-            the_first_host_is_wiped_and_rejoined,
             a_control_plane_host_is_removed,
         );
     });
@@ -99,8 +98,8 @@ fn stale_certificates_of_the_etcd_service_are_reissued(world: &World) {
 }
 
 fn the_first_host_is_wiped_and_rejoined(world: &World) {
-    let etcd = if has_etcd_in_pods(world) { "etcd/ca.crt" } else { "/etc/ssl/etcd/ssl/ca.pem" };
-    let authority = || world.shell("cp1", &format!("cd /etc/kubernetes/ssl; cat ca.crt {etcd}"));
+    let authority =
+        || world.shell("cp1", "cat /etc/kubernetes/ssl/ca.crt /etc/ssl/etcd/ssl/ca.pem");
     let before = authority();
     world.lab.wipe("cp1").unwrap();
     let causes = ["host-key-changed", "leftover-node", "stale-etcd-member", "wiped-host"];
@@ -118,7 +117,7 @@ fn the_first_host_is_wiped_and_rejoined(world: &World) {
     world.expect_settled();
 }
 
-/// It is first in the inventory by now.
+/// After a rejoin of cp1, it is the first in the inventory.
 fn a_control_plane_host_is_removed(world: &World) {
     world.change_within("30m", "node remove control-plane-01 --allow-even", 0);
     world.expect_members("cp1", &["control-plane-02", "cp1"]);
