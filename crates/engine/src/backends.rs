@@ -27,7 +27,10 @@ pub fn context(snapshot: &Snapshot) -> Context {
             |machine: &&Arc<Machine>| machine.status.joined && !machine.status.unjoin_begun;
         let joiner =
             snapshot.machines.get(&node.name).filter(joined).and_then(|m| m.spec.joiner.clone());
-        (node.name.clone(), Neighbour { address: node.address.clone(), role: node.role(), joiner })
+        let serves = |it: &&Arc<Machine>| node.has_host && it.is_available(snapshot.node_of(it));
+        let serving = snapshot.machines.get(&node.name).filter(serves).cloned();
+        let (address, role, version) = (node.address.clone(), node.role(), node.version);
+        (node.name.clone(), Neighbour { address, role, joiner, serving, version })
     };
     Context {
         nodes: snapshot.nodes.values().map(neighbour).collect(),

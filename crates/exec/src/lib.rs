@@ -8,7 +8,7 @@ mod script;
 mod ssh;
 
 pub use output::Output;
-pub use paths::resolve_path;
+pub use paths::{resolve_path, state_folder};
 pub use process::{Child, GentleChild, ProcessError, Program, SERVER_TOKEN_VARIABLE};
 pub use redact::Redactor;
 pub use script::{Script, is_plain_word};

@@ -96,6 +96,11 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         }
     }
 
+    /// For what follows the last line that was read.
+    pub fn into_reader(self) -> BufReader<R> {
+        self.reader
+    }
+
     fn take(&mut self) -> String {
         let mut bytes = std::mem::take(&mut self.line);
         if bytes.len() == LONGEST_LINE {

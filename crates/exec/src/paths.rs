@@ -8,6 +8,13 @@ pub fn resolve_path(base: &Path, path: &Path) -> PathBuf {
     }
 }
 
+/// Where poolkeeper keeps what it must find again on this machine.
+pub fn state_folder() -> PathBuf {
+    let state = std::env::var_os("XDG_STATE_HOME").filter(|folder| !folder.is_empty());
+    let state = state.unwrap_or("~/.local/state".into());
+    resolve_path(Path::new(""), Path::new(&state)).join("poolkeeper")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -122,8 +122,12 @@ impl Program {
         let wanted = self.command.as_std();
         let mut shell = Command::new("/bin/sh");
         shell.args(["-c", INTERRUPT_ONCE, "sh"]).arg(wanted.get_program()).args(wanted.get_args());
-        shell.envs(wanted.get_envs().filter_map(|(name, value)| Some((name, value?))));
-        shell.env_remove(SERVER_TOKEN_VARIABLE);
+        for (name, value) in wanted.get_envs() {
+            match value {
+                Some(value) => shell.env(name, value),
+                None => shell.env_remove(name),
+            };
+        }
         if let Some(folder) = wanted.get_current_dir() {
             shell.current_dir(folder);
         }

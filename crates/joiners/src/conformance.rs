@@ -6,8 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::future::join_all;
 use poolkeeper_model::{
-    Checkpoint, Context, Failure, FailureKind, Job, JoinRequest, Joiner, LeaveRequest, Mark,
-    NodeSpec, Occupant, Reporter, Tickets,
+    Checkpoint, Context, Express, Failure, FailureKind, Job, JoinRequest, Joiner, LeaveRequest,
+    Mark, NodeSpec, Occupant, Reporter, Tickets,
 };
 use tokio::time::Instant;
 
@@ -87,6 +87,7 @@ pub async fn join(
                 Checkpoint::ProviderId(id) => request.provider_id = id,
                 Checkpoint::HostKey(key) => request.host.host_key = Some(key),
                 Checkpoint::Handle(handle) => request.handle = handle,
+                Checkpoint::Express(is) => request.express = is.then_some(Express::Begun),
                 Checkpoint::MachineId(_) => {}
             }
         }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::{PoolDressing, Role};
+use crate::{Express, NodeSpec, PoolDressing, names};
 
 /// A plan's work for one joiner.
 #[derive(Clone, Debug, Default)]
@@ -21,9 +21,7 @@ impl Prospects {
 /// A machine that would join or leave.
 #[derive(Clone, Debug)]
 pub struct Prospect {
-    pub name: String,
-    pub pool: String,
-    pub role: Role,
+    pub node: NodeSpec,
     pub joining: bool,
     /// Its machine is yet to be made.
     pub is_new: bool,
@@ -31,6 +29,7 @@ pub struct Prospect {
     pub host_survives: bool,
     /// Work on it that an earlier engine left running.
     pub handle: Option<String>,
+    pub express: Option<Express>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -38,6 +37,35 @@ pub struct Foresight {
     pub runs: Vec<PlannedRun>,
     /// The changes to the operator's files, a line each.
     pub edits: Vec<String>,
+    pub express: Vec<ExpressJoin>,
+}
+
+impl Foresight {
+    pub fn append(&mut self, other: Self) {
+        self.runs.extend(other.runs);
+        self.edits.extend(other.edits);
+        self.express.extend(other.express);
+    }
+}
+
+/// Whether new hosts of a pool can be set up from a sibling, in place of a playbook.
+#[derive(Clone, Debug, Serialize)]
+pub struct ExpressJoin {
+    pub pool: String,
+    pub hosts: Vec<String>,
+    /// The site has turned it on.
+    pub enabled: bool,
+    pub applies: bool,
+    /// What would be copied, or why nothing can be.
+    pub detail: String,
+}
+
+impl ExpressJoin {
+    /// For a plan.
+    pub fn in_words(&self) -> String {
+        let verdict = if self.applies { "" } else { "by the playbook instead, since " };
+        format!("{}: {verdict}{}", names::some_of(&self.hosts, 8), self.detail)
+    }
 }
 
 /// One run of a playbook.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::channel::oneshot;
 
-use crate::{ClusterInfo, Failure, Role};
+use crate::{ClusterInfo, Failure, Machine, Role, Version};
 
 /// The cluster that a provider or joiner is working for.
 #[derive(Clone, Debug, Default)]
@@ -25,6 +25,9 @@ pub struct Neighbour {
     pub role: Role,
     /// The joiner through which poolkeeper joined it, unless it has begun to leave.
     pub joiner: Option<String>,
+    /// Its record, if it is proven, takes pods and has a host to log in to.
+    pub serving: Option<Arc<Machine>>,
+    pub version: Option<Version>,
 }
 
 /// How the engine should group work.
@@ -61,6 +64,8 @@ pub enum Checkpoint {
     MachineId(String),
     /// Names work that outlives the engine. It comes back in every request, until it is cleared.
     Handle(Option<String>),
+    /// Whether the join is an express one, whose failure calls for a second by the slower way.
+    Express(bool),
 }
 
 /// Where a job's progress and checkpoints go.

@@ -4,8 +4,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 
 use crate::{
-    Batching, Context, Failure, Foresight, Host, Interval, Job, KnownHost, Labels, Mark, Progress,
-    Prospects, Resources, Role, Taint, Version, keys,
+    Batching, Context, Express, ExpressJoin, Failure, Foresight, Host, Interval, Job, KnownHost,
+    Labels, MachineShape, Mark, Progress, Prospects, Resources, Role, Taint, Version, keys,
 };
 
 /// Any call may be dropped at any moment, and is then repeated with the same request.
@@ -16,6 +16,12 @@ pub trait Joiner: Send + Sync {
     /// What it would run and edit for a plan, or why it could not. Changes nothing.
     async fn foresee(&self, _context: &Context, _work: &Prospects) -> Result<Foresight, Failure> {
         Ok(Foresight::default())
+    }
+
+    /// Whether a new node of each of these kinds could skip its playbook, even where the site has
+    /// not asked for that. Changes nothing.
+    async fn express(&self, _context: &Context, _nodes: &[NodeSpec]) -> Vec<ExpressJoin> {
+        Vec::new()
     }
 
     /// What the machine should run at first boot, asked for before it exists. A ticket taken here
@@ -103,6 +109,8 @@ pub struct NodeSpec {
     pub pool: String,
     pub role: Role,
     pub version: Version,
+    /// What its machine is made from.
+    pub shape: MachineShape,
     pub labels: Labels,
     /// To be registered with, the start-up taint among them.
     pub taints: Vec<Taint>,
@@ -142,6 +150,8 @@ pub struct JoinRequest {
     pub joins_itself: bool,
     /// Empty for a worker.
     pub peers: Peers,
+    /// What became of an earlier attempt's express join.
+    pub express: Option<Express>,
     /// What an earlier attempt checkpointed.
     pub handle: Option<String>,
 }

@@ -44,7 +44,7 @@ pub use examination::{
 };
 pub use failure::{Failure, FailureKind};
 pub use finding::{Finding, FindingKind, Severity};
-pub use foresight::{Foresight, PlannedRun, Prospect, Prospects};
+pub use foresight::{ExpressJoin, Foresight, PlannedRun, Prospect, Prospects};
 pub use interval::Interval;
 pub use job::{Batching, Checkpoint, Context, Job, Neighbour, Progress, Reply, Reporter, Silent};
 pub use joiner::{
@@ -52,8 +52,8 @@ pub use joiner::{
     Ticket, Tickets,
 };
 pub use machine::{
-    Adopting, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision, Setback,
-    Work,
+    Adopting, Express, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision,
+    Setback, Work,
 };
 pub use meta::{API_VERSION, GROUP, Meta, VERSION};
 pub use node::{Disruption, Node, Readiness, Resources};

@@ -135,6 +135,9 @@ pub struct MachineStatus {
     pub join_begun: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub joined: bool,
+    /// Until it is proven: how a join without the playbook stands.
+    #[serde(skip_serializing_if = "is_default")]
+    pub express: Option<Express>,
     /// It has joined the control plane or etcd, and not all that should list it does yet.
     #[serde(skip_serializing_if = "is_default")]
     pub unannounced: bool,
@@ -183,6 +186,13 @@ pub struct MachineStatus {
     pub unjoined: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub destroyed: bool,
+}
+
+/// Begun: should the join or the proof fail, the joiner has a slower way. Failed: it must take that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Express {
+    Begun,
+    Failed,
 }
 
 /// The labels and taints that poolkeeper set, and so may remove.
@@ -340,6 +350,7 @@ impl Machine {
             pool: self.spec.pool.clone(),
             role: self.spec.role,
             version: self.spec.revision.version,
+            shape: self.spec.revision.machine.clone(),
             labels: self.node_labels(pool),
             taints: pool.spec.taints.iter().cloned().chain([keys::startup_taint()]).collect(),
         }

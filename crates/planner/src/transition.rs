@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Action, Checkpoint, Failure, FailureKind, Instance, Machine, MachineShape, MachineSpec,
-    MachineState, MachineStatus, Meta, Node, NodePool, Revision, Setback, Snapshot, Step, Taint,
-    Work, keys,
+    Action, Checkpoint, Express, Failure, FailureKind, Instance, Machine, MachineShape,
+    MachineSpec, MachineState, MachineStatus, Meta, Node, NodePool, NodeSpec, Revision, Setback,
+    Snapshot, Step, Taint, Work, keys,
 };
 
 /// What a new machine of this pool is made from, with the defaults filled in.
@@ -35,6 +35,11 @@ pub fn recorded(snapshot: &Snapshot, pool: &NodePool, name: &str, uid: &str, run
         ..MachineSpec::default()
     };
     Machine { metadata: Meta::named(name), spec, status: MachineStatus::default() }
+}
+
+/// The Node that a new machine of this pool would become.
+pub fn planned_node(snapshot: &Snapshot, pool: &NodePool, name: &str) -> NodeSpec {
+    recorded(snapshot, pool, name, "planned", "").node_spec(pool)
 }
 
 /// The record of an existing Node. It takes the Node's UID, so that a plan can name it beforehand.
@@ -133,6 +138,7 @@ pub fn checkpoint(machine: &mut Machine, checkpoint: Checkpoint) {
         Checkpoint::HostKey(key) => status.host_key = status.host_key.take().or(Some(key)),
         Checkpoint::MachineId(id) => status.machine_id = Some(id),
         Checkpoint::Handle(handle) => status.handle = handle,
+        Checkpoint::Express(is_express) => status.express = is_express.then_some(Express::Begun),
     }
 }
 
@@ -214,7 +220,7 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
         }
         Outcome::Proven { node_uid } => {
             (status.node_uid, status.proven_at) = (Some(node_uid.clone()), Some(now));
-            (status.needs_proof, status.carried) = (false, None);
+            (status.needs_proof, status.carried, status.express) = (false, None, None);
         }
         Outcome::Repaired { has_node } => drop(status.node_uid.take_if(|_| !has_node)),
         Outcome::Cleared { lost_its_mark } => {
@@ -236,6 +242,11 @@ pub fn fail(machine: &mut Machine, action: Action, failure: Failure, run: &str, 
     let earlier = status.setback.take().filter(|s| s.action == action && s.run == run);
     let attempts = earlier.map_or(0, |earlier| earlier.attempts) + 1;
     status.setback = Some(Setback { action, run: run.to_owned(), at: now, attempts, failure });
+}
+
+/// Its express join has failed and its Node is deleted, so it is to join again by the slower way.
+pub fn abandon_express(machine: &mut Machine) {
+    (machine.status.express, machine.status.joined) = (Some(Express::Failed), false);
 }
 
 /// The check just before an unjoin or destroy found pods again.

@@ -3,16 +3,22 @@ import { explain, get } from "./api.js";
 import { fill, h } from "./dom.js";
 import { button, card, findings } from "./parts.js";
 
+/** @param {ExpressJoin} join */
+function outlook({ pool, enabled, applies, detail }) {
+  return `${pool}: ${applies ? "possible" : "not possible"}${enabled ? "" : ", and turned off"}; ${detail}.`;
+}
+
 /** @returns {Page} */
 export function doctorPage() {
   const report = h("div", { "aria-live": "polite" });
 
   /** @param {Checkup} checkup */
-  function show({ checked, findings: found, recovery }) {
+  function show({ checked, findings: found, recovery, express }) {
     fill(
       report,
       found.length > 0 ? card("Findings", findings(found)) : h("p", { class: "notice good" }, "Nothing was found."),
       recovery.length > 0 && card("To recover etcd", h("ol", { class: "plain" }, recovery.map((it) => h("li", {}, it)))),
+      express.length > 0 && card("Express join", h("ul", { class: "plain" }, express.map((it) => h("li", {}, outlook(it))))),
       card("Looked at", h("ul", { class: "plain" }, checked.map((it) => h("li", {}, it)))),
     );
   }

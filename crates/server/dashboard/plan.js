@@ -59,6 +59,7 @@ export function planView(plan) {
     ...plan.changes.filter((it) => it.action === "delete").map((it) => `The pool ${it.pool} is deleted.`),
     ...plan.rolls.map((it) => `It ${it.summary}.`),
     ...plan.runs.map((it) => `${it.playbook} runs on ${[...it.hosts, ...it.reaches].join(", ")}.`),
+    ...plan.express.map((it) => `${it.applies ? "Express join" : "No express join"} in ${it.pool}: ${it.detail}.`),
     ...plan.edits,
     ...plan.notes,
     plan.prices.length > 0 && `Monthly price: ${price < 0 ? "−" : "+"}$${Math.abs(price).toFixed(2)}.`,

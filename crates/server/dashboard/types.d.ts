@@ -41,12 +41,14 @@ interface Plan {
   prices: { monthlyChange: number }[];
   runs: { playbook: string; hosts: string[]; reaches: string[] }[];
   edits: string[];
+  express: ExpressJoin[];
   notes: string[];
 }
 interface Answer { outcome: string; run: string | null; approval: string; plan: Plan }
 interface Flavor { name: string; cpuMillis: number; memoryBytes: number; gpus: number; monthlyPrice: number | null }
 interface Offer { provider: string; flavors: Flavor[] | null; defaultFlavor: string | null; error: string | null }
-interface Checkup { checked: string[]; findings: Finding[]; recovery: string[] }
+interface ExpressJoin { pool: string; enabled: boolean; applies: boolean; detail: string }
+interface Checkup { checked: string[]; findings: Finding[]; recovery: string[]; express: ExpressJoin[] }
 
 /** A changing request, less its terms. */
 interface Order { method: string; path: string; body?: object }

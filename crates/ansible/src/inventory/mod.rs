@@ -290,6 +290,13 @@ impl Inventory {
         definitions
     }
 
+    /// The files of variables that only Ansible can read, with whose they are.
+    pub fn vaults(&self) -> Vec<(&Owner, &Path)> {
+        let is_vault =
+            |it: &&Arc<VarsFile>| it.file().is_some_and(|it| matches!(it.content, Content::Vault));
+        self.files.vars.iter().filter(is_vault).map(|it| (&it.owner, it.path.as_path())).collect()
+    }
+
     /// The file and line that first name the host.
     pub fn place_of_host(&self, host: &str) -> Option<(&Path, usize)> {
         let first = self.graph.hosts.get(host)?.mentions.first().filter(|first| first.line > 0)?;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use poolkeeper_cluster::TokenUse;
 use poolkeeper_model::{
-    CreateRequest, Failure, Host, Instance, Interval, JoinRequest, Presence, Reporter,
+    CreateRequest, Express, Failure, FailureKind, Host, Instance, Interval, JoinRequest, Presence,
+    Reporter,
 };
 use poolkeeper_planner::transition::{self, Outcome};
 
@@ -71,6 +72,7 @@ impl Task {
             host,
             provider_id: machine.status.provider_id.clone().unwrap_or_default(),
             handle: self.handle(),
+            express: machine.status.express,
         };
         let joined = seat.submit(request, self.clone()).await;
         if machine.spec.role.holds_quorum() && self.handle().is_none() {
@@ -81,6 +83,27 @@ impl Task {
             self.await_node().await?;
         }
         self.revoke_own_token().await
+    }
+
+    /// Where an express join or its proof has failed for good, has the machine join again.
+    pub(super) async fn or_fall_back<T>(&self, result: Result<T, Failure>) -> Result<T, Failure> {
+        let failure = match result {
+            Err(failure) if failure.kind == FailureKind::Refused => failure,
+            other => return other,
+        };
+        if self.machine().status.express != Some(Express::Begun) {
+            return Err(failure);
+        }
+        match self.live_node().await? {
+            // Someone has lifted its taint, so it may run workloads that a reset would end.
+            Some(node) if !node.is_unproven() => return Err(failure),
+            Some(node) => self.engine.store().delete_node(&node).await?,
+            None => {}
+        }
+        self.amend(transition::abandon_express).await?;
+        Err(Failure::try_later(format!(
+            "{failure}; its express join is undone, and the playbook takes over"
+        )))
     }
 
     async fn host_to_join(&self) -> Result<Host, Failure> {

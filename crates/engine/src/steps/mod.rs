@@ -143,7 +143,9 @@ impl Task {
         let done = |()| Outcome::Done;
         match (self.step.action, booking) {
             (_, Booking::Create(seat)) => self.create(seat).await,
-            (_, Booking::Join(seat)) => self.join(seat, before.status.join_begun).await.map(done),
+            (_, Booking::Join(seat)) => {
+                self.or_fall_back(self.join(seat, before.status.join_begun).await).await.map(done)
+            }
             (_, Booking::Leave(seat)) => {
                 self.unjoin(seat, !before.status.unjoin_begun).await.map(done)
             }
@@ -153,7 +155,9 @@ impl Task {
             (Action::Mend, _) => self.mend(before.status.work.is_some()).await,
             (Action::Withdraw, _) => self.withdraw().await.map(done),
             (Action::Adopt, _) => self.adopt().await,
-            (Action::Prove, _) => self.prove(before.status.work.is_some()).await,
+            (Action::Prove, _) => {
+                self.or_fall_back(self.prove(before.status.work.is_some()).await).await
+            }
             (Action::Label, _) => self.label().await.map(Outcome::Relabelled),
             (Action::Cordon, _) => self.cordon().await.map(done),
             (Action::Uncordon, _) => self.uncordon().await.map(done),

@@ -52,6 +52,10 @@ const OPTIONS: [&str; 19] = [
     "HashKnownHosts=no",
 ];
 
+/// OpenSSH's own choice, with those first that processors have instructions for.
+const BULK_CIPHERS: &str = "Ciphers=aes128-gcm@openssh.com,aes256-gcm@openssh.com,\
+                            chacha20-poly1305@openssh.com,aes128-ctr,aes256-ctr";
+
 pub(super) struct Connection {
     pub shell: Shell,
     pub key: HostKey,
@@ -138,6 +142,7 @@ fn command(
     let mut options: Vec<String> = OPTIONS.map(String::from).into();
     options.push(format!("HostKeyAlias={ALIAS}"));
     options.push(path_option("UserKnownHostsFile", known_hosts));
+    options.extend(target.is_bulk.then(|| BULK_CIPHERS.into()));
     let runner = target.through.as_ref().zip(trust.through.as_ref());
     options.extend(runner.map(|(runner, trust)| proxy_option(runner, trust, known_hosts)));
     match expected {

@@ -115,12 +115,20 @@ impl Ssh {
         let trust = Trust::find(&target, &self.0.known_hosts).await?;
         let connection = match self.reuse(&target, &trust).await {
             Some(connection) => connection,
-            None => {
-                let seconds = self.0.config.connect_timeout_seconds.unwrap_or(LOGIN_SECONDS);
-                login::log_in(&target, &trust, Duration::from_secs(seconds.into())).await?
-            }
+            None => self.log_in(&target, &trust).await?,
         };
         Ok(Session::new(self.clone(), target, connection, &trust))
+    }
+
+    /// A connection of its own, which ends with its stream.
+    async fn connect_for_bulk(&self, target: &Target) -> Result<Connection, SshError> {
+        let _turn = self.0.logins.acquire().await;
+        self.log_in(target, &Trust::find(target, &self.0.known_hosts).await?).await
+    }
+
+    async fn log_in(&self, target: &Target, trust: &Trust) -> Result<Connection, SshError> {
+        let seconds = self.0.config.connect_timeout_seconds.unwrap_or(LOGIN_SECONDS);
+        login::log_in(target, trust, Duration::from_secs(seconds.into())).await
     }
 
     async fn reuse(&self, target: &Target, trust: &Trust) -> Option<Connection> {

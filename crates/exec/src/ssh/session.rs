@@ -1,7 +1,10 @@
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
+
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::login::Connection;
+use super::shell::Shell;
 use super::{HostKey, Ssh, SshError, SshErrorKind, Target, trust};
 use crate::{Output, Script};
 
@@ -98,6 +101,46 @@ impl Session {
                 let cause = complaints.lines().last().unwrap_or("the connection was closed");
                 Err(self.interrupted(cause.trim_end_matches('.')))
             }
+            Err(_) => Err(self.interrupted(&format!("no result after {} s", limit.as_secs()))),
+        }
+    }
+
+    /// Runs a script that reads `data` from its descriptor 3.
+    pub async fn send(
+        &self,
+        script: &Script,
+        data: impl AsyncRead + Unpin,
+        limit: Duration,
+        mut listener: impl FnMut(&str, &str) + Send,
+    ) -> Result<Output, SshError> {
+        let shell = self.bulk_shell().await?;
+        self.within(limit, shell.send(script, data, &mut listener)).await
+    }
+
+    /// Runs a script, and keeps in `sink` what it writes to its descriptor 3.
+    pub async fn fetch(
+        &self,
+        script: &Script,
+        sink: impl AsyncWrite + Unpin,
+        limit: Duration,
+    ) -> Result<Output, SshError> {
+        let shell = self.bulk_shell().await?;
+        self.within(limit, shell.fetch(script, sink)).await
+    }
+
+    async fn bulk_shell(&self) -> Result<Shell, SshError> {
+        let mut target = self.target.clone();
+        (target.key, target.is_bulk) = (Some(self.key.clone()), true);
+        Ok(self.ssh.connect_for_bulk(&target).await?.shell)
+    }
+
+    async fn within(
+        &self,
+        limit: Duration,
+        transfer: impl Future<Output = io::Result<Output>>,
+    ) -> Result<Output, SshError> {
+        match tokio::time::timeout(limit, transfer).await {
+            Ok(result) => result.map_err(|cause| self.interrupted(&cause.to_string())),
             Err(_) => Err(self.interrupted(&format!("no result after {} s", limit.as_secs()))),
         }
     }

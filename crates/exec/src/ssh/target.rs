@@ -22,6 +22,8 @@ pub(super) struct Target {
     pub wants_root: bool,
     /// Whatever key is known for its address was another machine's.
     pub is_new: bool,
+    /// The connection is for one large stream.
+    pub is_bulk: bool,
 }
 
 impl Target {
@@ -60,6 +62,7 @@ impl Target {
             through: None,
             wants_root: true,
             is_new: host.is_new,
+            is_bulk: false,
         })
     }
 

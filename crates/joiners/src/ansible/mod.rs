@@ -161,9 +161,10 @@ impl Joiner for AnsibleJoiner {
                 .await?;
         }
         for (role, joining) in
-            prospects.iter().map(|it| (it.role, it.joining)).collect::<BTreeSet<_>>()
+            prospects.iter().map(|it| (it.node.role, it.joining)).collect::<BTreeSet<_>>()
         {
-            let alike = || prospects.iter().filter(|it| (it.role, it.joining) == (role, joining));
+            let alike =
+                || prospects.iter().filter(|it| (it.node.role, it.joining) == (role, joining));
             let playbook = match self.playbook(role, joining) {
                 Err(_) if !joining && !alike().any(|it| it.host_survives) => continue,
                 playbook => playbook?,
@@ -172,7 +173,7 @@ impl Joiner for AnsibleJoiner {
             let settings = self.config.role(role);
             let unlimited = joining && settings.limit == Some(false);
             if joining {
-                let names: Vec<&str> = alike().map(|it| it.name.as_str()).collect();
+                let names: Vec<&str> = alike().map(|it| it.node.name.as_str()).collect();
                 plays::check_scope(
                     &inventory,
                     &settings,
@@ -182,7 +183,7 @@ impl Joiner for AnsibleJoiner {
             }
             foresight.runs.push(PlannedRun {
                 playbook,
-                hosts: alike().map(|it| it.name.clone()).collect(),
+                hosts: alike().map(|it| it.node.name.clone()).collect(),
                 reaches: Vec::from_iter(
                     unlimited.then(|| "whichever hosts its plays name".to_owned()),
                 ),

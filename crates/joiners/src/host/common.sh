@@ -6,6 +6,9 @@
 export RECORD=/var/lib/poolkeeper/node
 # A playbook has run to its end for the machine in the record.
 export PLAYED=/var/lib/poolkeeper/played
+# What an express join has to undo, and a digest of the variables that the node was set up with.
+export EXPRESS=/var/lib/poolkeeper/express
+export VARIABLES=/var/lib/poolkeeper/variables
 export DOWNLOADS=/var/lib/poolkeeper/downloads
 export JOIN_FILE=/run/poolkeeper-join.yaml
 export SYSCTL_FILE=/etc/sysctl.d/99-poolkeeper.conf

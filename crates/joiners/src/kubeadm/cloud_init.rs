@@ -96,6 +96,7 @@ mod tests {
             KubeadmJoiner::new(serde_json::from_value(config).unwrap(), ssh, Path::new("/"));
         let cluster = ClusterInfo { version: Version::new(1, 34, 3), ..ClusterInfo::default() };
         let node = NodeSpec {
+            shape: Default::default(),
             name: "web-01".into(),
             pool: "web".into(),
             role: Role::Worker,

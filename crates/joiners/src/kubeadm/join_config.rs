@@ -13,7 +13,7 @@ use super::software::V1BETA4;
 const DISCOVERY_LIMIT: &str = "1m0s";
 
 /// kubeadm copies these values unquoted into the kubelet's flags, so they are checked again here.
-pub(super) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), String> {
+pub(crate) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), String> {
     if !names::is_dns_name(&node.name) {
         return Err(format!("{:?} is not a Node's name", node.name));
     }
@@ -31,7 +31,7 @@ pub(super) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), String
 }
 
 /// Holds the token.
-pub(super) fn render(
+pub(crate) fn render(
     node: &NodeSpec,
     address: Option<&str>,
     ticket: &Ticket,
@@ -110,6 +110,7 @@ mod tests {
     fn node() -> NodeSpec {
         let labels = [("tier", "web"), ("node-role.kubernetes.io/worker", "")];
         NodeSpec {
+            shape: Default::default(),
             name: "web-01".into(),
             pool: "web".into(),
             role: Role::Worker,

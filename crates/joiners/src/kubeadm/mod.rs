@@ -9,7 +9,7 @@ mod config;
 mod control_plane;
 mod facts;
 mod join;
-mod join_config;
+pub(crate) mod join_config;
 mod leave;
 mod preflight;
 mod prepare;

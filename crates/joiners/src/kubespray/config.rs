@@ -20,6 +20,8 @@ pub struct Config {
     pub review: Review,
     #[serde(default)]
     pub gather_facts: Gathering,
+    #[serde(default)]
+    pub express: ExpressMode,
     /// By the pool's name.
     #[serde(default)]
     pub pools: BTreeMap<String, PoolSettings>,
@@ -32,6 +34,17 @@ pub enum Changes {
     #[default]
     Direct,
     Review,
+}
+
+/// Whether a new worker is set up from a sibling, in place of the playbook: where it can be, with
+/// no other way allowed, or not at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ExpressMode {
+    Auto,
+    Always,
+    #[default]
+    Never,
 }
 
 /// Whose facts are gathered before a join: control-plane and etcd hosts, or every host that answers.

@@ -7,7 +7,7 @@ use poolkeeper_ansible::kubespray::{
 use poolkeeper_ansible::{Editor, Inventory, Vars};
 use poolkeeper_exec::SshConfig;
 use poolkeeper_model::{
-    Failure, JoinRequest, Labels, LeaveRequest, Occupant, PoolDressing, Taint, keys,
+    Failure, Host, JoinRequest, Labels, LeaveRequest, NodeSpec, Occupant, PoolDressing, Taint, keys,
 };
 use serde_json::Value;
 
@@ -15,7 +15,21 @@ use super::{Config, quorum, refusal};
 use crate::playbook::check_name;
 
 /// Holds the Machine's UID, which tells its entry from an earlier machine's of the same name.
-const MARK: &str = "poolkeeper_machine";
+pub(super) const MARK: &str = "poolkeeper_machine";
+
+/// A machine that is to have an entry.
+#[derive(Clone, Copy)]
+pub(super) struct NewHost<'a> {
+    pub node: &'a NodeSpec,
+    pub host: &'a Host,
+    pub uid: &'a str,
+}
+
+impl<'a> NewHost<'a> {
+    pub fn of(request: &'a JoinRequest) -> Self {
+        Self { node: &request.node, host: &request.host, uid: &request.mark.machine }
+    }
+}
 
 /// An entry with no mark was typed by hand, and is this machine's if it has its address.
 fn is_entry_of(entry: &Member, uid: &str, address: Option<&str>) -> bool {
@@ -56,12 +70,12 @@ pub(super) fn has_entry(
              inventory remove-host {name}"
         )));
     }
-    check_entry(inventory, request)?;
+    check_entry(inventory, NewHost::of(request))?;
     Ok(members.iter().any(|member| member.name == *name))
 }
 
 /// host_vars, or a group's parents, can make an entry mean something other than was written.
-fn check_entry(inventory: &Inventory, request: &JoinRequest) -> Result<(), Failure> {
+fn check_entry(inventory: &Inventory, request: NewHost) -> Result<(), Failure> {
     let (cluster, name) = (Cluster(inventory), request.node.name.as_str());
     let entry = cluster.member(name).map_err(refusal)?;
     let problem = if entry.address().as_ref() != Some(&request.host.address) {
@@ -83,9 +97,9 @@ pub(super) fn add_host(
     editor: &mut Editor,
     config: &Config,
     ssh: &SshConfig,
-    request: &JoinRequest,
+    request: NewHost,
 ) -> Result<(), Failure> {
-    let (node, host) = (&request.node, &request.host);
+    let NewHost { node, host, uid } = request;
     let (group, settings) = config.pool(&node.pool);
     let cluster = Cluster(editor.inventory());
     let homes: Vec<(&str, String)> = (quorum::groups_for(cluster, node).into_iter())
@@ -111,7 +125,7 @@ pub(super) fn add_host(
         .or(ssh.user.clone().filter(|_| !USER.iter().any(|name| inherited.contains_key(*name))));
     vars.extend(user.map(|user| (USER[1].into(), user.into())));
     vars.extend(host.port.or(ssh.port).map(|port| (PORT[1].into(), port.into())));
-    vars.insert(MARK.into(), request.mark.machine.clone().into());
+    vars.insert(MARK.into(), uid.into());
     editor.add_host(&node.name, &groups, &vars).map_err(refusal)?;
     check_entry(editor.inventory(), request)?;
 

@@ -1,5 +1,7 @@
 //! What a plan shows of this joiner's work, and what would stop it, before any machine is made.
 
+use std::collections::BTreeSet;
+
 use poolkeeper_ansible::kubespray::{Cluster, ETCD, host_of_node};
 use poolkeeper_model::{Context, Failure, Foresight, PlannedRun, Prospect, Prospects, Role, names};
 
@@ -22,29 +24,39 @@ impl KubesprayJoiner {
         }
         let (joining, leaving): (Vec<&Prospect>, Vec<&Prospect>) =
             work.machines.iter().partition(|it| it.joining);
-        if around.has_etcd_in_pods() && joining.iter().any(|it| it.role == Role::Etcd) {
+        if around.has_etcd_in_pods() && joining.iter().any(|it| it.node.role == Role::Etcd) {
             return Err(Failure::refused(
                 "with etcd_deployment_type kubeadm, etcd runs only on control-plane hosts; scale their pool",
             ));
         }
+        // Under review, a name may have been freed since the last fetch.
+        joining.iter().try_for_each(|it| match reviewed {
+            true => check_name(&inventory, &it.node.name),
+            false => check_unused(&inventory, it),
+        })?;
+        let express = self.plan_express(context, &copy, &joining).await?;
+        let copied: BTreeSet<&String> =
+            express.iter().filter(|it| it.applies).flat_map(|it| &it.hosts).collect();
+        let played: Vec<&Prospect> =
+            joining.iter().copied().filter(|it| !copied.contains(&it.node.name)).collect();
         let (members, workers): (Vec<&Prospect>, Vec<&Prospect>) =
-            joining.iter().partition(|it| it.role.holds_quorum());
+            played.iter().partition(|it| it.node.role.holds_quorum());
         let playbooks =
-            [(FACTS, &joining), (SCALE, &workers), (INSTALL, &members), (REMOVE, &leaving)];
+            [(FACTS, &played), (SCALE, &workers), (INSTALL, &members), (REMOVE, &leaving)];
         let playbooks: Vec<&str> = playbooks
             .iter()
             .filter(|(name, hosts)| !hosts.is_empty() || (work.is_empty() && *name != INSTALL))
             .map(|(name, _)| *name)
             .collect();
-        let mut cached = std::collections::BTreeSet::new();
+        let mut cached = BTreeSet::new();
         if !playbooks.is_empty() {
             cached = self.runner.inspect(&context.cluster.uid, &playbooks).await?.cached;
         }
 
-        let mut foresight = Foresight::default();
+        let mut foresight = Foresight { express, ..Foresight::default() };
         let mut run = |playbook: &str, hosts: Vec<String>, reaches: Vec<String>| {
             let (playbook, on) = (playbook.to_owned(), self.runner.remote());
-            let machines = if playbook == REMOVE { &leaving } else { &joining };
+            let machines = if playbook == REMOVE { &leaving } else { &played };
             let begun = machines.iter().all(|it| it.handle.is_some());
             foresight.runs.extend((!hosts.is_empty()).then_some(PlannedRun {
                 playbook,
@@ -54,17 +66,8 @@ impl KubesprayJoiner {
                 begun,
             }));
         };
-        let added: Vec<String> = joining.iter().map(|it| it.name.clone()).collect();
-        if !added.is_empty() {
-            // Under review, a name may have been freed since the last fetch.
-            let check = |it: &&Prospect| {
-                if reviewed {
-                    check_name(&inventory, &it.name)
-                } else {
-                    check_unused(&inventory, it)
-                }
-            };
-            joining.iter().try_for_each(check)?;
+        let added: Vec<String> = joining.iter().map(|it| it.node.name.clone()).collect();
+        if !played.is_empty() {
             let helpers = around.helpers().into_iter().map(|helper| helper.name.clone());
             run(
                 FACTS,
@@ -81,11 +84,11 @@ impl KubesprayJoiner {
             let mut peers: Vec<String> =
                 around.quorum_hosts().into_iter().map(Into::into).collect();
             for member in &members {
-                peers.retain(|name| *name != member.name);
-                peers.push(member.name.clone());
+                peers.retain(|name| *name != member.node.name);
+                peers.push(member.node.name.clone());
                 run(INSTALL, peers.clone(), Vec::new());
             }
-            let mut hosts: Vec<String> = workers.iter().map(|it| it.name.clone()).collect();
+            let mut hosts: Vec<String> = workers.iter().map(|it| it.node.name.clone()).collect();
             let mut reaches = Vec::from_iter(etcd);
             if around.needs_control_plane_in_limit() && !hosts.is_empty() {
                 hosts.push(first)
@@ -95,15 +98,16 @@ impl KubesprayJoiner {
             run(SCALE, hosts, reaches);
         }
         let entry = |it: &&Prospect| {
-            let address = context.nodes.get(&it.name).and_then(|node| node.address.as_deref());
-            host_of_node(&around.members, &it.name, address).map(|entry| entry.name.clone())
+            let address = context.nodes.get(&it.node.name).and_then(|node| node.address.as_deref());
+            host_of_node(&around.members, &it.node.name, address).map(|entry| entry.name.clone())
         };
         let removed: Vec<String> = leaving.iter().filter_map(entry).collect();
-        let unlisted =
-            leaving.iter().filter(|it| entry(it).is_none() && context.nodes.contains_key(&it.name));
+        let unlisted = leaving
+            .iter()
+            .filter(|it| entry(it).is_none() && context.nodes.contains_key(&it.node.name));
         run(
             REMOVE,
-            removed.iter().cloned().chain(unlisted.map(|it| it.name.clone())).collect(),
+            removed.iter().cloned().chain(unlisted.map(|it| it.node.name.clone())).collect(),
             Vec::new(),
         );
 
@@ -117,12 +121,18 @@ impl KubesprayJoiner {
             foresight.edits.push(format!("{file}: {verb} {}{how}", names::some_of(&hosts, 8)));
         }
         // A host that is to be rebuilt is wiped before it joins, so what would stop that must show now.
-        for member in members.iter().filter(|it| !it.is_new && inventory.has_host(&it.name)) {
+        for member in members.iter().filter(|it| !it.is_new && inventory.has_host(&it.node.name)) {
             let mut editor = copy.edit()?;
-            quorum::line_up(&mut editor, &member.name, &self.config.pool(&member.pool).0)?;
+            quorum::line_up(
+                &mut editor,
+                &member.node.name,
+                &self.config.pool(&member.node.pool).0,
+            )?;
             if !editor.changes().is_empty() {
-                let edit =
-                    format!("keep {} out of first place, and name its etcd member", member.name);
+                let edit = format!(
+                    "keep {} out of first place, and name its etcd member",
+                    member.node.name
+                );
                 foresight.edits.push(format!("{file}: {edit}{how}"));
             }
         }

@@ -9,7 +9,7 @@ use super::store::Copy;
 use super::{KubesprayJoiner, edits, quorum};
 use crate::playbook::{Batch, Contact, Target, check_name};
 
-type Joins = Batch<JoinRequest, Target>;
+pub(super) type Joins = Batch<JoinRequest, Target>;
 
 impl KubesprayJoiner {
     pub(super) async fn join_batch(
@@ -23,11 +23,13 @@ impl KubesprayJoiner {
             .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
         flow.finish_joins(flow.reattach(&mut batch).await).await;
 
+        let batch = self.undo_failed_express(batch).await;
         let mut workers = flow.check_newcomers(batch).await;
         let members = workers.split_off(|request, _| request.node.role.holds_quorum());
         for mut batch in [members, workers].into_iter().filter(|batch| !batch.is_empty()) {
             let Some(copy) = batch.need(self.store.newest().await) else { continue };
             let batch = self.admit(context, batch, &copy).await;
+            let batch = self.join_express(context, batch, &copy, tickets).await;
             if let Some(played) = self.scale(context, batch, &copy, tickets).await {
                 flow.finish_joins(played).await;
             }
@@ -49,7 +51,8 @@ impl KubesprayJoiner {
             // A refused edit must leave nothing of itself.
             let (mut trial, node) = (editor.clone(), &request.node);
             if !present {
-                edits::add_host(&mut trial, &self.config, self.runner.ssh.config(), request)?;
+                let entry = edits::NewHost::of(request);
+                edits::add_host(&mut trial, &self.config, self.runner.ssh.config(), entry)?;
             }
             if node.role.holds_quorum() {
                 quorum::line_up(&mut trial, &node.name, &self.config.pool(&node.pool).0)?;
@@ -119,7 +122,8 @@ impl KubesprayJoiner {
             }
         }
 
-        let (mut batch, handle) = flow.enlist(flow.claim(batch, false).await).await?;
+        let batch = self.clear_for_playbook(flow.claim(batch, false).await, &around).await;
+        let (mut batch, handle) = flow.enlist(batch).await?;
         let ticket =
             batch.need(tickets.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();

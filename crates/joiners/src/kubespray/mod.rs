@@ -3,6 +3,7 @@
 
 mod config;
 mod edits;
+mod express;
 mod foresight;
 mod git;
 mod join;
@@ -16,14 +17,15 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use poolkeeper_ansible::kubespray::Cluster;
-use poolkeeper_exec::Ssh;
+use poolkeeper_exec::{Ssh, state_folder};
 use poolkeeper_model::{
-    Batching, Context, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits, KnownHost,
-    LeaveRequest, PoolDressing, Progress, Prospects, Tickets,
+    Batching, Context, ExpressJoin, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits,
+    KnownHost, LeaveRequest, NodeSpec, PoolDressing, Progress, Prospects, Tickets,
 };
 use tokio::sync::Mutex;
 
-pub use self::config::{Changes, Config, Gathering, PoolSettings, Review};
+pub use self::config::{Changes, Config, ExpressMode, Gathering, PoolSettings, Review};
+use self::express::Captures;
 use self::plays::Surroundings;
 use self::store::Store;
 use crate::playbook::{Flow, Runner};
@@ -37,6 +39,7 @@ pub struct KubesprayJoiner {
     config: Config,
     runner: Runner,
     store: Store,
+    captures: Captures,
     dressed: Mutex<Option<Dressed>>,
 }
 
@@ -61,7 +64,8 @@ impl KubesprayJoiner {
         let runner = Runner::new(config.settings.clone(), ssh, base);
         let review = (config.inventory_changes == Changes::Review).then(|| config.review.clone());
         let store = Store::new(runner.settings.inventory.clone(), review);
-        Self { name: name.to_owned(), config, runner, store, dressed: Mutex::default() }
+        let captures = Captures::in_folder(state_folder().join("captures"));
+        Self { name: name.to_owned(), config, runner, store, captures, dressed: Mutex::default() }
     }
 
     fn flow<'a>(&'a self, context: &'a Context) -> Flow<'a> {
@@ -77,6 +81,15 @@ impl Joiner for KubesprayJoiner {
 
     async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
         self.foresight(context, work).await
+    }
+
+    async fn express(&self, context: &Context, nodes: &[NodeSpec]) -> Vec<ExpressJoin> {
+        let foreseen = async {
+            let nodes: Vec<&NodeSpec> = nodes.iter().collect();
+            self.foresee_express(context, &self.store.as_last_fetched().await?, &nodes).await
+        };
+        // What is wrong with the inventory is for `foresee` to say.
+        foreseen.await.unwrap_or_default()
     }
 
     async fn join(

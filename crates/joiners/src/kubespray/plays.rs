@@ -48,7 +48,7 @@ impl<'a> Surroundings<'a> {
         Ok(Self { config, context, cluster, members })
     }
 
-    fn member(&self, name: &str) -> Option<&Member> {
+    pub fn member(&self, name: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.name == name)
     }
 
@@ -129,7 +129,7 @@ impl<'a> Surroundings<'a> {
         wanted.contains(&value.as_deref().unwrap_or(default))
     }
 
-    fn node_address(&self, member: &Member) -> Option<String> {
+    pub fn node_address(&self, member: &Member) -> Option<String> {
         self.context.nodes.get(&member.node_name())?.address.clone()
     }
 
@@ -315,7 +315,7 @@ fn with_kubelet_flags(vars: &Vars, flags: &[String]) -> Vars {
 }
 
 /// The inventory's own, which our flag would otherwise replace.
-fn registration_taints(vars: &Vars) -> impl Iterator<Item = Taint> {
+pub(super) fn registration_taints(vars: &Vars) -> impl Iterator<Item = Taint> {
     let list = |value: Option<&Value>| value.and_then(Value::as_array).cloned().unwrap_or_default();
     let flags = list(vars.get("kubelet_custom_flags"));
     let flagged =

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::TryFutureExt;
 use futures::future::join_all;
 use poolkeeper_model::names::natural_key;
 use poolkeeper_model::{Failure, Job, Reporter};
@@ -80,13 +81,25 @@ impl<Request, Note> Batch<Request, Note> {
         Request: Clone,
         Step: Future<Output = Result<Next, Failure>>,
     {
+        self.each_unless_done(|request, note, log| step(request, note, log).map_ok(Some)).await
+    }
+
+    /// The same, where `None` says that a machine needs nothing more.
+    pub async fn each_unless_done<Next, Step>(
+        self,
+        step: impl Fn(Request, Note, Arc<dyn Reporter>) -> Step,
+    ) -> Batch<Request, Next>
+    where
+        Request: Clone,
+        Step: Future<Output = Result<Option<Next>, Failure>>,
+    {
         let steps = self.0.into_iter().map(|(job, note)| {
             let step = step(job.request.clone(), note, job.reply.share_reporter());
             async move {
                 match step.await {
-                    Ok(next) => Some((job, next)),
-                    Err(failure) => {
-                        job.reply.finish(Err(failure));
+                    Ok(Some(next)) => Some((job, next)),
+                    ended => {
+                        job.reply.finish(ended.map(drop));
                         None
                     }
                 }

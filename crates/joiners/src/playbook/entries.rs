@@ -54,14 +54,14 @@ pub(crate) fn check_name(inventory: &Inventory, name: &str) -> Result<(), Failur
 
 /// Before a machine is made, no entry can be its own.
 pub(crate) fn check_unused(inventory: &Inventory, prospect: &Prospect) -> Result<(), Failure> {
-    check_name(inventory, &prospect.name)?;
-    if !(prospect.joining && prospect.is_new && inventory.has_host(&prospect.name)) {
+    check_name(inventory, &prospect.node.name)?;
+    if !(prospect.joining && prospect.is_new && inventory.has_host(&prospect.node.name)) {
         return Ok(());
     }
     Err(Failure::refused(format!(
         "the inventory has a host named {} already; if it is a leftover, remove it there, and \
          otherwise give the pool another namePattern",
-        prospect.name
+        prospect.node.name
     )))
 }
 

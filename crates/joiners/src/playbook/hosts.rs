@@ -32,6 +32,11 @@ impl Contact {
         Ok(Self { address: host.address.clone(), port, key })
     }
 
+    /// The host, held to the key that it has just shown.
+    pub fn pinned(&self, host: &Host) -> Host {
+        Host { host_key: Some(self.key.clone()), is_new: false, ..host.clone() }
+    }
+
     /// Whether the host answers within this time.
     pub async fn awaited(ssh: &Ssh, host: &Host, patience: Duration) -> bool {
         let deadline = Instant::now() + patience;
@@ -127,7 +132,7 @@ pub(super) async fn check_newcomer(
     note_machine_id(&found, log).await.map(|()| None)
 }
 
-pub(super) async fn claim(
+pub(crate) async fn claim(
     ssh: &Ssh,
     request: &JoinRequest,
     set_hostname: bool,
@@ -139,7 +144,7 @@ pub(super) async fn claim(
 }
 
 /// A clean recap says only that no task failed.
-pub(super) async fn confirm_joined(
+pub(crate) async fn confirm_joined(
     ssh: &Ssh,
     request: &JoinRequest,
     log: &dyn Reporter,

@@ -16,7 +16,7 @@ pub(crate) use self::batch::Batch;
 pub(crate) use self::entries::{CONNECTION, Target, check_name, check_unused, host_of};
 pub(crate) use self::flow::Flow;
 pub(crate) use self::handle::{Handle, Purpose};
-pub(crate) use self::hosts::{Contact, Found};
+pub(crate) use self::hosts::{Contact, Found, claim, confirm_joined};
 pub(crate) use self::runner::Runner;
 pub(crate) use self::settings::check_group;
 pub use self::settings::{FreeVars, Settings};

@@ -98,6 +98,7 @@ impl World {
     pub fn request(&self, host: &str, name: &str, version: &str) -> JoinRequest {
         let labels = [("tier", "web"), ("node-role.kubernetes.io/worker", "")];
         let node = NodeSpec {
+            shape: Default::default(),
             name: name.into(),
             pool: "web".into(),
             role: Role::Worker,
@@ -108,6 +109,7 @@ impl World {
         let mark =
             Mark { cluster: self.context.cluster.uid.clone(), machine: format!("uid-{name}") };
         JoinRequest {
+            express: None,
             peers: Default::default(),
             node,
             mark,

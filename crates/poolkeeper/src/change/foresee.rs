@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{Action, Finding, FindingKind, Foresight, Prospect, Prospects, Snapshot};
-use poolkeeper_planner::{Preview, Report};
+use poolkeeper_planner::{Preview, Report, transition};
 
 use crate::session::Session;
 
@@ -14,10 +14,7 @@ pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview)
     for (name, (pools, prospects)) in by_joiner(after, preview) {
         let Some(joiner) = session.site.backends.joiners.get(&name) else { continue };
         match joiner.foresee(&context, &prospects).await {
-            Ok(foresight) => {
-                all.runs.extend(foresight.runs);
-                all.edits.extend(foresight.edits);
-            }
+            Ok(foresight) => all.append(foresight),
             Err(failure) => preview.reports.extend(pools.into_iter().map(|pool| Report {
                 finding: Finding::blocker(
                     FindingKind::JoinerUnready,
@@ -60,9 +57,11 @@ fn by_joiner(
         let provider =
             machine.and_then(|it| snapshot.site.providers.get(it.spec.provider.as_ref()?));
         prospects.machines.push(Prospect {
-            name: step.machine.clone(),
-            pool: step.pool.clone(),
-            role: pool.spec.role,
+            node: match machine {
+                Some(machine) => machine.node_spec(pool),
+                None => transition::planned_node(snapshot, pool, &step.machine),
+            },
+            express: machine.and_then(|machine| machine.status.express),
             joining: step.action == Action::Join,
             is_new: machine.is_none_or(|machine| !machine.status.created),
             host_survives: provider.is_none_or(|view| view.traits.keeps_hosts),

@@ -210,8 +210,7 @@ impl Plan {
         self.findings.extend(news);
         self.rolls.extend(other.rolls);
         self.prices.extend(other.prices);
-        self.foresight.runs.extend(other.foresight.runs);
-        self.foresight.edits.extend(other.foresight.edits);
+        self.foresight.append(other.foresight);
         self.relabels.extend(other.relabels);
         self.losses = self.losses.or(other.losses);
         self.notes.extend(other.notes);

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use poolkeeper_model::{Action, Finding, Foresight, PlannedRun, Snapshot, Step, names};
+use poolkeeper_model::{
+    Action, ExpressJoin, Finding, Foresight, PlannedRun, Snapshot, Step, names,
+};
 use serde_json::Value;
 
 use super::{Stream, inert};
@@ -131,6 +133,8 @@ pub fn foresight(foresight: &Foresight) -> Vec<String> {
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     };
     let mut lines = section("Inventory:", foresight.edits.clone());
+    let express = foresight.express.iter().map(ExpressJoin::in_words);
+    lines.extend(section("Express join:", express.collect()));
     lines.extend(section("Playbooks:", foresight.runs.iter().map(run).collect()));
     lines
 }

@@ -173,6 +173,7 @@ pub fn order(name: &str, flavor: &str) -> CreateRequest {
 
 pub fn node(name: &str) -> NodeSpec {
     NodeSpec {
+        shape: Default::default(),
         name: name.into(),
         pool: "web".into(),
         role: Role::Worker,
@@ -185,6 +186,7 @@ pub fn node(name: &str) -> NodeSpec {
 
 pub fn join_request(machine: &Instance) -> JoinRequest {
     JoinRequest {
+        express: None,
         peers: Default::default(),
         resources: Default::default(),
         joins_itself: false,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use poolkeeper_ansible::Inventory;
-use poolkeeper_exec::resolve_path;
+use poolkeeper_exec::state_folder;
 use poolkeeper_model::{Failure, Progress, names};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -29,10 +29,7 @@ fn unwritable(file: &Path, cause: std::io::Error) -> Failure {
 
 impl AnsibleJoiner {
     fn pending_file(&self) -> PathBuf {
-        let state = std::env::var_os("XDG_STATE_HOME").filter(|folder| !folder.is_empty());
-        let state =
-            resolve_path(Path::new(""), Path::new(&state.unwrap_or("~/.local/state".into())));
-        state.join("poolkeeper").join(format!("{}.pending", self.workspace()))
+        state_folder().join(format!("{}.pending", self.workspace()))
     }
 
     pub fn pending(&self) -> Option<Pending> {

@@ -13,7 +13,7 @@ if is_ours && keeps_name; then
 elif [ -e "$RECORD" ] || is_node; then
     fail "it has become another node since it was checked"
 else
-    rm -rf "$PLAYED" /var/lib/kubelet/pki
+    rm -rf "$EXPRESS" "$VARIABLES" "$PLAYED" /var/lib/kubelet/pki
     put "$RECORD" "$MARK $NAME"
     sync "$RECORD" "${RECORD%/*}"
 fi

@@ -5,5 +5,5 @@ lock
 [ ! -e "$RECORD" ] || [ "$(cut -d ' ' -f 3 "$RECORD")" = "$NAME" ] || exit 0
 ! is_node || fail "it still has a kubelet's credentials"
 forget_pod_network
-rm -f "$PLAYED" "$RECORD"
+rm -rf "$EXPRESS" "$VARIABLES" "$PLAYED" "$RECORD"
 [ ! -d "${RECORD%/*}" ] || sync "${RECORD%/*}"

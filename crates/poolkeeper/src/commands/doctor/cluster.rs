@@ -2,9 +2,10 @@
 
 use poolkeeper_cluster::is_in_hand;
 use poolkeeper_model::{
-    Failure, Finding, FindingKind, Orders, Prospects, Severity, Snapshot, Step, names,
+    Failure, Finding, FindingKind, NodeSpec, Orders, Prospects, Severity, Snapshot, Step, names,
 };
 use poolkeeper_planner::Scope;
+use poolkeeper_planner::transition::planned_node;
 
 use super::Checkup;
 use crate::change::{Intent, Plan};
@@ -84,5 +85,15 @@ pub async fn joiners(session: &Session, checkup: &mut Checkup) {
         let finding =
             |failure| Finding::blocker(FindingKind::JoinerUnready, name, format!("{failure}"));
         checkup.add(format!("joiner {name}"), failure.map(finding));
+        checkup.express.extend(joiner.express(&context, &newcomers(&session.snapshot, name)).await);
     }
+}
+
+/// A new node for each pool of workers that has this joiner.
+fn newcomers(snapshot: &Snapshot, joiner: &str) -> Vec<NodeSpec> {
+    let pools = snapshot.pools.values().filter(|pool| {
+        let own = snapshot.site.joiner_for(pool.spec.joiner.as_deref());
+        !pool.spec.role.holds_quorum() && own.is_ok_and(|(own, _)| own == joiner)
+    });
+    pools.map(|pool| planned_node(snapshot, pool, &format!("{}-next", pool.name()))).collect()
 }

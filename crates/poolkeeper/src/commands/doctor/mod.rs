@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use console::style;
-use poolkeeper_model::{Finding, FindingKind, Severity, names};
+use poolkeeper_model::{ExpressJoin, Finding, FindingKind, Severity, names};
 use serde_json::{Value, json};
 
 use self::agreement::Pairing;
@@ -47,6 +47,7 @@ struct Checkup {
     certificates: Vec<hosts::Expiry>,
     /// The steps back from a lost quorum.
     recovery: Vec<String>,
+    express: Vec<ExpressJoin>,
 }
 
 /// Whether something is broken, rather than only worth knowing.
@@ -160,6 +161,7 @@ impl Checkup {
             "findings": self.findings().collect::<Vec<_>>(),
             "certificates": self.certificates,
             "recovery": self.recovery,
+            "express": self.express,
         })
     }
 
@@ -173,6 +175,7 @@ impl Checkup {
             format!("{}  {}", mark.bold(), inert(subject))
         });
         let mut parts = vec![lines(subjects)];
+        parts.extend((!self.express.is_empty()).then(|| lines(self.express.iter().map(outlook))));
         let findings: Vec<Finding> = self.findings().cloned().collect();
         parts.extend((!findings.is_empty()).then(|| listed(&findings, Stream::Results)));
         let steps = (1..)
@@ -192,6 +195,17 @@ impl Checkup {
         });
         parts.join("\n\n")
     }
+}
+
+fn outlook(join: &ExpressJoin) -> String {
+    let verdict = match (join.enabled, join.applies) {
+        (true, true) => "applies",
+        (true, false) => "does not apply",
+        (false, true) => "is off, and with `express: auto` would apply",
+        (false, false) => "is off, and would not apply",
+    };
+    let text = format!("Express join in pool {} {verdict}: {}.", join.pool, inert(&join.detail));
+    Stream::Results.wrap(&text, 2)
 }
 
 /// Every kind is shown, however many there are of another.

@@ -58,7 +58,7 @@ impl Join {
             let mut lines = rows(&survey.newcomers, "join");
             lines.extend(output::plan::foresight(&Foresight {
                 runs: survey.runs.clone(),
-                edits: Vec::new(),
+                ..Foresight::default()
             }));
             lines.extend(survey.notes.iter().map(|note| format!("note: {}", inert(note))));
             lines.extend(

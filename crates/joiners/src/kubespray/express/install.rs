@@ -1,0 +1,177 @@
+//! Making a node of a new host from a capture, and undoing that.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use poolkeeper_exec::{Output, Script, Session, Ssh};
+use poolkeeper_model::{Failure, Host, JoinRequest, Reporter, Ticket, Tickets};
+use tokio::sync::Semaphore;
+
+use super::Obstacle;
+use super::capture::Capture;
+use super::profile::Profile;
+use super::recipe;
+use super::sibling::{PLATFORM, TRANSFER_LIMIT};
+use crate::host::{COMMON, LOCK_WAIT, Subject};
+use crate::kubeadm::{self, join_config};
+use crate::playbook::{claim, confirm_joined};
+
+const EXAMINE: &str = include_str!("scripts/examine.sh");
+const UNPACK: &str = include_str!("scripts/unpack.sh");
+const START: &str = include_str!("scripts/start.sh");
+const RESOLVER: &str = include_str!("scripts/resolver.sh");
+const UNDO: &str = include_str!("scripts/undo.sh");
+/// Each script's own waits come to less than this.
+const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_mins(20));
+const CRI_SOCKET: &str = "unix:///var/run/containerd/containerd.sock";
+const AUTHORITY: &str = "/etc/kubernetes/ssl/ca.crt";
+
+pub(super) struct Installation<'a> {
+    pub ssh: &'a Ssh,
+    pub request: &'a JoinRequest,
+    pub profile: Profile,
+    pub capture: &'a Capture,
+    pub log: &'a dyn Reporter,
+}
+
+/// What the host has told of itself.
+pub(super) struct Findings {
+    address: String,
+    missing_packages: String,
+}
+
+fn script(request: &JoinRequest, parts: &[&'static str]) -> Result<Script, Failure> {
+    let subject = Subject::new(&request.node.name, Some(&request.mark))?;
+    Ok(subject.given(Script::new(&[&[COMMON], parts].concat())))
+}
+
+fn reporting(log: &dyn Reporter) -> impl FnMut(&str, &str) + Send {
+    |key, text| {
+        if key == "progress" {
+            log.progress(text);
+        }
+    }
+}
+
+fn judged(output: Output, session: &Session, what: &str) -> Result<Output, Failure> {
+    match output.succeeded() {
+        true => Ok(output),
+        false => Err(Failure::refused(format!("{session} {what}: {}", output.last_words(6)))),
+    }
+}
+
+impl Installation<'_> {
+    /// Changes nothing.
+    pub async fn examine(&self, host: &Host) -> Result<Result<Findings, Obstacle>, Failure> {
+        let recipe = &self.capture.recipe;
+        let examine = script(self.request, &[PLATFORM, EXAMINE])?
+            .with("ADDRESS", self.profile.address.clone().unwrap_or_default())
+            .with("MODULES", recipe.modules.join(" "))
+            .with("PACKAGES", recipe.packages.join(" "))
+            .with("RESOLV_CONF", recipe.kubelet_setting("resolvConf").unwrap_or_default());
+        let told = self.ssh.connect(host).await?.run(&examine, LIMIT).await?;
+        let address = told.fact("address").filter(|text| text.parse::<IpAddr>().is_ok());
+        Ok(match (recipe.mismatch(&recipe::platform(&told)), address) {
+            (Some(mismatch), _) => Err(mismatch),
+            _ if !told.succeeded() => Err(told.last_words(1)),
+            (_, None) => Err("its address cannot be told".into()),
+            (_, Some(address)) => Ok(Findings {
+                address: address.into(),
+                missing_packages: told.told("missing").collect::<Vec<_>>().join(" "),
+            }),
+        })
+    }
+
+    /// Can be repeated, wherever it was cut short.
+    pub async fn carry_out(
+        &self,
+        host: Host,
+        findings: &Findings,
+        tickets: &dyn Tickets,
+        copies: &Semaphore,
+    ) -> Result<(), Failure> {
+        let request = &JoinRequest { host, ..self.request.clone() };
+        claim(self.ssh, request, self.profile.sets_hostname()).await?;
+        let mut session = self.ssh.connect(&request.host).await?;
+        // The token is signed while the files travel.
+        let (unpacked, _) = tokio::join!(self.unpack(&session, findings, copies), tickets.issue());
+        unpacked?;
+
+        self.log.progress("running kubeadm join");
+        let start = self.start(findings, &tickets.issue().await?)?;
+        let output = session.follow(&start, LIMIT, reporting(self.log)).await?;
+        judged(output, &session, "did not join")?;
+        drop(session);
+        confirm_joined(self.ssh, request, self.log).await
+    }
+
+    async fn unpack(
+        &self,
+        session: &Session,
+        findings: &Findings,
+        copies: &Semaphore,
+    ) -> Result<(), Failure> {
+        let recipe = &self.capture.recipe;
+        let allows_swap =
+            recipe.kubelet_setting("failSwapOn").is_some_and(|it| it.eq_ignore_ascii_case("false"));
+        let unpack = script(self.request, &[UNPACK])?
+            .with("CAPTURE", &self.profile.key)
+            .with("PACKAGES", &findings.missing_packages)
+            .with("MODULES", recipe.modules.join(" "))
+            .with("SYSCTLS", recipe.sysctls.join("\n"))
+            .with("HOSTS_ENTRY", &recipe.hosts_entry)
+            .with_flag("ALLOWS_SWAP", allows_swap);
+        let _turn = copies.acquire().await;
+        self.log.progress(&format!("copying the set-up of {}", recipe.sibling));
+        let archive = self.capture.read().await;
+        let archive = archive
+            .map_err(|cause| Failure::try_later(format!("cannot read the capture: {cause}")))?;
+        let output = session.send(&unpack, archive, TRANSFER_LIMIT, reporting(self.log)).await?;
+        judged(output, session, "could not be set up").map(drop)
+    }
+
+    fn start(&self, findings: &Findings, ticket: &Ticket) -> Result<Script, Failure> {
+        let (recipe, profile, address) = (&self.capture.recipe, &self.profile, &findings.address);
+        let node = &profile.node;
+        let mut ignored = profile.words("kubeadm_ignore_preflight_errors");
+        // kubeadm refuses "all" beside any other name.
+        if !ignored.iter().any(|name| name == "all") {
+            ignored.push("DirAvailable--etc-kubernetes-manifests".into());
+        }
+        let socket = recipe.kubelet_setting("containerRuntimeEndpoint").unwrap_or(CRI_SOCKET);
+        let settings = kubeadm::Config {
+            cri_socket: Some(socket.into()),
+            ignore_preflight_errors: Some(ignored),
+            ..kubeadm::Config::default()
+        };
+        let mut config = join_config::render(node, Some(address), ticket, &settings, node.version);
+        config["caCertPath"] = AUTHORITY.into();
+        config["skipPhases"] = profile.words("kubeadm_join_phases_skip").into();
+
+        let name_server = recipe.cluster_dns().filter(|_| profile.has_own_dns());
+        Ok(script(self.request, &[RESOLVER, START])?
+            .with("JOIN_CONFIG", config.to_string())
+            .hiding(&ticket.token)
+            .with("KUBELET_CONFIG", recipe.kubelet_config(address))
+            .with("FIRST_ENV", recipe.kubelet_env(node, address, &node.kubelet_flags()))
+            .with("LASTING_ENV", recipe.kubelet_env(node, address, &[]))
+            .with("SERVER", &recipe.server)
+            .with("NAME_SERVER", name_server.unwrap_or_default())
+            .with("RESOLVER_EDITS", recipe.resolver_edits.join("\n"))
+            .with("DIGEST", profile.variables.digest()))
+    }
+}
+
+/// Resets a host that an express join has changed, and returns the key of that capture. With a
+/// `digest`, it also notes there which variables the playbook is about to use.
+pub(super) async fn undo(
+    ssh: &Ssh,
+    request: &JoinRequest,
+    digest: &str,
+    log: &dyn Reporter,
+) -> Result<Option<String>, Failure> {
+    let undo = script(request, &[RESOLVER, UNDO])?.with("DIGEST", digest);
+    let mut session = ssh.connect(&request.host).await?;
+    let output = session.follow(&undo, LIMIT, reporting(log)).await?;
+    Ok(judged(output, &session, "could not be reset")?.fact("capture").map(str::to_owned))
+}

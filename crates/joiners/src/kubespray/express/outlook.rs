@@ -1,0 +1,109 @@
+//! What a plan and `doctor` say of express joins. A sibling is looked at, and nothing is captured.
+
+use std::collections::HashMap;
+
+use poolkeeper_ansible::kubespray::Cluster;
+use poolkeeper_model::{Context, Express, ExpressJoin, Failure, Host, NodeSpec, Prospect};
+
+use super::profile::Profile;
+use super::{Obstacle, after, no_other_way};
+use crate::kubespray::edits::{self, NewHost};
+use crate::kubespray::plays::Surroundings;
+use crate::kubespray::store::Copy;
+use crate::kubespray::{ExpressMode, KubesprayJoiner};
+
+impl KubesprayJoiner {
+    /// Fails where there is an obstacle, and the site allows no playbook.
+    pub(in crate::kubespray) async fn plan_express(
+        &self,
+        context: &Context,
+        copy: &Copy,
+        joining: &[&Prospect],
+    ) -> Result<Vec<ExpressJoin>, Failure> {
+        let mode = self.config.express;
+        let eligible = joining.iter().filter(|it| {
+            let is_for_playbook = it.handle.is_some() || it.express == Some(Express::Failed);
+            mode != ExpressMode::Never && !it.node.role.holds_quorum() && !is_for_playbook
+        });
+        let nodes: Vec<&NodeSpec> = eligible.map(|it| &it.node).collect();
+        let mut joins = self.foresee_express(context, copy, &nodes).await?;
+        for join in &mut joins {
+            match (mode, join.applies) {
+                (ExpressMode::Always, false) => return Err(no_other_way(&join.detail)),
+                (ExpressMode::Auto, true) => {
+                    join.detail +=
+                        "; a host that is unlike it, or fails its proof, gets the playbook";
+                }
+                _ => {}
+            }
+        }
+        Ok(joins)
+    }
+
+    /// The nodes of a pool must be side by side.
+    pub(in crate::kubespray) async fn foresee_express(
+        &self,
+        context: &Context,
+        copy: &Copy,
+        nodes: &[&NodeSpec],
+    ) -> Result<Vec<ExpressJoin>, Failure> {
+        let mut joins = Vec::new();
+        let mut sources: HashMap<String, Result<String, Obstacle>> = HashMap::new();
+        for alike in
+            nodes.chunk_by(|a, b| (&a.pool, a.version, &a.shape) == (&b.pool, b.version, &b.shape))
+        {
+            // The entry is made as a join would make it, and is not saved.
+            let (node, mut editor) = (alike[0], copy.edit()?);
+            if !editor.inventory().has_host(&node.name) {
+                let host = &Host { address: node.name.clone(), ..Host::default() };
+                let entry = NewHost { node, host, uid: "planned" };
+                // Whatever is wrong with an entry shows when there is an address to put in it.
+                _ = edits::add_host(&mut editor, &self.config, self.runner.ssh.config(), entry);
+            }
+            let around = Surroundings::new(&self.config, context, Cluster(editor.inventory()))?;
+            let source = match self.profile(&around, node) {
+                Ok(profile) if sources.contains_key(&profile.key) => sources[&profile.key].clone(),
+                Ok(profile) => {
+                    let source = self.source(&around, &profile).await;
+                    sources.entry(profile.key).or_insert(source).clone()
+                }
+                Err(obstacle) => Err(obstacle),
+            };
+            joins.push(ExpressJoin {
+                pool: node.pool.clone(),
+                hosts: alike.iter().map(|node| node.name.clone()).collect(),
+                enabled: self.config.express != ExpressMode::Never,
+                applies: source.is_ok(),
+                detail: source.unwrap_or_else(|obstacle| obstacle),
+            });
+        }
+        Ok(joins)
+    }
+
+    async fn source(
+        &self,
+        around: &Surroundings<'_>,
+        profile: &Profile,
+    ) -> Result<String, Obstacle> {
+        let refusal = match self.captures.open(&profile.key).await {
+            Ok(Some(capture)) => {
+                let (sibling, day) =
+                    (&capture.recipe.sibling, capture.recipe.taken_at.strftime("%F"));
+                return Ok(format!("a copy of the set-up of {sibling}, as captured on {day}"));
+            }
+            Ok(None) => None,
+            Err(refusal) => Some(refusal),
+        };
+        match self.sibling(around, profile).await {
+            Ok(sibling) => {
+                let anew = refusal.map(|refusal| format!(", captured anew since {refusal}"));
+                Ok(format!(
+                    "a copy of the set-up of {}{}",
+                    sibling.recipe.sibling,
+                    anew.unwrap_or_default()
+                ))
+            }
+            Err(obstacle) => Err(after(refusal, obstacle)),
+        }
+    }
+}
