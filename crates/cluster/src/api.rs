@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::{Stream, TryStreamExt};
 use http::Method;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -32,6 +33,15 @@ impl Cluster {
         path: &str,
         selector: &str,
     ) -> Result<Vec<T>, Error> {
+        self.pages(path, selector).try_concat().await
+    }
+
+    /// The same, a page at a time, for lists that are too large to hold as they come.
+    pub(crate) fn pages<'a, T: DeserializeOwned>(
+        &'a self,
+        path: &'a str,
+        selector: &'a str,
+    ) -> impl Stream<Item = Result<Vec<T>, Error>> + use<'a, T> {
         #[derive(Deserialize)]
         struct Page<T> {
             metadata: Position,
@@ -42,16 +52,13 @@ impl Cluster {
             #[serde(default)]
             r#continue: String,
         }
-        let (mut items, mut position) = (Vec::new(), String::new());
-        loop {
+        futures::stream::try_unfold(Some(String::new()), move |position| async move {
+            let Some(position) = position else { return Ok(None) };
             let query = format!("{path}?limit={PAGE}&continue={position}&{selector}");
             let page: Page<T> = self.get(&query).await?;
-            items.extend(page.items.unwrap_or_default());
-            position = page.metadata.r#continue;
-            if position.is_empty() {
-                return Ok(items);
-            }
-        }
+            let next = Some(page.metadata.r#continue).filter(|next| !next.is_empty());
+            Ok(Some((page.items.unwrap_or_default(), next)))
+        })
     }
 
     pub(crate) async fn post<T: DeserializeOwned>(

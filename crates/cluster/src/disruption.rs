@@ -1,7 +1,9 @@
 //! What draining each node would cost, for a scale-down's choice.
 
 use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
 
+use futures::{StreamExt, TryStreamExt, stream};
 use poolkeeper_model::{Disruption, Snapshot};
 
 use crate::budgets::Budget;
@@ -15,8 +17,7 @@ impl Cluster {
         &self,
         snapshot: &Snapshot,
     ) -> Result<BTreeMap<String, Disruption>, Error> {
-        let (pods, budgets, volumes) = tokio::try_join!(
-            self.list::<Pod>(Pod::PATH, ""),
+        let (budgets, volumes) = tokio::try_join!(
             self.list::<Budget>(Budget::PATH, ""),
             self.list::<Volume>(Volume::PATH, "")
         )?;
@@ -26,7 +27,10 @@ impl Cluster {
         }
 
         let mut costs: BTreeMap<String, Disruption> = BTreeMap::new();
-        for pod in &pods {
+        let pages = self.pages::<Pod>(Pod::PATH, "");
+        let mut pods =
+            pin!(pages.map_ok(|page| stream::iter(page).map(Ok::<_, Error>)).try_flatten());
+        while let Some(pod) = &pods.try_next().await? {
             let leaving = pod.is_finished() || pod.metadata.deletion_timestamp.is_some();
             if leaving || pod.is_mirror() || pod.daemon_set().is_some() {
                 continue;

@@ -82,13 +82,12 @@ impl<'a> RunView<'a> {
         let (spec, status, phase) = (&run.spec, &run.status, true_phase(run, now));
         let last_alive = if phase == RunPhase::Interrupted { status.attended_at } else { None };
         let until = last_alive.or(status.finished_at).unwrap_or(now);
-        let is_fault = |finding: &Finding| finding.is_blocker() && !finding.is_gate();
         Self {
             id: run.name(),
             phase,
             at_gate: phase == RunPhase::Blocked
                 && status.findings.iter().any(Finding::is_gate)
-                && !status.findings.iter().any(is_fault),
+                && !status.findings.iter().any(Finding::is_fault),
             command: &spec.command,
             caller: &spec.caller,
             pools: spec.approval.pools.keys().map(String::as_str).collect(),

@@ -26,6 +26,7 @@ pub use clinic::Clinic;
 use journal::Journal;
 use just_made::JustMade;
 pub use serve::Standing;
+use steps::Milestones;
 pub use steps::is_routine;
 
 /// Bounds the watches that a large batch of proofs holds open.
@@ -42,6 +43,7 @@ struct Parts {
     probes: Semaphore,
     journal: Journal,
     just_made: JustMade,
+    milestones: Milestones,
 }
 
 impl Engine {
@@ -58,6 +60,7 @@ impl Engine {
             journal: Journal::new(store.clone()),
             probes: Semaphore::new(PARALLEL_PROBES),
             just_made: JustMade::default(),
+            milestones: Milestones::new(),
             store,
             backends,
             proof,

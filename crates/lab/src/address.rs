@@ -53,7 +53,7 @@ impl Role {
     }
 
     /// The first `count` hosts of this role.
-    pub(crate) fn hosts(self, count: usize) -> Result<Vec<Host>> {
+    pub fn hosts(self, count: usize) -> Result<Vec<Host>> {
         let (_, most) = self.range();
         let plural = match self {
             Role::ControlPlane => "control planes",

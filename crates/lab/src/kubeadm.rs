@@ -72,6 +72,8 @@ imageRepository: {REGISTRY}
 controlPlaneEndpoint: {API}
 networking: {{podSubnet: {POD_NETWORK}, serviceSubnet: {SERVICE_NETWORK}}}
 dns: {{disabled: true}}
+# For a node that reaches the API server through a proxy of its own.
+apiServer: {{certSANs: [localhost]}}
 etcd:
   local:
     imageTag: {ETCD_TAG}

@@ -19,9 +19,13 @@ use crate::{Lab, cluster};
 const LAB_VARIABLES: &str = include_str!("../assets/kubespray/lab.yml");
 
 /// A checkout, and the Ansible that runs it.
-pub struct Kubespray {
+pub struct Playbooks {
     checkout: PathBuf,
     venv: PathBuf,
+}
+
+pub struct Kubespray {
+    playbooks: Playbooks,
     etcd_in_pods: bool,
 }
 
@@ -37,56 +41,20 @@ pub fn find_checkout(path: &Path) -> Result<PathBuf> {
     fs::canonicalize(path).with_context(|| format!("cannot use {}", path.display()))
 }
 
-impl Kubespray {
-    pub fn prepare(checkout: &Path, etcd_in_pods: bool) -> Result<(Parts, Kubespray)> {
-        let checkout = find_checkout(checkout)?;
-        let (parts, venv) = parts::kubespray::prepare(&checkout)?;
-        Ok((parts, Kubespray { checkout, venv, etcd_in_pods }))
+impl Playbooks {
+    pub fn of(checkout: &Path) -> Result<Self> {
+        Ok(Kubespray::prepare(checkout, false)?.1.playbooks)
     }
 
-    /// Its entry under `joiners` in the site file.
-    pub fn joiner(&self) -> String {
-        let quoted = |path: &Path| json!(path.to_string_lossy());
-        format!(
-            "  kubespray:
-    kubespray:
-      checkout: {}
-      inventory: {INVENTORY_FILE}
-      venv: {}
-",
-            quoted(&self.checkout),
-            quoted(&self.venv)
-        )
-    }
-
-    /// Joins every host but the spares, and returns when the cluster can run pods and serve them.
-    pub fn make_cluster(&self, lab: &Lab, hosts: &[Host]) -> Result<()> {
-        let folder = lab.folder.join(INVENTORY);
-        write(&lab.folder.join(INVENTORY_FILE), hosts_file(hosts))?;
-        write(&folder.join("group_vars/all/lab.yml"), LAB_VARIABLES)?;
-        write(&folder.join("group_vars/all/etcd.yml"), etcd_variables(self.etcd_in_pods))?;
-        write(&folder.join("group_vars/all/offline.yml"), downloads(&lab.record.parts.files)?)?;
-        write(&folder.join("group_vars/k8s_cluster/k8s-cluster.yml"), cluster_variables())?;
-
-        eprintln!("lab: run cluster.yml, with its log in {}", lab.folder.log("kubespray"));
-        step("run cluster.yml", || self.run_cluster_playbook(lab))?;
-        cluster::save_kubeconfig(lab)?;
-        cluster::revoke_tokens(lab)?;
-
-        let count = |role| hosts.iter().filter(|host| host.role() == role).count();
-        let (control_planes, workers) = (count(Role::ControlPlane), count(Role::Worker));
-        // kube-proxy on each node, three Kubernetes programs on each control plane, nginx on each worker.
-        let pods = (4 + usize::from(self.etcd_in_pods)) * control_planes + 2 * workers;
-        cluster::wait_until_ready(lab, control_planes + workers, pods)
-    }
-
-    fn run_cluster_playbook(&self, lab: &Lab) -> Result<()> {
+    /// As an operator would run it by hand. Its output is added to the lab's `logs/kubespray.log`.
+    pub fn run(&self, lab: &Lab, name: &str, options: &[String]) -> Result<()> {
         // Every lab has the same addresses, so no two may share a connection. A socket's path must be short.
         let sockets = tempfile::tempdir_in("/tmp")?;
         let home = lab.folder.state().join("ansible");
         let mut playbook = lab.command(self.venv.join("bin/ansible-playbook"));
         playbook
-            .args(["cluster.yml", "--become", "--inventory"])
+            .args(options)
+            .args([name, "--become", "--inventory"])
             .arg(lab.folder.join(INVENTORY_FILE))
             .arg("--private-key")
             .arg(lab.folder.join(SITE_KEY))
@@ -103,6 +71,50 @@ impl Kubespray {
             .env("LC_ALL", "C.UTF-8")
             .stdin(Stdio::null());
         lab.folder.log("kubespray").run(&mut playbook)
+    }
+}
+
+impl Kubespray {
+    pub fn prepare(checkout: &Path, etcd_in_pods: bool) -> Result<(Parts, Kubespray)> {
+        let checkout = find_checkout(checkout)?;
+        let (parts, venv) = parts::kubespray::prepare(&checkout)?;
+        Ok((parts, Kubespray { playbooks: Playbooks { checkout, venv }, etcd_in_pods }))
+    }
+
+    /// Its entry under `joiners` in the site file.
+    pub fn joiner(&self) -> String {
+        let quoted = |path: &Path| json!(path.to_string_lossy());
+        format!(
+            "  kubespray:
+    kubespray:
+      checkout: {}
+      inventory: {INVENTORY_FILE}
+      venv: {}
+",
+            quoted(&self.playbooks.checkout),
+            quoted(&self.playbooks.venv)
+        )
+    }
+
+    /// Joins every host but the spares, and returns when the cluster can run pods and serve them.
+    pub fn make_cluster(&self, lab: &Lab, hosts: &[Host]) -> Result<()> {
+        let folder = lab.folder.join(INVENTORY);
+        write(&lab.folder.join(INVENTORY_FILE), hosts_file(hosts))?;
+        write(&folder.join("group_vars/all/lab.yml"), LAB_VARIABLES)?;
+        write(&folder.join("group_vars/all/etcd.yml"), etcd_variables(self.etcd_in_pods))?;
+        write(&folder.join("group_vars/all/offline.yml"), downloads(&lab.record.parts.files)?)?;
+        write(&folder.join("group_vars/k8s_cluster/k8s-cluster.yml"), cluster_variables())?;
+
+        eprintln!("lab: run cluster.yml, with its log in {}", lab.folder.log("kubespray"));
+        step("run cluster.yml", || self.playbooks.run(lab, "cluster.yml", &[]))?;
+        cluster::save_kubeconfig(lab)?;
+        cluster::revoke_tokens(lab)?;
+
+        let count = |role| hosts.iter().filter(|host| host.role() == role).count();
+        let (control_planes, workers) = (count(Role::ControlPlane), count(Role::Worker));
+        // kube-proxy on each node, three Kubernetes programs on each control plane, nginx on each worker.
+        let pods = (4 + usize::from(self.etcd_in_pods)) * control_planes + 2 * workers;
+        cluster::wait_until_ready(lab, control_planes + workers, pods)
     }
 }
 

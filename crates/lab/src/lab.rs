@@ -247,9 +247,14 @@ impl Lab {
             .args(commands.folders().last())
             .arg(program)
             // Where poolkeeper keeps a cluster's playbook runs, which would outlive the lab.
-            .env("XDG_STATE_HOME", self.folder.state().join("state"));
+            .env("XDG_STATE_HOME", self.state_home());
         self.folder.surround(&mut command);
         command
+    }
+
+    /// What `XDG_STATE_HOME` is for its commands.
+    pub fn state_home(&self) -> PathBuf {
+        self.folder.state().join("state")
     }
 
     /// The poolkeeper that imported the cluster, with the lab's site file.

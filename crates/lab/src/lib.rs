@@ -41,8 +41,11 @@ pub mod vcsim;
 mod venv;
 
 pub use address::{FILES, Host, REGISTRY, Role};
+pub use kubespray::Playbooks;
 pub use lab::{Lab, Options};
-pub use parts::{KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
+pub use parts::{
+    ControlPlanePrograms, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION, control_plane_programs,
+};
 pub use prerequisites::{available, check_machine, skip};
 pub use services::Relay;
 pub use venv::Venv;

@@ -125,4 +125,13 @@ impl Finding {
     pub fn is_blocker(&self) -> bool {
         self.severity == Severity::Blocker
     }
+
+    /// A blocker that is no gate.
+    pub fn is_fault(&self) -> bool {
+        self.is_blocker() && !self.is_gate()
+    }
+
+    pub fn in_words(&self) -> String {
+        format!("{}: {}", self.object, self.message)
+    }
 }

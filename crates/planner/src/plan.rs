@@ -14,6 +14,11 @@ use crate::sizing::{self, Names};
 
 /// The next steps towards what the records ask for. A settled Snapshot gives none.
 pub fn plan(snapshot: &Snapshot) -> Next {
+    plan_for(snapshot, |_| true)
+}
+
+/// Without the workers' pools that are of no interest. Those that hold quorum take turns with each other.
+pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> bool) -> Next {
     let mut next = Next::default();
     let mut members = machines_by_pool(snapshot);
     let mut unrecorded = unrecorded_nodes(snapshot);
@@ -25,17 +30,20 @@ pub fn plan(snapshot: &Snapshot) -> Next {
         .filter(|step| sizing::changes_count(step.action))
         .map(|step| step.pool.as_str())
         .collect();
+    let working: HashSet<&str> = snapshot.busy.values().map(|step| step.pool.as_str()).collect();
 
     for pool in snapshot.pools.values() {
         let machines = members.remove(pool.name()).unwrap_or_default();
         let nodes = unrecorded.remove(pool.name()).unwrap_or_default();
+        if !is_of_interest(pool.name()) && !pool.spec.role.holds_quorum() {
+            continue;
+        }
         // Until those writes are in, the pool's count cannot be trusted.
         if resizing.contains(pool.name()) || !is_sound(snapshot, pool, &mut next) {
             continue;
         }
-        let working = snapshot.busy.values().any(|step| step.pool == pool.name());
         if pool.spec.lifecycle != Lifecycle::Active && machines.is_empty() {
-            next.emptied.extend((!working).then(|| pool.name().to_owned()));
+            next.emptied.extend((!working.contains(pool.name())).then(|| pool.name().to_owned()));
         } else if pool.spec.lifecycle == Lifecycle::Releasing {
             for machine in machines.iter().filter(|m| !snapshot.busy.contains_key(m.name())) {
                 match unsafe_to_release(snapshot, machine) {

@@ -86,6 +86,11 @@ impl<'a> Roll<'a> {
         self.soak_began().is_some_and(|began| self.pool.spec.roll.promoted_at >= Some(began))
     }
 
+    /// Whether none of its new machines needs a person, so that it can run to its end at any pace.
+    pub(crate) fn is_steady(&self) -> bool {
+        self.new.iter().all(|machine| self.is_available(machine) || self.is_coming(machine))
+    }
+
     pub fn is_rollback(&self) -> bool {
         self.old.iter().any(|machine| self.pool.has_rejected(machine))
     }

@@ -23,10 +23,9 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
         )
         .collect();
     let mut blockers: HashMap<&str, String> = HashMap::new();
-    for report in next.reports.iter().filter(|it| it.finding.is_blocker() && !it.finding.is_gate())
-    {
+    for report in next.reports.iter().filter(|it| it.finding.is_fault()) {
         if let Some(pool) = &report.pool {
-            blockers.entry(pool).or_insert_with(|| describe(&report.finding));
+            blockers.entry(pool).or_insert_with(|| report.finding.in_words());
         }
     }
     let gates = next.reports.iter().filter(|it| it.finding.is_gate());
@@ -38,15 +37,11 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
         let held = snapshot.held.get(name).filter(|_| !settled);
         let awaited = held.filter(|it| it.kind == FindingKind::AwaitingApproval);
         let blocker = (blockers.remove(name.as_str()).or_else(|| given_up(snapshot, machines)))
-            .or_else(|| held.filter(|_| awaited.is_none()).map(describe));
+            .or_else(|| held.filter(|_| awaited.is_none()).map(Finding::in_words));
         let awaited = awaited.or(gates.get(name.as_str()).copied()).filter(|_| blocker.is_none());
         (name.clone(), status_of(snapshot, pool, machines, settled, blocker, awaited))
     });
     statuses.collect()
-}
-
-fn describe(finding: &Finding) -> String {
-    format!("{}: {}", finding.object, finding.message)
 }
 
 /// The failure that an ended run left behind, while no run is trying again.

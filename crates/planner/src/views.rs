@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Condition, Labels, Machine, Node, NodePool, Readiness, Revision, Role, Snapshot, Strategy,
-    Taint, Version, names,
+    Condition, Labels, Machine, Node, Readiness, Revision, Role, Snapshot, Strategy, Taint,
+    Version, names,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::plan::machines_by_pool;
 use crate::{Next, Roll, pool_statuses};
 
 /// A pool as it is now, which its record's status may not say yet.
@@ -52,14 +53,17 @@ impl PoolView {
 }
 
 pub fn pool_views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
+    let members = machines_by_pool(snapshot);
     let views = pool_statuses(snapshot, next).into_iter().map(|(name, status)| {
         let pool = &snapshot.pools[&name];
+        let machines = members.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+        let staying = machines.iter().filter(|machine| !machine.is_leaving()).count() as u32;
         let spec = pool.without_rejected().spec;
         PoolView {
             role: spec.role,
-            size: pool.wanted_size(spec.size.unwrap_or_else(|| snapshot.staying(&name))),
+            size: pool.wanted_size(spec.size.unwrap_or(staying)),
             ready: status.ready,
-            leaving: status.size - snapshot.staying(&name),
+            leaving: status.size - staying,
             min_size: spec.min_size,
             max_size: spec.max_size,
             autoscale: spec.autoscale,
@@ -71,7 +75,7 @@ pub fn pool_views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
             image: spec.machine.image,
             rolled_back: pool.hold().map(|hold| hold.rejected.clone()),
             paused: spec.roll.paused,
-            roll: RollView::of(snapshot, pool),
+            roll: Roll::of(snapshot, pool, machines).map(RollView::of),
             provider: spec.provider,
             joiner: spec.joiner,
             labels: spec.labels,
@@ -100,15 +104,15 @@ pub struct RollView {
 }
 
 impl RollView {
-    fn of(snapshot: &Snapshot, pool: &NodePool) -> Option<Self> {
-        Roll::in_pool(snapshot, pool).map(|roll| Self {
+    fn of(roll: Roll) -> Self {
+        Self {
             strategy: roll.strategy,
             rollback: roll.is_rollback(),
             old: roll.old.len(),
             new: roll.new.len(),
             soaking: roll.soak_began().is_some() && !roll.is_promoted(),
             soak_ends_at: roll.soak_ends(),
-        })
+        }
     }
 }
 

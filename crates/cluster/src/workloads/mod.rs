@@ -4,10 +4,11 @@ mod reader;
 mod spec;
 mod storage;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::pin::pin;
 
-use futures::StreamExt;
-use poolkeeper_model::workloads::{self, Tie, Workloads};
+use futures::{StreamExt, TryStreamExt};
+use poolkeeper_model::workloads::{self, Quantities, Tie, Workloads};
 use poolkeeper_model::{Losses, Node, Snapshot, SurgeRefusal};
 use serde::Deserialize;
 
@@ -65,34 +66,45 @@ impl Cluster {
         snapshot: &Snapshot,
         draining: &BTreeSet<&str>,
     ) -> Result<Workloads, Error> {
-        let (pods, budgets, volumes, daemon_sets, nodes, namespaces) = tokio::try_join!(
-            self.list::<WholePod>(Pod::PATH, UNFINISHED),
+        let (budgets, volumes, daemon_sets, nodes, namespaces) = tokio::try_join!(
             self.list::<Budget>(Budget::PATH, ""),
             self.list::<Volume>(Volume::PATH, ""),
             self.list::<DaemonSet>("/apis/apps/v1/daemonsets", ""),
-            self.list::<Place>(WireNode::PATH, ""),
+            self.allocatable(),
             self.list::<Place>("/api/v1/namespaces", "")
         )?;
-        let (pods, specs): (Vec<Pod>, Vec<Spec>) =
-            pods.into_iter().filter(WholePod::counts).map(WholePod::split).unzip();
+        let filter = Filter::new(Losses::default());
+        let mut reader = Reader::new(self.now(), &budgets, Storage::new(&volumes), filter);
         let is_drained = |pod: &Pod| draining.contains(pod.spec.node_name.as_str());
-        let leaving = || pods.iter().filter(|pod| is_drained(pod));
-        let mut filter = Filter::new(Losses::default());
-        filter.look_up_daemon_sets(self, leaving()).await?;
-
-        let storage = Storage::new(&volumes);
-        let drained: Vec<&Node> = draining
-            .iter()
-            .filter_map(|name| snapshot.nodes.get(*name))
-            .map(AsRef::as_ref)
-            .collect();
-        let local_volumes = storage.local_to(&drained, leaving());
-        let mut reader = Reader::new(self.now(), &budgets, storage, filter);
-        let read = pods.iter().zip(&specs).map(|(pod, spec)| {
-            let node = snapshot.nodes.get(&pod.spec.node_name).map(AsRef::as_ref);
-            reader.read(pod, spec, node, is_drained(pod))
-        });
-        let mut read: Vec<workloads::Pod> = read.collect();
+        let (mut read, mut with_claims): (Vec<workloads::Pod>, Vec<Pod>) = Default::default();
+        // By controller: its only pod and that one's place, while that is drained and under one budget.
+        let mut lone: HashMap<String, Option<(usize, Box<Pod>)>> = HashMap::new();
+        // A large cluster's pods come to a gigabyte, so only a page of them is ever held whole.
+        let mut pages = pin!(self.pages::<WholePod>(Pod::PATH, UNFINISHED));
+        while let Some(page) = pages.try_next().await? {
+            let (pods, specs): (Vec<Pod>, Vec<Spec>) =
+                page.into_iter().filter(WholePod::counts).map(WholePod::split).unzip();
+            reader
+                .filter
+                .look_up_daemon_sets(self, pods.iter().filter(|pod| is_drained(pod)))
+                .await?;
+            for (pod, spec) in pods.into_iter().zip(specs) {
+                let node = snapshot.nodes.get(&pod.spec.node_name).map(AsRef::as_ref);
+                let (at, is_drained) = (read.len(), is_drained(&pod));
+                read.push(reader.read(&pod, &spec, node, is_drained));
+                if let Some(owner) = pod.controller() {
+                    let is_held = is_drained && read[at].budgets.len() == 1;
+                    let entry = lone.entry(owner.uid.clone()).and_modify(|first| *first = None);
+                    entry.or_insert_with(|| is_held.then(|| (at, pod.clone().into())));
+                }
+                if is_drained && pod.claims().next().is_some() {
+                    with_claims.push(pod);
+                }
+            }
+        }
+        let drained = draining.iter().filter_map(|name| snapshot.nodes.get(*name));
+        let drained: Vec<&Node> = drained.map(AsRef::as_ref).collect();
+        let local_volumes = reader.storage.local_to(&drained, with_claims.iter());
 
         let mut covered = vec![0; budgets.len()];
         read.iter().flat_map(|pod| &pod.budgets).for_each(|&budget| covered[budget] += 1);
@@ -100,37 +112,35 @@ impl Cluster {
             budgets.iter().zip(&covered).map(|(it, pods)| it.terms(*pods)).collect();
 
         // Asking costs several requests, so only where a budget holds a controller's only pod.
-        let mut replicas: HashMap<&str, u32> = HashMap::new();
-        for owner in pods.iter().filter_map(Pod::controller) {
-            *replicas.entry(&owner.uid).or_default() += 1;
-        }
         let mut asking = Vec::new();
-        for (pod, read) in pods.iter().zip(&mut read) {
-            if let &[at] = read.budgets.as_slice()
-                && terms[at].needed >= covered[at]
-                && is_drained(pod)
-                && pod.controller().is_some_and(|owner| replicas[owner.uid.as_str()] == 1)
-            {
-                let answer = self.second_replica(pod, &budgets[at]);
-                asking.push(async move { read.second_replica = answer.await });
+        for (at, pod) in lone.values().flatten() {
+            let budget = read[*at].budgets[0];
+            if terms[budget].needed >= covered[budget] {
+                let answer = self.second_replica(pod, &budgets[budget]);
+                asking.push(async move { (*at, answer.await) });
             }
         }
-        futures::stream::iter(asking).buffer_unordered(ASKED_AT_ONCE).count().await;
+        let mut answers = futures::stream::iter(asking).buffer_unordered(ASKED_AT_ONCE);
+        while let Some((at, answer)) = answers.next().await {
+            read[at].second_replica = answer;
+        }
 
         Ok(Workloads {
             pods: read,
             budgets: terms,
             daemons: daemon_sets.into_iter().map(DaemonSet::into_pod).collect(),
-            allocatable: nodes
-                .into_iter()
-                .map(|it| (it.metadata.name, spec::quantities(&it.status.allocatable)))
-                .collect(),
+            allocatable: nodes,
             namespaces: namespaces
                 .into_iter()
                 .map(|it| (it.metadata.name, it.metadata.labels))
                 .collect(),
             local_volumes,
         })
+    }
+
+    async fn allocatable(&self) -> Result<BTreeMap<String, Quantities>, Error> {
+        let nodes = self.list::<Place>(WireNode::PATH, "").await?.into_iter();
+        Ok(nodes.map(|it| (it.metadata.name, spec::quantities(&it.status.allocatable))).collect())
     }
 
     /// `None` unless the pod is seen to be a Deployment's only replica.
@@ -162,7 +172,7 @@ impl DaemonSet {
             needs: spec.needs(&metadata, Vec::new()).into(),
             namespace: metadata.namespace,
             name: self.metadata.name,
-            labels: metadata.labels,
+            labels: metadata.labels.into(),
             tie: Tie::Daemon,
             ..workloads::Pod::default()
         }

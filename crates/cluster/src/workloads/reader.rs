@@ -20,10 +20,10 @@ pub(super) struct Reader<'a> {
     now: Timestamp,
     budgets: &'a [Budget],
     by_namespace: HashMap<&'a str, Vec<usize>>,
-    /// The budgets that cover pods of a namespace and labels.
-    covering: HashMap<(&'a str, &'a Labels), Vec<usize>>,
-    storage: Storage<'a>,
-    filter: Filter,
+    /// By namespace, the labels that replicas share, each with the budgets that cover them.
+    covering: HashMap<String, HashMap<Arc<Labels>, Vec<usize>>>,
+    pub storage: Storage<'a>,
+    pub filter: Filter,
     /// Replicas share their needs, and so are worked out once.
     needs: HashSet<Arc<Needs>>,
 }
@@ -52,7 +52,7 @@ impl<'a> Reader<'a> {
 
     pub fn read(
         &mut self,
-        pod: &'a Pod,
+        pod: &Pod,
         spec: &Spec,
         node: Option<&Node>,
         is_drained: bool,
@@ -72,14 +72,14 @@ impl<'a> Reader<'a> {
             // It names its own node, and would keep the needs of one DaemonSet from being shared.
             needs.placement.node_affinity = None;
         }
-        let budgets = self.budgets_of(pod);
+        let (labels, budgets) = self.labels_and_budgets(pod);
         let is_ending = pod.metadata.deletion_timestamp.is_some();
         let empty_dirs = pod.empty_dirs().into_iter().filter(|_| refuses(FindingKind::LocalData));
         workloads::Pod {
             namespace: pod.metadata.namespace.clone(),
             name: pod.metadata.name.clone(),
             node: Some(pod.spec.node_name.clone()).filter(|name| !name.is_empty()),
-            labels: pod.metadata.labels.clone(),
+            labels,
             owner: pod.controller().map(|owner| format!("{} {}", owner.kind, owner.name)),
             tie,
             health: self.health(pod, node),
@@ -97,11 +97,17 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn budgets_of(&mut self, pod: &'a Pod) -> Vec<usize> {
+    fn labels_and_budgets(&mut self, pod: &Pod) -> (Arc<Labels>, Vec<usize>) {
         let Metadata { namespace, labels, .. } = &pod.metadata;
-        let Some(near) = self.by_namespace.get(namespace.as_str()) else { return Vec::new() };
-        let covering = || near.iter().copied().filter(|&it| self.budgets[it].covers(pod)).collect();
-        self.covering.entry((namespace, labels)).or_insert_with(covering).clone()
+        let known = self.covering.entry(namespace.clone()).or_default();
+        if let Some((labels, budgets)) = known.get_key_value(labels) {
+            return (labels.clone(), budgets.clone());
+        }
+        let near = self.by_namespace.get(namespace.as_str()).into_iter().flatten().copied();
+        let budgets: Vec<usize> = near.filter(|&it| self.budgets[it].covers(pod)).collect();
+        let labels = Arc::new(labels.clone());
+        known.insert(labels.clone(), budgets.clone());
+        (labels, budgets)
     }
 
     fn health(&self, pod: &Pod, node: Option<&Node>) -> Health {

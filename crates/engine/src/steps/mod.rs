@@ -24,6 +24,7 @@ use poolkeeper_planner::can_be_dropped;
 use poolkeeper_planner::transition::{self, Outcome};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::narrate::Milestones;
 pub use self::narrate::is_routine;
 pub(crate) use self::shrink::accepted_losses;
 use crate::Engine;
@@ -219,7 +220,8 @@ impl Task {
         let machine = self.machine();
         let Some(text) = narrate::ending(&self.step, &machine, outcome) else { return };
         self.note(Stage::Done, &text);
-        if let Some(reason) = narrate::event_reason(self.step.action) {
+        let reason = narrate::event_reason(self.step.action);
+        if let Some(reason) = reason.filter(|_| self.engine.0.milestones.admit(self.step.action)) {
             self.engine.cluster().publish(Subject::of(&*machine), false, reason, &text).await;
         }
     }

@@ -1,5 +1,8 @@
 //! What the log and Events say about each step.
 
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
 use poolkeeper_model::{Action, LogEntry, Machine, Stage, Step};
 use poolkeeper_planner::transition::Outcome;
 
@@ -82,5 +85,49 @@ pub(super) fn event_reason(action: Action) -> Option<&'static str> {
         Action::Discard => Some("DuplicateDestroyed"),
         Action::Forget => Some("Removed"),
         _ => None,
+    }
+}
+
+/// Keeps a large run from flooding the cluster with Events that only say that all goes well.
+pub(crate) struct Milestones {
+    /// Until when those that were let through have used up the steady rate.
+    spent_until: Mutex<Instant>,
+}
+
+impl Milestones {
+    const BURST: u32 = 100;
+    const THEN_EVERY: Duration = Duration::from_secs(1);
+
+    pub fn new() -> Self {
+        Self { spent_until: Instant::now().into() }
+    }
+
+    pub fn admit(&self, action: Action) -> bool {
+        !matches!(action, Action::Prove | Action::Drain | Action::Forget)
+            || self.admit_at(Instant::now())
+    }
+
+    fn admit_at(&self, now: Instant) -> bool {
+        let mut spent_until = self.spent_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let after_this = now.max(*spent_until) + Self::THEN_EVERY;
+        let has_room = after_this <= now + Self::THEN_EVERY * Self::BURST;
+        if has_room {
+            *spent_until = after_this;
+        }
+        has_room
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn routine_events_come_in_a_burst_and_then_one_a_second_and_others_always() {
+        let milestones = Milestones::new();
+        let now = Instant::now();
+        let admitted = |at| (0..500).filter(|_| milestones.admit_at(at)).count();
+        assert_eq!([admitted(now), admitted(now + Duration::from_secs(3))], [100, 3]);
+        assert!(milestones.admit(Action::Reject));
     }
 }

@@ -99,6 +99,24 @@ fn build_rootfs(build: &Build, more_packages: &str) -> Result<()> {
 }
 
 /// The pinned Debian packages, unpacked over each other.
+/// For a control plane that runs straight on this machine.
+pub struct ControlPlanePrograms {
+    /// Unlike the sandbox's, it is new enough for the API server to answer lists from its cache.
+    pub etcd: PathBuf,
+    pub api_server: PathBuf,
+    pub kubectl: PathBuf,
+}
+
+pub fn control_plane_programs() -> Result<ControlPlanePrograms> {
+    let cache = open_cache()?;
+    let debian = debian_programs(&cache)?;
+    Ok(ControlPlanePrograms {
+        etcd: debian.join("usr/bin/etcd"),
+        api_server: conda_programs(&CONDA_SERVER)?.join("kube-apiserver"),
+        kubectl: kubernetes_in(&files(&cache, &debian)?, KUBERNETES_VERSION).join("kubectl"),
+    })
+}
+
 fn debian_programs(cache: &Cache) -> Result<PathBuf> {
     cache.part("debian", &DEBIAN.map(|package| package.sha256), |build| {
         Mirror::of_this_machine()?.unpack(&DEBIAN, build)

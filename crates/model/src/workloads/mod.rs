@@ -31,7 +31,8 @@ pub struct Pod {
     pub name: String,
     /// `None` while it waits for one.
     pub node: Option<String>,
-    pub labels: Labels,
+    /// Replicas share them.
+    pub labels: Arc<Labels>,
     /// Its controller, such as "StatefulSet db".
     pub owner: Option<String>,
     pub tie: Tie,

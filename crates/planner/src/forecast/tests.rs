@@ -87,7 +87,7 @@ impl Scene {
             namespace: "shop".into(),
             name: format!("{app}-{}", pods.len()),
             node: Some(node.into()),
-            labels: labels(&[("app", app)]),
+            labels: labels(&[("app", app)]).into(),
             owner: Some(app.into()),
             needs: needs.into(),
             ..Pod::default()

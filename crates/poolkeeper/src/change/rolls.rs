@@ -19,13 +19,13 @@ pub struct PlannedRoll {
 }
 
 pub fn foresee(after: &Snapshot, steps: &[Step]) -> Vec<PlannedRoll> {
-    let pools: BTreeSet<&String> = steps.iter().map(|step| &step.pool).collect();
-    let rolls = pools.into_iter().filter_map(|name| {
+    let rolls = steps.chunk_by(|a, b| a.pool == b.pool).filter_map(|steps| {
+        let name = &steps[0].pool;
         let pool = after.pools.get(name).filter(|pool| !pool.spec.roll.paused)?;
         let roll = Roll::in_pool(after, pool).filter(|roll| !roll.old.is_empty())?;
-        let is_planned =
-            |old: &str| steps.iter().any(|step| step.machine == old && step.action.is_choice());
-        roll.old.iter().any(|machine| is_planned(machine.name())).then(|| PlannedRoll {
+        let choices = steps.iter().filter(|step| step.action.is_choice());
+        let chosen: BTreeSet<&str> = choices.map(|step| step.machine.as_str()).collect();
+        roll.old.iter().any(|machine| chosen.contains(machine.name())).then(|| PlannedRoll {
             pool: name.clone(),
             strategy: roll.strategy,
             rollback: roll.is_rollback(),

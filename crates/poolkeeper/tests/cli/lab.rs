@@ -2,7 +2,10 @@
 
 mod checkout;
 mod cloud_init;
+mod express;
+mod in_cluster;
 mod kubespray;
+mod kubespray_express;
 mod mishaps;
 mod playbooks;
 mod pools;

@@ -1,14 +1,20 @@
 //! The benchmarks, which `scripts/bench` builds and runs. See `docs/performance.md`.
 //!
-//! Each is a module with its own arguments, which drives the real binary and returns a [`Report`].
+//! Each is a module with its own arguments, which drives the real binary and returns a [`report::Report`].
 
+mod crowd;
 mod diagnose;
 mod doctor;
 mod drain;
+mod forecast;
+mod grow;
 mod inventory;
 mod join;
+mod kubespray;
+mod list;
 mod openstack;
 mod plan;
+mod process;
 mod rejoin;
 mod report;
 mod sandbox;
@@ -18,52 +24,91 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use clap::Parser;
-
-use crate::report::Report;
+use clap::{CommandFactory, Parser};
 
 /// Time poolkeeper beside a baseline, and print the figures as Markdown
 #[derive(Parser)]
 #[command(name = "bench", bin_name = "scripts/bench")]
 enum Benchmark {
+    /// Every benchmark in turn, which takes hours. Needs root
+    All {
+        /// A Kubespray checkout, without which those that need one are left out
+        #[arg(long, value_name = "CHECKOUT")]
+        kubespray: Option<String>,
+    },
     Diagnose(diagnose::Diagnose),
     Doctor(doctor::Doctor),
     Drain(drain::Drain),
+    Forecast(forecast::Forecast),
+    Grow(grow::Grow),
     Inventory(inventory::Inventory),
     Join(join::Join),
+    Kubespray(kubespray::Kubespray),
+    List(list::List),
     #[command(name = "openstack")]
     OpenStack(openstack::OpenStack),
     Plan(plan::Plan),
     Rejoin(rejoin::Rejoin),
+    Scaling(forecast::Scaling),
     Serve(serve::Serve),
 }
 
 fn main() -> ExitCode {
-    match measure(Benchmark::parse()) {
-        Ok(report) => {
-            print!("{report}");
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    if run_and_print(Benchmark::parse()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn measure(benchmark: Benchmark) -> Result<Report> {
-    let poolkeeper = poolkeeper()?;
-    match benchmark {
-        Benchmark::Diagnose(diagnose) => diagnose.measure(&poolkeeper),
-        Benchmark::Doctor(doctor) => doctor.measure(&poolkeeper),
-        Benchmark::Rejoin(rejoin) => rejoin.measure(&poolkeeper),
-        Benchmark::Drain(drain) => drain.measure(&poolkeeper),
-        Benchmark::Inventory(inventory) => inventory.measure(&poolkeeper),
-        Benchmark::Join(join) => join.measure(&poolkeeper),
-        Benchmark::OpenStack(openstack) => openstack.measure(&poolkeeper),
-        Benchmark::Serve(serve) => serve.measure(&poolkeeper),
-        Benchmark::Plan(plan) => plan.measure(&poolkeeper),
-    }
+/// Says whether it went well.
+fn run_and_print(benchmark: Benchmark) -> bool {
+    let report = match (benchmark, &poolkeeper()) {
+        (_, Err(error)) => Err(anyhow::anyhow!("{error:#}")),
+        (Benchmark::All { kubespray }, _) => return run_all(kubespray.as_deref()),
+        (Benchmark::Diagnose(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Doctor(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Drain(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Forecast(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Grow(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Inventory(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Join(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Kubespray(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::List(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::OpenStack(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Plan(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Rejoin(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Scaling(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+        (Benchmark::Serve(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+    };
+    report
+        .map(|report| print!("{report}"))
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .is_ok()
+}
+
+/// The arguments of each run that the docs have figures of.
+fn all_runs(kubespray: Option<&str>) -> Vec<Vec<String>> {
+    let command = Benchmark::command();
+    let names = command.get_subcommands().map(|it| it.get_name());
+    let plain = names.filter(|name| !["all", "kubespray"].contains(name)).map(|name| vec![name]);
+    let larger = [vec!["join", "--nodes=10"], vec!["forecast", "--nodes=5000", "--pods=150000"]];
+    let by_playbook = kubespray.into_iter().flat_map(|checkout| {
+        [vec!["kubespray", checkout], vec!["kubespray", checkout, "--nodes=10"]]
+    });
+    plain
+        .chain(larger)
+        .chain(by_playbook)
+        .map(|words| words.into_iter().map(Into::into).collect())
+        .collect()
+}
+
+/// Each in a process of its own, since some read what all of their children have used. One that
+/// fails does not stop the rest.
+fn run_all(kubespray: Option<&str>) -> bool {
+    let passes = |arguments: &Vec<String>| {
+        println!("\n## {}\n", arguments.join(" "));
+        let status =
+            std::env::current_exe().and_then(|this| Command::new(this).args(arguments).status());
+        status.is_ok_and(|status| status.success())
+    };
+    all_runs(kubespray).iter().filter(|arguments| !passes(arguments)).count() == 0
 }
 
 /// The one that was built with this program.
@@ -86,4 +131,18 @@ fn run(command: &mut Command) -> Result<Vec<u8>> {
     };
     let (stdout, stderr) = (ending(&output.stdout), ending(&output.stderr));
     anyhow::bail!("{command:?} ended with {}:\n{stdout}{stderr}", output.status)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_names_only_runs_that_exist() {
+        let runs = all_runs(Some("checkout"));
+        assert!(runs.len() > Benchmark::command().get_subcommands().count());
+        for arguments in runs {
+            Benchmark::try_parse_from(["bench".to_owned()].into_iter().chain(arguments)).unwrap();
+        }
+    }
 }

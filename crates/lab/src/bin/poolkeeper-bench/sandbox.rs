@@ -1,5 +1,6 @@
 //! A sandbox for a benchmark to run in.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -31,6 +32,13 @@ impl Sandbox<'_> {
         let mut command = Command::new(self.poolkeeper);
         command.arg("--site").arg(self.dir);
         command
+    }
+
+    /// A site file with the sandbox's provider and joiner, and another way to a cluster.
+    pub fn write_site(&self, site: &Path, kubeconfig: &Path) -> Result<()> {
+        let own = fs::read_to_string(self.dir.join("poolkeeper.yaml"))?;
+        let other = format!("kubeconfig: {}", serde_json::json!(kubeconfig));
+        Ok(fs::write(site, own.replace("kubeconfig: kubeconfig", &other))?)
     }
 
     pub fn kubectl(&self) -> Command {

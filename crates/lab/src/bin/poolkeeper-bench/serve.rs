@@ -1,23 +1,21 @@
 //! The server: how soon it answers a pending pod, and what it costs while idle.
 
-use std::fs;
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
+use crate::process::Background;
 use crate::report::Report;
 use crate::run;
 use crate::sandbox::Sandbox;
 
 const PATIENCE: Duration = Duration::from_mins(2);
-/// Linux counts processor time in hundredths of a second, whatever its timer.
-const TICKS_PER_SECOND: f64 = 100.0;
 const RECORDS: &str = "nodepools,machines.poolkeeper.dev,runs.poolkeeper.dev";
 
 /// From a pending pod to the provider's call, and the cost of an idle server beside kubectl's watch
@@ -32,40 +30,6 @@ pub struct Serve {
     /// For how many seconds the idle server is watched
     #[arg(long, value_name = "N", default_value_t = 120, value_parser = value_parser!(u64).range(1..))]
     idle: u64,
-}
-
-/// It ends when it is dropped.
-struct Background(Child);
-
-impl Background {
-    fn start(command: &mut Command) -> Result<Self> {
-        Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
-    }
-
-    fn read(&self, file: &str) -> Result<String> {
-        Ok(fs::read_to_string(format!("/proc/{}/{file}", self.0.id()))?)
-    }
-
-    fn processor_seconds(&self) -> Result<f64> {
-        let stat = self.read("stat")?;
-        let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-        let ticks: Result<f64, _> = fields.skip(11).take(2).map(str::parse::<f64>).sum();
-        Ok(ticks? / TICKS_PER_SECOND)
-    }
-
-    fn peak_megabytes(&self) -> Result<f64> {
-        let status = self.read("status")?;
-        let line =
-            status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("it has ended")?;
-        Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? * 1024.0 / 1e6)
-    }
-}
-
-impl Drop for Background {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
 }
 
 impl Serve {

@@ -12,7 +12,7 @@ use poolkeeper_model::{
 use poolkeeper_planner::{Scope, plan, pool_statuses};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::desk::{Decision, Desk, first_blocker, in_words};
+use super::desk::{Decision, Desk, first_blocker};
 use crate::change::{Intent, Plan};
 use crate::error::Result;
 
@@ -169,7 +169,7 @@ async fn reconcile(desk: &Desk, name: &str) -> Result<Option<Finding>> {
     if let Some(hold) = after_last_run(&session.snapshot, pool) {
         return Ok(Some(hold));
     } else if let Some(blocker) = first_blocker(&plan.findings) {
-        desk.announce(CALLER, name, Decision::Refrained("Blocked"), in_words(blocker)).await;
+        desk.announce(CALLER, name, Decision::Refrained("Blocked"), blocker.in_words()).await;
         return Ok(Some(blocker.clone()));
     } else if let Some(why) = needs_approval(&session.snapshot, pool, &plan) {
         let hold = awaiting(pool, why);
@@ -193,7 +193,7 @@ pub async fn log_runs(store: &Store) {
         let (runs, now) = store.read(|snapshot| (snapshot.runs.clone(), phases(snapshot)));
         for (run, Run { spec, status, .. }) in runs.iter().map(|(name, run)| (name, &**run)) {
             if status.phase != RunPhase::Pending && known.get(run) != Some(&status.phase) {
-                let cause = first_blocker(&status.findings).map(in_words);
+                let cause = first_blocker(&status.findings).map(Finding::in_words);
                 let (phase, caller) = (status.phase.to_string(), &spec.caller);
                 match cause {
                     Some(cause) => tracing::warn!(run, phase, caller, cause, "{}", spec.command),

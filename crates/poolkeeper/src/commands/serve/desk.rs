@@ -91,10 +91,6 @@ pub enum Decision {
     Refrained(&'static str),
 }
 
-pub fn in_words(finding: &Finding) -> String {
-    format!("{}: {}", finding.object, finding.message)
-}
-
 pub fn first_blocker(findings: &[Finding]) -> Option<&Finding> {
-    findings.iter().find(|finding| finding.is_blocker() && !finding.is_gate())
+    findings.iter().find(|finding| finding.is_fault())
 }

@@ -9,7 +9,7 @@ use poolkeeper_planner::Roll;
 use poolkeeper_planner::triage::{Triage, triage};
 use tokio::time::{Instant, sleep};
 
-use super::desk::{Decision, Desk, first_blocker, in_words};
+use super::desk::{Decision, Desk, first_blocker};
 use crate::change::{Plan, intents};
 use crate::commands::node::rejoin::Rejoin;
 use crate::error::{Error, Exit, Result};
@@ -120,7 +120,7 @@ async fn rejoin(desk: &Desk, pool: &NodePool, node: &str) -> Result<Rejoined> {
     };
     let plan = Plan::make(&mut session, &intent).await?;
     if let Some(blocker) = first_blocker(&plan.findings) {
-        return Err(Error::blocked(in_words(blocker)));
+        return Err(Error::blocked(blocker.in_words()));
     }
     check_still_due(desk, pool, node)?;
     let run = desk.begin((&session, &intent, &plan), CALLER, format!("node rejoin {node}")).await?;
@@ -140,7 +140,7 @@ async fn replace(desk: &Desk, pool: &NodePool, node: &str) -> Result<String> {
     let plan = Plan::make(&mut session, &intent).await?;
     let mut going = plan.approval.pools.values().flat_map(|part| part.remove.keys());
     if let Some(blocker) = first_blocker(&plan.findings) {
-        return Err(Error::blocked(in_words(blocker)));
+        return Err(Error::blocked(blocker.in_words()));
     } else if let Some(other) = going.find(|name| *name != node) {
         return Err(Error::blocked(format!(
             "{other} is to be removed first; run: poolkeeper apply --pool {}",

@@ -3,6 +3,9 @@
 : "${ADDRESS?}" "${MODULES?}" "${PACKAGES?}" "${RESOLV_CONF?}"
 
 have tar || fail "it has no tar"
+for path in /etc/systemd/system/kubelet.service.d/*.conf /usr/lib/systemd/system/kubelet.service.d/*.conf; do
+    [ ! -e "$path" ] || fail "its $path would override the kubelet's unit"
+done
 for module in $MODULES; do
     [ -d "/sys/module/$module" ] || modprobe --dry-run --quiet "$module" || fail "its kernel lacks the module $module"
 done

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{Autoscaler, CALLER, LAST_RECHECK, TICK, is_held};
 use crate::change::{Plan, intents};
-use crate::commands::serve::desk::{Decision, in_words};
+use crate::commands::serve::desk::Decision;
 use crate::error::Result;
 
 const SPARED_FOR: Duration = Duration::from_mins(5);
@@ -124,7 +124,7 @@ impl Autoscaler<'_> {
         let other =
             plan.steps.iter().find(|it| it.action == Action::Drain && !nodes.contains(&it.machine));
         if let Some(finding) = plan.findings.iter().find(|finding| objects(finding)) {
-            return Ok(Some(in_words(finding)));
+            return Ok(Some(finding.in_words()));
         } else if let Some(step) = other {
             return Ok(Some(format!("{} is to be drained first", step.machine)));
         }

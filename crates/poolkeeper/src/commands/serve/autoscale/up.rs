@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use poolkeeper_cluster::is_in_hand;
 use poolkeeper_model::{
-    FindingKind, Machine, MachineState, NodePool, PoolApproval, RunPhase, Snapshot, names,
+    Finding, FindingKind, Machine, MachineState, NodePool, PoolApproval, RunPhase, Snapshot, names,
 };
 use poolkeeper_planner::Roll;
 use poolkeeper_planner::forecast::{Growth, Offer, demand};
@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{Autoscaler, CALLER, is_held};
 use crate::change::{Plan, intents};
-use crate::commands::serve::desk::{Decision, first_blocker, in_words};
+use crate::commands::serve::desk::{Decision, first_blocker};
 use crate::error::{Error, Exit, Result};
 use crate::session::Session;
 
@@ -44,7 +44,7 @@ fn may_grow(snapshot: &Snapshot, pool: &NodePool) -> bool {
 fn size_after_failure(snapshot: &Snapshot, pool: &NodePool) -> Option<(u32, String)> {
     let runs = snapshot.runs_for(pool);
     let run = runs.iter().find(|run| run.spec.caller == CALLER)?;
-    let cause = first_blocker(&run.status.findings).map(in_words)?;
+    let cause = first_blocker(&run.status.findings).map(Finding::in_words)?;
     let has_failed = matches!(run.status.phase, RunPhase::Failed | RunPhase::Blocked)
         && !run.spec.command.ends_with(TAKING_BACK)
         && !is_in_hand(snapshot, pool.name())
@@ -134,7 +134,7 @@ impl Autoscaler<'_> {
             match first_blocker(&plan.findings) {
                 // Some nodes are better than none.
                 Some(blocker) if blocker.kind == FindingKind::Quota && by > 1 => by /= 2,
-                Some(blocker) => return Err(Error::blocked(in_words(blocker))),
+                Some(blocker) => return Err(Error::blocked(blocker.in_words())),
                 None => break (intent, plan),
             }
         };
@@ -214,7 +214,7 @@ impl Autoscaler<'_> {
         let plan = Plan::make(&mut session, &intent).await?;
         let mut going = plan.approval.pools.values().flat_map(|part| part.remove.keys());
         if let Some(blocker) = first_blocker(&plan.findings) {
-            return Err(Error::blocked(in_words(blocker)));
+            return Err(Error::blocked(blocker.in_words()));
         } else if let Some(other) = going.find(|name| !unborn.contains(name)) {
             return Err(Error::blocked(format!("{other} would be removed too")));
         }

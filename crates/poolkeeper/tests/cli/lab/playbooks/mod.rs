@@ -3,7 +3,7 @@
 mod any_playbook;
 mod direct;
 mod review;
-mod stage;
+pub mod stage;
 
 use self::stage::Stage;
 

@@ -59,13 +59,20 @@ pub fn expect_words(said: &str, words: &[&str]) {
 
 impl Stage {
     pub fn set() -> Option<Self> {
+        Self::with_spares(3, |world| {
+            world.change("pool create installed --size 3", 0);
+            world.change("pool delete installed", 0);
+        })
+    }
+
+    /// `prepare` runs while the site still has the lab's own joiner.
+    pub fn with_spares(spares: usize, prepare: impl FnOnce(&World)) -> Option<Self> {
         let venv = ansible::venv(&[]).filter(|_| poolkeeper_lab::available())?;
         let folder = tempfile::tempdir().unwrap();
         let poolkeeper = Some(env!("CARGO_BIN_EXE_poolkeeper").into());
-        let options = Options { spares: 3, poolkeeper, ..Options::default() };
+        let options = Options { spares, poolkeeper, ..Options::default() };
         let world = World { lab: Lab::up(folder.path(), &options).unwrap() };
-        world.change("pool create installed --size 3", 0);
-        world.change("pool delete installed", 0);
+        prepare(&world);
         let site = fs::read_to_string(world.lab.site()).unwrap();
         let site = site.split("joiners:").next().unwrap().to_owned();
         let stage = Self { world, venv, site, _folder: folder };

@@ -4,19 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use poolkeeper_model::{
-    Action, Approval, Backend, CreateRequest, DestroyRequest, Effect, Finding, FindingKind,
+    Action, Amount, Approval, Backend, CreateRequest, DestroyRequest, Effect, Finding, FindingKind,
     Instance, Lifecycle, Machine, Node, NodePool, Orders, PoolApproval, Readiness, Resources, Run,
     Severity, Snapshot, Step, Strategy, Work, keys, names,
 };
 
 use crate::next::Report;
+use crate::plan::{machines_by_pool, plan_for};
 use crate::transition::{self, Outcome};
-use crate::{Relabel, Roll, plan};
+use crate::{Relabel, Roll};
 
 /// Far more than the longest life of a machine takes, so that no Snapshot can make this spin.
 const MOST_ROUNDS: usize = 100;
 /// A surge takes its machines one after another.
 const MOST_ROUNDS_PER_NODE: usize = 40;
+/// A round looks at every machine, so a larger roll would take quadratic time to play in turn.
+const MOST_IN_TURN: usize = 8;
 
 /// What a command is about.
 #[derive(Clone, Debug)]
@@ -79,13 +82,22 @@ impl Preview {
 }
 
 pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
-    let members = crate::plan::machines_by_pool(snapshot);
-    let surging = members.iter().filter(|(name, machines)| {
-        let roll = snapshot.pools.get(**name).and_then(|pool| Roll::of(snapshot, pool, machines));
-        roll.is_some_and(|roll| roll.strategy == Strategy::Surge)
-    });
-    let surging = surging.map(|(name, _)| (*name).to_owned()).collect();
-    let mut world = World { snapshot: snapshot.clone(), preview: Preview::default(), surging };
+    simulate(snapshot, scope, MOST_IN_TURN)
+}
+
+fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview {
+    let mut world =
+        World { snapshot: snapshot.clone(), preview: Preview::default(), surging: [].into() };
+    let members =
+        machines_by_pool(snapshot).into_iter().filter(|(pool, _)| scope.covers(pool, None));
+    for (name, machines) in members {
+        let roll = snapshot.pools.get(name).and_then(|pool| Roll::of(snapshot, pool, &machines));
+        let Some(roll) = roll else { continue };
+        world.surging.extend((roll.strategy == Strategy::Surge).then(|| name.to_owned()));
+        if roll.old.len() > most_in_turn && roll.is_steady() {
+            world.take_all_at_once(name, roll.strategy);
+        }
+    }
     // A new run tries again what failed in earlier ones, and takes over whatever is in flight.
     world.snapshot.busy.clear();
     let only = match scope {
@@ -106,7 +118,7 @@ pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
     for _ in
         0..MOST_ROUNDS + MOST_ROUNDS_PER_NODE * (snapshot.machines.len() + sizes.max().unwrap_or(0))
     {
-        let mut next = plan(&world.snapshot);
+        let mut next = plan_for(&world.snapshot, |pool| scope.covers(pool, None));
         next.steps.retain(|step| scope.covers(&step.pool, Some(&step.machine)));
         next.waits.retain(|wait| scope.covers(&wait.pool, Some(&wait.machine)));
         if next.steps.is_empty() && next.waits.is_empty() {
@@ -184,6 +196,19 @@ struct World {
 }
 
 impl World {
+    /// How many old machines may go together decides when each goes, and not what is done to it. The
+    /// surge stays as it is, and with it the room that the roll needs at its provider.
+    fn take_all_at_once(&mut self, pool: &str, strategy: Strategy) {
+        let Some(pool) = self.snapshot.pools.get_mut(pool).map(Arc::make_mut) else { return };
+        let (all, rollout) = (Some(Amount::Percent("100%".into())), &mut pool.spec.rollout);
+        // Without a strategy in its record, a bound would choose one.
+        rollout.strategy = Some(rollout.strategy());
+        match strategy {
+            Strategy::Surge => rollout.max_unavailable = all,
+            Strategy::BlueGreen => rollout.drain_batch = all,
+        }
+    }
+
     fn pass_time(&mut self, until: Option<jiff::Timestamp>, stale: &BTreeSet<String>) {
         let now = self.snapshot.now.max(until.unwrap_or_default());
         self.snapshot.now = now;
@@ -367,3 +392,6 @@ impl World {
         self.snapshot.machines.insert(step.machine.clone(), record);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,165 @@
+//! Planning and forecasting a roll of a whole large cluster, and how that grows with its size.
+
+use std::io::{BufReader, Seek};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use clap::{Args, value_parser};
+use serde_json::Value;
+
+use crate::crowd::{Crowd, Size};
+use crate::process::{Cost, cost_of};
+use crate::report::Report;
+use crate::run;
+use crate::sandbox::Sandbox;
+
+/// A roll's plan and forecast for a whole cluster, beside `kubectl get nodes,pods -A -o json`
+#[derive(Args)]
+pub struct Forecast {
+    /// How many nodes the cluster has
+    #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u32).range(20..=5000))]
+    nodes: u32,
+    /// How many pods it has, from 3 to 100 for each node
+    #[arg(long, value_name = "N", default_value_t = 10_000)]
+    pods: u32,
+    /// How many times each is timed
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+/// The same plan with ten times the nodes, the pods or the pools
+#[derive(Args)]
+pub struct Scaling {
+    /// How many times each is timed
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+/// A crowd of imported nodes, and a sandbox as the provider of those that replace them.
+struct Stage<'a> {
+    poolkeeper: &'a Path,
+    site: PathBuf,
+    size: Size,
+    crowd: &'a Crowd,
+}
+
+fn with_sandbox(
+    poolkeeper: &Path,
+    work: impl FnOnce(&Sandbox) -> Result<Report>,
+) -> Result<Report> {
+    let folder = tempfile::tempdir()?;
+    let sandbox = Sandbox { poolkeeper, dir: folder.path() };
+    sandbox.up(false)?;
+    let report = work(&sandbox);
+    sandbox.down()?;
+    report
+}
+
+impl<'a> Stage<'a> {
+    fn set(sandbox: &'a Sandbox, crowd: &'a Crowd, size: Size) -> Result<Self> {
+        let stage = Self {
+            poolkeeper: sandbox.poolkeeper,
+            site: sandbox.dir.join("crowd.yaml"),
+            size,
+            crowd,
+        };
+        sandbox.write_site(&stage.site, &crowd.kubeconfig())?;
+        // Any changing command installs the CRDs.
+        run(&mut stage.command("pool create first --size=0 --yes"))?;
+        run(&mut stage.command("pool delete first --yes"))?;
+        crowd.fill(size)?;
+        Ok(stage)
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(self.poolkeeper);
+        command.arg("--site").arg(&self.site).args(line.split(' '));
+        command
+    }
+
+    /// A fast wrong answer must not become a figure.
+    fn roll(&self, strategy: &str) -> Result<Cost> {
+        let line = format!(
+            "pool roll --all --flavor=large --image=next --strategy={strategy} --delete-emptydir-data --dry-run --output=json"
+        );
+        let mut printed = tempfile::tempfile()?;
+        let cost = cost_of(&self.command(&line), printed.try_clone()?)?;
+        printed.rewind()?;
+        let plan: Value = serde_json::from_reader(BufReader::new(printed))?;
+        let all = |field: &str| plan[field].as_array().into_iter().flatten();
+        let drains = all("steps").filter(|step| step["action"] == "drain").count();
+        ensure!(drains == self.size.nodes as usize, "the plan drains {drains} nodes");
+        let kinds: Vec<&Value> = all("findings").map(|finding| &finding["kind"]).collect();
+        ensure!(
+            kinds == ["local-data"],
+            "the forecast should find one emptyDir alone, and says: {:.2000}",
+            plan["findings"].to_string()
+        );
+        Ok(cost)
+    }
+}
+
+impl Forecast {
+    pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
+        let size = Size { nodes: self.nodes, pods: self.pods, pools: 1 };
+        ensure!(
+            (3..=100).contains(&(self.pods / self.nodes)),
+            "give from 3 to 100 pods for each node"
+        );
+        with_sandbox(poolkeeper, |sandbox| {
+            let crowd = Crowd::start()?;
+            let stage = Stage::set(sandbox, &crowd, size)?;
+            let mut listing = stage.crowd.kubectl();
+            listing.args(["get", "nodes,pods", "--all-namespaces", "--output=json"]);
+            let contenders: [(&str, &dyn Fn() -> Result<Cost>); 3] = [
+                ("`poolkeeper pool roll --dry-run`, blue/green", &|| stage.roll("blue-green")),
+                ("the same, by a surge of one", &|| stage.roll("surge")),
+                ("`kubectl get nodes,pods -A -o json`", &|| cost_of(&listing, Stdio::null())),
+            ];
+            let mut report = Report::new(format!("Rolling all of {size}"));
+            for round in 0..self.rounds as usize {
+                for turn in 0..contenders.len() {
+                    let (name, contender) = contenders[(round + turn) % contenders.len()];
+                    report.add_cost(name, &contender()?);
+                }
+            }
+            let speed = |contender| report.median_of(2) / report.median_of(contender);
+            report.conclusion = Some(format!(
+                "poolkeeper is {:.1} and {:.1} times as fast. {}",
+                speed(0),
+                speed(1),
+                crowd.sizes()?
+            ));
+            Ok(report)
+        })
+    }
+}
+
+impl Scaling {
+    pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
+        // At least three pods and at most a hundred on a node, and at least a node in a pool.
+        let base = Size { nodes: 500, pods: 15_000, pools: 50 };
+        let fewer_pods = Size { pods: 1500, ..base };
+        let sizes = [base, Size { nodes: 5000, ..base }, fewer_pods, Size { pools: 500, ..base }];
+        with_sandbox(poolkeeper, |sandbox| {
+            let mut report = Report::new("Rolling every pool, blue/green".into());
+            for size in sizes {
+                let crowd = Crowd::start()?;
+                let stage = Stage::set(sandbox, &crowd, size)?;
+                for _ in 0..self.rounds {
+                    report.add_cost(&size.to_string(), &stage.roll("blue-green")?);
+                }
+            }
+            let growth = [("nodes", 1, 0), ("pods", 0, 2), ("pools", 3, 0)].map(|(what, large, small)| {
+                format!(
+                    "Ten times the {what} take {:.1} times the time and {:.1} times the memory.",
+                    report.median_of(large) / report.median_of(small),
+                    report.peak_of(large) / report.peak_of(small)
+                )
+            });
+            report.conclusion = Some(growth.join("\n"));
+            Ok(report)
+        })
+    }
+}

@@ -1,0 +1,43 @@
+//! The commonest command, on a small cluster.
+
+use std::path::Path;
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+
+use crate::report::{Report, timed};
+use crate::run;
+use crate::sandbox::Sandbox;
+
+/// `poolkeeper pool list` in a new sandbox, beside `kubectl get nodes`
+#[derive(Args)]
+pub struct List {
+    /// How many times each is timed
+    #[arg(long, value_name = "N", default_value_t = 31, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+impl List {
+    pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
+        let folder = tempfile::tempdir()?;
+        let sandbox = Sandbox { poolkeeper, dir: folder.path() };
+        sandbox.up(false)?;
+        let report = run(sandbox.poolkeeper().args(["pool", "create", "web", "--size=3", "--yes"]))
+            .and_then(|_| {
+                Report::of_rounds(
+                    "Listing a cluster of six nodes".into(),
+                    self.rounds,
+                    &[
+                        ("`poolkeeper pool list`", &|_| {
+                            timed(|| run(sandbox.poolkeeper().args(["pool", "list"])))
+                        }),
+                        ("`kubectl get nodes`", &|_| {
+                            timed(|| run(sandbox.kubectl().args(["get", "nodes"])))
+                        }),
+                    ],
+                )
+            });
+        sandbox.down()?;
+        report
+    }
+}
