@@ -3,7 +3,7 @@
 set -euo pipefail
 cd /etc/kubernetes
 
-mkdir -p /etc/nginx
+mkdir -p /etc/nginx manifests
 printf 'stream {\n  upstream api {\n    server 10.77.0.11:6443;\n  }\n}\n' >/etc/nginx/nginx.conf
 cat >manifests/nginx-proxy.yml <<'END'
 apiVersion: v1
