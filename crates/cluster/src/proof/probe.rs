@@ -72,7 +72,8 @@ impl Cluster {
         let pods = pods_of(settings);
         let created = self.post(&pods, &manifest(&name, node, taints, settings)).await;
         let pod: Pod = created.map_err(|error| match error.code() {
-            Some(400 | 403 | 404) => Failure::refused(format!(
+            // That says nothing about the node.
+            Some(400 | 403 | 404) => Failure::blocked(format!(
                 "{error}; proof.namespace and proof.image in the site file choose where and what \
                  the probe pod runs"
             )),

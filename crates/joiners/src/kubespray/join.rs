@@ -6,7 +6,7 @@ use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, Tickets, names}
 
 use super::plays::{FACTS, INSTALL, SCALE, Surroundings};
 use super::store::Copy;
-use super::{KubesprayJoiner, edits, quorum};
+use super::{ExpressMode, KubesprayJoiner, edits, quorum};
 use crate::playbook::{Batch, Contact, Target, check_name};
 
 pub(super) type Joins = Batch<JoinRequest, Target>;
@@ -28,8 +28,10 @@ impl KubesprayJoiner {
         let members = workers.split_off(|request, _| request.node.role.holds_quorum());
         for mut batch in [members, workers].into_iter().filter(|batch| !batch.is_empty()) {
             let Some(copy) = batch.need(self.store.newest().await) else { continue };
-            let batch = self.admit(context, batch, &copy).await;
-            let batch = self.join_express(context, batch, &copy, tickets).await;
+            let batch = match self.config.express {
+                ExpressMode::Never => self.admit(context, batch, &copy).await,
+                _ => self.admit_and_join_express(context, batch, &copy, tickets).await,
+            };
             if let Some(played) = self.scale(context, batch, &copy, tickets).await {
                 flow.finish_joins(played).await;
             }
@@ -37,7 +39,7 @@ impl KubesprayJoiner {
     }
 
     /// Returns the machines that are in the inventory, now or from before.
-    async fn admit(&self, context: &Context, mut batch: Joins, copy: &Copy) -> Joins {
+    pub(super) async fn admit(&self, context: &Context, mut batch: Joins, copy: &Copy) -> Joins {
         let read = || {
             let editor = copy.edit()?;
             let around = Surroundings::new(&self.config, context, Cluster(editor.inventory()))?;

@@ -94,7 +94,9 @@ fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview 
         let roll = snapshot.pools.get(name).and_then(|pool| Roll::of(snapshot, pool, &machines));
         let Some(roll) = roll else { continue };
         world.surging.extend((roll.strategy == Strategy::Surge).then(|| name.to_owned()));
-        if roll.old.len() > most_in_turn && roll.is_steady() {
+        // A command about one machine must not move that one's turn forward.
+        let is_whole = !matches!(scope, Scope::Machine { .. });
+        if is_whole && roll.old.len() > most_in_turn && roll.is_steady() {
             world.take_all_at_once(name, roll.strategy);
         }
     }

@@ -128,7 +128,7 @@ fn a_probe_that_cannot_run_fails_the_node_until_the_image_is_mended(sandbox: &Sa
     assert!(probes(sandbox).is_empty());
 
     let site = site_with(sandbox, "{namespace: nowhere}");
-    sandbox.run(&format!("{site} apply --yes")).exits(1).says("proof.namespace");
+    sandbox.run(&format!("{site} apply --yes")).exits(3).says("proof.namespace");
 
     sandbox.ok("apply --yes");
     assert!(!is_unproven(sandbox, "gap-01"));

@@ -7,7 +7,8 @@ use tar::EntryType;
 
 /// A `*` stands for part of one name. A folder comes before its files, and without its contents.
 const PATHS: &str = "
-    usr/local/bin/containerd usr/local/bin/containerd-shim* usr/local/bin/ctr usr/local/bin/runc
+    usr/local/bin/containerd usr/local/bin/containerd-shim* usr/local/bin/containerd-stress
+    usr/local/bin/ctr usr/local/bin/runc
     usr/local/bin/crictl usr/local/bin/nerdctl usr/local/bin/kubelet usr/local/bin/kubeadm
     usr/local/bin/calicoctl usr/local/bin/calicoctl.sh usr/local/bin/kubernetes-scripts
     usr/libexec/kubernetes/kubelet-plugins/volume/exec var/lib/cni var/lib/calico
@@ -41,9 +42,9 @@ const SPECIAL_BITS: u32 = 0o6000;
 /// sibling has.
 pub(super) const PACKAGES: &str = "apparmor apparmor-parser apt-transport-https bash-completion \
     conntrack conntrack-tools container-selinux curl device-mapper device-mapper-libs e2fsprogs \
-    ebtables gnupg iproute iproute2 ipset iptables iputils iputils-ping ipvsadm libseccomp \
-    libseccomp2 mergerfs nftables nss openssl python3-apt python3-libselinux rsync socat \
-    software-properties-common tar unzip xfsprogs";
+    ebtables gnupg iproute iproute2 ipset iptables iptables-nft iputils iputils-ping ipvsadm \
+    libseccomp libseccomp2 mergerfs nftables nss openssl python3-apt python3-libselinux rsync \
+    socat software-properties-common tar unzip xfsprogs";
 
 /// For a shell to expand.
 pub(super) fn patterns() -> &'static str {

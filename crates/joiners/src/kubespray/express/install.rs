@@ -19,6 +19,7 @@ use crate::playbook::{claim, confirm_joined};
 const EXAMINE: &str = include_str!("scripts/examine.sh");
 const UNPACK: &str = include_str!("scripts/unpack.sh");
 const START: &str = include_str!("scripts/start.sh");
+const NODE: &str = include_str!("scripts/node.sh");
 const RESOLVER: &str = include_str!("scripts/resolver.sh");
 const UNDO: &str = include_str!("scripts/undo.sh");
 /// Each script's own waits come to less than this.
@@ -71,7 +72,11 @@ impl Installation<'_> {
             .with("RESOLV_CONF", recipe.kubelet_setting("resolvConf").unwrap_or_default());
         let told = self.ssh.connect(host).await?.run(&examine, LIMIT).await?;
         let address = told.fact("address").filter(|text| text.parse::<IpAddr>().is_ok());
-        Ok(match (recipe.mismatch(&recipe::platform(&told)), address) {
+        let mut own = told.told("name-server").filter(|_| self.profile.keeps_own_name_servers());
+        let dropped = own.find(|server| recipe.would_drop(server)).map(|server| {
+            format!("its name server {server} is not among those of {}", recipe.sibling)
+        });
+        Ok(match (recipe.mismatch(&recipe::platform(&told)).or(dropped), address) {
             (Some(mismatch), _) => Err(mismatch),
             _ if !told.succeeded() => Err(told.last_words(1)),
             (_, None) => Err("its address cannot be told".into()),
@@ -119,6 +124,7 @@ impl Installation<'_> {
             .with("PACKAGES", &findings.missing_packages)
             .with("MODULES", recipe.modules.join(" "))
             .with("SYSCTLS", recipe.sysctls.join("\n"))
+            .with("SELINUX", &recipe.selinux)
             .with("HOSTS_ENTRY", &recipe.hosts_entry)
             .with_flag("ALLOWS_SWAP", allows_swap);
         let _turn = copies.acquire().await;
@@ -149,7 +155,7 @@ impl Installation<'_> {
         config["skipPhases"] = profile.words("kubeadm_join_phases_skip").into();
 
         let name_server = recipe.cluster_dns().filter(|_| profile.has_own_dns());
-        Ok(script(self.request, &[RESOLVER, START])?
+        Ok(script(self.request, &[NODE, RESOLVER, START])?
             .with("JOIN_CONFIG", config.to_string())
             .hiding(&ticket.token)
             .with("KUBELET_CONFIG", recipe.kubelet_config(address))
@@ -170,7 +176,7 @@ pub(super) async fn undo(
     digest: &str,
     log: &dyn Reporter,
 ) -> Result<Option<String>, Failure> {
-    let undo = script(request, &[RESOLVER, UNDO])?.with("DIGEST", digest);
+    let undo = script(request, &[NODE, RESOLVER, UNDO])?.with("DIGEST", digest);
     let mut session = ssh.connect(&request.host).await?;
     let output = session.follow(&undo, LIMIT, reporting(log)).await?;
     Ok(judged(output, &session, "could not be reset")?.fact("capture").map(str::to_owned))

@@ -11,6 +11,7 @@ mod outlook;
 mod profile;
 mod recipe;
 mod sibling;
+mod stock;
 mod variables;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use self::capture::Capture;
 pub(super) use self::capture::Captures;
 use self::install::Installation;
 use self::profile::Profile;
+use self::stock::Stock;
 use super::join::Joins;
 use super::plays::Surroundings;
 use super::store::Copy;
@@ -44,22 +46,21 @@ fn no_other_way(obstacle: &str) -> Failure {
 }
 
 impl KubesprayJoiner {
-    /// Joins the workers that it can, and returns the machines that are left to the playbook.
-    pub(super) async fn join_express(
+    /// Puts the machines in the inventory, joins those that it can, and returns the ones that are
+    /// left to the playbook.
+    pub(super) async fn admit_and_join_express(
         &self,
         context: &Context,
         mut batch: Joins,
         copy: &Copy,
         tickets: &dyn Tickets,
     ) -> Joins {
+        let Some(inventory) = batch.need(copy.read()) else { return batch };
+        let Some(stock) = batch.need(self.stock(context, &inventory)) else { return batch };
+        let mut batch = self.admit(context, batch, copy).await;
         let mut workers = batch.split_off(|request, _| {
-            self.config.express != ExpressMode::Never
-                && !request.node.role.holds_quorum()
-                && request.express != Some(Express::Failed)
+            !request.node.role.holds_quorum() && request.express != Some(Express::Failed)
         });
-        if workers.is_empty() {
-            return batch;
-        }
         let Some(inventory) = workers.need(copy.read()) else { return batch };
         let around = Surroundings::new(&self.config, context, Cluster(&inventory));
         let Some(around) = workers.need(around) else { return batch };
@@ -75,7 +76,7 @@ impl KubesprayJoiner {
             let Some(first) = first else { return batch };
             let alike = workers.split_off(|_, (_, other)| key_of(other) == key_of(&first));
             let capture = &match &first {
-                Ok(profile) => self.capture(&around, profile, &|text| alike.progress(text)).await,
+                Ok(profile) => self.capture(&stock, profile, &|text| alike.progress(text)).await,
                 Err(obstacle) => Err(obstacle.clone()),
             };
             let join = |request: JoinRequest,
@@ -105,7 +106,7 @@ impl KubesprayJoiner {
     /// The one that is kept, or else a new one.
     async fn capture(
         &self,
-        around: &Surroundings<'_>,
+        stock: &Stock<'_>,
         profile: &Profile,
         progress: Progress<'_>,
     ) -> Result<Capture, Obstacle> {
@@ -116,7 +117,7 @@ impl KubesprayJoiner {
         };
         refusal.iter().for_each(|refusal| progress(refusal));
         let mut sibling =
-            self.sibling(around, profile).await.map_err(|obstacle| after(refusal, obstacle))?;
+            self.sibling(stock, profile).await.map_err(|obstacle| after(refusal, obstacle))?;
         progress(&format!("capturing the set-up of {}", sibling.recipe.sibling));
         sibling.capture(&self.captures, &profile.key).await
     }

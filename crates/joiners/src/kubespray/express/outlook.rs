@@ -6,6 +6,7 @@ use poolkeeper_ansible::kubespray::Cluster;
 use poolkeeper_model::{Context, Express, ExpressJoin, Failure, Host, NodeSpec, Prospect};
 
 use super::profile::Profile;
+use super::stock::Stock;
 use super::{Obstacle, after, no_other_way};
 use crate::kubespray::edits::{self, NewHost};
 use crate::kubespray::plays::Surroundings;
@@ -48,6 +49,11 @@ impl KubesprayJoiner {
         nodes: &[&NodeSpec],
     ) -> Result<Vec<ExpressJoin>, Failure> {
         let mut joins = Vec::new();
+        if nodes.is_empty() {
+            return Ok(joins);
+        }
+        let inventory = copy.read()?;
+        let stock = self.stock(context, &inventory)?;
         let mut sources: HashMap<String, Result<String, Obstacle>> = HashMap::new();
         for alike in
             nodes.chunk_by(|a, b| (&a.pool, a.version, &a.shape) == (&b.pool, b.version, &b.shape))
@@ -64,7 +70,7 @@ impl KubesprayJoiner {
             let source = match self.profile(&around, node) {
                 Ok(profile) if sources.contains_key(&profile.key) => sources[&profile.key].clone(),
                 Ok(profile) => {
-                    let source = self.source(&around, &profile).await;
+                    let source = self.source(&stock, &profile).await;
                     sources.entry(profile.key).or_insert(source).clone()
                 }
                 Err(obstacle) => Err(obstacle),
@@ -80,11 +86,7 @@ impl KubesprayJoiner {
         Ok(joins)
     }
 
-    async fn source(
-        &self,
-        around: &Surroundings<'_>,
-        profile: &Profile,
-    ) -> Result<String, Obstacle> {
+    async fn source(&self, stock: &Stock<'_>, profile: &Profile) -> Result<String, Obstacle> {
         let refusal = match self.captures.open(&profile.key).await {
             Ok(Some(capture)) => {
                 let (sibling, day) =
@@ -94,7 +96,7 @@ impl KubesprayJoiner {
             Ok(None) => None,
             Err(refusal) => Some(refusal),
         };
-        match self.sibling(around, profile).await {
+        match self.sibling(stock, profile).await {
             Ok(sibling) => {
                 let anew = refusal.map(|refusal| format!(", captured anew since {refusal}"));
                 Ok(format!(

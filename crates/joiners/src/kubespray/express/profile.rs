@@ -2,11 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::path::PathBuf;
 
 use poolkeeper_ansible::kubespray::{
-    CLUSTER, CONTROL_PLANE, IMPLIED, Member, NODES, group_of_pool, literal,
+    CLUSTER, CONTROL_PLANE, IMPLIED, Member, NODES, ROUTE_REFLECTORS, group_of_pool, literal,
 };
 use poolkeeper_ansible::{Owner, Vars};
 use poolkeeper_model::{NodeSpec, Taint, keys};
@@ -45,6 +44,8 @@ impl KubesprayJoiner {
         let member = around.member(&node.name).ok_or("it has no place in the inventory")?;
         let mut vars = member.vars.clone();
         vars.extend(self.config.settings.extra_vars.0.clone());
+        let has_reflectors = !around.cluster.hosts_in(ROUTE_REFLECTORS).is_empty();
+        vars.entry("peer_with_calico_rr").or_insert(has_reflectors.into());
         variables::check(&vars)?;
         let address = literal(&vars, &["ip"]);
         if address.is_none() && vars.contains_key("ip") {
@@ -98,7 +99,7 @@ impl KubesprayJoiner {
         }
     }
 
-    fn unread_files(&self, around: &Surroundings, host: &str) -> Vec<PathBuf> {
+    pub(super) fn unread_files(&self, around: &Surroundings, host: &str) -> Vec<PathBuf> {
         let owners = owners(around, host);
         let vaults =
             around.cluster.0.vaults().into_iter().filter(|(owner, _)| owners.contains(owner));
@@ -106,31 +107,10 @@ impl KubesprayJoiner {
         let release = Some(release).filter(|_| self.runner.remote().is_none());
         vaults.map(|(_, file)| file.to_owned()).chain(release).collect()
     }
-
-    /// Of the files that decide a host's set-up, the one that changed last, and when in Unix time.
-    pub(super) fn last_change(&self, around: &Surroundings, host: &str) -> Option<(u64, PathBuf)> {
-        let owners = owners(around, host);
-        let definitions = around.cluster.0.definitions().into_iter();
-        let deciding = definitions.filter(|it| is_shared(&it.name) && owners.contains(&it.owner));
-        let files: BTreeSet<PathBuf> =
-            deciding.map(|it| it.file).chain(self.unread_files(around, host)).collect();
-        let changed_at = |file: &Path| {
-            Some(
-                fs::metadata(file)
-                    .ok()?
-                    .modified()
-                    .ok()?
-                    .duration_since(UNIX_EPOCH)
-                    .ok()?
-                    .as_secs(),
-            )
-        };
-        files.into_iter().filter_map(|file| Some((changed_at(&file)?, file))).max()
-    }
 }
 
 /// Those whose variables a worker gets.
-fn owners(around: &Surroundings, host: &str) -> Vec<Owner> {
+pub(super) fn owners(around: &Surroundings, host: &str) -> Vec<Owner> {
     let groups = around.cluster.0.groups_of(host).into_iter().chain(["all", NODES, CLUSTER]);
     groups.map(|group| Owner::Group(group.into())).chain([Owner::Host(host.into())]).collect()
 }
@@ -174,6 +154,10 @@ impl Profile {
 
     pub fn sets_hostname(&self) -> bool {
         self.is_on("override_system_hostname").unwrap_or(true)
+    }
+
+    pub fn keeps_own_name_servers(&self) -> bool {
+        self.is_on("disable_host_nameservers") != Some(true)
     }
 
     /// Whether something in the cluster approves the kubelets' serving certificates.

@@ -31,6 +31,8 @@ pub(super) struct Recipe {
     pub server: String,
     /// The sibling's entry for that server in /etc/hosts, or nothing.
     pub hosts_entry: String,
+    /// Its mode, in lower case.
+    pub selinux: String,
     /// Each as key=value.
     pub sysctls: Vec<String>,
     pub modules: Vec<String>,
@@ -62,6 +64,7 @@ impl Recipe {
             kubelet_config: file("kubelet-config.yaml")?,
             server: told.fact("server").unwrap_or_default().into(),
             hosts_entry: told.fact("hosts-entry").unwrap_or_default().into(),
+            selinux: told.fact("selinux").unwrap_or_default().to_lowercase(),
             sysctls: all("sysctl").collect(),
             modules: all("module").filter(|name| is_plain_word(name)).collect(),
             packages: all("package").filter(is_known).collect(),
@@ -85,6 +88,18 @@ impl Recipe {
                 format!("its {name} is {own}, and that of {} is {value}", self.sibling)
             },
         )
+    }
+
+    /// Kubespray keeps each host's own name servers behind the cluster's, except in systemd-resolved.
+    pub fn would_drop(&self, name_server: &str) -> bool {
+        let edits = self.resolver_edits.iter().filter_map(|edit| edit.split_once(' '));
+        let mut lists =
+            edits.filter(|(path, _)| path.ends_with(".conf") && !path.contains("systemd"));
+        lists.any(|(_, encoded)| {
+            let text = STANDARD.decode(encoded).unwrap_or_default();
+            let mut words = text.split(|byte| b" \n,;=".contains(byte));
+            !words.any(|word| word == name_server.as_bytes())
+        })
     }
 
     /// A top-level value of the kubelet's configuration.
@@ -154,8 +169,7 @@ mod tests {
 
     #[test]
     fn each_difference_of_platform_is_named() {
-        let names =
-            ["system", "architecture", "kernel", "cgroup version", "SELinux mode", "resolver"];
+        let names = ["system", "architecture", "kernel", "cgroup version", "SELinux", "resolver"];
         let platform: Platform = names.map(|name| (name.to_owned(), "one".to_owned())).into();
         let recipe =
             Recipe { sibling: "web-01".into(), platform: platform.clone(), ..Recipe::default() };

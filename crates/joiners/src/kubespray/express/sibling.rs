@@ -9,6 +9,7 @@ use poolkeeper_model::{Host, Machine, MachineShape};
 use super::capture::{Capture, Captures};
 use super::profile::Profile;
 use super::recipe::{Recipe, check_upstreams};
+use super::stock::Stock;
 use super::{Obstacle, allowed};
 use crate::host::{COMMON, Subject};
 use crate::kubespray::KubesprayJoiner;
@@ -39,12 +40,12 @@ impl KubesprayJoiner {
     /// Changes nothing.
     pub(super) async fn sibling(
         &self,
-        around: &Surroundings<'_>,
+        stock: &Stock<'_>,
         profile: &Profile,
     ) -> Result<Sibling, Obstacle> {
         let mut obstacle = None;
-        for (member, machine) in self.candidates(around, profile)? {
-            match self.survey(around, profile, member, machine).await {
+        for (member, machine) in self.candidates(&stock.around, profile)? {
+            match self.survey(stock, profile, member, machine).await {
                 Ok(sibling) => return Ok(sibling),
                 Err(cause) => {
                     obstacle.get_or_insert(format!("{} cannot be copied: {cause}", machine.name()));
@@ -90,19 +91,19 @@ impl KubesprayJoiner {
 
     async fn survey(
         &self,
-        around: &Surroundings<'_>,
+        stock: &Stock<'_>,
         profile: &Profile,
         member: &Member,
         machine: &Machine,
     ) -> Result<Sibling, Obstacle> {
-        let host = around.host_of(member).ok_or("its ansible_host is a template")?;
+        let host = stock.around.host_of(member).ok_or("its ansible_host is a template")?;
         let host = Host { host_key: machine.status.host_key.clone(), ..host };
         let mut session =
             self.runner.ssh.connect(&host).await.map_err(|error| error.to_string())?;
         session.sudo_problem().map_or(Ok(()), Err)?;
 
         let subject = Subject::new(machine.name(), None).map_err(|failure| failure.message)?;
-        let (changed_at, file) = self.last_change(around, &member.name).unwrap_or_default();
+        let freshness = self.freshness(stock, &member.name);
         let script = |parts| {
             subject
                 .given(Script::new(parts))
@@ -110,8 +111,8 @@ impl KubesprayJoiner {
                 .with("PACKAGES", allowed::PACKAGES)
                 .with("VERSION", profile.node.version.to_string())
                 .with("DIGEST", profile.variables.digest())
-                .with("CHANGED_AT", changed_at.to_string())
-                .with("CHANGED_FILE", file.file_name().unwrap_or_default().to_string_lossy())
+                .with("NOT_BEFORE", freshness.not_before.to_string())
+                .with("COMPLAINT", &freshness.complaint)
                 .with("ALIASES", format!("{} {}", member.name, host.address))
                 .with_flag("HAS_APPROVER", profile.has_approver())
         };

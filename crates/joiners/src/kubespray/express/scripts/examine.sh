@@ -17,6 +17,7 @@ if [ -z "$ADDRESS" ]; then
 fi
 ip -o address show | grep -qF " $ADDRESS/" || fail "it does not have the address ${ADDRESS:-of a default route}"
 tell address "$ADDRESS"
+sed -n 's/^nameserver[[:space:]]*\([^[:space:]]*\).*/::name-server \1/p' /etc/resolv.conf 2>/dev/null || true
 
 # shellcheck disable=SC2086 # It is a list of checked names.
 present=" $(installed $PACKAGES | tr '\n' ' ') "

@@ -30,5 +30,8 @@ tell platform "architecture=$(uname -m)"
 # Updates move hosts of one image apart within a series. Modules are checked one by one.
 tell platform "kernel=$(uname -r | cut -d . -f 1,2)"
 tell platform "cgroup version=$cgroups"
-tell platform "SELinux mode=$(getenforce 2>/dev/null || echo Disabled)"
+# Only a reboot turns it on or off. Between its other modes, the host is switched.
+selinux=$(getenforce 2>/dev/null || echo Disabled)
+if [ "$selinux" = Disabled ]; then tell platform SELinux=off; else tell platform SELinux=on; fi
+tell selinux "$selinux"
 tell platform "resolver=$resolver"

@@ -19,12 +19,6 @@ await() {
     done
 }
 
-is_registered() {
-    own=/var/lib/kubelet/pki/kubelet-client-current.pem
-    curl --silent --fail --globoff --noproxy '*' --max-time 5 --cacert $kube/ssl/ca.crt --cert $own --key $own \
-        "$SERVER/api/v1/nodes/$NAME"
-}
-
 # curl would load all of its TLS anew for each try.
 listens() {
     # shellcheck disable=SC2016 # They are the inner shell's.
@@ -51,7 +45,7 @@ quietly systemctl start kubelet
 # A kubelet that is sent to its local proxy before that listens backs off, and so does kube-proxy.
 place=${SERVER#https://}
 case $place in localhost:* | 127.0.0.1:*) await 300 listens "${place%:*}" "${place##*:}" || true ;; esac
-await 30 is_registered || fail "its Node cannot be read through $SERVER; see: journalctl -u kubelet"
+await 30 read_own_node "$SERVER" || fail "its Node cannot be read through $SERVER; see: journalctl -u kubelet"
 
 # The Node has its labels and taints now. With those flags left in, the next playbook would restart the kubelet.
 write_exactly $kube/kubelet.env "$LASTING_ENV"

@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # On a sibling: fails with the reason why it cannot be copied, or tells its recipe. It changes nothing,
 # and tells nothing until it has seen that no name, address or secret of its own is in it.
-: "${ALLOWED?}" "${PACKAGES?}" "${VERSION?}" "${DIGEST?}" "${CHANGED_AT?}" "${CHANGED_FILE?}" "${ALIASES?}" "${HAS_APPROVER?}"
+: "${ALLOWED?}" "${PACKAGES?}" "${VERSION?}" "${DIGEST?}" "${NOT_BEFORE?}" "${COMPLAINT?}" "${ALIASES?}" "${HAS_APPROVER?}"
 
 kube=/etc/kubernetes
 environment=$kube/kubelet.env
@@ -27,8 +27,11 @@ done
 
 # Every playbook writes kubeadm-client.conf anew, with a new token.
 played_at=$(stat -c %Y $kube/kubeadm-client.conf 2>/dev/null || echo -1)
-[ "$(cat "$VARIABLES" 2>/dev/null)" = "$DIGEST" ] || [ "$played_at" -ge "$CHANGED_AT" ] ||
-    fail "it was set up before ${CHANGED_FILE:-the inventory} last changed"
+if [ "$(cat "$VARIABLES" 2>/dev/null)" != "$DIGEST" ]; then
+    [ ! -e "$VARIABLES" ] || [ "$played_at" -gt "$(stat -c %Y "$PLAYED")" ] ||
+        fail "it was set up with other variables, and no playbook has run on it since"
+    [ "$played_at" -ge "$NOT_BEFORE" ] || fail "$COMPLAINT"
+fi
 
 refuse_any "it has etcd certificates of its own" /etc/ssl/etcd/ssl/* $kube/ssl/etcd/* $kube/ssl/apiserver-etcd-client.*
 refuse_any "it found the cluster by a file" $kube/cluster-info-discovery-kubeconfig.yaml

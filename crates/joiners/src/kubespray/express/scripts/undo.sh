@@ -5,6 +5,13 @@
 lock
 is_ours || exit 0
 if [ -e "$EXPRESS" ]; then
+    # A kubelet that has restarted since its Node was deleted has registered another, with no taint.
+    if has_credentials && node=$(read_own_node "$(sed -n 's/^ *server: *//p' /etc/kubernetes/kubelet.conf)"); then
+        case $node in
+        *poolkeeper.dev/unproven*) ;;
+        *) fail "its Node is open to workloads; to drain it and start afresh, run: poolkeeper node remove $NAME" ;;
+        esac
+    fi
     tell progress "undoing the express join"
     tell capture "$(cat "$EXPRESS/capture" 2>/dev/null)"
     rm -f "$PLAYED" "$VARIABLES"

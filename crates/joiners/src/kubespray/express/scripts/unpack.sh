@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Gives a new host its packages, the archive on descriptor 3 and the kernel's settings, and starts containerd.
-: "${CAPTURE?}" "${PACKAGES?}" "${MODULES?}" "${SYSCTLS?}" "${HOSTS_ENTRY?}" "${ALLOWS_SWAP?}"
+: "${CAPTURE?}" "${PACKAGES?}" "${MODULES?}" "${SYSCTLS?}" "${HOSTS_ENTRY?}" "${ALLOWS_SWAP?}" "${SELINUX?}"
 
 # shellcheck disable=SC2086 # PACKAGES is a list of checked names.
 install_packages() {
@@ -43,6 +43,12 @@ if [ -n "$PACKAGES" ]; then
     tell progress "installing $PACKAGES"
     install_packages 3<&- || fail "cannot install $PACKAGES"
 fi
+case $SELINUX in
+permissive | enforcing)
+    quietly setenforce "$SELINUX" || fail "cannot make SELinux $SELINUX"
+    [ ! -f /etc/selinux/config ] || sed -i "s/^SELINUX=.*/SELINUX=$SELINUX/" /etc/selinux/config
+    ;;
+esac
 getent group kube-cert >/dev/null || groupadd --system kube-cert
 getent passwd kube >/dev/null ||
     useradd --system --no-create-home --gid kube-cert --shell /sbin/nologin --comment 'Kubernetes user' kube

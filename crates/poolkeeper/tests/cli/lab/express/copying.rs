@@ -149,6 +149,10 @@ pub fn that_node_is_a_sibling_in_its_turn(stage: &Stage) {
     expect_words(&stage.change("pool scale web 2", 0), &["copying the set-up of web-01"]);
     assert_eq!(stage.plays_on("spare2"), 0);
     stage.expect_pool_on("web", &["spare1", "spare2"]);
+    use_express(stage, "auto, extraVars: {kubelet_max_pods: 50}");
+    let doctor =
+        String::from_utf8(stage.command("doctor --output=json").output().unwrap().stdout).unwrap();
+    expect_words(&doctor, &["it was set up with other variables"]);
     assert!(stage.shell("web-02", "cat /etc/kubernetes/kubelet.env").ends_with("\\\n --v=2\""));
     stage.expect_settled();
 }

@@ -115,8 +115,19 @@ pub fn so_does_each_difference_from_it(stage: &Stage) {
         expect_playbook(stage, CREATE, words);
         std::fs::remove_file(stage.path(&format!("inventory/{file}"))).unwrap();
     }
+    let hosts = stage.read("inventory/hosts.ini");
+    stage.write("inventory/hosts.ini", &format!("{hosts}[calico_rr]\r\nbroken\r\n"));
+    expect_playbook(stage, CREATE, "peer_with_calico_rr is set");
+    // A join's own edit of this file must not make the sibling look older than its variables.
+    stage.write(
+        "inventory/hosts.ini",
+        &format!("{hosts}[all:vars]\r\nkube_proxy_mode=iptables\r\n"),
+    );
+    use_express(stage, "auto, extraVars: {kubelet_max_pods: 50}");
+    expect_playbook(stage, CREATE, "not known to have been set up with the joiner's extraVars");
+    use_express(stage, "auto");
     stage.shell(SIBLING, "touch -d yesterday /etc/kubernetes/kubeadm-client.conf");
-    expect_playbook(stage, CREATE, "it was set up before k8s_cluster.yml last changed");
+    expect_playbook(stage, CREATE, "it was set up before hosts.ini last changed");
 
     use_express(stage, "always");
     expect_words(
@@ -132,12 +143,14 @@ pub fn a_host_that_is_unlike_it_is_left_untouched(stage: &Stage) {
         expect_words(&stage.change(CREATE, 1), &["its kernel lacks the module ip_vs_none"]);
     });
     forget_captures(stage);
+    stage.shell(SIBLING, "touch /etc/kubernetes/kubeadm-client.conf");
     for (file, line, words) in [
         (
             "/etc/os-release",
             "VERSION_ID=11",
             "its system is debian 11, and that of worker1 is debian 12",
         ),
+        ("/etc/resolv.conf", "nameserver 10.77.0.2", "its name server 10.77.0.2 is not among"),
         ("/etc/dhcp/dhclient.conf", "", "its resolver is resolv.conf, dhclient"),
         ("/etc/systemd/system/kubelet.service.d/10-kubeadm.conf", "", "would override"),
     ] {
@@ -156,5 +169,7 @@ pub fn a_host_that_is_unlike_it_is_left_untouched(stage: &Stage) {
         ),
         ""
     );
+    let hosts = stage.read("inventory/hosts.ini");
+    stage.write("inventory/hosts.ini", &hosts.replace("kube_proxy_mode=iptables\r\n", ""));
     forget_captures(stage);
 }

@@ -18,7 +18,7 @@ spec:
       command: [sh, -c, "nc -ll -p 53 -e /bin/true & exec nc -ll -p 6443 -e /bin/nc 10.77.0.11 6443"]
 END
 sed -i 's|server: .*|server: https://localhost:6443|' kubelet.conf
-printf '# Ansible entries BEGIN\nsearch svc.cluster.local\nnameserver 127.0.0.1\n# Ansible entries END\n' >/etc/resolv.conf
+printf '# Ansible entries BEGIN\nsearch svc.cluster.local\nnameserver 127.0.0.1\nnameserver 10.77.0.1\n# Ansible entries END\n' >/etc/resolv.conf
 systemctl restart kubelet
 
 echo 'token: canary.0123456789canary' >kubeadm-client.conf

@@ -1,0 +1,66 @@
+//! The inventory as it is before a join edits it, since that is what its hosts were set up from.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use poolkeeper_ansible::kubespray::Cluster;
+use poolkeeper_ansible::{Inventory, Owner};
+use poolkeeper_model::{Context, Failure};
+
+use super::profile::owners;
+use super::variables::is_shared;
+use crate::kubespray::KubesprayJoiner;
+use crate::kubespray::plays::Surroundings;
+
+pub(in crate::kubespray) struct Stock<'a> {
+    pub around: Surroundings<'a>,
+    /// The files in which each group or host has variables that decide a set-up.
+    files: HashMap<Owner, BTreeSet<PathBuf>>,
+    changed_at: BTreeMap<PathBuf, i64>,
+}
+
+/// When a host's last playbook must have run for its set-up to be current.
+#[derive(Default)]
+pub(super) struct Freshness {
+    /// In Unix time.
+    pub not_before: i64,
+    /// What to say of one that is older.
+    pub complaint: String,
+}
+
+fn changed_at(file: &Path) -> Option<i64> {
+    let since = file.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?;
+    since.as_secs().try_into().ok()
+}
+
+impl KubesprayJoiner {
+    pub(in crate::kubespray) fn stock<'a>(
+        &'a self,
+        context: &'a Context,
+        inventory: &'a Inventory,
+    ) -> Result<Stock<'a>, Failure> {
+        let mut files: HashMap<Owner, BTreeSet<PathBuf>> = HashMap::new();
+        for definition in inventory.definitions().into_iter().filter(|it| is_shared(&it.name)) {
+            files.entry(definition.owner).or_default().insert(definition.file);
+        }
+        let times = files.values().flatten().filter_map(|it| Some((it.clone(), changed_at(it)?)));
+        let around = Surroundings::new(&self.config, context, Cluster(inventory))?;
+        Ok(Stock { around, changed_at: times.collect(), files })
+    }
+
+    pub(super) fn freshness(&self, stock: &Stock, host: &str) -> Freshness {
+        if self.config.settings.extra_vars.0.keys().any(|name| is_shared(name)) {
+            let complaint =
+                "it is not known to have been set up with the joiner's extraVars".into();
+            return Freshness { not_before: i64::MAX, complaint };
+        }
+        let read = owners(&stock.around, host).into_iter().filter_map(|it| stock.files.get(&it));
+        let read = read.flatten().filter_map(|it| Some((*stock.changed_at.get(it)?, it.clone())));
+        let unread = self.unread_files(&stock.around, host).into_iter();
+        let last = read.chain(unread.filter_map(|it| Some((changed_at(&it)?, it)))).max();
+        let (not_before, file) = last.unwrap_or_default();
+        let name = file.file_name().unwrap_or("the inventory".as_ref()).display();
+        Freshness { not_before, complaint: format!("it was set up before {name} last changed") }
+    }
+}
