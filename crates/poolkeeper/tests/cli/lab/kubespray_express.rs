@@ -87,6 +87,8 @@ fn scale_yml_restarts_nothing_on_it(world: &World) {
     playbooks.run(&world.lab, "playbooks/facts.yml", &[]).unwrap();
     playbooks.run(&world.lab, "scale.yml", &[format!("--limit={NODE}")]).unwrap();
     assert_eq!(running(), before);
+    // Run by hand, it leaves a token that lasts a day.
+    world.kubectl(&format!("delete secret --namespace=kube-system {}", world.tokens().join(" ")));
 }
 
 fn remove_node_yml_removes_it(world: &World) {

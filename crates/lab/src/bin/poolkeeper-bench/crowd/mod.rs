@@ -63,7 +63,9 @@ impl Crowd {
         let (folder, programs) = (tempfile::tempdir()?, poolkeeper_lab::control_plane_programs()?);
         let token = hex::encode(rand::random::<[u8; 16]>());
         fs::write(folder.path().join("tokens"), format!("{token},admin,admin,system:masters\n"))?;
-        fs::write(folder.path().join("key"), rcgen::KeyPair::generate()?.serialize_pem())?;
+        let key = rcgen::KeyPair::generate()?;
+        fs::write(folder.path().join("key"), key.serialize_pem())?;
+        fs::write(folder.path().join("key.pub"), key.public_key_pem())?;
         let start = |program: &PathBuf, log: &str, flags: String| {
             let log = File::create(folder.path().join(log))?;
             let mut command = Command::new(program);
@@ -77,7 +79,7 @@ impl Crowd {
             start(&programs.api_server, "api-server.log", format!(
                 "--etcd-servers={etcd} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port}
                 --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens --authorization-mode=RBAC
-                --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=key
+                --service-account-issuer=https://kubernetes.default.svc --service-account-key-file=key.pub
                 --service-account-signing-key-file=key --service-cluster-ip-range=198.19.0.0/16"
             ))?,
             start(&programs.etcd, "etcd.log", format!(
@@ -134,7 +136,12 @@ impl Crowd {
     fn await_answer(&self, path: &str) -> Result<()> {
         let began = Instant::now();
         while let Err(error) = self.get(path, "*/*") {
-            ensure!(began.elapsed() < PATIENCE, "the API server does not answer: {error:#}");
+            let log = fs::read_to_string(self.folder.path().join("api-server.log"))?;
+            ensure!(
+                began.elapsed() < PATIENCE && !log.contains("command failed"),
+                "the API server does not answer: {error:#}; {}",
+                log.lines().last().unwrap_or_default()
+            );
             sleep(Duration::from_millis(200));
         }
         Ok(())
