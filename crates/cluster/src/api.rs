@@ -199,27 +199,3 @@ fn describe(method: &Method, path: &str) -> String {
     // A bootstrap token's name is half of the token.
     format!("{verb} {}", object.split("bootstrap-token-").next().unwrap_or(object))
 }
-
-/// The merge patch that turns `old` into `new`, and so leaves fields that neither knows alone.
-pub(crate) fn difference(old: &Value, new: &Value) -> Value {
-    let (Value::Object(old), Value::Object(new)) = (old, new) else { return new.clone() };
-    let removed =
-        old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = new
-        .iter()
-        .filter(|(key, value)| old.get(*key) != Some(value))
-        .map(|(key, value)| (key.clone(), difference(old.get(key).unwrap_or(&Value::Null), value)));
-    Value::Object(removed.chain(changed).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_patch_names_only_what_changed() {
-        let old = json!({"spec": {"size": 1, "labels": {"a": "1", "b": "2"}, "role": "worker"}});
-        let new = json!({"spec": {"size": 2, "labels": {"a": "1"}, "role": "worker"}});
-        assert_eq!(difference(&old, &new), json!({"spec": {"size": 2, "labels": {"b": null}}}));
-    }
-}

@@ -12,6 +12,7 @@ mod events;
 mod health;
 mod lease;
 mod nodes;
+mod patch;
 mod pods;
 pub mod process;
 pub mod proof;
@@ -33,7 +34,8 @@ pub use lease::{Lease, Taken};
 pub use records::Record;
 pub use reviews::{Permission, User};
 pub use runs::{
-    ATTEND_EVERY, RunView, is_attended, is_in_hand, is_live, last_word, true_phase, was_stopped,
+    ATTEND_EVERY, RunView, is_attended, is_in_hand, is_live, is_taken_over, last_word, true_phase,
+    was_stopped,
 };
 pub use store::Store;
 pub use tokens::TokenUse;

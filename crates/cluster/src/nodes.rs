@@ -8,7 +8,7 @@ use poolkeeper_model::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::api::difference;
+use crate::patch::difference;
 use crate::store::Stored;
 use crate::watch::{Kind, kind};
 use crate::{Cluster, Error, Store};

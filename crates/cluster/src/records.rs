@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::difference;
 use crate::error::if_found;
 use crate::nodes::WireNode;
+use crate::patch::{Change, keep_unknown_fields};
 use crate::store::Stored;
 use crate::watch::{Identity, Kind};
 use crate::{Cluster, Error};
@@ -180,7 +180,14 @@ impl Cluster {
             return Ok(old.clone());
         }
         let meta = old.meta();
-        let mut patch = difference(&to_json(old)?, &to_json(new)?);
+        let change = Change::new(to_json(old)?, to_json(new)?, |trial| {
+            R::deserialize(trial).is_ok_and(|read| read == *new)
+        });
+        let mut patch = change.patch();
+        if change.could_strip() {
+            let live = self.find::<Value>(&path_of::<R>(&meta.name)).await?;
+            patch = change.patch_keeping(&live.ok_or_else(|| changed::<R>(meta))?);
+        }
         patch["metadata"]["resourceVersion"] = meta.resource_version.as_str().into();
         if R::KIND == Machine::KIND {
             // Nobody applies a Machine, and its managedFields would double the cost of every listing.
@@ -222,9 +229,14 @@ impl Cluster {
         pool: &NodePool,
         status: &PoolStatus,
     ) -> Result<NodePool, Error> {
+        let path = path_of::<NodePool>(pool.name());
         let mut patch = json!({"status": to_json(status)?});
         patch["status"]["reason"] = status.reason.as_str().into();
-        self.patch(&format!("{}/status", path_of::<NodePool>(pool.name())), &patch).await
+        if !pool.status.conditions.is_empty() {
+            let live: Value = self.get(&path).await?;
+            keep_unknown_fields(&mut patch["status"]["conditions"], &live["status"]["conditions"]);
+        }
+        self.patch(&format!("{path}/status"), &patch).await
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Finding, Interval, Meta, NodePool, Run, RunPhase, RunSpec, RunStatus, Snapshot,
+    Approval, Finding, Interval, Meta, NodePool, Run, RunPhase, RunSpec, RunStatus, Snapshot,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -35,6 +35,15 @@ pub(crate) fn is_acting(run: &Run, now: Timestamp) -> bool {
 /// Whether it is being seen through, or will be by the next replica of `serve` that looks.
 pub fn is_live(run: &Run, now: Timestamp) -> bool {
     (run.spec.served && run.status.phase == RunPhase::Running) || is_attended(run, now)
+}
+
+/// Whether the run was abandoned, and a run with this approval does all that was left of it.
+pub fn is_taken_over(snapshot: &Snapshot, run: &Run, by: &Approval) -> bool {
+    let is_covered =
+        |pool: &String| !snapshot.pools.contains_key(pool) || by.covering(pool, None).is_some();
+    run.is_open()
+        && !is_attended(run, snapshot.now)
+        && run.spec.approval.pools.keys().all(is_covered)
 }
 
 /// Whether a live run is about the pool.
@@ -149,6 +158,14 @@ impl Cluster {
             }
         })
         .await
+    }
+
+    /// Withdraws a run's approval. Where nobody attends it, nobody else would end its surges.
+    pub async fn cancel_run(&self, run: &Run) -> Result<Run, Error> {
+        if run.is_open() && !is_attended(run, self.now()) {
+            self.end_surges_of_run(run.name()).await?;
+        }
+        self.close_run(run, RunPhase::Cancelled, &[]).await
     }
 
     /// Deletes the oldest of the runs that nobody is waiting for.

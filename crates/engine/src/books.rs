@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_cluster::{
-    Error, Subject, TokenUse, is_attended, is_in_hand, last_word, was_stopped,
+    Error, Subject, TokenUse, is_in_hand, is_taken_over, last_word, was_stopped,
 };
 use poolkeeper_model::{Action, Interval, NodePool, PoolStatus, Run, RunPhase, keys};
 use poolkeeper_planner::Verdict;
@@ -73,13 +73,7 @@ impl Engine {
         let approval = &run.spec.approval;
 
         let taken_over = |old: &&Run| {
-            let covered = |pool: &String| {
-                !pools.contains_key(pool) || approval.covering(pool, None).is_some()
-            };
-            old.is_open()
-                && old.name() != run.name()
-                && !is_attended(old, cluster.now())
-                && old.spec.approval.pools.keys().all(covered)
+            old.name() != run.name() && store.read(|now| is_taken_over(now, old, approval))
         };
         for old in runs.values().map(AsRef::as_ref).filter(taken_over) {
             store.saw(&cluster.close_run(old, RunPhase::Interrupted, &[]).await?);

@@ -1,13 +1,11 @@
-//! Finding the cluster's hosts, examining them, and repairing one in place. None of it needs the
+//! Examining the cluster's hosts, and repairing one in place. None of it needs the
 //! API server, so that `doctor` and `node rejoin` still work when that is down.
-
-use std::collections::BTreeMap;
 
 use futures::StreamExt;
 use poolkeeper_cluster::Cluster;
 use poolkeeper_model::{
-    Etcd, Examination, Failure, Host, HostReport, KnownHost, Machine, Progress, Repair, Role,
-    Snapshot, Steward, Tickets, Treatment, host_in,
+    Etcd, Examination, Failure, Host, HostReport, KnownHost, Progress, Repair, Role, Snapshot,
+    Steward, Tickets, Treatment, host_in,
 };
 use poolkeeper_planner::health::{Diagnosis, signer_for};
 
@@ -20,57 +18,6 @@ pub struct Clinic<'a> {
     /// `None` while the API server is down.
     cluster: Option<&'a Cluster>,
     pub hosts: Vec<KnownHost>,
-}
-
-impl Backends {
-    /// The hosts that the joiners' own files name.
-    pub async fn listed_hosts(&self) -> Vec<KnownHost> {
-        let listed = self.joiners.values().map(|joiner| joiner.known_hosts());
-        futures::future::join_all(listed).await.concat()
-    }
-
-    /// Where each node is reached, and each etcd host that is no node. A simulated cluster has none.
-    pub async fn hosts(&self, snapshot: &Snapshot) -> Vec<KnownHost> {
-        if !snapshot.nodes.values().any(|node| node.has_host) {
-            return Vec::new();
-        }
-        let mut listed: BTreeMap<String, KnownHost> =
-            self.listed_hosts().await.into_iter().map(|it| (it.node.clone(), it)).collect();
-        let real = snapshot.nodes.values().filter(|node| node.has_host);
-        let mut roles: BTreeMap<&str, Role> = real.map(|node| (&*node.name, node.role())).collect();
-        let joined =
-            snapshot.machines.values().filter(|it| it.status.join_begun && !it.status.unjoined);
-        roles.extend(joined.map(|machine| (machine.name(), machine.spec.role)));
-
-        let known = |(name, role): (&str, Role)| {
-            let machine = snapshot.machines.get(name);
-            let reported = snapshot.nodes.get(name).and_then(|node| node.address.clone());
-            let recorded = machine.and_then(|machine| machine.status.address.clone());
-            let at = |address| Host { name: name.into(), address, ..Host::default() };
-            let (in_inventory, aliases) =
-                listed.remove(name).map(|it| (it.host, it.aliases)).unzip();
-            let host = match machine.filter(|machine| !machine.spec.external) {
-                Some(machine) => self.provided(snapshot, machine).or(recorded.map(at)),
-                None => in_inventory.or(reported.clone().or(recorded).map(at)),
-            }?;
-            let host_key = machine.and_then(|it| it.status.host_key.clone()).or(host.host_key);
-            let node_address = host.node_address.or(reported);
-            let host = Host { name: name.into(), host_key, node_address, ..host };
-            Some(KnownHost { node: name.into(), role, host, aliases: aliases.unwrap_or_default() })
-        };
-        let mut hosts: Vec<KnownHost> = roles.into_iter().filter_map(known).collect();
-        hosts.extend(listed.into_values().filter(|known| known.role == Role::Etcd));
-        hosts
-    }
-
-    fn provided(&self, snapshot: &Snapshot, machine: &Machine) -> Option<Host> {
-        let (provider, id) =
-            (machine.spec.provider.as_ref()?, machine.status.provider_id.as_ref()?);
-        self.providers.get(provider)?.listed_host(id).or_else(|| {
-            let listing = &snapshot.site.providers.get(provider)?.answer()?.listing;
-            listing.instances.iter().find(|instance| instance.id == *id)?.host.clone()
-        })
-    }
 }
 
 impl<'a> Clinic<'a> {

@@ -1,4 +1,5 @@
-//! Supervised child processes, scripts run over the system's SSH, and redaction of their output.
+//! Supervised child processes, scripts run over the system's SSH, redaction of their output, and
+//! the paths and text files that operators name.
 
 mod output;
 mod paths;
@@ -6,6 +7,7 @@ mod process;
 mod redact;
 mod script;
 mod ssh;
+mod text_file;
 
 pub use output::Output;
 pub use paths::{resolve_path, state_folder};
@@ -16,3 +18,4 @@ pub use ssh::{
     HostKey, Session, Ssh, SshConfig, SshError, SshErrorKind, check_address, check_port,
     check_user, run_here,
 };
+pub use text_file::{read_text, read_text_from};

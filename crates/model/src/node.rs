@@ -49,6 +49,15 @@ pub struct Resources {
     pub gpus: u64,
 }
 
+impl Resources {
+    /// As a site file gives a flavor. What it leaves out is unknown.
+    pub fn listed(cpus: Option<u32>, memory_gib: Option<u32>, gpus: Option<u32>) -> Self {
+        let [cpus, memory_gib, gpus] =
+            [cpus, memory_gib, gpus].map(|it| u64::from(it.unwrap_or(0)));
+        Self { cpu_millis: cpus * 1000, memory_bytes: memory_gib << 30, gpus }
+    }
+}
+
 /// What draining a node would cost. Fields are in order of weight, so less is better.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Disruption {

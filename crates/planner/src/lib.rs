@@ -2,7 +2,7 @@
 //!
 //! [`plan`] turns a Snapshot into the next Steps. [`preview`] runs it to its fixed point on a
 //! simulated Snapshot. [`Check`] holds each Step to an approval and to the safety rules, and shares
-//! no logic with the planner. [`transition`] is how a Step changes a record, for the engine and the
+//! only the model with the planner. [`transition`] is how a Step changes a record, for the engine and the
 //! simulator alike.
 
 mod check;

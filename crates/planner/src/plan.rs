@@ -70,6 +70,7 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
             report_hold(pool, &mut next);
         }
     }
+    quorum::spare_the_promoted(snapshot, &mut next);
     quorum::take_turns(snapshot, &mut next);
     report_unplanned(snapshot, &members, &mut next);
     next

@@ -194,3 +194,24 @@ pub fn even_size(count: usize, what: &str) -> String {
         count - 1
     )
 }
+
+/// A worker that has joined the control plane behind its record's back would go with none of the guards.
+pub(crate) fn spare_the_promoted(snapshot: &Snapshot, next: &mut Next) {
+    let takes_one = |step: &mut Step| {
+        use Action::{Cordon, Destroy, Retire, Supersede, Unjoin, Vacate};
+        let Some(machine) = snapshot.machines.get(&step.machine) else { return false };
+        let takes = matches!(step.action, Retire | Supersede | Vacate | Unjoin | Destroy)
+            || (step.action == Cordon && machine.is_leaving());
+        takes
+            && !machine.spec.role.holds_quorum()
+            && snapshot.node_of(machine).is_some_and(|node| node.role().holds_quorum())
+    };
+    for Step { pool, machine, .. } in next.steps.extract_if(.., takes_one).collect::<Vec<_>>() {
+        let text = format!(
+            "its Node is labelled as a control-plane or etcd host, and the pool {pool} has none of \
+             their guards; if it is one, run `poolkeeper pool release {pool}` and import it again; \
+             if not, remove that node-role label"
+        );
+        next.report(&pool, Some(&machine), Finding::blocker(FindingKind::Quorum, &machine, text));
+    }
+}

@@ -110,7 +110,7 @@ fn status_of(
         }
     };
     let count = format!("{ready} of {wanted} nodes are proven and Ready");
-    let conditions = vec![
+    let mut conditions = vec![
         condition("Ready", complete && ready == wanted, ["NodesReady", unready], &count),
         condition(
             "Reconciling",
@@ -125,6 +125,10 @@ fn status_of(
             blocker.as_deref().unwrap_or_default(),
         ),
     ];
+    // Those of a newer poolkeeper, or of another controller.
+    let is_foreign = |it: &&Condition| conditions.iter().all(|own| own.r#type != it.r#type);
+    conditions
+        .extend(pool.status.conditions.iter().filter(is_foreign).cloned().collect::<Vec<_>>());
     PoolStatus {
         phase: format!("{verb}_{state}"),
         reason,

@@ -27,17 +27,17 @@ pub fn triage(snapshot: &Snapshot) -> Vec<Triage> {
     let serving = || snapshot.machines.values().map(AsRef::as_ref).filter(has_served);
     let strangers =
         || snapshot.nodes.values().filter(|node| !snapshot.machines.contains_key(&node.name));
-    let everywhere = || {
+    let everywhere = std::cell::LazyCell::new(|| {
         let others = strangers().filter(|node| node.readiness != Readiness::Ready).count();
         (serving().filter(is_unready).count() + others, serving().count() + strangers().count())
-    };
+    });
 
     let pools = snapshot.pools.values().filter(|pool| pool.is_auto_repaired());
     let cases = pools.filter_map(|pool| {
         let members = || snapshot.machines_of(pool.name()).filter(has_served);
         let down: Vec<&Machine> = members().filter(is_unready).collect();
         down.first()?;
-        let counts = [("pool", (down.len(), members().count())), ("cluster", everywhere())];
+        let counts = [("pool", (down.len(), members().count())), ("cluster", *everywhere)];
         let outbreak = counts.into_iter().find(|(_, (down, all))| is_outbreak(*down, *all));
         let is_open = |it: &&&Machine| snapshot.node_of(it).is_none_or(|node| !node.unschedulable);
         Some(Triage {

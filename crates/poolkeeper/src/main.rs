@@ -5,13 +5,13 @@ mod commands;
 mod error;
 mod files;
 mod output;
+#[cfg(test)]
+mod reference;
 mod session;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
-use crate::commands::{Cli, DynamicInventory};
+use crate::commands::{Cli, DynamicInventory, command_line};
 use crate::error::Exit;
 
 fn main() -> ExitCode {
@@ -22,9 +22,10 @@ fn main() -> ExitCode {
         }
     };
     let result = match DynamicInventory::is_meant() {
-        true => runtime.block_on(DynamicInventory::parse().run()),
-        false => runtime.block_on(Cli::parse().run()),
+        true => runtime.block_on(command_line::parse::<DynamicInventory>().run()),
+        false => runtime.block_on(command_line::parse::<Cli>().run()),
     };
+    let result = result.and_then(|exit| output::check_delivery().map(|()| exit));
     let exit: Exit = result.unwrap_or_else(|error| error.report());
     // A name look-up that hangs must not keep the command from ending.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use poolkeeper_exec::resolve_path;
+use poolkeeper_exec::{read_text, resolve_path};
 use poolkeeper_model::{Failure, Problem};
 use secrecy::SecretString;
 
@@ -32,12 +32,12 @@ impl SecretSource {
     pub fn read(&self) -> Result<SecretString, Failure> {
         let noun = self.noun;
         let found = match &self.file {
-            Some(file) => std::fs::read_to_string(file).map_err(|cause| {
+            Some(file) => read_text(file).map_err(|cause| {
                 Failure::refused(format!("cannot read the {noun} from {self}: {cause}"))
             })?,
             None => self.variable().map(|(_, value)| value).unwrap_or_default(),
         };
-        match found.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
+        match found.trim_end_matches(['\r', '\n']) {
             "" => Err(Failure::refused(format!(
                 "there is no {noun} in {self}; put it there, or name another place with {noun}Env \
                  or {noun}File in the site file"

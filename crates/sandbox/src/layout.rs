@@ -201,12 +201,7 @@ pub fn write_file(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
 
 /// The path as one word of a shell command.
 pub fn shell_word(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
-        text.into_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
+    poolkeeper_model::names::shell_word(&path.to_string_lossy())
 }
 
 #[cfg(test)]

@@ -24,6 +24,7 @@ pub use self::outcome::Outcome;
 pub use self::reader::Reader;
 pub use self::run::{Counts, Mishap};
 pub use self::stream::diagnose;
+pub use self::text::inert;
 
 /// A regular expression that is compiled at its first use.
 macro_rules! pattern {

@@ -25,7 +25,7 @@ pub(super) async fn user_data(
     join_config::check(node, None).map_err(|cause| {
         Failure::refused(format!("cannot join {}; mend its record: {cause}", node.name))
     })?;
-    let (config, containerd) = (&joiner.config, joiner.containerd_config().await);
+    let (config, containerd) = (&joiner.config, joiner.containerd_config());
     let software = Software::for_any_image(config, node.version, context.cluster.version);
     let (install, variables) = prepare::at_boot(config, &software);
     // In a subshell, since preparing ends early on a host that has joined, and sets its own trap.

@@ -98,7 +98,7 @@ impl Join<'_> {
         if facts.state != State::Joined {
             problems.extend(preflight::problems(facts, config, software.kubelet, endpoint));
             problems.extend(software.problems(facts, config, cluster));
-            match self.joiner.containerd_config().await {
+            match self.joiner.containerd_config() {
                 Ok(text) => containerd_config = text,
                 Err(problem) => problems.push(problem),
             }

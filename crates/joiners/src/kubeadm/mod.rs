@@ -50,9 +50,9 @@ impl KubeadmJoiner {
     }
 
     /// Empty where the site has none.
-    async fn containerd_config(&self) -> Result<String, String> {
+    fn containerd_config(&self) -> Result<String, String> {
         let Some(path) = &self.containerd_config else { return Ok(String::new()) };
-        tokio::fs::read_to_string(path).await.map_err(|cause| {
+        poolkeeper_exec::read_text(path).map_err(|cause| {
             format!(
                 "cannot read {} ({cause}); mend containerdConfig in the site file",
                 path.display()

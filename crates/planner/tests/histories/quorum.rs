@@ -92,3 +92,14 @@ fn an_even_size_and_none_at_all_are_refused() {
         );
     }
 }
+
+#[test]
+fn a_worker_that_has_joined_the_control_plane_blocks_the_plan_that_would_take_it() {
+    let mut world = World::new(0, Chaos::default());
+    let label = keys::role_label(poolkeeper_model::Role::ControlPlane);
+    world.node("old1").unwrap().labels.insert(label, String::new());
+    world.spec(keys::DEFAULT_WORKER).size = Some(0);
+    let ran = world.run(&Scope::Everything);
+    assert_eq!((ran.taken, ran.findings[0].kind), (vec![], FindingKind::Quorum));
+    assert!(ran.shown.iter().all(|step| step.machine != "old1"));
+}

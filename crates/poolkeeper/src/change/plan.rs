@@ -1,21 +1,22 @@
 //! What an intent would do: the changes to pool records, and the planner's steps after them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use poolkeeper_cluster::is_attended;
 use poolkeeper_model::{
-    Action, Approval, Finding, FindingKind, Foresight, Lifecycle, Losses, NodePool, Repair,
-    RunPhase, Snapshot, Step,
+    Action, Approval, Finding, FindingKind, Foresight, Lifecycle, Losses, Repair, RunPhase,
+    Snapshot, Step,
 };
 use poolkeeper_planner::forecast::Course;
-use poolkeeper_planner::{Relabel, Scope, preview, transition};
+use poolkeeper_planner::{Relabel, Scope, preview};
 use serde::Serialize;
-use serde_json::{Value, json};
 
+use super::diff::{PoolChange, change_of};
+use super::intent::with_intent;
 use super::orders::{self, PriceChange};
 use super::quorum::{self, QuorumChange};
 use super::rolls::{self, PlannedRoll};
+use super::warnings::warnings;
 use super::{Intent, forecast, pools};
 use crate::error::{Error, Exit, Result};
 use crate::session::Session;
@@ -54,29 +55,6 @@ pub struct Plan {
     /// What the forecast is made of.
     #[serde(skip)]
     courses: Vec<Course>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct PoolChange {
-    pub pool: String,
-    pub action: PoolAction,
-    pub fields: Vec<FieldChange>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum PoolAction {
-    Create,
-    Update,
-    Delete,
-    Release,
-}
-
-#[derive(Debug, Serialize)]
-pub struct FieldChange {
-    pub field: String,
-    pub from: Value,
-    pub to: Value,
 }
 
 impl Plan {
@@ -145,7 +123,7 @@ impl Plan {
         let repairs = wishes.flat_map(|wish| wish.repairs.iter().copied()).collect();
         let mut findings = [intent.findings.clone(), foreseen.findings()].concat();
         let mut warnings: Vec<Finding> =
-            intent.pools.iter().flat_map(|pool| pools::warnings(before, pool)).collect();
+            intent.pools.iter().flat_map(|pool| warnings(before, pool)).collect();
         warnings
             .retain(|finding| finding.kind != FindingKind::Outdated || intent.replaced.is_empty());
         findings.extend(warnings);
@@ -241,30 +219,6 @@ fn refuse_unknown_shapes(before: &Snapshot, intent: &Intent, findings: &[Finding
     )
 }
 
-fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
-    let mut after = snapshot.clone();
-    after
-        .pools
-        .extend(intent.pools.iter().map(|pool| (pool.name().to_owned(), Arc::new(pool.clone()))));
-    for (name, state) in &intent.machines {
-        if let Some(machine) = after.machines.get_mut(name) {
-            let node = snapshot.node_of(machine);
-            intent.ask_for(Arc::make_mut(machine), *state, node);
-        }
-    }
-    for (name, revision) in &intent.replaced {
-        if let Some(machine) = after.machines.get_mut(name) {
-            transition::ask_to_replace(Arc::make_mut(machine), revision.as_ref());
-        }
-    }
-    if let Some((name, adopting)) = &intent.adoption
-        && let Some(machine) = after.machines.get_mut(name)
-    {
-        Arc::make_mut(machine).spec.adopting = Some(adopting.clone());
-    }
-    after
-}
-
 /// A drain or an uncordon must work while a provider is down, and not wait for it either.
 fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String> {
     let of_machines = |keep: &dyn Fn(&poolkeeper_model::Machine) -> bool| -> BTreeSet<String> {
@@ -295,48 +249,6 @@ fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String>
             providers.extend(ending.filter_map(|pool| pool.spec.provider.clone()));
             providers
         }
-    }
-}
-
-fn change_of(old: Option<&NodePool>, new: &NodePool) -> Option<PoolChange> {
-    let action = match (old, new.spec.lifecycle) {
-        (None, _) => PoolAction::Create,
-        (_, Lifecycle::Deleting) => PoolAction::Delete,
-        (_, Lifecycle::Releasing) => PoolAction::Release,
-        (Some(old), _) if *old == *new => return None,
-        _ => PoolAction::Update,
-    };
-    let mut fields = Vec::new();
-    if matches!(action, PoolAction::Create | PoolAction::Update) {
-        compare("", &json!(old.map(|old| &old.spec)), &json!(new.spec), &mut fields);
-        let metadata = |pool: &NodePool| json!({"labels": pool.metadata.labels, "annotations": pool.metadata.annotations});
-        compare("metadata", &json!(old.map(metadata)), &metadata(new), &mut fields);
-        fields.retain(|change| !change.field.ends_with(pools::SIZE_FROM_FILE));
-    }
-    (action != PoolAction::Update || !fields.is_empty()).then(|| PoolChange {
-        pool: new.name().to_owned(),
-        action,
-        fields,
-    })
-}
-
-fn compare(path: &str, old: &Value, new: &Value, changes: &mut Vec<FieldChange>) {
-    if !old.is_object() && !new.is_object() {
-        changes.extend((old != new).then(|| FieldChange {
-            field: path.to_owned(),
-            from: old.clone(),
-            to: new.clone(),
-        }));
-        return;
-    }
-    let keys = |value: &Value| {
-        value.as_object().map(|map| map.keys().cloned().collect()).unwrap_or_default()
-    };
-    let (kept, mut dropped): (Vec<String>, Vec<String>) = (keys(new), keys(old));
-    dropped.retain(|key| !kept.contains(key));
-    for key in kept.iter().chain(&dropped) {
-        let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
-        compare(&path, &old[key], &new[key], changes);
     }
 }
 

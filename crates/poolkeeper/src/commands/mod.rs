@@ -1,17 +1,21 @@
 //! The command line. Each command has a file with its arguments, help and handler.
 
 mod apply;
+pub mod command_line;
+mod completion;
 mod demo;
 mod diagnose;
 mod doctor;
 mod dynamic_inventory;
 mod import;
 mod inventory;
+mod man;
 mod node;
 mod plan;
 mod pool;
 mod run;
 mod sandbox;
+mod schema;
 mod serve;
 mod terraform;
 mod uninstall;
@@ -104,6 +108,10 @@ enum Command {
     #[command(subcommand)]
     Sandbox(sandbox::Command),
     Uninstall(uninstall::Uninstall),
+    #[command(alias = "completions")]
+    Completion(completion::Completion),
+    Man(man::Man),
+    Schema(schema::Schema),
 }
 
 impl Cli {
@@ -124,6 +132,9 @@ impl Cli {
             Command::Terraform(command) => command.run(global),
             Command::Sandbox(command) => command.run(global).await,
             Command::Uninstall(command) => command.run(global).await,
+            Command::Completion(command) => command.run(global),
+            Command::Man(command) => command.run(global),
+            Command::Schema(command) => command.run(global),
         }
     }
 }

@@ -1,6 +1,5 @@
 use std::fs;
-use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
@@ -10,6 +9,7 @@ use serde_json::json;
 use super::Global;
 use crate::change::{Consent, confirm};
 use crate::error::{Error, Exit, Result};
+use crate::files::write_atomically;
 use crate::output::{self, Format, Stream, shell_word};
 
 #[derive(Subcommand)]
@@ -73,12 +73,7 @@ impl Scaffold {
             confirm(self.consent)?;
         }
         for (path, text) in files.iter().filter(|_| writes) {
-            create(path, text).map_err(|error| {
-                Error::failed(format!(
-                    "cannot write {}: {error}; check its folder's permissions",
-                    path.display()
-                ))
-            })?;
+            write_atomically(path, text, false)?;
         }
 
         let site = self.site_lines(&module);
@@ -141,15 +136,4 @@ impl Scaffold {
             shell_word(&self.dir.to_string_lossy()),
         )
     }
-}
-
-/// The file appears whole or not at all, and never in place of another.
-fn create(path: &Path, text: &str) -> io::Result<()> {
-    let folder = path.parent().filter(|it| *it != Path::new("")).unwrap_or(Path::new("."));
-    fs::create_dir_all(folder)?;
-    let mode = fs::Permissions::from_mode(0o666);
-    let mut staged = tempfile::Builder::new().permissions(mode).tempfile_in(folder)?;
-    staged.write_all(text.as_bytes())?;
-    staged.persist_noclobber(path)?;
-    Ok(())
 }

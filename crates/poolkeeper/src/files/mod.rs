@@ -3,7 +3,7 @@
 pub mod pools;
 pub mod roster;
 pub mod site;
-mod yaml;
+pub mod yaml;
 
 use std::io::Write;
 use std::path::Path;
@@ -23,5 +23,10 @@ pub fn write_atomically(path: &Path, text: &str, replace: bool) -> Result<()> {
         if replace { draft.persist(path) } else { draft.persist_noclobber(path) }?;
         Ok(())
     };
-    write().map_err(|error| Error::failed(format!("cannot write {}: {error}", path.display())))
+    write().map_err(|error| {
+        Error::failed(format!(
+            "cannot write {}: {error}; check its folder's permissions and free space",
+            path.display()
+        ))
+    })
 }

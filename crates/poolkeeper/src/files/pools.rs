@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::yaml::{Item, Source};
+use super::yaml::{Item, Source, schema};
 use crate::error::{Error, Result};
 
 pub const FILE_NAME: &str = "pools.yaml";
@@ -41,6 +41,10 @@ struct ServerMetadata {
     generation: Option<Value>,
     creation_timestamp: Option<Value>,
     managed_fields: Option<Value>,
+}
+
+pub fn schema() -> Value {
+    schema::for_editors::<Document>("NodePool")
 }
 
 pub struct PoolsFile {

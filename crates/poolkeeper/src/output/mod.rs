@@ -5,11 +5,13 @@ pub mod progress;
 pub mod table;
 mod wrap;
 
-use std::io::Write;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use clap::ValueEnum;
 use console::{Style, Term};
 use jiff::Timestamp;
+pub use poolkeeper_model::names::shell_word;
 use poolkeeper_model::{Finding, Interval};
 use serde::Serialize;
 
@@ -48,10 +50,30 @@ pub fn to_yaml(value: &impl Serialize) -> Result<String> {
     serde_saphyr::to_string(value).map_err(|error| Error::failed(error.to_string()))
 }
 
-/// Writes a result. A reader that has gone away is no reason to stop work half-way.
+/// Why a result could not be written.
+static UNDELIVERED: OnceLock<io::Error> = OnceLock::new();
+
+/// Writes a result. A failure is no reason to stop work half-way, so it is only noted.
 pub fn show(text: impl AsRef<str>) {
-    if !text.as_ref().is_empty() {
-        _ = writeln!(std::io::stdout(), "{}", text.as_ref().trim_end_matches('\n'));
+    if !text.as_ref().is_empty()
+        && let Err(error) = writeln!(io::stdout(), "{}", text.as_ref().trim_end_matches('\n'))
+    {
+        _ = UNDELIVERED.set(error);
+    }
+}
+
+pub fn is_unread() -> bool {
+    UNDELIVERED.get().is_some()
+}
+
+/// A reader that has gone away, as `head` does, has had all that it wanted.
+pub fn check_delivery() -> Result<()> {
+    match UNDELIVERED.get().filter(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+        Some(error) => Err(Error::failed(format!(
+            "the command has run, but its result could not be written: {error}; check where its \
+             output goes"
+        ))),
+        None => Ok(()),
     }
 }
 
@@ -59,13 +81,13 @@ pub fn show(text: impl AsRef<str>) {
 pub fn tell(text: impl AsRef<str>) {
     match tracing::dispatcher::has_been_set() {
         true => tracing::info!("{}", text.as_ref()),
-        false => _ = writeln!(std::io::stderr(), "{}", text.as_ref()),
+        false => _ = writeln!(io::stderr(), "{}", text.as_ref()),
     }
 }
 
 /// Text from records, hosts and files, with nothing in it that a terminal would act on.
 pub fn inert(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() && c != '\n' { ' ' } else { c }).collect()
+    text.split('\n').map(poolkeeper_ansible::log::inert).collect::<Vec<_>>().join("\n")
 }
 
 /// Which stream some text is for, since only one of them may be a terminal.
@@ -133,13 +155,4 @@ pub fn took(from: Timestamp, until: Timestamp) -> Interval {
 /// Empty for `None`.
 pub fn or_blank(value: &Option<impl ToString>) -> String {
     value.as_ref().map(ToString::to_string).unwrap_or_default()
-}
-
-/// The word as a shell needs it, for commands that are shown to be copied.
-pub fn shell_word(word: &str) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@%+".contains(c);
-    match !word.is_empty() && word.chars().all(plain) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
 }

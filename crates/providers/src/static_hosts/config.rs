@@ -114,12 +114,7 @@ impl ListedHost {
 
 impl FlavorSize {
     fn flavor(&self) -> Flavor {
-        let amount = |value: Option<u32>| u64::from(value.unwrap_or(0));
-        let resources = Resources {
-            cpu_millis: amount(self.cpu) * 1000,
-            memory_bytes: amount(self.memory_gib) << 30,
-            gpus: amount(self.gpus),
-        };
+        let resources = Resources::listed(self.cpu, self.memory_gib, self.gpus);
         Flavor { resources, monthly_price: None }
     }
 }

@@ -113,12 +113,7 @@ pub(super) fn names_a_secret(variable: &str) -> bool {
 
 impl ListedFlavor {
     fn flavor(&self) -> Flavor {
-        let amount = |value: Option<u32>| u64::from(value.unwrap_or(0));
-        let resources = Resources {
-            cpu_millis: amount(self.cpu) * 1000,
-            memory_bytes: amount(self.memory_gib) << 30,
-            gpus: amount(self.gpus),
-        };
+        let resources = Resources::listed(self.cpu, self.memory_gib, self.gpus);
         let monthly_price = self.monthly_price.map(|dollars| (dollars * 100.0).round() as u32);
         Flavor { resources, monthly_price }
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use poolkeeper_model::{Checkpoint, Context, CreateRequest, Failure, Instance, Job};
+use poolkeeper_model::{Checkpoint, Context, CreateRequest, Failure, Instance, Job, names};
 
 use super::change::{Approved, Audience};
 use super::foresee::blame;
@@ -10,7 +10,7 @@ use super::journal::take_turn;
 use super::log::{Diagnostic, Log};
 use super::machines::MachinesFile;
 use super::plan::{Action, malformed};
-use super::root::{Root, quoted};
+use super::root::Root;
 use super::survey::Survey;
 
 type Order = Job<CreateRequest, Instance>;
@@ -118,7 +118,7 @@ impl Root {
         Err(Failure::blocked(format!(
             "its Node has registered, but its create did not finish, so a plan would replace it; to \
              keep it, run `{}`, and to drop it: poolkeeper node remove {name}",
-            self.command(&format!("untaint {}", quoted(&part.address)))
+            self.command(&format!("untaint {}", names::shell_word(&part.address)))
         )))
     }
 

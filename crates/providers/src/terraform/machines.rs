@@ -146,6 +146,17 @@ mod tests {
     }
 
     #[test]
+    fn the_file_of_every_release_is_read_whole() {
+        let releases = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+        for release in std::fs::read_dir(releases).unwrap() {
+            let path = release.unwrap().path().join("poolkeeper.auto.tfvars.json");
+            let file = MachinesFile::read(&path).unwrap();
+            assert!(file.machines.values().all(|entry| entry.unknown.is_empty()));
+            assert_eq!(Some(render(&file.machines)), file.text);
+        }
+    }
+
+    #[test]
     fn damage_is_refused() {
         for text in [
             String::new(),

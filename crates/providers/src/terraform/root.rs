@@ -56,8 +56,8 @@ impl Root {
     /// A command for the operator to copy.
     pub fn command(&self, arguments: &str) -> String {
         let workspace = self.config.workspace.as_ref().filter(|_| arguments != "init");
-        let workspace = workspace.map(|it| format!("TF_WORKSPACE={} ", quoted(it)));
-        let (tool, folder) = (self.tool(), quoted(&self.name()));
+        let workspace = workspace.map(|it| format!("TF_WORKSPACE={} ", names::shell_word(it)));
+        let (tool, folder) = (self.tool(), names::shell_word(&self.name()));
         format!("{}{tool} -chdir={folder} {arguments}", workspace.unwrap_or_default())
     }
 
@@ -118,14 +118,6 @@ impl Root {
 
     pub fn start(&self, program: Program, out: File, err: File) -> Result<GentleChild, Failure> {
         program.spawn_gently(out, err).map_err(|error| Failure::refused(error.to_string()))
-    }
-}
-
-/// The word as a shell needs it.
-pub(super) fn quoted(word: &str) -> String {
-    match word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:".contains(c)) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
     }
 }
 

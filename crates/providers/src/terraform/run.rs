@@ -19,7 +19,7 @@ use super::edit::{Edit, unwritable};
 use super::log::{Diagnostic, Log};
 use super::machines::Machines;
 use super::plan::{Plan, State};
-use super::root::{Root, quoted};
+use super::root::Root;
 use super::scratch::Scratch;
 use super::{MACHINES, USER_DATA};
 
@@ -245,7 +245,7 @@ impl Root {
             field("Who:"),
             field("Operation:").trim_start_matches("OperationType").to_lowercase(),
             field("Created:"),
-            self.command(&format!("force-unlock {}", quoted(id)))
+            self.command(&format!("force-unlock {}", names::shell_word(id)))
         ))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::address;
 use super::machines::{Machines, MachinesFile};
 use super::plan::{Plan, Resource, malformed, text_of};
-use super::root::{Root, quoted};
+use super::root::Root;
 use super::run::Planning;
 
 pub(super) struct Survey {
@@ -90,7 +90,7 @@ impl Root {
              {}; look for each there, and delete it or `{} import` it; then run: rm -r {}",
             names::some_of(&lost.iter().map(describe).collect::<Vec<_>>(), 20),
             self.tool(),
-            quoted(&journal.folder.to_string_lossy())
+            names::shell_word(&journal.folder.to_string_lossy())
         )))
     }
 

@@ -24,13 +24,9 @@ pub fn is_public_key(line: &str) -> bool {
 pub fn ssh_keys(config: &Config, base: &Path) -> Result<Vec<String>, Obstacle> {
     let mut keys: Vec<String> = config.ssh_keys.iter().map(|key| key.trim().into()).collect();
     for path in config.ssh_key_files.iter().map(|path| resolve_path(base, path)) {
-        let text = std::fs::read_to_string(&path)
+        let text = poolkeeper_exec::read_text(&path)
             .map_err(|cause| Obstacle::Unfit(format!("cannot read {}: {cause}", path.display())))?;
-        let lines = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(str::trim)
-            .filter(|it| !it.is_empty() && !it.starts_with('#'));
+        let lines = text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'));
         let lines: Vec<&str> = lines.collect();
         if lines.is_empty() || !lines.iter().all(|line| is_public_key(line)) {
             return Err(Obstacle::Unfit(format!(

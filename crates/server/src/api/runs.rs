@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use poolkeeper_cluster::{RunView, is_attended};
-use poolkeeper_model::{Finding, LogEntry, Run, RunPhase};
+use poolkeeper_cluster::RunView;
+use poolkeeper_model::{Finding, LogEntry, Run};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -52,10 +52,7 @@ pub(super) async fn show(call: Call) -> Reply {
 pub(super) async fn cancel(call: Call) -> Reply {
     let (Nothing {}, Nothing {}) = (call.body()?, call.query()?);
     let (cluster, run) = (call.state.store.cluster(), named(&call).await?);
-    if run.is_open() && !is_attended(&run, cluster.now()) {
-        cluster.end_surges_of_run(run.name()).await?;
-    }
-    let run = cluster.close_run(&run, RunPhase::Cancelled, &[]).await?;
+    let run = cluster.cancel_run(&run).await?;
     call.state.store.saw(&run);
     ok(RunView::new(&run, cluster.now()))
 }

@@ -1,5 +1,5 @@
 use clap::Args;
-use poolkeeper_cluster::{RunView, is_attended};
+use poolkeeper_cluster::RunView;
 use poolkeeper_model::RunPhase;
 
 use super::{Global, Which};
@@ -31,10 +31,7 @@ impl Cancel {
             ));
             if !self.consent.dry_run {
                 confirm(self.consent)?;
-                if !is_attended(&run, cluster.now()) {
-                    cluster.end_surges_of_run(run.name()).await?;
-                }
-                run = cluster.close_run(&run, RunPhase::Cancelled, &[]).await?;
+                run = cluster.cancel_run(&run).await?;
             }
         }
         let view = RunView::new(&run, cluster.now());

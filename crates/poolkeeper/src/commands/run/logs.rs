@@ -40,6 +40,9 @@ impl Logs {
                 output::show(format!("{:.0}  {}", entry.at, progress::line(entry, width)));
             }
             entries.extend(new.into_iter().cloned());
+            if output::is_unread() {
+                return Ok(Exit::Done);
+            }
             if !self.follow || !is_live(&run, cluster.now()) {
                 break;
             }

@@ -69,6 +69,8 @@ fn in_words(part: &PoolApproval) -> String {
         named("remove", &part.remove),
         (!part.discard.is_empty())
             .then(|| format!("destroy {}", names::count(part.discard.len(), "duplicate"))),
+        named("adopt", &part.adopt),
+        part.rollback.then(|| "roll back by itself, and then remove the new machines".into()),
         part.release.then(|| "release its machines".into()),
         part.delete.then(|| "delete the pool".into()),
     ];

@@ -19,17 +19,19 @@ use poolkeeper_server::KeystoneSettings;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::yaml::{Item, Source};
+use super::yaml::{Item, Source, schema};
 use crate::error::{Error, Result};
 
 pub const FILE_NAME: &str = "poolkeeper.yaml";
 
 #[derive(Deserialize, JsonSchema)]
 struct Document {
+    /// A name for plans and messages.
     cluster: String,
     /// The UID of the kube-system namespace. With it, a changed context cannot lead elsewhere.
     #[serde(rename = "clusterUID")]
     cluster_uid: Option<String>,
+    /// How to reach the API server.
     #[serde(default)]
     kubernetes: Kubernetes,
     #[serde(default)]
@@ -38,18 +40,24 @@ struct Document {
     proof: proof::Settings,
     #[serde(default)]
     limits: Limits,
+    /// What a change of control-plane or etcd hosts needs.
     #[serde(default, rename = "controlPlane")]
     control_plane: steward::Settings,
+    /// Whose tokens `poolkeeper serve` takes.
     keystone: Option<KeystoneSettings>,
+    /// Where machines come from, by a name of your choice. Each has exactly one kind.
     #[serde(default)]
     providers: BTreeMap<String, providers::Entry>,
+    /// How machines become nodes, by a name of your choice. Each has exactly one kind.
     #[serde(default)]
     joiners: BTreeMap<String, JoinerEntry>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 struct Kubernetes {
+    /// The default is kubectl's.
     kubeconfig: Option<PathBuf>,
+    /// The default is the current one.
     context: Option<String>,
 }
 
@@ -57,7 +65,9 @@ struct Kubernetes {
 #[derive(Deserialize, JsonSchema)]
 struct JoinerEntry {
     kubeadm: Option<kubeadm::Config>,
+    /// Joins hosts with Kubespray's playbooks.
     kubespray: Option<kubespray::Config>,
+    /// Joins hosts with playbooks of your own.
     ansible: Option<ansible::Config>,
     sandbox: Option<poolkeeper_sandbox::Config>,
 }
@@ -82,6 +92,10 @@ struct Playbooks {
     inventories: BTreeSet<PathBuf>,
     kubespray: Vec<kubespray::Config>,
     ansible: Vec<Arc<AnsibleJoiner>>,
+}
+
+pub fn schema() -> serde_json::Value {
+    schema::for_editors::<Document>("Site")
 }
 
 /// The file that is named, or else the nearest one in or above the current folder.

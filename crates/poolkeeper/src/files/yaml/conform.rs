@@ -4,6 +4,7 @@
 use poolkeeper_model::names;
 use serde_json::{Map, Value};
 
+use super::schema::essence;
 use super::tree::{Entry, Fault, Item, Place, Shape};
 
 /// The tree as JSON, or everything that is wrong with it.
@@ -14,14 +15,6 @@ pub fn conform(document: &Item, schema: &Value) -> Result<Value, Vec<Fault>> {
 }
 
 struct Faults(Vec<Fault>);
-
-/// Looks through the "or null" of an optional field.
-fn essence(schema: &Value) -> (&Value, Option<&str>) {
-    let choices = schema["anyOf"].as_array().into_iter().flatten();
-    let schema = choices.into_iter().find(|choice| choice["type"] != "null").unwrap_or(schema);
-    let mut kinds = schema["type"].as_array().into_iter().flatten().chain([&schema["type"]]);
-    (schema, kinds.find_map(|kind| kind.as_str().filter(|kind| *kind != "null")))
-}
 
 /// Forgives letter case and word breaks: `blue-green` is `BlueGreen`.
 fn folded(word: &str) -> String {

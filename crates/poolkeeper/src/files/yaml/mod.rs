@@ -1,14 +1,14 @@
 //! Reading a YAML file into a type, with errors that show the line and suggest a fix.
 
 mod conform;
+pub mod schema;
 mod tree;
 
-use std::io::Read;
 use std::path::Path;
 
+use poolkeeper_exec::{read_text, read_text_from};
 use poolkeeper_model::Problem;
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 
@@ -16,7 +16,6 @@ pub use self::tree::Item;
 use self::tree::Place;
 use crate::error::{Error, Result};
 
-const LARGEST_FILE: u64 = 16 << 20;
 const WIDEST_QUOTE: usize = 160;
 
 pub struct Source {
@@ -27,20 +26,10 @@ pub struct Source {
 impl Source {
     /// `-` is standard input.
     pub fn read(path: &Path) -> Result<Self> {
-        let standard_input = path == Path::new("-");
-        let name =
-            if standard_input { "standard input".into() } else { path.display().to_string() };
-        let read = || -> std::io::Result<Vec<u8>> {
-            let from: Box<dyn Read> = if standard_input {
-                Box::new(std::io::stdin())
-            } else {
-                Box::new(std::fs::File::open(path)?)
-            };
-            let mut bytes = Vec::new();
-            from.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-            Ok(bytes)
+        let (name, text) = match path == Path::new("-") {
+            true => ("standard input".into(), read_text_from(std::io::stdin())),
+            false => (path.display().to_string(), read_text(path)),
         };
-        let text = read().map_err(|error| format!("{error}; check the path")).and_then(decode);
         let text = text.map_err(|cause| Error::usage(format!("cannot read {name}: {cause}")))?;
         Ok(Self { name, text })
     }
@@ -79,8 +68,7 @@ impl Source {
             return Err(vec![self.explain(document, &Problem::at(&[key], message))]);
         }
 
-        let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-        let schema = settings.into_generator().into_root_schema_for::<T>().to_value();
+        let schema = schema::of::<T>();
         let value = conform::conform(&document.without(&["kind", "apiVersion"]), &schema).map_err(
             |faults| {
                 faults.iter().map(|(place, text)| self.quote(*place, text)).collect::<Vec<_>>()
@@ -127,29 +115,4 @@ fn may_hold_a_secret(line: &str) -> bool {
     let has_login = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
     has_login
         || ["pass", "secret", "token", "credential", "_key"].iter().any(|it| line.contains(it))
-}
-
-/// UTF-8, or the UTF-16 that PowerShell writes.
-fn decode(bytes: Vec<u8>) -> std::result::Result<String, String> {
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err(format!("it is larger than {} MiB; is it the right file?", LARGEST_FILE >> 20));
-    }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units)
-            .map_err(|_| "it is not valid UTF-16; save it as UTF-8".to_owned())
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            format!(
-                "line {} is not UTF-8; save the file as UTF-8",
-                valid.split(|b| *b == b'\n').count()
-            )
-        })?,
-    };
-    // Files that were joined with `cat` have a byte order mark each.
-    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n"))
 }

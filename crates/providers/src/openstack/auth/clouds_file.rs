@@ -32,7 +32,7 @@ pub(super) struct Entry {
 
 impl CloudsFile {
     pub fn read(path: &Path) -> Result<BTreeMap<String, Entry>, Failure> {
-        let text = std::fs::read_to_string(path).map_err(|cause| {
+        let text = poolkeeper_exec::read_text(path).map_err(|cause| {
             Failure::refused(format!("cannot read {}: {cause}", path.display()))
         })?;
         // A pasted no-break space would silently become part of a key or of a password.

@@ -69,6 +69,16 @@ fn request(profile: &Profile) -> Value {
 }
 
 #[test]
+fn a_file_that_powershell_has_saved_means_the_same() {
+    let home = Home::with(&[("clouds.yaml", CLOUDS)]).set("OS_PASSWORD", "pw");
+    let plain = request(&home.load(Some("prod"), Some("west")).unwrap());
+    let windows = format!("\u{feff}---{CLOUDS}").replace('\n', "\r\n");
+    let saved: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    std::fs::write(home.folder.path().join("clouds.yaml"), saved).unwrap();
+    assert_eq!(request(&home.load(Some("prod"), Some("west")).unwrap()), plain);
+}
+
+#[test]
 fn files_are_merged_and_numbers_stay_as_they_were_written() {
     let secure = "clouds: {prod: {auth: {password: 0x1F}}}";
     let home = Home::with(&[("clouds.yaml", CLOUDS), ("secure.yml", secure)]);

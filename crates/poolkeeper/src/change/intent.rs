@@ -1,0 +1,167 @@
+//! What a command wants, applied twice: to a copy for the plan, and then to the records.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use poolkeeper_cluster::{Cluster, Error as ClusterError};
+use poolkeeper_model::{
+    Adopting, Finding, Losses, Machine, MachineState, Node, NodePool, Rejoin, Revision, Snapshot,
+};
+use poolkeeper_planner::{Scope, transition};
+
+use super::{LossFlags, Plan};
+use crate::session::Session;
+
+/// What a command wants the records to say.
+pub struct Intent {
+    pub scope: Scope,
+    /// Pools to create, or records with a new spec.
+    pub pools: Vec<NodePool>,
+    /// What machines should be, by name.
+    pub machines: Vec<(String, MachineState)>,
+    /// Machines to replace: each by itself, or with its pool while that asks for this revision.
+    pub replaced: Vec<(String, Option<Revision>)>,
+    /// An imported machine to take over, by name.
+    pub adoption: Option<(String, Adopting)>,
+    /// A node to bring back, by name.
+    pub rejoin: Option<(String, Rejoin)>,
+    /// What the command has found out by itself.
+    pub findings: Vec<Finding>,
+    /// What else will change at a provider, a line each.
+    pub notes: Vec<String>,
+    pub losses: Losses,
+}
+
+impl Intent {
+    pub fn new(scope: Scope) -> Self {
+        Self {
+            scope,
+            pools: Vec::new(),
+            machines: Vec::new(),
+            replaced: Vec::new(),
+            adoption: None,
+            rejoin: None,
+            findings: Vec::new(),
+            notes: Vec::new(),
+            losses: Losses::default(),
+        }
+    }
+
+    pub fn for_pool(pool: NodePool) -> Self {
+        let scope = Scope::pool(pool.name());
+        Self { pools: vec![pool], ..Self::new(scope) }
+    }
+
+    pub fn for_machine(machine: &Machine, state: MachineState) -> Self {
+        let (pool, name) = (machine.spec.pool.clone(), machine.name().to_owned());
+        Self { machines: vec![(name.clone(), state)], ..Self::new(Scope::Machine { pool, name }) }
+    }
+
+    fn ask_for(&self, machine: &mut Machine, state: MachineState, node: Option<&Node>) {
+        transition::ask_for(machine, state, node);
+        let own = self.rejoin.as_ref().filter(|(name, _)| name == machine.name());
+        machine.spec.rejoin = own.map(|(_, rejoin)| rejoin.clone());
+    }
+
+    pub fn accepting(self, losses: LossFlags) -> Self {
+        Self { losses: losses.into(), ..self }
+    }
+}
+
+pub(super) fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
+    let mut after = snapshot.clone();
+    after
+        .pools
+        .extend(intent.pools.iter().map(|pool| (pool.name().to_owned(), Arc::new(pool.clone()))));
+    for (name, state) in &intent.machines {
+        if let Some(machine) = after.machines.get_mut(name) {
+            let node = snapshot.node_of(machine);
+            intent.ask_for(Arc::make_mut(machine), *state, node);
+        }
+    }
+    for (name, revision) in &intent.replaced {
+        if let Some(machine) = after.machines.get_mut(name) {
+            transition::ask_to_replace(Arc::make_mut(machine), revision.as_ref());
+        }
+    }
+    if let Some((name, adopting)) = &intent.adoption
+        && let Some(machine) = after.machines.get_mut(name)
+    {
+        Arc::make_mut(machine).spec.adopting = Some(adopting.clone());
+    }
+    after
+}
+
+/// Each write goes through only if what it replaces is still what the plan was made from.
+/// Returns each pool's generation, by its UID.
+pub(super) async fn write_intent(
+    session: &Session,
+    intent: &Intent,
+    plan: &Plan,
+) -> Result<BTreeMap<String, i64>, ClusterError> {
+    let (cluster, snapshot) = (&session.cluster, &session.snapshot);
+    let approved = |pool: &str| plan.approval.pools.contains_key(pool);
+    let known = snapshot.pools.values().filter(|pool| approved(pool.name()));
+    let mut generations: BTreeMap<String, i64> =
+        known.map(|pool| (pool.metadata.uid.clone(), pool.metadata.generation)).collect();
+    for pool in intent.pools.iter().filter(|pool| approved(pool.name())) {
+        let written = match snapshot.pools.get(pool.name()) {
+            None => cluster.create(pool).await?,
+            Some(old) => {
+                let change = |live: &mut NodePool| {
+                    live.spec = pool.spec.clone();
+                    live.metadata.labels = pool.metadata.labels.clone();
+                    live.metadata.annotations = pool.metadata.annotations.clone();
+                };
+                update_if(cluster, old, |live| live.spec == old.spec, change).await?
+            }
+        };
+        generations.insert(written.metadata.uid, written.metadata.generation);
+    }
+    for (name, state) in &intent.machines {
+        let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool)) else {
+            continue;
+        };
+        let node = snapshot.node_of(old);
+        let unchanged =
+            |live: &Machine| live.spec == old.spec && live.can_be_kept() == old.can_be_kept();
+        update_if(cluster, old, unchanged, |live| intent.ask_for(live, *state, node)).await?;
+    }
+    for (name, revision) in &intent.replaced {
+        if let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool)) {
+            let ask = |live: &mut Machine| transition::ask_to_replace(live, revision.as_ref());
+            update_if(cluster, old, |live| live.spec.uid == old.spec.uid, ask).await?;
+        }
+    }
+    if let Some((name, adopting)) = &intent.adoption
+        && let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool))
+    {
+        let ask = |live: &mut Machine| live.spec.adopting = Some(adopting.clone());
+        update_if(cluster, old, |live| live.spec == old.spec, ask).await?;
+    }
+    Ok(generations)
+}
+
+async fn update_if<R: poolkeeper_cluster::Record>(
+    cluster: &Cluster,
+    old: &Arc<R>,
+    unchanged: impl Fn(&R) -> bool,
+    change: impl Fn(&mut R),
+) -> Result<R, ClusterError> {
+    let overtaken = std::sync::atomic::AtomicBool::new(false);
+    let guarded = |live: &mut R| match unchanged(live) {
+        true => change(live),
+        false => overtaken.store(true, std::sync::atomic::Ordering::Relaxed),
+    };
+    // A change that changes nothing sends nothing, and so would not notice a newer version.
+    let live = cluster
+        .record::<R>(&old.meta().name)
+        .await?
+        .filter(|live| live.meta().uid == old.meta().uid);
+    let written = match live {
+        Some(live) => Some(cluster.update(&live, guarded).await?),
+        None => None,
+    };
+    let changed = || ClusterError::Changed(format!("the {} {}", R::KIND, old.meta().name));
+    written.filter(|_| !overtaken.into_inner()).ok_or_else(changed)
+}
