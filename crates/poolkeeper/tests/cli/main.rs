@@ -4,6 +4,7 @@
 mod scenarios;
 
 mod bad_input;
+mod compatibility;
 mod crashes;
 mod demo;
 mod diagnose;
@@ -19,7 +20,9 @@ mod forecast;
 mod import_inventory;
 mod inventory;
 mod lab;
+mod manual;
 mod openstack;
+mod packaging;
 mod plan_first;
 mod pools;
 mod proof;

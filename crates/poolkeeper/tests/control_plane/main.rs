@@ -6,6 +6,8 @@
 mod scenarios;
 #[path = "../cli/lab/checkout.rs"]
 mod checkout;
+#[path = "../cli/support/guide.rs"]
+mod guide;
 #[expect(dead_code, reason = "the other lab tests use the rest")]
 #[path = "../cli/support/process.rs"]
 mod process;

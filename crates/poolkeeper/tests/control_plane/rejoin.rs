@@ -29,6 +29,8 @@ pub fn a_healthy_node_is_left_alone(world: &World) {
 pub fn what_is_stopped_is_started(world: &World) {
     world.kubectl("cordon worker1");
     world.rejoin(WORKER, &["forgotten-cordon"], &["uncordon"]);
+    world.shell(WORKER, "systemctl stop kubelet");
+    expect_words(&world.follow("guides/rejoin.md"), &["kubelet-stopped", "proven and Ready"]);
     world.shell(WORKER, "systemctl disable --now kubelet");
     let (status, result) = world.json("doctor");
     assert_eq!(status, 3);

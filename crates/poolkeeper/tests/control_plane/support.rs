@@ -1,5 +1,6 @@
 //! Ways to look at etcd and at `doctor`, and a client that keeps writing.
 
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
@@ -54,6 +55,18 @@ impl World {
         let output = self.command(line).arg("--output=json").output().unwrap();
         let result = serde_json::from_slice(&output.stdout);
         (output.status.code().unwrap(), result.unwrap_or_else(|_| panic!("{line}: {output:?}")))
+    }
+
+    /// Runs a guide's commands, and returns all that they said.
+    #[track_caller]
+    pub fn follow(&self, page: &str) -> String {
+        let mut bash = self.lab.command("bash");
+        bash.args(["-c", &crate::guide::script_of(page)]).current_dir(self.lab.dir());
+        let output = bash.stdin(Stdio::null()).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        eprintln!("{said}");
+        assert!(output.status.success(), "{page} has a wrong step");
+        said
     }
 
     #[track_caller]

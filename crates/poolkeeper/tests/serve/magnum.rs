@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::access::{home_project, keystone_token};
 use crate::server::{Server, TOKEN};
-use crate::support::{Output, Running, Sandbox};
+use crate::support::{Output, Running, Sandbox, script_of};
 
 const GROUPS: &str = "/v1/clusters/sandbox/nodegroups";
 
@@ -74,6 +74,15 @@ impl Client<'_> {
             .says("HTTP 400");
     }
 
+    fn follow_the_guide(&self, sandbox: &Sandbox) {
+        let script = script_of("guides/node-groups.md").replace(" prod", " sandbox");
+        let script = script.replace("http://127.0.0.1:9511", &self.server.url);
+        let mut bash = sandbox.bash(&script, &[&self.venv.program("")]);
+        bash.env("POOLKEEPER_TOKEN", TOKEN).env("NO_PROXY", "*");
+        Running::start(bash).wait().exits(0).says("UPDATE_COMPLETE");
+        self.server.await_gone("batch");
+    }
+
     fn end_life(&self, sandbox: &Sandbox) {
         self.coe("nodegroup delete sandbox gpu").exits(0).says("accepted");
         self.server.await_gone("gpu");
@@ -96,6 +105,7 @@ fn client_4_11_runs_a_node_groups_life() {
     pages_follow_one_another(&server);
     polling_another_replica_never_sees_a_stale_status(&sandbox, &server);
     client.end_life(&sandbox);
+    client.follow_the_guide(&sandbox);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! What the tests share: a folder to run the binary in, and a sandbox in such a folder.
 
+mod guide;
 mod invariants;
 mod process;
 mod sandbox;
@@ -10,6 +11,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+pub use self::guide::script_of;
 pub use self::invariants::machines_to;
 pub use self::process::{Output, Running, wait_until};
 pub use self::sandbox::{Sandbox, names};
@@ -61,6 +63,17 @@ impl Folder {
     /// For [`Running::start`], after adding variables or arguments with spaces.
     pub fn command(&self, line: &str) -> Command {
         self.command_of(&self.tools.path().join("poolkeeper"), line)
+    }
+
+    /// A shell that finds poolkeeper, and the programs in these folders.
+    pub fn bash(&self, script: &str, folders: &[&Path]) -> Command {
+        let own =
+            [self.tools.path()].into_iter().chain(folders.iter().copied()).map(Path::to_owned);
+        let usual = std::env::var_os("PATH").unwrap();
+        let path = std::env::join_paths(own.chain(std::env::split_paths(&usual))).unwrap();
+        let mut bash = self.command_of(Path::new("bash"), "-c");
+        bash.arg(script).env("PATH", path);
+        bash
     }
 
     fn command_of(&self, program: &Path, line: &str) -> Command {

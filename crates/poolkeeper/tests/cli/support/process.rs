@@ -93,6 +93,10 @@ impl Running {
         assert!(said.contains(wanted), "`{}` ended without {wanted:?}:\n{said}", self.line);
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.child.try_wait().unwrap().is_some()
     }
@@ -103,7 +107,7 @@ impl Running {
 
     pub fn signal(&mut self, signal: Signal) {
         if !self.has_ended() {
-            kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
+            kill(Pid::from_raw(self.id() as i32), signal).unwrap();
         }
     }
 

@@ -1,0 +1,112 @@
+//! What must be true once a history has settled.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::stage::{Actor, INVENTORY, Stage};
+use crate::support::{names, wait_until};
+use crate::truth::{MACHINES, NODES, POOLS, RUNS, is_unproven, name};
+
+impl Stage {
+    pub fn audit(&mut self) {
+        let books = self.runtime.block_on(self.truth().books());
+        let (machines, nodes) = (self.list(MACHINES), self.list(NODES));
+        assert_eq!(
+            names(&machines),
+            names(&books),
+            "promise 2: the records, and the provider's books"
+        );
+        assert_eq!(names(&nodes), names(&books), "promise 2: the Nodes, and the provider's books");
+        for (machine, node) in machines.iter().zip(&nodes) {
+            let is_it =
+                |it: &Value| it["id"] == machine["status"]["providerID"] && it["joined"] == true;
+            assert!(
+                books.iter().any(is_it),
+                "promise 2: another machine is the node {}",
+                name(node)
+            );
+            let spec = &node["spec"];
+            let is_open = spec["unschedulable"] != true && !is_unproven(&spec["taints"]);
+            assert!(is_open, "promise 2: {} takes no pods: {spec}", name(node));
+        }
+        for pool in self.list(POOLS) {
+            let members = machines.iter().filter(|it| it["spec"]["pool"] == name(&pool));
+            assert_eq!(
+                pool["spec"]["size"],
+                members.count(),
+                "promise 2: the size of {}",
+                name(&pool)
+            );
+        }
+        // The server tidies up between its spells of work.
+        wait_until("promise 10: every join token is revoked", || {
+            self.list("/api/v1/secrets?labelSelector=poolkeeper.dev/join-token").is_empty()
+        });
+        self.audit_files();
+        for path in [POOLS, MACHINES, RUNS, NODES, "/api/v1/events"] {
+            self.observer.search(path, &Value::from(self.list(path)).to_string());
+        }
+        self.hold_to_the_ledger();
+    }
+
+    fn audit_files(&self) {
+        let mut ledger = self.observer.ledger();
+        for (file, written) in &self.files {
+            let now = self.sandbox.read(file);
+            let is_added = |line: &&str| {
+                file == INVENTORY && self.listed.iter().any(|host| *line == format!("{host}\r\n"))
+            };
+            let (added, kept): (Vec<&str>, Vec<&str>) =
+                now.split_inclusive('\n').partition(is_added);
+            ledger.must(kept.concat() == *written, 9, || format!("{file} has become {now:?}"));
+            let is_whole = file != INVENTORY || added.len() == self.listed.len();
+            ledger.must(is_whole, 9, || format!("{file} lacks one of {:?}", self.listed));
+        }
+        drop(ledger);
+        for actor in [Actor::One, Actor::Two, Actor::Server, Actor::Reader] {
+            self.search_folder(&self.sandbox.path(&format!("{actor:?}/.poolkeeper")));
+        }
+        self.search_folder(&self.sandbox.path("state"));
+    }
+
+    fn search_folder(&self, folder: &Path) {
+        for path in fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            match fs::read(&path) {
+                Ok(bytes) => {
+                    self.observer.search(&path.to_string_lossy(), &String::from_utf8_lossy(&bytes))
+                }
+                Err(_) => self.search_folder(&path),
+            }
+        }
+    }
+
+    /// Of the processes that run in the stage's folder.
+    pub fn search_arguments(&self) {
+        for process in fs::read_dir("/proc").into_iter().flatten().flatten().map(|it| it.path()) {
+            if fs::read_link(process.join("cwd")).is_ok_and(|it| it.starts_with(self.sandbox.dir()))
+            {
+                let line = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
+                self.observer.search("a command line", &line);
+            }
+        }
+    }
+
+    /// Fails the history if the observer has found anything.
+    pub fn hold_to_the_ledger(&self) {
+        for output in &self.outputs {
+            self.observer.search("what a command printed", &output.to_string());
+            assert!(!output.contains("panicked at"), "{output}");
+        }
+        let mut ledger = self.observer.ledger();
+        for (node, pool, left) in std::mem::take(&mut ledger.set_aside) {
+            let floor = ledger.floors.get(&pool).copied().unwrap_or(0);
+            ledger.count("choices of a working node judged");
+            ledger.must(left >= floor, 5, || {
+                format!("without {node}, {pool} has {left} of {floor} nodes")
+            });
+        }
+        assert!(ledger.breaches.is_empty(), "{}", ledger.breaches.join("\n"));
+    }
+}

@@ -1,0 +1,77 @@
+//! The fault campaign: seeded histories in the sandbox, under an observer that shares no code with
+//! poolkeeper. See docs/testing.md.
+//!
+//! `POOLKEEPER_HISTORIES` sets how many run, and `POOLKEEPER_SEED` the first.
+
+#[expect(dead_code, unused_imports, reason = "the command line's tests use the rest")]
+#[path = "../cli/support/mod.rs"]
+mod support;
+
+mod audit;
+mod gates;
+mod moves;
+mod observer;
+mod settle;
+mod stage;
+mod truth;
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+use moves::Move;
+use stage::Stage;
+
+/// Between them they have every kind of move.
+const USUAL_HISTORIES: u64 = 4;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
+
+#[test]
+fn the_promises_hold_through_every_history() {
+    let first = setting("POOLKEEPER_SEED", 0);
+    let only_one = std::env::var_os("POOLKEEPER_SEED").is_some();
+    let count = setting("POOLKEEPER_HISTORIES", if only_one { 1 } else { USUAL_HISTORIES });
+    let (next, tally) = (AtomicU64::new(first), Mutex::new(BTreeMap::<String, u64>::new()));
+    let failed = Mutex::new(Vec::new());
+    let play_some = || {
+        let mut kept: Option<Stage> = None;
+        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for seed in seeds.take_while(|seed| *seed < first + count) {
+            let mut stage = kept.take().filter(Stage::is_fit).unwrap_or_else(Stage::set);
+            let began = Instant::now();
+            if catch_unwind(AssertUnwindSafe(|| stage.play(seed))).is_err() {
+                eprintln!("{}\nPOOLKEEPER_SEED={seed} has failed", stage.account());
+                failed.lock().unwrap().push(seed);
+                continue;
+            }
+            eprintln!("seed {seed} passed in {:.0?}", began.elapsed());
+            for (what, count) in stage.observer.take_tally() {
+                *tally.lock().unwrap().entry(what).or_default() += count;
+            }
+            kept = Some(stage);
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..setting("POOLKEEPER_SANDBOXES", 2).min(count) {
+            scope.spawn(play_some);
+        }
+    });
+    let (tally, failed) = (tally.into_inner().unwrap(), failed.into_inner().unwrap());
+    tally.iter().for_each(|(what, count)| eprintln!("{count:>8} {what}"));
+    assert!(failed.is_empty(), "of {count} histories, these have failed: {failed:?}");
+    assert!(tally.get("destroys judged").is_some_and(|count| *count > 0));
+}
+
+#[test]
+fn the_usual_histories_have_every_kind_of_move() {
+    let kinds = |seeds| {
+        let moves = (0..seeds).flat_map(moves::of_seed);
+        moves.map(|it: Move| it.kind()).collect::<std::collections::BTreeSet<_>>()
+    };
+    assert_eq!(kinds(USUAL_HISTORIES), kinds(1000));
+}
