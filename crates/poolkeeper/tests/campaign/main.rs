@@ -1,7 +1,5 @@
 //! The fault campaign: seeded histories in the sandbox, under an observer that shares no code with
-//! poolkeeper. See docs/testing.md.
-//!
-//! `POOLKEEPER_HISTORIES` sets how many run, and `POOLKEEPER_SEED` the first.
+//! poolkeeper. docs/testing.md has its settings.
 
 #[expect(dead_code, unused_imports, reason = "the command line's tests use the rest")]
 #[path = "../cli/support/mod.rs"]
@@ -38,10 +36,12 @@ fn the_promises_hold_through_every_history() {
     let count = setting("POOLKEEPER_HISTORIES", if only_one { 1 } else { USUAL_HISTORIES });
     let (next, tally) = (AtomicU64::new(first), Mutex::new(BTreeMap::<String, u64>::new()));
     let failed = Mutex::new(Vec::new());
+    let stops_at_failure = setting("POOLKEEPER_STOP_AT_FAILURE", 0) == 1;
     let play_some = || {
         let mut kept: Option<Stage> = None;
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in seeds.take_while(|seed| *seed < first + count) {
+        let is_over = || stops_at_failure && !failed.lock().unwrap().is_empty();
+        for seed in seeds.take_while(|seed| *seed < first + count && !is_over()) {
             let mut stage = kept.take().filter(Stage::is_fit).unwrap_or_else(Stage::set);
             let began = Instant::now();
             if catch_unwind(AssertUnwindSafe(|| stage.play(seed))).is_err() {
