@@ -2,6 +2,7 @@
 
 mod api;
 mod budgets;
+mod client;
 mod connect;
 mod crds;
 mod disruption;

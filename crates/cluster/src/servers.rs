@@ -9,6 +9,8 @@ use futures::future::select_ok;
 use poolkeeper_model::host_in;
 use tokio::sync::watch;
 
+use crate::client::client_for;
+
 const PROBE_LIMIT: Duration = Duration::from_secs(2);
 /// Every API server's certificate has this name, whatever address it is reached at.
 const OWN_NAME: &str = "kubernetes";
@@ -49,7 +51,7 @@ impl Server {
 impl Servers {
     pub fn new(config: kube::Config) -> Result<Self, kube::Error> {
         let url = config.cluster_url.to_string().trim_end_matches('/').into();
-        let named = Server { url, client: config.clone().try_into()? };
+        let named = Server { url, client: client_for(config.clone())? };
         let current = watch::Sender::new(named.clone());
         Ok(Self { config, named, current, known: Mutex::default(), choosing: Default::default() })
     }
@@ -117,6 +119,6 @@ impl Servers {
     fn spare(&self, place: &str) -> Option<Server> {
         let (url, mut config) = (format!("https://{place}"), self.config.clone());
         (config.cluster_url, config.tls_server_name) = (url.parse().ok()?, Some(OWN_NAME.into()));
-        Some(Server { url: url.into(), client: config.try_into().ok()? })
+        Some(Server { url: url.into(), client: client_for(config).ok()? })
     }
 }

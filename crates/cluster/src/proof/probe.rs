@@ -68,9 +68,16 @@ impl Cluster {
         settings: &Settings,
         deadline: Instant,
     ) -> Result<(), Failure> {
-        let name = format!("{NAME_PREFIX}{}", crate::random_text(10));
-        let pods = pods_of(settings);
-        let created = self.post(&pods, &manifest(&name, node, taints, settings)).await;
+        // A proven node may be verified by several people at once.
+        let own = if node.is_unproven() { node.uid.clone() } else { crate::random_text(10) };
+        let (name, pods) = (format!("{NAME_PREFIX}{own}"), pods_of(settings));
+        let manifest = manifest(&name, node, taints, settings);
+        let mut created = self.post(&pods, &manifest).await;
+        if created.as_ref().is_err_and(Error::is_conflict) {
+            // It is left from a proof that was cut short.
+            self.remove_probes(settings, Some(node)).await?;
+            created = self.post(&pods, &manifest).await;
+        }
         let pod: Pod = created.map_err(|error| match error.code() {
             // That says nothing about the node.
             Some(400 | 403 | 404) => Failure::blocked(format!(

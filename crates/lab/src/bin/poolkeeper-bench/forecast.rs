@@ -2,17 +2,21 @@
 
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::Value;
 
 use crate::crowd::{Crowd, Size};
-use crate::process::{Cost, cost_of};
+use crate::process::{Cost, cost_of, cost_within_memory};
 use crate::report::Report;
 use crate::run;
 use crate::sandbox::Sandbox;
+
+const BASELINE: &str = "`kubectl get nodes,pods -A -o json`";
+/// In seconds.
+const TOO_LONG_TO_REPEAT: f64 = 90.0;
 
 /// A roll's plan and forecast for a whole cluster, beside `kubectl get nodes,pods -A -o json`
 #[derive(Args)]
@@ -115,13 +119,15 @@ impl Forecast {
             let contenders: [(&str, &dyn Fn() -> Result<Cost>); 3] = [
                 ("`poolkeeper pool roll --dry-run`, blue/green", &|| stage.roll("blue-green")),
                 ("the same, by a surge of one", &|| stage.roll("surge")),
-                ("`kubectl get nodes,pods -A -o json`", &|| cost_of(&listing, Stdio::null())),
+                (BASELINE, &|| cost_within_memory(&listing)),
             ];
             let mut report = Report::new(format!("Rolling all of {size}"));
             for round in 0..self.rounds as usize {
                 for turn in 0..contenders.len() {
                     let (name, contender) = contenders[(round + turn) % contenders.len()];
-                    report.add_cost(name, &contender()?);
+                    if round == 0 || name != BASELINE || report.median_of(2) < TOO_LONG_TO_REPEAT {
+                        report.add_cost(name, &contender()?);
+                    }
                 }
             }
             let speed = |contender| report.median_of(2) / report.median_of(contender);
