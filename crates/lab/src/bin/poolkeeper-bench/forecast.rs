@@ -2,21 +2,20 @@
 
 use std::io::{BufReader, Seek};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::Value;
 
 use crate::crowd::{Crowd, Size};
-use crate::process::{Cost, cost_of, cost_within_memory};
+use crate::process::{Cost, cost_of};
 use crate::report::Report;
 use crate::run;
 use crate::sandbox::Sandbox;
 
-const BASELINE: &str = "`kubectl get nodes,pods -A -o json`";
-/// In seconds.
-const TOO_LONG_TO_REPEAT: f64 = 90.0;
+/// kubectl holds about 160 kB for each pod that it prints.
+const MOST_PODS_AT_ONCE: u32 = 50_000;
 
 /// A roll's plan and forecast for a whole cluster, beside `kubectl get nodes,pods -A -o json`
 #[derive(Args)]
@@ -82,6 +81,23 @@ impl<'a> Stage<'a> {
         command
     }
 
+    /// The baseline's name and commands. Where one would run out of memory, each namespace has its own.
+    fn listings(&self) -> Result<(&'static str, Vec<Command>)> {
+        let get = |what: &str| {
+            let mut kubectl = self.crowd.kubectl();
+            kubectl.args(["get", "--output=json"]).args(what.split(' '));
+            kubectl
+        };
+        if self.size.pods <= MOST_PODS_AT_ONCE {
+            return Ok(("`kubectl get nodes,pods -A -o json`", vec![get("nodes,pods -A")]));
+        }
+        let names = ["get", "namespaces", "--output=jsonpath={.items[*].metadata.name}"];
+        let names = String::from_utf8(run(self.crowd.kubectl().args(names))?)?;
+        let pods = names.split(' ').map(|namespace| get(&format!("pods -n {namespace}")));
+        let name = "`kubectl get -o json` of the nodes, and of each namespace's pods";
+        Ok((name, pods.chain([get("nodes")]).collect()))
+    }
+
     /// A fast wrong answer must not become a figure.
     fn roll(&self, strategy: &str) -> Result<Cost> {
         let line = format!(
@@ -114,20 +130,22 @@ impl Forecast {
         with_sandbox(poolkeeper, |sandbox| {
             let crowd = Crowd::start()?;
             let stage = Stage::set(sandbox, &crowd, size)?;
-            let mut listing = stage.crowd.kubectl();
-            listing.args(["get", "nodes,pods", "--all-namespaces", "--output=json"]);
+            let (baseline, listings) = stage.listings()?;
+            let list = || {
+                listings.iter().try_fold(Cost::default(), |sum, listing| {
+                    Ok(sum.then(cost_of(listing, Stdio::null())?))
+                })
+            };
             let contenders: [(&str, &dyn Fn() -> Result<Cost>); 3] = [
                 ("`poolkeeper pool roll --dry-run`, blue/green", &|| stage.roll("blue-green")),
                 ("the same, by a surge of one", &|| stage.roll("surge")),
-                (BASELINE, &|| cost_within_memory(&listing)),
+                (baseline, &list),
             ];
             let mut report = Report::new(format!("Rolling all of {size}"));
             for round in 0..self.rounds as usize {
                 for turn in 0..contenders.len() {
                     let (name, contender) = contenders[(round + turn) % contenders.len()];
-                    if round == 0 || name != BASELINE || report.median_of(2) < TOO_LONG_TO_REPEAT {
-                        report.add_cost(name, &contender()?);
-                    }
+                    report.add_cost(name, &contender()?);
                 }
             }
             let speed = |contender| report.median_of(2) / report.median_of(contender);

@@ -54,10 +54,22 @@ pub fn processor_seconds(process: u32) -> Result<f64> {
     Ok(ticks? / TICKS_PER_SECOND)
 }
 
+#[derive(Default)]
 pub struct Cost {
     pub time: Duration,
     pub processor_seconds: f64,
     pub peak_megabytes: f64,
+}
+
+impl Cost {
+    /// Of this and then another.
+    pub fn then(self, next: Self) -> Self {
+        Self {
+            time: self.time + next.time,
+            processor_seconds: self.processor_seconds + next.processor_seconds,
+            peak_megabytes: self.peak_megabytes.max(next.peak_megabytes),
+        }
+    }
 }
 
 /// Runs a command under GNU time. The kernel would count our own memory towards a child's.
@@ -85,25 +97,4 @@ pub fn cost_of(command: &Command, output: impl Into<Stdio>) -> Result<Cost> {
         anyhow::bail!("{TIME} gave no figures")
     };
     Ok(Cost { time, processor_seconds: user + system, peak_megabytes: megabytes(kibibytes) })
-}
-
-/// For a Go program that may need more memory than there is. It is stopped before the machine runs
-/// out, and its time is then the least that it would have taken.
-pub fn cost_within_memory(command: &Command) -> Result<Cost> {
-    const SPARED_MEGABYTES: f64 = 3000.0;
-    let memory = fs::read_to_string("/proc/meminfo")?;
-    let free = memory.lines().find_map(|line| line.strip_prefix("MemAvailable:"));
-    let free = free.context("the free memory is not known")?.trim().trim_end_matches(" kB");
-    let most = megabytes(free.parse()?) - SPARED_MEGABYTES;
-    let mut limited = Command::new("prlimit");
-    limited.arg(format!("--data={:.0}", most * 1e6)).arg(command.get_program());
-    limited.args(command.get_args()).env("GOTRACEBACK", "none");
-    limited.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
-    let began = Instant::now();
-    cost_of(&limited, Stdio::null()).or_else(|error| {
-        let said = error.to_string();
-        ensure!(said.contains("out of memory") || said.contains("cannot allocate memory"), error);
-        println!("The baseline ran out of memory, at {most:.0} MB. Its time is until then.\n");
-        Ok(Cost { time: began.elapsed(), processor_seconds: 0.0, peak_megabytes: most })
-    })
 }
