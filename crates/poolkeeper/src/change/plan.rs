@@ -85,9 +85,12 @@ impl Plan {
         let before = &session.snapshot;
         let mut after = with_intent(before, intent);
         let mut foreseen = preview(&after, &intent.scope);
-        // Pods are listed only where there turns out to be a choice to make.
+        // Pods are listed only where there turns out to be a choice to make. A roll has none.
         let chooses = |step: &Step| {
-            step.action == Action::Retire && after.pools[&step.pool].wanted_size(1) > 0
+            let (pool, machine) = (&after.pools[&step.pool], after.machines.get(&step.machine));
+            step.action == Action::Retire
+                && pool.wanted_size(1) > 0
+                && machine.is_none_or(|it| !pool.is_old(it, after.node_of(it)))
         };
         if foreseen.steps.iter().any(chooses) {
             after.disruption = session.cluster.disruption(&after).await?;
