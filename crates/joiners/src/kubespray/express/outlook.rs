@@ -98,7 +98,7 @@ impl KubesprayJoiner {
         };
         match self.sibling(stock, profile).await {
             Ok(sibling) => {
-                let anew = refusal.map(|refusal| format!(", captured anew since {refusal}"));
+                let anew = refusal.map(|refusal| format!(", to be captured anew since {refusal}"));
                 Ok(format!(
                     "a copy of the set-up of {}{}",
                     sibling.recipe.sibling,
