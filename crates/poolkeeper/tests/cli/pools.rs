@@ -159,7 +159,7 @@ fn a_released_pool_keeps_running(sandbox: &Sandbox) {
     assert_eq!(sandbox.json("node show free-01")["phase"], "Unmanaged");
     assert_eq!(
         sandbox.json("plan"),
-        json!({"changes": [], "steps": [], "findings": [], "rolls": [], "prices": [], "notes": [], "runs": [], "edits": []})
+        json!({"changes": [], "steps": [], "findings": [], "rolls": [], "prices": [], "notes": [], "runs": [], "edits": [], "express": []})
     );
 }
 

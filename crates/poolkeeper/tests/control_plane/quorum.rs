@@ -43,8 +43,8 @@ pub fn everything_is_made_to_point_at_the_first_host(world: &World) {
     world
         .edit_site(AUTOMATIC, &format!("{AUTOMATIC}\n  snapshots: {{copyTo: snapshots, keep: 2}}"));
     // New hosts must answer to the balancer's name as the first does.
-    let map =
-        config_map(world, MAPS[1]).replace("apiServer: {}", "apiServer: {certSANs: [api.lab]}");
+    let map = config_map(world, MAPS[1]).replace("- localhost", "- api.lab");
+    expect_words(&map, &["- api.lab"]);
     let file = world.lab.dir().join("map.yaml");
     fs::write(&file, map).unwrap();
     world.kubectl(&format!("replace --filename={}", file.display()));
