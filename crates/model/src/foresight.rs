@@ -55,6 +55,8 @@ pub struct ExpressJoin {
     pub hosts: Vec<String>,
     /// The site has turned it on.
     pub enabled: bool,
+    /// The site allows no playbook in its place.
+    pub required: bool,
     pub applies: bool,
     /// What would be copied, or why nothing can be.
     pub detail: String,

@@ -100,10 +100,14 @@ fn forget_roll(status: &mut MachineStatus) {
 }
 
 /// Whether the step is written into the record before it starts. The others are one write.
-pub fn is_recorded_first(action: Action) -> bool {
+pub fn is_recorded_first(action: Action, machine: &Machine, node: Option<&Node>) -> bool {
     use Action::{Adopt, Cordon, Create, Destroy, Discard, Drain, Prove};
-    matches!(action, Adopt | Create | Prove | Cordon | Drain | Destroy | Discard)
-        || action.touches_quorum()
+    match action {
+        Adopt | Create | Cordon | Drain | Destroy | Discard => true,
+        // A first proof can leave only its pod, which the next one finds by name.
+        Prove => machine.status.setback.is_some() || !node.is_some_and(Node::is_unproven),
+        _ => action.touches_quorum(),
+    }
 }
 
 pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {

@@ -1,5 +1,6 @@
 //! Providers make and destroy machines. Each has a module, and passes the [`conformance`] suite.
 
+mod batch;
 pub mod conformance;
 pub mod digitalocean;
 mod endpoint;

@@ -4,6 +4,7 @@
 //! its intent just as a command would.
 
 mod api;
+mod approval;
 mod auth;
 mod call;
 mod dashboard;

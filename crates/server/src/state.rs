@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_cluster::{Store, is_in_hand};
+use poolkeeper_model::Snapshot;
 use poolkeeper_model::workloads::Workloads;
-use poolkeeper_model::{NodePool, Snapshot};
-use poolkeeper_planner::Roll;
 use poolkeeper_planner::views::{PoolView, pool_views};
 use serde_json::Value;
 
@@ -90,24 +89,4 @@ pub(crate) fn pools(snapshot: &Snapshot) -> Vec<PoolView> {
         }
     }
     views
-}
-
-/// For a caller who has seen no plan, since any change carries out all that the pool asks for.
-pub(crate) fn check_nothing_waits(
-    snapshot: &Snapshot,
-    pool: &NodePool,
-    sets_size: bool,
-) -> Result<(), Refusal> {
-    let is_awaited = pool.status.conditions.iter().any(|it| it.reason == "AwaitingApproval");
-    let is_idle = |roll: Roll| {
-        roll.soak_began().is_none() && (is_awaited || !is_in_hand(snapshot, pool.name()))
-    };
-    match Roll::in_pool(snapshot, pool).is_some_and(is_idle) || (is_awaited && !sets_size) {
-        true => Err(Refusal::conflict(format!(
-            "the pool {0} has work that waits for approval, which this change would begin; use the \
-             dashboard, or run: poolkeeper apply --pool {0}",
-            pool.name()
-        ))),
-        false => Ok(()),
-    }
 }

@@ -108,11 +108,7 @@ impl Task {
                 self.announce(&Outcome::Done).await;
                 return Ok(Ended::Recorded);
             }
-            // A first proof can leave only its pod, which the next one finds by name.
-            Action::Prove
-                if before.status.setback.is_none()
-                    && self.node().is_some_and(|it| it.is_unproven()) => {}
-            _ if transition::is_recorded_first(action) => {
+            _ if transition::is_recorded_first(action, &before, self.node().as_deref()) => {
                 let (run, owner) =
                     (self.run.name().to_owned(), self.engine.0.lease.identity().to_owned());
                 let work = Work { action, run, owner, since: self.now() };

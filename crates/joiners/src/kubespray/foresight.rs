@@ -1,15 +1,37 @@
 //! What a plan shows of this joiner's work, and what would stop it, before any machine is made.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
+use poolkeeper_ansible::Editor;
 use poolkeeper_ansible::kubespray::{Cluster, ETCD, host_of_node};
-use poolkeeper_model::{Context, Failure, Foresight, PlannedRun, Prospect, Prospects, Role, names};
+use poolkeeper_model::{
+    Context, Failure, Foresight, Host, NodeSpec, PlannedRun, Prospect, Prospects, Role, names,
+};
 
+use super::edits::NewHost;
 use super::plays::{FACTS, INSTALL, REMOVE, SCALE, Surroundings};
+use super::store::Copy;
 use super::{Changes, KubesprayJoiner, edits, quorum};
 use crate::playbook::{check_name, check_unused};
 
 impl KubesprayJoiner {
+    /// The inventory with the node's entry as a join would make it. It is never saved.
+    pub(super) fn with_planned_entry(
+        &self,
+        copy: &Copy,
+        node: &NodeSpec,
+    ) -> Result<Editor, Failure> {
+        let mut editor = copy.edit()?;
+        if !editor.inventory().has_host(&node.name) {
+            let host = &Host { address: node.name.clone(), ..Host::default() };
+            let entry = NewHost { node, host, uid: "planned" };
+            // Whatever is wrong with an entry shows when there is an address to put in it.
+            _ = edits::add_host(&mut editor, &self.config, self.runner.ssh.config(), entry);
+        }
+        Ok(editor)
+    }
+
     pub(super) async fn foresight(
         &self,
         context: &Context,
@@ -119,6 +141,19 @@ impl KubesprayJoiner {
             [("add", added), ("remove", removed)].into_iter().filter(|(_, hosts)| !hosts.is_empty())
         {
             foresight.edits.push(format!("{file}: {verb} {}{how}", names::some_of(&hosts, 8)));
+        }
+        for alike in joining.chunk_by(|a, b| a.node.pool == b.node.pool) {
+            let node = &alike[0].node;
+            for change in self.with_planned_entry(&copy, node)?.changes() {
+                let file: PathBuf =
+                    change.path.iter().skip_while(|it| *it != "group_vars").collect();
+                if file.parent().is_some() {
+                    let (file, pool) = (file.display(), &node.pool);
+                    foresight
+                        .edits
+                        .push(format!("{file}: set the variables of the pool {pool}{how}"));
+                }
+            }
         }
         // A host that is to be rebuilt is wiped before it joins, so what would stop that must show now.
         for member in members.iter().filter(|it| !it.is_new && inventory.has_host(&it.node.name)) {

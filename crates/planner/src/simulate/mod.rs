@@ -332,7 +332,7 @@ impl World {
         let begun = self.begun(&record);
         let machine = Arc::make_mut(&mut record);
         let now = self.snapshot.now;
-        if transition::is_recorded_first(step.action) {
+        if transition::is_recorded_first(step.action, machine, self.snapshot.node_of(machine)) {
             let (run, owner) = (String::new(), String::new());
             let work = Work { action: step.action, run, owner, since: now };
             transition::begin(machine, pool, work);

@@ -169,7 +169,8 @@ impl Engine<'_> {
                 self.record(&step, Ok(Outcome::Done))
             }
             _ => {
-                if transition::is_recorded_first(action) {
+                let machine = &world.snapshot.machines[name];
+                if transition::is_recorded_first(action, machine, world.snapshot.node_of(machine)) {
                     let (run, owner) = (self.run.clone(), String::new());
                     let work = Work { action, run, owner, since: now };
                     transition::begin(world.machine(name), &pool, work);

@@ -1,4 +1,4 @@
-//! What a command wants, applied twice: to a copy for the plan, and then to the records.
+//! What a command wants. The same edits go to a copy for the plan, and then to the records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -57,14 +57,49 @@ impl Intent {
         Self { machines: vec![(name.clone(), state)], ..Self::new(Scope::Machine { pool, name }) }
     }
 
-    fn ask_for(&self, machine: &mut Machine, state: MachineState, node: Option<&Node>) {
-        transition::ask_for(machine, state, node);
-        let own = self.rejoin.as_ref().filter(|(name, _)| name == machine.name());
-        machine.spec.rejoin = own.map(|(_, rejoin)| rejoin.clone());
+    /// Each edit of a Machine, with its name.
+    fn wishes(&self) -> impl Iterator<Item = (&String, Wish<'_>)> {
+        let states = self.machines.iter().map(|(name, state)| {
+            let rejoin = self.rejoin.as_ref().filter(|it| it.0 == *name).map(|it| &it.1);
+            (name, Wish::Be(*state, rejoin))
+        });
+        let replaced = self.replaced.iter().map(|(name, it)| (name, Wish::Replace(it.as_ref())));
+        let adopted = self.adoption.iter().map(|(name, it)| (name, Wish::Adopt(it)));
+        states.chain(replaced).chain(adopted)
     }
 
     pub fn accepting(self, losses: LossFlags) -> Self {
         Self { losses: losses.into(), ..self }
+    }
+}
+
+enum Wish<'a> {
+    Be(MachineState, Option<&'a Rejoin>),
+    Replace(Option<&'a Revision>),
+    Adopt(&'a Adopting),
+}
+
+impl Wish<'_> {
+    fn write(&self, machine: &mut Machine, node: Option<&Node>) {
+        match *self {
+            Self::Be(state, rejoin) => {
+                transition::ask_for(machine, state, node);
+                machine.spec.rejoin = rejoin.cloned();
+            }
+            Self::Replace(revision) => transition::ask_to_replace(machine, revision),
+            Self::Adopt(adopting) => machine.spec.adopting = Some(adopting.clone()),
+        }
+    }
+
+    /// Whether what its plan relied on in the record is still so.
+    fn stands(&self, planned: &Machine, live: &Machine) -> bool {
+        match self {
+            Self::Be(..) => {
+                live.spec == planned.spec && live.can_be_kept() == planned.can_be_kept()
+            }
+            Self::Replace(_) => live.spec.uid == planned.spec.uid,
+            Self::Adopt(_) => live.spec == planned.spec,
+        }
     }
 }
 
@@ -73,21 +108,11 @@ pub(super) fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
     after
         .pools
         .extend(intent.pools.iter().map(|pool| (pool.name().to_owned(), Arc::new(pool.clone()))));
-    for (name, state) in &intent.machines {
+    for (name, wish) in intent.wishes() {
         if let Some(machine) = after.machines.get_mut(name) {
             let node = snapshot.node_of(machine);
-            intent.ask_for(Arc::make_mut(machine), *state, node);
+            wish.write(Arc::make_mut(machine), node);
         }
-    }
-    for (name, revision) in &intent.replaced {
-        if let Some(machine) = after.machines.get_mut(name) {
-            transition::ask_to_replace(Arc::make_mut(machine), revision.as_ref());
-        }
-    }
-    if let Some((name, adopting)) = &intent.adoption
-        && let Some(machine) = after.machines.get_mut(name)
-    {
-        Arc::make_mut(machine).spec.adopting = Some(adopting.clone());
     }
     after
 }
@@ -118,26 +143,12 @@ pub(super) async fn write_intent(
         };
         generations.insert(written.metadata.uid, written.metadata.generation);
     }
-    for (name, state) in &intent.machines {
-        let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool)) else {
-            continue;
-        };
-        let node = snapshot.node_of(old);
-        let unchanged =
-            |live: &Machine| live.spec == old.spec && live.can_be_kept() == old.can_be_kept();
-        update_if(cluster, old, unchanged, |live| intent.ask_for(live, *state, node)).await?;
-    }
-    for (name, revision) in &intent.replaced {
-        if let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool)) {
-            let ask = |live: &mut Machine| transition::ask_to_replace(live, revision.as_ref());
-            update_if(cluster, old, |live| live.spec.uid == old.spec.uid, ask).await?;
+    for (name, wish) in intent.wishes() {
+        if let Some(old) = snapshot.machines.get(name).filter(|it| approved(&it.spec.pool)) {
+            let node = snapshot.node_of(old);
+            update_if(cluster, old, |live| wish.stands(old, live), |live| wish.write(live, node))
+                .await?;
         }
-    }
-    if let Some((name, adopting)) = &intent.adoption
-        && let Some(old) = snapshot.machines.get(name).filter(|m| approved(&m.spec.pool))
-    {
-        let ask = |live: &mut Machine| live.spec.adopting = Some(adopting.clone());
-        update_if(cluster, old, |live| live.spec == old.spec, ask).await?;
     }
     Ok(generations)
 }

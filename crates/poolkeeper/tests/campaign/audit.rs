@@ -6,8 +6,9 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::stage::{Actor, INVENTORY, Stage};
+use crate::support::objects::name;
 use crate::support::{names, wait_until};
-use crate::truth::{MACHINES, NODES, POOLS, RUNS, is_unproven, name};
+use crate::truth::{MACHINES, NODES, POOLS, RUNS, is_unproven};
 
 impl Stage {
     pub fn audit(&mut self) {

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use crate::stage::{Actor, CORE, INVENTORY, SERVER_TOKEN, Stage};
 use crate::support::Running;
-use crate::truth::{MACHINES, NODES, POOLS, name, text};
+use crate::support::objects::{name, text};
+use crate::truth::{MACHINES, NODES, POOLS};
 
 pub const POOL_NAMES: [&str; 3] = ["web", "gpu", "batch"];
 /// So that a command that is stuck behind a fault gives up soon.

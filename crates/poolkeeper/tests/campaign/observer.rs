@@ -9,9 +9,8 @@ use reqwest::Method;
 use serde_json::Value;
 
 use crate::stage::{Actor, BYSTANDERS};
-use crate::truth::{
-    MACHINES, NODES, POOLS, RUNS, Truth, WORKLOAD_PODS, each, is_ready, is_unproven, name, text,
-};
+use crate::support::objects::{is_ready, items, name, text};
+use crate::truth::{MACHINES, NODES, POOLS, RUNS, Truth, WORKLOAD_PODS, is_unproven};
 
 const LONGEST_TOKEN_LIFE: jiff::SignedDuration = jiff::SignedDuration::from_hours(1);
 
@@ -71,7 +70,7 @@ impl Ledger {
     fn approve(&mut self, run: &Value) {
         for (pool, part) in run["spec"]["approval"]["pools"].as_object().into_iter().flatten() {
             let removed = part["remove"].as_object().into_iter().flat_map(|all| all.values());
-            self.doomed.extend(removed.chain(each(&part["discard"])).map(|it| text(it).into()));
+            self.doomed.extend(removed.chain(items(&part["discard"])).map(|it| text(it).into()));
             let allowed = part["create"].as_i64().unwrap_or(0);
             self.allowance.insert((name(run).into(), pool.clone()), allowed);
         }

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use crate::moves::POOL_NAMES;
 use crate::stage::{Actor, Stage};
+use crate::support::objects::{is_ready, items, name, text};
 use crate::support::wait_until;
-use crate::truth::{MACHINES, NODES, POOLS, each, is_ready, name, text};
+use crate::truth::{MACHINES, NODES, POOLS};
 
 /// Longer than the Lease lasts.
 const FROZEN_FOR: Duration = Duration::from_secs(17);
@@ -30,8 +31,8 @@ impl Stage {
 
         for _ in 0..MOST_APPLIES {
             let (status, result) = self.change("apply");
-            let mut is_settled = status == 0 && each(&result["steps"]).next().is_none();
-            for finding in each(&result["findings"]) {
+            let mut is_settled = status == 0 && items(&result["steps"]).iter().next().is_none();
+            for finding in items(&result["findings"]) {
                 is_settled &= !self.heed(finding);
             }
             if is_settled && !self.end_what_operators_chose() {
@@ -49,7 +50,7 @@ impl Stage {
     /// Runs a command that was advised, which may have advice of its own.
     fn follow(&mut self, line: &str) {
         let (_, result) = self.change(line);
-        for finding in each(&result["findings"]).filter(|it| it["kind"] == "not-ours") {
+        for finding in items(&result["findings"]).iter().filter(|it| it["kind"] == "not-ours") {
             self.heed(finding);
         }
     }

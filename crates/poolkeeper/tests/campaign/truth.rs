@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 
 use crate::support::Sandbox;
+use crate::support::objects::{items, text};
 
 pub const POOLS: &str = "/apis/poolkeeper.dev/v1/nodepools";
 pub const MACHINES: &str = "/apis/poolkeeper.dev/v1/machines";
@@ -22,23 +23,6 @@ pub struct Truth {
     server: String,
     token: String,
     socket: PathBuf,
-}
-
-/// Empty for anything but a string.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn each(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-pub fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
-
-pub fn is_ready(node: &Value) -> bool {
-    each(&node["status"]["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True")
 }
 
 pub fn is_unproven(taints: &Value) -> bool {
@@ -95,7 +79,7 @@ impl Truth {
     }
 
     pub async fn list(&self, path: &str) -> Vec<Value> {
-        each(&self.get(path).await["items"]).cloned().collect()
+        items(&self.get(path).await["items"]).to_vec()
     }
 
     pub async fn patch(&self, path: &str, patch: Value) {
@@ -122,7 +106,7 @@ impl Truth {
 
     /// Every machine, with `name`, `id`, `pool`, `powered` and `joined`.
     pub async fn books(&self) -> Vec<Value> {
-        each(&self.ask(json!("Machines")).await).cloned().collect()
+        items(&self.ask(json!("Machines")).await).to_vec()
     }
 
     /// One machine, with its `mark`. Null if it does not exist.

@@ -102,7 +102,7 @@ pub fn the_first_host_is_replaced(world: &World) {
             ),
         )
         .unwrap();
-    let said = world.change_within("15m", "node replace cp1", 0);
+    let said = world.follow("guides/control-plane.md");
     expect_words(
         &said,
         &["your kubeconfig names this host", "etcd has 4 members", "etcd has 3 members"],

@@ -1,5 +1,8 @@
 //! Ways to look at etcd and at `doctor`, and a client that keeps writing.
 
+#[path = "../cli/support/objects.rs"]
+pub mod objects;
+
 use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
-use poolkeeper_model::{
-    Checkpoint, CreateRequest, Failure, Instance, Job, MachineShape, Mark, Reporter,
-};
+use poolkeeper_model::{Checkpoint, CreateRequest, Failure, Instance, Job, Mark, Reporter};
 use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -17,6 +14,7 @@ use super::api::{accepted, field, reason};
 use super::droplet::Droplet;
 use super::offer::{Placement, Recipe};
 use super::{DigitalOceanProvider, FIRST_PAUSE, LISTING_LAG, tags};
+use crate::batch::side_by_side;
 use crate::http::Sending;
 use crate::obstacle::Obstacle;
 use crate::polling::Polling;
@@ -38,16 +36,11 @@ struct Action {
 
 impl DigitalOceanProvider {
     pub(super) async fn create_all(&self, jobs: Vec<Job<CreateRequest, Instance>>) {
-        let shapes: Vec<MachineShape> = jobs.iter().map(|job| job.request.shape.clone()).collect();
-        let orders: Vec<Order> = shapes.iter().map(|_| OnceCell::new()).collect();
-        let work = jobs.into_iter().map(|Job { request, reply }| {
-            let order = &orders[shapes.iter().position(|it| *it == request.shape).unwrap_or(0)];
-            async move {
-                let result = self.create_one(&request, order, reply.reporter()).await;
-                reply.finish(result);
-            }
-        });
-        join_all(work).await;
+        side_by_side(jobs, |Job { request, reply }, order| async move {
+            let result = self.create_one(&request, &order, reply.reporter()).await;
+            reply.finish(result);
+        })
+        .await;
     }
 
     async fn create_one<'a>(

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
-use poolkeeper_model::{Checkpoint, CreateRequest, Failure, Instance, Job, MachineShape, Reporter};
+use poolkeeper_model::{Checkpoint, CreateRequest, Failure, Instance, Job, Reporter};
 use tokio::sync::OnceCell;
 
 use super::recipe::Recipe;
@@ -12,6 +11,7 @@ use super::soap::returned;
 use super::vm::Vm;
 use super::xml::leaf;
 use super::{FIRST_PAUSE, VsphereProvider, guestinfo, mark, spec};
+use crate::batch::side_by_side;
 use crate::http::Sending;
 use crate::obstacle::Obstacle;
 use crate::polling::Polling;
@@ -24,16 +24,11 @@ type SharedRecipe = OnceCell<Result<Arc<Recipe>, Obstacle>>;
 
 impl VsphereProvider {
     pub(super) async fn create_all(&self, jobs: Vec<Job<CreateRequest, Instance>>) {
-        let shapes: Vec<MachineShape> = jobs.iter().map(|job| job.request.shape.clone()).collect();
-        let recipes: Vec<SharedRecipe> = shapes.iter().map(|_| OnceCell::new()).collect();
-        let work = jobs.into_iter().map(|Job { request, reply }| {
-            let recipe = &recipes[shapes.iter().position(|it| *it == request.shape).unwrap_or(0)];
-            async move {
-                let result = self.create_one(&request, recipe, reply.reporter()).await;
-                reply.finish(result);
-            }
-        });
-        join_all(work).await;
+        side_by_side(jobs, |Job { request, reply }, recipe| async move {
+            let result = self.create_one(&request, &recipe, reply.reporter()).await;
+            reply.finish(result);
+        })
+        .await;
     }
 
     async fn create_one(

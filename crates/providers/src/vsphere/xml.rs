@@ -3,6 +3,8 @@
 use std::str::FromStr;
 
 pub const SCHEMA_INSTANCE: &str = "http://www.w3.org/2001/XMLSchema-instance";
+/// vCenter's answers nest about a dozen deep. Without a bound, one could overflow the stack.
+const DEEPEST: usize = 200;
 
 /// Has no `Debug`, as it may hold a password or user data.
 #[derive(Clone, Default)]
@@ -40,24 +42,26 @@ impl Ref {
 
 impl Element {
     pub fn parse(text: &str) -> Option<Self> {
-        Some(Self::from_node(roxmltree::Document::parse(text).ok()?.root_element()))
+        Self::from_node(roxmltree::Document::parse(text).ok()?.root_element(), DEEPEST)
     }
 
-    fn from_node(node: roxmltree::Node) -> Self {
+    fn from_node(node: roxmltree::Node, levels: usize) -> Option<Self> {
+        let levels = levels.checked_sub(1)?;
         let attribute = |namespace: Option<&str>| {
             let found =
                 node.attributes().find(|it| it.name() == "type" && it.namespace() == namespace);
             found.map(|attribute| attribute.value().to_owned())
         };
+        let elements = node.children().filter(roxmltree::Node::is_element);
         let children: Vec<Self> =
-            node.children().filter(roxmltree::Node::is_element).map(Self::from_node).collect();
-        Self {
+            elements.map(|it| Self::from_node(it, levels)).collect::<Option<_>>()?;
+        Some(Self {
             name: node.tag_name().name().into(),
             kind: attribute(Some(SCHEMA_INSTANCE)),
             target: attribute(None),
             text: node.text().filter(|_| children.is_empty()).unwrap_or_default().into(),
             children,
-        }
+        })
     }
 
     pub fn of_kind(self, kind: &str) -> Self {
@@ -134,6 +138,13 @@ mod tests {
         let read = Element::parse(&written).unwrap();
         assert_eq!(read.children.len(), 2);
         assert_eq!(read.reference_of("name"), Some(reference));
+    }
+
+    #[test]
+    fn an_answer_that_nests_without_end_is_refused() {
+        let nested = |depth| Element::parse(&("<a>".repeat(depth) + &"</a>".repeat(depth)));
+        assert!(nested(DEEPEST).is_some());
+        assert!(nested(100_000).is_none());
     }
 
     #[test]

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use crate::approval::check_nothing_waits;
 use crate::call::{self, Call, Reply};
-use crate::state::check_nothing_waits;
 use crate::{Change, Order, Outcome, Refusal};
 
 /// A misspelt `dryRun` must not turn into a change, so nothing unknown is let pass.

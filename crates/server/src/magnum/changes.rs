@@ -9,8 +9,8 @@ use serde_json::json;
 use super::bodies::{Bodies, is_default};
 use super::requests::{self, NewGroup, Operation};
 use super::{Microversion, named_cluster, named_group};
+use crate::approval::check_nothing_waits;
 use crate::call::{self, Call, Reply};
-use crate::state::check_nothing_waits;
 use crate::{Change, Refusal};
 
 #[derive(Deserialize)]

@@ -71,6 +71,10 @@ fn checksum(mut hash: Sha256, mut archive: &File) -> io::Result<String> {
     Ok(hex::encode(hash.finalize()))
 }
 
+fn damage_in(file: &str) -> impl Fn(io::Error) -> io::Error {
+    move |cause| io::Error::other(format!("{file} is damaged: {cause}"))
+}
+
 async fn off_thread<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
@@ -94,13 +98,16 @@ impl Captures {
 
     fn verify(&self, key: &str) -> io::Result<Capture> {
         let folder = self.folder.join(key);
-        let Manifest { sha256, recipe } =
-            serde_json::from_slice(&fs::read(folder.join(MANIFEST))?)?;
-        let archive = File::open(folder.join(ARCHIVE))?;
+        let manifest =
+            fs::read(folder.join(MANIFEST)).and_then(|it| Ok(serde_json::from_slice(&it)?));
+        let Manifest { sha256, recipe } = manifest.map_err(damage_in(MANIFEST))?;
+        let archive = File::open(folder.join(ARCHIVE)).map_err(damage_in(ARCHIVE))?;
         let (seal, stamp) = (seal(key, &recipe), stamp(&archive)?);
         let claim = hex::encode(seal.clone().chain_update(&sha256).finalize());
         let mut verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);
-        if verified.get(&claim) != Some(&stamp) && checksum(seal, &archive)? != sha256 {
+        if verified.get(&claim) != Some(&stamp)
+            && checksum(seal, &archive).map_err(damage_in(ARCHIVE))? != sha256
+        {
             return Err(io::Error::other("it does not match its checksum"));
         }
         verified.insert(claim, stamp);
@@ -203,6 +210,9 @@ mod tests {
         keep(&captures, "a", "etc/crictl.yaml").await.unwrap();
         fs::rename(folder.path().join("a"), folder.path().join("b")).unwrap();
         assert!(captures.open("b").await.is_err());
+
+        fs::write(folder.path().join("b").join(MANIFEST), "{").unwrap();
+        assert!(captures.open("b").await.err().unwrap().contains("recipe.json is damaged"));
     }
 
     #[tokio::test]

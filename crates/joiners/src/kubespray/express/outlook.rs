@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 
 use poolkeeper_ansible::kubespray::Cluster;
-use poolkeeper_model::{Context, Express, ExpressJoin, Failure, Host, NodeSpec, Prospect};
+use poolkeeper_model::{Context, Express, ExpressJoin, Failure, NodeSpec, Prospect};
 
 use super::profile::Profile;
 use super::stock::Stock;
 use super::{Obstacle, after, no_other_way};
-use crate::kubespray::edits::{self, NewHost};
 use crate::kubespray::plays::Surroundings;
 use crate::kubespray::store::Copy;
 use crate::kubespray::{ExpressMode, KubesprayJoiner};
@@ -58,14 +57,8 @@ impl KubesprayJoiner {
         for alike in
             nodes.chunk_by(|a, b| (&a.pool, a.version, &a.shape) == (&b.pool, b.version, &b.shape))
         {
-            // The entry is made as a join would make it, and is not saved.
-            let (node, mut editor) = (alike[0], copy.edit()?);
-            if !editor.inventory().has_host(&node.name) {
-                let host = &Host { address: node.name.clone(), ..Host::default() };
-                let entry = NewHost { node, host, uid: "planned" };
-                // Whatever is wrong with an entry shows when there is an address to put in it.
-                _ = edits::add_host(&mut editor, &self.config, self.runner.ssh.config(), entry);
-            }
+            let node = alike[0];
+            let editor = self.with_planned_entry(copy, node)?;
             let around = Surroundings::new(&self.config, context, Cluster(editor.inventory()))?;
             let source = match self.profile(&around, node) {
                 Ok(profile) if sources.contains_key(&profile.key) => sources[&profile.key].clone(),
@@ -79,6 +72,7 @@ impl KubesprayJoiner {
                 pool: node.pool.clone(),
                 hosts: alike.iter().map(|node| node.name.clone()).collect(),
                 enabled: self.config.express != ExpressMode::Never,
+                required: self.config.express == ExpressMode::Always,
                 applies: source.is_ok(),
                 detail: source.unwrap_or_else(|obstacle| obstacle),
             });

@@ -31,12 +31,7 @@ pub struct Drain {
 
 impl Drain {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
-        let scratch = tempfile::tempdir()?;
-        let sandbox = Sandbox { poolkeeper, dir: scratch.path() };
-        sandbox.up(false)?;
-        let report = self.measure_in(&sandbox);
-        sandbox.down()?;
-        report
+        Sandbox::within(poolkeeper, |sandbox| self.measure_in(sandbox))
     }
 
     fn measure_in(&self, sandbox: &Sandbox) -> Result<Report> {

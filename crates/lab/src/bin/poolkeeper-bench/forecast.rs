@@ -47,18 +47,6 @@ struct Stage<'a> {
     crowd: &'a Crowd,
 }
 
-fn with_sandbox(
-    poolkeeper: &Path,
-    work: impl FnOnce(&Sandbox) -> Result<Report>,
-) -> Result<Report> {
-    let folder = tempfile::tempdir()?;
-    let sandbox = Sandbox { poolkeeper, dir: folder.path() };
-    sandbox.up(false)?;
-    let report = work(&sandbox);
-    sandbox.down()?;
-    report
-}
-
 impl<'a> Stage<'a> {
     fn set(sandbox: &'a Sandbox, crowd: &'a Crowd, size: Size) -> Result<Self> {
         let stage = Self {
@@ -127,7 +115,7 @@ impl Forecast {
             (3..=100).contains(&(self.pods / self.nodes)),
             "give from 3 to 100 pods for each node"
         );
-        with_sandbox(poolkeeper, |sandbox| {
+        Sandbox::within(poolkeeper, |sandbox| {
             let crowd = Crowd::start()?;
             let stage = Stage::set(sandbox, &crowd, size)?;
             let (baseline, listings) = stage.listings()?;
@@ -166,7 +154,7 @@ impl Scaling {
         let base = Size { nodes: 500, pods: 15_000, pools: 50 };
         let fewer_pods = Size { pods: 1500, ..base };
         let sizes = [base, Size { nodes: 5000, ..base }, fewer_pods, Size { pools: 500, ..base }];
-        with_sandbox(poolkeeper, |sandbox| {
+        Sandbox::within(poolkeeper, |sandbox| {
             let mut report = Report::new("Rolling every pool, blue/green".into());
             for size in sizes {
                 let crowd = Crowd::start()?;

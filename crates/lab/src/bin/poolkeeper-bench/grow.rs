@@ -60,12 +60,9 @@ impl Grow {
         poolkeeper: &Path,
         work: impl FnOnce(&Sandbox) -> Result<T>,
     ) -> Result<T> {
-        let folder = tempfile::tempdir()?;
-        let sandbox = Sandbox { poolkeeper, dir: folder.path() };
-        sandbox.up(false)?;
-        let result = (|| {
+        Sandbox::within(poolkeeper, |sandbox| {
             run(sandbox.poolkeeper().args(["pool", "create", "bulk", "--size=0", "--yes"]))?;
-            let result = work(&sandbox)?;
+            let result = work(sandbox)?;
             let ready = run(sandbox.kubectl().args([
                 "get",
                 "nodepool/bulk",
@@ -73,9 +70,7 @@ impl Grow {
             ]))?;
             ensure!(ready == self.nodes.to_string().as_bytes(), "not every node is ready");
             Ok(result)
-        })();
-        sandbox.down()?;
-        result
+        })
     }
 
     /// By the log of a `kubectl proxy` that only poolkeeper goes through. Refused writes count too.

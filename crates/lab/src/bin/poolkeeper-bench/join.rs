@@ -45,11 +45,17 @@ impl Join {
             // poolkeeper warms up first, and so installs the software for both.
             &[
                 (&create, &|round| self.with_poolkeeper(&lab, round)),
-                ("`kubeadm join`, then a pod", &|round| self.by_hand(&lab, join.trim(), round)),
+                ("`kubeadm join`, then a pod", &|round| {
+                    self.by_hand(&lab, join.trim(), round, false)
+                }),
+                ("the same, with Ready before the pod and its removal after", &|round| {
+                    self.by_hand(&lab, join.trim(), round, true)
+                }),
             ],
         )?;
-        let share = report.median_of(0) / report.median_of(1);
-        report.conclusion = Some(format!("poolkeeper takes {share:.2} times as long."));
+        let [bare, whole] = [1, 2].map(|row| report.median_of(0) / report.median_of(row));
+        report.conclusion =
+            Some(format!("poolkeeper takes {bare:.2} and {whole:.2} times as long."));
         Ok(report)
     }
 
@@ -72,20 +78,30 @@ impl Join {
         })
     }
 
-    fn by_hand(&self, lab: &Lab, join: &str, round: u32) -> Result<Duration> {
+    /// `as_a_proof` keeps the order of poolkeeper's proof: Ready first, and no pod left behind.
+    fn by_hand(&self, lab: &Lab, join: &str, round: u32, as_a_proof: bool) -> Result<Duration> {
         let kubectl = |line: String| run(lab.kubectl().args(line.split(' '))).map(drop);
         let time = timed(|| {
             self.on_each(round, |host, name| {
                 lab.shell(host, &format!("{join} --node-name {name}"))?;
+                if as_a_proof {
+                    // Of several `--for`, kubectl heeds only the last.
+                    kubectl(format!("wait node/{name} --for=create --timeout=5m"))?;
+                    kubectl(format!("wait node/{name} --for=condition=Ready --timeout=5m"))?;
+                }
                 // Bound to the node like poolkeeper's probe, so neither waits for the scheduler.
                 let placed =
                     json!({"spec": {"nodeName": name, "terminationGracePeriodSeconds": 0}});
                 kubectl(format!("run {name} --image={PAUSE_IMAGE} --overrides={placed}"))?;
-                kubectl(format!("wait pod/{name} --for=condition=Ready --timeout=5m"))
+                kubectl(format!("wait pod/{name} --for=condition=Ready --timeout=5m"))?;
+                if as_a_proof {
+                    kubectl(format!("delete pod {name} --wait=false"))?;
+                }
+                Ok(())
             })
         })?;
         self.on_each(round, |host, name| {
-            kubectl(format!("delete pod {name}"))?;
+            kubectl(format!("delete pod {name} --ignore-not-found"))?;
             // poolkeeper's own reset removes the pod network too.
             lab.shell(host, "kubeadm reset --force && ip link delete cni0 && rm -rf /var/lib/cni")?;
             kubectl(format!("delete node {name}"))

@@ -19,25 +19,20 @@ pub struct List {
 
 impl List {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
-        let folder = tempfile::tempdir()?;
-        let sandbox = Sandbox { poolkeeper, dir: folder.path() };
-        sandbox.up(false)?;
-        let report = run(sandbox.poolkeeper().args(["pool", "create", "web", "--size=3", "--yes"]))
-            .and_then(|_| {
-                Report::of_rounds(
-                    "Listing a cluster of six nodes".into(),
-                    self.rounds,
-                    &[
-                        ("`poolkeeper pool list`", &|_| {
-                            timed(|| run(sandbox.poolkeeper().args(["pool", "list"])))
-                        }),
-                        ("`kubectl get nodes`", &|_| {
-                            timed(|| run(sandbox.kubectl().args(["get", "nodes"])))
-                        }),
-                    ],
-                )
-            });
-        sandbox.down()?;
-        report
+        Sandbox::within(poolkeeper, |sandbox| {
+            run(sandbox.poolkeeper().args(["pool", "create", "web", "--size=3", "--yes"]))?;
+            Report::of_rounds(
+                "Listing a cluster of six nodes".into(),
+                self.rounds,
+                &[
+                    ("`poolkeeper pool list`", &|_| {
+                        timed(|| run(sandbox.poolkeeper().args(["pool", "list"])))
+                    }),
+                    ("`kubectl get nodes`", &|_| {
+                        timed(|| run(sandbox.kubectl().args(["get", "nodes"])))
+                    }),
+                ],
+            )
+        })
     }
 }

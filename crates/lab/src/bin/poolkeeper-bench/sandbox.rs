@@ -14,6 +14,16 @@ pub struct Sandbox<'a> {
 }
 
 impl Sandbox<'_> {
+    /// Does the work in a new sandbox, and removes that whatever comes of it.
+    pub fn within<T>(poolkeeper: &Path, work: impl FnOnce(&Sandbox) -> Result<T>) -> Result<T> {
+        let folder = tempfile::tempdir()?;
+        let sandbox = Sandbox { poolkeeper, dir: folder.path() };
+        sandbox.up(false)?;
+        let result = work(&sandbox);
+        sandbox.down()?;
+        result
+    }
+
     pub fn up(&self, outlive_this_process: bool) -> Result<()> {
         let mut up = Command::new(self.poolkeeper);
         // No node may count as dead because filling the sandbox kept the processors busy.

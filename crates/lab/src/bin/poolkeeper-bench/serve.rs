@@ -34,12 +34,7 @@ pub struct Serve {
 
 impl Serve {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
-        let folder = tempfile::tempdir()?;
-        let sandbox = Sandbox { poolkeeper, dir: folder.path() };
-        sandbox.up(false)?;
-        let report = self.measure_in(&sandbox);
-        sandbox.down()?;
-        report
+        Sandbox::within(poolkeeper, |sandbox| self.measure_in(sandbox))
     }
 
     fn measure_in(&self, sandbox: &Sandbox) -> Result<Report> {

@@ -84,8 +84,17 @@ pub async fn joiners(session: &Session, checkup: &mut Checkup) {
         let failure = joiner.foresee(&context, &Prospects::default()).await.err();
         let finding =
             |failure| Finding::blocker(FindingKind::JoinerUnready, name, format!("{failure}"));
-        checkup.add(format!("joiner {name}"), failure.map(finding));
-        checkup.express.extend(joiner.express(&context, &newcomers(&session.snapshot, name)).await);
+        let express = joiner.express(&context, &newcomers(&session.snapshot, name)).await;
+        let stuck = express.iter().filter(|it| it.required && !it.applies).map(|it| {
+            let message = format!(
+                "the pool {} cannot grow, since express join does not apply and the site has \
+                 `express: always`; mend the cause, or set `express: auto`",
+                it.pool
+            );
+            Finding::warning(FindingKind::JoinerUnready, name, message)
+        });
+        checkup.add(format!("joiner {name}"), failure.map(finding).into_iter().chain(stuck));
+        checkup.express.extend(express);
     }
 }
 

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use poolkeeper_lab::Lab;
 use serde_json::Value;
 
+pub use crate::support::objects::{is_ready, items, name, text};
+
 pub struct World {
     pub lab: Lab,
 }
@@ -24,25 +26,6 @@ pub fn expect_words(said: &str, words: &[&str]) {
     for words in words {
         assert!(said.contains(words), "{words:?} is not in:\n{said}");
     }
-}
-
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// A list that may be left out.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-pub fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
-}
-
-pub fn is_ready(object: &Value) -> bool {
-    items(&object["status"]["conditions"])
-        .iter()
-        .any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
 }
 
 /// As `KEY=VALUE:EFFECT`, without those that Kubernetes sets and removes by itself.

@@ -2,6 +2,7 @@
 
 mod guide;
 mod invariants;
+pub mod objects;
 mod process;
 mod sandbox;
 

@@ -135,6 +135,8 @@ pub fn so_does_each_difference_from_it(stage: &Stage) {
         &["an express join is not possible", "set express: auto"],
     );
     assert!(stage.get("nodepools").keys().all(|name| name != "web"));
+    let doctor = stage.command("doctor --output=json").output().unwrap().stdout;
+    expect_words(&String::from_utf8(doctor).unwrap(), &["the pool default-worker cannot grow"]);
     stage.shell(SIBLING, "touch /etc/kubernetes/kubeadm-client.conf");
 }
 

@@ -33,6 +33,10 @@ pub fn the_plan_lists_each_run_and_changes_nothing(stage: &Stage) {
         json!(["scale.yml", ["etcd-x-01", "etcd-x-02"], ["cp1"]]),
     ];
     assert_eq!(runs.collect::<Vec<_>>(), expected);
+    assert_eq!(
+        plan["edits"][1],
+        "group_vars/pool_etcd_x.yml: set the variables of the pool etcd-x"
+    );
     assert_eq!(stage.read("inventory/hosts.ini"), INVENTORY);
     assert!(!stage.path(".lab/state/poolkeeper").exists() && !stage.path("cache").exists());
 

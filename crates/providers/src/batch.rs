@@ -1,0 +1,24 @@
+//! Making a batch of machines side by side.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use poolkeeper_model::{CreateRequest, Instance, Job, MachineShape};
+use tokio::sync::OnceCell;
+
+type Order = Job<CreateRequest, Instance>;
+
+/// Jobs of one shape get the same cell, so that what it comes to is looked up only once.
+pub(crate) async fn side_by_side<T, F: Future<Output = ()>>(
+    jobs: Vec<Order>,
+    create: impl Fn(Order, Arc<OnceCell<T>>) -> F,
+) {
+    let mut cells: Vec<(MachineShape, Arc<OnceCell<T>>)> = Vec::new();
+    let begin = |job: Order| {
+        let known = cells.iter().find(|(shape, _)| *shape == job.request.shape);
+        let cell = known.map(|(_, cell)| cell.clone()).unwrap_or_default();
+        cells.push((job.request.shape.clone(), cell.clone()));
+        create(job, cell)
+    };
+    join_all(jobs.into_iter().map(begin)).await;
+}
