@@ -90,6 +90,7 @@ impl Leader {
         self.has_led = true;
         let store = self.engine.store().clone();
         unless_passing(self.engine.sweep_tickets().await)?;
+        self.engine.inherit_counts();
         let (mut changes, mut next_tick) = (store.changes(), Instant::now());
         let (mut told_of_delay, mut has_worked) = (false, true);
         loop {
@@ -138,6 +139,7 @@ impl Leader {
             if !self.listing.is_empty() {
                 round.verdicts.clear();
             }
+            unless_passing(self.engine.save_counts().await)?;
             if let Some(statuses) = statuses {
                 next_tick = began + TICK;
                 unless_passing(self.engine.keep_books(statuses).await)?;

@@ -8,6 +8,7 @@ mod backends;
 mod batch;
 mod books;
 mod clinic;
+mod counts;
 mod hosts;
 mod journal;
 mod just_made;

@@ -41,6 +41,9 @@ pub struct RunStatus {
     /// By NodePool UID, each pool's generation once the run's intent was written.
     #[serde(skip_serializing_if = "is_default")]
     pub generations: BTreeMap<String, i64>,
+    /// By pool, how many machines it has recorded, also those whose records have gone since.
+    #[serde(skip_serializing_if = "is_default")]
+    pub made: BTreeMap<String, u32>,
     /// The process that waits for the run. An approval counts only while one does.
     #[serde(skip_serializing_if = "is_default")]
     pub attendant: Option<Process>,

@@ -28,7 +28,7 @@ pub struct Snapshot {
     pub acting: BTreeSet<String>,
     /// What this engine is doing, by machine. Other recorded work was abandoned.
     pub busy: BTreeMap<String, Step>,
-    /// How many machines this engine has recorded, by run and pool. Unlike the records, it never
+    /// How many machines have been recorded, by run and pool. Unlike the records, it never
     /// falls, so that whatever deletes records cannot make a run create machines without end.
     pub made: BTreeMap<(String, String), u32>,
     /// What draining each node would cost, where a scale-down has to choose.

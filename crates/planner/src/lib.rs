@@ -22,6 +22,7 @@ mod sizing;
 mod status;
 pub mod transition;
 pub mod triage;
+mod unplanned;
 pub mod views;
 
 pub use check::{Check, Refusal};

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Snapshot, Step, keys, names,
+    Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Snapshot, Step, keys,
 };
 
 use crate::lifecycle::{self, Directions, Marked};
-use crate::next::{Next, Report};
+use crate::next::Next;
 use crate::quorum;
 use crate::roll::{self, Roll};
 use crate::sizing::{self, Names};
@@ -42,6 +42,9 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
         if resizing.contains(pool.name()) || !is_sound(snapshot, pool, &mut next) {
             continue;
         }
+        if pool.spec.lifecycle == Lifecycle::Deleting {
+            report_left_behind(pool, &nodes, &mut next);
+        }
         if pool.spec.lifecycle != Lifecycle::Active && machines.is_empty() {
             next.emptied.extend((!working.contains(pool.name())).then(|| pool.name().to_owned()));
         } else if pool.spec.lifecycle == Lifecycle::Releasing {
@@ -72,7 +75,7 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
     }
     quorum::spare_the_promoted(snapshot, &mut next);
     quorum::take_turns(snapshot, &mut next);
-    report_unplanned(snapshot, &members, &mut next);
+    crate::unplanned::report(snapshot, &members, &mut next);
     next
 }
 
@@ -197,6 +200,18 @@ pub fn unsafe_to_release(snapshot: &Snapshot, machine: &Machine) -> Option<Findi
     })
 }
 
+/// Nothing says that a node which has lost its record may be destroyed, so it outlives its pool.
+fn report_left_behind(pool: &NodePool, unrecorded: &[&Node], next: &mut Next) {
+    for node in unrecorded.iter().filter(|node| node.labels.contains_key(keys::MACHINE)) {
+        let text = "it has lost its record, so deleting its pool leaves it running as a node";
+        next.report(
+            pool.name(),
+            None,
+            Finding::warning(FindingKind::OrphanedMachine, &node.name, text),
+        );
+    }
+}
+
 fn report_hold(pool: &NodePool, next: &mut Next) {
     if let Some(hold) = pool.hold().filter(|_| pool.spec.lifecycle == Lifecycle::Active) {
         let text = format!(
@@ -211,81 +226,5 @@ fn report_hold(pool: &NodePool, next: &mut Next) {
             None,
             Finding::warning(FindingKind::RolledBack, pool.name(), text),
         );
-    }
-}
-
-/// What no pool answers for. It is never acted on, only reported.
-fn report_unplanned(snapshot: &Snapshot, orphans: &BTreeMap<&str, Vec<&Machine>>, next: &mut Next) {
-    let mut report = |pool: Option<&String>, finding| {
-        next.reports.push(Report { pool: pool.cloned(), machine: None, finding });
-    };
-    for ((kind, name), bad) in &snapshot.invalid {
-        let text = bad.describe(kind, name);
-        let make = if bad.pool.is_some() { Finding::blocker } else { Finding::warning };
-        report(bad.pool.as_ref(), make(FindingKind::InvalidRecord, name, text));
-    }
-    for (pool, machines) in orphans {
-        if snapshot.invalid.contains_key(&("NodePool", (*pool).to_owned())) {
-            continue;
-        }
-        let machines: Vec<&str> = machines.iter().map(|machine| machine.name()).collect();
-        let text = format!(
-            "its NodePool is gone and its machines are left running ({}); to manage them again, \
-             apply its file, or write one with: poolkeeper import",
-            names::some_of(&machines, 5)
-        );
-        report(None, Finding::warning(FindingKind::OrphanedMachine, *pool, text));
-    }
-
-    let recorded: HashSet<&str> = snapshot.machines.values().map(|m| m.spec.uid.as_str()).collect();
-    for (provider, view) in &snapshot.site.providers {
-        let answer = match &view.observed {
-            None => continue,
-            Some(Ok(answer)) => answer,
-            Some(Err(error)) => {
-                let text = format!("its machines cannot be listed: {error}");
-                report(None, Finding::warning(FindingKind::ProviderUnreachable, provider, text));
-                continue;
-            }
-        };
-        for (host, text) in &answer.listing.unreachable {
-            report(None, Finding::warning(FindingKind::ProviderUnreachable, host, text));
-        }
-        for instance in &answer.listing.instances {
-            let unrecorded = instance.mark.as_ref().is_some_and(|mark| {
-                mark.cluster == snapshot.cluster.uid && !recorded.contains(mark.machine.as_str())
-            });
-            // One that is a Node was released or imported again, and is somebody's to keep.
-            let is_node = snapshot.nodes.get(&instance.name).is_some_and(|node| {
-                let uid = node.labels.get(keys::MACHINE);
-                uid.is_none() || uid == instance.mark.as_ref().map(|mark| &mark.machine)
-            });
-            let lost_its_record = snapshot.machines.get(&instance.name).is_some_and(|machine| {
-                let was_ours = snapshot
-                    .node_of(machine)
-                    .is_some_and(|it| it.labels.contains_key(keys::MACHINE));
-                machine.spec.external && was_ours
-            });
-            if unrecorded && is_node && lost_its_record && !view.traits.keeps_hosts {
-                let text = format!(
-                    "provider {provider} has {} under this cluster's mark, and its record was lost, so \
-                     removing the node would leave it running; to take it back, run: poolkeeper node \
-                     adopt {}",
-                    instance.id, instance.name
-                );
-                report(None, Finding::warning(FindingKind::OrphanedMachine, &instance.name, text));
-            } else if unrecorded && !is_node {
-                let remedy = match view.traits.keeps_hosts {
-                    true => "reset Kubernetes on it and delete /var/lib/poolkeeper",
-                    false => "destroy it there",
-                };
-                let text = format!(
-                    "provider {provider} has {} under this cluster's mark, and no record of it; \
-                     poolkeeper will not touch it; if it is not wanted, {remedy}",
-                    instance.id
-                );
-                report(None, Finding::warning(FindingKind::StrayMachine, &instance.name, text));
-            }
-        }
     }
 }

@@ -79,11 +79,18 @@ impl Stage {
             "machine-gone" | "node-not-ready" if !POOL_NAMES.contains(&object) => {
                 format!("node remove {object}")
             }
+            "step-failed" if message.contains("run: poolkeeper node replace") => {
+                format!("node replace {object}")
+            }
             "not-ours" => {
                 self.observer.ledger().count("strangers' machines reported");
                 self.tell(format!("> delete the record of {object}"));
                 self.runtime.block_on(self.truth().delete(&format!("{MACHINES}/{object}")));
                 return true;
+            }
+            "orphaned-machine" if message.contains("run: poolkeeper pool create") => {
+                self.observer.ledger().count("nodes with no record or pool reported");
+                message.split("run: poolkeeper ").last().unwrap().into()
             }
             "stray-machine" => {
                 self.observer.ledger().count("stray machines reported");

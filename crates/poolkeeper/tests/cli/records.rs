@@ -1,8 +1,9 @@
 //! Records come and go, by `import`, `uninstall` or kubectl, and no machine is the worse for it.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, machines_to, names};
+use crate::support::{Sandbox, machines_to, names, wait_until};
 
 #[test]
 fn no_loss_of_records_destroys_a_machine() {
@@ -12,6 +13,8 @@ fn no_loss_of_records_destroys_a_machine() {
         a_deleted_pool_leaves_its_machines_to_be_taken_up_again,
         a_node_that_lost_its_record_comes_back_as_external,
         a_record_deleted_in_mid_run_does_not_stretch_the_approval,
+        nor_does_it_when_another_engine_takes_over,
+        a_node_with_no_record_outlives_its_pool_and_is_reported,
         crds_deleted_during_a_run_stop_it_and_destroy_nothing,
         uninstall_leaves_every_node_as_it_is,
         import_then_apply_changes_only_the_pool_labels,
@@ -61,6 +64,41 @@ fn a_record_deleted_in_mid_run_does_not_stretch_the_approval(sandbox: &Sandbox) 
     assert_ne!(ended.status, 0, "{ended}");
     assert_eq!(sandbox.machines_of("once"), ["once-01"]);
     sandbox.ok("pool delete once --yes").says("warning (stray-machine) once-01");
+}
+
+fn nor_does_it_when_another_engine_takes_over(sandbox: &Sandbox) {
+    sandbox.fault("--boot-delay 1h");
+    let mut leader = sandbox.spawn("pool create lead --size 1 --yes");
+    leader.wait_for("booting");
+    let mut follower = sandbox.spawn("pool create twice --size 1 --yes");
+    follower.wait_for("booting");
+    wait_until("the run has its count", || {
+        sandbox.list("runs").iter().any(|run| run["status"]["made"]["twice"] == 1)
+    });
+    follower.signal(Signal::SIGSTOP);
+    leader.kill();
+    sandbox.kubectl("delete machine twice-01");
+    sandbox.fault("");
+    follower.signal(Signal::SIGCONT);
+    let ended = follower.wait();
+    assert_ne!(ended.status, 0, "{ended}");
+    assert_eq!(sandbox.machines_of("twice"), ["twice-01"]);
+    sandbox.ok("pool delete twice --yes");
+    sandbox.ok("pool delete lead --yes");
+}
+
+fn a_node_with_no_record_outlives_its_pool_and_is_reported(sandbox: &Sandbox) {
+    sandbox.ok("pool create lost --size 2 --yes");
+    sandbox.kubectl("delete machine lost-02");
+    sandbox.ok("pool delete lost --yes").says("lost-02").says("has lost its record");
+    assert_eq!(sandbox.machines_of("lost"), ["lost-02"]);
+    let plan = sandbox.json("plan").to_string();
+    assert!(plan.contains("run: poolkeeper pool create lost --size 1"), "{plan}");
+
+    sandbox.ok("pool create lost --size 1 --yes");
+    assert_eq!(sandbox.json("node show lost-02")["external"], true);
+    sandbox.ok("pool delete lost --yes");
+    assert_eq!(sandbox.machines_of("lost"), ["lost-02"]);
 }
 
 fn crds_deleted_during_a_run_stop_it_and_destroy_nothing(sandbox: &Sandbox) {

@@ -117,13 +117,16 @@ impl Cloud {
         if !self.books().machines.get(&id).is_some_and(is_pending) {
             return;
         }
+        let name = data.node.name.clone();
         let member = Member { node: data.node, mark };
         if let Err(failure) = self.begin_join(&id, member, &data.ticket).await
             && let Some(machine) = self.books().machines.get_mut(&id).filter(|m| is_pending(m))
         {
             log!("{id}: {failure}");
-            // User data runs only once, so asking again cannot help.
-            machine.membership = Membership::Failed(Failure::refused(failure.message));
+            machine.membership = Membership::Failed(Failure::refused(format!(
+                "{}; user data runs only once, so run: poolkeeper node replace {name}",
+                failure.message
+            )));
         }
     }
 
