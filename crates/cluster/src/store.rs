@@ -43,6 +43,8 @@ struct State {
     /// Counts the objects taken in.
     clock: u64,
     pools_removed: u64,
+    /// How often the watch of each kind has brought news.
+    heard: HashMap<&'static str, u64>,
 }
 
 struct Held {
@@ -74,6 +76,21 @@ impl State {
         if self.held.get(&key).is_some_and(|held| held.uid == uid) {
             self.held.remove(&key);
             T::unstore(&mut self.snapshot, name);
+        }
+    }
+
+    fn heard(&self, kind: &str) -> u64 {
+        self.heard.get(kind).copied().unwrap_or(0)
+    }
+
+    /// Takes in a listing that was made beside the watch. A watch that has spoken since may have
+    /// told of a deletion that the listing predates; one that has not may be backing off, and behind.
+    fn top_up<T: Stored>(&mut self, objects: Vec<T>, heard_before: u64) {
+        let is_silent = self.heard(T::KIND) == heard_before;
+        for object in objects {
+            if is_silent || self.held.contains_key(&(T::KIND, object.identity().name.to_owned())) {
+                self.put(object);
+            }
         }
     }
 
@@ -112,6 +129,8 @@ impl Shared {
         let mut take = move |change: Change<T>| {
             let listed = matches!(change, Change::Listed(_));
             shared.edit(|state| {
+                *state.heard.entry(T::KIND).or_default() +=
+                    u64::from(!matches!(change, Change::Relisting));
                 match change {
                     Change::Relisting => asked_at = state.clock,
                     Change::Listed(objects) => state.relist(objects, asked_at),
@@ -228,17 +247,12 @@ impl Store {
 
     /// Reads the pools and machines afresh: a watch may show a run before the intent that it wrote.
     pub async fn catch_up(&self) -> Result<(), Error> {
-        let cluster = self.cluster();
+        let (cluster, heard) = (self.cluster(), self.shared.state().heard(Machine::KIND));
         let (pools, machines) =
             tokio::try_join!(cluster.all::<NodePool>(), cluster.all::<Machine>())?;
-        // Only what is held can be refreshed safely: the listing may predate a deletion.
         self.shared.edit(|state| {
             pools.into_iter().for_each(|pool| _ = state.put(pool));
-            for machine in machines {
-                if state.snapshot.machines.contains_key(machine.identity().name) {
-                    state.put(machine);
-                }
-            }
+            state.top_up(machines, heard);
             true
         });
         Ok(())
@@ -323,6 +337,16 @@ mod tests {
         state.put(node("u2", 20, "second"));
         state.take_out::<WireNode>("a", "u1");
         assert_eq!(state.snapshot.nodes["a"].uid, "u2");
+    }
+
+    #[test]
+    fn a_listing_makes_up_for_a_silent_watch_and_never_overrules_a_live_one() {
+        let mut state = State::default();
+        state.heard.insert(WireNode::KIND, 1);
+        state.top_up(vec![node("u1", 5, "x")], 0);
+        assert!(state.snapshot.nodes.is_empty());
+        state.top_up(vec![node("u1", 5, "x")], 1);
+        assert_eq!(state.snapshot.nodes.len(), 1);
     }
 
     #[test]

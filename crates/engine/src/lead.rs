@@ -90,6 +90,11 @@ impl Leader {
         self.has_led = true;
         let store = self.engine.store().clone();
         unless_passing(self.engine.sweep_tickets().await)?;
+        // After an outage, a watch may have yet to show what the last leader did.
+        while let Err(error) = store.catch_up().await {
+            unless_passing(Err(error))?;
+            tokio::time::sleep(TICK).await;
+        }
         self.engine.inherit_counts();
         let (mut changes, mut next_tick) = (store.changes(), Instant::now());
         let (mut told_of_delay, mut has_worked) = (false, true);

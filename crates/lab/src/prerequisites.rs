@@ -22,6 +22,19 @@ const NEEDED: [(&str, &str); 9] = [
     ("apt-get", "apt"),
 ];
 
+/// `needed` has programs or files, each with the Debian package that has it.
+pub(crate) fn require_tools(who: &str, needed: &[(&str, &str)]) -> Result<()> {
+    let exists = |file| SYSTEM_PATH.split(':').any(|dir| Path::new(dir).join(file).exists());
+    let missing: Vec<_> =
+        needed.iter().filter(|(file, _)| !exists(file)).map(|(_, package)| *package).collect();
+    ensure!(
+        missing.is_empty(),
+        "{who} needs more tools; on Debian, run: apt-get install {}",
+        missing.join(" ")
+    );
+    Ok(())
+}
+
 /// Says why no lab can run on this machine, if none can.
 pub fn check_machine() -> Result<()> {
     ensure!(
@@ -29,16 +42,7 @@ pub fn check_machine() -> Result<()> {
         "the lab needs Linux on x86-64"
     );
     ensure!(nix::unistd::geteuid().is_root(), "the lab needs root, to make namespaces and cgroups");
-    let missing: Vec<_> = NEEDED
-        .into_iter()
-        .filter(|(file, _)| !SYSTEM_PATH.split(':').any(|dir| Path::new(dir).join(file).exists()))
-        .map(|(_, package)| package)
-        .collect();
-    ensure!(
-        missing.is_empty(),
-        "the lab needs more tools; on Debian, run: apt-get install {}",
-        missing.join(" ")
-    );
+    require_tools("the lab", &NEEDED)?;
     Cgroup::parent_of_labs()?;
     output(tool("unshare").args(["--net", "--mount", "true"]))
         .context("the lab needs to make namespaces, which is refused here")?;

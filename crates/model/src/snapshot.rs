@@ -165,7 +165,8 @@ fn choose<'a, T>(
             format!("the site file has no {what} {name:?}; {}", names::suggest(name, known()))
         }
         None => format!(
-            "the site file has several {what}s, so the pool must name one of {}",
+            "the site file has several {what}s, so the pool must name one of {}, as `{what}` in its \
+             file or with --{what} when it is created",
             names::some_of(&known().collect::<Vec<_>>(), 16)
         ),
     })

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use poolkeeper_model::{Node, NodePool, PoolSpec, Role, Snapshot, keys, names};
+use poolkeeper_model::{Lifecycle, Node, NodePool, PoolSpec, Role, Snapshot, keys, names};
 
 /// Labels that name a node's pool, the most trusted first.
 const POOL_KEYS: [&str; 14] = [
@@ -72,9 +72,18 @@ pub fn group_nodes_with(snapshot: &Snapshot, hints: &Hints) -> Grouping {
         nodes.push(node);
     }
 
+    for pool in snapshot.pools.values().filter(|pool| pool.spec.lifecycle != Lifecycle::Active) {
+        groups.remove(pool.name());
+        notes.push(format!(
+            "the pool {} is being deleted or released, and is left out",
+            pool.name()
+        ));
+    }
+
     let pools = groups.into_iter().map(|(name, (role, nodes))| {
         let mut spec = match snapshot.pools.get(&name) {
-            Some(pool) => pool.spec.clone(),
+            // Only commands steer a roll, so a file has no place for that.
+            Some(pool) => PoolSpec { roll: Default::default(), ..pool.spec.clone() },
             None => shared_spec(&name, role, &nodes, hints, &mut notes),
         };
         // A pool that lost only its own record goes on making the machines that it made.

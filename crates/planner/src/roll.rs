@@ -338,10 +338,18 @@ impl<'a> Turn<'_, 'a> {
         let is_stuck =
             |m: &&&Machine| !roll.is_available(m) && !roll.is_coming(m) && !old.is_empty();
         for machine in new.iter().filter(is_stuck) {
-            let (name, phase) = (machine.name(), machine.phase(snapshot.node_of(machine)));
+            let (name, node) = (machine.name(), snapshot.node_of(machine));
+            let phase = machine.phase(node);
+            // Its import may be waiting for this very plan, and until then only kubectl knows the node.
+            let remedy = match node.is_some_and(|it| it.unschedulable)
+                && machine.spec.state == MachineState::Active
+            {
+                true => format!("run `kubectl uncordon {name}`"),
+                false => "mend or uncordon it".into(),
+            };
             let text = format!(
-                "it is {phase}, and the roll takes no old node while the pool is short; mend or \
-                 uncordon it, or to have another made, run: poolkeeper node replace {name}"
+                "it is {phase}, and the roll takes no old node while the pool is short; {remedy}, \
+                 or to have another made, run: poolkeeper node replace {name}"
             );
             let finding = Finding::blocker(FindingKind::NodeNotReady, name, text);
             self.next.report(pool.name(), Some(name), finding);

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Machine, MachineState, NodePool, Readiness, Run, Snapshot, Step,
-    names,
+    Action, Finding, FindingKind, Machine, MachineState, NodePool, PoolApproval, Readiness, Run,
+    Snapshot, Step, names,
 };
 
 use crate::next::Next;
@@ -154,13 +154,17 @@ fn removal_order<'a>(
     pool: &NodePool,
     machine: &'a Machine,
 ) -> impl Ord + use<'a> {
-    let approvers = open.iter().filter(|run| {
-        run.spec.approval.pools.get(pool.name()).is_some_and(|part| part.may_remove(machine))
-    });
+    let node = snapshot.node_of(machine);
+    // Where it was to be replaced and no longer is, its unfinished successor should go instead.
+    let still_means_it = |part: &PoolApproval| {
+        part.may_remove(machine) && (part.create == 0 || pool.is_old(machine, node))
+    };
+    let approvers = open
+        .iter()
+        .filter(|run| run.spec.approval.pools.get(pool.name()).is_some_and(still_means_it));
     // The choice of a run that was cut short stands too, so that `apply` finishes that very job.
     let approved = approvers.map(|run| u8::from(!snapshot.acting.contains(run.name()))).min();
 
-    let node = snapshot.node_of(machine);
     let health = match node {
         None if !machine.status.created => 0,
         None => 1,

@@ -14,7 +14,6 @@ pub struct Error {
 pub(super) enum Kind {
     /// The files or the request are wrong.
     Input,
-    Dynamic,
     Conflict,
     Write,
 }
@@ -39,11 +38,6 @@ impl Error {
     /// Someone else saved a file after it was read. Nothing of theirs was overwritten.
     pub fn is_conflict(&self) -> bool {
         self.kind == Kind::Conflict
-    }
-
-    /// The source is a script or a plugin's settings, which only Ansible can list.
-    pub fn is_dynamic(&self) -> bool {
-        self.kind == Kind::Dynamic
     }
 
     /// The edit was sound, but could not be stored.

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::error::{Error, Fault, Kind};
+use super::error::{Error, Fault};
 use super::text::Text;
 use super::value::Block;
 use super::{Dialect, Owner, ini, yaml};
@@ -129,7 +129,7 @@ fn dynamic(path: &Path, what: &str) -> Error {
         "it is {what}, a dynamic inventory, which only Ansible can list and nothing can edit; use \
          ansible-inventory"
     );
-    Error::new(Kind::Dynamic, path, cause)
+    Error::input(path, cause)
 }
 
 fn is_vault(text: &Text) -> bool {

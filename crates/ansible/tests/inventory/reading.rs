@@ -109,10 +109,16 @@ fn scripts_and_plugin_settings_are_called_dynamic_and_never_run() {
     for case in [&script, &plain] {
         fs::set_permissions(&case.source, fs::Permissions::from_mode(0o755)).unwrap();
     }
-    assert!(script.load().unwrap_err().is_dynamic());
+    assert!(script.load().unwrap_err().to_string().contains("a dynamic inventory"));
     assert!(!script.path("hosts.ran").exists());
     assert_eq!(plain.load().unwrap().hosts(), ["w1"]);
-    assert!(Case::file("aws.yml", "plugin: aws_ec2\n").load().unwrap_err().is_dynamic());
+    assert!(
+        Case::file("aws.yml", "plugin: aws_ec2\n")
+            .load()
+            .unwrap_err()
+            .to_string()
+            .contains("a dynamic inventory")
+    );
 }
 
 #[test]

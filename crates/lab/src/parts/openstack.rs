@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::cache::Cache;
 use super::name;
-use crate::step::{SYSTEM_PATH, output, tool, write};
+use crate::step::{output, tool, write};
 
 const REQUIREMENTS: &str = include_str!("../../assets/openstack/requirements.txt");
 const SCRIPTS: [(&str, &str); 8] = [
@@ -42,17 +42,7 @@ impl Parts {
 
 /// Says why no cloud can run on this machine, if none can.
 pub fn check_machine() -> Result<()> {
-    let missing: Vec<_> = NEEDED
-        .into_iter()
-        .filter(|(file, _)| !SYSTEM_PATH.split(':').any(|dir| Path::new(dir).join(file).exists()))
-        .map(|(_, package)| package)
-        .collect();
-    ensure!(
-        missing.is_empty(),
-        "OpenStack needs more tools; on Debian, run: apt-get install {}",
-        missing.join(" ")
-    );
-    Ok(())
+    crate::prerequisites::require_tools("OpenStack", &NEEDED)
 }
 
 /// Builds whatever the cache lacks.

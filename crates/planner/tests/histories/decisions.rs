@@ -37,6 +37,24 @@ fn a_scale_down_takes_the_broken_then_the_least_disruptive() {
 }
 
 #[test]
+fn a_replacement_that_is_called_off_costs_the_successor_and_not_the_working_node() {
+    let mut world = with_web(2);
+    world.spec("web").size = Some(1);
+    world.node("web-03").unwrap().taints.push(keys::startup_taint());
+    let remove = [("web-01".to_owned(), world.machine("web-01").spec.uid.clone())].into();
+    let mut run = Run::default();
+    run.spec
+        .approval
+        .pools
+        .insert("web".into(), PoolApproval { create: 1, remove, ..PoolApproval::default() });
+    (world.snapshot.runs, world.snapshot.acting) =
+        ([("run".into(), run.into())].into(), ["run".into()].into());
+    let steps = plan(&world.snapshot).steps;
+    let retired = steps.iter().filter(|step| step.action == Action::Retire);
+    assert_eq!(retired.map(|step| &step.machine).collect::<Vec<_>>(), ["web-03"]);
+}
+
+#[test]
 fn an_imported_machine_leaves_and_is_not_destroyed() {
     let mut world = with_web(0);
     world.spec(keys::DEFAULT_WORKER).size = Some(0);

@@ -76,12 +76,22 @@ impl Stage {
         let line = match text(&finding["kind"]) {
             "paused" => format!("pool resume {object}"),
             "awaiting-promotion" => format!("pool promote {object}"),
+            "node-not-ready" if message.contains("kubectl uncordon") => {
+                self.uncordon(object);
+                return true;
+            }
             "machine-gone" | "node-not-ready" if !POOL_NAMES.contains(&object) => {
                 format!("node remove {object}")
             }
             "step-failed" if message.contains("run: poolkeeper node replace") => {
                 format!("node replace {object}")
             }
+            // The pods of a dead node use up the budget.
+            "budget-blocks" => match self.list(NODES).iter().find(|node| !is_ready(node)) {
+                Some(dead) => format!("node remove {}", name(dead)),
+                None => return false,
+            },
+            "step-failed" if message.contains("is powered off") => format!("node remove {object}"),
             "not-ours" => {
                 self.observer.ledger().count("strangers' machines reported");
                 self.tell(format!("> delete the record of {object}"));
@@ -111,6 +121,9 @@ impl Stage {
             self.tell(format!("> destroy {node} ({id}) by hand"));
             self.strangers.retain(|stranger| stranger != id);
             self.runtime.block_on(self.truth().befall(id, "Vanish"));
+            if machine["joined"] == true && self.list(MACHINES).iter().all(|it| name(it) != node) {
+                self.runtime.block_on(self.truth().delete(&format!("{NODES}/{node}")));
+            }
         }
     }
 

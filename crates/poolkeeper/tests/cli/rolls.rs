@@ -137,6 +137,8 @@ fn blue_green_waits_at_its_gate_and_can_go_back(sandbox: &Sandbox) {
     assert_eq!(sandbox.machines_of("web"), ["web-03", "web-04"]);
     assert_eq!(sandbox.get("node web-03")["status"]["nodeInfo"]["kubeletVersion"], "v1.34.3");
     sandbox.assert_settled();
+    sandbox.ok("import");
+    sandbox.ok("plan -f pools.yaml --exit-code");
     clear(sandbox, "web");
 }
 

@@ -100,7 +100,9 @@ impl Document {
 fn syntax_fault(body: &str, error: &ScanError) -> Fault {
     let line = error.marker().line();
     let text = body.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-    let remedy = if text.trim_start_matches(' ').starts_with('\t') {
+    let remedy = if error.info().to_string().contains("recursion limit") {
+        "values are nested too deep, so flatten them"
+    } else if text.trim_start_matches(' ').starts_with('\t') {
         "indent with spaces, not tabs"
     } else if text.contains(": {{") {
         "quote a value that starts with {{"

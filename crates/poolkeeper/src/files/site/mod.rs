@@ -1,24 +1,24 @@
 //! The site file: how to reach things, and what pools may ask for.
 
+mod joiners;
 mod providers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use poolkeeper_cluster::{Access, proof};
 use poolkeeper_engine::Backends;
 use poolkeeper_exec::{Ssh, SshConfig, resolve_path};
-use poolkeeper_joiners::ansible::{self, AnsibleJoiner};
-use poolkeeper_joiners::kubeadm::{self, KubeadmJoiner};
-use poolkeeper_joiners::kubespray::{self, KubesprayJoiner};
+use poolkeeper_joiners::ansible::AnsibleJoiner;
+use poolkeeper_joiners::kubespray;
 use poolkeeper_joiners::steward::{self, SshSteward};
-use poolkeeper_model::{Joiner, Limits, Problem, Site, names};
-use poolkeeper_sandbox::SandboxJoiner;
+use poolkeeper_model::{Limits, Problem, Site, names};
 use poolkeeper_server::KeystoneSettings;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::joiners::Playbooks;
 use super::yaml::{Item, Source, schema};
 use crate::error::{Error, Result};
 
@@ -50,7 +50,7 @@ struct Document {
     providers: BTreeMap<String, providers::Entry>,
     /// How machines become nodes, by a name of your choice. Each has exactly one kind.
     #[serde(default)]
-    joiners: BTreeMap<String, JoinerEntry>,
+    joiners: BTreeMap<String, joiners::Entry>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -59,17 +59,6 @@ struct Kubernetes {
     kubeconfig: Option<PathBuf>,
     /// The default is the current one.
     context: Option<String>,
-}
-
-/// Exactly one of these.
-#[derive(Deserialize, JsonSchema)]
-struct JoinerEntry {
-    kubeadm: Option<kubeadm::Config>,
-    /// Joins hosts with Kubespray's playbooks.
-    kubespray: Option<kubespray::Config>,
-    /// Joins hosts with playbooks of your own.
-    ansible: Option<ansible::Config>,
-    sandbox: Option<poolkeeper_sandbox::Config>,
 }
 
 /// A site file, with its providers and joiners built. Building them contacts nothing.
@@ -84,14 +73,6 @@ pub struct SiteFile {
     pub keystone: Option<KeystoneSettings>,
     limits: Limits,
     playbooks: Playbooks,
-}
-
-/// What commands that work on an inventory need of the joiners.
-#[derive(Clone, Default)]
-struct Playbooks {
-    inventories: BTreeSet<PathBuf>,
-    kubespray: Vec<kubespray::Config>,
-    ansible: Vec<Arc<AnsibleJoiner>>,
 }
 
 pub fn schema() -> serde_json::Value {
@@ -266,44 +247,10 @@ impl Document {
             }
         }
         for (name, entry) in &self.joiners {
-            let joiner: Arc<dyn Joiner> =
-                match (&entry.kubeadm, &entry.kubespray, &entry.ansible, &entry.sandbox) {
-                    (Some(config), None, None, None) => {
-                        problems.extend(below(&["joiners", name, "kubeadm"], config.problems()));
-                        Arc::new(KubeadmJoiner::new(config.clone(), ssh.clone(), base))
-                    }
-                    (None, Some(config), None, None) => {
-                        problems.extend(below(&["joiners", name, "kubespray"], config.problems()));
-                        let mut resolved = config.clone();
-                        resolved.settings.inventory =
-                            resolve_path(base, &config.settings.inventory);
-                        playbooks.inventories.insert(resolved.settings.inventory.clone());
-                        playbooks.kubespray.push(resolved);
-                        Arc::new(KubesprayJoiner::new(name, config.clone(), ssh.clone(), base))
-                    }
-                    (None, None, Some(config), None) => {
-                        problems.extend(below(&["joiners", name, "ansible"], config.problems()));
-                        playbooks
-                            .inventories
-                            .insert(resolve_path(base, &config.settings.inventory));
-                        let joiner =
-                            Arc::new(AnsibleJoiner::new(name, config.clone(), ssh.clone(), base));
-                        playbooks.ansible.push(joiner.clone());
-                        joiner
-                    }
-                    (None, None, None, Some(config)) => {
-                        Arc::new(SandboxJoiner::new(resolve_path(base, &config.dir)))
-                    }
-                    _ => {
-                        problems.push(one_kind(
-                            "joiners",
-                            name,
-                            "kubeadm, kubespray, ansible and sandbox",
-                        ));
-                        continue;
-                    }
-                };
-            backends.joiners.insert(name.clone(), joiner);
+            match entry.build(name, &ssh, base, &mut playbooks) {
+                Ok(joiner) => drop(backends.joiners.insert(name.clone(), joiner)),
+                Err(found) => problems.extend(found),
+            }
         }
         (backends, playbooks)
     }

@@ -129,6 +129,10 @@ pub fn parse(text: &str) -> Result<Vec<Item>, Fault> {
             let place =
                 Place { line: error.marker().line(), column: error.marker().col(), width: 1 };
             let cause = error.info().to_string();
+            // The parser looks ahead through brackets, and so can meet its own limit before ours.
+            if cause.contains("recursion limit") {
+                return (place, too_deep());
+            }
             let advice = match cause.contains("tab") {
                 true => "indent with spaces",
                 false => "check indentation and quotes here and just above",
@@ -179,10 +183,7 @@ impl Builder {
             }
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 if self.open.len() >= DEEPEST {
-                    return Err((
-                        place,
-                        format!("this is nested more than {DEEPEST} deep; flatten it"),
-                    ));
+                    return Err((place, too_deep()));
                 }
                 self.open.push(Open {
                     place,
@@ -213,10 +214,7 @@ impl Builder {
                 };
                 let (item, nodes) = self.anchors.get(&anchor).cloned().ok_or_else(inside_itself)?;
                 if self.open.len() + depth(&item) > DEEPEST {
-                    return Err((
-                        place,
-                        format!("this is nested more than {DEEPEST} deep; flatten it"),
-                    ));
+                    return Err((place, too_deep()));
                 }
                 self.nodes += nodes;
                 self.add(item, 0, nodes)
@@ -238,6 +236,10 @@ impl Builder {
         self.open.last_mut().map_or(&mut self.documents, |open| &mut open.children).push(item);
         Ok(())
     }
+}
+
+fn too_deep() -> String {
+    format!("this is nested more than {DEEPEST} deep; flatten it")
 }
 
 fn depth(item: &Item) -> usize {

@@ -48,17 +48,25 @@ impl CloudsFile {
             leading_zero_numbers_as_strings: true,
             strict_booleans: true,
         };
-        let file: Option<Self> =
-            serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
+        let mut documents: Vec<Self> =
+            serde_saphyr::from_multiple_with_options(&text, options).map_err(|error| {
                 let place = error.location().map(|at| format!(", line {}", at.line()));
-                Failure::refused(format!(
-                    "{}{}: this is not YAML in the form of a clouds.yaml; check the indentation \
-                     here and just above, and put a value with special characters in quotes",
-                    path.display(),
-                    place.unwrap_or_default()
-                ))
+                let is_excessive = matches!(error.without_snippet(), serde_saphyr::Error::Budget { .. })
+                    || error.without_snippet().to_string().contains("recursion limit");
+                let cause = match is_excessive {
+                    true => "this is far larger or deeper than a clouds.yaml; keep only the clouds",
+                    false => "this is not YAML in the form of a clouds.yaml; check the indentation \
+                              here and just above, and put a value with special characters in quotes",
+                };
+                Failure::refused(format!("{}{}: {cause}", path.display(), place.unwrap_or_default()))
             })?;
-        let clouds = file.and_then(|file| file.clouds).unwrap_or_default();
+        if documents.len() > 1 {
+            return Err(Failure::refused(format!(
+                "{} has several documents; put all clouds under one `clouds:`",
+                path.display()
+            )));
+        }
+        let clouds = documents.pop().and_then(|file| file.clouds).unwrap_or_default();
         Ok(clouds.into_iter().map(|(name, entry)| (name, entry.unwrap_or_default())).collect())
     }
 }

@@ -27,7 +27,7 @@ impl Credentials {
             "password"
         };
         let written = entry.any(&["auth_type", "auth_plugin"]).unwrap_or(implied);
-        match written.trim_start_matches("v3") {
+        match written.to_ascii_lowercase().trim_start_matches("v3") {
             "password" => Self::password(profile),
             "applicationcredential" => Self::application(profile),
             "token" => Self::token(profile),

@@ -72,7 +72,7 @@ fn request(profile: &Profile) -> Value {
 fn a_file_that_powershell_has_saved_means_the_same() {
     let home = Home::with(&[("clouds.yaml", CLOUDS)]).set("OS_PASSWORD", "pw");
     let plain = request(&home.load(Some("prod"), Some("west")).unwrap());
-    let windows = format!("\u{feff}---{CLOUDS}").replace('\n', "\r\n");
+    let windows = format!("\u{feff}---\n---{CLOUDS}\n---\n").replace('\n', "\r\n");
     let saved: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     std::fs::write(home.folder.path().join("clouds.yaml"), saved).unwrap();
     assert_eq!(request(&home.load(Some("prod"), Some("west")).unwrap()), plain);
@@ -143,6 +143,14 @@ fn each_mistake_is_named() {
         (Some("other"), None, "\"v3oidcpassword\""),
     ] {
         let message = home.refusal(cloud, region);
+        assert!(message.contains(expected), "{message}");
+    }
+    for (text, expected) in [
+        (format!("{CLOUDS}\n---{CLOUDS}"), "several documents"),
+        (format!("x: {}{}", "[".repeat(100), "]".repeat(100)), "deeper than"),
+        (format!("x: {}", "[".repeat(100_000)), "deeper than"),
+    ] {
+        let message = Home::with(&[("clouds.yaml", &text)]).refusal(None, None);
         assert!(message.contains(expected), "{message}");
     }
     assert!(Home::with(&[]).refusal(None, None).contains("found no clouds.yaml"));
