@@ -61,8 +61,12 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
             if pool.spec.lifecycle == Lifecycle::Active && !nodes.is_empty() {
                 let before = next.steps.len();
                 import(pool, &nodes, &mut next);
-                // Until the count is whole, no roll can tell which machines it has room to make.
-                let unmade = machines.iter().filter(|machine| !machine.status.created);
+                // Until the count is whole, no roll can tell which machines to make, or has too many of.
+                let rolls = Roll::of(snapshot, pool, &machines).is_some()
+                    && !is_about_single_machines(snapshot, pool);
+                let unmade = machines
+                    .iter()
+                    .filter(|it| !it.status.created || (rolls && it.status.node_uid.is_none()));
                 directions.passed_over.extend(
                     unmade.map(|machine| machine.name()).filter(|_| next.steps.len() > before),
                 );

@@ -147,7 +147,12 @@ impl<'a> Roll<'a> {
     fn is_coming(&self, machine: &Machine) -> bool {
         let (status, node) = (&machine.status, self.snapshot.node_of(machine));
         let unproven = node.map_or(status.node_uid.is_none(), |node| !machine.is_proven(node));
+        // One that was proven before and is gone gets a mere warning of its own.
+        let mut answers = self.snapshot.site.providers.values().filter_map(|view| view.answer());
+        let is_lost = (status.provider_id.as_ref().filter(|_| status.proven_at.is_some()))
+            .is_some_and(|id| answers.any(|answer| answer.absent.contains(id)));
         machine.spec.state == MachineState::Active
+            && !is_lost
             && (unproven || (status.cordoned && node.is_some()))
     }
 

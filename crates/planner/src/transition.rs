@@ -170,7 +170,11 @@ pub enum Outcome {
 
 pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Timestamp) {
     let status = &mut machine.status;
-    status.work = None;
+    let abandoned = status.work.take().filter(|_| step.action.is_choice());
+    // Its request may have left at any time until now, so the wait for its machine starts now.
+    if abandoned.is_some_and(|work| work.action == Action::Create) {
+        status.unknown_since = Some(now);
+    }
     // Looking for a lost machine is part of the same attempt to create it.
     if step.action != Action::Recover {
         status.setback = None;

@@ -38,9 +38,17 @@ fn stray_byte(c: char) -> Option<u8> {
     u8::try_from(u32::from(c).checked_sub(STRAY_BYTES)?).ok()
 }
 
+pub fn starts_with_mark(bytes: &[u8]) -> bool {
+    bytes.starts_with(BOM) || is_utf16(bytes)
+}
+
+fn is_utf16(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\xFF\xFE") || bytes.starts_with(b"\xFE\xFF")
+}
+
 impl Text {
     pub fn decode(mut bytes: Vec<u8>) -> Result<Self, Fault> {
-        if bytes.starts_with(b"\xFF\xFE") || bytes.starts_with(b"\xFE\xFF") {
+        if is_utf16(&bytes) {
             return Err(Fault::at(1, "it is UTF-16, which Ansible cannot read; save it as UTF-8"));
         }
         let line_of = |at: usize| 1 + bytes[..at].iter().filter(|byte| **byte == b'\n').count();

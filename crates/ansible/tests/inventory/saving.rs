@@ -69,3 +69,16 @@ fn variables_that_others_share_through_a_link_are_left_alone() {
     let refusal = case.refusal(|editor| editor.set_group_var("a", "y", Some(&json!(2))));
     assert!(refusal.contains("which are one file"), "{refusal}");
 }
+
+/// Found by fuzzing.
+#[test]
+fn an_edit_never_makes_a_file_look_like_another_encoding() {
+    for second in [&b"\xfe\xffb\n"[..], b"\xef\xbb\xbfb\n"] {
+        let (case, bytes) = (Case::file("hosts", ""), [b"a\n", second].concat());
+        fs::write(&case.source, &bytes).unwrap();
+        let mut editor = case.editor();
+        editor.remove_host("a").unwrap();
+        assert!(editor.save().unwrap_err().to_string().contains("byte order mark"));
+        assert_eq!(fs::read(&case.source).unwrap(), bytes);
+    }
+}

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use moves::Move;
-use stage::Stage;
+use stage::{CALLED_OFF, Stage};
 
 /// Between them they have every kind of move.
 const USUAL_HISTORIES: u64 = 4;
@@ -40,11 +40,14 @@ fn the_promises_hold_through_every_history() {
     let play_some = || {
         let mut kept: Option<Stage> = None;
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        let is_over = || stops_at_failure && !failed.lock().unwrap().is_empty();
+        let is_over = || CALLED_OFF.load(Ordering::Relaxed);
         for seed in seeds.take_while(|seed| *seed < first + count && !is_over()) {
             let mut stage = kept.take().filter(Stage::is_fit).unwrap_or_else(Stage::set);
             let began = Instant::now();
             if catch_unwind(AssertUnwindSafe(|| stage.play(seed))).is_err() {
+                if CALLED_OFF.fetch_or(stops_at_failure, Ordering::Relaxed) {
+                    return;
+                }
                 eprintln!("{}\nPOOLKEEPER_SEED={seed} has failed", stage.account());
                 failed.lock().unwrap().push(seed);
                 continue;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::Command;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use serde_json::{Value, json};
@@ -24,6 +25,9 @@ const SUDO_PASSWORD: &str = "canary-of-the-inventory-77e2";
 pub const INVENTORY: &str = "hosts.ini";
 /// The sandbox gives up on a component that keeps ending.
 const MOST_RESTARTS: u32 = 4;
+
+/// Ends every history at its next command.
+pub static CALLED_OFF: AtomicBool = AtomicBool::new(false);
 
 const WORKLOAD: &str = "
 apiVersion: apps/v1
@@ -172,6 +176,7 @@ impl Stage {
     }
 
     pub fn start(&mut self, actor: Actor, line: &str) {
+        assert!(!CALLED_OFF.load(Ordering::Relaxed), "another history has failed");
         assert!(self.running.insert(actor, Running::start(self.command(actor, line))).is_none());
     }
 

@@ -12,6 +12,7 @@ use tempfile::NamedTempFile;
 
 use super::Editor;
 use crate::inventory::error::{Error, Kind};
+use crate::inventory::text::starts_with_mark;
 
 /// A file's bytes before and after. `None` where it does not exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +47,12 @@ fn check_unchanged(path: &Path, before: Option<&[u8]>) -> Result<(), Error> {
 }
 
 impl Change {
+    /// Bytes from further down can come to stand first, where a reader takes them for a mark.
+    fn would_change_encoding(&self) -> bool {
+        let is_marked = |bytes: &Option<Vec<u8>>| bytes.as_deref().is_some_and(starts_with_mark);
+        is_marked(&self.after) && !is_marked(&self.before)
+    }
+
     /// The new bytes in a hidden file, and the real file that it is to replace.
     fn stage(&self) -> io::Result<Option<(NamedTempFile, PathBuf)>> {
         let Some(after) = &self.after else { return Ok(None) };
@@ -131,6 +138,10 @@ impl Editor {
         };
         if !first.path.is_file() && first.path.exists() {
             return Err(Error::input(source, "it is no ordinary file, so it cannot be edited"));
+        }
+        if let Some(change) = changes.iter().find(|it| it.would_change_encoding()) {
+            let cause = "the edit is refused, since the file would begin with a byte order mark; edit it by hand";
+            return Err(Error::input(&change.path, cause));
         }
         // Other poolkeepers wait here. A file system without locks still has the checks below.
         let real = fs::canonicalize(&first.path).unwrap_or_else(|_| first.path.to_path_buf());
