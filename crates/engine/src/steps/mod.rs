@@ -286,9 +286,15 @@ impl Task {
             found.id == id && found.mark == Some(machine.mark(&context.cluster.uid))
         };
         match presence {
-            Some(Presence::Present(found)) if !is_ours(&found) => Err(Failure::blocked(format!(
-                "{id} does not bear this machine's mark, so it is left alone"
-            ))),
+            Some(Presence::Present(found)) if !is_ours(&found) => {
+                let mut text =
+                    format!("{id} does not bear this machine's mark, so it is left alone");
+                if machine.status.provider_id.as_deref() == Some(id) {
+                    text += "; to give it up, run: kubectl delete machines.poolkeeper.dev ";
+                    text += machine.name();
+                }
+                Err(Failure::blocked(text))
+            }
             Some(presence) => Ok(presence),
             None => Ok(Presence::Unknown("the provider gave no answer".into())),
         }

@@ -92,7 +92,7 @@ impl Stage {
                 None => return false,
             },
             "step-failed" if message.contains("is powered off") => format!("node remove {object}"),
-            "not-ours" => {
+            kind if kind == "not-ours" || message.contains("run: kubectl delete machines") => {
                 self.observer.ledger().count("strangers' machines reported");
                 self.tell(format!("> delete the record of {object}"));
                 self.runtime.block_on(self.truth().delete(&format!("{MACHINES}/{object}")));
@@ -102,6 +102,8 @@ impl Stage {
                 self.observer.ledger().count("nodes with no record or pool reported");
                 message.split("run: poolkeeper ").last().unwrap().into()
             }
+            // Once the pool has gone, the next apply says what to do.
+            "orphaned-machine" if message.contains("deleting its pool leaves") => return true,
             "stray-machine" => {
                 self.observer.ledger().count("stray machines reported");
                 self.destroy_by_hand(|machine| message.contains(text(&machine["id"])));
@@ -121,7 +123,9 @@ impl Stage {
             self.tell(format!("> destroy {node} ({id}) by hand"));
             self.strangers.retain(|stranger| stranger != id);
             self.runtime.block_on(self.truth().befall(id, "Vanish"));
-            if machine["joined"] == true && self.list(MACHINES).iter().all(|it| name(it) != node) {
+            let is_the_node = machine["joined"] == true
+                || books.iter().all(|other| other["name"] != node || other["id"] == id);
+            if is_the_node && self.list(MACHINES).iter().all(|it| name(it) != node) {
                 self.runtime.block_on(self.truth().delete(&format!("{NODES}/{node}")));
             }
         }

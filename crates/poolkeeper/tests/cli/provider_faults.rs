@@ -170,7 +170,7 @@ fn a_machine_with_a_strangers_mark_is_left_alone(sandbox: &Sandbox) {
     asking.wait_for("[y/N]");
     sandbox.harm("theirs-01", "remark");
     asking.type_in("y\n");
-    asking.wait().exits(3).says("mark");
+    asking.wait().exits(3).says("mark").says("kubectl delete machines.poolkeeper.dev theirs-01");
     sandbox.run("apply --yes").exits(3).says("not-ours");
     assert_eq!(sandbox.machines(), before);
 }
