@@ -89,6 +89,10 @@ pub(crate) fn only_waits(step: &Step, machine: &Machine) -> bool {
     step.action == Action::Prove || (step.action == Action::Join && machine.status.has_user_data)
 }
 
+pub(crate) fn to_give_up(machine: &str) -> String {
+    format!("to give it up, run: poolkeeper node remove {machine}")
+}
+
 const LOOKING: &str = "its create gave no answer, so looking for its mark before trying again";
 
 /// One machine, with what is known about it.
@@ -171,7 +175,11 @@ impl<'a> Subject<'a> {
             FailureKind::Blocked => FindingKind::StepBlocked,
             _ => FindingKind::StepFailed,
         };
-        Some(self.stop(kind, format!("cannot {}: {failure}", setback.action)))
+        let mut text = format!("cannot {}: {failure}", setback.action);
+        if setback.action == Action::Prove {
+            text += &format!("; {}", to_give_up(self.machine.name()));
+        }
+        Some(self.stop(kind, text))
     }
 
     fn stop(&self, kind: FindingKind, text: String) -> Decision {

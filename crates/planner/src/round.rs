@@ -1,7 +1,10 @@
 //! One turn of the engine's loop, without its I/O: plan, check, and judge which runs have ended.
 
-use poolkeeper_model::{Action, Finding, FindingKind, Run, RunPhase, Severity, Snapshot, Step};
+use poolkeeper_model::{
+    Action, Finding, FindingKind, Readiness, Run, RunPhase, Severity, Snapshot, Step,
+};
 
+use crate::lifecycle::to_give_up;
 use crate::pacing::pace;
 use crate::sizing::changes_count;
 use crate::{Check, Next, Refusal, plan};
@@ -64,7 +67,14 @@ pub fn timed_out(snapshot: &Snapshot, run: &Run) -> Vec<Finding> {
     let mut findings = judge(snapshot, run, &next, &[]).findings;
     for step in snapshot.busy.values().chain(&next.steps) {
         if run.spec.approval.covering(&step.pool, Some(&step.machine)).is_some() {
-            let text = format!("time ran out at its {} step", step.action);
+            let mut text = format!("time ran out at its {} step", step.action);
+            // A run that is shorter than the proof's own limit would never say why.
+            let node = snapshot.nodes.get(&step.machine);
+            if step.action == Action::Prove
+                && node.is_none_or(|it| it.readiness != Readiness::Ready)
+            {
+                text += &format!(", with no Ready Node; {}", to_give_up(&step.machine));
+            }
             findings.push(Finding::blocker(FindingKind::TimedOut, &step.machine, text));
         }
     }

@@ -4,7 +4,9 @@ use poolkeeper_model::{
     Action, Adopting, Disruption, FindingKind, MachineState, MachineStatus, Node, PoolApproval,
     PoolSpec, Readiness, Run, RunPhase, Step, keys,
 };
-use poolkeeper_planner::{Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview};
+use poolkeeper_planner::{
+    Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview, timed_out,
+};
 
 use crate::world::{Chaos, PROVIDER, World};
 
@@ -52,6 +54,18 @@ fn a_replacement_that_is_called_off_costs_the_successor_and_not_the_working_node
     let steps = plan(&world.snapshot).steps;
     let retired = steps.iter().filter(|step| step.action == Action::Retire);
     assert_eq!(retired.map(|step| &step.machine).collect::<Vec<_>>(), ["web-03"]);
+}
+
+#[test]
+fn a_run_that_ends_waiting_on_a_dead_node_says_how_to_give_it_up() {
+    let mut world = with_web(1);
+    world.node("web-01").unwrap().taints.push(keys::startup_taint());
+    let mut run = Run::default();
+    run.spec.approval.pools.insert("web".into(), PoolApproval::default());
+    let said = |world: &World| timed_out(&world.snapshot, &run).pop().unwrap().message;
+    assert_eq!(said(&world), "time ran out at its prove step");
+    world.node("web-01").unwrap().readiness = Readiness::Unreachable;
+    assert!(said(&world).ends_with("run: poolkeeper node remove web-01"));
 }
 
 #[test]

@@ -92,6 +92,7 @@ impl Stage {
                 None => return false,
             },
             "step-failed" if message.contains("is powered off") => format!("node remove {object}"),
+            "timed-out" if message.contains("node remove") => format!("node remove {object}"),
             kind if kind == "not-ours" || message.contains("run: kubectl delete machines") => {
                 self.observer.ledger().count("strangers' machines reported");
                 self.tell(format!("> delete the record of {object}"));
