@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures::StreamExt;
 use poolkeeper_model::{Machine, NodePool, Run, Site, Snapshot};
@@ -31,7 +32,19 @@ struct Shared {
     cluster: Cluster,
     state: Mutex<State>,
     changed: watch::Sender<()>,
+    /// Wakes the watches that are [`Lapse::Awaited`].
+    hurry: watch::Sender<()>,
 }
+
+/// Of a watch that has broken, and brought no news since.
+#[derive(PartialEq)]
+enum Lapse {
+    /// For up to a minute.
+    BackingOff,
+    Awaited,
+}
+
+const LONGEST_WAIT_FOR_WATCHES: Duration = Duration::from_secs(20);
 
 /// A watch lags behind our own writes, so each object's version decides which news is newer.
 #[derive(Default)]
@@ -45,6 +58,7 @@ struct State {
     pools_removed: u64,
     /// How often the watch of each kind has brought news.
     heard: HashMap<&'static str, u64>,
+    lapses: HashMap<&'static str, Lapse>,
 }
 
 struct Held {
@@ -129,12 +143,14 @@ impl Shared {
         let mut take = move |change: Change<T>| {
             let listed = matches!(change, Change::Listed(_));
             shared.edit(|state| {
-                *state.heard.entry(T::KIND).or_default() +=
-                    u64::from(!matches!(change, Change::Relisting));
+                let is_news = !matches!(change, Change::Relisting | Change::Broken);
+                *state.heard.entry(T::KIND).or_default() += u64::from(is_news);
+                let had_lapsed = is_news && state.lapses.remove(T::KIND).is_some();
                 match change {
+                    Change::Broken => _ = state.lapses.insert(T::KIND, Lapse::BackingOff),
                     Change::Relisting => asked_at = state.clock,
                     Change::Listed(objects) => state.relist(objects, asked_at),
-                    Change::Put(object) => return state.put(object),
+                    Change::Put(object) => return state.put(object) || had_lapsed,
                     Change::Deleted(object) => {
                         let Identity { name, uid, .. } = object.identity();
                         state.take_out::<T>(name, uid);
@@ -150,10 +166,20 @@ impl Shared {
                 break;
             }
         }
+        let (shared, mut hurry) = (self.clone(), self.hurry.subscribe());
         Ok(async move {
-            while let Some(change) = changes.next().await {
-                // The watch retries by itself; the Lease is what notices a lost API server.
-                _ = change.map(&mut take);
+            loop {
+                tokio::select! {
+                    // The watch retries by itself; the Lease is what notices a lost API server.
+                    Some(change) = changes.next() => {
+                        take(change.unwrap_or(Change::Broken));
+                    }
+                    _ = hurry.changed() => {
+                        if shared.state().lapses.get(T::KIND) == Some(&Lapse::Awaited) {
+                            changes = shared.cluster.watch(T::PATH, None);
+                        }
+                    }
+                }
             }
         })
     }
@@ -167,6 +193,7 @@ impl Store {
             cluster: cluster.clone(),
             state: Mutex::new(State { snapshot, ..State::default() }),
             changed: watch::Sender::new(()),
+            hurry: watch::Sender::new(()),
         });
         let (pools, machines, runs, nodes) = tokio::try_join!(
             shared.follow::<Unread<NodePool>>(),
@@ -216,7 +243,7 @@ impl Store {
             // The sender lives as long as `self`.
             _ = changes.changed().await;
             // With thousands of waiters, each looks once for a whole burst of changes.
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+            tokio::time::sleep(Duration::from_millis(10)).await;
         }
     }
 
@@ -255,7 +282,18 @@ impl Store {
             state.top_up(machines, heard);
             true
         });
+        self.hurry_broken_watches().await;
         Ok(())
+    }
+
+    /// Has them list again at once, now that the API server answers: only they tell of deletions.
+    async fn hurry_broken_watches(&self) {
+        self.shared.state().lapses.values_mut().for_each(|lapse| *lapse = Lapse::Awaited);
+        let mut changes = self.changes();
+        self.shared.hurry.send_replace(());
+        let is_awaited = || self.shared.state().lapses.values().any(|it| *it == Lapse::Awaited);
+        let listed = async { while is_awaited() && changes.changed().await.is_ok() {} };
+        _ = tokio::time::timeout(LONGEST_WAIT_FOR_WATCHES, listed).await;
     }
 
     /// Reads the pools afresh, so that what another replica has just answered for shows here too.

@@ -78,6 +78,8 @@ pub(crate) enum Change<T> {
     Listed(Vec<T>),
     Put(T),
     Deleted(T),
+    /// There is no news until it has backed off, and resumed or listed again.
+    Broken,
 }
 
 impl Cluster {
@@ -115,8 +117,7 @@ impl Cluster {
             Err(
                 watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error),
             ) => Some(Err(cluster.explain(format!("watch {}s", T::KIND), error))),
-            // An expired or broken watch mends itself.
-            Err(_) => None,
+            Err(_) => Some(Ok(Change::Broken)),
         });
         changes.filter_map(std::future::ready).boxed()
     }
@@ -161,7 +162,7 @@ impl<T: Kind> Mirror<T> {
     fn take(&mut self, change: Change<T>) -> bool {
         let keyed = |object: T| (object.identity().uid.to_owned(), object);
         match change {
-            Change::Relisting => return false,
+            Change::Relisting | Change::Broken => return false,
             Change::Listed(all) => self.objects = all.into_iter().map(keyed).collect(),
             Change::Put(object) => self.objects.extend([keyed(object)]),
             Change::Deleted(object) => drop(self.objects.remove(object.identity().uid)),

@@ -221,11 +221,15 @@ impl<'a> Subject<'a> {
         let listed_by = view.traits.listing_lag.after(since);
         if answer.asked_at >= listed_by {
             // User data joins a machine by itself, listed or not.
-            let text = format!(
+            let mut text = format!(
                 "its Node has registered and provider {} does not list it yet; once it does, run: \
                  poolkeeper apply",
                 self.provider
             );
+            if self.node.is_some_and(|node| node.readiness != Readiness::Ready) {
+                text += "; if it has been destroyed, first run: kubectl delete node ";
+                text += self.machine.name();
+            }
             let registered = self.node.map(|_| text);
             let doubt = registered.or_else(|| self.incomplete(answer, view.traits.listing_lag));
             doubt.map(|text| self.stop(FindingKind::ProviderUnreachable, text))

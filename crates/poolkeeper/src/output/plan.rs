@@ -224,7 +224,12 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
     } else {
         Effect::Change
     };
-    Row { machine, effect, steps: words.collect::<Vec<_>>().join(", ") }
+    let mut steps = words.collect::<Vec<_>>().join(", ");
+    // A blocker stops it straight after a step that has no word of its own.
+    if steps.is_empty() && has(Action::Retire) {
+        steps = "mark for removal".into();
+    }
+    Row { machine, effect, steps }
 }
 
 fn entries(alike: &[Row], width: usize, stream: Stream) -> Vec<String> {

@@ -1,10 +1,11 @@
 //! Each actor reaches the API server and the provider only through a gate of its own, where the
 //! observer sees every request before it takes effect.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use axum::body::{Body, Bytes};
 use axum::extract::Request;
@@ -24,6 +25,8 @@ use crate::truth::SOCKET;
 pub struct Weather {
     pub watches_expire: watch::Sender<()>,
     pub etcd_is_full: AtomicBool,
+    /// The collections that the server may not watch, and whether it has tried each.
+    pub unwatchable: Mutex<BTreeMap<&'static str, bool>>,
 }
 
 #[derive(Clone)]
@@ -79,6 +82,13 @@ impl Gate {
         if method != Method::GET && self.weather.etcd_is_full.load(Ordering::Relaxed) {
             let full = status(500, "", "etcdserver: mvcc: database space exceeded");
             return (StatusCode::INTERNAL_SERVER_ERROR, axum::Json(full)).into_response();
+        }
+        if self.actor == Actor::Server
+            && path.contains("watch=true")
+            && let Some(tried) = self.weather.unwatchable.lock().unwrap().get_mut(head.uri.path())
+        {
+            *tried = true;
+            return hang_up();
         }
         let sent = serde_json::from_slice(&body).unwrap_or_default();
         let effect = self.observer.judge_request(self.actor, &method, &path, &sent).await;

@@ -7,6 +7,7 @@ mod support;
 
 mod audit;
 mod gates;
+mod lapses;
 mod moves;
 mod observer;
 mod settle;

@@ -30,8 +30,11 @@ impl Stage {
         self.await_the_nodes_news();
 
         for _ in 0..MOST_APPLIES {
+            let pools = self.list(POOLS).len();
             let (status, result) = self.change("apply");
             let mut is_settled = status == 0 && items(&result["steps"]).iter().next().is_none();
+            // Deleting an emptied pool is no step, and the next apply may have more to say.
+            is_settled &= self.list(POOLS).len() == pools;
             for finding in items(&result["findings"]) {
                 is_settled &= !self.heed(finding);
             }
@@ -99,12 +102,15 @@ impl Stage {
                 self.runtime.block_on(self.truth().delete(&format!("{MACHINES}/{object}")));
                 return true;
             }
+            "provider-unreachable" if message.contains("run: kubectl delete node") => {
+                self.tell(format!("> delete the Node {object}"));
+                self.runtime.block_on(self.truth().delete(&format!("{NODES}/{object}")));
+                return true;
+            }
             "orphaned-machine" if message.contains("run: poolkeeper pool create") => {
                 self.observer.ledger().count("nodes with no record or pool reported");
                 message.split("run: poolkeeper ").last().unwrap().into()
             }
-            // Once the pool has gone, the next apply says what to do.
-            "orphaned-machine" if message.contains("deleting its pool leaves") => return true,
             "stray-machine" => {
                 self.observer.ledger().count("stray machines reported");
                 self.destroy_by_hand(|machine| message.contains(text(&machine["id"])));
