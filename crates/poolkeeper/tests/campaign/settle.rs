@@ -9,7 +9,7 @@ use crate::moves::POOL_NAMES;
 use crate::stage::{Actor, Stage};
 use crate::support::objects::{is_ready, items, name, text};
 use crate::support::wait_until;
-use crate::truth::{MACHINES, NODES, POOLS};
+use crate::truth::{MACHINES, NODES, POOLS, WORKLOAD_PODS};
 
 /// Longer than the Lease lasts.
 const FROZEN_FOR: Duration = Duration::from_secs(17);
@@ -134,6 +134,9 @@ impl Stage {
                 || books.iter().all(|other| other["name"] != node || other["id"] == id);
             if is_the_node && self.list(MACHINES).iter().all(|it| name(it) != node) {
                 self.runtime.block_on(self.truth().delete(&format!("{NODES}/{node}")));
+                // Kubernetes would take a minute over them, and meanwhile they use up the budget.
+                let pods = format!("{WORKLOAD_PODS}?fieldSelector=spec.nodeName%3D{node}");
+                self.runtime.block_on(self.truth().delete(&pods));
             }
         }
     }
