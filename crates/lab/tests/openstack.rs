@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use poolkeeper_lab::openstack::Service::{Compute, Image, Network};
+use poolkeeper_lab::openstack::Service::{Compute, Identity, Image, Network};
 use poolkeeper_lab::openstack::{self, Cloud, CloudLab, Method, Project, Quotas, Service};
 use serde_json::{Value, json};
 
@@ -81,6 +81,7 @@ async fn a_lab_with_openstack_works_and_leaves_nothing_behind() -> Result<()> {
         a_server_gets_all_that_it_can_have(&cloud),
         the_huge_flavor_fails_late(&cloud)
     )?;
+    callers_at_once_keep_their_own_roles(&cloud).await?;
 
     lab(&["down", "."]).unwrap();
     assert_eq!(fs::read_dir(folder.path())?.count(), 0);
@@ -133,4 +134,19 @@ async fn the_huge_flavor_fails_late(cloud: &Cloud) -> Result<()> {
     let server = only_server(&project, |server| server["status"] != "BUILD").await?;
     assert!(server["fault"]["message"].to_string().contains("No valid host"), "{server}");
     project.clear().await
+}
+
+/// An application credential gets the roles of the token that asks for it.
+async fn callers_at_once_keep_their_own_roles(cloud: &Cloud) -> Result<()> {
+    let project = cloud.project(Quotas::default()).await?;
+    let path = format!("/users/{}/application_credentials", project.user_id);
+    for round in 0..40 {
+        let wanted = json!({"application_credential": {"name": format!("round-{round}")}});
+        let as_admin = || cloud.admin().get(Identity, "/roles");
+        let as_member = project.member().post(Identity, &path, wanted);
+        let (_, made, ..) = tokio::try_join!(as_admin(), as_member, as_admin(), as_admin())?;
+        let roles = made["application_credential"]["roles"].as_array().context("no roles")?;
+        assert!(roles.iter().all(|role| role["name"] != "admin"), "{roles:?}");
+    }
+    Ok(())
 }

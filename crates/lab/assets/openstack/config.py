@@ -57,8 +57,6 @@ def keystone(folder: Path) -> Sections:
         "credential": {"key_repository": folder / "state/credential"},
         "identity": {"password_hash_rounds": 4},
         "cache": {"enabled": True, "backend": "dogpile.cache.memory"},
-        # A list of roles that is read while another test grants one could stay cached without it.
-        "role": {"caching": False},
     }
 
 

@@ -7,13 +7,28 @@ import gc
 import importlib
 import socket
 import sys
+import threading
+from typing import Any
 
 import config
 from cheroot import wsgi
 
 
-def application(module: str) -> object:
+def application(module: str) -> Any:
     return importlib.import_module(module).application
+
+
+def keystone() -> object:
+    """One request at a time: its threads share the caller's token, and would swap roles."""
+    api = application("keystone.wsgi.api")
+    # A server of one thread would instead hang on a connection that sends nothing.
+    turn = threading.Lock()
+
+    def in_turn(environ: object, start_response: object) -> object:
+        with turn:
+            return api(environ, start_response)
+
+    return in_turn
 
 
 def neutron() -> object:
@@ -76,7 +91,7 @@ def main() -> None:
     del sys.argv[1:]
     # Collecting garbage while importing takes a good part of the start, and frees little.
     gc.disable()
-    special = {"neutron": neutron, "nova": nova, "cinder": cinder}.get(name)
+    special = {"keystone": keystone, "neutron": neutron, "nova": nova, "cinder": cinder}.get(name)
     api = special() if special else application(f"{name}.wsgi.api")
     gc.freeze()
     gc.enable()
