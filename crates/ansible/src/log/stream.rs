@@ -1,15 +1,15 @@
 //! Lines from a stream of bytes in any of the encodings that logs are saved in.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, Cursor, ErrorKind, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::reader::LONGEST_LINE;
 use super::{Diagnosis, Reader};
 
-/// Reads a whole log. UTF-16, which PowerShell's `>` writes, is known by its byte order mark.
+/// Reads a whole log, in UTF-8 or in the UTF-16 that PowerShell's `>` writes.
 pub fn diagnose(log: impl Read) -> io::Result<Diagnosis> {
-    let mut log = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(log);
+    let mut log = decoded(log)?;
     let mut reader = Reader::default();
     let mut buffer = vec![0; 64 * 1024];
     let mut line = Vec::new();
@@ -34,6 +34,18 @@ pub fn diagnose(log: impl Read) -> io::Result<Diagnosis> {
     }
     hand_over(&line, &mut reader);
     Ok(reader.finish())
+}
+
+fn decoded(mut log: impl Read) -> io::Result<impl Read> {
+    let mut start = Vec::new();
+    log.by_ref().take(2).read_to_end(&mut start)?;
+    let missing_mark: &[u8] = match start[..] {
+        [1..=255, 0] => &[0xff, 0xfe],
+        [0, 1..=255] => &[0xfe, 0xff],
+        _ => &[],
+    };
+    let marked = missing_mark.chain(Cursor::new(start)).chain(log);
+    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(marked))
 }
 
 fn extend(line: &mut Vec<u8>, more: &[u8]) {

@@ -117,6 +117,17 @@ fn a_log_may_end_anywhere() {
 }
 
 #[test]
+fn utf16_is_read_with_or_without_its_mark() {
+    let log = failing("Step", &fatal("web", "größer"));
+    for mark in ["", "\u{feff}"] {
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let saved: Vec<u8> = format!("{mark}{log}").encode_utf16().flat_map(order).collect();
+            assert_eq!(message(saved), "größer");
+        }
+    }
+}
+
+#[test]
 fn a_huge_line_keeps_its_start() {
     let message = message(failing("Step", &fatal("web", &"long ".repeat(100_000))));
     assert!(message.starts_with("long long") && message.len() < 2_000);
