@@ -32,7 +32,13 @@ impl<'a> Outcome<'a> {
     fn new(run: &'a Run, plan: &'a Plan) -> Self {
         // The run knows nothing of the pools that were left out of it.
         let is_kept = |it: &&Finding| it.is_blocker() || run.is_open() || !plan.repairs.is_empty();
-        let foreseen = plan.findings.iter().filter(is_kept);
+        // Nor does it always see a machine that outlives its pool, and a script must hear of that.
+        let is_left_running = |it: &&Finding| {
+            it.kind == FindingKind::OrphanedMachine
+                && plan.steps.iter().all(|step| step.machine != it.object)
+                && run.status.findings.iter().all(|said| said.object != it.object)
+        };
+        let foreseen = plan.findings.iter().filter(|it| is_kept(it) || is_left_running(it));
         let findings = run.status.findings.iter().chain(foreseen).cloned().collect();
         Self {
             run: run.name(),

@@ -90,7 +90,10 @@ fn nor_does_it_when_another_engine_takes_over(sandbox: &Sandbox) {
 fn a_node_with_no_record_outlives_its_pool_and_is_reported(sandbox: &Sandbox) {
     sandbox.ok("pool create lost --size 2 --yes");
     sandbox.kubectl("delete machine lost-02");
-    sandbox.ok("pool delete lost --yes").says("lost-02").says("has lost its record");
+    sandbox.ok("pool delete lost --dry-run").says("lost-02").says("has lost its record");
+    let findings = sandbox.json("pool delete lost --yes")["findings"].take();
+    let is_its = |it: &&Value| it["kind"] == "orphaned-machine" && it["object"] == "lost-02";
+    assert_eq!(findings.as_array().unwrap().iter().filter(is_its).count(), 1, "{findings}");
     assert_eq!(sandbox.machines_of("lost"), ["lost-02"]);
     let plan = sandbox.json("plan").to_string();
     assert!(plan.contains("run: poolkeeper pool create lost --size 1"), "{plan}");
