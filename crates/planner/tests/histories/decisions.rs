@@ -69,6 +69,23 @@ fn a_run_that_ends_waiting_on_a_dead_node_says_how_to_give_it_up() {
 }
 
 #[test]
+fn a_dead_node_of_an_unanswered_create_says_how_to_give_it_up() {
+    let mut world = with_web(1);
+    let id = world.machine("web-01").status.provider_id.clone().unwrap();
+    world.cloud.servers.remove(&id);
+    let unknown_since = Some(jiff::Timestamp::UNIX_EPOCH);
+    world.machine("web-01").status = MachineStatus { unknown_since, ..Default::default() };
+    world.list();
+    let said = |world: &World| {
+        let findings = preview(&world.snapshot, &Scope::Everything).findings();
+        findings.into_iter().find(|it| it.is_blocker()).unwrap().message
+    };
+    assert!(said(&world).ends_with("once it does, run: poolkeeper apply"));
+    world.node("web-01").unwrap().readiness = Readiness::Unreachable;
+    assert!(said(&world).ends_with("first run: kubectl delete node web-01"));
+}
+
+#[test]
 fn an_imported_machine_leaves_and_is_not_destroyed() {
     let mut world = with_web(0);
     world.spec(keys::DEFAULT_WORKER).size = Some(0);
