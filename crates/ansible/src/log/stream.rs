@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use super::reader::LONGEST_LINE;
 use super::{Diagnosis, Reader};
 
-/// Reads a whole log, in UTF-8 or in the UTF-16 that PowerShell's `>` writes.
+/// Reads a whole log, in UTF-8 or UTF-16.
 pub fn diagnose(log: impl Read) -> io::Result<Diagnosis> {
     let mut log = decoded(log)?;
     let mut reader = Reader::default();
@@ -36,19 +36,30 @@ pub fn diagnose(log: impl Read) -> io::Result<Diagnosis> {
     Ok(reader.finish())
 }
 
+/// The decoder knows UTF-16 only by its byte order mark. Without one, it shows as ASCII with a zero
+/// beside each letter; a few zeros say nothing, because a UTF-8 log may start with some.
 fn decoded(mut log: impl Read) -> io::Result<impl Read> {
     let mut start = Vec::new();
-    log.by_ref().take(2).read_to_end(&mut start)?;
+    log.by_ref().take(512).read_to_end(&mut start)?;
+    let is_mostly_ascii = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, _) = start.as_chunks();
+        pairs.iter().filter(|pair| (1..128).contains(&unit(**pair))).count() > pairs.len() / 2
+    };
     let missing_mark: &[u8] = match start[..] {
-        [1..=255, 0] => &[0xff, 0xfe],
-        [0, 1..=255] => &[0xfe, 0xff],
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => &[],
+        _ if is_mostly_ascii(u16::from_le_bytes) => &[0xff, 0xfe],
+        _ if is_mostly_ascii(u16::from_be_bytes) => &[0xfe, 0xff],
         _ => &[],
     };
     let marked = missing_mark.chain(Cursor::new(start)).chain(log);
     Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(marked))
 }
 
-fn extend(line: &mut Vec<u8>, more: &[u8]) {
+fn extend(line: &mut Vec<u8>, mut more: &[u8]) {
+    // A log that is truncated while it is written, as by logrotate, goes on after a run of zeros.
+    while let (true, [0, rest @ ..]) = (line.is_empty(), more) {
+        more = rest;
+    }
     line.extend_from_slice(&more[..more.len().min(LONGEST_LINE - line.len())]);
 }
 

@@ -119,11 +119,24 @@ fn a_log_may_end_anywhere() {
 #[test]
 fn utf16_is_read_with_or_without_its_mark() {
     let log = failing("Step", &fatal("web", "größer"));
-    for mark in ["", "\u{feff}"] {
+    for start in ["", "\u{feff}", "➜ ~"] {
         for order in [u16::to_le_bytes, u16::to_be_bytes] {
-            let saved: Vec<u8> = format!("{mark}{log}").encode_utf16().flat_map(order).collect();
+            let saved: Vec<u8> = format!("{start}{log}").encode_utf16().flat_map(order).collect();
             assert_eq!(message(saved), "größer");
         }
+    }
+}
+
+#[test]
+fn zeros_before_a_log_change_nothing() {
+    let log = failing("Step", &fatal("web", "no"));
+    let whole = |log: &str| serde_json::json!(diagnose(log));
+    for count in [1, 2, 300, 1_000_000] {
+        assert_eq!(
+            whole(&("\0".repeat(count) + log.trim_start())),
+            whole(log.trim_start()),
+            "{count}"
+        );
     }
 }
 
