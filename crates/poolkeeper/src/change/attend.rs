@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use console::style;
-use poolkeeper_model::{Finding, FindingKind, Repair, Run, RunPhase, Snapshot, Step};
+use poolkeeper_model::{Action, Finding, FindingKind, Repair, Run, RunPhase, Snapshot, Step};
 use poolkeeper_planner::{plan, pool_statuses};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
@@ -34,8 +34,12 @@ impl<'a> Outcome<'a> {
         let is_kept = |it: &&Finding| it.is_blocker() || run.is_open() || !plan.repairs.is_empty();
         // Nor does it always see a machine that outlives its pool, and a script must hear of that.
         let is_left_running = |it: &&Finding| {
+            let settles_it = |step: &Step| {
+                step.machine == it.object
+                    || (step.action == Action::Import && step.pool == it.object)
+            };
             it.kind == FindingKind::OrphanedMachine
-                && plan.steps.iter().all(|step| step.machine != it.object)
+                && !plan.steps.iter().any(settles_it)
                 && run.status.findings.iter().all(|said| said.object != it.object)
         };
         let foreseen = plan.findings.iter().filter(|it| is_kept(it) || is_left_running(it));

@@ -98,7 +98,8 @@ fn a_node_with_no_record_outlives_its_pool_and_is_reported(sandbox: &Sandbox) {
     let plan = sandbox.json("plan").to_string();
     assert!(plan.contains("run: poolkeeper pool create lost --size 1"), "{plan}");
 
-    sandbox.ok("pool create lost --size 1 --yes");
+    let findings = sandbox.json("pool create lost --size 1 --yes")["findings"].to_string();
+    assert!(!findings.contains("records them again"), "{findings}");
     assert_eq!(sandbox.json("node show lost-02")["external"], true);
     sandbox.ok("pool delete lost --yes");
     assert_eq!(sandbox.machines_of("lost"), ["lost-02"]);
