@@ -1,8 +1,11 @@
 //! PodDisruptionBudgets.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use poolkeeper_model::{Amount, workloads};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
 use crate::pods::{Metadata, Pod};
@@ -37,6 +40,7 @@ struct Status {
     desired_healthy: i32,
     expected_pods: i32,
     conditions: Option<Vec<Condition>>,
+    disrupted_pods: Option<BTreeMap<String, IgnoredAny>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -74,6 +78,11 @@ impl Budget {
 
     pub fn allows_one(&self) -> bool {
         self.is_current() && self.status.disruptions_allowed > 0
+    }
+
+    /// The API server charges the budget first, and leaves the pod if its caller hangs up just then.
+    pub fn counts_as_evicted(&self, pod: &Pod) -> bool {
+        self.status.disrupted_pods.as_ref().is_some_and(|it| it.contains_key(&pod.metadata.name))
     }
 
     /// Every pod is healthy and still none may go, so waiting cannot help.
@@ -192,7 +201,7 @@ mod tests {
                 current_healthy,
                 desired_healthy,
                 expected_pods,
-                conditions: None,
+                ..Status::default()
             };
             let metadata = Metadata { generation: 1, ..Metadata::default() };
             let budget = Budget { metadata, status, ..Budget::default() };

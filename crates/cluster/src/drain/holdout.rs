@@ -56,6 +56,12 @@ pub(super) fn describe(holdouts: &[Holdout]) -> String {
     if let Some(deployment) = holdouts.iter().find_map(|holdout| holdout.awaits.as_ref()) {
         return format!("{left}, waiting for a second replica of {deployment}");
     }
+    if let Some(budget) = holdouts.iter().find_map(Holdout::budget_of_a_cut_eviction) {
+        return format!(
+            "{left}, waiting for budget {} to forget an eviction that was cut off (up to 2m)",
+            budget.metadata.full_name()
+        );
+    }
     match holdouts.iter().find_map(Holdout::refusing_budget) {
         Some(budget) => format!("{left}, waiting for budget {}", budget.metadata.full_name()),
         None => left,
@@ -109,6 +115,10 @@ impl Holdout<'_> {
             .filter(|_| self.refusal.is_some_and(|r| is_budgets_answer(&r.error)))
     }
 
+    fn budget_of_a_cut_eviction(&self) -> Option<&Budget> {
+        self.refusing_budget().filter(|it| it.counts_as_evicted(self.pod) && !is_ending(self.pod))
+    }
+
     /// Where a second replica might help.
     pub fn refused_by_one_budget(&self) -> Option<Refused<'_>> {
         let budget = self.refusing_budget().filter(|_| self.budgets.len() == 1)?;
@@ -152,6 +162,14 @@ impl Holdout<'_> {
                 );
                 (FindingKind::OverlappingBudgets, text)
             }
+            (Some(budget), _) if self.budget_of_a_cut_eviction().is_some() => {
+                let text = format!(
+                    "an eviction of it was cut off, and budget {} still counts it as gone from \
+                     {node}; Kubernetes forgets that within 2 minutes",
+                    budget.metadata.full_name()
+                );
+                (FindingKind::BudgetBlocks, text)
+            }
             (Some(budget), _) => {
                 let unsurged =
                     unsurged.map(|why| format!("; no second replica is started, as {why}"));
@@ -186,14 +204,32 @@ mod tests {
 
     use super::*;
 
+    fn refusal() -> Refusal {
+        let status = json!({"code": 429, "message": "it would violate the disruption budget"});
+        let error = Error::Refused { doing: "evict".into(), status: from_value(status).unwrap() };
+        Refusal { at: Instant::now(), budget_version: None, error }
+    }
+
+    #[test]
+    fn only_the_pod_whose_eviction_was_cut_off_is_said_to_be() {
+        let status = json!({"expectedPods": 2, "disruptedPods": {"a": "2026-01-01T00:00:00Z"}});
+        let (budget, refusal) = (from_value(json!({"status": status})).unwrap(), refusal());
+        let said = |name: &str| {
+            let pod = &from_value(json!({"metadata": {"name": name}})).unwrap();
+            let (budgets, refusal) = (vec![&budget], Some(&refusal));
+            let holdout = Holdout { pod, budgets, queue: None, refusal, awaits: None };
+            holdout.finding(None, jiff::Timestamp::UNIX_EPOCH).message
+        };
+        assert!(said("a").starts_with("an eviction of it was cut off"), "{}", said("a"));
+        assert!(said("b").contains("find out why not all its pods are Ready"), "{}", said("b"));
+    }
+
     #[test]
     fn no_more_ready_pods_are_retried_than_their_budget_allows() {
         let status = json!({"disruptionsAllowed": 2});
         let budget = json!({"metadata": {"resourceVersion": "7"}, "status": status});
         let budget: Budget = from_value(budget).unwrap();
-        let status = json!({"code": 429, "message": "it would violate the disruption budget"});
-        let error = Error::Refused { doing: "evict".into(), status: from_value(status).unwrap() };
-        let refusal = Refusal { at: Instant::now(), budget_version: None, error };
+        let refusal = refusal();
         let pods =
             [("a", "True"), ("b", "True"), ("c", "True"), ("d", "False")].map(|(uid, ready)| {
                 let status = json!({"conditions": [{"type": "Ready", "status": ready}]});

@@ -3,13 +3,14 @@
 use serde_json::json;
 
 use crate::drain_support::*;
-use crate::support::Sandbox;
+use crate::support::{Sandbox, wait_until};
 
 #[test]
 fn drains_honour_budgets() {
     Sandbox::up().play(&[
         a_scale_down_never_breaks_a_budget,
         a_blocked_drain_says_why_destroys_nothing_and_goes_on_later,
+        an_eviction_that_was_cut_off_is_named_and_waited_out,
         overlapping_budgets_block_until_they_are_ignored,
         a_budget_is_broken_only_on_request,
         a_drained_node_stays_empty_until_it_is_uncordoned,
@@ -63,6 +64,31 @@ fn a_blocked_drain_says_why_destroys_nothing_and_goes_on_later(sandbox: &Sandbox
     sandbox.ok("apply --yes");
     assert!(sandbox.machines_of("db").is_empty());
     sandbox.try_kubectl("get node db-01").exits(1).says("NotFound");
+}
+
+fn an_eviction_that_was_cut_off_is_named_and_waited_out(sandbox: &Sandbox) {
+    sandbox.ok("pool create cut --size 1 --yes");
+    create(sandbox, &[deployment(2, template("cut", "cut")), budget("cut", "cut", 1)]);
+    let pods = await_serving(sandbox, "cut", 2);
+    await_healthy(sandbox, "cut", 2);
+    // What a kill leaves between the API server's two writes, here dated so as not to run out.
+    let charge_at = |time: &str| {
+        let patch = json!({"status": {"disruptedPods": {pods[0].as_str(): time}}});
+        sandbox.kubectl(&format!("patch pdb cut --subresource status --type merge -p {patch}"));
+    };
+    charge_at("2100-01-01T00:00:00Z");
+    wait_until("the budget is spent", || sandbox.get("pdb cut")["status"]["currentHealthy"] == 1);
+
+    decide(sandbox, "cut-01", "Removed");
+    let mut draining = sandbox.spawn("pool scale cut 0 --yes");
+    draining.wait_for("to forget an eviction that was cut off");
+    assert_eq!(pods_on(sandbox, "cut-01"), pods);
+    charge_at("2000-01-01T00:00:00Z");
+    wait_until("a pod has left", || pods_on(sandbox, "cut-01").len() == 1);
+    // The pool has no other node for the first pod's successor.
+    create(sandbox, &[budget("cut", "cut", 0)]);
+    draining.wait().exits(0);
+    assert!(sandbox.machines_of("cut").is_empty());
 }
 
 fn overlapping_budgets_block_until_they_are_ignored(sandbox: &Sandbox) {
