@@ -228,8 +228,11 @@ impl<'a> Subject<'a> {
             );
             if self.node.is_some_and(|node| node.readiness != Readiness::Ready) {
                 text += "; if it has been destroyed, first run: kubectl delete node ";
-                text += self.machine.name();
+            } else {
+                text += "; if it has lost its mark, to treat it as external, run: kubectl delete \
+                         machines.poolkeeper.dev ";
             }
+            text += self.machine.name();
             let registered = self.node.map(|_| text);
             let doubt = registered.or_else(|| self.incomplete(answer, view.traits.listing_lag));
             doubt.map(|text| self.stop(FindingKind::ProviderUnreachable, text))

@@ -69,7 +69,7 @@ fn a_run_that_ends_waiting_on_a_dead_node_says_how_to_give_it_up() {
 }
 
 #[test]
-fn a_dead_node_of_an_unanswered_create_says_how_to_give_it_up() {
+fn an_unlisted_node_of_an_unanswered_create_says_how_to_give_it_up() {
     let mut world = with_web(1);
     let id = world.machine("web-01").status.provider_id.clone().unwrap();
     world.cloud.servers.remove(&id);
@@ -80,7 +80,7 @@ fn a_dead_node_of_an_unanswered_create_says_how_to_give_it_up() {
         let findings = preview(&world.snapshot, &Scope::Everything).findings();
         findings.into_iter().find(|it| it.is_blocker()).unwrap().message
     };
-    assert!(said(&world).ends_with("once it does, run: poolkeeper apply"));
+    assert!(said(&world).ends_with("run: kubectl delete machines.poolkeeper.dev web-01"));
     world.node("web-01").unwrap().readiness = Readiness::Unreachable;
     assert!(said(&world).ends_with("first run: kubectl delete node web-01"));
 }
