@@ -35,6 +35,14 @@ rules:
   - {apiGroups: [apps], resources: [deployments/scale, replicasets/scale, statefulsets/scale], verbs: [get]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
+  - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [get]}
+  # A webhook on evictions is a sign that an operator manages a budget.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list]
+  # Where Longhorn keeps copies, and its eviction of a node's. Add `list` on whatever a gate looks at.
+  - {apiGroups: [longhorn.io], resources: [volumes, replicas, settings], verbs: [get, list]}
+  - {apiGroups: [longhorn.io], resources: [nodes], verbs: [list, patch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   # Its callers' tokens.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
@@ -63,6 +71,9 @@ rules:
     resources: [configmaps]
     resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
     verbs: [get]
+  # Remembered losses. RBAC cannot narrow a create to one name.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [poolkeeper-accepted-losses], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
-use poolkeeper_model::{Amount, workloads};
+use poolkeeper_model::{Amount, Labels, workloads};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
@@ -55,8 +55,20 @@ fn selector<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Selector>, D::E
 
 impl Budget {
     pub fn covers(&self, pod: &Pod) -> bool {
-        self.metadata.namespace == pod.metadata.namespace
-            && self.spec.selector.as_ref().is_some_and(|s| s.matches(&pod.metadata.labels))
+        self.metadata.namespace == pod.metadata.namespace && self.selects(&pod.metadata.labels)
+    }
+
+    pub fn selects(&self, labels: &Labels) -> bool {
+        self.spec.selector.as_ref().is_some_and(|selector| selector.matches(labels))
+    }
+
+    /// Whether no number of replicas would let one go.
+    fn always_needs_all(&self) -> bool {
+        match (&self.spec.max_unavailable, &self.spec.min_available) {
+            (Some(most), _) => most.number() == Ok(0),
+            (None, Some(least @ Amount::Percent(_))) => least.number() == Ok(100),
+            (None, least) => least.is_none(),
+        }
     }
 
     /// Its minAvailable and its maxUnavailable.
@@ -122,6 +134,8 @@ impl Budget {
             expected,
             needed,
             frees_unhealthy,
+            always_needs_all: self.always_needs_all(),
+            manager: None,
         }
     }
 
@@ -137,7 +151,7 @@ impl Budget {
                         can be scaled, give it a whole number as minAvailable"
                     .into();
             }
-            true => "add a replica or relax the budget",
+            true => workloads::Budget::loosening(self.always_needs_all()),
             false => "find out why not all its pods are Ready",
         };
         format!(
@@ -187,6 +201,25 @@ mod tests {
     }
 
     #[test]
+    fn a_replica_is_advised_only_where_it_could_help() {
+        let advises_one = |spec: Value| {
+            let status = json!({"currentHealthy": 2, "desiredHealthy": 2, "expectedPods": 2});
+            let budget: Budget = from_value(json!({"spec": spec, "status": status})).unwrap();
+            budget.why_it_refuses().contains("add a replica")
+        };
+        assert!(
+            advises_one(json!({"minAvailable": 2})) && advises_one(json!({"minAvailable": "90%"}))
+        );
+        for spec in [
+            json!({"maxUnavailable": 0}),
+            json!({"maxUnavailable": "0%"}),
+            json!({"minAvailable": "100%"}),
+        ] {
+            assert!(!advises_one(spec.clone()), "{spec}");
+        }
+    }
+
+    #[test]
     fn a_refusal_has_the_remedy_that_fits() {
         let cases = [
             ([2, 2, 2], 1, true, "2 of 2 pods are healthy and it needs 2; add a replica"),
@@ -204,7 +237,8 @@ mod tests {
                 ..Status::default()
             };
             let metadata = Metadata { generation: 1, ..Metadata::default() };
-            let budget = Budget { metadata, status, ..Budget::default() };
+            let spec = Spec { min_available: Some(Amount::Nodes(2)), ..Spec::default() };
+            let budget = Budget { metadata, spec, status };
             assert_eq!(budget.never_allows(), never, "{why}");
             assert!(budget.why_it_refuses().starts_with(why), "{}", budget.why_it_refuses());
         }

@@ -7,8 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use poolkeeper_model::{Disruption, Snapshot};
 
 use crate::budgets::Budget;
-use crate::drain::volumes::Volume;
 use crate::pods::Pod;
+use crate::storage::{Homes, Volume};
 use crate::watch::Kind;
 use crate::{Cluster, Error};
 
@@ -17,9 +17,10 @@ impl Cluster {
         &self,
         snapshot: &Snapshot,
     ) -> Result<BTreeMap<String, Disruption>, Error> {
-        let (budgets, volumes) = tokio::try_join!(
+        let (budgets, volumes, systems) = tokio::try_join!(
             self.list::<Budget>(Budget::PATH, ""),
-            self.list::<Volume>(Volume::PATH, "")
+            self.list::<Volume>(Volume::PATH, ""),
+            self.storage_systems()
         )?;
         let mut by_namespace: HashMap<&str, Vec<&Budget>> = HashMap::new();
         for budget in &budgets {
@@ -32,7 +33,7 @@ impl Cluster {
             pin!(pages.map_ok(|page| stream::iter(page).map(Ok::<_, Error>)).try_flatten());
         while let Some(pod) = &pods.try_next().await? {
             let leaving = pod.is_finished() || pod.metadata.deletion_timestamp.is_some();
-            if leaving || pod.is_mirror() || pod.daemon_set().is_some() {
+            if leaving || pod.is_mirror() || pod.daemon_set().is_some() || pod.is_per_node() {
                 continue;
             }
             let near = by_namespace.get(pod.metadata.namespace.as_str()).into_iter().flatten();
@@ -40,6 +41,7 @@ impl Cluster {
             let obstacle = pod.controller().is_none()
                 || pod.stay_request().is_some()
                 || !pod.empty_dirs().is_empty()
+                || pod.data_paths().next().is_some()
                 || covering.len() > 1
                 || covering.iter().any(|budget| budget.never_allows());
             let cost = costs.entry(pod.spec.node_name.clone()).or_default();
@@ -47,10 +49,16 @@ impl Cluster {
             cost.budgeted += u32::from(!covering.is_empty());
             cost.pods += 1;
         }
-        for volume in volumes.iter().filter(|volume| volume.holds_local_data()) {
-            for node in snapshot.nodes.values().filter(|node| volume.is_pinned_to(node)) {
-                costs.entry(node.name.clone()).or_default().obstacles += 1;
-            }
+        let homes = Homes::new(snapshot, snapshot.machines.keys().map(String::as_str));
+        let replicated = systems.longhorn.replicated(snapshot);
+        for stored in homes.volumes(&volumes).into_iter().chain(homes.osds(&systems.osds)) {
+            costs.entry(stored.node).or_default().obstacles += 1;
+        }
+        for machine in snapshot.machines.values().filter(|it| !it.status.host_data.is_empty()) {
+            costs.entry(machine.name().to_owned()).or_default().obstacles += 1;
+        }
+        for (node, _) in replicated.volumes.iter().flat_map(|volume| &volume.copies) {
+            costs.entry(node.clone()).or_default().budgeted += 1;
         }
         Ok(costs)
     }

@@ -44,6 +44,11 @@ impl Error {
         matches!(self, Self::Changed(_)) || self.code() == Some(409)
     }
 
+    /// Whether an admission webhook said no.
+    pub(crate) fn is_webhooks_denial(&self) -> bool {
+        matches!(self, Self::Refused { status, .. } if status.message.contains("admission webhook"))
+    }
+
     /// Whether the same request may well succeed soon.
     pub fn is_passing(&self) -> bool {
         matches!(self, Self::Unreachable { .. })
@@ -62,6 +67,14 @@ impl From<Error> for Failure {
 /// The innermost cause: the layers above it only name HTTP libraries.
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// Turns "not found" and "not allowed" into `None`, for what only ever makes a drain more lenient.
+pub(crate) fn if_readable<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.code() == Some(403) => Ok(None),
+        other => if_found(other),
+    }
 }
 
 /// Turns "not found" into `None`.

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt};
-use poolkeeper_model::{Workload, names};
+use poolkeeper_model::{Accepted, LossKind, Workload, names};
 use serde::Deserialize;
 
 use crate::pods::{Metadata, Owner, Pod};
+use crate::storage::Volume;
 use crate::watch::Kind;
-use crate::{Cluster, Error};
+use crate::{Error, ObjectQuery, Store};
 
 const KINDS: [&str; 3] = ["Deployment", "ReplicaSet", "StatefulSet"];
 const ASKED_AT_ONCE: usize = 8;
@@ -18,13 +19,15 @@ const ASKED_AT_ONCE: usize = 8;
 pub struct Health {
     pub wanted: u32,
     pub ready: u32,
-    /// Pods that have no node.
+    /// Pods that have no node, or that a custom controller has not made.
     pub pending: u32,
+    /// Pods that can never start, as the loss of their volume was accepted.
+    pub stranded: u32,
 }
 
 impl Health {
     pub fn unready(self) -> u32 {
-        self.wanted.saturating_sub(self.ready)
+        self.wanted.saturating_sub(self.ready + self.stranded)
     }
 }
 
@@ -47,15 +50,26 @@ struct Object {
     metadata: Metadata,
 }
 
-fn owned_by(owner: &Owner, namespace: &str) -> Option<Workload> {
-    (owner.controller && owner.api_version == "apps/v1" && KINDS.contains(&&*owner.kind)).then(
-        || Workload {
-            kind: owner.kind.clone(),
-            namespace: namespace.into(),
-            name: owner.name.clone(),
-            unready: 0,
-        },
-    )
+fn owned_by(owner: &Owner, namespace: &str) -> Workload {
+    Workload {
+        kind: owner.kind.clone(),
+        namespace: namespace.into(),
+        name: owner.name.clone(),
+        api_version: if owner.is_custom() { owner.api_version.clone() } else { String::new() },
+        ..Workload::default()
+    }
+}
+
+fn is_scalable(owner: &Owner) -> bool {
+    owner.controller && owner.api_version == "apps/v1" && KINDS.contains(&&*owner.kind)
+}
+
+/// Its controller, if that is expected to run it again elsewhere.
+fn watched_owner(pod: &Pod) -> Option<Workload> {
+    let is_watched = |owner: &&Owner| is_scalable(owner) || (owner.is_custom() && pod.is_service());
+    let owner =
+        pod.controller().filter(is_watched).filter(|_| !pod.is_finished() && !pod.is_per_node());
+    Some(owned_by(owner?, &pod.metadata.namespace))
 }
 
 /// `None` for what a record may say, and no such object can be called.
@@ -64,52 +78,130 @@ fn path_of(Workload { kind, namespace, name, .. }: &Workload) -> Option<String> 
         .then(|| format!("/apis/apps/v1/namespaces/{namespace}/{}s/{name}", kind.to_lowercase()))
 }
 
-impl Cluster {
+impl Store {
     /// The workloads with pods on this node, and how they stand now.
     pub async fn workloads_on(&self, node: &str) -> Result<Vec<Workload>, Error> {
         let selector = format!("fieldSelector=spec.nodeName%3D{node}");
-        let pods: Vec<Pod> = self.list(Pod::PATH, &selector).await?;
-        let owners: BTreeSet<Workload> = (pods.iter().filter(|pod| !pod.is_finished()))
-            .filter_map(|pod| owned_by(pod.controller()?, &pod.metadata.namespace))
-            .collect();
+        let pods: Vec<Pod> = self.cluster().list(Pod::PATH, &selector).await?;
+        let owners: BTreeSet<Workload> = pods.iter().filter_map(watched_owner).collect();
         let tops: Vec<_> = owners.into_iter().map(|owner| self.topmost(owner)).collect();
         let tops: BTreeSet<Workload> =
             futures::stream::iter(tops).buffered(ASKED_AT_ONCE).try_collect().await?;
         let mut workloads = Vec::from_iter(tops);
-        let health = self.health_of(&workloads).await?;
+        let health = self.health_of(&workloads, &Accepted::default()).await?;
         for (workload, health) in workloads.iter_mut().zip(health) {
             workload.unready = health.unready();
+            workload.pods = if workload.api_version.is_empty() { 0 } else { health.wanted };
         }
         Ok(workloads)
     }
 
     /// A ReplicaSet is judged by its Deployment, which may be given another meanwhile.
     async fn topmost(&self, workload: Workload) -> Result<Workload, Error> {
-        let Some(path) = path_of(&workload).filter(|_| workload.kind == "ReplicaSet") else {
-            return Ok(workload);
-        };
-        let owners = self.find::<Object>(&path).await?.map(|it| it.metadata.owner_references);
-        let above = owners.iter().flatten().find_map(|owner| owned_by(owner, &workload.namespace));
-        Ok(above.unwrap_or(workload))
+        let is_set = workload.kind == "ReplicaSet" && workload.api_version.is_empty();
+        let Some(path) = path_of(&workload).filter(|_| is_set) else { return Ok(workload) };
+        let owners =
+            self.cluster().find::<Object>(&path).await?.map(|it| it.metadata.owner_references);
+        let above = owners.iter().flatten().find(|owner| is_scalable(owner));
+        Ok(above.map(|owner| owned_by(owner, &workload.namespace)).unwrap_or(workload))
     }
 
     /// In the same order. One that has been deleted wants nothing.
-    pub async fn health_of(&self, workloads: &[Workload]) -> Result<Vec<Health>, Error> {
-        let asking: Vec<_> = workloads.iter().map(|workload| self.health(workload)).collect();
+    pub async fn health_of(
+        &self,
+        workloads: &[Workload],
+        accepted: &Accepted,
+    ) -> Result<Vec<Health>, Error> {
+        let asking: Vec<_> =
+            workloads.iter().map(|workload| self.health(workload, accepted)).collect();
         futures::stream::iter(asking).buffered(ASKED_AT_ONCE).try_collect().await
     }
 
-    async fn health(&self, workload: &Workload) -> Result<Health, Error> {
-        let Some(path) = path_of(workload) else { return Ok(Health::default()) };
-        let Some(scale) = self.find::<Scale>(&format!("{path}/scale")).await? else {
-            return Ok(Health::default());
+    async fn health(&self, workload: &Workload, accepted: &Accepted) -> Result<Health, Error> {
+        let (wanted, pods) = match workload.api_version.is_empty() {
+            true => self.scaled_pods(workload).await?,
+            false => self.custom_pods(workload).await?,
+        };
+        let ready = pods.iter().filter(|pod| pod.is_serving()).count() as u32;
+        let waiting: Vec<&Pod> = pods.iter().filter(|pod| pod.spec.node_name.is_empty()).collect();
+        let unmade = if workload.api_version.is_empty() { 0 } else { wanted - pods.len() as u32 };
+        let stranded = self.stranded(&waiting, accepted).await?;
+        Ok(Health { wanted, ready, pending: waiting.len() as u32 + unmade - stranded, stranded })
+    }
+
+    /// How many pods it wants, and those that it has.
+    async fn scaled_pods(&self, workload: &Workload) -> Result<(u32, Vec<Pod>), Error> {
+        let Some(path) = path_of(workload) else { return Ok(Default::default()) };
+        let Some(scale) = self.cluster().find::<Scale>(&format!("{path}/scale")).await? else {
+            return Ok(Default::default());
         };
         let selector: String =
             scale.status.selector.bytes().map(|byte| format!("%{byte:02X}")).collect();
         let pods = format!("/api/v1/namespaces/{}/pods", workload.namespace);
-        let pods: Vec<Pod> = self.list(&pods, &format!("labelSelector={selector}")).await?;
-        let ready = pods.iter().filter(|pod| pod.is_serving()).count() as u32;
-        let pending = pods.iter().filter(|pod| pod.spec.node_name.is_empty()).count() as u32;
-        Ok(Health { wanted: scale.spec.replicas, ready, pending })
+        let pods = self.cluster().list(&pods, &format!("labelSelector={selector}")).await?;
+        Ok((scale.spec.replicas, pods))
+    }
+
+    /// A custom kind wants as many pods as it had, unless it is seen to be deleted or scaled down.
+    async fn custom_pods(&self, workload: &Workload) -> Result<(u32, Vec<Pod>), Error> {
+        let Workload { kind, namespace, name, api_version, pods: had, .. } = workload;
+        if !names::is_dns_name(namespace) {
+            return Ok(Default::default());
+        }
+        let cluster = self.cluster();
+        let mut pods: Vec<Pod> =
+            cluster.list(&format!("/api/v1/namespaces/{namespace}/pods"), "").await?;
+        pods.retain(|pod| {
+            let is_own = watched_owner(pod).is_some_and(|it| (&it.kind, &it.name) == (kind, name));
+            is_own && pod.metadata.deletion_timestamp.is_none()
+        });
+        let has = pods.len() as u32;
+        if has >= *had {
+            return Ok((has, pods));
+        }
+        let query = ObjectQuery {
+            api_version: api_version.clone(),
+            kind: kind.clone(),
+            namespace: Some(namespace.clone()),
+            name: Some(name.clone()),
+            ..ObjectQuery::default()
+        };
+        let stated = match cluster.objects(&query).await {
+            Ok(found) => found.first().map_or(Some(0), |owner| {
+                ["replicas", "instances"]
+                    .into_iter()
+                    .find_map(|field| owner["spec"][field].as_u64())
+            }),
+            Err(error) if error.is_passing() => return Err(error),
+            Err(_) => None,
+        };
+        let wanted = stated.and_then(|it| u32::try_from(it).ok()).unwrap_or(*had).clamp(has, *had);
+        Ok((wanted, pods))
+    }
+
+    /// How many of these pods claim a local volume that was given up, and that no node will have.
+    async fn stranded(&self, waiting: &[&Pod], accepted: &Accepted) -> Result<u32, Error> {
+        let is_given_up = |claim: &String| {
+            accepted
+                .covers(&LossKind::DeleteLocalVolumes.of(format!("PersistentVolumeClaim {claim}")))
+        };
+        if !waiting.iter().flat_map(|pod| pod.lasting_claims()).any(|claim| is_given_up(&claim)) {
+            return Ok(0);
+        }
+        let volumes: Vec<Volume> = self.cluster().list(Volume::PATH, "").await?;
+        let lost: BTreeSet<String> = self.read(|snapshot| {
+            let stays = |name: &String| snapshot.machines.get(name).is_none_or(|it| !it.is_going());
+            let is_lost = |volume: &&Volume| {
+                let mut staying = snapshot.nodes.values().filter(|node| stays(&node.name));
+                !staying.any(|it| {
+                    volume.node_terms().iter().any(|term| term.matches(&it.name, &it.labels))
+                })
+            };
+            let local = volumes.iter().filter(|it| it.is_bound() && it.holds_local_data());
+            let given_up = local.filter(|it| it.claim().is_some_and(|claim| is_given_up(&claim)));
+            given_up.filter(is_lost).filter_map(Volume::claim).collect()
+        });
+        let is_stranded = |pod: &&&Pod| pod.lasting_claims().any(|claim| lost.contains(&claim));
+        Ok(waiting.iter().filter(is_stranded).count() as u32)
     }
 }

@@ -13,14 +13,18 @@ mod events;
 mod health;
 mod lease;
 mod nodes;
+mod objects;
+mod operators;
 mod patch;
 mod pods;
 pub mod process;
 pub mod proof;
 mod records;
+mod remembered;
 mod reviews;
 mod runs;
 mod servers;
+mod storage;
 mod store;
 mod tokens;
 mod unscheduled;
@@ -32,14 +36,16 @@ pub use error::Error;
 pub use events::Subject;
 pub use health::Health;
 pub use lease::{Lease, Taken};
+pub use objects::ObjectQuery;
 pub use records::Record;
+pub use remembered::Remembered;
 pub use reviews::{Permission, User};
 pub use runs::{
     ATTEND_EVERY, RunView, is_attended, is_in_hand, is_live, is_taken_over, last_word, true_phase,
     was_stopped,
 };
 pub use store::Store;
-pub use tokens::TokenUse;
+pub use tokens::{LeftToken, TokenUse, awaited_tokens};
 pub use unscheduled::Unscheduled;
 
 /// Where the Lease and the join tokens live.

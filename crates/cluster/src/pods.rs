@@ -1,13 +1,17 @@
-//! The part of a Pod that drains and proofs read.
+//! The part of a Pod that drains, proofs and the forecast read.
+
+pub mod spec;
+mod volumes;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use poolkeeper_model::workloads::Toleration;
 use poolkeeper_model::{Labels, Taint};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 
+pub(crate) use self::spec::Spec;
+use crate::operators;
 use crate::watch::kind;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -33,6 +37,9 @@ pub(crate) struct Metadata {
     pub creation_timestamp: Option<Timestamp>,
     /// When its grace period ends.
     pub deletion_timestamp: Option<Timestamp>,
+    /// Whoever made the pod chose its node.
+    #[serde(rename = "managedFields", deserialize_with = "sets_node_name")]
+    pub sets_node_name: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -41,6 +48,10 @@ pub(crate) struct Annotations {
     mirror: Option<IgnoredAny>,
     #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict")]
     safe_to_evict: Option<String>,
+    #[serde(rename = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes")]
+    safe_volumes: Option<String>,
+    #[serde(rename = "batch.kubernetes.io/job-index-failure-count")]
+    pub index_failures: Option<String>,
     #[serde(rename = "karpenter.sh/do-not-disrupt")]
     do_not_disrupt: Option<String>,
     #[serde(rename = "karpenter.sh/do-not-evict")]
@@ -55,30 +66,6 @@ pub(crate) struct Owner {
     pub name: String,
     pub uid: String,
     pub controller: bool,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(crate) struct Spec {
-    pub node_name: String,
-    priority_class_name: String,
-    volumes: Vec<Volume>,
-    pub tolerations: Vec<Toleration>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Volume {
-    name: String,
-    empty_dir: Option<IgnoredAny>,
-    ephemeral: Option<IgnoredAny>,
-    persistent_volume_claim: Option<Claim>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Claim {
-    claim_name: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -120,12 +107,25 @@ impl Metadata {
     }
 }
 
-impl Spec {
-    /// The names of the claims that every pod of a template would use.
-    pub fn shared_claims(&self) -> Vec<&str> {
-        let claims = self.volumes.iter().filter_map(|it| it.persistent_volume_claim.as_ref());
-        claims.map(|claim| claim.claim_name.as_str()).collect()
+impl Owner {
+    /// Whether its kind is none of Kubernetes' own.
+    pub fn is_custom(&self) -> bool {
+        !matches!(self.api_version.as_str(), "v1" | "apps/v1" | "batch/v1")
     }
+}
+
+/// The scheduler's binding leaves no entry in managedFields, so any claim on the field is an author's.
+fn sets_node_name<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Fields {
+        #[serde(rename = "fieldsV1", alias = "f:spec")]
+        inner: Option<Box<Fields>>,
+        #[serde(rename = "f:nodeName")]
+        node_name: Option<IgnoredAny>,
+    }
+    let entries = Option::<Vec<Fields>>::deserialize(from)?.unwrap_or_default();
+    Ok(entries.into_iter().filter_map(|it| it.inner?.inner).any(|spec| spec.node_name.is_some()))
 }
 
 impl Pod {
@@ -196,24 +196,25 @@ impl Pod {
         }
     }
 
-    pub fn empty_dirs(&self) -> Vec<&str> {
-        let volumes = self.spec.volumes.iter().filter(|volume| volume.empty_dir.is_some());
-        volumes.map(|volume| volume.name.as_str()).collect()
+    /// Whether it is meant to keep running, as the pod of a Job or a workflow is not.
+    pub fn is_service(&self) -> bool {
+        !matches!(self.spec.restart_policy.as_str(), "Never" | "OnFailure")
     }
 
-    /// Its PersistentVolumeClaims, as namespace/name.
-    pub fn claims(&self) -> impl Iterator<Item = String> {
-        let Metadata { name, namespace, .. } = &self.metadata;
-        self.spec.volumes.iter().filter_map(move |volume| match &volume.persistent_volume_claim {
-            Some(claim) => Some(format!("{namespace}/{}", claim.claim_name)),
-            None => volume.ephemeral.map(|_| format!("{namespace}/{name}-{}", volume.name)),
+    /// Whether a controller other than a DaemonSet has made it for this very node.
+    pub fn is_per_node(&self) -> bool {
+        let is_bound = || {
+            self.metadata.sets_node_name
+                || self.spec.daemon_node().is_some()
+                || (self.spec.named_node().is_some() && self.tolerates_cordon())
+        };
+        self.controller().is_some_and(|owner| {
+            operators::of(self).is_some_and(|known| known.is_per_node)
+                || (owner.is_custom()
+                    && self.is_service()
+                    && self.claims().next().is_none()
+                    && is_bound())
         })
-    }
-
-    /// Those of its claims that outlive it.
-    pub fn lasting_claims(&self) -> impl Iterator<Item = String> {
-        let claims = self.spec.shared_claims().into_iter();
-        claims.map(|claim| format!("{}/{claim}", self.metadata.namespace))
     }
 
     pub fn tolerates_for_good(&self, taint: &Taint) -> bool {

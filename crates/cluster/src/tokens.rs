@@ -1,16 +1,19 @@
 //! Bootstrap tokens: made on demand, short-lived, and revoked after use.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
 use kube::config::Kubeconfig;
-use poolkeeper_model::{Interval, Labels, Ticket};
+use poolkeeper_model::{Action, Finding, FindingKind, Interval, Snapshot, Ticket, names};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::pods::Metadata;
 use crate::{Cluster, Error, SYSTEM_NAMESPACE, random_text};
 
 /// Its value says what the token is for: see [`TokenUse`].
@@ -33,7 +36,7 @@ pub enum TokenUse {
 impl TokenUse {
     pub const BATCH_LIFE: Interval = Interval::seconds(15 * 60);
 
-    /// What [`Cluster::sweep_tickets`] knows its tokens by.
+    /// What [`Cluster::left_tokens`] knows its tokens by.
     pub fn label(&self) -> String {
         match self {
             Self::Batch(name) => format!("batch-{name}"),
@@ -110,23 +113,61 @@ impl Cluster {
         .await
     }
 
-    /// Revokes every token of ours, but for those whose label `awaited` accepts.
-    pub async fn sweep_tickets(&self, awaited: impl Fn(&str) -> bool) -> Result<(), Error> {
-        #[derive(Deserialize)]
-        struct Secret {
-            metadata: Metadata,
-        }
-        #[derive(Deserialize)]
-        struct Metadata {
-            name: String,
-            labels: Labels,
-        }
-        for Secret { metadata } in self.list(&secrets(), &format!("labelSelector={LABEL}")).await? {
-            if !metadata.labels.get(LABEL).is_some_and(|purpose| awaited(purpose)) {
-                self.delete(&format!("{}/{}", secrets(), metadata.name), json!({})).await?;
-            }
-        }
-        Ok(())
+    /// Our tokens, but for those with these labels.
+    pub async fn left_tokens(&self, awaited: &HashSet<String>) -> Result<Vec<LeftToken>, Error> {
+        let mut tokens: Vec<LeftToken> =
+            self.list(&secrets(), &format!("labelSelector={LABEL}")).await?;
+        tokens.retain(|token| !awaited.contains(token.purpose()));
+        Ok(tokens)
+    }
+
+    pub async fn revoke_token(&self, token: &LeftToken) -> Result<(), Error> {
+        self.delete(&format!("{}/{}", secrets(), token.metadata.name), json!({})).await
+    }
+}
+
+/// The labels of the tokens that outlive an engine.
+pub fn awaited_tokens(snapshot: &Snapshot) -> HashSet<String> {
+    let machines = || snapshot.machines.values();
+    let booting = machines().filter(|m| m.status.has_user_data && !m.status.joined);
+    let joining = machines().filter(|m| {
+        m.spec.role.holds_quorum()
+            && m.status.work.as_ref().is_some_and(|it| it.action == Action::Join)
+    });
+    let handles = machines().filter_map(|m| m.status.handle.clone());
+    let handles = handles.chain(joining.map(|m| m.spec.uid.clone()));
+    let running = handles.map(|handle| TokenUse::Work(handle, Interval::default()).label());
+    booting.filter(|m| !m.is_leaving()).map(|m| m.spec.uid.clone()).chain(running).collect()
+}
+
+/// A token that nothing needs any more. Its name is half of it, and is never shown.
+#[derive(Deserialize)]
+pub struct LeftToken {
+    metadata: Metadata,
+    #[serde(default)]
+    data: Expiry,
+}
+
+#[derive(Default, Deserialize)]
+struct Expiry {
+    expiration: Option<String>,
+}
+
+impl LeftToken {
+    fn purpose(&self) -> &str {
+        self.metadata.labels.get(LABEL).map_or("", String::as_str)
+    }
+
+    /// `None` once it has expired.
+    pub fn finding(&self, now: Timestamp, cause: &str) -> Option<Finding> {
+        let text = STANDARD.decode(self.data.expiration.as_ref()?).ok()?;
+        let until = str::from_utf8(&text).ok()?.parse::<Timestamp>().ok().filter(|it| *it > now)?;
+        let text = format!(
+            "it lets a machine join the cluster until {until:.0}, and {cause}; to revoke it, run: \
+             kubectl -n {SYSTEM_NAMESPACE} delete secrets -l {LABEL}={}",
+            names::shell_word(self.purpose())
+        );
+        Some(Finding::warning(FindingKind::JoinTokenLeft, "a join token", text))
     }
 }
 

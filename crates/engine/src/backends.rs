@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Context, Failure, Interval, Joiner, Limits, Machine, Mark, Neighbour, Node, Observed, Presence,
-    Provider, ProviderView, Resources, Run, Site, Snapshot, Steward,
+    Context, Failure, Instance, Interval, Joiner, Limits, Listing, Machine, Mark, Neighbour, Node,
+    Observed, Presence, Provider, ProviderView, Resources, Run, Site, Snapshot, Steward,
 };
+
+use crate::Gate;
 
 const LISTING_TIMEOUT: Duration = Duration::from_mins(2);
 const LISTING_ATTEMPTS: u32 = 3;
@@ -18,6 +20,7 @@ pub struct Backends {
     pub providers: BTreeMap<String, Arc<dyn Provider>>,
     pub joiners: BTreeMap<String, Arc<dyn Joiner>>,
     pub steward: Option<Arc<dyn Steward>>,
+    pub gates: Vec<Arc<dyn Gate>>,
 }
 
 /// What providers and joiners are told of the cluster.
@@ -94,13 +97,17 @@ impl Backends {
             .filter(|m| m.spec.provider.as_deref() == Some(name) && !m.status.destroyed)
             .filter_map(|m| Some((m.status.provider_id.clone()?, m.mark(&snapshot.cluster.uid))))
             .collect();
+        let uids: BTreeSet<String> =
+            snapshot.machines.values().map(|m| m.spec.uid.clone()).collect();
         async move {
             let provider = provider.map_err(|failure| failure.message)?;
             let mut attempt = 1;
             loop {
-                let asking = ask(provider.as_ref(), &context, &recorded);
+                let asking = ask(provider.as_ref(), &context, &recorded, &uids);
                 match tokio::time::timeout(LISTING_TIMEOUT, asking).await {
-                    Ok(Ok(observed)) => return Ok(Observed { asked_at, ..observed }.into()),
+                    Ok(Ok(observed)) => {
+                        return Ok(Observed { asked_at, recorded: uids, ..observed }.into());
+                    }
                     Ok(Err(failure)) if failure.kind.is_passing() && attempt < LISTING_ATTEMPTS => {
                         tokio::time::sleep(Duration::from_millis(250) * attempt).await;
                         attempt += 1;
@@ -140,12 +147,37 @@ impl Backends {
     }
 }
 
+/// A listing may lag behind a destroy, and would then show a machine whose record has gone as a stray.
+async fn unlist_the_destroyed(
+    provider: &dyn Provider,
+    context: &Context,
+    listing: &mut Listing,
+    uids: &BTreeSet<String>,
+) {
+    let is_stray = |instance: &&Instance| {
+        let mark = instance.mark.as_ref().filter(|mark| mark.cluster == context.cluster.uid);
+        mark.is_some_and(|mark| !uids.contains(&mark.machine))
+            && !context.nodes.contains_key(&instance.name)
+    };
+    let ids: Vec<String> =
+        listing.instances.iter().filter(is_stray).map(|it| it.id.clone()).collect();
+    if !ids.is_empty() {
+        let answers = ids.iter().zip(provider.inspect(context, &ids).await);
+        let gone: HashSet<&String> =
+            answers.filter(|(_, it)| *it == Presence::Absent).map(|(id, _)| id).collect();
+        listing.instances.retain(|instance| !gone.contains(&instance.id));
+    }
+}
+
 async fn ask(
     provider: &dyn Provider,
     context: &Context,
     recorded: &[(String, Mark)],
+    uids: &BTreeSet<String>,
 ) -> Result<Observed, Failure> {
-    let (catalog, listing) = tokio::try_join!(provider.catalog(context), provider.list(context))?;
+    let (catalog, mut listing) =
+        tokio::try_join!(provider.catalog(context), provider.list(context))?;
+    unlist_the_destroyed(provider, context, &mut listing, uids).await;
     let listed: HashSet<_> = listing.instances.iter().map(|i| (&i.id, i.mark.as_ref())).collect();
     let (ids, marks): (Vec<String>, Vec<Mark>) =
         recorded.iter().filter(|(id, mark)| !listed.contains(&(id, Some(mark)))).cloned().unzip();

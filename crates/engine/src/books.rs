@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_cluster::{
-    Error, Subject, TokenUse, is_in_hand, is_taken_over, last_word, was_stopped,
+    Error, Subject, awaited_tokens, is_in_hand, is_taken_over, last_word, was_stopped,
 };
-use poolkeeper_model::{Action, Interval, NodePool, PoolStatus, Run, RunPhase, keys};
+use poolkeeper_model::{
+    Action, Finding, FindingKind, NodePool, PoolStatus, Run, RunPhase, Step, keys,
+};
 use poolkeeper_planner::Verdict;
 use tokio::time::timeout;
 
@@ -93,8 +95,9 @@ impl Engine {
         let subjects = approval.pools.keys().filter_map(|pool| pools.get(pool));
         let events =
             subjects.map(|pool| cluster.publish(Subject::of(&**pool), warning, &reason, &message));
-        futures::future::join_all(events).await;
-        store.saw(&cluster.close_run(run, verdict.phase, &verdict.findings).await?);
+        let (_, tokens) = tokio::join!(futures::future::join_all(events), self.tokens_left_by(run));
+        let findings = [&verdict.findings[..], &tokens].concat();
+        store.saw(&cluster.close_run(run, verdict.phase, &findings).await?);
         Ok(())
     }
 
@@ -118,20 +121,34 @@ impl Engine {
         }
     }
 
-    /// Revokes the tokens that a dead engine left, but for those that a boot or a playbook will need.
-    pub(crate) async fn sweep_tickets(&self) -> Result<(), Error> {
-        let awaited: HashSet<String> = self.store().read(|snapshot| {
-            let booting =
-                snapshot.machines.values().filter(|m| m.status.has_user_data && !m.status.joined);
-            let handles = snapshot.machines.values().filter_map(|m| m.status.handle.clone());
-            let joining = snapshot.machines.values().filter(|m| {
-                m.spec.role.holds_quorum()
-                    && m.status.work.as_ref().is_some_and(|it| it.action == Action::Join)
-            });
-            let handles = handles.chain(joining.map(|m| m.spec.uid.clone()));
-            let running = handles.map(|handle| TokenUse::Work(handle, Interval::default()).label());
-            booting.filter(|m| !m.is_leaving()).map(|m| m.spec.uid.clone()).chain(running).collect()
-        });
-        self.cluster().sweep_tickets(|uid| awaited.contains(uid)).await
+    /// Revokes the tokens that a dead engine or a failed request has left, but for those that a boot
+    /// or a playbook will need. No join may be in flight. Returns a warning for each that stays valid.
+    pub(crate) async fn sweep_tickets(&self) -> Result<Vec<Finding>, Error> {
+        let (cluster, mut findings) = (self.cluster(), Vec::new());
+        for token in cluster.left_tokens(&self.store().read(awaited_tokens)).await? {
+            if let Err(error) = cluster.revoke_token(&token).await {
+                // The API server's own words would name the Secret, which is half of the token.
+                let why = error.code().map_or("no answer".into(), |code| format!("HTTP {code}"));
+                let cause = format!("deleting its Secret in kube-system failed ({why})");
+                findings.extend(token.finding(cluster.now(), &cause));
+            }
+        }
+        Ok(findings)
+    }
+
+    /// What a run that may have made tokens must say of them as it ends.
+    async fn tokens_left_by(&self, run: &Run) -> Vec<Finding> {
+        let uses_one =
+            |step: &Step| matches!(step.action, Action::Create | Action::Join | Action::Mend);
+        if self.store().read(|snapshot| snapshot.busy.values().any(uses_one)) {
+            return Vec::new();
+        }
+        self.sweep_tickets().await.unwrap_or_else(|error| {
+            let text = format!("cannot make sure that its join tokens are revoked: {error}");
+            let has_joined = run.spec.approval.pools.values().any(|part| part.create > 0);
+            Vec::from_iter(
+                has_joined.then(|| Finding::warning(FindingKind::JoinTokenLeft, run.name(), text)),
+            )
+        })
     }
 }

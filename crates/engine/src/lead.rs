@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use poolkeeper_cluster::{Error, is_attended};
 use poolkeeper_model::{
-    Action, Backend, Finding, FindingKind, Losses, Observed, Run, RunPhase, Snapshot, Step,
+    Action, Backend, Finding, FindingKind, Observed, Run, RunPhase, Snapshot, Step,
 };
 use poolkeeper_planner::{Round, Verdict, pool_statuses, round};
 use tokio::task::JoinSet;
@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Engine;
 use crate::backends::unheard_providers;
 use crate::batch::Batches;
-use crate::steps::{Ended, Task, accepted_losses};
+use crate::steps::{Ended, Grounds, Task};
 
 /// How often logs and statuses are written, and time alone is a reason to plan again.
 const TICK: Duration = Duration::from_secs(1);
@@ -45,12 +45,14 @@ pub(crate) struct Leader {
     unsure: BTreeSet<String>,
     /// What was destroyed, by provider and ID: a lagging listing may still show it.
     destroyed: HashSet<(String, String)>,
+    /// The Snapshot's claimed names were read since the last run began and the last machine left.
+    knows_claimed_names: bool,
 }
 
 struct InFlight {
     run: String,
-    /// For a drain, the losses that it began with.
-    losses: Option<Losses>,
+    /// For a drain, whose acceptances it began with.
+    grounds: Option<Grounds>,
     stop: CancellationToken,
 }
 
@@ -82,6 +84,7 @@ impl Leader {
             awaited: HashMap::new(),
             unsure: BTreeSet::new(),
             destroyed: HashSet::new(),
+            knows_claimed_names: false,
         }
     }
 
@@ -89,7 +92,8 @@ impl Leader {
     pub async fn lead(&mut self) -> Result<(), Error> {
         self.has_led = true;
         let store = self.engine.store().clone();
-        unless_passing(self.engine.sweep_tickets().await)?;
+        // A token that stays is reported when a run ends.
+        _ = self.engine.sweep_tickets().await;
         // After an outage, a watch may have yet to show what the last leader did.
         while let Err(error) = store.catch_up().await {
             unless_passing(Err(error))?;
@@ -130,13 +134,22 @@ impl Leader {
             changes.mark_unchanged();
             let began = Instant::now();
             let ticked = began >= next_tick;
-            let (mut round, statuses) = store.read(|snapshot| {
+            let planned = store.read(|snapshot| {
                 let round = round(snapshot);
+                let names_machines =
+                    round.admitted.iter().any(|(step, _)| step.action == Action::Record);
+                if names_machines && !self.knows_claimed_names {
+                    return None;
+                }
                 self.start(snapshot, &round);
                 let wanted = ticked || !round.verdicts.is_empty();
                 let statuses = wanted.then(|| pool_statuses(snapshot, &round.next));
-                (round, statuses)
+                Some((round, statuses))
             });
+            let Some((mut round, statuses)) = planned else {
+                self.read_claimed_names().await?;
+                continue;
+            };
             let planning = began.elapsed();
             let wake = round.next.waits.iter().filter_map(|wait| wait.until).min();
             self.note_started(&round);
@@ -166,6 +179,18 @@ impl Leader {
                 self.hear(news).await?;
             }
         }
+    }
+
+    async fn read_claimed_names(&mut self) -> Result<(), Error> {
+        match self.engine.cluster().claimed_names().await {
+            Ok(names) => {
+                self.engine.store().amend(|snapshot| snapshot.claimed_names = names);
+                self.knows_claimed_names = true;
+            }
+            Err(error) if error.is_passing() => tokio::time::sleep(TICK).await,
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     /// Settles whose approvals count in this round, and stops what has lost its own.
@@ -205,6 +230,7 @@ impl Leader {
         let store = self.engine.store().clone();
         self.engine.0.journal.catch_up(run);
         self.caught_up.insert(run.name().to_owned());
+        self.knows_claimed_names = false;
         store.amend(|snapshot| {
             snapshot.site.ailing.extend(run.spec.ailing.iter().cloned());
             let providers = unheard_providers(snapshot, run);
@@ -235,7 +261,8 @@ impl Leader {
             snapshot.site.providers.values_mut().for_each(|view| view.observed = None);
         });
         engine.sweep_surges(&self.own_run).await;
-        unless_passing(engine.sweep_tickets().await)
+        _ = engine.sweep_tickets().await;
+        Ok(())
     }
 
     fn start(&mut self, snapshot: &Snapshot, round: &Round) {
@@ -244,7 +271,7 @@ impl Leader {
         }
         // A drain starts over when more may be lost than at its start, or less.
         for (machine, work) in &self.working {
-            if work.losses.is_some_and(|losses| losses != accepted_losses(snapshot, machine)) {
+            if work.grounds.as_ref().is_some_and(|it| *it != Grounds::of(snapshot, machine)) {
                 work.stop.cancel();
             }
         }
@@ -254,8 +281,8 @@ impl Leader {
             let booking = batches.book(&self.engine, step.action, backend.as_ref());
             let Some(task) = Task::new(&self.engine, snapshot, step, run) else { continue };
             let (stop, step) = (CancellationToken::new(), step.clone());
-            let losses = (step.action == Action::Drain).then_some(task.losses);
-            let work = InFlight { run: run.clone(), losses, stop: stop.clone() };
+            let grounds = (step.action == Action::Drain).then(|| task.grounds.clone());
+            let work = InFlight { run: run.clone(), grounds, stop: stop.clone() };
             self.working.insert(step.machine.clone(), work);
             if let Some(Backend::Provider(provider)) = backend
                 && snapshot
@@ -306,6 +333,7 @@ impl Leader {
                 });
             }
             News::Step(step, ended) => {
+                self.knows_claimed_names &= step.action != Action::Forget;
                 let run =
                     self.working.remove(&step.machine).map(|work| work.run).unwrap_or_default();
                 store.amend(|snapshot| {

@@ -9,6 +9,7 @@ mod batch;
 mod books;
 mod clinic;
 mod counts;
+mod gates;
 mod hosts;
 mod journal;
 mod just_made;
@@ -25,11 +26,12 @@ use tokio::sync::Semaphore;
 
 pub use backends::{Backends, context};
 pub use clinic::Clinic;
+pub use gates::Gate;
 use journal::Journal;
 use just_made::JustMade;
 pub use serve::Standing;
-use steps::Milestones;
 pub use steps::is_routine;
+use steps::{Milestones, Turns};
 
 /// Bounds the watches that a large batch of proofs holds open.
 const PARALLEL_PROBES: usize = 64;
@@ -46,6 +48,7 @@ struct Parts {
     journal: Journal,
     just_made: JustMade,
     milestones: Milestones,
+    turns: Turns,
 }
 
 impl Engine {
@@ -63,6 +66,7 @@ impl Engine {
             probes: Semaphore::new(PARALLEL_PROBES),
             just_made: JustMade::default(),
             milestones: Milestones::new(),
+            turns: Turns::default(),
             store,
             backends,
             proof,

@@ -84,6 +84,7 @@ pub async fn join(
     for (request, books) in requests.iter_mut().zip(books) {
         for checkpoint in books.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
             match checkpoint {
+                Checkpoint::HostData(_) => panic!("only a drain records host data"),
                 Checkpoint::ProviderId(id) => request.provider_id = id,
                 Checkpoint::HostKey(key) => request.host.host_key = Some(key),
                 Checkpoint::Handle(handle) => request.handle = handle,

@@ -3,13 +3,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Machine, NodePool, is_default};
+use crate::{Loss, Losses, Machine, NodePool, Revision, is_default};
 
 /// What a person said yes to. The engine does nothing that no approval covers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Approval {
     pub pools: BTreeMap<String, PoolApproval>,
+    /// The flags that were given. What they accept is named under each pool.
     #[serde(skip_serializing_if = "is_default")]
     pub losses: Losses,
 }
@@ -23,6 +24,12 @@ pub struct PoolApproval {
     /// How many new machines may be recorded and made.
     #[serde(skip_serializing_if = "is_default")]
     pub create: u32,
+    /// What the pool asked for in the plan. No machine is recorded once it asks for something else.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revision: Option<Revision>,
+    /// The losses that the plan showed, and that its drains may cause.
+    #[serde(skip_serializing_if = "is_default")]
+    pub accepted: BTreeSet<Loss>,
     /// The machines that may be drained: Machine UID by name, since names are reused.
     #[serde(skip_serializing_if = "is_default")]
     pub drain: BTreeMap<String, String>,
@@ -49,67 +56,20 @@ pub struct PoolApproval {
     pub delete: bool,
 }
 
-/// What a drain may give up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Losses {
-    /// Evict pods with emptyDir volumes, losing what is in them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub delete_empty_dir_data: bool,
-    /// Evict pods that no controller will make again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub delete_bare_pods: bool,
-    /// Remove a node that holds local persistent volumes, losing what is in them.
-    #[serde(skip_serializing_if = "is_default")]
-    pub delete_local_volumes: bool,
-    /// Delete pods whose disruption budget refuses their eviction.
-    #[serde(skip_serializing_if = "is_default")]
-    pub ignore_budgets: bool,
-    /// Drain a node although some of its pods will fit nowhere else.
-    #[serde(skip_serializing_if = "is_default")]
-    pub allow_pending_pods: bool,
-    /// Evict pods whose annotations ask not to be.
-    #[serde(skip_serializing_if = "is_default")]
-    pub ignore_do_not_evict: bool,
-}
-
-impl Losses {
-    pub fn in_words(self) -> Vec<&'static str> {
-        let all = [
-            (self.delete_empty_dir_data, "emptyDir data"),
-            (self.delete_bare_pods, "bare pods"),
-            (self.delete_local_volumes, "local volumes"),
-            (self.ignore_budgets, "broken budgets"),
-            (self.allow_pending_pods, "pending pods"),
-            (self.ignore_do_not_evict, "do-not-evict pods"),
-        ];
-        all.into_iter().filter_map(|(accepted, words)| accepted.then_some(words)).collect()
-    }
-
-    pub fn or(self, other: Losses) -> Losses {
-        Losses {
-            delete_empty_dir_data: self.delete_empty_dir_data || other.delete_empty_dir_data,
-            delete_bare_pods: self.delete_bare_pods || other.delete_bare_pods,
-            delete_local_volumes: self.delete_local_volumes || other.delete_local_volumes,
-            ignore_budgets: self.ignore_budgets || other.ignore_budgets,
-            allow_pending_pods: self.allow_pending_pods || other.allow_pending_pods,
-            ignore_do_not_evict: self.ignore_do_not_evict || other.ignore_do_not_evict,
-        }
-    }
-}
-
 impl Approval {
     /// The part that speaks of this machine, or with `None` of the whole pool.
     pub fn covering(&self, pool: &str, machine: Option<&str>) -> Option<&PoolApproval> {
         self.pools.get(pool).filter(|part| part.only.is_none() || part.only.as_deref() == machine)
     }
 
-    /// Whether a yes to this is a yes to all that `other` would make, drain or destroy.
+    /// Whether a yes to this is a yes to all that `other` would make, drain, destroy or lose.
     pub fn includes(&self, other: &Approval) -> bool {
         other.pools.iter().all(|(pool, part)| {
             self.pools.get(pool).is_some_and(|own| {
                 let named = |(name, uid): (&String, &String)| own.remove.get(name) == Some(uid);
                 part.create <= own.create
+                    && (part.create == 0 || part.revision == own.revision)
+                    && part.accepted.is_subset(&own.accepted)
                     && part.remove.iter().all(named)
                     && part.drain.iter().all(|it| named(it) || own.drain.get(it.0) == Some(it.1))
                     && part.discard.is_subset(&own.discard)
@@ -121,6 +81,10 @@ impl Approval {
 }
 
 impl PoolApproval {
+    pub fn takes_nodes(&self) -> bool {
+        !self.drain.is_empty() || !self.remove.is_empty()
+    }
+
     pub fn may_remove(&self, machine: &Machine) -> bool {
         self.remove.get(machine.name()) == Some(&machine.spec.uid)
     }

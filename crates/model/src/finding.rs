@@ -1,6 +1,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Loss;
+
 /// Something that stops a plan, or that its reader should know.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
@@ -11,6 +13,9 @@ pub struct Finding {
     pub object: String,
     /// What is the matter, and how to clear it.
     pub message: String,
+    /// What would have to be accepted, or has been, to go on regardless.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<Loss>,
 }
 
 #[derive(
@@ -27,12 +32,18 @@ displayed_as_stored!(Severity);
 #[serde(rename_all = "kebab-case")]
 pub enum FindingKind {
     BudgetBlocks,
+    BudgetWaits,
     OverlappingBudgets,
     BarePod,
     LocalData,
     PinnedVolume,
     WillNotFit,
     DoNotEvict,
+    JobInterrupted,
+    JobRunning,
+    VolumeCopies,
+    StorageUnhealthy,
+    GateFailed,
     /// Something that the forecast cannot judge.
     Unknown,
     PodStuck,
@@ -102,6 +113,7 @@ pub enum FindingKind {
     EtcdUnhealthy,
     QuorumLost,
     ClockSkew,
+    JoinTokenLeft,
     /// A kind that a newer version wrote.
     #[serde(other)]
     Other,
@@ -110,11 +122,20 @@ displayed_as_stored!(FindingKind);
 
 impl Finding {
     pub fn blocker(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { severity: Severity::Blocker, kind, object: object.into(), message: text.into() }
+        let (object, message) = (object.into(), text.into());
+        Self { severity: Severity::Blocker, kind, object, message, loss: None }
     }
 
     pub fn warning(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::blocker(kind, object, text) }
+    }
+
+    pub fn losing(self, loss: Loss) -> Self {
+        Self { loss: Some(loss), ..self }
+    }
+
+    pub fn into_warning(self) -> Self {
+        Self { severity: Severity::Warning, ..self }
     }
 
     /// Whether it marks a place where a roll was asked to wait, rather than a fault.

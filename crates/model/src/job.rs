@@ -56,6 +56,8 @@ pub struct Reply<Output> {
 /// A fact that must survive a crash in the middle of a step.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Checkpoint {
+    /// What pods keep on the host, before a drain takes away the only sign of it.
+    HostData(Vec<crate::workloads::HostData>),
     /// The machine exists under this ID, though it is not ready yet.
     ProviderId(String),
     /// The SSH host key met at first contact, as "type base64".

@@ -15,6 +15,7 @@ mod interval;
 mod job;
 mod joiner;
 pub mod keys;
+mod loss;
 mod machine;
 mod meta;
 pub mod names;
@@ -36,7 +37,7 @@ mod version;
 pub mod workloads;
 
 pub use adoption::{AdoptRequest, Adoption, Candidate};
-pub use approval::{Approval, Losses, PoolApproval};
+pub use approval::{Approval, PoolApproval};
 pub use etcd::{Etcd, EtcdMember, MemberHealth, host_in, with_port};
 pub use examination::{
     ApiServer, Certificate, Contents, Examination, HostReport, KnownHost, LocalEtcd, Purpose,
@@ -51,6 +52,7 @@ pub use joiner::{
     JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec, Occupant, Peers, PoolDressing,
     Ticket, Tickets,
 };
+pub use loss::{Accepted, Loss, LossKind, Losses};
 pub use machine::{
     Adopting, Express, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision,
     Setback, Work,

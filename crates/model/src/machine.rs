@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::workloads::HostData;
 use crate::{
     Action, AdoptRequest, Awaited, Carried, CreateRequest, Failure, Labels, MachineShape, Mark,
-    Meta, Node, NodePool, NodeSpec, Readiness, Rejoin, Repair, Role, Version, Workload, is_default,
-    keys, names,
+    Meta, Node, NodePool, NodeSpec, Readiness, Rejoin, Repair, Role, Soak, Version, Workload,
+    is_default, keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -158,6 +159,12 @@ pub struct MachineStatus {
     pub cordoned: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub drained: bool,
+    /// What the pods that were drained from it have left on its disks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub host_data: BTreeSet<HostData>,
+    /// The soak that its pool had when a roll drained it, which no later edit of the pool shortens.
+    #[serde(skip_serializing_if = "is_default")]
+    pub soak: Option<Soak>,
     /// What ran on it when a roll began to drain it.
     #[serde(skip_serializing_if = "is_default")]
     pub workloads: Option<Vec<Workload>>,
@@ -286,6 +293,11 @@ impl Machine {
 
     pub fn is_leaving(&self) -> bool {
         matches!(self.spec.state, MachineState::Surplus | MachineState::Removed)
+    }
+
+    /// Whether it is leaving, or a roll has set it aside to.
+    pub fn is_going(&self) -> bool {
+        self.is_leaving() || self.spec.state.is_of_roll()
     }
 
     /// Whether it could still be put back to work instead of being removed.

@@ -141,7 +141,8 @@ pub struct MachineShape {
 pub struct DrainPolicy {
     #[serde(flatten)]
     pub losses: Losses,
-    /// How long a drain may make no progress before it counts as blocked. The default is 5m.
+    /// How long a drain may make no progress before it counts as blocked. The default is 5m, and
+    /// 10m to 30m where it waits for an operator, a Job or storage.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Interval>,
     /// Start a second replica of a Deployment whose only one its budget does not let go.

@@ -46,7 +46,8 @@ pub enum Strategy {
     Surge,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The longer is the greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Soak {
     For(Interval),
     Manual,
@@ -182,8 +183,11 @@ pub struct Hold {
     pub overtaken: Vec<Revision>,
 }
 
-/// A Deployment, StatefulSet or ReplicaSet that had pods on a node when a roll drained it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+/// A controller that had pods on a node when a roll drained it.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "camelCase")]
 pub struct Workload {
     pub kind: String,
     pub namespace: String,
@@ -191,6 +195,12 @@ pub struct Workload {
     /// How many of its replicas were not Ready before that, which is not held against the roll.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unready: u32,
+    /// Only for a custom kind.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api_version: String,
+    /// How many pods a custom kind had then, as nothing else says how many it wants.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pods: u32,
 }
 
 /// Workloads whose pods a roll has left pending.
@@ -258,6 +268,12 @@ impl NodePool {
             || (wanted.flavor.is_some() && wanted.flavor != made.machine.flavor)
             || (wanted.image.is_some() && wanted.image != made.machine.image)
             || (minds_volume && wanted.boot_volume_gib != made.machine.boot_volume_gib)
+    }
+
+    /// Whether poolkeeper made the machine at another provider than the pool names now.
+    pub fn has_moved_from(&self, machine: &Machine) -> bool {
+        let named = &self.spec.provider;
+        named.is_some() && !machine.is_imported() && *named != machine.spec.provider
     }
 
     /// Whether a roll is to replace the machine.

@@ -33,6 +33,8 @@ pub struct Snapshot {
     pub made: BTreeMap<(String, String), u32>,
     /// What draining each node would cost, where a scale-down has to choose.
     pub disruption: BTreeMap<String, Disruption>,
+    /// Node names that stored data still points at, which no new machine may take.
+    pub claimed_names: BTreeSet<String>,
     /// Why the controller leaves a pool's work undone, by pool.
     pub held: BTreeMap<String, Finding>,
 }
@@ -110,6 +112,9 @@ pub struct Observed {
     pub foreign: BTreeSet<String>,
     /// Recorded IDs that exist, and that the listing left out.
     pub omitted: BTreeSet<String>,
+    /// The Machine UIDs that had a record around the time of the listing, which another run may
+    /// have made or removed meanwhile.
+    pub recorded: BTreeSet<String>,
 }
 
 impl ProviderView {

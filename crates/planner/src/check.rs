@@ -99,7 +99,8 @@ impl<'a> Check<'a> {
             Action::Record => {
                 let made = self.made.get(&(run.name(), step.pool.as_str())).copied().unwrap_or(0);
                 let undoing = part.rollback && pool.hold().is_some();
-                made < part.create + if undoing { pool.wanted_size(0) } else { 0 }
+                let is_as_shown = part.revision.as_ref().is_none_or(|it| *it == pool.asked());
+                is_as_shown && made < part.create + if undoing { pool.wanted_size(0) } else { 0 }
             }
             Action::Reject => part.rollback,
             Action::Supersede | Action::Vacate | Action::Cordon | Action::Drain => {

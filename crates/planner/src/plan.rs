@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use poolkeeper_model::names::some_of;
 use poolkeeper_model::{
     Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Snapshot, Step, keys,
 };
@@ -75,6 +76,7 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
             }
             lifecycle::advance(snapshot, pool, &machines, &directions, &marked, &mut next);
             report_hold(pool, &mut next);
+            report_other_provider(snapshot, pool, &machines, &mut next);
         }
     }
     quorum::spare_the_promoted(snapshot, &mut next);
@@ -214,6 +216,35 @@ fn report_left_behind(pool: &NodePool, unrecorded: &[&Node], next: &mut Next) {
             Finding::warning(FindingKind::OrphanedMachine, &node.name, text),
         );
     }
+}
+
+/// Unlike a new flavor, a new provider replaces no machine until a person asks for that.
+fn report_other_provider(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machines: &[&Machine],
+    next: &mut Next,
+) {
+    let is_left = |machine: &&&Machine| {
+        pool.has_moved_from(machine)
+            && !machine.is_leaving()
+            && !pool.is_old(machine, snapshot.node_of(machine))
+    };
+    let left: Vec<&str> = machines.iter().filter(is_left).map(|machine| machine.name()).collect();
+    if left.is_empty() {
+        return;
+    }
+    let command = match pool.spec.role.holds_quorum() {
+        true => format!("node replace {}", left[0]),
+        false => format!("pool roll {}", pool.name()),
+    };
+    let text = format!(
+        "new machines come from provider {}, and those that it has stay where they are ({}); to move \
+         them, run: poolkeeper {command}",
+        pool.spec.provider.as_deref().unwrap_or_default(),
+        some_of(&left, 3)
+    );
+    next.report(pool.name(), None, Finding::warning(FindingKind::Outdated, pool.name(), text));
 }
 
 fn report_hold(pool: &NodePool, next: &mut Next) {

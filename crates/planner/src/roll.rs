@@ -45,8 +45,13 @@ impl<'a> Roll<'a> {
         let (leaving, staying): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|m| m.is_leaving());
         let size = pool.wanted_size(staying.len() as u32);
         let (old, new) = staying.into_iter().partition(is_old);
-        let singly = outgoing.iter().all(|machine| machine.spec.replace);
-        let strategy = if singly { Strategy::Surge } else { pool.spec.rollout.strategy() };
+        let strategy = if outgoing.iter().all(|it| it.spec.replace && !pool.has_moved_from(it)) {
+            Strategy::Surge
+        } else if outgoing.iter().any(|machine| machine.status.soak.is_some()) {
+            Strategy::BlueGreen
+        } else {
+            pool.spec.rollout.strategy()
+        };
         Some(Self { snapshot, pool, old, new, leaving, strategy, size })
     }
 
@@ -71,10 +76,16 @@ impl<'a> Roll<'a> {
         (applies && settled).then(|| times.max().unwrap_or_default())
     }
 
+    /// The pool's, or the one that blue was drained under if that is longer.
+    pub fn soak(&self) -> Option<Soak> {
+        let promised = self.old.iter().filter_map(|machine| machine.status.soak);
+        promised.chain(self.pool.spec.rollout.soak).max()
+    }
+
     /// `None` where only `pool promote` will end it.
     pub fn soak_ends(&self) -> Option<Timestamp> {
-        let (began, spec) = (self.soak_began()?, &self.pool.spec);
-        match spec.rollout.soak {
+        let began = self.soak_began()?;
+        match self.soak() {
             _ if self.is_promoted() => Some(began),
             Some(Soak::Manual) => None,
             Some(Soak::For(time)) => Some(time.after(began)),
@@ -89,6 +100,20 @@ impl<'a> Roll<'a> {
     /// Whether none of its new machines needs a person, so that it can run to its end at any pace.
     pub(crate) fn is_steady(&self) -> bool {
         self.new.iter().all(|machine| self.is_available(machine) || self.is_coming(machine))
+    }
+
+    /// Whether the pool will end with fewer nodes than the roll set out to give it.
+    pub fn shrinks(&self) -> bool {
+        let serving = self.old.iter().filter(|machine| self.is_available(machine)).count();
+        let had = if self.is_rollback() { serving.max(self.new.len()) } else { self.new.len() };
+        (self.size as usize) < had
+    }
+
+    /// The size of a pool that states none. Once replacements are recorded, its count is too high.
+    pub fn unstated_size(&self) -> u32 {
+        let has_begun = self.old.iter().any(|machine| machine.spec.state.is_of_roll());
+        let replaced = if has_begun { 0 } else { self.old.len() };
+        self.pool.wanted_size((self.new.len() + replaced).max(self.old.len()) as u32)
     }
 
     pub fn is_rollback(&self) -> bool {
@@ -177,7 +202,8 @@ impl<'a> Turn<'_, 'a> {
         let (name, first) = (pool.name(), old.first().map(|machine| machine.name()));
         if pool.spec.size.is_none() && first.is_some() {
             let text = format!(
-                "it has machines to replace and states no size; run: poolkeeper pool scale {name} SIZE"
+                "it has machines to replace and states no size; to go on at the size that it has, run: \
+                 poolkeeper apply --pool {name}"
             );
             self.next.report(name, None, Finding::blocker(FindingKind::InvalidRecord, name, text));
             return 0;

@@ -1,7 +1,8 @@
 //! One turn of the engine's loop, without its I/O: plan, check, and judge which runs have ended.
 
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Readiness, Run, RunPhase, Severity, Snapshot, Step,
+    Action, Finding, FindingKind, LogEntry, Readiness, Run, RunPhase, Severity, Snapshot, Stage,
+    Step,
 };
 
 use crate::lifecycle::to_give_up;
@@ -68,6 +69,9 @@ pub fn timed_out(snapshot: &Snapshot, run: &Run) -> Vec<Finding> {
     for step in snapshot.busy.values().chain(&next.steps) {
         if run.spec.approval.covering(&step.pool, Some(&step.machine)).is_some() {
             let mut text = format!("time ran out at its {} step", step.action);
+            if let Some(entry) = last_progress(snapshot, step) {
+                text += &format!(" ({})", entry.text);
+            }
             // A run that is shorter than the proof's own limit would never say why.
             let node = snapshot.nodes.get(&step.machine);
             if step.action == Action::Prove
@@ -80,6 +84,18 @@ pub fn timed_out(snapshot: &Snapshot, run: &Run) -> Vec<Finding> {
     }
     findings.sort();
     findings
+}
+
+/// What a wait was last seen waiting for, in whichever run's log.
+fn last_progress<'a>(snapshot: &'a Snapshot, step: &Step) -> Option<&'a LogEntry> {
+    let is_wait = matches!(step.action, Action::Drain | Action::Settle);
+    let entries = snapshot
+        .runs
+        .values()
+        .filter(|run| is_wait && run.is_open())
+        .flat_map(|run| &run.status.log);
+    let own = entries.filter(|entry| entry.machine == step.machine).max_by_key(|entry| entry.at);
+    own.filter(|entry| entry.stage == Stage::Working && entry.action == Some(step.action))
 }
 
 fn judge(snapshot: &Snapshot, run: &Run, next: &Next, refused: &[(&Step, Refusal)]) -> Verdict {

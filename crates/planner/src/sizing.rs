@@ -34,6 +34,7 @@ impl<'a> Names<'a> {
             let instances = answers.flat_map(|answer| &answer.listing.instances);
             (snapshot.machines.keys().chain(snapshot.nodes.keys()).chain(snapshot.busy.keys()))
                 .chain(snapshot.invalid.keys().map(|(_, name)| name))
+                .chain(&snapshot.claimed_names)
                 .chain(instances.map(|instance| &instance.name))
                 .cloned()
                 .collect()

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use poolkeeper_model::{
     Action, Checkpoint, Express, Failure, FailureKind, Instance, Machine, MachineShape,
     MachineSpec, MachineState, MachineStatus, Meta, Node, NodePool, NodeSpec, Revision, Setback,
-    Snapshot, Step, Taint, Work, keys,
+    Snapshot, Step, Strategy, Taint, Work, keys,
 };
 
 /// What a new machine of this pool is made from, with the defaults filled in.
@@ -96,7 +96,7 @@ pub fn ask_to_replace(machine: &mut Machine, with_pool: Option<&Revision>) {
 
 fn forget_roll(status: &mut MachineStatus) {
     (status.workloads, status.settled_at, status.soaked_at) = (None, None, None);
-    status.awaited = None;
+    (status.awaited, status.soak) = (None, None);
 }
 
 /// Whether the step is written into the record before it starts. The others are one write.
@@ -119,11 +119,25 @@ pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
             machine.status.settled_at = None;
         }
         // Whoever cordoned the node, it is poolkeeper's to give back once poolkeeper has drained it.
-        Action::Drain => machine.status.cordoned = true,
+        Action::Drain => {
+            machine.status.cordoned = true;
+            keep_soak(machine, pool);
+        }
         Action::Unjoin => machine.status.unjoin_begun = true,
         _ => {}
     }
     machine.status.work = Some(work);
+}
+
+/// So that a file which is applied later, and knows of no soak, does not have blue deleted.
+fn keep_soak(machine: &mut Machine, pool: &NodePool) {
+    let is_blue = machine.spec.state == MachineState::Standby
+        && (!machine.spec.replace || pool.has_moved_from(machine))
+        && pool.hold().is_none()
+        && pool.spec.rollout.strategy() == Strategy::BlueGreen;
+    if is_blue {
+        machine.status.soak = machine.status.soak.max(pool.spec.rollout.soak);
+    }
 }
 
 /// From here on the host may become a Node, with the pool's present labels and taints.
@@ -138,6 +152,7 @@ pub fn begin_join(machine: &mut Machine, pool: &NodePool) {
 pub fn checkpoint(machine: &mut Machine, checkpoint: Checkpoint) {
     let status = &mut machine.status;
     match checkpoint {
+        Checkpoint::HostData(found) => status.host_data.extend(found),
         Checkpoint::ProviderId(id) => status.provider_id = Some(id),
         Checkpoint::HostKey(key) => status.host_key = status.host_key.take().or(Some(key)),
         Checkpoint::MachineId(id) => status.machine_id = Some(id),

@@ -57,6 +57,8 @@ pub(crate) fn report(
             let unrecorded = instance.mark.as_ref().is_some_and(|mark| {
                 mark.cluster == snapshot.cluster.uid && !recorded.contains(mark.machine.as_str())
             });
+            let was_recorded =
+                instance.mark.as_ref().is_some_and(|mark| answer.recorded.contains(&mark.machine));
             // One that is a Node was released or imported again, and is somebody's to keep.
             let is_node = snapshot.nodes.get(&instance.name).is_some_and(|node| {
                 let uid = node.labels.get(keys::MACHINE);
@@ -88,7 +90,7 @@ pub(crate) fn report(
                     instance.id
                 );
                 report(None, Finding::warning(FindingKind::OrphanedMachine, &instance.name, text));
-            } else if unrecorded && !is_node {
+            } else if unrecorded && !is_node && !was_recorded {
                 let remedy = match view.traits.keeps_hosts {
                     true => "reset Kubernetes on it and delete /var/lib/poolkeeper",
                     false => "destroy it there",

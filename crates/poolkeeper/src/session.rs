@@ -1,12 +1,15 @@
 //! A site and its cluster, connected.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use poolkeeper_cluster::{Access, Cluster};
 use poolkeeper_engine::{Clinic, Engine};
-use poolkeeper_model::{Machine, NodePool, Role, Snapshot, keys, names, with_port};
+use poolkeeper_model::{
+    Instance, Machine, NodePool, Observed, Role, Snapshot, keys, names, with_port,
+};
 
 use crate::error::{Error, Result};
 use crate::files::roster::Roster;
@@ -94,8 +97,29 @@ impl Session {
             explaining_delay(self.site.backends.observe(name, &self.snapshot), waiting).await
         }));
         for (name, answer) in names.iter().zip(answers.await) {
+            let answer = match answer {
+                Ok(observed) => Ok(self.with_newer_records(observed).await),
+                failed => failed,
+            };
             self.snapshot.site.providers.entry(name.clone()).or_default().observed = Some(answer);
         }
+    }
+
+    /// A machine that another run has made since the Snapshot was taken is no stray.
+    async fn with_newer_records(&self, mut observed: Arc<Observed>) -> Arc<Observed> {
+        let is_unknown = |instance: &Instance| {
+            let mark =
+                instance.mark.as_ref().filter(|mark| mark.cluster == self.snapshot.cluster.uid);
+            mark.is_some_and(|mark| !observed.recorded.contains(&mark.machine))
+                && !self.snapshot.nodes.contains_key(&instance.name)
+        };
+        if observed.listing.instances.iter().any(is_unknown) {
+            let machines = self.cluster.records::<Machine>().await.unwrap_or_default();
+            Arc::make_mut(&mut observed)
+                .recorded
+                .extend(machines.into_iter().map(|it| it.spec.uid));
+        }
+        observed
     }
 
     pub async fn engine(&self) -> Result<Engine> {

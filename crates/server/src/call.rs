@@ -87,6 +87,13 @@ impl Call {
 
     pub fn order(&self, change: Change) -> Order {
         let caller = self.caller.name.clone();
-        Order { change, losses: Losses::default(), caller, dry_run: false, approval: None }
+        Order {
+            change,
+            losses: Losses::default(),
+            remember: false,
+            caller,
+            dry_run: false,
+            approval: None,
+        }
     }
 }

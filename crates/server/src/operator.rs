@@ -50,6 +50,8 @@ pub enum Change {
 pub struct Order {
     pub change: Change,
     pub losses: Losses,
+    /// Whether what those accept in its plan is accepted from now on.
+    pub remember: bool,
     pub caller: String,
     pub dry_run: bool,
     /// From a dry run. Nothing is done beyond the plan that it stands for.

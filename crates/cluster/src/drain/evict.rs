@@ -1,11 +1,13 @@
 //! Evicting a node's pods, and waiting for them to go.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use poolkeeper_model::{Failure, Finding, FindingKind, Node, Reporter};
+use poolkeeper_model::workloads::{Manager, Stance};
+use poolkeeper_model::{Failure, Finding, FindingKind, LossKind, Node, Reporter};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
@@ -14,9 +16,10 @@ use super::filter::{Fate, Filter};
 use super::holdout::{Answer, Holdout, Refusal, describe, is_budgets_answer, is_ending, ration};
 use super::surge::Surges;
 use super::turns::Queue;
-use super::{Drain, blocked, is_dead};
+use super::{Drain, PATIENCE, SHORT_PATIENCE, blocked, is_dead};
 use crate::Error;
 use crate::budgets::Budget;
+use crate::operators::{Managers, evident_manager};
 use crate::pods::Pod;
 use crate::watch::{Kind, Mirror};
 
@@ -25,11 +28,27 @@ const TICK: Duration = Duration::from_secs(1);
 const PARALLEL_EVICTIONS: usize = 16;
 /// How many replacements of one controller's pods are evicted before it counts as a loop.
 const MOST_RETURNS: usize = 3;
+/// How long an operator gets to move a pod before a budget that is to be ignored is broken.
+const OPERATORS_CHANCE: Duration = Duration::from_mins(1);
+/// How long a Job that cannot be retried is waited for, where the run has no time limit of its own.
+const JOB_PATIENCE: Duration = Duration::from_mins(30);
+
+/// Which pods are to go.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    All,
+    /// All but the per-node ones.
+    Clients,
+}
+
+/// Who manages each budget that has mattered so far, by its UID.
+type Managed = HashMap<String, Option<Manager>>;
 
 impl Drain<'_> {
     /// Returns the pods that stay. If any pod may not go, or there are `objections`, none is evicted.
     pub(super) async fn evict_all(
         &self,
+        reach: Reach,
         mut objections: Vec<Finding>,
         reporter: &dyn Reporter,
     ) -> Result<Vec<Pod>, Failure> {
@@ -40,18 +59,24 @@ impl Drain<'_> {
             Mirror::<Budget>::open(cluster, Budget::PATH, None)
         )?;
         let original: HashSet<String> = pods.iter().map(|pod| pod.metadata.uid.clone()).collect();
-        let mut filter = Filter::new(self.losses);
+        let mut filter = Filter::default();
+        let (managers, mut managed) = (Managers::new(cluster), Managed::new());
+        let mut recorded: HashSet<String> = HashSet::new();
         let mut answers: HashMap<String, Answer> = HashMap::new();
         let mut returns: HashMap<String, HashSet<String>> = HashMap::new();
         let mut queues: HashMap<String, Arc<Queue>> = HashMap::new();
         let (mut fewest, mut progress, mut hope) = (usize::MAX, Instant::now(), Instant::now());
-        let surging = self.surging_uid().filter(|_| !self.losses.ignore_budgets);
-        let mut surges = Surges::resume(cluster, self.node, surging).await?;
+        let mut surges = Surges::resume(cluster, self.node, self.surging_uid()).await?;
         let mut has_left_balancers = false;
 
         loop {
             surges.tend(pods.iter()).await?;
-            filter.look_up_daemon_sets(cluster, pods.iter()).await?;
+            filter.look_up(cluster, pods.iter()).await?;
+            for (pod, budget) in self.doubtful_budgets(&pods, &budgets, &answers) {
+                if let Entry::Vacant(unknown) = managed.entry(budget.metadata.uid.clone()) {
+                    unknown.insert(managers.of(budget, pod).await?);
+                }
+            }
             let node = self.watched_node();
             if node.as_ref().is_some_and(|node| !node.unschedulable) {
                 return Err(Failure::try_later("someone has uncordoned it"));
@@ -59,32 +84,40 @@ impl Drain<'_> {
             let (mut staying, mut holdouts) = (Vec::new(), Vec::new());
             for pod in pods.iter() {
                 let newcomer = !original.contains(&pod.metadata.uid);
-                match filter.fate(pod, node.as_deref(), cluster.now()) {
-                    Fate::Stay => staying.push(pod),
-                    _ if newcomer && filter.goes_with_node(pod, budgets.iter()) => {
-                        staying.push(pod)
+                let fate = filter.fate(pod, node.as_deref(), cluster.now(), &self.accepted);
+                let is_per_node = pod.is_per_node();
+                // A per-node pod that tolerates the cordon is a DaemonSet's in all but name.
+                let stays = (newcomer || (is_per_node && pod.tolerates_cordon()))
+                    && filter.goes_with_node(pod, node.as_deref(), budgets.iter(), &self.accepted);
+                let running = match fate {
+                    _ if stays || fate == Fate::Stay => {
+                        staying.push(pod);
+                        continue;
                     }
-                    Fate::Refuse(findings) => objections.extend(findings),
-                    Fate::Await | Fate::Evict => {
-                        objections
-                            .extend(newcomer.then(|| count_return(&mut returns, pod)).flatten());
-                        let budgets: Vec<_> = budgets.iter().filter(|b| b.covers(pod)).collect();
-                        let queue = budgets.first().map(|budget| {
-                            let entry = queues.entry(budget.metadata.uid.clone());
-                            entry.or_insert_with_key(|uid| Queue::of(uid)).clone()
-                        });
-                        let refusal = match answers.get(&pod.metadata.uid) {
-                            Some(Answer::Refused(refusal)) if !is_ending(pod) => Some(refusal),
-                            _ => None,
-                        };
-                        let awaits = surges.awaited_by(pod);
-                        holdouts.push(Holdout { pod, budgets, queue, refusal, awaits });
+                    Fate::Refuse(findings) => {
+                        objections.extend(findings);
+                        continue;
                     }
-                }
+                    _ if is_per_node && reach == Reach::Clients => continue,
+                    Fate::Finish(finding) => Some(finding),
+                    Fate::Stay | Fate::Await | Fate::Evict => None,
+                };
+                objections.extend(newcomer.then(|| count_return(&mut returns, pod)).flatten());
+                let mut holdout = self.holdout(pod, &budgets, &managed, &mut queues);
+                holdout.refusal = match answers.get(&pod.metadata.uid) {
+                    Some(Answer::Refused(refusal)) if !is_ending(pod) => Some(refusal),
+                    _ => None,
+                };
+                let (awaits, is_on_dead_node) = (surges.awaited_by(pod), is_dead(node.as_deref()));
+                holdouts.push(Holdout { running, awaits, is_on_dead_node, ..holdout });
             }
             if !objections.is_empty() {
                 return Err(blocked(objections));
             }
+            let unrecorded =
+                holdouts.iter().filter(|it| recorded.insert(it.pod.metadata.uid.clone()));
+            let unrecorded: Vec<&Pod> = unrecorded.map(|holdout| holdout.pod).collect();
+            self.record_host_data(&unrecorded, reporter).await?;
             if !std::mem::replace(&mut has_left_balancers, true)
                 && let Some(node) = &node
             {
@@ -97,10 +130,7 @@ impl Drain<'_> {
             if holdouts.len() < fewest {
                 (fewest, progress) = (holdouts.len(), Instant::now());
             }
-            // The others may need DNS or a storage driver until they have shut down.
-            if !holdouts.iter().all(|holdout| holdout.pod.is_critical()) {
-                holdouts.retain(|holdout| !holdout.pod.is_critical());
-            }
+            keep_those_in_turn(&mut holdouts);
             let refused: Vec<_> =
                 holdouts.iter().filter_map(Holdout::refused_by_one_budget).collect();
             if surges.start(refused).await {
@@ -119,13 +149,15 @@ impl Drain<'_> {
             if !holdouts.iter().all(Holdout::is_hopeless) {
                 hope = Instant::now();
             }
-            let limit = self.limit(progress, false).min(self.limit(hope, true));
+            let limit = self
+                .limit(progress, self.patience_for(&holdouts))
+                .min(self.limit(hope, SHORT_PATIENCE));
             let mut due: Vec<&Holdout> = holdouts.iter().filter(|h| h.is_due(&answers)).collect();
-            let all_asked = due.iter().all(|holdout| holdout.refusal.is_some());
+            let all_asked = due.iter().all(|it| it.refusal.is_some());
             if all_asked && (Instant::now() >= limit || holdouts.iter().all(Holdout::is_overlapped))
             {
-                let explain = |h: &Holdout| h.finding(surges.reason_against(h.pod), cluster.now());
-                return Err(blocked(holdouts.iter().map(explain).collect()));
+                let explain = |h: &Holdout| h.findings(surges.reason_against(h.pod), cluster.now());
+                return Err(blocked(holdouts.iter().flat_map(explain).collect()));
             }
             reporter.progress(&describe(&holdouts));
 
@@ -139,9 +171,7 @@ impl Drain<'_> {
                 continue;
             }
             let passed = ration(&mut due);
-            let dead = is_dead(node.as_deref());
-            let evictions: Vec<_> =
-                due.into_iter().map(|holdout| self.evict(holdout, dead)).collect();
+            let evictions: Vec<_> = due.into_iter().map(|holdout| self.evict(holdout)).collect();
             let new: Vec<_> = futures::stream::iter(evictions)
                 .buffer_unordered(PARALLEL_EVICTIONS)
                 .collect()
@@ -161,11 +191,75 @@ impl Drain<'_> {
         }
     }
 
-    async fn evict(&self, holdout: &Holdout<'_>, dead: bool) -> (String, Answer) {
+    fn holdout<'a>(
+        &self,
+        pod: &'a Pod,
+        budgets: &'a Mirror<Budget>,
+        managed: &'a Managed,
+        queues: &mut HashMap<String, Arc<Queue>>,
+    ) -> Holdout<'a> {
+        let budgets: Vec<&Budget> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
+        let queue = budgets.first().map(|budget| {
+            let entry = queues.entry(budget.metadata.uid.clone());
+            entry.or_insert_with_key(|uid| Queue::of(uid)).clone()
+        });
+        let manager = |budget: &Budget| managed.get(&budget.metadata.uid)?.as_ref();
+        let stance =
+            |it: &&Budget| Stance::of(&it.metadata.full_name(), manager(it), &self.accepted);
+        Holdout {
+            // Under several, the pod is deleted only if each may be broken.
+            stance: budgets.iter().map(stance).min().unwrap_or(Stance::Honour),
+            manager: budgets.iter().find_map(|budget| manager(budget)),
+            budgets,
+            queue,
+            ..Holdout::of(pod)
+        }
+    }
+
+    /// Those whose manager decides what happens next: they have refused, or may be broken. One that
+    /// only waits for its pods to turn Ready is not worth a request.
+    fn doubtful_budgets<'a>(
+        &self,
+        pods: &'a Mirror<Pod>,
+        budgets: &'a Mirror<Budget>,
+        answers: &HashMap<String, Answer>,
+    ) -> Vec<(&'a Pod, &'a Budget)> {
+        let may_break_any = self.accepted.kinds.ignore_budgets
+            || self.accepted.named.iter().any(|loss| loss.kind == LossKind::IgnoreBudgets);
+        let is_refused =
+            |pod: &Pod| matches!(answers.get(&pod.metadata.uid), Some(Answer::Refused(_)));
+        let pairs = (pods.iter().filter(|pod| may_break_any || is_refused(pod)))
+            .flat_map(|pod| budgets.iter().filter(|it| it.covers(pod)).map(move |it| (pod, it)));
+        let matters = |(pod, budget): &(&Pod, &Budget)| {
+            may_break_any || budget.never_allows() || evident_manager(budget, pod).is_some()
+        };
+        pairs.filter(matters).collect()
+    }
+
+    fn patience_for(&self, holdouts: &[Holdout]) -> Duration {
+        let for_job =
+            self.deadline.map_or(JOB_PATIENCE, |deadline| deadline - Instant::now() + JOB_PATIENCE);
+        let each = holdouts.iter().filter_map(|holdout| match holdout.running {
+            Some(_) => Some(for_job),
+            None => holdout.operators_patience(),
+        });
+        each.max().unwrap_or(PATIENCE)
+    }
+
+    fn may_break(&self, holdout: &Holdout) -> bool {
+        let chance = self.patience.map_or(OPERATORS_CHANCE, |it| OPERATORS_CHANCE.min(it / 2));
+        match holdout.stance {
+            Stance::Break => true,
+            Stance::BreakLate => holdout.refusal.is_some_and(|it| it.since.elapsed() >= chance),
+            Stance::Honour | Stance::Wait => false,
+        }
+    }
+
+    async fn evict(&self, holdout: &Holdout<'_>) -> (String, Answer) {
         let (cluster, pod) = (self.store.cluster(), holdout.pod);
         // The UID keeps a retry from hitting a new pod of the same name.
         let mut options = json!({"preconditions": {"uid": pod.metadata.uid}});
-        if dead {
+        if holdout.is_on_dead_node {
             options["gracePeriodSeconds"] = 1.into();
         }
         let eviction = json!({
@@ -182,12 +276,13 @@ impl Drain<'_> {
             None => request.await,
         };
         let by_budget = |error: &Error| !holdout.budgets.is_empty() && is_budgets_answer(error);
-        if self.losses.ignore_budgets && result.as_ref().is_err_and(by_budget) {
+        if self.may_break(holdout) && result.as_ref().is_err_and(by_budget) {
             result = cluster.delete(&pod.path(), options).await;
         }
         let answer = match result {
             Err(error) if error.code() != Some(404) => Answer::Refused(Refusal {
                 at: Instant::now(),
+                since: holdout.refusal.map_or_else(Instant::now, |earlier| earlier.since),
                 budget_version: holdout
                     .budgets
                     .first()
@@ -197,6 +292,17 @@ impl Drain<'_> {
             _ => Answer::Accepted,
         };
         (pod.metadata.uid.clone(), answer)
+    }
+}
+
+/// A node's own agents go last, and before them the critical pods: the others may need DNS or a
+/// storage driver until they have shut down. A pod that waits for its operator holds up no critical one.
+fn keep_those_in_turn(holdouts: &mut Vec<Holdout>) {
+    if !holdouts.iter().all(|holdout| holdout.pod.is_per_node()) {
+        holdouts.retain(|holdout| !holdout.pod.is_per_node());
+    }
+    if holdouts.iter().any(|it| !it.pod.is_critical() && it.operators_patience().is_none()) {
+        holdouts.retain(|holdout| !holdout.pod.is_critical());
     }
 }
 

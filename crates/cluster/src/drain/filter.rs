@@ -1,18 +1,25 @@
 //! What becomes of each pod on a node: kubectl's filters, in kubectl's order.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap};
 
+use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
-use poolkeeper_model::{Finding, FindingKind, Interval, Losses, Node, Readiness};
-use serde::de::IgnoredAny;
+use poolkeeper_model::workloads::{Harm, Stance};
+use poolkeeper_model::{Accepted, Finding, FindingKind, Interval, Node, Readiness};
+use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::jobs::Job;
 use crate::budgets::Budget;
+use crate::operators::{self, evident_manager};
 use crate::pods::Pod;
 use crate::{Cluster, Error};
 
 /// How long past its grace period a pod is waited for on a node that cannot stop it.
 const OVERDUE: Interval = Interval::seconds(60);
+const ASKED_AT_ONCE: usize = 8;
+/// The kinds that name each of their ReplicaSets after themselves and the value of this label.
+const HASH_LABELS: [(&str, &str); 2] =
+    [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")];
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Fate {
@@ -20,15 +27,24 @@ pub(crate) enum Fate {
     Stay,
     /// It is on its way out.
     Await,
+    /// It is left to finish its work. The finding is for when that takes too long.
+    Finish(Finding),
     Evict,
     /// Evicting it would lose something that nobody has agreed to lose.
     Refuse(Vec<Finding>),
 }
 
+/// What has been looked up of the pods' controllers, by path.
+#[derive(Default)]
 pub(crate) struct Filter {
-    losses: Losses,
-    /// Whether each DaemonSet exists, by path.
+    /// Whether each exists.
     daemon_sets: HashMap<String, bool>,
+    jobs: HashMap<String, Option<Job>>,
+}
+
+fn job_path(pod: &Pod) -> Option<String> {
+    let owner = pod.controller().filter(|it| it.kind == "Job" && !it.is_custom())?;
+    Some(format!("/apis/batch/v1/namespaces/{}/jobs/{}", pod.metadata.namespace, owner.name))
 }
 
 fn daemon_set_path(pod: &Pod) -> Option<String> {
@@ -44,29 +60,104 @@ pub(crate) fn may_return(pod: &Pod) -> bool {
         && pod.tolerates_cordon()
 }
 
-impl Filter {
-    pub fn new(losses: Losses) -> Self {
-        Self { losses, daemon_sets: HashMap::new() }
-    }
+async fn find_each<T: DeserializeOwned>(
+    cluster: &Cluster,
+    paths: BTreeSet<String>,
+) -> Result<Vec<(String, Option<T>)>, Error> {
+    let find = |path: String| async move { cluster.find(&path).await.map(|found| (path, found)) };
+    let asking: Vec<_> = paths.into_iter().map(find).collect();
+    futures::stream::iter(asking).buffer_unordered(ASKED_AT_ONCE).try_collect().await
+}
 
-    pub async fn look_up_daemon_sets(
+impl Filter {
+    pub async fn look_up(
         &mut self,
         cluster: &Cluster,
         pods: impl Iterator<Item = &Pod>,
     ) -> Result<(), Error> {
-        for path in pods.filter_map(daemon_set_path).collect::<Vec<_>>() {
-            if let Entry::Vacant(unknown) = self.daemon_sets.entry(path) {
-                let exists = cluster.find::<IgnoredAny>(unknown.key()).await?.is_some();
-                unknown.insert(exists);
-            }
+        let (mut daemon_sets, mut jobs) = (BTreeSet::new(), BTreeSet::new());
+        for pod in pods {
+            daemon_sets
+                .extend(daemon_set_path(pod).filter(|it| !self.daemon_sets.contains_key(it)));
+            let matters = !pod.is_finished() || pod.has_host_path();
+            jobs.extend(job_path(pod).filter(|it| matters && !self.jobs.contains_key(it)));
         }
+        let found = find_each::<IgnoredAny>(cluster, daemon_sets).await?;
+        self.daemon_sets.extend(found.into_iter().map(|(path, it)| (path, it.is_some())));
+        self.jobs.extend(find_each(cluster, jobs).await?);
         Ok(())
     }
 
-    pub fn fate(&self, pod: &Pod, node: Option<&Node>, now: Timestamp) -> Fate {
-        let daemon_set = daemon_set_path(pod).filter(|_| !pod.is_finished());
-        let managed = daemon_set.as_ref().map(|path| self.daemon_sets.get(path) == Some(&true));
-        if managed == Some(true) || pod.is_mirror() {
+    fn job(&self, pod: &Pod) -> Option<&Job> {
+        self.jobs.get(&job_path(pod)?)?.as_ref()
+    }
+
+    /// `None` unless it is a running pod of a DaemonSet.
+    fn has_its_daemon_set(&self, pod: &Pod) -> Option<bool> {
+        let path = daemon_set_path(pod).filter(|_| !pod.is_finished());
+        path.map(|path| self.daemon_sets.get(&path) == Some(&true))
+    }
+
+    /// What a loss of the pod is accepted by. It outlasts the pod, and any ReplicaSet or scheduled Job.
+    pub fn workload(&self, pod: &Pod) -> String {
+        let namespace = &pod.metadata.namespace;
+        let Some(owner) = pod.controller().filter(|_| !pod.is_mirror()) else {
+            return format!("Pod {}", pod.metadata.full_name());
+        };
+        let hashed = HASH_LABELS.into_iter().find_map(|(label, kind)| {
+            let hash = pod.metadata.labels.get(label).filter(|_| owner.kind == "ReplicaSet")?;
+            Some((kind, owner.name.strip_suffix(hash)?.strip_suffix('-')?))
+        });
+        let scheduled = || Some(("CronJob", self.job(pod)?.cron_job()?));
+        let (kind, name) = hashed.or_else(scheduled).unwrap_or((&owner.kind, &owner.name));
+        format!("{kind} {namespace}/{name}")
+    }
+
+    /// What evicting it would cost.
+    pub fn harms(&self, pod: &Pod, node: Option<&Node>) -> Vec<Harm> {
+        let daemon_set = self.has_its_daemon_set(pod);
+        let is_the_nodes = daemon_set == Some(true)
+            || pod.is_mirror()
+            || crate::proof::is_probe(pod)
+            || (pod.is_per_node() && pod.tolerates_cordon());
+        if is_the_nodes || pod.is_finished() || pod.metadata.deletion_timestamp.is_some() {
+            return Vec::new();
+        }
+        let empty_dirs: Vec<String> = pod.empty_dirs().into_iter().map(Into::into).collect();
+        let mut harms =
+            Vec::from_iter((!empty_dirs.is_empty()).then_some(Harm::EmptyDirs(empty_dirs)));
+        harms.extend(
+            (pod.controller().is_none() || daemon_set == Some(false)).then_some(Harm::Bare),
+        );
+        // On a node that is down, its work has been interrupted already.
+        if node.is_some_and(|node| node.readiness == Readiness::Ready) {
+            harms.extend(pod.stay_request().map(Harm::AsksToStay));
+            let outcome =
+                |job: &Job| if job.retries(pod) { Harm::JobRestarts } else { Harm::JobFails };
+            harms.extend(self.job(pod).map(outcome));
+        }
+        harms
+    }
+
+    /// A blocker for each of its harms that nobody has accepted.
+    pub fn objections(&self, pod: &Pod, node: Option<&Node>, accepted: &Accepted) -> Vec<Finding> {
+        let workload = self.workload(pod);
+        let harms =
+            self.harms(pod, node).into_iter().filter(|it| !it.is_accepted(&workload, accepted));
+        harms.map(|harm| harm.finding(pod.metadata.full_name(), &workload, accepted)).collect()
+    }
+
+    pub fn fate(
+        &self,
+        pod: &Pod,
+        node: Option<&Node>,
+        now: Timestamp,
+        accepted: &Accepted,
+    ) -> Fate {
+        // Longhorn never lifts its budget on a dead node, where its own records say what is at stake.
+        let is_dead_agent =
+            super::is_dead(node) && operators::of(pod).is_some_and(|it| it.is_per_node);
+        if self.has_its_daemon_set(pod) == Some(true) || pod.is_mirror() || is_dead_agent {
             return Fate::Stay;
         }
         if let Some(grace_ends) = pod.metadata.deletion_timestamp {
@@ -74,31 +165,12 @@ impl Filter {
                 && now > OVERDUE.after(grace_ends);
             return if super::is_dead(node) || stuck { Fate::Stay } else { Fate::Await };
         }
-        if pod.is_finished() || crate::proof::is_probe(pod) {
-            return Fate::Evict;
+        let objections = self.objections(pod, node, accepted);
+        match objections.iter().find(|finding| finding.kind == FindingKind::JobRunning) {
+            Some(running) => Fate::Finish(running.clone()),
+            None if objections.is_empty() => Fate::Evict,
+            None => Fate::Refuse(objections),
         }
-
-        let mut findings = Vec::new();
-        let mut refuse = |kind, text: String| {
-            findings.push(Finding::blocker(kind, pod.metadata.full_name(), text));
-        };
-        let (node, empty_dirs) = (&pod.spec.node_name, pod.empty_dirs());
-        if !empty_dirs.is_empty() && !self.losses.delete_empty_dir_data {
-            let text = format!(
-                "evicting it from {node} loses what is in its emptyDir {}; to accept that, pass \
-                 --delete-emptydir-data",
-                empty_dirs.join(", ")
-            );
-            refuse(FindingKind::LocalData, text);
-        }
-        if (pod.controller().is_none() || managed == Some(false)) && !self.losses.delete_bare_pods {
-            let text = format!(
-                "no controller will make it again once it is evicted from {node}; move it yourself, \
-                 or pass --delete-bare-pods"
-            );
-            refuse(FindingKind::BarePod, text);
-        }
-        if findings.is_empty() { Fate::Evict } else { Fate::Refuse(findings) }
     }
 
     /// A pod that keeps coming back is evicted once, as kubectl does, and its replacement then left
@@ -106,28 +178,41 @@ impl Filter {
     pub fn goes_with_node<'a>(
         &self,
         pod: &Pod,
-        mut budgets: impl Iterator<Item = &'a Budget>,
+        node: Option<&Node>,
+        budgets: impl Iterator<Item = &'a Budget>,
+        accepted: &Accepted,
     ) -> bool {
-        may_return(pod)
+        let is_per_node = pod.is_per_node();
+        let lets_it_go = |budget: &Budget| {
+            let manager = evident_manager(budget, pod);
+            (is_per_node && budget.allows_one())
+                || Stance::of(&budget.metadata.full_name(), manager.as_ref(), accepted).breaks()
+        };
+        (is_per_node || may_return(pod))
             && pod.claims().next().is_none()
-            && (self.losses.delete_empty_dir_data || pod.empty_dirs().is_empty())
-            && (self.losses.ignore_budgets || !budgets.any(|budget| budget.covers(pod)))
+            && self.objections(pod, node, accepted).is_empty()
+            && budgets.filter(|budget| budget.covers(pod)).all(lets_it_go)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use poolkeeper_model::{LossKind, Losses};
     use serde_json::{Value, json};
 
     use super::*;
 
-    fn fate(losses: Losses, readiness: Readiness, mut pod: Value) -> String {
+    fn fate(kinds: Losses, readiness: Readiness, pod: Value) -> String {
+        fate_under(&Accepted { kinds, ..Accepted::default() }, readiness, pod)
+    }
+
+    fn fate_under(accepted: &Accepted, readiness: Readiness, mut pod: Value) -> String {
         pod["metadata"]["namespace"] = "ns".into();
-        let mut filter = Filter::new(losses);
+        let mut filter = Filter::default();
         filter.daemon_sets.insert("/apis/apps/v1/namespaces/ns/daemonsets/logs".into(), true);
         let node = Node { readiness, ..Node::default() };
         let now = "2026-01-01T00:10:00Z".parse().unwrap();
-        match filter.fate(&serde_json::from_value(pod).unwrap(), Some(&node), now) {
+        match filter.fate(&serde_json::from_value(pod).unwrap(), Some(&node), now, accepted) {
             Fate::Refuse(findings) => {
                 findings.iter().map(|f| f.kind.to_string()).collect::<Vec<_>>().join(" ")
             }
@@ -143,7 +228,7 @@ mod tests {
 
     #[test]
     fn follows_kubectl() {
-        let scratch = json!({"volumes": [{"name": "tmp", "emptyDir": {"medium": "Memory"}}]});
+        let scratch = json!({"volumes": [{"name": "tmp", "emptyDir": {}}]});
         let cases = [
             (json!({"metadata": owned_by("ReplicaSet", "web")}), "Evict"),
             (json!({"metadata": owned_by("DaemonSet", "logs"), "spec": scratch}), "Stay"),
@@ -170,6 +255,28 @@ mod tests {
             fate(Losses { delete_empty_dir_data: true, ..bare }, Readiness::Ready, pod),
             "Evict"
         );
+    }
+
+    #[test]
+    fn a_named_loss_covers_its_workloads_later_pods_and_no_other() {
+        let named = [LossKind::DeleteEmptyDirData.of("Deployment ns/web")].into();
+        let accepted = Accepted { named, ..Accepted::default() };
+        let of_set = |name: &str| {
+            let mut metadata = owned_by("ReplicaSet", name);
+            metadata["labels"] = json!({"pod-template-hash": name.rsplit('-').next()});
+            let spec = json!({"volumes": [{"name": "tmp", "emptyDir": {}}]});
+            fate_under(&accepted, Readiness::Ready, json!({"metadata": metadata, "spec": spec}))
+        };
+        assert_eq!([of_set("web-5d8f"), of_set("web-77c4")], ["Evict", "Evict"]);
+        assert_eq!(of_set("web-admin-5d8f"), "local-data");
+    }
+
+    #[test]
+    fn a_pod_that_asks_to_stay_does_unless_its_node_is_down() {
+        let mut metadata = owned_by("ReplicaSet", "train");
+        metadata["annotations"] = json!({"karpenter.sh/do-not-disrupt": "true"});
+        let on = |readiness| fate(Losses::default(), readiness, json!({"metadata": metadata}));
+        assert_eq!([on(Readiness::Ready), on(Readiness::Unreachable)], ["do-not-evict", "Evict"]);
     }
 
     #[test]

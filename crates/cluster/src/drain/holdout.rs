@@ -4,13 +4,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use poolkeeper_model::{Finding, FindingKind, Interval, names};
+use poolkeeper_model::workloads::{self, Manager, Stance};
+use poolkeeper_model::{Finding, FindingKind, Interval, LossKind, names};
 use tokio::time::Instant;
 
 use super::surge::Refused;
 use super::turns::Queue;
 use crate::Error;
 use crate::budgets::Budget;
+use crate::operators::{self, known_manager};
 use crate::pods::Pod;
 
 /// For refusals that no watch reports the end of.
@@ -24,6 +26,8 @@ pub(super) enum Answer {
 
 pub(super) struct Refusal {
     pub at: Instant,
+    /// When the first of those in a row came.
+    pub since: Instant,
     /// The version of the pod's budget then: a newer one is worth another try.
     pub budget_version: Option<String>,
     pub error: Error,
@@ -37,6 +41,11 @@ pub(super) struct Holdout<'a> {
     pub refusal: Option<&'a Refusal>,
     /// The Deployment whose second replica it waits for.
     pub awaits: Option<String>,
+    /// It is left to finish its Job, and this is said if it does not.
+    pub running: Option<Finding>,
+    pub is_on_dead_node: bool,
+    pub stance: Stance,
+    pub manager: Option<&'a Manager>,
 }
 
 pub(super) fn is_ending(pod: &Pod) -> bool {
@@ -47,6 +56,7 @@ pub(super) fn is_ending(pod: &Pod) -> bool {
 pub(super) fn is_budgets_answer(error: &Error) -> bool {
     let text = error.to_string().to_lowercase();
     matches!(error.code(), Some(403 | 429 | 500))
+        && !error.is_webhooks_denial()
         && text.contains("disruption")
         && text.contains("budget")
 }
@@ -62,8 +72,21 @@ pub(super) fn describe(holdouts: &[Holdout]) -> String {
             budget.metadata.full_name()
         );
     }
-    match holdouts.iter().find_map(Holdout::refusing_budget) {
-        Some(budget) => format!("{left}, waiting for budget {}", budget.metadata.full_name()),
+    let awaited = holdouts.iter().find_map(|holdout| {
+        let pod = holdout.pod.metadata.full_name();
+        match (holdout.refusing_budget(), holdout.manager) {
+            (Some(budget), Some(manager)) => Some(format!(
+                "budget {}, which is up to {}",
+                budget.metadata.full_name(),
+                manager.name
+            )),
+            (Some(budget), None) => Some(format!("budget {}", budget.metadata.full_name())),
+            _ if holdout.running.is_some() => Some(format!("{pod} to finish its Job")),
+            _ => holdout.is_held_by_webhook().then(|| format!("a webhook to let {pod} go")),
+        }
+    });
+    match awaited {
+        Some(awaited) => format!("{left}, waiting for {awaited}"),
         None => left,
     }
 }
@@ -93,10 +116,37 @@ impl Refusal {
     }
 }
 
-impl Holdout<'_> {
+impl<'a> Holdout<'a> {
+    /// With nothing in its way.
+    pub fn of(pod: &'a Pod) -> Self {
+        Self {
+            pod,
+            budgets: Vec::new(),
+            queue: None,
+            refusal: None,
+            awaits: None,
+            running: None,
+            is_on_dead_node: false,
+            stance: Stance::Honour,
+            manager: None,
+        }
+    }
+
+    fn is_held_by_webhook(&self) -> bool {
+        self.refusal.is_some_and(|refusal| refusal.error.is_webhooks_denial())
+    }
+
+    /// How long to wait, if it has been refused and an operator is expected to change that.
+    pub fn operators_patience(&self) -> Option<Duration> {
+        let is_awaited = matches!(self.stance, Stance::Wait | Stance::BreakLate)
+            && self.refusing_budget().is_some();
+        (is_awaited || self.is_held_by_webhook())
+            .then(|| known_manager(self.pod).map_or(operators::PATIENCE, |it| it.patience).0)
+    }
+
     pub fn is_due(&self, answers: &HashMap<String, Answer>) -> bool {
         match answers.get(&self.pod.metadata.uid) {
-            _ if is_ending(self.pod) || self.awaits.is_some() => false,
+            _ if is_ending(self.pod) || self.awaits.is_some() || self.running.is_some() => false,
             None => true,
             Some(Answer::Accepted) => false,
             Some(Answer::Refused(refusal)) => {
@@ -121,25 +171,57 @@ impl Holdout<'_> {
 
     /// Where a second replica might help.
     pub fn refused_by_one_budget(&self) -> Option<Refused<'_>> {
-        let budget = self.refusing_budget().filter(|_| self.budgets.len() == 1)?;
+        let budget =
+            self.refusing_budget().filter(|_| self.budgets.len() == 1 && !self.stance.breaks())?;
         Some(Refused { pod: self.pod, budget, at: self.refusal?.at })
     }
 
     pub fn is_overlapped(&self) -> bool {
-        self.budgets.len() > 1 && self.refusing_budget().is_some()
+        self.budgets.len() > 1 && self.refusing_budget().is_some() && self.stance == Stance::Honour
     }
 
     /// Nothing that is under way will let this pod go.
     pub fn is_hopeless(&self) -> bool {
         match self.refusing_budget() {
-            _ if self.awaits.is_some() => false,
+            _ if self.awaits.is_some() || self.operators_patience().is_some() => false,
             Some(budget) => budget.never_allows() || self.is_overlapped(),
             None => self.refusal.is_some_and(|refusal| !refusal.error.is_passing()),
         }
     }
 
     /// `unsurged` is why it was given no second replica.
-    pub fn finding(&self, unsurged: Option<String>, now: jiff::Timestamp) -> Finding {
+    pub fn findings(&self, unsurged: Option<String>, now: jiff::Timestamp) -> Vec<Finding> {
+        let finding = self.running.clone().unwrap_or_else(|| self.finding(unsurged, now));
+        let is_budgets =
+            matches!(finding.kind, FindingKind::BudgetBlocks | FindingKind::OverlappingBudgets);
+        if !is_budgets || self.budgets.is_empty() || self.manager.is_some_and(|it| it.guards_data) {
+            return vec![finding];
+        }
+        let breaking =
+            |budget: &&Budget| LossKind::IgnoreBudgets.of_budget(&budget.metadata.full_name());
+        self.budgets.iter().map(|budget| finding.clone().losing(breaking(budget))).collect()
+    }
+
+    /// Why its budget refuses, and what to do about that.
+    fn advice(&self, budget: &Budget) -> String {
+        match (self.manager, self.stance) {
+            (Some(Manager { name, advice, guards_data: true, .. }), _) => format!(
+                "it guards stored data, so no flag breaks it, and {name} has not lifted it; {advice}"
+            ),
+            (Some(Manager { name, advice, .. }), _) => {
+                format!("{name} has not lifted it; {advice}; to break it, pass --ignore-budgets")
+            }
+            (None, _) if self.is_on_dead_node && !budget.never_allows() => {
+                "it counts the pods of that dead node until Kubernetes gives up on them, usually after \
+                 5 minutes; to wait less, pass --ignore-budgets"
+                    .into()
+            }
+            (None, Stance::Wait) => format!("{}, or pass --ignore-budgets", budget.why_it_refuses()),
+            (None, _) => format!("{}; {}", budget.why_it_refuses(), workloads::Budget::FLAGS),
+        }
+    }
+
+    fn finding(&self, unsurged: Option<String>, now: jiff::Timestamp) -> Finding {
         let (pod, node) = (self.pod.metadata.full_name(), &self.pod.spec.node_name);
         if let Some(deployment) = &self.awaits {
             let text = format!(
@@ -174,14 +256,18 @@ impl Holdout<'_> {
                 let unsurged =
                     unsurged.map(|why| format!("; no second replica is started, as {why}"));
                 let text = format!(
-                    "budget {} does not let it leave {node}: {}, or pass --ignore-budgets{}",
+                    "budget {} does not let it leave {node}: {}{}",
                     budget.metadata.full_name(),
-                    budget.why_it_refuses(),
+                    self.advice(budget),
                     unsurged.unwrap_or_default()
                 );
                 (FindingKind::BudgetBlocks, text)
             }
-            (None, Some(refusal)) => (FindingKind::PodStuck, refusal.error.to_string()),
+            (None, Some(refusal)) => {
+                let known = known_manager(self.pod).filter(|_| self.is_held_by_webhook());
+                let advice = known.map(|it| format!("; {} says so: {}", it.name, it.advice));
+                (FindingKind::PodStuck, format!("{}{}", refusal.error, advice.unwrap_or_default()))
+            }
             (None, None) => {
                 let overdue = self.pod.metadata.deletion_timestamp.filter(|end| *end < now);
                 let text = match overdue.map(|end| Interval::between(end, now)) {
@@ -207,7 +293,7 @@ mod tests {
     fn refusal() -> Refusal {
         let status = json!({"code": 429, "message": "it would violate the disruption budget"});
         let error = Error::Refused { doing: "evict".into(), status: from_value(status).unwrap() };
-        Refusal { at: Instant::now(), budget_version: None, error }
+        Refusal { at: Instant::now(), since: Instant::now(), budget_version: None, error }
     }
 
     #[test]
@@ -217,7 +303,7 @@ mod tests {
         let said = |name: &str| {
             let pod = &from_value(json!({"metadata": {"name": name}})).unwrap();
             let (budgets, refusal) = (vec![&budget], Some(&refusal));
-            let holdout = Holdout { pod, budgets, queue: None, refusal, awaits: None };
+            let holdout = Holdout { budgets, refusal, ..Holdout::of(pod) };
             holdout.finding(None, jiff::Timestamp::UNIX_EPOCH).message
         };
         assert!(said("a").starts_with("an eviction of it was cut off"), "{}", said("a"));
@@ -236,11 +322,9 @@ mod tests {
                 from_value::<Pod>(json!({"metadata": {"uid": uid}, "status": status})).unwrap()
             });
         let holdouts = pods.each_ref().map(|pod| Holdout {
-            pod,
             budgets: vec![&budget],
-            queue: None,
             refusal: Some(&refusal),
-            awaits: None,
+            ..Holdout::of(pod)
         });
         let mut due = Vec::from_iter(&holdouts);
         assert_eq!(ration(&mut due), [("c".to_owned(), "7".to_owned())]);

@@ -4,18 +4,24 @@ mod deployment;
 mod evict;
 pub(crate) mod filter;
 mod holdout;
+mod jobs;
+mod replicas;
 mod restore;
+mod stored;
 mod surge;
 mod taint;
 mod turns;
-pub(crate) mod volumes;
+mod volumes;
 
 use std::time::Duration;
 
-use poolkeeper_model::{Failure, Finding, Losses, Node, Readiness, Reporter, names};
+use poolkeeper_model::workloads::Ending;
+use poolkeeper_model::{Accepted, Failure, Finding, Node, Readiness, Reporter, names};
 use tokio::time::Instant;
 
+use self::evict::Reach;
 use self::filter::{Fate, Filter};
+pub use self::replicas::{Healing, STORAGE_PATIENCE};
 use crate::budgets::Budget;
 use crate::pods::Pod;
 use crate::watch::Kind;
@@ -23,16 +29,14 @@ use crate::{Error, Store};
 
 /// How long a drain may make no progress.
 const PATIENCE: Duration = Duration::from_mins(5);
-/// The same where every pod is healthy and a budget still says no. Only an operator that reacts to
-/// the cordon, by a switch-over say, can change that.
+/// The same where every pod is healthy, a budget still says no, and no operator is known to lift it.
 const SHORT_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Drain<'a> {
     pub store: &'a Store,
     pub node: &'a str,
-    pub losses: Losses,
-    /// The node is to be removed, so what is stored on it will be lost.
-    pub removal: bool,
+    pub accepted: Accepted,
+    pub ending: Ending,
     /// A Deployment's only replica may be given a second, where its budget needs that.
     pub surge: bool,
     /// The pool's own limit on making no progress.
@@ -45,10 +49,28 @@ impl Drain<'_> {
     /// Evicts the pods, and waits for them and their volumes to go. Being blocked is a failure whose
     /// findings name each pod, budget and volume.
     pub async fn run(&self, reporter: &dyn Reporter) -> Result<(), Failure> {
-        let pinned = self.pinned_volumes().await?;
-        let evicted = self.evict_all(pinned, reporter).await;
+        let staying = self.empty(reporter).await;
         self.end_surges().await?;
-        self.await_volumes(&evicted?, reporter).await
+        self.await_volumes(&staying?, reporter).await
+    }
+
+    /// Returns the pods that stay.
+    async fn empty(&self, reporter: &dyn Reporter) -> Result<Vec<Pod>, Failure> {
+        if self.ending == Ending::Kept {
+            return self.evict_all(Reach::All, Vec::new(), reporter).await;
+        }
+        let (pods, systems) =
+            tokio::try_join!(self.live_pods(), self.store.cluster().storage_systems())?;
+        let copies = self.copies(&systems.longhorn);
+        let lost =
+            [self.data_at_stake(&pods, &systems).await?, copies.stuck_last_copies()].concat();
+        let mut objections = lost.iter().map(|stored| stored.finding(false)).collect();
+        if copies.has_any() {
+            // Longhorn reads the copies through its own pod on the node, which therefore goes last.
+            self.evict_all(Reach::Clients, std::mem::take(&mut objections), reporter).await?;
+            self.move_copies(reporter).await?;
+        }
+        self.evict_all(Reach::All, objections, reporter).await
     }
 
     /// Puts back the Deployments that a drain of this node has surged. A [`run`](Self::run) that is
@@ -72,20 +94,24 @@ impl Drain<'_> {
         if node.as_ref().is_some_and(|node| !node.unschedulable) {
             return Ok(Some("someone has uncordoned it".into()));
         }
-        let budgets: Vec<Budget> = match pods.iter().any(filter::may_return) {
-            true => cluster.list(Budget::PATH, "").await?,
-            false => Vec::new(),
-        };
-        let mut filter = Filter::new(self.losses);
-        filter.look_up_daemon_sets(cluster, pods.iter()).await?;
+        let budgets: Vec<Budget> =
+            match pods.iter().any(|it| filter::may_return(it) || it.is_per_node()) {
+                true => cluster.list(Budget::PATH, "").await?,
+                false => Vec::new(),
+            };
+        let mut filter = Filter::default();
+        filter.look_up(cluster, pods.iter()).await?;
         let stays = |pod: &&Pod| {
-            matches!(filter.fate(pod, node.as_ref(), cluster.now()), Fate::Stay)
-                || filter.goes_with_node(pod, budgets.iter())
+            matches!(filter.fate(pod, node.as_ref(), cluster.now(), &self.accepted), Fate::Stay)
+                || filter.goes_with_node(pod, node.as_ref(), budgets.iter(), &self.accepted)
         };
         let (staying, left): (Vec<&Pod>, Vec<&Pod>) = pods.iter().partition(stays);
         if !left.is_empty() {
             let left: Vec<String> = left.iter().map(|pod| pod.metadata.full_name()).collect();
             return Ok(Some(format!("it has pods again: {}", names::some_of(&left, 3))));
+        }
+        if let Some(stored) = self.losses_now(&pods).await?.first() {
+            return Ok(Some(format!("it holds data ({})", stored.loss().object)));
         }
         self.volume_objection(node.as_ref(), &staying).await
     }
@@ -100,8 +126,7 @@ impl Drain<'_> {
     }
 
     /// When to give up, counting from the last progress.
-    fn limit(&self, progress: Instant, hopeless: bool) -> Instant {
-        let default = if hopeless { SHORT_PATIENCE } else { PATIENCE };
+    fn limit(&self, progress: Instant, default: Duration) -> Instant {
         let limit = progress + self.patience.unwrap_or(default);
         self.deadline.map_or(limit, |deadline| deadline.min(limit))
     }
@@ -112,9 +137,10 @@ pub fn is_dead(node: Option<&Node>) -> bool {
     node.is_none_or(|node| node.readiness == Readiness::Unreachable)
 }
 
-fn blocked(mut findings: Vec<Finding>) -> Failure {
+pub fn blocked(mut findings: Vec<Finding>) -> Failure {
     const MOST_FINDINGS: usize = 100;
     findings.sort();
+    findings.dedup();
     let mut objects: Vec<&str> = findings.iter().map(|finding| finding.object.as_str()).collect();
     objects.dedup();
     let message = format!("held up by {}; the node stays cordoned", names::some_of(&objects, 3));

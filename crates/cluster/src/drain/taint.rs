@@ -1,46 +1,52 @@
 //! A NoExecute taint is a drain that asks no budget, so it is held to the same rules beforehand.
 
-use poolkeeper_model::{Failure, Finding, FindingKind, Taint, names};
+use poolkeeper_model::workloads::Stance;
+use poolkeeper_model::{Failure, Finding, FindingKind, LossKind, Reporter, Taint, names};
 
 use super::Drain;
 use super::filter::{Fate, Filter};
 use crate::budgets::Budget;
+use crate::operators::evident_manager;
 use crate::watch::Kind;
 
 impl Drain<'_> {
     /// Blocks if the pods that this taint would throw off have a budget, or something to lose.
-    pub async fn allow_taint(&self, taint: &Taint) -> Result<(), Failure> {
+    pub async fn allow_taint(&self, taint: &Taint, reporter: &dyn Reporter) -> Result<(), Failure> {
         let cluster = self.store.cluster();
         let (mut pods, budgets) =
             tokio::try_join!(self.live_pods(), cluster.list::<Budget>(Budget::PATH, ""))?;
         pods.retain(|pod| !pod.tolerates_for_good(taint) && !pod.is_finished());
-        let mut filter = Filter::new(self.losses);
-        filter.look_up_daemon_sets(cluster, pods.iter()).await?;
+        let mut filter = Filter::default();
+        filter.look_up(cluster, pods.iter()).await?;
 
-        let (node, mut findings) = (self.watched_node(), Vec::new());
+        let (node, mut findings, mut thrown) = (self.watched_node(), Vec::new(), Vec::new());
         for pod in &pods {
-            match filter.fate(pod, node.as_deref(), cluster.now()) {
-                Fate::Stay | Fate::Await => continue,
-                Fate::Refuse(losses) => findings.extend(losses),
-                Fate::Evict => {}
+            let fate = filter.fate(pod, node.as_deref(), cluster.now(), &self.accepted);
+            if matches!(fate, Fate::Stay | Fate::Await) {
+                continue;
             }
-            let budget = budgets.iter().find(|budget| budget.covers(pod));
-            if let Some(budget) = budget.filter(|_| !self.losses.ignore_budgets) {
+            thrown.push(pod);
+            findings.extend(filter.objections(pod, node.as_deref(), &self.accepted));
+            for budget in budgets.iter().filter(|budget| budget.covers(pod)) {
+                let (name, manager) = (budget.metadata.full_name(), evident_manager(budget, pod));
+                if Stance::of(&name, manager.as_ref(), &self.accepted).breaks() {
+                    continue;
+                }
+                let is_guard = manager.is_some_and(|manager| manager.guards_data);
                 let text = format!(
-                    "the taint would evict it without asking its budget {}; first run `poolkeeper \
-                     node drain {}`, or pass --ignore-budgets",
-                    budget.metadata.full_name(),
-                    self.node
+                    "the taint would evict it without asking its budget {name}; first run `poolkeeper \
+                     node drain {}`{}",
+                    self.node,
+                    if is_guard { "" } else { ", or pass --ignore-budgets" }
                 );
-                findings.push(Finding::blocker(
-                    FindingKind::BudgetBlocks,
-                    pod.metadata.full_name(),
-                    text,
-                ));
+                let loss = (!is_guard).then(|| LossKind::IgnoreBudgets.of_budget(&name));
+                let finding =
+                    Finding::blocker(FindingKind::BudgetBlocks, pod.metadata.full_name(), text);
+                findings.push(Finding { loss, ..finding });
             }
         }
         if findings.is_empty() {
-            return Ok(());
+            return self.record_host_data(&thrown, reporter).await;
         }
         let mut objects: Vec<&str> = findings.iter().map(|it| it.object.as_str()).collect();
         objects.dedup();

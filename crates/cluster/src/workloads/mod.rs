@@ -1,38 +1,26 @@
 //! Reads all that the forecast needs, and changes nothing.
 
 mod reader;
-mod spec;
-mod storage;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::pin::pin;
 
 use futures::{StreamExt, TryStreamExt};
 use poolkeeper_model::workloads::{self, Quantities, Tie, Workloads};
-use poolkeeper_model::{Losses, Node, Snapshot, SurgeRefusal};
+use poolkeeper_model::{Snapshot, SurgeRefusal};
 use serde::Deserialize;
 
 use self::reader::Reader;
-use self::spec::{Amounts, Spec};
-use self::storage::Storage;
 use crate::budgets::Budget;
-use crate::drain::filter::Filter;
-use crate::drain::volumes::Volume;
 use crate::nodes::WireNode;
-use crate::pods::{Metadata, Pod, Status};
+use crate::operators::{Managers, evident_manager};
+use crate::pods::spec::{self, Amounts};
+use crate::pods::{Metadata, Pod};
+use crate::storage::{Claims, Homes, Volume};
 use crate::watch::Kind;
 use crate::{Cluster, Error};
 
 const ASKED_AT_ONCE: usize = 8;
-const UNFINISHED: &str = "fieldSelector=status.phase!%3DSucceeded,status.phase!%3DFailed";
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct WholePod {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
 
 #[derive(Deserialize)]
 struct DaemonSet {
@@ -42,7 +30,7 @@ struct DaemonSet {
 
 #[derive(Deserialize)]
 struct Templated {
-    template: WholePod,
+    template: Pod,
 }
 
 /// A Node or a Namespace.
@@ -73,43 +61,56 @@ impl Cluster {
             self.allocatable(),
             self.list::<Place>("/api/v1/namespaces", "")
         )?;
-        let filter = Filter::new(Losses::default());
-        let mut reader = Reader::new(self.now(), &budgets, Storage::new(&volumes), filter);
+        let homes = Homes::new(snapshot, draining.iter().copied());
+        let mut reader = Reader::new(self.now(), &budgets, Claims::new(&volumes));
         let is_drained = |pod: &Pod| draining.contains(pod.spec.node_name.as_str());
-        let (mut read, mut with_claims): (Vec<workloads::Pod>, Vec<Pod>) = Default::default();
+        let mut read: Vec<workloads::Pod> = Vec::new();
+        let mut stored = homes.volumes(&volumes);
         // By controller: its only pod and that one's place, while that is drained and under one budget.
         let mut lone: HashMap<String, Option<(usize, Box<Pod>)>> = HashMap::new();
+        // By budget, a pod of its that is drained.
+        let mut samples: HashMap<usize, Box<Pod>> = HashMap::new();
         // A large cluster's pods come to a gigabyte, so only a page of them is ever held whole.
-        let mut pages = pin!(self.pages::<WholePod>(Pod::PATH, UNFINISHED));
-        while let Some(page) = pages.try_next().await? {
-            let (pods, specs): (Vec<Pod>, Vec<Spec>) =
-                page.into_iter().filter(WholePod::counts).map(WholePod::split).unzip();
-            reader
-                .filter
-                .look_up_daemon_sets(self, pods.iter().filter(|pod| is_drained(pod)))
-                .await?;
-            for (pod, spec) in pods.into_iter().zip(specs) {
+        let mut pages = pin!(self.pages::<Pod>(Pod::PATH, ""));
+        while let Some(pods) = pages.try_next().await? {
+            let is_of_interest =
+                |pod: &&Pod| is_drained(pod) && (counts(pod) || pod.has_host_path());
+            reader.filter.look_up(self, pods.iter().filter(is_of_interest)).await?;
+            for pod in pods {
+                stored.extend(homes.host_data(&pod, &reader.claims, &reader.filter));
+                if !counts(&pod) {
+                    continue;
+                }
                 let node = snapshot.nodes.get(&pod.spec.node_name).map(AsRef::as_ref);
                 let (at, is_drained) = (read.len(), is_drained(&pod));
-                read.push(reader.read(&pod, &spec, node, is_drained));
+                read.push(reader.read(&pod, node, is_drained));
+                for &budget in read[at].budgets.iter().filter(|_| is_drained) {
+                    samples.entry(budget).or_insert_with(|| pod.clone().into());
+                }
                 if let Some(owner) = pod.controller() {
                     let is_held = is_drained && read[at].budgets.len() == 1;
                     let entry = lone.entry(owner.uid.clone()).and_modify(|first| *first = None);
                     entry.or_insert_with(|| is_held.then(|| (at, pod.clone().into())));
                 }
-                if is_drained && pod.claims().next().is_some() {
-                    with_claims.push(pod);
-                }
             }
         }
-        let drained = draining.iter().filter_map(|name| snapshot.nodes.get(*name));
-        let drained: Vec<&Node> = drained.map(AsRef::as_ref).collect();
-        let local_volumes = reader.storage.local_to(&drained, with_claims.iter());
+        stored.extend(self.still_wanted(homes.recorded()).await?);
+        stored.sort();
+        stored.dedup();
 
         let mut covered = vec![0; budgets.len()];
         read.iter().flat_map(|pod| &pod.budgets).for_each(|&budget| covered[budget] += 1);
-        let terms: Vec<_> =
+        let mut terms: Vec<_> =
             budgets.iter().zip(&covered).map(|(it, pods)| it.terms(*pods)).collect();
+
+        let managers = Managers::new(self);
+        for (budget, pod) in samples {
+            let is_tight = terms[budget].needed >= covered[budget];
+            terms[budget].manager = match is_tight {
+                true => managers.of(&budgets[budget], &pod).await?,
+                false => evident_manager(&budgets[budget], &pod),
+            };
+        }
 
         // Asking costs several requests, so only where a budget holds a controller's only pod.
         let mut asking = Vec::new();
@@ -134,8 +135,22 @@ impl Cluster {
                 .into_iter()
                 .map(|it| (it.metadata.name, it.metadata.labels))
                 .collect(),
-            local_volumes,
+            stored,
+            ..Workloads::default()
         })
+    }
+
+    /// Adds what Longhorn and Rook keep on the nodes that are removed or rebuilt.
+    pub async fn add_storage_systems(
+        &self,
+        workloads: &mut Workloads,
+        snapshot: &Snapshot,
+        going: &BTreeSet<&str>,
+    ) -> Result<(), Error> {
+        let systems = self.storage_systems().await?;
+        workloads.stored.extend(Homes::new(snapshot, going.iter().copied()).osds(&systems.osds));
+        workloads.replicated = systems.longhorn.replicated(snapshot);
+        Ok(())
     }
 
     async fn allocatable(&self) -> Result<BTreeMap<String, Quantities>, Error> {
@@ -151,22 +166,15 @@ impl Cluster {
     }
 }
 
-impl WholePod {
-    /// A terminating pod is as good as gone, but for a StatefulSet's, whose successor waits for it.
-    fn counts(&self) -> bool {
-        let of_set = self.metadata.owner_references.iter().any(|owner| owner.kind == "StatefulSet");
-        self.metadata.deletion_timestamp.is_none() || of_set
-    }
-
-    fn split(self) -> (Pod, Spec) {
-        let Self { metadata, spec, status } = self;
-        (Pod { metadata, spec: spec.plain.clone(), status }, spec)
-    }
+/// A terminating pod is as good as gone, but for a StatefulSet's, whose successor waits for it.
+fn counts(pod: &Pod) -> bool {
+    let of_set = pod.metadata.owner_references.iter().any(|owner| owner.kind == "StatefulSet");
+    !pod.is_finished() && (pod.metadata.deletion_timestamp.is_none() || of_set)
 }
 
 impl DaemonSet {
     fn into_pod(self) -> workloads::Pod {
-        let WholePod { mut metadata, spec, .. } = self.spec.template;
+        let Pod { mut metadata, spec, .. } = self.spec.template;
         metadata.namespace = self.metadata.namespace;
         workloads::Pod {
             needs: spec.needs(&metadata, Vec::new()).into(),

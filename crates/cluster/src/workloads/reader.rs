@@ -4,14 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use poolkeeper_model::workloads::{self, Health, Needs, Tie};
-use poolkeeper_model::{FindingKind, Interval, Labels, Node, Readiness};
+use poolkeeper_model::workloads::{self, Harm, Health, Needs, Tie};
+use poolkeeper_model::{Accepted, Interval, Labels, Node, Readiness};
 
-use super::spec::Spec;
-use super::storage::Storage;
 use crate::budgets::Budget;
-use crate::drain::filter::{self, Fate, Filter};
+use crate::drain::filter::{self, Filter};
 use crate::pods::{Metadata, Pod};
+use crate::storage::Claims;
 
 /// A pod that has not been Ready for longer is not expected to become so.
 const START_UP: Interval = Interval::seconds(5 * 60);
@@ -22,19 +21,14 @@ pub(super) struct Reader<'a> {
     by_namespace: HashMap<&'a str, Vec<usize>>,
     /// By namespace, the labels that replicas share, each with the budgets that cover them.
     covering: HashMap<String, HashMap<Arc<Labels>, Vec<usize>>>,
-    pub storage: Storage<'a>,
+    pub claims: Claims<'a>,
     pub filter: Filter,
     /// Replicas share their needs, and so are worked out once.
     needs: HashSet<Arc<Needs>>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(
-        now: Timestamp,
-        budgets: &'a [Budget],
-        storage: Storage<'a>,
-        filter: Filter,
-    ) -> Self {
+    pub fn new(now: Timestamp, budgets: &'a [Budget], claims: Claims<'a>) -> Self {
         let mut by_namespace: HashMap<&str, Vec<usize>> = HashMap::new();
         for (index, budget) in budgets.iter().enumerate() {
             by_namespace.entry(&budget.metadata.namespace).or_default().push(index);
@@ -44,55 +38,52 @@ impl<'a> Reader<'a> {
             budgets,
             by_namespace,
             covering: HashMap::new(),
-            storage,
-            filter,
+            claims,
+            filter: Filter::default(),
             needs: HashSet::new(),
         }
     }
 
-    pub fn read(
-        &mut self,
-        pod: &Pod,
-        spec: &Spec,
-        node: Option<&Node>,
-        is_drained: bool,
-    ) -> workloads::Pod {
-        let fate = is_drained.then(|| self.filter.fate(pod, node, self.now));
-        let refuses = |kind| matches!(&fate, Some(Fate::Refuse(findings)) if findings.iter().any(|it| it.kind == kind));
+    pub fn read(&mut self, pod: &Pod, node: Option<&Node>, is_drained: bool) -> workloads::Pod {
+        let harms = if is_drained { self.filter.harms(pod, node) } else { Vec::new() };
         let tie = match pod.daemon_set() {
-            _ if refuses(FindingKind::BarePod) => Tie::Bare,
+            _ if harms.contains(&Harm::Bare) => Tie::Bare,
             _ if pod.is_mirror() => Tie::Static,
             Some(_) => Tie::Daemon,
             // It is bound to its node, and is deleted with no loss.
             None if crate::proof::is_probe(pod) => Tie::Daemon,
+            None if pod.is_per_node() => Tie::PerNode,
             None => Tie::Replaced,
         };
-        let mut needs = spec.needs(&pod.metadata, self.storage.reach(pod));
-        if tie == Tie::Daemon {
+        let mut needs = pod.spec.needs(&pod.metadata, self.claims.reach(pod));
+        if matches!(tie, Tie::Daemon | Tie::PerNode) {
             // It names its own node, and would keep the needs of one DaemonSet from being shared.
             needs.placement.node_affinity = None;
         }
         let (labels, budgets) = self.labels_and_budgets(pod);
         let is_ending = pod.metadata.deletion_timestamp.is_some();
-        let empty_dirs = pod.empty_dirs().into_iter().filter(|_| refuses(FindingKind::LocalData));
+        let covering = budgets.iter().map(|&it| &self.budgets[it]);
+        let may_haunt = filter::may_return(pod)
+            && !self.filter.goes_with_node(pod, node, covering, &Accepted::default());
         workloads::Pod {
             namespace: pod.metadata.namespace.clone(),
             name: pod.metadata.name.clone(),
             node: Some(pod.spec.node_name.clone()).filter(|name| !name.is_empty()),
             labels,
             owner: pod.controller().map(|owner| format!("{} {}", owner.kind, owner.name)),
+            workload: self.filter.workload(pod),
             tie,
             health: self.health(pod, node),
             is_unstarted: pod.status.phase == "Pending" || is_ending,
             is_unschedulable: pod.is_unschedulable(),
             needs: self.share(needs),
-            empty_dirs: empty_dirs.map(Into::into).collect(),
+            harms,
             stay_request: pod.stay_request().filter(|_| !is_ending),
-            pinned_by: node.filter(|_| is_drained).and_then(|node| self.storage.pin(pod, node)),
-            may_haunt: filter::may_return(pod)
-                && !self.filter.goes_with_node(pod, budgets.iter().map(|&it| &self.budgets[it])),
+            pinned_by: node.filter(|_| is_drained).and_then(|node| self.claims.pin(pod, node)),
+            names_its_node: pod.spec.named_node().is_some(),
+            may_haunt,
             second_replica: None,
-            doubt: spec.doubt(),
+            doubt: pod.spec.doubt(),
             budgets,
         }
     }

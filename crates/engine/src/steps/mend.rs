@@ -96,13 +96,16 @@ impl Task {
         let (machine, store) = (self.machine(), self.engine.store());
         let holds_quorum = machine.spec.role.holds_quorum();
         let peers = if holds_quorum { Some(self.check_withdrawal(leaver).await?) } else { None };
-        // A wiped host runs no pod, and has no data left to lose.
+        let drain = self.drainer(self.accepted().await?);
+        // A wiped host runs no pod.
         if let Some(node) = node.as_ref().filter(|_| report.is_set_up) {
+            self.await_turn(&drain).await?;
             self.amend(|machine| machine.status.cordoned = true).await?;
             store.edit_node(node, |node| node.unschedulable = true).await?;
             self.progress("draining");
-            self.drainer().run(self).await?;
+            drain.run(self).await?;
         }
+        drain.allow_ending().await?;
         if let Some(peers) = peers {
             self.take_out(leaver, &peers).await?;
         }
@@ -111,6 +114,7 @@ impl Task {
         if let Some(node) = node {
             store.delete_node(&node).await?;
         }
+        store.cluster().keep_replicas(machine.name()).await?;
         let id = machine.status.provider_id.as_ref().filter(|_| !machine.spec.external);
         let lost_its_mark = match id {
             Some(id) if self.provider()?.traits().keeps_hosts => {

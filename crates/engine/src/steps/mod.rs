@@ -1,5 +1,6 @@
 //! Carrying out one step: record that it begins, do it, and record how it went.
 
+mod accepted;
 mod adopt;
 mod grow;
 mod mend;
@@ -9,6 +10,7 @@ mod pointers;
 mod quorum;
 mod roll;
 mod shrink;
+mod turn;
 mod withdraw;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,16 +19,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_cluster::{Error, Subject, random_text};
 use poolkeeper_model::{
-    Action, Checkpoint, ClusterInfo, Context, Failure, Instance, Losses, Machine, Node, NodePool,
-    Presence, Reporter, Run, Snapshot, Stage, Step, Work,
+    Action, Checkpoint, ClusterInfo, Context, Failure, Instance, Machine, Node, NodePool, Presence,
+    Reporter, Run, Snapshot, Stage, Step, Work,
 };
 use poolkeeper_planner::can_be_dropped;
 use poolkeeper_planner::transition::{self, Outcome};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::accepted::Grounds;
 pub(crate) use self::narrate::Milestones;
 pub use self::narrate::is_routine;
-pub(crate) use self::shrink::accepted_losses;
+use self::turn::Turn;
+pub(crate) use self::turn::Turns;
 use crate::Engine;
 use crate::batch::Booking;
 
@@ -40,7 +44,9 @@ pub(crate) struct Task {
     step: Step,
     run: Arc<Run>,
     pool: Arc<NodePool>,
-    pub losses: Losses,
+    pub grounds: Grounds,
+    /// Kept until the step has recorded how it went, so that the next in turn sees that.
+    turn: Mutex<Option<Turn>>,
     /// The record that the step was planned and checked on, and then the newest that we wrote.
     machine: Mutex<Arc<Machine>>,
     last_progress: Mutex<String>,
@@ -73,7 +79,8 @@ impl Task {
             step: step.clone(),
             run: snapshot.runs.get(run)?.clone(),
             pool: pool.clone(),
-            losses: accepted_losses(snapshot, name),
+            grounds: Grounds::of(snapshot, name),
+            turn: Mutex::default(),
             machine: Mutex::new(machine),
             last_progress: Mutex::default(),
         }))
@@ -124,7 +131,7 @@ impl Task {
             () = stop.cancelled(), if can_be_dropped(&self.step, &before) => {
                 self.remove_probes().await?;
                 if action == Action::Drain {
-                    self.drainer().end_surges().await?;
+                    self.end_surges().await?;
                 }
                 self.amend(|machine| machine.status.work = None).await?;
                 return Ok(Ended::Recorded);

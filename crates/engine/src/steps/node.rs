@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use poolkeeper_cluster::Error;
-use poolkeeper_cluster::drain::Drain;
 use poolkeeper_cluster::proof::{Check, Expected, examine};
 use poolkeeper_model::{Effect, Failure, Node, Reporter, keys};
 use poolkeeper_planner::Relabel;
@@ -21,8 +20,7 @@ impl Task {
         let node = self.node().ok_or_else(no_node)?;
         let relabel = Relabel::between(&self.machine(), &self.pool, &node);
         for taint in relabel.set_taints.iter().filter(|taint| taint.effect == Effect::NoExecute) {
-            let losses = self.losses.or(self.run.spec.approval.losses);
-            Drain { losses, ..self.drainer() }.allow_taint(taint).await?;
+            self.drainer(self.accepted().await?).allow_taint(taint, self).await?;
         }
         if let Some((dressing, joiner)) = relabel.dressing(&self.pool).zip(self.chosen_joiner()) {
             joiner.dress(&dressing).await?;
@@ -45,7 +43,8 @@ impl Task {
 
     /// Undoes all that a drain did but its evictions, also for one that was killed.
     pub(super) async fn uncordon(&self) -> Result<(), Failure> {
-        self.drainer().end_surges().await?;
+        self.end_surges().await?;
+        self.engine.cluster().keep_replicas(&self.step.machine).await?;
         self.edit_node(|node| {
             node.unschedulable = false;
             node.rejoin_load_balancers();
@@ -129,6 +128,9 @@ impl Task {
     /// since workloads may select on them.
     pub(super) async fn release(&self) -> Result<(), Failure> {
         let store = self.engine.store();
+        if self.machine().status.cordoned {
+            store.cluster().keep_replicas(&self.step.machine).await?;
+        }
         if let Some(node) = self.node() {
             store.edit_node(&node, Node::disown).await?;
         }

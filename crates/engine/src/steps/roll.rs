@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Awaited, Failure, Finding, FindingKind, Interval, Machine, MachineState, Reporter, Snapshot,
-    Workload, names,
+    Accepted, Awaited, Failure, Finding, FindingKind, Interval, Loss, LossKind, Machine,
+    MachineState, Reporter, Snapshot, Workload, names,
 };
 use poolkeeper_planner::Roll;
 use poolkeeper_planner::transition::revision_for;
@@ -22,10 +22,10 @@ const TIME_TO_SCHEDULE: Interval = Interval::seconds(20);
 
 impl Task {
     /// Before the first eviction, and only then, so that a repeated drain keeps the first reading.
-    pub(super) async fn note_workloads(&self) -> Result<(), Failure> {
+    pub(super) async fn note_workloads(&self, accepted: &Accepted) -> Result<(), Failure> {
         if self.machine().status.workloads.is_none() {
-            self.await_those_left_pending().await?;
-            let found = self.engine.cluster().workloads_on(&self.step.machine).await?;
+            self.await_those_left_pending(accepted).await?;
+            let found = self.engine.store().workloads_on(&self.step.machine).await?;
             self.amend(|machine| machine.status.workloads = Some(found.clone())).await?;
         }
         Ok(())
@@ -35,7 +35,9 @@ impl Task {
         let own = self.machine().status.workloads.clone().unwrap_or_default();
         let mut workloads = self.moved();
         workloads.retain(|it| own.iter().any(|own| identity(own) == identity(it)));
-        let pending = self.watch_health(&workloads, Timestamp::MIN, |now| now.now).await?;
+        let accepted = self.accepted().await?;
+        let pending =
+            self.watch_health(&workloads, &accepted, Timestamp::MIN, |now| now.now).await?;
         self.hand_on(pending).await
     }
 
@@ -69,13 +71,13 @@ impl Task {
     }
 
     /// Else a roll without surge would go on past workloads that fail on the new machines.
-    async fn await_those_left_pending(&self) -> Result<(), Failure> {
+    async fn await_those_left_pending(&self, accepted: &Accepted) -> Result<(), Failure> {
         let (awaited, newest) = self.engine.store().read(|now| {
             let proofs = now.machines_of(&self.step.pool).filter_map(|m| m.status.proven_at);
             (self.awaited(now), proofs.max())
         });
         let scheduled_by = newest.map_or(Timestamp::MIN, |at| TIME_TO_SCHEDULE.after(at));
-        self.watch_health(&awaited.workloads, scheduled_by, |now| now.now).await.map(drop)
+        self.watch_health(&awaited.workloads, accepted, scheduled_by, |now| now.now).await.map(drop)
     }
 
     pub(super) async fn soak(&self) -> Result<(), Failure> {
@@ -84,7 +86,8 @@ impl Task {
             let roll = now.pools.get(&self.step.pool).and_then(|pool| Roll::in_pool(now, pool));
             roll.and_then(|roll| roll.soak_ends()).unwrap_or(Timestamp::MAX)
         };
-        self.watch_health(&self.moved(), Timestamp::MIN, ends).await.map(drop)
+        let accepted = self.accepted().await?;
+        self.watch_health(&self.moved(), &accepted, Timestamp::MIN, ends).await.map(drop)
     }
 
     /// All that the pool's roll has moved.
@@ -100,17 +103,18 @@ impl Task {
     async fn watch_health(
         &self,
         workloads: &[Workload],
+        accepted: &Accepted,
         scheduled_by: Timestamp,
         ends: impl Fn(&Snapshot) -> Timestamp,
     ) -> Result<Vec<Workload>, Failure> {
         let (store, patience) = (self.engine.store(), self.pool.spec.rollout.health_timeout());
         let mut ailing_since: HashMap<usize, Instant> = HashMap::new();
         loop {
-            let health = self.engine.cluster().health_of(workloads).await?;
+            let health = store.health_of(workloads, accepted).await?;
             let short_by = |at: usize| health[at].unready().saturating_sub(workloads[at].unready);
             let short = (0..workloads.len()).filter(|&at| short_by(at) > 0);
             let (pending, ailing): (Vec<_>, Vec<_>) = short.partition(|&at| {
-                self.losses.allow_pending_pods && short_by(at) <= health[at].pending
+                short_by(at) <= health[at].pending && accepted.covers(&pending_pods(&workloads[at]))
             });
             let ailing: BTreeMap<usize, Instant> = ailing
                 .into_iter()
@@ -123,14 +127,22 @@ impl Task {
                 .map(|(&at, _)| {
                     let (Workload { kind, namespace, name, .. }, health) =
                         (&workloads[at], health[at]);
+                    let is_pending = short_by(at) <= health.pending;
+                    let flag = if is_pending {
+                        "; to go on without the others, pass --allow-pending-pods"
+                    } else {
+                        ""
+                    };
                     let text = format!(
                         "{} of its {} replicas are Ready, {patience} after moving; see: kubectl -n \
-                         {namespace} describe {} {name}",
+                         {namespace} describe {} {name}{flag}",
                         health.ready,
                         health.wanted,
                         kind.to_lowercase()
                     );
-                    Finding::blocker(FindingKind::Unhealthy, full_name(&workloads[at]), text)
+                    let finding =
+                        Finding::blocker(FindingKind::Unhealthy, full_name(&workloads[at]), text);
+                    Finding { loss: is_pending.then(|| pending_pods(&workloads[at])), ..finding }
                 })
                 .collect();
             if !findings.is_empty() {
@@ -180,13 +192,17 @@ impl Task {
 
 /// The best reading of a workload is the one from before any eviction.
 fn best_readings(mut all: Vec<Workload>) -> Vec<Workload> {
-    all.sort();
+    all.sort_by(|a, b| (identity(a), a.unready, b.pods).cmp(&(identity(b), b.unready, a.pods)));
     all.dedup_by(|later, earlier| identity(later) == identity(earlier));
     all
 }
 
 fn identity(workload: &Workload) -> (&str, &str, &str) {
     (&workload.kind, &workload.namespace, &workload.name)
+}
+
+fn pending_pods(workload: &Workload) -> Loss {
+    LossKind::AllowPendingPods.of(format!("{} {}", workload.kind, full_name(workload)))
 }
 
 fn full_name(workload: &Workload) -> String {

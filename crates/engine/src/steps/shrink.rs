@@ -4,10 +4,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use poolkeeper_cluster::Error;
 use poolkeeper_cluster::drain::{Drain, is_dead};
+use poolkeeper_model::workloads::Ending;
 use poolkeeper_model::{
-    DestroyRequest, Failure, Host, LeaveRequest, Losses, Occupant, PoolDressing, Presence,
-    Reporter, Snapshot,
+    Accepted, DestroyRequest, Failure, Host, LeaveRequest, Occupant, PoolDressing, Presence,
+    Reporter,
 };
 use poolkeeper_planner::transition;
 
@@ -17,32 +19,19 @@ use crate::batch::Seat;
 /// Longer than Kubernetes takes by default to notice that a kubelet has stopped.
 const NOTICE_OF_DEATH: Duration = Duration::from_secs(90);
 
-/// What the machine's pool accepts, and every acting run that has approved its drain.
-pub(crate) fn accepted_losses(snapshot: &Snapshot, machine: &str) -> Losses {
-    let Some(machine) = snapshot.machines.get(machine) else { return Losses::default() };
-    let pool = &machine.spec.pool;
-    let approvals = snapshot.acting_runs().map(|run| &run.spec.approval).filter(|approval| {
-        approval.covering(pool, Some(machine.name())).is_some_and(|part| {
-            let named = if machine.is_leaving() {
-                part.may_remove(machine)
-            } else {
-                part.may_drain(machine)
-            };
-            named || snapshot.pools.get(pool).is_some_and(|pool| part.may_undo(pool, machine))
-        })
-    });
-    let standing = snapshot.pools.get(pool).map(|pool| pool.spec.drain.losses);
-    approvals.map(|approval| approval.losses).chain(standing).fold(Losses::default(), Losses::or)
-}
-
 impl Task {
     pub(super) async fn drain(&self) -> Result<(), Failure> {
         if self.has_nothing_to_drain().await? {
             return Ok(());
-        } else if self.machine().spec.state.is_of_roll() {
-            self.note_workloads().await?;
         }
-        self.drainer().run(self).await
+        let drain = self.drainer(self.accepted().await?);
+        if drain.ending != Ending::Kept {
+            self.await_turn(&drain).await?;
+        }
+        if self.machine().spec.state.is_of_roll() {
+            self.note_workloads(&drain.accepted).await?;
+        }
+        drain.run(self).await
     }
 
     /// A node that lives though its provider denies it is a sign of the wrong project, and is not
@@ -71,13 +60,24 @@ impl Task {
         }
     }
 
-    pub(super) fn drainer(&self) -> Drain<'_> {
-        let policy = &self.pool.spec.drain;
+    pub(super) async fn end_surges(&self) -> Result<(), Error> {
+        self.drainer(Accepted::default()).end_surges().await
+    }
+
+    pub(super) fn drainer(&self, accepted: Accepted) -> Drain<'_> {
+        let (policy, machine) = (&self.pool.spec.drain, self.machine());
+        let ending = if machine.is_going() {
+            Ending::Removed
+        } else if machine.is_to_be_rebuilt() {
+            Ending::Rebuilt
+        } else {
+            Ending::Kept
+        };
         Drain {
             store: self.engine.store(),
             node: &self.step.machine,
-            losses: self.losses,
-            removal: self.machine().is_leaving() || self.machine().spec.state.is_of_roll(),
+            accepted,
+            ending,
             surge: policy.surge_single_replicas,
             patience: policy.timeout.map(|timeout| timeout.0),
             deadline: self.run.spec.deadline.map(|deadline| self.engine.instant_of(deadline)),
@@ -89,7 +89,8 @@ impl Task {
         if self.has_nothing_to_drain().await? {
             return Ok(());
         }
-        let Some(objection) = self.drainer().objection().await? else { return Ok(()) };
+        let drain = self.drainer(self.accepted().await?);
+        let Some(objection) = drain.objection().await? else { return Ok(()) };
         self.amend(|machine| {
             transition::undrain(machine);
             machine.status.unjoin_begun &= !untouched;

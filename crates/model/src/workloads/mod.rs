@@ -1,13 +1,21 @@
 //! What runs in the cluster, as the forecast reads it.
 
+mod budget;
+mod harm;
 mod needs;
+mod replicated;
 mod selector;
+mod stored;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::budget::{Budget, Manager, Stance};
+pub use self::harm::Harm;
 pub use self::needs::{HostPort, Needs, Placement, PodTerm, Quantities, Spread, Toleration};
+pub use self::replicated::{CopyState, Replicated, ReplicatedVolume};
 pub use self::selector::{NodeTerm, Operator, Requirement, Selector};
+pub use self::stored::{Data, Ending, HostData, Stored};
 use crate::{Labels, SurgeRefusal};
 
 #[derive(Clone, Debug, Default)]
@@ -21,8 +29,9 @@ pub struct Workloads {
     pub allocatable: BTreeMap<String, Quantities>,
     /// Each namespace's labels.
     pub namespaces: BTreeMap<String, Labels>,
-    /// Those on the nodes that were asked about.
-    pub local_volumes: Vec<LocalVolume>,
+    /// What is on the nodes that were asked about, and has no other copy.
+    pub stored: Vec<Stored>,
+    pub replicated: Replicated,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -35,6 +44,8 @@ pub struct Pod {
     pub labels: Arc<Labels>,
     /// Its controller, such as "StatefulSet db".
     pub owner: Option<String>,
+    /// What a loss of it is accepted by, such as "Deployment shop/web".
+    pub workload: String,
     pub tie: Tie,
     pub health: Health,
     /// Its phase is Pending, so its eviction asks no budget.
@@ -44,12 +55,14 @@ pub struct Pod {
     /// Places in [`Workloads::budgets`].
     pub budgets: Vec<usize>,
     pub needs: Arc<Needs>,
-    /// The emptyDir volumes that a drain would lose.
-    pub empty_dirs: Vec<String>,
+    /// What its eviction would cost. Known only for pods that are drained.
+    pub harms: Vec<Harm>,
     /// The annotation by which it asks not to be evicted.
     pub stay_request: Option<&'static str>,
     /// A local volume that it cannot leave.
     pub pinned_by: Option<String>,
+    /// Its selector or affinity names its node, and no other.
+    pub names_its_node: bool,
     /// Its replacement may return to the cordoned node, and could not be left to end with it.
     pub may_haunt: bool,
     /// For a Deployment's only replica under a budget, whether a second could be started first.
@@ -66,6 +79,8 @@ pub enum Tie {
     Replaced,
     /// Nothing makes it again.
     Bare,
+    /// A custom controller keeps one on each node, so it needs no replacement.
+    PerNode,
     /// It stays, as it is a DaemonSet's.
     Daemon,
     /// It stays, as its kubelet runs it from a file.
@@ -84,35 +99,13 @@ pub enum Health {
     Homeless,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct Budget {
-    /// As namespace/name.
-    pub name: String,
-    /// What its spec says, such as "minAvailable: 90%".
-    pub rule: String,
-    /// How many pods there should be. One that cannot tell expects none, and allows nothing.
-    pub expected: u32,
-    /// How many must stay healthy.
-    pub needed: u32,
-    /// Its unhealthyPodEvictionPolicy is AlwaysAllow.
-    pub frees_unhealthy: bool,
-}
-
-/// A bound PersistentVolume whose data is on one node.
-#[derive(Clone, Debug, Default)]
-pub struct LocalVolume {
-    pub name: String,
-    /// As namespace/name.
-    pub claim: String,
-    pub node: String,
-}
-
 impl Pod {
     pub fn full_name(&self) -> String {
         format!("{}/{}", self.namespace, self.name)
     }
 
+    /// Whether it belongs to its node, and so never needs room on another.
     pub fn stays(&self) -> bool {
-        matches!(self.tie, Tie::Daemon | Tie::Static)
+        matches!(self.tie, Tie::PerNode | Tie::Daemon | Tie::Static)
     }
 }

@@ -2,34 +2,54 @@
 
 use std::collections::BTreeSet;
 
+use poolkeeper_model::workloads::{Ending, Pod};
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Losses, NodePool, Readiness, Snapshot, Step, Strategy,
+    Accepted, Action, Effect, Finding, NodePool, Readiness, Snapshot, Step, Strategy, Taint,
 };
 
 use super::newcomers::{Newcomer, Pattern};
 use crate::{Preview, Relabel, Report, Roll};
+
+/// Goes before the name of a pool that another change is at work on. No pool's name has a space.
+pub(super) const UNDER_WAY: &str = "the change under way in pool ";
 
 /// What a plan does to one pool's nodes.
 #[derive(Clone, Debug, Default)]
 pub struct Course {
     pub pool: String,
     pub departures: Vec<Departure>,
-    pub(super) losses: Losses,
+    pub accepted: Accepted,
+    /// Something else blocks it. It is forecast only so that all blockers show at once.
+    pub is_blocked: bool,
     pub(super) surges_single_replicas: bool,
     pub(super) newcomers: Vec<Newcomer>,
     pub(super) relabels: Vec<(String, Relabel)>,
     pub(super) waves: Vec<Wave<String>>,
 }
 
-/// A node that is drained.
+/// A node that is drained, or that a taint empties.
 #[derive(Clone, Debug, Default)]
 pub struct Departure {
     pub node: String,
-    pub is_removal: bool,
+    pub ending: Ending,
+    /// The NoExecute taints that do it in place of a drain, and ask no budget.
+    pub(super) taints: Vec<Taint>,
     /// It is not Ready, so its pods are down already.
     pub(super) is_down: bool,
     /// It was decided earlier, or must not be hindered. Nothing found about it is a blocker.
     pub is_settled: bool,
+}
+
+impl Departure {
+    pub fn is_removal(&self) -> bool {
+        self.ending == Ending::Removed
+    }
+
+    pub(super) fn evicts(&self, pod: &Pod) -> bool {
+        let tolerations = &pod.needs.placement.tolerations;
+        let is_borne = |taint| tolerations.iter().any(|it| it.covers_for_good(taint));
+        self.taints.is_empty() || !self.taints.iter().all(is_borne)
+    }
 }
 
 /// Nodes that change together, in the order of the fields.
@@ -43,25 +63,19 @@ pub(super) struct Wave<Node> {
     pub is_roll: bool,
 }
 
-/// One for each pool that has no blocker, and whose nodes change. `after` has the plan's intent.
-pub fn courses(after: &Snapshot, preview: &Preview, losses: Losses) -> Vec<Course> {
+/// One for each pool whose nodes change, accepting what the pool does. `after` has the plan's intent.
+pub fn courses(after: &Snapshot, preview: &Preview) -> Vec<Course> {
     let blocked = preview.blocked_pools();
-    let by_pool = preview.steps.chunk_by(|a, b| a.pool == b.pool);
-    let going = by_pool.filter(|steps| !blocked.contains(steps[0].pool.as_str()));
     let course = |steps: &[Step]| {
-        Some(Course::new(after, after.pools.get(&steps[0].pool)?, steps, preview, losses))
+        let pool = after.pools.get(&steps[0].pool)?;
+        let is_blocked = blocked.contains(pool.name());
+        Some(Course { is_blocked, ..Course::new(after, pool, steps, preview) })
     };
-    going.filter_map(course).collect()
+    preview.steps.chunk_by(|a, b| a.pool == b.pool).filter_map(course).collect()
 }
 
 impl Course {
-    fn new(
-        after: &Snapshot,
-        pool: &NodePool,
-        steps: &[Step],
-        preview: &Preview,
-        losses: Losses,
-    ) -> Self {
+    fn new(after: &Snapshot, pool: &NodePool, steps: &[Step], preview: &Preview) -> Self {
         let roll = Roll::in_pool(after, pool);
         let old: BTreeSet<&str> =
             roll.iter().flat_map(|roll| &roll.old).map(|it| it.name()).collect();
@@ -70,13 +84,27 @@ impl Course {
             let name = &steps[0].machine;
             let has = |action| steps.iter().any(|step| step.action == action);
             relabels.extend(preview.relabels.get(name).map(|it| (name.clone(), it.clone())));
-            if let Some(node) = after.nodes.get(name).filter(|_| has(Action::Drain)) {
-                departures.push(Departure {
-                    node: name.clone(),
-                    is_removal: has(Action::Forget) || old.contains(name.as_str()),
-                    is_down: node.readiness != Readiness::Ready,
-                    is_settled: false,
-                });
+            let (machine, node) = (after.machines.get(name), after.nodes.get(name));
+            let is_rebuilt = has(Action::Mend) && machine.is_some_and(|it| it.is_to_be_rebuilt());
+            let ending = if has(Action::Forget) || old.contains(name.as_str()) {
+                Ending::Removed
+            } else if is_rebuilt {
+                Ending::Rebuilt
+            } else {
+                Ending::Kept
+            };
+            let is_down = node.is_none_or(|node| node.readiness != Readiness::Ready);
+            let departure = Departure { node: name.clone(), is_down, ..Departure::default() };
+            // A machine whose Node has been deleted still has its disks.
+            let has_served = node.is_some() || machine.is_some_and(|it| it.status.join_begun);
+            let new_taints = preview.relabels.get(name).into_iter().flat_map(|it| &it.set_taints);
+            let taints: Vec<Taint> =
+                new_taints.filter(|taint| taint.effect == Effect::NoExecute).cloned().collect();
+            let is_taken = [Action::Drain, Action::Unjoin, Action::Destroy].into_iter().any(has);
+            if (is_taken && has_served) || is_rebuilt {
+                departures.push(Departure { ending, ..departure });
+            } else if node.is_some() && !taints.is_empty() {
+                departures.push(Departure { taints, ..departure });
             } else if (has(Action::Prove) || has(Action::Uncordon)) && !has(Action::Forget) {
                 arrivals.push(name.clone());
             }
@@ -90,12 +118,15 @@ impl Course {
         };
         let (rolled, others): (Vec<&Departure>, Vec<&Departure>) =
             departures.iter().partition(|it| old.contains(it.node.as_str()));
-        let mut first = Wave {
-            closes: nodes(others.iter().copied()),
-            drains: nodes(others.iter().copied()),
-            removes: nodes(others.iter().copied().filter(|it| it.is_removal)),
-            ..Wave::default()
+        // A pool that is rolled comes to its size only afterwards.
+        let awaits_roll = |it: &&Departure| {
+            let is_chosen = |node| after.machines.get(node).is_some_and(|it| it.is_leaving());
+            !rolled.is_empty() && it.is_removal() && !is_chosen(&it.node)
         };
+        let (surplus, others): (Vec<&Departure>, Vec<&Departure>) =
+            others.into_iter().partition(awaits_roll);
+        let mut first = Wave::of(&others);
+        let last = (!surplus.is_empty()).then(|| Wave { is_roll: true, ..Wave::of(&surplus) });
         let rolling = match roll.filter(|_| !rolled.is_empty()) {
             Some(roll) if roll.strategy == Strategy::Surge => surge(after, pool, &rolled, arrivals),
             Some(_) => blue_green(pool, &nodes(rolled.into_iter()), arrivals),
@@ -106,27 +137,39 @@ impl Course {
         };
         Self {
             pool: pool.name().to_owned(),
-            losses: losses.or(pool.spec.drain.losses),
+            accepted: Accepted { kinds: pool.spec.drain.losses, ..Accepted::default() },
+            is_blocked: false,
             surges_single_replicas: pool.spec.drain.surge_single_replicas,
-            waves: std::iter::once(first).chain(rolling).collect(),
+            waves: std::iter::once(first).chain(rolling).chain(last).collect(),
             departures,
             newcomers,
             relabels,
         }
     }
 
-    pub(super) fn report(
-        &self,
-        blocks: bool,
-        kind: FindingKind,
-        object: String,
-        text: String,
-    ) -> Report {
-        let finding = match blocks {
-            true => Finding::blocker(kind, object, text),
-            false => Finding::warning(kind, object, text),
-        };
+    /// As part of another change, whose new nodes are counted on only where a roll waits for them.
+    pub(super) fn under_way(&self, accepted: &Accepted) -> Self {
+        let mut course = Self { accepted: accepted.clone(), ..self.clone() };
+        course.pool = format!("{UNDER_WAY}{}", self.pool);
+        course.waves.iter_mut().filter(|wave| !wave.is_roll).for_each(|wave| wave.opens.clear());
+        course
+    }
+
+    pub(super) fn report(&self, may_block: bool, finding: Finding) -> Report {
+        let finding = if may_block { finding } else { finding.into_warning() };
         Report { pool: Some(self.pool.clone()), machine: None, finding }
+    }
+}
+
+impl Wave<String> {
+    fn of(departures: &[&Departure]) -> Self {
+        let all = || departures.iter().copied();
+        Self {
+            closes: nodes(all().filter(|it| it.taints.is_empty())),
+            drains: nodes(all()),
+            removes: nodes(all().filter(|it| it.is_removal())),
+            ..Self::default()
+        }
     }
 }
 

@@ -1,110 +1,111 @@
-//! What follows from each pod and volume by itself, wherever the others go.
+//! What follows from each pod by itself, wherever the others go.
 
 use std::collections::{BTreeSet, HashMap};
 
-use poolkeeper_model::workloads::{Pod, Tie, Workloads};
-use poolkeeper_model::{FindingKind, names};
+use poolkeeper_model::workloads::{Budget, Harm, Pod, Stance, Tie, Workloads};
+use poolkeeper_model::{Accepted, Finding, FindingKind, LossKind, names};
 
 use super::newcomers::Size;
 use super::{Course, Departure};
 use crate::Report;
 
-/// Messages name no pod, so that the findings of like pods can be shown as one.
-struct Point {
-    kind: FindingKind,
-    harm: String,
-    remedy: &'static str,
-    is_accepted: bool,
-}
-
-impl Point {
-    fn report(self, course: &Course, departure: &Departure, object: String) -> Report {
-        let Self { kind, harm, remedy, is_accepted } = self;
-        let text = if is_accepted { harm } else { format!("{harm}; {remedy}") };
-        course.report(!is_accepted && !departure.is_settled, kind, object, text)
-    }
-}
-
-pub(super) fn foresee(workloads: &Workloads, courses: &[&Course]) -> Vec<Report> {
+pub(super) fn by_node<'a>(courses: &[&'a Course]) -> HashMap<&'a str, (&'a Course, &'a Departure)> {
     let departures = courses.iter().flat_map(|&course| {
         course.departures.iter().map(move |it| (it.node.as_str(), (course, it)))
     });
-    let departures: HashMap<&str, (&Course, &Departure)> = departures.collect();
+    departures.collect()
+}
+
+pub(super) fn foresee(workloads: &Workloads, courses: &[&Course]) -> Vec<Report> {
+    let departures = by_node(courses);
     let (mut reports, mut in_use) = (Vec::new(), BTreeSet::new());
-    for pod in workloads.pods.iter().filter(|pod| !pod.stays()) {
-        let Some(&(course, departure)) = pod.node.as_deref().and_then(|it| departures.get(it))
-        else {
-            continue;
-        };
+    for pod in workloads.pods.iter().filter(|pod| !matches!(pod.tie, Tie::Daemon | Tie::Static)) {
+        let found = pod.node.as_deref().and_then(|node| departures.get(node));
+        let Some(&(course, departure)) = found.filter(|(_, it)| it.evicts(pod)) else { continue };
         in_use.insert(&course.pool);
-        let points = points(pod, workloads, course, departure).into_iter();
-        reports.extend(points.map(|point| point.report(course, departure, pod.full_name())));
-    }
-    for volume in &workloads.local_volumes {
-        let found = departures.get(volume.node.as_str()).filter(|(_, it)| it.is_removal);
-        reports.extend(found.map(|(course, departure)| {
-            let point = Point {
-                kind: FindingKind::PinnedVolume,
-                harm: format!(
-                    "its volume {} is stored on {} and is lost with it",
-                    volume.name, volume.node
-                ),
-                remedy: "move the data and delete the claim, or pass --delete-local-volumes",
-                is_accepted: course.losses.delete_local_volumes,
-            };
-            point.report(course, departure, volume.claim.clone())
-        }));
+        let budgets: Vec<&Budget> = pod.budgets.iter().map(|&it| &workloads.budgets[it]).collect();
+        let findings = (harms(pod, &course.accepted, departure).into_iter())
+            .chain(unasked_budgets(pod, &budgets, &course.accepted, departure))
+            .chain(doubts(pod, departure));
+        reports.extend(findings.map(|finding| course.report(!departure.is_settled, finding)));
     }
     let is_unsized =
         |course: &&&Course| course.newcomers.iter().any(|it| matches!(it.size, Size::Unknown));
     for course in courses.iter().filter(is_unsized).filter(|course| in_use.contains(&course.pool)) {
         let text = "neither its provider nor a node of the same flavor shows how large its new nodes are, so \
                     they are taken to be large enough; to be sure, first make one in a pool of its own";
-        reports.push(course.report(false, FindingKind::Unknown, course.pool.clone(), text.into()));
+        reports
+            .push(course.report(false, Finding::warning(FindingKind::Unknown, &course.pool, text)));
     }
     reports
 }
 
-fn points(pod: &Pod, workloads: &Workloads, course: &Course, departure: &Departure) -> Vec<Point> {
-    let (losses, mut points) = (course.losses, Vec::new());
-    let mut add = |kind, harm: String, remedy, is_accepted| {
-        points.push(Point { kind, harm, remedy, is_accepted })
+fn harms(pod: &Pod, accepted: &Accepted, departure: &Departure) -> Vec<Finding> {
+    let finding = |harm: &Harm| harm.finding(pod.full_name(), &pod.workload, accepted);
+    // A taint waits for nothing.
+    if departure.taints.is_empty() && Harm::is_awaited(&pod.harms, &pod.workload, accepted) {
+        let message = format!(
+            "{} has no retry left, so the drain waits for this pod to finish; to evict it instead, \
+             pass --interrupt-jobs",
+            pod.workload
+        );
+        return vec![Finding { message, ..finding(&Harm::JobFails).into_warning() }];
+    }
+    pod.harms.iter().map(finding).collect()
+}
+
+/// The budgets that get no say in the usual way: a taint asks none, and Kubernetes no two.
+fn unasked_budgets(
+    pod: &Pod,
+    budgets: &[&Budget],
+    accepted: &Accepted,
+    departure: &Departure,
+) -> Vec<Finding> {
+    let (kind, harm, remedy) = if !departure.taints.is_empty() {
+        let harm = "the taint would evict it without asking its budget";
+        (
+            FindingKind::BudgetBlocks,
+            harm,
+            format!("first run `poolkeeper node drain {}`", departure.node),
+        )
+    } else if budgets.len() > 1 && !pod.is_unstarted {
+        let harm = "Kubernetes evicts no pod that is under several budgets, as it is under";
+        (FindingKind::OverlappingBudgets, harm, "narrow their selectors".into())
+    } else {
+        return Vec::new();
     };
-    if !pod.empty_dirs.is_empty() {
-        let harm =
-            format!("evicting it loses what is in its emptyDir {}", pod.empty_dirs.join(", "));
-        let remedy = "to accept that, pass --delete-emptydir-data";
-        add(FindingKind::LocalData, harm, remedy, losses.delete_empty_dir_data);
-    }
-    if pod.tie == Tie::Bare {
-        let harm = "no controller will make it again once it is evicted".into();
-        let remedy = "move it yourself, or pass --delete-bare-pods";
-        add(FindingKind::BarePod, harm, remedy, losses.delete_bare_pods);
-    }
-    if pod.budgets.len() > 1 && !pod.is_unstarted {
-        let budgets: Vec<&String> =
-            pod.budgets.iter().map(|&it| &workloads.budgets[it].name).collect();
-        let budgets = names::some_of(&budgets, 4);
-        let harm =
-            format!("it is under several budgets ({budgets}), and Kubernetes evicts no such pod");
-        let remedy = "narrow their selectors, or pass --ignore-budgets";
-        add(FindingKind::OverlappingBudgets, harm, remedy, losses.ignore_budgets);
-    }
-    if let Some(annotation) = pod.stay_request {
-        let harm = format!("its annotation {annotation} asks that it not be evicted");
-        let remedy =
-            "wait until it has finished, remove the annotation, or pass --ignore-do-not-evict";
-        add(FindingKind::DoNotEvict, harm, remedy, losses.ignore_do_not_evict || departure.is_down);
-    }
-    if pod.may_haunt {
-        let harm = "it tolerates the cordon, and the drain blocks if its replacements keep coming back; \
+    let all = names::some_of(&Vec::from_iter(budgets.iter().map(|budget| &budget.name)), 4);
+    let finding = |budget: &&Budget| {
+        let (pod, loss) = (pod.full_name(), LossKind::IgnoreBudgets.of_budget(&budget.name));
+        let is_guard = budget.manager.as_ref().is_some_and(|manager| manager.guards_data);
+        match budget.stance(accepted) {
+            Stance::Break | Stance::BreakLate => {
+                Finding::warning(kind, pod, format!("{harm} {all}")).losing(loss)
+            }
+            Stance::Wait if departure.taints.is_empty() => {
+                let text = format!("{harm} {all}; the drain waits for that to change");
+                Finding::warning(FindingKind::BudgetWaits, pod, text)
+            }
+            _ if is_guard => Finding::blocker(kind, pod, format!("{harm} {all}; {remedy}")),
+            _ => {
+                let text = format!("{harm} {all}; {remedy}, or pass --ignore-budgets");
+                Finding::blocker(kind, pod, text).losing(loss)
+            }
+        }
+    };
+    budgets.iter().map(finding).collect()
+}
+
+fn doubts(pod: &Pod, departure: &Departure) -> impl Iterator<Item = Finding> {
+    let returning = (pod.may_haunt && departure.taints.is_empty()).then(|| {
+        let text = "it tolerates the cordon, and the drain blocks if its replacements keep coming back; \
                     take away its toleration of node.kubernetes.io/unschedulable";
-        add(FindingKind::PodStuck, harm.into(), "", true);
-    }
-    if let Some(doubt) = pod.doubt.as_ref().filter(|_| pod.tie == Tie::Replaced) {
-        let harm =
+        Finding::warning(FindingKind::PodStuck, pod.full_name(), text)
+    });
+    let unknown = pod.doubt.as_ref().filter(|_| pod.tie == Tie::Replaced).map(|doubt| {
+        let text =
             format!("whether it fits elsewhere cannot be told, as {doubt}; check that yourself");
-        add(FindingKind::Unknown, harm, "", true);
-    }
-    points
+        Finding::warning(FindingKind::Unknown, pod.full_name(), text)
+    });
+    returning.into_iter().chain(unknown)
 }

@@ -15,6 +15,7 @@ mod rehearsal;
 mod scaling_tests;
 mod scheduler;
 mod slack;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod trouble;
@@ -23,24 +24,33 @@ mod world;
 
 use std::collections::BTreeSet;
 
-use poolkeeper_model::Snapshot;
 use poolkeeper_model::workloads::Workloads;
+use poolkeeper_model::{Finding, Snapshot};
 
+use self::course::UNDER_WAY;
 pub use self::course::{Course, Departure, courses};
 pub use self::growth::{Demand, Growth, Offer, demand};
 pub use self::slack::{IdleNode, idle_nodes};
 use crate::Report;
 
 /// Rolls are taken in the order given. A pool with a blocker is left as it is, so the others are
-/// judged without the nodes that it would add or take away.
-pub fn forecast(snapshot: &Snapshot, workloads: &Workloads, courses: &[Course]) -> Vec<Report> {
+/// judged without the nodes that it would add or take away. `under_way` are the courses of other
+/// changes, which go ahead whatever is found.
+pub fn forecast(
+    snapshot: &Snapshot,
+    workloads: &Workloads,
+    courses: &[Course],
+    under_way: &[Course],
+) -> Vec<Report> {
     let mut going: Vec<&Course> = courses.iter().collect();
     let mut settled = Vec::new();
     while going.iter().any(|course| !course.departures.is_empty()) {
         let mut reports = losses::foresee(workloads, &going);
-        reports.extend(verdict::foresee(snapshot, workloads, &going));
+        reports.extend(storage::foresee(workloads, &going, under_way));
+        reports.extend(rehearse_beside(snapshot, workloads, &going, under_way));
         let blockers = reports.iter().filter(|report| report.finding.is_blocker());
-        let blocked: BTreeSet<String> = blockers.filter_map(|it| it.pool.clone()).collect();
+        let mut blocked: BTreeSet<String> = blockers.filter_map(|it| it.pool.clone()).collect();
+        blocked.extend(going.iter().filter(|it| it.is_blocked).map(|it| it.pool.clone()));
         if blocked.is_empty() {
             settled.extend(reports);
             break;
@@ -50,4 +60,37 @@ pub fn forecast(snapshot: &Snapshot, workloads: &Workloads, courses: &[Course]) 
         going.retain(|course| !blocked.contains(&course.pool));
     }
     settled
+}
+
+/// What goes wrong for another change, and would not without this plan, is held against this plan.
+fn rehearse_beside(
+    snapshot: &Snapshot,
+    workloads: &Workloads,
+    own: &[&Course],
+    under_way: &[Course],
+) -> Vec<Report> {
+    let takers: Vec<&Course> = own.iter().copied().filter(|it| !it.departures.is_empty()).collect();
+    let others: Vec<Course> = (under_way.iter().filter(|it| !it.departures.is_empty()))
+        .filter_map(|course| Some(course.under_way(&takers.first()?.accepted)))
+        .collect();
+    let others: Vec<&Course> = others.iter().collect();
+    let all = verdict::foresee(snapshot, workloads, &[&others, own].concat());
+    let (theirs, mut reports): (Vec<Report>, Vec<Report>) = (all.into_iter())
+        .partition(|report| report.pool.as_ref().is_some_and(|it| it.starts_with(UNDER_WAY)));
+    if theirs.is_empty() {
+        return reports;
+    }
+    let alone = verdict::foresee(snapshot, workloads, &others);
+    let is_known = |new: &Finding| {
+        let is_same = |old: &Finding| (old.kind, &old.loss) == (new.kind, &new.loss);
+        alone.iter().any(|old| is_same(&old.finding) && old.finding.severity <= new.severity)
+    };
+    for Report { pool, mut finding, .. } in theirs.into_iter().filter(|it| !is_known(&it.finding)) {
+        finding.message =
+            format!("together with {}, {}", pool.unwrap_or_default(), finding.message);
+        reports.extend(takers.iter().map(|course| {
+            course.report(course.departures.iter().any(|it| !it.is_settled), finding.clone())
+        }));
+    }
+    reports
 }

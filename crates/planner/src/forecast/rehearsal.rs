@@ -161,7 +161,13 @@ impl<'a> Rehearsal<'a> {
         let residents = &self.scheduler.board.residents;
         let moves =
             hosts.iter().flat_map(|&host| residents[host].iter().map(move |&pod| (pod, host)));
-        let mut queue: Vec<Move> = moves.filter(|(pod, _)| !self.pod(*pod).stays()).collect();
+        let is_evicted = |&(at, host): &Move| {
+            let (pod, departure) = (self.pod(at), self.world.hosts[host].departure);
+            // A per-node pod is of interest only for its budget.
+            (!pod.stays() || (pod.tie == Tie::PerNode && !pod.budgets.is_empty()))
+                && departure.is_none_or(|(_, departure)| departure.evicts(pod))
+        };
+        let mut queue: Vec<Move> = moves.filter(is_evicted).collect();
         queue.shuffle(&mut self.scheduler.random);
         let layout = self.layout;
         let difficulty = |&(pod, _): &Move| {
@@ -191,14 +197,18 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn gets_second_replica(&self, (pod, host): Move) -> bool {
+        let mut budgets = self.pod(pod).budgets.iter().map(|&it| &self.world.workloads.budgets[it]);
         self.pod(pod).second_replica == Some(Ok(()))
             && self.world.hosts[host].departure.is_some_and(|(course, _)| {
-                course.surges_single_replicas && !course.losses.ignore_budgets
+                course.surges_single_replicas
+                    && !budgets.any(|budget| budget.stance(&course.accepted).breaks())
             })
     }
 
     fn try_to_evict(&mut self, it @ (pod, host): Move, is_prompt: bool) -> bool {
-        if self.refusing_budget(pod).is_none() {
+        let by_taint =
+            self.world.hosts[host].departure.is_some_and(|(_, it)| !it.taints.is_empty());
+        if by_taint || self.refusing_budget(pod).is_none() {
             self.evict(it, is_prompt);
             return true;
         }
@@ -312,7 +322,9 @@ impl<'a> Rehearsal<'a> {
         let mut reasons: HashMap<usize, String> = HashMap::new();
         for (at, host) in std::mem::take(&mut self.waiting) {
             let (pod, class) = (self.pod(at), self.layout.class(at));
-            let is_kept = self.world.hosts[host].departure.is_some_and(|(_, it)| !it.is_removal);
+            let is_kept = self.world.hosts[host]
+                .departure
+                .is_some_and(|(_, it)| !it.is_removal() && it.taints.is_empty());
             if is_kept && pod.needs.placement.tolerates(&cordon()) {
                 continue;
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use poolkeeper_model::workloads::{Budget, Health, Needs, Pod, PodTerm, Selector, Spread};
+use poolkeeper_model::workloads::{Budget, Ending, Health, Needs, Pod, PodTerm, Selector, Spread};
 use poolkeeper_model::{Labels, Node, Readiness, keys};
 
 use super::course::Wave;
@@ -29,8 +29,11 @@ fn on_hosts(app: &str) -> PodTerm {
 /// Removes the nodes at once.
 fn removal(pool: &str, nodes: &[&str]) -> Course {
     let names: Vec<String> = nodes.iter().map(|&node| node.into()).collect();
-    let departure =
-        |node: &String| Departure { node: node.clone(), is_removal: true, ..Departure::default() };
+    let departure = |node: &String| Departure {
+        node: node.clone(),
+        ending: Ending::Removed,
+        ..Departure::default()
+    };
     Course {
         pool: pool.into(),
         departures: names.iter().map(departure).collect(),
@@ -89,6 +92,7 @@ impl Scene {
             node: Some(node.into()),
             labels: labels(&[("app", app)]).into(),
             owner: Some(app.into()),
+            workload: format!("Deployment shop/{app}"),
             needs: needs.into(),
             ..Pod::default()
         });
@@ -103,7 +107,7 @@ impl Scene {
 
     /// "pool severity kind", without repeats.
     fn foresee(&self, courses: &[Course]) -> Vec<String> {
-        let reports = forecast(&self.snapshot, &self.workloads, courses).into_iter();
+        let reports = forecast(&self.snapshot, &self.workloads, courses, &[]).into_iter();
         let lines = reports
             .map(|it| format!("{} {} {}", it.pool.unwrap(), it.finding.severity, it.finding.kind));
         Vec::from_iter(lines.collect::<BTreeSet<_>>())
@@ -130,7 +134,7 @@ fn a_pending_pod_that_is_allowed_still_holds_up_its_budget() {
     scene.pod("web", "old", cpu(1)).budgets = budgets.clone();
     scene.pod("web", "old", cpu(1)).budgets = budgets;
     let mut course = removal("web", &["old"]);
-    course.losses.allow_pending_pods = true;
+    course.accepted.kinds.allow_pending_pods = true;
     assert_eq!(scene.foresee(&[course]), ["web blocker budget-blocks", "web warning will-not-fit"]);
 }
 

@@ -1,7 +1,7 @@
 //! What can go wrong in a rehearsal, and how to say it.
 
-use poolkeeper_model::workloads::{Budget, Pod};
-use poolkeeper_model::{Effect, FindingKind, Taint, names};
+use poolkeeper_model::workloads::{Budget, Pod, Stance};
+use poolkeeper_model::{Effect, Finding, FindingKind, Loss, LossKind, Taint, names};
 
 use super::world::World;
 use super::{Course, Departure};
@@ -57,16 +57,17 @@ pub(super) struct Case<'a> {
     pub pod: &'a Pod,
     pub course: &'a Course,
     departure: &'a Departure,
+    budgets: &'a [Budget],
     matter: Matter,
 }
 
 impl<'a> Case<'a> {
     pub fn new(trouble: Trouble, world: &World<'a>) -> Option<Self> {
         let (course, departure) = world.hosts[trouble.host].departure?;
-        let case =
-            Self { pod: world.pods[trouble.pod].0, course, departure, matter: trouble.matter };
+        let (pod, budgets) = (world.pods[trouble.pod].0, world.workloads.budgets.as_slice());
+        let case = Self { pod, course, departure, budgets, matter: trouble.matter };
         // The volume that goes with the node is a finding of its own.
-        let is_told = departure.is_removal && case.pod.pinned_by.is_some();
+        let is_told = departure.is_removal() && case.pod.pinned_by.is_some();
         (!is_told || !matches!(case.matter, Matter::Stranded(_))).then_some(case)
     }
 
@@ -79,13 +80,36 @@ impl<'a> Case<'a> {
         }
     }
 
-    fn is_accepted(&self) -> bool {
-        let losses = self.course.losses;
+    /// `None` for what needs nobody's leave.
+    fn loss(&self) -> Option<Loss> {
         match self.matter {
-            Matter::Stranded(_) => losses.allow_pending_pods || self.departure.is_down,
-            Matter::Preempts => true,
-            Matter::Refused(..) => losses.ignore_budgets || self.is_fading(),
+            Matter::Stranded(_) if self.awaits_its_node() => None,
+            Matter::Stranded(_) => Some(LossKind::AllowPendingPods.of(&self.pod.workload)),
+            Matter::Preempts => None,
+            Matter::Refused(budget, _) => {
+                let budget = &self.budgets[budget];
+                let kind = match budget.stance(&self.course.accepted) {
+                    Stance::Wait if budget.manager.is_some() => return None,
+                    Stance::Wait => LossKind::WaitForBudgets,
+                    Stance::Honour | Stance::BreakLate | Stance::Break => LossKind::IgnoreBudgets,
+                };
+                Some(kind.of_budget(&budget.name))
+            }
         }
+    }
+
+    fn is_accepted(&self) -> bool {
+        let is_moot = match self.matter {
+            Matter::Stranded(_) | Matter::Preempts => self.departure.is_down,
+            Matter::Refused(..) => self.is_fading(),
+        };
+        is_moot || self.loss().is_none_or(|loss| self.course.accepted.covers(&loss))
+    }
+
+    /// It can run only on this node, which will be back.
+    fn awaits_its_node(&self) -> bool {
+        let is_back = !self.departure.is_removal() && self.departure.taints.is_empty();
+        is_back && (self.pod.pinned_by.is_some() || self.pod.names_its_node)
     }
 
     /// Kubernetes deletes it from its dead node before a drain gives up, and asks no budget.
@@ -104,11 +128,15 @@ impl<'a> Case<'a> {
     }
 
     /// `pods` are all that have the same subject.
-    pub fn report(&self, certainty: Certainty, budgets: &[Budget], pods: &[String]) -> Report {
+    pub fn report(&self, certainty: Certainty, pods: &[String]) -> Report {
         let (kind, object, text) = match &self.matter {
             Matter::Refused(budget, cause) => {
-                let budget = &budgets[*budget];
-                (FindingKind::BudgetBlocks, budget.name.clone(), self.refusal(budget, cause, pods))
+                let budget = &self.budgets[*budget];
+                let kind = match budget.stance(&self.course.accepted) {
+                    Stance::Wait => FindingKind::BudgetWaits,
+                    _ => FindingKind::BudgetBlocks,
+                };
+                (kind, budget.name.clone(), self.refusal(budget, cause, pods))
             }
             Matter::Stranded(reason) => {
                 let kind = self
@@ -136,10 +164,15 @@ impl<'a> Case<'a> {
             ),
         };
         let blocks = certainty == Certainty::Sure && self.blocks();
-        self.course.report(blocks, kind, object, format!("{condition}{text}"))
+        let finding = Finding::blocker(kind, object, format!("{condition}{text}"));
+        self.course.report(blocks, Finding { loss: self.loss(), ..finding })
     }
 
     fn stranding(&self, reason: &str, certainty: Certainty) -> String {
+        if self.awaits_its_node() {
+            let node = &self.departure.node;
+            return format!("it can run only on {node}, and waits as Pending until that is back");
+        }
         let (why, remedy) = match &self.pod.pinned_by {
             Some(volume) => (
                 format!("its volume {volume} is stored on {}", self.departure.node),
@@ -157,6 +190,7 @@ impl<'a> Case<'a> {
 
     fn refusal(&self, budget: &Budget, cause: &Cause, pods: &[String]) -> String {
         let Budget { rule, expected, needed, .. } = budget;
+        let loosening = Budget::loosening(budget.always_needs_all);
         let (why, remedy) = match cause {
             Cause::CannotCount => (
                 format!("with {rule} it cannot tell how many pods there should be"),
@@ -165,9 +199,9 @@ impl<'a> Case<'a> {
             Cause::NeedsAll => (
                 format!("with {rule} it needs {needed} of {} healthy", names::count(*expected as usize, "pod")),
                 match (&self.pod.second_replica, self.course.surges_single_replicas) {
-                    (Some(Ok(())), false) => "add a replica, relax the budget, set the pool's spec.drain.surgeSingleReplicas".into(),
-                    (Some(Err(refusal)), true) => format!("no second replica is started, as {refusal}; add a replica or relax the budget"),
-                    _ => "add a replica or relax the budget".to_owned(),
+                    (Some(Ok(())), false) => "add a replica, relax the budget, or set the pool's spec.drain.surgeSingleReplicas".into(),
+                    (Some(Err(refusal)), true) => format!("no second replica is started, as {refusal}; {loosening}"),
+                    _ => loosening.to_owned(),
                 },
             ),
             Cause::NoRoom(reason) => (
@@ -180,18 +214,29 @@ impl<'a> Case<'a> {
             ),
             Cause::Unhealthy(healthy) => (
                 format!("it needs {needed} of {expected} pods healthy and will have only {healthy}"),
-                "mend or replace the others, relax the budget".into(),
+                "mend or replace the others, or relax the budget".into(),
             ),
         };
         let pods = names::some_of(pods, 2);
-        if self.course.losses.ignore_budgets {
-            format!("it will be broken to delete {pods}: {why}")
-        } else if self.is_fading() {
-            format!(
+        match (budget.stance(&self.course.accepted), &budget.manager) {
+            (Stance::Break, _) => format!("it will be broken to delete {pods}: {why}"),
+            (Stance::BreakLate, _) => {
+                format!(
+                    "unless it is lifted within a minute, it will be broken to delete {pods}: {why}"
+                )
+            }
+            // Without the pods, so that one operator's budgets share a line.
+            (Stance::Wait, Some(manager)) => format!(
+                "it is managed by {}, so the drain cordons the node and waits for it to allow the eviction",
+                manager.name
+            ),
+            (Stance::Wait, None) => format!("the drain waits for it to let {pods} go: {why}"),
+            (Stance::Honour, _) if self.is_fading() => format!(
                 "it holds {pods} on a dead node until Kubernetes gives up on that: {why}; to wait less, pass --ignore-budgets"
-            )
-        } else {
-            format!("it will not let {pods} go: {why}; {remedy}, or pass --ignore-budgets")
+            ),
+            (Stance::Honour, _) => {
+                format!("it will not let {pods} go: {why}; {remedy}; {}", Budget::FLAGS)
+            }
         }
     }
 }

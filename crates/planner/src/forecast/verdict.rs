@@ -26,13 +26,20 @@ pub(super) fn foresee(
     workloads: &Workloads,
     courses: &[&Course],
 ) -> Vec<Report> {
-    let mut verdict = Verdict { workloads, told: BTreeSet::new(), reports: Vec::new() };
+    let mut verdict = Verdict { told: BTreeSet::new(), reports: Vec::new() };
     let outcomes = rehearse(&World::new(snapshot, workloads, courses, Outlook::Hopeful));
     // Each pool is judged by its own best outcome, so that their bad luck does not add up.
     let weight = |cases: &&Vec<Case>, pool: &str| {
         let own = cases.iter().filter(|case| case.course.pool == pool);
         (own.clone().filter(|case| case.blocks()).count(), own.count())
     };
+    let blockers = |cases: &&Vec<Case>| cases.iter().filter(|case| case.blocks()).count();
+    let can_pass = |pool: &str| outcomes.iter().any(|cases| weight(&cases, pool).0 == 0);
+    // Where each can do without trouble only at another's cost, one of them has to wait.
+    if courses.iter().all(|course| can_pass(&course.pool)) {
+        let best = outcomes.iter().min_by_key(blockers).into_iter().flatten();
+        verdict.tell(best.filter(|case| case.blocks()), Certainty::Sure);
+    }
     for pool in courses.iter().map(|course| course.pool.as_str()) {
         let best = outcomes.iter().min_by_key(|cases| weight(cases, pool));
         verdict
@@ -83,7 +90,6 @@ fn rehearse<'a>(world: &World<'a>) -> Vec<Vec<Case<'a>>> {
 }
 
 struct Verdict<'a> {
-    workloads: &'a Workloads,
     /// By pool.
     told: BTreeSet<(&'a str, Subject<'a>)>,
     reports: Vec<Report>,
@@ -107,7 +113,7 @@ impl<'a> Verdict<'a> {
             cases.sort_by_key(|case| (!case.blocks(), &case.pod.name));
             let pods: Vec<String> = cases.iter().map(|case| case.pod.full_name()).collect();
             cases.truncate(if is_budget { 1 } else { cases.len() });
-            let report = |case: &Case| case.report(certainty, &self.workloads.budgets, &pods);
+            let report = |case: &Case| case.report(certainty, &pods);
             self.reports.extend(cases.into_iter().map(report));
         }
     }

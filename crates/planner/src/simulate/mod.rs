@@ -34,7 +34,7 @@ impl Scope {
         Self::Pools([name.to_owned()].into())
     }
 
-    fn covers(&self, pool: &str, machine: Option<&str>) -> bool {
+    pub fn covers(&self, pool: &str, machine: Option<&str>) -> bool {
         match self {
             Self::Everything => true,
             Self::Pools(pools) => pools.contains(pool),
@@ -251,7 +251,10 @@ impl World {
             (part.roll, part.rollback) = (true, pool.spec.rollout.auto_rollback);
         }
         match step.action {
-            Action::Record => part.create += 1,
+            Action::Record => {
+                part.create += 1;
+                part.revision = self.snapshot.pools.get(&step.pool).map(|pool| pool.asked());
+            }
             Action::Release => part.release = true,
             Action::Retire => part.remove.extend(named),
             Action::Keep => {}
@@ -374,8 +377,7 @@ impl World {
                 relabel.apply(Arc::make_mut(node));
                 for taint in relabel.set_taints.iter().filter(|t| t.effect == Effect::NoExecute) {
                     let text = format!(
-                        "the taint {taint} evicts every pod that does not tolerate it, all at once; a \
-                         node where such a pod has a budget or data to lose will block"
+                        "the taint {taint} evicts every pod that does not tolerate it, all at once"
                     );
                     self.warn(step, Finding::warning(FindingKind::TaintEvicts, pool.name(), text));
                 }

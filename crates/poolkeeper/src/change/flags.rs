@@ -1,4 +1,4 @@
-use clap::Args;
+use clap::{ArgGroup, Args};
 use poolkeeper_model::{Interval, Losses};
 
 #[derive(Args, Clone, Copy, Debug, Default)]
@@ -26,7 +26,11 @@ pub struct ChangeFlags {
 }
 
 #[derive(Args, Clone, Copy, Debug, Default)]
-#[command(next_help_heading = "Losses that a drain may accept")]
+#[command(next_help_heading = "Losses that a drain may accept, of what its plan names")]
+#[command(group(ArgGroup::new("loss").multiple(true).args([
+    "delete_emptydir_data", "delete_bare_pods", "delete_local_volumes", "wait_for_budgets",
+    "ignore_budgets", "allow_pending_pods", "ignore_do_not_evict", "interrupt_jobs",
+])))]
 pub struct LossFlags {
     /// Evict pods with emptyDir volumes, losing what is in them
     #[arg(long)]
@@ -34,10 +38,13 @@ pub struct LossFlags {
     /// Evict pods that no controller will make again
     #[arg(long)]
     delete_bare_pods: bool,
-    /// Remove a node that holds local persistent volumes, losing what is in them
+    /// Remove a node that holds data: local volumes, hostPaths, OSDs or a volume's last copy
     #[arg(long)]
     delete_local_volumes: bool,
-    /// Delete pods whose disruption budget refuses their eviction
+    /// Wait for a budget that allows nothing, as for one that an operator manages
+    #[arg(long)]
+    wait_for_budgets: bool,
+    /// Delete pods whose disruption budget refuses their eviction, unless it guards stored data
     #[arg(long)]
     ignore_budgets: bool,
     /// Drain a node although some of its pods will fit nowhere else
@@ -46,6 +53,12 @@ pub struct LossFlags {
     /// Evict pods whose annotations ask not to be
     #[arg(long)]
     ignore_do_not_evict: bool,
+    /// Evict the pods of Jobs that cannot be retried, instead of waiting for them
+    #[arg(long)]
+    interrupt_jobs: bool,
+    /// Accept the same of these workloads and volumes from now on, until `loss withdraw`
+    #[arg(long, requires = "loss")]
+    pub remember: bool,
 }
 
 impl From<LossFlags> for Losses {
@@ -54,6 +67,8 @@ impl From<LossFlags> for Losses {
             delete_empty_dir_data: flags.delete_emptydir_data,
             delete_bare_pods: flags.delete_bare_pods,
             delete_local_volumes: flags.delete_local_volumes,
+            wait_for_budgets: flags.wait_for_budgets,
+            interrupt_jobs: flags.interrupt_jobs,
             ignore_budgets: flags.ignore_budgets,
             allow_pending_pods: flags.allow_pending_pods,
             ignore_do_not_evict: flags.ignore_do_not_evict,

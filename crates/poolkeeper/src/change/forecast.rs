@@ -1,46 +1,79 @@
 //! Holds a plan's drains against the workloads that they would move.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use poolkeeper_model::{Finding, FindingKind, MachineState, NodePool, RunPhase, Snapshot};
+use poolkeeper_cluster::{Cluster, Error, is_live};
+use poolkeeper_model::workloads::{Ending, Workloads};
+use poolkeeper_model::{
+    Approval, Finding, FindingKind, MachineState, NodePool, PoolApproval, Run, RunPhase, Snapshot,
+};
 use poolkeeper_planner::forecast::{Course, courses, forecast};
-use poolkeeper_planner::{Preview, Report, Roll};
+use poolkeeper_planner::{Preview, Report, Roll, Scope, preview};
 
 use super::Intent;
-use crate::session::{Session, explaining_delay};
+use crate::session::explaining_delay;
 
 /// The plan's courses, with the drains marked that the forecast may only warn about.
 pub fn chart(
     before: &Snapshot,
     after: &Snapshot,
     intent: &Intent,
-    preview: &Preview,
+    planned: &Preview,
 ) -> Vec<Course> {
-    let mut courses = courses(after, preview, intent.losses);
+    let mut courses = match past_the_waits(after, planned) {
+        Some(later) => {
+            let mut ahead = preview(&later, &intent.scope);
+            ahead.reports.extend(planned.reports.iter().cloned());
+            courses(&later, &ahead)
+        }
+        None => courses(after, planned),
+    };
     let gives_back = intent.machines.iter().any(|(_, state)| *state == MachineState::Active);
     for course in &mut courses {
         let pool = &after.pools[&course.pool];
-        let is_rollback = Roll::in_pool(after, pool).is_some_and(|roll| roll.is_rollback());
+        let roll = Roll::in_pool(after, pool);
+        let is_rollback = roll.as_ref().is_some_and(Roll::is_rollback);
+        let shrinks = roll.as_ref().is_some_and(Roll::shrinks);
         let is_as_before =
             before.pools.get(&course.pool).is_some_and(|old| asks_the_same(old, pool));
-        let unfinished = last_approval(before, &course.pool);
+        // A size that was lowered in the record itself is no news to `before`, and still is to the run.
+        let unfinished = last_approval(before, &course.pool)
+            .filter(|(run, _)| is_as_before && (!shrinks || run.took_up(pool)));
         for departure in &mut course.departures {
             let (old, new) =
                 (before.machines.get(&departure.node), after.machines.get(&departure.node));
-            let is_under_way = old.zip(new).is_some_and(|(old, new)| {
-                let has_begun = match old.spec.state {
-                    MachineState::Active => false,
-                    MachineState::Drained => !departure.is_removal,
-                    _ => true,
-                };
-                old.spec == new.spec
-                    && (has_begun
-                        || (is_as_before && unfinished.is_some_and(|it| it.may_drain(old))))
+            let unchanged =
+                old.zip(new).filter(|(old, new)| old.spec == new.spec).map(|(old, _)| old);
+            let has_begun = unchanged.is_some_and(|machine| match machine.spec.state {
+                MachineState::Active => false,
+                MachineState::Drained => !departure.is_removal(),
+                _ => true,
             });
-            departure.is_settled = gives_back || is_rollback || is_under_way;
+            let was_approved =
+                unchanged.zip(unfinished).is_some_and(|(it, (_, part))| part.may_drain(it));
+            departure.is_settled =
+                gives_back || was_approved || (!shrinks && (is_rollback || has_begun));
         }
     }
     courses
+}
+
+/// A pool that is made smaller while its roll is paused or soaks loses those nodes only later. This
+/// is the Snapshot in which it does so now, if there is such a pool.
+fn past_the_waits(after: &Snapshot, planned: &Preview) -> Option<Snapshot> {
+    let waiting = planned.reports.iter().filter(|report| report.finding.is_gate());
+    let pools = waiting.filter_map(|report| after.pools.get(report.pool.as_ref()?));
+    let shrinking: Vec<&Arc<NodePool>> = pools
+        .filter(|pool| Roll::in_pool(after, pool).is_some_and(|roll| roll.shrinks()))
+        .collect();
+    shrinking.first()?;
+    let mut later = after.clone();
+    for name in shrinking.into_iter().map(|pool| pool.name()) {
+        let spec = &mut Arc::make_mut(later.pools.get_mut(name)?).spec;
+        (spec.roll.paused, spec.roll.promoted_at) = (false, Some(jiff::Timestamp::MAX));
+    }
+    Some(later)
 }
 
 fn asks_the_same(old: &NodePool, new: &NodePool) -> bool {
@@ -50,34 +83,85 @@ fn asks_the_same(old: &NodePool, new: &NodePool) -> bool {
     wish(old) == wish(new)
 }
 
-/// What the last run that was to drain any of the pool's nodes was allowed, unless it succeeded.
-fn last_approval<'a>(
-    snapshot: &'a Snapshot,
-    pool: &str,
-) -> Option<&'a poolkeeper_model::PoolApproval> {
+/// The last run that was to drain any of the pool's nodes, unless it succeeded.
+fn last_approval<'a>(snapshot: &'a Snapshot, pool: &str) -> Option<(&'a Run, &'a PoolApproval)> {
     let parts =
-        snapshot.runs.values().filter_map(|run| Some((run, run.spec.approval.pools.get(pool)?)));
-    let draining = parts.filter(|(_, part)| !part.drain.is_empty() || !part.remove.is_empty());
-    let (run, part) = draining.max_by_key(|(run, _)| run.spec.started_at)?;
-    (run.status.phase != RunPhase::Succeeded).then_some(part)
+        snapshot.runs.values().filter_map(|run| Some((&**run, run.spec.approval.pools.get(pool)?)));
+    let last =
+        parts.filter(|(_, part)| part.takes_nodes()).max_by_key(|(run, _)| run.spec.started_at);
+    last.filter(|(run, _)| run.status.phase != RunPhase::Succeeded)
 }
 
-/// Reads no pod unless a node is drained.
-pub async fn foresee(session: &Session, courses: &[Course]) -> Vec<Report> {
-    let departures = courses.iter().flat_map(|course| &course.departures);
-    let draining: BTreeSet<&str> = departures.map(|it| it.node.as_str()).collect();
-    if draining.is_empty() {
+/// What other runs are doing, and what earlier ones have left half done, outside of `own`.
+fn under_way(snapshot: &Snapshot, own: &Approval) -> Vec<Course> {
+    let live = snapshot.runs.values().filter(|run| is_live(run, snapshot.now));
+    let parts = live.flat_map(|run| &run.spec.approval.pools);
+    let whole: BTreeSet<&String> = parts
+        .filter(|(_, part)| part.takes_nodes() && part.only.is_none())
+        .map(|(pool, _)| pool)
+        .collect();
+    let is_emptying = |name: &String| {
+        let machine = snapshot.machines.get(name);
+        machine.is_some_and(|it| it.spec.state != MachineState::Active && !it.status.drained)
+    };
+    let emptying = snapshot.machines.iter().filter(|(name, _)| is_emptying(name));
+    let pools = whole.iter().copied().chain(emptying.map(|(_, machine)| &machine.spec.pool));
+    let pools: BTreeSet<String> =
+        pools.filter(|pool| own.covering(pool, None).is_none()).cloned().collect();
+    if pools.is_empty() {
         return Vec::new();
     }
-    let reading = session.cluster.workloads(&session.snapshot, &draining);
+    let mut theirs = preview(snapshot, &Scope::Pools(pools));
+    theirs.steps.retain(|step| {
+        (whole.contains(&step.pool) || is_emptying(&step.machine))
+            && own.covering(&step.pool, Some(&step.machine)).is_none()
+    });
+    courses(snapshot, &theirs)
+}
+
+async fn read(
+    cluster: &Cluster,
+    snapshot: &Snapshot,
+    own: &[Course],
+    others: &[Course],
+) -> Result<Workloads, Error> {
+    let departures = own.iter().chain(others).flat_map(|course| &course.departures);
+    let mut workloads =
+        cluster.workloads(snapshot, &departures.map(|it| it.node.as_str()).collect()).await?;
+    let going =
+        own.iter().flat_map(|course| &course.departures).filter(|it| it.ending != Ending::Kept);
+    let going: BTreeSet<&str> = going.map(|it| it.node.as_str()).collect();
+    if !going.is_empty() {
+        cluster.add_storage_systems(&mut workloads, snapshot, &going).await?;
+    }
+    Ok(workloads)
+}
+
+/// Reads no pod unless a node is drained. `scope` says which pools and machines are the plan's own.
+pub async fn foresee(
+    cluster: &Cluster,
+    snapshot: &Snapshot,
+    scope: &Approval,
+    courses: &[Course],
+) -> Vec<Report> {
+    let draining = || courses.iter().filter(|course| !course.departures.is_empty());
+    if draining().next().is_none() {
+        return Vec::new();
+    }
+    let others = under_way(snapshot, scope);
+    let reading = read(cluster, snapshot, courses, &others);
     match explaining_delay(reading, "Reading the cluster's pods for the forecast.".into()).await {
-        Ok(workloads) => forecast(&session.snapshot, &workloads, courses),
-        // The drain itself still stops at every budget and loss.
+        Ok(workloads) => forecast(snapshot, &workloads, courses, &others),
         Err(error) => {
-            let text = format!("there is no forecast of the drains: {error}");
-            let finding =
-                Finding::warning(FindingKind::Unknown, &session.snapshot.cluster.name, text);
-            vec![Report { pool: None, machine: None, finding }]
+            let unmade = |course: &Course| {
+                let text = format!("there is no forecast of its drains: {error}");
+                let finding = Finding::blocker(FindingKind::Unknown, &course.pool, text);
+                // What was decided before goes on, and its drain stops at every budget and loss.
+                let is_decided = course.departures.iter().all(|it| it.is_settled);
+                let finding = if is_decided { finding.into_warning() } else { finding };
+                Report { pool: Some(course.pool.clone()), machine: None, finding }
+            };
+            draining().map(unmade).collect()
         }
     }
 }

@@ -34,7 +34,12 @@ fn by_joiner(
     preview: &Preview,
 ) -> BTreeMap<String, (BTreeSet<String>, Prospects)> {
     let mut work: BTreeMap<String, (BTreeSet<String>, Prospects)> = BTreeMap::new();
-    let blocked = preview.blocked_pools();
+    // Where only room is lacking, the rest is asked all the same, so that every blocker shows at once.
+    let stops = preview
+        .reports
+        .iter()
+        .filter(|it| it.finding.is_blocker() && it.finding.kind != FindingKind::Quota);
+    let blocked: BTreeSet<&str> = stops.filter_map(|report| report.pool.as_deref()).collect();
     for step in preview.steps.iter().filter(|step| !blocked.contains(step.pool.as_str())) {
         let (pool, machine) = (&snapshot.pools[&step.pool], snapshot.machines.get(&step.machine));
         let dressing =

@@ -21,6 +21,8 @@ pub struct Intent {
     pub machines: Vec<(String, MachineState)>,
     /// Machines to replace: each by itself, or with its pool while that asks for this revision.
     pub replaced: Vec<(String, Option<Revision>)>,
+    /// Blue machines that are to follow their pool's soak, rather than the one they were drained under.
+    pub resoaked: Vec<String>,
     /// An imported machine to take over, by name.
     pub adoption: Option<(String, Adopting)>,
     /// A node to bring back, by name.
@@ -30,6 +32,8 @@ pub struct Intent {
     /// What else will change at a provider, a line each.
     pub notes: Vec<String>,
     pub losses: Losses,
+    /// Whether the losses that those accept are to be accepted from now on.
+    pub remembers: bool,
 }
 
 impl Intent {
@@ -39,11 +43,13 @@ impl Intent {
             pools: Vec::new(),
             machines: Vec::new(),
             replaced: Vec::new(),
+            resoaked: Vec::new(),
             adoption: None,
             rejoin: None,
             findings: Vec::new(),
             notes: Vec::new(),
             losses: Losses::default(),
+            remembers: false,
         }
     }
 
@@ -65,11 +71,12 @@ impl Intent {
         });
         let replaced = self.replaced.iter().map(|(name, it)| (name, Wish::Replace(it.as_ref())));
         let adopted = self.adoption.iter().map(|(name, it)| (name, Wish::Adopt(it)));
-        states.chain(replaced).chain(adopted)
+        let resoaked = self.resoaked.iter().map(|name| (name, Wish::Resoak));
+        states.chain(replaced).chain(adopted).chain(resoaked)
     }
 
     pub fn accepting(self, losses: LossFlags) -> Self {
-        Self { losses: losses.into(), ..self }
+        Self { remembers: losses.remember, losses: losses.into(), ..self }
     }
 }
 
@@ -77,6 +84,7 @@ enum Wish<'a> {
     Be(MachineState, Option<&'a Rejoin>),
     Replace(Option<&'a Revision>),
     Adopt(&'a Adopting),
+    Resoak,
 }
 
 impl Wish<'_> {
@@ -87,6 +95,7 @@ impl Wish<'_> {
                 machine.spec.rejoin = rejoin.cloned();
             }
             Self::Replace(revision) => transition::ask_to_replace(machine, revision),
+            Self::Resoak => machine.status.soak = None,
             Self::Adopt(adopting) => machine.spec.adopting = Some(adopting.clone()),
         }
     }
@@ -97,7 +106,7 @@ impl Wish<'_> {
             Self::Be(..) => {
                 live.spec == planned.spec && live.can_be_kept() == planned.can_be_kept()
             }
-            Self::Replace(_) => live.spec.uid == planned.spec.uid,
+            Self::Replace(_) | Self::Resoak => live.spec.uid == planned.spec.uid,
             Self::Adopt(_) => live.spec == planned.spec,
         }
     }

@@ -1,8 +1,8 @@
 //! The intent of each change that both a command and the server can ask for.
 
 use poolkeeper_model::{
-    Effect, Lifecycle, MachineState, NodePool, PoolEdit, RollIntent, RollRequest, Snapshot,
-    Steering, Strategy, Taint, keys, names,
+    Effect, Lifecycle, Machine, MachineState, NodePool, PoolEdit, RollIntent, RollRequest,
+    Snapshot, Steering, Strategy, Taint, keys, names,
 };
 use poolkeeper_planner::{Roll, Scope};
 
@@ -32,6 +32,13 @@ pub async fn create(session: &mut Session, mut written: NodePool) -> Result<Inte
     }
     pools::check(pools::problems(&session.snapshot, &pool))?;
     Ok(Intent::for_pool(pool))
+}
+
+/// What the records ask for already.
+pub fn apply(snapshot: &Snapshot, scope: Scope) -> Intent {
+    let pools = snapshot.pools.values().filter(|pool| scope.covers(pool.name(), None));
+    let pools = pools.filter_map(|pool| pools::sized_for_roll(snapshot, pool)).collect();
+    Intent { pools, ..Intent::new(scope) }
 }
 
 pub fn update(session: &Session, name: &str, edit: PoolEdit) -> Result<Intent> {
@@ -114,6 +121,7 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
     if request.version.is_some() || request.flavor.is_some() || request.image.is_some() {
         pool = pool.without_rejected();
     }
+    let sets_soak = request.soak.is_some() || request.strategy.is_some();
     let spec = &mut pool.spec;
     spec.version = request.version.or(spec.version);
     spec.machine.flavor = request.flavor.or(spec.machine.flavor.take());
@@ -130,14 +138,19 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
     session.observe(provider.into_iter().collect()).await;
     let snapshot = &session.snapshot;
     pools::check(pools::problems(snapshot, &pool))?;
-    let imported = snapshot.machines_of(name).filter(|machine| {
-        machine.spec.external
-            && !machine.is_leaving()
-            && pool.differs_from(machine, snapshot.node_of(machine))
+    let staying = || snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
+    let replaced = staying().filter_map(|machine| {
+        let with_pool = match pool.differs_from(machine, snapshot.node_of(machine)) {
+            true if machine.spec.external => Some(pool.asked()),
+            false if pool.has_moved_from(machine) => None,
+            _ => return None,
+        };
+        Some((machine.name().to_owned(), with_pool))
     });
-    let replaced =
-        imported.map(|machine| (machine.name().to_owned(), Some(pool.asked()))).collect();
-    Ok(Intent { replaced, ..Intent::for_pool(pool) })
+    let soaking = staying().filter(|machine| sets_soak && machine.status.soak.is_some());
+    let (replaced, resoaked) =
+        (replaced.collect(), soaking.map(|it| it.name().to_owned()).collect());
+    Ok(Intent { replaced, resoaked, ..Intent::for_pool(pool) })
 }
 
 pub fn steer(session: &Session, name: &str, steering: Steering) -> Result<Intent> {
@@ -148,12 +161,15 @@ pub fn steer(session: &Session, name: &str, steering: Steering) -> Result<Intent
         Steering::Pause => Scope::Machine { pool: name.to_owned(), name: String::new() },
         _ => Scope::pool(name),
     };
+    let mut machines = Vec::new();
     match steering {
         Steering::Promote => promote(&session.snapshot, &mut pool).map_err(Error::usage)?,
-        Steering::Rollback => roll_back(&session.snapshot, &mut pool).map_err(Error::usage)?,
+        Steering::Rollback => {
+            machines = roll_back(&session.snapshot, &mut pool).map_err(Error::usage)?;
+        }
         Steering::Pause | Steering::Resume => pool.spec.roll.paused = steering == Steering::Pause,
     }
-    Ok(Intent { scope, ..Intent::for_pool(pool) })
+    Ok(Intent { scope, machines, ..Intent::for_pool(pool) })
 }
 
 fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> std::result::Result<(), String> {
@@ -183,18 +199,52 @@ fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> std::result::Result<(), 
     Ok(())
 }
 
-fn roll_back(snapshot: &Snapshot, pool: &mut NodePool) -> std::result::Result<(), String> {
-    if pool.hold().is_none() {
-        let roll = Roll::in_pool(snapshot, pool);
-        let hold = roll.map_or(Err("it is not being rolled".into()), |roll| roll.rejection());
-        pool.spec.roll.hold = Some(hold.map_err(|cause| {
-            format!(
-                "the pool {0} cannot be rolled back: {cause}; to return to an earlier version, image or \
-                 flavor, name it with: poolkeeper pool roll {0}",
-                pool.name()
-            )
-        })?);
-    }
+/// Returns what single machines should be, where a hold on the pool's revision does not say.
+fn roll_back(
+    snapshot: &Snapshot,
+    pool: &mut NodePool,
+) -> std::result::Result<Vec<(String, MachineState)>, String> {
     (pool.spec.roll.promoted_at, pool.spec.roll.paused) = (None, false);
-    Ok(())
+    if pool.hold().is_some() {
+        return Ok(Vec::new());
+    }
+    let roll = Roll::in_pool(snapshot, pool);
+    let cause = match roll.map_or(Err("it is not being rolled".into()), |roll| roll.rejection()) {
+        Ok(hold) => {
+            pool.spec.roll.hold = Some(hold);
+            return Ok(Vec::new());
+        }
+        Err(cause) => cause,
+    };
+    Some(replacements_taken_back(snapshot, pool)).filter(|it| !it.is_empty()).ok_or_else(|| {
+        format!(
+            "the pool {0} cannot be rolled back: {cause}; to return to an earlier version, image or \
+             flavor, name it with: poolkeeper pool roll {0}",
+            pool.name()
+        )
+    })
+}
+
+/// Keeps the machines that were to be replaced by name, and gives up those made in their place.
+fn replacements_taken_back(snapshot: &Snapshot, pool: &NodePool) -> Vec<(String, MachineState)> {
+    let machines = || snapshot.machines_of(pool.name());
+    let is_kept = |machine: &&Machine| machine.spec.replace && machine.can_be_kept();
+    let kept: Vec<&Machine> =
+        machines().filter(is_kept).filter(|_| !pool.spec.role.holds_quorum()).collect();
+    let is_successor = |machine: &&Machine| {
+        let run = machine.spec.created_by.as_ref().and_then(|run| snapshot.runs.get(run));
+        let part = run.and_then(|run| run.spec.approval.pools.get(pool.name()));
+        !machine.is_leaving() && part.is_some_and(|part| kept.iter().any(|old| part.may_drain(old)))
+    };
+    let staying = machines().filter(|it| !it.is_leaving() || is_kept(it)).count() as u32;
+    let excess = staying.saturating_sub(pool.wanted_size(staying)) as usize;
+    // A successor does not make way for a machine that is broken: the pool's sizing then chooses.
+    let working =
+        kept.iter().filter(|machine| machine.is_working(snapshot.node_of(machine))).count();
+    let mut successors: Vec<&Machine> = machines().filter(is_successor).collect();
+    successors.sort_by_key(|machine| machine.status.node_uid.is_some());
+    let given_up =
+        successors.into_iter().take(excess.min(working)).map(|it| (it, MachineState::Surplus));
+    let wishes = kept.iter().map(|&machine| (machine, MachineState::Active)).chain(given_up);
+    wishes.map(|(machine, state)| (machine.name().to_owned(), state)).collect()
 }

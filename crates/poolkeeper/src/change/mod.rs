@@ -8,10 +8,12 @@ mod forecast;
 mod foresee;
 mod intent;
 pub mod intents;
+mod losses;
 mod orders;
 mod plan;
 pub mod pools;
 mod quorum;
+mod recheck;
 mod rolls;
 mod warnings;
 
@@ -25,6 +27,7 @@ pub use self::diff::{FieldChange, PoolAction, PoolChange};
 pub use self::flags::{ChangeFlags, Consent, LossFlags};
 pub use self::intent::Intent;
 use self::intent::write_intent;
+pub use self::losses::Source;
 pub use self::plan::Plan;
 use crate::error::{Exit, Result};
 use crate::files::roster::Roster;
@@ -49,7 +52,7 @@ pub async fn carry_out(
     if flags.consent.dry_run {
         return Ok(show_plan(&mut session, &intent, format).await?.exit());
     }
-    let plan = Plan::make(&mut session, &intent).await?;
+    let mut plan = Plan::make(&mut session, &intent).await?;
     let tidying =
         flags.consent.yes && !plan.is_blocked() && has_loose_ends(&session, &plan).await?;
     if !plan.has_work() && !tidying {
@@ -63,8 +66,18 @@ pub async fn carry_out(
     if plan.is_blocked() {
         output::tell("Pools with a blocker are left as they are; the others can go ahead.");
     }
-    confirm(flags.consent)?;
+    approve(&mut plan, flags.consent)?;
+    if !flags.consent.yes {
+        // The question may have stood for a long time.
+        plan.counted_runs = plan.recheck(&session).await?;
+    }
     execute(&session, &intent, &plan, flags, format).await
+}
+
+/// Returns only on a yes, which may also be a yes to remembering the plan's losses.
+pub fn approve(plan: &mut Plan, consent: Consent) -> Result<()> {
+    plan.remembers |= ask::ask(consent, !plan.remembers && !plan.newly_accepted().is_empty())?;
+    Ok(())
 }
 
 /// Writes the intent of a plan that has been approved, and sees its run through.
@@ -104,8 +117,15 @@ pub async fn begin(
     let (approval, ailing) = (plan.approval.clone(), session.snapshot.site.ailing.clone());
     let mut spec = RunSpec { started_at, approval, ailing, ..asked(started_at) };
     spec.command.truncate(spec.command.floor_char_boundary(LONGEST_COMMAND));
-    let run = cluster.open_run(spec).await?;
-    match write_intent(session, intent, plan).await {
+    let run = plan.open_run(session, spec).await?;
+    let writing = async {
+        let losses = plan.newly_accepted();
+        if plan.remembers && !losses.is_empty() {
+            cluster.remember_losses(&losses, &run.spec.caller).await?;
+        }
+        write_intent(session, intent, plan).await
+    };
+    match writing.await {
         Ok(generations) => Ok(cluster.start_run(&run, &generations).await?),
         Err(error) => {
             let phase = if error.is_conflict() { RunPhase::Blocked } else { RunPhase::Failed };

@@ -3,18 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_cluster::is_attended;
+use poolkeeper_model::workloads::Ending;
 use poolkeeper_model::{
-    Action, Approval, Finding, FindingKind, Foresight, Lifecycle, Losses, Repair, RunPhase,
-    Snapshot, Step,
+    Action, Approval, Finding, FindingKind, Foresight, Lifecycle, Loss, Repair, RunPhase, Snapshot,
+    Step,
 };
 use poolkeeper_planner::forecast::Course;
-use poolkeeper_planner::{Relabel, Scope, preview};
+use poolkeeper_planner::{Preview, Relabel, Report, Scope, preview};
 use serde::Serialize;
 
 use super::diff::{PoolChange, change_of};
 use super::intent::with_intent;
+use super::losses::{Acceptances, OfPool, PlannedLoss, Source};
 use super::orders::{self, PriceChange};
 use super::quorum::{self, QuorumChange};
+use super::recheck::counted_runs;
 use super::rolls::{self, PlannedRoll};
 use super::warnings::warnings;
 use super::{Intent, forecast, pools};
@@ -27,6 +30,7 @@ pub struct Plan {
     pub changes: Vec<PoolChange>,
     pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
+    pub losses: Vec<PlannedLoss>,
     pub rolls: Vec<PlannedRoll>,
     pub prices: Vec<PriceChange>,
     /// What else changes at a provider, a line each.
@@ -43,9 +47,20 @@ pub struct Plan {
     pub foresight: Foresight,
     #[serde(skip)]
     pub relabels: BTreeMap<String, Relabel>,
-    /// The losses that its drains accept.
+    /// The gates of the site file that its nodes will wait for.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub gates: BTreeSet<String>,
+    /// Whether what its flags accept is to be accepted from now on.
     #[serde(skip)]
-    pub losses: Losses,
+    pub remembers: bool,
+    #[serde(skip)]
+    pub(super) acceptances: Acceptances,
+    /// Its pools and machines, blocked or not.
+    #[serde(skip)]
+    scope: Approval,
+    /// The other runs that its forecast has allowed for.
+    #[serde(skip)]
+    pub(super) counted_runs: BTreeSet<String>,
     /// Covers the pools that have no blocker.
     #[serde(skip)]
     pub approval: Approval,
@@ -54,7 +69,7 @@ pub struct Plan {
     edits_machines: bool,
     /// What the forecast is made of.
     #[serde(skip)]
-    courses: Vec<Course>,
+    pub(super) courses: Vec<Course>,
 }
 
 impl Plan {
@@ -68,15 +83,85 @@ impl Plan {
         for intent in intents {
             plan.append(Self::draft(session, intent).await?);
         }
-        let mut reports = forecast::foresee(session, &plan.courses).await;
-        reports.sort_by(|a, b| a.finding.cmp(&b.finding));
-        for report in reports {
-            if let Some(pool) = report.pool.filter(|_| report.finding.is_blocker()) {
-                plan.approval.pools.remove(&pool);
-            }
-            plan.findings.push(report.finding);
-        }
+        plan.forecast(session).await?;
         Ok(plan)
+    }
+
+    /// Adds what its drains will run into, and narrows each flag to the losses that were found.
+    async fn forecast(&mut self, session: &Session) -> Result<()> {
+        let (cluster, snapshot) = (&session.cluster, &session.snapshot);
+        self.counted_runs = counted_runs(snapshot);
+        if self.courses.iter().any(|course| !course.departures.is_empty()) {
+            self.acceptances.remembered = cluster.standing_losses().await?;
+        }
+        for course in &mut self.courses {
+            course.accepted = self.acceptances.in_pool(&course.pool);
+            if course.departures.iter().any(|it| it.ending != Ending::Kept) {
+                let gates =
+                    session.site.backends.gates.iter().filter(|it| it.applies_to(&course.pool));
+                self.gates.extend(gates.map(|gate| gate.name().to_owned()));
+            }
+        }
+        let mut reports = forecast::foresee(cluster, snapshot, &self.scope, &self.courses).await;
+        reports.sort_by(|a, b| a.finding.cmp(&b.finding));
+        self.losses = self.acceptances.tally(&reports);
+        for report in reports.into_iter().filter(|it| self.acceptances.is_news(&it.finding)) {
+            if let Some(pool) = report.pool.filter(|_| report.finding.is_blocker()) {
+                self.approval.pools.remove(&pool);
+            }
+            if self.findings.last() != Some(&report.finding) {
+                self.findings.push(report.finding);
+            }
+        }
+        for (pool, part) in &mut self.approval.pools {
+            let by_flag = self
+                .losses
+                .iter()
+                .filter(|it| it.pool == *pool && it.accepted_by == Some(Source::Command));
+            let of_roll = self.acceptances.pools.get(pool).into_iter().flat_map(|own| &own.of_roll);
+            part.accepted = by_flag.map(|it| &it.loss).chain(of_roll).cloned().collect();
+        }
+        Ok(())
+    }
+
+    /// What its flags accept, in the pools that can go ahead.
+    pub fn newly_accepted(&self) -> BTreeSet<Loss> {
+        let by_flag = self.losses.iter().filter(|it| it.accepted_by == Some(Source::Command));
+        by_flag
+            .filter(|it| self.approval.pools.contains_key(&it.pool))
+            .map(|it| it.loss.clone())
+            .collect()
+    }
+
+    /// Whether a yes to this is a yes to a later plan for one of its pools, to which the pods of the
+    /// others may have moved by then.
+    pub fn includes(&self, later: &Self) -> bool {
+        let shown: BTreeSet<Loss> =
+            self.approval.pools.values().flat_map(|it| it.accepted.clone()).collect();
+        let mut approval = self.approval.clone();
+        approval.pools.values_mut().for_each(|part| part.accepted.clone_from(&shown));
+        approval.includes(&later.approval)
+    }
+
+    /// Why nodes that nobody asked to remove should stay. Even a doubt about a pod is reason enough.
+    pub fn objection(&self) -> Option<&Finding> {
+        use FindingKind::{
+            BarePod, BudgetBlocks, DoNotEvict, JobRunning, LocalData, OverlappingBudgets,
+            PinnedVolume, StorageUnhealthy, Unknown, WillNotFit,
+        };
+        let is_accepted = |finding: &Finding| {
+            self.losses
+                .iter()
+                .any(|it| it.accepted_by.is_some() && finding.loss.as_ref() == Some(&it.loss))
+        };
+        self.findings.iter().find(|finding| match finding.kind {
+            _ if finding.is_blocker() => true,
+            // A pod that is left Pending would only have the pool grow again.
+            WillNotFit | Unknown | StorageUnhealthy => true,
+            BarePod | BudgetBlocks | DoNotEvict | JobRunning | LocalData | OverlappingBudgets
+            | PinnedVolume => !is_accepted(finding),
+            _ => false,
+        })
     }
 
     /// All but the forecast.
@@ -93,9 +178,15 @@ impl Plan {
                 && machine.is_none_or(|it| !pool.is_old(it, after.node_of(it)))
         };
         if foreseen.steps.iter().any(chooses) {
-            after.disruption = session.cluster.disruption(&after).await?;
+            after.disruption = match session.cluster.disruption(&after).await {
+                // The forecast needs the same rights, and blocks for want of them.
+                Err(error) if error.code() == Some(403) => BTreeMap::new(),
+                costs => costs?,
+            };
             foreseen = preview(&after, &intent.scope);
         }
+        let unnamed =
+            avoid_claimed_names(session, &mut after, &mut foreseen, &intent.scope).await?;
 
         let (mut quorum, mut control_plane) = Default::default();
         if QuorumChange::is_in(&after, &foreseen) {
@@ -110,6 +201,7 @@ impl Plan {
         }
         let before = &session.snapshot;
 
+        foreseen.reports.extend(unnamed);
         orders::foresee(session, &after, &mut foreseen).await;
         refuse_unknown_shapes(before, intent, &foreseen.findings())?;
         let prices = orders::prices(&after, &foreseen);
@@ -132,10 +224,15 @@ impl Plan {
         findings.extend(warnings);
         findings.extend(unfinished_runs(before, &foreseen.approval));
 
-        let drained = foreseen.steps.iter().filter(|step| step.action == Action::Drain);
-        let losses =
-            drained.map(|step| intent.losses.or(after.pools[&step.pool].spec.drain.losses));
-        let losses = losses.fold(Losses::default(), Losses::or);
+        let of_pool = |pool: &String| {
+            let steps = foreseen
+                .steps
+                .chunk_by(|a, b| a.pool == b.pool)
+                .find(|steps| steps[0].pool == *pool);
+            (pool.clone(), OfPool::new(before, &after.pools[pool], steps.unwrap_or_default()))
+        };
+        let pools = foreseen.approval.pools.keys().map(of_pool).collect();
+        let acceptances = Acceptances { flags: intent.losses, pools, ..Acceptances::default() };
         let mut approval = Approval { losses: intent.losses, ..foreseen.approval.clone() };
         let blocked = foreseen.blocked_pools();
         approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
@@ -153,12 +250,15 @@ impl Plan {
             repairs,
             control_plane,
             quorum,
-            losses,
+            remembers: intent.remembers,
+            acceptances,
+            scope: foreseen.approval.clone(),
             approval,
             edits_machines,
             courses: forecast::chart(before, &after, intent, &foreseen),
             steps: foreseen.steps,
             relabels: foreseen.relabels,
+            ..Self::default()
         })
     }
 
@@ -193,7 +293,10 @@ impl Plan {
         self.prices.extend(other.prices);
         self.foresight.append(other.foresight);
         self.relabels.extend(other.relabels);
-        self.losses = self.losses.or(other.losses);
+        self.remembers |= other.remembers;
+        self.acceptances.flags = self.acceptances.flags.or(other.acceptances.flags);
+        self.acceptances.pools.extend(other.acceptances.pools);
+        self.scope.pools.extend(other.scope.pools);
         self.notes.extend(other.notes);
         self.repairs.extend(other.repairs);
         if !other.control_plane.is_empty() {
@@ -204,6 +307,38 @@ impl Plan {
         self.approval.losses = self.approval.losses.or(other.approval.losses);
         self.approval.pools.extend(other.approval.pools);
     }
+}
+
+/// Has new machines pass over the names that stored data points at. Returns a blocker for each pool
+/// that grows, if those may not be read.
+async fn avoid_claimed_names(
+    session: &Session,
+    after: &mut Snapshot,
+    foreseen: &mut Preview,
+    scope: &Scope,
+) -> Result<Vec<Report>> {
+    let new: Vec<Step> =
+        foreseen.steps.iter().filter(|it| it.action == Action::Record).cloned().collect();
+    if new.is_empty() {
+        return Ok(Vec::new());
+    }
+    match session.cluster.claimed_names().await {
+        Ok(names) => after.claimed_names = names,
+        Err(error) if error.code() == Some(403) => {
+            let text = format!("cannot tell which node names stored data still points at: {error}");
+            let pools: BTreeSet<String> = new.into_iter().map(|step| step.pool).collect();
+            let report = |pool: String| {
+                let finding = Finding::blocker(FindingKind::Unknown, &pool, &text);
+                Report { pool: Some(pool), machine: None, finding }
+            };
+            return Ok(pools.into_iter().map(report).collect());
+        }
+        Err(error) => return Err(error.into()),
+    }
+    if new.iter().any(|step| after.claimed_names.contains(&step.machine)) {
+        *foreseen = preview(after, scope);
+    }
+    Ok(Vec::new())
 }
 
 /// A flavor or image that this very command names is bad input, rather than something to wait out.

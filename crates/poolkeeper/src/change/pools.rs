@@ -1,6 +1,7 @@
 //! From a pool as someone wrote it to the record that would be stored.
 
 use poolkeeper_model::{Lifecycle, NodePool, PoolSpec, Problem, Snapshot};
+use poolkeeper_planner::Roll;
 use poolkeeper_planner::transition::revision_for;
 
 use crate::error::{Error, Result};
@@ -34,8 +35,18 @@ pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
     if let (None, Some(size)) = (pool.spec.size, known.size) {
         pool.spec.size = Some(pool.wanted_size(size));
     }
-    if old.is_some_and(|old| old.asked() != pool.asked()) {
+    let is_rolled =
+        |old: &NodePool| Roll::in_pool(snapshot, old).is_some_and(|roll| !roll.old.is_empty());
+    if old.is_some_and(|old| old.asked() != pool.asked() || is_rolled(old)) {
         pin_size(snapshot, &mut pool);
+    }
+    // `pool roll` writes its flags into the record. A file that knows nothing of them must not take
+    // them from under the roll, and so end its soak.
+    if old.is_some_and(|old| is_rolled(old) && old.asked() == pool.asked()) {
+        let (own, running) = (&mut pool.spec.rollout, known.rollout);
+        (own.strategy, own.soak) = (own.strategy.or(running.strategy), own.soak.or(running.soak));
+        own.max_surge = own.max_surge.take().or(running.max_surge);
+        own.max_unavailable = own.max_unavailable.take().or(running.max_unavailable);
     }
     // A pool of imported nodes chooses its provider when it first grows.
     if old.is_none() && pool.spec.imported_nodes.is_empty() {
@@ -58,7 +69,18 @@ fn inherit_revision(spec: &mut PoolSpec, written: &PoolSpec, known: &PoolSpec) {
 
 /// During a roll there are more machines than are wanted, so the count can no longer stand for the size.
 fn pin_size(snapshot: &Snapshot, pool: &mut NodePool) {
-    pool.spec.size = Some(pool.wanted_size(snapshot.staying(pool.name())));
+    let of_roll = Roll::in_pool(snapshot, pool).map(|roll| roll.unstated_size());
+    pool.spec.size = of_roll.or(Some(pool.wanted_size(snapshot.staying(pool.name()))));
+}
+
+/// The record with its size written down, if it states none and has machines to replace.
+pub fn sized_for_roll(snapshot: &Snapshot, pool: &NodePool) -> Option<NodePool> {
+    if pool.spec.size.is_some() || Roll::in_pool(snapshot, pool)?.old.is_empty() {
+        return None;
+    }
+    let mut pool = pool.clone();
+    pin_size(snapshot, &mut pool);
+    Some(pool)
 }
 
 /// The pool as it must be for any of its machines to be replaced.

@@ -39,7 +39,7 @@ pub fn foresee(after: &Snapshot, steps: &[Step]) -> Vec<PlannedRoll> {
 fn describe(after: &Snapshot, pool: &NodePool, roll: &Roll) -> String {
     let (rollout, size) = (&pool.spec.rollout, pool.wanted_size(0));
     let (count, revision) = (names::count(roll.old.len(), "machine"), revision_for(after, pool));
-    let way = match (roll.strategy, rollout.soak) {
+    let way = match (roll.strategy, roll.soak()) {
         (Strategy::Surge, _) => {
             format!(
                 "by surge: up to {} extra and {} unavailable",

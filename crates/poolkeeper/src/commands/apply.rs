@@ -5,7 +5,7 @@ use poolkeeper_model::NodePool;
 use poolkeeper_planner::Scope;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
+use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, intents, pools};
 use crate::error::{Error, Result};
 use crate::files::pools::{FILE_NAME, PoolsFile};
 use crate::output::{self, shell_word};
@@ -57,7 +57,8 @@ impl Source {
             if !self.pool.is_empty() {
                 self.pool.iter().try_for_each(|name| session.pool(name).map(drop))?;
                 let scope = Scope::Pools(self.pool.iter().cloned().collect());
-                return Ok((session, Intent::new(scope)));
+                let intent = intents::apply(&session.snapshot, scope);
+                return Ok((session, intent));
             }
             let beside = session.site.path.with_file_name(FILE_NAME);
             if session.snapshot.pools.is_empty() && beside.is_file() {
@@ -66,7 +67,8 @@ impl Source {
                     "The cluster has no pools yet. To use those in {file}, add: -f {file}"
                 ));
             }
-            return Ok((session, Intent::new(Scope::Everything)));
+            let intent = intents::apply(&session.snapshot, Scope::Everything);
+            return Ok((session, intent));
         };
         let file = PoolsFile::load(path)?;
         let offers = site.offers();

@@ -9,6 +9,7 @@ mod doctor;
 mod dynamic_inventory;
 mod import;
 mod inventory;
+mod loss;
 mod man;
 mod node;
 mod plan;
@@ -95,6 +96,9 @@ enum Command {
     /// See what was asked for, by whom, and how it went
     #[command(subcommand)]
     Run(run::Command),
+    /// List and withdraw the losses that --remember has accepted for good
+    #[command(subcommand)]
+    Loss(loss::Command),
     Doctor(doctor::Doctor),
     Diagnose(diagnose::Diagnose),
     Serve(serve::Serve),
@@ -125,6 +129,7 @@ impl Cli {
             Command::Pool(command) => command.run(global).await,
             Command::Node(command) => command.run(global).await,
             Command::Run(command) => command.run(global).await,
+            Command::Loss(command) => command.run(global).await,
             Command::Doctor(command) => command.run(global).await,
             Command::Diagnose(command) => command.run(global),
             Command::Serve(command) => command.run(global).await,

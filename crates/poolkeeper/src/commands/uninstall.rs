@@ -64,7 +64,10 @@ impl Uninstall {
             {
                 return Err(Error::blocked(format!("{}: {}", finding.object, finding.message)));
             }
-            cluster.sweep_tickets(|_| false).await?;
+            for token in cluster.left_tokens(&Default::default()).await? {
+                cluster.revoke_token(&token).await?;
+            }
+            cluster.forget_losses().await?;
             cluster.remove_probes(&session.site.proof, None).await?;
             Ok(cluster.remove_crds().await?)
         };

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{
-    Action, ExpressJoin, Finding, Foresight, PlannedRun, Snapshot, Step, names,
+    Action, ExpressJoin, Finding, FindingKind, Foresight, Loss, PlannedRun, Snapshot, Step, names,
 };
 use serde_json::Value;
 
 use super::{Stream, inert};
-use crate::change::{FieldChange, Plan, PoolAction, PoolChange};
+use crate::change::{FieldChange, Plan, PoolAction, PoolChange, Source};
 
 /// From this many machines with the same steps on, they share one entry.
 const CROWD: usize = 9;
@@ -76,6 +76,7 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
     lines.extend(section("Repair:", plan.repairs.iter().map(|it| it.in_words().into()).collect()));
     lines.extend(section("Control plane:", plan.control_plane.clone()));
     lines.extend(section("At the provider:", plan.notes.clone()));
+    lines.extend(section("Gates before each node:", plan.gates.iter().cloned().collect()));
     lines.extend(foresight(&plan.foresight));
     let findings = stream.findings(&gathered(&plan.findings));
     let spacer = (!findings.is_empty()).then(String::new);
@@ -98,27 +99,65 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         let sign = if total < 0.0 { '-' } else { '+' };
         lines.push(format!("Monthly price{part}: {sign}${:.2}.", total.abs()));
     }
-    let losses = plan.losses.in_words();
-    if !losses.is_empty() && !pools.is_empty() {
-        lines.push(
-            style.yellow().apply_to(format!("Accepted losses: {}.", losses.join(", "))).to_string(),
-        );
-    }
+    lines.extend(
+        accepted_losses(plan)
+            .iter()
+            .map(|line| style.clone().yellow().apply_to(stream.wrap(line, 4)).to_string()),
+    );
     lines.join("\n")
 }
 
-/// Findings that differ only in their object, such as the replicas of one workload, share a line.
+/// Each is named in full, as this is all that the drains may give up.
+fn accepted_losses(plan: &Plan) -> Vec<String> {
+    let by = |is_meant: fn(Source) -> bool| {
+        let meant = plan.losses.iter().filter(move |it| it.accepted_by.is_some_and(is_meant));
+        meant.map(|it| &it.loss)
+    };
+    let by_flag = if plan.remembers { "Accepted losses, from now on:" } else { "Accepted losses:" };
+    let groups = [
+        (by_flag, by(|source| source == Source::Command)),
+        ("Accepted earlier in this roll:", by(|source| source == Source::Roll)),
+        ("Accepted by the pool:", by(|source| source == Source::Pool)),
+    ];
+    let sections =
+        groups.into_iter().flat_map(|(heading, losses)| section(heading, by_kind(losses)));
+    let mut lines: Vec<String> = sections.filter(|line| !line.is_empty()).collect();
+    let remembered = BTreeSet::from_iter(by(|source| source == Source::Cluster)).len();
+    if remembered > 0 {
+        let count = names::count(remembered, "remembered acceptance");
+        lines.push(format!("It uses {count}; see: poolkeeper loss list"));
+    }
+    lines
+}
+
+/// A line for each kind, with its objects.
+pub fn by_kind<'a>(losses: impl Iterator<Item = &'a Loss>) -> Vec<String> {
+    let losses = Vec::from_iter(BTreeSet::from_iter(losses));
+    let line = |alike: &[&Loss]| {
+        let objects: Vec<&str> = alike.iter().map(|loss| loss.object.as_str()).collect();
+        format!("{}: {}", alike[0].kind.in_words(), objects.join(", "))
+    };
+    losses.chunk_by(|a, b| a.kind == b.kind).map(line).collect()
+}
+
+/// Findings that differ only in their object share a line. A workload stands for its pods.
 pub fn gathered(findings: &[Finding]) -> Vec<Finding> {
     let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     let point = |it: &Finding| (it.severity, it.kind, it.message.clone());
     for finding in findings {
-        alike.entry(point(finding)).or_default().push(&finding.object);
+        let (objects, object) = (alike.entry(point(finding)).or_default(), shown_object(finding));
+        objects.extend((objects.last() != Some(&object)).then_some(object));
     }
     let lines = findings.iter().filter_map(|first| {
         let object = names::some_of(&alike.remove(&point(first))?, 3);
         Some(Finding { object, ..first.clone() })
     });
     lines.collect()
+}
+
+fn shown_object(finding: &Finding) -> &str {
+    let is_of_workload = matches!(finding.kind, FindingKind::LocalData | FindingKind::DoNotEvict);
+    finding.loss.as_ref().filter(|_| is_of_workload).map_or(&finding.object, |loss| &loss.object)
 }
 
 /// The edits and the playbooks, each under a heading and before an empty line.

@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::approval::check_nothing_waits;
 use crate::call::{self, Call, Reply};
+use crate::routes::UPDATE_POOL;
 use crate::{Change, Order, Outcome, Refusal};
 
 /// A misspelt `dryRun` must not turn into a change, so nothing unknown is let pass.
@@ -22,8 +23,11 @@ pub(super) struct Terms {
     /// From a dry run's answer. With it, nothing is done beyond that plan.
     approval: Option<String>,
     /// The losses that drains may accept, with commas between: deleteEmptyDirData, deleteBarePods,
-    /// deleteLocalVolumes, ignoreBudgets, allowPendingPods, ignoreDoNotEvict.
+    /// deleteLocalVolumes, waitForBudgets, ignoreBudgets, allowPendingPods, ignoreDoNotEvict,
+    /// interruptJobs. Each covers only what the plan names.
     accept: String,
+    /// Accept the same of those workloads and volumes from now on, in every pool.
+    remember: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -103,7 +107,20 @@ async fn submit(call: &Call, change: Change) -> Reply {
     if !dry_run && approval.is_none() {
         check_approves_nothing_else(&call.state.snapshot().await?, &change)?;
     }
-    let order = Order { losses, dry_run, approval, ..call.order(change) };
+    if terms.remember && losses == Losses::default() {
+        return Err(Refusal::invalid(
+            "remember: there is nothing to remember; name a loss in accept",
+        ));
+    } else if terms.remember
+        && !call.state.doorkeeper.allows(&call.caller, UPDATE_POOL, None).await?
+    {
+        let message = format!(
+            "{} may not update every pool, which remembering a loss needs",
+            call.caller.name
+        );
+        return Err(Refusal::forbidden(message));
+    }
+    let order = Order { losses, remember: terms.remember, dry_run, approval, ..call.order(change) };
     let answer = call.state.operator.take(order).await?;
     match (answer.objection().filter(|_| !dry_run), answer.outcome) {
         (Some(mut message), _) => {

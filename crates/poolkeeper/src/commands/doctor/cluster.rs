@@ -1,6 +1,6 @@
 //! The checks that need the cluster to answer.
 
-use poolkeeper_cluster::is_in_hand;
+use poolkeeper_cluster::{awaited_tokens, is_in_hand, is_live};
 use poolkeeper_model::{
     Failure, Finding, FindingKind, NodeSpec, Orders, Prospects, Severity, Snapshot, Step, names,
 };
@@ -8,7 +8,7 @@ use poolkeeper_planner::Scope;
 use poolkeeper_planner::transition::planned_node;
 
 use super::Checkup;
-use crate::change::{Intent, Plan};
+use crate::change::{Plan, intents};
 use crate::error::Result;
 use crate::files::site::SiteFile;
 use crate::session::Session;
@@ -33,7 +33,8 @@ pub async fn connect(site: SiteFile, checkup: &mut Checkup) -> Option<Session> {
 
 /// What `plan` would say, whether each provider answers, and what it makes of its settings.
 pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -> Result<()> {
-    let plan = Plan::make(session, &Intent::new(Scope::Everything)).await?;
+    let intent = intents::apply(&session.snapshot, Scope::Everything);
+    let plan = Plan::make(session, &intent).await?;
     let undone = left_undone(&session.snapshot, &plan.steps);
     let mut findings = [plan.findings, undone].concat();
     let context = poolkeeper_engine::context(&session.snapshot);
@@ -59,6 +60,17 @@ pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -
     }
     checkup.add("the pools and their machines", findings);
     Ok(())
+}
+
+/// A run that is under way may be using one. Whoever may not list Secrets gets no such check.
+pub async fn join_tokens(session: &Session, checkup: &mut Checkup) {
+    let snapshot = &session.snapshot;
+    let Ok(tokens) = session.cluster.left_tokens(&awaited_tokens(snapshot)).await else { return };
+    let left: Vec<Finding> =
+        tokens.iter().filter_map(|it| it.finding(snapshot.now, "no join needs it")).collect();
+    if !left.is_empty() && !snapshot.runs.values().any(|run| is_live(run, snapshot.now)) {
+        checkup.add("join tokens", left);
+    }
 }
 
 /// Each pool that is not as its records ask, with no run at work on it.

@@ -66,6 +66,9 @@ fn is_fault(finding: &Finding) -> bool {
             | AwaitingPromotion
             | RolledBack
             | TaintEvicts
+            | BudgetWaits
+            | JobInterrupted
+            | VolumeCopies
             | LoadBalancer
             | Unknown
     );
@@ -97,6 +100,7 @@ impl Doctor {
         if let Some(session) = &mut session {
             cluster::pools_and_providers(session, &mut checkup).await?;
             cluster::joiners(session, &mut checkup).await;
+            cluster::join_tokens(session, &mut checkup).await;
         }
         // Another cluster's API server is no reason to look at this one's hosts.
         if let Some(site) = site.as_ref().filter(|_| session.is_some() || checkup.is_outage) {

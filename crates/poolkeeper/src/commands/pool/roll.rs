@@ -3,7 +3,7 @@ use poolkeeper_model::{Amount, Lifecycle, NodePool, RollRequest, Soak, Strategy,
 use serde_json::json;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, Plan, carry_out, confirm, execute, intents};
+use crate::change::{ChangeFlags, Intent, LossFlags, Plan, approve, carry_out, execute, intents};
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format, Stream};
 use crate::session::Session;
@@ -119,14 +119,14 @@ impl Roll {
         for name in &names {
             intents.push(self.intent(&mut session, name, strategy).await?);
         }
-        let whole = Plan::in_turn(&mut session, &intents).await?;
+        let mut whole = Plan::in_turn(&mut session, &intents).await?;
         let render = |stream| output::plan::render(&whole, &session.snapshot, stream);
         if self.flags.consent.dry_run || whole.is_blocked() || !whole.has_work() {
             global.output.print(&whole, || render(Stream::Results))?;
             return Ok(whole.exit());
         }
         output::tell(render(Stream::Progress));
-        confirm(self.flags.consent)?;
+        approve(&mut whole, self.flags.consent)?;
 
         let (mut done, mut exit) = (0, Exit::Done);
         while exit == Exit::Done
@@ -134,8 +134,9 @@ impl Roll {
         {
             let mut session = global.session().await?;
             let intent = self.intent(&mut session, name, strategy).await?;
-            let plan = Plan::make(&mut session, &intent).await?;
-            exit = if plan.is_blocked() || !whole.approval.includes(&plan.approval) {
+            let mut plan = Plan::make(&mut session, &intent).await?;
+            plan.remembers = whole.remembers;
+            exit = if plan.is_blocked() || !whole.includes(&plan) {
                 output::tell(format!(
                     "\nThe plan for pool {name} has changed meanwhile; to see it, run this again."
                 ));

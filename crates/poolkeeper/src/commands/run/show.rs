@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::{Global, Which};
 use crate::error::{Exit, Result};
-use crate::output::Stream;
 use crate::output::table::{fields, lines};
+use crate::output::{self, Stream};
 
 /// Show who asked for a run, what they approved, and how it ended
 #[derive(Args)]
@@ -49,7 +49,12 @@ impl Show {
                             .map(|(pool, part)| format!("{pool}: {}", in_words(part))),
                     ),
                 ),
-                ("Losses", approval.losses.in_words().join(", ")),
+                (
+                    "Losses",
+                    lines(output::plan::by_kind(
+                        approval.pools.values().flat_map(|it| &it.accepted),
+                    )),
+                ),
             ]);
             format!("{head}\n\n{}", lines(Stream::Results.findings(findings)))
         })?;

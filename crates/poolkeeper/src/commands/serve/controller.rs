@@ -1,6 +1,7 @@
 //! Acts on pools whose records ask for something that no run is doing.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -13,7 +14,7 @@ use poolkeeper_planner::{Scope, plan, pool_statuses};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::desk::{Decision, Desk, first_blocker};
-use crate::change::{Intent, Plan};
+use crate::change::{Intent, Plan, pools};
 use crate::error::Result;
 
 const CALLER: &str = "controller";
@@ -44,6 +45,7 @@ pub async fn run(desk: &Desk) {
     let mut busy: HashSet<String> = HashSet::new();
     loop {
         changes.mark_unchanged();
+        write_down_sizes(store).await;
         let (began, mut snapshot) = (Instant::now(), store.copy());
         let next = plan(&snapshot);
         let steps = next.steps.iter().map(|step| &step.pool);
@@ -92,6 +94,24 @@ pub async fn run(desk: &Desk) {
                     let failed = |text| Some(Finding::blocker(FindingKind::StepFailed, &name, text));
                     tried.hold = outcome.unwrap_or_else(|error| failed(error.text()));
                 }
+            }
+        }
+    }
+}
+
+/// A pool that states no size is rolled at the one that it has, as a command would do it.
+async fn write_down_sizes(store: &Store) {
+    let sized: Vec<(Arc<NodePool>, NodePool)> = store.read(|snapshot| {
+        let pools = snapshot.pools.values();
+        pools
+            .filter_map(|pool| Some((pool.clone(), pools::sized_for_roll(snapshot, pool)?)))
+            .collect()
+    });
+    for (old, new) in sized {
+        match store.cluster().replace(&*old, &new).await {
+            Ok(written) => store.saw(&written),
+            Err(error) => {
+                tracing::warn!(pool = old.name(), cause = %error, "cannot write down its size")
             }
         }
     }

@@ -86,7 +86,7 @@ struct Shown(RefCell<VecDeque<(String, Value, Approval)>>);
 impl Shown {
     /// What the records would be changed to, and what may be lost.
     fn terms(plan: &Plan) -> Value {
-        json!([plan.changes, plan.losses])
+        json!([plan.changes, plan.approval.losses, plan.remembers])
     }
 
     fn digest(plan: &Plan) -> String {
@@ -123,7 +123,8 @@ pub async fn work_off(desk: Rc<Desk>, mut jobs: mpsc::UnboundedReceiver<Job>) {
 
 async fn take(desk: &Desk, shown: &Shown, order: Order) -> Result<Answer> {
     let (mut session, command) = (desk.session().await?, order.change.to_string());
-    let intent = Intent { losses: order.losses, ..intent(&mut session, order.change).await? };
+    let (losses, remembers) = (order.losses, order.remember);
+    let intent = Intent { losses, remembers, ..intent(&mut session, order.change).await? };
     let plan = Plan::make(&mut session, &intent).await?;
     let mut run = None;
     let outcome = if plan.is_blocked() {
@@ -162,7 +163,9 @@ async fn intent(session: &mut Session, change: Change) -> Result<Intent> {
         Change::Scale(name, size, remove) => intents::scale(session, &name, size, remove, false),
         Change::Roll(name, request) => intents::roll(session, &name, request).await,
         Change::Steer(name, steering) => intents::steer(session, &name, steering),
-        Change::Apply(name) => Ok(Intent::new(Scope::pool(session.pool(&name)?.name()))),
+        Change::Apply(name) => {
+            Ok(intents::apply(&session.snapshot, Scope::pool(session.pool(&name)?.name())))
+        }
         Change::Delete(name) => intents::delete(session, &name),
         Change::Replace(node) => intents::replace(session, &node).await,
     }

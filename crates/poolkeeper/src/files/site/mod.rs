@@ -1,5 +1,6 @@
 //! The site file: how to reach things, and what pools may ask for.
 
+mod gates;
 mod joiners;
 mod providers;
 
@@ -43,6 +44,9 @@ struct Document {
     /// What a change of control-plane or etcd hosts needs.
     #[serde(default, rename = "controlPlane")]
     control_plane: steward::Settings,
+    /// What must be so before each node is taken by a roll, a removal or a rebuild, by a name of your choice.
+    #[serde(default)]
+    gates: BTreeMap<String, gates::Entry>,
     /// Whose tokens `poolkeeper serve` takes.
     keystone: Option<KeystoneSettings>,
     /// Where machines come from, by a name of your choice. Each has exactly one kind.
@@ -252,6 +256,12 @@ impl Document {
                 Err(found) => problems.extend(found),
             }
         }
+        for (name, entry) in &self.gates {
+            match entry.build(name, base, self.kubernetes.kubeconfig.as_deref()) {
+                Ok(gate) => backends.gates.push(gate),
+                Err(found) => problems.push(found),
+            }
+        }
         (backends, playbooks)
     }
 }
@@ -260,7 +270,7 @@ impl Document {
 mod tests {
     use super::*;
 
-    fn load(body: &str) -> Result<SiteFile> {
+    pub(super) fn load(body: &str) -> Result<SiteFile> {
         let text = format!("apiVersion: poolkeeper.dev/v1\nkind: Site\ncluster: prod\n{body}");
         SiteFile::of_text(&text, Path::new("/etc/ops/poolkeeper.yaml"))
     }

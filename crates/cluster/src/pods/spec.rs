@@ -1,23 +1,29 @@
-//! The part of a pod's spec that the scheduler reads.
+//! The part of a pod's spec that the scheduler and a drain read.
 
 use std::collections::BTreeMap;
 
 use poolkeeper_model::workloads::{
     HostPort, Needs, NodeTerm, Operator, Placement, PodTerm, Quantities, Requirement, Selector,
-    Spread,
+    Spread, Toleration,
 };
-use poolkeeper_model::{Labels, quantity};
+use poolkeeper_model::{Labels, keys, quantity};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::drain::volumes::Terms;
-use crate::pods::{self, Metadata};
+use super::Metadata;
+use super::volumes::{Mount, Volume};
+use crate::storage::Terms;
 
-pub(super) type Amounts = BTreeMap<String, String>;
+pub(crate) type Amounts = BTreeMap<String, String>;
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(super) struct Spec {
+pub(crate) struct Spec {
+    pub node_name: String,
+    pub tolerations: Vec<Toleration>,
+    pub(super) volumes: Vec<Volume>,
+    pub(super) priority_class_name: String,
+    pub(super) restart_policy: String,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     overhead: Amounts,
@@ -32,27 +38,25 @@ pub(super) struct Spec {
     scheduler_name: String,
     scheduling_gates: Vec<IgnoredAny>,
     resource_claims: Vec<IgnoredAny>,
-    /// What a drain reads.
-    #[serde(flatten)]
-    pub plain: pods::Spec,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Container {
     resources: Resources,
     ports: Vec<Port>,
     restart_policy: String,
+    volume_mounts: Vec<Mount>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Resources {
     requests: Amounts,
     limits: Amounts,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Port {
     container_port: u16,
@@ -62,7 +66,7 @@ struct Port {
     protocol: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Affinity {
     #[serde(rename = "nodeAffinity")]
@@ -73,13 +77,13 @@ struct Affinity {
     apart: Required<Vec<Term>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 struct Required<T: Default> {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution", default)]
     required: T,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Term {
     label_selector: Option<Selector>,
@@ -89,7 +93,7 @@ struct Term {
     topology_key: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Constraint {
     #[serde(flatten)]
@@ -101,7 +105,7 @@ struct Constraint {
     node_taints_policy: String,
 }
 
-pub(super) fn quantities(amounts: &Amounts) -> Quantities {
+pub(crate) fn quantities(amounts: &Amounts) -> Quantities {
     let read = |(name, text): (&String, &String)| {
         let millis = quantity::millis(text)?;
         let amount = if name == "cpu" { millis } else { millis.div_ceil(1000) };
@@ -180,7 +184,7 @@ impl Spec {
                 node_selector: self.node_selector.clone(),
                 node_affinity: nodes.required.as_ref().map(|it| it.node_selector_terms.clone()),
                 volumes,
-                tolerations: self.plain.tolerations.clone(),
+                tolerations: self.tolerations.clone(),
             },
             ports: self.host_ports(),
             affinity: near.required.iter().map(|term| term.of(pod)).collect(),
@@ -221,6 +225,31 @@ impl Spec {
             port: if self.host_network { port.container_port } else { port.host_port },
         });
         on_host.filter(|it| it.port != 0).collect()
+    }
+
+    pub(super) fn mounts(&self) -> impl Iterator<Item = &Mount> {
+        self.containers.iter().chain(&self.init_containers).flat_map(|it| &it.volume_mounts)
+    }
+
+    /// The one node that its selector or affinity allows, by name or by host name.
+    pub fn named_node(&self) -> Option<&str> {
+        let selected = self.node_selector.get(keys::HOSTNAME).map(String::as_str);
+        selected.or_else(|| self.only_value(keys::HOSTNAME)).or_else(|| self.daemon_node())
+    }
+
+    /// The node that its affinity names as a DaemonSet's does.
+    pub(super) fn daemon_node(&self) -> Option<&str> {
+        self.only_value("metadata.name")
+    }
+
+    fn only_value(&self, key: &str) -> Option<&str> {
+        let [term] = self.affinity.nodes.required.as_ref()?.node_selector_terms.as_slice() else {
+            return None;
+        };
+        let mut rules = term.match_expressions.iter().chain(&term.match_fields);
+        let is_exact =
+            |rule: &&Requirement| rule.operator == Operator::In && rule.values.len() == 1;
+        Some(&rules.find(|rule| rule.key == key && is_exact(rule))?.values[0])
     }
 
     pub fn doubt(&self) -> Option<String> {

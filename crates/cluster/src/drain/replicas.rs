@@ -1,0 +1,205 @@
+//! Replicated storage: waiting for it to heal, and having Longhorn move a node's copies away.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use poolkeeper_model::workloads::{CopyState, Replicated, ReplicatedVolume, Stored};
+use poolkeeper_model::{Failure, Finding, FindingKind, Readiness, Reporter, names};
+use tokio::time::{Instant, sleep_until};
+
+use super::{Drain, SHORT_PATIENCE, blocked};
+use crate::Error;
+use crate::storage::{Longhorn, Osd};
+
+/// Longhorn waits ten minutes for a missing replica before it builds another.
+pub const STORAGE_PATIENCE: Duration = Duration::from_mins(15);
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// How the storage stands that the node's pool takes part in.
+#[derive(Default)]
+pub struct Healing {
+    /// The node holds copies, so no other such node may go at the same time.
+    pub takes_part: bool,
+    /// What has yet to heal.
+    pub findings: Vec<Finding>,
+    /// A copy is being built, which is progress however long it takes.
+    pub is_rebuilding: bool,
+}
+
+/// Longhorn's volumes, as one drain sees them.
+pub(super) struct Copies<'a> {
+    drain: &'a Drain<'a>,
+    replicated: Replicated,
+    /// This node, and the others that are on their way out.
+    going: HashSet<String>,
+    /// It is not Ready, so Longhorn cannot read from it.
+    is_down: bool,
+}
+
+impl Copies<'_> {
+    fn is_last(&self, volume: &ReplicatedVolume) -> bool {
+        volume.has_last_copy_on(self.drain.node, |node| self.going.contains(node))
+    }
+
+    fn is_given_up(&self, volume: &ReplicatedVolume) -> bool {
+        let Drain { accepted, node, .. } = self.drain;
+        accepted.covers(&volume.last_copy(node).loss())
+            || (!self.is_last(volume) && accepted.covers(&volume.redundancy()))
+    }
+
+    /// Those with a copy here that Longhorn could move.
+    fn movable(&self) -> Vec<&ReplicatedVolume> {
+        let is_live = |(node, state): &(String, CopyState)| {
+            node == self.drain.node && matches!(state, CopyState::Good | CopyState::Building)
+        };
+        let here = self.replicated.volumes.iter().filter(|it| it.copies.iter().any(is_live));
+        here.filter(|it| self.replicated.can_copy(it, |node| self.going.contains(node))).collect()
+    }
+
+    pub fn has_any(&self) -> bool {
+        self.replicated.on(self.drain.node).next().is_some()
+    }
+
+    /// Without those whose loss is accepted.
+    pub fn last_copies(&self) -> Vec<Stored> {
+        let here = self.replicated.on(self.drain.node);
+        let last = here.filter(|volume| self.is_last(volume) && !self.is_given_up(volume));
+        last.map(|volume| volume.last_copy(self.drain.node)).collect()
+    }
+
+    /// The last copies that no waiting would save.
+    pub fn stuck_last_copies(&self) -> Vec<Stored> {
+        let movable: Vec<Stored> =
+            self.movable().iter().map(|it| it.last_copy(self.drain.node)).collect();
+        self.last_copies().into_iter().filter(|stored| !movable.contains(stored)).collect()
+    }
+
+    fn finding(&self, volume: &ReplicatedVolume, trouble: &str) -> Finding {
+        if self.is_last(volume) {
+            return volume.last_copy(self.drain.node).finding(false);
+        }
+        let text = format!(
+            "{trouble}; see why with `kubectl describe volumes.longhorn.io -A --field-selector \
+             metadata.name={}` (a detached volume is rebuilt only once it is attached), or to go on \
+             with fewer copies, pass --delete-local-volumes",
+            volume.name
+        );
+        Finding::blocker(FindingKind::StorageUnhealthy, &volume.name, text)
+            .losing(volume.redundancy())
+    }
+}
+
+impl Drain<'_> {
+    pub(super) fn copies(&self, longhorn: &Longhorn) -> Copies<'_> {
+        self.store.read(|snapshot| {
+            let replicated = longhorn.replicated(snapshot);
+            let others = snapshot.machines.values().filter(|it| it.is_going()).map(|it| it.name());
+            let going = others.chain([self.node]).map(str::to_owned).collect();
+            let is_down =
+                snapshot.nodes.get(self.node).is_none_or(|it| it.readiness != Readiness::Ready);
+            Copies { drain: self, replicated, going, is_down }
+        })
+    }
+
+    pub async fn healing(&self, pool: &str) -> Result<Healing, Error> {
+        let systems = self.store.cluster().storage_systems().await?;
+        let copies = self.copies(&systems.longhorn);
+        // Its copies are out of service already, so its going makes nothing worse.
+        if copies.is_down {
+            return Ok(Healing::default());
+        }
+        let Replicated { volumes, .. } = &copies.replicated;
+        let unhealed: Vec<&ReplicatedVolume> = self.store.read(|snapshot| {
+            let is_in_pool =
+                |node: &String| snapshot.machines.get(node).is_some_and(|it| it.spec.pool == pool);
+            let is_storage_pool =
+                volumes.iter().flat_map(|it| &it.copies).any(|it| is_in_pool(&it.0));
+            // A copy on a node that is gone may be one that this very change has left behind.
+            let concerns = |(node, _): &(String, CopyState)| {
+                is_in_pool(node) || (is_storage_pool && !snapshot.nodes.contains_key(node))
+            };
+            let concerned = volumes.iter().filter(|volume| volume.copies.iter().any(concerns));
+            concerned
+                .filter(|it| copies.replicated.is_healing(it) && !copies.is_given_up(it))
+                .collect()
+        });
+        let finding = |volume: &&ReplicatedVolume| {
+            let (good, wanted) = (volume.good_copies(), volume.wanted);
+            let trouble = format!(
+                "this Longhorn volume is degraded, with {good} good copies of {wanted}, and no node \
+                 goes until it has healed"
+            );
+            copies.finding(volume, &trouble)
+        };
+        let mut healing = Healing {
+            takes_part: copies.has_any(),
+            findings: unhealed.iter().map(finding).collect(),
+            is_rebuilding: unhealed.iter().any(|volume| volume.is_building()),
+        };
+        self.add_osds(&mut healing, &systems.osds).await?;
+        Ok(healing)
+    }
+
+    /// Rook's budgets say when Ceph has recovered. This holds where they are turned off.
+    async fn add_osds(&self, healing: &mut Healing, osds: &[Osd]) -> Result<(), Error> {
+        if osds.is_empty() {
+            return Ok(());
+        }
+        let pods = self.live_pods().await?;
+        if !osds.iter().any(|osd| pods.iter().any(|pod| osd.runs(pod))) {
+            return Ok(());
+        }
+        healing.takes_part = true;
+        let is_own =
+            |osd: &Osd| osd.host() == Some(self.node) || pods.iter().any(|pod| osd.runs(pod));
+        for osd in osds.iter().filter(|osd| osd.is_down() && !is_own(osd)) {
+            let text = "this OSD is down, and no node with another goes meanwhile; bring it back, or purge it";
+            healing.findings.push(Finding::blocker(
+                FindingKind::StorageUnhealthy,
+                osd.name(),
+                text,
+            ));
+        }
+        Ok(())
+    }
+
+    /// Returns once every copy that has somewhere to go has left the node.
+    pub(super) async fn move_copies(&self, reporter: &dyn Reporter) -> Result<(), Failure> {
+        let cluster = self.store.cluster();
+        let (mut fewest, mut progress) = (usize::MAX, Instant::now());
+        loop {
+            let longhorn = cluster.longhorn().await?;
+            let copies = self.copies(&longhorn);
+            let movable = copies.movable();
+            let is_asked = match movable.is_empty() {
+                true => false,
+                // Its webhook refuses any change to a node whose disks are being synced.
+                false => match cluster.evict_replicas(&longhorn, self.node).await {
+                    Err(error) if error.is_webhooks_denial() => true,
+                    other => other?,
+                },
+            };
+            if movable.len() < fewest || movable.iter().any(|volume| volume.is_building()) {
+                (fewest, progress) = (movable.len(), Instant::now());
+            }
+            let needed: Vec<&ReplicatedVolume> =
+                movable.iter().copied().filter(|volume| !copies.is_given_up(volume)).collect();
+            // Even what may be lost gets a moment in which Longhorn can begin to save it.
+            let patience = if needed.is_empty() { SHORT_PATIENCE } else { STORAGE_PATIENCE };
+            let limit = self.limit(progress, patience);
+            if !is_asked || Instant::now() >= limit {
+                let trouble = format!("Longhorn has not moved its copy off {}", self.node);
+                let mut findings: Vec<Finding> = needed
+                    .iter()
+                    .filter(|_| is_asked)
+                    .map(|volume| copies.finding(volume, &trouble))
+                    .collect();
+                findings.extend(copies.last_copies().iter().map(|stored| stored.finding(false)));
+                return if findings.is_empty() { Ok(()) } else { Err(blocked(findings)) };
+            }
+            let left = names::count(movable.len(), "volume");
+            reporter.progress(&format!("waiting for Longhorn to move its copies of {left}"));
+            sleep_until(limit.min(Instant::now() + LOOK_EVERY)).await;
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The losses that are accepted for every drain in the cluster, each by name.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::Timestamp;
+use poolkeeper_model::Loss;
+use schemars::JsonSchema;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::error::{if_found, if_readable};
+use crate::{Cluster, Error, SYSTEM_NAMESPACE};
+
+/// A ConfigMap with a key for each loss, so that two writers never undo one another.
+const NAME: &str = "poolkeeper-accepted-losses";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Remembered {
+    #[serde(flatten)]
+    pub loss: Loss,
+    /// Who accepted it.
+    #[serde(default)]
+    pub by: String,
+    pub at: Option<Timestamp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConfigMap {
+    data: BTreeMap<String, String>,
+}
+
+fn collection() -> String {
+    format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/configmaps")
+}
+
+fn path() -> String {
+    format!("{}/{NAME}", collection())
+}
+
+impl Cluster {
+    /// By key. An entry that cannot be read accepts nothing.
+    async fn entries(&self) -> Result<BTreeMap<String, Remembered>, Error> {
+        let data = self.find::<ConfigMap>(&path()).await?.unwrap_or_default().data.into_iter();
+        Ok(data.filter_map(|(key, text)| Some((key, serde_json::from_str(&text).ok()?))).collect())
+    }
+
+    pub async fn remembered_losses(&self) -> Result<Vec<Remembered>, Error> {
+        let mut all: Vec<Remembered> = self.entries().await?.into_values().collect();
+        all.sort();
+        Ok(all)
+    }
+
+    /// For a plan or a drain. Whoever may not read them goes without, and so loses less.
+    pub async fn standing_losses(&self) -> Result<BTreeSet<Loss>, Error> {
+        let entries = if_readable(self.entries().await)?.unwrap_or_default();
+        Ok(entries.into_values().map(|entry| entry.loss).collect())
+    }
+
+    pub async fn remember_losses(&self, losses: &BTreeSet<Loss>, by: &str) -> Result<(), Error> {
+        let entry = |loss: &Loss| {
+            let key = format!("{}.{}", loss.kind, &hex::encode(Sha256::digest(&loss.object))[..16]);
+            let entry = Remembered { loss: loss.clone(), by: by.into(), at: Some(self.now()) };
+            (key, Value::from(json!(entry).to_string()))
+        };
+        let data = Value::from_iter(losses.iter().map(entry));
+        let map = json!({"metadata": {"name": NAME}, "data": data});
+        if if_found(self.patch::<IgnoredAny>(&path(), &map).await)?.is_some() {
+            return Ok(());
+        }
+        match self.post::<IgnoredAny>(&collection(), &map).await {
+            Err(error) if error.is_conflict() => {
+                self.patch::<IgnoredAny>(&path(), &map).await.map(drop)
+            }
+            created => created.map(drop),
+        }
+    }
+
+    pub async fn withdraw_losses(&self, losses: &[Loss]) -> Result<(), Error> {
+        let mut entries = self.entries().await?;
+        entries.retain(|_, entry| losses.contains(&entry.loss));
+        if !entries.is_empty() {
+            let data = Value::from_iter(entries.into_keys().map(|key| (key, Value::Null)));
+            self.patch::<IgnoredAny>(&path(), &json!({"data": data})).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn forget_losses(&self) -> Result<(), Error> {
+        self.delete(&path(), json!({})).await
+    }
+}

@@ -1,0 +1,74 @@
+//! Tells a hostPath that holds data from one that holds what any node has, or can make again.
+
+/// With all that is below them.
+#[rustfmt::skip]
+const SYSTEM: &[&str] = &[
+    "/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/tmp",
+    "/usr/bin", "/usr/include", "/usr/lib", "/usr/lib64", "/usr/libexec", "/usr/sbin", "/usr/src",
+    "/usr/local/bin", "/usr/local/lib", "/usr/local/libexec", "/usr/local/sbin", "/usr/local/nvidia",
+    "/usr/share/ca-certificates", "/usr/local/share/ca-certificates", "/usr/share/zoneinfo",
+    "/var/cache", "/var/crash", "/var/lock", "/var/run", "/var/tmp",
+    "/opt/bin", "/opt/cni", "/opt/containerd", "/opt/nri", "/home/kubernetes",
+];
+
+/// Only themselves: an agent that mounts one looks over the host, and a database takes a folder below.
+const ROOTS: &[&str] = &["/", "/opt", "/usr", "/usr/local", "/usr/share", "/var", "/var/lib"];
+
+/// Below /var/lib, the state of the node's own parts. Longhorn and Rook have guards of their own.
+#[rustfmt::skip]
+const NODE_STATE: &[&str] = &[
+    // The system, the kubelet and the runtimes
+    "cloud", "containerd", "containers", "crio", "dbus", "docker", "dpkg", "etcd", "iscsi", "kube-proxy",
+    "kubelet", "nfs", "rpm", "systemd",
+    // Networks
+    "calico", "cilium", "cni", "kube-router", "openvswitch", "weave",
+    // Storage
+    "csi", "longhorn", "rook",
+    // Agents that ship logs and metrics, and keep only their place in them
+    "alloy", "datadog-agent", "filebeat-data", "fluent-bit", "fluentd", "metricbeat-data",
+    "node_exporter", "otelcol", "promtail", "vector",
+];
+
+const NOT_FILES: [&str; 5] = [".sock", ".socket", ".lock", ".pid", ".log"];
+
+/// Without empty parts or dots. Kubernetes refuses `..` in a hostPath.
+pub(crate) fn cleaned(path: &str) -> String {
+    let parts: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    format!("/{}", parts.join("/"))
+}
+
+/// For a [cleaned] path.
+pub(crate) fn holds_data(path: &str) -> bool {
+    let is_in = |rest: &str, folder: &str| {
+        rest.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    let is_node_state = (path.strip_prefix("/var/lib/"))
+        .is_some_and(|rest| NODE_STATE.iter().any(|folder| is_in(rest, folder)));
+    // Kafka calls its data logs.
+    let is_log = path.split('/').any(|part| matches!(part, "log" | "logs"))
+        && (is_in(path, "/var/log") || !path.contains("kafka"));
+    !(ROOTS.contains(&path)
+        || SYSTEM.iter().any(|folder| is_in(path, folder))
+        || is_node_state
+        || is_log
+        || NOT_FILES.iter().any(|ending| path.ends_with(ending)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_is_told_from_sockets_devices_logs_and_the_systems_folders() {
+        let data = "/data /mnt/disk1 /var/lib/mysql /var/lib/dockerhub-mirror /opt/minio /home/app \
+                    /usr/share/elasticsearch/data /srv/kafka/logs /etcetera /var/lib/kafka-logs /var/www";
+        for path in data.split_whitespace() {
+            assert!(holds_data(&cleaned(path)), "{path}");
+        }
+        let others = "/ // /dev/ /run/flannel /opt/cni/bin /etc/cni/net.d /var/lib/kubelet/plugins/x \
+                      /var/lib/longhorn/ /var/log/kafka /srv/app/logs /srv/agent.sock /var/./lib /lib/modules";
+        for path in others.split_whitespace() {
+            assert!(!holds_data(&cleaned(path)), "{path}");
+        }
+    }
+}

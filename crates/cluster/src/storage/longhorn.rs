@@ -1,0 +1,260 @@
+//! Longhorn's own records of its volumes, replicas and nodes, and its eviction of a node's replicas.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use poolkeeper_model::workloads::{CopyState, Replicated, ReplicatedVolume};
+use poolkeeper_model::{Interval, Labels, MachineState, Readiness, Snapshot};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::error::if_readable;
+use crate::pods::Metadata;
+use crate::{Cluster, Error};
+
+const GROUP: &str = "longhorn.io";
+const API: &str = "/apis/longhorn.io/v1beta2";
+/// On a Longhorn node whose eviction we asked for: whether it allowed scheduling before.
+const EVICTED: &str = "poolkeeper.dev/allowed-scheduling";
+/// How long Longhorn may take to start on a new node.
+const START_UP: Interval = Interval::seconds(10 * 60);
+
+#[derive(Default)]
+pub(crate) struct Longhorn {
+    volumes: Vec<Volume>,
+    replicas: Vec<Replica>,
+    nodes: Vec<Node>,
+    /// The setting replica-soft-anti-affinity.
+    shares_nodes: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Volume {
+    metadata: Metadata,
+    spec: VolumeSpec,
+    status: VolumeStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct VolumeSpec {
+    number_of_replicas: usize,
+    replica_soft_anti_affinity: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct VolumeStatus {
+    state: String,
+    robustness: String,
+    kubernetes_status: Claim,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Claim {
+    namespace: String,
+    pvc_name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Replica {
+    metadata: Metadata,
+    spec: ReplicaSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ReplicaSpec {
+    #[serde(rename = "nodeID")]
+    node: String,
+    volume_name: String,
+    /// False for the twin that a migration or an engine upgrade makes of a replica.
+    active: Option<bool>,
+    desire_state: String,
+    healthy_at: String,
+    last_healthy_at: String,
+    failed_at: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Node {
+    metadata: NodeMetadata,
+    spec: NodeSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct NodeMetadata {
+    name: String,
+    namespace: String,
+    annotations: Labels,
+}
+
+/// A node's spec, or that of one of its disks.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct NodeSpec {
+    allow_scheduling: bool,
+    eviction_requested: bool,
+    disks: Option<BTreeMap<String, NodeSpec>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Setting {
+    value: String,
+}
+
+impl Replica {
+    fn state(&self, snapshot: &Snapshot) -> CopyState {
+        let spec = &self.spec;
+        // The replica of a detached volume is not marked failed when its node goes.
+        let is_sound = spec.failed_at.is_empty()
+            && self.metadata.deletion_timestamp.is_none()
+            && snapshot.nodes.get(&spec.node).is_some_and(|it| it.readiness == Readiness::Ready);
+        if is_sound && !spec.healthy_at.is_empty() {
+            CopyState::Good
+        } else if is_sound && spec.desire_state != "stopped" {
+            CopyState::Building
+        } else if !spec.healthy_at.is_empty() || !spec.last_healthy_at.is_empty() {
+            CopyState::Stale
+        } else {
+            CopyState::Empty
+        }
+    }
+}
+
+impl NodeSpec {
+    fn takes_replicas(&self) -> bool {
+        self.allow_scheduling
+            && self.disks.as_ref().is_none_or(|disks| disks.values().any(Self::takes_replicas))
+    }
+}
+
+impl Node {
+    fn path(&self) -> String {
+        format!("{API}/namespaces/{}/nodes/{}", self.metadata.namespace, self.metadata.name)
+    }
+}
+
+impl Longhorn {
+    pub fn node_names(&self) -> impl Iterator<Item = &str> {
+        let holders = self.replicas.iter().map(|replica| replica.spec.node.as_str());
+        holders.chain(self.nodes.iter().map(|node| node.metadata.name.as_str()))
+    }
+
+    pub fn replicated(&self, snapshot: &Snapshot) -> Replicated {
+        let mut copies: HashMap<&str, Vec<(String, CopyState)>> = HashMap::new();
+        let is_placed = |it: &&Replica| !it.spec.node.is_empty() && it.spec.active != Some(false);
+        for replica in self.replicas.iter().filter(is_placed) {
+            let copy = (replica.spec.node.clone(), replica.state(snapshot));
+            copies.entry(&replica.spec.volume_name).or_default().push(copy);
+        }
+        let wanted = self.volumes.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
+        let volumes = wanted.map(|Volume { metadata, spec, status }| {
+            let Claim { namespace, pvc_name } = &status.kubernetes_status;
+            ReplicatedVolume {
+                name: metadata.name.clone(),
+                claim: (!pvc_name.is_empty()).then(|| format!("{namespace}/{pvc_name}")),
+                wanted: spec.number_of_replicas,
+                // Robustness is judged only while a volume is attached.
+                is_degraded: status.state == "attached" && status.robustness == "degraded",
+                shares_nodes: match spec.replica_soft_anti_affinity.as_str() {
+                    "enabled" => true,
+                    "disabled" => false,
+                    _ => self.shares_nodes,
+                },
+                copies: copies.remove(metadata.name.as_str()).unwrap_or_default(),
+            }
+        });
+        Replicated { volumes: volumes.collect(), open: self.open_nodes(snapshot) }
+    }
+
+    /// Longhorn puts no replica on a cordoned node.
+    fn open_nodes(&self, snapshot: &Snapshot) -> BTreeSet<String> {
+        let taking = self.nodes.iter().filter(|node| node.spec.takes_replicas());
+        let pools: BTreeSet<&String> = self
+            .node_names()
+            .filter_map(|it| Some(&snapshot.machines.get(it)?.spec.pool))
+            .collect();
+        let is_set_up = |name: &str| {
+            let has_disks = |node: &Node| node.spec.disks.as_ref().is_none_or(|it| !it.is_empty());
+            self.nodes.iter().any(|node| node.metadata.name == name && has_disks(node))
+        };
+        let coming = snapshot.machines.values().filter(|machine| {
+            machine.spec.state == MachineState::Active
+                && pools.contains(&machine.spec.pool)
+                && machine.status.proven_at.is_some_and(|at| snapshot.now < START_UP.after(at))
+                && !is_set_up(machine.name())
+        });
+        let names =
+            taking.map(|node| node.metadata.name.as_str()).chain(coming.map(|it| it.name()));
+        let works = |name: &&str| {
+            let node = snapshot.nodes.get(*name);
+            node.is_some_and(|node| node.readiness == Readiness::Ready && !node.unschedulable)
+        };
+        names.filter(works).map(str::to_owned).collect()
+    }
+}
+
+impl Cluster {
+    /// Empty where it is not installed.
+    pub(crate) async fn longhorn(&self) -> Result<Longhorn, Error> {
+        let [replicas, volumes, nodes] =
+            ["replicas", "volumes", "nodes"].map(|it| format!("{API}/{it}"));
+        let replicas: Vec<Replica> = self.list_if_installed(GROUP, &replicas, "").await?;
+        let Some(namespace) = replicas.first().map(|it| &it.metadata.namespace) else {
+            return Ok(Longhorn::default());
+        };
+        let setting = format!("{API}/namespaces/{namespace}/settings/replica-soft-anti-affinity");
+        let (volumes, nodes, setting) = tokio::try_join!(
+            self.list(&volumes, ""),
+            self.list_if_installed(GROUP, &nodes, ""),
+            self.find::<Setting>(&setting)
+        )?;
+        let shares_nodes = setting.is_some_and(|setting| setting.value == "true");
+        Ok(Longhorn { volumes, replicas, nodes, shares_nodes })
+    }
+
+    /// Asks Longhorn to move a node's replicas away, and says whether it knows that node.
+    pub(crate) async fn evict_replicas(
+        &self,
+        longhorn: &Longhorn,
+        node: &str,
+    ) -> Result<bool, Error> {
+        let Some(node) = longhorn.nodes.iter().find(|it| it.metadata.name == node) else {
+            return Ok(false);
+        };
+        if !node.spec.eviction_requested {
+            let before = node.spec.allow_scheduling.to_string();
+            let before = node.metadata.annotations.get(EVICTED).unwrap_or(&before);
+            self.patch::<IgnoredAny>(&node.path(), &eviction(json!(before), true, false)).await?;
+        }
+        Ok(true)
+    }
+
+    /// Takes back an eviction that we asked for. One that someone else did stays.
+    pub async fn keep_replicas(&self, node: &str) -> Result<(), Error> {
+        let named = format!("fieldSelector=metadata.name%3D{node}");
+        let found = if_readable(self.list::<Node>(&format!("{API}/nodes"), &named).await)?;
+        for node in found.unwrap_or_default() {
+            if let Some(before) = node.metadata.annotations.get(EVICTED) {
+                let patch = eviction(Value::Null, false, before == "true");
+                self.patch::<IgnoredAny>(&node.path(), &patch).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One write, as Longhorn refuses a node that both evicts and takes replicas.
+fn eviction(mark: Value, evicts: bool, schedules: bool) -> Value {
+    json!({
+        "metadata": {"annotations": {EVICTED: mark}},
+        "spec": {"evictionRequested": evicts, "allowScheduling": schedules},
+    })
+}

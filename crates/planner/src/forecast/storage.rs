@@ -1,0 +1,84 @@
+//! What is stored on the machines that go.
+
+use std::collections::HashSet;
+
+use poolkeeper_model::workloads::{Ending, ReplicatedVolume, Stored, Workloads};
+use poolkeeper_model::{Finding, FindingKind, names};
+
+use super::losses::by_node;
+use super::{Course, Departure};
+use crate::Report;
+
+pub(super) fn foresee(
+    workloads: &Workloads,
+    courses: &[&Course],
+    under_way: &[Course],
+) -> Vec<Report> {
+    let departures = by_node(courses);
+    let mut reports = Vec::new();
+    for stored in &workloads.stored {
+        let found = departures.get(stored.node.as_str());
+        let lost = found.filter(|(_, departure)| stored.is_lost_by(departure.ending));
+        reports.extend(lost.map(|(course, departure)| loss(stored, course, departure)));
+    }
+
+    let all = courses.iter().copied().chain(under_way).flat_map(|course| &course.departures);
+    let going: HashSet<&str> =
+        all.filter(|it| it.ending != Ending::Kept).map(|it| it.node.as_str()).collect();
+    for course in courses {
+        for volume in &workloads.replicated.volumes {
+            reports.extend(copies(workloads, volume, course, &going));
+        }
+    }
+    reports
+}
+
+fn loss(stored: &Stored, course: &Course, departure: &Departure) -> Report {
+    // A rebuild is a repair, which its pods' troubles do not hinder. A loss of data does.
+    let may_block = !departure.is_settled || departure.ending == Ending::Rebuilt;
+    course.report(may_block, stored.finding(course.accepted.covers(&stored.loss())))
+}
+
+/// What becomes of the copies that a volume has on one pool's nodes.
+fn copies(
+    workloads: &Workloads,
+    volume: &ReplicatedVolume,
+    course: &Course,
+    going: &HashSet<&str>,
+) -> Vec<Report> {
+    let goes = |node: &str| going.contains(node);
+    let holders: Vec<&Departure> = (course.departures.iter())
+        .filter(|it| it.ending != Ending::Kept && volume.is_on(&it.node))
+        .collect();
+    if holders.is_empty() {
+        return Vec::new();
+    }
+    let has_newcomers = !course.newcomers.is_empty() && volume.good_copies() > 0;
+    let can_copy = has_newcomers || workloads.replicated.can_copy(volume, goes);
+    let at_stake = holders.iter().filter(|it| volume.has_last_copy_on(&it.node, goes));
+    // A flag gives up only what has one copy now, or cannot be saved: Longhorn moves the rest.
+    let lost = at_stake.map(|it| (volume.last_copy(&it.node), it)).filter(|(stored, _)| {
+        !can_copy || (volume.good_copies() == 1 && course.accepted.covers(&stored.loss()))
+    });
+    let lost: Vec<Report> = lost.map(|(stored, it)| loss(&stored, course, it)).collect();
+    if !lost.is_empty() {
+        return lost;
+    }
+    let nodes = names::some_of(&Vec::from_iter(holders.iter().map(|it| &it.node)), 4);
+    let finding = match can_copy {
+        true => {
+            let text =
+                format!("Longhorn is asked to move its copies off {nodes} first, a node at a time");
+            Finding::warning(FindingKind::VolumeCopies, &volume.name, text)
+        }
+        false => {
+            let text = format!(
+                "no other node can take its copies from {nodes}, so it is left with fewer than the {} \
+                 that it should have",
+                volume.wanted
+            );
+            Finding::warning(FindingKind::StorageUnhealthy, &volume.name, text)
+        }
+    };
+    vec![course.report(false, finding)]
+}

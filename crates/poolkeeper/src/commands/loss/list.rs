@@ -1,0 +1,34 @@
+use clap::Args;
+use jiff::Timestamp;
+use poolkeeper_cluster::Remembered;
+
+use super::Global;
+use crate::error::{Exit, Result};
+use crate::output::table::{fitted, table};
+use crate::output::{age, inert};
+use crate::session::connect;
+
+/// List the losses that every drain in the cluster may cause
+#[derive(Args)]
+pub struct List {}
+
+impl List {
+    pub async fn run(self, global: &Global) -> Result {
+        let cluster = connect(&global.site()?).await?;
+        let remembered = cluster.remembered_losses().await?;
+        global.output.print(&remembered, || match remembered.is_empty() {
+            true => {
+                "No loss is remembered. To have one be, give --remember beside its flag.".into()
+            }
+            false => render(&remembered, cluster.now()),
+        })?;
+        Ok(Exit::Done)
+    }
+}
+
+pub(super) fn render(remembered: &[Remembered], now: Timestamp) -> String {
+    let rows = remembered.iter().map(|Remembered { loss, by, at }| {
+        [loss.kind.in_words().into(), inert(&loss.object), age(*at, now), inert(by)]
+    });
+    fitted(table(["LOSS", "OF", "AGE", "BY"], rows))
+}

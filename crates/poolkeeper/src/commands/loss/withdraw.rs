@@ -1,0 +1,62 @@
+use clap::Args;
+use poolkeeper_cluster::Remembered;
+use poolkeeper_model::{Loss, names};
+
+use super::{Global, list};
+use crate::change::{Consent, confirm};
+use crate::error::{Error, Exit, Result};
+use crate::output;
+use crate::session::connect;
+
+/// Have drains stop again at losses that were remembered
+///
+/// It holds from the next node on, also in a run that is under way.
+#[derive(Args)]
+pub struct Withdraw {
+    /// A workload, volume or budget, as shop/web or as `loss list` shows it
+    #[arg(value_name = "NAME", required_unless_present = "all")]
+    names: Vec<String>,
+    /// Every one
+    #[arg(long, conflicts_with = "names")]
+    all: bool,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+impl Withdraw {
+    pub async fn run(self, global: &Global) -> Result {
+        let cluster = connect(&global.site()?).await?;
+        let mut chosen = cluster.remembered_losses().await?;
+        let is_called =
+            |it: &Remembered, name: &String| it.loss.object == *name || it.loss.name() == name;
+        let unknown = self.names.iter().filter(|name| !chosen.iter().any(|it| is_called(it, name)));
+        Error::check_input(unknown.map(|name| {
+            let advice = match names::nearest(name, chosen.iter().map(|it| it.loss.name())) {
+                Some(likely) => format!("did you mean {likely:?}?"),
+                None => "see: poolkeeper loss list".into(),
+            };
+            format!("no loss of {name:?} is remembered; {advice}")
+        }))?;
+        chosen.retain(|it| self.all || self.names.iter().any(|name| is_called(it, name)));
+
+        let plan = || match chosen.is_empty() {
+            true => "No loss is remembered.".into(),
+            false => format!(
+                "Drains will stop again at these:\n{}",
+                list::render(&chosen, cluster.now())
+            ),
+        };
+        if self.consent.dry_run || chosen.is_empty() {
+            global.output.print(&chosen, plan)?;
+            return Ok(Exit::Done);
+        }
+        output::tell(plan());
+        confirm(self.consent)?;
+        let losses: Vec<Loss> = chosen.iter().map(|it| it.loss.clone()).collect();
+        cluster.withdraw_losses(&losses).await?;
+        global
+            .output
+            .print(&chosen, || format!("Withdrew {}.", names::count(losses.len(), "acceptance")))?;
+        Ok(Exit::Done)
+    }
+}
