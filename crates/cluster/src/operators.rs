@@ -1,6 +1,6 @@
 //! What is known of other projects' pods, and how to tell that an operator manages a budget.
 
-use poolkeeper_model::workloads::{Manager, Selector};
+use poolkeeper_model::workloads::{Cover, Manager, Selector};
 use poolkeeper_model::{Interval, Labels};
 use serde::Deserialize;
 use tokio::sync::OnceCell;
@@ -185,6 +185,12 @@ pub(crate) fn evident_manager(budget: &Budget, pod: &Pod) -> Option<Manager> {
     let controller = pod.controller().filter(|owner| owner.is_custom());
     let custom = || controller.map(|it| format!("its pods belong to a {}", it.kind));
     known_manager(pod).or_else(|| Some(unknown_manager(pod, &owned().or_else(custom)?)))
+}
+
+pub(crate) fn evident_cover(budgets: &[&Budget], pod: &Pod) -> Cover {
+    Cover::of(
+        budgets.iter().map(|budget| (budget.metadata.full_name(), evident_manager(budget, pod))),
+    )
 }
 
 /// Also looks for the signs that take requests. One that may not be read counts as absent.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryFutureExt};
-use poolkeeper_model::workloads::{Manager, Stance};
+use poolkeeper_model::workloads::{Cover, Manager, Stance};
 use poolkeeper_model::{Failure, Finding, FindingKind, LossKind, Node, Reporter};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -156,8 +156,8 @@ impl Drain<'_> {
             let all_asked = due.iter().all(|it| it.refusal.is_some());
             if all_asked && (Instant::now() >= limit || holdouts.iter().all(Holdout::is_overlapped))
             {
-                let explain = |h: &Holdout| h.findings(surges.reason_against(h.pod), cluster.now());
-                return Err(blocked(holdouts.iter().flat_map(explain).collect()));
+                let explain = |h: &Holdout| h.finding(surges.reason_against(h.pod), cluster.now());
+                return Err(blocked(holdouts.iter().map(explain).collect()));
             }
             reporter.progress(&describe(&holdouts));
 
@@ -195,7 +195,7 @@ impl Drain<'_> {
         &self,
         pod: &'a Pod,
         budgets: &'a Mirror<Budget>,
-        managed: &'a Managed,
+        managed: &Managed,
         queues: &mut HashMap<String, Arc<Queue>>,
     ) -> Holdout<'a> {
         let budgets: Vec<&Budget> = budgets.iter().filter(|budget| budget.covers(pod)).collect();
@@ -203,17 +203,9 @@ impl Drain<'_> {
             let entry = queues.entry(budget.metadata.uid.clone());
             entry.or_insert_with_key(|uid| Queue::of(uid)).clone()
         });
-        let manager = |budget: &Budget| managed.get(&budget.metadata.uid)?.as_ref();
-        let stance =
-            |it: &&Budget| Stance::of(&it.metadata.full_name(), manager(it), &self.accepted);
-        Holdout {
-            // Under several, the pod is deleted only if each may be broken.
-            stance: budgets.iter().map(stance).min().unwrap_or(Stance::Honour),
-            manager: budgets.iter().find_map(|budget| manager(budget)),
-            budgets,
-            queue,
-            ..Holdout::of(pod)
-        }
+        let manager = |budget: &Budget| managed.get(&budget.metadata.uid).cloned().flatten();
+        let cover = Cover::of(budgets.iter().map(|it| (it.metadata.full_name(), manager(it))));
+        Holdout { stance: cover.stance(&self.accepted), cover, budgets, queue, ..Holdout::of(pod) }
     }
 
     /// Those whose manager decides what happens next: they have refused, or may be broken. One that

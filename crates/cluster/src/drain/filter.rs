@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
-use poolkeeper_model::workloads::{Harm, Stance};
+use poolkeeper_model::workloads::Harm;
 use poolkeeper_model::{Accepted, Finding, FindingKind, Interval, Node, Readiness};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::jobs::Job;
 use crate::budgets::Budget;
-use crate::operators::{self, evident_manager};
+use crate::operators::{self, evident_cover};
 use crate::pods::Pod;
 use crate::{Cluster, Error};
 
@@ -183,15 +183,13 @@ impl Filter {
         accepted: &Accepted,
     ) -> bool {
         let is_per_node = pod.is_per_node();
-        let lets_it_go = |budget: &Budget| {
-            let manager = evident_manager(budget, pod);
-            (is_per_node && budget.allows_one())
-                || Stance::of(&budget.metadata.full_name(), manager.as_ref(), accepted).breaks()
-        };
+        let holds_it =
+            |budget: &&Budget| budget.covers(pod) && !(is_per_node && budget.allows_one());
+        let holding: Vec<&Budget> = budgets.filter(holds_it).collect();
         (is_per_node || may_return(pod))
             && pod.claims().next().is_none()
             && self.objections(pod, node, accepted).is_empty()
-            && budgets.filter(|budget| budget.covers(pod)).all(lets_it_go)
+            && (holding.is_empty() || evident_cover(&holding, pod).stance(accepted).breaks())
     }
 }
 

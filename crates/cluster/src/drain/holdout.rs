@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use poolkeeper_model::workloads::{self, Manager, Stance};
-use poolkeeper_model::{Finding, FindingKind, Interval, LossKind, names};
+use poolkeeper_model::workloads::{self, Cover, Manager, Stance};
+use poolkeeper_model::{Finding, FindingKind, Interval, names};
 use tokio::time::Instant;
 
 use super::surge::Refused;
@@ -45,7 +45,7 @@ pub(super) struct Holdout<'a> {
     pub running: Option<Finding>,
     pub is_on_dead_node: bool,
     pub stance: Stance,
-    pub manager: Option<&'a Manager>,
+    pub cover: Cover,
 }
 
 pub(super) fn is_ending(pod: &Pod) -> bool {
@@ -74,7 +74,7 @@ pub(super) fn describe(holdouts: &[Holdout]) -> String {
     }
     let awaited = holdouts.iter().find_map(|holdout| {
         let pod = holdout.pod.metadata.full_name();
-        match (holdout.refusing_budget(), holdout.manager) {
+        match (holdout.refusing_budget(), &holdout.cover.manager) {
             (Some(budget), Some(manager)) => Some(format!(
                 "budget {}, which is up to {}",
                 budget.metadata.full_name(),
@@ -128,7 +128,7 @@ impl<'a> Holdout<'a> {
             running: None,
             is_on_dead_node: false,
             stance: Stance::Honour,
-            manager: None,
+            cover: Cover::default(),
         }
     }
 
@@ -190,21 +190,19 @@ impl<'a> Holdout<'a> {
     }
 
     /// `unsurged` is why it was given no second replica.
-    pub fn findings(&self, unsurged: Option<String>, now: jiff::Timestamp) -> Vec<Finding> {
-        let finding = self.running.clone().unwrap_or_else(|| self.finding(unsurged, now));
-        let is_budgets =
-            matches!(finding.kind, FindingKind::BudgetBlocks | FindingKind::OverlappingBudgets);
-        if !is_budgets || self.budgets.is_empty() || self.manager.is_some_and(|it| it.guards_data) {
-            return vec![finding];
+    pub fn finding(&self, unsurged: Option<String>, now: jiff::Timestamp) -> Finding {
+        let finding = self.running.clone().unwrap_or_else(|| self.obstacle(unsurged, now));
+        match finding.kind {
+            FindingKind::BudgetBlocks | FindingKind::OverlappingBudgets => {
+                Finding { loss: self.cover.breaking(), ..finding }
+            }
+            _ => finding,
         }
-        let breaking =
-            |budget: &&Budget| LossKind::IgnoreBudgets.of_budget(&budget.metadata.full_name());
-        self.budgets.iter().map(|budget| finding.clone().losing(breaking(budget))).collect()
     }
 
     /// Why its budget refuses, and what to do about that.
     fn advice(&self, budget: &Budget) -> String {
-        match (self.manager, self.stance) {
+        match (&self.cover.manager, self.stance) {
             (Some(Manager { name, advice, guards_data: true, .. }), _) => format!(
                 "it guards stored data, so no flag breaks it, and {name} has not lifted it; {advice}"
             ),
@@ -221,7 +219,7 @@ impl<'a> Holdout<'a> {
         }
     }
 
-    fn finding(&self, unsurged: Option<String>, now: jiff::Timestamp) -> Finding {
+    fn obstacle(&self, unsurged: Option<String>, now: jiff::Timestamp) -> Finding {
         let (pod, node) = (self.pod.metadata.full_name(), &self.pod.spec.node_name);
         if let Some(deployment) = &self.awaits {
             let text = format!(

@@ -1,12 +1,11 @@
 //! A NoExecute taint is a drain that asks no budget, so it is held to the same rules beforehand.
 
-use poolkeeper_model::workloads::Stance;
-use poolkeeper_model::{Failure, Finding, FindingKind, LossKind, Reporter, Taint, names};
+use poolkeeper_model::{Failure, Finding, FindingKind, Reporter, Taint, names};
 
 use super::Drain;
 use super::filter::{Fate, Filter};
 use crate::budgets::Budget;
-use crate::operators::evident_manager;
+use crate::operators::evident_cover;
 use crate::watch::Kind;
 
 impl Drain<'_> {
@@ -27,19 +26,18 @@ impl Drain<'_> {
             }
             thrown.push(pod);
             findings.extend(filter.objections(pod, node.as_deref(), &self.accepted));
-            for budget in budgets.iter().filter(|budget| budget.covers(pod)) {
-                let (name, manager) = (budget.metadata.full_name(), evident_manager(budget, pod));
-                if Stance::of(&name, manager.as_ref(), &self.accepted).breaks() {
-                    continue;
-                }
-                let is_guard = manager.is_some_and(|manager| manager.guards_data);
+            let covering: Vec<&Budget> =
+                budgets.iter().filter(|budget| budget.covers(pod)).collect();
+            let cover = evident_cover(&covering, pod);
+            if !covering.is_empty() && !cover.stance(&self.accepted).breaks() {
+                let loss = cover.breaking();
                 let text = format!(
-                    "the taint would evict it without asking its budget {name}; first run `poolkeeper \
+                    "the taint would evict it without asking its budget {}; first run `poolkeeper \
                      node drain {}`{}",
+                    cover.names,
                     self.node,
-                    if is_guard { "" } else { ", or pass --ignore-budgets" }
+                    if loss.is_some() { ", or pass --ignore-budgets" } else { "" }
                 );
-                let loss = (!is_guard).then(|| LossKind::IgnoreBudgets.of_budget(&name));
                 let finding =
                     Finding::blocker(FindingKind::BudgetBlocks, pod.metadata.full_name(), text);
                 findings.push(Finding { loss, ..finding });

@@ -1,6 +1,6 @@
 //! Disruption budgets, and what a drain does about one that refuses.
 
-use crate::{Accepted, Interval, LossKind};
+use crate::{Accepted, Interval, Loss, LossKind};
 
 #[derive(Clone, Debug, Default)]
 pub struct Budget {
@@ -33,8 +33,8 @@ pub struct Manager {
     pub advice: &'static str,
 }
 
-/// What a drain does when a budget refuses an eviction, the most patient first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What a drain does when a budget refuses an eviction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stance {
     /// It keeps asking, for minutes.
     Wait,
@@ -45,20 +45,43 @@ pub enum Stance {
     Break,
 }
 
-impl Stance {
-    /// `budget` is its namespace/name.
-    pub fn of(budget: &str, manager: Option<&Manager>, accepted: &Accepted) -> Self {
-        let accepts = |kind: LossKind| accepted.covers(&kind.of_budget(budget));
-        let may_break =
-            accepts(LossKind::IgnoreBudgets) && !manager.is_some_and(|it| it.guards_data);
-        match (may_break, manager.is_some() || accepts(LossKind::WaitForBudgets)) {
-            (false, false) => Self::Honour,
-            (false, true) => Self::Wait,
-            (true, true) => Self::BreakLate,
-            (true, false) => Self::Break,
-        }
+/// All the budgets over one pod. There is nearly always just one, and several are broken together or not at all.
+#[derive(Clone, Debug, Default)]
+pub struct Cover {
+    /// Each as namespace/name, with commas between.
+    pub names: String,
+    pub manager: Option<Manager>,
+}
+
+impl Cover {
+    pub fn of(budgets: impl IntoIterator<Item = (String, Option<Manager>)>) -> Self {
+        let (mut names, managers): (Vec<String>, Vec<Option<Manager>>) =
+            budgets.into_iter().unzip();
+        names.sort();
+        let manager = managers.into_iter().flatten().max_by_key(|manager| manager.guards_data);
+        Self { names: names.join(","), manager }
     }
 
+    /// `None` where it guards stored data.
+    pub fn breaking(&self) -> Option<Loss> {
+        let is_guard = self.manager.as_ref().is_some_and(|manager| manager.guards_data);
+        (!is_guard).then(|| LossKind::IgnoreBudgets.of_budget(&self.names))
+    }
+
+    pub fn stance(&self, accepted: &Accepted) -> Stance {
+        let may_break = self.breaking().is_some_and(|loss| accepted.covers(&loss));
+        let is_awaited = self.manager.is_some()
+            || accepted.covers(&LossKind::WaitForBudgets.of_budget(&self.names));
+        match (may_break, is_awaited) {
+            (false, false) => Stance::Honour,
+            (false, true) => Stance::Wait,
+            (true, true) => Stance::BreakLate,
+            (true, false) => Stance::Break,
+        }
+    }
+}
+
+impl Stance {
     pub fn breaks(self) -> bool {
         matches!(self, Self::Break | Self::BreakLate)
     }
@@ -70,7 +93,7 @@ impl Budget {
                              --wait-for-budgets; to break it, pass --ignore-budgets";
 
     pub fn stance(&self, accepted: &Accepted) -> Stance {
-        Stance::of(&self.name, self.manager.as_ref(), accepted)
+        Cover::of([(self.name.clone(), self.manager.clone())]).stance(accepted)
     }
 
     /// How to make one that needs all of its pods let one go.
@@ -93,7 +116,7 @@ mod tests {
                 patience: Interval::default(),
                 advice: "",
             });
-            Stance::of("a/b", manager.as_ref(), &Accepted { kinds, ..Accepted::default() })
+            Cover::of([("a/b".into(), manager)]).stance(&Accepted { kinds, ..Accepted::default() })
         };
         let none = Losses::default();
         let (wait, ignore) =

@@ -10,7 +10,7 @@ mod stored;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use self::budget::{Budget, Manager, Stance};
+pub use self::budget::{Budget, Cover, Manager, Stance};
 pub use self::harm::Harm;
 pub use self::needs::{HostPort, Needs, Placement, PodTerm, Quantities, Spread, Toleration};
 pub use self::replicated::{CopyState, Replicated, ReplicatedVolume};

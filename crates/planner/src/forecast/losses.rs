@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use poolkeeper_model::workloads::{Budget, Harm, Pod, Stance, Tie, Workloads};
-use poolkeeper_model::{Accepted, Finding, FindingKind, LossKind, names};
+use poolkeeper_model::workloads::{Budget, Cover, Harm, Pod, Stance, Tie, Workloads};
+use poolkeeper_model::{Accepted, Finding, FindingKind, names};
 
 use super::newcomers::Size;
 use super::{Course, Departure};
@@ -60,40 +60,38 @@ fn unasked_budgets(
     budgets: &[&Budget],
     accepted: &Accepted,
     departure: &Departure,
-) -> Vec<Finding> {
-    let (kind, harm, remedy) = if !departure.taints.is_empty() {
-        let harm = "the taint would evict it without asking its budget";
-        (
-            FindingKind::BudgetBlocks,
-            harm,
-            format!("first run `poolkeeper node drain {}`", departure.node),
-        )
-    } else if budgets.len() > 1 && !pod.is_unstarted {
-        let harm = "Kubernetes evicts no pod that is under several budgets, as it is under";
-        (FindingKind::OverlappingBudgets, harm, "narrow their selectors".into())
-    } else {
-        return Vec::new();
-    };
+) -> Option<Finding> {
+    let by_taint = !departure.taints.is_empty() && !budgets.is_empty();
+    if !by_taint && (budgets.len() < 2 || pod.is_unstarted) {
+        return None;
+    }
+    let cover = Cover::of(budgets.iter().map(|it| (it.name.clone(), it.manager.clone())));
     let all = names::some_of(&Vec::from_iter(budgets.iter().map(|budget| &budget.name)), 4);
-    let finding = |budget: &&Budget| {
-        let (pod, loss) = (pod.full_name(), LossKind::IgnoreBudgets.of_budget(&budget.name));
-        let is_guard = budget.manager.as_ref().is_some_and(|manager| manager.guards_data);
-        match budget.stance(accepted) {
-            Stance::Break | Stance::BreakLate => {
-                Finding::warning(kind, pod, format!("{harm} {all}")).losing(loss)
-            }
-            Stance::Wait if departure.taints.is_empty() => {
-                let text = format!("{harm} {all}; the drain waits for that to change");
-                Finding::warning(FindingKind::BudgetWaits, pod, text)
-            }
-            _ if is_guard => Finding::blocker(kind, pod, format!("{harm} {all}; {remedy}")),
-            _ => {
-                let text = format!("{harm} {all}; {remedy}, or pass --ignore-budgets");
-                Finding::blocker(kind, pod, text).losing(loss)
-            }
+    let (kind, harm, remedy) = match by_taint {
+        true => (
+            FindingKind::BudgetBlocks,
+            format!("the taint would evict it without asking its budget {all}"),
+            format!("first run `poolkeeper node drain {}`", departure.node),
+        ),
+        false => (
+            FindingKind::OverlappingBudgets,
+            format!("it is under several budgets ({all}), and Kubernetes evicts no such pod"),
+            "narrow their selectors".into(),
+        ),
+    };
+    let (pod, loss) = (pod.full_name(), cover.breaking());
+    let finding = match cover.stance(accepted) {
+        Stance::Break | Stance::BreakLate => Finding::warning(kind, pod, harm),
+        Stance::Wait if !by_taint => {
+            let text = format!("{harm}; the drain waits for that to change");
+            return Some(Finding::warning(FindingKind::BudgetWaits, pod, text));
+        }
+        Stance::Wait | Stance::Honour => {
+            let flag = if loss.is_some() { ", or pass --ignore-budgets" } else { "" };
+            Finding::blocker(kind, pod, format!("{harm}; {remedy}{flag}"))
         }
     };
-    budgets.iter().map(finding).collect()
+    Some(Finding { loss, ..finding })
 }
 
 fn doubts(pod: &Pod, departure: &Departure) -> impl Iterator<Item = Finding> {

@@ -30,6 +30,7 @@ pub struct Plan {
     pub changes: Vec<PoolChange>,
     pub steps: Vec<Step>,
     pub findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<PlannedLoss>,
     pub rolls: Vec<PlannedRoll>,
     pub prices: Vec<PriceChange>,
