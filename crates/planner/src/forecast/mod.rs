@@ -17,6 +17,8 @@ mod scheduler;
 mod slack;
 mod storage;
 #[cfg(test)]
+mod storage_tests;
+#[cfg(test)]
 mod tests;
 mod trouble;
 mod verdict;

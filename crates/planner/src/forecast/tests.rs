@@ -13,7 +13,7 @@ fn labels(pairs: &[(&str, &str)]) -> Labels {
     pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect()
 }
 
-fn cpu(millis: i64) -> Needs {
+pub(super) fn cpu(millis: i64) -> Needs {
     Needs { requests: [("cpu".into(), millis)].into(), ..Needs::default() }
 }
 
@@ -27,7 +27,7 @@ fn on_hosts(app: &str) -> PodTerm {
 }
 
 /// Removes the nodes at once.
-fn removal(pool: &str, nodes: &[&str]) -> Course {
+pub(super) fn removal(pool: &str, nodes: &[&str]) -> Course {
     let names: Vec<String> = nodes.iter().map(|&node| node.into()).collect();
     let departure = |node: &String| Departure {
         node: node.clone(),
@@ -48,7 +48,7 @@ fn removal(pool: &str, nodes: &[&str]) -> Course {
 }
 
 /// Gives each node's place to one like it.
-fn replacement(pool: &str, nodes: &[&str], guessed_labels: &Labels) -> Course {
+pub(super) fn replacement(pool: &str, nodes: &[&str], guessed_labels: &Labels) -> Course {
     let mut course = removal(pool, nodes);
     let newcomer = |&old: &&str| Newcomer {
         name: format!("new-{old}"),
@@ -65,13 +65,13 @@ fn replacement(pool: &str, nodes: &[&str], guessed_labels: &Labels) -> Course {
 }
 
 #[derive(Default)]
-struct Scene {
+pub(super) struct Scene {
     snapshot: Snapshot,
-    workloads: Workloads,
+    pub workloads: Workloads,
 }
 
 impl Scene {
-    fn with(nodes: &[(&str, i64)]) -> Self {
+    pub fn with(nodes: &[(&str, i64)]) -> Self {
         let mut scene = Self::default();
         for &(name, millis) in nodes {
             let labels = labels(&[(keys::HOSTNAME, name)]);
@@ -84,7 +84,7 @@ impl Scene {
         scene
     }
 
-    fn pod(&mut self, app: &str, node: &str, needs: impl Into<Arc<Needs>>) -> &mut Pod {
+    pub fn pod(&mut self, app: &str, node: &str, needs: impl Into<Arc<Needs>>) -> &mut Pod {
         let pods = &mut self.workloads.pods;
         pods.push(Pod {
             namespace: "shop".into(),
@@ -99,15 +99,19 @@ impl Scene {
         pods.last_mut().unwrap()
     }
 
-    fn budget(&mut self, needed: u32, expected: u32) -> Vec<usize> {
+    pub fn budget(&mut self, needed: u32, expected: u32) -> Vec<usize> {
         let budgets = &mut self.workloads.budgets;
         budgets.push(Budget { name: "shop/budget".into(), needed, expected, ..Budget::default() });
         vec![budgets.len() - 1]
     }
 
     /// "pool severity kind", without repeats.
-    fn foresee(&self, courses: &[Course]) -> Vec<String> {
-        let reports = forecast(&self.snapshot, &self.workloads, courses, &[]).into_iter();
+    pub fn foresee(&self, courses: &[Course]) -> Vec<String> {
+        self.foresee_beside(courses, &[])
+    }
+
+    fn foresee_beside(&self, courses: &[Course], under_way: &[Course]) -> Vec<String> {
+        let reports = forecast(&self.snapshot, &self.workloads, courses, under_way).into_iter();
         let lines = reports
             .map(|it| format!("{} {} {}", it.pool.unwrap(), it.finding.severity, it.finding.kind));
         Vec::from_iter(lines.collect::<BTreeSet<_>>())
@@ -232,6 +236,26 @@ fn pools_that_leave_together_do_not_count_on_each_others_room() {
     let courses = [removal("one", &["a"]), removal("two", &["b"])];
     assert_eq!(scene.foresee(&courses[..1]), [""; 0]);
     assert_eq!(scene.foresee(&courses), ["one blocker will-not-fit"]);
+}
+
+#[test]
+fn of_two_pools_that_compete_for_the_last_place_one_waits() {
+    let mut scene = Scene::with(&[("a", 1000), ("b", 1000), ("last", 1000)]);
+    scene.pod("web", "a", cpu(800));
+    scene.pod("api", "b", cpu(800));
+    let found = scene.foresee(&[removal("one", &["a"]), removal("two", &["b"])]);
+    assert!(matches!(&found[..], [only] if only.ends_with(" blocker will-not-fit")), "{found:?}");
+}
+
+#[test]
+fn a_plan_answers_for_what_it_does_to_a_change_under_way_and_for_nothing_else() {
+    let foresee = |asked| {
+        let mut scene = Scene::with(&[("theirs", 2000), ("ours", 1000)]);
+        scene.pod("web", "theirs", cpu(asked));
+        scene.foresee_beside(&[removal("own", &["ours"])], &[removal("other", &["theirs"])])
+    };
+    assert_eq!(foresee(500), ["own blocker will-not-fit"]);
+    assert_eq!(foresee(1500), [""; 0]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What a drain will not give up unasked, and what it need not ask about.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::drain_support::*;
 use crate::support::{Sandbox, wait_until};
@@ -15,31 +15,6 @@ fn drains_lose_only_what_is_named() {
         daemon_set_and_mirror_pods_stay_and_finished_ones_go,
         an_evicting_taint_is_held_to_the_same_rules,
     ]);
-}
-
-fn with_empty_dir(mut template: Value) -> Value {
-    template["spec"]["volumes"] = json!([{"name": "scratch", "emptyDir": {}}]);
-    template
-}
-
-/// A volume and its claim, both called `name`, once they are bound.
-fn bind_volume(sandbox: &Sandbox, name: &str, mut spec: Value) {
-    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
-    (spec["accessModes"], spec["capacity"]) = (modes.clone(), size.clone());
-    let claim = json!({"volumeName": name, "accessModes": modes, "resources": {"requests": size}});
-    let object = |kind: &str, spec| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    create(sandbox, &[object("PersistentVolume", spec), object("PersistentVolumeClaim", claim)]);
-    wait_until("the volume is bound", || {
-        sandbox.get(&format!("pv {name}"))["status"]["phase"] == "Bound"
-    });
-}
-
-fn local_to(node: &str) -> Value {
-    let rule = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
-    json!({
-        "local": {"path": "/data"},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}},
-    })
 }
 
 /// Gives the pool's one node a harmless pod and one of each loss, and returns the three findings.
@@ -168,9 +143,10 @@ fn an_evicting_taint_is_held_to_the_same_rules(sandbox: &Sandbox) {
     create(sandbox, &[budget("evicts", "evicts-plain", 1)]);
     let plain = format!("budget-blocks default/{}", await_serving(sandbox, "evicts-plain", 1)[0]);
 
-    let blocked = sandbox.run("pool update evicts --taint a=b:NoExecute --yes -o json").exits(3);
+    let taint = "pool update evicts --taint a=b:NoExecute --yes --allow-pending-pods";
+    let blocked = sandbox.run(&format!("{taint} -o json")).exits(3);
     assert_eq!(holdups(&blocked), [bare, plain, cache]);
     assert!(sandbox.labels_and_taints("evicts-01").1.is_empty());
-    sandbox.ok("apply --yes --delete-bare-pods --delete-emptydir-data --ignore-budgets");
+    sandbox.ok(&format!("{taint} --delete-bare-pods --delete-emptydir-data --ignore-budgets"));
     assert_eq!(sandbox.labels_and_taints("evicts-01").1, ["a=b:NoExecute"]);
 }

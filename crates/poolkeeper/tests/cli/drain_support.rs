@@ -191,3 +191,28 @@ fn entry(pod: &Value) -> (String, Value) {
     let parts = json!({"metadata": pod["metadata"], "spec": pod["spec"], "status": pod["status"]});
     (pod["metadata"]["name"].as_str().unwrap().to_owned(), parts)
 }
+
+pub fn with_empty_dir(mut template: Value) -> Value {
+    template["spec"]["volumes"] = json!([{"name": "scratch", "emptyDir": {}}]);
+    template
+}
+
+/// A volume and its claim, both called `name`, once they are bound.
+pub fn bind_volume(sandbox: &Sandbox, name: &str, mut spec: Value) {
+    let (modes, size) = (json!(["ReadWriteOnce"]), json!({"storage": "1Gi"}));
+    (spec["accessModes"], spec["capacity"]) = (modes.clone(), size.clone());
+    let claim = json!({"volumeName": name, "accessModes": modes, "resources": {"requests": size}});
+    let object = |kind: &str, spec| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    create(sandbox, &[object("PersistentVolume", spec), object("PersistentVolumeClaim", claim)]);
+    wait_until("the volume is bound", || {
+        sandbox.get(&format!("pv {name}"))["status"]["phase"] == "Bound"
+    });
+}
+
+pub fn local_to(node: &str) -> Value {
+    let rule = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+    json!({
+        "local": {"path": "/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}},
+    })
+}

@@ -3,6 +3,8 @@
 #[macro_use]
 mod scenarios;
 
+mod acceptances;
+mod as_shown;
 mod bad_input;
 mod compatibility;
 mod crashes;
@@ -30,6 +32,7 @@ mod provider_faults;
 mod records;
 mod rolls;
 mod runs;
+mod stored_data;
 mod support;
 mod terraform;
 mod vsphere;
