@@ -2,9 +2,11 @@
 
 mod guide;
 mod invariants;
+pub mod longhorn;
 pub mod objects;
 mod process;
 mod sandbox;
+pub mod stand_in;
 
 use std::fs;
 use std::path::{Path, PathBuf};
