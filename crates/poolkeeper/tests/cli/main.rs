@@ -24,6 +24,7 @@ mod inventory;
 mod lab;
 mod manual;
 mod openstack;
+mod operators;
 mod packaging;
 mod plan_first;
 mod pools;
