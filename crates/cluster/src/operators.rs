@@ -58,6 +58,7 @@ const PROJECTS: &[Project] = &[
     Project {
         name: "Rook",
         marks: &["app=rook-ceph-osd", "app=rook-ceph-mon"],
+        scratch: &["rook-data", "rook-binaries"],
         budgets: Some((
             true,
             minutes(30),
@@ -71,9 +72,17 @@ const PROJECTS: &[Project] = &[
         is_per_node: true,
         ..PLAIN
     },
+    // Ceph's other daemons keep all their state in Ceph.
+    Project {
+        name: "Rook",
+        marks: &["app=rook-ceph-mgr", "app=rook-ceph-mds", "app=rook-ceph-rgw"],
+        scratch: &[""],
+        ..PLAIN
+    },
     Project {
         name: "CloudNativePG",
-        marks: &["cnpg.io/cluster", "cnpg.io/instanceRole"],
+        // Its poolers have the cluster's label too, and neither of these.
+        marks: &["cnpg.io/podRole=instance", "cnpg.io/instanceRole"],
         scratch: &[""],
         budgets: Some((
             true,
@@ -86,6 +95,7 @@ const PROJECTS: &[Project] = &[
     Project {
         name: "Zalando's Postgres operator",
         marks: &["application=spilo", "spilo-role"],
+        scratch: &["postgresql-run"],
         budgets: Some((
             true,
             minutes(20),
@@ -127,6 +137,14 @@ const PROJECTS: &[Project] = &[
             "the virtual machine must migrate first, or be stopped; see: kubectl get vmim -A",
         )),
         webhook: Some("kubevirt.io"),
+        ..PLAIN
+    },
+    // It brings a disk to a virtual machine, and goes when that does.
+    Project {
+        name: "KubeVirt",
+        marks: &["kubevirt.io=hotplug-disk"],
+        is_per_node: true,
+        scratch: &["hotplug-disks"],
         ..PLAIN
     },
     // Last, as its sidecar is also in the pods of the others.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use poolkeeper_model::workloads::{CopyState, Replicated, ReplicatedVolume, Stored};
+use poolkeeper_model::workloads::{CopyState, Ending, Replicated, ReplicatedVolume, Stored};
 use poolkeeper_model::{Failure, Finding, FindingKind, Readiness, Reporter, names};
 use tokio::time::{Instant, sleep_until};
 
@@ -13,6 +13,8 @@ use crate::storage::{Longhorn, Osd};
 
 /// Longhorn waits ten minutes for a missing replica before it builds another.
 pub const STORAGE_PATIENCE: Duration = Duration::from_mins(15);
+/// A detached volume is not rebuilt, so it is awaited only for as long as its pod may take to move.
+const DETACHED_PATIENCE: Duration = Duration::from_mins(2);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// How the storage stands that the node's pool takes part in.
@@ -24,6 +26,8 @@ pub struct Healing {
     pub findings: Vec<Finding>,
     /// A copy is being built, which is progress however long it takes.
     pub is_rebuilding: bool,
+    /// How long to wait without progress, if the usual time is too long.
+    pub patience: Option<Duration>,
 }
 
 /// Longhorn's volumes, as one drain sees them.
@@ -34,6 +38,14 @@ pub(super) struct Copies<'a> {
     going: HashSet<String>,
     /// It is not Ready, so Longhorn cannot read from it.
     is_down: bool,
+    /// Longhorn has a record of it, which outlasts the Node unless it is closed to replicas.
+    is_to_be_closed: bool,
+}
+
+/// The nodes that have a good copy.
+fn holders(volume: &ReplicatedVolume) -> impl Iterator<Item = &str> {
+    let good = volume.copies.iter().filter(|(_, state)| *state == CopyState::Good);
+    good.map(|(node, _)| node.as_str())
 }
 
 impl Copies<'_> {
@@ -56,8 +68,20 @@ impl Copies<'_> {
         here.filter(|it| self.replicated.can_copy(it, |node| self.going.contains(node))).collect()
     }
 
-    pub fn has_any(&self) -> bool {
+    fn holds_copies(&self) -> bool {
         self.replicated.on(self.drain.node).next().is_some()
+    }
+
+    /// Whether the drain has any business with Longhorn.
+    pub fn has_any(&self) -> bool {
+        self.holds_copies() || self.is_to_be_closed
+    }
+
+    /// Those that have a copy here, even a failed one, and no good one on a node that stays.
+    /// Longhorn's budget holds its pod here for as long as there is one.
+    fn unguarded(&self) -> impl Iterator<Item = &ReplicatedVolume> {
+        let here = self.replicated.on(self.drain.node);
+        here.filter(|volume| holders(volume).all(|node| self.going.contains(node)))
     }
 
     /// Without those whose loss is accepted.
@@ -97,7 +121,8 @@ impl Drain<'_> {
             let going = others.chain([self.node]).map(str::to_owned).collect();
             let is_down =
                 snapshot.nodes.get(self.node).is_none_or(|it| it.readiness != Readiness::Ready);
-            Copies { drain: self, replicated, going, is_down }
+            let is_to_be_closed = self.ending == Ending::Removed && longhorn.runs_on(self.node);
+            Copies { drain: self, replicated, going, is_down, is_to_be_closed }
         })
     }
 
@@ -109,6 +134,11 @@ impl Drain<'_> {
             return Ok(Healing::default());
         }
         let Replicated { volumes, .. } = &copies.replicated;
+        let is_detached = |volume: &ReplicatedVolume| systems.longhorn.is_detached(&volume.name);
+        // Longhorn attaches a volume to evict a copy of it, and then builds the missing ones too.
+        let heals_by_eviction = |volume: &ReplicatedVolume| {
+            is_detached(volume) && copies.movable().iter().any(|it| it.name == volume.name)
+        };
         let unhealed: Vec<&ReplicatedVolume> = self.store.read(|snapshot| {
             let is_in_pool =
                 |node: &String| snapshot.machines.get(node).is_some_and(|it| it.spec.pool == pool);
@@ -121,6 +151,7 @@ impl Drain<'_> {
             let concerned = volumes.iter().filter(|volume| volume.copies.iter().any(concerns));
             concerned
                 .filter(|it| copies.replicated.is_healing(it) && !copies.is_given_up(it))
+                .filter(|it| !heals_by_eviction(it))
                 .collect()
         });
         let finding = |volume: &&ReplicatedVolume| {
@@ -132,9 +163,10 @@ impl Drain<'_> {
             copies.finding(volume, &trouble)
         };
         let mut healing = Healing {
-            takes_part: copies.has_any(),
+            takes_part: copies.holds_copies(),
             findings: unhealed.iter().map(finding).collect(),
             is_rebuilding: unhealed.iter().any(|volume| volume.is_building()),
+            patience: unhealed.iter().any(|it| is_detached(it)).then_some(DETACHED_PATIENCE),
         };
         self.add_osds(&mut healing, &systems.osds).await?;
         Ok(healing)
@@ -163,7 +195,7 @@ impl Drain<'_> {
         Ok(())
     }
 
-    /// Returns once every copy that has somewhere to go has left the node.
+    /// Returns once every copy that has somewhere to go has left the node, and the others may be left.
     pub(super) async fn move_copies(&self, reporter: &dyn Reporter) -> Result<(), Failure> {
         let cluster = self.store.cluster();
         let (mut fewest, mut progress) = (usize::MAX, Instant::now());
@@ -171,14 +203,10 @@ impl Drain<'_> {
             let longhorn = cluster.longhorn().await?;
             let copies = self.copies(&longhorn);
             let movable = copies.movable();
-            let is_asked = match movable.is_empty() {
-                true => false,
-                // Its webhook refuses any change to a node whose disks are being synced.
-                false => match cluster.evict_replicas(&longhorn, self.node).await {
-                    Err(error) if error.is_webhooks_denial() => true,
-                    other => other?,
-                },
-            };
+            let is_asked = !movable.is_empty() && longhorn.runs_on(self.node);
+            if is_asked {
+                cluster.close_to_replicas(&longhorn, self.node, true).await?;
+            }
             if movable.len() < fewest || movable.iter().any(|volume| volume.is_building()) {
                 (fewest, progress) = (movable.len(), Instant::now());
             }
@@ -195,10 +223,53 @@ impl Drain<'_> {
                     .map(|volume| copies.finding(volume, &trouble))
                     .collect();
                 findings.extend(copies.last_copies().iter().map(|stored| stored.finding(false)));
-                return if findings.is_empty() { Ok(()) } else { Err(blocked(findings)) };
+                if !findings.is_empty() {
+                    return Err(blocked(findings));
+                }
+                return self.free_instance_manager(reporter).await;
             }
             let left = names::count(movable.len(), "volume");
             reporter.progress(&format!("waiting for Longhorn to move its copies of {left}"));
+            sleep_until(limit.min(Instant::now() + LOOK_EVERY)).await;
+        }
+    }
+
+    /// Clears what would keep Longhorn from ever lifting its budget here. If that takes too long,
+    /// the budget is what the drain goes on to name.
+    async fn free_instance_manager(&self, reporter: &dyn Reporter) -> Result<(), Failure> {
+        let (cluster, limit) =
+            (self.store.cluster(), self.limit(Instant::now(), DETACHED_PATIENCE));
+        loop {
+            let longhorn = cluster.longhorn().await?;
+            let copies = self.copies(&longhorn);
+            // An eviction that cannot end keeps idle volumes attached, perhaps to this very node.
+            let mut is_done = cluster.close_to_replicas(&longhorn, self.node, false).await?;
+            let mut is_guard_void = false;
+            for volume in copies.unguarded().filter(|_| !copies.is_down) {
+                let can_copy = copies.replicated.can_copy(volume, |it| copies.going.contains(it));
+                match holders(volume).next().filter(|_| can_copy && !copies.is_last(volume)) {
+                    // The copy here has failed, and the good ones are on nodes that wait their turn.
+                    Some(node) => {
+                        is_done &= cluster.close_to_replicas(&longhorn, node, true).await?
+                    }
+                    None => {
+                        is_guard_void |= self.accepted.covers(&volume.last_copy(self.node).loss())
+                    }
+                }
+            }
+            // The budget also keeps the pod for the volumes that it serves.
+            if is_guard_void && longhorn.has_attached_any_to(self.node) {
+                is_done = false;
+            } else if is_guard_void {
+                let pods = self.live_pods().await?;
+                for pod in pods.iter().filter(|pod| Longhorn::is_instance_manager(pod)) {
+                    cluster.delete_uid(&pod.path(), &pod.metadata.uid).await?;
+                }
+            }
+            if is_done || Instant::now() >= limit {
+                return Ok(());
+            }
+            reporter.progress("waiting for Longhorn to let go of the node");
             sleep_until(limit.min(Instant::now() + LOOK_EVERY)).await;
         }
     }

@@ -9,12 +9,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::error::if_readable;
-use crate::pods::Metadata;
+use crate::pods::{Metadata, Pod};
 use crate::{Cluster, Error};
 
 const GROUP: &str = "longhorn.io";
 const API: &str = "/apis/longhorn.io/v1beta2";
-/// On a Longhorn node whose eviction we asked for: whether it allowed scheduling before.
+/// On a Longhorn node that we have closed: whether it allowed scheduling before.
 const EVICTED: &str = "poolkeeper.dev/allowed-scheduling";
 /// How long Longhorn may take to start on a new node.
 const START_UP: Interval = Interval::seconds(10 * 60);
@@ -48,6 +48,8 @@ struct VolumeSpec {
 struct VolumeStatus {
     state: String,
     robustness: String,
+    #[serde(rename = "currentNodeID")]
+    attached_to: String,
     kubernetes_status: Claim,
 }
 
@@ -142,6 +144,27 @@ impl Node {
 }
 
 impl Longhorn {
+    fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| node.metadata.name == name)
+    }
+
+    pub fn runs_on(&self, node: &str) -> bool {
+        self.node(node).is_some()
+    }
+
+    pub fn is_detached(&self, volume: &str) -> bool {
+        self.volumes.iter().any(|it| it.metadata.name == volume && it.status.state == "detached")
+    }
+
+    pub fn has_attached_any_to(&self, node: &str) -> bool {
+        self.volumes.iter().any(|volume| volume.status.attached_to == node)
+    }
+
+    /// The pod that runs a node's engines and replicas.
+    pub fn is_instance_manager(pod: &Pod) -> bool {
+        pod.metadata.labels.get("longhorn.io/component").is_some_and(|it| it == "instance-manager")
+    }
+
     pub fn node_names(&self) -> impl Iterator<Item = &str> {
         let holders = self.replicas.iter().map(|replica| replica.spec.node.as_str());
         holders.chain(self.nodes.iter().map(|node| node.metadata.name.as_str()))
@@ -206,38 +229,44 @@ impl Cluster {
     pub(crate) async fn longhorn(&self) -> Result<Longhorn, Error> {
         let [replicas, volumes, nodes] =
             ["replicas", "volumes", "nodes"].map(|it| format!("{API}/{it}"));
-        let replicas: Vec<Replica> = self.list_if_installed(GROUP, &replicas, "").await?;
+        let (replicas, nodes): (Vec<Replica>, Vec<Node>) = tokio::try_join!(
+            self.list_if_installed(GROUP, &replicas, ""),
+            self.list_if_installed(GROUP, &nodes, "")
+        )?;
         let Some(namespace) = replicas.first().map(|it| &it.metadata.namespace) else {
-            return Ok(Longhorn::default());
+            return Ok(Longhorn { nodes, ..Longhorn::default() });
         };
         let setting = format!("{API}/namespaces/{namespace}/settings/replica-soft-anti-affinity");
-        let (volumes, nodes, setting) = tokio::try_join!(
-            self.list(&volumes, ""),
-            self.list_if_installed(GROUP, &nodes, ""),
-            self.find::<Setting>(&setting)
-        )?;
+        let (volumes, setting) =
+            tokio::try_join!(self.list(&volumes, ""), self.find::<Setting>(&setting))?;
         let shares_nodes = setting.is_some_and(|setting| setting.value == "true");
         Ok(Longhorn { volumes, replicas, nodes, shares_nodes })
     }
 
-    /// Asks Longhorn to move a node's replicas away, and says whether it knows that node.
-    pub(crate) async fn evict_replicas(
+    /// Closes a node to new replicas, and asks Longhorn to move away those that it has, or no longer
+    /// to. An eviction that someone else asked for stays. False if Longhorn's webhook refuses, as it
+    /// does while the node's disks are being synced.
+    pub(crate) async fn close_to_replicas(
         &self,
         longhorn: &Longhorn,
         node: &str,
+        evicts: bool,
     ) -> Result<bool, Error> {
-        let Some(node) = longhorn.nodes.iter().find(|it| it.metadata.name == node) else {
-            return Ok(false);
-        };
-        if !node.spec.eviction_requested {
-            let before = node.spec.allow_scheduling.to_string();
-            let before = node.metadata.annotations.get(EVICTED).unwrap_or(&before);
-            self.patch::<IgnoredAny>(&node.path(), &eviction(json!(before), true, false)).await?;
+        let Some(node) = longhorn.node(node) else { return Ok(true) };
+        let (spec, mark) = (&node.spec, node.metadata.annotations.get(EVICTED));
+        let is_anothers = spec.eviction_requested && mark.is_none();
+        if is_anothers || (spec.eviction_requested == evicts && !spec.allow_scheduling) {
+            return Ok(true);
         }
-        Ok(true)
+        let before = mark.cloned().unwrap_or_else(|| spec.allow_scheduling.to_string());
+        match self.patch::<IgnoredAny>(&node.path(), &eviction(json!(before), evicts, false)).await
+        {
+            Err(error) if error.is_webhooks_denial() => Ok(false),
+            other => other.map(|_| true),
+        }
     }
 
-    /// Takes back an eviction that we asked for. One that someone else did stays.
+    /// Opens a node that we have closed, if it was open before, and takes back its eviction.
     pub async fn keep_replicas(&self, node: &str) -> Result<(), Error> {
         let named = format!("fieldSelector=metadata.name%3D{node}");
         let found = if_readable(self.list::<Node>(&format!("{API}/nodes"), &named).await)?;

@@ -147,7 +147,10 @@ impl Task {
             let has_failed =
                 |it: &&Watched| it.passing_since.is_none() && is_over(began, it.gate.timeout().0);
             let is_stuck = !healing.findings.is_empty()
-                && is_over(last_rebuild, drain.patience.unwrap_or(STORAGE_PATIENCE));
+                && is_over(
+                    last_rebuild,
+                    drain.patience.or(healing.patience).unwrap_or(STORAGE_PATIENCE),
+                );
             let is_late =
                 drain.deadline.is_some_and(|deadline| Instant::now() + LOOK_EVERY >= deadline);
             if is_stuck || is_late || unsteady.iter().any(has_failed) {

@@ -127,7 +127,10 @@ pub fn zalando_keeps_its_primary_under_ignore_budgets(sandbox: &Sandbox) {
     sandbox.ok("pool create spilo --size 3 --yes");
     let mut labels = json!({"application": "spilo", "cluster-name": "acid"});
     let mut pod = spread("acid", "spilo", &labels);
-    pod["spec"]["volumes"] = json!([{"name": "dshm", "emptyDir": {"medium": "Memory"}}]);
+    pod["spec"]["volumes"] = json!([
+        {"name": "dshm", "emptyDir": {"medium": "Memory"}},
+        {"name": "postgresql-run", "emptyDir": {}},
+    ]);
     let mut guard = budget_over("postgres-acid-pdb", labels.clone(), 1);
     guard["metadata"]["labels"] = labels.take();
     guard["spec"]["selector"]["matchLabels"]["spilo-role"] = "master".into();
@@ -153,7 +156,8 @@ pub fn cloudnative_pg_is_rolled_without_losing_its_primary(sandbox: &Sandbox) {
         guard
     };
     create(sandbox, &[guard("pg-primary", "primary"), guard("pg", "replica")]);
-    let mut pod = owned(spread("pg", "cnpg", &json!({"cnpg.io/cluster": "pg"})), &cluster);
+    let labels = json!({"cnpg.io/cluster": "pg", "cnpg.io/podRole": "instance"});
+    let mut pod = owned(spread("pg", "cnpg", &labels), &cluster);
     pod["spec"]["volumes"] = json!([
         {"name": "scratch-data", "emptyDir": {}},
         {"name": "shm", "emptyDir": {"medium": "Memory"}},
@@ -162,7 +166,7 @@ pub fn cloudnative_pg_is_rolled_without_losing_its_primary(sandbox: &Sandbox) {
     let (operator, changes) = Operator { own_pods: Some(pod), ..plain }.start(sandbox);
     await_healthy(sandbox, "pg-primary", 1);
 
-    sandbox.ok("pool roll cnpg --image next --delete-emptydir-data --yes");
+    sandbox.ok("pool roll cnpg --image next --yes");
     assert_eq!(changes(), ["switchover"]);
     assert_eq!(sandbox.machines_of("cnpg"), ["cnpg-04", "cnpg-05", "cnpg-06"]);
     await_serving(sandbox, "pg", 3);

@@ -23,6 +23,8 @@ fn longhorn_keeps_its_copies_through_rolls_and_scale_downs() {
         a_pool_is_rolled_both_ways_with_no_flag,
         a_roll_is_killed_while_replicas_move,
         a_scale_down_by_two_goes_one_at_a_time,
+        copies_on_every_node_are_rolled_in_place,
+        a_failed_replica_does_not_stall_blue,
     ]);
 }
 
@@ -107,6 +109,7 @@ impl<'a> Store<'a> {
         self.sandbox.kubectl("delete deployments,pods --all");
         self.volumes.iter().for_each(|volume| self.delete_volume(volume));
         self.sandbox.ok(&format!("pool delete {} --yes", self.pool));
+        self.catch_up();
         assert_eq!(names(&self.sandbox.list(RECORDS)), [""; 0]);
     }
 }
@@ -144,7 +147,6 @@ fn a_roll_is_killed_while_replicas_move(sandbox: &Sandbox) {
 
     store.set_pace(BRISK);
     let mut rolling = sandbox.spawn("apply --yes");
-    // Between the Node's deletion and that of Longhorn's record, as near as can be.
     let is_gone = |node: &str| sandbox.list("nodes").iter().all(|it| name(it) != node);
     let first = store.closed().remove(0);
     wait_until("the first node has gone", || is_gone(&first) || rolling.has_ended());
@@ -172,6 +174,40 @@ fn a_scale_down_by_two_goes_one_at_a_time(sandbox: &Sandbox) {
     store.clear();
 }
 
+/// Each node leaves its copies behind, and the idle volume is then short of one.
+fn copies_on_every_node_are_rolled_in_place(sandbox: &Sandbox) {
+    let mut store = Store::new(sandbox, "full", 2);
+    store.used("busy", &[1, 2], None);
+    store.idle("quiet", &[1, 2]);
+    sandbox.ok("pool roll full --image next --max-surge 0 --yes");
+    assert_eq!(sandbox.machines_of("full"), ["full-03", "full-04"]);
+    wait_until("it has healed", || store.copies("busy") == ["full-03", "full-04"]);
+    assert_eq!((store.lost(), store.copies("quiet")), (vec![], vec!["full-03".to_owned()]));
+    store.clear();
+}
+
+/// Its node keeps its budget until a good copy is on a node that is not cordoned.
+fn a_failed_replica_does_not_stall_blue(sandbox: &Sandbox) {
+    let mut store = Store::new(sandbox, "scar", 2);
+    store.used("moved", &[1, 2], None);
+    sandbox.ok("pool scale scar 3 --yes");
+    // Longhorn builds on the first node that it may.
+    let set_open = |is_open: bool| {
+        let patch = json!({"spec": {"allowScheduling": is_open}});
+        sandbox.kubectl(&format!("patch {RECORDS} scar-01 --type merge -p {patch}"));
+        store.catch_up();
+    };
+    set_open(false);
+    store.fail_replica("moved", "scar-01");
+    wait_until("it has healed", || store.copies("moved") == ["scar-02", "scar-03"]);
+    set_open(true);
+
+    sandbox.ok("pool roll scar --image next --yes");
+    store.catch_up();
+    assert_eq!(store.copies("moved"), ["scar-04", "scar-05"]);
+    store.clear();
+}
+
 fn a_degraded_volume_holds_the_next_node(sandbox: &Sandbox) {
     let mut store = Store::new(sandbox, "weak", 4);
     store.used("sick", &[1, 2], Some("weak-01"));
@@ -180,18 +216,24 @@ fn a_degraded_volume_holds_the_next_node(sandbox: &Sandbox) {
     store.fail_replica("sick", "weak-02");
     assert_eq!(store.robustness("sick"), "degraded");
 
-    set_drain_timeout(sandbox, "weak", Some("2s"));
-    let held = sandbox.run(&format!("node remove weak-04 --yes {OTHER_FLAGS}")).exits(3);
-    held.says("(storage-unhealthy)").says("sick");
-    assert_eq!((store.take_most_evicting(), sandbox.machines_of("weak").len()), (0, 4));
-
-    set_drain_timeout(sandbox, "weak", None);
+    let mut removing = sandbox.spawn(&format!("node remove weak-04 --yes {OTHER_FLAGS}"));
+    removing.wait_for("waiting for storage to heal: sick");
+    store.catch_up();
+    assert_eq!((store.closed(), sandbox.machines_of("weak").len()), (vec![], 4));
     store.set_pace(BRISK);
-    sandbox.ok("apply --yes");
-    assert_eq!(sandbox.machines_of("weak").len(), 3);
+    removing.wait().exits(0);
+
+    // A detached volume is never rebuilt.
+    store.idle("stuck", &[1, 3]);
+    store.fail_replica("stuck", "weak-03");
+    set_drain_timeout(sandbox, "weak", Some("2s"));
+    let held = sandbox.run(&format!("node remove weak-02 --yes {OTHER_FLAGS} -o json")).exits(3);
+    assert_eq!(holdups(&held), ["storage-unhealthy stuck"]);
+    set_drain_timeout(sandbox, "weak", None);
+    store.delete_volume("stuck");
 
     // The replica that failed is still there, and no eviction clears it.
-    sandbox.ok("node remove weak-02 --yes");
+    sandbox.ok("apply --yes");
     store.catch_up();
     assert_eq!([store.copies("sick"), store.copies("well")], [["weak-01", "weak-03"]; 2]);
     store.clear();

@@ -143,6 +143,14 @@ impl Member {
         volumes: &BTreeMap<String, Volume>,
     ) -> Result<()> {
         self.report(api, volumes)?;
+        let mut replicas = volumes.values().flat_map(|volume| &volume.replicas);
+        // It tries whenever the Node is gone, and these are the times when its webhook agrees.
+        if self.node.is_null()
+            && self.record["spec"]["allowScheduling"] != true
+            && replicas.all(|replica| replica.node != self.name)
+        {
+            return api.delete(&format!("{API}/nodes/{}", self.name));
+        }
         let manager = manifests::manager_name(&self.name);
         let path = format!("{API}/instancemanagers/{manager}");
         if self.manager.is_null() {
