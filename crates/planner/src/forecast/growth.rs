@@ -49,7 +49,9 @@ struct Trial<'a> {
     pods: Vec<usize>,
 }
 
-/// Nodes that are on their way count as there, so that no pod is provided for twice.
+/// Nodes that are on their way count as there, so that no pod is provided for twice. Those that are
+/// being removed count as gone: a pod that they have displaced may wait for just that, as an emptied
+/// node holds up a topology spread.
 pub fn demand(snapshot: &Snapshot, workloads: &Workloads, offers: &[Offer]) -> Demand {
     let count = workloads.pods.iter().filter(|pod| is_waiting(pod)).count() as u32;
     let mut courses = Vec::new();
@@ -70,6 +72,12 @@ pub fn demand(snapshot: &Snapshot, workloads: &Workloads, offers: &[Offer]) -> D
     let layout = Layout::new(&world);
     let mut board = Board::new(&layout);
     coming.into_iter().for_each(|host| board.set(host, Presence::Open));
+    for (host, node) in snapshot.nodes.keys().enumerate() {
+        let is_going = |it: &Machine| it.is_leaving() && is_in_hand(snapshot, &it.spec.pool);
+        if snapshot.machines.get(node).is_some_and(|it| is_going(it)) {
+            board.set(host, Presence::Absent);
+        }
+    }
 
     let pod = |at: usize| world.pods[at].0;
     let mut waiting: Vec<usize> = (0..world.pods.len()).filter(|&at| is_waiting(pod(at))).collect();
@@ -78,7 +86,14 @@ pub fn demand(snapshot: &Snapshot, workloads: &Workloads, offers: &[Offer]) -> D
         Reverse((pod(at).needs.priority, asked("cpu"), asked("memory")))
     });
     waiting.truncate(MOST_PODS);
-    waiting.retain(|&at| board.first_fit(at).inspect(|&host| board.put(at, host)).is_none());
+    // One pod's place can make another's, by affinity.
+    loop {
+        let before = waiting.len();
+        waiting.retain(|&at| board.first_fit(at).inspect(|&host| board.put(at, host)).is_none());
+        if waiting.len() == before {
+            break;
+        }
+    }
 
     let names = |pods: &[usize]| pods.iter().map(|&at| pod(at).full_name()).collect();
     let (mut offers, mut growths): (Vec<&Offer>, _) = (offers.iter().collect(), Vec::new());
@@ -86,7 +101,7 @@ pub fn demand(snapshot: &Snapshot, workloads: &Workloads, offers: &[Offer]) -> D
         let trials = offers.iter().enumerate().filter_map(|(at, offer)| {
             let pods = waiting.iter().filter(|&&it| !offer.spurned.contains(&pod(it).full_name()));
             let trial = Trial::fill(&board, spare.get(offer.pool.name())?.clone(), pods.copied());
-            (!trial.pods.is_empty()).then_some((at, trial))
+            (!trial.hosts.is_empty()).then_some((at, trial))
         });
         let Some((at, best)) = trials.min_by_key(|(_, trial)| trial.waste(&world)) else {
             return Demand { growths, unmet: names(&waiting) };
@@ -106,20 +121,27 @@ fn is_waiting(pod: &Pod) -> bool {
         && pod.needs.priority >= LOWEST_PRIORITY
 }
 
+fn is_in_hand(snapshot: &Snapshot, pool: &str) -> bool {
+    snapshot.acting_runs().any(|run| run.spec.approval.pools.contains_key(pool))
+}
+
 /// None of a pool that is stuck, and that no run is trying again.
 fn on_their_way(snapshot: &Snapshot, pool: &NodePool) -> usize {
     let name = pool.name();
-    let is_in_hand = snapshot.acting_runs().any(|run| run.spec.approval.pools.contains_key(name));
-    if !is_in_hand && !pool.status.reason.is_empty() {
+    if !is_in_hand(snapshot, name) && !pool.status.reason.is_empty() {
         return 0;
     }
-    let has_come = |machine: &&Machine| {
-        !machine.is_leaving()
-            && machine.status.node_uid.is_some()
+    let has_come = |machine: &Machine| {
+        machine.status.node_uid.is_some()
             && snapshot.node_of(machine).is_none_or(|node| !node.is_unproven())
     };
+    // No pod should wait for the outcome of each new try at it.
+    let has_failed = |machine: &Machine| {
+        machine.status.setback.as_ref().is_some_and(|setback| !setback.failure.kind.is_passing())
+    };
+    let staying = snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
     let wanted = pool.wanted_size(snapshot.staying(name)) as usize;
-    wanted.saturating_sub(snapshot.machines_of(name).filter(has_come).count())
+    wanted.saturating_sub(staying.filter(|it| has_come(it) || has_failed(it)).count())
 }
 
 fn arrivals(snapshot: &Snapshot, pool: &NodePool, count: usize) -> Course {

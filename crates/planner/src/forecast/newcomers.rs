@@ -1,5 +1,7 @@
 //! What is known of a node that does not exist yet, and what can only be guessed.
 
+use std::cmp::Reverse;
+
 use poolkeeper_model::workloads::Quantities;
 use poolkeeper_model::{
     Labels, Machine, Node, NodePool, Readiness, Resources, Snapshot, Taint, keys, names,
@@ -46,17 +48,31 @@ pub(super) struct Pattern<'a> {
     size: Size,
 }
 
+/// Whether it still offers all that it has.
+fn is_sound(node: &Node) -> bool {
+    node.readiness == Readiness::Ready && node.allocatable.gpus >= node.capacity.gpus
+}
+
 impl<'a> Pattern<'a> {
     pub fn of(snapshot: &'a Snapshot, pool: &'a NodePool, departures: &[Departure]) -> Self {
-        let with_node = |machine: &'a Machine| Some((machine, snapshot.node_of(machine)?));
-        let leaving = departures.iter().filter_map(|it| snapshot.machines.get(&it.node));
-        let mut models: Vec<_> = leaving.map(AsRef::as_ref).filter_map(with_node).collect();
-        if models.is_empty() {
-            models = snapshot.machines_of(pool.name()).filter_map(with_node).collect();
-        }
-
         let flavor = revision_for(snapshot, pool).machine.flavor;
         let provider = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok();
+        let catalog = provider.and_then(|(_, view)| view.answer()).map(|answer| &answer.catalog);
+        let listed = catalog.zip(flavor.as_ref()).map(|(catalog, it)| catalog.resources(it));
+
+        // A node that has not passed its proof may lack anything that a new one must have.
+        let proven = |machine: &'a Machine| {
+            Some((machine, snapshot.node_of(machine).filter(|node| machine.is_proven(node))?))
+        };
+        let leaving = departures.iter().filter_map(|it| snapshot.machines.get(&it.node));
+        let mut models: Vec<_> = leaving.map(AsRef::as_ref).filter_map(proven).collect();
+        if models.is_empty() {
+            models = snapshot.machines_of(pool.name()).filter_map(proven).collect();
+            if models.iter().any(|(_, node)| is_sound(node)) {
+                models.retain(|(_, node)| is_sound(node));
+            }
+        }
+
         let is_sibling = |(machine, node): &(&Machine, &Node)| {
             let spec = &machine.spec;
             let is_near =
@@ -64,13 +80,15 @@ impl<'a> Pattern<'a> {
             is_near
                 && flavor.is_some()
                 && spec.revision.machine.flavor == flavor
-                && node.readiness == Readiness::Ready
+                && is_sound(node)
+                && listed.is_none_or(|listed| node.allocatable.gpus >= listed.gpus)
         };
         let siblings =
-            snapshot.machines.values().map(AsRef::as_ref).filter_map(with_node).filter(is_sibling);
-        let sibling = siblings.min_by_key(|(machine, _)| machine.spec.pool != pool.name());
-        let catalog = provider.and_then(|(_, view)| view.answer()).map(|answer| &answer.catalog);
-        let listed = catalog.zip(flavor.as_ref()).map(|(catalog, it)| catalog.resources(it));
+            snapshot.machines.values().map(AsRef::as_ref).filter_map(proven).filter(is_sibling);
+        // Where the provider counts no GPUs, only its siblings show that a node has lost some.
+        let sibling = siblings.min_by_key(|(machine, node)| {
+            (machine.spec.pool != pool.name(), Reverse(node.allocatable.gpus))
+        });
         let size = match (sibling, listed.filter(|it| it.cpu_millis > 0 && it.memory_bytes > 0)) {
             (Some((_, node)), _) => Size::Sibling(node.name.clone()),
             (None, Some(resources)) => {

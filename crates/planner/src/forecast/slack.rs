@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use poolkeeper_model::Snapshot;
-use poolkeeper_model::workloads::Workloads;
+use poolkeeper_model::workloads::{Health, Workloads};
 
 use super::board::Board;
 use super::layout::Layout;
@@ -21,11 +21,13 @@ pub struct IdleNode {
 }
 
 /// The nodes of autoscaled pools that could all go together, the emptiest first. A plan's forecast
-/// has the last word on each.
+/// has the last word on each. One that `was_kept` before comes last, so that it never stands in the
+/// way of one that could go.
 pub fn idle_nodes(
     snapshot: &Snapshot,
     workloads: &Workloads,
     is_spared: impl Fn(&str) -> bool,
+    was_kept: impl Fn(&str) -> bool,
 ) -> Vec<IdleNode> {
     let autoscaled = snapshot.pools.values().filter(|pool| pool.is_autoscaled());
     let mut surplus: HashMap<&str, u32> = autoscaled
@@ -41,6 +43,12 @@ pub fn idle_nodes(
         board.residents[host].iter().copied().filter(|&pod| !world.pods[pod].0.stays()).collect()
     };
 
+    let is_tight = tight_budgets(workloads);
+    let may_move = |&at: &usize| {
+        let pod = world.pods[at].0;
+        pod.stay_request.is_none() && !pod.budgets.iter().any(|&budget| is_tight[budget])
+    };
+
     let candidates = snapshot.nodes.values().enumerate().filter_map(|(host, node)| {
         let machine = snapshot.machines.get(&node.name)?;
         let pods = movable(&board, host);
@@ -48,12 +56,13 @@ pub fn idle_nodes(
             && !node.scale_down_disabled
             && !is_spared(&node.name)
             && board.fullness(host) < IDLE_BELOW_PERCENT
-            && pods.iter().all(|&pod| world.pods[pod].0.stay_request.is_none());
+            && pods.iter().all(may_move);
         is_idle.then_some((pods, host, machine))
     });
     let mut candidates: Vec<_> = candidates.collect();
-    candidates.sort_by_key(|(pods, host, _)| {
-        (!pods.is_empty(), board.fullness(*host), pods.len(), std::cmp::Reverse(*host))
+    candidates.sort_by_key(|(pods, host, machine)| {
+        let load = (!pods.is_empty(), board.fullness(*host), pods.len());
+        (was_kept(machine.name()), load, std::cmp::Reverse(*host))
     });
 
     let (mut idle, mut needed) = (Vec::new(), HashSet::new());
@@ -69,6 +78,17 @@ pub fn idle_nodes(
         }
     }
     idle
+}
+
+/// By budget, whether it allows no disruption now. Its operator may answer a cordon with a
+/// switchover, which a little spare room is no reason for.
+fn tight_budgets(workloads: &Workloads) -> Vec<bool> {
+    let mut healthy = vec![0; workloads.budgets.len()];
+    for pod in workloads.pods.iter().filter(|pod| pod.health == Health::Ready) {
+        pod.budgets.iter().for_each(|&budget| healthy[budget] += 1);
+    }
+    let counted = workloads.budgets.iter().zip(healthy);
+    counted.map(|(budget, healthy)| budget.expected == 0 || healthy <= budget.needed).collect()
 }
 
 /// Moves all of the pods and says where to, or else leaves the board as it was.
