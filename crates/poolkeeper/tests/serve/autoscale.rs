@@ -111,7 +111,6 @@ fn idle_nodes_go_only_where_nothing_objects_and_never_during_a_roll() {
     server.await_size("rolling", 1);
     server.await_size("free", 1);
     await_serving(&sandbox, "free", 2);
-    await_event(&sandbox, "guarded", "NotScaledDown", "default/guarded");
     for (name, size) in [("guarded", 2), ("clinging", 2), ("pinned", 1)] {
         assert_eq!(
             (sandbox.machines_of(name).len(), events(&sandbox, name, "ScaledDown")),

@@ -68,8 +68,8 @@ impl Autoscaler<'_> {
             return Ok(());
         }
         let workloads = self.desk.store().cluster().workloads(&snapshot, &BTreeSet::new()).await?;
-        self.spared.retain(|_, until| *until > now);
-        let idle = idle_nodes(&snapshot, &workloads, |node| self.spared.contains_key(node));
+        let is_spared = |node: &str| self.kept.get(node).is_some_and(|until| now < *until);
+        let idle = idle_nodes(&snapshot, &workloads, is_spared, |it| self.kept.contains_key(it));
         let since = |node: &IdleNode| self.idle_since.get(&node.name).copied().unwrap_or(now);
         self.idle_since = idle.iter().map(|node| (node.name.clone(), since(node))).collect();
 
@@ -78,7 +78,8 @@ impl Autoscaler<'_> {
             .machines
             .values()
             .any(|it| it.is_leaving() && is_in_hand(&snapshot, &it.spec.pool));
-        for pool in snapshot.pools.values().filter(|pool| pool.is_autoscaled()) {
+        let pools = snapshot.pools.values().filter(|pool| pool.is_autoscaled());
+        for pool in pools.filter(|pool| is_at_rest(&snapshot, pool)) {
             let is_due = |node: &&IdleNode| {
                 node.pool == pool.name()
                     && now - self.idle_since[&node.name] >= pool.scale_down_after().0
@@ -89,27 +90,42 @@ impl Autoscaler<'_> {
                 going.extend(used.first());
                 is_moving = !going.is_empty();
             }
-            let going: Vec<String> = going.into_iter().map(|node| node.name.clone()).collect();
-            if going.is_empty() || !is_at_rest(&snapshot, pool) {
-                continue;
-            }
-            let kept = match self.remove_nodes(pool, &going).await {
-                Err(error) if error.is_outage() => return Err(error),
-                outcome => outcome.unwrap_or_else(|error| Some(error.text())),
-            };
-            if let Some(cause) = kept {
-                let message = format!("keeping the idle {}: {cause}", names::some_of(&going, 3));
-                self.desk
-                    .announce(CALLER, pool.name(), Decision::Refrained("NotScaledDown"), message)
-                    .await;
-                self.spared.extend(going.into_iter().map(|node| (node, now + SPARED_FOR)));
-            }
+            self.remove_some(pool, going.iter().map(|node| node.name.clone()).collect()).await?;
         }
         Ok(())
     }
 
+    /// One that must be kept does not keep the others, whose turn comes at the next look.
+    async fn remove_some(&mut self, pool: &NodePool, mut nodes: Vec<String>) -> Result<()> {
+        while !nodes.is_empty() {
+            let cause = match self.remove_nodes(pool, &nodes).await {
+                Ok(None) => break,
+                Ok(Some(_)) if nodes.len() > 1 => {
+                    nodes.truncate(nodes.len() / 2);
+                    continue;
+                }
+                Ok(Some(cause)) => cause,
+                Err(error) if error.is_outage() => return Err(error),
+                Err(error) => error.text(),
+            };
+            self.keep(pool.name(), &nodes, SPARED_FOR, &cause).await;
+            break;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn keep(&mut self, pool: &str, nodes: &[String], time: Duration, cause: &str) {
+        self.kept.extend(nodes.iter().map(|node| (node.clone(), Instant::now() + time)));
+        let message = format!("keeping the idle {}: {cause}", names::some_of(nodes, 3));
+        self.desk.announce(CALLER, pool, Decision::Refrained("NotScaledDown"), message).await;
+    }
+
     /// Says why not, if they are kept.
-    async fn remove_nodes(&self, judged: &NodePool, nodes: &[String]) -> Result<Option<String>> {
+    async fn remove_nodes(
+        &mut self,
+        judged: &NodePool,
+        nodes: &[String],
+    ) -> Result<Option<String>> {
         let (mut session, name) = (self.desk.session().await?, judged.name());
         let pool = session.pool(name)?;
         if pool.spec != judged.spec || !is_at_rest(&session.snapshot, pool) {
@@ -130,6 +146,7 @@ impl Autoscaler<'_> {
         }
         let command = format!("pool scale {name} {size} --remove {}", nodes.join(","));
         let run = self.desk.begin((&session, &intent, &plan), CALLER, command).await?;
+        self.idle_since.retain(|node, _| !nodes.contains(node));
         let message = format!(
             "from {from} to {size} nodes: {} had been idle for {}, and the forecast is clean (run {})",
             names::some_of(nodes, 3),

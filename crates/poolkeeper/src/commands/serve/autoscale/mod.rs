@@ -1,15 +1,19 @@
 //! The autoscaler: when to look. The planner says what the pods need.
 
 mod down;
+mod restraint;
+mod undo;
 mod up;
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use poolkeeper_cluster::{Unscheduled, is_in_hand, last_word, was_stopped};
-use poolkeeper_model::{NodePool, Snapshot};
+use poolkeeper_model::{NodePool, Run, RunPhase, Snapshot};
 use tokio::time::{Instant, sleep, timeout};
 
+use self::restraint::Restraint;
+use self::undo::Attempts;
 use super::desk::Desk;
 use crate::error::Result;
 
@@ -20,21 +24,29 @@ const GATHER: Duration = Duration::from_millis(300);
 const FIRST_RECHECK: Duration = Duration::from_secs(5);
 const LAST_RECHECK: Duration = Duration::from_mins(1);
 
-/// All that it remembers only delays it, so another replica can start afresh.
-struct Autoscaler<'a> {
+/// All that it remembers only holds it back, so another replica can start afresh.
+pub struct Autoscaler<'a> {
     desk: &'a Desk,
-    /// By pool: until when it is not grown, and how long that was.
-    backed_off: HashMap<String, (Instant, Duration)>,
-    /// By pool and pending pod: how often the one has been grown for the other.
-    tries: HashMap<(String, String), u32>,
+    /// By pool.
+    restraints: HashMap<String, Restraint>,
+    /// By pool.
+    undoing: HashMap<String, Attempts>,
     /// By node.
     idle_since: HashMap<String, Instant>,
-    /// By node: until when it is kept, since its forecast was not clean.
-    spared: HashMap<String, Instant>,
+    /// By node that was to go and had to be kept: until when it is left alone.
+    kept: HashMap<String, Instant>,
 }
 
 fn is_wanted(snapshot: &Snapshot) -> bool {
     snapshot.pools.values().any(|pool| pool.is_autoscaled())
+}
+
+fn size_of(snapshot: &Snapshot, pool: &NodePool) -> u32 {
+    pool.wanted_size(snapshot.staying(pool.name()))
+}
+
+fn has_failed(run: &Run) -> bool {
+    matches!(run.status.phase, RunPhase::Failed | RunPhase::Blocked)
 }
 
 /// Whether it is stuck or waits for a person, so that a change of size would set more going.
@@ -49,36 +61,50 @@ fn generations(snapshot: &Snapshot) -> Vec<(String, i64)> {
     snapshot.pools.values().map(|it| (it.metadata.uid.clone(), it.metadata.generation)).collect()
 }
 
-pub async fn run(desk: &Desk) {
-    let mut autoscaler = Autoscaler {
-        desk,
-        backed_off: HashMap::new(),
-        tries: HashMap::new(),
-        idle_since: HashMap::new(),
-        spared: HashMap::new(),
-    };
-    loop {
-        desk.store().wait_for(|snapshot| is_wanted(snapshot).then_some(())).await;
-        if let Err(error) = autoscaler.watch().await {
-            tracing::warn!(cause = error.text(), "the autoscaler will try again");
-            sleep(FIRST_RECHECK).await;
-        }
-        autoscaler.idle_since.clear();
+impl<'a> Autoscaler<'a> {
+    pub fn new(desk: &'a Desk) -> Self {
+        let (restraints, undoing, idle_since, kept) = Default::default();
+        Self { desk, restraints, undoing, idle_since, kept }
     }
-}
 
-impl Autoscaler<'_> {
+    pub async fn run(&mut self) {
+        loop {
+            // Nobody has watched the nodes meanwhile.
+            self.idle_since.clear();
+            self.desk.store().wait_for(|snapshot| is_wanted(snapshot).then_some(())).await;
+            if let Err(error) = self.watch().await {
+                tracing::warn!(cause = error.text(), "the autoscaler will try again");
+                sleep(FIRST_RECHECK).await;
+            }
+        }
+    }
+
+    /// Brings what it remembers up to date. Names are used again, so nothing may outlive its object.
+    fn observe(&mut self, snapshot: &Snapshot, pending: &BTreeSet<String>) {
+        self.restraints.retain(|pool, _| snapshot.pools.contains_key(pool));
+        self.undoing.retain(|pool, _| snapshot.pools.contains_key(pool));
+        for pool in snapshot.pools.values().filter(|pool| pool.is_autoscaled()) {
+            let restraint = self.restraints.entry(pool.name().to_owned()).or_default();
+            restraint.observe(snapshot, pool, pending);
+        }
+        self.kept.retain(|node, _| snapshot.machines.contains_key(node));
+        // One that is given back, by us or by a person, starts its idle time anew.
+        self.idle_since.retain(|node, _| {
+            snapshot.machines.get(node).is_some_and(|it| it.is_available(snapshot.node_of(it)))
+        });
+    }
+
     async fn watch(&mut self) -> Result<()> {
         let store = self.desk.store();
         let mut unscheduled = Unscheduled::watch(store.cluster()).await?;
         let (mut judged, mut recheck) = ((BTreeSet::new(), Vec::new()), FIRST_RECHECK);
         let (mut grow_at, mut shrink_at) = (Instant::now(), Instant::now());
         while store.read(is_wanted) {
-            self.take_back_failures().await?;
             let began = Instant::now();
             let now = (unscheduled.unschedulable(), store.read(generations));
             let pending = &now.0;
-            self.tries.retain(|(_, pod), _| pending.contains(pod));
+            store.read(|snapshot| self.observe(snapshot, pending));
+            self.take_back_failures().await?;
             if now.1 != judged.1 {
                 shrink_at = began;
             }
