@@ -1,4 +1,7 @@
-//! The Lease that picks which engine acts.
+//! The Lease that picks which engine acts, and which replica of the server decides.
+//!
+//! A replica that holds it does both. A command only acts, so one replica writes itself in beside it
+//! as its deputy: that one decides meanwhile, and is the next holder.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
@@ -6,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use http::Method;
 use jiff::Timestamp;
 use poolkeeper_model::{Interval, Process};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::if_found;
@@ -13,6 +17,12 @@ use crate::{Cluster, Error, SYSTEM_NAMESPACE, process, random_text};
 
 const NAME: &str = "poolkeeper";
 const PROCESS_KEY: &str = "poolkeeper.dev/process";
+/// The identity of a holder that is a command. Older ones, which a deputy's writes would unseat, lack it.
+const COMMAND_KEY: &str = "poolkeeper.dev/command";
+const DEPUTY_KEY: &str = "poolkeeper.dev/deputy";
+/// The holder and its deputy write to one object, so either may have to read it again.
+const MOST_WRITES: usize = 4;
+const SOMEONE: &str = "another poolkeeper";
 const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// The holder stops acting this long after its last renewal was sent.
 const ACT_FOR: Duration = Duration::from_secs(10);
@@ -27,6 +37,7 @@ pub struct Lease {
 
 struct Held {
     version: Value,
+    is_command: bool,
     /// Both clocks, since a laptop's monotonic one stops while it sleeps.
     renewed: (Instant, SystemTime),
 }
@@ -36,6 +47,67 @@ pub enum Taken {
     ByUs,
     /// With the holder, for people.
     ByOther(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Deputy {
+    identity: String,
+    process: Process,
+    renewed: Timestamp,
+}
+
+/// The Lease as it was read. Null if there is none.
+struct Stored(Value);
+
+impl Stored {
+    fn version(&self) -> &Value {
+        &self.0["metadata"]["resourceVersion"]
+    }
+
+    fn note(&self, key: &str) -> Option<&str> {
+        self.0["metadata"]["annotations"][key].as_str()
+    }
+
+    fn holder(&self) -> Option<&str> {
+        self.0["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
+    }
+
+    fn holder_process(&self) -> Option<Process> {
+        let process: Process = serde_json::from_str(self.note(PROCESS_KEY)?).ok()?;
+        let prefix = format!("{}/{}/", process.host, process.pid);
+        self.holder()?.starts_with(&prefix).then_some(process)
+    }
+
+    /// For people.
+    fn live_holder(&self, now: Timestamp) -> Option<String> {
+        let (spec, holder, process) = (&self.0["spec"], self.holder()?, self.holder_process());
+        let renewed: Timestamp = spec["renewTime"].as_str()?.parse().ok()?;
+        let duration = spec["leaseDurationSeconds"].as_u64().map_or(DURATION, Interval::seconds);
+        let alive =
+            now < duration.after(renewed) && !process.as_ref().is_some_and(process::is_dead);
+        alive.then(|| process.map_or_else(|| holder.to_owned(), |process| process.to_string()))
+    }
+
+    fn live_deputy(&self, now: Timestamp) -> Option<Deputy> {
+        let deputy: Deputy = serde_json::from_str(self.note(DEPUTY_KEY)?).ok()?;
+        let alive = now < DURATION.after(deputy.renewed) && !process::is_dead(&deputy.process);
+        alive.then_some(deputy)
+    }
+
+    /// Who keeps `identity` from taking it, for people.
+    fn rival(&self, identity: &str, now: Timestamp) -> Option<String> {
+        if self.holder() == Some(identity) {
+            return None;
+        }
+        let heir = || self.live_deputy(now).filter(|deputy| deputy.identity != identity);
+        self.live_holder(now).or_else(|| heir().map(|deputy| deputy.process.to_string()))
+    }
+
+    /// The command whose deputy `identity` may be.
+    fn principal(&self, identity: &str, now: Timestamp) -> Option<Process> {
+        let is_free = self.live_deputy(now).is_none_or(|deputy| deputy.identity == identity);
+        self.holder_process().filter(|_| is_free && self.note(COMMAND_KEY) == self.holder())
+    }
 }
 
 fn collection() -> String {
@@ -70,40 +142,62 @@ impl Lease {
 
     /// Takes the Lease if it is free, expired, or held by a process that is known to be dead.
     pub async fn take(&self) -> Result<Taken, Error> {
-        let live: Option<Value> = if_found(self.cluster.send(Method::GET, &path(), None).await)?;
-        if let Some(holder) = live.as_ref().and_then(|live| self.other_holder(live)) {
-            return Ok(Taken::ByOther(holder));
+        self.take_from(&self.read().await?, true).await
+    }
+
+    /// The same for a replica of the server, with whether it may decide for the next few seconds.
+    /// It becomes the deputy only of a command that `acts` for runs.
+    pub async fn take_or_deputize(
+        &self,
+        acts: impl Fn(&Process) -> bool,
+    ) -> Result<(Taken, bool), Error> {
+        for _ in 0..MOST_WRITES {
+            let (stored, now) = (self.read().await?, self.cluster.now());
+            let Some(rival) = stored.rival(&self.identity, now) else {
+                match self.take_from(&stored, false).await? {
+                    Taken::ByUs => return Ok((Taken::ByUs, true)),
+                    Taken::ByOther(_) => continue,
+                }
+            };
+            if !stored.principal(&self.identity, now).is_some_and(|command| acts(&command)) {
+                return Ok((Taken::ByOther(rival), false));
+            }
+            let deputy =
+                Deputy { identity: self.identity.clone(), process: process::this(), renewed: now };
+            match self.name_deputy(&stored, Some(deputy)).await {
+                Err(error) if is_overtaken(&error) => {}
+                written => return written.map(|()| (Taken::ByOther(rival), true)),
+            }
         }
-        match self.write(live.map(|live| live["metadata"]["resourceVersion"].clone())).await {
-            Err(error) if error.is_conflict() => Ok(Taken::ByOther("another poolkeeper".into())),
+        Ok((Taken::ByOther(SOMEONE.into()), false))
+    }
+
+    async fn read(&self) -> Result<Stored, Error> {
+        let live = if_found(self.cluster.send(Method::GET, &path(), None).await)?;
+        Ok(Stored(live.unwrap_or_default()))
+    }
+
+    async fn take_from(&self, stored: &Stored, is_command: bool) -> Result<Taken, Error> {
+        if let Some(rival) = stored.rival(&self.identity, self.cluster.now()) {
+            return Ok(Taken::ByOther(rival));
+        }
+        match self.write(stored.version(), is_command).await {
+            Err(error) if error.is_conflict() => Ok(Taken::ByOther(SOMEONE.into())),
             other => other.map(|()| Taken::ByUs),
         }
     }
 
-    fn other_holder(&self, live: &Value) -> Option<String> {
-        let spec = &live["spec"];
-        let holder =
-            spec["holderIdentity"].as_str().filter(|h| !h.is_empty() && *h != self.identity)?;
-        let renewed: Timestamp = spec["renewTime"].as_str()?.parse().ok()?;
-        let duration = spec["leaseDurationSeconds"].as_u64().map_or(DURATION, Interval::seconds);
-        let noted = live["metadata"]["annotations"][PROCESS_KEY].as_str();
-        let process = noted
-            .and_then(|text| serde_json::from_str::<Process>(text).ok())
-            .filter(|process| holder.starts_with(&format!("{}/{}/", process.host, process.pid)));
-        let alive = self.cluster.now() < duration.after(renewed)
-            && !process.as_ref().is_some_and(process::is_dead);
-        alive.then(|| process.map_or_else(|| holder.to_owned(), |process| process.to_string()))
-    }
-
-    /// Writes us in as the holder of that version of the Lease, or of a new one.
-    async fn write(&self, version: Option<Value>) -> Result<(), Error> {
+    /// Writes us in as the holder of that version of the Lease, or with null of a new one.
+    async fn write(&self, version: &Value, is_command: bool) -> Result<(), Error> {
         let renewed = (Instant::now(), SystemTime::now());
+        let mut notes = json!({PROCESS_KEY: json!(process::this()).to_string()});
+        if is_command {
+            notes[COMMAND_KEY] = self.identity.as_str().into();
+        } else if !version.is_null() {
+            (notes[COMMAND_KEY], notes[DEPUTY_KEY]) = (Value::Null, Value::Null);
+        }
         let body = json!({
-            "metadata": {
-                "name": NAME,
-                "resourceVersion": version,
-                "annotations": {PROCESS_KEY: json!(process::this()).to_string()},
-            },
+            "metadata": {"name": NAME, "resourceVersion": version, "annotations": notes},
             "spec": {
                 "holderIdentity": self.identity,
                 "leaseDurationSeconds": DURATION.0.as_secs(),
@@ -111,37 +205,129 @@ impl Lease {
             },
         });
         let (method, path) =
-            if version.is_some() { (Method::PATCH, path()) } else { (Method::POST, collection()) };
-        let written: Value = self.cluster.send(method, &path, Some(&body)).await?;
-        *self.held() =
-            Some(Held { version: written["metadata"]["resourceVersion"].clone(), renewed });
+            if version.is_null() { (Method::POST, collection()) } else { (Method::PATCH, path()) };
+        let written = Stored(self.cluster.send(method, &path, Some(&body)).await?);
+        *self.held() = Some(Held { version: written.version().clone(), is_command, renewed });
         Ok(())
+    }
+
+    async fn name_deputy(&self, stored: &Stored, deputy: Option<Deputy>) -> Result<(), Error> {
+        let notes = json!({DEPUTY_KEY: deputy.map(|deputy| json!(deputy).to_string())});
+        let patch =
+            json!({"metadata": {"resourceVersion": stored.version(), "annotations": notes}});
+        self.cluster.send::<Value>(Method::PATCH, &path(), Some(&patch)).await.map(drop)
     }
 
     /// Renews the Lease, and returns when it is lost.
     pub async fn keep(&self) {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
-            let version = self.held().as_ref().map(|held| held.version.clone());
-            let renewal = tokio::time::timeout(RENEW_EVERY * 2, self.write(version));
+            let renewal = tokio::time::timeout(RENEW_EVERY * 2, self.renew());
             // After a long stop someone else may have acted, so a late renewal does not count.
-            let lost = !self.is_held()
-                || matches!(renewal.await, Ok(Err(error)) if matches!(error.code(), Some(404 | 409)));
-            if lost {
+            if !self.is_held() || matches!(renewal.await, Ok(Ok(false))) {
                 *self.held() = None;
                 return;
             }
         }
     }
 
-    /// Frees the Lease if it is ours. Should that fail, it expires by itself.
+    /// Says whether it is still ours.
+    async fn renew(&self) -> Result<bool, Error> {
+        let held = self.held().as_ref().map(|held| (held.version.clone(), held.is_command));
+        let Some((mut version, is_command)) = held else { return Ok(false) };
+        loop {
+            match self.write(&version, is_command).await {
+                Err(error) if is_overtaken(&error) => {}
+                written => return written.map(|()| true),
+            }
+            let stored = self.read().await?;
+            if stored.holder() != Some(&self.identity) {
+                return Ok(false);
+            }
+            version = stored.version().clone();
+        }
+    }
+
+    /// Gives up our place, as the holder or as its deputy. Should that fail, it expires by itself.
     pub async fn release(&self) {
         *self.held() = None;
-        let Ok(live) = self.cluster.send::<Value>(Method::GET, &path(), None).await else { return };
-        if live["spec"]["holderIdentity"] == self.identity.as_str() {
-            let version = &live["metadata"]["resourceVersion"];
-            let options = json!({"preconditions": {"resourceVersion": version}});
-            _ = self.cluster.send::<Value>(Method::DELETE, &path(), Some(&options)).await;
+        for _ in 0..MOST_WRITES {
+            if !self.withdraw().await.is_err_and(|error| error.is_conflict()) {
+                return;
+            }
         }
+    }
+
+    async fn withdraw(&self) -> Result<(), Error> {
+        let stored = self.read().await?;
+        let (holder, version) = (stored.holder(), stored.version());
+        let deputy = stored.live_deputy(self.cluster.now()).map(|deputy| deputy.identity);
+        let is_us = |place: Option<&str>| place.map(|identity| identity == self.identity);
+        let (method, body) = match (is_us(holder), is_us(deputy.as_deref())) {
+            (Some(false), Some(true)) => return self.name_deputy(&stored, None).await,
+            // Deleted, it would let a second replica decide before the deputy has noticed.
+            (Some(true), Some(false)) => (
+                Method::PATCH,
+                json!({"metadata": {"resourceVersion": version}, "spec": {"holderIdentity": null}}),
+            ),
+            (Some(true), _) | (None, Some(true)) => {
+                (Method::DELETE, json!({"preconditions": {"resourceVersion": version}}))
+            }
+            _ => return Ok(()),
+        };
+        self.cluster.send::<Value>(method, &path(), Some(&body)).await.map(drop)
+    }
+}
+
+/// Whether someone else has changed or deleted the Lease since it was read.
+fn is_overtaken(error: &Error) -> bool {
+    matches!(error.code(), Some(404 | 409))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: Timestamp = Timestamp::UNIX_EPOCH;
+    const COMMAND: &str = "desk/7/abc";
+
+    fn at(seconds: u64) -> Timestamp {
+        Interval::seconds(seconds).after(START)
+    }
+
+    /// Renewed by a command at the start, and by the deputy `first` 5 s later.
+    fn shared() -> Stored {
+        let process = |host: &str| Process { host: host.into(), pid: 7, ..Process::default() };
+        let deputy = Deputy { identity: "first".into(), process: process("pod"), renewed: at(5) };
+        let notes = json!({
+            PROCESS_KEY: json!(process("desk")).to_string(),
+            COMMAND_KEY: COMMAND,
+            DEPUTY_KEY: json!(deputy).to_string(),
+        });
+        let spec = json!({"holderIdentity": COMMAND, "renewTime": START});
+        Stored(json!({"metadata": {"annotations": notes}, "spec": spec}))
+    }
+
+    #[test]
+    fn a_command_has_one_deputy_at_a_time_and_any_other_holder_none() {
+        let mut lease = shared();
+        assert!(lease.principal("first", at(10)).is_some());
+        assert!(lease.principal("second", at(19)).is_none());
+        assert!(lease.principal("second", at(20)).is_some());
+        lease.0["metadata"]["annotations"][COMMAND_KEY] = "an earlier holder".into();
+        assert!(lease.principal("first", at(10)).is_none());
+    }
+
+    #[test]
+    fn the_deputy_is_the_next_holder_for_as_long_as_it_may_be_deciding() {
+        let mut lease = shared();
+        let rivals = |lease: &Stored, seconds| {
+            ["first", "second"].map(|it| lease.rival(it, at(seconds)).unwrap_or_default())
+        };
+        assert_eq!(rivals(&lease, 14), ["desk (pid 7)", "desk (pid 7)"]);
+        assert_eq!(rivals(&lease, 15), ["", "pod (pid 7)"]);
+        assert_eq!(rivals(&lease, 20), ["", ""]);
+        lease.0["spec"]["holderIdentity"] = Value::Null;
+        assert_eq!(rivals(&lease, 6), ["", "pod (pid 7)"]);
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use poolkeeper_cluster::{ATTEND_EVERY, Taken, is_attended, process};
-use poolkeeper_model::{Interval, LogEntry, Run, RunPhase, Site};
+use poolkeeper_cluster::{ATTEND_EVERY, Error, Taken, is_attended, process};
+use poolkeeper_model::{Interval, LogEntry, Process, Run, RunPhase, Site};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -13,6 +13,8 @@ use crate::attend::PARTING_TIMEOUT;
 use crate::lead::{Leader, Term};
 
 const ASK_FOR_LEASE_EVERY: Duration = Duration::from_secs(1);
+/// Two such waits are over before a deputy's place expires.
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 /// For the steps in flight. With the parting, it is within the 30 s that a pod is given.
 const STOP_GRACE: Duration = Duration::from_secs(20);
 /// Two missed beats, and well before the run would count as abandoned.
@@ -30,9 +32,12 @@ pub enum Standing {
 impl Engine {
     /// Acts for every run while the Lease is ours, and keeps served runs attended in any case. Runs
     /// that are open at the stop stay open, for another replica or the next start.
+    ///
+    /// `deciding` is true in one replica at most: the holder, or the deputy of a command that holds it.
     pub async fn serve(
         self,
         standing: watch::Sender<Standing>,
+        deciding: watch::Sender<bool>,
         log: mpsc::UnboundedSender<LogEntry>,
         stop: CancellationToken,
     ) {
@@ -43,11 +48,15 @@ impl Engine {
             sleep(STOP_GRACE).await;
         };
         tokio::select! {
-            () = self.lead_when_free(&mut leader, &standing, &stop) => {}
+            () = self.lead_when_free(&mut leader, &standing, &deciding, &stop) => {}
             () = self.attend_served_runs() => {}
             () = out_of_time => {}
         }
-        _ = timeout(PARTING_TIMEOUT, leader.stand_down()).await;
+        let parting = async {
+            leader.stand_down().await;
+            self.0.lease.release().await;
+        };
+        _ = timeout(PARTING_TIMEOUT, parting).await;
         self.0.journal.listen("", None);
     }
 
@@ -68,15 +77,21 @@ impl Engine {
         &self,
         leader: &mut Leader,
         standing: &watch::Sender<Standing>,
+        deciding: &watch::Sender<bool>,
         stop: &CancellationToken,
     ) {
-        let report = |now: Standing| {
+        let report = |now: Standing, decides: bool| {
+            deciding.send_if_modified(|old| std::mem::replace(old, decides) != decides);
             standing.send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
         };
-        while let Some(taken) = stop.run_until_cancelled(self.0.lease.take()).await {
+        while let Some(taken) = stop.run_until_cancelled(self.ask_for_lease()).await {
             match taken {
-                Ok(Taken::ByUs) => {
-                    report(Standing::Leading);
+                Ok((Taken::ByUs, _)) => {
+                    // Earlier listings know nothing of what the last holder has made and destroyed.
+                    self.store().amend(|snapshot| {
+                        snapshot.site.providers.values_mut().for_each(|view| view.observed = None);
+                    });
+                    report(Standing::Leading, true);
                     let cause = tokio::select! {
                         biased;
                         () = self.0.lease.keep() => "lost the Lease".into(),
@@ -85,17 +100,30 @@ impl Engine {
                             Err(error) => error.to_string(),
                         },
                     };
+                    report(Standing::Cut(cause), false);
                     leader.abandon().await;
-                    report(Standing::Cut(cause));
                     // Whatever stops this engine may not stop another.
                     self.0.lease.release().await;
                     stop.run_until_cancelled(sleep(ASK_FOR_LEASE_EVERY * 2)).await;
                 }
-                Ok(Taken::ByOther(holder)) => report(Standing::Following(holder)),
-                Err(error) => report(Standing::Cut(error.to_string())),
+                Ok((Taken::ByOther(holder), is_deputy)) => {
+                    report(Standing::Following(holder), is_deputy)
+                }
+                Err(error) => report(Standing::Cut(error.to_string()), false),
             }
             stop.run_until_cancelled(sleep(ASK_FOR_LEASE_EVERY)).await;
         }
+    }
+
+    async fn ask_for_lease(&self) -> Result<(Taken, bool), Error> {
+        // `uninstall` holds it too, has no run, and must be left alone.
+        let has_run = |command: &Process| {
+            self.store().read(|snapshot| {
+                snapshot.runs.values().any(|run| run.status.attendant.as_ref() == Some(command))
+            })
+        };
+        let answer = timeout(ANSWER_WITHIN, self.0.lease.take_or_deputize(has_run)).await;
+        answer.map_err(|_| self.cluster().unreachable("no answer".into())).flatten()
     }
 
     async fn attend_served_runs(&self) {

@@ -13,6 +13,7 @@ mod autoscale;
 mod browser;
 mod controller;
 mod dashboard;
+mod deputy;
 mod magnum;
 mod repair;
 mod server;

@@ -24,6 +24,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use self::access::Access;
+use self::autoscale::Autoscaler;
 use self::desk::Desk;
 use self::operator::Hatch;
 use super::Global;
@@ -85,7 +86,9 @@ impl Serve {
         let (tell_standing, standing) = watch::channel(Standing::Cut("starting".into()));
         let (hatch, jobs) = Hatch::new(standing.clone());
         let (notes, mut noted) = mpsc::unbounded_channel();
-        let acting = tokio::spawn(engine.clone().serve(tell_standing, notes, stop.clone()));
+        let (tell_deciding, deciding) = watch::channel(false);
+        let acting =
+            tokio::spawn(engine.clone().serve(tell_standing, tell_deciding, notes, stop.clone()));
         let answering =
             tokio::spawn(server.run(engine.store().clone(), Arc::new(hatch), stop.clone()));
         let desk = Rc::new(Desk::new(site, engine));
@@ -93,7 +96,8 @@ impl Serve {
         let until_stopped = async {
             tokio::select! {
                 () = ending => {}
-                () = tend_while_leading(&desk, standing) => {}
+                () = tend_while_deciding(&desk, deciding) => {}
+                () = log_standing(standing) => {}
                 () = controller::log_runs(desk.store()) => {}
             }
             tracing::info!("stopping");
@@ -140,23 +144,28 @@ fn start_log() {
         .try_init();
 }
 
-/// Only the holder of the Lease decides anything by itself. Returns if the engine has ended.
-async fn tend_while_leading(desk: &Desk, mut standing: watch::Receiver<Standing>) {
-    let mut leads = false;
-    loop {
+/// Only one replica decides anything by itself. Returns if the engine has ended.
+async fn tend_while_deciding(desk: &Desk, mut deciding: watch::Receiver<bool>) {
+    let mut autoscaler = Autoscaler::new(desk);
+    while deciding.wait_for(|decides| *decides).await.is_ok() {
+        tracing::info!("deciding");
         let tending = async {
-            tokio::join!(controller::run(desk), autoscale::run(desk), repair::run(desk));
+            tokio::join!(controller::run(desk), autoscaler.run(), repair::run(desk));
         };
         tokio::select! {
-            () = tending, if leads => {}
-            changed = standing.changed() => if changed.is_err() { return },
+            biased;
+            _ = deciding.changed() => tracing::info!("no longer deciding"),
+            () = tending => {}
         }
-        let now = standing.borrow_and_update().clone();
-        match &now {
+    }
+}
+
+async fn log_standing(mut standing: watch::Receiver<Standing>) {
+    while standing.changed().await.is_ok() {
+        match &*standing.borrow_and_update() {
             Standing::Leading => tracing::info!("leading"),
             Standing::Following(leader) => tracing::info!(leader, "following"),
             Standing::Cut(cause) => tracing::warn!(cause, "not acting"),
         }
-        leads = now == Standing::Leading;
     }
 }
