@@ -75,11 +75,7 @@ fn measure(sandbox: &Sandbox, clusters: &[Cluster]) -> Vec<(Forecast, Truth)> {
         clusters.iter().map(|it| sandbox.spawn_on_terminal(&it.command)).collect();
     commands.iter_mut().for_each(|command| command.wait_for("Go ahead?"));
     create(sandbox, clusters.iter().flat_map(|cluster| cluster.objects.clone()));
-    age_unready_pods(sandbox, &State::at_rest(sandbox));
-    let before = State::at_rest(sandbox);
-    let plan =
-        |cluster: &Cluster| sandbox.run(&format!("{} --dry-run -o json", cluster.command)).json();
-    let plans: Vec<Value> = clusters.iter().map(plan).collect();
+    let (before, plans) = forecast_at_rest(sandbox, clusters);
 
     // One engine for all is cheaper, so each command only records what was approved.
     commands.iter_mut().for_each(|command| command.type_in("y\n"));
@@ -114,6 +110,23 @@ fn measure(sandbox: &Sandbox, clusters: &[Cluster]) -> Vec<(Forecast, Truth)> {
         outcome
     });
     outcomes.collect()
+}
+
+/// The scheduler may yet place a pod that it has turned down, so the forecasts count only if the
+/// cluster was the same before and after them.
+fn forecast_at_rest(sandbox: &Sandbox, clusters: &[Cluster]) -> (State, Vec<Value>) {
+    let plan =
+        |cluster: &Cluster| sandbox.run(&format!("{} --dry-run -o json", cluster.command)).json();
+    let mut before = State::at_rest(sandbox);
+    loop {
+        age_unready_pods(sandbox, &before);
+        let plans = clusters.iter().map(plan).collect();
+        let since = State::at_rest(sandbox);
+        if since.seating() == before.seating() {
+            return (before, plans);
+        }
+        before = since;
+    }
 }
 
 fn create(sandbox: &Sandbox, objects: impl Iterator<Item = Value>) {
@@ -275,7 +288,10 @@ impl State {
             "Pod" if self.is_orphan(object) => app_of(object) == DAEMON,
             "Pod" => {
                 let status = status.to_string();
-                let is_stuck = ["Unschedulable", "ImagePull"].iter().any(|it| status.contains(it));
+                // Every claim here gets its volume, and the scheduler then looks again.
+                let awaits_claim = status.to_lowercase().contains("persistentvolumeclaim");
+                let is_stuck = !awaits_claim
+                    && ["Unschedulable", "ImagePull"].iter().any(|it| status.contains(it));
                 let is_up =
                     is_serving(object) || (never_turns_ready(object) && status.contains("Running"));
                 metadata["deletionTimestamp"].is_null() && (is_up || is_stuck)
