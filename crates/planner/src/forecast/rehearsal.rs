@@ -1,7 +1,7 @@
 //! Plays a plan's drains through once: evictions as the API server allows them, and replacements
 //! where the scheduler might put them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use poolkeeper_model::workloads::{Health, Pod, Tie};
 use rand::SeedableRng;
@@ -39,6 +39,8 @@ pub(super) struct Rehearsal<'a> {
     /// For each workload that a drain has reached, how many of its pods were pending then and have
     /// since found a place. As many others may go without one, and it is no worse off.
     credit: HashMap<(&'a str, &'a Option<String>), usize>,
+    /// The evicted pods that have used such a credit, and give it back once they have a place.
+    debtors: HashSet<usize>,
     troubles: Vec<Trouble>,
 }
 
@@ -57,10 +59,12 @@ impl<'a> Rehearsal<'a> {
             waiting: Vec::new(),
             overdue: (0..world.pods.len()).filter(is_unplaced).collect(),
             credit: HashMap::new(),
+            debtors: HashSet::new(),
             troubles: Vec::new(),
         };
         rehearsal.take_stock();
-        for wave in &world.waves {
+        for (at, wave) in world.waves.iter().enumerate() {
+            rehearsal.open_credit(&world.waves[at..]);
             rehearsal.wave(wave);
             if rehearsal.troubles.len() > MOST_WAITING {
                 break;
@@ -75,6 +79,11 @@ impl<'a> Rehearsal<'a> {
 
     fn is_hopeful(&self) -> bool {
         self.world.outlook == Outlook::Hopeful
+    }
+
+    /// Whether pods are placed and start sooner than the drains go on.
+    fn is_prompt(&self) -> bool {
+        self.number.is_multiple_of(2)
     }
 
     fn take_stock(&mut self) {
@@ -120,22 +129,30 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    fn wave(&mut self, wave: &Wave<usize>) {
-        // A cordon can itself make a place, under a topology spread. A roll expects its workloads to
-        // keep what they have gained by the time of the drain, so there that earns no credit.
-        for &host in wave.drains.iter().filter(|_| !wave.is_roll) {
+    /// For the workloads of the next drain. A cordon can itself make a place, under a topology
+    /// spread. A roll expects a workload to keep all that is Ready as its drain begins, and whether a
+    /// pending pod that has just got a place is among that is a matter of timing.
+    fn open_credit(&mut self, coming: &[Wave<usize>]) {
+        let is_strict = coming[0].is_roll && self.is_prompt();
+        let waves =
+            coming.iter().take_while(|wave| !is_strict && wave.is_roll == coming[0].is_roll);
+        let hosts = waves.map(|wave| &wave.drains).find(|hosts| !hosts.is_empty());
+        for &host in hosts.into_iter().flatten() {
             for &pod in &self.scheduler.board.residents[host] {
                 let Pod { namespace, owner, .. } = self.pod(pod);
                 self.credit.entry((namespace, owner)).or_default();
             }
         }
+    }
+
+    fn wave(&mut self, wave: &Wave<usize>) {
         wave.closes.iter().for_each(|&host| self.scheduler.set(host, Presence::Closed));
         wave.opens.iter().for_each(|&host| self.scheduler.set(host, Presence::Open));
         self.retry();
 
         let mut queue = self.line_up(&wave.drains);
         // Evictions may all be over before the first replacement is placed.
-        let mut is_prompt = self.number.is_multiple_of(2);
+        let mut is_prompt = self.is_prompt();
         loop {
             let before = queue.len();
             queue.retain(|&it| !self.try_to_evict(it, is_prompt));
@@ -262,7 +279,8 @@ impl<'a> Rehearsal<'a> {
             if is_placed {
                 self.set_health(at, self.will_be_ready(at));
                 let credit = self.credit.entry((&pod.namespace, &pod.owner));
-                credit.and_modify(|count| *count += usize::from(pod.node.is_none()));
+                let earns = pod.node.is_none() || self.debtors.remove(&at);
+                credit.and_modify(|count| *count += usize::from(earns));
             }
             !is_placed
         });
@@ -330,7 +348,10 @@ impl<'a> Rehearsal<'a> {
             }
             self.overdue.push(at);
             match self.credit.get_mut(&(&pod.namespace, &pod.owner)) {
-                Some(credit @ 1..) => *credit -= 1,
+                Some(credit @ 1..) => {
+                    *credit -= 1;
+                    self.debtors.insert(at);
+                }
                 _ => {
                     let reason = reasons.entry(self.layout.class_of[at]);
                     let reason = reason.or_insert_with(|| self.scheduler.board.explain(class));

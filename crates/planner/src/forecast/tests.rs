@@ -159,7 +159,7 @@ fn a_pending_sibling_that_the_cordon_lets_in_makes_up_for_the_evicted_pod() {
 }
 
 #[test]
-fn a_pending_sibling_that_takes_the_new_node_makes_up_only_for_a_pod_that_never_served() {
+fn a_pending_sibling_that_takes_the_new_node_makes_up_for_a_serving_pod_only_by_chance() {
     let foresee = |health| {
         let mut scene = Scene::with(&[("old", 1000)]);
         scene.pod("web", "old", cpu(800)).health = health;
@@ -168,7 +168,7 @@ fn a_pending_sibling_that_takes_the_new_node_makes_up_only_for_a_pod_that_never_
         scene.foresee(&[replacement("web", &["old"], &Labels::new())])
     };
     assert_eq!(foresee(Health::Failing), [""; 0]);
-    assert_eq!(foresee(Health::Ready), ["web blocker will-not-fit"]);
+    assert_eq!(foresee(Health::Ready), ["web warning will-not-fit"]);
 }
 
 #[test]

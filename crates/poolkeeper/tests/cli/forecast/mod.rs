@@ -2,6 +2,7 @@
 
 mod generator;
 mod measurement;
+mod state;
 
 use serde_json::{Value, json};
 
@@ -129,11 +130,12 @@ fn a_blocked_pool_does_not_hold_up_another(sandbox: &Sandbox) {
 
 fn an_obstacle_that_comes_after_the_plan_stops_the_drain_and_not_the_rollback(sandbox: &Sandbox) {
     sandbox.ok("pool create late --size 1 --yes");
-    let mut roll = sandbox.spawn_on_terminal("pool roll late --image next");
-    roll.wait_for("Go ahead?");
+    sandbox.fault("--boot-delay 1h");
+    let mut roll = sandbox.spawn("pool roll late --image next --yes");
+    roll.wait_for("booting");
     create(sandbox, &[bare_pod(template("late", "late"))]);
     await_serving(sandbox, "late", 1);
-    roll.type_in("y\n");
+    sandbox.fault("");
     roll.wait().exits(3).says("bare-pod");
 
     assert_eq!(kinds(&sandbox.json("pool roll late --dry-run")), ["warning bare-pod"]);
