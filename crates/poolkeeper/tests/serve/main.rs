@@ -14,6 +14,7 @@ mod browser;
 mod controller;
 mod dashboard;
 mod deputy;
+mod harmless;
 mod magnum;
 mod repair;
 mod server;

@@ -3,6 +3,7 @@
 use poolkeeper_lab::{Lab, Options};
 use serde_json::Value;
 
+use crate::drain_support::{bind_volume, local_to};
 use crate::server::{Server, await_event, events};
 use crate::support::{Running, Sandbox, wait_until};
 
@@ -33,6 +34,18 @@ fn a_dead_machine_is_replaced_and_half_a_pool_dying_triggers_nothing() {
     assert_eq!(sandbox.machines_of("web"), ["web-02", "web-03", "web-04", "web-05"]);
     assert_eq!(server.get("runs")[0]["caller"], "auto-repair");
     sandbox.assert_settled();
+
+    a_machine_with_a_local_volume_outlives_its_node(&sandbox);
+}
+
+fn a_machine_with_a_local_volume_outlives_its_node(sandbox: &Sandbox) {
+    sandbox.ok("pool create db --size 1 --auto-repair --repair-after 1s --yes");
+    bind_volume(sandbox, "rows", local_to("db-01"));
+    sandbox.harm("db-01", "power-off");
+    sandbox.kubectl("delete node db-01");
+    await_event(sandbox, "db", "NotRepaired", "default/rows");
+    assert_eq!(sandbox.machines_of("db"), ["db-01"]);
+    assert_eq!(events(sandbox, "db", "Replacing"), [""; 0]);
 }
 
 #[test]

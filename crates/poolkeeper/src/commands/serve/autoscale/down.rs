@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use poolkeeper_cluster::is_in_hand;
-use poolkeeper_model::{Action, Finding, FindingKind, MachineState, NodePool, Snapshot, names};
+use poolkeeper_model::{Action, MachineState, NodePool, Snapshot, names};
 use poolkeeper_planner::Roll;
 use poolkeeper_planner::forecast::{IdleNode, idle_nodes};
 use tokio::time::Instant;
@@ -41,23 +41,6 @@ fn is_at_rest(snapshot: &Snapshot, pool: &NodePool) -> bool {
         && Roll::in_pool(snapshot, pool).is_none()
         && pool.wanted_size(staying) == staying
         && !is_any_rolling(snapshot)
-}
-
-/// Even a doubt about a pod is reason enough to keep a node that nobody asked to remove.
-fn objects(finding: &Finding) -> bool {
-    use FindingKind::*;
-    finding.is_blocker()
-        || matches!(
-            finding.kind,
-            BudgetBlocks
-                | OverlappingBudgets
-                | BarePod
-                | LocalData
-                | PinnedVolume
-                | WillNotFit
-                | DoNotEvict
-                | Unknown
-        )
 }
 
 impl Autoscaler<'_> {
@@ -139,7 +122,7 @@ impl Autoscaler<'_> {
         let plan = Plan::make(&mut session, &intent).await?;
         let other =
             plan.steps.iter().find(|it| it.action == Action::Drain && !nodes.contains(&it.machine));
-        if let Some(finding) = plan.findings.iter().find(|finding| objects(finding)) {
+        if let Some(finding) = plan.objection() {
             return Ok(Some(finding.in_words()));
         } else if let Some(step) = other {
             return Ok(Some(format!("{} is to be drained first", step.machine)));
