@@ -145,7 +145,12 @@ export function create({ joiners }) {
 
 /** @param {Pool} pool */
 export function resize(pool) {
-  const order = (/** @type {FormData} */ form) => ({ method: "PATCH", path: `pools/${pool.name}`, body: sizes(form) });
+  /** @param {FormData} form */
+  function order(form) {
+    // The rest may have been changed by someone else since the form was drawn.
+    const edits = Object.entries(sizes(form)).filter(([name, value]) => value !== pool[/** @type {keyof Pool} */ (name)]);
+    return { method: "PATCH", path: `pools/${pool.name}`, body: Object.fromEntries(edits) };
+  }
   propose({ title: `Resize ${pool.name}`, verb: "Resize pool", fields: sizeFields(pool), order, then: location.hash });
 }
 

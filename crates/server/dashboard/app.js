@@ -2,14 +2,16 @@
 import { Refusal, explain, get, hasToken, setToken } from "./api.js";
 import { doctorPage } from "./doctor.js";
 import { byId, fill, h } from "./dom.js";
+import { dismiss } from "./modal.js";
 import { overview } from "./overview.js";
 import { button } from "./parts.js";
 import { poolPage } from "./pool.js";
+import { lossesPage } from "./remembered.js";
 import { runPage, runsPage } from "./runs.js";
 
 const REFRESH_MS = 1000;
 const THEME = "poolkeeper-theme";
-const SECTIONS = [["Pools", "#/"], ["Runs", "#/runs"], ["Doctor", "#/doctor"]];
+const SECTIONS = [["Pools", "#/"], ["Runs", "#/runs"], ["Losses", "#/losses"], ["Doctor", "#/doctor"]];
 
 /** @type {Page | null} */
 let current = null;
@@ -42,7 +44,7 @@ function drawBar(cluster) {
 function signIn(problem) {
   current = null;
   setToken(null);
-  document.querySelector("dialog")?.close();
+  dismiss();
   const input = h("input", { type: "password", name: "token", required: true, autocomplete: "off", pattern: " *[!-~]+ *" });
   const submit = (/** @type {Event} */ event) => {
     event.preventDefault();
@@ -73,6 +75,7 @@ function choosePage() {
   const id = /^[a-z0-9][a-z0-9.-]*$/.test(name ?? "") ? name : null;
   if (section === "pools" && id) return poolPage(id);
   if (section === "runs") return id ? runPage(id) : runsPage();
+  if (section === "losses") return lossesPage();
   return section === "doctor" ? doctorPage() : overview();
 }
 
@@ -106,7 +109,7 @@ function navigate() {
     history.replaceState(null, "", "#/");
   }
   if (!hasToken()) return signIn("");
-  document.querySelector("dialog")?.close();
+  dismiss();
   current = choosePage();
   current.root.hidden = true;
   byId("page").replaceChildren(current.root);

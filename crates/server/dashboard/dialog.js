@@ -1,19 +1,10 @@
 // The one path of every change: a form, the plan with its forecast, and a confirmation of that plan.
 import { Refusal, explain, send } from "./api.js";
 import { fill, h } from "./dom.js";
+import { lossChooser } from "./losses.js";
+import { hold, open } from "./modal.js";
 import { button } from "./parts.js";
 import { planView } from "./plan.js";
-
-/** @type {Record<string, [string, string]>} By the kind of finding that each would clear. */
-const LOSSES = {
-  "local-data": ["deleteEmptyDirData", "Lose what is in emptyDir volumes"],
-  "bare-pod": ["deleteBarePods", "Lose pods that no controller makes again"],
-  "pinned-volume": ["deleteLocalVolumes", "Lose what is in local volumes"],
-  "budget-blocks": ["ignoreBudgets", "Break disruption budgets"],
-  "overlapping-budgets": ["ignoreBudgets", "Break disruption budgets"],
-  "will-not-fit": ["allowPendingPods", "Leave pods pending"],
-  "do-not-evict": ["ignoreDoNotEvict", "Evict pods that ask to stay"],
-};
 
 /**
  * @typedef {object} Proposal
@@ -25,97 +16,117 @@ const LOSSES = {
  * @property {string} [typed] A word that has to be typed to confirm.
  */
 
-/**
- * @param {string} title
- * @param {HTMLElement} form
- * @returns {HTMLDialogElement}
- */
-export function open(title, form) {
-  const dialog = h("dialog", { "aria-labelledby": "dialog-title" }, h("h2", { id: "dialog-title" }, title), form);
-  dialog.addEventListener("close", () => dialog.remove());
-  document.body.append(dialog);
-  dialog.showModal();
-  return dialog;
-}
-
 /** @param {Proposal} proposal */
 export function propose({ title, verb, fields, order, then, typed }) {
-  const inputs = h("fieldset", { class: "inputs" }, fields);
+  const inputs = h("fieldset", { class: "inputs", input: dropPlan }, fields);
   const review = h("div", { class: "review", tabindex: -1 });
+  const losses = lossChooser(plan);
+  const word = h("input", { name: "typed", autocomplete: "off" });
+  const wordField = h("label", {}, `Type ${typed} to confirm`, word);
   const problem = h("div", { role: "alert" });
-  const footer = h("footer");
-  const form = h("form", {}, h("div", { class: "body" }, inputs, review, problem), footer);
-  /** @type {Map<string, string>} */
-  const offered = new Map();
-  /** @type {Set<string>} */
-  const accepted = new Set();
-  /** @type {Answer | null} */
+  const [back, next] = [button("Back", showForm), h("button")];
+  const footer = h("footer", {}, button("Cancel", () => dialog.close()), back, next);
+  const form = h("form", { submit }, h("div", { class: "body" }, inputs, review, losses.root, wordField, problem), footer);
+  /** @type {{request: Order, terms: Record<string, string>} | null} What the plan on show was made for. */
   let reviewed = null;
-  let isBusy = false;
+  /** Only the answer to the latest question is shown. */
+  let asked = 0;
 
-  /** @param {Answer | null} answer */
-  function show(answer) {
-    reviewed = answer;
-    inputs.hidden = answer !== null;
-    for (const { kind, severity } of answer?.plan.findings ?? []) {
-      if (severity === "blocker" && kind in LOSSES) offered.set(...LOSSES[kind]);
-    }
-    const canBegin = answer !== null && ["planned", "plan-changed"].includes(answer.outcome);
-    const word = h("input", { name: "typed", required: true, pattern: typed?.replaceAll("-", "\\-") ?? "", autocomplete: "off" });
-    fill(
-      review,
-      answer && [planView(answer.plan), [...offered].map(loss)],
-      answer?.outcome === "nothing-to-do" && h("p", { class: "notice" }, "There is nothing to do."),
-      canBegin && typed && h("label", {}, `Type ${typed} to confirm`, word),
-    );
-    const kind = answer?.plan.steps.some((it) => it.action === "unjoin") || typed ? "danger" : "primary";
-    footer.replaceChildren(button("Cancel", () => dialog.close()));
-    if (answer && fields) footer.append(button("Back", () => show(null)));
-    if (!answer) footer.append(h("button", { class: "primary" }, "Show plan"));
-    else footer.append(h("button", { class: kind, disabled: !canBegin }, verb));
-    // Not the confirming button: a second Enter must not approve a plan unread.
-    (answer ? review : inputs.querySelector("input"))?.focus();
+  /**
+   * @param {string} tone
+   * @param {string} words
+   */
+  function say(tone, words) {
+    fill(problem, h("p", { class: `notice ${tone}` }, words));
+    if (tone === "bad") problem.scrollIntoView({ block: "nearest" });
+  }
+
+  function dropPlan() {
+    asked += 1;
+    reviewed = null;
+    fill(problem);
+  }
+
+  function showForm() {
+    dropPlan();
+    // A tick was for the workloads of the plan that it stood under.
+    losses.clear();
+    fill(review);
+    inputs.hidden = next.disabled = false;
+    back.hidden = wordField.hidden = true;
+    next.className = "primary";
+    next.textContent = "Show plan";
+    inputs.querySelector("input")?.focus();
   }
 
   /**
-   * @param {[string, string]} offer
-   * @returns {HTMLElement}
+   * @param {Answer} answer
+   * @param {Order} request
+   * @param {Record<string, string>} terms
    */
-  function loss([name, words]) {
-    const change = () => {
-      if (!accepted.delete(name)) accepted.add(name);
-      ask({ dryRun: "true" });
-    };
-    return h("label", { class: "check loss" }, h("input", { type: "checkbox", checked: accepted.has(name), change }), words);
+  function showPlan({ outcome, approval, plan }, request, terms) {
+    const canBegin = ["planned", "plan-changed"].includes(outcome);
+    reviewed = canBegin ? { request, terms: { ...terms, approval } } : null;
+    fill(problem);
+    fill(review, planView(plan), outcome === "nothing-to-do" && h("p", { class: "notice" }, "There is nothing to do."));
+    inputs.hidden = true;
+    back.hidden = !fields;
+    wordField.hidden = !(canBegin && typed);
+    next.className = typed || plan.steps.some((it) => it.action === "unjoin") ? "danger" : "primary";
+    next.textContent = verb;
+    next.disabled = !canBegin;
+    // Not the confirming button: a second Enter must not approve a plan unread.
+    if (!losses.root.contains(document.activeElement)) review.focus();
+    losses.show(plan.losses);
   }
 
-  /** @param {Record<string, string>} terms */
-  async function ask(terms) {
-    if (isBusy) return;
+  async function plan() {
+    dropPlan();
+    const own = asked;
+    // The plan on show is not the one for these ticks.
+    next.disabled = inputs.hidden;
     try {
-      const request = order(new FormData(form));
-      isBusy = true;
-      fill(problem, h("p", { class: "notice busy" }, terms.dryRun ? "Planning…" : "Beginning…"));
+      const [request, terms] = [order(new FormData(form)), losses.terms()];
+      say("busy", "Planning…");
       /** @type {Answer} */
-      const answer = await send(request, { ...terms, accept: [...accepted].join(",") });
-      fill(problem);
-      if (answer.outcome !== "begun") return show(answer);
-      dialog.close();
-      location.hash = then;
+      const answer = await send(request, { ...terms, dryRun: "true" });
+      if (own === asked) showPlan(answer, request, terms);
     } catch (error) {
-      if (error instanceof Refusal && error.body.plan) show(/** @type {Answer} */ (error.body));
-      fill(problem, h("p", { class: "notice bad" }, explain(error)));
-      problem.scrollIntoView({ block: "nearest" });
-    } finally {
-      isBusy = false;
+      if (own !== asked) return;
+      say("bad", explain(error));
+      next.className = "primary";
+      next.textContent = "Show plan";
+      next.disabled = false;
     }
   }
 
-  form.addEventListener("submit", (event) => {
+  /** @param {NonNullable<typeof reviewed>} approved */
+  async function begin({ request, terms }) {
+    say("busy", "Beginning…");
+    problem.scrollIntoView({ block: "nearest" });
+    try {
+      /** @type {Answer} */
+      const answer = await hold(dialog, send(request, terms));
+      if (answer.outcome !== "begun") return showPlan(answer, request, terms);
+      dialog.close();
+      location.hash = then;
+    } catch (error) {
+      word.value = "";
+      if (error instanceof Refusal && error.body.plan) showPlan(/** @type {Answer} */ (error.body), request, terms);
+      say("bad", explain(error));
+    }
+  }
+
+  /** @param {Event} event */
+  function submit(event) {
     event.preventDefault();
-    ask(reviewed ? { approval: reviewed.approval } : { dryRun: "true" });
-  });
+    if (!reviewed) return plan();
+    if (!typed || word.value.trim() === typed) return begin(reviewed);
+    say("bad", `That is not the name. To go on, type ${typed}.`);
+    word.focus();
+  }
+
   const dialog = open(title, form);
-  show(null);
-  if (!fields) ask({ dryRun: "true" });
+  showForm();
+  if (!fields) plan();
 }

@@ -41,6 +41,31 @@ export function count(number, noun) {
 }
 
 /**
+ * @param {string[]} names
+ * @returns {string}
+ */
+export function someOf(names) {
+  const MOST = 12;
+  return names.slice(0, MOST).join(", ") + (names.length > MOST ? ` and ${names.length - MOST} more` : "");
+}
+
+/**
+ * @template T
+ * @param {T[]} items
+ * @param {(item: T, at: number) => unknown} keyOf
+ * @returns {T[][]}
+ */
+export function groupBy(items, keyOf) {
+  /** @type {Map<unknown, T[]>} */
+  const groups = new Map();
+  items.forEach((item, at) => {
+    const key = keyOf(item, at);
+    if (!groups.get(key)?.push(item)) groups.set(key, [item]);
+  });
+  return [...groups.values()];
+}
+
+/**
  * In its largest unit.
  * @param {string | null} from
  * @param {string} until
@@ -106,16 +131,27 @@ export function card(title, body, aside = null) {
 }
 
 /**
+ * @param {Finding[]} alike Of one kind, and about one workload.
+ * @returns {HTMLElement}
+ */
+function findingRow(alike) {
+  const [{ severity, kind, object, message, loss }] = alike;
+  const subject = loss?.object ?? object;
+  const members = [...new Set(alike.map((it) => it.object))].filter((it) => !subject.endsWith(it));
+  const detail = [h("p", {}, message), members.length > 0 && h("small", {}, someOf(members))];
+  return h("li", {}, badge(severity), h("div", {}, h("strong", {}, subject), " ", h("small", {}, kind), detail));
+}
+
+/**
  * @param {Finding[]} all
  * @returns {Child}
  */
 export function findings(all) {
   const MOST = 200;
   const sorted = [...all].sort((a, b) => a.severity.localeCompare(b.severity));
-  const item = (/** @type {Finding} */ it) =>
-    h("li", {}, badge(it.severity), h("div", {}, h("strong", {}, it.object), " ", h("small", {}, it.kind), h("p", {}, it.message)));
-  const more = all.length > MOST && h("li", {}, `and ${all.length - MOST} more`);
-  return all.length > 0 && h("ul", { class: "findings" }, sorted.slice(0, MOST).map(item), more);
+  const groups = groupBy(sorted, (it, at) => (it.loss ? `${it.severity} ${it.kind} ${it.loss.object}` : at));
+  const more = groups.length > MOST && h("li", {}, `and ${groups.length - MOST} more`);
+  return all.length > 0 && h("ul", { class: "findings" }, groups.slice(0, MOST).map(findingRow), more);
 }
 
 /**

@@ -1,8 +1,7 @@
 // A plan, for the person who has to approve it.
 import { h } from "./dom.js";
-import { count, findings } from "./parts.js";
+import { count, findings, someOf } from "./parts.js";
 
-const NAMES_SHOWN = 12;
 /** Steps that only keep the books. */
 const UNSPOKEN = ["record", "supersede", "vacate", "soak", "retire", "forget"];
 /** The first of these steps that a machine takes names its row. */
@@ -36,16 +35,15 @@ function rows(plan) {
   }
   // In the order of events: what is new comes before what leaves.
   const ordered = [...alike.values()].sort((a, b) => Number(b.effect === "Add") - Number(a.effect === "Add"));
-  return ordered.map(({ effect, steps, names }) => {
-    const more = names.length > NAMES_SHOWN ? ` and ${names.length - NAMES_SHOWN} more` : "";
-    return h(
+  return ordered.map(({ effect, steps, names }) =>
+    h(
       "li",
       { class: effect.toLowerCase() },
       h("strong", {}, `${effect} ${count(names.length, "node")}`),
-      h("code", {}, names.slice(0, NAMES_SHOWN).join(", ") + more),
+      h("code", {}, someOf(names)),
       h("small", {}, steps),
-    );
-  });
+    ),
+  );
 }
 
 /**
@@ -69,13 +67,13 @@ export function planView(plan) {
     h("dd", {}, from !== null && `${shown(from)} → `, h("strong", {}, shown(to))),
   ];
   const drains = plan.steps.some((it) => it.action === "drain");
-  const isClean = drains && plan.findings.every((it) => ["awaiting-promotion", "size-owner"].includes(it.kind));
+  const isClean = drains && plan.losses.length === 0 && plan.findings.every((it) => ["awaiting-promotion", "size-owner"].includes(it.kind));
   return [
     h("h3", {}, "Plan"),
     lines.map((line) => line && h("p", {}, line)),
     fields.length > 0 && h("dl", { class: "fields" }, fields.map(field)),
     plan.steps.length > 0 ? h("ul", { class: "steps" }, rows(plan)) : h("p", { class: "quiet" }, "No node changes."),
-    (drains || plan.findings.length > 0) && h("h3", {}, "Forecast"),
+    (isClean || plan.findings.length > 0) && h("h3", {}, "Forecast"),
     isClean && h("p", { class: "notice good" }, "Clean: every pod has somewhere to go, and no budget is in the way."),
     findings(plan.findings),
   ];

@@ -1,7 +1,7 @@
 // Who asked for what, and how it went.
-import { explain, get, send } from "./api.js";
-import { open } from "./dialog.js";
+import { get } from "./api.js";
 import { fill, h } from "./dom.js";
+import { askFirst } from "./modal.js";
 import { badge, button, card, findings, span, table } from "./parts.js";
 
 /**
@@ -37,12 +37,13 @@ export function runsPage() {
 
 /** @param {string} id */
 function cancel(id) {
-  const words = "None of its steps starts any more. What it asked for stays recorded, and waits for a new approval.";
-  const problem = h("div", { role: "alert" });
-  const failed = (/** @type {unknown} */ error) => fill(problem, h("p", { class: "notice bad" }, explain(error)));
-  const confirm = () => send({ method: "POST", path: `runs/${id}/cancel` }).then(() => dialog.close(), failed);
-  const footer = h("footer", {}, button("Keep it", () => dialog.close()), button("Cancel run", confirm, { kind: "danger" }));
-  const dialog = open(`Cancel run ${id}`, h("form", {}, h("div", { class: "body" }, h("p", {}, words), problem), footer));
+  askFirst({
+    title: `Cancel run ${id}`,
+    words: "None of its steps starts any more. What it asked for stays recorded, and waits for a new approval.",
+    verb: "Cancel run",
+    busy: "Cancelling…",
+    order: { method: "POST", path: `runs/${id}/cancel` },
+  });
 }
 
 /**

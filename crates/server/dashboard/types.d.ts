@@ -26,7 +26,10 @@ interface Tile {
 }
 interface Side { revisions: string[]; nodeCount: number; podCount: number; nodes: Tile[] }
 interface Picture { old: Side; new: Side }
-interface Finding { severity: string; kind: string; object: string; message: string }
+interface Loss { kind: string; object: string }
+interface PlannedLoss extends Loss { acceptedBy: string | null }
+interface RememberedLoss extends Loss { by: string; at: string }
+interface Finding { severity: string; kind: string; object: string; message: string; loss?: Loss }
 interface Run {
   id: string; phase: string; atGate: boolean; command: string; caller: string; pools: string[];
   startedAt: string; finishedAt: string | null;
@@ -37,6 +40,7 @@ interface Plan {
   changes: { pool: string; action: string; fields: { field: string; from: unknown; to: unknown }[] }[];
   steps: { action: string; machine: string }[];
   findings: Finding[];
+  losses: PlannedLoss[];
   rolls: { summary: string }[];
   prices: { monthlyChange: number }[];
   runs: { playbook: string; hosts: string[]; reaches: string[] }[];

@@ -23,7 +23,10 @@ pub(crate) fn files() -> Router {
         "pool.js",
         "picture.js",
         "actions.js",
+        "modal.js",
         "dialog.js",
+        "losses.js",
+        "remembered.js",
         "plan.js",
         "runs.js",
         "doctor.js"

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::server::Http;
+use crate::server::{Http, Server, TOKEN};
 use crate::support::{Running, wait_until};
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
@@ -62,6 +62,59 @@ impl Browser {
         self.post("url", json!({"url": url})).unwrap();
     }
 
+    /// Signs in, and puts a line between the page and the server that can be made slow.
+    pub fn visit(&self, server: &Server) {
+        self.open(&format!("{}/#token={TOKEN}", server.url));
+        self.await_text("default-worker");
+        self.evaluate(
+            "(real => {
+                window.delayed = [];
+                window.fetch = async (address, options) => {
+                    const answer = await real(address, options);
+                    if (window.slow && address.includes(slow))
+                        await new Promise((pass, lose) => delayed.push({pass, lose}));
+                    return answer;
+                };
+            })(fetch)",
+        );
+    }
+
+    /// The server gets the requests that have this in their address, but the page gets no answer yet.
+    pub fn delay_answers(&self, part: &str) {
+        self.evaluate(&format!("window.slow = {part:?}"));
+    }
+
+    /// Once there are so many, and the oldest last.
+    #[track_caller]
+    pub fn pass_answers(&self, count: usize) {
+        self.await_value("delayed.length", json!(count));
+        self.evaluate(
+            "(async () => {
+                slow = null;
+                while (delayed.length) {
+                    delayed.pop().pass();
+                    await fetch('healthz');
+                }
+            })()",
+        );
+    }
+
+    #[track_caller]
+    pub fn lose_answer(&self) {
+        self.await_value("delayed.length", json!(1));
+        self.evaluate("slow = null, delayed.pop().lose(new TypeError('Failed to fetch'))");
+    }
+
+    #[track_caller]
+    pub fn await_value(&self, expression: &str, value: Value) {
+        wait_until(&format!("{expression} is {value}"), || self.evaluate(expression) == value);
+    }
+
+    #[track_caller]
+    pub fn await_no_dialog(&self) {
+        self.await_value("document.querySelectorAll('dialog').length", json!(0));
+    }
+
     pub fn evaluate(&self, expression: &str) -> Value {
         self.post("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
             .unwrap()
@@ -95,6 +148,17 @@ impl Browser {
         let input = format!("//input[@name='{name}']");
         self.act(&input, "clear", json!({}));
         self.act(&input, "value", json!({"text": text}));
+    }
+
+    /// As a person would, whether or not it takes clicks.
+    #[track_caller]
+    pub fn point_at(&self, button: &str) {
+        self.act(&format!("//dialog//button[.='{button}']"), "click", json!({}));
+    }
+
+    #[track_caller]
+    pub fn tick(&self, name: &str) {
+        self.act(&format!("//dialog//input[@name='{name}']"), "click", json!({}));
     }
 
     /// To whatever has the focus.

@@ -15,6 +15,7 @@ mod controller;
 mod dashboard;
 mod deputy;
 mod harmless;
+mod dashboard_dialogs;
 mod magnum;
 mod repair;
 mod server;

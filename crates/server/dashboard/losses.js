@@ -1,0 +1,126 @@
+// What a plan would lose: a tick for each kind that is still to be accepted, and what is accepted already.
+import { fill, h } from "./dom.js";
+import { groupBy, someOf } from "./parts.js";
+
+/**
+ * The gentlest come first. Each has the flag by which the findings speak of it.
+ * @type {Record<string, {words: string, flag: string}>}
+ */
+const KINDS = {
+  waitForBudgets: { words: "Wait for disruption budgets", flag: "--wait-for-budgets" },
+  deleteEmptyDirData: { words: "Lose what is in emptyDir volumes", flag: "--delete-emptydir-data" },
+  interruptJobs: { words: "Interrupt Jobs that cannot be retried", flag: "--interrupt-jobs" },
+  deleteBarePods: { words: "Lose pods that no controller makes again", flag: "--delete-bare-pods" },
+  ignoreDoNotEvict: { words: "Evict pods that ask to stay", flag: "--ignore-do-not-evict" },
+  allowPendingPods: { words: "Leave pods pending", flag: "--allow-pending-pods" },
+  ignoreBudgets: { words: "Break disruption budgets", flag: "--ignore-budgets" },
+  deleteLocalVolumes: { words: "Lose data that is stored on the machines", flag: "--delete-local-volumes" },
+};
+
+/** @type {Record<string, string>} */
+const GROUNDS = {
+  roll: "Accepted for this roll",
+  pool: "Accepted by the pool's drain settings",
+  cluster: "Remembered for the cluster",
+};
+
+/**
+ * @param {string} kind
+ * @returns {string}
+ */
+export function lossInWords(kind) {
+  return KINDS[kind]?.words ?? kind;
+}
+
+/**
+ * @param {PlannedLoss[]} losses
+ * @returns {HTMLElement[]}
+ */
+function acceptedAlready(losses) {
+  return groupBy(losses, (it) => `${it.acceptedBy} ${it.kind}`).map((alike) => {
+    const [{ kind, acceptedBy }] = alike;
+    const objects = someOf(alike.map((it) => it.object));
+    return h("p", { class: "accepted" }, `${GROUNDS[acceptedBy ?? ""]}: `, h("strong", {}, lossInWords(kind)), h("small", {}, objects));
+  });
+}
+
+/**
+ * @param {() => unknown} onChange
+ * @returns {{root: HTMLElement, show(losses: PlannedLoss[]): void, clear(): void, terms(): Record<string, string>}}
+ */
+export function lossChooser(onChange) {
+  // In a form, Enter on a tick would confirm the plan without it.
+  const keydown = (/** @type {Event} */ event) => event instanceof KeyboardEvent && event.key === "Enter" && event.preventDefault();
+  const root = h("div", { class: "losses", keydown });
+  /** @type {Set<string>} */
+  const ticked = new Set();
+  let remember = false;
+  /** @type {PlannedLoss[]} */
+  let listed = [];
+
+  /**
+   * @param {string} name
+   * @param {boolean} checked
+   * @param {() => unknown} toggle
+   * @returns {HTMLElement}
+   */
+  function box(name, checked, toggle) {
+    const change = () => {
+      toggle();
+      remember &&= ticked.size > 0;
+      show(listed);
+      onChange();
+    };
+    return h("input", { type: "checkbox", name, checked, change });
+  }
+
+  /**
+   * @param {string} kind
+   * @param {PlannedLoss[]} open
+   * @returns {HTMLElement}
+   */
+  function offer(kind, open) {
+    // All of them: a tick accepts no loss that was not shown.
+    const objects = open.filter((it) => it.kind === kind).map((it) => it.object).join(", ");
+    const toggle = () => ticked.delete(kind) || ticked.add(kind);
+    const words = h("span", {}, h("strong", {}, lossInWords(kind)), " ", h("code", {}, KINDS[kind]?.flag), h("small", {}, objects || "This plan has no need of it."));
+    return h("label", { class: kind === "waitForBudgets" ? "check" : "check loss" }, box(kind, ticked.has(kind), toggle), words);
+  }
+
+  /** @returns {HTMLElement} */
+  function rememberOffer() {
+    const reach = "In any pool, autoscaling and repair too, for just what is named above. Withdraw it under Losses.";
+    const words = h("span", {}, h("strong", {}, "Remember this for later changes"), h("small", {}, reach));
+    return h("label", { class: "check" }, box("remember", remember, () => (remember = !remember)), words);
+  }
+
+  /** @param {PlannedLoss[]} losses */
+  function show(losses) {
+    listed = losses;
+    const isOpen = (/** @type {PlannedLoss} */ it) => [null, "command"].includes(it.acceptedBy);
+    const open = losses.filter(isOpen);
+    // One that is ticked stays, so that it can be unticked.
+    const needed = new Set([...open.map((it) => it.kind), ...ticked]);
+    const kinds = [...new Set([...Object.keys(KINDS), ...needed])].filter((it) => needed.has(it));
+    const isUnsettled = open.some((it) => it.kind !== "waitForBudgets" && !ticked.has(it.kind));
+    const focused = root.contains(document.activeElement) && document.activeElement?.getAttribute("name");
+    fill(
+      root,
+      losses.length + kinds.length > 0 && h("h3", {}, "Losses"),
+      acceptedAlready(losses.filter((it) => !isOpen(it))),
+      kinds.map((kind) => offer(kind, open)),
+      ticked.size > 0 && rememberOffer(),
+      isUnsettled && h("p", { class: "quiet" }, "No drain goes past a loss that is not accepted."),
+    );
+    if (focused) [...root.querySelectorAll("input")].find((it) => it.name === focused)?.focus({ preventScroll: true });
+  }
+
+  function clear() {
+    ticked.clear();
+    remember = false;
+    show([]);
+  }
+
+  const terms = () => ({ accept: [...ticked].join(","), ...(remember && { remember: "true" }) });
+  return { root, show, clear, terms };
+}
