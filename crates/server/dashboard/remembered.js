@@ -29,7 +29,7 @@ export function lossesPage() {
       h("strong", {}, it.object),
       lossInWords(it.kind),
       it.by,
-      `${span(it.at, now)} ago`,
+      it.at && `${span(it.at, now)} ago`,
       mayChange && button("Withdraw", () => withdraw(it), { about: it.object }),
     ]);
     const none = "None is remembered. When you accept a loss in a plan, you can tick “Remember” too.";

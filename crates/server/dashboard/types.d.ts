@@ -28,7 +28,7 @@ interface Side { revisions: string[]; nodeCount: number; podCount: number; nodes
 interface Picture { old: Side; new: Side }
 interface Loss { kind: string; object: string }
 interface PlannedLoss extends Loss { acceptedBy: string | null }
-interface RememberedLoss extends Loss { by: string; at: string }
+interface RememberedLoss extends Loss { by: string; at: string | null }
 interface Finding { severity: string; kind: string; object: string; message: string; loss?: Loss }
 interface Run {
   id: string; phase: string; atGate: boolean; command: string; caller: string; pools: string[];

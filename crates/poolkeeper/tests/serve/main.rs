@@ -16,6 +16,7 @@ mod dashboard;
 mod deputy;
 mod harmless;
 mod dashboard_dialogs;
+mod dashboard_losses;
 mod magnum;
 mod repair;
 mod server;

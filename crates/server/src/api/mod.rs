@@ -2,11 +2,12 @@
 
 mod changes;
 mod listings;
+mod losses;
 mod pods;
 mod runs;
 
 use axum::http::Method;
-use poolkeeper_cluster::RunView;
+use poolkeeper_cluster::{Remembered, RunView};
 use poolkeeper_model::{PoolEdit, RollRequest, Steering};
 use poolkeeper_planner::views::PoolView;
 use serde_json::Value;
@@ -49,6 +50,8 @@ fn readings() -> Vec<Route> {
             .gives::<Vec<ProviderFlavors>>("Each provider's flavors"),
         Route::new(Method::GET, at("doctor"), READ_MACHINES, listings::doctor)
             .gives::<Value>("The report of `poolkeeper doctor`, which may be a minute old"),
+        Route::new(Method::GET, at("losses"), READ_POOLS, losses::list)
+            .gives::<Vec<Remembered>>("The losses that are remembered for the cluster"),
         Route::new(Method::GET, at("runs"), READ_RUNS, runs::list)
             .gives::<Vec<RunView>>("The recent runs, newest first"),
         Route::new(Method::GET, at("runs/{run}"), READ_RUNS, runs::show)
@@ -101,6 +104,10 @@ fn changes() -> Vec<Route> {
         ),
     ];
     let planned = planned.map(|(route, summary)| route.asks::<Terms>().gives::<Answer>(summary));
-    let cancel = Route::new(Method::POST, at("runs/{run}/cancel"), UPDATE_RUN, runs::cancel);
-    planned.into_iter().chain([cancel.gives::<RunView>("Withdraw a run's approval")]).collect()
+    let cancel = Route::new(Method::POST, at("runs/{run}/cancel"), UPDATE_RUN, runs::cancel)
+        .gives::<RunView>("Withdraw a run's approval");
+    let withdraw = Route::new(Method::DELETE, at("losses"), UPDATE_POOL, losses::withdraw)
+        .asks::<losses::Withdrawal>()
+        .gives::<Vec<Remembered>>("Withdraw remembered losses, and list those that were");
+    planned.into_iter().chain([cancel, withdraw]).collect()
 }
