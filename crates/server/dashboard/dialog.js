@@ -26,7 +26,9 @@ export function propose({ title, verb, fields, order, then, typed }) {
   const problem = h("div", { role: "alert" });
   const [back, next] = [button("Back", showForm), h("button")];
   const footer = h("footer", {}, button("Cancel", () => dialog.close()), back, next);
-  const form = h("form", { submit }, h("div", { class: "body" }, inputs, review, losses.root, wordField, problem), footer);
+  // What has to be decided stays in sight, however long the plan is.
+  const decision = h("div", { class: "body decision" }, losses.root, wordField, problem);
+  const form = h("form", { submit }, h("div", { class: "body" }, inputs, review), decision, footer);
   /** @type {{request: Order, terms: Record<string, string>} | null} What the plan on show was made for. */
   let reviewed = null;
   /** Only the answer to the latest question is shown. */
@@ -38,7 +40,7 @@ export function propose({ title, verb, fields, order, then, typed }) {
    */
   function say(tone, words) {
     fill(problem, h("p", { class: `notice ${tone}` }, words));
-    if (tone === "bad") problem.scrollIntoView({ block: "nearest" });
+    problem.scrollIntoView({ block: "nearest" });
   }
 
   function dropPlan() {
@@ -76,7 +78,7 @@ export function propose({ title, verb, fields, order, then, typed }) {
     next.textContent = verb;
     next.disabled = !canBegin;
     // Not the confirming button: a second Enter must not approve a plan unread.
-    if (!losses.root.contains(document.activeElement)) review.focus();
+    if (!losses.root.contains(document.activeElement)) review.focus({ preventScroll: true });
     losses.show(plan.losses);
   }
 
@@ -103,7 +105,6 @@ export function propose({ title, verb, fields, order, then, typed }) {
   /** @param {NonNullable<typeof reviewed>} approved */
   async function begin({ request, terms }) {
     say("busy", "Beginning…");
-    problem.scrollIntoView({ block: "nearest" });
     try {
       /** @type {Answer} */
       const answer = await hold(dialog, send(request, terms));

@@ -89,7 +89,7 @@ export function lossChooser(onChange) {
 
   /** @returns {HTMLElement} */
   function rememberOffer() {
-    const reach = "In any pool, autoscaling and repair too, for just what is named above. Withdraw it under Losses.";
+    const reach = "For just what is ticked and named, in any pool, until you withdraw it under Losses.";
     const words = h("span", {}, h("strong", {}, "Remember this for later changes"), h("small", {}, reach));
     return h("label", { class: "check" }, box("remember", remember, () => (remember = !remember)), words);
   }

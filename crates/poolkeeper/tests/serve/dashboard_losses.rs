@@ -114,6 +114,9 @@ fn a_rollback_asks_only_about_what_is_new(browser: &Browser, sandbox: &Sandbox, 
         "Accepted for this roll: Lose what is in emptyDir volumes\nDeployment default/cache",
     );
     browser.photograph("losses-rollback");
+    let is_in_sight = "(({x, y}) => document.elementFromPoint(x + 5, y + 5)?.type == 'checkbox')
+        (document.querySelector('.losses input').getBoundingClientRect())";
+    assert_eq!(browser.evaluate(is_in_sight), true);
     browser.tick(SCRATCH);
     confirm(browser, "Roll back");
     server.await_size("web", 1);
@@ -167,6 +170,15 @@ fn a_replacement_remembers_its_loss(browser: &Browser, sandbox: &Sandbox, server
     );
     browser.tick(SCRATCH);
     browser.tick("remember");
+
+    // The ticks were for a plan that did not name this one.
+    browser.await_value("document.querySelector('dialog .danger').disabled", json!(false));
+    add_scratch_workload(sandbox, "search", 1);
+    browser.click("Replace node");
+    browser.await_text("the plan has changed");
+    browser.await_text("Deployment default/queue, Deployment default/search");
+    browser.photograph("losses-changed");
+    assert_eq!(server.get("losses").as_array().unwrap().len(), 1);
     confirm(browser, "Replace node");
     server.await_size("web", 1);
 }
@@ -198,12 +210,13 @@ fn a_remembered_loss_is_listed_and_withdrawn(
     browser.photograph("losses-remembered");
     browser.click("Withdraw Deployment default/cache");
     confirm(browser, "Withdraw");
-    browser.await_value("document.querySelectorAll('tbody tr').length", json!(1));
-    assert_eq!(withdraw("all=true").is(200), json!([listed[1]]));
+    browser.await_value("document.querySelectorAll('tbody tr').length", json!(2));
+    assert_eq!(withdraw("all=true").is(200), json!([listed[1], listed[2]]));
     browser.await_text("None is remembered");
 
     browser.click("Pools");
     browser.click("web");
     replace_the_node(browser, sandbox);
-    await_offers(browser, json!([[SCRATCH, "Deployment default/cache, Deployment default/queue"]]));
+    let all = "Deployment default/cache, Deployment default/queue, Deployment default/search";
+    await_offers(browser, json!([[SCRATCH, all]]));
 }
