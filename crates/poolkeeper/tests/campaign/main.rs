@@ -45,7 +45,12 @@ fn the_promises_hold_through_every_history() {
         for seed in seeds.take_while(|seed| *seed < first + count && !is_over()) {
             let mut stage = kept.take().filter(Stage::is_fit).unwrap_or_else(Stage::set);
             let began = Instant::now();
-            if catch_unwind(AssertUnwindSafe(|| stage.play(seed))).is_err() {
+            let outcome = catch_unwind(AssertUnwindSafe(|| stage.play(seed)));
+            if let Some(folder) = std::env::var_os("POOLKEEPER_DIARIES") {
+                let file = std::path::Path::new(&folder).join(format!("{seed}.txt"));
+                std::fs::write(file, stage.account()).unwrap();
+            }
+            if outcome.is_err() {
                 if CALLED_OFF.fetch_or(stops_at_failure, Ordering::Relaxed) {
                     return;
                 }

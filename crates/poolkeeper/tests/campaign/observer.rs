@@ -23,7 +23,7 @@ pub struct Observer {
 pub struct Ledger {
     pub breaches: Vec<String>,
     /// What was done, in order, for the account of a failure.
-    pub diary: Vec<String>,
+    pub diary: Vec<(Instant, String)>,
     /// Requests that would change something.
     pub writes: u64,
     pub secrets: Vec<String>,
@@ -58,6 +58,10 @@ impl Ledger {
         *self.tally.entry(what.into()).or_default() += 1;
     }
 
+    pub fn tell(&mut self, line: String) {
+        self.diary.push((Instant::now(), line));
+    }
+
     pub fn must(&mut self, holds: bool, promise: u8, otherwise: impl FnOnce() -> String) {
         self.breaches.extend((!holds).then(|| format!("promise {promise}: {}", otherwise())));
     }
@@ -81,7 +85,7 @@ impl Ledger {
         self.must(actor != Actor::Reader, 1, || format!("a command that only reads sent {line}"));
         let is_bystander = machine.starts_with(BYSTANDERS);
         self.must(!is_bystander, 7, || format!("no command was about that pool: {line}"));
-        self.diary.push(format!("    {actor:?}: {line:.260}"));
+        self.tell(format!("    {actor:?}: {line:.260}"));
     }
 }
 

@@ -164,7 +164,7 @@ impl Stage {
     }
 
     pub fn tell(&self, line: String) {
-        self.observer.ledger().diary.push(line);
+        self.observer.ledger().tell(line);
     }
 
     pub fn command(&self, actor: Actor, line: &str) -> Command {
@@ -182,7 +182,9 @@ impl Stage {
 
     /// Waits for the actor's command, if it has one.
     pub fn finish(&mut self, actor: Actor) {
-        self.outputs.extend(self.running.remove(&actor).map(Running::wait));
+        let Some(output) = self.running.remove(&actor).map(Running::wait) else { return };
+        self.tell(format!("{actor:?} has exited {}.", output.status));
+        self.outputs.push(output);
     }
 
     /// As the first operator.
@@ -205,8 +207,10 @@ impl Stage {
         let outputs = self.outputs.iter().map(ToString::to_string);
         let unfinished =
             self.running.iter().map(|(actor, it)| format!("{actor:?} so far:\n{}", it.said()));
-        let parts =
-            outputs.chain(unfinished).chain(ledger.diary.iter().chain(&ledger.breaches).cloned());
+        let diary = ledger.diary.iter().map(|(at, line)| {
+            format!("{:6.1} {line}", at.duration_since(ledger.diary[0].0).as_secs_f32())
+        });
+        let parts = outputs.chain(unfinished).chain(diary).chain(ledger.breaches.iter().cloned());
         parts.collect::<Vec<_>>().join("\n")
     }
 }
