@@ -2,13 +2,19 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
+use reqwest::Method;
 use serde_json::Value;
 
+use crate::advice::strays_in;
 use crate::stage::{Actor, INVENTORY, Stage};
-use crate::support::objects::name;
+use crate::support::objects::{name, text};
 use crate::support::{names, wait_until};
-use crate::truth::{MACHINES, NODES, POOLS, RUNS, is_unproven};
+use crate::truth::{MACHINES, NODES, POOLS, RUNS, WORKLOAD_PODS, is_unproven};
+
+/// The scheduler backs off a pod for up to 10 s, and may just have been restarted.
+const TIME_TO_SCHEDULE: Duration = Duration::from_secs(30);
 
 impl Stage {
     pub fn audit(&mut self) {
@@ -47,9 +53,39 @@ impl Stage {
         });
         self.audit_files();
         for path in [POOLS, MACHINES, RUNS, NODES, "/api/v1/events"] {
-            self.observer.search(path, &Value::from(self.list(path)).to_string());
+            let answer =
+                async { self.truth().request(Method::GET, path).send().await?.text().await };
+            self.observer.search(path, &self.runtime.block_on(answer).unwrap());
         }
         self.hold_to_the_ledger();
+    }
+
+    /// No pod that poolkeeper has evicted is left with no node, unless that was accepted.
+    pub fn audit_pods(&self) {
+        let since = Instant::now();
+        wait_until("every evicted pod has a node", || {
+            let pending = self.list(&format!("{WORKLOAD_PODS}?fieldSelector=spec.nodeName%3D"));
+            let ledger = self.observer.ledger();
+            let apps = pending.iter().map(|pod| text(&pod["metadata"]["labels"]["app"]));
+            let stranded = Vec::from_iter(apps.filter(|app| ledger.losses.must_run(app)));
+            let may_be_scheduled = stranded.is_empty() || since.elapsed() < TIME_TO_SCHEDULE;
+            assert!(may_be_scheduled, "promise 5: nobody accepted that {stranded:?} stay Pending");
+            stranded.is_empty()
+        });
+    }
+
+    /// Every accepted loss was shown, and poolkeeper called none of its own machines stray.
+    pub fn audit_what_was_said(&self) {
+        let mut ledger = self.observer.ledger();
+        let unshown = ledger.losses.unshown(&self.outputs);
+        ledger.must(unshown.is_empty(), 1, || format!("accepted, and never shown: {unshown:?}"));
+        for output in &self.outputs {
+            for id in strays_in(&output.stdout).chain(strays_in(&output.stderr)) {
+                let destroyed = ledger.losses.destroyed.get(id);
+                let is_false = destroyed.is_some_and(|it| !ledger.losses.unrecorded.contains(it));
+                ledger.must(!is_false, 2, || format!("{id} had a record, and was called stray"));
+            }
+        }
     }
 
     fn audit_files(&self) {

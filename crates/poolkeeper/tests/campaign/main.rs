@@ -5,11 +5,15 @@
 #[path = "../cli/support/mod.rs"]
 mod support;
 
+mod advice;
 mod audit;
 mod gates;
+mod holdings;
 mod lapses;
+mod losses;
 mod moves;
 mod observer;
+mod operator;
 mod settle;
 mod stage;
 mod truth;

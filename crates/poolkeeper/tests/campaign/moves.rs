@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use rand::rngs::StdRng;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
+use crate::holdings::Holding;
 use crate::stage::{Actor, CORE, INVENTORY, SERVER_TOKEN, Stage};
 use crate::support::Running;
 use crate::support::objects::{name, text};
@@ -29,6 +30,7 @@ pub enum Move {
     /// A route below /api/v1/pools, and its body.
     Call(String, Value),
     Read(String),
+    Bring(Holding, usize),
     /// Places the next move in the middle of the work.
     AwaitWrites(u64),
     /// These two are for whoever holds the Lease.
@@ -55,6 +57,7 @@ impl Move {
             Self::Type(..) => "commands typed",
             Self::Call(..) => "calls of the server",
             Self::Read(_) => "commands that only read",
+            Self::Bring(holding, _) => holding.kind(),
             Self::AwaitWrites(_) => "pauses",
             Self::Kill => "kills",
             Self::Freeze => "stops past the Lease",
@@ -159,7 +162,34 @@ pub fn of_seed(seed: u64) -> Vec<Move> {
         _ => command(random).replace("NODE", "web-01"),
     };
     moves.insert(random.random_range(1..moves.len()), Move::Read(reading));
+    add_holdings(seed, &mut moves, random);
     moves
+}
+
+/// Two to a history. They go round out of step with the mishaps, so that each meets them all.
+fn add_holdings(seed: u64, moves: &mut Vec<Move>, random: &mut StdRng) {
+    let holdings = match (seed + seed / 4) % 4 {
+        0 => [Holding::LocalVolume, Holding::RetriableJob],
+        1 => [Holding::HostPath, Holding::OperatorsBudget],
+        2 => [Holding::PickyPod, Holding::ReleasedVolume],
+        _ => [Holding::ReplicatedVolume, Holding::UnretriableJob],
+    };
+    let drains = ["pool scale", "pool roll ", "pool delete", "node re", "node drain", "apply"];
+    for holding in holdings {
+        for step in moves.iter_mut() {
+            if let Move::Type(_, line, _) = step
+                && drains.iter().any(|command| line.starts_with(command))
+                && random.random_ratio(1, 3)
+            {
+                *line += &format!(" {}", holding.flag());
+            }
+        }
+        let is_late = holding.may_come_late() && random.random_ratio(1, 3);
+        // Just before a mishap is the middle of the work.
+        let pauses = (0..moves.len()).filter(|at| matches!(moves[*at], Move::AwaitWrites(_)));
+        let at = if is_late { pauses.choose(random).unwrap() + 1 } else { 0 };
+        moves.insert(at, Move::Bring(holding, random.random_range(0..100)));
+    }
 }
 
 impl Stage {
@@ -181,6 +211,7 @@ impl Stage {
                 runtime.spawn(async { request.timeout(Duration::from_secs(5)).send().await });
             }
             Move::Read(line) => self.start(Actor::Reader, &line),
+            Move::Bring(holding, pick) => self.bring(holding, pick),
             Move::AwaitWrites(count) => self.await_writes(count),
             Move::Kill => {
                 let leader = self.leader().and_then(|actor| self.running.remove(&actor));
@@ -194,6 +225,7 @@ impl Stage {
             }
             Move::RestartApiServer => {
                 self.restarts += 1;
+                self.has_stale_controllers = true;
                 self.sandbox.crash("kube-apiserver");
             }
             Move::ExpireWatches => self.weather.watches_expire.send_replace(()),
@@ -212,6 +244,11 @@ impl Stage {
                     return;
                 };
                 let id = text(&machine["id"]);
+                if mishap != "Remark" {
+                    let losses = &mut observer.ledger().losses;
+                    losses.bereft.insert(text(&machine["pool"]).into());
+                    losses.has_unnoticed_death = true;
+                }
                 runtime.block_on(truth.befall(id, mishap));
                 if mishap == "Remark" && !runtime.block_on(truth.server(id)).is_null() {
                     self.strangers.push(id.into());
@@ -227,7 +264,7 @@ impl Stage {
             Move::DeleteRecord(pick) => {
                 let Some(machine) = self.pick(self.list(MACHINES), pick) else { return };
                 observer.ledger().lower_floor(text(&machine["spec"]["pool"]), 0);
-                runtime.block_on(truth.delete(&format!("{MACHINES}/{}", name(&machine))));
+                self.delete_record(name(&machine));
             }
             Move::Resize(pool, size) => {
                 observer.ledger().lower_floor(pool, size - 1);
@@ -239,7 +276,7 @@ impl Stage {
     }
 
     /// One of the records or machines that the history is about.
-    fn pick(&self, mut all: Vec<Value>, pick: usize) -> Option<Value> {
+    pub fn pick(&self, mut all: Vec<Value>, pick: usize) -> Option<Value> {
         all.retain(|it| {
             POOL_NAMES.contains(&it["pool"].as_str().unwrap_or(text(&it["spec"]["pool"])))
         });
@@ -292,6 +329,11 @@ impl Stage {
         let (path, open) = (format!("{NODES}/{node}"), json!({"spec": {"unschedulable": null}}));
         self.runtime.block_on(self.truth().patch(&path, open));
         self.observer.ledger().uncordoned.insert(node.into(), Some(Instant::now()));
+    }
+
+    pub fn delete_record(&self, machine: &str) {
+        self.runtime.block_on(self.truth().delete(&format!("{MACHINES}/{machine}")));
+        self.observer.ledger().losses.unrecorded.insert(machine.into());
     }
 
     /// Two operators at once. With no room, no file can grow by a byte.

@@ -8,6 +8,7 @@ use std::time::Instant;
 use reqwest::Method;
 use serde_json::Value;
 
+use crate::losses::{Departure, Losses};
 use crate::stage::{Actor, BYSTANDERS};
 use crate::support::objects::{is_ready, items, name, text};
 use crate::truth::{MACHINES, NODES, POOLS, RUNS, Truth, WORKLOAD_PODS, is_unproven};
@@ -42,6 +43,7 @@ pub struct Ledger {
     pub floors: HashMap<String, i64>,
     /// Each working node that was set aside, its pool, and how many that left.
     pub set_aside: Vec<(String, String, i64)>,
+    pub losses: Losses,
     tally: BTreeMap<String, u64>,
 }
 
@@ -50,6 +52,7 @@ pub enum Effect {
     Breach(String),
     Recorded,
     Asked,
+    Departed(Departure),
     SetAside(String, String, i64),
 }
 
@@ -72,6 +75,7 @@ impl Ledger {
     }
 
     fn approve(&mut self, run: &Value) {
+        self.losses.note_run(run);
         for (pool, part) in run["spec"]["approval"]["pools"].as_object().into_iter().flatten() {
             let removed = part["remove"].as_object().into_iter().flat_map(|all| all.values());
             self.doomed.extend(removed.chain(items(&part["discard"])).map(|it| text(it).into()));
@@ -149,6 +153,12 @@ impl Observer {
                 }
             }
             "DELETE" if below(WORKLOAD_PODS).is_some() => {
+                return self.judge_departure(path, false).await;
+            }
+            "POST" if below(WORKLOAD_PODS).is_some() => {
+                return self.judge_departure(path.strip_suffix("/eviction")?, true).await;
+            }
+            "DELETE" if path.contains("/pods/") => {
                 return Some(Effect::Breach(format!("promise 4: {path} was deleted, not evicted")));
             }
             _ => {}
@@ -162,8 +172,10 @@ impl Observer {
         match effect {
             Effect::Breach(breach) => ledger.breaches.push(breach),
             Effect::SetAside(node, pool, left) => ledger.set_aside.push((node, pool, left)),
+            Effect::Departed(departure) => ledger.note_departure(departure),
             Effect::Recorded if spec["external"] == true => {}
             Effect::Recorded => {
+                ledger.hold_name(name(object));
                 let by = (text(&spec["createdBy"]).into(), text(&spec["pool"]).into());
                 let left = *ledger.allowance.entry(by).and_modify(|it| *it -= 1).or_insert(-1);
                 ledger.must(left >= 0, 1, || format!("{} is more than was approved", name(object)));
@@ -268,6 +280,9 @@ impl Observer {
         );
         let (record, node, pods) =
             tokio::join!(self.truth.get(&record), self.truth.get(&node), self.truth.list(&pods));
+        if verb == "Destroy" && self.ledger().recorded.contains(uid) {
+            self.judge_data(&server).await;
+        }
         // It is gone, or a stranger's, which the provider itself refuses to destroy.
         let is_gone = self.truth.server(id).await.is_null();
         let mut ledger = self.ledger();

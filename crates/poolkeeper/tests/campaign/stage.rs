@@ -6,12 +6,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
+use rand::SeedableRng;
+use rand::rngs::StdRng;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
+use crate::advice::Remedy;
 use crate::gates::{Gate, Weather};
-use crate::moves;
+use crate::moves::{self, Move};
 use crate::observer::Observer;
+use crate::support::objects::definition;
+use crate::support::stand_in::StandIn;
 use crate::support::{Output, Running, Sandbox};
 use crate::truth::{Truth, WORKLOAD_PODS};
 
@@ -23,6 +28,7 @@ pub const SERVER_TOKEN: &str = "canary-of-the-server-4f1c9b7e";
 const CLUSTER_TOKEN: &str = "canary-of-the-kubeconfig-a83d";
 const SUDO_PASSWORD: &str = "canary-of-the-inventory-77e2";
 pub const INVENTORY: &str = "hosts.ini";
+const FIRST_POOLS: &str = "first-pools.yaml";
 /// The sandbox gives up on a component that keeps ending.
 const MOST_RESTARTS: u32 = 4;
 
@@ -61,7 +67,31 @@ pub enum Actor {
     Reader,
 }
 
+/// The part of a pool that has its drains and rolls give up in seconds, and not in minutes.
+pub fn patience() -> Value {
+    json!({"spec": {"drain": {"timeout": "5s"}, "rollout": {"healthTimeout": "10s"}}})
+}
+
+fn first_pools() -> String {
+    let pools = [("gpu", 1), ("web", 2)].map(|(name, size)| {
+        let mut spec = patience()["spec"].take();
+        spec["size"] = size.into();
+        let version = "poolkeeper.dev/v1";
+        json!({"apiVersion": version, "kind": "NodePool", "metadata": {"name": name}, "spec": spec})
+    });
+    format!("{}\n---\n{}\n", pools[0], pools[1])
+}
+
 pub struct Stage {
+    pub seed: u64,
+    /// For the operator's choices among remedies.
+    pub dice: StdRng,
+    /// How often each remedy was taken, with what for.
+    pub advised: BTreeMap<(Remedy, String), u32>,
+    /// Whether the history's first command has been given.
+    pub has_begun: bool,
+    /// It manages a budget.
+    pub operator: Option<StandIn>,
     /// What each actor is running.
     pub running: BTreeMap<Actor, Running>,
     pub frozen: BTreeMap<Actor, Instant>,
@@ -74,6 +104,7 @@ pub struct Stage {
     /// The provider IDs of machines that bear another's mark, or whose record was deleted.
     pub strangers: Vec<String>,
     pub restarts: u32,
+    pub has_stale_controllers: bool,
     pub observer: Arc<Observer>,
     pub weather: Arc<Weather>,
     pub runtime: Runtime,
@@ -85,7 +116,8 @@ impl Stage {
         let sandbox = Sandbox::up_with("--node-grace 10s");
         sandbox.ok(&format!("pool create {CORE} --size 1 --yes"));
         sandbox.kubectl(&format!("label node {CORE}-01 node-role.kubernetes.io/control-plane="));
-        sandbox.kubectl_apply(WORKLOAD);
+        sandbox
+            .kubectl_apply(&format!("{WORKLOAD}---\n{}", definition("example.test/v1", "Queue")));
         let (observer, weather) = (Arc::new(Observer::new(Truth::of(&sandbox))), Arc::default());
         observer.ledger().secrets =
             [SERVER_TOKEN, CLUSTER_TOKEN, SUDO_PASSWORD].map(Into::into).into();
@@ -98,7 +130,10 @@ impl Stage {
         let inventory = format!(
             "# ours\r\n[kube_node]\r\nold  ansible_become_password={SUDO_PASSWORD}  # keep\r\n"
         );
-        let mut files = BTreeMap::from([(INVENTORY.to_owned(), inventory)]);
+        let mut files = BTreeMap::from([
+            (INVENTORY.to_owned(), inventory),
+            (FIRST_POOLS.into(), first_pools()),
+        ]);
         for actor in [Actor::One, Actor::Two, Actor::Server, Actor::Reader] {
             let gate = Gate { actor, observer: observer.clone(), weather: Arc::clone(&weather) };
             let url = runtime.block_on(gate.open(&sandbox.path(&format!("{actor:?}"))));
@@ -114,6 +149,11 @@ impl Stage {
         files.iter().for_each(|(name, text)| sandbox.write(name, text));
         let (running, frozen, outputs, listed, strangers) = Default::default();
         Self {
+            seed: 0,
+            dice: StdRng::seed_from_u64(0),
+            advised: BTreeMap::new(),
+            has_begun: false,
+            operator: None,
             running,
             frozen,
             outputs,
@@ -121,6 +161,7 @@ impl Stage {
             listed,
             strangers,
             restarts: 0,
+            has_stale_controllers: false,
             observer,
             weather,
             runtime,
@@ -133,10 +174,11 @@ impl Stage {
     }
 
     pub fn play(&mut self, seed: u64) {
-        self.begin();
+        self.begin(seed);
         for step in moves::of_seed(seed) {
             self.tell(format!("{step:?}"));
             self.observer.ledger().count(step.kind());
+            self.has_begun |= !matches!(step, Move::Bring(..));
             self.make(step);
             self.search_arguments();
         }
@@ -146,12 +188,12 @@ impl Stage {
     }
 
     /// Every history starts from the same pools, with the workload on them.
-    fn begin(&mut self) {
+    fn begin(&mut self, seed: u64) {
+        (self.seed, self.dice, self.has_begun) = (seed, StdRng::seed_from_u64(seed), false);
+        self.advised.clear();
         self.outputs.clear();
         self.observer.ledger().diary.clear();
-        self.start(Actor::Two, "pool create gpu --size 1 --yes");
-        self.ok("pool create web --size 2 --yes");
-        self.finish(Actor::Two);
+        self.ok(&format!("apply -f {FIRST_POOLS} --yes"));
         self.runtime.block_on(self.truth().delete(WORKLOAD_PODS));
     }
 

@@ -56,8 +56,9 @@ impl Truth {
         for _ in 0..1800 {
             let mut request = self.request(method.clone(), path);
             if let Some(body) = body {
+                let format = if method == Method::POST { "json" } else { "merge-patch+json" };
                 request = request
-                    .header("Content-Type", "application/merge-patch+json")
+                    .header("Content-Type", format!("application/{format}"))
                     .body(body.to_string());
             }
             if let Ok(answer) = request.send().await {
@@ -79,7 +80,14 @@ impl Truth {
     }
 
     pub async fn list(&self, path: &str) -> Vec<Value> {
-        items(&self.get(path).await["items"]).to_vec()
+        match self.get(path).await.get_mut("items").map(Value::take) {
+            Some(Value::Array(items)) => items,
+            _ => Vec::new(),
+        }
+    }
+
+    pub async fn post(&self, path: &str, object: &Value) {
+        self.send(Method::POST, path, Some(object)).await;
     }
 
     pub async fn patch(&self, path: &str, patch: Value) {

@@ -19,6 +19,8 @@ pub struct Component {
     pub program: PathBuf,
     /// Paths in them start at the state folder.
     pub arguments: Vec<String>,
+    /// Go's GOGC: by how many percent its heap grows between collections.
+    pub heap_growth: u32,
     /// Unix sockets that it leaves behind when killed, and then cannot bind again.
     pub sockets: &'static [&'static str],
 }
@@ -75,6 +77,7 @@ impl Processes {
             .current_dir(self.layout.state())
             .env_clear()
             .envs(inherited)
+            .env("GOGC", component.heap_growth.to_string())
             .process_group(group)
             .stdin(Stdio::null())
             .stdout(log()?)

@@ -1,0 +1,95 @@
+//! What an operator makes of a finding. Every command and flag is taken from the message's own words.
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use serde_json::Value;
+
+use crate::support::objects::text;
+
+/// In the order in which an operator turns to them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remedy {
+    /// A line that starts with `poolkeeper` or `kubectl`.
+    Run(String),
+    /// The machine with this provider ID, at its provider.
+    Destroy(String),
+    Pass(String),
+    /// What held it up should pass by itself, and the verdict says to run `apply`.
+    Again,
+}
+
+/// They may have no advice but the verdict's, since they tell of a step that is worth another try.
+const PASSING: [&str; 5] =
+    ["timed-out", "step-failed", "step-blocked", "unhealthy", "storage-unhealthy"];
+/// The warnings that would leave a history unsettled.
+const HEEDED: [&str; 6] = [
+    "paused",
+    "awaiting-promotion",
+    "machine-gone",
+    "node-not-ready",
+    "orphaned-machine",
+    "stray-machine",
+];
+/// These only look, or need a host that answers SSH.
+const OF_NO_USE: [&str; 8] =
+    [" describe ", " get ", " events", " doctor", " import", " rejoin ", " adopt ", " fault"];
+const STRAY: &str = " under this cluster's mark, and no record of it";
+
+/// The provider IDs that a text calls stray.
+pub fn strays_in(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices(STRAY).filter_map(|(at, _)| text[..at].rsplit(' ').next())
+}
+
+fn commands_in(message: &str) -> Vec<&str> {
+    let starts = ["poolkeeper ", "kubectl "].into_iter().flat_map(|it| message.match_indices(it));
+    let is_set_off = |at: &usize| message[..*at].ends_with(": ") || message[..*at].ends_with('`');
+    let starts = starts.map(|(at, _)| at).filter(is_set_off);
+    starts.filter_map(|at| message[at..].split(['`', ';', ',']).next()).collect()
+}
+
+fn flags_in(message: &str) -> impl Iterator<Item = &str> {
+    let rests = message.match_indices("pass --").map(|(at, _)| &message[at + "pass ".len()..]);
+    rests.filter_map(|rest| rest.split([' ', ';', ',', '.']).next())
+}
+
+/// Where a message offers a choice, the dice make it. `dead` is a node that is known to be dead.
+pub fn remedy(finding: &Value, dead: Option<&str>, dice: &mut StdRng) -> Option<Remedy> {
+    let [kind, object, message] = ["kind", "object", "message"].map(|it| text(&finding[it]));
+    let is_blocker = finding["severity"] == "blocker";
+    if !is_blocker && !HEEDED.contains(&kind) {
+        return None;
+    }
+    if let Some(id) = strays_in(message).next() {
+        return Some(Remedy::Destroy(id.into()));
+    }
+    let mut commands = commands_in(message);
+    let says_apply = commands.contains(&"poolkeeper apply");
+    commands.retain(|it| *it != "poolkeeper apply" && !OF_NO_USE.iter().any(|no| it.contains(no)));
+    let mut offers = Vec::from_iter(commands.into_iter().map(|line| Remedy::Run(line.into())));
+    // The flags before the last are for conditions that do not hold here.
+    offers.extend(flags_in(message).last().map(|flag| Remedy::Pass(flag.into())));
+
+    // Whoever finds out why pods are not Ready finds the dead node.
+    let asks_why = kind == "unhealthy" || message.contains("find out why not all its pods");
+    let given_up = dead.filter(|_| asks_why || (kind == "node-not-ready" && offers.is_empty()));
+    let given_up = given_up.map(|node| if asks_why { node } else { object });
+    if let Some(node) = given_up {
+        return Some(Remedy::Run(format!("poolkeeper node remove {node}")));
+    }
+    let is_passing =
+        says_apply || PASSING.contains(&kind) || message.contains("Kubernetes forgets");
+    let remedy = offers.choose(dice).cloned().or(is_passing.then_some(Remedy::Again));
+    assert!(
+        remedy.is_some() || !is_blocker,
+        "promise 2: there is no advice to follow in {finding}"
+    );
+    remedy
+}
+
+#[test]
+fn commands_and_flags_are_read_from_a_message() {
+    let message = "poolkeeper will not remove it; run `kubectl uncordon a`, or run: poolkeeper node \
+                   replace a; if it is lifted, pass --wait-for-budgets; or pass --ignore-budgets";
+    assert_eq!(commands_in(message), ["poolkeeper node replace a", "kubectl uncordon a"]);
+    assert_eq!(Vec::from_iter(flags_in(message)), ["--wait-for-budgets", "--ignore-budgets"]);
+}
