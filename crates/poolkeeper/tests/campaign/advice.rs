@@ -21,6 +21,8 @@ pub enum Remedy {
 /// They may have no advice but the verdict's, since they tell of a step that is worth another try.
 const PASSING: [&str; 5] =
     ["timed-out", "step-failed", "step-blocked", "unhealthy", "storage-unhealthy"];
+/// What a message says when the next move is up to Kubernetes or an operator.
+const AWAITED: [&str; 2] = ["Kubernetes forgets", "has not lifted it"];
 /// The warnings that would leave a history unsettled.
 const HEEDED: [&str; 6] = [
     "paused",
@@ -76,8 +78,8 @@ pub fn remedy(finding: &Value, dead: Option<&str>, dice: &mut StdRng) -> Option<
     if let Some(node) = given_up {
         return Some(Remedy::Run(format!("poolkeeper node remove {node}")));
     }
-    let is_passing =
-        says_apply || PASSING.contains(&kind) || message.contains("Kubernetes forgets");
+    let is_awaited = AWAITED.iter().any(|words| message.contains(words));
+    let is_passing = says_apply || is_awaited || PASSING.contains(&kind);
     let remedy = offers.choose(dice).cloned().or(is_passing.then_some(Remedy::Again));
     assert!(
         remedy.is_some() || !is_blocker,
