@@ -3,6 +3,7 @@
 mod ask;
 mod attend;
 mod diff;
+mod draft;
 mod flags;
 mod forecast;
 mod foresee;

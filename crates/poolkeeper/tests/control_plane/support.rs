@@ -1,5 +1,6 @@
 //! Ways to look at etcd and at `doctor`, and a client that keeps writing.
 
+#[expect(dead_code, reason = "the command line's tests use the rest")]
 #[path = "../cli/support/objects.rs"]
 pub mod objects;
 
