@@ -192,6 +192,16 @@ fn stock_add_ons_need_one_flag_once(sandbox: &Sandbox) {
     next.never_says("warning").says("remembered acceptances");
     await_add_ons();
     sandbox.ok("pool scale default-worker 2 --dry-run").never_says("warning");
+    sandbox
+        .ok("pool update default-worker --min 2 --max 3 --autoscale --scale-down-after 1s --yes");
+    let server = sandbox.spawn("serve --listen 127.0.0.1:0");
+    wait_until("the autoscaler has taken a node", || {
+        let status = &sandbox.get("nodepool default-worker")["status"];
+        status["size"] == 2 && status["phase"] == "UPDATE_COMPLETE"
+    });
+    server.kill();
+    assert_eq!(sandbox.machines_of("default-worker").len(), 2);
+    await_add_ons();
 
     add_scratch(sandbox, "newcomer", "default-worker", 1);
     let blocked =

@@ -117,7 +117,8 @@ impl Autoscaler<'_> {
         };
         // Whatever else the pool has to do is for someone else to approve.
         for part in plan.approval.pools.values_mut() {
-            *part = PoolApproval { create: part.create, ..PoolApproval::default() };
+            let (create, revision) = (part.create, part.revision.take());
+            *part = PoolApproval { create, revision, ..PoolApproval::default() };
         }
         let command = format!("pool scale {name} {}, for pending pods", from + by);
         let run = self.desk.begin((session, &intent, &plan), CALLER, command).await?;
