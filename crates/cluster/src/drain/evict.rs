@@ -13,7 +13,9 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::filter::{Fate, Filter};
-use super::holdout::{Answer, Holdout, Refusal, describe, is_budgets_answer, is_ending, ration};
+use super::holdout::{
+    Answer, Holdout, RETRY_EVERY, Refusal, describe, is_budgets_answer, is_ending, ration,
+};
 use super::surge::Surges;
 use super::turns::Queue;
 use super::{Drain, PATIENCE, SHORT_PATIENCE, blocked, is_dead};
@@ -67,7 +69,7 @@ impl Drain<'_> {
         let mut queues: HashMap<String, Arc<Queue>> = HashMap::new();
         let (mut fewest, mut progress, mut hope) = (usize::MAX, Instant::now(), Instant::now());
         let mut surges = Surges::resume(cluster, self.node, self.surging_uid()).await?;
-        let mut has_left_balancers = false;
+        let (mut has_left_balancers, mut look_at_peers) = (false, Instant::now());
 
         loop {
             surges.tend(pods.iter()).await?;
@@ -136,6 +138,15 @@ impl Drain<'_> {
             if surges.start(refused).await {
                 progress = Instant::now();
                 continue;
+            }
+            if !self.others.is_empty() && Instant::now() >= look_at_peers {
+                for holdout in &holdouts {
+                    let Some(budget) = holdout.awaited_budget() else { continue };
+                    look_at_peers = Instant::now() + RETRY_EVERY;
+                    if self.make_way(holdout.pod, budget).await? {
+                        progress = Instant::now();
+                    }
+                }
             }
             // Waiting behind other nodes under the same budget is not being stuck.
             let turns = holdouts.iter().filter_map(|h| h.queue.as_ref()?.last_eviction());
@@ -247,7 +258,7 @@ impl Drain<'_> {
         }
     }
 
-    async fn evict(&self, holdout: &Holdout<'_>) -> (String, Answer) {
+    pub(super) async fn evict(&self, holdout: &Holdout<'_>) -> (String, Answer) {
         let (cluster, pod) = (self.store.cluster(), holdout.pod);
         // The UID keeps a retry from hitting a new pod of the same name.
         let mut options = json!({"preconditions": {"uid": pod.metadata.uid}});

@@ -16,7 +16,7 @@ use crate::operators::{self, known_manager};
 use crate::pods::Pod;
 
 /// For refusals that no watch reports the end of.
-const RETRY_EVERY: Duration = Duration::from_secs(5);
+pub(super) const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 /// What the API server said to a pod's last eviction.
 pub(super) enum Answer {
@@ -163,6 +163,12 @@ impl<'a> Holdout<'a> {
             .first()
             .copied()
             .filter(|_| self.refusal.is_some_and(|r| is_budgets_answer(&r.error)))
+    }
+
+    /// The budget that an operator may be lifting by a switchover.
+    pub fn awaited_budget(&self) -> Option<&Budget> {
+        self.refusing_budget()
+            .filter(|_| self.operators_patience().is_some() && !self.pod.is_per_node())
     }
 
     fn budget_of_a_cut_eviction(&self) -> Option<&Budget> {

@@ -5,6 +5,7 @@ mod evict;
 pub(crate) mod filter;
 mod holdout;
 mod jobs;
+mod peers;
 mod replicas;
 mod restore;
 mod stored;
@@ -13,6 +14,7 @@ mod taint;
 mod turns;
 mod volumes;
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use poolkeeper_model::workloads::Ending;
@@ -35,6 +37,8 @@ const SHORT_PATIENCE: Duration = Duration::from_secs(20);
 pub struct Drain<'a> {
     pub store: &'a Store,
     pub node: &'a str,
+    /// The nodes of its pool that the same run is to take away too.
+    pub others: BTreeSet<String>,
     pub accepted: Accepted,
     pub ending: Ending,
     /// A Deployment's only replica may be given a second, where its budget needs that.

@@ -73,9 +73,19 @@ impl Task {
         } else {
             Ending::Kept
         };
+        let part = self.run.spec.approval.pools.get(&self.step.pool);
+        let others = self.engine.store().read(|now| {
+            let going = now.machines_of(&self.step.pool).filter(|it| {
+                it.is_going()
+                    && it.name() != machine.name()
+                    && part.is_some_and(|part| part.may_drain(it))
+            });
+            going.map(|it| it.name().to_owned()).collect()
+        });
         Drain {
             store: self.engine.store(),
             node: &self.step.machine,
+            others,
             accepted,
             ending,
             surge: policy.surge_single_replicas,

@@ -65,7 +65,7 @@ fn every_obstacle_is_named_before_anything_is_written(sandbox: &Sandbox) {
     let blocked = sandbox.run("pool scale all 0 --yes").exits(3).says("Nothing was changed");
     assert_eq!(blocked.stdout.matches("(local-data)").count(), 1, "{blocked}");
     blocked
-        .says("and 2 more: evicting it loses")
+        .says("Deployment default/cache: evicting it loses")
         .says("with minAvailable: 81% it needs 5 of 5 pods");
     assert_eq!(sandbox.fingerprint(), before);
 

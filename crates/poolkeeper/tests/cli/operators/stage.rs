@@ -107,6 +107,6 @@ pub fn set_drain_timeout(sandbox: &Sandbox, pool: &str, timeout: Option<&str>) {
 
 /// Once its stand-ins have been dropped.
 pub fn clear(sandbox: &Sandbox, pool: &str) {
-    sandbox.kubectl("delete statefulsets,deployments,poddisruptionbudgets,pods --all");
+    sandbox.kubectl("delete statefulsets,deployments,poddisruptionbudgets,pods --all --force");
     sandbox.ok(&format!("pool delete {pool} --yes"));
 }

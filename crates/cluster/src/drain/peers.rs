@@ -1,0 +1,58 @@
+//! Giving a primary somewhere to switch over to.
+//!
+//! Operators promote only a replica on an uncordoned node. Where a run has cordoned all of those, the
+//! primary's node would wait for a replica to move, and the replicas' nodes for their turn.
+
+use poolkeeper_model::Node;
+
+use super::Drain;
+use super::filter::{Fate, Filter};
+use super::holdout::{Answer, Holdout, is_ending};
+use crate::Error;
+use crate::budgets::Budget;
+use crate::pods::Pod;
+use crate::storage::{Claims, Volume};
+use crate::watch::Kind;
+
+impl Drain<'_> {
+    /// Evicts one of its peers ahead of that node's own drain, unless one is on an open node or on its
+    /// way there. The peer's own budget is honoured. Returns whether one was evicted.
+    pub(super) async fn make_way(&self, primary: &Pod, budget: &Budget) -> Result<bool, Error> {
+        let Some(owner) = primary.controller() else { return Ok(false) };
+        let cluster = self.store.cluster();
+        let path = format!("/api/v1/namespaces/{}/pods", primary.metadata.namespace);
+        let mut peers: Vec<Pod> = cluster.list(&path, "").await?;
+        peers.retain(|pod| {
+            pod.controller().is_some_and(|it| it.uid == owner.uid)
+                && !pod.is_finished()
+                && !budget.covers(pod)
+        });
+        let node_of =
+            |pod: &Pod| self.store.read(|now| now.nodes.get(&pod.spec.node_name).cloned());
+        let is_shut_in = |pod: &Pod| {
+            pod.is_serving() && !is_ending(pod) && node_of(pod).is_some_and(|it| it.unschedulable)
+        };
+        if peers.is_empty() || !peers.iter().all(is_shut_in) {
+            return Ok(false);
+        }
+
+        let volumes: Vec<Volume> = cluster.list(Volume::PATH, "").await?;
+        let (claims, mut filter) = (Claims::new(&volumes), Filter::default());
+        filter.look_up(cluster, peers.iter()).await?;
+        // One with data on its node could not start elsewhere, or would start empty.
+        let is_tied = |pod: &Pod, node: &Node| {
+            let mut pinned = volumes.iter().filter(|volume| volume.is_pinned_to(node));
+            pinned.any(|volume| pod.claims().any(|claim| volume.claim() == Some(claim)))
+                || !claims.host_data(pod, &filter.workload(pod)).is_empty()
+        };
+        let may_go = |pod: &&Pod| {
+            node_of(pod).is_some_and(|node| {
+                self.others.contains(&node.name)
+                    && filter.fate(pod, Some(&node), cluster.now(), &self.accepted) == Fate::Evict
+                    && !is_tied(pod, &node)
+            })
+        };
+        let Some(peer) = peers.iter().find(may_go) else { return Ok(false) };
+        Ok(matches!(self.evict(&Holdout::of(peer)).await, (_, Answer::Accepted)))
+    }
+}
