@@ -144,7 +144,9 @@ fn an_obstacle_that_comes_after_the_plan_stops_the_drain_and_not_the_rollback(sa
         json!({"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"});
     create(sandbox, &[deployment(1, green)]);
     await_serving(sandbox, "green", 1);
-    sandbox.ok("pool rollback late --yes").says("warning (do-not-evict)");
+    let held = sandbox.run("pool rollback late --yes").exits(3).says("warning (do-not-evict)");
+    assert!(!is_cordoned(sandbox, "late-01"), "{held}");
+    sandbox.ok("apply --yes --ignore-do-not-evict");
     assert_eq!(sandbox.machines_of("late"), ["late-01"]);
 }
 

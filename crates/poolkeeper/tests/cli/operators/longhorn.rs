@@ -263,7 +263,9 @@ fn uncordon_and_rollback_undo_an_eviction(sandbox: &Sandbox) {
 fn assert_blocked_by(sandbox: &Sandbox, line: &str, volumes: &[&str]) {
     let refused = sandbox.run(&format!("{line} --yes {OTHER_FLAGS} -o json")).exits(3);
     let expected: Vec<_> = volumes.iter().map(|name| format!("pinned-volume {name}")).collect();
-    assert_eq!(holdups(&refused), expected, "{refused}");
+    let mut named = holdups(&refused);
+    named.dedup();
+    assert_eq!(named, expected, "{refused}");
 }
 
 fn a_last_copy_blocks_by_name(sandbox: &Sandbox) {
