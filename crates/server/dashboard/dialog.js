@@ -79,7 +79,7 @@ export function propose({ title, verb, fields, order, then, typed }) {
     next.disabled = !canBegin;
     // Not the confirming button: a second Enter must not approve a plan unread.
     if (!losses.root.contains(document.activeElement)) review.focus({ preventScroll: true });
-    losses.show(plan.losses);
+    losses.show(plan.losses ?? []);
   }
 
   async function plan() {

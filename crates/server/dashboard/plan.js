@@ -60,6 +60,7 @@ export function planView(plan) {
     ...plan.express.map((it) => `${it.applies ? "Express join" : "No express join"} in ${it.pool}: ${it.detail}.`),
     ...plan.edits,
     ...plan.notes,
+    plan.gates && `Gates before each node: ${plan.gates.join(", ")}.`,
     plan.prices.length > 0 && `Monthly price: ${price < 0 ? "−" : "+"}$${Math.abs(price).toFixed(2)}.`,
   ];
   const field = (/** @type {(typeof fields)[0]} */ { field, from, to }) => [
@@ -67,7 +68,7 @@ export function planView(plan) {
     h("dd", {}, from !== null && `${shown(from)} → `, h("strong", {}, shown(to))),
   ];
   const drains = plan.steps.some((it) => it.action === "drain");
-  const isClean = drains && plan.losses.length === 0 && plan.findings.every((it) => ["awaiting-promotion", "size-owner"].includes(it.kind));
+  const isClean = drains && !plan.losses && plan.findings.every((it) => ["awaiting-promotion", "size-owner"].includes(it.kind));
   return [
     h("h3", {}, "Plan"),
     lines.map((line) => line && h("p", {}, line)),

@@ -40,7 +40,8 @@ interface Plan {
   changes: { pool: string; action: string; fields: { field: string; from: unknown; to: unknown }[] }[];
   steps: { action: string; machine: string }[];
   findings: Finding[];
-  losses: PlannedLoss[];
+  losses?: PlannedLoss[];
+  gates?: string[];
   rolls: { summary: string }[];
   prices: { monthlyChange: number }[];
   runs: { playbook: string; hosts: string[]; reaches: string[] }[];
