@@ -73,6 +73,16 @@ pub async fn join_tokens(session: &Session, checkup: &mut Checkup) {
     }
 }
 
+/// A gate whose pools are misspelt would hold nothing, in silence.
+pub fn gates(session: &Session, checkup: &mut Checkup) {
+    for gate in &session.site.backends.gates {
+        let is_idle = !session.snapshot.pools.keys().any(|pool| gate.applies_to(pool));
+        let text = "it holds no pool of this cluster; check its `pools` in the site file";
+        let finding = is_idle.then(|| Finding::warning(FindingKind::GateFailed, gate.name(), text));
+        checkup.add(format!("gate {}", gate.name()), finding);
+    }
+}
+
 /// Each pool that is not as its records ask, with no run at work on it.
 fn left_undone(snapshot: &Snapshot, steps: &[Step]) -> Vec<Finding> {
     let pools = steps

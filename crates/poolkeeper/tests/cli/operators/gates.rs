@@ -40,6 +40,7 @@ impl<'a> Gates<'a> {
             "kafka": {"object": kafka, "condition": "Ready"},
             "shop": {"command": ["./check.sh"], "pools": [pool]},
             "elsewhere": {"command": ["false"], "pools": ["default-worker"]},
+            "misspelt": {"command": ["false"], "pools": ["defualt-worker"]},
         });
         for gate in gates.as_object_mut().unwrap().values_mut() {
             (gate["timeout"], gate["steadyFor"]) = ("2s".into(), "0s".into());
@@ -112,6 +113,7 @@ pub fn gates_hold_a_roll_between_nodes(sandbox: &Sandbox) {
 pub fn a_gate_keeps_blue(sandbox: &Sandbox) {
     sandbox.ok("pool create kept --size 1 --yes");
     let gates = Gates::open(sandbox, "kept");
+    sandbox.run("doctor").says("misspelt: it holds no pool").never_says("elsewhere: it");
     sandbox
         .run("pool roll kept --image next --soak manual --yes")
         .exits(3)
