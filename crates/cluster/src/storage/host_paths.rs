@@ -18,7 +18,7 @@ const ROOTS: &[&str] = &["/", "/opt", "/usr", "/usr/local", "/usr/share", "/var"
 #[rustfmt::skip]
 const NODE_STATE: &[&str] = &[
     // The system, the kubelet and the runtimes
-    "cloud", "containerd", "containers", "crio", "dbus", "docker", "dpkg", "etcd", "iscsi", "kube-proxy",
+    "cloud", "containerd", "containers", "crio", "dbus", "docker", "dpkg", "iscsi", "kube-proxy",
     "kubelet", "nfs", "rpm", "systemd",
     // Networks
     "calico", "cilium", "cni", "kube-router", "openvswitch", "weave",
@@ -61,7 +61,8 @@ mod tests {
     #[test]
     fn data_is_told_from_sockets_devices_logs_and_the_systems_folders() {
         let data = "/data /mnt/disk1 /var/lib/mysql /var/lib/dockerhub-mirror /opt/minio /home/app \
-                    /usr/share/elasticsearch/data /srv/kafka/logs /etcetera /var/lib/kafka-logs /var/www";
+                    /usr/share/elasticsearch/data /srv/kafka/logs /etcetera /var/lib/kafka-logs /var/www \
+                    /var/lib/etcd";
         for path in data.split_whitespace() {
             assert!(holds_data(&cleaned(path)), "{path}");
         }
