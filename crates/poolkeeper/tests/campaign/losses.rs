@@ -139,6 +139,12 @@ impl Ledger {
         self.must(!is_taken, 4, || format!("a volume still points at the name {machine}"));
     }
 
+    /// Longhorn never lifts the budget that guards a last copy, so giving up that copy breaks it.
+    pub fn hold_unguarding(&mut self, pool: &str) {
+        let volume = self.losses.replicated.as_ref().map(|it| it.0.clone()).unwrap_or_default();
+        self.hold_loss(DELETE_LOCAL_VOLUMES, &volume, pool, "Longhorn's budget broken");
+    }
+
     fn hold_loss(&mut self, flag: &str, app: &str, pool: &str, what: &str) {
         self.count(&format!("losses judged: {what}"));
         let is_accepted = self.losses.accepts(flag, app, pool);
@@ -162,6 +168,12 @@ impl Observer {
             fails_its_job: runs && is_ready(&node) && app.starts_with("unretriablejob"),
             is_evicted,
         }))
+    }
+
+    pub async fn judge_unguarding(&self, path: &str) -> Option<Effect> {
+        let pod = self.truth.get(path).await;
+        let node = self.truth.get(&format!("{NODES}/{}", pod["spec"]["nodeName"].as_str()?)).await;
+        Some(Effect::Unguarded(text(&node["metadata"]["labels"]["poolkeeper.dev/pool"]).into()))
     }
 
     /// `server` is about to be destroyed.

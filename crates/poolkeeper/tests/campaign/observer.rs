@@ -53,6 +53,8 @@ pub enum Effect {
     Recorded,
     Asked,
     Departed(Departure),
+    /// Longhorn's pod on a node of this pool is deleted past its budget.
+    Unguarded(String),
     SetAside(String, String, i64),
 }
 
@@ -158,6 +160,9 @@ impl Observer {
             "POST" if below(WORKLOAD_PODS).is_some() => {
                 return self.judge_departure(path.strip_suffix("/eviction")?, true).await;
             }
+            "DELETE" if path.contains("/longhorn-system/pods/instance-manager-") => {
+                return self.judge_unguarding(path).await;
+            }
             "DELETE" if path.contains("/pods/") => {
                 return Some(Effect::Breach(format!("promise 4: {path} was deleted, not evicted")));
             }
@@ -173,6 +178,7 @@ impl Observer {
             Effect::Breach(breach) => ledger.breaches.push(breach),
             Effect::SetAside(node, pool, left) => ledger.set_aside.push((node, pool, left)),
             Effect::Departed(departure) => ledger.note_departure(departure),
+            Effect::Unguarded(pool) => ledger.hold_unguarding(&pool),
             Effect::Recorded if spec["external"] == true => {}
             Effect::Recorded => {
                 ledger.hold_name(name(object));
