@@ -124,7 +124,22 @@ impl From<WireNode> for Node {
         };
         let address = |kind| status.addresses.iter().find(|address| address.r#type == kind);
         let runtime = status.node_info.container_runtime_version.split("://").next();
+        let tainted_at = |reasons: &[&str]| {
+            let is_for = |taint: &&WireTaint| {
+                taint
+                    .key
+                    .strip_prefix("node.kubernetes.io/")
+                    .is_some_and(|it| reasons.contains(&it))
+            };
+            spec.taints
+                .iter()
+                .filter(is_for)
+                .filter_map(|it| it.time_added.as_ref()?.parse().ok())
+                .min()
+        };
         Self {
+            cordoned_at: tainted_at(&["unschedulable"]),
+            down_at: tainted_at(&["not-ready", "unreachable"]),
             has_host: !matches!(runtime, None | Some("" | "simulated")),
             name: metadata.name,
             uid: metadata.uid,

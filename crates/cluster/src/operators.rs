@@ -199,9 +199,10 @@ fn unknown_manager(pod: &Pod, sign: &str) -> Manager {
 /// By the signs that take no request.
 pub(crate) fn evident_manager(budget: &Budget, pod: &Pod) -> Option<Manager> {
     let owner = budget.metadata.owner_references.first();
-    let owned = || owner.map(|it| format!("the budget belongs to a {}", it.kind));
+    let owned = || owner.map(|it| format!("the budget has an owner of the kind {}", it.kind));
     let controller = pod.controller().filter(|owner| owner.is_custom());
-    let custom = || controller.map(|it| format!("its pods belong to a {}", it.kind));
+    let custom =
+        || controller.map(|it| format!("its pods have a controller of the kind {}", it.kind));
     known_manager(pod).or_else(|| Some(unknown_manager(pod, &owned().or_else(custom)?)))
 }
 

@@ -61,7 +61,8 @@ impl Cluster {
 
     pub async fn remember_losses(&self, losses: &BTreeSet<Loss>, by: &str) -> Result<(), Error> {
         let entry = |loss: &Loss| {
-            let key = format!("{}.{}", loss.kind, &hex::encode(Sha256::digest(&loss.object))[..16]);
+            let digest = hex::encode(Sha256::digest(json!(loss).to_string()));
+            let key = format!("{}.{}", loss.kind, &digest[..16]);
             let entry = Remembered { loss: loss.clone(), by: by.into(), at: Some(self.now()) };
             (key, Value::from(json!(entry).to_string()))
         };

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use poolkeeper_cluster::Cluster;
-use poolkeeper_model::Interval;
+use poolkeeper_model::{Finding, Interval};
 
 #[async_trait]
 pub trait Gate: Send + Sync {
@@ -15,6 +15,9 @@ pub trait Gate: Send + Sync {
 
     /// How long it must keep passing, since a system takes a while to notice that a node has gone.
     fn steady_for(&self) -> Interval;
+
+    /// What is amiss with it now, as far as that can be told without running anything.
+    async fn examine(&self, cluster: &Cluster) -> Option<Finding>;
 
     /// Asks once, before this node is taken. The error says what was seen instead.
     async fn check(&self, cluster: &Cluster, pool: &str, node: &str) -> Result<(), String>;

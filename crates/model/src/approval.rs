@@ -69,7 +69,7 @@ impl Approval {
                 let named = |(name, uid): (&String, &String)| own.remove.get(name) == Some(uid);
                 part.create <= own.create
                     && (part.create == 0 || part.revision == own.revision)
-                    && part.accepted.is_subset(&own.accepted)
+                    && part.accepted.iter().all(|loss| loss.is_within(&own.accepted))
                     && part.remove.iter().all(named)
                     && part.drain.iter().all(|it| named(it) || own.drain.get(it.0) == Some(it.1))
                     && part.discard.is_subset(&own.discard)

@@ -33,6 +33,9 @@ pub struct Loss {
     pub kind: LossKind,
     /// The workload, volume or budget, such as "Deployment shop/web".
     pub object: String,
+    /// The names of the workload's emptyDirs. One that it gains later is another loss.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub volumes: BTreeSet<String>,
 }
 
 /// The kinds of loss that a command's flags or a pool's fields accept.
@@ -86,7 +89,7 @@ impl LossKind {
     ];
 
     pub fn of(self, object: impl Into<String>) -> Loss {
-        Loss { kind: self, object: object.into() }
+        Loss { kind: self, object: object.into(), volumes: BTreeSet::new() }
     }
 
     /// `budget` is its namespace/name.
@@ -113,6 +116,14 @@ impl Loss {
     /// The object without its kind, such as shop/web.
     pub fn name(&self) -> &str {
         self.object.rsplit(' ').next().unwrap_or_default()
+    }
+
+    /// Whether these cover all of it, between them.
+    pub fn is_within(&self, accepted: &BTreeSet<Self>) -> bool {
+        let is_alike = |it: &&Self| it.kind == self.kind && it.object == self.object;
+        let alike = || accepted.range(self.kind.of(&self.object)..).take_while(is_alike);
+        alike().next().is_some()
+            && self.volumes.iter().all(|volume| alike().any(|it| it.volumes.contains(volume)))
     }
 }
 
@@ -151,6 +162,6 @@ impl Losses {
 
 impl Accepted {
     pub fn covers(&self, loss: &Loss) -> bool {
-        self.kinds.has(loss.kind) || self.named.contains(loss)
+        self.kinds.has(loss.kind) || loss.is_within(&self.named)
     }
 }

@@ -13,6 +13,10 @@ pub struct Node {
     pub labels: Labels,
     pub taints: Vec<Taint>,
     pub unschedulable: bool,
+    /// When Kubernetes tainted it for its cordon.
+    pub cordoned_at: Option<jiff::Timestamp>,
+    /// When Kubernetes began to evict its pods for its not being Ready.
+    pub down_at: Option<jiff::Timestamp>,
     pub readiness: Readiness,
     /// The kubelet's or node controller's reason, while the node is not Ready.
     pub not_ready_reason: String,

@@ -27,7 +27,7 @@ export function lossesPage() {
     const all = await get("losses");
     const rows = all.map((it) => [
       h("strong", {}, it.object),
-      lossInWords(it.kind),
+      lossInWords(it.kind) + (it.volumes ? ` (${it.volumes.join(", ")})` : ""),
       it.by,
       it.at && `${span(it.at, now)} ago`,
       mayChange && button("Withdraw", () => withdraw(it), { about: it.object }),

@@ -26,7 +26,7 @@ interface Tile {
 }
 interface Side { revisions: string[]; nodeCount: number; podCount: number; nodes: Tile[] }
 interface Picture { old: Side; new: Side }
-interface Loss { kind: string; object: string }
+interface Loss { kind: string; object: string; volumes?: string[] }
 interface PlannedLoss extends Loss { acceptedBy: string | null }
 interface RememberedLoss extends Loss { by: string; at: string | null }
 interface Finding { severity: string; kind: string; object: string; message: string; loss?: Loss }

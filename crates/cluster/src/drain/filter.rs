@@ -195,7 +195,7 @@ impl Filter {
 
 #[cfg(test)]
 mod tests {
-    use poolkeeper_model::{LossKind, Losses};
+    use poolkeeper_model::Losses;
     use serde_json::{Value, json};
 
     use super::*;
@@ -257,7 +257,8 @@ mod tests {
 
     #[test]
     fn a_named_loss_covers_its_workloads_later_pods_and_no_other() {
-        let named = [LossKind::DeleteEmptyDirData.of("Deployment ns/web")].into();
+        let named =
+            Harm::EmptyDirs(vec!["tmp".into()]).loss("Deployment ns/web").into_iter().collect();
         let accepted = Accepted { named, ..Accepted::default() };
         let of_set = |name: &str| {
             let mut metadata = owned_by("ReplicaSet", name);

@@ -74,6 +74,10 @@ impl Pod {
         self.spec.volumes.iter().any(|volume| volume.host_path.is_some())
     }
 
+    pub fn may_store(&self) -> bool {
+        self.has_host_path() || self.claims().next().is_some()
+    }
+
     /// The paths on its host to which it may write data.
     pub fn data_paths(&self) -> impl Iterator<Item = String> {
         // Wherever etcd keeps its data, the quorum guards answer for it.

@@ -29,6 +29,13 @@ const NODE_STATE: &[&str] = &[
     "node_exporter", "otelcol", "promtail", "vector",
 ];
 
+/// Words in a path which show that its log is a store's own data.
+#[rustfmt::skip]
+const DATA_LOGS: &[&str] = &[
+    "binlog", "bookkeeper", "commit", "journal", "kafka", "pulsar", "raft", "redo", "redpanda", "txn", "wal",
+    "zk", "zookeeper",
+];
+
 const NOT_FILES: [&str; 5] = [".sock", ".socket", ".lock", ".pid", ".log"];
 
 /// Without empty parts or dots. Kubernetes refuses `..` in a hostPath.
@@ -42,11 +49,12 @@ pub(crate) fn holds_data(path: &str) -> bool {
     let is_in = |rest: &str, folder: &str| {
         rest.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
-    let is_node_state = (path.strip_prefix("/var/lib/"))
-        .is_some_and(|rest| NODE_STATE.iter().any(|folder| is_in(rest, folder)));
-    // Kafka calls its data logs.
+    let is_node_state = (path.strip_prefix("/var/lib/")).is_some_and(|rest| {
+        NODE_STATE.iter().any(|folder| is_in(rest, folder)) && !rest.starts_with("docker/volumes/")
+    });
+    let mut words = path.split(|it: char| !it.is_ascii_alphabetic());
     let is_log = path.split('/').any(|part| matches!(part, "log" | "logs"))
-        && (is_in(path, "/var/log") || !path.contains("kafka"));
+        && (is_in(path, "/var/log") || !words.any(|word| DATA_LOGS.contains(&word)));
     !(ROOTS.contains(&path)
         || SYSTEM.iter().any(|folder| is_in(path, folder))
         || is_node_state
@@ -62,12 +70,13 @@ mod tests {
     fn data_is_told_from_sockets_devices_logs_and_the_systems_folders() {
         let data = "/data /mnt/disk1 /var/lib/mysql /var/lib/dockerhub-mirror /opt/minio /home/app \
                     /usr/share/elasticsearch/data /srv/kafka/logs /etcetera /var/lib/kafka-logs /var/www \
-                    /var/lib/etcd";
+                    /var/lib/etcd /var/lib/docker/volumes/pg/_data /data/zookeeper/log /mnt/data/log/wal";
         for path in data.split_whitespace() {
             assert!(holds_data(&cleaned(path)), "{path}");
         }
         let others = "/ // /dev/ /run/flannel /opt/cni/bin /etc/cni/net.d /var/lib/kubelet/plugins/x \
-                      /var/lib/longhorn/ /var/log/kafka /srv/app/logs /srv/agent.sock /var/./lib /lib/modules";
+                      /var/lib/longhorn/ /var/log/kafka /srv/app/logs /srv/agent.sock /var/./lib /lib/modules \
+                      /var/lib/docker/containers /srv/firewall/log /var/log/journal";
         for path in others.split_whitespace() {
             assert!(!holds_data(&cleaned(path)), "{path}");
         }

@@ -4,6 +4,7 @@ mod claims;
 pub(crate) mod host_paths;
 mod longhorn;
 mod rook;
+mod traces;
 mod volumes;
 
 use std::collections::{BTreeSet, HashMap};
@@ -14,6 +15,7 @@ use poolkeeper_model::{Node, Snapshot, keys};
 pub(crate) use self::claims::Claims;
 pub(crate) use self::longhorn::Longhorn;
 pub(crate) use self::rook::Osd;
+pub(crate) use self::traces::{Controller, Traces};
 pub(crate) use self::volumes::{Terms, Volume};
 use crate::drain::filter::Filter;
 use crate::pods::Pod;
@@ -81,8 +83,7 @@ impl<'a> Homes<'a> {
     /// What a pod keeps on one of them: where it is, or has been, or is waiting to be.
     pub fn host_data(&self, pod: &Pod, claims: &Claims, filter: &Filter) -> Vec<Stored> {
         let bound = Some(pod.spec.node_name.as_str()).filter(|name| !name.is_empty());
-        let may_have_any = pod.has_host_path() || pod.claims().next().is_some();
-        let home = bound.or(pod.spec.named_node()).filter(|_| may_have_any);
+        let home = bound.or(pod.spec.named_node()).filter(|_| pod.may_store());
         let Some(node) = home.and_then(|name| self.called(name)) else { return Vec::new() };
         let found = claims.host_data(pod, &filter.workload(pod)).into_iter();
         found.map(|data| Stored { node: node.into(), data: Data::HostPath(data) }).collect()

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::pin::pin;
 
 use futures::{StreamExt, TryStreamExt};
-use poolkeeper_model::workloads::{self, Quantities, Tie, Workloads};
+use poolkeeper_model::workloads::{self, Quantities, Stored, Tie, Workloads};
 use poolkeeper_model::{Snapshot, SurgeRefusal};
 use serde::Deserialize;
 
@@ -16,22 +16,11 @@ use crate::nodes::WireNode;
 use crate::operators::{Managers, evident_manager};
 use crate::pods::spec::{self, Amounts};
 use crate::pods::{Metadata, Pod};
-use crate::storage::{Claims, Homes, Volume};
+use crate::storage::{Claims, Controller, Homes, Traces, Volume};
 use crate::watch::Kind;
 use crate::{Cluster, Error};
 
 const ASKED_AT_ONCE: usize = 8;
-
-#[derive(Deserialize)]
-struct DaemonSet {
-    metadata: Metadata,
-    spec: Templated,
-}
-
-#[derive(Deserialize)]
-struct Templated {
-    template: Pod,
-}
 
 /// A Node or a Namespace.
 #[derive(Default, Deserialize)]
@@ -54,10 +43,14 @@ impl Cluster {
         snapshot: &Snapshot,
         draining: &BTreeSet<&str>,
     ) -> Result<Workloads, Error> {
-        let (budgets, volumes, daemon_sets, nodes, namespaces) = tokio::try_join!(
+        let templates = async {
+            if draining.is_empty() { Ok(Vec::new()) } else { self.storing_templates().await }
+        };
+        let (templates, budgets, volumes, daemon_sets, nodes, namespaces) = tokio::try_join!(
+            templates,
             self.list::<Budget>(Budget::PATH, ""),
             self.list::<Volume>(Volume::PATH, ""),
-            self.list::<DaemonSet>("/apis/apps/v1/daemonsets", ""),
+            self.list::<Controller>("/apis/apps/v1/daemonsets", ""),
             self.allocatable(),
             self.list::<Place>("/api/v1/namespaces", "")
         )?;
@@ -66,6 +59,18 @@ impl Cluster {
         let is_drained = |pod: &Pod| draining.contains(pod.spec.node_name.as_str());
         let mut read: Vec<workloads::Pod> = Vec::new();
         let mut stored = homes.volumes(&volumes);
+        let began = |it: &Pod| Some((reader.filter.workload(it), it.metadata.creation_timestamp?));
+        let began = templates.iter().filter_map(began).collect();
+        let traces = Traces::new(snapshot, draining.iter().copied(), began);
+        let daemons = daemon_sets.iter().filter(|it| it.spec.template.may_store());
+        // A workload that names its node keeps its data there also while it is scaled to none.
+        for template in templates.into_iter().chain(daemons.map(|it| it.pod("DaemonSet"))) {
+            stored.extend(homes.host_data(&template, &reader.claims, &reader.filter));
+            if template.daemon_set().is_some() {
+                let workload = reader.filter.workload(&template);
+                stored.extend(traces.of_daemon(&template, &workload, &reader.claims));
+            }
+        }
         // By controller: its only pod and that one's place, while that is drained and under one budget.
         let mut lone: HashMap<String, Option<(usize, Box<Pod>)>> = HashMap::new();
         // By budget, a pod of its that is drained.
@@ -78,6 +83,10 @@ impl Cluster {
             reader.filter.look_up(self, pods.iter().filter(is_of_interest)).await?;
             for pod in pods {
                 stored.extend(homes.host_data(&pod, &reader.claims, &reader.filter));
+                if pod.may_store() {
+                    let workload = reader.filter.workload(&pod);
+                    stored.extend(traces.of_predecessor(&pod, &workload, &reader.claims));
+                }
                 if !counts(&pod) {
                     continue;
                 }
@@ -95,8 +104,7 @@ impl Cluster {
             }
         }
         stored.extend(self.still_wanted(homes.recorded()).await?);
-        stored.sort();
-        stored.dedup();
+        let stored = Stored::each_once(stored);
 
         let mut covered = vec![0; budgets.len()];
         read.iter().flat_map(|pod| &pod.budgets).for_each(|&budget| covered[budget] += 1);
@@ -129,7 +137,7 @@ impl Cluster {
         Ok(Workloads {
             pods: read,
             budgets: terms,
-            daemons: daemon_sets.into_iter().map(DaemonSet::into_pod).collect(),
+            daemons: daemon_sets.into_iter().map(daemon).collect(),
             allocatable: nodes,
             namespaces: namespaces
                 .into_iter()
@@ -172,17 +180,16 @@ fn counts(pod: &Pod) -> bool {
     !pod.is_finished() && (pod.metadata.deletion_timestamp.is_none() || of_set)
 }
 
-impl DaemonSet {
-    fn into_pod(self) -> workloads::Pod {
-        let Pod { mut metadata, spec, .. } = self.spec.template;
-        metadata.namespace = self.metadata.namespace;
-        workloads::Pod {
-            needs: spec.needs(&metadata, Vec::new()).into(),
-            namespace: metadata.namespace,
-            name: self.metadata.name,
-            labels: metadata.labels.into(),
-            tie: Tie::Daemon,
-            ..workloads::Pod::default()
-        }
+/// The pod that a DaemonSet would give a new node.
+fn daemon(set: Controller) -> workloads::Pod {
+    let Pod { mut metadata, spec, .. } = set.spec.template;
+    metadata.namespace = set.metadata.namespace;
+    workloads::Pod {
+        needs: spec.needs(&metadata, Vec::new()).into(),
+        namespace: metadata.namespace,
+        name: set.metadata.name,
+        labels: metadata.labels.into(),
+        tie: Tie::Daemon,
+        ..workloads::Pod::default()
     }
 }

@@ -12,7 +12,7 @@ pub enum Harm {
     AsksToStay(&'static str),
     /// Its Job runs it again from the start.
     JobRestarts,
-    /// Its Job has no retry left. Unless that is accepted, it is waited for.
+    /// Its Job has no retry to spare. Unless that is accepted, it is waited for.
     JobFails,
 }
 
@@ -20,7 +20,10 @@ impl Harm {
     /// `None` for what needs nobody's leave.
     pub fn loss(&self, workload: &str) -> Option<Loss> {
         let kind = match self {
-            Self::EmptyDirs(_) => LossKind::DeleteEmptyDirData,
+            Self::EmptyDirs(names) => {
+                let volumes = names.iter().cloned().collect();
+                return Some(Loss { volumes, ..LossKind::DeleteEmptyDirData.of(workload) });
+            }
             Self::Bare => LossKind::DeleteBarePods,
             Self::AsksToStay(_) => LossKind::IgnoreDoNotEvict,
             Self::JobFails => LossKind::InterruptJobs,
@@ -64,7 +67,9 @@ impl Harm {
             ),
             Self::JobFails => (
                 if is_accepted { FindingKind::JobInterrupted } else { FindingKind::JobRunning },
-                format!("{workload} has no retry left, and fails if this pod is evicted"),
+                format!(
+                    "{workload} has no retry to spare for an eviction, and may fail with this pod"
+                ),
                 "wait until it has finished, or pass --interrupt-jobs",
             ),
         };

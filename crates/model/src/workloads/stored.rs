@@ -1,9 +1,14 @@
 //! Data that lives on a machine. The forecast and the drain both judge it here, and so agree.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Finding, FindingKind, Loss, LossKind};
+
+/// Nothing in Kubernetes shows that a hostPath's data has been moved.
+const ONCE_SAVED: &str = "once that is saved or not needed,";
 
 /// What becomes of a node once it is drained.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,6 +45,8 @@ pub enum Data {
         ends_with_node: bool,
     },
     HostPath(HostData),
+    /// One of a workload that may have run here, until someone else emptied the node.
+    LeftBehind(HostData),
     /// One of Rook's, by its Deployment as namespace/name.
     Osd {
         deployment: String,
@@ -53,9 +60,17 @@ pub enum Data {
 }
 
 impl Stored {
+    /// In order, and without the guesses at what is known.
+    pub fn each_once(mut all: Vec<Self>) -> Vec<Self> {
+        all.sort();
+        let mut seen = BTreeSet::new();
+        all.retain(|it| seen.insert((it.node.clone(), it.loss())));
+        all
+    }
+
     pub fn is_lost_by(&self, ending: Ending) -> bool {
         match (ending, &self.data) {
-            (Ending::Kept, _) | (Ending::Rebuilt, Data::HostPath(_)) => false,
+            (Ending::Kept, _) | (Ending::Rebuilt, Data::HostPath(_) | Data::LeftBehind(_)) => false,
             (Ending::Rebuilt, Data::Volume { ends_with_node, .. }) => *ends_with_node,
             (Ending::Rebuilt, Data::Osd { .. } | Data::LastCopy { .. }) | (Ending::Removed, _) => {
                 true
@@ -67,7 +82,8 @@ impl Stored {
         LossKind::DeleteLocalVolumes.of(match &self.data {
             Data::Volume { claim: Some(claim), .. } => format!("PersistentVolumeClaim {claim}"),
             Data::Volume { name, .. } => format!("PersistentVolume {name}"),
-            Data::HostPath(HostData { owner, path }) => format!("hostPath {path} of {owner}"),
+            Data::HostPath(HostData { owner, path })
+            | Data::LeftBehind(HostData { owner, path }) => format!("hostPath {path} of {owner}"),
             Data::Osd { deployment, .. } => format!("OSD {deployment}"),
             Data::LastCopy { volume, .. } => format!("Longhorn volume {volume}"),
         })
@@ -88,11 +104,11 @@ impl Stored {
                 };
                 let with = if *ends_with_node { "its Node object" } else { "it" };
                 let harm = format!("its volume {name} is stored on {node} and is lost with {with}");
-                (harm, "move the data and delete the claim".into(), sequel)
+                (harm, "move the data and delete the claim, or".into(), sequel)
             }
             Data::Volume { name, .. } => (
                 format!("it was released with its data retained, on {node}, and is lost with it"),
-                format!("save the data and run `kubectl delete pv {name}`"),
+                format!("save the data and run `kubectl delete pv {name}`, or"),
                 String::new(),
             ),
             Data::HostPath(HostData { owner, path }) => {
@@ -100,14 +116,22 @@ impl Stored {
                 let harm = format!(
                     "this {kind} keeps data in the hostPath {path} on {node}, which is lost with it"
                 );
-                (harm, "move the data".into(), String::new())
+                (harm, ONCE_SAVED.into(), String::new())
+            }
+            Data::LeftBehind(HostData { owner, path }) => {
+                let kind = owner.split(' ').next().unwrap_or_default();
+                let harm = format!(
+                    "this {kind} keeps data in the hostPath {path}, and may have left some on {node}, \
+                     whose pods went without a drain by poolkeeper"
+                );
+                (harm, ONCE_SAVED.into(), String::new())
             }
             Data::Osd { deployment, id } => (
                 format!("Ceph's OSD {id} is on the disks of {node}"),
                 format!(
                     "first take it out of the CephCluster's storage, run `ceph osd out osd.{id}`, wait \
                      for `ceph osd safe-to-destroy osd.{id}`, and purge it with `kubectl rook-ceph -n \
-                     {} rook purge-osd {id}`",
+                     {} rook purge-osd {id}`, or",
                     deployment.split('/').next().unwrap_or_default()
                 ),
                 "; purge it afterwards, as no other node with an OSD goes while it is down".into(),
@@ -118,7 +142,7 @@ impl Stored {
                 (
                     format!("this Longhorn volume{of} has its last good copy on {node}"),
                     "give Longhorn a working node with room to rebuild it on, and bring this one back \
-                     if it is down"
+                     if it is down, or"
                         .into(),
                     "; it is lost unless Longhorn moves it at once".into(),
                 )
@@ -130,7 +154,7 @@ impl Stored {
             false => Finding::blocker(
                 kind,
                 object,
-                format!("{harm}; {remedy}, or pass --delete-local-volumes"),
+                format!("{harm}; {remedy} pass --delete-local-volumes"),
             ),
         };
         finding.losing(loss)

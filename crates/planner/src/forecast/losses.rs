@@ -45,8 +45,8 @@ fn harms(pod: &Pod, accepted: &Accepted, departure: &Departure) -> Vec<Finding> 
     // A taint waits for nothing.
     if departure.taints.is_empty() && Harm::is_awaited(&pod.harms, &pod.workload, accepted) {
         let message = format!(
-            "{} has no retry left, so the drain waits for this pod to finish; to evict it instead, \
-             pass --interrupt-jobs",
+            "{} has no retry to spare for an eviction, so the drain waits for this pod to finish; to \
+             evict it instead, pass --interrupt-jobs",
             pod.workload
         );
         return vec![Finding { message, ..finding(&Harm::JobFails).into_warning() }];

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use poolkeeper_model::workloads::{Ending, ReplicatedVolume, Stored, Workloads};
+use poolkeeper_model::workloads::{
+    Data, Ending, HostData, Pod, ReplicatedVolume, Stored, Tie, Workloads,
+};
 use poolkeeper_model::{Finding, FindingKind, names};
 
 use super::losses::by_node;
@@ -20,6 +22,12 @@ pub(super) fn foresee(
         let found = departures.get(stored.node.as_str());
         let lost = found.filter(|(_, departure)| stored.is_lost_by(departure.ending));
         reports.extend(lost.map(|(course, departure)| loss(stored, course, departure)));
+        let kept = found.filter(|(_, departure)| departure.ending == Ending::Kept);
+        reports.extend(
+            kept.and_then(|(course, it)| {
+                Some(course.report(false, parting(workloads, stored, it)?))
+            }),
+        );
     }
 
     let all = courses.iter().copied().chain(under_way).flat_map(|course| &course.departures);
@@ -37,6 +45,20 @@ fn loss(stored: &Stored, course: &Course, departure: &Departure) -> Report {
     // A rebuild is a repair, which its pods' troubles do not hinder. A loss of data does.
     let may_block = !departure.is_settled || departure.ending == Ending::Rebuilt;
     course.report(may_block, stored.finding(course.accepted.covers(&stored.loss())))
+}
+
+/// A drain that keeps the machine loses nothing, and still parts a pod from its hostPath.
+fn parting(workloads: &Workloads, stored: &Stored, departure: &Departure) -> Option<Finding> {
+    let Data::HostPath(HostData { owner, path }) = &stored.data else { return None };
+    let is_here = |pod: &&Pod| pod.workload == *owner && pod.node.as_ref() == Some(&stored.node);
+    let moves =
+        |pod: &&Pod| pod.tie == Tie::Replaced && !pod.names_its_node && departure.evicts(pod);
+    let pod = workloads.pods.iter().filter(is_here).find(moves)?;
+    let text = format!(
+        "its data stays in the hostPath {path} on {}, and a replacement on another node starts without it",
+        stored.node
+    );
+    Some(Finding::warning(FindingKind::PinnedVolume, pod.full_name(), text))
 }
 
 /// What becomes of the copies that a volume has on one pool's nodes.
@@ -67,8 +89,15 @@ fn copies(
     let nodes = names::some_of(&Vec::from_iter(holders.iter().map(|it| &it.node)), 4);
     let finding = match can_copy {
         true => {
-            let text =
-                format!("Longhorn is asked to move its copies off {nodes} first, a node at a time");
+            let last = holders.iter().find(|it| volume.has_last_copy_on(&it.node, |_| false));
+            let text = match last {
+                Some(Departure { node, .. }) => format!(
+                    "its last good copy is on {node}, which does not go until Longhorn has built another"
+                ),
+                None => format!(
+                    "Longhorn is asked to move its copies off {nodes} first, a node at a time"
+                ),
+            };
             Finding::warning(FindingKind::VolumeCopies, &volume.name, text)
         }
         false => {

@@ -90,9 +90,9 @@ impl Acceptances {
     fn source(&self, pool: &str, loss: &Loss) -> Option<Source> {
         let own = self.pools.get(pool);
         let sources = [
-            (Source::Cluster, self.remembered.contains(loss)),
+            (Source::Cluster, loss.is_within(&self.remembered)),
             (Source::Command, self.flags.has(loss.kind)),
-            (Source::Roll, own.is_some_and(|own| own.of_roll.contains(loss))),
+            (Source::Roll, own.is_some_and(|own| loss.is_within(&own.of_roll))),
             (Source::Pool, own.is_some_and(|own| own.fields.has(loss.kind))),
         ];
         sources.into_iter().find_map(|(source, accepts)| accepts.then_some(source))
@@ -121,7 +121,7 @@ impl Acceptances {
     /// A remembered loss is no news, unless it is data that this very plan gives up.
     pub fn is_news(&self, finding: &Finding) -> bool {
         let is_routine = |loss: &Loss| {
-            loss.kind != LossKind::DeleteLocalVolumes && self.remembered.contains(loss)
+            loss.kind != LossKind::DeleteLocalVolumes && loss.is_within(&self.remembered)
         };
         finding.is_blocker() || !finding.loss.as_ref().is_some_and(is_routine)
     }

@@ -7,6 +7,7 @@ mod draft;
 mod flags;
 mod forecast;
 mod foresee;
+mod gates;
 mod intent;
 pub mod intents;
 mod losses;
@@ -26,6 +27,7 @@ pub use self::ask::confirm;
 pub use self::attend::{attend, interrupted};
 pub use self::diff::{FieldChange, PoolAction, PoolChange};
 pub use self::flags::{ChangeFlags, Consent, LossFlags};
+pub use self::gates::idle_gate;
 pub use self::intent::Intent;
 use self::intent::write_intent;
 pub use self::losses::Source;
@@ -69,7 +71,8 @@ pub async fn carry_out(
     }
     approve(&mut plan, flags.consent)?;
     if !flags.consent.yes {
-        // The question may have stood for a long time.
+        // The question may have stood for a long time. Without a quorum nothing can be read.
+        plan.confirm_quorum(&session).await?;
         plan.counted_runs = plan.recheck(&session).await?;
     }
     execute(&session, &intent, &plan, flags, format).await
@@ -111,7 +114,7 @@ pub async fn begin(
     asked: impl FnOnce(jiff::Timestamp) -> RunSpec,
 ) -> Result<Run> {
     let cluster = &session.cluster;
-    plan.quorum.confirm(session, |pool| plan.approval.pools.contains_key(pool)).await?;
+    plan.confirm_quorum(session).await?;
     Roster::refresh(&session.site, cluster, &session.snapshot).await;
     cluster.install_crds().await?;
     let started_at = cluster.now();

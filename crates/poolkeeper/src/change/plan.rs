@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use poolkeeper_model::workloads::Ending;
 use poolkeeper_model::{Approval, Finding, FindingKind, Foresight, Loss, Repair, Step};
 use poolkeeper_planner::Relabel;
 use poolkeeper_planner::forecast::Course;
@@ -14,7 +13,7 @@ use super::orders::PriceChange;
 use super::quorum::QuorumChange;
 use super::recheck::counted_runs;
 use super::rolls::PlannedRoll;
-use super::{Intent, forecast};
+use super::{Intent, forecast, gates};
 use crate::error::{Exit, Result};
 use crate::session::Session;
 
@@ -91,13 +90,11 @@ impl Plan {
         }
         for course in &mut self.courses {
             course.accepted = self.acceptances.in_pool(&course.pool);
-            if course.departures.iter().any(|it| it.ending != Ending::Kept) {
-                let gates =
-                    session.site.backends.gates.iter().filter(|it| it.applies_to(&course.pool));
-                self.gates.extend(gates.map(|gate| gate.name().to_owned()));
-            }
         }
         let mut reports = forecast::foresee(cluster, snapshot, &self.scope, &self.courses).await;
+        let (gates, of_gates) = gates::foresee(session, &self.courses).await;
+        self.gates = gates;
+        reports.extend(of_gates);
         reports.sort_by(|a, b| a.finding.cmp(&b.finding));
         self.losses = self.acceptances.tally(&reports);
         for report in reports.into_iter().filter(|it| self.acceptances.is_news(&it.finding)) {

@@ -42,6 +42,10 @@ fn changed(what: &str) -> Error {
 }
 
 impl Plan {
+    pub(super) async fn confirm_quorum(&self, session: &Session) -> Result<()> {
+        self.quorum.confirm(session, |pool| self.approval.pools.contains_key(pool)).await
+    }
+
     /// Holds the plan against the cluster as it is now, with only the losses that it has named.
     /// Returns the runs that it has counted.
     pub(super) async fn recheck(&self, session: &Session) -> Result<BTreeSet<String>> {

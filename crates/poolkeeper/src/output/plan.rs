@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{
-    Action, ExpressJoin, Finding, FindingKind, Foresight, Loss, PlannedRun, Snapshot, Step, names,
+    Action, ExpressJoin, Finding, FindingKind, Foresight, Loss, LossKind, PlannedRun, Snapshot,
+    Step, names,
 };
 use serde_json::Value;
 
@@ -127,6 +128,12 @@ fn accepted_losses(plan: &Plan) -> Vec<String> {
         let count = names::count(remembered, "remembered acceptance");
         lines.push(format!("It uses {count}; see: poolkeeper loss list"));
     }
+    let mut open = plan.losses.iter().filter(|it| it.accepted_by.is_none());
+    if open.any(|it| it.loss.kind == LossKind::DeleteEmptyDirData) {
+        lines.push(
+            "Where that is only scratch, add --remember too, and it needs no flag again.".into(),
+        );
+    }
     lines
 }
 
@@ -134,7 +141,8 @@ fn accepted_losses(plan: &Plan) -> Vec<String> {
 pub fn by_kind<'a>(losses: impl Iterator<Item = &'a Loss>) -> Vec<String> {
     let losses = Vec::from_iter(BTreeSet::from_iter(losses));
     let line = |alike: &[&Loss]| {
-        let objects: Vec<&str> = alike.iter().map(|loss| loss.object.as_str()).collect();
+        let mut objects: Vec<&str> = alike.iter().map(|loss| loss.object.as_str()).collect();
+        objects.dedup();
         format!("{}: {}", alike[0].kind.in_words(), objects.join(", "))
     };
     losses.chunk_by(|a, b| a.kind == b.kind).map(line).collect()

@@ -39,7 +39,7 @@ fn a_remembered_loss_needs_no_flag_until_it_is_withdrawn(sandbox: &Sandbox) {
     sandbox.ok("pool create web --size 1 --yes");
     add_scratch(sandbox, "cache", "web", 3);
     let blocked = sandbox.run("pool roll web --image a --yes").exits(3);
-    blocked.says("blocker (local-data) Deployment default/cache: evicting");
+    blocked.says("blocker (local-data) Deployment default/cache: evicting").says("add --remember");
     sandbox.run("pool roll web --image a --yes --remember").exits(2).says("--delete-emptydir-data");
     sandbox.ok("pool roll web --image a --delete-emptydir-data --remember --dry-run");
     assert_eq!(remembered(sandbox), [""; 0]);
@@ -61,6 +61,14 @@ fn a_remembered_loss_needs_no_flag_until_it_is_withdrawn(sandbox: &Sandbox) {
         .says("default/other")
         .never_says("default/cache");
 
+    let gain = json!([{"op": "add", "path": "/spec/template/spec/volumes/-", "value": {"name": "db", "emptyDir": {}}}]);
+    sandbox.kubectl(&format!("patch deployment cache --type json -p {gain}"));
+    sandbox.kubectl("rollout status deployment/cache");
+    sandbox.run("pool roll web --image c --dry-run").exits(3).says("Deployment default/cache");
+    sandbox.kubectl("rollout undo deployment/cache");
+    sandbox.kubectl("rollout status deployment/cache");
+
+    sandbox.ok("loss withdraw Deployment default/cache --dry-run");
     sandbox.run("loss withdraw default/cach --yes").exits(2).says("did you mean \"default/cache\"");
     sandbox.ok("loss withdraw default/cache --yes");
     sandbox.run("pool roll web --image c --dry-run").exits(3).says("Deployment default/cache");
@@ -150,7 +158,7 @@ fn a_job_that_cannot_be_retried_is_waited_for(sandbox: &Sandbox) {
 
     let waited = sandbox.run("node drain batch-01 --yes --timeout 4s -o json").exits(3);
     assert_eq!(holdups(&waited), [format!("job-running default/{}", once[0])]);
-    waited.says("Job default/again is interrupted").says("Job default/once has no retry left");
+    waited.says("Job default/again is interrupted").says("Job default/once has no retry to spare");
     assert_eq!(pods_on(sandbox, "batch-01"), once);
 
     let mut draining = sandbox.spawn("apply --yes");

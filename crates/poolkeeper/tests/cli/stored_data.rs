@@ -12,6 +12,7 @@ const OTHER_FLAGS: &str = "--delete-emptydir-data --delete-bare-pods --ignore-bu
 fn no_machine_goes_with_data_that_nobody_gave_up() {
     Sandbox::up().play(&[
         a_host_path_blocks_also_once_its_pod_has_been_drained,
+        a_host_path_blocks_however_its_pod_has_left,
         a_daemon_sets_data_blocks_and_its_logs_and_sockets_do_not,
         a_retained_volume_outlives_its_claim_and_keeps_its_name,
         a_deleted_node_still_holds_its_volume,
@@ -41,7 +42,7 @@ fn a_host_path_blocks_also_once_its_pod_has_been_drained(sandbox: &Sandbox) {
     sandbox.ok("pool scale db 3 --yes");
     assert_eq!(blockers_of(sandbox, "node remove db-01"), ["pinned-volume default/db"]);
 
-    sandbox.ok("node drain db-01 --yes");
+    sandbox.ok("node drain db-01 --yes").says("a replacement on another node starts without it");
     await_serving(sandbox, "db", 1);
     assert_eq!(blockers_of(sandbox, "node remove db-01"), ["pinned-volume default/db"]);
     decide(sandbox, "db-01", "Removed");
@@ -51,6 +52,39 @@ fn a_host_path_blocks_also_once_its_pod_has_been_drained(sandbox: &Sandbox) {
 
     sandbox.kubectl("delete deployment db --cascade=foreground");
     sandbox.ok("pool delete db --yes");
+}
+
+fn a_host_path_blocks_however_its_pod_has_left(sandbox: &Sandbox) {
+    let blockers =
+        |node: &str| holdups(&sandbox.run(&format!("node remove {node} --dry-run -o json")));
+    sandbox.ok("pool create left --size 1 --yes");
+    create(sandbox, &[deployment(1, with_host_paths(template("moved", "left"), &["/data/a"]))]);
+    await_serving(sandbox, "moved", 1);
+    sandbox.ok("pool scale left 2 --yes");
+    sandbox.kubectl("drain left-01 --ignore-daemonsets");
+    await_serving(sandbox, "moved", 1);
+    wait_until("the cordon has its taint", || {
+        sandbox.get("node left-01")["spec"]["taints"].is_array()
+    });
+    assert_eq!(blockers("left-01"), ["pinned-volume default/moved"]);
+
+    // Neither of these has a pod on its machine any more.
+    sandbox.ok("pool scale left 4 --yes");
+    sandbox.kubectl("delete deployment moved --cascade=foreground");
+    let mut tied = with_host_paths(template("idle", "left"), &["/data/b"]);
+    tied["spec"]["nodeSelector"]["kubernetes.io/hostname"] = "left-02".into();
+    create(sandbox, &[deployment(0, tied)]);
+    assert_eq!(blockers("left-02"), ["pinned-volume default/idle"]);
+    sandbox.kubectl("delete node left-03");
+    assert_eq!(blockers("left-03"), [""; 0]);
+    create(
+        sandbox,
+        &[controller("DaemonSet", with_host_paths(template("each", "left"), &["/data/c"]))],
+    );
+    assert_eq!(blockers("left-03"), ["pinned-volume default/each"]);
+
+    sandbox.kubectl("delete deployments,daemonsets --all --cascade=foreground");
+    sandbox.ok("pool delete left --yes");
 }
 
 fn a_daemon_sets_data_blocks_and_its_logs_and_sockets_do_not(sandbox: &Sandbox) {

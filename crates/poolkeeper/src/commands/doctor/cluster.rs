@@ -8,7 +8,7 @@ use poolkeeper_planner::Scope;
 use poolkeeper_planner::transition::planned_node;
 
 use super::Checkup;
-use crate::change::{Plan, intents};
+use crate::change::{Plan, idle_gate, intents};
 use crate::error::Result;
 use crate::files::site::SiteFile;
 use crate::session::Session;
@@ -73,13 +73,11 @@ pub async fn join_tokens(session: &Session, checkup: &mut Checkup) {
     }
 }
 
-/// A gate whose pools are misspelt would hold nothing, in silence.
-pub fn gates(session: &Session, checkup: &mut Checkup) {
+pub async fn gates(session: &Session, checkup: &mut Checkup) {
     for gate in &session.site.backends.gates {
-        let is_idle = !session.snapshot.pools.keys().any(|pool| gate.applies_to(pool));
-        let text = "it holds no pool of this cluster; check its `pools` in the site file";
-        let finding = is_idle.then(|| Finding::warning(FindingKind::GateFailed, gate.name(), text));
-        checkup.add(format!("gate {}", gate.name()), finding);
+        let findings = idle_gate(session, gate.as_ref()).into_iter();
+        let findings = findings.chain(gate.examine(&session.cluster).await);
+        checkup.add(format!("gate {}", gate.name()), findings);
     }
 }
 

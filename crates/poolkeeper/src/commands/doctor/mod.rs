@@ -100,7 +100,7 @@ impl Doctor {
         if let Some(session) = &mut session {
             cluster::pools_and_providers(session, &mut checkup).await?;
             cluster::joiners(session, &mut checkup).await;
-            cluster::gates(session, &mut checkup);
+            cluster::gates(session, &mut checkup).await;
             cluster::join_tokens(session, &mut checkup).await;
         }
         // Another cluster's API server is no reason to look at this one's hosts.

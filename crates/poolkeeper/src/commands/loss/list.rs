@@ -28,7 +28,8 @@ impl List {
 
 pub(super) fn render(remembered: &[Remembered], now: Timestamp) -> String {
     let rows = remembered.iter().map(|Remembered { loss, by, at }| {
-        [loss.kind.in_words().into(), inert(&loss.object), age(*at, now), inert(by)]
+        let volumes = inert(&Vec::from_iter(loss.volumes.iter().map(String::as_str)).join(", "));
+        [loss.kind.in_words().into(), inert(&loss.object), age(*at, now), inert(by), volumes]
     });
-    fitted(table(["LOSS", "OF", "AGE", "BY"], rows))
+    fitted(table(["LOSS", "OF", "AGE", "BY", "VOLUMES"], rows))
 }

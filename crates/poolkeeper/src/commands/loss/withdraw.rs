@@ -24,9 +24,14 @@ pub struct Withdraw {
 }
 
 impl Withdraw {
-    pub async fn run(self, global: &Global) -> Result {
+    pub async fn run(mut self, global: &Global) -> Result {
         let cluster = connect(&global.site()?).await?;
         let mut chosen = cluster.remembered_losses().await?;
+        // One that is pasted from the list without quotes comes as several words.
+        let whole = self.names.join(" ");
+        if chosen.iter().any(|it| it.loss.object == whole) {
+            self.names = vec![whole];
+        }
         let is_called =
             |it: &Remembered, name: &String| it.loss.object == *name || it.loss.name() == name;
         let unknown = self.names.iter().filter(|name| !chosen.iter().any(|it| is_called(it, name)));

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use poolkeeper_cluster::{Cluster, ObjectQuery};
 use poolkeeper_engine::Gate;
 use poolkeeper_exec::{Program, resolve_path};
-use poolkeeper_model::{Interval, Problem, names};
+use poolkeeper_model::{Finding, FindingKind, Interval, Problem, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -137,18 +137,18 @@ impl SiteGate {
         if objections.is_empty() { Ok(()) } else { Err(names::some_of(&objections, 2)) }
     }
 
+    fn program(&self, name: &str) -> PathBuf {
+        if name.contains('/') { resolve_path(&self.folder, Path::new(name)) } else { name.into() }
+    }
+
     async fn run(&self, command: &[String], pool: &str, node: &str) -> Result<(), String> {
         let Some((name, arguments)) = command.split_first() else {
             return Err("it has no command".into());
         };
-        let path = if name.contains('/') {
-            resolve_path(&self.folder, Path::new(name))
-        } else {
-            name.into()
-        };
-        let mut program = (Program::new(path).args(arguments).in_folder(&self.folder))
-            .env("POOLKEEPER_POOL", pool)
-            .env("POOLKEEPER_NODE", node);
+        let mut program =
+            (Program::new(self.program(name)).args(arguments).in_folder(&self.folder))
+                .env("POOLKEEPER_POOL", pool)
+                .env("POOLKEEPER_NODE", node);
         if let Some(kubeconfig) = &self.kubeconfig {
             program = program.env("KUBECONFIG", kubeconfig);
         }
@@ -189,6 +189,21 @@ impl Gate for SiteGate {
 
     fn steady_for(&self) -> Interval {
         self.entry.steady_for.unwrap_or(STEADY_FOR)
+    }
+
+    async fn examine(&self, cluster: &Cluster) -> Option<Finding> {
+        let Some(name) = self.entry.command.iter().flatten().next() else {
+            let seen = self.check(cluster, "", "").await.err()?;
+            let text = format!("it does not pass now, and no node goes until it does: {seen}");
+            return Some(Finding::warning(FindingKind::GateFailed, &self.name, text));
+        };
+        which::which(self.program(name)).err()?;
+        let text = format!(
+            "its program is not there, or is not executable; in the site file, gates.{}.command \
+             must have the program alone and then each argument, as in [./check.sh, --quick]",
+            self.name
+        );
+        Some(Finding::blocker(FindingKind::GateFailed, &self.name, text))
     }
 
     async fn check(&self, cluster: &Cluster, pool: &str, node: &str) -> Result<(), String> {

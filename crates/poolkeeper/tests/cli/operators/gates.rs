@@ -114,6 +114,15 @@ pub fn a_gate_keeps_blue(sandbox: &Sandbox) {
     sandbox.ok("pool create kept --size 1 --yes");
     let gates = Gates::open(sandbox, "kept");
     sandbox.run("doctor").says("misspelt: it holds no pool").never_says("elsewhere: it");
+    let plan = "pool roll kept --image next --dry-run";
+    sandbox.ok(plan).says("misspelt: it holds no pool").never_says("does not pass");
+    gates.set("ceph", false);
+    sandbox.ok(plan).says("ceph: it does not pass now").says("HEALTH_WARN");
+    gates.set("ceph", true);
+    fs::rename(sandbox.path("check.sh"), sandbox.path("moved.sh")).unwrap();
+    sandbox.run(plan).exits(3).says("blocker (gate-failed) shop: its program is not there");
+    fs::rename(sandbox.path("moved.sh"), sandbox.path("check.sh")).unwrap();
+    assert_eq!(sandbox.read("asked"), "");
     sandbox
         .run("pool roll kept --image next --soak manual --yes")
         .exits(3)

@@ -1,0 +1,42 @@
+//! What can be told of the site's gates before any node is cordoned for them.
+
+use std::collections::BTreeSet;
+
+use poolkeeper_engine::Gate;
+use poolkeeper_model::workloads::Ending;
+use poolkeeper_model::{Finding, FindingKind};
+use poolkeeper_planner::Report;
+use poolkeeper_planner::forecast::Course;
+
+use crate::session::Session;
+
+/// A gate whose pools are misspelt would hold nothing, in silence.
+pub fn idle_gate(session: &Session, gate: &dyn Gate) -> Option<Finding> {
+    let is_idle = !session.snapshot.pools.keys().any(|pool| gate.applies_to(pool));
+    let text = "it holds no pool of this cluster; check its `pools` in the site file";
+    is_idle.then(|| Finding::warning(FindingKind::GateFailed, gate.name(), text))
+}
+
+/// The gates that these courses will wait for, and what is amiss with any gate.
+pub(super) async fn foresee(
+    session: &Session,
+    courses: &[Course],
+) -> (BTreeSet<String>, Vec<Report>) {
+    let takes_nodes = |it: &&Course| it.departures.iter().any(|it| it.ending != Ending::Kept);
+    let pools: Vec<&String> = courses.iter().filter(takes_nodes).map(|it| &it.pool).collect();
+    let (mut names, mut reports) = (BTreeSet::new(), Vec::new());
+    for gate in session.site.backends.gates.iter().filter(|_| !pools.is_empty()) {
+        let report =
+            |pool: Option<&String>, finding| Report { pool: pool.cloned(), machine: None, finding };
+        reports.extend(idle_gate(session, gate.as_ref()).map(|it| report(None, it)));
+        let held: Vec<&String> = pools.iter().copied().filter(|it| gate.applies_to(it)).collect();
+        if held.is_empty() {
+            continue;
+        }
+        names.insert(gate.name().to_owned());
+        if let Some(finding) = gate.examine(&session.cluster).await {
+            reports.extend(held.into_iter().map(|pool| report(Some(pool), finding.clone())));
+        }
+    }
+    (names, reports)
+}
