@@ -371,16 +371,21 @@ impl<'a> Turn<'_, 'a> {
         for machine in new.iter().filter(is_stuck) {
             let (name, node) = (machine.name(), snapshot.node_of(machine));
             let phase = machine.phase(node);
-            // Its import may be waiting for this very plan, and until then only kubectl knows the node.
-            let remedy = match node.is_some_and(|it| it.unschedulable)
-                && machine.spec.state == MachineState::Active
-            {
-                true => format!("run `kubectl uncordon {name}`"),
-                false => "mend or uncordon it".into(),
+            let is_cordoned = node.is_some_and(|it| it.unschedulable)
+                && machine.spec.state == MachineState::Active;
+            // Its import waits for this very plan, and until then only kubectl knows the node.
+            let is_unrecorded = machine.spec.external && machine.metadata.uid.is_empty();
+            let replace = format!("or to have another made, run: poolkeeper node replace {name}");
+            let remedy = match (is_cordoned, is_unrecorded) {
+                (true, true) => format!("run `kubectl uncordon {name}`"),
+                (true, false) => format!("run `kubectl uncordon {name}`, {replace}"),
+                (false, true) => {
+                    format!("mend it, or to give it up, run `kubectl delete node {name}`")
+                }
+                (false, false) => format!("mend or uncordon it, {replace}"),
             };
             let text = format!(
-                "it is {phase}, and the roll takes no old node while the pool is short; {remedy}, \
-                 or to have another made, run: poolkeeper node replace {name}"
+                "it is {phase}, and the roll takes no old node while the pool is short; {remedy}"
             );
             let finding = Finding::blocker(FindingKind::NodeNotReady, name, text);
             self.next.report(pool.name(), Some(name), finding);

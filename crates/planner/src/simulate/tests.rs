@@ -51,3 +51,19 @@ fn a_roll_played_all_at_once_has_the_same_plan_as_one_played_in_turn() {
         assert_eq!(room(&at_once), room(&in_turn), "{rollout:?}");
     }
 }
+
+#[test]
+fn a_node_that_has_yet_to_be_recorded_is_given_only_advice_that_needs_no_record() {
+    let advice = |harm: fn(&mut poolkeeper_model::Node)| {
+        let mut snapshot = outdated_pool(Rollout::default());
+        snapshot.machines.remove("web-05");
+        let node = Arc::make_mut(snapshot.nodes.get_mut("web-05").unwrap());
+        node.version = Some(NEW);
+        harm(node);
+        let findings = preview(&snapshot, &Scope::Everything).findings();
+        findings.into_iter().find(Finding::is_blocker).unwrap().message
+    };
+    assert!(advice(|node| node.unschedulable = true).ends_with("; run `kubectl uncordon web-05`"));
+    let dead = advice(|node| node.readiness = Readiness::Unreachable);
+    assert!(dead.ends_with("run `kubectl delete node web-05`"), "{dead}");
+}
