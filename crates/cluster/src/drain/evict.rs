@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::{FutureExt, StreamExt, TryFutureExt};
 use poolkeeper_model::workloads::{Cover, Manager, Stance};
-use poolkeeper_model::{Failure, Finding, FindingKind, LossKind, Node, Reporter};
+use poolkeeper_model::{Failure, Finding, FindingKind, LossKind, MachineState, Node, Reporter};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::time::Instant;
@@ -167,7 +167,10 @@ impl Drain<'_> {
             let all_asked = due.iter().all(|it| it.refusal.is_some());
             if all_asked && (Instant::now() >= limit || holdouts.iter().all(Holdout::is_overlapped))
             {
-                let explain = |h: &Holdout| h.finding(surges.reason_against(h.pod), cluster.now());
+                let explain = |it: &Holdout| {
+                    let finding = it.finding(surges.reason_against(it.pod), cluster.now());
+                    self.with_way_back(it, finding)
+                };
                 return Err(blocked(holdouts.iter().map(explain).collect()));
             }
             reporter.progress(&describe(&holdouts));
@@ -217,6 +220,17 @@ impl Drain<'_> {
         let manager = |budget: &Budget| managed.get(&budget.metadata.uid).cloned().flatten();
         let cover = Cover::of(budgets.iter().map(|it| (it.metadata.full_name(), manager(it))));
         Holdout { stance: cover.stance(&self.accepted), cover, budgets, queue, ..Holdout::of(pod) }
+    }
+
+    /// No flag gets past a guard on stored data, so a plain drain may have to be given up.
+    fn with_way_back(&self, holdout: &Holdout, mut finding: Finding) -> Finding {
+        let state = self.store.read(|now| Some(now.machines.get(self.node)?.spec.state));
+        let is_guarded = holdout.cover.manager.as_ref().is_some_and(|it| it.guards_data);
+        if is_guarded && state == Some(MachineState::Drained) {
+            let advice = "; or to put the node back in service, run: poolkeeper node uncordon ";
+            finding.message.extend([advice, self.node]);
+        }
+        finding
     }
 
     /// Those whose manager decides what happens next: they have refused, or may be broken. One that

@@ -148,7 +148,7 @@ impl Cluster {
         })
     }
 
-    /// Adds what Longhorn and Rook keep on the nodes that are removed or rebuilt.
+    /// Adds Longhorn's copies, and Rook's OSDs on the nodes that are removed or rebuilt.
     pub async fn add_storage_systems(
         &self,
         workloads: &mut Workloads,

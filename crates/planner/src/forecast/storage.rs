@@ -36,6 +36,7 @@ pub(super) fn foresee(
     for course in courses {
         for volume in &workloads.replicated.volumes {
             reports.extend(copies(workloads, volume, course, &going));
+            reports.extend(guarded_copy(volume, course));
         }
     }
     reports
@@ -59,6 +60,18 @@ fn parting(workloads: &Workloads, stored: &Stored, departure: &Departure) -> Opt
         stored.node
     );
     Some(Finding::warning(FindingKind::PinnedVolume, pod.full_name(), text))
+}
+
+/// A plain drain moves no copy, and Longhorn's default policy holds the node of a volume's last one.
+fn guarded_copy(volume: &ReplicatedVolume, course: &Course) -> Option<Report> {
+    let mut kept =
+        course.departures.iter().filter(|it| it.ending == Ending::Kept && it.taints.is_empty());
+    let Departure { node, .. } = kept.find(|it| volume.has_last_copy_on(&it.node, |_| false))?;
+    let text = format!(
+        "its last good copy is on {node}, so Longhorn holds the drain until it has another, or its \
+         setting node-drain-policy allows less"
+    );
+    Some(course.report(false, Finding::warning(FindingKind::VolumeCopies, &volume.name, text)))
 }
 
 /// What becomes of the copies that a volume has on one pool's nodes.

@@ -49,6 +49,17 @@ fn copies_are_moved_where_there_is_a_node_for_them_and_the_last_ones_block_where
 }
 
 #[test]
+fn a_plain_drain_is_told_only_of_a_last_copy() {
+    let foresee = |on| {
+        let mut drain = removal("db", &["a"]);
+        drain.departures[0].ending = Ending::Kept;
+        with_copies(on, &["a", "b"]).foresee(&[drain])
+    };
+    assert_eq!(foresee(&["a"]), ["db warning volume-copies"]);
+    assert_eq!(foresee(&["a", "b"]), [""; 0]);
+}
+
+#[test]
 fn a_flag_for_some_other_volume_gives_up_none_that_a_roll_can_move() {
     let mut roll = replacement("db", &["a", "b"], &Labels::new());
     roll.accepted.kinds.delete_local_volumes = true;

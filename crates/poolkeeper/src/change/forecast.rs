@@ -131,9 +131,7 @@ async fn read(
     let going =
         own.iter().flat_map(|course| &course.departures).filter(|it| it.ending != Ending::Kept);
     let going: BTreeSet<&str> = going.map(|it| it.node.as_str()).collect();
-    if !going.is_empty() {
-        cluster.add_storage_systems(&mut workloads, snapshot, &going).await?;
-    }
+    cluster.add_storage_systems(&mut workloads, snapshot, &going).await?;
     Ok(workloads)
 }
 

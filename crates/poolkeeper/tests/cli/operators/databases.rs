@@ -188,6 +188,7 @@ pub fn elasticsearch_is_left_alone_until_it_is_green(sandbox: &Sandbox) {
     let blocked =
         sandbox.run(&format!("node drain {node} --yes --ignore-budgets -o json")).exits(3);
     assert_eq!(holdups(&blocked), ["budget-blocks default/logs-0"]);
+    blocked.says(&format!("run: poolkeeper node uncordon {node}"));
     assert_eq!(pods_on(sandbox, &node), ["logs-0"]);
 
     set_drain_timeout(sandbox, "eck", None);
