@@ -75,6 +75,21 @@ pub fn courses(after: &Snapshot, preview: &Preview) -> Vec<Course> {
 }
 
 impl Course {
+    /// With only some of its departures, each as if it were yet to be decided.
+    pub(super) fn afresh(&self, keeps: fn(&Departure) -> bool) -> Self {
+        let mut course = self.clone();
+        let dropped = self.departures.iter().filter(|it| !keeps(it));
+        let dropped: BTreeSet<&String> = dropped.map(|it| &it.node).collect();
+        course.departures.retain(keeps);
+        course.departures.iter_mut().for_each(|it| it.is_settled = false);
+        for Wave { closes, drains, removes, .. } in &mut course.waves {
+            for nodes in [closes, drains, removes] {
+                nodes.retain(|node| !dropped.contains(node));
+            }
+        }
+        course
+    }
+
     fn new(after: &Snapshot, pool: &NodePool, steps: &[Step], preview: &Preview) -> Self {
         let roll = Roll::in_pool(after, pool);
         let old: BTreeSet<&str> =

@@ -79,6 +79,7 @@ fn rehearse_beside(
     let all = verdict::foresee(snapshot, workloads, &[&others, own].concat());
     let (theirs, mut reports): (Vec<Report>, Vec<Report>) = (all.into_iter())
         .partition(|report| report.pool.as_ref().is_some_and(|it| it.starts_with(UNDER_WAY)));
+    hold_new_against_settled(snapshot, workloads, own, &others, &mut reports);
     if theirs.is_empty() {
         return reports;
     }
@@ -95,4 +96,40 @@ fn rehearse_beside(
         }));
     }
     reports
+}
+
+/// A drain that was decided earlier only warns. But where it goes wrong for want of the nodes that
+/// this plan newly takes, taking those is blocked.
+fn hold_new_against_settled(
+    snapshot: &Snapshot,
+    workloads: &Workloads,
+    own: &[&Course],
+    others: &[&Course],
+    reports: &mut Vec<Report>,
+) {
+    let has =
+        |course: &Course, settled| course.departures.iter().any(|it| it.is_settled == settled);
+    let takers: Vec<&Course> = own.iter().copied().filter(|it| has(it, false)).collect();
+    if takers.is_empty() || !own.iter().any(|it| has(it, true)) {
+        return;
+    }
+    let blockers = |keeps| {
+        let own: Vec<Course> = own.iter().map(|course| course.afresh(keeps)).collect();
+        let all: Vec<&Course> = others.iter().copied().chain(&own).collect();
+        let mut found = verdict::foresee(snapshot, workloads, &all);
+        found.retain(|it| {
+            it.finding.is_blocker() && own.iter().any(|own| it.pool.as_ref() == Some(&own.pool))
+        });
+        found
+    };
+    let is_same = |a: &Finding, b: &Finding| (a.kind, &a.loss) == (b.kind, &b.loss);
+    let (mut new, alone) = (blockers(|_| true), blockers(|it| it.is_settled));
+    new.retain(|new| {
+        let mut known = alone.iter().chain(&*reports).map(|it| &it.finding);
+        !known.any(|old| old.is_blocker() && is_same(old, &new.finding))
+    });
+    reports.retain(|old| !new.iter().any(|new| is_same(&old.finding, &new.finding)));
+    for Report { finding, .. } in new {
+        reports.extend(takers.iter().map(|course| course.report(true, finding.clone())));
+    }
 }

@@ -259,6 +259,19 @@ fn a_plan_answers_for_what_it_does_to_a_change_under_way_and_for_nothing_else() 
 }
 
 #[test]
+fn a_plan_answers_for_taking_the_room_that_an_earlier_decision_needs() {
+    let foresee = |asked| {
+        let mut scene = Scene::with(&[("decided", 2000), ("new", 1000)]);
+        scene.pod("web", "decided", cpu(asked));
+        let mut course = removal("own", &["decided", "new"]);
+        course.departures[0].is_settled = true;
+        scene.foresee(&[course])
+    };
+    assert_eq!(foresee(500), ["own blocker will-not-fit"]);
+    assert_eq!(foresee(1500), ["own warning will-not-fit"]);
+}
+
+#[test]
 fn the_largest_cluster_is_rolled_whole() {
     const NODES: usize = 5000;
     const REPLICAS: usize = 50;
