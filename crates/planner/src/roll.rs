@@ -377,6 +377,9 @@ impl<'a> Turn<'_, 'a> {
             let is_unrecorded = machine.spec.external && machine.metadata.uid.is_empty();
             let replace = format!("or to have another made, run: poolkeeper node replace {name}");
             let remedy = match (is_cordoned, is_unrecorded) {
+                _ if machine.spec.state == MachineState::Drained => {
+                    format!("to put it back in service, run: poolkeeper node uncordon {name}")
+                }
                 (true, true) => format!("run `kubectl uncordon {name}`"),
                 (true, false) => format!("run `kubectl uncordon {name}`, {replace}"),
                 (false, true) => {

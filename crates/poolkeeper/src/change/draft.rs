@@ -89,10 +89,10 @@ impl Plan {
         let mut approval = Approval { losses: intent.losses, ..foreseen.approval.clone() };
         let blocked = foreseen.blocked_pools();
         approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
-        let edits_machines = intent
-            .machines
-            .iter()
-            .any(|(name, _)| before.machines.get(name) != after.machines.get(name));
+        let mut edited =
+            intent.machines.iter().map(|it| &it.0).chain(intent.replaced.iter().map(|it| &it.0));
+        let edits_machines =
+            edited.any(|name| before.machines.get(name) != after.machines.get(name));
         Ok(Self {
             changes,
             findings,

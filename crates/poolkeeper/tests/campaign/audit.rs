@@ -65,8 +65,12 @@ impl Stage {
         let since = Instant::now();
         wait_until("every evicted pod has a node", || {
             let pending = self.list(&format!("{WORKLOAD_PODS}?fieldSelector=spec.nodeName%3D"));
+            let machines = self.list(MACHINES);
+            let drained = machines.iter().filter(|it| it["spec"]["state"] == "Drained");
+            let drained: Vec<&str> = drained.map(name).collect();
             let ledger = self.observer.ledger();
             let apps = pending.iter().map(|pod| text(&pod["metadata"]["labels"]["app"]));
+            let apps = apps.filter(|app| !ledger.losses.awaits_one_of(app, &drained));
             let stranded = Vec::from_iter(apps.filter(|app| ledger.losses.must_run(app)));
             let may_be_scheduled = stranded.is_empty() || since.elapsed() < TIME_TO_SCHEDULE;
             assert!(may_be_scheduled, "promise 5: nobody accepted that {stranded:?} stay Pending");

@@ -107,6 +107,12 @@ impl Losses {
         !pools.is_empty() && !pools.into_iter().any(is_excused)
     }
 
+    /// Whether the app's volume is on one of these nodes, for which it waits with nobody's leave.
+    pub fn awaits_one_of(&self, app: &str, nodes: &[&str]) -> bool {
+        let mut homes = self.stored.iter().filter(|it| it.app == app).flat_map(|it| &it.node);
+        homes.any(|home| nodes.contains(&home.as_str()))
+    }
+
     /// The accepted losses that no command with their flag has printed.
     pub fn unshown(&self, outputs: &[Output]) -> Vec<String> {
         let has_shown = |output: &Output, loss: &Acceptance| {

@@ -21,6 +21,7 @@ fn a_plan_holds_until_it_has_run() {
 fn advice_works_and_nothing_is_passed_over_in_silence() {
     Sandbox::up().play(&[
         a_replacement_can_be_rolled_back,
+        a_replacement_in_a_paused_roll_is_recorded_for_its_resumption,
         a_pool_that_states_no_size_is_rolled_at_the_one_it_has,
         a_new_provider_is_named_and_a_roll_moves_to_it,
         a_forecast_that_may_not_read_blocks,
@@ -193,6 +194,17 @@ fn a_replacement_can_be_rolled_back(sandbox: &Sandbox) {
     await_serving(sandbox, "sick", 1);
     sandbox.ok("plan --exit-code");
     clear(sandbox, &["sick"]);
+}
+
+fn a_replacement_in_a_paused_roll_is_recorded_for_its_resumption(sandbox: &Sandbox) {
+    sandbox.ok("pool create held --size 1 --yes");
+    sandbox.run("pool roll held --image next --soak manual --yes").exits(3);
+    sandbox.ok("pool pause held --yes");
+    sandbox.run("node replace held-02 --yes").exits(3).says("pool resume held");
+    assert_eq!(sandbox.machines_of("held"), ["held-01", "held-02"]);
+    let resumed = sandbox.json("pool resume held --dry-run");
+    assert_eq!(machines_to("create", &resumed), ["held-03"]);
+    clear(sandbox, &["held"]);
 }
 
 fn a_pool_that_states_no_size_is_rolled_at_the_one_it_has(sandbox: &Sandbox) {
