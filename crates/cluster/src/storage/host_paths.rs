@@ -32,7 +32,7 @@ const NODE_STATE: &[&str] = &[
 /// Words in a path which show that its log is a store's own data.
 #[rustfmt::skip]
 const DATA_LOGS: &[&str] = &[
-    "binlog", "bookkeeper", "commit", "journal", "kafka", "pulsar", "raft", "redo", "redpanda", "txn", "wal",
+    "binlog", "bookkeeper", "commit", "journal", "pulsar", "raft", "redo", "redpanda", "txn", "wal",
     "zk", "zookeeper",
 ];
 
@@ -53,8 +53,10 @@ pub(crate) fn holds_data(path: &str) -> bool {
         NODE_STATE.iter().any(|folder| is_in(rest, folder)) && !rest.starts_with("docker/volumes/")
     });
     let mut words = path.split(|it: char| !it.is_ascii_alphabetic());
+    // Kafka's name counts inside a word too, as in kafkadata.
+    let is_store = path.contains("kafka") || words.any(|word| DATA_LOGS.contains(&word));
     let is_log = path.split('/').any(|part| matches!(part, "log" | "logs"))
-        && (is_in(path, "/var/log") || !words.any(|word| DATA_LOGS.contains(&word)));
+        && (is_in(path, "/var/log") || !is_store);
     !(ROOTS.contains(&path)
         || SYSTEM.iter().any(|folder| is_in(path, folder))
         || is_node_state
@@ -70,7 +72,8 @@ mod tests {
     fn data_is_told_from_sockets_devices_logs_and_the_systems_folders() {
         let data = "/data /mnt/disk1 /var/lib/mysql /var/lib/dockerhub-mirror /opt/minio /home/app \
                     /usr/share/elasticsearch/data /srv/kafka/logs /etcetera /var/lib/kafka-logs /var/www \
-                    /var/lib/etcd /var/lib/docker/volumes/pg/_data /data/zookeeper/log /mnt/data/log/wal";
+                    /var/lib/etcd /var/lib/docker/volumes/pg/_data /data/zookeeper/log /mnt/data/log/wal \
+                    /srv/kafkadata/logs";
         for path in data.split_whitespace() {
             assert!(holds_data(&cleaned(path)), "{path}");
         }
