@@ -141,9 +141,12 @@ impl Traces {
             return Vec::new();
         };
         let began = self.began.get(workload).copied().unwrap_or(Timestamp::UNIX_EPOCH);
-        let homes = self.vacated.iter().filter(|it| it.may_have_lost(made, began));
+        // Most claims are no hostPath, and then no placement need be worked out.
+        let data = claims.host_data(pod, workload);
+        let homes =
+            self.vacated.iter().filter(|it| !data.is_empty() && it.may_have_lost(made, began));
         let homes = homes.filter(|it| it.name != pod.spec.node_name && it.admits(pod));
-        homes.flat_map(|home| home.holding(claims.host_data(pod, workload))).collect()
+        homes.flat_map(|home| home.holding(data.clone())).collect()
     }
 
     /// What a DaemonSet with this template kept on those whose pods were deleted with their Node.
