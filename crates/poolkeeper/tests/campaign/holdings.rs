@@ -183,6 +183,12 @@ impl Stage {
     /// Before the first command, this waits until its pod runs.
     fn deploy(&self, pod: Value) {
         let app = name(&pod);
+        // A pod that the scheduler has turned down for its claim may not be tried again for 5 minutes.
+        let has_claim = pod["spec"]["volumes"][0]["persistentVolumeClaim"].is_object();
+        wait_until(&format!("the claim of {app} is bound"), || {
+            let claim = || self.runtime.block_on(self.truth().get(&format!("{CLAIMS}/{app}")));
+            self.has_begun || !has_claim || claim()["status"]["phase"] == "Bound"
+        });
         let spec = json!({"selector": {"matchLabels": {"app": app}}, "template": pod});
         self.create(DEPLOYMENTS, json!({"metadata": metadata(app), "spec": spec}));
         wait_until(&format!("{app} runs"), || {

@@ -51,6 +51,7 @@ fn the_promises_hold_through_every_history() {
             let began = Instant::now();
             let outcome = catch_unwind(AssertUnwindSafe(|| stage.play(seed)));
             if let Some(folder) = std::env::var_os("POOLKEEPER_DIARIES") {
+                std::fs::create_dir_all(&folder).unwrap();
                 let file = std::path::Path::new(&folder).join(format!("{seed}.txt"));
                 std::fs::write(file, stage.account()).unwrap();
             }
