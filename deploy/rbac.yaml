@@ -44,6 +44,10 @@ rules:
   - {apiGroups: [longhorn.io], resources: [volumes, replicas, settings], verbs: [get, list]}
   - {apiGroups: [longhorn.io], resources: [nodes], verbs: [list, patch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+  # The proof: a node's CSI drivers, its kubelet's figures for its disks, and why a pod does not start.
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
+  - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
   # Its callers' tokens.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
@@ -65,8 +69,12 @@ rules:
     verbs: [get, patch, delete]
   # Join tokens. RBAC cannot narrow this to Secrets of one type.
   - {apiGroups: [""], resources: [secrets], verbs: [list, create, delete, deletecollection]}
-  # Probe pods. Move this rule if the site file's proof.namespace is another.
+  # Probe pods. Move these three rules if the site file's proof.namespace is another.
   - {apiGroups: [""], resources: [pods], verbs: [create, deletecollection]}
+  - {apiGroups: [""], resources: [pods/portforward, pods/proxy, pods/log], verbs: [get, create]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [list]}
+  # Cluster DNS, which the probe calls.
+  - {apiGroups: [""], resources: [services], verbs: [list]}
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [kubeadm-config, kubelet-config, kube-proxy]
@@ -98,6 +106,7 @@ kind: Role
 metadata: {name: poolkeeper, namespace: default}
 rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [services], resourceNames: [kubernetes], verbs: [get]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], resourceNames: [kubernetes], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

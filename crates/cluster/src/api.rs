@@ -170,6 +170,23 @@ impl Cluster {
         result
     }
 
+    /// What a kubelet or a pod answers. That it does not is no fault of the API server's.
+    pub(crate) async fn through_server(
+        &self,
+        path: &str,
+        limit: Duration,
+    ) -> Result<String, Error> {
+        let doing = describe(&Method::GET, path);
+        let unusable = |cause: String| Error::Unusable(format!("cannot {doing}: {cause}"));
+        let request = http::Request::get(path).body(Vec::new());
+        let request = request.map_err(|error| unusable(error.to_string()))?;
+        match tokio::time::timeout(limit, self.servers.current().client.request_text(request)).await
+        {
+            Ok(answer) => answer.map_err(|error| self.explain(doing.clone(), error)),
+            Err(_) => Err(unusable(format!("no answer in {}s", limit.as_secs()))),
+        }
+    }
+
     pub(crate) fn explain(&self, doing: String, error: kube::Error) -> Error {
         match error {
             kube::Error::Api(status) => Error::Refused { doing, status },

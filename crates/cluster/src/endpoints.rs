@@ -12,6 +12,7 @@ const SERVERS: &str = "/apis/discovery.k8s.io/v1/namespaces/default/endpointslic
 type Place = (&'static str, &'static str, &'static str);
 const CLUSTER_INFO: Place = ("kube-public", "cluster-info", "kubeconfig");
 const KUBEADM: Place = ("kube-system", "kubeadm-config", "ClusterConfiguration");
+const KUBELET: Place = ("kube-system", "kubelet-config", "kubelet");
 const PROXY: Place = ("kube-system", "kube-proxy", "kubeconfig.conf");
 /// On kube-proxy's ConfigMap, from a change until its pods have been restarted.
 const UNREAD: &str = "poolkeeper.dev/unread";
@@ -89,21 +90,14 @@ impl Cluster {
         Ok(changed)
     }
 
-    /// The other ConfigMaps of kube-system that hold this address, as a network add-on's may.
-    pub async fn others_naming(&self, address: &str) -> Result<Vec<String>, Error> {
-        let names_it = |text: &str| {
-            text.split(|c: char| !c.is_ascii_alphanumeric() && c != '.').any(|word| word == address)
-        };
-        let all: Vec<Value> = self.list(&format!("{SYSTEM}/configmaps"), "").await?;
-        let found = all.iter().filter(|map| {
-            map["data"]
-                .as_object()
-                .into_iter()
-                .flatten()
-                .any(|(_, it)| it.as_str().is_some_and(names_it))
-        });
-        let names = found.filter_map(|map| map["metadata"]["name"].as_str());
-        Ok(names.filter(|name| ![KUBEADM.1, PROXY.1].contains(name)).map(str::to_owned).collect())
+    /// kubeadm's ClusterConfiguration as it is. `None` where kubeadm did not make the cluster.
+    pub async fn kubeadm_configuration(&self) -> Result<Option<String>, Error> {
+        Ok(self.edit(KUBEADM, str::to_owned).await?.map(|(_, text)| text))
+    }
+
+    /// The KubeletConfiguration that kubeadm gives each node that joins.
+    pub async fn kubelet_configuration(&self) -> Result<Option<String>, Error> {
+        Ok(self.edit(KUBELET, str::to_owned).await?.map(|(_, text)| text))
     }
 
     /// Whether the text changed, and what it is now. `None` where the cluster does not have it.

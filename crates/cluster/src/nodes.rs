@@ -14,6 +14,8 @@ use crate::watch::{Kind, kind};
 use crate::{Cluster, Error, Store};
 
 const CONFLICT_RETRIES: u32 = 10;
+/// The value of a held node's taint, where its cordon is to outlast its proof.
+const ALSO_CORDONED: &str = "cordoned";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -101,7 +103,12 @@ struct Named {
 
 impl WireTaint {
     fn plain(&self) -> Taint {
-        Taint { key: self.key.clone(), value: self.value.clone(), effect: self.effect }
+        let value = if self.is_hold() { String::new() } else { self.value.clone() };
+        Taint { key: self.key.clone(), value, effect: self.effect }
+    }
+
+    fn is_hold(&self) -> bool {
+        self.key == keys::UNPROVEN && self.effect == Effect::PreferNoSchedule
     }
 }
 
@@ -137,15 +144,18 @@ impl From<WireNode> for Node {
                 .filter_map(|it| it.time_added.as_ref()?.parse().ok())
                 .min()
         };
+        let hold = spec.taints.iter().find(|taint| taint.is_hold() && spec.unschedulable);
+        let unschedulable = spec.unschedulable && hold.is_none_or(|it| it.value == ALSO_CORDONED);
         Self {
-            cordoned_at: tainted_at(&["unschedulable"]),
+            held: hold.is_some(),
+            cordoned_at: tainted_at(&["unschedulable"]).filter(|_| unschedulable),
             down_at: tainted_at(&["not-ready", "unreachable"]),
             has_host: !matches!(runtime, None | Some("" | "simulated")),
             name: metadata.name,
             uid: metadata.uid,
             labels: metadata.labels,
             taints: spec.taints.iter().map(WireTaint::plain).collect(),
-            unschedulable: spec.unschedulable,
+            unschedulable,
             readiness,
             not_ready_reason,
             version: Version::reported(&status.node_info.kubelet_version),
@@ -213,18 +223,22 @@ impl Cluster {
                     "resourceVersion": wire.metadata.resource_version,
                     "labels": difference(&json!(old.labels), &json!(new.labels)),
                 },
-                "spec": {"unschedulable": new.unschedulable},
+                "spec": {"unschedulable": new.unschedulable || new.held},
             });
             if new.provider_id != old.provider_id {
                 patch["spec"]["providerID"] = json!(new.provider_id);
             }
-            if new.taints != old.taints {
+            if new.taints != old.taints || new.held {
                 let as_stored = |Taint { key, value, effect }: Taint| {
                     let same =
                         |t: &&WireTaint| (&t.key, &t.value, t.effect) == (&key, &value, effect);
                     let time_added =
                         wire.spec.taints.iter().find(same).and_then(|t| t.time_added.clone());
-                    WireTaint { key, value, effect, time_added }
+                    let mut taint = WireTaint { key, value, effect, time_added };
+                    if taint.is_hold() && new.unschedulable {
+                        taint.value = ALSO_CORDONED.into();
+                    }
+                    taint
                 };
                 patch["spec"]["taints"] =
                     json!(new.taints.into_iter().map(as_stored).collect::<Vec<_>>());

@@ -16,7 +16,7 @@ pub(crate) const HOSTS_AT_ONCE: usize = 64;
 pub struct Clinic<'a> {
     pub steward: &'a dyn Steward,
     /// `None` while the API server is down.
-    cluster: Option<&'a Cluster>,
+    pub(crate) cluster: Option<&'a Cluster>,
     pub hosts: Vec<KnownHost>,
 }
 

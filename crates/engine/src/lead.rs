@@ -390,7 +390,7 @@ impl Leader {
         self.abandon().await;
         if engine.0.lease.is_held() {
             if proving {
-                _ = engine.cluster().remove_probes(&engine.0.proof, None).await;
+                _ = engine.cluster().remove_probes(&engine.0.prover.settings, None).await;
             }
             if cut_short {
                 _ = engine.sweep_tickets().await;

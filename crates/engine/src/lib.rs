@@ -3,6 +3,7 @@
 //! A command writes its intent and a Run, and then [attends](Engine::attend) that run. Whichever
 //! attendant holds the Lease acts for all of them; the others only show progress.
 
+mod address;
 mod attend;
 mod backends;
 mod batch;
@@ -22,7 +23,6 @@ use std::sync::Arc;
 
 use poolkeeper_cluster::{Cluster, Error, Lease, Store, proof};
 use poolkeeper_model::Site;
-use tokio::sync::Semaphore;
 
 pub use backends::{Backends, context};
 pub use clinic::Clinic;
@@ -33,9 +33,6 @@ pub use serve::Standing;
 pub use steps::is_routine;
 use steps::{Milestones, Turns};
 
-/// Bounds the watches that a large batch of proofs holds open.
-const PARALLEL_PROBES: usize = 64;
-
 #[derive(Clone)]
 pub struct Engine(Arc<Parts>);
 
@@ -43,8 +40,7 @@ struct Parts {
     store: Store,
     lease: Lease,
     backends: Backends,
-    proof: proof::Settings,
-    probes: Semaphore,
+    prover: proof::Prover,
     journal: Journal,
     just_made: JustMade,
     milestones: Milestones,
@@ -63,13 +59,12 @@ impl Engine {
         Ok(Self(Arc::new(Parts {
             lease: Lease::new(cluster),
             journal: Journal::new(store.clone()),
-            probes: Semaphore::new(PARALLEL_PROBES),
+            prover: proof::Prover::new(cluster, proof),
             just_made: JustMade::default(),
             milestones: Milestones::new(),
             turns: Turns::default(),
             store,
             backends,
-            proof,
         })))
     }
 

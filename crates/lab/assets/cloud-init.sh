@@ -13,13 +13,16 @@ cloud_init_modules: [bootcmd, write-files, set_hostname]
 cloud_config_modules: [runcmd]
 cloud_final_modules: [write-files-deferred, scripts-user]
 system_info: {distro: debian}
+# As an image's maker may have it.
+runcmd: [touch /run/image-runcmd]
 END
 # The kernel's command line is the machine's, and could name another source.
 export DEBUG_PROC_CMDLINE=''
 
 # Without this, the next command would pass anything.
 python3 -c 'import jsonschema'
-cloud-init schema --config-file /var/lib/cloud/seed/nocloud/user-data
+user_data=/var/lib/cloud/seed/nocloud/user-data
+[ "$(head -c 2 $user_data)" = '#!' ] || cloud-init schema --config-file $user_data
 cloud-init init --local
 cloud-init init
 cloud-init modules --mode config

@@ -1,10 +1,10 @@
 #!/bin/bash
 # Lays out the file server: each file as its makers publish it, with a checksum beside it.
-# Arguments: the folder to fill, the unpacked Debian packages, then pairs of version and folder of binaries.
+# Arguments: the folder to fill, the unpacked Debian packages, crictl, then pairs of version and folder of binaries.
 set -euo pipefail
-debian=$2
+debian=$2 crictl=$3
 cd "$1"
-shift 2
+shift 3
 
 while (($#)); do
     for binary in kubeadm kubelet kubectl; do
@@ -16,7 +16,8 @@ while (($#)); do
 done
 
 pack() { tar --use-compress-program='gzip -1' --owner=0 --group=0 --create --file "$@"; }
-mkdir containerd cni
+mkdir containerd cni crictl
+pack crictl/crictl-linux-amd64.tar.gz --mode=755 -C "${crictl%/*}" crictl
 pack containerd/containerd-linux-amd64.tar.gz -C "$debian/usr" bin/{containerd,containerd-shim-runc-v2,ctr}
 pack cni/cni-plugins-linux-amd64.tgz -C "$debian/usr/lib/cni" .
 install -D "$debian/usr/sbin/runc" runc/runc.amd64

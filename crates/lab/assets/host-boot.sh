@@ -2,11 +2,10 @@
 # Powers a host on, from inside the lab: joins the cgroups given as arguments, plugs the host into the
 # bridge, and leaves its process 1 running.
 set -euo pipefail
-: "${DISK:?}" "${NAME:?}" "${MAC:?}" "${ADDRESS:?}" "${GATEWAY:?}" "${POD_SUBNET:?}"
+: "${DISK:?}" "${NAME:?}" "${MAC:?}" "${ADDRESS:?}" "${GATEWAY:?}"
 
 if [ "$1" != --in-new-network ]; then
     for cgroup; do echo $$ >"$cgroup/cgroup.procs"; done
-    ip route replace "$POD_SUBNET" via "$ADDRESS"
     exec unshare --net bash "$0" --in-new-network
 fi
 

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Makes a host's disk in the current folder: all that sets it apart from the shared root file system.
 set -euo pipefail
-: "${NAME:?}" "${ADDRESS:?}" "${POD_SUBNET:?}" "${REGISTRY:?}" "${ROOTFS:?}" "${STATE:?}" "${SITE_KEY:?}"
+: "${NAME:?}" "${ADDRESS:?}" "${REGISTRY:?}" "${ROOTFS:?}" "${STATE:?}" "${SITE_KEY:?}"
 umask 022
 
 ln -s "$ROOTFS" base
@@ -9,7 +9,7 @@ if [ -n "${LAYER:-}" ]; then ln -s "$LAYER" layer; fi
 # containerd cannot stack its overlays on another overlay, so /var is a plain copy.
 cp -a "$ROOTFS/var" var
 
-mkdir -p root upper/etc/{ssh/authorized_keys,cni/net.d,lab,"containerd/certs.d/$REGISTRY"}
+mkdir -p root upper/etc/{ssh/authorized_keys,"containerd/certs.d/$REGISTRY"}
 ssh-keygen -q -t ed25519 -N '' -C "$NAME" -f upper/etc/ssh/ssh_host_ed25519_key
 echo "$ADDRESS $(cat upper/etc/ssh/ssh_host_ed25519_key.pub)" >known_hosts
 
@@ -34,23 +34,3 @@ server = "http://$REGISTRY"
 [host."http://$REGISTRY"]
 capabilities = ["pull", "resolve"]
 END
-cat >cni/net.d/10-lab.conflist <<END
-{
-  "cniVersion": "1.0.0",
-  "name": "lab",
-  "plugins": [{
-    "type": "bridge",
-    "bridge": "cni0",
-    "isGateway": true,
-    "hairpinMode": true,
-    "ipam": {
-      "type": "host-local",
-      "dataDir": "/run/cni/networks",
-      "ranges": [[{"subnet": "$POD_SUBNET"}]],
-      "routes": [{"dst": "0.0.0.0/0"}]
-    }
-  }]
-}
-END
-# For the unit that restores it on Kubespray's hosts.
-cp cni/net.d/10-lab.conflist lab/

@@ -1,12 +1,13 @@
 #!/bin/bash
 # Builds what an operator would have installed on the cluster's first hosts, as a layer over the root file system.
 set -euo pipefail
-debian=$2 kubernetes=$3
+debian=$2 kubernetes=$3 files=$4
 umask 022
 cd "$1"
 
 install -D -t usr/local/bin "$kubernetes"/{kubeadm,kubelet,kubectl} \
     "$debian"/usr/bin/{containerd,containerd-shim-runc-v2,ctr,etcdctl}
+tar -xzf "$files/crictl/crictl-linux-amd64.tar.gz" -C usr/local/bin
 install -D -t usr/local/sbin "$debian/usr/sbin/runc"
 install -D -t opt/cni/bin "$debian"/usr/lib/cni/*
 

@@ -13,7 +13,7 @@ ip link add br0 address 02:77:00:00:00:01 type bridge
 ip address add "$gateway/24" dev br0
 ip link set br0 up
 
-# These are per network namespace. The lab routes between pod subnets, and refuses the rest at once.
+# These are per network namespace. The lab has no route out, and says so at once.
 cd /proc/sys/net/ipv4
 echo 1 >ip_forward
 echo 0 | tee icmp_ratelimit icmp_ratemask conf/{all,br0}/send_redirects >/dev/null

@@ -19,7 +19,7 @@ pub const API: &str = "api.lab:6443";
 pub const POD_NETWORK: &str = "10.244.0.0/16";
 pub const SERVICE_NETWORK: &str = "10.96.0.0/16";
 
-/// `/etc/hosts` for everything in the lab, which has no DNS.
+/// `/etc/hosts` for everything in the lab: only pods have DNS.
 pub fn hosts_file() -> String {
     format!("127.0.0.1 localhost\n{GATEWAY} registry.lab files.lab api.lab\n")
 }
@@ -96,11 +96,6 @@ impl Host {
         Ipv4Addr::new(10, 77, 0, self.octet())
     }
 
-    /// Where this host's pods get their addresses, whatever its Node's `podCIDR` says.
-    pub fn pod_subnet(self) -> String {
-        format!("10.244.{}.0/24", self.octet())
-    }
-
     pub(crate) fn mac(self) -> String {
         format!("02:77:00:00:00:{:02x}", self.octet())
     }
@@ -130,7 +125,6 @@ mod tests {
     fn a_name_settles_a_hosts_place() {
         let host = Host::named("spare1").unwrap();
         assert_eq!(host.address().to_string(), "10.77.0.31");
-        assert_eq!(host.pod_subnet(), "10.244.31.0/24");
         assert_eq!(host.mac(), "02:77:00:00:00:1f");
         for host in every_host() {
             assert_eq!(Host::named(&host.name()), Some(host));

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
-use crate::Lab;
 use crate::address::{API, Host};
 use crate::step::{output, step, wait_for};
+use crate::{Lab, add_ons};
 
 /// Writes the administrator's kubeconfig, with the lab's load balancer as its server.
 pub fn save_kubeconfig(lab: &Lab) -> Result<()> {
@@ -31,8 +31,9 @@ pub fn revoke_tokens(lab: &Lab) -> Result<()> {
     output(lab.kubectl().args(["delete", "secrets", "--namespace=kube-system", tokens])).map(drop)
 }
 
+/// `pods` are those besides the add-ons'.
 pub fn wait_until_ready(lab: &Lab, nodes: usize, pods: usize) -> Result<()> {
-    step("see the cluster turn Ready", || wait_for_all(lab, nodes + pods))
+    step("see the cluster turn Ready", || wait_for_all(lab, nodes + pods + add_ons::pods(nodes)))
 }
 
 fn wait_for_all(lab: &Lab, nodes_and_pods: usize) -> Result<()> {

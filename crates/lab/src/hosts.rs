@@ -221,12 +221,11 @@ impl Lab {
 }
 
 /// A host's place in the network, as the scripts take it.
-fn place(host: Host) -> [(&'static str, String); 5] {
+fn place(host: Host) -> [(&'static str, String); 4] {
     [
         ("NAME", host.name()),
         ("ADDRESS", host.address().to_string()),
         ("MAC", host.mac()),
-        ("POD_SUBNET", host.pod_subnet()),
         ("GATEWAY", GATEWAY.to_string()),
     ]
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use crate::address::{API, Host, POD_NETWORK, REGISTRY, Role, SERVICE_NETWORK};
-use crate::parts::{ETCD_TAG, KUBERNETES_VERSION};
+use crate::parts::{COREDNS_TAG, ETCD_TAG};
 use crate::site::CONTAINERD_CONFIG;
 use crate::step::{in_parallel, output, step, wait_for};
-use crate::{Lab, cluster};
+use crate::{Lab, add_ons, cluster};
 
 const FIRST: Host = Host::FIRST_CONTROL_PLANE;
 
@@ -22,7 +22,8 @@ pub fn make_cluster(lab: &Lab, hosts: &[Host]) -> Result<()> {
 
     step("run kubeadm init", || {
         in_parallel(&members, |&host| start_containerd(lab, host))?;
-        init(lab)
+        init(lab)?;
+        add_ons::install(lab)
     })?;
     step("join the other nodes", || join(lab, &control_planes[1..], &workers))?;
     // kube-proxy on each node; etcd and three Kubernetes programs on each control plane.
@@ -52,38 +53,38 @@ fn init(lab: &Lab) -> Result<()> {
         "cat >/root/kubeadm.yaml <<'END'
 {}END
 kubeadm init --config /root/kubeadm.yaml --skip-token-print",
-        configuration()
+        configuration(&lab.record.parts.version)
     );
     run(lab, FIRST, &script)?;
     cluster::save_kubeconfig(lab)
 }
 
-fn configuration() -> String {
+fn configuration(version: &str) -> String {
+    let (api, no_fsync, cgroup_v1) = match version < "1.31" {
+        true => ("v1beta3", r#"{unsafe-no-fsync: "true"}"#, ""),
+        false => ("v1beta4", r#"[{name: unsafe-no-fsync, value: "true"}]"#, "failCgroupV1: false"),
+    };
     format!(
-        r#"apiVersion: kubeadm.k8s.io/v1beta4
-kind: InitConfiguration
-skipPhases: [addon/coredns]
----
-apiVersion: kubeadm.k8s.io/v1beta4
+        r#"apiVersion: kubeadm.k8s.io/{api}
 kind: ClusterConfiguration
 clusterName: lab
-kubernetesVersion: v{KUBERNETES_VERSION}
+kubernetesVersion: v{version}
 imageRepository: {REGISTRY}
 controlPlaneEndpoint: {API}
 networking: {{podSubnet: {POD_NETWORK}, serviceSubnet: {SERVICE_NETWORK}}}
-dns: {{disabled: true}}
-# For a node that reaches the API server through a proxy of its own.
-apiServer: {{certSANs: [localhost]}}
+dns: {{imageTag: {COREDNS_TAG}}}
+# For a node that reaches the API server through a proxy of its own, and for a virtual address.
+apiServer: {{certSANs: [localhost, 10.77.0.10]}}
 etcd:
   local:
     imageTag: {ETCD_TAG}
     # A host's power cut loses no page cache, and a busy disk would cost etcd its leader.
-    extraArgs: [{{name: unsafe-no-fsync, value: "true"}}]
+    extraArgs: {no_fsync}
 ---
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 cgroupDriver: systemd
-failCgroupV1: false
+{cgroup_v1}
 # The disk is the machine's: how full it is says nothing about a host.
 imageGCHighThresholdPercent: 100
 evictionHard: {{nodefs.available: "0%", nodefs.inodesFree: "0%", imagefs.available: "0%"}}

@@ -10,11 +10,11 @@ use serde_json::json;
 use crate::address::{API, FILES, Host, POD_NETWORK, REGISTRY, Role, SERVICE_NETWORK};
 use crate::folder::{INVENTORY, INVENTORY_FILE, SITE_KEY};
 use crate::parts::{
-    self, CNI_VERSION, CONTAINERD_VERSION, ETCD_TAG, ETCD_VERSION, KUBERNETES_VERSION, NGINX_TAG,
-    Parts, RUNC_VERSION,
+    self, CNI_VERSION, CONTAINERD_VERSION, COREDNS_TAG, ETCD_TAG, ETCD_VERSION, KUBERNETES_VERSION,
+    NGINX_TAG, Parts, RUNC_VERSION,
 };
 use crate::step::{step, write};
-use crate::{Lab, cluster};
+use crate::{Lab, add_ons, cluster};
 
 const LAB_VARIABLES: &str = include_str!("../assets/kubespray/lab.yml");
 
@@ -109,6 +109,7 @@ impl Kubespray {
         step("run cluster.yml", || self.playbooks.run(lab, "cluster.yml", &[]))?;
         cluster::save_kubeconfig(lab)?;
         cluster::revoke_tokens(lab)?;
+        add_ons::install(lab)?;
 
         let count = |role| hosts.iter().filter(|host| host.role() == role).count();
         let (control_planes, workers) = (count(Role::ControlPlane), count(Role::Worker));
@@ -174,6 +175,8 @@ kube_image_repo: {REGISTRY}
 docker_image_repo: {REGISTRY}
 etcd_image_repo: {REGISTRY}/etcd
 etcd_image_tag: {ETCD_TAG}
+coredns_image_repo: {REGISTRY}/coredns
+coredns_image_tag: {COREDNS_TAG}
 nginx_image_tag: {NGINX_TAG}
 containerd_registries_mirrors:
   - prefix: {REGISTRY}

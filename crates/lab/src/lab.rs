@@ -25,6 +25,8 @@ const COMMANDS: &str = "commands";
 /// What [`Lab::up`] makes.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// Of Kubernetes, such as 1.31.
+    pub version: String,
     pub control_planes: usize,
     pub workers: usize,
     /// Bare hosts, listed in the site file as its static provider.
@@ -40,6 +42,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Options {
         Options {
+            version: parts::KUBERNETES_VERSION.into(),
             control_planes: 1,
             workers: 1,
             spares: 4,
@@ -54,7 +57,13 @@ impl Options {
     /// The hosts of such a lab, or why there can be none.
     pub fn hosts(&self) -> Result<Vec<Host>> {
         ensure!(self.control_planes > 0, "a lab needs a control plane");
+        let release = parts::Release::named(&self.version)?;
         if let Some(checkout) = &self.kubespray {
+            ensure!(
+                release.version == parts::KUBERNETES_VERSION,
+                "Kubespray builds a lab only with Kubernetes {}",
+                parts::KUBERNETES_VERSION
+            );
             kubespray::find_checkout(checkout)?;
             ensure!(
                 self.control_planes % 2 == 1 && self.workers > 0,
@@ -145,7 +154,7 @@ impl Lab {
         let (parts, kubespray) = match &options.kubespray {
             Some(checkout) => Kubespray::prepare(checkout, options.etcd_in_pods)
                 .map(|(parts, it)| (parts, Some(it)))?,
-            None => (parts::prepare()?, None),
+            None => (parts::prepare(&options.version)?, None),
         };
 
         let mut lab = Lab::make_network(dir, parts, lab_binary.is_none())?;

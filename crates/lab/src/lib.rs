@@ -17,6 +17,7 @@
 //! # }
 //! ```
 
+mod add_ons;
 mod address;
 pub mod ansible;
 mod cgroup;
@@ -57,6 +58,6 @@ pub const BUSYBOX_IMAGE: &str = "registry.lab:5000/busybox:1.35";
 
 /// Downloads and builds what labs are made of, so that the next [`Lab::up`] needs no network.
 pub fn prepare() -> anyhow::Result<()> {
-    parts::prepare()?;
+    parts::prepare(KUBERNETES_VERSION)?;
     parts::cloud_init().map(drop)
 }

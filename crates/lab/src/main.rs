@@ -60,6 +60,9 @@ enum Action {
 struct Up {
     /// The folder for the site file, the logs and the hosts' disks
     dir: PathBuf,
+    /// The version of Kubernetes, from 1.29 to 1.34
+    #[arg(long, value_name = "V", default_value_t = Options::default().version)]
+    version: String,
     /// How many control planes the cluster starts with
     #[arg(long, value_name = "N", default_value_t = Options::default().control_planes)]
     control_planes: usize,
@@ -79,7 +82,7 @@ struct Up {
     #[arg(long)]
     no_import: bool,
     /// Start a real OpenStack with no servers, and a sandbox cluster that they join, in place of hosts
-    #[arg(long, conflicts_with_all = ["control_planes", "workers", "spare", "kubespray", "no_import"])]
+    #[arg(long, conflicts_with_all = ["version", "control_planes", "workers", "spare", "kubespray", "no_import"])]
     openstack: bool,
 }
 
@@ -164,6 +167,7 @@ fn up(arguments: &Up) -> Result<()> {
         arguments.dir.display()
     );
     let options = Options {
+        version: arguments.version.clone(),
         control_planes: arguments.control_planes,
         workers: arguments.workers,
         spares: arguments.spare,

@@ -9,7 +9,6 @@ use anyhow::{Context, Result};
 use crate::address::{FILES, Host, Role};
 use crate::folder;
 use crate::kubespray::Kubespray;
-use crate::parts::KUBERNETES_VERSION;
 use crate::step::{output, remove, tool, write};
 use crate::{Lab, PAUSE_IMAGE};
 
@@ -26,7 +25,7 @@ pub fn write_files(lab: &Lab, hosts: &[Host], kubespray: Option<&Kubespray>) -> 
     }
     let joiner = kubespray.map_or_else(kubeadm_joiner, Kubespray::joiner);
     write(&lab.site(), site_file(hosts, &joiner))?;
-    let kubectl = lab.record.parts.kubernetes(KUBERNETES_VERSION).join("kubectl");
+    let kubectl = lab.record.parts.kubernetes(&lab.record.parts.version).join("kubectl");
     link(lab, &kubectl, folder::KUBECTL)
 }
 
@@ -96,6 +95,7 @@ fn kubeadm_joiner() -> String {
           containerd: "{FILES}/containerd/containerd-linux-{{arch}}.tar.gz"
           runc: "{FILES}/runc/runc.{{arch}}"
           cniPlugins: "{FILES}/cni/cni-plugins-linux-{{arch}}.tgz"
+          crictl: "{FILES}/crictl/crictl-linux-{{arch}}.tar.gz"
       containerdConfig: {containerd_config}
 "#
     )

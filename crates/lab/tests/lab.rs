@@ -100,9 +100,14 @@ fn pods_reach_each_other_and_services(lab: &Lab) {
     }
     kubectl("expose pod on-cp1 --port=80");
     kubectl("wait pods --all --for=condition=Ready --timeout=180s");
-    for address in
-        ["pod on-cp1 -o jsonpath={.status.podIP}", "service on-cp1 -o jsonpath={.spec.clusterIP}"]
-    {
+    let addresses =
+        ["pod on-cp1 -o jsonpath={.status.podIP}", "service on-cp1 -o jsonpath={.spec.clusterIP}"];
+    eventually("cluster DNS name the Service", || {
+        let lookup = "exec on-worker1 -- nslookup -type=a on-cp1.default.svc.cluster.local";
+        let said = lab.kubectl().args(lookup.split(' ')).output().unwrap().stdout;
+        String::from_utf8(said).unwrap().contains(&kubectl(&format!("get {}", addresses[1])))
+    });
+    for address in addresses {
         let page = format!("http://{}/hostname", kubectl(&format!("get {address}")));
         eventually(&page, || {
             let fetch = ["exec", "on-worker1", "--", "timeout", "5", "wget", "-qO-", &page];
@@ -138,7 +143,7 @@ fn a_power_cut_keeps_the_disk_and_a_wipe_does_not(lab: &Lab) {
     assert_eq!(host_key("spare1"), first_key);
 
     lab.wipe("spare1").unwrap();
-    lab.shell("spare1", "test ! -e /etc/mark && test -e /etc/cni/net.d/10-lab.conflist").unwrap();
+    lab.shell("spare1", "test ! -e /etc/mark && test -d /etc/containerd/certs.d").unwrap();
     assert_ne!(host_key("spare1"), first_key);
 }
 

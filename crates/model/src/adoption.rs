@@ -63,8 +63,7 @@ impl AdoptRequest {
             return false;
         }
         match (&self.node_provider_id, &instance.node_provider_id) {
-            // Controllers differ in whether they write the region before the ID.
-            (Some(ours), Some(theirs)) => last_part(ours).eq_ignore_ascii_case(last_part(theirs)),
+            (Some(ours), Some(theirs)) => names::same_provider_id(ours, theirs),
             _ => self.has_address(candidate) && (self.id.is_some() || self.has_name(candidate)),
         }
     }
@@ -114,10 +113,6 @@ impl AdoptRequest {
             ),
         }
     }
-}
-
-fn last_part(provider_id: &str) -> &str {
-    provider_id.rsplit('/').next().unwrap_or_default()
 }
 
 #[cfg(test)]

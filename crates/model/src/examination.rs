@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Etcd, Failure, Host, Machine, Mark, Role, Version};
+use crate::{Disk, Etcd, Failure, Host, Machine, Mark, Role, Version};
 
 /// A node, and where to log in to it.
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +81,13 @@ pub struct HostReport {
     /// `None` where it has no etcd.
     pub etcd: Option<LocalEtcd>,
     pub certificates: Vec<Certificate>,
+    pub disks: Vec<Disk>,
+    /// What should be alike on all control-plane hosts: each flag, a digest of each file, each static pod.
+    pub settings: BTreeMap<String, String>,
+    /// The kubelet's configuration file, where kubeadm has written that.
+    pub kubelet_configuration: String,
+    /// The names of the flags in kubeadm's file for the kubelet.
+    pub kubelet_flags: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -91,6 +98,8 @@ pub struct ApiServer {
     /// What pods and its own admin.conf call it, for a certificate that has no model left.
     pub usual_names: Vec<String>,
     pub etcd_servers: Vec<String>,
+    /// The members of a second etcd cluster, as Kubespray can make for Events.
+    pub other_etcd_servers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -222,6 +231,19 @@ impl HostReport {
                 self.host.name
             )),
         }
+    }
+
+    /// poolkeeper guards one etcd cluster, and would leave a second with a dead member.
+    pub fn check_one_etcd(&self) -> Result<(), String> {
+        let mut others = self.api_server.iter().flat_map(|server| &server.other_etcd_servers);
+        let is_here = |url: &&String| self.addresses.iter().any(|own| own == crate::host_in(url));
+        others.find(is_here).map_or(Ok(()), |url| {
+            Err(format!(
+                "{} is a member of a second etcd cluster ({url}), whose quorum poolkeeper does not \
+                 guard; change the control plane the way it was installed",
+                self.host.name
+            ))
+        })
     }
 
     /// Where its addresses could not be listed, it has any.

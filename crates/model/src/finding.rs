@@ -114,6 +114,12 @@ pub enum FindingKind {
     QuorumLost,
     ClockSkew,
     JoinTokenLeft,
+    DaemonSetKeptOut,
+    DiskFull,
+    ProofFailed,
+    PeersDiffer,
+    HandSetting,
+    SiteMismatch,
     /// A kind that a newer version wrote.
     #[serde(other)]
     Other,

@@ -1,14 +1,20 @@
 //! What a joiner adds to a plan.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
-use crate::{Express, NodeSpec, PoolDressing, names};
+use crate::{Express, Failure, Host, NodeSpec, Peers, PoolDressing, names};
 
 /// A plan's work for one joiner.
 #[derive(Clone, Debug, Default)]
 pub struct Prospects {
     pub machines: Vec<Prospect>,
     pub dressings: Vec<PoolDressing>,
+    /// The control plane, where a host is to join it.
+    pub peers: Peers,
+    /// The API server as nodes reach it, where a host is known.
+    pub endpoint: Option<String>,
 }
 
 impl Prospects {
@@ -23,6 +29,8 @@ impl Prospects {
 pub struct Prospect {
     pub node: NodeSpec,
     pub joining: bool,
+    /// The spare host that it would get, where its provider can tell.
+    pub host: Option<Host>,
     /// Its machine is yet to be made.
     pub is_new: bool,
     /// It is not destroyed after it has left.
@@ -38,6 +46,15 @@ pub struct Foresight {
     /// The changes to the operator's files, a line each.
     pub edits: Vec<String>,
     pub express: Vec<ExpressJoin>,
+    /// What a new control-plane host gets from a peer, or must have itself, a line each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub carried: Vec<String>,
+    /// The spare host that each new machine would get.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub hosts: BTreeMap<String, String>,
+    /// By machine, why its host could not join.
+    #[serde(skip)]
+    pub unfit: BTreeMap<String, Failure>,
 }
 
 impl Foresight {
@@ -45,6 +62,8 @@ impl Foresight {
         self.runs.extend(other.runs);
         self.edits.extend(other.edits);
         self.express.extend(other.express);
+        self.carried.extend(other.carried);
+        self.hosts.extend(other.hosts);
     }
 }
 

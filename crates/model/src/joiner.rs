@@ -1,5 +1,7 @@
 //! Joiners turn machines into nodes and back.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use secrecy::SecretString;
 
@@ -16,6 +18,16 @@ pub trait Joiner: Send + Sync {
     /// What it would run and edit for a plan, or why it could not. Changes nothing.
     async fn foresee(&self, _context: &Context, _work: &Prospects) -> Result<Foresight, Failure> {
         Ok(Foresight::default())
+    }
+
+    /// By machine, why the host that it would get could not join. `None` from a joiner that cannot
+    /// tell before it runs. Changes nothing.
+    async fn check_hosts(
+        &self,
+        _context: &Context,
+        _work: &Prospects,
+    ) -> Option<BTreeMap<String, Failure>> {
+        None
     }
 
     /// Whether a new node of each of these kinds could skip its playbook, even where the site has
@@ -114,6 +126,8 @@ pub struct NodeSpec {
     pub labels: Labels,
     /// To be registered with, the start-up taint among them.
     pub taints: Vec<Taint>,
+    /// Without it, a cloud controller manager goes by the name, which another machine may have too.
+    pub provider_id: Option<String>,
 }
 
 impl NodeSpec {
@@ -131,6 +145,7 @@ impl NodeSpec {
         let flags = [
             ("node-labels", labels.collect::<Vec<_>>()),
             ("register-with-taints", taints.collect()),
+            ("provider-id", self.provider_id.iter().cloned().collect()),
         ];
         let given = flags.into_iter().filter(|(_, values)| !values.is_empty());
         given.map(|(name, values)| format!("--{name}={}", values.join(","))).collect()

@@ -9,9 +9,12 @@ pub const POOL_LABELS: [&str; 3] = [POOL, "node.kubernetes.io/pool", "ng"];
 /// Holds the Machine's UID, which tells its Node from a stranger's of the same name.
 pub const MACHINE: &str = "poolkeeper.dev/machine";
 pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+/// A cloud controller manager sets this one, and copies it to the other at each update.
+pub const BETA_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ROLE_PREFIX: &str = "node-role.kubernetes.io/";
-/// Keeps ordinary workloads off a node until it is proven.
+/// Marks a node until it is proven. It registers with this as NoSchedule, and is then
+/// [held](Node::hold) by a cordon instead.
 pub const UNPROVEN: &str = "poolkeeper.dev/unproven";
 /// Steers pods away from a node that a surge will drain, so that they move only once.
 pub const OUTGOING: &str = "poolkeeper.dev/outgoing";
@@ -19,6 +22,7 @@ pub const OUTGOING: &str = "poolkeeper.dev/outgoing";
 /// annotation would be copied to the ReplicaSet and stay there.
 pub const SURGED_FOR: &str = "poolkeeper.dev/surged-for";
 pub const EXCLUDE_FROM_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+pub const CORDON: &str = "node.kubernetes.io/unschedulable";
 pub const GPU: &str = "nvidia.com/gpu";
 
 /// The pool that takes imported workers with no other pool. It cannot be deleted.

@@ -6,6 +6,7 @@ mod text;
 
 mod adoption;
 mod approval;
+mod disk;
 mod etcd;
 mod examination;
 mod failure;
@@ -38,6 +39,7 @@ pub mod workloads;
 
 pub use adoption::{AdoptRequest, Adoption, Candidate};
 pub use approval::{Approval, PoolApproval};
+pub use disk::Disk;
 pub use etcd::{Etcd, EtcdMember, MemberHealth, host_in, with_port};
 pub use examination::{
     ApiServer, Certificate, Contents, Examination, HostReport, KnownHost, LocalEtcd, Purpose,
@@ -76,7 +78,7 @@ pub use snapshot::{
     Backend, ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot,
 };
 pub use step::{Action, Step};
-pub use steward::{Balancer, Repointing, Steward, Treatment};
+pub use steward::{AddressView, Balancer, Repointing, Steward, Treatment};
 pub use taint::{Effect, Taint};
 pub use version::Version;
 

@@ -357,14 +357,21 @@ impl Machine {
 
     /// How its Node should register.
     pub fn node_spec(&self, pool: &NodePool) -> NodeSpec {
+        let carried = self.status.carried.as_ref();
         NodeSpec {
             name: self.name().to_owned(),
             pool: self.spec.pool.clone(),
             role: self.spec.role,
-            version: self.spec.revision.version,
+            version: carried.and_then(|it| it.version).unwrap_or(self.spec.revision.version),
             shape: self.spec.revision.machine.clone(),
             labels: self.node_labels(pool),
             taints: pool.spec.taints.iter().cloned().chain([keys::startup_taint()]).collect(),
+            // It becomes a flag of the kubelet.
+            provider_id: self
+                .status
+                .node_provider_id
+                .clone()
+                .filter(|id| id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/".contains(c))),
         }
     }
 

@@ -140,6 +140,12 @@ pub fn shell_word(word: &str) -> String {
     }
 }
 
+/// Controllers differ in whether they write the region before the ID, and in its case.
+pub fn same_provider_id(one: &str, other: &str) -> bool {
+    let [one, other] = [one, other].map(|id| id.rsplit('/').next().unwrap_or_default());
+    one.eq_ignore_ascii_case(other)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 use serde::Serialize;
 
-use crate::{Labels, Role, Taint, Version, keys};
+use crate::{Effect, Labels, Role, Taint, Version, keys};
 
 /// Any value but "false" keeps a node out of load balancers, and this one also says who did it.
 const EXCLUDED_BY_US: &str = "poolkeeper";
@@ -12,7 +12,10 @@ pub struct Node {
     pub uid: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// It is cordoned, and not only for its proof.
     pub unschedulable: bool,
+    /// It is cordoned until its proof passes.
+    pub held: bool,
     /// When Kubernetes tainted it for its cordon.
     pub cordoned_at: Option<jiff::Timestamp>,
     /// When Kubernetes began to evict its pods for its not being Ready.
@@ -75,6 +78,37 @@ pub struct Disruption {
 impl Node {
     pub fn is_unproven(&self) -> bool {
         self.taints.iter().any(|taint| taint.key == keys::UNPROVEN)
+    }
+
+    /// Whether it is open to ordinary pods, or closed to DaemonSets.
+    pub fn needs_hold(&self) -> bool {
+        !self.held && (!self.unschedulable || self.is_unproven())
+    }
+
+    /// Keeps ordinary pods off it by a cordon, which unlike a taint every DaemonSet tolerates. The
+    /// taint stays, with no force, to tell this cordon from a person's.
+    pub fn hold(&mut self) {
+        if !self.needs_hold() {
+            return;
+        }
+        self.taints.retain(|taint| taint.key != keys::UNPROVEN);
+        self.taints.push(Taint { effect: Effect::PreferNoSchedule, ..keys::startup_taint() });
+        self.held = true;
+    }
+
+    /// Undoes the hold and the start-up taint, and leaves any other cordon.
+    pub fn end_hold(&mut self) {
+        // Kubernetes would lift its taint for the cordon too, a moment later.
+        let is_open = self.held && !self.unschedulable;
+        self.taints.retain(|it| it.key != keys::UNPROVEN && !(is_open && it.key == keys::CORDON));
+        self.held = false;
+    }
+
+    /// Takes out of these labels those that a cloud controller manager keeps on this Node.
+    pub fn leave_to_the_cloud(&self, labels: &mut Labels) {
+        if self.labels.contains_key(keys::BETA_INSTANCE_TYPE) {
+            labels.remove(keys::INSTANCE_TYPE);
+        }
     }
 
     /// Drops the labels by which poolkeeper knows it, and the one that a drain has left.

@@ -31,6 +31,23 @@ pub trait Provider: Send + Sync {
         None
     }
 
+    /// The existing hosts that these requests would get, by the machine's name. Changes nothing.
+    async fn hosts_for(
+        &self,
+        _context: &Context,
+        _requests: &[CreateRequest],
+    ) -> BTreeMap<String, Host> {
+        BTreeMap::new()
+    }
+
+    /// The hosts that exist and are in no pool. Changes nothing.
+    async fn spare_hosts(&self, _context: &Context) -> Vec<Host> {
+        Vec::new()
+    }
+
+    /// Ends its sessions, when the program is about to exit.
+    async fn close(&self) {}
+
     /// What stands in the way of a plan's orders. A finding's object is the pool that it stops; with
     /// any other object it concerns every pool in the orders. With no orders, a provider checks all
     /// that it can of its settings. Changes nothing, locally or remotely.

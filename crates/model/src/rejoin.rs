@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, Node, Taint, is_default};
+use crate::{Labels, Node, Taint, Version, is_default};
 
 /// What a person has said of a node that is to be brought back.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -19,12 +19,17 @@ pub struct Rejoin {
     pub host_key: String,
 }
 
-/// The labels and taints of a Node that was deleted for a rejoin, which its next Node gets back.
+/// What a Node had when it was deleted for a rejoin, which its next Node gets back.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Carried {
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: Labels,
+    /// Its kubelet's, which someone may have upgraded since the machine was made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub version: Option<Version>,
     /// The address that it is to report again.
     #[serde(skip_serializing_if = "is_default")]
     pub address: Option<String>,

@@ -32,10 +32,26 @@ pub trait Steward: Send + Sync {
     /// Returns once what had to restart is back, with a few words for each thing that it changed.
     async fn repoint(&self, host: &Host, change: &Repointing) -> Result<Vec<String>, Failure>;
 
+    /// How the host stands to the API's endpoint, given as host:port. Changes nothing.
+    async fn view_address(&self, host: &Host, endpoint: &str) -> Result<AddressView, Failure>;
+
+    /// Stops what holds that address on the host. If no other host then takes it, that is undone.
+    async fn hand_over_address(&self, host: &Host, endpoint: &str) -> Result<(), Failure>;
+
     fn balancer(&self) -> Balancer;
 
     /// Runs the site's hook for its load balancer.
     async fn tell_balancer(&self, joins: bool, node: &str, address: &str) -> Result<(), Failure>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct AddressView {
+    /// It has the address now, besides its own.
+    pub holds: bool,
+    /// Its static pods and services that can take the address.
+    pub keepers: Vec<String>,
+    /// An API server answers there.
+    pub answers: bool,
 }
 
 /// How the load balancer in front of the API servers learns of a change.
@@ -54,6 +70,8 @@ pub enum Treatment<'a> {
     /// Starts its runtime, its etcd service and its kubelet, and has them start at boot.
     StartServices,
     RestartKubelet,
+    /// Where pods have their addresses from a bridge with the Node's subnet, they get new ones.
+    DropPodSubnet,
     /// Its etcd and its control plane, as far as it has them.
     RestartControlPlane,
     Readdress {

@@ -293,10 +293,10 @@ impl<'a> Subject<'a> {
             MachineState::Standby if status.settled_at.is_none() => {
                 return Decision::Do(Action::Settle);
             }
-            MachineState::Active if status.cordoned => return Decision::Do(Action::Uncordon),
             MachineState::Active if !proven => {
                 return self.gone().unwrap_or(Decision::Do(Action::Prove));
             }
+            MachineState::Active if status.cordoned => return Decision::Do(Action::Uncordon),
             _ => {}
         }
         if status.unannounced {

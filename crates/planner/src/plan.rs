@@ -249,11 +249,14 @@ fn report_other_provider(
 
 fn report_hold(pool: &NodePool, next: &mut Next) {
     if let Some(hold) = pool.hold().filter(|_| pool.spec.lifecycle == Lifecycle::Active) {
+        let instead = match hold.previous == hold.rejected {
+            true => "it keeps its imported nodes".into(),
+            false => format!("its machines are {}", hold.previous),
+        };
         let text = format!(
-            "{} was rolled back and is held, so its machines are {}; ask for something else, or to \
-             try it again, run: poolkeeper pool roll {}",
+            "{} was rolled back and is held, so {instead}; ask for something else, or to try it \
+             again, run: poolkeeper pool roll {}",
             hold.rejected,
-            hold.previous,
             pool.name()
         );
         next.report(

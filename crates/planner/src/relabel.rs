@@ -24,6 +24,7 @@ impl Relabel {
             .filter(|key| !labels.contains_key(*key) && node.labels.contains_key(*key))
             .cloned()
             .collect();
+        node.leave_to_the_cloud(&mut labels);
         // A role label counts by its presence, and installers give it various values.
         let role = keys::role_label(pool.spec.role);
         let any_value = |key: &String| *key == role && !pool.spec.labels.contains_key(key);

@@ -88,7 +88,7 @@ pub fn timed_out(snapshot: &Snapshot, run: &Run) -> Vec<Finding> {
 
 /// What a wait was last seen waiting for, in whichever run's log.
 fn last_progress<'a>(snapshot: &'a Snapshot, step: &Step) -> Option<&'a LogEntry> {
-    let is_wait = matches!(step.action, Action::Drain | Action::Settle);
+    let is_wait = matches!(step.action, Action::Drain | Action::Settle | Action::Prove);
     let entries = snapshot
         .runs
         .values()

@@ -79,8 +79,12 @@ pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) 
     (machine.spec.state, machine.spec.rejoin) = (state, None);
     let status = &mut machine.status;
     match state {
-        // Asked for by name, any cordon is lifted, whoever set it.
-        MachineState::Active => status.cordoned |= node.is_some_and(|node| node.unschedulable),
+        // Asked for by name, any cordon is lifted, whoever set it, once the node is proven again.
+        MachineState::Active => {
+            let is_cordoned = node.is_some_and(|node| node.unschedulable);
+            status.cordoned |= is_cordoned;
+            status.needs_proof |= is_cordoned;
+        }
         // Pods may have come since an earlier drain, and a removal looks at more than a drain does.
         _ => status.drained &= status.unjoin_begun,
     }
@@ -170,6 +174,8 @@ pub enum Outcome {
     Adopted(Box<Instance>),
     Proven {
         node_uid: String,
+        /// What was not checked, or is broken on healthy nodes too.
+        remarks: Vec<String>,
     },
     Relabelled(crate::Relabel),
     /// It is repaired in place. Without a Node, its kubelet is about to register one.
@@ -241,7 +247,7 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
             (status.adopted, status.provider_id) = (true, Some(instance.id.clone()));
             status.node_provider_id.clone_from(&instance.node_provider_id);
         }
-        Outcome::Proven { node_uid } => {
+        Outcome::Proven { node_uid, .. } => {
             (status.node_uid, status.proven_at) = (Some(node_uid.clone()), Some(now));
             (status.needs_proof, status.carried, status.express) = (false, None, None);
         }

@@ -8,6 +8,7 @@ mod output;
 #[cfg(test)]
 mod reference;
 mod session;
+mod verify;
 
 use std::process::ExitCode;
 

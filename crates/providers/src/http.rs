@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use poolkeeper_model::Failure;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
-use reqwest::{Certificate, Client, Identity, Request, RequestBuilder, StatusCode, Url};
+use reqwest::{Client, Identity, Request, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
+
+use crate::pinned::{self, Flaw};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const ANSWER_LIMIT: Duration = Duration::from_secs(90);
@@ -51,16 +53,23 @@ pub(crate) fn client(tls: &Tls) -> Result<Client, Failure> {
         .connect_timeout(CONNECT_LIMIT)
         .timeout(ANSWER_LIMIT)
         .tls_danger_accept_invalid_certs(tls.insecure);
-    if let Some(path) = &tls.ca_file {
-        let found = Certificate::from_pem_bundle(&read(path)?).ok().filter(|all| !all.is_empty());
-        let none = || Failure::refused(format!("{} holds no PEM certificate", path.display()));
-        builder = builder.tls_certs_only(found.ok_or_else(none)?);
-    }
-    if let Some(first) = tls.identity.first() {
-        let parts: Result<Vec<_>, _> = tls.identity.iter().map(|path| read(path)).collect();
-        builder = builder.identity(Identity::from_pem(&parts?.join(&b'\n')).map_err(|_| {
-            Failure::refused(format!("{} and its key are not a PEM pair", first.display()))
-        })?);
+    let parts: Vec<Vec<u8>> =
+        tls.identity.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
+    let identity = (!parts.is_empty()).then(|| parts.join(&b'\n'));
+    let no_pair = || {
+        Failure::refused(format!("{} and its key are not a PEM pair", tls.identity[0].display()))
+    };
+    if let Some(path) = tls.ca_file.as_ref().filter(|_| !tls.insecure) {
+        let config =
+            pinned::config(&read(path)?, identity.as_deref()).map_err(|flaw| match flaw {
+                Flaw::Authorities => {
+                    Failure::refused(format!("{} holds no PEM certificate", path.display()))
+                }
+                Flaw::Identity => no_pair(),
+            })?;
+        builder = builder.tls_backend_preconfigured(config);
+    } else if let Some(identity) = identity {
+        builder = builder.identity(Identity::from_pem(&identity).map_err(|_| no_pair())?);
     }
     builder
         .build()

@@ -29,6 +29,14 @@ pub struct Faults {
     pub missing_gpus: bool,
     /// New machines get a ticket in their user data, and join by themselves at boot.
     pub user_data: bool,
+    /// New nodes wait to be initialised by a cloud controller manager.
+    pub cloud_controller: Option<CloudController>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CloudController {
+    Running,
+    Down,
 }
 
 /// Uses up one of a counted fault, and tells whether there was one left.

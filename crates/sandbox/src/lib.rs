@@ -27,7 +27,7 @@ pub use client::{machines, power, remark, set_faults, vanish};
 pub use conda::cache_dir;
 pub use daemon::serve;
 pub use error::Error;
-pub use faults::Faults;
+pub use faults::{CloudController, Faults};
 pub use joiner::SandboxJoiner;
 pub use lifecycle::{Options, down, replace_provider, up};
 pub use protocol::MachineEntry;

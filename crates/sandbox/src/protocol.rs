@@ -94,6 +94,7 @@ pub struct Server {
     pub mark: Mark,
     pub address: Ipv4Addr,
     pub boots_in: Duration,
+    pub node_provider_id: Option<String>,
 }
 
 impl From<Server> for Instance {
@@ -108,7 +109,7 @@ impl From<Server> for Instance {
             name: server.name,
             mark: Some(server.mark),
             host,
-            node_provider_id: None,
+            node_provider_id: server.node_provider_id,
         }
     }
 }
@@ -147,6 +148,7 @@ pub struct Registration {
     pub version: Version,
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    pub provider_id: Option<String>,
 }
 
 impl From<&NodeSpec> for Registration {
@@ -156,6 +158,7 @@ impl From<&NodeSpec> for Registration {
             version: node.version,
             labels: node.kubelet_labels(),
             taints: node.taints.clone(),
+            provider_id: node.provider_id.clone(),
         }
     }
 }

@@ -58,6 +58,8 @@ export function planView(plan) {
     ...plan.rolls.map((it) => `It ${it.summary}.`),
     ...plan.runs.map((it) => `${it.playbook} runs on ${[...it.hosts, ...it.reaches].join(", ")}.`),
     ...plan.express.map((it) => `${it.applies ? "Express join" : "No express join"} in ${it.pool}: ${it.detail}.`),
+    plan.hosts && `Hosts: ${Object.entries(plan.hosts).map(([machine, host]) => `${machine} takes ${host}`).join(", ")}.`,
+    ...(plan.carried ?? []).map((it) => `Control plane: ${it}.`),
     ...plan.edits,
     ...plan.notes,
     plan.gates && `Gates before each node: ${plan.gates.join(", ")}.`,

@@ -46,6 +46,8 @@ interface Plan {
   prices: { monthlyChange: number }[];
   runs: { playbook: string; hosts: string[]; reaches: string[] }[];
   edits: string[];
+  carried?: string[];
+  hosts?: Record<string, string>;
   express: ExpressJoin[];
   notes: string[];
 }

@@ -74,6 +74,11 @@ impl Pod {
         self.spec.volumes.iter().any(|volume| volume.host_path.is_some())
     }
 
+    pub fn host_paths(&self) -> impl Iterator<Item = String> {
+        let folders = self.spec.volumes.iter().filter_map(|volume| volume.host_path.as_ref());
+        folders.map(|folder| host_paths::cleaned(&folder.path))
+    }
+
     pub fn may_store(&self) -> bool {
         self.has_host_path() || self.claims().next().is_some()
     }

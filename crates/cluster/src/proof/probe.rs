@@ -2,21 +2,29 @@
 
 use std::time::Duration;
 
-use poolkeeper_model::{Failure, Node, Taint, keys};
+use poolkeeper_model::{Node, keys};
 use serde_json::{Value, json};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Settings;
-use crate::pods::Pod;
+use super::dns::CoreDns;
+use super::pods::Pod;
 use crate::watch::Mirror;
 use crate::{Cluster, Error};
 
 const LABEL: &str = "poolkeeper.dev/probe";
 const NAME_PREFIX: &str = "poolkeeper-probe-";
+const COREFILE: &str = "poolkeeper.dev/corefile";
+const DEFAULT_IMAGE: &str = "registry.k8s.io/pause:3.10";
+pub(super) const NETWORK_CONTAINER: &str = "network";
 /// Long enough for the kubelet to try the pull a second time.
 const PULL_PATIENCE: Duration = Duration::from_secs(20);
+/// After this long without news, the pod's Events are read for the cause.
+const QUIET: Duration = Duration::from_secs(5);
+/// Other probes may be using up a quota.
+const QUOTA_PATIENCE: Duration = Duration::from_secs(20);
 
-pub(crate) fn is_probe(pod: &Pod) -> bool {
+pub(crate) fn is_probe(pod: &crate::pods::Pod) -> bool {
     pod.metadata.labels.contains_key(LABEL) && pod.metadata.name.starts_with(NAME_PREFIX)
 }
 
@@ -24,118 +32,201 @@ fn pods_of(settings: &Settings) -> String {
     format!("/api/v1/namespaces/{}/pods", settings.namespace)
 }
 
-/// It passes the "restricted" Pod Security Standard, so that any namespace will do.
-fn manifest(name: &str, node: &Node, taints: &[Taint], settings: &Settings) -> Value {
-    let tolerations: Vec<Value> = (taints.iter().chain([&keys::startup_taint()]))
-        .map(|taint| json!({"key": taint.key, "operator": "Exists", "effect": taint.effect}))
-        .collect();
-    json!({
-        "metadata": {
-            "name": name,
-            "labels": {LABEL: node.uid, "app.kubernetes.io/managed-by": "poolkeeper"},
-            "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}],
-        },
-        "spec": {
-            "nodeName": node.name,
-            "tolerations": tolerations,
-            "restartPolicy": "Never",
-            // Should we be killed, it stops by itself.
-            "activeDeadlineSeconds": settings.timeout.0.as_secs() + 60,
-            "terminationGracePeriodSeconds": 0,
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": 65535,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "containers": [{
-                "name": "probe",
-                "image": settings.image,
+/// A probe pod that is yet to be made.
+pub(super) struct Probe<'a> {
+    pub settings: &'a Settings,
+    /// The value of its label, which all the pods of one proof share.
+    pub proof: &'a str,
+    pub node: &'a Node,
+    /// The program that tries the network, and its Corefile.
+    pub network: Option<(&'a CoreDns, String)>,
+}
+
+/// Why a probe pod did not run.
+pub(super) enum Unstarted {
+    /// The API server would not take it, which says nothing about the node.
+    Refused(Error),
+    /// The node's pods leave no room for it.
+    NoRoom,
+    Unpullable {
+        image: String,
+        why: String,
+    },
+    Failed(String),
+    Api(Error),
+}
+
+impl From<Error> for Unstarted {
+    fn from(error: Error) -> Self {
+        Self::Api(error)
+    }
+}
+
+impl Unstarted {
+    pub fn in_words(&self) -> String {
+        match self {
+            Self::Refused(error) => format!(
+                "{error}; proof.namespace and proof.image in the site file choose where and what \
+                 the probe pod runs"
+            ),
+            Self::NoRoom => "the node has no room for one more pod".into(),
+            Self::Unpullable { image, why } => format!(
+                "the probe pod did not run: {why}; if nodes cannot pull {image}, set proof.image or \
+                 proof.networkImage in the site file"
+            ),
+            Self::Failed(why) => format!(
+                "the probe pod did not run: {why}; check the node's container runtime and network \
+                 add-on"
+            ),
+            Self::Api(error) => error.to_string(),
+        }
+    }
+}
+
+impl Probe<'_> {
+    /// Without the network's program, a pod still needs something to run.
+    fn plain_image(&self) -> Option<&str> {
+        self.settings.image.as_deref().or(self.network.is_none().then_some(DEFAULT_IMAGE))
+    }
+
+    pub fn images(&self) -> impl Iterator<Item = &str> {
+        let network = self.network.as_ref().map(|(program, _)| program.image.as_str());
+        self.plain_image().into_iter().chain(network)
+    }
+
+    /// It passes the "restricted" Pod Security Standard, so that any namespace will do.
+    fn manifest(&self, states_resources: bool) -> Value {
+        let Self { settings, node, .. } = self;
+        let container = |name: &str, image: &str| {
+            let mut container = json!({
+                "name": name,
+                "image": image,
                 "imagePullPolicy": "IfNotPresent",
                 "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
-            }],
-        },
-    })
+            });
+            // A compute quota refuses a pod that states none.
+            if states_resources {
+                container["resources"] = json!({
+                    "requests": {"cpu": "5m", "memory": "16Mi"},
+                    "limits": {"cpu": "500m", "memory": "128Mi"},
+                });
+            }
+            container
+        };
+        let mut taints = node.taints.clone();
+        taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
+        taints.extend((!node.is_unproven()).then(keys::startup_taint));
+        let tolerations = taints.iter().map(|it| json!({"key": it.key, "operator": "Exists"}));
+        let mut containers = Vec::from_iter(self.plain_image().map(|it| container("probe", it)));
+        let mut pod = json!({
+            "metadata": {
+                "generateName": NAME_PREFIX,
+                // A sidecar would answer in the network's place.
+                "labels": {LABEL: self.proof, "app.kubernetes.io/managed-by": "poolkeeper", "sidecar.istio.io/inject": "false"},
+                "annotations": {"linkerd.io/inject": "disabled"},
+                "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}],
+            },
+            "spec": {
+                "nodeName": node.name,
+                "tolerations": tolerations.collect::<Value>(),
+                "restartPolicy": "Never",
+                // Should we be killed, it stops by itself.
+                "activeDeadlineSeconds": settings.timeout.max(settings.max_wait).0.as_secs() + 60,
+                "terminationGracePeriodSeconds": 0,
+                "automountServiceAccountToken": false,
+                "enableServiceLinks": false,
+                "securityContext": {
+                    "runAsNonRoot": true,
+                    "runAsUser": 65532,
+                    "seccompProfile": {"type": "RuntimeDefault"},
+                },
+            },
+        });
+        if let Some((program, corefile)) = &self.network {
+            let mut own = container(NETWORK_CONTAINER, &program.image);
+            (own["command"], own["args"]) =
+                (json!(program.command), json!(["-conf", "/probe/Corefile"]));
+            own["volumeMounts"] = json!([{"name": "corefile", "mountPath": "/probe"}]);
+            // The program's file has this capability, and does not start without it.
+            own["securityContext"]["capabilities"]["add"] = json!(["NET_BIND_SERVICE"]);
+            containers.push(own);
+            // Through an annotation, so that there is no ConfigMap to leave behind.
+            let field = json!({"fieldPath": format!("metadata.annotations['{COREFILE}']")});
+            let files = json!({"items": [{"path": "Corefile", "fieldRef": field}]});
+            pod["metadata"]["annotations"][COREFILE] = corefile.as_str().into();
+            pod["spec"]["volumes"] = json!([{"name": "corefile", "downwardAPI": files}]);
+            pod["spec"]["imagePullSecrets"] = json!(program.pull_secrets);
+        }
+        pod["spec"]["containers"] = containers.into();
+        pod
+    }
+
+    /// With `dry_run`, it only asks whether the API server would take it.
+    pub async fn create(&self, cluster: &Cluster, dry_run: bool) -> Result<Pod, Unstarted> {
+        let path = pods_of(self.settings) + if dry_run { "?dryRun=All" } else { "" };
+        let (began, mut states_resources) = (Instant::now(), true);
+        loop {
+            let error = match cluster.post(&path, &self.manifest(states_resources)).await {
+                Ok(pod) => return Ok(pod),
+                Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => error,
+                Err(error) => return Err(error.into()),
+            };
+            let says = |words: &str| error.to_string().contains(words);
+            if states_resources && (says(" per Container") || says(" per Pod")) {
+                // A LimitRange objects to ours, and fills in its own.
+                states_resources = false;
+            } else if says("exceeded quota") && !dry_run && began.elapsed() < QUOTA_PATIENCE {
+                sleep(Duration::from_secs(1)).await;
+            } else {
+                return Err(Unstarted::Refused(error));
+            }
+        }
+    }
+
+    /// Returns the pod once it runs. Until then `waiting` is told why it does not.
+    pub async fn start(
+        &self,
+        cluster: &Cluster,
+        waiting: &(dyn Fn(Unstarted) + Sync),
+    ) -> Result<Pod, Unstarted> {
+        let name = self.create(cluster, false).await?.metadata.name;
+        let only = Some(format!("metadata.name={name}"));
+        let mut mirror = Mirror::<Pod>::open(cluster, &pods_of(self.settings), only).await?;
+        let (mut first_failed_pull, mut is_quiet) = (None, false);
+        loop {
+            let Some(pod) = mirror.iter().next() else {
+                return Err(Error::Changed("the probe pod".into()).into());
+            };
+            if pod.has_run() {
+                return Ok(pod.clone());
+            } else if pod.status.reason.starts_with("OutOf") {
+                return Err(Unstarted::NoRoom);
+            } else if pod.status.phase == "Failed" {
+                return Err(Unstarted::Failed(pod.state()));
+            }
+            if let Some(image) = pod.unpullable_image() {
+                let unpullable = Unstarted::Unpullable { image: image.into(), why: pod.state() };
+                if first_failed_pull.get_or_insert_with(Instant::now).elapsed() >= PULL_PATIENCE {
+                    return Err(unpullable);
+                }
+                waiting(unpullable);
+            } else if is_quiet {
+                let warning = cluster.last_event(pod).await.filter(|it| it.r#type == "Warning");
+                waiting(Unstarted::Failed(warning.map_or_else(|| pod.state(), |it| it.message)));
+            }
+            is_quiet = timeout(QUIET, mirror.changed()).await.is_err();
+        }
+    }
 }
 
 impl Cluster {
-    /// Runs a pod on the node, and removes it whatever the outcome.
-    pub async fn probe(
-        &self,
-        node: &Node,
-        taints: &[Taint],
-        settings: &Settings,
-        deadline: Instant,
-    ) -> Result<(), Failure> {
-        // A proven node may be verified by several people at once.
-        let own = if node.is_unproven() { node.uid.clone() } else { crate::random_text(10) };
-        let (name, pods) = (format!("{NAME_PREFIX}{own}"), pods_of(settings));
-        let manifest = manifest(&name, node, taints, settings);
-        let mut created = self.post(&pods, &manifest).await;
-        if created.as_ref().is_err_and(Error::is_conflict) {
-            // It is left from a proof that was cut short.
-            self.remove_probes(settings, Some(node)).await?;
-            created = self.post(&pods, &manifest).await;
-        }
-        let pod: Pod = created.map_err(|error| match error.code() {
-            // That says nothing about the node.
-            Some(400 | 403 | 404) => Failure::blocked(format!(
-                "{error}; proof.namespace and proof.image in the site file choose where and what \
-                 the probe pod runs"
-            )),
-            _ => error.into(),
-        })?;
-        let outcome = self.await_start(&pod, settings, deadline).await;
-        self.delete_uid(&pod.path(), &pod.metadata.uid).await?;
-        outcome
-    }
-
-    async fn await_start(
-        &self,
-        pod: &Pod,
-        settings: &Settings,
-        mut deadline: Instant,
-    ) -> Result<(), Failure> {
-        let only = Some(format!("metadata.name={}", pod.metadata.name));
-        let mut mirror = Mirror::<Pod>::open(self, &pods_of(settings), only).await?;
-        loop {
-            let Some(pod) = mirror.iter().next() else {
-                return Err(Failure::try_later("someone deleted the probe pod before it ran"));
-            };
-            let states = || pod.status.container_statuses.iter().flat_map(|status| &status.state);
-            if pod.status.phase == "Succeeded" || states().any(|(state, _)| state == "running") {
-                return Ok(());
-            }
-            let mut why = match states().next() {
-                Some((_, state)) => format!("{} {}", state.reason, state.message),
-                None => format!("{} {}", pod.status.phase, pod.status.message),
-            };
-            why.truncate(why.trim_end().len());
-            if states().any(|(_, state)| state.reason.contains("Image")) {
-                deadline = deadline.min(Instant::now() + PULL_PATIENCE);
-                why += &format!(
-                    "; if nodes cannot pull {}, set proof.image in the site file",
-                    settings.image
-                );
-            } else {
-                why += "; check the node's container runtime and network plugin";
-            }
-            if pod.status.phase == "Failed"
-                || tokio::time::timeout_at(deadline, mirror.changed()).await.is_err()
-            {
-                return Err(Failure::refused(format!("the probe pod did not run: {why}")));
-            }
-        }
-    }
-
-    /// Removes the probe pods that an interrupted proof left, on one Node or on all.
+    /// Removes the probe pods of one proof, or of all. A proof that opens a node has that Node's UID.
     pub async fn remove_probes(
         &self,
         settings: &Settings,
-        node: Option<&Node>,
+        proof: Option<&str>,
     ) -> Result<(), Error> {
-        let value = node.map(|node| format!("%3D{}", node.uid)).unwrap_or_default();
+        let value = proof.map(|proof| format!("%3D{proof}")).unwrap_or_default();
         self.delete(&format!("{}?labelSelector={LABEL}{value}", pods_of(settings)), json!({})).await
     }
 }

@@ -53,7 +53,13 @@ impl Task {
         if let Some(((from, to), joiner)) = diagnosis.moved.as_ref().zip(self.chosen_joiner()) {
             joiner.readdress(name, from, to).await?;
         }
-        let carried = node.as_ref().filter(|_| rebuild).map(|it| carried(it, report, &diagnosis));
+        let carried = match node.as_ref().filter(|_| rebuild) {
+            Some(node) => Some(Carried {
+                annotations: cluster.lasting_annotations(node).await?,
+                ..carried(node, report, &diagnosis)
+            }),
+            None => None,
+        };
         self.amend(|machine| {
             let status = &mut machine.status;
             (status.address, status.host_key) =
@@ -73,6 +79,11 @@ impl Task {
             return self.clear_the_way(&leaver, report, node).await;
         }
 
+        // A new Node gets another pod subnet, and lacks what the network add-on wrote on the old one.
+        if node.is_none() {
+            cluster.delete_network_daemons(name).await?;
+            clinic.steward.treat(report, Treatment::DropPodSubnet).await?;
+        }
         let booth = Booth::new(cluster, TokenUse::Batch(random_text(8)));
         let repaired = clinic
             .repair(report, (&diagnosis, &examination), Some(&booth), &|it| self.progress(it))
@@ -107,6 +118,7 @@ impl Task {
         }
         drain.allow_ending().await?;
         if let Some(peers) = peers {
+            self.hand_over_address(leaver, &peers).await?;
             self.take_out(leaver, &peers).await?;
         }
         self.progress("resetting the host");
@@ -139,5 +151,11 @@ fn carried(node: &Node, report: &HostReport, diagnosis: &Diagnosis) -> Carried {
     node.taints.retain(|taint| keys::reserved_taint(&taint.key).is_none());
     let address = diagnosis.moved.as_ref().map(|(_, new)| new.clone()).or(node.address);
     let address = address.filter(|address| report.addresses.contains(address));
-    Carried { labels: node.labels, taints: node.taints, address }
+    Carried {
+        labels: node.labels,
+        taints: node.taints,
+        version: node.version,
+        address,
+        ..Carried::default()
+    }
 }

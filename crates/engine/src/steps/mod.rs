@@ -7,6 +7,7 @@ mod mend;
 mod narrate;
 mod node;
 mod pointers;
+mod prove;
 mod quorum;
 mod roll;
 mod shrink;
@@ -163,9 +164,7 @@ impl Task {
             (Action::Mend, _) => self.mend(before.status.work.is_some()).await,
             (Action::Withdraw, _) => self.withdraw().await.map(done),
             (Action::Adopt, _) => self.adopt().await,
-            (Action::Prove, _) => {
-                self.or_fall_back(self.prove(before.status.work.is_some()).await).await
-            }
+            (Action::Prove, _) => self.or_fall_back(self.prove().await).await,
             (Action::Label, _) => self.label().await.map(Outcome::Relabelled),
             (Action::Cordon, _) => self.cordon().await.map(done),
             (Action::Uncordon, _) => self.uncordon().await.map(done),
@@ -225,7 +224,10 @@ impl Task {
 
     async fn announce(&self, outcome: &Outcome) {
         let machine = self.machine();
-        let Some(text) = narrate::ending(&self.step, &machine, outcome) else { return };
+        let Some(text) = narrate::ending(&self.step, &machine, self.node().as_deref(), outcome)
+        else {
+            return;
+        };
         self.note(Stage::Done, &text);
         let reason = narrate::event_reason(self.step.action);
         if let Some(reason) = reason.filter(|_| self.engine.0.milestones.admit(self.step.action)) {

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use poolkeeper_model::{Action, LogEntry, Machine, Stage, Step};
+use poolkeeper_model::{Action, LogEntry, Machine, Node, Stage, Step};
 use poolkeeper_planner::transition::Outcome;
 
 pub(super) fn beginning(action: Action) -> Option<&'static str> {
@@ -30,7 +30,12 @@ pub fn is_routine(entry: &LogEntry) -> bool {
     }
 }
 
-pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Option<String> {
+pub(super) fn ending(
+    step: &Step,
+    machine: &Machine,
+    node: Option<&Node>,
+    outcome: &Outcome,
+) -> Option<String> {
     let status = &machine.status;
     let id = step.instance.as_ref().or(status.provider_id.as_ref()).map_or("", String::as_str);
     Some(match step.action {
@@ -54,7 +59,14 @@ pub(super) fn ending(step: &Step, machine: &Machine, outcome: &Outcome) -> Optio
             Outcome::Relabelled(relabel) if !relabel.is_empty() => format!("labelled {relabel}"),
             _ => "needs nothing more".into(),
         },
-        Action::Prove => format!("proven and Ready at {}", machine.spec.revision.version),
+        Action::Prove => {
+            let version = node.and_then(|it| it.version).unwrap_or(machine.spec.revision.version);
+            let mut parts = vec![format!("proven and Ready at {version}")];
+            if let Outcome::Proven { remarks, .. } = outcome {
+                parts.extend(remarks.iter().cloned());
+            }
+            parts.join("; ")
+        }
         Action::Uncordon => "uncordoned".into(),
         Action::Keep => "kept after all".into(),
         Action::Restore => "taken back into service".into(),

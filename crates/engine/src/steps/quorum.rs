@@ -42,7 +42,7 @@ impl Task {
         self.engine.store().read(|snapshot| clinic.addresses_of(&self.step.machine, snapshot))
     }
 
-    fn unsafe_now(&self, cause: String) -> Failure {
+    pub(super) fn unsafe_now(&self, cause: String) -> Failure {
         let findings = vec![Finding::blocker(FindingKind::Quorum, &self.step.machine, cause)];
         Failure { findings, ..Failure::blocked("the control plane cannot bear it now") }
     }
@@ -134,7 +134,8 @@ impl Task {
         };
         let (etcd, own) = self.etcd_when(&clinic, BEFORE_A_CHANGE, rule).await?;
         let peers = self.ready_peers(&clinic).await?;
-        peers.iter().try_for_each(HostReport::check_unforced).map_err(|it| self.unsafe_now(it))?;
+        let check = |peer: &HostReport| peer.check_unforced().and(peer.check_one_etcd());
+        peers.iter().try_for_each(check).map_err(|it| self.unsafe_now(it))?;
         let hosts: Vec<Host> = peers.into_iter().map(|report| report.host).collect();
         let has_credentials = earlier.as_ref().is_some_and(|it| it.certified_name().is_some());
         if !(has_credentials && own.as_ref().is_some_and(EtcdMember::is_sound)) {

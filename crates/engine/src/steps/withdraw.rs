@@ -1,7 +1,7 @@
 //! Taking a host out of the control plane and etcd, for good or to rebuild it.
 
 use poolkeeper_model::{
-    Balancer, Etcd, EtcdMember, Failure, HostReport, KnownHost, Reporter, Role, Treatment,
+    Balancer, Etcd, EtcdMember, Failure, Host, HostReport, KnownHost, Reporter, Role, Treatment,
 };
 
 use super::Task;
@@ -47,6 +47,7 @@ impl Task {
                 leaver.addresses.first().map_or(machine.name(), String::as_str)
             )));
         }
+        self.hand_over_address(&leaver, &peers).await?;
         self.amend(|machine| machine.status.unjoin_begun = true).await?;
         self.take_out(&leaver, &peers).await
     }
@@ -59,7 +60,45 @@ impl Task {
         self.progress("checking every etcd member");
         let (etcd, peers) =
             tokio::join!(self.etcd_that_can_spare(leaver), self.ready_peers(leaver.clinic));
-        etcd.and(peers)
+        let peers = etcd.and(peers)?;
+        let mut all = peers.iter().chain(leaver.report);
+        all.try_for_each(HostReport::check_one_etcd).map_err(|cause| self.unsafe_now(cause))?;
+        Ok(peers)
+    }
+
+    /// Before its API server stops, another host must have the address that clients use.
+    pub(super) async fn hand_over_address(
+        &self,
+        leaver: &Leaver<'_>,
+        peers: &[HostReport],
+    ) -> Result<(), Failure> {
+        let Some(report) = leaver.report else { return Ok(()) };
+        let (endpoint, _) = self.engine.cluster().discovery().await?;
+        let stays = |peer: &&HostReport| {
+            let machine =
+                self.engine.store().read(|now| now.machines.get(&peer.host.name).cloned());
+            machine.is_none_or(|machine| !machine.is_leaving())
+        };
+        let staying: Vec<Host> = peers.iter().filter(stays).map(|peer| peer.host.clone()).collect();
+        let own = leaver.clinic.check_address(&endpoint, &report.host, &staying).await?;
+        if !own.keepers.is_empty() {
+            self.progress(&format!("leaving the address {endpoint} to the other hosts"));
+            leaver.clinic.steward.hand_over_address(&report.host, &endpoint).await?;
+        }
+        Ok(())
+    }
+
+    /// As seen from a host that stays.
+    async fn endpoint_answers(&self, clinic: &Clinic<'_>, from: &Host) -> Result<String, Failure> {
+        let (endpoint, _) = self.engine.cluster().discovery().await?;
+        match clinic.steward.view_address(from, &endpoint).await?.answers {
+            true => Ok(endpoint),
+            false => Err(Failure::blocked(format!(
+                "the API's endpoint {endpoint} no longer answers from {}; point it at the \
+                 control-plane hosts that stay, and run: poolkeeper apply",
+                from.name
+            ))),
+        }
     }
 
     async fn etcd_that_can_spare(
@@ -85,6 +124,8 @@ impl Task {
         let clinic = leaver.clinic;
         let (etcd, own) = self.etcd_that_can_spare(leaver).await?;
         self.back_up(clinic, &etcd, &peers[0].host).await?;
+        // Some load balancers never answer the hosts behind them.
+        let has_answered = self.endpoint_answers(clinic, &peers[0].host).await.is_ok();
         let staying = own.as_ref().map_or(etcd.clone(), |own| etcd.without(own.id));
         self.point_away(clinic, leaver.addresses.clone(), peers, &staying).await?;
 
@@ -107,6 +148,11 @@ impl Task {
             None => etcd.check_quorum(),
         };
         self.tell_of_etcd(&self.etcd_when(clinic, AFTER_A_CHANGE, is_gone).await?.0);
+        if has_answered {
+            let endpoint =
+                persist(AFTER_A_CHANGE, || self.endpoint_answers(clinic, &peers[0].host)).await?;
+            self.progress(&format!("the API answers at {endpoint}"));
+        }
         Ok(())
     }
 }

@@ -10,6 +10,12 @@ export PLAYED=/var/lib/poolkeeper/played
 export EXPRESS=/var/lib/poolkeeper/express
 export VARIABLES=/var/lib/poolkeeper/variables
 export DOWNLOADS=/var/lib/poolkeeper/downloads
+# For a control-plane host: the files that it was given, kubeadm's patches for its join, the static
+# pods that start after that, and the key that opens what a peer has sealed.
+export CARRIED=/var/lib/poolkeeper/carried
+export PATCHES=/var/lib/poolkeeper/patches
+export LATER_PODS=/var/lib/poolkeeper/static-pods
+export SEAL_KEY=/run/poolkeeper-seal.key
 export JOIN_FILE=/run/poolkeeper-join.yaml
 export SYSCTL_FILE=/etc/sysctl.d/99-poolkeeper.conf
 export MODULES_FILE=/etc/modules-load.d/poolkeeper.conf
@@ -44,6 +50,25 @@ quietly() {
     return 1
 }
 
+# apt-get waits for dpkg's lock, and not for that of its lists, which apt-daily holds on a new machine.
+apt_update() {
+    tries=60
+    until said=$(apt-get -q update 2>&1 9<&-); do
+        tries=$((tries - 1))
+        case $tries:$said in
+        [1-9]*'Could not get lock'*) tell progress "waiting for another apt to end" && sleep 5 ;;
+        *) printf '%s\n' "$said" | tail -n 8 && return 1 ;;
+        esac
+    done
+}
+
+# tell_disks FOLDER...: for each that exists, its free blocks, their size, its inodes and the free ones.
+tell_disks() {
+    for folder; do
+        [ ! -d "$folder" ] || tell disk "$(stat -f -c '%a %S %c %d' "$folder") $folder"
+    done
+}
+
 # put FILE TEXT [MODE]: fails, and writes nothing, if the file has this text already.
 put() {
     [ ! -f "$1" ] || [ "$(cat "$1")" != "$(printf '%s' "$2")" ] || return 1
@@ -66,6 +91,11 @@ is_node() {
 # The kubelet writes kubelet.conf before it has been given its certificate.
 has_credentials() {
     [ -e /etc/kubernetes/kubelet.conf ] && [ -e $certificate ]
+}
+
+start_later_pods() {
+    [ ! -d $LATER_PODS ] || find $LATER_PODS -type f -exec mv {} /etc/kubernetes/manifests \;
+    rm -rf $LATER_PODS $PATCHES
 }
 
 # The Node that the kubelet's certificate is for, where that can be told.

@@ -55,4 +55,10 @@ forget_control_plane() {
     case $data in /?*) rm -rf "$data/member" ;; esac
     rm -rf /var/lib/etcd/member /etc/ssl/etcd/ssl $ETCD_ENV $MANIFESTS/etcd.yaml \
         /etc/kubernetes/admin.conf /etc/kubernetes/super-admin.conf /root/.kube/config
+    # They hold the cluster's secrets, such as its encryption key.
+    [ ! -e "$CARRIED" ] || while read -r path; do
+        rm -f "$path"
+        [ ! -e "$path.before-poolkeeper" ] || mv "$path.before-poolkeeper" "$path"
+    done <"$CARRIED"
+    rm -rf "$CARRIED" "$PATCHES" "$LATER_PODS"
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use poolkeeper_exec::{Script, is_plain_word};
-use poolkeeper_model::{Failure, Host, Mark};
+use poolkeeper_exec::{Output, Script, is_plain_word};
+use poolkeeper_model::{Disk, Failure, Host, Mark};
 
 pub(crate) const COMMON: &str = include_str!("common.sh");
 pub(crate) const CONTROL_PLANE: &str = include_str!("control_plane.sh");
@@ -47,4 +47,19 @@ pub(crate) fn other_node(name: &str) -> String {
 /// What to report while first logging in to a host.
 pub(crate) fn first_look(host: &Host) -> &'static str {
     if host.is_new { "waiting for it to boot and answer SSH" } else { "checking the host" }
+}
+
+/// What `tell_disks` has told.
+pub(crate) fn disks(output: &Output) -> Vec<Disk> {
+    let disk = |line: &str| {
+        let (figures, place) = line.rsplit_once(' ')?;
+        let figures: Vec<u64> = figures.split(' ').filter_map(|it| it.parse().ok()).collect();
+        let [blocks, block_size, inodes, free_inodes] = figures[..] else { return None };
+        Some(Disk {
+            place: place.into(),
+            free_bytes: blocks.saturating_mul(block_size),
+            free_inodes: (inodes > 0).then_some(free_inodes),
+        })
+    };
+    output.told("disk").filter_map(disk).collect()
 }

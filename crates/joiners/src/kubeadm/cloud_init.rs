@@ -3,15 +3,16 @@
 use poolkeeper_exec::Script;
 use poolkeeper_model::{Context, Failure, Mark, NodeSpec, Tickets};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::json;
 
 use super::software::Software;
 use super::{COMMON, KubeadmJoiner, join_config, prepare};
 
-const SCRIPT_FILE: &str = "/run/poolkeeper-boot.sh";
-/// A mirror or the API server may be slow to answer at boot, and each attempt picks up the last.
-const ATTEMPTS: &str = "trap 'rm -f \"$1\"' EXIT; \
-                        for pause in 0 10 30; do sleep $pause; sh \"$1\" && exit; done";
+/// A plain script, since a cloud-config's lists would replace those of the image and its vendor. A mirror
+/// or the API server may be slow to answer at boot, and each attempt picks up the last.
+const START: &str = "#!/bin/sh\nattempt() {\n";
+const END: &str = "\n}\nfor pause in 0 10 30; do\n    sleep $pause\n    attempt\n    [ $? != 0 ] || exit 0\ndone\nexit 1\n";
+/// `provider_id.sh` replaces it.
+const UNKNOWN_ID: &str = "@ID@";
 /// OpenStack takes the least: 65,535 characters of base64.
 const MOST_BYTES: usize = 49_149;
 
@@ -25,7 +26,7 @@ pub(super) async fn user_data(
     join_config::check(node, None).map_err(|cause| {
         Failure::refused(format!("cannot join {}; mend its record: {cause}", node.name))
     })?;
-    let (config, containerd) = (&joiner.config, joiner.containerd_config());
+    let (config, containerd) = (&joiner.config, joiner.containerd_files());
     let software = Software::for_any_image(config, node.version, context.cluster.version);
     let (install, variables) = prepare::at_boot(config, &software);
     // In a subshell, since preparing ends early on a host that has joined, and sets its own trap.
@@ -36,22 +37,29 @@ pub(super) async fn user_data(
             "require_all",
             include_str!("scripts/configure.sh"),
             ")",
+            if config.external_cloud_provider {
+                include_str!("scripts/provider_id.sh")
+            } else {
+                ""
+            },
             include_str!("scripts/join.sh"),
         ],
     ];
     let script = prepare::given(Script::new(&parts.concat()), config, &software, variables)
-        .with_flag("INSTALLED", true)
-        .with("CONTAINERD_CONFIG", containerd.map_err(Failure::refused)?);
+        .with_flag("INSTALLED", true);
+    let script = containerd.map_err(Failure::refused)?.given(script);
 
     let ticket = tickets.issue().await?;
-    let document = join_config::render(node, None, &ticket, config, software.kubeadm);
+    let provider_id = config.external_cloud_provider.then(|| UNKNOWN_ID.into());
+    let document = join_config::render(
+        &NodeSpec { provider_id, ..node.clone() },
+        None,
+        &ticket,
+        config,
+        software.kubeadm,
+    );
     let script = subject.given(script).with("JOIN_CONFIG", document.to_string()).render();
-    // JSON is YAML, and no value can change its structure.
-    let document = json!({
-        "write_files": [{"path": SCRIPT_FILE, "permissions": "0600", "content": script.expose_secret()}],
-        "runcmd": [["sh", "-c", ATTEMPTS, "sh", SCRIPT_FILE]],
-    });
-    let text = format!("#cloud-config\n{document}\n");
+    let text = format!("{START}{}{END}", script.expose_secret());
     if text.len() > MOST_BYTES {
         return Err(Failure::refused(format!(
             "the user data would be {} bytes, and clouds take about {MOST_BYTES}; shorten the \
@@ -70,7 +78,7 @@ mod tests {
     use async_trait::async_trait;
     use poolkeeper_exec::{Ssh, SshConfig};
     use poolkeeper_model::{ClusterInfo, Role, Ticket, Version, keys};
-    use serde_json::Value;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -96,6 +104,7 @@ mod tests {
             KubeadmJoiner::new(serde_json::from_value(config).unwrap(), ssh, Path::new("/"));
         let cluster = ClusterInfo { version: Version::new(1, 34, 3), ..ClusterInfo::default() };
         let node = NodeSpec {
+            provider_id: None,
             shape: Default::default(),
             name: "web-01".into(),
             pool: "web".into(),
@@ -107,9 +116,7 @@ mod tests {
         let mark = Mark { cluster: "c".into(), machine: "m".into() };
         let context = Context { cluster, ..Context::default() };
         let text = user_data(&joiner, &context, (&node, &mark), &Booth).await.unwrap();
-        let document = text.expose_secret().strip_prefix("#cloud-config\n").unwrap();
-        let document: Value = serde_json::from_str(document).unwrap();
-        document["write_files"][0]["content"].as_str().unwrap().to_owned()
+        text.expose_secret().to_owned()
     }
 
     #[tokio::test]
@@ -124,9 +131,38 @@ mod tests {
             for part in [expected, "KUBEADM_VERSION='1.34.3'", "sha256:00ff", "MARK='c m'"] {
                 assert!(script.contains(part), "{install} lacks {part}");
             }
+            assert!(script.starts_with("#!/bin/sh\n"));
             assert_eq!(script.matches(TOKEN).count(), 1);
             let parsed = Command::new("sh").args(["-n", "-c", &script]).output().unwrap();
             assert!(parsed.status.success(), "{}", String::from_utf8_lossy(&parsed.stderr));
         }
+    }
+
+    #[test]
+    fn a_machine_works_out_its_provider_id_only_on_a_cloud_that_is_known() {
+        const UUID: &str = "42301a2b-3c4d-5e6f-7081-92a3b4c5d6e7";
+        let id_on = |vendor: &str, cloud: &str, instance: &str| {
+            let host = tempfile::tempdir().unwrap();
+            let serial = "VMware-42 30 1a 2b 3c 4d 5e 6f-70 81 92 a3 b4 c5 d6 e7";
+            let mut script = include_str!("scripts/provider_id.sh").to_owned();
+            for (path, text) in [
+                ("/sys/class/dmi/id/sys_vendor", vendor),
+                ("/sys/class/dmi/id/product_serial", serial),
+                ("/run/cloud-init/cloud-id", cloud),
+                ("/var/lib/cloud/data/instance-id", instance),
+            ] {
+                let file = host.path().join(path.replace('/', "-"));
+                std::fs::write(&file, format!("{text}\n")).unwrap();
+                script = script.replace(path, file.to_str().unwrap());
+            }
+            let line = format!("JOIN_CONFIG=[{UNKNOWN_ID}]\n{script}\nprintf %s \"$JOIN_CONFIG\"");
+            String::from_utf8(Command::new("sh").args(["-euc", &line]).output().unwrap().stdout)
+                .unwrap()
+        };
+        assert_eq!(id_on("DigitalOcean", "configdrive", "4711"), "[digitalocean://4711]");
+        assert_eq!(id_on("QEMU", "openstack", UUID), format!("[openstack:///{UUID}]"));
+        assert_eq!(id_on("VMware, Inc.", "vmware", "m1"), format!("[vsphere://{UUID}]"));
+        assert_eq!(id_on("QEMU", "configdrive", UUID), "[]");
+        assert_eq!(id_on("DigitalOcean", "digitalocean", "1\",\"x"), "[]");
     }
 }

@@ -17,6 +17,10 @@ pub struct Config {
     pub install: Option<Install>,
     /// A local file that becomes /etc/containerd/config.toml.
     pub containerd_config: Option<PathBuf>,
+    /// A local folder whose files go to /etc/containerd/certs.d, as REGISTRY/hosts.toml does.
+    pub containerd_hosts: Option<PathBuf>,
+    /// The pause image for containerd, on a site that has no containerdConfig.
+    pub sandbox_image: Option<String>,
     /// The socket of a runtime that hosts already run. containerd is then left alone.
     pub cri_socket: Option<String>,
     /// Have new machines join by their user data, so that they need not be reachable by SSH.
@@ -31,12 +35,15 @@ pub struct Config {
     pub ignore_preflight_errors: Option<Vec<String>>,
 }
 
-/// One of the two.
+/// One of the three.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Install {
     pub binaries: Option<Binaries>,
     pub packages: Option<Packages>,
+    /// Copy the programs over SSH from a node that has the version, a control-plane host first.
+    #[serde(default)]
+    pub from_nodes: bool,
 }
 
 /// Addresses that hosts download from. Each may hold {version}, {minor} and {arch}.
@@ -98,6 +105,18 @@ impl Config {
                 report(&["containerdConfig"], message.into());
             }
         }
+        let is_image = |image: &str| image.split(['/', ':', '@']).all(is_plain_word);
+        if let Some(image) = self.sandbox_image.as_ref().filter(|image| !is_image(image)) {
+            let example = "registry.example.com/pause:3.10";
+            report(
+                &["sandboxImage"],
+                format!("{image:?} is not an image; write it like {example}"),
+            );
+        }
+        if self.cloud_init && self.copies_from_nodes() {
+            let message = "that takes SSH, which cloudInit does without; give packages or binaries";
+            report(&["install", "fromNodes"], message.into());
+        }
         for (index, name) in self.ignore_preflight_errors.iter().flatten().enumerate() {
             if !is_plain_word(name) {
                 let message = format!("{name:?} names none of kubeadm's checks; one is NumCPU");
@@ -105,6 +124,10 @@ impl Config {
             }
         }
         problems
+    }
+
+    pub(super) fn copies_from_nodes(&self) -> bool {
+        self.install.as_ref().is_some_and(|install| install.from_nodes)
     }
 
     /// Whether containerd is ours to install and configure.
@@ -125,17 +148,22 @@ impl Config {
 type Report<'a> = &'a mut dyn FnMut(&[&str], String);
 
 impl Install {
+    pub(super) fn binaries(&self) -> Option<Binaries> {
+        self.binaries.clone().or_else(|| self.from_nodes.then(super::from_nodes::sources))
+    }
+
     fn check(&self, report: Report) {
-        match (&self.binaries, &self.packages) {
-            (Some(binaries), None) => binaries.check(report),
-            (None, Some(Packages { apt, rpm })) => {
+        match (&self.binaries, &self.packages, self.from_nodes) {
+            (Some(binaries), None, false) => binaries.check(report),
+            (None, None, true) => {}
+            (None, Some(Packages { apt, rpm }), false) => {
                 for (kind, repository) in [("apt", apt), ("rpm", rpm)] {
                     repository.iter().for_each(|repository| repository.check(kind, report));
                 }
             }
             _ => report(
                 &[],
-                "give either binaries or packages; `packages: {}` is the official repository"
+                "give one of binaries, packages and fromNodes; `packages: {}` is the official repository"
                     .into(),
             ),
         }

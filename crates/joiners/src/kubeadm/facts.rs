@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use poolkeeper_exec::Output;
-use poolkeeper_model::Version;
+use poolkeeper_model::{Disk, Version};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Facts {
@@ -15,6 +15,7 @@ pub(super) struct Facts {
     pub clock_ahead_seconds: i64,
     pub memory_kib: Option<u64>,
     pub swap_kib: u64,
+    pub disks: Vec<Disk>,
     /// Programs that run, and "systemd", "cgroup2", "cni" and "socket".
     pub present: BTreeSet<String>,
     pub kubelet: Option<Version>,
@@ -47,6 +48,7 @@ impl Facts {
             clock_ahead_seconds,
             memory_kib: text("memory").parse().ok(),
             swap_kib: text("swap").parse().unwrap_or(0),
+            disks: crate::host::disks(output),
             present: output.told("has").map(str::to_owned).collect(),
             kubelet: Version::reported(&text("kubelet")),
             kubeadm: Version::reported(&text("kubeadm")),

@@ -4,13 +4,16 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use poolkeeper_exec::{Output, Script, Session, check_address};
 use poolkeeper_model::{
-    Checkpoint, Context, Failure, FailureKind, Interval, JoinRequest, Reporter, Tickets, Version,
+    Checkpoint, Context, Failure, FailureKind, Host, Interval, JoinRequest, NodeSpec, Reporter,
+    Silent, Tickets, Version,
 };
 
 use super::facts::{Facts, State};
-use super::software::{Software, minor};
+use super::peer::{PATCHES, Peer};
+use super::software::{Lacks, Software, minor};
 use super::{
-    COMMON, KubeadmJoiner, LOCK_WAIT, Subject, control_plane, join_config, preflight, prepare,
+    COMMON, ContainerdFiles, KubeadmJoiner, LOCK_WAIT, Subject, control_plane, from_nodes,
+    join_config, preflight, prepare,
 };
 use crate::host::first_look;
 
@@ -21,7 +24,7 @@ const CONTROL_PLANE_TOKEN: Interval = Interval::seconds(15 * 60);
 
 struct Join<'a> {
     joiner: &'a KubeadmJoiner,
-    request: &'a JoinRequest,
+    node: &'a NodeSpec,
     subject: Subject,
     session: Session,
     log: &'a dyn Reporter,
@@ -43,14 +46,21 @@ pub(super) async fn run(
     log.progress(first_look(&request.host));
     let connect = async { Ok::<_, Failure>(joiner.ssh.connect(&request.host).await?) };
     let (session, endpoint) = tokio::try_join!(connect, tickets.endpoint())?;
-    let mut join = Join { joiner, request, subject, session, log };
+    let mut join = Join { joiner, node, subject, session, log };
     let facts = join.gather_facts(&endpoint).await?;
     let cluster = context.cluster.version;
     let software = Software::choose(&facts, &joiner.config, node.version, cluster);
-    let containerd_config = join.judge(&facts, &software, cluster, &endpoint).await?;
+    let containerd = join.judge(&facts, &software, context, &endpoint)?;
 
-    join.pin_host_key().await?;
-    if join.prepare(&facts, &software, containerd_config).await? == State::Joined {
+    join.pin_host_key(&request.host).await?;
+    if let Some(Ok(lender)) = join.lender(&facts, &software, context) {
+        log.progress(&format!("copying the programs of {}", lender.name));
+        joiner
+            .copies
+            .send(&joiner.ssh, (&lender, node.version), (&join.session, &join.subject))
+            .await?;
+    }
+    if join.prepare(&facts, &software, containerd).await? == State::Joined {
         return Ok(());
     }
     let kubeadm = software.kubeadm;
@@ -59,7 +69,25 @@ pub(super) async fn run(
     } else {
         format!("running the host's kubeadm {kubeadm}, though the cluster is at {cluster}")
     });
-    join.kubeadm_join(tickets, kubeadm).await
+    join.kubeadm_join(request, tickets, kubeadm).await
+}
+
+/// The preflight of a host that has not been taken yet. It changes nothing.
+pub(super) async fn check(
+    joiner: &KubeadmJoiner,
+    context: &Context,
+    node: &NodeSpec,
+    host: &Host,
+    endpoint: &str,
+) -> Result<Session, Failure> {
+    let (subject, cluster) =
+        (joiner.subject(&node.name, node.role, None)?, context.cluster.version);
+    let session = joiner.ssh.connect(host).await?;
+    let mut join = Join { joiner, node, subject, session, log: &Silent };
+    let facts = join.gather_facts(endpoint).await?;
+    let software = Software::choose(&facts, &joiner.config, node.version, cluster);
+    join.judge(&facts, &software, context, endpoint)?;
+    Ok(join.session)
 }
 
 impl Join<'_> {
@@ -84,36 +112,48 @@ impl Join<'_> {
         Ok(Facts::read(&output, ahead))
     }
 
-    /// Fails with every problem at once. Otherwise returns the site's containerd configuration.
-    async fn judge(
+    /// `None` where nothing is to be copied from another node.
+    fn lender(
         &self,
         facts: &Facts,
         software: &Software,
-        cluster: Version,
+        context: &Context,
+    ) -> Option<Result<Host, String>> {
+        let lacks_any = facts.state != State::Joined && software.lacks != Lacks::default();
+        (lacks_any && self.joiner.config.copies_from_nodes())
+            .then(|| from_nodes::lender(context, software.kubelet))
+    }
+
+    /// Fails with every problem at once. Otherwise returns the site's files for containerd.
+    fn judge(
+        &self,
+        facts: &Facts,
+        software: &Software,
+        context: &Context,
         endpoint: &str,
-    ) -> Result<String, Failure> {
+    ) -> Result<ContainerdFiles, Failure> {
         let config = &self.joiner.config;
         let mut problems = Vec::from_iter(self.session.sudo_problem());
-        let mut containerd_config = String::new();
+        let mut containerd = ContainerdFiles::default();
         if facts.state != State::Joined {
             problems.extend(preflight::problems(facts, config, software.kubelet, endpoint));
-            problems.extend(software.problems(facts, config, cluster));
-            match self.joiner.containerd_config() {
-                Ok(text) => containerd_config = text,
+            problems.extend(software.problems(facts, config, context.cluster.version));
+            problems.extend(self.lender(facts, software, context).and_then(Result::err));
+            match self.joiner.containerd_files() {
+                Ok(files) => containerd = files,
                 Err(problem) => problems.push(problem),
             }
         }
         if problems.is_empty() {
-            return Ok(containerd_config);
+            return Ok(containerd);
         }
-        let (host, name, problems) =
-            (&self.session, &self.request.node.name, problems.join("\n- "));
+        let (host, name, problems) = (&self.session, &self.node.name, problems.join("\n- "));
         Err(Failure::refused(format!("{host} is not fit to join as {name}:\n- {problems}")))
     }
 
-    async fn pin_host_key(&mut self) -> Result<(), Failure> {
+    async fn pin_host_key(&mut self, host: &Host) -> Result<(), Failure> {
         self.session.pin()?;
-        if self.request.host.host_key.is_none() {
+        if host.host_key.is_none() {
             self.log.checkpoint(Checkpoint::HostKey(self.session.host_key().to_string())).await?;
         }
         Ok(())
@@ -124,7 +164,7 @@ impl Join<'_> {
         &mut self,
         facts: &Facts,
         software: &Software,
-        containerd_config: String,
+        containerd: ContainerdFiles,
     ) -> Result<State, Failure> {
         let (script, installs) = prepare::script(&self.joiner.config, facts, software);
         self.log.progress(&match facts.state {
@@ -132,31 +172,46 @@ impl Join<'_> {
             _ if installs => format!("installing Kubernetes {}", software.kubelet),
             _ => "preparing the host".into(),
         });
-        let script = script.with("CONTAINERD_CONFIG", containerd_config);
-        let output = self.follow(script, PREPARE_LIMIT).await?;
+        let output = self.follow(containerd.given(script), PREPARE_LIMIT).await?;
         self.expect_success(&output, "preparing the host failed", FailureKind::Refused)?;
         Ok(if output.fact("state") == Some("joined") { State::Joined } else { State::Begun })
     }
 
     async fn kubeadm_join(
         &mut self,
+        request: &JoinRequest,
         tickets: &dyn Tickets,
         kubeadm: Version,
     ) -> Result<(), Failure> {
-        let ticket = match self.request.node.role.holds_quorum() {
+        let (node, mut address) = (self.node, request.host.node_address.clone());
+        if node.role.holds_quorum() {
+            let mut peer = Peer::among(&self.joiner.ssh, &request.peers).await?;
+            peer.pin()?;
+            let own = (node.name.as_str(), address.as_deref());
+            address = Some(peer.give(&mut self.session, &self.subject, own).await?);
+            peer.carried()
+                .iter()
+                .for_each(|line| self.log.progress(&format!("carried over {line}")));
+        }
+        let ticket = match node.role.holds_quorum() {
             // Its kubelet asks for credentials only after its etcd has joined, so a join that outlives
             // its engine must keep its token.
-            true => tickets.issue_for(&self.request.mark.machine, CONTROL_PLANE_TOKEN).await?,
+            true => tickets.issue_for(&request.mark.machine, CONTROL_PLANE_TOKEN).await?,
             false => tickets.issue().await?,
         };
-        let (node, address) = (&self.request.node, self.request.host.node_address.as_deref());
-        let mut document =
-            join_config::render(node, address, &ticket, &self.joiner.config, kubeadm);
+        let mut document = join_config::render(
+            node,
+            request.host.node_address.as_deref(),
+            &ticket,
+            &self.joiner.config,
+            kubeadm,
+        );
         let mut script =
             Script::new(&[COMMON, include_str!("scripts/join.sh")]).hiding(&ticket.token);
         if node.role.holds_quorum() {
-            let key = control_plane::upload_keys(&self.joiner.ssh, &self.request.peers).await?;
-            join_config::add_control_plane(&mut document, node, address, &key);
+            let key = control_plane::upload_keys(&self.joiner.ssh, &request.peers).await?;
+            join_config::add_control_plane(&mut document, node, address.as_deref(), &key);
+            document["patches"] = serde_json::json!({"directory": PATCHES});
             script = script.hiding(&key);
         }
         let script = script.with("JOIN_CONFIG", document.to_string());
@@ -181,7 +236,7 @@ impl Join<'_> {
         if output.succeeded() {
             return Ok(());
         }
-        let (host, name) = (&self.session, &self.request.node.name);
+        let (host, name) = (&self.session, &self.node.name);
         Err(Failure::new(
             kind,
             format!("{host} did not join as {name}; {what}:\n{}", output.last_words(10)),

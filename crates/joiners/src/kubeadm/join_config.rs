@@ -42,6 +42,7 @@ pub(crate) fn render(
     let labels = Some(labels.collect::<Vec<_>>().join(",")).filter(|labels| !labels.is_empty());
     let flags = [
         ("node-labels", labels),
+        ("provider-id", node.provider_id.clone()),
         ("node-ip", address.map(String::from)),
         ("cloud-provider", config.external_cloud_provider.then(|| "external".into())),
     ];
@@ -110,6 +111,7 @@ mod tests {
     fn node() -> NodeSpec {
         let labels = [("tier", "web"), ("node-role.kubernetes.io/worker", "")];
         NodeSpec {
+            provider_id: None,
             shape: Default::default(),
             name: "web-01".into(),
             pool: "web".into(),

@@ -8,13 +8,19 @@ mod cloud_init;
 mod config;
 mod control_plane;
 mod facts;
+mod from_nodes;
 mod join;
 pub(crate) mod join_config;
 mod leave;
+mod outlook;
+mod peer;
 mod preflight;
 mod prepare;
+mod registries;
+mod setup;
 mod software;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -22,13 +28,15 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use poolkeeper_exec::{Output, Script, Session, Ssh, resolve_path};
 use poolkeeper_model::{
-    Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, NodeSpec,
-    Reporter, Role, Tickets,
+    Context, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark,
+    NodeSpec, Prospects, Reporter, Role, Tickets,
 };
 use secrecy::SecretString;
 use tokio::sync::Semaphore;
 
 pub use self::config::{Binaries, Config, Install, Packages, Repository};
+use self::from_nodes::Copies;
+pub use self::setup::Setup;
 
 use crate::host::{COMMON, LOCK_WAIT, Subject};
 
@@ -37,26 +45,52 @@ const HOSTS_AT_ONCE: usize = 50;
 pub struct KubeadmJoiner {
     config: Config,
     ssh: Ssh,
-    containerd_config: Option<PathBuf>,
+    /// The site file's folder.
+    base: PathBuf,
+    copies: Copies,
     /// Shared by all batches, since they may overlap.
     turns: Semaphore,
+}
+
+/// The site's files for containerd, each empty where it has none.
+#[derive(Default)]
+struct ContainerdFiles {
+    config: String,
+    hosts: String,
+}
+
+impl ContainerdFiles {
+    fn given(self, script: Script) -> Script {
+        script.with("CONTAINERD_CONFIG", self.config).with("CONTAINERD_HOSTS", self.hosts)
+    }
 }
 
 impl KubeadmJoiner {
     /// Touches no file. Relative paths start at `base`, the site file's folder.
     pub fn new(config: Config, ssh: Ssh, base: &Path) -> Self {
-        let containerd_config = config.containerd_config.as_ref().map(|it| resolve_path(base, it));
-        Self { config, ssh, containerd_config, turns: Semaphore::new(HOSTS_AT_ONCE) }
+        let (base, turns) = (base.to_owned(), Semaphore::new(HOSTS_AT_ONCE));
+        Self { config, ssh, base, copies: Copies::default(), turns }
     }
 
-    /// Empty where the site has none.
-    fn containerd_config(&self) -> Result<String, String> {
-        let Some(path) = &self.containerd_config else { return Ok(String::new()) };
-        poolkeeper_exec::read_text(path).map_err(|cause| {
-            format!(
-                "cannot read {} ({cause}); mend containerdConfig in the site file",
-                path.display()
-            )
+    fn containerd_files(&self) -> Result<ContainerdFiles, String> {
+        let read = |field: &str,
+                    path: &Option<PathBuf>,
+                    read: fn(&Path) -> Result<String, String>| {
+            let Some(path) = path.as_ref().map(|path| resolve_path(&self.base, path)) else {
+                return Ok(String::new());
+            };
+            read(&path).map_err(|cause| {
+                format!("cannot read {} ({cause}); mend {field} in the site file", path.display())
+            })
+        };
+        let Config { containerd_config, containerd_hosts, .. } = &self.config;
+        Ok(ContainerdFiles {
+            config: read("containerdConfig", containerd_config, |path| {
+                poolkeeper_exec::read_text(path).map_err(|cause| cause.to_string())
+            })?,
+            hosts: read("containerdHosts", containerd_hosts, |path| {
+                registries::read(path).map_err(|cause| cause.to_string())
+            })?,
         })
     }
 
@@ -81,6 +115,18 @@ impl KubeadmJoiner {
 impl Joiner for KubeadmJoiner {
     fn traits(&self) -> JoinerTraits {
         JoinerTraits { control_planes: true, ..JoinerTraits::default() }
+    }
+
+    async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
+        self.outlook(context, work).await
+    }
+
+    async fn check_hosts(
+        &self,
+        context: &Context,
+        work: &Prospects,
+    ) -> Option<BTreeMap<String, Failure>> {
+        Some(self.outlook(context, work).await.ok()?.unfit)
     }
 
     async fn user_data(

@@ -1,6 +1,6 @@
 //! What is wrong with a host itself. Each problem is one line, with its remedy.
 
-use poolkeeper_model::Version;
+use poolkeeper_model::{Disk, Version};
 
 use super::Config;
 use super::facts::{Facts, State};
@@ -18,6 +18,7 @@ pub(super) fn problems(facts: &Facts, config: &Config, kubelet: Version, api: &s
         cgroups(facts, config, kubelet),
         memory(facts),
         swap(facts, config),
+        facts.disks.iter().find_map(Disk::shortage),
         clock(facts),
         route(facts, api),
         occupant(facts),

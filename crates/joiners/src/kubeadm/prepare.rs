@@ -72,6 +72,7 @@ pub(super) fn given(
     let script = script
         .with("KUBELET_VERSION", software.kubelet.to_string())
         .with("KUBEADM_VERSION", software.kubeadm.to_string())
+        .with("SANDBOX_IMAGE", config.sandbox_image.clone().unwrap_or_default())
         .with_flag("OWN_RUNTIME", config.owns_runtime());
     variables.into_iter().fold(script, |script, (name, value)| script.with(name, value))
 }
@@ -108,8 +109,8 @@ pub(super) fn at_boot(config: &Config, software: &Software) -> (Vec<&'static str
 
 fn installation(config: &Config, facts: &Facts, software: &Software) -> Option<Installation> {
     let (install, arch) = (config.install.as_ref()?, facts.arch()?);
-    if let Some(binaries) = &install.binaries {
-        return downloads(binaries, software, arch);
+    if let Some(binaries) = install.binaries() {
+        return downloads(&binaries, software, arch);
     }
     let packages = install.packages.as_ref().filter(|_| software.lacks != Lacks::default())?;
     let (family, settings) =

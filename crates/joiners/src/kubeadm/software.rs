@@ -2,7 +2,7 @@
 
 use poolkeeper_model::Version;
 
-use super::config::{Binaries, Config};
+use super::config::{Binaries, Config, Install};
 use super::facts::Facts;
 
 /// From here on kubeadm reads and stores its v1beta4 configuration, and does without crictl.
@@ -78,11 +78,11 @@ impl Software {
             }
         } else {
             tools.extend(NETWORK_TOOLS.iter().filter(|_| self.lacks.network_tools));
-            let binaries = install.and_then(|install| install.binaries.as_ref());
-            problems.extend(self.unsupplied(facts, binaries));
+            let binaries = install.and_then(Install::binaries);
+            problems.extend(self.unsupplied(facts, binaries.as_ref()));
             if binaries.is_some() && self.lacks != Lacks::default() {
                 tools.extend(["gzip", "sha256sum", "tar"]);
-                tools.extend((!facts.has("wget")).then_some("curl"));
+                tools.extend((!facts.has("wget") || config.copies_from_nodes()).then_some("curl"));
             }
         }
         let absent = absent(facts, &tools).join(", ");

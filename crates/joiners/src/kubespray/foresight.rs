@@ -103,6 +103,7 @@ impl KubesprayJoiner {
                 .first()
                 .map(|name| (*name).to_owned())
                 .filter(|name| *name != first);
+            let signer = self.unprepared_signer(&around).await.map(str::to_owned);
             let mut peers: Vec<String> =
                 around.quorum_hosts().into_iter().map(Into::into).collect();
             for member in &members {
@@ -116,6 +117,10 @@ impl KubesprayJoiner {
                 hosts.push(first)
             } else {
                 reaches.insert(0, first)
+            }
+            if let Some(signer) = signer.filter(|_| !hosts.is_empty()) {
+                reaches.retain(|name| *name != signer);
+                hosts.push(signer);
             }
             run(SCALE, hosts, reaches);
         }

@@ -1,7 +1,10 @@
 //! A batch of joins: check the hosts, put them in the inventory, and run their playbook.
 
+use std::time::Duration;
+
 use futures::future::join_all;
 use poolkeeper_ansible::kubespray::{Cluster, ETCD, Member};
+use poolkeeper_exec::Script;
 use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, Tickets, names};
 
 use super::plays::{FACTS, INSTALL, SCALE, Surroundings};
@@ -131,12 +134,31 @@ impl KubesprayJoiner {
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();
         let reached: Vec<&str> = others.iter().map(|host| host.name.as_str()).collect();
         let peers = around.quorum_hosts().into_iter().filter(|it| reached.contains(it)).collect();
-        let scale =
-            around.join(&requests, holds_quorum.then_some(peers), &ticket, inspection.version);
+        let signer = self.unprepared_signer(&around).await;
+        let scale = around.join(
+            &requests,
+            holds_quorum.then_some(peers),
+            signer,
+            &ticket,
+            inspection.version,
+        );
         spec.steps.extend((!uncached.is_empty()).then(|| around.facts(&uncached)));
         spec.steps.push(batch.need(scale)?);
         (spec.pinned, spec.ssh.strict) = (true, true);
         Some(flow.play(batch, &handle, spec, &others).await)
+    }
+
+    /// The first etcd host, where it has come to be first since the last play that had it. Only such a
+    /// play installs the script and the settings with which it signs a worker's certificates.
+    pub(super) async fn unprepared_signer<'a>(
+        &self,
+        around: &'a Surroundings<'_>,
+    ) -> Option<&'a str> {
+        let signer = around.etcd_signer()?;
+        let mut session = self.runner.ssh.connect(&around.host_of(signer)?).await.ok()?;
+        let script = Script::new(&["[ -e /etc/ssl/etcd/openssl.conf ] || tell unprepared yes"]);
+        let output = session.run(&script, Duration::from_mins(1)).await.ok()?;
+        output.fact("unprepared").map(|_| signer.name.as_str())
     }
 
     async fn contact(

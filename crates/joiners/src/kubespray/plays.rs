@@ -24,6 +24,9 @@ const PER_HOST: [&str; 2] = ["kube_version", "kubelet_custom_flags"];
 /// From this release on, versions are written without a `v`.
 const PLAIN_VERSIONS: Version = Version::new(2, 28, 0);
 
+/// From this release on, each host's address is a fact of its own.
+const NO_FALLBACK_IPS: Version = Version::new(2, 27, 0);
+
 /// The cluster's present hosts.
 pub(super) struct Surroundings<'a> {
     pub config: &'a Config,
@@ -213,12 +216,21 @@ impl<'a> Surroundings<'a> {
         play
     }
 
+    fn workers_need_etcd_keys(&self) -> bool {
+        let plugin = |names| self.setting_is("kube_network_plugin", "calico", names);
+        plugin(&["flannel", "cilium"])
+            || (plugin(&["calico"]) && self.setting_is("calico_datastore", "kdd", &["etcd"]))
+    }
+
     /// The worker then needs a key that only a play on the first control-plane host makes.
     pub fn needs_control_plane_in_limit(&self) -> bool {
-        let plugin = |names| self.setting_is("kube_network_plugin", "calico", names);
-        self.has_etcd_in_pods()
-            && (plugin(&["flannel", "cilium"])
-                || (plugin(&["calico"]) && self.setting_is("calico_datastore", "kdd", &["etcd"])))
+        self.has_etcd_in_pods() && self.workers_need_etcd_keys()
+    }
+
+    /// The host on which a worker's etcd certificates are made, if it needs any.
+    pub fn etcd_signer(&self) -> Option<&Member> {
+        let signs = !self.has_etcd_in_pods() && self.workers_need_etcd_keys();
+        self.member(self.cluster.hosts_in(ETCD).first().filter(|_| signs)?)
     }
 
     /// With `peers`, a control-plane or etcd host joins those, which takes `cluster.yml` on them all.
@@ -226,6 +238,7 @@ impl<'a> Surroundings<'a> {
         &self,
         requests: &[&JoinRequest],
         peers: Option<Vec<&str>>,
+        unprepared_signer: Option<&str>,
         ticket: &Ticket,
         kubespray: Option<Version>,
     ) -> Result<Play, Failure> {
@@ -236,8 +249,19 @@ impl<'a> Surroundings<'a> {
             limit.extend(peers);
         } else if self.needs_control_plane_in_limit() {
             limit.push(&self.first_control_plane()?.name);
+        } else {
+            limit.extend(unprepared_signer);
         }
         let mut overlay = self.with_stand_ins(&limit);
+        // Kubespray 2.26 knows these only of the hosts in the limit, and asks for every peer's.
+        let address = |member: &Member| {
+            let known = literal(&member.vars, &["ip"]).or(self.node_address(member));
+            Some((member.name.clone(), known.or(member.address())?))
+        };
+        let fallbacks: Value = self.members.iter().filter_map(address).collect();
+        if kubespray.is_some_and(|release| release < NO_FALLBACK_IPS) {
+            limit.iter().for_each(|host| overlay.set(host, "fallback_ips", fallbacks.clone()));
+        }
         // As extra variables, these would outrank what the pool asks for.
         let mut extra = self.config.settings.extra_vars.0.clone();
         extra.retain(|name, _| {

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use poolkeeper_exec::{Output, Ssh, SshErrorKind};
 use poolkeeper_model::{
@@ -12,6 +13,16 @@ use poolkeeper_model::{
 use super::{as_root, certificates, script, succeeded};
 
 const LIMIT: Duration = Duration::from_secs(60);
+/// They name the host itself, or follow from how many hosts there were when it joined.
+const HOSTS_OWN_FLAGS: [&str; 7] = [
+    "--advertise-address",
+    "--bind-address",
+    "--external-hostname",
+    "--etcd-servers",
+    "--etcd-certfile",
+    "--etcd-keyfile",
+    "--apiserver-count",
+];
 
 pub(super) async fn examine(ssh: &Ssh, host: &Host) -> Result<HostReport, Unexamined> {
     let session = match ssh.connect(host).await {
@@ -73,7 +84,20 @@ fn read(output: &Output) -> HostReport {
             usual_names: usual_names(output),
             is_ready: some("api-ready").is_some(),
             etcd_servers: word(&it, 2).split_terminator(',').map(str::to_owned).collect(),
+            other_etcd_servers: (text("other-etcd").split([',', ';', '#']))
+                .filter(|part| part.contains("://"))
+                .map(str::to_owned)
+                .collect(),
         }),
+        disks: crate::host::disks(output),
+        settings: (output.told("setting").filter_map(|line| line.split_once('=')))
+            .filter(|(name, _)| !HOSTS_OWN_FLAGS.iter().any(|own| name.ends_with(own)))
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .collect(),
+        kubelet_configuration: (BASE64_STANDARD.decode(text("kubelet-configuration")).ok())
+            .and_then(|bytes| String::from_utf8(bytes).ok())
+            .unwrap_or_default(),
+        kubelet_flags: output.told("kubelet-flag").map(str::to_owned).collect(),
         etcd: words("etcd").map(|it| LocalEtcd {
             is_service: word(&it, 0) == "service",
             address: host_in(&word(&it, 1)).to_owned(),

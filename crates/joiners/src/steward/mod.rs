@@ -14,8 +14,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_exec::{Output, Program, Script, Session, Ssh, resolve_path};
 use poolkeeper_model::{
-    Balancer, Etcd, EtcdMember, Failure, Host, HostReport, Repointing, Steward, Treatment,
-    Unexamined,
+    AddressView, Balancer, Etcd, EtcdMember, Failure, Host, HostReport, Repointing, Steward,
+    Treatment, Unexamined, host_in,
 };
 
 pub use self::settings::Settings;
@@ -34,6 +34,14 @@ pub struct SshSteward {
 fn script(parts: &[&'static str]) -> Script {
     let parts = [&[COMMON, CONTROL_PLANE], parts].concat();
     Script::new(&parts).with("NAME", "").with("MARK", "").with("CRI_SOCKET", "")
+}
+
+fn about_address(endpoint: &str, hands_over: bool) -> Result<Script, Failure> {
+    let (endpoint, part) =
+        (treat::places(&[endpoint.into()])?, include_str!("scripts/endpoint.sh"));
+    let port = endpoint.rsplit(':').next().unwrap_or_default();
+    let script = script(&[part]).with("HOST", host_in(&endpoint)).with("PORT", port);
+    Ok(script.with_flag("HANDS_OVER", hands_over))
 }
 
 fn as_root(session: Session) -> Result<Session, Failure> {
@@ -119,6 +127,23 @@ impl Steward for SshSteward {
             .with("ETCD_SERVERS", treat::places(&change.etcd_servers)?);
         let output = self.change(host, &script, "change what names the control plane").await?;
         Ok(output.told("changed").map(str::to_owned).collect())
+    }
+
+    async fn view_address(&self, host: &Host, endpoint: &str) -> Result<AddressView, Failure> {
+        let mut session = self.log_in(host).await?;
+        let output = session.run(&about_address(endpoint, false)?, LIMIT).await?;
+        let output = succeeded(output, &session, "look for the API's address")?;
+        Ok(AddressView {
+            holds: output.fact("holds").is_some(),
+            keepers: output.told("keeper").map(str::to_owned).collect(),
+            answers: output.fact("answers").is_some(),
+        })
+    }
+
+    async fn hand_over_address(&self, host: &Host, endpoint: &str) -> Result<(), Failure> {
+        let script = about_address(endpoint, true)?;
+        let handed = self.change(host, &script, "give up the API's address").await;
+        handed.map(drop).map_err(|failure| Failure::blocked(failure.message))
     }
 
     fn balancer(&self) -> Balancer {

@@ -63,6 +63,7 @@ impl SshSteward {
             }
             Treatment::StartServices => (to("start_services"), "start the services"),
             Treatment::RestartKubelet => (to("restart_kubelet"), "restart the kubelet"),
+            Treatment::DropPodSubnet => (to("drop_pod_subnet"), "drop the old pod subnet"),
             Treatment::RestartControlPlane => {
                 (to("restart_control_plane"), "restart the control plane")
             }

@@ -12,5 +12,4 @@ pack() {
     sha256sum <"$1" | head -c 64 >"$1.sha256"
 }
 pack etcd/etcd-linux-amd64.tar.gz -C "$debian/usr/bin" --transform="s,^,etcd-v$etcd-linux-amd64/," etcd etcdctl etcdutl
-pack crictl/crictl-linux-amd64.tar.gz -C "$stand_ins" crictl
 pack nerdctl/nerdctl-linux-amd64.tar.gz -C "$stand_ins" nerdctl

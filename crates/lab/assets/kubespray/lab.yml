@@ -1,8 +1,9 @@
 # What sets a lab's hosts apart from machines.
 
-# The lab routes pod subnets itself, and has no DNS.
+# The lab has a network add-on of its own. It has no images of the DNS autoscaler and cache, and no
+# name server for hosts.
 kube_network_plugin: cni
-dns_mode: none
+enable_dns_autoscaler: false
 resolvconf_mode: none
 enable_nodelocaldns: false
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 
 use super::cache::Build;
 use super::oci::Image;
-use super::pins::{ETCD_TAG, KUBERNETES_VERSION, NGINX_TAG};
+use super::pins::{COREDNS_TAG, ETCD_TAG, NGINX_TAG};
 use crate::step::{output, tool, write};
 
 const PAUSE: &str = include_str!("../../assets/pause.c");
@@ -17,8 +17,19 @@ const PAUSE: &str = include_str!("../../assets/pause.c");
 pub const RECIPE: &str = concat!(
     include_str!("images.rs"),
     include_str!("oci.rs"),
-    include_str!("../../assets/pause.c")
+    include_str!("../../assets/pause.c"),
+    include_str!("../../assets/add-ons/api.sh"),
+    include_str!("../../assets/add-ons/cni-plugin.sh"),
+    include_str!("../../assets/add-ons/device-plugin.sh"),
+    include_str!("../../assets/add-ons/network.sh")
 );
+
+const ADD_ON_SCRIPTS: [(&str, &str); 4] = [
+    ("api.sh", include_str!("../../assets/add-ons/api.sh")),
+    ("cni-plugin", include_str!("../../assets/add-ons/cni-plugin.sh")),
+    ("device-plugin", include_str!("../../assets/add-ons/device-plugin.sh")),
+    ("network", include_str!("../../assets/add-ons/network.sh")),
+];
 
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 const LOADER: &str = "ld-linux-x86-64.so.2";
@@ -29,23 +40,29 @@ pub struct Rootfs<'a>(pub &'a Path);
 pub struct Sources<'a> {
     pub rootfs: Rootfs<'a>,
     pub debian: &'a Path,
+    pub version: &'a str,
     /// The folder with the control plane's programs.
     pub server: &'a Path,
     /// The folder with kube-proxy.
     pub node: &'a Path,
+    pub coredns: &'a Path,
 }
 
 pub fn build_all(sources: &Sources, build: &Build) -> Result<()> {
     let store = &build.target;
-    let version = format!("v{KUBERNETES_VERSION}");
+    let version = format!("v{}", sources.version);
     for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
         sources.image_of(sources.server, name)?.store(store, name, &[&version])?;
     }
     sources.kube_proxy()?.store(store, "kube-proxy", &[&version])?;
     sources.etcd()?.store(store, "etcd", &[ETCD_TAG])?;
     sources.busybox()?.store(store, "busybox", &["1.35", "latest"])?;
-    // kubeadm 1.33 and 1.34 each ask for their own tag.
-    pause(build)?.store(store, "pause", &["3.10", "3.10.1"])
+    let mut coredns = Image::running("/coredns").into_entrypoint();
+    coredns.file("/coredns", sources.coredns.join("coredns"));
+    coredns.store(store, "coredns", &[COREDNS_TAG])?;
+    sources.add_ons(build)?.store(store, "lab-add-ons", &["1"])?;
+    // Each kubeadm asks for its own tag.
+    pause(build)?.store(store, "pause", &["3.9", "3.10", "3.10.1"])
 }
 
 /// Debian's nginx, started as the official image starts it. Its stream module is not built in.
@@ -110,6 +127,20 @@ impl Sources<'_> {
                 &format!("/usr/local/bin/{name}"),
                 programs.join(name),
             )?;
+        }
+        Ok(image)
+    }
+
+    fn add_ons(&self, build: &Build) -> Result<Image> {
+        let mut image = self.busybox()?;
+        // Before BusyBox's own on the PATH.
+        for (name, path) in [("ip", "bin"), ("curl", "bin"), ("bridge", "sbin"), ("nft", "sbin")] {
+            let program = self.rootfs.0.join(format!("usr/{path}/{name}"));
+            self.rootfs.add_program(&mut image, &format!("/usr/sbin/{name}"), program)?;
+        }
+        for (name, text) in ADD_ON_SCRIPTS {
+            write(&build.scratch.join(name), text)?;
+            image.file(name, build.scratch.join(name));
         }
         Ok(image)
     }

@@ -9,13 +9,11 @@ use anyhow::{Context, Result};
 use super::apt::Mirror;
 use super::cache::Cache;
 use super::images::build_nginx;
-use super::pins::{ETCD_VERSION, NGINX};
+use super::pins::{ETCD_VERSION, KUBERNETES_VERSION, NGINX};
 use super::{Parts, build_rootfs, debian_programs, name, script};
 use crate::step::{joined, tool, write};
 
-const NETWORK: &str = include_str!("../../assets/kubespray/network.sh");
 const DOWNLOADS: &str = include_str!("../../assets/kubespray/downloads.sh");
-const CRICTL: &str = include_str!("../../assets/kubespray/crictl.sh");
 const NERDCTL: &str = include_str!("../../assets/kubespray/nerdctl.sh");
 
 /// Kubespray installs these on Debian 12, and a host reaches no mirror.
@@ -28,24 +26,24 @@ pub fn prepare(checkout: &Path) -> Result<(Parts, PathBuf)> {
     thread::scope(|scope| {
         let venv = scope.spawn(|| venv(&cache, &checkout.join("requirements.txt")));
         let rootfs = scope.spawn(|| rootfs(&cache));
-        let usual = super::prepare()?;
+        let usual = super::prepare(KUBERNETES_VERSION)?;
         let files = files(&cache, &usual.files)?;
         let images = images(&cache, &usual)?;
-        Ok((Parts { rootfs: joined(rootfs)?, installed: None, files, images }, joined(venv)?))
+        Ok((
+            Parts { rootfs: joined(rootfs)?, installed: None, files, images, ..usual },
+            joined(venv)?,
+        ))
     })
 }
 
 fn rootfs(cache: &Cache) -> Result<PathBuf> {
-    cache.part("kubespray-rootfs", &[super::ROOTFS, PACKAGES, NETWORK], |build| {
-        build_rootfs(build, PACKAGES)?;
-        build.log.run(&mut script(build, NETWORK)?)
-    })
+    cache
+        .part("kubespray-rootfs", &[super::ROOTFS, PACKAGES], |build| build_rootfs(build, PACKAGES))
 }
 
 fn files(cache: &Cache, usual: &Path) -> Result<PathBuf> {
     let debian = debian_programs(cache)?;
-    cache.part("kubespray-files", &[DOWNLOADS, CRICTL, NERDCTL, &name(usual)], |build| {
-        write(&build.scratch.join("crictl"), CRICTL)?;
+    cache.part("kubespray-files", &[DOWNLOADS, NERDCTL, &name(usual)], |build| {
         write(&build.scratch.join("nerdctl"), NERDCTL)?;
         let mut script = script(build, DOWNLOADS)?;
         build.log.run(script.args([usual, &debian]).arg(ETCD_VERSION).arg(&build.scratch))

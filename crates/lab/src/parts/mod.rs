@@ -20,15 +20,16 @@ pub use self::apt::KEYRING;
 use self::apt::Mirror;
 use self::cache::{Build, Cache};
 pub use self::pins::{
-    CNI_VERSION, CONTAINERD_VERSION, ETCD_TAG, ETCD_VERSION, KUBERNETES_VERSION, NGINX_TAG,
-    OLDER_KUBERNETES_VERSION, RUNC_VERSION,
+    CNI_VERSION, CONTAINERD_VERSION, COREDNS_TAG, ETCD_TAG, ETCD_VERSION, KUBERNETES_VERSION,
+    NGINX_TAG, OLDER_KUBERNETES_VERSION, RUNC_VERSION, Release,
 };
-use self::pins::{CONDA_CLIENTS_AND_NODES, CONDA_SERVER, DEBIAN};
+use self::pins::{COREDNS, DEBIAN, RELEASES};
 use crate::prerequisites::check_machine;
 use crate::step::{block_on, joined, tool, write};
 
 const ROOTFS: &str = include_str!("../../assets/rootfs.sh");
 const DOWNLOADS: &str = include_str!("../../assets/downloads.sh");
+const CRICTL: &str = include_str!("../../assets/crictl.sh");
 const INSTALLED: &str = include_str!("../../assets/installed.sh");
 const CLOUD_INIT: &str = "cloud-init python3-attr python3-certifi python3-chardet \
     python3-charset-normalizer python3-configobj python3-idna python3-jinja2 python3-json-pointer \
@@ -37,6 +38,8 @@ const CLOUD_INIT: &str = "cloud-init python3-attr python3-certifi python3-charde
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Parts {
+    /// Of the cluster.
+    pub version: String,
     /// Bare Debian.
     pub rootfs: PathBuf,
     /// A layer over that, with containerd and Kubernetes, unless Kubespray installs those.
@@ -59,21 +62,28 @@ fn kubernetes_in(files: &Path, version: &str) -> PathBuf {
 }
 
 /// Builds whatever the cache lacks.
-pub fn prepare() -> Result<Parts> {
-    let cache = open_cache()?;
+pub fn prepare(version: &str) -> Result<Parts> {
+    let (cache, release) = (open_cache()?, Release::named(version)?);
     thread::scope(|scope| {
         let rootfs =
             scope.spawn(|| cache.part("rootfs", &[ROOTFS], |build| build_rootfs(build, "")));
         let debian = debian_programs(&cache)?;
-        let files = files(&cache, &debian)?;
-        let kubernetes = kubernetes_in(&files, KUBERNETES_VERSION);
-        let installed = cache.part("installed", &[INSTALLED, &name(&files)], |build| {
-            let mut script = script(build, INSTALLED)?;
-            build.log.run(script.args([&debian, &kubernetes]))
-        })?;
+        let files = files(&cache, &debian, release)?;
+        let kubernetes = kubernetes_in(&files, release.version);
+        let installed =
+            cache.part("installed", &[INSTALLED, &name(&files), release.version], |build| {
+                let mut script = script(build, INSTALLED)?;
+                build.log.run(script.args([&debian, &kubernetes, &files]))
+            })?;
         let rootfs = joined(rootfs)?;
-        let images = images(&cache, &rootfs, &debian)?;
-        Ok(Parts { rootfs, installed: Some(installed), files, images })
+        let images = images(&cache, &rootfs, &debian, release)?;
+        Ok(Parts {
+            version: release.version.into(),
+            rootfs,
+            installed: Some(installed),
+            files,
+            images,
+        })
     })
 }
 
@@ -98,7 +108,6 @@ fn build_rootfs(build: &Build, more_packages: &str) -> Result<()> {
     build.log.run(script.arg(&mirror.address).arg(settings).args([KEYRING, more_packages]))
 }
 
-/// The pinned Debian packages, unpacked over each other.
 /// For a control plane that runs straight on this machine.
 pub struct ControlPlanePrograms {
     /// Unlike the sandbox's, it is new enough for the API server to answer lists from its cache.
@@ -112,39 +121,47 @@ pub fn control_plane_programs() -> Result<ControlPlanePrograms> {
     let debian = debian_programs(&cache)?;
     Ok(ControlPlanePrograms {
         etcd: debian.join("usr/bin/etcd"),
-        api_server: conda_programs(&CONDA_SERVER)?.join("kube-apiserver"),
-        kubectl: kubernetes_in(&files(&cache, &debian)?, KUBERNETES_VERSION).join("kubectl"),
+        api_server: conda_programs(&RELEASES[0].server())?.join("kube-apiserver"),
+        kubectl: kubernetes_in(&files(&cache, &debian, RELEASES[0])?, KUBERNETES_VERSION)
+            .join("kubectl"),
     })
 }
 
+/// The pinned Debian packages, unpacked over each other.
 fn debian_programs(cache: &Cache) -> Result<PathBuf> {
     cache.part("debian", &DEBIAN.map(|package| package.sha256), |build| {
         Mirror::of_this_machine()?.unpack(&DEBIAN, build)
     })
 }
 
-fn files(cache: &Cache, debian: &Path) -> Result<PathBuf> {
-    let checksums = CONDA_CLIENTS_AND_NODES.map(|package| package.sha256).concat();
-    cache.part("files", &[DOWNLOADS, &checksums, &name(debian)], |build| {
+/// With the cluster's version, and the one before it for workers.
+fn files(cache: &Cache, debian: &Path, release: Release) -> Result<PathBuf> {
+    let served = RELEASES.iter().skip_while(|it| it.version != release.version).take(2);
+    let packages: Vec<_> = served.flat_map(|it| [it.node(), it.client()]).collect();
+    let checksums: String = packages.iter().map(|package| package.sha256).collect();
+    cache.part("files", &[DOWNLOADS, CRICTL, &checksums, &name(debian)], |build| {
+        let crictl = build.scratch.join("crictl");
+        write(&crictl, CRICTL)?;
         let mut script = script(build, DOWNLOADS)?;
-        script.arg(debian);
-        for package in &CONDA_CLIENTS_AND_NODES {
+        script.arg(debian).arg(crictl);
+        for package in &packages {
             script.arg(package.version).arg(conda_programs(package)?);
         }
         build.log.run(&mut script)
     })
 }
 
-fn images(cache: &Cache, rootfs: &Path, debian: &Path) -> Result<PathBuf> {
-    let [node, ..] = &CONDA_CLIENTS_AND_NODES;
-    let inputs =
-        [CONDA_SERVER.sha256, node.sha256, ETCD_TAG, &name(rootfs), &name(debian)].concat();
-    cache.part("images", &[images::RECIPE, &inputs], |build| {
+fn images(cache: &Cache, rootfs: &Path, debian: &Path, release: Release) -> Result<PathBuf> {
+    let (server, node) = (release.server(), release.node());
+    let pins = [server.sha256, node.sha256, COREDNS.sha256, ETCD_TAG].concat();
+    cache.part("images", &[images::RECIPE, &pins, &name(rootfs), &name(debian)], |build| {
         let sources = images::Sources {
             rootfs: images::Rootfs(rootfs),
             debian,
-            server: &conda_programs(&CONDA_SERVER)?,
-            node: &conda_programs(node)?,
+            version: release.version,
+            server: &conda_programs(&server)?,
+            node: &conda_programs(&node)?,
+            coredns: &conda_programs(&COREDNS)?,
         };
         images::build_all(&sources, build)
     })

@@ -34,6 +34,8 @@ enum Entry {
 /// An image's files, by their path in it. The same files always give the same digest.
 pub struct Image {
     command: Vec<String>,
+    /// `Cmd`, or `Entrypoint` for a command that a pod's arguments are added to.
+    command_key: &'static str,
     entries: BTreeMap<PathBuf, Entry>,
 }
 
@@ -41,8 +43,13 @@ impl Image {
     pub fn running(command: &str) -> Image {
         Image {
             command: vec![command.to_owned()],
+            command_key: "Cmd",
             entries: BTreeMap::from([("tmp".into(), Entry::Folder { mode: 0o1777 })]),
         }
+    }
+
+    pub fn into_entrypoint(self) -> Image {
+        Image { command_key: "Entrypoint", ..self }
     }
 
     pub fn arguments(&mut self, arguments: &[&str]) {
@@ -78,7 +85,7 @@ impl Image {
             "os": "linux",
             "config": {
                 "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
-                "Cmd": self.command,
+                self.command_key: self.command,
             },
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},
         });

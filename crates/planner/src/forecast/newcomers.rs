@@ -42,7 +42,8 @@ pub(super) enum Size {
 /// What all of a pool's newcomers share.
 pub(super) struct Pattern<'a> {
     pool: &'a NodePool,
-    flavor: Option<String>,
+    /// The labels that name its flavor.
+    instance_type: Labels,
     /// Those that leave come first, as the newcomers take their places.
     models: Vec<(&'a Machine, &'a Node)>,
     size: Size,
@@ -98,7 +99,17 @@ impl<'a> Pattern<'a> {
             }
             (None, None) => Size::Unknown,
         };
-        Self { pool, flavor, models, size }
+        // A cloud controller has its own name for a flavor, which only a node of that flavor shows.
+        let by_cloud = sibling.and_then(|(_, node)| node.labels.get(keys::BETA_INSTANCE_TYPE));
+        let instance_type = match by_cloud {
+            Some(name) => [keys::INSTANCE_TYPE, keys::BETA_INSTANCE_TYPE]
+                .map(|key| (key.into(), name.clone()))
+                .into(),
+            None => (flavor.iter())
+                .map(|name| (keys::INSTANCE_TYPE.into(), names::to_label_value(name)))
+                .collect(),
+        };
+        Self { pool, instance_type, models, size }
     }
 
     pub fn newcomers(&self, names: &[&String]) -> Vec<Newcomer> {
@@ -109,13 +120,13 @@ impl<'a> Pattern<'a> {
     fn newcomer(&self, name: &str, model: Option<&(&Machine, &Node)>) -> Newcomer {
         let mut labels = self.pool.node_labels();
         labels.insert(keys::HOSTNAME.into(), name.into());
-        labels.extend(
-            self.flavor.iter().map(|it| (keys::INSTANCE_TYPE.into(), names::to_label_value(it))),
-        );
+        labels.extend(self.instance_type.clone());
         let mut guessed_labels = Labels::new();
         if let Some((machine, node)) = model {
             let is_foreign = |key: &String| {
-                !labels.contains_key(key) && !machine.status.owned.labels.contains(key)
+                !labels.contains_key(key)
+                    && !machine.status.owned.labels.contains(key)
+                    && key != keys::BETA_INSTANCE_TYPE
             };
             // A storage driver's label for the node itself has the node's name as its value.
             let renamed =

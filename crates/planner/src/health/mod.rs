@@ -4,9 +4,11 @@ mod certificates;
 mod cluster;
 mod identity;
 mod node;
+mod peers;
 #[cfg(test)]
 mod tests;
 
 pub use self::certificates::{Flaw, days_left, expiring_authorities, signer_for};
 pub use self::cluster::{clocks, etcd, recovery, versions};
 pub use self::node::{Diagnosis, Patient, diagnose};
+pub use self::peers::{differences, unlike_peers};

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use poolkeeper_model::{
-    Examination, Failure, Finding, FindingKind, HostReport, Machine, MemberHealth, Node, Purpose,
-    Readiness, Repair, Repointing, Role, host_in,
+    Disk, Examination, Failure, Finding, FindingKind, HostReport, Machine, MemberHealth, Node,
+    Purpose, Readiness, Repair, Repointing, Role, host_in,
 };
 
 use super::certificates::{self, Flaw};
@@ -57,6 +57,10 @@ pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosi
     case.membership();
     case.node_object();
     let mut found = case.found;
+    let full = report.disks.iter().filter(|_| report.is_set_up).find_map(Disk::shortage);
+    found
+        .causes
+        .extend(full.map(|text| Finding::blocker(FindingKind::DiskFull, patient.name, text)));
     if patient.rebuild || found.repairs.contains(&Repair::Rebuild) {
         if report.holds_quorum() && !patient.role.holds_quorum() {
             return Err(Failure::blocked(
@@ -275,7 +279,8 @@ impl Case<'_> {
         }
         match self.patient.node {
             None if self.patient.is_on_record && report.is_set_up => {
-                let evidence = "its Node was deleted, and a kubelet registers only when it starts";
+                let evidence = "its Node was deleted, and a kubelet registers only when it starts; \
+                                pods that are still there may be restarted, with new addresses";
                 self.note(FindingKind::NodeMissing, evidence.into(), Repair::RestartKubelet);
             }
             Some(node) if node.readiness != Readiness::Ready && !is_explained => {

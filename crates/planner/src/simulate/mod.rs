@@ -368,9 +368,9 @@ impl World {
             (Action::Prove, Some(node)) => {
                 let node = Arc::make_mut(node);
                 Relabel::between(machine, pool, node).apply(node);
-                node.taints.retain(|taint| taint.key != keys::UNPROVEN);
+                node.end_hold();
                 node.readiness = Readiness::Ready;
-                outcome = Outcome::Proven { node_uid: node.uid.clone() };
+                outcome = Outcome::Proven { node_uid: node.uid.clone(), remarks: Vec::new() };
             }
             (Action::Label, Some(node)) => {
                 let relabel = Relabel::between(machine, pool, node);

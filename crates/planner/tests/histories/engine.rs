@@ -266,7 +266,7 @@ impl Engine<'_> {
                 node.taints.retain(|taint| taint.key != keys::UNPROVEN);
                 let node_uid = node.uid.clone();
                 world.probed.insert(node_uid.clone());
-                return Ok(Outcome::Proven { node_uid });
+                return Ok(Outcome::Proven { node_uid, remarks: Vec::new() });
             }
             Action::Cordon | Action::Uncordon => {
                 world.node(name).ok_or_else(no_node)?.unschedulable = step.action == Action::Cordon;

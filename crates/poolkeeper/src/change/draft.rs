@@ -57,8 +57,9 @@ impl Plan {
         foreseen.reports.extend(unnamed);
         orders::foresee(session, &after, &mut foreseen).await;
         refuse_unknown_shapes(before, intent, &foreseen.findings())?;
+        super::proof::foresee(session, &after, &mut foreseen).await?;
         let prices = orders::prices(&after, &foreseen);
-        let foresight = super::foresee::foresee(session, &after, &mut foreseen).await;
+        let foresight = super::foresee::foresee(session, &after, &mut foreseen).await?;
 
         let in_scope =
             after.pools.values().filter(|pool| foreseen.approval.pools.contains_key(pool.name()));
@@ -75,6 +76,7 @@ impl Plan {
         warnings
             .retain(|finding| finding.kind != FindingKind::Outdated || intent.replaced.is_empty());
         findings.extend(warnings);
+        findings.extend(super::hand_set::left_behind(session, &after, &foreseen.steps).await?);
         findings.extend(unfinished_runs(before, &foreseen.approval));
 
         let of_pool = |pool: &String| {

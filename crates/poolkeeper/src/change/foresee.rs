@@ -1,44 +1,109 @@
-//! Asks the joiners which playbooks a plan would run, and which of the operator's files it would edit.
+//! Asks the joiners what they would run and edit for a plan, and whether its hosts can join.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use poolkeeper_model::{Action, Finding, FindingKind, Foresight, Prospect, Prospects, Snapshot};
+use poolkeeper_model::{
+    Action, Context, Finding, FindingKind, Foresight, Host, KnownHost, Peers, Prospect, Prospects,
+    Role, Snapshot,
+};
 use poolkeeper_planner::{Preview, Report, transition};
 
+use crate::error::Result;
 use crate::session::Session;
 
 /// A joiner that cannot do its part blocks the pools that need it, before any machine is made.
-pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview) -> Foresight {
+pub async fn foresee(
+    session: &Session,
+    after: &Snapshot,
+    preview: &mut Preview,
+) -> Result<Foresight> {
     let context = poolkeeper_engine::context(after);
-    let mut all = Foresight::default();
-    for (name, (pools, prospects)) in by_joiner(after, preview) {
+    let hosts = spare_hosts(session, &context, preview).await;
+    let named = hosts.iter().map(|(machine, host)| (machine.clone(), host.name.clone()));
+    let mut all = Foresight { hosts: named.collect(), ..Foresight::default() };
+    for (name, (pools, mut prospects)) in by_joiner(after, preview, &hosts) {
         let Some(joiner) = session.site.backends.joiners.get(&name) else { continue };
+        add_surroundings(session, &mut prospects).await?;
+        let blocker = |pool: &String, object: &String, text| Report {
+            finding: Finding::blocker(FindingKind::JoinerUnready, object, text),
+            pool: Some(pool.clone()),
+            machine: None,
+        };
         match joiner.foresee(&context, &prospects).await {
-            Ok(foresight) => all.append(foresight),
-            Err(failure) => preview.reports.extend(pools.into_iter().map(|pool| Report {
-                finding: Finding::blocker(
-                    FindingKind::JoinerUnready,
-                    &pool,
-                    format!("joiner {name}: {failure}"),
-                ),
-                pool: Some(pool),
-                machine: None,
-            })),
+            Ok(foresight) => {
+                let unfit = prospects.machines.iter().filter_map(|Prospect { node, .. }| {
+                    Some(blocker(
+                        &node.pool,
+                        &node.name,
+                        foresight.unfit.get(&node.name)?.to_string(),
+                    ))
+                });
+                preview.reports.extend(unfit);
+                all.append(foresight);
+            }
+            Err(failure) => preview.reports.extend(
+                pools.iter().map(|pool| blocker(pool, pool, format!("joiner {name}: {failure}"))),
+            ),
         }
     }
-    all
+    Ok(all)
+}
+
+/// By machine, the existing host that its provider would give it.
+async fn spare_hosts(
+    session: &Session,
+    context: &Context,
+    preview: &Preview,
+) -> BTreeMap<String, Host> {
+    let mut hosts = BTreeMap::new();
+    for (name, by_pool) in &preview.orders {
+        let requests = Vec::from_iter(by_pool.values().flat_map(|own| own.orders.create.clone()));
+        if let Some(provider) =
+            session.site.backends.providers.get(name).filter(|_| !requests.is_empty())
+        {
+            hosts.extend(provider.hosts_for(context, &requests).await);
+        }
+    }
+    hosts
+}
+
+/// What a joiner needs to know of the cluster in order to look at these hosts.
+pub async fn add_surroundings(session: &Session, prospects: &mut Prospects) -> Result<()> {
+    if prospects.machines.iter().any(|machine| machine.host.is_some()) {
+        prospects.endpoint = Some(session.cluster.discovery().await?.0);
+    }
+    let mut joining = prospects.machines.iter().filter(|machine| machine.joining);
+    if let Some(Prospect { node, .. }) = joining.find(|it| it.node.role.holds_quorum()) {
+        let clinic = session.clinic().await?;
+        let is_sound = |known: &&KnownHost| {
+            let machine = session.snapshot.machines.get(&known.node);
+            known.role == Role::ControlPlane
+                && !session.snapshot.site.ailing.contains(&known.node)
+                && machine.is_none_or(|machine| machine.status.joined)
+        };
+        prospects.peers = Peers {
+            hosts: clinic
+                .peers(&node.name)
+                .filter(is_sound)
+                .map(|known| known.host.clone())
+                .collect(),
+            configuration: session.cluster.kubeadm_configuration().await?.unwrap_or_default(),
+        };
+    }
+    Ok(())
 }
 
 fn by_joiner(
     snapshot: &Snapshot,
     preview: &Preview,
+    hosts: &BTreeMap<String, Host>,
 ) -> BTreeMap<String, (BTreeSet<String>, Prospects)> {
     let mut work: BTreeMap<String, (BTreeSet<String>, Prospects)> = BTreeMap::new();
-    // Where only room is lacking, the rest is asked all the same, so that every blocker shows at once.
-    let stops = preview
-        .reports
-        .iter()
-        .filter(|it| it.finding.is_blocker() && it.finding.kind != FindingKind::Quota);
+    // Where only room or a toleration is lacking, the rest is asked all the same, so that every blocker shows at once.
+    let stops = preview.reports.iter().filter(|it| {
+        it.finding.is_blocker()
+            && !matches!(it.finding.kind, FindingKind::Quota | FindingKind::DaemonSetKeptOut)
+    });
     let blocked: BTreeSet<&str> = stops.filter_map(|report| report.pool.as_deref()).collect();
     for step in preview.steps.iter().filter(|step| !blocked.contains(step.pool.as_str())) {
         let (pool, machine) = (&snapshot.pools[&step.pool], snapshot.machines.get(&step.machine));
@@ -66,6 +131,7 @@ fn by_joiner(
                 Some(machine) => machine.node_spec(pool),
                 None => transition::planned_node(snapshot, pool, &step.machine),
             },
+            host: hosts.get(&step.machine).filter(|_| step.action == Action::Join).cloned(),
             express: machine.and_then(|machine| machine.status.express),
             joining: step.action == Action::Join,
             is_new: machine.is_none_or(|machine| !machine.status.created),

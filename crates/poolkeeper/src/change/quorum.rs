@@ -1,8 +1,10 @@
 //! Holds a plan's changes to the control plane against etcd as it is now.
 
+use poolkeeper_cluster::Mention;
 use poolkeeper_engine::Clinic;
 use poolkeeper_model::{
-    Action, Balancer, Etcd, EtcdMember, Finding, FindingKind, Role, Snapshot, host_in, names,
+    Action, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, KnownHost, Role, Snapshot,
+    host_in, names,
 };
 use poolkeeper_planner::{Preview, Report, even_size};
 
@@ -28,6 +30,29 @@ impl Member {
     fn own<'a>(&self, etcd: &'a Etcd) -> Option<&'a EtcdMember> {
         etcd.member_of(&self.node, &self.addresses)
     }
+}
+
+fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> impl Iterator<Item = Finding> {
+    [true, false].into_iter().filter_map(move |depends| {
+        let objects = mentions.iter().filter(|it| it.depends == depends).map(|it| &it.object);
+        let objects =
+            Some(names::some_of(&Vec::from_iter(objects), 6)).filter(|it| !it.is_empty())?;
+        Some(match depends {
+            true => Finding::blocker(
+                FindingKind::StaleEndpoint,
+                node,
+                format!(
+                    "{objects} would lose the server at {address}; first point that at the load \
+                     balancer, or at a host that stays"
+                ),
+            ),
+            false => Finding::warning(
+                FindingKind::StaleEndpoint,
+                node,
+                format!("{address} is also named in {objects}, which poolkeeper does not change"),
+            ),
+        })
+    })
 }
 
 pub async fn ask_etcd(clinic: &Clinic<'_>) -> std::result::Result<Etcd, String> {
@@ -111,9 +136,19 @@ impl QuorumChange {
                 finding,
             });
         };
+        let is_only_control_plane = |member: &Member| {
+            member.role == Role::ControlPlane
+                && after.machines.get(&member.node).is_some_and(|it| it.is_to_be_rebuilt())
+                && clinic.peers(&member.node).all(|known| known.role != Role::ControlPlane)
+        };
         let count = etcd.as_ref().map_err(String::clone).and_then(|etcd| self.rehearse(etcd));
         for member in self.members() {
             let objection = match &count {
+                _ if is_only_control_plane(member) => Some(format!(
+                    "{} is the only control-plane host, and a rebuild would erase the cluster; first \
+                     run `poolkeeper pool scale {} 3`, or repair it in place",
+                    member.node, member.pool
+                )),
                 Err(cause) => Some(cause.clone()),
                 Ok(_) if member.role != Role::Etcd => None,
                 Ok(0) => Some("etcd would have no member".into()),
@@ -158,15 +193,9 @@ impl QuorumChange {
                             and kubectl will need `kubectl config set-cluster NAME --server`";
                 warn(FindingKind::StaleEndpoint, text.into());
             }
-            let others = session.cluster.others_naming(address).await?;
-            if !others.is_empty() {
-                let text = format!(
-                    "{address} is also in the ConfigMaps {} of kube-system, which poolkeeper does not \
-                     change; see to them first",
-                    others.join(", ")
-                );
-                warn(FindingKind::StaleEndpoint, text);
-            }
+        }
+        for (member, finding) in self.obstacles(session, clinic, &endpoint).await? {
+            report(member, finding);
         }
         Ok(vec![
             format!(
@@ -176,6 +205,48 @@ impl QuorumChange {
             ),
             "hosts change one at a time, each after a health check and a snapshot".into(),
         ])
+    }
+
+    /// What would break with the hosts that come and go, besides etcd.
+    async fn obstacles<'a>(
+        &'a self,
+        session: &Session,
+        clinic: &Clinic<'_>,
+        endpoint: &str,
+    ) -> Result<Vec<(&'a Member, Finding)>> {
+        let stays = |known: &&KnownHost| self.leaving.iter().all(|it| it.node != known.node);
+        let staying: Vec<&KnownHost> = clinic.peers("").filter(stays).collect();
+        let hosts: Vec<Host> = staying.iter().map(|known| known.host.clone()).collect();
+        let addresses: Vec<String> =
+            staying.iter().flat_map(|it| it.addresses()).cloned().collect();
+        let mut found = Vec::new();
+        let mut block = |member: &'a Member, kind, text: String| {
+            found.push((member, Finding::blocker(kind, &member.node, text)));
+        };
+        if let Some((member, known)) = self.members().next().zip(clinic.peers("").next())
+            && let Ok(Err(cause)) =
+                clinic.steward.examine(&known.host).await.map(|it| it.check_one_etcd())
+        {
+            block(member, FindingKind::Quorum, cause);
+        }
+        // A host that joins first is made like its peers, and its own step checks again.
+        let is_last_word =
+            self.joining.iter().all(|it| self.leaving.iter().any(|own| own.node == it.node));
+        for member in self.leaving.iter().filter(|_| is_last_word) {
+            if let Some(known) = clinic.find(&member.node)
+                && let Err(failure) = clinic.check_address(endpoint, &known.host, &hosts).await
+            {
+                block(member, FindingKind::StaleEndpoint, failure.message);
+            }
+        }
+        for member in
+            self.leaving.iter().filter(|it| self.joining.iter().all(|own| own.node != it.node))
+        {
+            let Some(address) = member.addresses.first() else { continue };
+            let mentions = session.cluster.mentions_of(address, &addresses).await?;
+            found.extend(of_mentions(&member.node, address, &mentions).map(|it| (member, it)));
+        }
+        Ok(found)
     }
 
     /// A person may take minutes to say yes, and without a quorum not even the intent can be written.

@@ -54,6 +54,9 @@ fn describe(after: &Snapshot, pool: &NodePool, roll: &Roll) -> String {
         (_, Some(Soak::For(time))) => format!("blue/green, with a soak of {time}"),
     };
     match roll.is_rollback() {
+        true if pool.hold().is_some_and(|hold| hold.previous == hold.rejected) => {
+            format!("goes back to its imported nodes, giving up {count} {way}")
+        }
         true => format!("goes back to {revision}, giving up {count} {way}"),
         false if rollout.auto_rollback && pool.hold().is_none() => format!(
             "replaces {count} with {revision}, {way}; if workloads turn unhealthy, it rolls back and \

@@ -22,8 +22,11 @@ mod terraform;
 mod uninstall;
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
+use poolkeeper_model::Provider;
 
 pub use self::dynamic_inventory::DynamicInventory;
 use crate::error::Result;
@@ -69,11 +72,25 @@ struct Global {
         value_name = "FORMAT"
     )]
     output: Format,
+    /// The providers that the command may have logged in to.
+    #[arg(skip)]
+    opened: Arc<Mutex<Vec<Arc<dyn Provider>>>>,
 }
 
 impl Global {
     fn site(&self) -> Result<SiteFile> {
-        SiteFile::load(self.site.as_deref())
+        let site = SiteFile::load(self.site.as_deref())?;
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        opened.extend(site.backends.providers.values().cloned());
+        Ok(site)
+    }
+
+    /// A cloud that does not answer must not keep the command from ending.
+    async fn close(&self) {
+        let opened =
+            std::mem::take(&mut *self.opened.lock().unwrap_or_else(PoisonError::into_inner));
+        let closing = futures::future::join_all(opened.iter().map(|provider| provider.close()));
+        _ = tokio::time::timeout(Duration::from_secs(3), closing).await;
     }
 
     async fn session(&self) -> Result<Session> {
@@ -120,8 +137,15 @@ enum Command {
 
 impl Cli {
     pub async fn run(self) -> Result {
-        let global = &self.global;
-        match self.command {
+        let result = self.command.run(&self.global).await;
+        self.global.close().await;
+        result
+    }
+}
+
+impl Command {
+    async fn run(self, global: &Global) -> Result {
+        match self {
             Command::Demo(command) => command.run(global).await,
             Command::Import(command) => command.run(global).await,
             Command::Plan(command) => command.run(global).await,

@@ -102,6 +102,15 @@ pub struct Fault {
     /// Join new machines at boot, through their user data
     #[arg(long)]
     user_data: bool,
+    /// Have new nodes wait for a cloud controller manager, which is in this state
+    #[arg(long, value_name = "STATE")]
+    cloud_controller: Option<ControllerState>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ControllerState {
+    Running,
+    Down,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -191,6 +200,10 @@ impl Fault {
             empty_listings: self.empty_listings,
             fail_joins: self.fail_joins,
             missing_gpus: self.missing_gpus,
+            cloud_controller: self.cloud_controller.map(|state| match state {
+                ControllerState::Running => sandbox::CloudController::Running,
+                ControllerState::Down => sandbox::CloudController::Down,
+            }),
             user_data: self.user_data,
         }
     }
@@ -229,7 +242,11 @@ impl Up {
                 ..ChangeFlags::default()
             };
             let exit = super::pool::create(
-                &Global { site: Some(site.clone()), output: Format::Aside },
+                &Global {
+                    site: Some(site.clone()),
+                    output: Format::Aside,
+                    opened: Default::default(),
+                },
                 pool,
                 &flags,
             )

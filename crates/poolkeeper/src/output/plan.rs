@@ -179,7 +179,12 @@ pub fn foresight(foresight: &Foresight) -> Vec<String> {
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     };
-    let mut lines = section("Inventory:", foresight.edits.clone());
+    let hosts = foresight.hosts.iter().map(|(machine, host)| format!("{machine} takes {host}"));
+    let hosts = Some(names::some_of(&Vec::from_iter(hosts), 24)).filter(|it| !it.is_empty());
+    let mut lines = section("Hosts:", Vec::from_iter(hosts));
+    lines
+        .extend(section("Carried over to each new control-plane host:", foresight.carried.clone()));
+    lines.extend(section("Inventory:", foresight.edits.clone()));
     let express = foresight.express.iter().map(ExpressJoin::in_words);
     lines.extend(section("Express join:", express.collect()));
     lines.extend(section("Playbooks:", foresight.runs.iter().map(run).collect()));

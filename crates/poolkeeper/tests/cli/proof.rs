@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::drain_support::{Witness, await_serving, bare_pod, create, pods_on, template};
+use crate::drain_support::{
+    Witness, await_serving, bare_pod, controller, create, pods_on, template,
+};
 use crate::support::{Sandbox, names, wait_until};
 
 const UNPROVEN: &str = "poolkeeper.dev/unproven";
@@ -14,8 +16,14 @@ fn a_node_counts_only_once_it_is_proven() {
         the_probe_tolerates_the_pools_taints_uses_the_sites_image_and_is_removed,
         ordinary_pods_stay_off_until_the_gpu_appears,
         a_node_that_is_not_what_was_asked_for_fails,
-        a_probe_that_cannot_run_fails_the_node_until_the_image_is_mended,
+        a_probe_that_cannot_run_stops_the_change_before_any_machine_is_made,
         verify_reports_each_check_and_mends_nothing,
+        a_node_returns_from_a_cordon_only_once_it_is_proven_again,
+        a_replacement_names_what_was_set_by_hand,
+        a_node_waits_for_its_cloud_controller_and_leaves_it_the_instance_type,
+        a_csi_driver_that_the_siblings_have_is_awaited,
+        daemon_sets_come_first_and_must_be_as_healthy_as_elsewhere,
+        a_stock_device_plugin_gets_in_and_has_the_time_that_it_needs,
     ]);
 }
 
@@ -56,12 +64,13 @@ fn the_probe_tolerates_the_pools_taints_uses_the_sites_image_and_is_removed(sand
 
     let history = witness.history(sandbox);
     let mut seen = history.iter().flat_map(|pods| pods.values());
-    let probe = seen.find(|pod| pod["status"]["phase"] == "Running").expect("a probe has run");
+    let probe = seen.rfind(|pod| pod["status"]["phase"] == "Running").expect("a probe has run");
     assert_eq!(probe["metadata"]["namespace"], "strict");
     assert_eq!(probe["spec"]["nodeName"], "own-01");
     assert_eq!(probe["spec"]["containers"][0]["image"], "registry.example.com/pause:1");
-    for (key, effect) in [("team", "NoExecute"), ("gpu", "NoSchedule"), (UNPROVEN, "NoSchedule")] {
-        let toleration = json!({"key": key, "operator": "Exists", "effect": effect});
+    assert!(probe["spec"]["containers"][0]["resources"]["limits"]["memory"].is_string());
+    for key in ["team", "gpu", UNPROVEN] {
+        let toleration = json!({"key": key, "operator": "Exists"});
         assert!(probe["spec"]["tolerations"].as_array().unwrap().contains(&toleration), "{probe}");
     }
 }
@@ -73,7 +82,7 @@ fn ordinary_pods_stay_off_until_the_gpu_appears(sandbox: &Sandbox) {
     sandbox.fault("");
     create(sandbox, &[bare_pod(template("eager", "gpu"))]);
     wait_until("the scheduler has turned the pod down", || {
-        sandbox.get("pod eager")["status"]["conditions"].to_string().contains("untolerated taint")
+        sandbox.get("pod eager")["status"]["conditions"].to_string().contains("were unschedulable")
     });
     assert!(is_unproven(sandbox, "gpu-01") && pods_on(sandbox, "gpu-01").is_empty());
     assert_eq!(sandbox.get("nodepool gpu")["status"]["ready"], 0);
@@ -102,7 +111,7 @@ fn a_node_that_is_not_what_was_asked_for_fails(sandbox: &Sandbox) {
 
     report(sandbox, "odd-01", &offering(&json!({"memory": "31Gi"})));
     let failed = sandbox.run(&format!("{} apply --yes", site_with(sandbox, "{timeout: 1s}")));
-    failed.exits(1).says("cannot prove: 0 of 1 GPUs are allocatable").says(UNPROVEN);
+    failed.exits(1).says("cannot prove: 0 of 1 GPUs are allocatable");
     assert!(is_unproven(sandbox, "odd-01"));
     assert_eq!(sandbox.machines_of("odd"), ["odd-01"]);
 
@@ -120,17 +129,15 @@ fn a_node_that_is_not_what_was_asked_for_fails(sandbox: &Sandbox) {
     assert!(sandbox.machines_of("odd").is_empty());
 }
 
-fn a_probe_that_cannot_run_fails_the_node_until_the_image_is_mended(sandbox: &Sandbox) {
+fn a_probe_that_cannot_run_stops_the_change_before_any_machine_is_made(sandbox: &Sandbox) {
     let site = site_with(sandbox, "{image: does-not-exist}");
-    let failed = sandbox.run(&format!("{site} pool create gap --size 1 --yes")).exits(1);
+    let failed = sandbox.run(&format!("{site} pool create gap --size 3 --yes")).exits(3);
     failed.says("ErrImagePull").says("cannot pull does-not-exist, set proof.image");
-    assert!(is_unproven(sandbox, "gap-01"));
-    assert!(probes(sandbox).is_empty());
-
     let site = site_with(sandbox, "{namespace: nowhere}");
-    sandbox.run(&format!("{site} apply --yes")).exits(3).says("proof.namespace");
+    sandbox.run(&format!("{site} pool create gap --size 3 --yes")).exits(3).says("proof.namespace");
+    assert!(sandbox.machines_of("gap").is_empty() && probes(sandbox).is_empty());
 
-    sandbox.ok("apply --yes");
+    sandbox.ok("pool create gap --size 1 --yes");
     assert!(!is_unproven(sandbox, "gap-01"));
 }
 
@@ -152,10 +159,119 @@ fn verify_reports_each_check_and_mends_nothing(sandbox: &Sandbox) {
     report(sandbox, "web-01", &json!({"nodeInfo": {"kubeletVersion": "v1.33.1"}}));
     report(sandbox, "web-01", &offering(&json!({"cpu": "1"})));
     let before = sandbox.get("node web-01");
-    assert_eq!(failed_checks("", 1), ["labels", "resources", "taints", "version"]);
+    assert_eq!(
+        failed_checks("", 1),
+        ["labels", "resources", "taints"],
+        "it may have been upgraded"
+    );
     sandbox.run("node verify web-01").exits(1).says("missing tier=web");
     let after = sandbox.get("node web-01");
     assert_eq!(after["metadata"]["labels"], before["metadata"]["labels"]);
     assert_eq!(after["spec"], before["spec"]);
     assert!(probes(sandbox).is_empty());
+    sandbox.run("node verify gap-01").exits(0).says("not checked").says("the node is simulated");
+}
+
+fn is_cordoned(sandbox: &Sandbox, node: &str) -> bool {
+    sandbox.get(&format!("node {node}"))["spec"]["unschedulable"] == true
+}
+
+/// `web-01` is still cordoned, and short of a CPU.
+fn a_node_returns_from_a_cordon_only_once_it_is_proven_again(sandbox: &Sandbox) {
+    sandbox.run("node uncordon web-01 --yes").exits(1).says("the machine has 1 CPU");
+    assert!(is_cordoned(sandbox, "web-01"));
+    report(sandbox, "web-01", &offering(&json!({"cpu": "2"})));
+    sandbox.ok("node uncordon web-01 --yes").says("proven and Ready at 1.33.1");
+    assert!(!is_cordoned(sandbox, "web-01") && !is_unproven(sandbox, "web-01"));
+}
+
+fn a_replacement_names_what_was_set_by_hand(sandbox: &Sandbox) {
+    sandbox.kubectl("label node gap-01 topology.kubernetes.io/zone=rack-7");
+    sandbox.kubectl("taint node gap-01 mine:PreferNoSchedule");
+    let plan = sandbox.run("node replace gap-01 --dry-run -o json").exits(0).json().to_string();
+    let lost =
+        "by hand: the label topology.kubernetes.io/zone=rack-7, the taint mine:PreferNoSchedule;";
+    assert!(plan.contains(lost), "{plan}");
+}
+
+fn a_node_waits_for_its_cloud_controller_and_leaves_it_the_instance_type(sandbox: &Sandbox) {
+    sandbox.fault("--cloud-controller down");
+    let mut creation = sandbox.spawn("pool create cloud --size 1 --yes");
+    creation.wait_for("the cloud controller manager has not initialised it");
+    let id = sandbox.get("machine cloud-01")["status"]["nodeProviderID"].clone();
+    assert!(id.is_string() && sandbox.get("node cloud-01")["spec"]["providerID"] == id);
+
+    sandbox.fault("--cloud-controller running");
+    creation.wait().exits(0);
+    let labels = &sandbox.get("node cloud-01")["metadata"]["labels"];
+    assert_eq!(labels["node.kubernetes.io/instance-type"], "sandbox-vm.cpu-2");
+    sandbox.ok("plan --exit-code");
+    sandbox.fault("");
+}
+
+fn a_csi_driver_that_the_siblings_have_is_awaited(sandbox: &Sandbox) {
+    let register = |node: &str| {
+        let spec = json!({"drivers": [{"name": "disks.example.com", "nodeID": node}]});
+        let version = "storage.k8s.io/v1";
+        create(
+            sandbox,
+            &[
+                json!({"apiVersion": version, "kind": "CSINode", "metadata": {"name": node}, "spec": spec}),
+            ],
+        );
+    };
+    register("gap-01");
+    let mut growth = sandbox.spawn("pool scale gap 2 --yes");
+    growth.wait_for("other nodes have the CSI driver disks.example.com");
+    // As a GPU driver's manager does when it has finished.
+    sandbox.kubectl("uncordon gap-02");
+    wait_until("it is held again", || is_cordoned(sandbox, "gap-02"));
+    register("gap-02");
+    growth.wait().exits(0);
+    sandbox.kubectl("delete csinodes --all");
+}
+
+fn daemon_sets_come_first_and_must_be_as_healthy_as_elsewhere(sandbox: &Sandbox) {
+    let (mut broken, mut gated) = (template("broken", "cloud"), template("gated", "cloud"));
+    broken["spec"]["containers"][0]["image"] = "does-not-exist".into();
+    gated["spec"]["readinessGates"] = json!([{"conditionType": "example.com/open"}]);
+    create(sandbox, &[controller("DaemonSet", broken), controller("DaemonSet", gated)]);
+    let open_on = |node: &str| {
+        let only = format!("pods -l app=gated --field-selector spec.nodeName={node}");
+        wait_until("its pod runs", || {
+            sandbox.list(&only).iter().any(|it| it["status"]["phase"] == "Running")
+        });
+        let patch =
+            json!({"status": {"conditions": [{"type": "example.com/open", "status": "True"}]}});
+        let pod = &names(&sandbox.list(&only))[0];
+        sandbox.kubectl(&format!("patch pod {pod} --subresource status -p {patch}"));
+    };
+    open_on("cloud-01");
+    await_serving(sandbox, "gated", 1);
+
+    let mut growth = sandbox.spawn("pool scale cloud 2 --yes");
+    growth.wait_for("Ready on other nodes and not on it: DaemonSet default/gated");
+    open_on("cloud-02");
+    growth.wait().exits(0).says("nor on any other node: DaemonSet default/broken");
+}
+
+fn a_stock_device_plugin_gets_in_and_has_the_time_that_it_needs(sandbox: &Sandbox) {
+    let mut plugin = template("nvidia-device-plugin", "cuda");
+    let spec = &mut plugin["spec"];
+    spec["tolerations"] =
+        json!([{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]);
+    spec["volumes"] =
+        json!([{"name": "sockets", "hostPath": {"path": "/var/lib/kubelet/device-plugins"}}]);
+    spec["containers"][0]["readinessProbe"] =
+        json!({"tcpSocket": {"port": 1}, "initialDelaySeconds": 15});
+    create(sandbox, &[controller("DaemonSet", plugin)]);
+
+    let create = format!(
+        "{} pool create cuda --size 1 --flavor gpu.xlarge --yes",
+        site_with(sandbox, "{timeout: 10s}")
+    );
+    let kept_out = sandbox.run(&format!("{create} --taint gpu=true:NoSchedule")).exits(3);
+    kept_out.says("keeps out the GPU device plugin");
+    assert!(sandbox.machines_of("cuda").is_empty());
+    sandbox.ok(&format!("{create} --taint nvidia.com/gpu:NoSchedule")).says("0 of 1 GPUs");
 }

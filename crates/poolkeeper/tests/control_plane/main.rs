@@ -16,6 +16,7 @@ mod process;
 mod world;
 
 mod kubespray;
+mod peers;
 mod quorum;
 mod rejoin;
 mod rescue;
@@ -50,13 +51,17 @@ fn the_control_plane_scales_and_broken_nodes_come_back() {
         rejoin::a_reinstalled_host_needs_its_key_confirmed,
         rejoin::a_host_is_followed_to_its_new_address,
         rescue::the_only_control_plane_is_repaired_over_ssh_alone,
+        peers::the_only_host_is_not_rebuilt,
+        peers::the_first_host_is_edited_by_hand,
     );
     let writer = Writer::start(&world);
     in_order!(world:
-        quorum::everything_is_made_to_point_at_the_first_host,
+        quorum::clients_are_made_to_point_at_the_first_host,
+        peers::the_plan_shows_what_is_carried_and_stops_at_what_cannot_be,
         quorum::a_join_that_is_killed_converges_on_three,
         rejoin::stale_etcd_certificates_are_reissued_on_that_host_alone,
         rejoin::a_host_that_lost_its_member_joins_afresh,
+        peers::what_would_break_with_the_first_host_blocks_its_removal,
         quorum::the_first_host_is_replaced,
         quorum::with_one_dead_no_other_may_go,
         rescue::a_second_death_stops_the_change_and_doctor_shows_the_way_back,

@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
+use crate::peers::{self, VIRTUAL_ADDRESS};
 use crate::world::{World, expect_words, taints, until};
 
 const FIRST: &str = "10.77.0.11";
@@ -20,9 +21,9 @@ fn config_map(world: &World, which: &str) -> String {
     world.kubectl(&format!("get configmap --output=yaml --namespace {which}"))
 }
 
-/// In the cluster's ConfigMaps and in the worker's kubelet.conf.
-fn change_endpoint(world: &World, from: &str, to: &str) {
-    for which in MAPS {
+/// In these ConfigMaps and in the worker's kubelet.conf.
+fn change_endpoint(world: &World, maps: &[&str], from: &str, to: &str) {
+    for which in maps {
         let file = world.lab.dir().join("map.yaml");
         fs::write(&file, config_map(world, which).replace(from, to)).unwrap();
         world.kubectl(&format!("replace --filename={}", file.display()));
@@ -33,9 +34,11 @@ fn change_endpoint(world: &World, from: &str, to: &str) {
     );
 }
 
-/// As in a cluster that began with one host and no load balancer. The test's own client keeps the lab's.
-pub fn everything_is_made_to_point_at_the_first_host(world: &World) {
-    change_endpoint(world, "api.lab", FIRST);
+/// As in a cluster that began with one host, and got its virtual address later. The test's own client
+/// keeps the lab's load balancer.
+pub fn clients_are_made_to_point_at_the_first_host(world: &World) {
+    change_endpoint(world, &MAPS[2..], "api.lab", FIRST);
+    change_endpoint(world, &MAPS[..2], "api.lab", VIRTUAL_ADDRESS);
     world.shell("worker1", PROXIES);
     let kubeconfig = fs::read_to_string(world.lab.kubeconfig()).unwrap();
     fs::write(world.lab.dir().join("first"), kubeconfig.replace("api.lab", FIRST)).unwrap();
@@ -107,6 +110,7 @@ pub fn the_first_host_is_replaced(world: &World) {
         &said,
         &["your kubeconfig names this host", "etcd has 4 members", "etcd has 3 members"],
     );
+    expect_words(&said, &["leaving the address 10.77.0.10:6443", "the API answers at 10.77.0.10"]);
     world.expect_members(
         "control-plane-03",
         &["control-plane-01", "control-plane-02", "control-plane-03"],
@@ -136,7 +140,9 @@ pub fn the_first_host_is_replaced(world: &World) {
         &["https://10.77.0.11:6443 is down, so https://10.77.0.3"],
     );
     world.edit_site("{kubeconfig: first}", "{kubeconfig: kubeconfig}");
-    change_endpoint(world, "10.77.0.31", "api.lab");
+    peers::expect_each_to_serve_like_the_first(world, &["spare1", "spare2", "spare3"]);
+    change_endpoint(world, &MAPS[2..], "10.77.0.31", "api.lab");
+    change_endpoint(world, &MAPS[..2], &format!("{VIRTUAL_ADDRESS}:"), "api.lab:");
     world.expect_healthy();
 }
 
@@ -203,5 +209,6 @@ pub fn back_to_one_past_a_pause_and_a_death(world: &World) {
         "{told}"
     );
     world.expect_free("spare2");
+    peers::expect_no_key_on(world, "spare2");
     world.expect_healthy();
 }

@@ -1,5 +1,7 @@
 //! Each cause is produced for real, and must be named and repaired.
 
+use poolkeeper_lab::{FILES, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
+
 use crate::world::{World, expect_words, is_ready, items, taints, text, until};
 
 const WORKER: &str = "worker1";
@@ -76,21 +78,38 @@ pub fn a_deleted_node_registers_again(world: &World) {
 pub fn a_reset_host_joins_afresh_and_keeps_its_labels(world: &World) {
     world.kubectl("label node worker1 rack=a");
     world.kubectl("taint node worker1 mine=1:PreferNoSchedule");
+    world.kubectl("annotate node worker1 example.com/owner=storage");
     let before = node_uid(world, WORKER);
+    world.shell(WORKER, "echo 'maxPods: 250' >>/var/lib/kubelet/config.yaml");
+    let (_, plan) = world.json("node rejoin worker1 --rebuild --dry-run");
+    expect_words(&plan.to_string(), &["settings that only this host has: maxPods: 250;"]);
     world.shell(WORKER, "kubeadm reset --force");
     let said = world.rejoin(WORKER, &["leftover-node", "wiped-host"], &["rebuild"]);
     expect_words(&said, &["and keeps them: rack=a, mine=1:PreferNoSchedule"]);
     let node = &world.expect_pool_on("default-worker", &[WORKER])[WORKER];
     assert_ne!(text(&node["metadata"]["uid"]), before);
     assert_eq!(node["metadata"]["labels"]["rack"], "a");
+    assert_eq!(node["metadata"]["annotations"]["example.com/owner"], "storage");
     assert_eq!(taints(node), ["mine=1:PreferNoSchedule"]);
     world.expect_settled();
 }
 
 /// On a static host, which loses its claim too, while a host before it in the list is free.
+/// Its kubelet had been upgraded by hand.
 pub fn a_reinstalled_host_needs_its_key_confirmed(world: &World) {
-    world.change("pool create web --size 2", 0);
+    world.change(&format!("pool create web --size 2 --version {OLDER_KUBERNETES_VERSION}"), 0);
     world.change("pool scale web 1 --remove web-01", 0);
+    let upgrade = format!(
+        "cd /usr/local/bin; curl -fso new {FILES}/kubernetes/v{KUBERNETES_VERSION}/bin/linux/amd64/kubelet
+         chmod +x new; mv new kubelet; systemctl restart kubelet"
+    );
+    world.shell("spare2", &upgrade);
+    let is_upgraded = || {
+        let node = &world.get("nodes")["web-02"];
+        is_ready(node)
+            && node["status"]["nodeInfo"]["kubeletVersion"] == format!("v{KUBERNETES_VERSION}")
+    };
+    until("the kubelet's new version", is_upgraded);
     world.lab.wipe("spare2").unwrap();
     let key = world.fingerprint("spare2");
     expect_words(&world.change("node rejoin web-02", 3), &[&format!("web-02 --host-key {key}")]);
@@ -101,6 +120,7 @@ pub fn a_reinstalled_host_needs_its_key_confirmed(world: &World) {
     let causes = ["host-key-changed", "leftover-node", "wiped-host"];
     world.rejoin(&format!("web-02 --host-key {key}"), &causes, &["trust-key", "rebuild"]);
     world.expect_pool_on("web", &["spare2"]);
+    assert!(is_upgraded(), "the rebuild has undone the upgrade by hand");
     world.expect_healthy();
     world.change("pool delete web", 0);
     world.expect_free("spare2");

@@ -1,5 +1,6 @@
 //! Making droplets: a request for each, and one shared poll for all.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{Checkpoint, CreateRequest, Failure, Instance, Job, Mark, Reporter};
@@ -25,7 +26,7 @@ const BOOT_LIMIT: Duration = Duration::from_mins(15);
 const POLLS_PER_ACTION_CHECK: u32 = 6;
 
 /// Looked up once for each shape in a batch, and only if a droplet is to be made.
-type Order<'a> = OnceCell<Result<(&'a Placement, Recipe), Obstacle>>;
+type Order = OnceCell<Result<(Arc<Placement>, Recipe), Obstacle>>;
 
 #[derive(Deserialize)]
 struct Action {
@@ -43,10 +44,10 @@ impl DigitalOceanProvider {
         .await;
     }
 
-    async fn create_one<'a>(
-        &'a self,
+    async fn create_one(
+        &self,
         request: &CreateRequest,
-        order: &Order<'a>,
+        order: &Order,
         reporter: &dyn Reporter,
     ) -> Result<Instance, Failure> {
         if let Some(id) = &request.resume
@@ -57,7 +58,7 @@ impl DigitalOceanProvider {
         }
         let look_up = async || Ok((self.placement().await?, self.recipe(&request.shape).await?));
         let (placement, recipe) = order.get_or_init(look_up).await.clone()?;
-        let droplet = self.order(request, placement, &recipe).await?;
+        let droplet = self.order(request, &placement, &recipe).await?;
         let stored = reporter.checkpoint(Checkpoint::ProviderId(droplet.id.to_string())).await;
         stored.map_err(|failure| Failure::unknown(failure.message))?;
         self.await_active(droplet, &request.mark, reporter).await

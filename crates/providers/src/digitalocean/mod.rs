@@ -13,6 +13,7 @@ mod tags;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,12 +22,14 @@ use poolkeeper_model::{
     AdoptRequest, Adoption, Catalog, Context, CreateRequest, DestroyRequest, Failure, Finding,
     Instance, Interval, Job, Listing, Orders, Presence, Provider, ProviderTraits, Reporter,
 };
-use tokio::sync::{Mutex, OnceCell};
+use tokio::sync::Mutex;
 
 use self::api::Api;
 pub use self::config::{AddressKind, Config};
 use self::droplet::Sighting;
 use self::offer::{Placement, Size};
+use crate::memo::Memo;
+use crate::obstacle::Obstacle;
 
 const LISTING_LAG: Interval = Interval::seconds(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -34,8 +37,8 @@ const FIRST_PAUSE: Duration = Duration::from_millis(500);
 pub struct DigitalOceanProvider {
     config: Config,
     api: Api,
-    sizes: OnceCell<BTreeMap<String, Size>>,
-    placement: OnceCell<Placement>,
+    sizes: Memo<Arc<BTreeMap<String, Size>>>,
+    placement: Memo<Arc<Placement>, Obstacle>,
     sighting: Mutex<Option<Sighting>>,
 }
 
@@ -45,8 +48,8 @@ impl DigitalOceanProvider {
         Self {
             api: Api::new(&config, base),
             config,
-            sizes: OnceCell::new(),
-            placement: OnceCell::new(),
+            sizes: Memo::default(),
+            placement: Memo::default(),
             sighting: Mutex::default(),
         }
     }
@@ -59,7 +62,8 @@ impl Provider for DigitalOceanProvider {
     }
 
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
-        let flavors = self.sizes().await?.iter().map(|(slug, size)| (slug.clone(), size.flavor()));
+        let sizes = self.sizes().await?;
+        let flavors = sizes.iter().map(|(slug, size)| (slug.clone(), size.flavor()));
         Ok(Catalog {
             flavors: Some(flavors.collect()),
             default_flavor: self.config.flavor.clone(),

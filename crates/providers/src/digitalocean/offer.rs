@@ -1,6 +1,7 @@
 //! Sizes, images, the VPC and SSH keys: from names to what a create request takes.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use poolkeeper_model::{Failure, Flavor, MachineShape, Resources, names};
 use serde::Deserialize;
@@ -81,20 +82,20 @@ pub struct Recipe {
 }
 
 impl DigitalOceanProvider {
-    pub(super) async fn sizes(&self) -> Result<&BTreeMap<String, Size>, Failure> {
-        let read = async || {
+    pub(super) async fn sizes(&self) -> Result<Arc<BTreeMap<String, Size>>, Failure> {
+        let read = async {
             let sizes: Vec<Size> = self.api.all(&["sizes"], &[], "sizes").await?;
-            Ok(sizes.into_iter().map(|size| (size.slug.clone(), size)).collect())
+            Ok(Arc::new(sizes.into_iter().map(|size| (size.slug.clone(), size)).collect()))
         };
-        self.sizes.get_or_try_init(read).await
+        self.sizes.get("", read).await
     }
 
-    pub(super) async fn placement(&self) -> Result<&Placement, Obstacle> {
-        let read = async || {
+    pub(super) async fn placement(&self) -> Result<Arc<Placement>, Obstacle> {
+        let read = async {
             self.check_region().await?;
-            Ok(Placement { vpc: self.vpc().await?, ssh_keys: self.ssh_keys().await? })
+            Ok(Placement { vpc: self.vpc().await?, ssh_keys: self.ssh_keys().await? }.into())
         };
-        self.placement.get_or_try_init(read).await
+        self.placement.get("", read).await
     }
 
     pub(super) async fn recipe(&self, shape: &MachineShape) -> Result<Recipe, Obstacle> {
@@ -102,7 +103,7 @@ impl DigitalOceanProvider {
             self.size(named_or_default("flavor", &shape.flavor, &self.config.flavor)?).await?;
         let image =
             self.image(named_or_default("image", &shape.image, &self.config.image)?).await?;
-        let Size { slug, disk, .. } = size;
+        let Size { slug, disk, .. } = &size;
         if let Some(least) = image.min_disk_size.filter(|least| least > disk) {
             return Err(Obstacle::Unfit(format!(
                 "the image {:?} needs a disk of {least} GiB, and {slug} has {disk}; choose a larger \
@@ -115,15 +116,15 @@ impl DigitalOceanProvider {
                  {slug} has {disk}; choose a larger flavor, and leave bootVolumeGiB out"
             )));
         }
-        Ok(Recipe { size: size.clone(), image })
+        Ok(Recipe { size, image })
     }
 
-    pub(super) async fn size(&self, slug: &str) -> Result<&Size, Obstacle> {
+    pub(super) async fn size(&self, slug: &str) -> Result<Size, Obstacle> {
         let (sizes, region) = (self.sizes().await?, &self.config.region);
         let is_here = |size: &Size| size.available && size.regions.contains(region);
         let here = sizes.values().filter(|size| is_here(size)).map(|size| size.slug.as_str());
         Err(Obstacle::Unfit(match sizes.get(slug) {
-            Some(size) if is_here(size) => return Ok(size),
+            Some(size) if is_here(size) => return Ok(size.clone()),
             Some(size) if size.available && !size.regions.is_empty() => format!(
                 "the size {slug} is not available in {region}, only in {}; choose another flavor",
                 names::some_of(&size.regions, 16)

@@ -27,6 +27,14 @@ pub struct Config {
     pub gpus: BTreeMap<String, u32>,
     /// It may be left out where the project can use only one.
     pub network: Option<String>,
+    /// The subnet of that network, where it has several.
+    pub subnet: Option<String>,
+    /// More networks, each of which gives a server one more port.
+    #[serde(default)]
+    pub extra_networks: Vec<String>,
+    /// The ranges that a server's first port may also use, such as the pods' under Calico with no tunnel.
+    #[serde(default)]
+    pub allowed_address_pairs: Vec<String>,
     pub key_pair: Option<String>,
     /// The default is the project's `default` group.
     #[serde(default)]
@@ -54,6 +62,7 @@ impl Config {
             ("flavor", &self.flavor),
             ("image", &self.image),
             ("network", &self.network),
+            ("subnet", &self.subnet),
             ("keyPair", &self.key_pair),
             ("serverGroup", &self.server_group),
             ("floatingNetwork", &self.floating_network),
@@ -65,12 +74,20 @@ impl Config {
                 problems.push(Problem::at(&[field], "this is empty; give a name, or leave it out"));
             }
         }
-        for (field, list) in [("securityGroups", &self.security_groups), ("zones", &self.zones)] {
+        let lists = [
+            ("securityGroups", &self.security_groups),
+            ("zones", &self.zones),
+            ("extraNetworks", &self.extra_networks),
+            ("allowedAddressPairs", &self.allowed_address_pairs),
+        ];
+        for (field, list) in lists {
             for (index, name) in list.iter().enumerate() {
                 let message = if name.trim().is_empty() {
                     "this is empty; give a name, or take it out".to_owned()
                 } else if list[..index].contains(name) {
                     format!("{name:?} is listed already; list each once")
+                } else if field == "allowedAddressPairs" && !is_range(name) {
+                    format!("{name:?} is no address or range; write one like 10.233.64.0/18")
                 } else {
                     continue;
                 };
@@ -86,6 +103,12 @@ impl Config {
     pub(super) fn build_timeout(&self) -> Duration {
         self.build_timeout.map_or(BUILD_TIMEOUT, |interval| interval.0)
     }
+}
+
+fn is_range(text: &str) -> bool {
+    let (address, length) = text.split_once('/').unwrap_or((text, "0"));
+    let most = |address: std::net::IpAddr| if address.is_ipv4() { 32 } else { 128 };
+    address.parse().is_ok_and(|address| length.parse::<u8>().is_ok_and(|it| it <= most(address)))
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
 //! Making servers. One request makes a server with its port and its boot volume, so that whatever
-//! a crash cuts short hangs on a server that bears the mark.
+//! a crash cuts short hangs on a server that bears the mark. Only a port for a subnet comes first.
 
 use std::sync::Arc;
 
@@ -71,7 +71,22 @@ impl OpenStackProvider {
     async fn launch(&self, request: &CreateRequest, zone: Option<&str>) -> Result<String, Failure> {
         let (settings, shape) = tokio::try_join!(self.settings(), self.shape(&request.shape))?;
         let (settings, shape) = (settings.checked()?, shape.map_err(Failure::refused)?);
-        let mut body = self.order(request, &settings, &shape, zone);
+        let launched = self.order_server(request, (&settings, &shape), zone).await;
+        let is_refused = |failure: &Failure| failure.kind != FailureKind::OutcomeUnknown;
+        if settings.subnet_id.is_some() && launched.as_ref().is_err_and(is_refused) {
+            self.clear_idle_ports(&request.mark).await?;
+        }
+        launched
+    }
+
+    async fn order_server(
+        &self,
+        request: &CreateRequest,
+        (settings, shape): (&Settings, &Shape),
+        zone: Option<&str>,
+    ) -> Result<String, Failure> {
+        let mut body = self.order(request, settings, shape, zone);
+        body["server"]["networks"] = self.networks(request, settings).await?;
         // Nova quotes what it finds fault with.
         let mut secrets = Redactor::default();
         if let Some(user_data) = &request.user_data {
@@ -108,7 +123,6 @@ impl OpenStackProvider {
         let mut server = json!({
             "name": request.name,
             "flavorRef": shape.flavor.id,
-            "networks": [{"uuid": settings.network_id}],
             "metadata": marking(&request.mark, &request.pool),
             "tags": [tag(&request.mark.cluster)],
         });
@@ -183,6 +197,7 @@ impl OpenStackProvider {
             )),
             "ACTIVE" => {
                 self.mark_boot_volume(&server, request).await?;
+                self.allow_address_pairs(id).await?;
                 let floating = self.provide_floating_ip(&server, mark, reporter).await?;
                 return self.instance(&server, floating).await;
             }

@@ -4,14 +4,13 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use poolkeeper_model::{DestroyRequest, Failure, FailureKind, Interval, Mark, Reporter};
+use poolkeeper_model::{DestroyRequest, Failure, Interval, Mark, Reporter};
 use serde_json::json;
 use tokio::time::Instant;
 
 use super::OpenStackProvider;
-use super::lookup::Named;
 use super::server::{BOOT_VOLUME, Server};
-use super::service::Service::{Compute, Network};
+use super::service::Service::Compute;
 use super::watch::Among;
 
 impl OpenStackProvider {
@@ -53,7 +52,7 @@ impl OpenStackProvider {
         }
         // A floating IP cannot be made for a port that is gone, so none can turn up after this.
         let addresses = async {
-            self.clear_ports(id).await?;
+            self.clear_ports(id, mark).await?;
             self.clear_floating_ips(id, mark).await
         };
         let volumes = async {
@@ -69,7 +68,8 @@ impl OpenStackProvider {
     async fn delete_server(&self, mut server: Server, mark: &Mark) -> Result<(), Failure> {
         let (id, limit) = (server.id.clone(), self.config.build_timeout());
         let deadline = Instant::now() + limit;
-        if !server.is_going() {
+        // Also one that is deleting already: if its host has died, only a second request ends that.
+        if !server.is_soft_deleted() && server.task.as_deref() != Some("soft-deleting") {
             self.session.delete(Compute, &["servers", &id]).await?;
         }
         loop {
@@ -102,39 +102,6 @@ impl OpenStackProvider {
                 )));
             }
         }
-    }
-
-    /// Nova deletes the port that it made and unbinds any other, but goes on if Neutron fails it.
-    /// A port that someone has named or described, or that is on another network, is not Nova's.
-    async fn clear_ports(&self, server_id: &str) -> Result<(), Failure> {
-        let project = self.session.project_id().await?;
-        for port in self.ports(server_id).await? {
-            let is_novas = port.name.is_empty()
-                && port.field("description").as_str().is_none_or(str::is_empty)
-                && port.field("device_owner").as_str().is_some_and(|it| it.starts_with("compute:"))
-                && port.field("project_id") == &project;
-            if is_novas && self.network().await?.is_ok_and(|it| port.field("network_id") == &it.id)
-            {
-                let deleted = self.session.delete(Network, &["ports", &port.id]).await;
-                deleted.map_err(|failure| match failure.kind {
-                    // Recent clouds keep a member from deleting a port that is bound to a server.
-                    FailureKind::Refused => Failure::blocked(format!(
-                        "the server is gone, and Neutron would not delete the port that Nova left \
-                         behind; ask the cloud's operator to run: openstack port delete {}",
-                        port.id
-                    )),
-                    _ => failure,
-                })?;
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) async fn ports(&self, server_id: &str) -> Result<Vec<Named>, Failure> {
-        let call = self.session.get(Network, &["ports"]).with("device_id", server_id);
-        let mut ports: Vec<Named> = call.list("ports").await?;
-        ports.retain(|port| port.field("device_id") == server_id);
-        Ok(ports)
     }
 }
 

@@ -125,7 +125,10 @@ impl OpenStackProvider {
             let quotas = self.quotas(&self.settings().await?, with_volumes).await?;
             findings.extend(quota::check(&quotas, &sound, |request, unit| {
                 let shape = shapes.iter().find(|(known, _)| **known == request.shape);
-                shape.map_or(0, |(_, shape)| need(shape, unit))
+                shape.map_or(0, |(_, shape)| match unit {
+                    PORTS => 1 + self.config.extra_networks.len() as u64,
+                    _ => need(shape, unit),
+                })
             }));
         }
         Ok(findings.into_iter().collect())

@@ -8,7 +8,7 @@ mod destroy;
 mod floating;
 mod foresee;
 mod lookup;
-mod memo;
+mod ports;
 mod refusal;
 mod server;
 mod service;
@@ -35,9 +35,9 @@ pub use self::auth::Environment;
 use self::auth::Keystone;
 pub use self::config::Config;
 use self::lookup::Named;
-use self::memo::Memo;
 use self::session::Session;
 use self::settings::Settings;
+use crate::memo::Memo;
 
 /// Fewer than all requests, so that a large batch's first servers are seen while its last wait.
 const LAUNCHES_AT_ONCE: usize = 16;
@@ -117,7 +117,11 @@ impl Provider for OpenStackProvider {
     }
 
     async fn foresee(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
-        self.obstacles(&context.cluster.uid, orders).await
+        let mut findings = self.obstacles(&context.cluster.uid, orders).await?;
+        if orders.is_empty() {
+            findings.extend(self.stray_ports(&context.cluster.uid).await?);
+        }
+        Ok(findings)
     }
 
     async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {

@@ -10,6 +10,8 @@ use super::service::Service::{Compute, Network, Volume};
 #[derive(Clone, Debug, Default)]
 pub(super) struct Settings {
     pub network_id: String,
+    pub subnet_id: Option<String>,
+    pub extra_network_ids: Vec<String>,
     pub security_group_ids: Vec<String>,
     pub server_group_id: Option<String>,
     pub floating_network_id: Option<String>,
@@ -48,6 +50,9 @@ impl OpenStackProvider {
         )?;
         let (mut it, id) = (Settings::default(), |named: Named| named.id);
         it.network_id = it.take("network", network).map(id).unwrap_or_default();
+        it.subnet_id = it.take("subnet", self.subnet(&it.network_id).await?).flatten().map(id);
+        it.extra_network_ids =
+            it.take("extraNetworks", self.extra_networks().await?).unwrap_or_default();
         it.security_group_ids = it.take("securityGroups", groups).unwrap_or_default();
         it.server_group_id = it.take("serverGroup", server_group).flatten().map(id);
         it.floating_network_id = it.take("floatingNetwork", floating).flatten().map(id);
@@ -78,6 +83,26 @@ impl OpenStackProvider {
                 names::some_of(&known, 8)
             )),
         })
+    }
+
+    async fn subnet(&self, network: &str) -> Found<Option<Named>> {
+        let Some(wanted) = self.config.subnet.as_ref().filter(|_| !network.is_empty()) else {
+            return Ok(Ok(None));
+        };
+        let call = self.session.get(Network, &["subnets"]).with("network_id", network);
+        Ok(choose("subnet", wanted, &call.list("subnets").await?).map(Some))
+    }
+
+    pub(super) async fn extra_networks(&self) -> Found<Vec<String>> {
+        let mut ids = Vec::new();
+        for wanted in &self.config.extra_networks {
+            let all = search(self.session.get(Network, &["networks"]), "networks", wanted).await?;
+            match choose("network", wanted, &all) {
+                Ok(network) => ids.push(network.id),
+                Err(text) => return Ok(Err(text)),
+            }
+        }
+        Ok(Ok(ids))
     }
 
     async fn floating_network(&self) -> Found<Option<Named>> {

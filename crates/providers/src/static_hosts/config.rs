@@ -11,7 +11,7 @@ use serde::Deserialize;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(rename = "StaticProvider")]
 pub struct Config {
-    /// Free hosts are taken in this order.
+    /// Free hosts are taken in this order, by a pool with no flavor those with none first.
     pub hosts: Vec<ListedHost>,
     /// What a node of each flavor must show in its proof.
     pub flavors: Option<BTreeMap<String, FlavorSize>>,

@@ -1,5 +1,7 @@
 //! Handing out hosts: in rounds, because another engine may take one between our look and our claim.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use futures::future::join_all;
 use poolkeeper_model::{Context, CreateRequest, Failure, FailureKind, Host, Instance, Job, names};
 
@@ -73,7 +75,7 @@ impl Batch<'_> {
         }
         let chosen =
             self.candidates(request).find(|&at| self.sightings[at].is_ok() && !taken(at))?;
-        for index in self.candidates(request).take_while(|&index| index < chosen) {
+        for index in self.candidates(request).take_while(|&index| index != chosen) {
             if let Err(reason) = &self.sightings[index] {
                 let name = &self.hosts[index].name;
                 order.reply.reporter().progress(&format!("passing over {name}: {reason}"));
@@ -91,10 +93,9 @@ impl Batch<'_> {
 
     /// The hosts of the right flavor that are free or cannot be reached.
     fn candidates(&self, request: &CreateRequest) -> impl Iterator<Item = usize> {
-        (0..self.hosts.len()).filter(move |&index| {
-            let host = &self.hosts[index];
-            fits(host, request) && may_be_free(host, &self.sightings[index], self.context)
-        })
+        let is_free =
+            |at: &usize| may_be_free(&self.hosts[*at], &self.sightings[*at], self.context);
+        fitting(self.hosts, request).filter(is_free)
     }
 
     /// Answers the order, or hands it back to try another host. Either way the host is then no
@@ -160,7 +161,7 @@ impl Batch<'_> {
         if !reasons.is_empty() {
             return Failure::refused(format!("no usable host is free for {name}:{reasons}"));
         }
-        let fitting = self.hosts.iter().filter(|host| fits(host, request)).count();
+        let fitting = fitting(self.hosts, request).count();
         let flavor = request.shape.flavor.as_ref().map(|flavor| format!(" of flavor {flavor}"));
         Failure::out_of_quota(format!(
             "no host is free for {name}: the site file lists {}{}, all claimed or already nodes; \
@@ -171,6 +172,56 @@ impl Batch<'_> {
     }
 }
 
-fn fits(host: &ListedHost, request: &CreateRequest) -> bool {
-    request.shape.flavor.is_none() || request.shape.flavor == host.flavor
+/// The hosts that a request may take, the best first. One that names no flavor leaves the hosts with a
+/// flavor for last, since they may be the only ones with GPUs.
+fn fitting(hosts: &[ListedHost], request: &CreateRequest) -> impl Iterator<Item = usize> {
+    let wanted = &request.shape.flavor;
+    let exact = (0..hosts.len()).filter(move |&at| hosts[at].flavor == *wanted);
+    exact.chain((0..hosts.len()).filter(move |&at| wanted.is_none() && hosts[at].flavor.is_some()))
+}
+
+/// The hosts that [`hand_out`] would give these requests now, by the machine's name.
+pub(super) async fn foretell(
+    provider: &StaticProvider,
+    context: &Context,
+    requests: &[CreateRequest],
+) -> BTreeMap<String, Host> {
+    let (hosts, sightings) = (&provider.config.hosts, provider.survey().await);
+    let batch = Batch { provider, context, hosts, sightings };
+    let mut requests = Vec::from_iter(requests.iter().filter(|request| request.resume.is_none()));
+    requests.sort_by_key(|it| (it.shape.flavor.is_none(), names::natural_key(&it.name)));
+    let mut taken = BTreeSet::new();
+    let mut choose = |request: &CreateRequest| {
+        let at = batch
+            .candidates(request)
+            .find(|&at| batch.sightings[at].is_ok() && taken.insert(at))?;
+        Some((request.name.clone(), hosts[at].host()))
+    };
+    requests.into_iter().filter_map(&mut choose).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use poolkeeper_model::{MachineShape, Mark};
+
+    use super::*;
+
+    #[test]
+    fn a_pool_with_no_flavor_takes_plain_hosts_first() {
+        let hosts = [Some("gpu"), None, Some("big"), None]
+            .map(|flavor| ListedHost { flavor: flavor.map(Into::into), ..ListedHost::default() });
+        let order = |flavor: Option<&str>| {
+            let request = CreateRequest {
+                name: "web-01".into(),
+                pool: "web".into(),
+                mark: Mark { cluster: "c".into(), machine: "m".into() },
+                shape: MachineShape { flavor: flavor.map(Into::into), ..MachineShape::default() },
+                user_data: None,
+                resume: None,
+            };
+            Vec::from_iter(fitting(&hosts, &request))
+        };
+        assert_eq!(order(None), [1, 3, 0, 2]);
+        assert_eq!(order(Some("big")), [2]);
+    }
 }

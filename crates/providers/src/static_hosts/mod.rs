@@ -8,6 +8,8 @@ mod config;
 mod create;
 mod survey;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use futures::future::join_all;
 use poolkeeper_exec::Ssh;
@@ -133,6 +135,20 @@ impl Provider for StaticProvider {
 
     fn listed_host(&self, id: &str) -> Option<Host> {
         self.locate(id).ok().map(|(index, _)| self.config.hosts[index].host())
+    }
+
+    async fn hosts_for(
+        &self,
+        context: &Context,
+        requests: &[CreateRequest],
+    ) -> BTreeMap<String, Host> {
+        create::foretell(self, context, requests).await
+    }
+
+    async fn spare_hosts(&self, context: &Context) -> Vec<Host> {
+        let all = self.config.hosts.iter().zip(self.survey().await);
+        let free = all.filter(|(host, seen)| seen.is_ok() && may_be_free(host, seen, context));
+        free.map(|(host, _)| host.host()).collect()
     }
 
     async fn create(&self, context: &Context, mut jobs: Vec<Job<CreateRequest, Instance>>) {

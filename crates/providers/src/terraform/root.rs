@@ -91,9 +91,38 @@ impl Root {
 
     /// The program, in the root and in the workspace.
     pub async fn program(&self) -> Result<Program, Failure> {
+        self.check_backend()?;
         let Some(workspace) = &self.config.workspace else { return Ok(self.bare_program()) };
         self.workspace_exists.get_or_try_init(|| self.check_workspace(workspace)).await?;
         Ok(self.bare_program().env("TF_WORKSPACE", workspace))
+    }
+
+    fn check_backend(&self) -> Result<(), Failure> {
+        let is_remote = self.init_record("terraform.tfstate")["backend"]["type"] == "remote";
+        if !is_remote || variable(&self.config, "TF_FORCE_LOCAL_BACKEND").is_some() {
+            return Ok(());
+        }
+        Err(Failure::refused(format!(
+            "the root module in {} uses the `remote` backend, whose remote runs cannot save a plan \
+             for poolkeeper to read; to have it only store the state, set TF_FORCE_LOCAL_BACKEND: \"1\" \
+             under the provider's `env`",
+            self.name()
+        )))
+    }
+
+    /// The site's `varFiles` and then `last`, for a command that takes them in this version of the
+    /// program. State encryption, ephemeral variables and a backend with variables need them again.
+    pub async fn var_file_options(
+        &self,
+        command: &str,
+        last: Option<&Path>,
+    ) -> Result<Vec<OsString>, Failure> {
+        let help = self.bare_program().args(command.split(' ')).arg("-help");
+        if self.config.var_files.is_empty() || !self.output_of(help).await?.contains("-var-file") {
+            return Ok(Vec::new());
+        }
+        let files = self.var_files().chain(last.map(Path::to_owned));
+        Ok(files.flat_map(|file| ["-var-file".into(), file.into()]).collect())
     }
 
     fn bare_program(&self) -> Program {
@@ -104,7 +133,9 @@ impl Root {
 
     /// Most backends would make a mistyped workspace on first use, and it would be empty.
     async fn check_workspace(&self, workspace: &str) -> Result<(), Failure> {
-        let listed = self.output_of(self.bare_program().args(["workspace", "list"])).await?;
+        let options = self.var_file_options("workspace list", None).await?;
+        let listed =
+            self.output_of(self.bare_program().args(["workspace", "list"]).args(options)).await?;
         let known: Vec<&str> = listed.split_whitespace().filter(|word| *word != "*").collect();
         if known.contains(&workspace) {
             return Ok(());

@@ -50,6 +50,8 @@ pub(super) struct Planning<'a> {
 pub(super) struct Saved {
     pub plan: Plan,
     file: PathBuf,
+    /// The file with our own variables.
+    variables: PathBuf,
     redactor: Redactor,
     _scratch: Scratch,
 }
@@ -108,7 +110,7 @@ impl Root {
         let mut program = self.program().await?.in_folder(&folder).arg("plan");
         program = program.args(self.options(planning.locks)).arg("-out").arg(&file);
         // The last file wins, so ours outweighs the one in the root.
-        for path in self.var_files().chain([variables]) {
+        for path in self.var_files().chain([variables.clone()]) {
             program = program.arg("-var-file").arg(path);
         }
         program = program.args(planning.refresh_only.then_some("-refresh-only"));
@@ -120,15 +122,17 @@ impl Root {
             let failure = self.explain("plan", &errors);
             return Err(Trouble { errors, ..failure.into() });
         }
-        let show = self.program().await?.in_folder(&folder).args(["show", "-json"]).arg(&file);
+        let show = self.program().await?.in_folder(&folder).args(["show", "-json"]);
+        let show = show.args(self.var_file_options("show", None).await?).arg(&file);
         let plan: Plan = self.json_of(show).await?;
         plan.check_declarations(&self.name())?;
-        Ok(Saved { plan, file, redactor, _scratch: scratch })
+        Ok(Saved { plan, file, variables, redactor, _scratch: scratch })
     }
 
     /// The state as it is stored.
     pub async fn state(&self) -> Result<State, Failure> {
-        self.json_of(self.program().await?.args(["show", "-json"])).await
+        let show = self.program().await?.args(["show", "-json"]);
+        self.json_of(show.args(self.var_file_options("show", None).await?)).await
     }
 
     /// Applies that very plan, with its events going to `log`, the journal's. The log that comes
@@ -139,7 +143,9 @@ impl Root {
         log: File,
         follow: &(dyn Fn(&Log) + Sync),
     ) -> Result<Log, Failure> {
-        let program = self.program().await?.arg("apply").args(self.options(true)).arg(&saved.file);
+        let program = self.program().await?.arg("apply").args(self.options(true));
+        let files = self.var_file_options("apply", Some(&saved.variables)).await?;
+        let program = program.args(files).arg(&saved.file);
         let (stderr, mut complaints) = unnamed_file()?;
         let mut child = self.start(program, log, stderr)?;
         let read = || self.journal().log(&saved.redactor);

@@ -77,7 +77,7 @@ impl VsphereProvider {
         recipe: &Recipe,
         reporter: &dyn Reporter,
     ) -> Result<Vm, Failure> {
-        let (placement, template) = (self.placement().await?, &recipe.template);
+        let (placement, template) = (&self.placement().await?, &recipe.template);
         if self.namesake(&request.name).await?.is_some() {
             return Err(Failure::refused(self.name_is_taken(&request.name)));
         }

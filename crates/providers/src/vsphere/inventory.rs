@@ -103,8 +103,8 @@ impl VsphereProvider {
         inventory.find("datacenter", &["Datacenter"], "", &self.config.datacenter)
     }
 
-    pub(super) async fn placement(&self) -> Result<&Placement, Obstacle> {
-        self.placement.get_or_try_init(|| self.read_placement()).await
+    pub(super) async fn placement(&self) -> Result<std::sync::Arc<Placement>, Obstacle> {
+        self.placement.get("", async { Ok(self.read_placement().await?.into()) }).await
     }
 
     async fn read_placement(&self) -> Result<Placement, Obstacle> {

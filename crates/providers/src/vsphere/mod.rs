@@ -19,6 +19,7 @@ mod vm;
 mod xml;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -34,6 +35,8 @@ use self::inventory::Placement;
 use self::soap::Vcenter;
 use self::task::Clones;
 use self::vm::Vm;
+use crate::memo::Memo;
+use crate::obstacle::Obstacle;
 
 /// Only long enough for a request on its way to become a task: a running clone is waited for.
 const LISTING_LAG: Interval = Interval::seconds(15);
@@ -45,7 +48,7 @@ pub struct VsphereProvider {
     base: PathBuf,
     vcenter: Vcenter,
     has_datacenter: OnceCell<()>,
-    placement: OnceCell<Placement>,
+    placement: Memo<Arc<Placement>, Obstacle>,
     clones: Clones,
     clone_turns: Semaphore,
 }
@@ -58,7 +61,7 @@ impl VsphereProvider {
             config,
             base: base.to_owned(),
             has_datacenter: OnceCell::new(),
-            placement: OnceCell::new(),
+            placement: Memo::default(),
             clones: Clones::default(),
             clone_turns: Semaphore::new(CLONES_AT_ONCE),
         }
@@ -104,6 +107,10 @@ impl Provider for VsphereProvider {
             reply.finish(result);
         });
         join_all(work).await;
+    }
+
+    async fn close(&self) {
+        self.vcenter.log_out().await;
     }
 
     async fn locate(&self, _: &Context, request: &AdoptRequest) -> Result<Adoption, Failure> {

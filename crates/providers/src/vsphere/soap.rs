@@ -125,6 +125,15 @@ impl Vcenter {
         Err(failure)
     }
 
+    /// vCenter allows only so many sessions, and keeps an idle one for half an hour.
+    pub async fn log_out(&self) {
+        let Some(session) = self.login.lock().await.session.take() else { return };
+        if let Ok(manager) = service(&session.content, "sessionManager") {
+            let body = envelope("Logout", &manager, &[]);
+            _ = self.post("Logout", &body, Some(&session), Sending::Once).await;
+        }
+    }
+
     fn user(&self) -> Result<String, Failure> {
         let user = self.user.clone().or_else(|| std::env::var("VSPHERE_USER").ok());
         user.filter(|user| !user.is_empty()).ok_or_else(|| {

@@ -72,6 +72,7 @@ impl Books {
             },
             disk_gib: DEFAULT_DISK_GIB,
             has_gpu_driver: true,
+            is_in_cloud: false,
         };
         let machine = Machine {
             id: id.to_owned(),
@@ -229,6 +230,7 @@ impl Cloud {
             resources,
             disk_gib: order.shape.boot_volume_gib.unwrap_or(DEFAULT_DISK_GIB),
             has_gpu_driver: true,
+            is_in_cloud: books.faults.cloud_controller.is_some(),
         };
         // Another joiner's user data means nothing to these machines.
         let user_data =

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::machine::Hardware;
-use super::{locked, node_object, random_hex};
+use super::{device_plugin, locked, node_object, random_hex};
 use crate::protocol::Registration;
 
 pub const RETRY: Duration = Duration::from_millis(500);
@@ -46,6 +47,7 @@ pub struct Kubelet {
     pub boot_id: String,
     /// Asks it to look at its Node, which may be gone or marked as unreachable.
     doubt: Notify,
+    awaits_device_plugin: AtomicBool,
 }
 
 /// The kubelet stops when this is dropped.
@@ -91,7 +93,13 @@ impl Kubelets {
 
     pub fn start(self: &Arc<Self>, node: Registration, hardware: Hardware) -> RunningKubelet {
         let boot_id = random_hex::<16>();
-        let kubelet = Arc::new(Kubelet { node, hardware, boot_id, doubt: Notify::new() });
+        let kubelet = Arc::new(Kubelet {
+            node,
+            hardware,
+            boot_id,
+            doubt: Notify::new(),
+            awaits_device_plugin: false.into(),
+        });
         let task = tokio::spawn(kubelet.clone().run(self.clone())).abort_handle();
         RunningKubelet { task, kubelet, all: self.clone() }
     }
@@ -215,13 +223,25 @@ impl Kubelet {
     }
 
     fn status(&self) -> Value {
-        node_object::status(&self.node, &self.hardware, &self.boot_id)
+        let mut hardware = self.hardware.clone();
+        hardware.has_gpu_driver &= !self.awaits_device_plugin.load(Ordering::Relaxed);
+        node_object::status(&self.node, &hardware, &self.boot_id)
+    }
+
+    pub async fn register_device_plugin(&self, all: &Kubelets) {
+        if self.awaits_device_plugin.swap(false, Ordering::Relaxed) {
+            self.persist("advertising its GPUs", || self.post_status(all)).await;
+        }
     }
 
     /// Returns the Node's UID. A Node that exists keeps its labels and taints, as with a real one.
     async fn register(&self, all: &Kubelets) -> kube::Result<String> {
         let _permit = all.requests.acquire().await;
-        let node = node_object::node(&self.node, self.status());
+        if self.hardware.resources.gpus > 0 {
+            let awaits = device_plugin::is_installed(&all.client).await?;
+            self.awaits_device_plugin.store(awaits, Ordering::Relaxed);
+        }
+        let node = node_object::node(&self.node, &self.hardware, self.status());
         let request = Request::new(Node::url_path(&(), None))
             .create(&PostParams::default(), node.to_string().into_bytes())
             .map_err(kube::Error::BuildRequest)?;

@@ -35,6 +35,8 @@ pub struct Hardware {
     pub disk_gib: u32,
     /// Without it the Node advertises no GPU.
     pub has_gpu_driver: bool,
+    /// Its kubelet leaves it to a cloud controller manager to initialise the Node.
+    pub is_in_cloud: bool,
 }
 
 pub enum Membership {
@@ -94,6 +96,10 @@ impl Machine {
         }
     }
 
+    pub fn node_provider_id(&self) -> String {
+        format!("sandbox://{}", self.id)
+    }
+
     pub fn server(&self) -> Server {
         Server {
             id: self.id.clone(),
@@ -101,6 +107,7 @@ impl Machine {
             mark: self.mark.clone(),
             address: self.hardware.address,
             boots_in: self.boot.remaining(),
+            node_provider_id: self.hardware.is_in_cloud.then(|| self.node_provider_id()),
         }
     }
 

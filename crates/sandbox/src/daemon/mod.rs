@@ -11,8 +11,10 @@ macro_rules! log {
 
 mod admission;
 mod cloud;
+mod cloud_controller;
 mod components;
 mod control_plane;
+mod device_plugin;
 mod joining;
 mod kubelet;
 mod machine;
@@ -122,6 +124,7 @@ async fn run(layout: &Layout, settings: &Settings, processes: &mut Processes) ->
     let mut tasks = tokio::task::JoinSet::new();
     tasks.spawn(kubelets.clone().watch_nodes());
     tasks.spawn(pods::watch(kubelets.clone(), arrivals));
+    tasks.spawn(cloud_controller::run(cloud.clone(), kubelets.client.clone()));
     tasks.spawn(server::accept(listener, cloud));
     tokio::select! {
         error = supervise(processes, settings, &kubelets) => error,

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
 use poolkeeper_model::keys;
 use serde_json::{Value, json};
 
+use super::cloud_controller::UNINITIALIZED;
 use super::machine::Hardware;
 use crate::protocol::Registration;
 
@@ -20,7 +21,7 @@ pub fn is_ready(node: &Node) -> bool {
     conditions.into_iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-pub fn node(registration: &Registration, status: Value) -> Value {
+pub fn node(registration: &Registration, hardware: &Hardware, status: Value) -> Value {
     let mut labels = registration.labels.clone();
     labels.insert("kubernetes.io/hostname".into(), registration.name.clone());
     for domain in ["kubernetes.io", "beta.kubernetes.io"] {
@@ -29,6 +30,8 @@ pub fn node(registration: &Registration, status: Value) -> Value {
     }
     let taints = registration.taints.iter();
     let taints = taints.map(|t| json!({"key": t.key, "value": t.value, "effect": t.effect}));
+    let waits = json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"});
+    let taints: Vec<Value> = taints.chain(hardware.is_in_cloud.then_some(waits)).collect();
     json!({
         "apiVersion": "v1",
         "kind": "Node",
@@ -37,7 +40,7 @@ pub fn node(registration: &Registration, status: Value) -> Value {
             "labels": labels,
             "annotations": {"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
         },
-        "spec": {"taints": taints.collect::<Vec<_>>()},
+        "spec": {"taints": taints, "providerID": registration.provider_id},
         "status": status,
     })
 }
@@ -78,6 +81,7 @@ pub fn status(registration: &Registration, hardware: &Hardware, boot_id: &str) -
             {"type": "InternalIP", "address": hardware.address},
             {"type": "Hostname", "address": registration.name},
         ],
+        "images": [{"names": ["registry.k8s.io/pause:3.10"]}],
         "nodeInfo": {
             "machineID": hardware.machine_id,
             "systemUUID": hardware.machine_id,

@@ -15,6 +15,7 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 
+use super::device_plugin;
 use super::kubelet::{Kubelet, Kubelets, RETRY};
 use super::pod_status::{self, Life, Next};
 
@@ -137,6 +138,13 @@ impl Worker {
     /// Does what is due, and tells when to look again if the pod does not change.
     async fn tend(&mut self, pod: &Pod) -> kube::Result<Option<Duration>> {
         let Some(kubelet) = self.kubelets.on(node_of(pod)) else { return Ok(None) };
+        let mut conditions =
+            pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        if conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+            && pod.spec.as_ref().is_some_and(device_plugin::is_plugin)
+        {
+            kubelet.register_device_plugin(&self.kubelets).await;
+        }
         let Next { status, remove, again_in } = pod_status::next(pod, &self.life(pod, &kubelet));
         if status.is_none() && !remove {
             return Ok(again_in);

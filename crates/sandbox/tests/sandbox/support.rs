@@ -173,6 +173,7 @@ pub fn order(name: &str, flavor: &str) -> CreateRequest {
 
 pub fn node(name: &str) -> NodeSpec {
     NodeSpec {
+        provider_id: None,
         shape: Default::default(),
         name: name.into(),
         pool: "web".into(),

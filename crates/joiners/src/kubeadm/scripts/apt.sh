@@ -14,7 +14,7 @@ rm -f $list /etc/apt/keyrings/poolkeeper-*
 # An earlier attempt may have been cut off in the middle of dpkg.
 [ -z "$CHANGED" ] || quietly dpkg --configure -a --force-confold || true
 if ! have curl || [ ! -s /etc/ssl/certs/ca-certificates.crt ]; then
-    { apt_get update && apt_get install curl ca-certificates; } ||
+    { apt_update && apt_get install curl ca-certificates; } ||
         fail "apt cannot install curl; check the host's own package sources"
 fi
 
@@ -35,7 +35,7 @@ printf '%s\n' "$REPOSITORIES" | while read -r id address key; do
     printf 'deb [signed-by=%s] %s /\n' "$keyring" "$address" >>$list
 done
 
-apt_get update || fail "apt-get update failed; check install.packages.apt and the host's own sources"
+apt_update || fail "apt-get update failed; check install.packages.apt and the host's own sources"
 # shellcheck disable=SC2086 # PACKAGES is a list of checked names.
 apt_get install --no-install-recommends --allow-downgrades --allow-change-held-packages \
     "kubelet=$KUBELET_VERSION-*" "kubeadm=$KUBEADM_VERSION-*" $PACKAGES ||

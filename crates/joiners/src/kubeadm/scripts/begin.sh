@@ -6,6 +6,7 @@ finish_if_joined() {
     rm -f "$JOIN_FILE" /etc/kubernetes/bootstrap-kubelet.conf
     [ -z "$OWN_RUNTIME" ] || quietly systemctl start containerd
     quietly systemctl start kubelet
+    start_later_pods
     tell state joined
     exit 0
 }

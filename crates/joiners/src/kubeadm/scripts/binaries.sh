@@ -66,7 +66,7 @@ unpack() {
 
 rm -rf "$DOWNLOADS"
 mkdir -p "$DOWNLOADS"
-trap 'rm -rf "$DOWNLOADS"' EXIT
+trap 'rm -rf "$DOWNLOADS" "$DOWNLOADS.copied"' EXIT
 jobs=''
 for part in "kubelet $KUBELET_URL" "kubeadm $KUBEADM_URL" "containerd.tgz $CONTAINERD_URL" \
     "runc $RUNC_URL" "cni.tgz $CNI_URL" "crictl.tgz $CRICTL_URL"; do

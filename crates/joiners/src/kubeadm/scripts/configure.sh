@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Sets up the kernel, containerd and the kubelet's unit, and leaves alone what is right already.
-: "${OWN_RUNTIME?}" "${CONTAINERD_CONFIG?}" "${INSTALLED?}"
+: "${OWN_RUNTIME?}" "${CONTAINERD_CONFIG?}" "${CONTAINERD_HOSTS?}" "${SANDBOX_IMAGE?}" "${INSTALLED?}"
 
 check_programs() {
     found=$(kubelet_version)
@@ -36,7 +36,10 @@ configure_kernel() {
 # Puts runc on systemd's cgroup driver, and CNI plugins where network add-ons put them. Debian's
 # package looks in /usr/lib/cni.
 for_kubernetes() {
-    awk '
+    awk -v "image=$SANDBOX_IMAGE" -v "has_hosts=${CONTAINERD_HOSTS:+yes}" '
+        image && /^ *sandbox(_image)? *=/ { sub(/=.*/, "= \"" image "\"") }
+        /^ *\[/ { in_registry = /\.registry\]/ }
+        has_hosts && in_registry && /^ *config_path *= *(""|\047\047)/ { sub(/=.*/, "= \"/etc/containerd/certs.d\"") }
         /^ *bin_dirs? *=/ && !/\/opt\/cni\/bin/ { sub("/usr/lib/cni", "/opt/cni/bin") }
         /^ *\[/ { in_runc = /runtimes\.runc\.options\]/ }
         in_runc && /SystemdCgroup/ { next }
@@ -134,6 +137,9 @@ if [ -n "$CONTAINERD_CONFIG" ]; then
 elif [ -n "$OWN_RUNTIME" ]; then
     adapt_containerd
 fi
+printf '%s\n' "$CONTAINERD_HOSTS" | while read -r text path; do
+    [ -z "$path" ] || put "/etc/containerd/certs.d/$path" "$(printf '%s' "$text" | base64 -d)" 600 || true
+done
 configure_units
 # A kubelet that a package started would hold the port that kubeadm checks.
 stop_kubelet

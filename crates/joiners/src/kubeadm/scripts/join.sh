@@ -17,3 +17,4 @@ if ! said=$(timeout 420 kubeadm join --config "$JOIN_FILE" 2>&1); then
     journalctl -u kubelet --since -7min -o cat --no-pager 2>/dev/null | grep '"command failed"' | tail -n 1
     fail "for more, see on the host: journalctl -u kubelet -u containerd"
 fi
+start_later_pods

@@ -31,6 +31,6 @@ systemctl disable --no-reload kubelet >/dev/null 2>&1 || true
 [ -z "$QUORUM" ] || forget_control_plane
 reset_node
 forget_pod_network
-rm -rf "$SYSCTL_FILE" "$MODULES_FILE" "$DOWNLOADS" "$RECORD"
+rm -rf "$SYSCTL_FILE" "$MODULES_FILE" "$DOWNLOADS" "$DOWNLOADS.copied" "$RECORD"
 [ ! -d "${RECORD%/*}" ] || sync "${RECORD%/*}"
 tell outcome reset

@@ -12,6 +12,8 @@ tell system "$(sed -n 's/^PRETTY_NAME=//p' /etc/os-release 2>/dev/null | tr -d '
 [ ! -e /sys/fs/cgroup/cgroup.controllers ] || tell has cgroup2
 tell memory "$(sed -n 's/^MemTotal: *\([0-9]*\).*/\1/p' /proc/meminfo 2>/dev/null)"
 tell swap "$(sed -n 's/^SwapTotal: *\([0-9]*\).*/\1/p' /proc/meminfo 2>/dev/null)"
+tell_disks /var/lib/kubelet /var/lib/containerd
+if [ ! -d /var/lib/kubelet ] || [ ! -d /var/lib/containerd ]; then tell_disks /var/lib; fi
 
 for tool in apt-get conntrack crictl curl dnf flock gzip ip iptables sha256sum tar timeout wget yum; do
     ! have $tool || tell has $tool

@@ -187,6 +187,7 @@ mod tests {
 
     fn dress(vars: Value) -> Result<Vec<String>, Obstacle> {
         let node = NodeSpec {
+            provider_id: None,
             name: "web-01".into(),
             pool: "web".into(),
             role: Role::Worker,

@@ -109,6 +109,13 @@ pub(super) fn check(vars: &Vars) -> Result<(), Obstacle> {
             return Err(format!("{name} is not {}", allowed.join(" or ")));
         }
     }
+    let is = |name: &str, value: &str| literal(vars, &[name]).is_some_and(|own| own == value);
+    if is("kube_network_plugin", "flannel") && !is("etcd_deployment_type", "kubeadm") {
+        return Err(
+            "with flannel and etcd as a service, each worker has etcd certificates of its own"
+                .into(),
+        );
+    }
     match vars.iter().find(|(name, value)| is_shared(name) && reads_the_host(value)) {
         Some((name, _)) => Err(format!("{name} is a template that may differ from host to host")),
         None => Ok(()),
@@ -157,6 +164,14 @@ mod tests {
             "ansible_host": "{{ inventory_hostname }}.example.com",
         });
         assert_eq!(verdict(usual), Ok(()));
+    }
+
+    #[test]
+    fn flannel_needs_the_playbook_where_etcd_is_a_service() {
+        let with =
+            |etcd| verdict(json!({"kube_network_plugin": "flannel", "etcd_deployment_type": etcd}));
+        assert!(with("host").unwrap_err().contains("etcd certificates"));
+        assert_eq!(with("kubeadm"), Ok(()));
     }
 
     #[test]

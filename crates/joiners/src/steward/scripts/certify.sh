@@ -6,7 +6,6 @@ have openssl || fail "it has no openssl"
 umask 077
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-seal=/run/poolkeeper-seal.key
 
 # replace FILE NEW: keeps the owner and mode, since etcd as a service is not root, and a copy of the old.
 replace() {
@@ -53,7 +52,7 @@ trust)
     # A host that has a key for this CA needs the right one. That comes first, since a right
     # certificate beside a wrong key would never be noticed.
     if [ -e "$KEY" ] && [ "$(openssl pkey -in "$KEY" -pubout 2>&1)" != "$(openssl x509 -in "$work/given" -noout -pubkey)" ]; then
-        quietly openssl req -x509 -newkey rsa:2048 -nodes -keyout $seal -subj /CN=seal -days 1 -out "$work/out"
+        quietly openssl req -x509 -newkey rsa:2048 -nodes -keyout "$SEAL_KEY" -subj /CN=seal -days 1 -out "$work/out"
     else
         replace "$CERTIFICATE" "$work/given"
     fi
@@ -64,9 +63,9 @@ seal)
     ;;
 unseal)
     given "${INPUT?}"
-    quietly openssl cms -decrypt -binary -inform DER -in "$work/given" -inkey $seal -out "$work/key"
+    quietly openssl cms -decrypt -binary -inform DER -in "$work/given" -inkey "$SEAL_KEY" -out "$work/key"
     replace "$KEY" "$work/key"
-    rm $seal
+    rm "$SEAL_KEY"
     ;;
 esac
 [ ! -e "$work/out" ] || tell out "$(base64 -w 0 "$work/out")"

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Tells how the host stands, and changes nothing. Of any file, only CERTIFICATE blocks are read out.
+# Tells how the host stands, and changes nothing. No key or token is read out.
 
 tell clock "$(date +%s)"
 tell machine-id "$(cat /etc/machine-id 2>/dev/null)"
@@ -23,6 +23,11 @@ cat $settings /var/lib/kubelet/kubeadm-flags.env /var/lib/kubelet/instance-confi
     sed -n -e 's/^[^#]*--node-ip=\([0-9a-fA-F.:]*\).*/::node-ip \1/p' \
         -e '/^[^#]*\(containerRuntimeEndpoint\|container-runtime-endpoint\).*crio/s/.*/::runtime crio/p' \
         -e '/^[^#]*\(containerRuntimeEndpoint\|container-runtime-endpoint\).*cri-dockerd/s/.*/::runtime cri-dockerd/p'
+if [ ! -e /etc/kubernetes/kubelet.env ]; then
+    tell kubelet-configuration "$(base64 -w 0 $settings 2>/dev/null)"
+    grep -soE -e '--[a-z-]+' /var/lib/kubelet/kubeadm-flags.env | sed 's/^--/::kubelet-flag /'
+fi
+tell_disks /var/lib/kubelet /var/lib/containerd /var/lib/containers /var/lib/etcd
 [ ! -e "$MANIFESTS/nginx-proxy.yml" ] || sed -n 's/^ *server \([^ ;]*\);.*/::proxied \1/p' /etc/nginx/nginx.conf || true
 [ ! -e "$MANIFESTS/haproxy.yml" ] || sed -n 's/^ *server [^ ]* \([^ ]*\).*/::proxied \1/p' /etc/haproxy/haproxy.cfg || true
 
@@ -89,6 +94,21 @@ fi
 if [ -e "$MANIFESTS/kube-apiserver.yaml" ]; then
     api() { flag kube-apiserver "$1"; }
     tell api-server "$(api advertise-address) $(api secure-port) $(api etcd-servers)"
+    tell other-etcd "$(api etcd-servers-overrides)"
+    for program in kube-apiserver kube-controller-manager kube-scheduler; do
+        sed -n "s/^ *- --\([a-z0-9-]*\)=\{0,1\}/::setting $program --\1=/p" "$MANIFESTS/$program.yaml" 2>/dev/null || true
+    done
+    # By the file that the API server itself sees, wherever that is mounted from.
+    process=$(own_processes kube-apiserver | head -n 1)
+    sed -nE 's/^ *- --([a-z-]*(config|config-file|policy-file|oidc-ca-file|token-auth-file))=(\/.*)/\1 \3/p' "$MANIFESTS/kube-apiserver.yaml" |
+        while read -r name path; do
+            [ -z "$process" ] || tell setting "the file of --$name=$(sha256sum <"/proc/$process/root$path" 2>&1 | cut -c 1-16)"
+        done
+    for file in "$MANIFESTS"/*; do
+        case ${file##*/} in etcd.yaml* | kube-apiserver.yaml* | kube-controller-manager.yaml* | kube-scheduler.yaml*) ;;
+        *) tell setting "the static pod ${file##*/}=" ;;
+        esac
+    done
     tell service-ranges "$(api service-cluster-ip-range)"
     sed -n 's/^clusterDomain: *"\{0,1\}\([^"]*\).*/::cluster-domain \1/p' $settings 2>/dev/null || true
     sed -n 's/^ *server: */::admin-server /p' /etc/kubernetes/admin.conf 2>/dev/null || true

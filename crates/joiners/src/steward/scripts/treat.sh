@@ -18,6 +18,17 @@ restart_kubelet() {
     quietly systemctl restart kubelet || fail "the kubelet does not start; see: journalctl -u kubelet"
 }
 
+# Without its sandbox's process, a pod gets a new sandbox and so a new address. Its volumes stay.
+drop_pod_subnet() {
+    [ -e /sys/class/net/cni0 ] || [ -e /sys/class/net/kube-bridge ] || return 0
+    forget_pod_network
+    for process in /proc/[0-9]*; do
+        if [ "$(cat "$process/comm" 2>/dev/null)" = pause ] && [ "$(readlink "$process/ns/net")" != "$(readlink /proc/1/ns/net)" ]; then
+            kill "${process#/proc/}" || true
+        fi
+    done
+}
+
 # A new kubelet starts at once the containers that the old one was backing off from.
 restart_control_plane() {
     [ ! -e "$ETCD_ENV" ] || quietly systemctl restart --no-block etcd

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::{Args, value_parser};
-use poolkeeper_lab::{KUBERNETES_VERSION, Lab, Options, PAUSE_IMAGE};
+use poolkeeper_lab::{BUSYBOX_IMAGE, KUBERNETES_VERSION, Lab, Options, PAUSE_IMAGE};
 use serde_json::json;
 
 use crate::report::{Report, timed};
@@ -45,17 +45,20 @@ impl Join {
             // poolkeeper warms up first, and so installs the software for both.
             &[
                 (&create, &|round| self.with_poolkeeper(&lab, round)),
-                ("`kubeadm join`, then a pod", &|round| {
+                ("`kubeadm join`, Ready, then a pod", &|round| {
                     self.by_hand(&lab, join.trim(), round, false)
                 }),
-                ("the same, with Ready before the pod and its removal after", &|round| {
+                ("the same, with the checks of the proof", &|round| {
                     self.by_hand(&lab, join.trim(), round, true)
                 }),
             ],
         )?;
-        let [bare, whole] = [1, 2].map(|row| report.median_of(0) / report.median_of(row));
-        report.conclusion =
-            Some(format!("poolkeeper takes {bare:.2} and {whole:.2} times as long."));
+        let [own, bare, checked] = [0, 1, 2].map(|row| report.median_of(row));
+        report.conclusion = Some(format!(
+            "poolkeeper takes {:.2} s more than the first baseline, and {:.2} times as long as the second.",
+            own - bare,
+            own / checked
+        ));
         Ok(report)
     }
 
@@ -78,34 +81,54 @@ impl Join {
         })
     }
 
-    /// `as_a_proof` keeps the order of poolkeeper's proof: Ready first, and no pod left behind.
-    fn by_hand(&self, lab: &Lab, join: &str, round: u32, as_a_proof: bool) -> Result<Duration> {
-        let kubectl = |line: String| run(lab.kubectl().args(line.split(' '))).map(drop);
+    fn by_hand(&self, lab: &Lab, join: &str, round: u32, checks: bool) -> Result<Duration> {
         let time = timed(|| {
             self.on_each(round, |host, name| {
                 lab.shell(host, &format!("{join} --node-name {name}"))?;
-                if as_a_proof {
-                    // Of several `--for`, kubectl heeds only the last.
-                    kubectl(format!("wait node/{name} --for=create --timeout=5m"))?;
-                    kubectl(format!("wait node/{name} --for=condition=Ready --timeout=5m"))?;
-                }
+                // Of several `--for`, kubectl heeds only the last.
+                kubectl(lab, &format!("wait node/{name} --for=create --timeout=5m"))?;
+                kubectl(lab, &format!("wait node/{name} --for=condition=Ready --timeout=5m"))?;
                 // Bound to the node like poolkeeper's probe, so neither waits for the scheduler.
                 let placed =
                     json!({"spec": {"nodeName": name, "terminationGracePeriodSeconds": 0}});
-                kubectl(format!("run {name} --image={PAUSE_IMAGE} --overrides={placed}"))?;
-                kubectl(format!("wait pod/{name} --for=condition=Ready --timeout=5m"))?;
-                if as_a_proof {
-                    kubectl(format!("delete pod {name} --wait=false"))?;
+                let program = match checks {
+                    true => format!("{BUSYBOX_IMAGE} -- httpd -f -p 8080 -h /etc"),
+                    false => PAUSE_IMAGE.into(),
+                };
+                kubectl(lab, &format!("run {name} --overrides={placed} --image={program}"))?;
+                kubectl(lab, &format!("wait pod/{name} --for=condition=Ready --timeout=5m"))?;
+                if checks {
+                    check(lab, name)?;
                 }
-                Ok(())
+                kubectl(lab, &format!("delete pod {name} --wait=false"))
             })
         })?;
         self.on_each(round, |host, name| {
-            kubectl(format!("delete pod {name} --ignore-not-found"))?;
+            kubectl(lab, &format!("delete pod {name} --ignore-not-found"))?;
             // poolkeeper's own reset removes the pod network too.
-            lab.shell(host, "kubeadm reset --force && ip link delete cni0 && rm -rf /var/lib/cni")?;
-            kubectl(format!("delete node {name}"))
+            lab.shell(
+                host,
+                "kubeadm reset --force && ip link delete cni0 && ip link delete flannel.1",
+            )?;
+            lab.shell(host, "rm -rf /var/lib/cni /run/flannel /etc/cni/net.d/*")?;
+            kubectl(lab, &format!("delete node {name}"))
         })?;
         Ok(time)
     }
+}
+
+fn kubectl(lab: &Lab, line: &str) -> Result<()> {
+    run(lab.kubectl().args(line.split(' '))).map(drop)
+}
+
+/// What the proof asks of a node, on which a pod of the same name runs.
+fn check(lab: &Lab, name: &str) -> Result<()> {
+    let own = format!("--all-namespaces --field-selector=spec.nodeName={name}");
+    kubectl(lab, &format!("wait pods {own} --for=condition=Ready --timeout=5m"))?;
+    kubectl(lab, &format!("get csinode {name}"))?;
+    kubectl(lab, &format!("get --raw /api/v1/nodes/{name}/proxy/stats/summary"))?;
+    // The answer comes through a Service, from a pod on another node.
+    let lookup = "until nslookup -type=a kubernetes.default.svc.cluster.local; do sleep 0.1; done";
+    run(lab.kubectl().args(["exec", name, "--", "timeout", "60", "sh", "-c", lookup]))?;
+    kubectl(lab, &format!("get --raw /api/v1/namespaces/default/pods/{name}:8080/proxy/hostname"))
 }

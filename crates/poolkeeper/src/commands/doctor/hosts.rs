@@ -81,6 +81,10 @@ pub fn judge(
         });
         checkup.add(format!("etcd{}", state.unwrap_or_default()), health::etcd(examination, hosts));
     }
+    if examination.reports().filter(|(_, report)| report.api_server.is_some()).count() > 1 {
+        checkup
+            .add("the control-plane hosts against each other", health::unlike_peers(examination));
+    }
     checkup.recovery = health::recovery(examination, hosts);
     checkup.certificates = expiries(examination);
     if let Some(first) = checkup.certificates.first() {
@@ -140,7 +144,8 @@ fn of_host(
         ),
         _ => format!("run: poolkeeper node rejoin {name}"),
     };
-    causes.iter_mut().for_each(|cause| cause.message += &format!("; {remedy}"));
+    let repairable = causes.iter_mut().filter(|cause| cause.kind != FindingKind::DiskFull);
+    repairable.for_each(|cause| cause.message += &format!("; {remedy}"));
     causes
 }
 

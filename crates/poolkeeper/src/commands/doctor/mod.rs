@@ -4,6 +4,7 @@ pub mod agreement;
 mod cluster;
 mod hosts;
 pub mod inventory;
+mod readiness;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -36,6 +37,9 @@ pub struct Doctor {
     /// A control-plane host to look at, where the API server is down and none is known; may be repeated
     #[arg(long, value_name = "ADDRESS", value_parser = super::node::rejoin::parse_address)]
     host: Vec<String>,
+    /// Also try the network from every Ready node, with a probe pod that is removed afterwards
+    #[arg(long)]
+    network: bool,
 }
 
 /// What was looked at, and what was found there.
@@ -70,6 +74,8 @@ fn is_fault(finding: &Finding) -> bool {
             | JobInterrupted
             | VolumeCopies
             | LoadBalancer
+            | HandSetting
+            | DaemonSetKeptOut
             | Unknown
     );
     finding.is_blocker() || !is_advice
@@ -100,6 +106,11 @@ impl Doctor {
         if let Some(session) = &mut session {
             cluster::pools_and_providers(session, &mut checkup).await?;
             cluster::joiners(session, &mut checkup).await;
+            readiness::spare_hosts(session, &mut checkup).await?;
+            readiness::site_file(session, &mut checkup).await;
+            if self.network {
+                readiness::network(session, &mut checkup).await;
+            }
             cluster::gates(session, &mut checkup).await;
             cluster::join_tokens(session, &mut checkup).await;
         }

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use poolkeeper_ansible::kubespray::group_of_pool;
 use poolkeeper_model::Snapshot;
 use poolkeeper_planner::group_nodes_with;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use super::kubespray::{self, Paths};
-use super::{Draft, PROVIDERS, SSH_EXAMPLE, groups};
+use super::site::{PROVIDERS, Sections, ssh_section};
+use super::{Draft, groups};
 use crate::commands::doctor::agreement::Pairing;
 use crate::commands::doctor::inventory::{Patient, flaws};
 use crate::error::{Error, Result};
@@ -20,6 +21,7 @@ pub(super) fn draft(
     paths: &Paths,
     snapshot: &Snapshot,
     kept_site: Option<&SiteFile>,
+    given_ssh: &Map<String, Value>,
 ) -> Result<Draft> {
     let survey = patient.survey()?;
     let pairing = Pairing::new(&survey, snapshot);
@@ -49,11 +51,9 @@ pub(super) fn draft(
     let mut site_sections = String::new();
     match (kept_site.map(|site| site.path.display()), &patient.joiner) {
         (None, _) => {
-            let ssh = paths.ssh(&survey, notes);
-            site_sections = match ssh.is_empty() {
-                true => SSH_EXAMPLE.into(),
-                false => format!("\n{}", to_yaml(&json!({"ssh": ssh}))?),
-            };
+            let mut ssh = paths.ssh(&survey, notes);
+            ssh.extend(given_ssh.clone());
+            site_sections = ssh_section(&ssh)?;
             let joiners = to_yaml(&json!({"joiners": paths.joiner(&choice.groups, notes)}))?;
             site_sections += &format!("{PROVIDERS}\n{joiners}");
         }
@@ -73,7 +73,11 @@ pub(super) fn draft(
     }
     grouping.notes.append(notes);
     let findings = [pairing.disagreements(), flaws(&survey)].concat();
-    Ok(Draft { grouping, findings, site_sections })
+    Ok(Draft {
+        grouping,
+        findings,
+        site_sections: Sections { text: site_sections, files: Vec::new() },
+    })
 }
 
 fn indented(text: &str, by: usize) -> String {

@@ -1,6 +1,7 @@
 mod groups;
 mod inventory;
 mod kubespray;
+mod site;
 
 use std::path::{Path, PathBuf};
 
@@ -8,44 +9,25 @@ use clap::Args;
 use poolkeeper_cluster::{Access, Cluster};
 use poolkeeper_model::{Finding, NodePool, names};
 use poolkeeper_planner::{Grouping, group_nodes};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 
 use self::kubespray::Paths;
+use self::site::Sections;
 use super::Global;
 use super::doctor::{self, inventory::Patient};
 use crate::error::{Error, Exit, Result};
 use crate::files::pools::{self, PoolsFile};
-use crate::files::site::{self, SiteFile};
-use crate::files::write_atomically;
+use crate::files::site::{FILE_NAME, SiteFile, find};
+use crate::files::{write_atomically, write_private};
 use crate::output::table::table;
 use crate::output::{self, Stream, or_blank, shell_word};
 use crate::session;
 
-const SSH_EXAMPLE: &str = "
-# How to log in to hosts. What is left out comes from ~/.ssh/config.
-# ssh: {user: ubuntu, identityFile: ~/.ssh/id_ed25519, jumpHost: bastion.example.com}
-";
-
-const PROVIDERS: &str = "
-providers:
-  hosts:
-    static:
-      # The spare hosts that pools may grow onto, such as {name: rack1-07, address: 192.0.2.17}.
-      hosts: []
-";
-
-const KUBEADM_JOINER: &str = "
-joiners:
-  kubeadm:
-    # Hosts must have containerd, kubelet and kubeadm. To install them where they are missing, write:
-    # kubeadm: {install: {packages: {}}}
-    kubeadm: {}
-";
-
 /// Describe an existing kubeadm or Kubespray cluster in poolkeeper.yaml and pools.yaml
 ///
 /// Groups the Nodes into pools: control-plane, default-worker, and any that their labels or the
-/// inventory's groups show. Nothing in the cluster changes until `poolkeeper apply -f pools.yaml`. A site
+/// inventory's groups show. The site file gets the cluster's image mirror, cloud provider and load
+/// balancer, and from one node, over SSH, how it was installed. Nothing in the cluster changes until `poolkeeper apply -f pools.yaml`. A site
 /// file that exists is kept.
 #[derive(Args)]
 pub struct Import {
@@ -61,6 +43,12 @@ pub struct Import {
     /// The context for a new site file [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
+    /// The user that logs in to hosts, for a new site file [default: the inventory's, or ssh's]
+    #[arg(long, value_name = "USER")]
+    ssh_user: Option<String>,
+    /// That user's private key, for a new site file [default: the inventory's, or ssh's]
+    #[arg(long, value_name = "FILE")]
+    ssh_key: Option<PathBuf>,
     /// Replace a pools.yaml that says something else
     #[arg(long)]
     force: bool,
@@ -77,7 +65,7 @@ struct Draft {
     grouping: Grouping,
     findings: Vec<Finding>,
     /// The ssh, providers and joiners of a new site file.
-    site_sections: String,
+    site_sections: Sections,
 }
 
 impl Import {
@@ -85,8 +73,8 @@ impl Import {
         let names_cluster = self.kubeconfig.is_some() || self.context.is_some();
         // A site further up is some other cluster's, if a cluster is named.
         let found =
-            site::find(global.site.as_deref()).filter(|_| global.site.is_some() || !names_cluster);
-        let site_path = found.unwrap_or(site::FILE_NAME.into());
+            find(global.site.as_deref()).filter(|_| global.site.is_some() || !names_cluster);
+        let site_path = found.unwrap_or(FILE_NAME.into());
         let site = site_path.exists().then(|| SiteFile::load(Some(&site_path))).transpose()?;
         let load = |path: &Path| -> Result<_> {
             let patient = Patient::load(path, site.as_ref())?;
@@ -106,18 +94,28 @@ impl Import {
         }
 
         let snapshot = cluster.snapshot().await?;
-        let Draft { mut grouping, findings, site_sections } = match &kubespray {
-            Some((patient, paths)) => inventory::draft(patient, paths, &snapshot, site.as_ref())?,
+        let ssh = self.ssh()?;
+        let Draft { mut grouping, findings, mut site_sections } = match &kubespray {
+            Some((patient, paths)) => {
+                inventory::draft(patient, paths, &snapshot, site.as_ref(), &ssh)?
+            }
             None => Draft {
                 grouping: group_nodes(&snapshot),
                 findings: Vec::new(),
-                site_sections: [SSH_EXAMPLE, PROVIDERS, KUBEADM_JOINER].concat(),
+                site_sections: Sections::default(),
             },
         };
         let site_text = match site {
             Some(_) => None,
             None => {
-                let text = self.site_head(&cluster)? + &site_sections;
+                let (found, notes) = (cluster.installation(&snapshot).await?, &mut grouping.notes);
+                if kubespray.is_none() {
+                    let base = site_path.parent().unwrap_or(Path::new(""));
+                    site_sections =
+                        site::for_kubeadm(&ssh, (&found, &snapshot), base, notes).await?;
+                }
+                let text =
+                    self.site_head(&cluster)? + &site::common(&found, notes)? + &site_sections.text;
                 SiteFile::of_text(&text, &site_path)?;
                 Some(text)
             }
@@ -133,6 +131,17 @@ impl Import {
         let keep_pools = self.says_the_same(&pools_path, &grouping.pools)?;
 
         let mut written = Vec::new();
+        // They may hold a registry's password.
+        for (name, text) in site_sections.files.iter().filter(|_| !self.dry_run) {
+            let path = site_path.with_file_name(name);
+            if path.exists() {
+                output::tell(format!("Kept {}", path.display()));
+            } else {
+                write_private(&path, text)?;
+                output::tell(format!("Wrote {}", path.display()));
+                written.push(path);
+            }
+        }
         let files = [
             (&site_path, site_text, false),
             (&pools_path, Some(pools_text).filter(|_| !keep_pools), self.force),
@@ -142,7 +151,7 @@ impl Import {
                 Some(text) => {
                     write_atomically(path, &text, replace)?;
                     output::tell(format!("Wrote {}", path.display()));
-                    written.push(path);
+                    written.push(path.clone());
                 }
                 None => output::tell(format!("Kept {}", path.display())),
             }
@@ -174,6 +183,28 @@ impl Import {
             ));
         }
         Ok(Exit::Done)
+    }
+
+    /// The site file's `ssh`, as far as the flags give it.
+    fn ssh(&self) -> Result<Map<String, Value>> {
+        if let Some(key) = self.ssh_key.as_ref().filter(|key| !key.is_file()) {
+            return Err(Error::usage(format!(
+                "there is no file {}; check --ssh-key",
+                key.display()
+            )));
+        }
+        let problem =
+            self.ssh_user.as_deref().and_then(|user| poolkeeper_exec::check_user(user).err());
+        Error::check_input(problem.map(|problem| format!("--ssh-user: {problem}")))?;
+        let key = self.ssh_key.as_ref().and_then(|key| std::path::absolute(key).ok());
+        let given = [
+            ("user", self.ssh_user.clone()),
+            ("identityFile", key.map(|it| it.to_string_lossy().into())),
+        ];
+        Ok(given
+            .into_iter()
+            .filter_map(|(field, value)| Some((field.into(), value?.into())))
+            .collect())
     }
 
     async fn connect(&self) -> Result<Cluster> {

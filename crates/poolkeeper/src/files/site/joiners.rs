@@ -1,6 +1,6 @@
 //! The kinds of joiner that a site file can have.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -29,9 +29,10 @@ pub(super) struct Entry {
     sandbox: Option<poolkeeper_sandbox::Config>,
 }
 
-/// What commands that work on an inventory need of the joiners.
+/// What `doctor` and the commands that work on an inventory need of the joiners.
 #[derive(Clone, Default)]
-pub(super) struct Playbooks {
+pub(super) struct Details {
+    pub kubeadm: BTreeMap<String, kubeadm::Config>,
     pub inventories: BTreeSet<PathBuf>,
     pub kubespray: Vec<kubespray::Config>,
     pub ansible: Vec<Arc<AnsibleJoiner>>,
@@ -43,7 +44,7 @@ impl Entry {
         name: &str,
         ssh: &Ssh,
         base: &Path,
-        playbooks: &mut Playbooks,
+        details: &mut Details,
     ) -> Result<Arc<dyn Joiner>, Vec<Problem>> {
         let check = |kind, problems: Vec<Problem>| match problems.is_empty() {
             true => Ok(()),
@@ -52,21 +53,22 @@ impl Entry {
         Ok(match (&self.kubeadm, &self.kubespray, &self.ansible, &self.sandbox) {
             (Some(config), None, None, None) => {
                 check("kubeadm", config.problems())?;
+                details.kubeadm.insert(name.into(), config.clone());
                 Arc::new(KubeadmJoiner::new(config.clone(), ssh.clone(), base))
             }
             (None, Some(config), None, None) => {
                 check("kubespray", config.problems())?;
                 let mut resolved = config.clone();
                 resolved.settings.inventory = resolve_path(base, &config.settings.inventory);
-                playbooks.inventories.insert(resolved.settings.inventory.clone());
-                playbooks.kubespray.push(resolved);
+                details.inventories.insert(resolved.settings.inventory.clone());
+                details.kubespray.push(resolved);
                 Arc::new(KubesprayJoiner::new(name, config.clone(), ssh.clone(), base))
             }
             (None, None, Some(config), None) => {
                 check("ansible", config.problems())?;
-                playbooks.inventories.insert(resolve_path(base, &config.settings.inventory));
+                details.inventories.insert(resolve_path(base, &config.settings.inventory));
                 let joiner = Arc::new(AnsibleJoiner::new(name, config.clone(), ssh.clone(), base));
-                playbooks.ansible.push(joiner.clone());
+                details.ansible.push(joiner.clone());
                 joiner
             }
             (None, None, None, Some(config)) => {

@@ -19,7 +19,7 @@ use poolkeeper_server::KeystoneSettings;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::joiners::Playbooks;
+use self::joiners::Details;
 use super::yaml::{Item, Source, schema};
 use crate::error::{Error, Result};
 
@@ -76,7 +76,7 @@ pub struct SiteFile {
     pub backends: Backends,
     pub keystone: Option<KeystoneSettings>,
     limits: Limits,
-    playbooks: Playbooks,
+    details: Details,
 }
 
 pub fn schema() -> serde_json::Value {
@@ -125,7 +125,7 @@ impl SiteFile {
 
         let mut problems = document.problems();
         problems.extend(unfilled(item));
-        let (backends, playbooks) = document.backends(base, &mut problems);
+        let (backends, details) = document.backends(base, &mut problems);
         Error::check_input(problems.iter().map(|problem| source.explain(item, problem)))?;
         let Kubernetes { kubeconfig, context } = document.kubernetes;
         Ok(Self {
@@ -144,22 +144,26 @@ impl SiteFile {
             proof: document.proof,
             limits: document.limits,
             backends,
-            playbooks,
+            details,
         })
     }
 
     /// The one inventory of its joiners.
     pub fn inventory(&self) -> Result<PathBuf> {
-        self.only(self.playbooks.inventories.iter().cloned().collect(), "inventory")
+        self.only(self.details.inventories.iter().cloned().collect(), "inventory")
     }
 
     /// The settings of each kubespray joiner, with the inventory's path resolved.
     pub fn kubespray_inventories(&self) -> &[kubespray::Config] {
-        &self.playbooks.kubespray
+        &self.details.kubespray
+    }
+
+    pub fn kubeadm_joiners(&self) -> &BTreeMap<String, poolkeeper_joiners::kubeadm::Config> {
+        &self.details.kubeadm
     }
 
     pub fn ansible_joiner(&self) -> Result<Arc<AnsibleJoiner>> {
-        self.only(self.playbooks.ansible.clone(), "ansible joiner")
+        self.only(self.details.ansible.clone(), "ansible joiner")
     }
 
     fn only<T>(&self, found: Vec<T>, what: &str) -> Result<T> {
@@ -202,14 +206,22 @@ fn one_kind(section: &str, name: &str, kinds: &str) -> Problem {
 impl Document {
     fn problems(&self) -> Vec<Problem> {
         let proof = &self.proof;
-        let rules: [(bool, &[&str], &str); 4] = [
+        let is_no_image = |image: &Option<String>| {
+            image.as_ref().is_some_and(|it| it.is_empty() || it.contains(char::is_whitespace))
+        };
+        let rules: [(bool, &[&str], &str); 5] = [
             (
                 self.cluster.trim().is_empty() || self.cluster.contains(char::is_control),
                 &["cluster"],
                 "the cluster needs a name on one line, such as prod",
             ),
             (
-                proof.image.is_empty() || proof.image.contains(char::is_whitespace),
+                is_no_image(&proof.network_image),
+                &["proof", "networkImage"],
+                "this is not an image; write one like registry.example.com/coredns:v1.12.1",
+            ),
+            (
+                is_no_image(&proof.image),
                 &["proof", "image"],
                 "this is not an image; write one like registry.example.com/pause:3.10",
             ),
@@ -232,14 +244,14 @@ impl Document {
             .collect()
     }
 
-    fn backends(&self, base: &Path, problems: &mut Vec<Problem>) -> (Backends, Playbooks) {
-        let (mut backends, mut playbooks) = (Backends::default(), Playbooks::default());
+    fn backends(&self, base: &Path, problems: &mut Vec<Problem>) -> (Backends, Details) {
+        let (mut backends, mut details) = (Backends::default(), Details::default());
         // One for all, so that a host is logged in to once.
         let ssh = match Ssh::new(&self.ssh, base) {
             Ok(ssh) => ssh,
             Err(message) => {
                 problems.extend(problems.is_empty().then(|| Problem::at(&["ssh"], message)));
-                return (backends, playbooks);
+                return (backends, details);
             }
         };
         backends.steward =
@@ -251,7 +263,7 @@ impl Document {
             }
         }
         for (name, entry) in &self.joiners {
-            match entry.build(name, &ssh, base, &mut playbooks) {
+            match entry.build(name, &ssh, base, &mut details) {
                 Ok(joiner) => drop(backends.joiners.insert(name.clone(), joiner)),
                 Err(found) => problems.extend(found),
             }
@@ -262,7 +274,7 @@ impl Document {
                 Err(found) => problems.push(found),
             }
         }
-        (backends, playbooks)
+        (backends, details)
     }
 }
 

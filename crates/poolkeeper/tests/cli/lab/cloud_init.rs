@@ -1,13 +1,13 @@
 //! The whole way: Nova makes a server, a bare host stands behind it, and runs its user data.
 
-use std::fs::{self, File};
-use std::process::Child;
+use std::fs;
 
 use poolkeeper_lab::Host;
 use poolkeeper_lab::openstack::{self, Cloud, Project, Quotas, Service};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
+use super::running::Running;
 use super::world::{World, text, until};
 
 const NETWORK: &str = "lab-hosts";
@@ -38,37 +38,6 @@ fn extend_site(world: &World, cloud: &Cloud, project: &Project) {
     fs::write(world.lab.site(), site.to_string()).unwrap();
 }
 
-/// A command that ends with the test, and then shows what it said.
-struct Running<'a> {
-    child: Child,
-    world: &'a World,
-}
-
-impl<'a> Running<'a> {
-    const LOG: &'static str = "logs/running.log";
-
-    fn start(world: &'a World, line: &str) -> Self {
-        eprintln!("$ poolkeeper {line}");
-        let log = File::create(world.lab.dir().join(Self::LOG)).unwrap();
-        let mut command = world.command(line);
-        Running {
-            child: command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap(),
-            world,
-        }
-    }
-
-    fn said(&self) -> String {
-        fs::read_to_string(self.world.lab.dir().join(Self::LOG)).unwrap_or_default()
-    }
-}
-
-impl Drop for Running<'_> {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-        eprintln!("{}", self.said());
-    }
-}
-
 pub fn a_server_of_nova_joins_by_its_user_data(world: &World) {
     let Some(cloud) = openstack::shared() else { return };
     let _relay = world.lab.relay(&cloud.ports()).unwrap();
@@ -97,7 +66,8 @@ pub fn a_server_of_nova_joins_by_its_user_data(world: &World) {
     let token = &user_data[user_data.find(&token_start).unwrap()..][..23];
 
     let printed = world.lab.run_user_data(host, name, &user_data).unwrap();
-    assert!(printed.contains("Valid cloud-config") && printed.contains("DataSourceNoCloud"));
+    assert!(printed.contains("DataSourceNoCloud"));
+    world.shell(host, "test -e /run/image-runcmd");
     assert!(create.child.wait().unwrap().success());
     assert!(!create.said().contains(token) && !printed.contains(token));
     drop(create);

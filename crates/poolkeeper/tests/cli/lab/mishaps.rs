@@ -14,12 +14,29 @@ TimeoutStartSec=infinity
 ExecStartPre=/bin/sh -c 'touch /run/gate-reached; until [ -e /run/gate-open ]; do sleep 0.1; done'
 END";
 
+/// The preflight runs `sed` before it tries the route.
+const BREAKS_WHEN_CLAIMED: &str = "cat >/usr/local/sbin/sed <<'END'
+#!/bin/sh
+[ ! -e /var/lib/poolkeeper/claim ] || ip rule add dport 6443 table 7 2>/dev/null
+exec /usr/bin/sed \"$@\"
+END
+chmod +x /usr/local/sbin/sed";
+
 pub fn one_bad_host_fails_alone(world: &World) {
     world.shell(
         UNLUCKY,
         "ip route add prohibit 10.77.0.1/32 table 7; ip rule add dport 6443 table 7",
     );
+    let said = world.change("pool create mixed --size 2", 3);
+    expect_words(&said, &[UNLUCKY, "is not fit to join", "api.lab:6443", "Nothing was changed"]);
+    let doctor = String::from_utf8(world.command("doctor").output().unwrap().stdout).unwrap();
+    expect_words(&doctor, &["fail  ", "spare hosts of provider hosts", "api.lab:6443"]);
+
+    // Now it breaks only once it has been taken.
+    world.shell(UNLUCKY, "ip rule delete dport 6443 table 7");
+    world.shell(UNLUCKY, BREAKS_WHEN_CLAIMED);
     let said = world.change("pool create mixed --size 2", 1);
+    world.shell(UNLUCKY, "rm /usr/local/sbin/sed");
     expect_words(&said, &[UNLUCKY, "is not fit to join", "api.lab:6443"]);
     world.expect_pool_on("mixed", &["spare4"]);
     assert_eq!(world.tokens(), [""; 0]);

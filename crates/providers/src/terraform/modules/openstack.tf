@@ -12,6 +12,24 @@ variable "network" {
   type        = string
 }
 
+variable "subnet_id" {
+  description = "A subnet of that network, where it has several."
+  type        = string
+  default     = null
+}
+
+variable "extra_networks" {
+  description = "Names. Each gives a machine one more port."
+  type        = list(string)
+  default     = []
+}
+
+variable "allowed_address_pairs" {
+  description = "The ranges that a machine's first port may also use, such as the pods' under Calico with no tunnel."
+  type        = set(string)
+  default     = []
+}
+
 variable "key_pair" {
   type    = string
   default = null
@@ -88,6 +106,20 @@ resource "openstack_networking_port_v2" "machine" {
   network_id         = data.openstack_networking_network_v2.machines.id
   security_group_ids = [for group in data.openstack_networking_secgroup_v2.machines : group.id]
 
+  dynamic "fixed_ip" {
+    for_each = compact([var.subnet_id])
+    content {
+      subnet_id = fixed_ip.value
+    }
+  }
+
+  dynamic "allowed_address_pairs" {
+    for_each = var.allowed_address_pairs
+    content {
+      ip_address = allowed_address_pairs.value
+    }
+  }
+
   lifecycle {
     ignore_changes = all
   }
@@ -111,6 +143,13 @@ resource "openstack_compute_instance_v2" "machine" {
 
   network {
     port = try(openstack_networking_port_v2.machine[each.key].id, null)
+  }
+
+  dynamic "network" {
+    for_each = var.extra_networks
+    content {
+      name = network.value
+    }
   }
 
   dynamic "block_device" {

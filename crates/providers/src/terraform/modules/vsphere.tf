@@ -17,7 +17,35 @@ variable "resource_pool" {
 }
 
 variable "datastore" {
-  type = string
+  description = "Give this or datastore_cluster."
+  type        = string
+  default     = null
+}
+
+variable "datastore_cluster" {
+  type    = string
+  default = null
+}
+
+variable "storage_policy" {
+  type    = string
+  default = null
+}
+
+variable "addresses" {
+  description = "For a network with no DHCP: each machine's address, as 192.0.2.11/24, by its name."
+  type        = map(string)
+  default     = {}
+}
+
+variable "gateway" {
+  type    = string
+  default = null
+}
+
+variable "name_servers" {
+  type    = list(string)
+  default = []
 }
 
 variable "network" {
@@ -55,8 +83,20 @@ data "vsphere_resource_pool" "machines" {
 }
 
 data "vsphere_datastore" "machines" {
+  count         = var.datastore_cluster == null ? 1 : 0
   name          = var.datastore
   datacenter_id = data.vsphere_datacenter.machines.id
+}
+
+data "vsphere_datastore_cluster" "machines" {
+  count         = var.datastore_cluster == null ? 0 : 1
+  name          = var.datastore_cluster
+  datacenter_id = data.vsphere_datacenter.machines.id
+}
+
+data "vsphere_storage_policy" "machines" {
+  count = var.storage_policy == null ? 0 : 1
+  name  = var.storage_policy
 }
 
 data "vsphere_network" "machines" {
@@ -81,6 +121,24 @@ locals {
     for name, machine in var.machines :
     name => try(var.flavors[machine.flavor], { cpu = 1, memory_gib = 1, disk_gib = 1 })
   }
+  metadata = {
+    for name, machine in var.machines : name => merge(
+      { instance-id = machine.machine, local-hostname = name },
+      {
+        for key in(contains(keys(var.addresses), name) ? ["network"] : []) : key => {
+          version = 2
+          ethernets = {
+            first = {
+              match       = { name = "e*" }
+              addresses   = [var.addresses[name]]
+              routes      = [for via in compact([var.gateway]) : { to = "0.0.0.0/0", via = via }]
+              nameservers = { addresses = var.name_servers }
+            }
+          }
+        }
+      },
+    )
+  }
   plain_user_data = "#cloud-config\n${yamlencode({ ssh_authorized_keys = var.ssh_keys })}"
 }
 
@@ -90,7 +148,6 @@ resource "vsphere_virtual_machine" "machine" {
   name             = each.key
   folder           = var.folder
   resource_pool_id = data.vsphere_resource_pool.machines.id
-  datastore_id     = data.vsphere_datastore.machines.id
   num_cpus         = local.sizes[each.key].cpu
   memory           = local.sizes[each.key].memory_gib * 1024
   guest_id         = try(local.templates[each.key].guest_id, null)
@@ -98,6 +155,10 @@ resource "vsphere_virtual_machine" "machine" {
   scsi_type        = try(local.templates[each.key].scsi_type, null)
   # The CSI driver needs it.
   enable_disk_uuid = true
+
+  datastore_id         = one(data.vsphere_datastore.machines[*].id)
+  datastore_cluster_id = one(data.vsphere_datastore_cluster.machines[*].id)
+  storage_policy_id    = one(data.vsphere_storage_policy.machines[*].id)
 
   # The mark is in the notes, which can change without a restart.
   annotation = join("\n", compact([
@@ -107,7 +168,7 @@ resource "vsphere_virtual_machine" "machine" {
   ]))
 
   extra_config = {
-    "guestinfo.metadata"          = base64encode(jsonencode({ instance-id = each.value.machine, local-hostname = each.key }))
+    "guestinfo.metadata"          = base64encode(jsonencode(local.metadata[each.key]))
     "guestinfo.metadata.encoding" = "base64"
     "guestinfo.userdata"          = base64encode(lookup(var.user_data, each.key, local.plain_user_data))
     "guestinfo.userdata.encoding" = "base64"
@@ -125,6 +186,14 @@ resource "vsphere_virtual_machine" "machine" {
     eagerly_scrub    = try(local.templates[each.key].disks[0].eagerly_scrub, null)
   }
 
+  # A template that takes its vApp properties from an ISO, as Ubuntu's does, needs a drive for that.
+  dynamic "cdrom" {
+    for_each = [for transport in try(local.templates[each.key].vapp_transport, []) : transport if transport == "iso"]
+    content {
+      client_device = true
+    }
+  }
+
   dynamic "clone" {
     for_each = compact([try(local.templates[each.key].id, "")])
     content {
@@ -138,8 +207,13 @@ resource "vsphere_virtual_machine" "machine" {
     ignore_changes = [
       name, folder, resource_pool_id, datastore_id, num_cpus, memory, guest_id, firmware, scsi_type,
       enable_disk_uuid, extra_config, network_interface, disk, cdrom, clone, vapp, tags,
-      custom_attributes,
+      custom_attributes, datastore_cluster_id, storage_policy_id,
     ]
+
+    precondition {
+      condition     = each.value.id != null || length(var.addresses) == 0 || contains(keys(var.addresses), each.key)
+      error_message = "Add an address for \"${each.key}\" to the module's addresses."
+    }
 
     precondition {
       condition     = each.value.id != null || (each.value.image != null && can(var.flavors[each.value.flavor]))

@@ -187,3 +187,49 @@ async fn a_locked_server_is_kept_and_a_soft_deleted_one_is_finished_off() {
     assert_eq!(stage.count(|seen| seen.body.contains("forceDelete")), 1);
     assert_eq!(stage.stock().await, [0; 4]);
 }
+
+#[tokio::test]
+async fn a_server_gets_its_subnet_its_second_network_and_its_address_pairs() {
+    let Some(stage) = Stage::new().await else { return };
+    let network = json!({"network": {"name": "halves"}});
+    let network = id(&stage.post(Service::Network, "/v2.0/networks", network).await["network"]);
+    for (name, range) in [("first", "10.40.0.0/24"), ("second", "10.41.0.0/24")] {
+        let subnet = json!({"name": name, "network_id": network, "cidr": range, "ip_version": 4, "enable_dhcp": false});
+        stage.post(Service::Network, "/v2.0/subnets", json!({"subnet": subnet})).await;
+    }
+    let driver = stage.provider_with(json!({
+        "network": "halves",
+        "subnet": "second",
+        "extraNetworks": [NETWORK],
+        "allowedAddressPairs": ["10.233.64.0/18"],
+    }));
+    let made = driver.make(&stage.requests(&shape(FLAVOR, None), 1)).await;
+
+    assert!(made[0].host.as_ref().unwrap().address.starts_with("10.41.0."), "{made:?}");
+    let ports = stage.project.ports().await.unwrap();
+    let first = ports.iter().find(|port| port["network_id"] == network).unwrap();
+    assert_eq!(first["allowed_address_pairs"][0]["ip_address"], "10.233.64.0/18");
+    assert_eq!(ports.len(), 2);
+    driver.destroy(&made).await.unwrap();
+    assert_eq!(stage.stock().await, [0; 4]);
+
+    stage.project.set_quotas(Quotas { servers: 0, ..Quotas::servers(2) }).await.unwrap();
+    driver.create(&stage.requests(&shape(FLAVOR, None), 1)).await.remove(0).unwrap_err();
+    assert_eq!(stage.stock().await, [0; 4], "a refused server leaves no port");
+}
+
+#[tokio::test]
+async fn a_server_that_is_stuck_in_deleting_is_deleted_again() {
+    let Some(stage) = Stage::new().await else { return };
+    let driver = stage.provider_with(json!({}));
+    let made = driver.make(&stage.requests(&MachineShape::default(), 1)).await;
+    let deleting = Fault::rewrite(|body| {
+        let mut body: serde_json::Value = serde_json::from_str(&body).unwrap();
+        body["server"]["OS-EXT-STS:task_state"] = "deleting".into();
+        body.to_string()
+    });
+    let own = format!("/servers/{}", made[0].id);
+    stage.proxy.inject(1, move |seen| seen.method == "GET" && seen.path.ends_with(&own), deleting);
+    driver.destroy(&made).await.unwrap();
+    assert_eq!((stage.proxy.struck(), stage.stock().await), (1, [0; 4]));
+}

@@ -82,3 +82,35 @@ async fn a_private_authority_is_trusted_only_when_it_is_named() {
     let lost = list(&["cacert: lost.pem"]).await.unwrap_err();
     assert!(lost.message.contains("lost.pem"), "{lost}");
 }
+
+/// As `openssl req -x509` makes one: it calls itself a CA.
+#[tokio::test]
+async fn a_self_signed_server_is_trusted_when_its_own_certificate_is_named() {
+    let Some(stage) = Stage::new().await else { return };
+    let list = async |name: &str, is_listed: bool| {
+        let [(own, key), (other, _)] = [name; 2].map(|name| {
+            let mut params = CertificateParams::new([name.into()]).unwrap();
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            let key = KeyPair::generate().unwrap();
+            (params.self_signed(&key).unwrap(), key)
+        });
+        stage.write("ca.pem", &if is_listed { own.pem() } else { other.pem() });
+        #[allow(deprecated, reason = "the workspace carries only ring")]
+        let ring = Arc::new(rustls::crypto::ring::default_provider());
+        let config =
+            ServerConfig::builder_with_provider(ring).with_safe_default_protocol_versions();
+        let key = PrivatePkcs8KeyDer::from(key.serialize_der()).into();
+        let config =
+            config.unwrap().with_no_client_auth().with_single_cert(vec![own.der().clone()], key);
+        let keystone =
+            front(stage.cloud.origin(Service::Identity), Arc::new(config.unwrap()).into()).await;
+        stage.write(
+            "clouds.yaml",
+            &format!("{}    cacert: ca.pem\n", stage.project.clouds_yaml(&keystone)),
+        );
+        stage.provider_with(json!({})).list().await
+    };
+    list("127.0.0.1", true).await.unwrap();
+    list("127.0.0.1", false).await.expect_err("it is not the one in the file");
+    list("elsewhere.example", true).await.expect_err("it is for another name");
+}

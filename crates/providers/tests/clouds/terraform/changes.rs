@@ -139,3 +139,40 @@ async fn vanished_machines_are_not_made_anew_and_can_be_removed() {
     assert_eq!(volumes, 2, "a volume goes only when its machine is asked to");
     assert!(names.iter().all(|name| !site.beside(name).exists()));
 }
+
+#[tokio::test]
+async fn var_files_reach_every_command_that_needs_them() {
+    const ENCRYPTED: &str = r#"
+variable "passphrase" { sensitive = true }
+variable "region" {}
+resource "terraform_data" "region" { input = var.region }
+terraform {
+  encryption {
+    key_provider "pbkdf2" "own" {
+      passphrase = var.passphrase
+      iterations = 200000
+    }
+    method "aes_gcm" "own" { keys = key_provider.pbkdf2.own }
+    state { method = method.aes_gcm.own }
+    plan { method = method.aes_gcm.own }
+  }
+}
+"#;
+    let Some(mut site) = Site::plain(Tool::Tofu) else { return };
+    site.write("encrypted.tf", ENCRYPTED);
+    site.write("terraform.tfvars", r#"region = "test""#);
+    site.write("prod.tfvars", "region = \"prod\"\npassphrase = \"a long enough passphrase\"");
+    site.run("apply -auto-approve -var-file prod.tfvars");
+    site.settings["varFiles"] = serde_json::json!([site.dir().join("prod.tfvars")]);
+    site.settings["workspace"] = "default".into();
+
+    let made = site.make(&["web-01"]).await;
+    assert_eq!(site.destroy(&made).await, [Ok(())]);
+}
+
+#[tokio::test]
+async fn the_remote_backend_is_refused_by_name() {
+    let Some(site) = Site::plain(Tool::Tofu) else { return };
+    site.write(".terraform/terraform.tfstate", r#"{"version": 3, "backend": {"type": "remote"}}"#);
+    assert_fails(&site.create(&["web-01"]).await[0], Refused, "the `remote` backend");
+}

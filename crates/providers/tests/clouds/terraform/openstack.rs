@@ -163,6 +163,9 @@ async fn a_machine_of_many_parts_goes_whole_and_a_failed_one_leaves_none() {
     let Some(tenancy) = Tenancy::new().await else { return };
     let Some(site) = tenancy.site() else { return };
     site.set_in_call("floating_ip_pool = \"public\"\nzones = [\"zone-a\", \"zone-b\"]");
+    site.set_in_call(
+        "extra_networks = [\"storage\"]\nallowed_address_pairs = [\"10.233.64.0/18\"]",
+    );
     let with = |name, flavor: &str| {
         let mut request = site.request(name);
         request.shape.flavor = Some(flavor.into());
@@ -188,7 +191,8 @@ async fn a_machine_of_many_parts_goes_whole_and_a_failed_one_leaves_none() {
         let (ports, addresses) = (project.ports().await, project.floating_ips().await);
         [tenancy.servers().await, ports.unwrap(), addresses.unwrap()].map(|all| all.len())
     };
-    assert_eq!((counts().await, project.volumes().await.unwrap().len()), ([1, 1, 1], 1));
+    assert_eq!((counts().await, project.volumes().await.unwrap().len()), ([1, 2, 1], 1));
+    assert!(json!(project.ports().await.unwrap()).to_string().contains("10.233.64.0/18"));
     site.assert_clean();
 
     assert_eq!(site.destroy(&[made]).await, [Ok(())]);

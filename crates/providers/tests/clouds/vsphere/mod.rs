@@ -138,3 +138,13 @@ async fn passes_the_conformance_suite() {
     assert_eq!(run_cloud(&site, &site.context).await, []);
     assert!(site.count("ContinueRetrievePropertiesEx") > 0);
 }
+
+#[tokio::test]
+async fn a_session_is_logged_out_once() {
+    let Some(site) = Site::new() else { return };
+    let caller = site.caller();
+    caller.listed().await;
+    caller.provider.close().await;
+    caller.provider.close().await;
+    assert_eq!([site.count("Login"), site.count("Logout")], [1, 1]);
+}

@@ -9,7 +9,7 @@ install_packages() {
         set -- apt-get -y -q -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold
         # An earlier attempt may have been cut off in the middle of dpkg.
         quietly dpkg --configure -a --force-confold || true
-        quietly "$@" update && quietly "$@" install $PACKAGES
+        apt_update && quietly "$@" install $PACKAGES
     elif have dnf; then
         quietly dnf install -y $PACKAGES
     elif have zypper; then

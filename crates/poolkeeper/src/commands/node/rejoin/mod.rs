@@ -1,10 +1,11 @@
+mod hand_set;
 mod unrecorded;
 
 use clap::Args;
 use poolkeeper_engine::Clinic;
 use poolkeeper_model::{
-    Examination, Failure, Finding, FindingKind, HostReport, Machine, MachineState, Node, NodePool,
-    Rejoin as Wish, Repair, Taint, keys,
+    Examination, Failure, Finding, FindingKind, HostReport, Machine, MachineState, NodePool,
+    Rejoin as Wish, Repair, Severity,
 };
 use poolkeeper_planner::health::{Diagnosis, Patient, diagnose};
 
@@ -128,6 +129,12 @@ impl Rejoin {
             report.was_known = false;
         }
         let mut diagnosis = diagnose(&patient, &examination).map_err(|it| self.stuck(it))?;
+        // No repair can help there, and a reset may free the disk.
+        let full = diagnosis.causes.iter().find(|cause| cause.kind == FindingKind::DiskFull);
+        if let Some(full) = full.filter(|_| !diagnosis.repairs.contains(&Repair::Rebuild)) {
+            return Err(Error::blocked(format!("{}, and then run this again", full.in_words())));
+        }
+        diagnosis.causes.iter_mut().for_each(|cause| cause.severity = Severity::Warning);
         diagnosis.repairs.extend((!causes.is_empty()).then_some(Repair::TrustKey));
         diagnosis.causes.splice(..0, causes);
         let report = examination.reports().find(|(own, _)| *own == name).map(|(_, it)| it.clone());
@@ -177,7 +184,12 @@ impl Rejoin {
             let (role, machine) = (machine.spec.role, Some(&machine));
             let patient =
                 Patient { name, role, is_on_record: true, rebuild, machine, node: node.as_deref() };
-            let Case { report, diagnosis, .. } = self.examine(&mut clinic, patient).await?;
+            let Case { report, mut diagnosis, examination } =
+                self.examine(&mut clinic, patient).await?;
+            if diagnosis.repairs.contains(&Repair::Rebuild) && report.is_set_up {
+                let usual = session.cluster.kubelet_configuration().await?;
+                diagnosis.causes.extend(hand_set::lost(&report, &examination, usual.as_deref()));
+            }
             if diagnosis.repairs.is_empty() && !was_repaired {
                 output::tell(format!("Nothing is wrong with {name}."));
             } else {
@@ -190,7 +202,7 @@ impl Rejoin {
                     (Some((name.to_owned(), wish)), diagnosis.causes);
             }
         }
-        intent.findings.extend(node.and_then(|node| extras(&machine, &pool, &node)));
+        intent.findings.extend(node.and_then(|node| hand_set::extras(&machine, &pool, &node)));
         Ok(intent)
     }
 
@@ -211,25 +223,4 @@ impl Rejoin {
             None => Ok(()),
         }
     }
-}
-
-/// The labels and taints that neither its pool nor Kubernetes gave the node.
-fn extras(machine: &Machine, pool: &NodePool, node: &Node) -> Option<Finding> {
-    let expected = machine.node_labels(pool);
-    let is_extra = |key: &&String| {
-        !expected.contains_key(*key)
-            && (key.starts_with(keys::ROLE_PREFIX) || !keys::in_domain(key, "kubernetes.io"))
-    };
-    let labels =
-        node.labels.keys().filter(is_extra).map(|key| format!("{key}={}", node.labels[key]));
-    let is_others =
-        |it: &&Taint| !pool.spec.taints.contains(it) && keys::reserved_taint(&it.key).is_none();
-    let extras: Vec<String> =
-        labels.chain(node.taints.iter().filter(is_others).map(Taint::to_string)).collect();
-    (!extras.is_empty()).then(|| {
-        let extras = poolkeeper_model::names::some_of(&extras, 8);
-        let text =
-            format!("it has labels or taints that are not its pool's, and keeps them: {extras}");
-        Finding::warning(FindingKind::NotOurs, machine.name(), text)
-    })
 }

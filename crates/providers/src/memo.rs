@@ -1,3 +1,5 @@
+//! A cloud's answers, kept for a short while.
+
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -9,22 +11,18 @@ use tokio::time::Instant;
 const KEPT_FOR: Duration = Duration::from_mins(1);
 
 /// Answers by name. A failure is shared only by those who were waiting for it.
-pub(super) struct Memo<T>(Mutex<HashMap<String, Dated<T>>>);
+pub(crate) struct Memo<T, E = Failure>(Mutex<HashMap<String, Dated<T, E>>>);
 
-type Dated<T> = (Instant, Result<T, Failure>);
+type Dated<T, E> = (Instant, Result<T, E>);
 
-impl<T> Default for Memo<T> {
+impl<T, E> Default for Memo<T, E> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T: Clone> Memo<T> {
-    pub async fn get(
-        &self,
-        name: &str,
-        fetch: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
+impl<T: Clone, E: Clone> Memo<T, E> {
+    pub async fn get(&self, name: &str, fetch: impl Future<Output = Result<T, E>>) -> Result<T, E> {
         let asked = Instant::now();
         let mut known = self.0.lock().await;
         known.retain(|_, (ended, _)| ended.elapsed() < KEPT_FOR);
@@ -36,5 +34,19 @@ impl<T: Clone> Memo<T> {
                 result
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_answer_is_asked_for_again_once_it_is_old() {
+        let memo = Memo::<u8, ()>::default();
+        assert_eq!(memo.get("sizes", async { Ok(1) }).await, Ok(1));
+        assert_eq!(memo.get("sizes", async { Ok(2) }).await, Ok(1));
+        memo.0.lock().await.values_mut().for_each(|(ended, _)| *ended -= KEPT_FOR);
+        assert_eq!(memo.get("sizes", async { Ok(3) }).await, Ok(3));
     }
 }

@@ -1,5 +1,6 @@
 #!/bin/bash
-# Stands in for crictl, which neither Debian nor conda-forge has: what Kubespray asks of it, done with ctr.
+# Stands in for crictl, which neither Debian nor conda-forge has: what Kubespray, and kubeadm before
+# 1.31, ask of it, done with ctr.
 set -euo pipefail
 ctr() { /usr/local/bin/ctr --namespace k8s.io "$@"; }
 of_kind() { ctr containers list --quiet "labels.\"io.cri-containerd.kind\"==$1${2:-}"; }
@@ -7,7 +8,7 @@ of_kind() { ctr containers list --quiet "labels.\"io.cri-containerd.kind\"==$1${
 verb='' all='' name='' ids=()
 while (($#)); do
     case $1 in
-    -t | --namespace) shift ;;
+    -t | -r | -i | -o | --namespace | --template) shift ;;
     --name) name=",labels.\"io.kubernetes.pod.name\"~=\"$2\"" && shift ;;
     -a) all=yes ;;
     -*) ;;
@@ -21,6 +22,9 @@ stop() { for id; do ctr tasks kill --signal KILL "$id" 2>/dev/null || true; done
 
 case $verb in
 completion) ;;
+info) ctr version >/dev/null ;;
+inspecti) ctr images list --quiet | grep -qxF "${ids[0]}" ;;
+pull) ctr images pull --plain-http "${ids[0]}" >/dev/null ;;
 ps) of_kind container ;;
 pods) of_kind sandbox "$name" ;;
 stop | rm)

@@ -1,0 +1,106 @@
+//! What people have set on Nodes by hand, which a new Node would not have.
+
+use std::collections::BTreeMap;
+
+use poolkeeper_model::{Labels, Node, keys};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+
+use crate::{Cluster, Error};
+
+/// The programs through which a person edits an object, by the start of their field manager's name.
+const EDITORS: [&str; 8] =
+    ["kubectl", "oc", "k9s", "Terraform", "OpenAPI-Generator", "Mozilla", "argocd", "kustomize"];
+/// Annotations in these domains describe the host as it was set up, and are written anew.
+#[rustfmt::skip]
+const OF_THE_HOST: [&str; 12] = [
+    "kubeadm.alpha.kubernetes.io", "node.alpha.kubernetes.io", "alpha.kubernetes.io", "volumes.kubernetes.io",
+    "volume.kubernetes.io", "kubectl.kubernetes.io", "flannel.alpha.coreos.com", "projectcalico.org",
+    "cilium.io", "k8s.ovn.org", "ovn.kubernetes.io", "nfd.node.kubernetes.io",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Listed {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Metadata {
+    name: String,
+    labels: Labels,
+    annotations: Labels,
+    managed_fields: Vec<Value>,
+}
+
+impl Metadata {
+    /// `field` is `labels` or `annotations`, and `all` are those.
+    fn edited(&self, field: &str, all: &Labels) -> Labels {
+        let is_editors = |entry: &&Value| {
+            let manager = entry["manager"].as_str().unwrap_or_default();
+            EDITORS.iter().any(|it| manager.split(['-', '/']).next() == Some(it))
+        };
+        let is_edited = |key: &String| {
+            let mut entries = self.managed_fields.iter().filter(is_editors);
+            entries.any(|it| {
+                it["fieldsV1"]["f:metadata"][format!("f:{field}")][format!("f:{key}")].is_object()
+            })
+        };
+        all.clone().into_iter().filter(|(key, _)| is_edited(key)).collect()
+    }
+
+    fn lasting_annotations(&self) -> Labels {
+        let mut annotations = self.annotations.clone();
+        annotations.retain(|key, _| !OF_THE_HOST.iter().any(|domain| keys::in_domain(key, domain)));
+        annotations
+    }
+}
+
+impl Cluster {
+    /// For each Node of the pool, the labels and the annotations that were set by hand.
+    pub async fn hand_set(&self, pool: &str) -> Result<BTreeMap<String, (Labels, Labels)>, Error> {
+        let selector = format!("labelSelector={}%3D{pool}", keys::POOL);
+        let nodes: Vec<Listed> = self.list("/api/v1/nodes", &selector).await?;
+        let read = |Listed { metadata: node }| {
+            let annotations = node.edited("annotations", &node.lasting_annotations());
+            (node.name.clone(), (node.edited("labels", &node.labels), annotations))
+        };
+        Ok(nodes.into_iter().map(read).collect())
+    }
+
+    /// Those that the Node's successor on the same host should have too.
+    pub async fn lasting_annotations(&self, node: &Node) -> Result<Labels, Error> {
+        let found = self.find::<Listed>(&format!("/api/v1/nodes/{}", node.name)).await?;
+        Ok(found.unwrap_or_default().metadata.lasting_annotations())
+    }
+
+    /// What the Node has of its own stays.
+    pub async fn restore_annotations(
+        &self,
+        node: &Node,
+        annotations: &Labels,
+    ) -> Result<(), Error> {
+        let (own, mut lacking) = (self.lasting_annotations(node).await?, annotations.clone());
+        lacking.retain(|key, _| !own.contains_key(key));
+        let patch = json!({"metadata": {"uid": node.uid, "annotations": lacking}});
+        self.patch::<IgnoredAny>(&format!("/api/v1/nodes/{}", node.name), &patch).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_is_hand_set_where_an_editor_and_not_a_controller_owns_it() {
+        let owning = |manager: &str, key: &str| json!({"manager": manager, "fieldsV1": {"f:metadata": {"f:labels": {format!("f:{key}"): {}}}}});
+        let node: Metadata = serde_json::from_value(json!({
+            "labels": {"zone": "a", "region": "b", "os": "linux"},
+            "managedFields": [owning("kubectl-label", "zone"), owning("octavia", "region"), owning("kubelet", "os")],
+        }))
+        .unwrap();
+        assert_eq!(Vec::from_iter(node.edited("labels", &node.labels).into_keys()), ["zone"]);
+    }
+}

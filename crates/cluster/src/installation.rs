@@ -1,0 +1,105 @@
+//! What the cluster shows of how it was installed, which new nodes must agree with.
+
+use poolkeeper_model::{Snapshot, Version, host_in};
+use serde_json::Value;
+
+use crate::{Cluster, Error};
+
+const PUBLIC_REGISTRIES: [&str; 2] = ["registry.k8s.io", "k8s.gcr.io"];
+/// Parts of the names of cloud controller managers.
+const CLOUD_CONTROLLERS: [&str; 3] = ["cloud-controller", "cloud-provider", "vsphere-cpi"];
+/// Programs that move the API's address among its hosts by themselves.
+const ADDRESS_KEEPERS: [&str; 2] = ["kube-vip", "keepalived"];
+
+#[derive(Debug, Default)]
+pub struct Installation {
+    /// The pause image in the cluster's own mirror. `None` where it uses the public registry.
+    pub mirrored_pause_image: Option<String>,
+    /// Such as "DaemonSet kube-system/openstack-cloud-controller-manager".
+    pub cloud_controller: Option<String>,
+    pub has_provider_ids: bool,
+    pub has_core_dns: bool,
+    /// Where nodes reach the API, unless that is one host's own address or each node's own proxy.
+    pub load_balancer: Option<String>,
+    /// The pod that holds that address, such as kube-vip's.
+    pub address_keeper: Option<String>,
+}
+
+/// The tag that kubeadm asks for, and so has had mirrored.
+fn pause_tag(cluster: Version) -> &'static str {
+    match cluster {
+        _ if cluster < Version::new(1, 31, 0) => "3.9",
+        _ if cluster < Version::new(1, 34, 0) => "3.10",
+        _ => "3.10.1",
+    }
+}
+
+impl Cluster {
+    pub async fn installation(&self, snapshot: &Snapshot) -> Result<Installation, Error> {
+        let (pods, daemon_sets, deployments, configuration) = tokio::try_join!(
+            self.list::<Value>(
+                "/api/v1/namespaces/kube-system/pods",
+                "labelSelector=!controller-revision-hash"
+            ),
+            self.list::<Value>("/apis/apps/v1/daemonsets", ""),
+            self.list::<Value>("/apis/apps/v1/deployments", ""),
+            self.kubeadm_configuration(),
+        )?;
+        let named = |parts: &[&str]| {
+            let kinds = [("DaemonSet", &daemon_sets), ("Deployment", &deployments), ("Pod", &pods)];
+            kinds.into_iter().find_map(|(kind, objects)| {
+                objects.iter().find_map(|object| {
+                    let [namespace, name] =
+                        ["namespace", "name"].map(|key| object["metadata"][key].as_str());
+                    // kube-vip's so-called cloud provider only hands out addresses to Services.
+                    let is_it = |name: &&str| {
+                        parts.iter().any(|part| name.contains(part))
+                            && !name.contains("kube-vip-cloud")
+                    };
+                    Some(format!("{kind} {}/{}", namespace?, name.filter(is_it)?))
+                })
+            })
+        };
+        let mut lines = configuration.iter().flat_map(|text| text.lines());
+        let mirror = lines.find_map(|line| line.strip_prefix("imageRepository:"));
+        let mirror = mirror
+            .map(|it| it.trim().trim_matches('"'))
+            .filter(|it| !PUBLIC_REGISTRIES.contains(it));
+
+        let endpoint = self.discovery().await.ok().map(|(endpoint, _)| endpoint);
+        let is_a_host = |host: &str| {
+            ["localhost", "127.0.0.1", "::1"].contains(&host)
+                || snapshot
+                    .nodes
+                    .values()
+                    .any(|it| it.name == host || it.address.as_deref() == Some(host))
+        };
+        Ok(Installation {
+            mirrored_pause_image: match mirror {
+                Some(mirror) => Some(self.pause_image_in(mirror, snapshot).await?),
+                None => None,
+            },
+            cloud_controller: named(&CLOUD_CONTROLLERS),
+            has_provider_ids: snapshot.nodes.values().any(|node| node.provider_id.is_some()),
+            has_core_dns: named(&["coredns"]).is_some(),
+            load_balancer: endpoint.filter(|endpoint| !is_a_host(host_in(endpoint))),
+            address_keeper: named(&ADDRESS_KEEPERS),
+        })
+    }
+
+    /// The one that a node has pulled, where its short list of images shows that.
+    async fn pause_image_in(&self, mirror: &str, snapshot: &Snapshot) -> Result<String, Error> {
+        let prefix = format!("{mirror}/pause:");
+        for name in snapshot.nodes.keys().take(3) {
+            let node: Value =
+                self.find(&format!("/api/v1/nodes/{name}")).await?.unwrap_or_default();
+            let images = node["status"]["images"].as_array().into_iter().flatten();
+            let names = images.filter_map(|image| image["names"].as_array()).flatten();
+            if let Some(found) = names.filter_map(Value::as_str).rfind(|it| it.starts_with(&prefix))
+            {
+                return Ok(found.into());
+            }
+        }
+        Ok(prefix + pause_tag(snapshot.cluster.version))
+    }
+}

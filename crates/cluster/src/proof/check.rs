@@ -1,0 +1,77 @@
+//! The result of one check.
+
+use poolkeeper_model::Failure;
+use serde::Serialize;
+
+use super::paths;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Passed,
+    Failed,
+    /// It fails, and so it does on healthy nodes.
+    BrokenElsewhere,
+    NotChecked,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    /// It is not held against the node.
+    pub passed: bool,
+    pub verdict: Verdict,
+    pub detail: String,
+    /// It has failed, and waiting will not mend it.
+    #[serde(skip)]
+    pub(super) settled: bool,
+    /// It is not held against the node, and yet it is worth waiting for.
+    #[serde(skip)]
+    pub(super) pending: bool,
+}
+
+impl Check {
+    pub(super) fn new(name: &'static str, result: Result<String, String>) -> Self {
+        match result {
+            Ok(detail) => Self::of(name, Verdict::Passed, detail),
+            Err(detail) => Self::of(name, Verdict::Failed, detail),
+        }
+    }
+
+    pub(super) fn of(name: &'static str, verdict: Verdict, detail: impl Into<String>) -> Self {
+        let passed = verdict != Verdict::Failed;
+        Self { name, passed, verdict, detail: detail.into(), settled: false, pending: false }
+    }
+
+    pub(super) fn not_checked(name: &'static str, why: impl Into<String>) -> Self {
+        Self::of(name, Verdict::NotChecked, why)
+    }
+
+    pub(super) fn settled_if(self, settled: bool) -> Self {
+        Self { settled: settled && !self.passed, ..self }
+    }
+}
+
+/// `None` where the node has passed.
+pub fn failure_of(checks: &[Check]) -> Option<Failure> {
+    checks.iter().find(|check| !check.passed)?;
+    // What is broken elsewhere too may be why this node fails.
+    let told = [Verdict::Failed, Verdict::BrokenElsewhere]
+        .into_iter()
+        .flat_map(|verdict| checks.iter().filter(move |check| check.verdict == verdict));
+    let details: Vec<&str> = told.map(|check| check.detail.as_str()).collect();
+    Some(Failure::refused(details.join("; ")))
+}
+
+/// What a pass leaves to be said: each check that was not made, or that fails everywhere.
+pub fn remarks(checks: &[Check]) -> Vec<String> {
+    let broken = checks.iter().filter(|check| check.verdict == Verdict::BrokenElsewhere);
+    let unmade: Vec<&Check> =
+        checks.iter().filter(|check| check.verdict == Verdict::NotChecked).collect();
+    let unmade = unmade.chunk_by(|a, b| a.detail == b.detail).map(|alike| {
+        let names: Vec<&str> = alike.iter().map(|check| check.name).collect();
+        let names = names.join(", ").replace(&paths::CHECKS.join(", "), "network");
+        format!("{names} not checked, as {}", alike[0].detail)
+    });
+    broken.map(|check| check.detail.clone()).chain(unmade).collect()
+}

@@ -1,0 +1,64 @@
+//! Tries the probe on a healthy node, so that a wrong setting shows before any machine is made.
+
+use std::time::Duration;
+
+use poolkeeper_model::{Failure, Snapshot};
+use serde_json::Value;
+
+use super::network::Routes;
+use super::peers::healthy;
+use super::probe::{Probe, Unstarted};
+use super::prover::Prover;
+use crate::error::if_readable;
+
+/// A pod that is merely slow to start shows nothing to be wrong.
+const LIMIT: Duration = Duration::from_secs(60);
+
+impl Prover {
+    pub async fn try_settings(&self, snapshot: &Snapshot) -> Result<(), Failure> {
+        let nodes = healthy(snapshot).map(|(node, _)| node);
+        let Some(node) = nodes.min_by_key(|it| (it.unschedulable, it.role().holds_quorum())) else {
+            return Ok(());
+        };
+        let (cluster, settings, proof) = (&self.cluster, &self.settings, crate::random_text(10));
+        // The cluster's own CoreDNS image needs no trial.
+        let dns = match settings.network_image.is_some() || node.has_host {
+            true => if_readable(self.dns().await)?,
+            false => None,
+        };
+        let program = dns.as_ref().and_then(|dns| self.network_program(dns));
+        let routes = dns.as_ref().and_then(|dns| Routes::new(dns, &node.name, None));
+        let network = program.as_ref().zip(routes.map(|routes| routes.corefile()));
+        let mut probe = Probe { settings, proof: &proof, node, network };
+        let mut admitted = probe.create(cluster, true).await;
+        if matches!(admitted, Err(Unstarted::Refused(_))) && probe.network.take().is_some() {
+            admitted = probe.create(cluster, true).await;
+        }
+        let blocked = |unstarted: Unstarted| match unstarted {
+            Unstarted::Api(error) => error.into(),
+            other => Failure::blocked(format!(
+                "no new node could pass its proof, so none was made; on {}, {}",
+                node.name,
+                other.in_words()
+            )),
+        };
+        admitted.map_err(blocked)?;
+
+        let listed: Value = cluster.get(&format!("/api/v1/nodes/{}", node.name)).await?;
+        let present = listed["status"]["images"].to_string();
+        let of_cluster =
+            dns.as_ref().and_then(|dns| dns.program.as_ref()).map(|it| it.image.as_str());
+        if probe
+            .images()
+            .all(|image| Some(image) == of_cluster || present.contains(&format!("{image}\"")))
+        {
+            return Ok(());
+        }
+        let started = tokio::time::timeout(LIMIT, probe.start(cluster, &drop)).await;
+        cluster.remove_probes(settings, Some(&proof)).await?;
+        match started {
+            Ok(Err(unpullable @ Unstarted::Unpullable { .. })) => Err(blocked(unpullable)),
+            _ => Ok(()),
+        }
+    }
+}

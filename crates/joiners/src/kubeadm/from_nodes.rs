@@ -1,0 +1,103 @@
+//! Installing from a node that has the programs already, for a site with nowhere to download from.
+
+use std::time::Duration;
+
+use poolkeeper_exec::{Script, Session, Ssh};
+use poolkeeper_model::{Context, Failure, Host, Version};
+use tempfile::NamedTempFile;
+use tokio::sync::Mutex;
+
+use super::Binaries;
+use super::software::minor;
+use crate::host::{COMMON, Subject};
+
+const LIMIT: Duration = Duration::from_mins(30);
+/// `binaries.sh` removes it.
+const FOLDER: &str = "/var/lib/poolkeeper/downloads.copied";
+const RECEIVE: &str =
+    r#"lock; rm -rf "$FOLDER"; mkdir -p "$FOLDER"; tar -xf - --no-same-owner -C "$FOLDER" <&3"#;
+
+/// The programs of one version, fetched once for all the hosts that need them.
+#[derive(Default)]
+pub(super) struct Copies(Mutex<Option<(Version, NamedTempFile)>>);
+
+/// Where a host finds them once they have been sent.
+pub(super) fn sources() -> Binaries {
+    let file = |name: &str| Some(format!("file://{FOLDER}/{name}"));
+    Binaries {
+        kubernetes: file(""),
+        containerd: file("containerd.tgz"),
+        runc: file("runc"),
+        cni_plugins: file("cni.tgz"),
+        crictl: file("crictl.tgz"),
+        sha256: None,
+    }
+}
+
+/// A control-plane host comes first, since a worker's programs are less to be trusted.
+pub(super) fn lender(context: &Context, version: Version) -> Result<Host, String> {
+    let alike = context.nodes.iter().filter(|(_, node)| node.version == Some(version));
+    let serving = alike.filter_map(|(name, node)| {
+        let host = Host {
+            name: name.clone(),
+            address: node.address.clone()?,
+            host_key: node.serving.as_ref()?.status.host_key.clone(),
+            ..Host::default()
+        };
+        Some((!node.role.holds_quorum(), host))
+    });
+    // Its kubeadm comes along, and must be the cluster's.
+    let best = serving.min_by_key(|(is_worker, _)| *is_worker);
+    best.map(|(_, host)| host).filter(|_| minor(version) == minor(context.cluster.version)).ok_or_else(|| {
+        format!(
+            "no working node has Kubernetes {version} and the cluster's kubeadm to copy; give the joiner \
+             install.packages or install.binaries in place of install.fromNodes"
+        )
+    })
+}
+
+impl Copies {
+    pub async fn send(
+        &self,
+        ssh: &Ssh,
+        (lender, version): (&Host, Version),
+        (to, subject): (&Session, &Subject),
+    ) -> Result<(), Failure> {
+        let unwritable = |error| {
+            Failure::refused(format!("cannot keep the programs in a temporary file: {error}"))
+        };
+        let mut kept = self.0.lock().await;
+        let archive = match kept.take().filter(|(own, _)| *own == version) {
+            Some((_, archive)) => archive,
+            None => {
+                let archive = NamedTempFile::new().map_err(unwritable)?;
+                let mut from = ssh.connect(lender).await?;
+                from.pin()?;
+                let sink = tokio::fs::File::from_std(archive.reopen().map_err(unwritable)?);
+                let output = from
+                    .fetch(&Script::new(&[include_str!("scripts/lend.sh")]), sink, LIMIT)
+                    .await?;
+                if !output.succeeded() {
+                    return Err(Failure::refused(format!(
+                        "cannot copy the programs of {from}: {}",
+                        output.last_words(3)
+                    )));
+                }
+                archive
+            }
+        };
+        let data = tokio::fs::File::from_std(
+            kept.insert((version, archive)).1.reopen().map_err(unwritable)?,
+        );
+        drop(kept);
+        let script = subject.given(Script::new(&[COMMON, RECEIVE]).with("FOLDER", FOLDER));
+        let output = to.send(&script, data, LIMIT, |_, _| {}).await?;
+        match output.succeeded() {
+            true => Ok(()),
+            false => Err(Failure::refused(format!(
+                "cannot copy the programs to {to}: {}",
+                output.last_words(3)
+            ))),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What was set by hand on the Nodes that a plan replaces, and will not be on their successors.
+
+use std::collections::BTreeMap;
+
+use poolkeeper_model::{Action, Finding, FindingKind, Snapshot, Step, keys, names};
+
+use crate::error::Result;
+use crate::session::Session;
+
+pub async fn left_behind(
+    session: &Session,
+    after: &Snapshot,
+    steps: &[Step],
+) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for steps in steps.chunk_by(|a, b| a.pool == b.pool) {
+        let pool = &after.pools[&steps[0].pool];
+        let leaving = steps.iter().filter(|step| step.action == Action::Unjoin);
+        let leaving = Vec::from_iter(leaving.filter_map(|step| after.nodes.get(&step.machine)));
+        if leaving.is_empty() || steps.iter().all(|step| step.action != Action::Join) {
+            continue;
+        }
+        let (by_hand, of_pool) = (session.cluster.hand_set(pool.name()).await?, pool.node_labels());
+        // Nodes that lose the same share a line.
+        let mut losses: BTreeMap<Vec<String>, Vec<&str>> = BTreeMap::new();
+        for node in leaving {
+            let (labels, annotations) = by_hand.get(&node.name).cloned().unwrap_or_default();
+            let owned = after
+                .machines
+                .get(&node.name)
+                .map(|it| it.status.owned.clone())
+                .unwrap_or_default();
+            let labels = labels.iter().filter(|(key, _)| {
+                !of_pool.contains_key(*key) && keys::reserved_label(key).is_none()
+            });
+            let taints = node.taints.iter().filter(|taint| {
+                keys::reserved_taint(&taint.key).is_none()
+                    && !taint.key.starts_with(keys::ROLE_PREFIX)
+                    && !pool.spec.taints.contains(taint)
+                    && !owned.taints.contains(&taint.slot())
+            });
+            let lost = (labels.map(|(key, value)| format!("the label {key}={value}")))
+                .chain(taints.map(|taint| format!("the taint {taint}")))
+                .chain(annotations.keys().map(|key| format!("the annotation {key}")));
+            losses.entry(lost.collect()).or_default().push(&node.name);
+        }
+        losses.remove(&Vec::new());
+        findings.extend(losses.iter().map(|(lost, nodes)| {
+            let text = format!(
+                "its replacement will not have what was set by hand: {}; set that again afterwards, or \
+                 give it to the whole pool with `poolkeeper pool update {} --label` or `--taint`",
+                lost.join(", "),
+                pool.name()
+            );
+            Finding::warning(FindingKind::HandSetting, names::some_of(nodes, 3), text)
+        }));
+    }
+    Ok(findings)
+}
