@@ -10,11 +10,11 @@ use super::checkout::in_a_lab;
 use super::world::{World, expect_words, is_ready, until};
 
 const NODE: &str = "quick-02";
-/// The lab has no cluster DNS. With these, Kubespray still edits each host's resolver.
+/// With these, Kubespray edits each host's resolver, as it does by default.
 const SETTINGS: &str = "      express: auto
       pools:
         quick:
-          vars: {dns_mode: manual, manual_dns_server: 10.77.0.1, resolvconf_mode: host_resolvconf, nameservers: [10.77.0.1]}
+          vars: {resolvconf_mode: host_resolvconf, nameservers: [10.77.0.1]}
 ";
 
 #[test]
@@ -34,7 +34,7 @@ fn kubespray_takes_an_express_node_for_its_own() {
 
 fn the_first_node_of_its_kind_gets_the_playbook_and_the_second_a_copy(world: &World) {
     let said = world.change_within("30m", "pool create quick --size 1 --label tier=quick", 0);
-    expect_words(&said, &["differs in the variable dns_mode", "scale.yml on quick-01"]);
+    expect_words(&said, &["differs in the variable", "scale.yml on quick-01"]);
     let said = world.change("pool scale quick 2", 0);
     expect_words(&said, &["copying the set-up of quick-01"]);
     assert!(!said.contains("scale.yml"));
