@@ -95,6 +95,16 @@ impl Cluster {
         Ok(self.edit(KUBEADM, str::to_owned).await?.map(|(_, text)| text))
     }
 
+    /// The extra names and addresses that kubeadm puts in each API server's certificate.
+    pub async fn api_server_names(&self) -> Result<Vec<String>, Error> {
+        let text = self.kubeadm_configuration().await?.unwrap_or_default();
+        let settings: serde_json::Value = serde_saphyr::from_str(&text).unwrap_or_default();
+        let names = settings["apiServer"]["certSANs"].as_array().into_iter().flatten();
+        let usual_form =
+            |name: &str| name.parse().map_or(name.into(), |it: std::net::IpAddr| it.to_string());
+        Ok(names.filter_map(|name| name.as_str().map(usual_form)).collect())
+    }
+
     /// The KubeletConfiguration that kubeadm gives each node that joins.
     pub async fn kubelet_configuration(&self) -> Result<Option<String>, Error> {
         Ok(self.edit(KUBELET, str::to_owned).await?.map(|(_, text)| text))

@@ -99,13 +99,15 @@ impl<'a> Clinic<'a> {
             }
         };
         let discovery = async { self.cluster?.discovery().await.ok() };
-        let (hosts, etcd, discovery) = tokio::join!(visits, etcd, discovery);
+        let names = async { self.cluster?.api_server_names().await.ok() };
+        let (hosts, etcd, discovery, names) = tokio::join!(visits, etcd, discovery, names);
         let (endpoint, ca_pins) = discovery.unzip();
         let servers = self.hosts.iter().filter(|known| known.role == Role::ControlPlane);
         Examination {
             now: self.cluster.map_or_else(jiff::Timestamp::now, Cluster::now),
             api_servers: servers.filter_map(|known| known.addresses().next().cloned()).collect(),
             ca_pins: ca_pins.unwrap_or_default(),
+            api_server_names: names.unwrap_or_default(),
             hosts,
             etcd,
             endpoint,

@@ -36,6 +36,8 @@ pub struct Examination {
     pub ca_pins: Vec<String>,
     /// Where nodes are told to reach the API: host:port.
     pub endpoint: Option<String>,
+    /// What the cluster's configuration adds to each API server's SANs, such as a virtual address.
+    pub api_server_names: Vec<String>,
     /// Each control-plane Node's address.
     pub api_servers: Vec<String>,
 }

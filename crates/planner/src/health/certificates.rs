@@ -168,11 +168,15 @@ fn needed_names(examination: &Examination, report: &HostReport, purpose: Purpose
             // An endpoint that is one host's own address is not asked of the others.
             let shared =
                 endpoint.filter(|host| !examination.api_servers.iter().any(|it| it == host));
-            vec![
-                report.api_server.as_ref().map(|it| it.address.as_str()),
-                Some("kubernetes"),
-                shared,
-            ]
+            let own = report.api_server.as_ref().map(|it| it.address.as_str());
+            // Kubespray lists every control-plane host there, and those come and go.
+            let is_a_hosts = |name: &&String| {
+                let is_its = |host: &String| *name == host || name.starts_with(&format!("{host}."));
+                examination.hosts.keys().chain(&examination.api_servers).any(is_its)
+            };
+            let extra = examination.api_server_names.iter().filter(|name| !is_a_hosts(name));
+            let extra = extra.map(|name| Some(name.as_str()));
+            [own, Some("kubernetes"), shared].into_iter().chain(extra).collect()
         }
         _ => Vec::new(),
     };

@@ -18,7 +18,10 @@ pub fn the_only_control_plane_is_repaired_over_ssh_alone(world: &World) {
         "cp1",
         "openssl x509 -in /etc/kubernetes/pki/apiserver.crt -noout -ext subjectAltName",
     );
-    expect_words(&names, &["api.lab", "10.96.0.1", "kubernetes.default.svc.cluster.local"]);
+    expect_words(
+        &names,
+        &["api.lab", "10.96.0.1", "10.77.0.10", "kubernetes.default.svc.cluster.local"],
+    );
     world.await_api();
     world.expect_healthy();
 }
