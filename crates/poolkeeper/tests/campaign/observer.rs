@@ -116,7 +116,7 @@ impl Observer {
         path: &str,
         body: &Value,
     ) -> Option<Effect> {
-        let path = path.split('?').next().unwrap_or_default();
+        let (path, query) = path.split_once('?').unwrap_or((path, ""));
         let below = |collection: &str| path.strip_prefix(collection)?.strip_prefix('/');
         if method == Method::GET {
             let look = below(NODES).map(|node| ((actor, node.to_owned()), Instant::now()));
@@ -147,11 +147,15 @@ impl Observer {
             "PATCH" if below(NODES).is_some() => {
                 return self.judge_node_edit(actor, path, body).await;
             }
-            "DELETE" if path.contains("/pods/poolkeeper-probe-") => {
-                let pod = self.truth.get(path).await;
-                if ["Running", "Succeeded"].contains(&text(&pod["status"]["phase"])) {
-                    let node = text(&pod["metadata"]["ownerReferences"][0]["uid"]);
-                    self.ledger().probed.insert(node.into());
+            "DELETE" if path.ends_with("/pods") => {
+                if !query.starts_with("labelSelector=poolkeeper.dev/probe") {
+                    return Some(Effect::Breach(format!("promise 4: {path}?{query} were deleted")));
+                }
+                for pod in items(&self.truth.get(&format!("{path}?{query}")).await["items"]) {
+                    if ["Running", "Succeeded"].contains(&text(&pod["status"]["phase"])) {
+                        let node = text(&pod["metadata"]["ownerReferences"][0]["uid"]);
+                        self.ledger().probed.insert(node.into());
+                    }
                 }
             }
             "DELETE" if below(WORKLOAD_PODS).is_some() => {
@@ -238,7 +242,10 @@ impl Observer {
     async fn judge_node_edit(&self, actor: Actor, path: &str, patch: &Value) -> Option<Effect> {
         let (node, taints) = (path.rsplit('/').next()?, &patch["spec"]["taints"]);
         self.ledger().looked.remove(&(actor, node.into()));
-        if taints.is_null() || is_unproven(taints) {
+        // A taint that only prefers holds nothing without a cordon.
+        let is_weak = |it: &Value| is_unproven(it) && it["effect"] == "PreferNoSchedule";
+        let is_held = patch["spec"]["unschedulable"] == true || !items(taints).iter().any(is_weak);
+        if taints.is_null() || (is_unproven(taints) && is_held) {
             return None;
         }
         let live =

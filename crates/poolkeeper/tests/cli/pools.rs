@@ -136,8 +136,7 @@ fn a_node_without_its_gpu_never_takes_pods(sandbox: &Sandbox) {
     let create = "--site impatient.yaml pool create dud --size 1 --flavor gpu.xlarge --yes";
     sandbox.run(create).exits(1).says("0 of 1 GPUs");
     sandbox.fault("");
-    let (_, taints) = sandbox.labels_and_taints("dud-01");
-    assert!(taints.contains(&"poolkeeper.dev/unproven=:NoSchedule".into()), "{taints:?}");
+    assert_eq!(sandbox.get("node dud-01")["spec"]["unschedulable"], true);
     let pool = sandbox.json("pool show dud");
     assert_eq!((&pool["ready"], &pool["status"]), (&json!(0), &json!("CREATE_FAILED")));
     sandbox.ok("pool delete dud --yes");

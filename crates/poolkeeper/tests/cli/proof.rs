@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::drain_support::{
-    Witness, await_serving, bare_pod, controller, create, pods_on, template,
+    Witness, await_serving, bare_pod, controller, create, is_cordoned, pods_on, template,
 };
 use crate::support::{Sandbox, names, wait_until};
 
@@ -84,7 +84,9 @@ fn ordinary_pods_stay_off_until_the_gpu_appears(sandbox: &Sandbox) {
     wait_until("the scheduler has turned the pod down", || {
         sandbox.get("pod eager")["status"]["conditions"].to_string().contains("were unschedulable")
     });
-    assert!(is_unproven(sandbox, "gpu-01") && pods_on(sandbox, "gpu-01").is_empty());
+    assert!(
+        is_unproven(sandbox, "gpu-01") && !pods_on(sandbox, "gpu-01").contains(&"eager".into())
+    );
     assert_eq!(sandbox.get("nodepool gpu")["status"]["ready"], 0);
 
     report(sandbox, "gpu-01", &offering(&json!({"nvidia.com/gpu": "1"})));
@@ -170,10 +172,6 @@ fn verify_reports_each_check_and_mends_nothing(sandbox: &Sandbox) {
     assert_eq!(after["spec"], before["spec"]);
     assert!(probes(sandbox).is_empty());
     sandbox.run("node verify gap-01").exits(0).says("not checked").says("the node is simulated");
-}
-
-fn is_cordoned(sandbox: &Sandbox, node: &str) -> bool {
-    sandbox.get(&format!("node {node}"))["spec"]["unschedulable"] == true
 }
 
 /// `web-01` is still cordoned, and short of a CPU.
