@@ -40,7 +40,9 @@ pub fn install(lab: &Lab) -> Result<()> {
 
     let file = lab.folder.state().join("add-ons.yaml");
     write(&file, MANIFESTS)?;
-    output(lab.kubectl().args(["create", "--filename"]).arg(file)).map(drop)
+    // kubectl would split a path at its commas.
+    output(lab.kubectl().args(["create", "--filename=-"]).stdin(std::fs::File::open(file)?))
+        .map(drop)
 }
 
 /// How many pods they come to in a cluster of this many nodes, none with a GPU.

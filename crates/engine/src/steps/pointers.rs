@@ -63,7 +63,7 @@ impl Task {
             let address = gone.first().cloned().unwrap_or_default();
             gone.push(name.clone());
             if !cluster.keep_off(&gone).await? {
-                return Err(Failure::blocked(format!(
+                return Err(Failure::try_later(format!(
                     "the kubeconfig names this very host, and no other API server answers from \
                      here; point it at one of {}, and run: poolkeeper apply",
                     api_servers.join(", ")
