@@ -5,7 +5,7 @@ use poolkeeper_joiners::conformance;
 use poolkeeper_lab::{FILES, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
 use poolkeeper_model::Joiner;
 use secrecy::ExposeSecret;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::world::{World, expect_words, piped};
 
@@ -61,10 +61,8 @@ pub async fn apt_installs_the_pools_version_up_and_down(world: &World) {
     let request = world.request(HOST, "apt-02", OLDER_KUBERNETES_VERSION);
     let text = booting.user_data(&world.context, &request.node, &request.mark, world).await;
     let text = text.unwrap().unwrap();
-    let document: Value =
-        serde_json::from_str(text.expose_secret().split_once('\n').unwrap().1).unwrap();
-    world.write(HOST, "/root/boot.sh", document["write_files"][0]["content"].as_str().unwrap());
-    world.shell(HOST, "sh /root/boot.sh && rm /root/boot.sh");
+    world.write(HOST, "/root/boot.sh", text.expose_secret());
+    world.shell(HOST, "sh /root/boot.sh && rm -f /root/boot.sh");
     conformance::until_registered(world, &request.node).await;
     world.leave(&joiner, &request).await;
 
