@@ -73,12 +73,12 @@ fn judge(sets: &[DaemonSet], node: &NodeSpec, has_gpus: bool) -> Vec<Finding> {
         let barred = own.map(|set| Some((set, set.placement.barred_by(&taints)?)));
         let (set, taint) = *barred.collect::<Option<Vec<_>>>()?.first()?;
         let (namespace, name) = set.name.split_once('/')?;
-        let other_key = match part.is_for_gpus {
+        let other_key = match part.is_for_gpus && taints.iter().all(|it| it.key != keys::GPU) {
             true => format!(", or taint the pool {}:NoSchedule instead", keys::GPU),
             false => String::new(),
         };
         let text = format!(
-            "its taint {taint} keeps out {}, the DaemonSet {}, so no node could pass its proof; add \
+            "its taint {taint} keeps out {}, the DaemonSet {}, which its nodes need; add \
              a toleration with `kubectl -n {namespace} edit daemonset {name}`{other_key}",
             part.what, set.name
         );

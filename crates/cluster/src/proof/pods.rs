@@ -160,6 +160,15 @@ impl Pod {
         stuck.map(|container| container.image.as_str())
     }
 
+    /// The image of a container whose program has ended badly, or could not be run.
+    pub fn crashed_image(&self) -> Option<&str> {
+        let is_bad = |end: &Detail| {
+            ["StartError", "Error", "ContainerCannotRun"].contains(&end.reason.as_str())
+        };
+        let crashed = self.statuses().find(|it| it.state.terminated.as_ref().is_some_and(is_bad));
+        crashed.map(|container| container.image.as_str())
+    }
+
     /// Why it is not Ready, in the kubelet's words.
     pub fn state(&self) -> String {
         let stopped = self.statuses().flat_map(|it| [&it.state.waiting, &it.state.terminated]);

@@ -52,6 +52,10 @@ pub(super) enum Unstarted {
         image: String,
         why: String,
     },
+    Crashed {
+        image: String,
+        why: String,
+    },
     Failed(String),
     Api(Error),
 }
@@ -73,6 +77,10 @@ impl Unstarted {
             Self::Unpullable { image, why } => format!(
                 "the probe pod did not run: {why}; if nodes cannot pull {image}, set proof.image or \
                  proof.networkImage in the site file"
+            ),
+            Self::Crashed { image, why } => format!(
+                "the probe pod did not run: {why}; if {image} is at fault, note that proof.image must \
+                 start with no arguments, and proof.networkImage must be a CoreDNS"
             ),
             Self::Failed(why) => format!(
                 "the probe pod did not run: {why}; check the node's container runtime and network \
@@ -201,6 +209,8 @@ impl Probe<'_> {
                 return Ok(pod.clone());
             } else if pod.status.reason.starts_with("OutOf") {
                 return Err(Unstarted::NoRoom);
+            } else if let Some(image) = pod.crashed_image() {
+                return Err(Unstarted::Crashed { image: image.into(), why: pod.state() });
             } else if pod.status.phase == "Failed" {
                 return Err(Unstarted::Failed(pod.state()));
             }

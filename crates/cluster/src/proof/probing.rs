@@ -52,7 +52,12 @@ impl Probed {
             None if std::mem::replace(&mut has_failed, true) => {
                 Check::not_checked(name, "the node has failed before that")
             }
-            None => Check::new(name, Err(format!("time ran out at its {name} check"))),
+            None => Check::new(
+                name,
+                Err(format!(
+                    "time ran out before its {name} check had a result, so no cause is known; allow longer with proof.timeout"
+                )),
+            ),
         };
         [POD].into_iter().chain(paths::CHECKS).chain([disks::NAME]).map(conclude).collect()
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use poolkeeper_model::{Failure, Snapshot};
 use serde_json::Value;
 
+use super::Settings;
 use super::network::Routes;
 use super::peers::healthy;
 use super::probe::{Probe, Unstarted};
@@ -15,7 +16,12 @@ use crate::error::if_readable;
 const LIMIT: Duration = Duration::from_secs(60);
 
 impl Prover {
-    pub async fn try_settings(&self, snapshot: &Snapshot) -> Result<(), Failure> {
+    /// `sandbox_images` are those that new nodes' runtimes will need for any pod.
+    pub async fn try_settings(
+        &self,
+        snapshot: &Snapshot,
+        sandbox_images: &[&str],
+    ) -> Result<(), Failure> {
         let nodes = healthy(snapshot).map(|(node, _)| node);
         let Some(node) = nodes.min_by_key(|it| (it.unschedulable, it.role().holds_quorum())) else {
             return Ok(());
@@ -34,13 +40,15 @@ impl Prover {
         if matches!(admitted, Err(Unstarted::Refused(_))) && probe.network.take().is_some() {
             admitted = probe.create(cluster, true).await;
         }
+        let refusal = |cause: String| {
+            let node = &node.name;
+            Failure::blocked(format!(
+                "no new node could pass its proof, so none was made; on {node}, {cause}"
+            ))
+        };
         let blocked = |unstarted: Unstarted| match unstarted {
             Unstarted::Api(error) => error.into(),
-            other => Failure::blocked(format!(
-                "no new node could pass its proof, so none was made; on {}, {}",
-                node.name,
-                other.in_words()
-            )),
+            other => refusal(other.in_words()),
         };
         admitted.map_err(blocked)?;
 
@@ -48,17 +56,29 @@ impl Prover {
         let present = listed["status"]["images"].to_string();
         let of_cluster =
             dns.as_ref().and_then(|dns| dns.program.as_ref()).map(|it| it.image.as_str());
-        if probe
-            .images()
-            .all(|image| Some(image) == of_cluster || present.contains(&format!("{image}\"")))
-        {
-            return Ok(());
+        let is_sound = |image: &str| {
+            Some(image) == of_cluster
+                || (image.contains("pause") && present.contains(&format!("{image}\"")))
+        };
+        if !probe.images().all(is_sound) {
+            self.objection_to(&probe).await?.map_or(Ok(()), |it| Err(blocked(it)))?;
         }
-        let started = tokio::time::timeout(LIMIT, probe.start(cluster, &drop)).await;
-        cluster.remove_probes(settings, Some(&proof)).await?;
-        match started {
-            Ok(Err(unpullable @ Unstarted::Unpullable { .. })) => Err(blocked(unpullable)),
-            _ => Ok(()),
+        for image in sandbox_images.iter().filter(|image| !is_sound(image)) {
+            let settings = &Settings { image: Some((*image).into()), ..settings.clone() };
+            let probe = Probe { settings, proof: &proof, node, network: None };
+            if let Some(Unstarted::Unpullable { why, .. }) = self.objection_to(&probe).await? {
+                return Err(refusal(format!("the joiner's sandboxImage cannot be pulled: {why}")));
+            }
         }
+        Ok(())
+    }
+
+    /// Runs the probe, and returns what is wrong with its images.
+    async fn objection_to(&self, probe: &Probe<'_>) -> Result<Option<Unstarted>, Failure> {
+        let started = tokio::time::timeout(LIMIT, probe.start(&self.cluster, &drop)).await;
+        self.cluster.remove_probes(probe.settings, Some(probe.proof)).await?;
+        let unstarted = started.ok().and_then(Result::err);
+        Ok(unstarted
+            .filter(|it| matches!(it, Unstarted::Unpullable { .. } | Unstarted::Crashed { .. })))
     }
 }

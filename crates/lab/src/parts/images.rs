@@ -57,8 +57,7 @@ pub fn build_all(sources: &Sources, build: &Build) -> Result<()> {
     sources.kube_proxy()?.store(store, "kube-proxy", &[&version])?;
     sources.etcd()?.store(store, "etcd", &[ETCD_TAG])?;
     sources.busybox()?.store(store, "busybox", &["1.35", "latest"])?;
-    let mut coredns = Image::running("/coredns").into_entrypoint();
-    coredns.file("/coredns", sources.coredns.join("coredns"));
+    let coredns = sources.image_of(sources.coredns, "coredns")?.into_entrypoint();
     coredns.store(store, "coredns", &[COREDNS_TAG])?;
     sources.add_ons(build)?.store(store, "lab-add-ons", &["1"])?;
     // Each kubeadm asks for its own tag.
@@ -159,10 +158,13 @@ impl Sources<'_> {
 impl Rootfs<'_> {
     /// Adds a program with its libraries. Even one that needs none may name the loader.
     fn add_program(&self, image: &mut Image, path: &str, source: PathBuf) -> Result<()> {
-        let listing = output(self.loader().arg("--list").arg(&source))
-            .with_context(|| format!("cannot list the libraries of {}", source.display()))?;
-        for library in libraries(&listing) {
-            self.add_library(image, library);
+        // The loader crashes on listing a static program.
+        if self.loader().arg("--verify").arg(&source).status()?.code() != Some(1) {
+            let listing = output(self.loader().arg("--list").arg(&source))
+                .with_context(|| format!("cannot list the libraries of {}", source.display()))?;
+            for library in libraries(&listing) {
+                self.add_library(image, library);
+            }
         }
         image.file(&format!("/lib64/{LOADER}"), self.0.join(LIBRARIES).join(LOADER));
         image.file(path, source);

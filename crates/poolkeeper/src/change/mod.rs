@@ -118,7 +118,7 @@ pub async fn begin(
 ) -> Result<Run> {
     let cluster = &session.cluster;
     plan.confirm_quorum(session).await?;
-    proof::try_settings(session, plan).await?;
+    proof::try_settings(session, intent, plan).await?;
     Roster::refresh(&session.site, cluster, &session.snapshot).await;
     cluster.install_crds().await?;
     let started_at = cluster.now();

@@ -3,17 +3,22 @@
 use std::collections::BTreeSet;
 
 use poolkeeper_cluster::proof::Prover;
-use poolkeeper_model::{Action, Snapshot};
+use poolkeeper_model::{Action, Snapshot, Step};
 use poolkeeper_planner::transition::recorded;
 use poolkeeper_planner::{Preview, Report};
 
-use super::Plan;
+use super::{Intent, Plan};
 use crate::error::Result;
 use crate::session::{Session, explaining_delay};
 
 pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview) -> Result<()> {
     let joins = preview.steps.iter().filter(|step| step.action == Action::Join);
-    let pools: BTreeSet<&String> = joins.map(|step| &step.pool).collect();
+    let mut pools: BTreeSet<&String> = joins.map(|step| &step.pool).collect();
+    // A new taint may evict such a DaemonSet from the present nodes, and keeps it off all later ones.
+    for (name, old) in &session.snapshot.pools {
+        let mut taints = after.pools.get(name).into_iter().flat_map(|new| &new.spec.taints);
+        pools.extend(taints.any(|taint| !old.spec.taints.contains(taint)).then_some(name));
+    }
     let mut nodes = Vec::new();
     for pool in pools.into_iter().map(|name| &after.pools[name]) {
         let machine = recorded(after, pool, pool.name(), "planned", "");
@@ -36,12 +41,22 @@ pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview)
 }
 
 /// It may run a pod, so it comes after the answer, and before anything is recorded.
-pub async fn try_settings(session: &Session, plan: &Plan) -> Result<()> {
+pub async fn try_settings(session: &Session, intent: &Intent, plan: &Plan) -> Result<()> {
     let approved = plan.steps.iter().filter(|step| plan.approval.pools.contains_key(&step.pool));
-    if approved.into_iter().any(|step| step.action == Action::Record) {
+    let growing = Vec::from_iter(approved.filter(|step| step.action == Action::Record));
+    if !growing.is_empty() {
+        let snapshot = &session.snapshot;
+        let image_of = |step: &&Step| {
+            let asked = intent.pools.iter().find(|pool| pool.name() == step.pool);
+            let pool = asked.or(snapshot.pools.get(&step.pool).map(AsRef::as_ref))?;
+            let named = pool.spec.joiner.as_deref();
+            let (joiner, _) = snapshot.site.joiner_for(named).ok()?;
+            session.site.kubeadm_joiners().get(joiner)?.sandbox_image.as_deref()
+        };
+        let images = Vec::from_iter(BTreeSet::from_iter(growing.iter().filter_map(image_of)));
         let prover = Prover::new(&session.cluster, session.site.proof.clone());
         let waiting = "Trying the probe pod on a healthy node.".into();
-        explaining_delay(prover.try_settings(&session.snapshot), waiting).await?;
+        explaining_delay(prover.try_settings(snapshot, &images), waiting).await?;
     }
     Ok(())
 }

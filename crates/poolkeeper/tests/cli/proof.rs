@@ -272,4 +272,6 @@ fn a_stock_device_plugin_gets_in_and_has_the_time_that_it_needs(sandbox: &Sandbo
     kept_out.says("keeps out the GPU device plugin");
     assert!(sandbox.machines_of("cuda").is_empty());
     sandbox.ok(&format!("{create} --taint nvidia.com/gpu:NoSchedule")).says("0 of 1 GPUs");
+    let tainting = sandbox.run("pool update cuda --taint team=a:NoExecute --yes").exits(3);
+    tainting.says("keeps out the GPU device plugin").never_says("instead");
 }

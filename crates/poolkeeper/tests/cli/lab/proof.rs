@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use poolkeeper_lab::PAUSE_IMAGE;
+use poolkeeper_lab::{BUSYBOX_IMAGE, PAUSE_IMAGE};
 use serde_json::{Value, json};
 
 use super::running::Running;
@@ -90,6 +90,10 @@ pub fn each_broken_host_is_named_with_its_cause_and_gets_no_workload(world: &Wor
 }
 
 pub fn a_gpu_pool_passes_with_a_stock_plugin_in_a_strict_namespace(world: &World) {
+    edit_site(world, |site| site["proof"] = json!({"networkImage": BUSYBOX_IMAGE}));
+    let said = world.change("pool create gpu --size 1", 3);
+    expect_words(&said, &["so none was made", "proof.networkImage must be a CoreDNS"]);
+
     world.kubectl("create namespace strict");
     world.kubectl("label namespace strict pod-security.kubernetes.io/enforce=restricted");
     world.kubectl("create quota all -n strict --hard=requests.cpu=1,limits.cpu=4,requests.memory=1Gi,limits.memory=1Gi");

@@ -120,13 +120,14 @@ pub fn a_tampered_capture_is_refused(stage: &Stage) {
 
 pub fn a_node_that_fails_its_proof_is_reset_and_gets_the_playbook(stage: &Stage) {
     use_express(stage, "auto");
-    // Its proxy and kube-proxy then leave no room for the probe.
-    stage.shell(SIBLING, "echo 'maxPods: 2' >>/etc/kubernetes/kubelet-config.yaml");
+    let reserve =
+        r#"echo "systemReserved: {cpu: '$(nproc --all)'}" >>/etc/kubernetes/kubelet-config.yaml"#;
+    stage.shell(SIBLING, reserve);
     stage.shell("spare1", "echo 'nameserver 10.77.0.1' >/etc/resolv.conf");
     let said = stage.change("pool scale web 1", 0);
     expect_words(
         &said,
-        &["the probe pod did not run", "the playbook takes over", "undoing the express join"],
+        &["the kubelet's reservations", "the playbook takes over", "undoing the express join"],
     );
 
     assert_eq!(stage.plays_on("spare1"), 1);

@@ -32,7 +32,7 @@ imageGCHighThresholdPercent: 100
 evictionHard: {nodefs.available: "0%", imagefs.available: "0%"}
 resolvConf: "/etc/resolv.conf"
 clusterDNS:
-- 127.0.0.1
+- 10.96.0.10
 END
 
 rm -rf /etc/systemd/system/kubelet.service.d

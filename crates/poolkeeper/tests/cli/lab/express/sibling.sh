@@ -1,5 +1,5 @@
 #!/bin/bash
-# Follows layout.sh on a running worker: a local API proxy, a name server, resolver edits, and canaries.
+# Follows layout.sh on a running worker: a local API proxy, resolver edits, and canaries.
 set -euo pipefail
 cd /etc/kubernetes
 
@@ -15,10 +15,10 @@ spec:
   containers:
     - name: proxy
       image: registry.lab:5000/busybox:1.35
-      command: [sh, -c, "nc -ll -p 53 -e /bin/true & exec nc -ll -p 6443 -e /bin/nc 10.77.0.11 6443"]
+      command: [sh, -c, "exec nc -ll -p 6443 -e /bin/nc 10.77.0.11 6443"]
 END
 sed -i 's|server: .*|server: https://localhost:6443|' kubelet.conf
-printf '# Ansible entries BEGIN\nsearch svc.cluster.local\nnameserver 127.0.0.1\nnameserver 10.77.0.1\n# Ansible entries END\n' >/etc/resolv.conf
+printf '# Ansible entries BEGIN\nsearch svc.cluster.local\nnameserver 10.96.0.10\nnameserver 10.77.0.1\n# Ansible entries END\n' >/etc/resolv.conf
 systemctl restart kubelet
 
 echo 'token: canary.0123456789canary' >kubeadm-client.conf
