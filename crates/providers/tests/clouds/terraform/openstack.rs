@@ -9,7 +9,7 @@ use poolkeeper_lab::proxy::{self, Proxy, Seen};
 use poolkeeper_model::FailureKind::{Blocked, OutcomeUnknown, Refused};
 use poolkeeper_model::{CreateRequest, FindingKind, MachineShape, Provider, Silent};
 use poolkeeper_providers::conformance::{Fault, Rig, run_cloud};
-use poolkeeper_providers::terraform::scaffold::OPENSTACK;
+use poolkeeper_providers::terraform::scaffold::{CALL_FILE, OPENSTACK};
 use serde_json::{Value, json};
 
 use super::{Site, assert_fails};
@@ -163,9 +163,6 @@ async fn a_machine_of_many_parts_goes_whole_and_a_failed_one_leaves_none() {
     let Some(tenancy) = Tenancy::new().await else { return };
     let Some(site) = tenancy.site() else { return };
     site.set_in_call("floating_ip_pool = \"public\"\nzones = [\"zone-a\", \"zone-b\"]");
-    site.set_in_call(
-        "extra_networks = [\"storage\"]\nallowed_address_pairs = [\"10.233.64.0/18\"]",
-    );
     let with = |name, flavor: &str| {
         let mut request = site.request(name);
         request.shape.flavor = Some(flavor.into());
@@ -191,12 +188,37 @@ async fn a_machine_of_many_parts_goes_whole_and_a_failed_one_leaves_none() {
         let (ports, addresses) = (project.ports().await, project.floating_ips().await);
         [tenancy.servers().await, ports.unwrap(), addresses.unwrap()].map(|all| all.len())
     };
-    assert_eq!((counts().await, project.volumes().await.unwrap().len()), ([1, 2, 1], 1));
-    assert!(json!(project.ports().await.unwrap()).to_string().contains("10.233.64.0/18"));
+    assert_eq!((counts().await, project.volumes().await.unwrap().len()), ([1, 1, 1], 1));
     site.assert_clean();
 
     assert_eq!(site.destroy(&[made]).await, [Ok(())]);
     assert_eq!(counts().await, [0, 0, 0]);
+}
+
+#[tokio::test]
+async fn a_machine_gets_its_subnet_its_second_network_and_its_address_pairs() {
+    let Some(tenancy) = Tenancy::new().await else { return };
+    let Some(site) = tenancy.site() else { return };
+    let api = tenancy.project.member();
+    let network = json!({"network": {"name": "own"}});
+    let network =
+        id(&api.post(Service::Network, "/v2.0/networks", network).await.unwrap()["network"]);
+    let mut last = String::new();
+    for range in ["10.40.0.0/24", "10.41.0.0/24"] {
+        let subnet =
+            json!({"network_id": network, "cidr": range, "ip_version": 4, "enable_dhcp": false});
+        let made = api.post(Service::Network, "/v2.0/subnets", json!({"subnet": subnet})).await;
+        last = id(&made.unwrap()["subnet"]);
+    }
+    site.replace(CALL_FILE, "\"private\"", "\"own\"");
+    site.set_in_call(&format!(
+        "subnet_id = {last:?}\nextra_networks = [\"private\"]\nallowed_address_pairs = [\"10.233.64.0/18\"]"
+    ));
+
+    let made = site.make(&["web-01"]).await;
+    assert!(made[0].host.as_ref().unwrap().address.starts_with("10.41.0."), "{made:?}");
+    let ports = tenancy.project.ports().await.unwrap();
+    assert!(ports.len() == 2 && json!(ports).to_string().contains("10.233.64.0/18"), "{ports:?}");
 }
 
 #[tokio::test]
