@@ -21,6 +21,8 @@ pub(super) const NETWORK_CONTAINER: &str = "network";
 const PULL_PATIENCE: Duration = Duration::from_secs(20);
 /// After this long without news, the pod's Events are read for the cause.
 const QUIET: Duration = Duration::from_secs(5);
+/// A kubelet that has just restarted can take this long over a pod, with nothing wrong.
+const SLOW_START: Duration = Duration::from_secs(30);
 /// Other probes may be using up a quota.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -200,7 +202,7 @@ impl Probe<'_> {
         let name = self.create(cluster, false).await?.metadata.name;
         let only = Some(format!("metadata.name={name}"));
         let mut mirror = Mirror::<Pod>::open(cluster, &pods_of(self.settings), only).await?;
-        let (mut first_failed_pull, mut is_quiet) = (None, false);
+        let (began, mut first_failed_pull, mut is_quiet) = (Instant::now(), None, false);
         loop {
             let Some(pod) = mirror.iter().next() else {
                 return Err(Error::Changed("the probe pod".into()).into());
@@ -222,7 +224,10 @@ impl Probe<'_> {
                 waiting(unpullable);
             } else if is_quiet {
                 let warning = cluster.last_event(pod).await.filter(|it| it.r#type == "Warning");
-                waiting(Unstarted::Failed(warning.map_or_else(|| pod.state(), |it| it.message)));
+                let overdue = (began.elapsed() > SLOW_START).then(|| pod.state());
+                if let Some(why) = warning.map(|it| it.message).or(overdue) {
+                    waiting(Unstarted::Failed(why));
+                }
             }
             is_quiet = timeout(QUIET, mirror.changed()).await.is_err();
         }
