@@ -102,7 +102,6 @@ fn expect_clean(world: &World, host: &str) {
     let left = "find /etc/kubernetes /var/lib/kubelet /var/lib/poolkeeper /run/poolkeeper-* -type f \
                 2>/dev/null; ls /sys/class/net | grep cni0; pgrep -l -x 'kubelet|pause|kube-proxy'; true";
     assert_eq!(world.shell(host, left), "");
-    assert!(world.holds(host, "[ -e /etc/cni/net.d/10-lab.conflist ]"));
 }
 
 pub async fn a_host_serves_two_versions_while_a_dead_one_fails_alone(world: &World) {
@@ -120,6 +119,7 @@ pub async fn a_host_serves_two_versions_while_a_dead_one_fails_alone(world: &Wor
     expect_a_pod_to_run(world, &old);
     world.leave(&joiner, &old).await;
     expect_clean(world, "spare1");
+    assert!(world.holds("spare1", "[ -e /etc/cni/net.d/10-lab.conflist ]"));
 
     let new = world.request("spare1", "new-01", KUBERNETES_VERSION);
     world.join(&joiner, &new).await.unwrap();

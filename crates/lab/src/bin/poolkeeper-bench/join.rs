@@ -66,6 +66,8 @@ impl Join {
         let (pool, size) = (format!("round{round}"), format!("--size={}", self.nodes));
         let time = timed(|| run(lab.poolkeeper().args(["pool", "create", &pool, &size, "--yes"])))?;
         run(lab.poolkeeper().args(["pool", "delete", &pool, "--yes"]))?;
+        // With that file left, the next node would be Ready before its network is.
+        self.on_each(round, |host, _| lab.shell(host, "rm -f /etc/cni/net.d/*").map(drop))?;
         Ok(time)
     }
 
