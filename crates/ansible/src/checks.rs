@@ -206,7 +206,7 @@ impl<'a> Survey<'a> {
         members: &HashSet<&str>,
     ) -> Option<String> {
         let hosts = Cluster(self.inventory).hosts_in(group);
-        let dresses =
+        let sets_labels =
             definitions.iter().any(|it| it.name == "node_labels" || it.name == "node_taints");
         let respelt = [group.replace('-', "_"), group.replace('_', "-")];
         let meant =
@@ -220,7 +220,7 @@ impl<'a> Survey<'a> {
                 "the group {group} has no hosts, so its variables do nothing; add its hosts, correct \
                  the name, or remove them"
             ),
-            _ if dresses && !hosts.iter().any(|host| members.contains(host)) => format!(
+            _ if sets_labels && !hosts.iter().any(|host| members.contains(host)) => format!(
                 "no host of the group {group} is in the cluster, so its labels and taints do \
                  nothing; make it a child of kube_node"
             ),

@@ -95,10 +95,15 @@ impl Cluster {
         Ok(self.edit(KUBEADM, str::to_owned).await?.map(|(_, text)| text))
     }
 
+    /// The same, parsed. Null where there is none, or it is not YAML.
+    pub(crate) async fn kubeadm_settings(&self) -> Result<Value, Error> {
+        let text = self.kubeadm_configuration().await?.unwrap_or_default();
+        Ok(serde_saphyr::from_str(&text).unwrap_or_default())
+    }
+
     /// The extra names and addresses that kubeadm puts in each API server's certificate.
     pub async fn api_server_names(&self) -> Result<Vec<String>, Error> {
-        let text = self.kubeadm_configuration().await?.unwrap_or_default();
-        let settings: serde_json::Value = serde_saphyr::from_str(&text).unwrap_or_default();
+        let settings = self.kubeadm_settings().await?;
         let names = settings["apiServer"]["certSANs"].as_array().into_iter().flatten();
         let usual_form =
             |name: &str| name.parse().map_or(name.into(), |it: std::net::IpAddr| it.to_string());

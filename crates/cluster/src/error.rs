@@ -50,7 +50,7 @@ impl Error {
     }
 
     /// Whether the same request may well succeed soon.
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. })
             || self.is_conflict()
             || matches!(self.code(), Some(429 | 500..))
@@ -59,7 +59,7 @@ impl Error {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let make = if error.is_passing() { Failure::try_later } else { Failure::refused };
+        let make = if error.is_transient() { Failure::try_later } else { Failure::refused };
         make(error.to_string())
     }
 }

@@ -172,7 +172,7 @@ impl Store {
                     .into_iter()
                     .find_map(|field| owner["spec"][field].as_u64())
             }),
-            Err(error) if error.is_passing() => return Err(error),
+            Err(error) if error.is_transient() => return Err(error),
             Err(_) => None,
         };
         let wanted = stated.and_then(|it| u32::try_from(it).ok()).unwrap_or(*had).clamp(has, *had);

@@ -36,14 +36,14 @@ fn pause_tag(cluster: Version) -> &'static str {
 
 impl Cluster {
     pub async fn installation(&self, snapshot: &Snapshot) -> Result<Installation, Error> {
-        let (pods, daemon_sets, deployments, configuration) = tokio::try_join!(
+        let (pods, daemon_sets, deployments, kubeadm) = tokio::try_join!(
             self.list::<Value>(
                 "/api/v1/namespaces/kube-system/pods",
                 "labelSelector=!controller-revision-hash"
             ),
             self.list::<Value>("/apis/apps/v1/daemonsets", ""),
             self.list::<Value>("/apis/apps/v1/deployments", ""),
-            self.kubeadm_configuration(),
+            self.kubeadm_settings(),
         )?;
         let named = |parts: &[&str]| {
             let kinds = [("DaemonSet", &daemon_sets), ("Deployment", &deployments), ("Pod", &pods)];
@@ -60,11 +60,8 @@ impl Cluster {
                 })
             })
         };
-        let mut lines = configuration.iter().flat_map(|text| text.lines());
-        let mirror = lines.find_map(|line| line.strip_prefix("imageRepository:"));
-        let mirror = mirror
-            .map(|it| it.trim().trim_matches('"'))
-            .filter(|it| !PUBLIC_REGISTRIES.contains(it));
+        let mirror =
+            kubeadm["imageRepository"].as_str().filter(|name| !PUBLIC_REGISTRIES.contains(name));
 
         let endpoint = self.discovery().await.ok().map(|(endpoint, _)| endpoint);
         let is_a_host = |host: &str| {

@@ -80,26 +80,28 @@ fn judge(object: &Value, address: &str, staying: &[String]) -> Option<bool> {
 }
 
 impl Cluster {
-    /// `staying` are the addresses of the control-plane hosts that stay.
+    /// For each of `leaving`, in order. `staying` are the addresses of the other control-plane hosts.
     pub async fn mentions_of(
         &self,
-        address: &str,
+        leaving: &[&str],
         staying: &[String],
-    ) -> Result<Vec<Mention>, Error> {
-        let mut mentions = Vec::new();
-        for (kind, path) in KINDS {
+    ) -> Result<Vec<Vec<Mention>>, Error> {
+        let mut mentions = Vec::from_iter(leaving.iter().map(|_| Vec::new()));
+        for (kind, path) in KINDS.into_iter().filter(|_| !leaving.is_empty()) {
             let mut pages = pin!(self.pages::<Value>(path, ""));
             while let Some(page) = pages.try_next().await? {
-                let mention = |object: &Value| {
+                let mention = |object: &Value, address| {
                     let [namespace, name] =
                         ["namespace", "name"].map(|key| object["metadata"][key].as_str());
                     let depends = judge(object, address, staying)?;
-                    Some(Mention { object: format!("{kind} {}/{}", namespace?, name?), depends })
+                    let object = format!("{kind} {}/{}", namespace?, name?);
+                    (!REPOINTED.contains(&object.as_str())).then_some(Mention { object, depends })
                 };
-                mentions.extend(page.iter().filter_map(mention));
+                for (address, found) in leaving.iter().zip(&mut mentions) {
+                    found.extend(page.iter().filter_map(|object| mention(object, address)));
+                }
             }
         }
-        mentions.retain(|mention| !REPOINTED.contains(&mention.object.as_str()));
         Ok(mentions)
     }
 

@@ -7,7 +7,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
 use kube::config::Kubeconfig;
-use poolkeeper_model::{Action, Finding, FindingKind, Interval, Snapshot, Ticket, names};
+use poolkeeper_model::{Action, Finding, FindingKind, Interval, JoinToken, Snapshot, names};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -72,7 +72,7 @@ impl Cluster {
         })
     }
 
-    pub async fn issue_ticket(&self, purpose: &TokenUse) -> Result<Ticket, Error> {
+    pub async fn issue_token(&self, purpose: &TokenUse) -> Result<JoinToken, Error> {
         let (endpoint, ca_hashes) = self.discovery().await?;
         let (id, secret) = (random_text(6), random_text(16));
         let token = json!({
@@ -93,7 +93,7 @@ impl Cluster {
             // kubeadm would wait for the signature too, but looks only every five seconds.
             _ = tokio::time::timeout(Duration::from_secs(2), self.signed(&id)).await;
         }
-        Ok(Ticket { endpoint, ca_hashes, token: format!("{id}.{secret}").into() })
+        Ok(JoinToken { endpoint, ca_hashes, token: format!("{id}.{secret}").into() })
     }
 
     async fn signed(&self, id: &str) -> Result<(), Error> {
@@ -105,7 +105,7 @@ impl Cluster {
         Ok(())
     }
 
-    pub async fn revoke_tickets(&self, purpose: &TokenUse) -> Result<(), Error> {
+    pub async fn revoke_tokens(&self, purpose: &TokenUse) -> Result<(), Error> {
         self.delete(
             &format!("{}?labelSelector={LABEL}%3D{}", secrets(), purpose.label()),
             json!({}),

@@ -3,9 +3,9 @@
 use futures::future::join_all;
 use poolkeeper_model::{AddressView, Failure, Host, host_in};
 
-use crate::Clinic;
+use crate::Diagnostics;
 
-impl Clinic<'_> {
+impl Diagnostics<'_> {
     /// Fails if this host is the last that can hold the address. Returns how it stands to that.
     pub async fn check_address(
         &self,
@@ -14,12 +14,12 @@ impl Clinic<'_> {
         staying: &[Host],
     ) -> Result<AddressView, Failure> {
         // One that does not answer holds no address that anyone is using.
-        let own = self.steward.view_address(leaver, endpoint).await.unwrap_or_default();
+        let own = self.host_ops.view_address(leaver, endpoint).await.unwrap_or_default();
         if !own.holds && own.keepers.is_empty() {
             return Ok(own);
         }
         let others = join_all(Vec::from_iter(
-            staying.iter().map(|it| self.steward.view_address(it, endpoint)),
+            staying.iter().map(|it| self.host_ops.view_address(it, endpoint)),
         ));
         let address = host_in(endpoint);
         if others.await.into_iter().flatten().any(|other| other.holds || !other.keepers.is_empty())

@@ -84,7 +84,7 @@ impl Engine {
                     journal.tell(name, format!("{holder} holds the Lease and is doing the work"));
                     followed = Some(holder);
                 }
-                Err(error) if !error.is_passing() => return Err(error),
+                Err(error) if !error.is_transient() => return Err(error),
                 _ => {}
             }
             let moved_on =

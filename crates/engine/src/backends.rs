@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Context, Failure, Instance, Interval, Joiner, Limits, Listing, Machine, Mark, Neighbour, Node,
-    Observed, Presence, Provider, ProviderView, Resources, Run, Site, Snapshot, Steward,
+    Context, Failure, HostOperations, Instance, Interval, Joiner, Limits, Listing, Machine, Mark,
+    Neighbour, Node, Observed, Presence, Provider, ProviderView, Resources, Run, Site, Snapshot,
 };
 
 use crate::Gate;
@@ -19,7 +19,7 @@ const FRESH_FOR: Interval = Interval::seconds(30);
 pub struct Backends {
     pub providers: BTreeMap<String, Arc<dyn Provider>>,
     pub joiners: BTreeMap<String, Arc<dyn Joiner>>,
-    pub steward: Option<Arc<dyn Steward>>,
+    pub host_ops: Option<Arc<dyn HostOperations>>,
     pub gates: Vec<Arc<dyn Gate>>,
 }
 
@@ -108,7 +108,9 @@ impl Backends {
                     Ok(Ok(observed)) => {
                         return Ok(Observed { asked_at, recorded: uids, ..observed }.into());
                     }
-                    Ok(Err(failure)) if failure.kind.is_passing() && attempt < LISTING_ATTEMPTS => {
+                    Ok(Err(failure))
+                        if failure.kind.is_transient() && attempt < LISTING_ATTEMPTS =>
+                    {
                         tokio::time::sleep(Duration::from_millis(250) * attempt).await;
                         attempt += 1;
                     }

@@ -16,7 +16,7 @@ use poolkeeper_model::{
 use tokio::sync::mpsc;
 
 use crate::Engine;
-use crate::tickets::Booth;
+use crate::tokens::Issuer;
 
 pub(crate) struct Seat<Request, Output>(mpsc::UnboundedSender<Job<Request, Output>>);
 
@@ -74,15 +74,15 @@ impl Batches {
             Some(Backend::Joiner(name)) => {
                 let Ok(joiner) = backends.joiner(name) else { return Booking::None };
                 if action == Action::Join {
-                    let mut booth = Booth::new(engine.cluster(), TokenUse::Batch(random_text(8)));
+                    let mut issuer = Issuer::new(engine.cluster(), TokenUse::Batch(random_text(8)));
                     let store = engine.store().clone();
                     let call = move |context, jobs: Vec<Job<JoinRequest, ()>>| async move {
-                        booth.inherit(jobs.iter().filter_map(|job| job.request.handle.clone()));
+                        issuer.inherit(jobs.iter().filter_map(|job| job.request.handle.clone()));
                         let members =
                             jobs.iter().filter(|job| job.request.node.role.holds_quorum());
-                        booth.inherit(members.map(|job| job.request.mark.machine.clone()));
-                        joiner.join(&context, jobs, &booth).await;
-                        booth.close(&store).await;
+                        issuer.inherit(members.map(|job| job.request.mark.machine.clone()));
+                        joiner.join(&context, jobs, &issuer).await;
+                        issuer.close(&store).await;
                     };
                     Booking::Join(seat(engine, &mut self.joins, calls, name, call))
                 } else {

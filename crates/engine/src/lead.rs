@@ -65,7 +65,7 @@ enum News {
 /// What is worth another try is tried again in the next round.
 fn unless_passing(result: Result<(), Error>) -> Result<(), Error> {
     result.or_else(|error| {
-        if error.is_passing() || error.code() == Some(404) { Ok(()) } else { Err(error) }
+        if error.is_transient() || error.code() == Some(404) { Ok(()) } else { Err(error) }
     })
 }
 
@@ -93,7 +93,7 @@ impl Leader {
         self.has_led = true;
         let store = self.engine.store().clone();
         // A token that stays is reported when a run ends.
-        _ = self.engine.sweep_tickets().await;
+        _ = self.engine.sweep_tokens().await;
         // After an outage, a watch may have yet to show what the last leader did.
         while let Err(error) = store.catch_up().await {
             unless_passing(Err(error))?;
@@ -160,7 +160,7 @@ impl Leader {
             unless_passing(self.engine.save_counts().await)?;
             if let Some(statuses) = statuses {
                 next_tick = began + TICK;
-                unless_passing(self.engine.keep_books(statuses).await)?;
+                unless_passing(self.engine.write_statuses(statuses).await)?;
             }
             unless_passing(self.engine.delete_pools(&round.deletable).await)?;
             for verdict in &round.verdicts {
@@ -187,7 +187,7 @@ impl Leader {
                 self.engine.store().amend(|snapshot| snapshot.claimed_names = names);
                 self.knows_claimed_names = true;
             }
-            Err(error) if error.is_passing() => tokio::time::sleep(TICK).await,
+            Err(error) if error.is_transient() => tokio::time::sleep(TICK).await,
             Err(error) => return Err(error),
         }
         Ok(())
@@ -261,7 +261,7 @@ impl Leader {
             snapshot.site.providers.values_mut().for_each(|view| view.observed = None);
         });
         engine.sweep_surges(&self.own_run).await;
-        _ = engine.sweep_tickets().await;
+        _ = engine.sweep_tokens().await;
         Ok(())
     }
 
@@ -393,7 +393,7 @@ impl Leader {
                 _ = engine.cluster().remove_probes(&engine.0.prover.settings, None).await;
             }
             if cut_short {
-                _ = engine.sweep_tickets().await;
+                _ = engine.sweep_tokens().await;
             }
             engine.sweep_surges(&self.own_run).await;
             _ = engine.0.journal.flush().await;

@@ -7,17 +7,17 @@ mod address;
 mod attend;
 mod backends;
 mod batch;
-mod books;
-mod clinic;
 mod counts;
+mod diagnostics;
 mod gates;
 mod hosts;
 mod journal;
 mod just_made;
 mod lead;
 mod serve;
+mod status;
 mod steps;
-mod tickets;
+mod tokens;
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ use poolkeeper_cluster::{Cluster, Error, Lease, Store, proof};
 use poolkeeper_model::Site;
 
 pub use backends::{Backends, context};
-pub use clinic::Clinic;
+pub use diagnostics::Diagnostics;
 pub use gates::Gate;
 use journal::Journal;
 use just_made::JustMade;

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use poolkeeper_model::{
     Checkpoint, Context, Express, Failure, FailureKind, Job, JoinRequest, Joiner, LeaveRequest,
-    Mark, NodeSpec, Occupant, Reporter, Tickets,
+    Mark, NodeSpec, Occupant, Reporter, TokenIssuer,
 };
 use tokio::time::Instant;
 
@@ -29,7 +29,7 @@ pub async fn run(
     joiner: &dyn Joiner,
     context: &Context,
     mut requests: Vec<JoinRequest>,
-    tickets: &dyn Tickets,
+    tokens: &dyn TokenIssuer,
     nodes: &dyn Nodes,
 ) {
     assert!(!requests.is_empty(), "the suite needs a machine");
@@ -38,7 +38,7 @@ pub async fn run(
     }
 
     for rule in ["each machine of a batch joins", "joining a joined machine is a success"] {
-        for result in join(joiner, context, &mut requests, tickets).await {
+        for result in join(joiner, context, &mut requests, tokens).await {
             result.expect(rule);
         }
         for request in &requests {
@@ -50,12 +50,12 @@ pub async fn run(
     stranger.node.name = format!("not-{}", stranger.node.name);
     stranger.mark = Mark { machine: format!("not-{}", stranger.mark.machine), ..stranger.mark };
     stranger.handle = None;
-    let joined = join(joiner, context, &mut [stranger.clone()], tickets).await;
+    let joined = join(joiner, context, &mut [stranger.clone()], tokens).await;
     assert!(is_refusal(&joined), "a host that is another node is not joined: {joined:?}");
     let left = leave(joiner, context, vec![leaving(&stranger)]).await;
     assert!(is_refusal(&left), "a host that is another node is not reset: {left:?}");
     // Had the host been reset, its Node's name would now be in the way.
-    let again = join(joiner, context, &mut requests[..1], tickets).await;
+    let again = join(joiner, context, &mut requests[..1], tokens).await;
     assert_eq!(again, [Ok(())], "the refusals leave the occupant as it was");
 
     for rule in ["each machine of a batch leaves", "leaving twice is a success"] {
@@ -74,15 +74,15 @@ pub async fn join(
     joiner: &dyn Joiner,
     context: &Context,
     requests: &mut [JoinRequest],
-    tickets: &dyn Tickets,
+    tokens: &dyn TokenIssuer,
 ) -> Vec<Result<(), Failure>> {
-    let books: Vec<Arc<Books>> = requests.iter().map(|_| Arc::default()).collect();
-    let (jobs, results): (_, Vec<_>) = (requests.iter().zip(&books))
-        .map(|(request, books)| Job::new(request.clone(), books.clone()))
+    let recorder: Vec<Arc<Recorder>> = requests.iter().map(|_| Arc::default()).collect();
+    let (jobs, results): (_, Vec<_>) = (requests.iter().zip(&recorder))
+        .map(|(request, recorder)| Job::new(request.clone(), recorder.clone()))
         .unzip();
-    joiner.join(context, jobs, tickets).await;
-    for (request, books) in requests.iter_mut().zip(books) {
-        for checkpoint in books.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+    joiner.join(context, jobs, tokens).await;
+    for (request, recorder) in requests.iter_mut().zip(recorder) {
+        for checkpoint in recorder.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
             match checkpoint {
                 Checkpoint::HostData(_) => panic!("only a drain records host data"),
                 Checkpoint::ProviderId(id) => request.provider_id = id,
@@ -102,8 +102,10 @@ pub async fn leave(
     context: &Context,
     requests: Vec<LeaveRequest>,
 ) -> Vec<Result<(), Failure>> {
-    let (jobs, results): (_, Vec<_>) =
-        requests.into_iter().map(|request| Job::new(request, Arc::new(Books::default()))).unzip();
+    let (jobs, results): (_, Vec<_>) = requests
+        .into_iter()
+        .map(|request| Job::new(request, Arc::new(Recorder::default())))
+        .unzip();
     joiner.leave(context, jobs).await;
     join_all(results).await
 }
@@ -115,7 +117,7 @@ pub fn leaving(joined: &JoinRequest) -> LeaveRequest {
         pool: joined.node.pool.clone(),
         role: joined.node.role,
         occupant: Occupant::Ours(joined.mark.clone()),
-        dressing: Default::default(),
+        pool_labels: Default::default(),
         provider_id: Some(joined.provider_id.clone()),
         host: Some(joined.host.clone()),
         must_reset: true,
@@ -137,10 +139,10 @@ fn is_refusal(results: &[Result<(), Failure>]) -> bool {
 }
 
 #[derive(Default)]
-struct Books(Mutex<Vec<Checkpoint>>);
+struct Recorder(Mutex<Vec<Checkpoint>>);
 
 #[async_trait]
-impl Reporter for Books {
+impl Reporter for Recorder {
     fn progress(&self, _: &str) {}
 
     async fn checkpoint(&self, checkpoint: Checkpoint) -> Result<(), Failure> {

@@ -4,7 +4,7 @@
 pub mod ansible;
 pub mod conformance;
 mod host;
+pub mod host_ops;
 pub mod kubeadm;
 pub mod kubespray;
 pub mod playbook;
-pub mod steward;

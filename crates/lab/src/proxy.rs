@@ -61,11 +61,11 @@ struct Shared {
     /// Each upstream origin, with ours for it.
     origins: Vec<(String, String)>,
     client: reqwest::Client,
-    books: Mutex<Books>,
+    traffic: Mutex<Traffic>,
 }
 
 #[derive(Default)]
-struct Books {
+struct Traffic {
     rules: Vec<Rule>,
     seen: Vec<Seen>,
     struck: u32,
@@ -92,7 +92,7 @@ impl Proxy {
             .redirect(reqwest::redirect::Policy::none())
             .tls_danger_accept_invalid_certs(true)
             .build()?;
-        let shared = Arc::new(Shared { origins, client, books: Mutex::default() });
+        let shared = Arc::new(Shared { origins, client, traffic: Mutex::default() });
         let (stop, stopped) = oneshot::channel();
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         for (index, listener) in listeners.into_iter().enumerate() {
@@ -119,28 +119,28 @@ impl Proxy {
         matches: impl Fn(&Seen) -> bool + Send + 'static,
         fault: Fault,
     ) {
-        self.shared.books().rules.push(Rule { matches: Box::new(matches), fault, left: times });
+        self.shared.traffic().rules.push(Rule { matches: Box::new(matches), fault, left: times });
     }
 
     /// Takes back every fault.
     pub fn heal(&self) {
-        self.shared.books().rules.clear();
+        self.shared.traffic().rules.clear();
     }
 
     /// Every request so far.
     pub fn seen(&self) -> Vec<Seen> {
-        self.shared.books().seen.clone()
+        self.shared.traffic().seen.clone()
     }
 
     /// How many requests have met a fault. One that the upstream acts on counts once it has.
     pub fn struck(&self) -> u32 {
-        self.shared.books().struck
+        self.shared.traffic().struck
     }
 }
 
 impl Shared {
-    fn books(&self) -> MutexGuard<'_, Books> {
-        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    fn traffic(&self) -> MutexGuard<'_, Traffic> {
+        self.traffic.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn through(&self, text: &str) -> String {
@@ -159,7 +159,7 @@ impl Shared {
         };
         let fault = self.record(&seen);
         if let Some(Fault::Answer { status, headers, body }) = fault {
-            self.books().struck += 1;
+            self.traffic().struck += 1;
             let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
             return (status, axum::response::AppendHeaders(headers), body).into_response();
         }
@@ -179,7 +179,7 @@ impl Shared {
             ))
         });
         let Ok(Ok((status, headers, body))) = exchange.await else { return broken() };
-        self.books().struck += u32::from(fault.is_some());
+        self.traffic().struck += u32::from(fault.is_some());
         let body = match fault {
             Some(Fault::LoseReply) => return broken(),
             Some(Fault::Hang) => std::future::pending().await,
@@ -190,9 +190,9 @@ impl Shared {
     }
 
     fn record(&self, seen: &Seen) -> Option<Fault> {
-        let mut books = self.books();
-        books.seen.push(seen.clone());
-        let rule = books.rules.iter_mut().find(|rule| rule.left > 0 && (rule.matches)(seen))?;
+        let mut traffic = self.traffic();
+        traffic.seen.push(seen.clone());
+        let rule = traffic.rules.iter_mut().find(|rule| rule.left > 0 && (rule.matches)(seen))?;
         rule.left -= 1;
         Some(rule.fault.clone())
     }

@@ -32,7 +32,7 @@ impl FailureKind {
         matches!(self, Self::OutOfQuota | Self::Blocked)
     }
 
-    pub fn is_passing(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(self, Self::TryLater | Self::OutcomeUnknown)
     }
 }

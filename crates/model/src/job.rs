@@ -83,7 +83,7 @@ pub trait Reporter: Send + Sync {
 /// Takes a few words on what is happening now.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
-/// A reporter for callers that keep no books.
+/// A reporter for callers that record nothing.
 pub struct Silent;
 
 #[async_trait]

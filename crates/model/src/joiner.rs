@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 
 use crate::{
-    Batching, Context, Express, ExpressJoin, Failure, Foresight, Host, Interval, Job, KnownHost,
-    Labels, MachineShape, Mark, Progress, Prospects, Resources, Role, Taint, Version, keys,
+    Batching, Context, Express, ExpressJoin, Failure, Host, Interval, Job, KnownHost, Labels,
+    MachineShape, Mark, Preflight, Progress, Prospects, Resources, Role, Taint, Version, keys,
 };
 
 /// Any call may be dropped at any moment, and is then repeated with the same request.
@@ -16,8 +16,8 @@ pub trait Joiner: Send + Sync {
     fn traits(&self) -> JoinerTraits;
 
     /// What it would run and edit for a plan, or why it could not. Changes nothing.
-    async fn foresee(&self, _context: &Context, _work: &Prospects) -> Result<Foresight, Failure> {
-        Ok(Foresight::default())
+    async fn preflight(&self, _context: &Context, _work: &Prospects) -> Result<Preflight, Failure> {
+        Ok(Preflight::default())
     }
 
     /// By machine, why the host that it would get could not join. `None` from a joiner that cannot
@@ -36,22 +36,27 @@ pub trait Joiner: Send + Sync {
         Vec::new()
     }
 
-    /// What the machine should run at first boot, asked for before it exists. A ticket taken here
+    /// What the machine should run at first boot, asked for before it exists. A token taken here
     /// is that machine's own, and is revoked once it has joined.
     async fn user_data(
         &self,
         _context: &Context,
         _node: &NodeSpec,
         _mark: &Mark,
-        _tickets: &dyn Tickets,
+        _tokens: &dyn TokenIssuer,
     ) -> Result<Option<SecretString>, Failure> {
         Ok(None)
     }
 
     /// Answers for each machine once its kubelet has been started with credentials; the engine
     /// waits for the Node and proves it. A machine that has joined already is a success. Must refuse
-    /// a host that is some other node. A ticket taken here is revoked when the call ends.
-    async fn join(&self, context: &Context, jobs: Vec<Job<JoinRequest, ()>>, tickets: &dyn Tickets);
+    /// a host that is some other node. A token taken here is revoked when the call ends.
+    async fn join(
+        &self,
+        context: &Context,
+        jobs: Vec<Job<JoinRequest, ()>>,
+        tokens: &dyn TokenIssuer,
+    );
 
     /// Undoes a join, whole or partial, on a drained machine; one that has left already is a
     /// success. Must leave alone a host that is not the request's occupant. The engine has removed
@@ -60,7 +65,7 @@ pub trait Joiner: Send + Sync {
 
     /// Called before a pool's labels or taints change on a Node, for a joiner whose own files would
     /// otherwise put the old ones back.
-    async fn dress(&self, _dressing: &PoolDressing) -> Result<(), Failure> {
+    async fn set_pool_labels(&self, _pool_labels: &PoolLabels) -> Result<(), Failure> {
         Ok(())
     }
 
@@ -87,7 +92,7 @@ pub trait Joiner: Send + Sync {
 
 /// The labels and taints that a pool asks for, and those that it no longer does.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct PoolDressing {
+pub struct PoolLabels {
     pub pool: String,
     pub labels: Labels,
     pub taints: Vec<Taint>,
@@ -187,7 +192,7 @@ pub struct LeaveRequest {
     pub role: Role,
     pub occupant: Occupant,
     /// What its pool asks for now.
-    pub dressing: PoolDressing,
+    pub pool_labels: PoolLabels,
     /// `None` for an imported machine.
     pub provider_id: Option<String>,
     /// `None` where the machine is gone, or its address is not known.
@@ -210,7 +215,7 @@ pub enum Occupant {
 
 /// What a kubelet needs to join.
 #[derive(Clone, Debug)]
-pub struct Ticket {
+pub struct JoinToken {
     /// The API server as nodes reach it: host:port.
     pub endpoint: String,
     /// The CA's public key pins, each "sha256:HEX".
@@ -220,16 +225,16 @@ pub struct Ticket {
 }
 
 #[async_trait]
-pub trait Tickets: Send + Sync {
+pub trait TokenIssuer: Send + Sync {
     /// The API server as nodes reach it, for checks that need no token.
     async fn endpoint(&self) -> Result<String, Failure>;
 
-    /// A ticket with at least ten minutes left. Ask just before use: the token is made on demand.
-    async fn issue(&self) -> Result<Ticket, Failure>;
+    /// A token with at least ten minutes left. Ask just before use: the token is made on demand.
+    async fn issue(&self) -> Result<JoinToken, Failure>;
 
-    /// A ticket for work that outlives the engine. It is revoked once no machine has this handle,
+    /// A token for work that outlives the engine. It is revoked once no machine has this handle,
     /// or, where the handle is the UID of a control-plane machine, once its join has ended.
-    async fn issue_for(&self, _handle: &str, _life: Interval) -> Result<Ticket, Failure> {
+    async fn issue_for(&self, _handle: &str, _life: Interval) -> Result<JoinToken, Failure> {
         self.issue().await
     }
 }

@@ -82,7 +82,7 @@ pub fn reserved_label(key: &str) -> Option<&'static str> {
     } else if key == INSTANCE_TYPE {
         Some("poolkeeper sets it to the machine's flavor")
     } else if in_domain(key, crate::GROUP) {
-        Some("poolkeeper keeps its own books there")
+        Some("poolkeeper keeps its own records there")
     } else if matches!(key, "kubernetes.io/hostname" | "kubernetes.io/os" | "kubernetes.io/arch") {
         Some("the kubelet sets it")
     } else if matches!(key.strip_prefix(ROLE_PREFIX), Some("control-plane" | "master" | "etcd")) {

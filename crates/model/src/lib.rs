@@ -11,7 +11,7 @@ mod etcd;
 mod examination;
 mod failure;
 mod finding;
-mod foresight;
+mod host_ops;
 mod interval;
 mod job;
 mod joiner;
@@ -23,6 +23,7 @@ pub mod names;
 mod node;
 mod pool;
 mod pool_rules;
+mod preflight;
 mod provider;
 pub mod quantity;
 mod rejoin;
@@ -32,7 +33,6 @@ mod run;
 mod second_replica;
 mod snapshot;
 mod step;
-mod steward;
 mod taint;
 mod version;
 pub mod workloads;
@@ -47,17 +47,17 @@ pub use examination::{
 };
 pub use failure::{Failure, FailureKind};
 pub use finding::{Finding, FindingKind, Severity};
-pub use foresight::{ExpressJoin, Foresight, PlannedRun, Prospect, Prospects};
+pub use host_ops::{AddressView, Balancer, HostAction, HostOperations, Repointing};
 pub use interval::Interval;
 pub use job::{Batching, Checkpoint, Context, Job, Neighbour, Progress, Reply, Reporter, Silent};
 pub use joiner::{
-    JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec, Occupant, Peers, PoolDressing,
-    Ticket, Tickets,
+    JoinRequest, JoinToken, Joiner, JoinerTraits, LeaveRequest, NodeSpec, Occupant, Peers,
+    PoolLabels, TokenIssuer,
 };
 pub use loss::{Accepted, Loss, LossKind, Losses};
 pub use machine::{
-    Adopting, Express, Machine, MachineSpec, MachineState, MachineStatus, Owned, Phase, Revision,
-    Setback, Work,
+    Adopting, Express, FailedAttempt, Machine, MachineSpec, MachineState, MachineStatus, Owned,
+    Phase, Revision, Work,
 };
 pub use meta::{API_VERSION, GROUP, Meta, VERSION};
 pub use node::{Disruption, Node, Readiness, Resources};
@@ -65,6 +65,7 @@ pub use pool::{
     Condition, DrainPolicy, Lifecycle, MachineShape, NodePool, PoolSpec, PoolStatus, Role,
 };
 pub use pool_rules::Problem;
+pub use preflight::{ExpressJoin, PlannedRun, Preflight, Prospect, Prospects};
 pub use provider::{
     Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Orders,
     Presence, Provider, ProviderTraits,
@@ -78,7 +79,6 @@ pub use snapshot::{
     Backend, ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot,
 };
 pub use step::{Action, Step};
-pub use steward::{AddressView, Balancer, Repointing, Steward, Treatment};
 pub use taint::{Effect, Taint};
 pub use version::Version;
 

@@ -107,8 +107,8 @@ pub struct MachineStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub handle: Option<String>,
     /// How the last step failed.
-    #[serde(skip_serializing_if = "is_default")]
-    pub setback: Option<Setback>,
+    #[serde(rename = "setback", skip_serializing_if = "is_default")]
+    pub failed_attempt: Option<FailedAttempt>,
     /// Since when a create may have made a machine that the record does not know of.
     #[serde(skip_serializing_if = "is_default")]
     pub unknown_since: Option<Timestamp>,
@@ -223,7 +223,7 @@ pub struct Work {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Setback {
+pub struct FailedAttempt {
     pub action: Action,
     pub run: String,
     pub at: Timestamp,
@@ -377,8 +377,14 @@ impl Machine {
 
     pub fn phase(&self, node: Option<&Node>) -> Phase {
         let status = &self.status;
-        if let Some(setback) = status.setback.as_ref().filter(|_| status.work.is_none()) {
-            return if setback.failure.kind.is_blockage() { Phase::Blocked } else { Phase::Failed };
+        if let Some(failed_attempt) =
+            status.failed_attempt.as_ref().filter(|_| status.work.is_none())
+        {
+            return if failed_attempt.failure.kind.is_blockage() {
+                Phase::Blocked
+            } else {
+                Phase::Failed
+            };
         }
         let cordoned = node.is_some_and(|node| node.unschedulable);
         if self.is_leaving() && (status.unjoined || !status.join_begun) {

@@ -51,7 +51,11 @@ pub trait Provider: Send + Sync {
     /// What stands in the way of a plan's orders. A finding's object is the pool that it stops; with
     /// any other object it concerns every pool in the orders. With no orders, a provider checks all
     /// that it can of its settings. Changes nothing, locally or remotely.
-    async fn foresee(&self, _context: &Context, _orders: &Orders) -> Result<Vec<Finding>, Failure> {
+    async fn preflight(
+        &self,
+        _context: &Context,
+        _orders: &Orders,
+    ) -> Result<Vec<Finding>, Failure> {
         Ok(Vec::new())
     }
 

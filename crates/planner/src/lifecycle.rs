@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Action, FailureKind, Finding, FindingKind, Instance, Interval, Machine, MachineState, Node,
-    NodePool, Observed, Readiness, Setback, Snapshot, Step, keys,
+    Action, FailedAttempt, FailureKind, Finding, FindingKind, Instance, Interval, Machine,
+    MachineState, Node, NodePool, Observed, Readiness, Snapshot, Step, keys,
 };
 
 use crate::next::{Next, Wait};
@@ -73,7 +73,8 @@ pub(crate) fn advance(
                 next.stale.insert(provider);
             }
             Decision::Report(finding) => {
-                let details = machine.status.setback.iter().flat_map(|s| &s.failure.findings);
+                let details =
+                    machine.status.failed_attempt.iter().flat_map(|s| &s.failure.findings);
                 let explained = finding.kind == FindingKind::StepBlocked;
                 for finding in details.filter(|_| explained).cloned().chain([finding]) {
                     next.report(pool, Some(name), finding);
@@ -144,30 +145,32 @@ impl<'a> Subject<'a> {
         } else {
             self.stay()
         };
-        match (&decision, &self.machine.status.setback) {
-            (Decision::Do(action) | Decision::DoTo(action, _), Some(setback))
-                if setback.action == *action && self.still_stands(setback) =>
+        match (&decision, &self.machine.status.failed_attempt) {
+            (Decision::Do(action) | Decision::DoTo(action, _), Some(failed_attempt))
+                if failed_attempt.action == *action && self.still_stands(failed_attempt) =>
             {
-                self.after(setback).unwrap_or(decision)
+                self.after(failed_attempt).unwrap_or(decision)
             }
             _ => decision,
         }
     }
 
     /// A run that began after the failure gets a try of its own: it may accept more losses.
-    fn still_stands(&self, setback: &Setback) -> bool {
+    fn still_stands(&self, failed_attempt: &FailedAttempt) -> bool {
         let (pool, name) = (self.pool.name(), Some(self.machine.name()));
-        let mut newer = self.snapshot.acting_runs().filter(|run| run.spec.started_at > setback.at);
-        self.snapshot.acting.contains(&setback.run)
+        let mut newer =
+            self.snapshot.acting_runs().filter(|run| run.spec.started_at > failed_attempt.at);
+        self.snapshot.acting.contains(&failed_attempt.run)
             && !newer.any(|run| run.spec.approval.covering(pool, name).is_some())
     }
 
     /// A step that failed in a run that is still going is retried with back-off, or given up.
-    fn after(&self, setback: &Setback) -> Option<Decision> {
-        let failure = &setback.failure;
-        if failure.kind.is_passing() && setback.attempts < ATTEMPTS {
-            let due = Interval::seconds(1 << setback.attempts.saturating_sub(1)).after(setback.at);
-            let reason = format!("will try to {} again", setback.action);
+    fn after(&self, failed_attempt: &FailedAttempt) -> Option<Decision> {
+        let failure = &failed_attempt.failure;
+        if failure.kind.is_transient() && failed_attempt.attempts < ATTEMPTS {
+            let due = Interval::seconds(1 << failed_attempt.attempts.saturating_sub(1))
+                .after(failed_attempt.at);
+            let reason = format!("will try to {} again", failed_attempt.action);
             return (self.snapshot.now < due).then_some(Decision::Wait(reason, Some(due)));
         }
         let kind = match failure.kind {
@@ -175,8 +178,8 @@ impl<'a> Subject<'a> {
             FailureKind::Blocked => FindingKind::StepBlocked,
             _ => FindingKind::StepFailed,
         };
-        let mut text = format!("cannot {}: {failure}", setback.action);
-        if setback.action == Action::Prove {
+        let mut text = format!("cannot {}: {failure}", failed_attempt.action);
+        if failed_attempt.action == Action::Prove {
             text += &format!("; {}", to_give_up(self.machine.name()));
         }
         Some(self.stop(kind, text))
@@ -308,8 +311,8 @@ impl<'a> Subject<'a> {
         if let Some(id) = self.duplicate() {
             return Decision::DoTo(Action::Discard, id);
         }
-        // Labelling also closes the books on a step that is no longer needed.
-        let loose_ends = status.work.is_some() || status.setback.is_some();
+        // Labelling also clears the record of a step that is no longer needed.
+        let loose_ends = status.work.is_some() || status.failed_attempt.is_some();
         if loose_ends || !Relabel::between(self.machine, self.pool, node).is_empty() {
             return Decision::Do(Action::Label);
         }

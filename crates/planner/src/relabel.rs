@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use poolkeeper_model::{Labels, Machine, Node, NodePool, Owned, PoolDressing, Taint, keys};
+use poolkeeper_model::{Labels, Machine, Node, NodePool, Owned, PoolLabels, Taint, keys};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Relabel {
@@ -53,14 +53,14 @@ impl Relabel {
     }
 
     /// `None` where only poolkeeper's own labels change.
-    pub fn dressing(&self, pool: &NodePool) -> Option<PoolDressing> {
+    pub fn pool_labels(&self, pool: &NodePool) -> Option<PoolLabels> {
         let sets = self.set_labels.keys().any(|key| pool.spec.labels.contains_key(key));
         let is_pools = |taint: &&Taint| taint.key != keys::OUTGOING;
         let dropped_taints: Vec<Taint> =
             self.remove_taints.iter().filter(is_pools).cloned().collect();
         let drops = !self.remove_labels.is_empty() || !dropped_taints.is_empty();
         (sets || drops || self.set_taints.iter().any(|taint| is_pools(&taint))).then(|| {
-            PoolDressing {
+            PoolLabels {
                 pool: pool.name().to_owned(),
                 labels: pool.spec.labels.clone(),
                 taints: pool.spec.taints.clone(),

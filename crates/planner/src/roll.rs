@@ -259,12 +259,12 @@ impl<'a> Turn<'_, 'a> {
     fn heed_health(&mut self) -> bool {
         let Roll { snapshot, pool, old, .. } = self.roll;
         let has_failed = |machine: &&Machine| {
-            machine.status.setback.as_ref().is_some_and(|setback| {
+            machine.status.failed_attempt.as_ref().is_some_and(|failed_attempt| {
                 let is_unhealthy = |finding: &Finding| finding.kind == FindingKind::Unhealthy;
-                (matches!(setback.action, Action::Settle | Action::Soak)
-                    || setback.failure.findings.iter().any(is_unhealthy))
-                    && setback.failure.kind == FailureKind::Blocked
-                    && snapshot.acting.contains(&setback.run)
+                (matches!(failed_attempt.action, Action::Settle | Action::Soak)
+                    || failed_attempt.failure.findings.iter().any(is_unhealthy))
+                    && failed_attempt.failure.kind == FailureKind::Blocked
+                    && snapshot.acting.contains(&failed_attempt.run)
             })
         };
         let failed = old.iter().copied().find(has_failed);

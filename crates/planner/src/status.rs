@@ -47,11 +47,13 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
 /// The failure that an ended run left behind, while no run is trying again.
 fn given_up(snapshot: &Snapshot, machines: &[&Machine]) -> Option<String> {
     machines.iter().find_map(|machine| {
-        let setback = machine.status.setback.as_ref()?;
+        let failed_attempt = machine.status.failed_attempt.as_ref()?;
         let (pool, name) = (&machine.spec.pool, machine.name());
         let retried =
             snapshot.acting_runs().any(|r| r.spec.approval.covering(pool, Some(name)).is_some());
-        (!retried).then(|| format!("{name}: cannot {}: {}", setback.action, setback.failure))
+        (!retried).then(|| {
+            format!("{name}: cannot {}: {}", failed_attempt.action, failed_attempt.failure)
+        })
     })
 }
 

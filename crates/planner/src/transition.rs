@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Action, Checkpoint, Express, Failure, FailureKind, Instance, Machine, MachineShape,
-    MachineSpec, MachineState, MachineStatus, Meta, Node, NodePool, NodeSpec, Revision, Setback,
-    Snapshot, Step, Strategy, Taint, Work, keys,
+    Action, Checkpoint, Express, FailedAttempt, Failure, FailureKind, Instance, Machine,
+    MachineShape, MachineSpec, MachineState, MachineStatus, Meta, Node, NodePool, NodeSpec,
+    Revision, Snapshot, Step, Strategy, Taint, Work, keys,
 };
 
 /// What a new machine of this pool is made from, with the defaults filled in.
@@ -109,7 +109,7 @@ pub fn is_recorded_first(action: Action, machine: &Machine, node: Option<&Node>)
     match action {
         Adopt | Create | Cordon | Drain | Destroy | Discard => true,
         // A first proof can leave only its pod, which the next one finds by name.
-        Prove => machine.status.setback.is_some() || !node.is_some_and(Node::is_unproven),
+        Prove => machine.status.failed_attempt.is_some() || !node.is_some_and(Node::is_unproven),
         _ => action.touches_quorum(),
     }
 }
@@ -198,7 +198,7 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
     }
     // Looking for a lost machine is part of the same attempt to create it.
     if step.action != Action::Recover {
-        status.setback = None;
+        status.failed_attempt = None;
     }
     match step.action {
         Action::Recover if step.instance.is_some() => {
@@ -268,9 +268,10 @@ pub fn fail(machine: &mut Machine, action: Action, failure: Failure, run: &str, 
     }
     // Only a Recover may close a create that was abandoned.
     status.work = status.work.take().filter(|w| w.action == Action::Create && action != w.action);
-    let earlier = status.setback.take().filter(|s| s.action == action && s.run == run);
+    let earlier = status.failed_attempt.take().filter(|s| s.action == action && s.run == run);
     let attempts = earlier.map_or(0, |earlier| earlier.attempts) + 1;
-    status.setback = Some(Setback { action, run: run.to_owned(), at: now, attempts, failure });
+    status.failed_attempt =
+        Some(FailedAttempt { action, run: run.to_owned(), at: now, attempts, failure });
 }
 
 /// Its express join has failed and its Node is deleted, so it is to join again by the slower way.

@@ -102,7 +102,7 @@ impl From<poolkeeper_cluster::Error> for Error {
             _ if error.is_conflict() => {
                 Self::blocked(format!("{error}; run the command again to see a new plan"))
             }
-            _ => Self { is_outage: error.is_passing(), ..Self::failed(error.to_string()) },
+            _ => Self { is_outage: error.is_transient(), ..Self::failed(error.to_string()) },
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use poolkeeper_cluster::{Access, Cluster};
-use poolkeeper_engine::{Clinic, Engine};
+use poolkeeper_engine::{Diagnostics, Engine};
 use poolkeeper_model::{
     Instance, Machine, NodePool, Observed, Role, Snapshot, keys, names, with_port,
 };
@@ -53,7 +53,7 @@ pub async fn connect(site: &SiteFile) -> Result<Cluster> {
 async fn reach(site: &SiteFile) -> Result<Cluster> {
     let mut access = Access { spares: Roster::read(site).api_servers, ..site.access.clone() };
     let error = match Cluster::connect(&access, Some(&site.cluster)).await {
-        Err(error) if error.is_passing() => error,
+        Err(error) if error.is_transient() => error,
         other => return Ok(other?),
     };
     let listed =
@@ -127,9 +127,9 @@ impl Session {
         Ok(Engine::start(&self.cluster, self.snapshot.site.clone(), backends, proof).await?)
     }
 
-    pub async fn clinic(&self) -> Result<Clinic<'_>> {
+    pub async fn diagnostics(&self) -> Result<Diagnostics<'_>> {
         let backends = &self.site.backends;
-        Ok(Clinic::new(backends, Some(&self.cluster), backends.hosts(&self.snapshot).await)?)
+        Ok(Diagnostics::new(backends, Some(&self.cluster), backends.hosts(&self.snapshot).await)?)
     }
 
     pub fn pool(&self, name: &str) -> Result<&NodePool> {

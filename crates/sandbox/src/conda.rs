@@ -146,7 +146,7 @@ async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<P
 }
 
 /// How one attempt at a download failed.
-enum Setback {
+enum DownloadError {
     Passing(Error),
     Lasting(Error),
 }
@@ -173,11 +173,11 @@ async fn download(
     loop {
         match download_once(&client, &url, package, archive, bar).await {
             Ok(()) => break Ok(()),
-            Err(Setback::Passing(_)) if attempt < ATTEMPTS => {
+            Err(DownloadError::Passing(_)) if attempt < ATTEMPTS => {
                 tokio::time::sleep(Duration::from_millis(250 << attempt)).await;
                 attempt += 1;
             }
-            Err(Setback::Passing(error) | Setback::Lasting(error)) => break Err(error),
+            Err(DownloadError::Passing(error) | DownloadError::Lasting(error)) => break Err(error),
         }
     }
 }
@@ -188,7 +188,7 @@ async fn download_once(
     package: &Package,
     archive: &Path,
     bar: &ProgressBar,
-) -> Result<(), Setback> {
+) -> Result<(), DownloadError> {
     // A mirror's URL may hold a token, so messages name only its host.
     let host = url.host_str().unwrap_or("the channel");
     let network = |error: reqwest::Error| {
@@ -198,9 +198,9 @@ async fn download_once(
             });
         let cause = with_causes(&error.without_url());
         let error = package.undownloadable(format!("{host}: {cause}"));
-        if hopeless { Setback::Lasting(error) } else { Setback::Passing(error) }
+        if hopeless { DownloadError::Lasting(error) } else { DownloadError::Passing(error) }
     };
-    let disk = |cause| Setback::Lasting(Error::file("write", archive)(cause));
+    let disk = |cause| DownloadError::Lasting(Error::file("write", archive)(cause));
 
     let response = client.get(url.clone()).send().await;
     let mut response = response.and_then(|r| r.error_for_status()).map_err(network)?;
@@ -219,7 +219,7 @@ async fn download_once(
     let found = hex::encode(hash.finalize());
     if found != package.sha256 {
         let error = Error::Checksum { package: package.title(), expected: package.sha256, found };
-        return Err(Setback::Lasting(error));
+        return Err(DownloadError::Lasting(error));
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ pub struct Faults {
     pub fail_joins: u32,
     /// New nodes advertise no GPU, as when the driver is missing.
     pub missing_gpus: bool,
-    /// New machines get a ticket in their user data, and join by themselves at boot.
+    /// New machines get a token in their user data, and join by themselves at boot.
     pub user_data: bool,
     /// New nodes wait to be initialised by a cloud controller manager.
     pub cloud_controller: Option<CloudController>,

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures::stream::{FuturesUnordered, StreamExt};
 use poolkeeper_model::{
     Batching, Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec,
-    Occupant, Reporter, Tickets,
+    Occupant, Reporter, TokenIssuer,
 };
 use secrecy::SecretString;
 use tokio::sync::OnceCell;
@@ -18,15 +18,15 @@ pub struct SandboxJoiner {
     client: Client,
 }
 
-/// One ticket for a whole batch, issued only if some machine needs it.
-struct SharedTicket<'a> {
-    tickets: &'a dyn Tickets,
+/// One token for a whole batch, issued only if some machine needs it.
+struct SharedToken<'a> {
+    tokens: &'a dyn TokenIssuer,
     issued: OnceCell<Result<Credentials, Failure>>,
 }
 
-impl SharedTicket<'_> {
+impl SharedToken<'_> {
     async fn get(&self) -> Result<Credentials, Failure> {
-        let issue = || async { self.tickets.issue().await.map(Credentials::from) };
+        let issue = || async { self.tokens.issue().await.map(Credentials::from) };
         self.issued.get_or_init(issue).await.clone()
     }
 }
@@ -39,10 +39,10 @@ impl SandboxJoiner {
     async fn join_one(
         &self,
         request: &JoinRequest,
-        shared: &SharedTicket<'_>,
+        shared: &SharedToken<'_>,
         reporter: &dyn Reporter,
     ) -> Result<(), Failure> {
-        let mut ticket = None;
+        let mut join_token = None;
         let mut reported = false;
         loop {
             let join = Request::Join {
@@ -50,11 +50,11 @@ impl SandboxJoiner {
                 mark: request.mark.clone(),
                 node: (&request.node).into(),
                 guest: request.into(),
-                ticket: ticket.take(),
+                join_token: join_token.take(),
             };
             match self.client.ask(&join).await? {
                 Progress::Joined => return Ok(()),
-                Progress::NeedsTicket => ticket = Some(shared.get().await?),
+                Progress::NeedsToken => join_token = Some(shared.get().await?),
                 Progress::Wait(delay) => {
                     if !std::mem::replace(&mut reported, true) {
                         reporter.progress("starting the kubelet");
@@ -94,19 +94,19 @@ impl Joiner for SandboxJoiner {
         _: &Context,
         node: &NodeSpec,
         _: &poolkeeper_model::Mark,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) -> Result<Option<SecretString>, Failure> {
         if !self.client.ask::<Faults>(&Request::Faults).await?.user_data {
             return Ok(None);
         }
-        let data = UserData { node: node.into(), ticket: tickets.issue().await?.into() };
+        let data = UserData { node: node.into(), join_token: tokens.issue().await?.into() };
         let text = serde_json::to_string(&data)
             .map_err(|error| Failure::refused(format!("cannot write the user data: {error}")))?;
         Ok(Some(text.into()))
     }
 
-    async fn join(&self, _: &Context, jobs: Vec<Job<JoinRequest, ()>>, tickets: &dyn Tickets) {
-        let shared = &SharedTicket { tickets, issued: OnceCell::new() };
+    async fn join(&self, _: &Context, jobs: Vec<Job<JoinRequest, ()>>, tokens: &dyn TokenIssuer) {
+        let shared = &SharedToken { tokens, issued: OnceCell::new() };
         let work = jobs.into_iter().map(|Job { request, reply }| async move {
             let result = self.join_one(&request, shared, reply.reporter()).await;
             reply.finish(result);

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Host, Instance, JoinRequest, Labels, MachineShape, Mark, NodeSpec, Resources, Taint, Ticket,
+    Host, Instance, JoinRequest, JoinToken, Labels, MachineShape, Mark, NodeSpec, Resources, Taint,
     Version,
 };
 use secrecy::ExposeSecret;
@@ -45,7 +45,7 @@ pub enum Request {
         mark: Mark,
         node: Registration,
         guest: Guest,
-        ticket: Option<Credentials>,
+        join_token: Option<Credentials>,
     },
     /// [`Departure`].
     Leave {
@@ -62,7 +62,7 @@ pub enum Mishap {
     Remark,
 }
 
-/// A machine in the sandbox provider's own books.
+/// A machine in the sandbox provider's own listing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MachineEntry {
     /// The name of its Node.
@@ -163,7 +163,7 @@ impl From<&NodeSpec> for Registration {
     }
 }
 
-/// A [`Ticket`] on its way to a machine. It has no `Debug`, to keep the token out of logs.
+/// A [`JoinToken`] on its way to a machine. It has no `Debug`, to keep the token out of logs.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Credentials {
     pub endpoint: String,
@@ -171,10 +171,10 @@ pub struct Credentials {
     pub token: String,
 }
 
-impl From<Ticket> for Credentials {
-    fn from(ticket: Ticket) -> Self {
-        let token = ticket.token.expose_secret().to_owned();
-        Self { endpoint: ticket.endpoint, ca_hashes: ticket.ca_hashes, token }
+impl From<JoinToken> for Credentials {
+    fn from(join_token: JoinToken) -> Self {
+        let token = join_token.token.expose_secret().to_owned();
+        Self { endpoint: join_token.endpoint, ca_hashes: join_token.ca_hashes, token }
     }
 }
 
@@ -182,12 +182,12 @@ impl From<Ticket> for Credentials {
 #[derive(Serialize, Deserialize)]
 pub struct UserData {
     pub node: Registration,
-    pub ticket: Credentials,
+    pub join_token: Credentials,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Progress {
-    NeedsTicket,
+    NeedsToken,
     /// Ask again, after about this long.
     Wait(Duration),
     Joined,

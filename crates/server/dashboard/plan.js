@@ -2,7 +2,7 @@
 import { h } from "./dom.js";
 import { count, findings, someOf } from "./parts.js";
 
-/** Steps that only keep the books. */
+/** Steps that only update the record. */
 const UNSPOKEN = ["record", "supersede", "vacate", "soak", "retire", "forget"];
 /** The first of these steps that a machine takes names its row. */
 const EFFECTS = [["forget", "Remove"], ["create", "Add"], ["drain", "Drain"]];

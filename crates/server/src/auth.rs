@@ -31,7 +31,7 @@ enum Power {
     Rbac(User),
 }
 
-pub(crate) struct Doorkeeper {
+pub(crate) struct Authenticator {
     cluster: Cluster,
     /// Digests are compared, so the time that takes says nothing of the token.
     own_token: Fingerprint,
@@ -49,7 +49,7 @@ fn unauthorized(message: &str) -> Refusal {
     Refusal::new(StatusCode::UNAUTHORIZED, message)
 }
 
-impl Doorkeeper {
+impl Authenticator {
     pub fn new(cluster: Cluster, own_token: &str, keystone: Option<Keystone>) -> Self {
         Self {
             cluster,

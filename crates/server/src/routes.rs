@@ -79,7 +79,7 @@ impl Route {
         let Some(&Peer(peer)) = request.extensions().get() else {
             return Refusal::invalid("the request has no sender").into_response();
         };
-        match state.doorkeeper.identify(request.headers(), peer).await {
+        match state.authenticator.identify(request.headers(), peer).await {
             Ok(caller) => {
                 let asked_by = axum::Extension(AskedBy(caller.name.clone()));
                 (asked_by, self.serve(state, caller, request).await).into_response()
@@ -96,7 +96,7 @@ impl Route {
 
         let is_change = !self.method.is_safe();
         let name = path.get("pool").filter(|_| is_change).map(String::as_str);
-        if !state.doorkeeper.allows(&caller, self.needs, name).await? {
+        if !state.authenticator.allows(&caller, self.needs, name).await? {
             let Permission { verb, resource, .. } = self.needs;
             let message = format!("{} may not {verb} {resource}; ask for that right", caller.name);
             return Err(Refusal::forbidden(message));

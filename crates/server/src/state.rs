@@ -10,7 +10,7 @@ use poolkeeper_model::workloads::Workloads;
 use poolkeeper_planner::views::{PoolView, pool_views};
 use serde_json::Value;
 
-use crate::auth::Doorkeeper;
+use crate::auth::Authenticator;
 use crate::limits::{Cached, Rate};
 use crate::metrics::Tally;
 use crate::{Operator, ProviderFlavors, Refusal, Settings};
@@ -18,7 +18,7 @@ use crate::{Operator, ProviderFlavors, Refusal, Settings};
 pub(crate) struct State {
     pub store: Store,
     pub operator: Arc<dyn Operator>,
-    pub doorkeeper: Doorkeeper,
+    pub authenticator: Authenticator,
     pub hosts: Vec<String>,
     pub scheme: &'static str,
     pub requests: Rate<IpAddr>,
@@ -38,7 +38,7 @@ impl State {
         scheme: &'static str,
     ) -> Self {
         Self {
-            doorkeeper: Doorkeeper::new(
+            authenticator: Authenticator::new(
                 store.cluster().clone(),
                 &settings.token,
                 settings.keystone,

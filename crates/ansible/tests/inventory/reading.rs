@@ -162,8 +162,8 @@ fn variables_can_be_foreseen_for_hosts_and_groups_that_do_not_exist() {
     ]);
     let inventory = case.load().unwrap();
     assert_eq!(inventory.groups_of("w1"), ["low", "top", "all"]);
-    let foreseen = inventory.vars_with("w2", &["low", "later"]).unwrap();
-    assert_eq!(Value::from(foreseen), json!({"a": 1, "b": 2}));
+    let predicted = inventory.vars_with("w2", &["low", "later"]).unwrap();
+    assert_eq!(Value::from(predicted), json!({"a": 1, "b": 2}));
     assert!(inventory.vars_with("w2", &["broken"]).is_err());
     let last = inventory.definitions().pop().unwrap();
     assert_eq!((last.owner, last.line), (Owner::Group("later".into()), 2));

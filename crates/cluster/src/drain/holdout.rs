@@ -191,7 +191,7 @@ impl<'a> Holdout<'a> {
         match self.refusing_budget() {
             _ if self.awaits.is_some() || self.operators_patience().is_some() => false,
             Some(budget) => budget.never_allows() || self.is_overlapped(),
-            None => self.refusal.is_some_and(|refusal| !refusal.error.is_passing()),
+            None => self.refusal.is_some_and(|refusal| !refusal.error.is_transient()),
         }
     }
 

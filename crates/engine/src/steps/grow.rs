@@ -11,7 +11,7 @@ use poolkeeper_planner::transition::{self, Outcome};
 
 use super::Task;
 use crate::batch::Seat;
-use crate::tickets::Booth;
+use crate::tokens::Issuer;
 
 /// For booting, installing and joining, by user data.
 const BOOT_LIMIT: Interval = Interval::seconds(20 * 60);
@@ -29,12 +29,13 @@ impl Task {
         }
         let joiner =
             self.engine.0.backends.joiner(machine.joiner(&self.pool).unwrap_or_default())?;
-        let booth = Booth::new(self.engine.cluster(), TokenUse::Machine(machine.spec.uid.clone()));
+        let issuer =
+            Issuer::new(self.engine.cluster(), TokenUse::Machine(machine.spec.uid.clone()));
         // A host that exists already has had its first boot.
         let is_new = !self.provider()?.traits().keeps_hosts;
         if is_new {
             let node = machine.node_spec(&self.pool);
-            request.user_data = joiner.user_data(&context, &node, &request.mark, &booth).await?;
+            request.user_data = joiner.user_data(&context, &node, &request.mark, &issuer).await?;
         }
         if request.user_data.is_some() {
             self.amend(|machine| {
@@ -110,7 +111,8 @@ impl Task {
         let machine = self.machine();
         // An imported machine joins only when it is rebuilt, at the place where it was examined.
         if machine.spec.external {
-            let known = self.clinic().await?.find(machine.name()).map(|known| known.host.clone());
+            let known =
+                self.diagnostics().await?.find(machine.name()).map(|known| known.host.clone());
             return known.ok_or_else(|| Failure::refused("its address is not known"));
         }
         let id = machine.status.provider_id.clone().unwrap_or_default();
@@ -175,7 +177,7 @@ impl Task {
         if machine.status.has_user_data {
             self.engine
                 .cluster()
-                .revoke_tickets(&TokenUse::Machine(machine.spec.uid.clone()))
+                .revoke_tokens(&TokenUse::Machine(machine.spec.uid.clone()))
                 .await?;
         }
         Ok(())

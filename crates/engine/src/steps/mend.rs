@@ -2,14 +2,14 @@
 
 use poolkeeper_cluster::{TokenUse, random_text};
 use poolkeeper_model::{
-    Carried, Failure, HostReport, Node, Presence, Repair, Reporter, Snapshot, Treatment, keys,
+    Carried, Failure, HostAction, HostReport, Node, Presence, Repair, Reporter, Snapshot, keys,
 };
-use poolkeeper_planner::health::{Diagnosis, Patient, diagnose};
+use poolkeeper_planner::health::{Diagnosis, Subject, diagnose};
 use poolkeeper_planner::transition::Outcome;
 
 use super::Task;
 use super::withdraw::Leaver;
-use crate::tickets::Booth;
+use crate::tokens::Issuer;
 
 impl Task {
     pub(super) async fn mend(&self, resumed: bool) -> Result<Outcome, Failure> {
@@ -17,13 +17,13 @@ impl Task {
         let (name, role) = (machine.name(), machine.spec.role);
         let withdrawn = || Failure::refused("its record no longer asks for that");
         let rejoin = machine.spec.rejoin.as_ref().ok_or_else(withdrawn)?;
-        let mut clinic = self.clinic().await?;
-        let (mut former, rebuild) = (self.addresses(&clinic), machine.is_to_be_rebuilt());
-        clinic.place(name, role, &rejoin.address, Some(rejoin.host_key.clone()));
+        let mut diagnostics = self.diagnostics().await?;
+        let (mut former, rebuild) = (self.addresses(&diagnostics), machine.is_to_be_rebuilt());
+        diagnostics.place(name, role, &rejoin.address, Some(rejoin.host_key.clone()));
 
-        let (examination, node) = tokio::join!(clinic.examine_for(name), cluster.node(name));
+        let (examination, node) = tokio::join!(diagnostics.examine_for(name), cluster.node(name));
         let node = node?;
-        let patient = Patient {
+        let subject = Subject {
             name,
             role,
             is_on_record: true,
@@ -31,7 +31,7 @@ impl Task {
             machine: Some(&machine),
             node: node.as_ref(),
         };
-        let mut diagnosis = diagnose(&patient, &examination)?;
+        let mut diagnosis = diagnose(&subject, &examination)?;
         // A restart is no reason to ask again. That of the only API server costs the Lease, and the
         // server may not be ready yet when that is back.
         diagnosis.repairs.retain(|repair| match repair {
@@ -49,7 +49,7 @@ impl Task {
             )));
         }
 
-        clinic.steward.treat(report, Treatment::TrustKey).await?;
+        diagnostics.host_ops.perform(report, HostAction::TrustKey).await?;
         if let Some(((from, to), joiner)) = diagnosis.moved.as_ref().zip(self.chosen_joiner()) {
             joiner.readdress(name, from, to).await?;
         }
@@ -73,26 +73,27 @@ impl Task {
         })
         .await?;
         if rebuild {
-            clinic.learn_from(report);
+            diagnostics.learn_from(report);
             former.extend(report.etcd.iter().map(|etcd| etcd.address.clone()));
-            let leaver = Leaver { clinic: &clinic, report: Some(report), addresses: former };
+            let leaver =
+                Leaver { diagnostics: &diagnostics, report: Some(report), addresses: former };
             return self.clear_the_way(&leaver, report, node).await;
         }
 
         // A new Node gets another pod subnet, and lacks what the network add-on wrote on the old one.
         if node.is_none() {
             cluster.delete_network_daemons(name).await?;
-            clinic.steward.treat(report, Treatment::DropPodSubnet).await?;
+            diagnostics.host_ops.perform(report, HostAction::DropPodSubnet).await?;
         }
-        let booth = Booth::new(cluster, TokenUse::Batch(random_text(8)));
-        let repaired = clinic
-            .repair(report, (&diagnosis, &examination), Some(&booth), &|it| self.progress(it))
+        let issuer = Issuer::new(cluster, TokenUse::Batch(random_text(8)));
+        let repaired = diagnostics
+            .repair(report, (&diagnosis, &examination), Some(&issuer), &|it| self.progress(it))
             .await;
-        booth.close(self.engine.store()).await;
+        issuer.close(self.engine.store()).await;
         repaired?;
         if role.holds_quorum() {
-            self.await_service(&clinic).await?;
-            self.tell_of_etcd(&clinic.etcd_without("").await?);
+            self.await_service(&diagnostics).await?;
+            self.tell_of_etcd(&diagnostics.etcd_without("").await?);
         }
         Ok(Outcome::Repaired { has_node: node.is_some() })
     }
@@ -122,7 +123,7 @@ impl Task {
             self.take_out(leaver, &peers).await?;
         }
         self.progress("resetting the host");
-        leaver.clinic.steward.treat(report, Treatment::Reset { holds_quorum }).await?;
+        leaver.diagnostics.host_ops.perform(report, HostAction::Reset { holds_quorum }).await?;
         if let Some(node) = node {
             store.delete_node(&node).await?;
         }

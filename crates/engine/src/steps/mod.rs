@@ -90,7 +90,7 @@ impl Task {
     pub async fn run(self: Arc<Self>, booking: Booking, stop: CancellationToken) -> Ended {
         let error = match self.carry_out(booking, stop).await {
             Ok(ended) => return ended,
-            Err(error) if !error.is_passing() => return Ended::Unrecordable(error),
+            Err(error) if !error.is_transient() => return Ended::Unrecordable(error),
             Err(error) => error,
         };
         tokio::time::sleep(if error.is_conflict() {
@@ -258,7 +258,7 @@ impl Task {
                 return Err(Error::Changed("the Lease".into()));
             }
             match self.engine.cluster().update(&*self.machine(), change).await {
-                Err(error) if error.is_passing() && !error.is_conflict() => {
+                Err(error) if error.is_transient() && !error.is_conflict() => {
                     tokio::time::sleep(PAUSE_AFTER_OUTAGE).await;
                 }
                 written => return written.map(|machine| self.keep(machine)),

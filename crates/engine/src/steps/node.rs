@@ -16,8 +16,10 @@ impl Task {
         for taint in relabel.set_taints.iter().filter(|taint| taint.effect == Effect::NoExecute) {
             self.drainer(self.accepted().await?).allow_taint(taint, self).await?;
         }
-        if let Some((dressing, joiner)) = relabel.dressing(&self.pool).zip(self.chosen_joiner()) {
-            joiner.dress(&dressing).await?;
+        if let Some((pool_labels, joiner)) =
+            relabel.pool_labels(&self.pool).zip(self.chosen_joiner())
+        {
+            joiner.set_pool_labels(&pool_labels).await?;
         }
         if !relabel.is_empty() {
             let mut owned = self.machine().status.owned.clone();

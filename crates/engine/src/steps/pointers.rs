@@ -8,8 +8,8 @@ use poolkeeper_model::{
 };
 
 use super::Task;
-use crate::Clinic;
-use crate::clinic::HOSTS_AT_ONCE;
+use crate::Diagnostics;
+use crate::diagnostics::HOSTS_AT_ONCE;
 
 fn api_server(report: &HostReport) -> Option<String> {
     report.api_server.as_ref().map(|server| with_port(&server.address, server.port))
@@ -20,13 +20,13 @@ fn client_urls(etcd: &Etcd) -> Vec<String> {
 }
 
 impl Task {
-    pub(super) async fn is_balanced(&self, clinic: &Clinic<'_>) -> Result<bool, Failure> {
-        Ok(clinic.is_balancer(&self.engine.cluster().discovery().await?.0))
+    pub(super) async fn is_balanced(&self, diagnostics: &Diagnostics<'_>) -> Result<bool, Failure> {
+        Ok(diagnostics.is_balancer(&self.engine.cluster().discovery().await?.0))
     }
 
     pub(super) async fn point_at(
         &self,
-        clinic: &Clinic<'_>,
+        diagnostics: &Diagnostics<'_>,
         report: &HostReport,
         etcd: &Etcd,
     ) -> Result<(), Failure> {
@@ -37,27 +37,30 @@ impl Task {
         };
         self.engine.cluster().api_servers().await?;
         if let Some(server) = &report.api_server {
-            match clinic.steward.balancer() {
-                Balancer::Pause if self.is_balanced(clinic).await? => {
+            match diagnostics.host_ops.balancer() {
+                Balancer::Pause if self.is_balanced(diagnostics).await? => {
                     self.progress(&format!("add {} to the load balancer", server.address));
                 }
                 _ => {
-                    clinic.steward.tell_balancer(true, &self.step.machine, &server.address).await?
+                    diagnostics
+                        .host_ops
+                        .tell_balancer(true, &self.step.machine, &server.address)
+                        .await?
                 }
             }
         }
-        self.repoint(clinic, &change, false).await
+        self.repoint(diagnostics, &change, false).await
     }
 
     pub(super) async fn point_away(
         &self,
-        clinic: &Clinic<'_>,
+        diagnostics: &Diagnostics<'_>,
         mut gone: Vec<String>,
         peers: &[HostReport],
         staying: &Etcd,
     ) -> Result<(), Failure> {
         let (name, cluster) = (&self.step.machine, self.engine.cluster());
-        let must_reach = !self.is_balanced(clinic).await?;
+        let must_reach = !self.is_balanced(diagnostics).await?;
         let api_servers: Vec<String> = peers.iter().filter_map(api_server).collect();
         if self.machine().spec.role == Role::ControlPlane {
             let address = gone.first().cloned().unwrap_or_default();
@@ -69,18 +72,18 @@ impl Task {
                     api_servers.join(", ")
                 )));
             }
-            clinic.steward.tell_balancer(false, name, &address).await?;
+            diagnostics.host_ops.tell_balancer(false, name, &address).await?;
         }
         let successor = api_servers.first().cloned();
         let change =
             Repointing { gone, successor, api_servers, etcd_servers: client_urls(staying) };
-        self.repoint(clinic, &change, must_reach).await
+        self.repoint(diagnostics, &change, must_reach).await
     }
 
     /// With `must_reach`, a working node that cannot be changed stops it all.
     async fn repoint(
         &self,
-        clinic: &Clinic<'_>,
+        diagnostics: &Diagnostics<'_>,
         change: &Repointing,
         must_reach: bool,
     ) -> Result<(), Failure> {
@@ -90,7 +93,7 @@ impl Task {
         let is_concerned =
             |known: &&KnownHost| change.gone.is_empty() || known.node != self.step.machine;
         let (dead, live): (Vec<&KnownHost>, Vec<&KnownHost>) =
-            (clinic.hosts.iter().filter(is_concerned))
+            (diagnostics.hosts.iter().filter(is_concerned))
                 .partition(|known| readiness(known) == Some(Readiness::Unreachable));
         let (servers, others): (Vec<_>, Vec<_>) =
             live.into_iter().partition(|it| it.role == Role::ControlPlane);
@@ -102,7 +105,7 @@ impl Task {
                 "updating {}, whose API server may have to restart",
                 known.node
             ));
-            let result = clinic.steward.repoint(&known.host, change).await;
+            let result = diagnostics.host_ops.repoint(&known.host, change).await;
             if let (Err(failure), Some(Readiness::Ready)) = (&result, readiness(known)) {
                 return Err(failure.clone());
             }
@@ -112,9 +115,12 @@ impl Task {
         if !maps.is_empty() {
             self.progress(&format!("changed the ConfigMaps {}", maps.join(", ")));
         }
-        let visits: Vec<_> = (others.into_iter())
-            .map(|known| async move { (known, clinic.steward.repoint(&known.host, change).await) })
-            .collect();
+        let visits: Vec<_> =
+            (others.into_iter())
+                .map(|known| async move {
+                    (known, diagnostics.host_ops.repoint(&known.host, change).await)
+                })
+                .collect();
         results.extend(
             futures::stream::iter(visits).buffered(HOSTS_AT_ONCE).collect::<Vec<_>>().await,
         );

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Etcd, EtcdMember, Failure, Finding, FindingKind, Host, HostReport, Peers, Reporter, Role,
-    Snapshot, Treatment,
+    Etcd, EtcdMember, Failure, Finding, FindingKind, Host, HostAction, HostReport, Peers, Reporter,
+    Role, Snapshot,
 };
 use tokio::time::Instant;
 
 use super::Task;
-use crate::Clinic;
+use crate::Diagnostics;
 
 /// For a member that is only slow, or an election, before a change is refused.
 pub(super) const BEFORE_A_CHANGE: Duration = Duration::from_secs(15);
@@ -32,14 +32,14 @@ pub(super) async fn persist<T, Attempt: Future<Output = Result<T, Failure>>>(
 }
 
 impl Task {
-    pub(super) async fn clinic(&self) -> Result<Clinic<'_>, Failure> {
+    pub(super) async fn diagnostics(&self) -> Result<Diagnostics<'_>, Failure> {
         let (backends, snapshot) =
             (&self.engine.0.backends, self.engine.store().read(Snapshot::clone));
-        Clinic::new(backends, Some(self.engine.cluster()), backends.hosts(&snapshot).await)
+        Diagnostics::new(backends, Some(self.engine.cluster()), backends.hosts(&snapshot).await)
     }
 
-    pub(super) fn addresses(&self, clinic: &Clinic) -> Vec<String> {
-        self.engine.store().read(|snapshot| clinic.addresses_of(&self.step.machine, snapshot))
+    pub(super) fn addresses(&self, diagnostics: &Diagnostics) -> Vec<String> {
+        self.engine.store().read(|snapshot| diagnostics.addresses_of(&self.step.machine, snapshot))
     }
 
     pub(super) fn unsafe_now(&self, cause: String) -> Failure {
@@ -50,13 +50,14 @@ impl Task {
     /// etcd and this node's member, once they are as `rule` wants them.
     pub(super) async fn etcd_when(
         &self,
-        clinic: &Clinic<'_>,
+        diagnostics: &Diagnostics<'_>,
         patience: Duration,
         rule: impl Fn(&Etcd, Option<&EtcdMember>) -> Result<(), String>,
     ) -> Result<(Etcd, Option<EtcdMember>), Failure> {
-        let (name, addresses) = (&self.step.machine, self.addresses(clinic));
+        let (name, addresses) = (&self.step.machine, self.addresses(diagnostics));
         persist(patience, || async {
-            let etcd = clinic.etcd_without(name).await.map_err(|it| self.unsafe_now(it.message))?;
+            let etcd =
+                diagnostics.etcd_without(name).await.map_err(|it| self.unsafe_now(it.message))?;
             let own = etcd.member_of(name, &addresses).cloned();
             rule(&etcd, own.as_ref()).map_err(|cause| self.unsafe_now(cause))?;
             Ok((etcd, own))
@@ -66,11 +67,11 @@ impl Task {
 
     pub(super) async fn back_up(
         &self,
-        clinic: &Clinic<'_>,
+        diagnostics: &Diagnostics<'_>,
         etcd: &Etcd,
         on: &Host,
     ) -> Result<(), Failure> {
-        let place = clinic.steward.back_up(etcd, on).await?;
+        let place = diagnostics.host_ops.back_up(etcd, on).await?;
         self.progress(&format!("saved a snapshot of etcd as {place}"));
         Ok(())
     }
@@ -78,16 +79,18 @@ impl Task {
     /// The other hosts whose API server is ready. There is at least one, and those that stay come first.
     pub(super) async fn ready_peers(
         &self,
-        clinic: &Clinic<'_>,
+        diagnostics: &Diagnostics<'_>,
     ) -> Result<Vec<HostReport>, Failure> {
         let is_staying = |node: &str| {
             self.engine.store().read(|now| now.machines.get(node).is_none_or(|it| !it.is_leaving()))
         };
-        let mut peers: Vec<_> =
-            clinic.peers(&self.step.machine).filter(|it| it.role == Role::ControlPlane).collect();
+        let mut peers: Vec<_> = diagnostics
+            .peers(&self.step.machine)
+            .filter(|it| it.role == Role::ControlPlane)
+            .collect();
         peers.sort_by_key(|known| !is_staying(&known.node));
         persist(BEFORE_A_CHANGE, || async {
-            let visits = peers.iter().map(|known| clinic.steward.examine(&known.host));
+            let visits = peers.iter().map(|known| diagnostics.host_ops.examine(&known.host));
             let reports =
                 futures::future::join_all(visits.collect::<Vec<_>>()).await.into_iter().flatten();
             let ready: Vec<_> =
@@ -109,13 +112,13 @@ impl Task {
         if !machine.spec.role.holds_quorum() || machine.status.handle.is_some() {
             return Ok(Peers::default());
         }
-        let mut clinic = self.clinic().await?;
+        let mut diagnostics = self.diagnostics().await?;
         // A join goes on when its engine is killed, and its member is a learner until it has ended.
         let earlier = match is_retry && host.host_key.is_some() {
             true => {
-                clinic.steward.await_idle(host).await?;
-                clinic
-                    .steward
+                diagnostics.host_ops.await_idle(host).await?;
+                diagnostics
+                    .host_ops
                     .examine(&Host { name: machine.name().into(), ..host.clone() })
                     .await
                     .ok()
@@ -123,7 +126,7 @@ impl Task {
             }
             false => None,
         };
-        earlier.iter().for_each(|report| clinic.learn_from(report));
+        earlier.iter().for_each(|report| diagnostics.learn_from(report));
         self.progress("checking every etcd member");
         let rule = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
             Some(own) if earlier.is_none() => Err(format!(
@@ -132,20 +135,23 @@ impl Task {
             Some(own) => etcd.check_quorum().and(etcd.without(own.id).check_addition()),
             None => etcd.check_addition(),
         };
-        let (etcd, own) = self.etcd_when(&clinic, BEFORE_A_CHANGE, rule).await?;
-        let peers = self.ready_peers(&clinic).await?;
+        let (etcd, own) = self.etcd_when(&diagnostics, BEFORE_A_CHANGE, rule).await?;
+        let peers = self.ready_peers(&diagnostics).await?;
         let check = |peer: &HostReport| peer.check_unforced().and(peer.check_one_etcd());
         peers.iter().try_for_each(check).map_err(|it| self.unsafe_now(it))?;
         let hosts: Vec<Host> = peers.into_iter().map(|report| report.host).collect();
         let has_credentials = earlier.as_ref().is_some_and(|it| it.certified_name().is_some());
         if !(has_credentials && own.as_ref().is_some_and(EtcdMember::is_sound)) {
-            self.back_up(&clinic, &etcd, &hosts[0]).await?;
+            self.back_up(&diagnostics, &etcd, &hosts[0]).await?;
             if let Some(own) = &own {
                 self.progress(&format!("removing {own}, which an earlier attempt left unfinished"));
-                persist(BEFORE_A_CHANGE, || clinic.steward.remove_member(&etcd, own)).await?;
+                persist(BEFORE_A_CHANGE, || diagnostics.host_ops.remove_member(&etcd, own)).await?;
             }
             if let Some(earlier) = earlier.filter(|report| own.is_some() || report.is_set_up) {
-                clinic.steward.treat(&earlier, Treatment::Reset { holds_quorum: true }).await?;
+                diagnostics
+                    .host_ops
+                    .perform(&earlier, HostAction::Reset { holds_quorum: true })
+                    .await?;
                 if let Some(node) = self.live_node().await? {
                     self.engine.store().delete_node(&node).await?;
                 }
@@ -158,20 +164,26 @@ impl Task {
     }
 
     /// Waits until the host's API server and etcd member, as far as it has them, are at work.
-    pub(super) async fn await_service(&self, clinic: &Clinic<'_>) -> Result<HostReport, Failure> {
+    pub(super) async fn await_service(
+        &self,
+        diagnostics: &Diagnostics<'_>,
+    ) -> Result<HostReport, Failure> {
         let name = &self.step.machine;
         let known =
-            clinic.find(name).ok_or_else(|| Failure::try_later("its address is not known"))?;
+            diagnostics.find(name).ok_or_else(|| Failure::try_later("its address is not known"))?;
         self.progress("waiting for its API server and etcd member");
         persist(AFTER_A_CHANGE, || async {
-            let report =
-                clinic.steward.examine(&known.host).await.map_err(|it| it.into_failure(name))?;
+            let report = diagnostics
+                .host_ops
+                .examine(&known.host)
+                .await
+                .map_err(|it| it.into_failure(name))?;
             if report.api_server.as_ref().is_some_and(|server| !server.is_ready) {
                 return Err(Failure::refused(
                     "its API server is not ready; see: poolkeeper doctor",
                 ));
             } else if report.etcd.is_some() {
-                let etcd = clinic.steward.etcd(std::slice::from_ref(&known.host)).await?;
+                let etcd = diagnostics.host_ops.etcd(std::slice::from_ref(&known.host)).await?;
                 let own = etcd.member_of(name, &report.etcd_addresses());
                 let fault = own.map_or(Some("etcd has no member for it".into()), EtcdMember::fault);
                 let fault = fault.or(etcd.leader().is_none().then(|| "etcd has no leader".into()));
@@ -185,12 +197,12 @@ impl Task {
     }
 
     pub(super) async fn announce_host(&self) -> Result<(), Failure> {
-        let clinic = self.clinic().await?;
-        let report = self.await_service(&clinic).await?;
+        let diagnostics = self.diagnostics().await?;
+        let report = self.await_service(&diagnostics).await?;
         let (etcd, _) =
-            self.etcd_when(&clinic, AFTER_A_CHANGE, |etcd, _| etcd.check_whole()).await?;
+            self.etcd_when(&diagnostics, AFTER_A_CHANGE, |etcd, _| etcd.check_whole()).await?;
         self.tell_of_etcd(&etcd);
-        self.point_at(&clinic, &report, &etcd).await
+        self.point_at(&diagnostics, &report, &etcd).await
     }
 
     pub(super) fn tell_of_etcd(&self, etcd: &Etcd) {

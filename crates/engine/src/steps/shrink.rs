@@ -8,8 +8,7 @@ use poolkeeper_cluster::Error;
 use poolkeeper_cluster::drain::{Drain, is_dead};
 use poolkeeper_model::workloads::Ending;
 use poolkeeper_model::{
-    Accepted, DestroyRequest, Failure, Host, LeaveRequest, Occupant, PoolDressing, Presence,
-    Reporter,
+    Accepted, DestroyRequest, Failure, Host, LeaveRequest, Occupant, PoolLabels, Presence, Reporter,
 };
 use poolkeeper_planner::transition;
 
@@ -129,11 +128,11 @@ impl Task {
             pool: machine.spec.pool.clone(),
             role: machine.spec.role,
             occupant,
-            dressing: PoolDressing {
+            pool_labels: PoolLabels {
                 pool: machine.spec.pool.clone(),
                 labels: self.pool.node_labels(),
                 taints: self.pool.spec.taints.clone(),
-                ..PoolDressing::default()
+                ..PoolLabels::default()
             },
             provider_id: machine.status.provider_id.clone(),
             must_reset: host_survives && !is_dead(self.node().as_deref()),

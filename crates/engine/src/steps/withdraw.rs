@@ -1,16 +1,16 @@
 //! Taking a host out of the control plane and etcd, for good or to rebuild it.
 
 use poolkeeper_model::{
-    Balancer, Etcd, EtcdMember, Failure, Host, HostReport, KnownHost, Reporter, Role, Treatment,
+    Balancer, Etcd, EtcdMember, Failure, Host, HostAction, HostReport, KnownHost, Reporter, Role,
 };
 
 use super::Task;
 use super::quorum::{AFTER_A_CHANGE, BEFORE_A_CHANGE, persist};
-use crate::Clinic;
+use crate::Diagnostics;
 
 /// The host that goes.
 pub(super) struct Leaver<'a> {
-    pub clinic: &'a Clinic<'a>,
+    pub diagnostics: &'a Diagnostics<'a>,
     /// `None` where it does not answer. It is not waited for.
     pub report: Option<&'a HostReport>,
     /// Those that others may still have for it.
@@ -20,24 +20,27 @@ pub(super) struct Leaver<'a> {
 impl Task {
     pub(super) async fn withdraw(&self) -> Result<(), Failure> {
         self.confirm_drained(false).await?;
-        let (mut clinic, machine) = (self.clinic().await?, self.machine());
-        let report = match clinic.find(machine.name()) {
+        let (mut diagnostics, machine) = (self.diagnostics().await?, self.machine());
+        let report = match diagnostics.find(machine.name()) {
             Some(known) => {
-                clinic.steward.examine(&known.host).await.ok().filter(|it| it.is_of(&machine))
+                diagnostics.host_ops.examine(&known.host).await.ok().filter(|it| it.is_of(&machine))
             }
             None => None,
         };
-        report.iter().for_each(|report| clinic.learn_from(report));
-        let leaver =
-            Leaver { clinic: &clinic, report: report.as_ref(), addresses: self.addresses(&clinic) };
+        report.iter().for_each(|report| diagnostics.learn_from(report));
+        let leaver = Leaver {
+            diagnostics: &diagnostics,
+            report: report.as_ref(),
+            addresses: self.addresses(&diagnostics),
+        };
         let peers = self.check_withdrawal(&leaver).await?;
 
-        let pauses =
-            clinic.steward.balancer() == Balancer::Pause && machine.spec.role == Role::ControlPlane;
+        let pauses = diagnostics.host_ops.balancer() == Balancer::Pause
+            && machine.spec.role == Role::ControlPlane;
         if pauses
             && machine.status.joined
             && !machine.status.balancer_asked
-            && self.is_balanced(&clinic).await?
+            && self.is_balanced(&diagnostics).await?
         {
             let (endpoint, _) = self.engine.cluster().discovery().await?;
             self.amend(|machine| machine.status.balancer_asked = true).await?;
@@ -59,7 +62,7 @@ impl Task {
     ) -> Result<Vec<HostReport>, Failure> {
         self.progress("checking every etcd member");
         let (etcd, peers) =
-            tokio::join!(self.etcd_that_can_spare(leaver), self.ready_peers(leaver.clinic));
+            tokio::join!(self.etcd_that_can_spare(leaver), self.ready_peers(leaver.diagnostics));
         let peers = etcd.and(peers)?;
         let mut all = peers.iter().chain(leaver.report);
         all.try_for_each(HostReport::check_one_etcd).map_err(|cause| self.unsafe_now(cause))?;
@@ -80,18 +83,22 @@ impl Task {
             machine.is_none_or(|machine| !machine.is_leaving())
         };
         let staying: Vec<Host> = peers.iter().filter(stays).map(|peer| peer.host.clone()).collect();
-        let own = leaver.clinic.check_address(&endpoint, &report.host, &staying).await?;
+        let own = leaver.diagnostics.check_address(&endpoint, &report.host, &staying).await?;
         if !own.keepers.is_empty() {
             self.progress(&format!("leaving the address {endpoint} to the other hosts"));
-            leaver.clinic.steward.hand_over_address(&report.host, &endpoint).await?;
+            leaver.diagnostics.host_ops.hand_over_address(&report.host, &endpoint).await?;
         }
         Ok(())
     }
 
     /// As seen from a host that stays.
-    async fn endpoint_answers(&self, clinic: &Clinic<'_>, from: &Host) -> Result<String, Failure> {
+    async fn endpoint_answers(
+        &self,
+        diagnostics: &Diagnostics<'_>,
+        from: &Host,
+    ) -> Result<String, Failure> {
         let (endpoint, _) = self.engine.cluster().discovery().await?;
-        match clinic.steward.view_address(from, &endpoint).await?.answers {
+        match diagnostics.host_ops.view_address(from, &endpoint).await?.answers {
             true => Ok(endpoint),
             false => Err(Failure::blocked(format!(
                 "the API's endpoint {endpoint} no longer answers from {}; point it at the \
@@ -108,11 +115,11 @@ impl Task {
         let rule = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
             Some(own) => etcd.check_removal(own),
             None if leaver.report.is_some() => etcd.check_quorum(),
-            None => {
-                etcd.check_quorum().and_then(|()| check_accounted_for(etcd, &leaver.clinic.hosts))
-            }
+            None => etcd
+                .check_quorum()
+                .and_then(|()| check_accounted_for(etcd, &leaver.diagnostics.hosts)),
         };
-        self.etcd_when(leaver.clinic, BEFORE_A_CHANGE, rule).await
+        self.etcd_when(leaver.diagnostics, BEFORE_A_CHANGE, rule).await
     }
 
     /// Leaves nothing that points at the host, and then removes its etcd member.
@@ -121,13 +128,13 @@ impl Task {
         leaver: &Leaver<'_>,
         peers: &[HostReport],
     ) -> Result<(), Failure> {
-        let clinic = leaver.clinic;
+        let diagnostics = leaver.diagnostics;
         let (etcd, own) = self.etcd_that_can_spare(leaver).await?;
-        self.back_up(clinic, &etcd, &peers[0].host).await?;
+        self.back_up(diagnostics, &etcd, &peers[0].host).await?;
         // Some load balancers never answer the hosts behind them.
-        let has_answered = self.endpoint_answers(clinic, &peers[0].host).await.is_ok();
+        let has_answered = self.endpoint_answers(diagnostics, &peers[0].host).await.is_ok();
         let staying = own.as_ref().map_or(etcd.clone(), |own| etcd.without(own.id));
-        self.point_away(clinic, leaver.addresses.clone(), peers, &staying).await?;
+        self.point_away(diagnostics, leaver.addresses.clone(), peers, &staying).await?;
 
         if let Some(report) =
             leaver.report.filter(|_| self.machine().spec.role == Role::ControlPlane)
@@ -135,22 +142,23 @@ impl Task {
             // Repointing takes a while, and this is the first thing that would be missed.
             self.etcd_that_can_spare(leaver).await?;
             self.progress("stopping its API server");
-            clinic.steward.treat(report, Treatment::StopApiServer).await?;
+            diagnostics.host_ops.perform(report, HostAction::StopApiServer).await?;
         }
         persist(BEFORE_A_CHANGE, || async {
             let (etcd, Some(own)) = self.etcd_that_can_spare(leaver).await? else { return Ok(()) };
             self.progress(&format!("removing the etcd member {own}"));
-            clinic.steward.remove_member(&etcd, &own).await
+            diagnostics.host_ops.remove_member(&etcd, &own).await
         })
         .await?;
         let is_gone = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
             Some(own) => Err(format!("etcd still lists {own}")),
             None => etcd.check_quorum(),
         };
-        self.tell_of_etcd(&self.etcd_when(clinic, AFTER_A_CHANGE, is_gone).await?.0);
+        self.tell_of_etcd(&self.etcd_when(diagnostics, AFTER_A_CHANGE, is_gone).await?.0);
         if has_answered {
             let endpoint =
-                persist(AFTER_A_CHANGE, || self.endpoint_answers(clinic, &peers[0].host)).await?;
+                persist(AFTER_A_CHANGE, || self.endpoint_answers(diagnostics, &peers[0].host))
+                    .await?;
             self.progress(&format!("the API answers at {endpoint}"));
         }
         Ok(())

@@ -10,8 +10,8 @@ use std::path::Path;
 use async_trait::async_trait;
 use poolkeeper_exec::Ssh;
 use poolkeeper_model::{
-    Batching, Context, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest,
-    PlannedRun, Progress, Prospects, Role, Tickets,
+    Batching, Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, PlannedRun,
+    Preflight, Progress, Prospects, Role, TokenIssuer,
 };
 
 pub use self::config::{Config, Preset, RoleSettings, Roles};
@@ -67,7 +67,7 @@ impl AnsibleJoiner {
         context: &Context,
         role: Role,
         mut batch: Batch<JoinRequest, Target>,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) -> Option<()> {
         let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
         batch.need(self.check_role(role))?;
@@ -95,8 +95,8 @@ impl AnsibleJoiner {
         }
         self.add_members(&mut play, context, &inventory);
         if settings.join_token != Some(false) {
-            let ticket = tickets.issue_for(&handle.to_string(), runner.settings.timeout()).await;
-            plays::give_ticket(&mut play, &batch.need(ticket)?);
+            let join_token = tokens.issue_for(&handle.to_string(), runner.settings.timeout()).await;
+            plays::give_token(&mut play, &batch.need(join_token)?);
         }
         spec.steps.push(play);
         flow.finish_joins(flow.play(batch, &handle, spec, &[]).await).await;
@@ -144,10 +144,10 @@ impl Joiner for AnsibleJoiner {
         JoinerTraits { batching: Batching::Exclusive, ..JoinerTraits::default() }
     }
 
-    async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
-        let (mut foresight, prospects) = (Foresight::default(), &work.machines);
+    async fn preflight(&self, context: &Context, work: &Prospects) -> Result<Preflight, Failure> {
+        let (mut preflight, prospects) = (Preflight::default(), &work.machines);
         if prospects.is_empty() && !work.is_empty() {
-            return Ok(foresight);
+            return Ok(preflight);
         }
         let inventory = self.runner.listing(&context.cluster.uid).await?;
         prospects.iter().try_for_each(|prospect| check_unused(&inventory, prospect))?;
@@ -181,7 +181,7 @@ impl Joiner for AnsibleJoiner {
                     &names,
                 )?;
             }
-            foresight.runs.push(PlannedRun {
+            preflight.runs.push(PlannedRun {
                 playbook,
                 hosts: alike().map(|it| it.node.name.clone()).collect(),
                 reaches: Vec::from_iter(
@@ -191,14 +191,14 @@ impl Joiner for AnsibleJoiner {
                 begun: alike().all(|it| it.handle.is_some()),
             });
         }
-        Ok(foresight)
+        Ok(preflight)
     }
 
     async fn join(
         &self,
         context: &Context,
         jobs: Vec<Job<JoinRequest, ()>>,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) {
         let flow = self.flow(context);
         let mut batch = Batch::new(jobs)
@@ -210,7 +210,7 @@ impl Joiner for AnsibleJoiner {
                 context,
                 role,
                 batch.split_off(|request, _| request.node.role == role),
-                tickets,
+                tokens,
             )
             .await;
         }

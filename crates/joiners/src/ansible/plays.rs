@@ -2,7 +2,7 @@
 
 use poolkeeper_ansible::Inventory;
 use poolkeeper_ansible::kubespray::Cluster;
-use poolkeeper_model::{Context, Failure, NodeSpec, Role, Ticket, names};
+use poolkeeper_model::{Context, Failure, JoinToken, NodeSpec, Role, names};
 use secrecy::ExposeSecret;
 use serde_json::json;
 
@@ -60,10 +60,10 @@ pub(super) fn node_vars(node: &NodeSpec) -> poolkeeper_ansible::Vars {
     vars.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
-pub(super) fn give_ticket(play: &mut Play, ticket: &Ticket) {
-    play.vars.insert("poolkeeper_join_endpoint".into(), ticket.endpoint.clone().into());
-    play.vars.insert("poolkeeper_join_ca_hashes".into(), ticket.ca_hashes.clone().into());
-    play.vars.insert("poolkeeper_join_token".into(), ticket.token.expose_secret().into());
+pub(super) fn give_token(play: &mut Play, join_token: &JoinToken) {
+    play.vars.insert("poolkeeper_join_endpoint".into(), join_token.endpoint.clone().into());
+    play.vars.insert("poolkeeper_join_ca_hashes".into(), join_token.ca_hashes.clone().into());
+    play.vars.insert("poolkeeper_join_token".into(), join_token.token.expose_secret().into());
 }
 
 impl AnsibleJoiner {

@@ -1,7 +1,7 @@
 //! User data with which a machine prepares itself and joins at first boot.
 
 use poolkeeper_exec::Script;
-use poolkeeper_model::{Context, Failure, Mark, NodeSpec, Tickets};
+use poolkeeper_model::{Context, Failure, Mark, NodeSpec, TokenIssuer};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::software::Software;
@@ -20,7 +20,7 @@ pub(super) async fn user_data(
     joiner: &KubeadmJoiner,
     context: &Context,
     (node, mark): (&NodeSpec, &Mark),
-    tickets: &dyn Tickets,
+    tokens: &dyn TokenIssuer,
 ) -> Result<SecretString, Failure> {
     let subject = joiner.subject(&node.name, node.role, Some(mark))?;
     join_config::check(node, None).map_err(|cause| {
@@ -49,12 +49,12 @@ pub(super) async fn user_data(
         .with_flag("INSTALLED", true);
     let script = containerd.map_err(Failure::refused)?.given(script);
 
-    let ticket = tickets.issue().await?;
+    let join_token = tokens.issue().await?;
     let provider_id = config.external_cloud_provider.then(|| UNKNOWN_ID.into());
     let document = join_config::render(
         &NodeSpec { provider_id, ..node.clone() },
         None,
-        &ticket,
+        &join_token,
         config,
         software.kubeadm,
     );
@@ -77,24 +77,24 @@ mod tests {
 
     use async_trait::async_trait;
     use poolkeeper_exec::{Ssh, SshConfig};
-    use poolkeeper_model::{ClusterInfo, Role, Ticket, Version, keys};
+    use poolkeeper_model::{ClusterInfo, JoinToken, Role, Version, keys};
     use serde_json::{Value, json};
 
     use super::*;
 
     const TOKEN: &str = "abcdef.0123456789abcdef";
 
-    struct Booth;
+    struct Issuer;
 
     #[async_trait]
-    impl Tickets for Booth {
+    impl TokenIssuer for Issuer {
         async fn endpoint(&self) -> Result<String, Failure> {
             Ok("api:6443".into())
         }
 
-        async fn issue(&self) -> Result<Ticket, Failure> {
+        async fn issue(&self) -> Result<JoinToken, Failure> {
             let (endpoint, ca_hashes) = (self.endpoint().await?, vec!["sha256:00ff".into()]);
-            Ok(Ticket { endpoint, ca_hashes, token: TOKEN.into() })
+            Ok(JoinToken { endpoint, ca_hashes, token: TOKEN.into() })
         }
     }
 
@@ -115,7 +115,7 @@ mod tests {
         };
         let mark = Mark { cluster: "c".into(), machine: "m".into() };
         let context = Context { cluster, ..Context::default() };
-        let text = user_data(&joiner, &context, (&node, &mark), &Booth).await.unwrap();
+        let text = user_data(&joiner, &context, (&node, &mark), &Issuer).await.unwrap();
         text.expose_secret().to_owned()
     }
 

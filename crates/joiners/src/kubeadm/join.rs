@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use poolkeeper_exec::{Output, Script, Session, check_address};
 use poolkeeper_model::{
     Checkpoint, Context, Failure, FailureKind, Host, Interval, JoinRequest, NodeSpec, Reporter,
-    Silent, Tickets, Version,
+    Silent, TokenIssuer, Version,
 };
 
 use super::facts::{Facts, State};
@@ -34,7 +34,7 @@ pub(super) async fn run(
     joiner: &KubeadmJoiner,
     context: &Context,
     request: &JoinRequest,
-    tickets: &dyn Tickets,
+    tokens: &dyn TokenIssuer,
     log: &dyn Reporter,
 ) -> Result<(), Failure> {
     let node = &request.node;
@@ -45,7 +45,7 @@ pub(super) async fn run(
 
     log.progress(first_look(&request.host));
     let connect = async { Ok::<_, Failure>(joiner.ssh.connect(&request.host).await?) };
-    let (session, endpoint) = tokio::try_join!(connect, tickets.endpoint())?;
+    let (session, endpoint) = tokio::try_join!(connect, tokens.endpoint())?;
     let mut join = Join { joiner, node, subject, session, log };
     let facts = join.gather_facts(&endpoint).await?;
     let cluster = context.cluster.version;
@@ -69,7 +69,7 @@ pub(super) async fn run(
     } else {
         format!("running the host's kubeadm {kubeadm}, though the cluster is at {cluster}")
     });
-    join.kubeadm_join(request, tickets, kubeadm).await
+    join.kubeadm_join(request, tokens, kubeadm).await
 }
 
 /// The preflight of a host that has not been taken yet. It changes nothing.
@@ -180,7 +180,7 @@ impl Join<'_> {
     async fn kubeadm_join(
         &mut self,
         request: &JoinRequest,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
         kubeadm: Version,
     ) -> Result<(), Failure> {
         let (node, mut address) = (self.node, request.host.node_address.clone());
@@ -193,21 +193,21 @@ impl Join<'_> {
                 .iter()
                 .for_each(|line| self.log.progress(&format!("carried over {line}")));
         }
-        let ticket = match node.role.holds_quorum() {
+        let join_token = match node.role.holds_quorum() {
             // Its kubelet asks for credentials only after its etcd has joined, so a join that outlives
             // its engine must keep its token.
-            true => tickets.issue_for(&request.mark.machine, CONTROL_PLANE_TOKEN).await?,
-            false => tickets.issue().await?,
+            true => tokens.issue_for(&request.mark.machine, CONTROL_PLANE_TOKEN).await?,
+            false => tokens.issue().await?,
         };
         let mut document = join_config::render(
             node,
             request.host.node_address.as_deref(),
-            &ticket,
+            &join_token,
             &self.joiner.config,
             kubeadm,
         );
         let mut script =
-            Script::new(&[COMMON, include_str!("scripts/join.sh")]).hiding(&ticket.token);
+            Script::new(&[COMMON, include_str!("scripts/join.sh")]).hiding(&join_token.token);
         if node.role.holds_quorum() {
             let key = control_plane::upload_keys(&self.joiner.ssh, &request.peers).await?;
             join_config::add_control_plane(&mut document, node, address.as_deref(), &key);

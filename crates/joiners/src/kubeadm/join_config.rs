@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use poolkeeper_model::{NodeSpec, Ticket, Version, names};
+use poolkeeper_model::{JoinToken, NodeSpec, Version, names};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
@@ -34,7 +34,7 @@ pub(crate) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), String
 pub(crate) fn render(
     node: &NodeSpec,
     address: Option<&str>,
-    ticket: &Ticket,
+    join_token: &JoinToken,
     config: &Config,
     kubeadm: Version,
 ) -> Value {
@@ -58,9 +58,9 @@ pub(crate) fn render(
     let mut document = json!({
         "kind": "JoinConfiguration",
         "discovery": {"bootstrapToken": {
-            "apiServerEndpoint": ticket.endpoint,
-            "token": ticket.token.expose_secret(),
-            "caCertHashes": ticket.ca_hashes,
+            "apiServerEndpoint": join_token.endpoint,
+            "token": join_token.token.expose_secret(),
+            "caCertHashes": join_token.ca_hashes,
         }},
         "nodeRegistration": {
             "name": node.name,
@@ -124,9 +124,10 @@ mod tests {
 
     #[test]
     fn each_kubeadm_gets_the_form_that_it_reads() {
-        let ticket = Ticket { endpoint: "api:6443".into(), ca_hashes: vec![], token: "t".into() };
+        let join_token =
+            JoinToken { endpoint: "api:6443".into(), ca_hashes: vec![], token: "t".into() };
         let at = |minor| {
-            render(&node(), ADDRESS, &ticket, &Config::default(), Version::new(1, minor, 0))
+            render(&node(), ADDRESS, &join_token, &Config::default(), Version::new(1, minor, 0))
         };
         let (old, new) = (at(30), at(31));
         assert_eq!(old["apiVersion"], "kubeadm.k8s.io/v1beta3");

@@ -28,8 +28,8 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use poolkeeper_exec::{Output, Script, Session, Ssh, resolve_path};
 use poolkeeper_model::{
-    Context, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark,
-    NodeSpec, Prospects, Reporter, Role, Tickets,
+    Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, NodeSpec,
+    Preflight, Prospects, Reporter, Role, TokenIssuer,
 };
 use secrecy::SecretString;
 use tokio::sync::Semaphore;
@@ -117,7 +117,7 @@ impl Joiner for KubeadmJoiner {
         JoinerTraits { control_planes: true, ..JoinerTraits::default() }
     }
 
-    async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
+    async fn preflight(&self, context: &Context, work: &Prospects) -> Result<Preflight, Failure> {
         self.outlook(context, work).await
     }
 
@@ -134,11 +134,11 @@ impl Joiner for KubeadmJoiner {
         context: &Context,
         node: &NodeSpec,
         mark: &Mark,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) -> Result<Option<SecretString>, Failure> {
         // A control-plane host must join in its turn, and its keys do not belong in user data.
         match self.config.cloud_init && !node.role.holds_quorum() {
-            true => cloud_init::user_data(self, context, (node, mark), tickets).await.map(Some),
+            true => cloud_init::user_data(self, context, (node, mark), tokens).await.map(Some),
             false => Ok(None),
         }
     }
@@ -147,14 +147,14 @@ impl Joiner for KubeadmJoiner {
         &self,
         context: &Context,
         jobs: Vec<Job<JoinRequest, ()>>,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) {
         let join = |Job { request, reply }: Job<JoinRequest, ()>| async move {
             if request.joins_itself {
                 return reply.finish(Ok(()));
             }
             let _turn = self.turns.acquire().await;
-            let result = join::run(self, context, &request, tickets, reply.reporter()).await;
+            let result = join::run(self, context, &request, tokens, reply.reporter()).await;
             reply.finish(result);
         };
         join_all(jobs.into_iter().map(join)).await;

@@ -1,7 +1,7 @@
 //! What a plan says of the kubeadm joiner's work. Nothing here changes a host.
 
 use futures::StreamExt;
-use poolkeeper_model::{Context, Failure, Foresight, Prospect, Prospects};
+use poolkeeper_model::{Context, Failure, Preflight, Prospect, Prospects};
 
 use super::peer::Peer;
 use super::{HOSTS_AT_ONCE, KubeadmJoiner, join};
@@ -11,7 +11,7 @@ impl KubeadmJoiner {
         &self,
         context: &Context,
         work: &Prospects,
-    ) -> Result<Foresight, Failure> {
+    ) -> Result<Preflight, Failure> {
         self.containerd_files().map_err(Failure::refused)?;
         let joining = || work.machines.iter().filter(|machine| machine.joining);
         let peer = match joining().any(|machine| machine.node.role.holds_quorum()) {
@@ -25,13 +25,13 @@ impl KubeadmJoiner {
             .zip(results)
             .filter_map(|(it, result)| Some((it.node.name.clone(), result.err()?)));
 
-        let mut foresight = Foresight { unfit: unfit.collect(), ..Foresight::default() };
+        let mut preflight = Preflight { unfit: unfit.collect(), ..Preflight::default() };
         if let Some(peer) = peer {
             let needed =
                 peer.needed().into_iter().map(|what| format!("a new host must have {what}"));
-            foresight.carried = peer.carried().into_iter().chain(needed).collect();
+            preflight.carried = peer.carried().into_iter().chain(needed).collect();
         }
-        Ok(foresight)
+        Ok(preflight)
     }
 
     async fn check_host(

@@ -7,7 +7,7 @@ use poolkeeper_ansible::kubespray::{
 use poolkeeper_ansible::{Editor, Inventory, Vars};
 use poolkeeper_exec::SshConfig;
 use poolkeeper_model::{
-    Failure, Host, JoinRequest, Labels, LeaveRequest, NodeSpec, Occupant, PoolDressing, Taint, keys,
+    Failure, Host, JoinRequest, Labels, LeaveRequest, NodeSpec, Occupant, PoolLabels, Taint, keys,
 };
 use serde_json::Value;
 
@@ -137,9 +137,9 @@ pub(super) fn add_host(
         false => keys::reserved_label(key).is_none(),
     });
     let taints = node.taints.iter().filter(|taint| taint.key != keys::UNPROVEN).cloned().collect();
-    let dressing =
-        PoolDressing { pool: node.pool.clone(), labels, taints, ..PoolDressing::default() };
-    dress(editor, &group, &node.name, &dressing)?;
+    let pool_labels =
+        PoolLabels { pool: node.pool.clone(), labels, taints, ..PoolLabels::default() };
+    set_labels(editor, &group, &node.name, &pool_labels)?;
     for (name, value) in &settings.vars.0 {
         editor.set_group_var(&group, name, Some(value)).map_err(refusal)?;
     }
@@ -172,30 +172,32 @@ pub(super) fn readdress(
 }
 
 /// Keeps a later playbook from putting back an old label or taint. A pool with no group is left.
-pub(super) fn redress(
+pub(super) fn update_labels(
     editor: &mut Editor,
     config: &Config,
-    dressing: &PoolDressing,
+    pool_labels: &PoolLabels,
 ) -> Result<(), Failure> {
-    let (group, _) = config.pool(&dressing.pool);
+    let (group, _) = config.pool(&pool_labels.pool);
     match editor.inventory().hosts_in(&group).first().map(|host| (*host).to_owned()) {
-        Some(host) => dress(editor, &group, &host, dressing),
+        Some(host) => set_labels(editor, &group, &host, pool_labels),
         None => Ok(()),
     }
 }
 
 /// A group's variable replaces its parents', so it starts from what `host` has now.
-fn dress(
+fn set_labels(
     editor: &mut Editor,
     group: &str,
     host: &str,
-    dressing: &PoolDressing,
+    pool_labels: &PoolLabels,
 ) -> Result<(), Failure> {
     let own = editor.inventory().group_vars(group).map_err(refusal)?;
     let effective = Cluster(editor.inventory()).member(host).map_err(refusal)?.vars;
     let present = |name: &str| own.get(name).or(effective.get(name)).cloned();
-    let labels = with_labels(present("node_labels"), &dressing.labels, &dressing.dropped_labels);
-    let taints = with_taints(present("node_taints"), &dressing.taints, &dressing.dropped_taints);
+    let labels =
+        with_labels(present("node_labels"), &pool_labels.labels, &pool_labels.dropped_labels);
+    let taints =
+        with_taints(present("node_taints"), &pool_labels.taints, &pool_labels.dropped_taints);
     for (name, value) in [("node_labels", labels), ("node_taints", taints)] {
         if let Some(value) = value.filter(|value| Some(value) != present(name).as_ref()) {
             editor.set_group_var(group, name, Some(&value)).map_err(refusal)?;
@@ -257,7 +259,7 @@ pub(super) fn entry_of<'a>(members: &'a [Member], request: &LeaveRequest) -> Opt
 pub(super) fn remove_host(
     editor: &mut Editor,
     config: &Config,
-    pool: &PoolDressing,
+    pool: &PoolLabels,
     name: &str,
 ) -> Result<(), Failure> {
     editor.remove_host(name).map_err(refusal)?;
@@ -310,7 +312,7 @@ mod tests {
             let dialect = poolkeeper_ansible::Dialect::Kubespray;
             let mut editor = Editor::open(&folder.path().join("hosts.ini"), dialect).unwrap();
             let labels = [("tier".to_owned(), "web".to_owned())].into();
-            let pool = PoolDressing { pool: "web".into(), labels, ..PoolDressing::default() };
+            let pool = PoolLabels { pool: "web".into(), labels, ..PoolLabels::default() };
             remove_host(&mut editor, &Config::default(), &pool, "web-01").unwrap();
             assert_eq!(editor.inventory().has_group("pool_web"), stays);
         }

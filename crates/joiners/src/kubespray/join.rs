@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use poolkeeper_ansible::kubespray::{Cluster, ETCD, Member};
 use poolkeeper_exec::Script;
-use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, Tickets, names};
+use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, TokenIssuer, names};
 
 use super::plays::{FACTS, INSTALL, SCALE, Surroundings};
 use super::store::Copy;
@@ -19,7 +19,7 @@ impl KubesprayJoiner {
         &self,
         context: &Context,
         jobs: Vec<Job<JoinRequest, ()>>,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) {
         let flow = self.flow(context);
         let mut batch = Batch::new(jobs)
@@ -33,9 +33,9 @@ impl KubesprayJoiner {
             let Some(copy) = batch.need(self.store.newest().await) else { continue };
             let batch = match self.config.express {
                 ExpressMode::Never => self.admit(context, batch, &copy).await,
-                _ => self.admit_and_join_express(context, batch, &copy, tickets).await,
+                _ => self.admit_and_join_express(context, batch, &copy, tokens).await,
             };
-            if let Some(played) = self.scale(context, batch, &copy, tickets).await {
+            if let Some(played) = self.scale(context, batch, &copy, tokens).await {
                 flow.finish_joins(played).await;
             }
         }
@@ -84,7 +84,7 @@ impl KubesprayJoiner {
         context: &Context,
         mut batch: Joins,
         copy: &Copy,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) -> Option<Joins> {
         let (flow, runner) = (self.flow(context), &self.runner);
         let inventory = batch.need(copy.read())?;
@@ -129,8 +129,8 @@ impl KubesprayJoiner {
 
         let batch = self.clear_for_playbook(flow.claim(batch, false).await, &around).await;
         let (mut batch, handle) = flow.enlist(batch).await?;
-        let ticket =
-            batch.need(tickets.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
+        let join_token =
+            batch.need(tokens.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();
         let reached: Vec<&str> = others.iter().map(|host| host.name.as_str()).collect();
         let peers = around.quorum_hosts().into_iter().filter(|it| reached.contains(it)).collect();
@@ -139,7 +139,7 @@ impl KubesprayJoiner {
             &requests,
             holds_quorum.then_some(peers),
             signer,
-            &ticket,
+            &join_token,
             inspection.version,
         );
         spec.steps.extend((!uncached.is_empty()).then(|| around.facts(&uncached)));

@@ -55,7 +55,7 @@ impl KubesprayJoiner {
         let members = Cluster(editor.inventory()).members().map_err(refusal)?;
         let Some(entry) = edits::entry_of(&members, request) else { return Ok(()) };
         quorum::pin_member_names(&mut editor)?;
-        edits::remove_host(&mut editor, &self.config, &request.dressing, &entry.name)?;
+        edits::remove_host(&mut editor, &self.config, &request.pool_labels, &entry.name)?;
         let title = format!("Remove {} from {}", entry.name, context.cluster.name);
         self.store.save(&copy, editor, &title, Some(&format!("{:?}", request.occupant))).await
     }
@@ -92,7 +92,7 @@ impl KubesprayJoiner {
         left.split_off(|request, _| edits::entry_of(&members, request).is_none()).finish(Ok(()));
         let mut left = left.sift(|request, target| {
             let mut trial = editor.clone();
-            edits::remove_host(&mut trial, &self.config, &request.dressing, &target.name)?;
+            edits::remove_host(&mut trial, &self.config, &request.pool_labels, &target.name)?;
             editor = trial;
             Ok(target)
         });

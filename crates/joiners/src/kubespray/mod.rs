@@ -4,11 +4,11 @@
 mod config;
 mod edits;
 mod express;
-mod foresight;
 mod git;
 mod join;
 mod leave;
 mod plays;
+mod preflight;
 mod quorum;
 mod store;
 
@@ -19,8 +19,8 @@ use async_trait::async_trait;
 use poolkeeper_ansible::kubespray::Cluster;
 use poolkeeper_exec::{Ssh, state_folder};
 use poolkeeper_model::{
-    Batching, Context, ExpressJoin, Failure, Foresight, Job, JoinRequest, Joiner, JoinerTraits,
-    KnownHost, LeaveRequest, NodeSpec, PoolDressing, Progress, Prospects, Tickets,
+    Batching, Context, ExpressJoin, Failure, Job, JoinRequest, Joiner, JoinerTraits, KnownHost,
+    LeaveRequest, NodeSpec, PoolLabels, Preflight, Progress, Prospects, TokenIssuer,
 };
 use tokio::sync::Mutex;
 
@@ -40,12 +40,12 @@ pub struct KubesprayJoiner {
     runner: Runner,
     store: Store,
     captures: Captures,
-    dressed: Mutex<Option<Dressed>>,
+    labelled: Mutex<Option<LabelledGroup>>,
 }
 
-struct Dressed {
+struct LabelledGroup {
     at: Instant,
-    dressing: PoolDressing,
+    pool_labels: PoolLabels,
     result: Result<(), Failure>,
 }
 
@@ -65,7 +65,7 @@ impl KubesprayJoiner {
         let review = (config.inventory_changes == Changes::Review).then(|| config.review.clone());
         let store = Store::new(runner.settings.inventory.clone(), review);
         let captures = Captures::in_folder(state_folder().join("captures"));
-        Self { name: name.to_owned(), config, runner, store, captures, dressed: Mutex::default() }
+        Self { name: name.to_owned(), config, runner, store, captures, labelled: Mutex::default() }
     }
 
     fn flow<'a>(&'a self, context: &'a Context) -> Flow<'a> {
@@ -79,49 +79,49 @@ impl Joiner for KubesprayJoiner {
         JoinerTraits { batching: Batching::Exclusive, control_planes: true, etcd_hosts: true }
     }
 
-    async fn foresee(&self, context: &Context, work: &Prospects) -> Result<Foresight, Failure> {
-        self.foresight(context, work).await
+    async fn preflight(&self, context: &Context, work: &Prospects) -> Result<Preflight, Failure> {
+        self.preflight(context, work).await
     }
 
     async fn express(&self, context: &Context, nodes: &[NodeSpec]) -> Vec<ExpressJoin> {
-        let foreseen = async {
+        let predicted = async {
             let nodes: Vec<&NodeSpec> = nodes.iter().collect();
-            self.foresee_express(context, &self.store.as_last_fetched().await?, &nodes).await
+            self.preflight_express(context, &self.store.as_last_fetched().await?, &nodes).await
         };
-        // What is wrong with the inventory is for `foresee` to say.
-        foreseen.await.unwrap_or_default()
+        // What is wrong with the inventory is for `preflight` to say.
+        predicted.await.unwrap_or_default()
     }
 
     async fn join(
         &self,
         context: &Context,
         jobs: Vec<Job<JoinRequest, ()>>,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) {
-        self.join_batch(context, jobs, tickets).await;
+        self.join_batch(context, jobs, tokens).await;
     }
 
     async fn leave(&self, context: &Context, jobs: Vec<Job<LeaveRequest, ()>>) {
         self.leave_batch(context, jobs).await;
     }
 
-    async fn dress(&self, dressing: &PoolDressing) -> Result<(), Failure> {
-        let mut last = self.dressed.lock().await;
+    async fn set_pool_labels(&self, pool_labels: &PoolLabels) -> Result<(), Failure> {
+        let mut last = self.labelled.lock().await;
         if let Some(last) = last
             .as_ref()
-            .filter(|last| last.dressing == *dressing && last.at.elapsed() < REMEMBER_FOR)
+            .filter(|last| last.pool_labels == *pool_labels && last.at.elapsed() < REMEMBER_FOR)
         {
             return last.result.clone();
         }
         let change = async {
             let copy = self.store.newest().await?;
             let mut editor = copy.edit()?;
-            edits::redress(&mut editor, &self.config, dressing)?;
-            let title = format!("Change the labels and taints of pool {}", dressing.pool);
+            edits::update_labels(&mut editor, &self.config, pool_labels)?;
+            let title = format!("Change the labels and taints of pool {}", pool_labels.pool);
             self.store.save(&copy, editor, &title, None).await
         };
         let result = change.await;
-        last.insert(Dressed { at: Instant::now(), dressing: dressing.clone(), result })
+        last.insert(LabelledGroup { at: Instant::now(), pool_labels: pool_labels.clone(), result })
             .result
             .clone()
     }
@@ -134,7 +134,7 @@ impl Joiner for KubesprayJoiner {
                 Surroundings::new(&self.config, &context, Cluster(&inventory))?.known_hosts(),
             )
         };
-        // What is wrong with the inventory is for `foresee` to say.
+        // What is wrong with the inventory is for `preflight` to say.
         read.await.unwrap_or_default()
     }
 

@@ -7,7 +7,7 @@ use poolkeeper_ansible::kubespray::{
     CLUSTER, CONTROL_PLANE, Cluster, ETCD, IMPLIED, Member, NODES, ROUTE_REFLECTORS, literal,
 };
 use poolkeeper_model::{
-    Context, Failure, Host, JoinRequest, KnownHost, Role, Taint, Ticket, Version,
+    Context, Failure, Host, JoinRequest, JoinToken, KnownHost, Role, Taint, Version,
 };
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -239,7 +239,7 @@ impl<'a> Surroundings<'a> {
         requests: &[&JoinRequest],
         peers: Option<Vec<&str>>,
         unprepared_signer: Option<&str>,
-        ticket: &Ticket,
+        join_token: &JoinToken,
         kubespray: Option<Version>,
     ) -> Result<Play, Failure> {
         let targets: Vec<&str> =
@@ -281,8 +281,7 @@ impl<'a> Surroundings<'a> {
             overlay.set_all(&node.name, with_kubelet_flags(&vars, &node.kubelet_flags()));
         }
         // In place of the token for 24 hours that Kubespray would make and leave behind.
-        let vars =
-            json!({"kubeadm_token": ticket.token.expose_secret(), "kubeadm_refresh_token": false});
+        let vars = json!({"kubeadm_token": join_token.token.expose_secret(), "kubeadm_refresh_token": false});
         let targets = targets.into_iter().map(str::to_owned).collect();
         let playbook = if peers.is_some() { INSTALL } else { SCALE };
         let mut play = Play { targets, ..self.play(playbook, &limit, overlay, vars) };
@@ -357,7 +356,63 @@ pub(super) fn registration_taints(vars: &Vars) -> impl Iterator<Item = Taint> {
 
 #[cfg(test)]
 mod tests {
+    use poolkeeper_ansible::{Dialect, Inventory};
+    use poolkeeper_model::{Mark, NodeSpec};
+
     use super::*;
+
+    /// The play that adds `new` to a flannel cluster.
+    fn scale(unprepared_signer: Option<&str>, kubespray: Version) -> Play {
+        let hosts = "cp1 ansible_host=192.0.2.1 ip=10.0.0.1\netcd1 ansible_host=192.0.2.2\n\
+                     new ansible_host=192.0.2.3\n[kube_control_plane]\ncp1\n[etcd]\netcd1\n\
+                     [kube_node]\nnew\n[all:vars]\nkube_network_plugin=flannel\n";
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("hosts.ini"), hosts).unwrap();
+        let inventory =
+            Inventory::load(&folder.path().join("hosts.ini"), Dialect::Kubespray).unwrap();
+        let (config, context) = (Config::default(), Context::default());
+        let around = Surroundings::new(&config, &context, Cluster(&inventory)).unwrap();
+        assert_eq!(around.etcd_signer().unwrap().name, "etcd1");
+        let request = JoinRequest {
+            node: NodeSpec {
+                name: "new".into(),
+                pool: "web".into(),
+                role: Role::Worker,
+                version: Version::new(1, 30, 4),
+                shape: Default::default(),
+                labels: Default::default(),
+                taints: Vec::new(),
+                provider_id: None,
+            },
+            mark: Mark { cluster: "cluster".into(), machine: "machine".into() },
+            provider_id: "new".into(),
+            host: Host::default(),
+            resources: Default::default(),
+            joins_itself: false,
+            peers: Default::default(),
+            express: None,
+            handle: None,
+        };
+        let token = JoinToken { endpoint: String::new(), ca_hashes: Vec::new(), token: "t".into() };
+        around.join(&[&request], None, unprepared_signer, &token, Some(kubespray)).unwrap()
+    }
+
+    #[test]
+    fn the_signer_of_etcd_certificates_is_in_the_limit_only_until_it_is_prepared() {
+        let release = Version::new(2, 30, 0);
+        assert_eq!(scale(Some("etcd1"), release).options, ["--become", "--limit=new,etcd1"]);
+        assert_eq!(scale(None, release).options, ["--become", "--limit=new"]);
+    }
+
+    #[test]
+    fn only_old_releases_are_told_the_addresses_of_hosts_outside_the_limit() {
+        let told = |minor| {
+            let overlay = json!(scale(None, Version::new(2, minor, 0)).overlay);
+            overlay["all"]["hosts"]["new"]["fallback_ips"].clone()
+        };
+        assert_eq!(told(26), json!({"cp1": "10.0.0.1", "etcd1": "192.0.2.2", "new": "192.0.2.3"}));
+        assert_eq!(told(27), Value::Null);
+    }
 
     #[test]
     fn the_inventorys_own_registration_taints_are_found_in_both_places() {

@@ -240,7 +240,7 @@ impl Flow<'_> {
         let confirm = |request, _, log: Arc<dyn Reporter>| async move {
             let confirmed = hosts::confirm_joined(ssh, &request, &*log).await;
             // A host that is only out of reach for a moment needs no second playbook.
-            if !confirmed.as_ref().is_err_and(|failure| failure.kind.is_passing()) {
+            if !confirmed.as_ref().is_err_and(|failure| failure.kind.is_transient()) {
                 let_go(&*log).await?;
             }
             confirmed

@@ -47,8 +47,16 @@ pub async fn apt_installs_the_pools_version_up_and_down(world: &World) {
     let install = json!({"packages": {"apt": apt}});
     let joiner = world.joiner(json!({"install": install}));
 
+    // As apt-daily does on a new machine. It lets go only once the join is seen to wait for it.
+    let hook = "APT::Update::Pre-Invoke::=touch /run/held; until pgrep -xf 'sleep 5'; do sleep .1; done; rm /run/held";
+    let hold = format!("setsid apt-get update -o \"{hook}\" >/dev/null 2>&1 </dev/null &");
+    world.shell(
+        HOST,
+        &format!("{hold} timeout 60 sh -c 'until [ -e /run/held ]; do sleep .1; done'"),
+    );
     let missing = world.request(HOST, "apt-00", "1.34.99");
     expect_words(&world.join(&joiner, &missing).await.unwrap_err().message, &["1.34.99"]);
+    world.shell(HOST, "test ! -e /run/held");
     world.leave(&joiner, &missing).await;
 
     let request = world.request(HOST, "apt-01", KUBERNETES_VERSION);

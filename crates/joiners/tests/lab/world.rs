@@ -13,8 +13,8 @@ use poolkeeper_joiners::conformance::{self, Nodes};
 use poolkeeper_joiners::kubeadm::KubeadmJoiner;
 use poolkeeper_lab::{FILES, KUBERNETES_VERSION, Lab};
 use poolkeeper_model::{
-    Checkpoint, ClusterInfo, Context, Failure, Host, JoinRequest, Joiner, Mark, NodeSpec, Reporter,
-    Role, Ticket, Tickets, keys,
+    Checkpoint, ClusterInfo, Context, Failure, Host, JoinRequest, JoinToken, Joiner, Mark,
+    NodeSpec, Reporter, Role, TokenIssuer, keys,
 };
 use serde_json::{Value, json};
 
@@ -147,17 +147,17 @@ impl World {
 }
 
 #[async_trait]
-impl Tickets for World {
+impl TokenIssuer for World {
     async fn endpoint(&self) -> Result<String, Failure> {
         Ok("api.lab:6443".into())
     }
 
-    async fn issue(&self) -> Result<Ticket, Failure> {
+    async fn issue(&self) -> Result<JoinToken, Failure> {
         let command = self.shell("cp1", "kubeadm token create --ttl 15m --print-join-command");
         let after =
             |flag| command.split_whitespace().skip_while(|word| *word != flag).nth(1).unwrap();
         self.tokens.lock().unwrap().push(after("--token").into());
-        Ok(Ticket {
+        Ok(JoinToken {
             endpoint: after("join").into(),
             ca_hashes: vec![after("--discovery-token-ca-cert-hash").into()],
             token: after("--token").into(),

@@ -16,7 +16,7 @@ pub(super) fn by_node<'a>(courses: &[&'a Course]) -> HashMap<&'a str, (&'a Cours
     departures.collect()
 }
 
-pub(super) fn foresee(workloads: &Workloads, courses: &[&Course]) -> Vec<Report> {
+pub(super) fn forecast_for(workloads: &Workloads, courses: &[&Course]) -> Vec<Report> {
     let departures = by_node(courses);
     let (mut reports, mut in_use) = (Vec::new(), BTreeSet::new());
     for pod in workloads.pods.iter().filter(|pod| !matches!(pod.tie, Tie::Daemon | Tie::Static)) {

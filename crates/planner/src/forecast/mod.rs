@@ -47,8 +47,8 @@ pub fn forecast(
     let mut going: Vec<&Course> = courses.iter().collect();
     let mut settled = Vec::new();
     while going.iter().any(|course| !course.departures.is_empty()) {
-        let mut reports = losses::foresee(workloads, &going);
-        reports.extend(storage::foresee(workloads, &going, under_way));
+        let mut reports = losses::forecast_for(workloads, &going);
+        reports.extend(storage::forecast_for(workloads, &going, under_way));
         reports.extend(rehearse_beside(snapshot, workloads, &going, under_way));
         let blockers = reports.iter().filter(|report| report.finding.is_blocker());
         let mut blocked: BTreeSet<String> = blockers.filter_map(|it| it.pool.clone()).collect();
@@ -76,14 +76,14 @@ fn rehearse_beside(
         .filter_map(|course| Some(course.under_way(&takers.first()?.accepted)))
         .collect();
     let others: Vec<&Course> = others.iter().collect();
-    let all = verdict::foresee(snapshot, workloads, &[&others, own].concat());
+    let all = verdict::forecast_for(snapshot, workloads, &[&others, own].concat());
     let (theirs, mut reports): (Vec<Report>, Vec<Report>) = (all.into_iter())
         .partition(|report| report.pool.as_ref().is_some_and(|it| it.starts_with(UNDER_WAY)));
     hold_new_against_settled(snapshot, workloads, own, &others, &mut reports);
     if theirs.is_empty() {
         return reports;
     }
-    let alone = verdict::foresee(snapshot, workloads, &others);
+    let alone = verdict::forecast_for(snapshot, workloads, &others);
     let is_known = |new: &Finding| {
         let is_same = |old: &Finding| (old.kind, &old.loss) == (new.kind, &new.loss);
         alone.iter().any(|old| is_same(&old.finding) && old.finding.severity <= new.severity)
@@ -116,7 +116,7 @@ fn hold_new_against_settled(
     let blockers = |keeps| {
         let own: Vec<Course> = own.iter().map(|course| course.afresh(keeps)).collect();
         let all: Vec<&Course> = others.iter().copied().chain(&own).collect();
-        let mut found = verdict::foresee(snapshot, workloads, &all);
+        let mut found = verdict::forecast_for(snapshot, workloads, &all);
         found.retain(|it| {
             it.finding.is_blocker() && own.iter().any(|own| it.pool.as_ref() == Some(&own.pool))
         });

@@ -11,7 +11,7 @@ use super::losses::by_node;
 use super::{Course, Departure};
 use crate::Report;
 
-pub(super) fn foresee(
+pub(super) fn forecast_for(
     workloads: &Workloads,
     courses: &[&Course],
     under_way: &[Course],

@@ -106,11 +106,11 @@ impl Scene {
     }
 
     /// "pool severity kind", without repeats.
-    pub fn foresee(&self, courses: &[Course]) -> Vec<String> {
-        self.foresee_beside(courses, &[])
+    pub fn forecast_for(&self, courses: &[Course]) -> Vec<String> {
+        self.forecast_beside(courses, &[])
     }
 
-    fn foresee_beside(&self, courses: &[Course], under_way: &[Course]) -> Vec<String> {
+    fn forecast_beside(&self, courses: &[Course], under_way: &[Course]) -> Vec<String> {
         let reports = forecast(&self.snapshot, &self.workloads, courses, under_way).into_iter();
         let lines = reports
             .map(|it| format!("{} {} {}", it.pool.unwrap(), it.finding.severity, it.finding.kind));
@@ -120,15 +120,15 @@ impl Scene {
 
 #[test]
 fn a_fit_that_the_scheduler_can_spoil_is_a_warning() {
-    let foresee = |room| {
+    let forecast_for = |room| {
         let mut scene = Scene::with(&[("old", 4000), ("a", room), ("b", 1000)]);
         scene.pod("large", "old", cpu(1500));
         scene.pod("small", "old", cpu(800));
-        scene.foresee(&[removal("web", &["old"])])
+        scene.forecast_for(&[removal("web", &["old"])])
     };
-    assert_eq!(foresee(2300), [""; 0]);
-    assert_eq!(foresee(2000), ["web warning will-not-fit"]);
-    assert_eq!(foresee(1400), ["web blocker will-not-fit"]);
+    assert_eq!(forecast_for(2300), [""; 0]);
+    assert_eq!(forecast_for(2000), ["web warning will-not-fit"]);
+    assert_eq!(forecast_for(1400), ["web blocker will-not-fit"]);
 }
 
 #[test]
@@ -139,7 +139,10 @@ fn a_pending_pod_that_is_allowed_still_holds_up_its_budget() {
     scene.pod("web", "old", cpu(1)).budgets = budgets;
     let mut course = removal("web", &["old"]);
     course.accepted.kinds.allow_pending_pods = true;
-    assert_eq!(scene.foresee(&[course]), ["web blocker budget-blocks", "web warning will-not-fit"]);
+    assert_eq!(
+        scene.forecast_for(&[course]),
+        ["web blocker budget-blocks", "web warning will-not-fit"]
+    );
 }
 
 #[test]
@@ -155,25 +158,25 @@ fn a_pending_sibling_that_the_cordon_lets_in_makes_up_for_the_evicted_pod() {
     scene.pod("web", "old", needs.clone());
     let pending = scene.pod("web", "old", needs);
     (pending.node, pending.health) = (None, Health::Homeless);
-    assert_eq!(scene.foresee(&[removal("web", &["old"])]), [""; 0]);
+    assert_eq!(scene.forecast_for(&[removal("web", &["old"])]), [""; 0]);
 }
 
 #[test]
 fn a_pending_sibling_that_takes_the_new_node_makes_up_for_a_serving_pod_only_by_chance() {
-    let foresee = |health| {
+    let forecast_for = |health| {
         let mut scene = Scene::with(&[("old", 1000)]);
         scene.pod("web", "old", cpu(800)).health = health;
         let pending = scene.pod("web", "old", cpu(800));
         (pending.node, pending.health) = (None, Health::Homeless);
-        scene.foresee(&[replacement("web", &["old"], &Labels::new())])
+        scene.forecast_for(&[replacement("web", &["old"], &Labels::new())])
     };
-    assert_eq!(foresee(Health::Failing), [""; 0]);
-    assert_eq!(foresee(Health::Ready), ["web warning will-not-fit"]);
+    assert_eq!(forecast_for(Health::Failing), [""; 0]);
+    assert_eq!(forecast_for(Health::Ready), ["web warning will-not-fit"]);
 }
 
 #[test]
 fn an_unready_pod_goes_by_its_budgets_policy_and_its_prospects() {
-    let foresee = |health, frees_unhealthy, is_down| {
+    let forecast_for = |health, frees_unhealthy, is_down| {
         let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);
         let budgets = scene.budget(2, 3);
         scene.workloads.budgets[0].frees_unhealthy = frees_unhealthy;
@@ -183,29 +186,29 @@ fn an_unready_pod_goes_by_its_budgets_policy_and_its_prospects() {
         }
         let mut course = removal("web", &["old"]);
         course.departures[0].is_down = is_down;
-        scene.foresee(&[course])
+        scene.forecast_for(&[course])
     };
-    assert_eq!(foresee(Health::Failing, false, false), ["web blocker budget-blocks"]);
-    assert_eq!(foresee(Health::Failing, true, false), [""; 0]);
-    assert_eq!(foresee(Health::Starting, false, false), ["web warning budget-blocks"]);
-    assert_eq!(foresee(Health::Homeless, false, true), ["web warning budget-blocks"]);
+    assert_eq!(forecast_for(Health::Failing, false, false), ["web blocker budget-blocks"]);
+    assert_eq!(forecast_for(Health::Failing, true, false), [""; 0]);
+    assert_eq!(forecast_for(Health::Starting, false, false), ["web warning budget-blocks"]);
+    assert_eq!(forecast_for(Health::Homeless, false, true), ["web warning budget-blocks"]);
 }
 
 #[test]
 fn a_pod_may_preempt_unless_its_policy_says_no() {
-    let foresee = |never_preempts| {
+    let forecast_for = |never_preempts| {
         let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);
         scene.pod("filler", "other", cpu(900));
         scene.pod("dns", "old", Needs { priority: 10, never_preempts, ..cpu(500) });
-        scene.foresee(&[removal("web", &["old"])])
+        scene.forecast_for(&[removal("web", &["old"])])
     };
-    assert_eq!(foresee(false), ["web warning will-not-fit"]);
-    assert_eq!(foresee(true), ["web blocker will-not-fit"]);
+    assert_eq!(forecast_for(false), ["web warning will-not-fit"]);
+    assert_eq!(forecast_for(true), ["web blocker will-not-fit"]);
 }
 
 #[test]
 fn a_pod_of_another_namespace_repels_by_its_namespace_selector() {
-    let foresee = |team| {
+    let forecast_for = |team| {
         let mut scene = Scene::with(&[("old", 1000), ("other", 1000)]);
         scene.workloads.namespaces.insert("shop".into(), labels(&[("team", "sales")]));
         scene.pod("web", "old", cpu(1));
@@ -214,10 +217,10 @@ fn a_pod_of_another_namespace_repels_by_its_namespace_selector() {
             PodTerm { namespaces: vec![], namespace_selector: Some(selector), ..on_hosts("web") };
         scene.pod("vault", "other", Needs { anti_affinity: vec![term], ..cpu(1) }).namespace =
             "bank".into();
-        scene.foresee(&[removal("web", &["old"])])
+        scene.forecast_for(&[removal("web", &["old"])])
     };
-    assert_eq!(foresee("sales"), ["web blocker will-not-fit"]);
-    assert_eq!(foresee("legal"), [""; 0]);
+    assert_eq!(forecast_for("sales"), ["web blocker will-not-fit"]);
+    assert_eq!(forecast_for("legal"), [""; 0]);
 }
 
 #[test]
@@ -226,7 +229,7 @@ fn a_label_that_the_pool_does_not_set_is_not_counted_on() {
     let mut needs = cpu(1);
     needs.placement.node_selector = ssd.clone();
     scene.pod("db", "old", needs);
-    assert_eq!(scene.foresee(&[replacement("db", &["old"], &ssd)]), ["db warning unknown"]);
+    assert_eq!(scene.forecast_for(&[replacement("db", &["old"], &ssd)]), ["db warning unknown"]);
 }
 
 #[test]
@@ -234,8 +237,8 @@ fn pools_that_leave_together_do_not_count_on_each_others_room() {
     let mut scene = Scene::with(&[("a", 1000), ("b", 1000)]);
     scene.pod("web", "a", cpu(500));
     let courses = [removal("one", &["a"]), removal("two", &["b"])];
-    assert_eq!(scene.foresee(&courses[..1]), [""; 0]);
-    assert_eq!(scene.foresee(&courses), ["one blocker will-not-fit"]);
+    assert_eq!(scene.forecast_for(&courses[..1]), [""; 0]);
+    assert_eq!(scene.forecast_for(&courses), ["one blocker will-not-fit"]);
 }
 
 #[test]
@@ -243,32 +246,32 @@ fn of_two_pools_that_compete_for_the_last_place_one_waits() {
     let mut scene = Scene::with(&[("a", 1000), ("b", 1000), ("last", 1000)]);
     scene.pod("web", "a", cpu(800));
     scene.pod("api", "b", cpu(800));
-    let found = scene.foresee(&[removal("one", &["a"]), removal("two", &["b"])]);
+    let found = scene.forecast_for(&[removal("one", &["a"]), removal("two", &["b"])]);
     assert!(matches!(&found[..], [only] if only.ends_with(" blocker will-not-fit")), "{found:?}");
 }
 
 #[test]
 fn a_plan_answers_for_what_it_does_to_a_change_under_way_and_for_nothing_else() {
-    let foresee = |asked| {
+    let forecast_for = |asked| {
         let mut scene = Scene::with(&[("theirs", 2000), ("ours", 1000)]);
         scene.pod("web", "theirs", cpu(asked));
-        scene.foresee_beside(&[removal("own", &["ours"])], &[removal("other", &["theirs"])])
+        scene.forecast_beside(&[removal("own", &["ours"])], &[removal("other", &["theirs"])])
     };
-    assert_eq!(foresee(500), ["own blocker will-not-fit"]);
-    assert_eq!(foresee(1500), [""; 0]);
+    assert_eq!(forecast_for(500), ["own blocker will-not-fit"]);
+    assert_eq!(forecast_for(1500), [""; 0]);
 }
 
 #[test]
 fn a_plan_answers_for_taking_the_room_that_an_earlier_decision_needs() {
-    let foresee = |asked| {
+    let forecast_for = |asked| {
         let mut scene = Scene::with(&[("decided", 2000), ("new", 1000)]);
         scene.pod("web", "decided", cpu(asked));
         let mut course = removal("own", &["decided", "new"]);
         course.departures[0].is_settled = true;
-        scene.foresee(&[course])
+        scene.forecast_for(&[course])
     };
-    assert_eq!(foresee(500), ["own blocker will-not-fit"]);
-    assert_eq!(foresee(1500), ["own warning will-not-fit"]);
+    assert_eq!(forecast_for(500), ["own blocker will-not-fit"]);
+    assert_eq!(forecast_for(1500), ["own warning will-not-fit"]);
 }
 
 #[test]
@@ -293,5 +296,5 @@ fn the_largest_cluster_is_rolled_whole() {
             scene.pod(&app, node, needs.clone()).budgets = budgets.clone();
         }
     }
-    assert_eq!(scene.foresee(&[replacement("web", &names, &Labels::new())]), [""; 0]);
+    assert_eq!(scene.forecast_for(&[replacement("web", &names, &Labels::new())]), [""; 0]);
 }

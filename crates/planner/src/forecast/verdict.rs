@@ -21,7 +21,7 @@ const EFFORT: usize = 20_000;
 /// Copying this many pods for a rehearsal takes as long as moving one.
 const COPIES_PER_MOVE: usize = 50;
 
-pub(super) fn foresee(
+pub(super) fn forecast_for(
     snapshot: &Snapshot,
     workloads: &Workloads,
     courses: &[&Course],

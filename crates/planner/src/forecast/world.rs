@@ -150,8 +150,9 @@ impl<'a> Host<'a> {
             None => (Cow::Borrowed(&node.labels), node.taints.clone()),
         };
         let cordon = cordon().key;
-        let is_passing = |key: &str| key == keys::UNPROVEN || key == "node.kubernetes.io/not-ready";
-        taints.retain(|taint| taint.key != cordon && !(opens && is_passing(&taint.key)));
+        let is_transient =
+            |key: &str| key == keys::UNPROVEN || key == "node.kubernetes.io/not-ready";
+        taints.retain(|taint| taint.key != cordon && !(opens && is_transient(&taint.key)));
         let is_open = !opens && !node.unschedulable && node.readiness == Readiness::Ready;
         Self {
             name: &node.name,

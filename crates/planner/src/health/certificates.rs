@@ -59,13 +59,13 @@ fn is_right(examination: &Examination, authority: &Certificate) -> bool {
     pins.map(String::as_str).any(|pin| right.contains(pin))
 }
 
-/// A host that has the right CA and its key: the patient itself, if it can be.
+/// A host that has the right CA and its key: the examined host itself, if it can be.
 pub fn signer_for<'a>(
     examination: &'a Examination,
-    patient: &'a HostReport,
+    subject: &'a HostReport,
     authority: Purpose,
 ) -> Option<&'a HostReport> {
-    let mut hosts = [patient].into_iter().chain(examination.reports().map(|(_, report)| report));
+    let mut hosts = [subject].into_iter().chain(examination.reports().map(|(_, report)| report));
     hosts.find(|host| {
         host.certificate(authority).is_some_and(|ca| ca.has_key && is_right(examination, ca))
     })

@@ -2,10 +2,10 @@
 
 use poolkeeper_model::{Failure, HostReport, Readiness};
 
-use super::Patient;
+use super::Subject;
 
-pub(super) fn check(patient: &Patient, report: &HostReport) -> Result<(), Failure> {
-    let (Patient { name, machine, node, .. }, address) = (patient, &report.host.address);
+pub(super) fn check(subject: &Subject, report: &HostReport) -> Result<(), Failure> {
+    let (Subject { name, machine, node, .. }, address) = (subject, &report.host.address);
     let is_same = machine.is_none_or(|machine| report.is_of(machine))
         || node.is_some_and(|node| node.machine_id == report.machine_id);
     let is_in_use = report.mark.is_some() || report.is_set_up || report.holds_quorum();

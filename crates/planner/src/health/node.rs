@@ -9,7 +9,7 @@ use poolkeeper_model::{
 
 use super::certificates::{self, Flaw};
 
-pub struct Patient<'a> {
+pub struct Subject<'a> {
     pub name: &'a str,
     pub role: Role,
     /// The API server has answered, so that a missing record or Node means something.
@@ -34,17 +34,17 @@ pub struct Diagnosis {
 }
 
 /// Fails where the host did not answer, or may not be this node's.
-pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosis, Failure> {
-    let report = match examination.hosts.get(patient.name) {
+pub fn diagnose(subject: &Subject, examination: &Examination) -> Result<Diagnosis, Failure> {
+    let report = match examination.hosts.get(subject.name) {
         Some(Ok(report)) => report,
-        Some(Err(unexamined)) => return Err(unexamined.clone().into_failure(patient.name)),
+        Some(Err(unexamined)) => return Err(unexamined.clone().into_failure(subject.name)),
         None => return Err(Failure::blocked("its address is not known; give it with --address")),
     };
-    let mut case = Case { patient, examination, report, found: Diagnosis::default() };
-    super::identity::check(patient, report)?;
+    let mut case = Case { subject, examination, report, found: Diagnosis::default() };
+    super::identity::check(subject, report)?;
     // Kubespray's etcd hosts need be no Nodes.
     let is_bare_etcd =
-        patient.role == Role::Etcd && patient.machine.is_none() && report.etcd.is_some();
+        subject.role == Role::Etcd && subject.machine.is_none() && report.etcd.is_some();
     if report.is_set_up || is_bare_etcd {
         case.address();
         case.certificates();
@@ -60,9 +60,9 @@ pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosi
     let full = report.disks.iter().filter(|_| report.is_set_up).find_map(Disk::shortage);
     found
         .causes
-        .extend(full.map(|text| Finding::blocker(FindingKind::DiskFull, patient.name, text)));
-    if patient.rebuild || found.repairs.contains(&Repair::Rebuild) {
-        if report.holds_quorum() && !patient.role.holds_quorum() {
+        .extend(full.map(|text| Finding::blocker(FindingKind::DiskFull, subject.name, text)));
+    if subject.rebuild || found.repairs.contains(&Repair::Rebuild) {
+        if report.holds_quorum() && !subject.role.holds_quorum() {
             return Err(Failure::blocked(
                 "it needs a rebuild, and runs etcd or an API server although its pool is one of \
                  workers; rebuild it the way it was installed",
@@ -77,7 +77,7 @@ pub fn diagnose(patient: &Patient, examination: &Examination) -> Result<Diagnosi
 }
 
 struct Case<'a> {
-    patient: &'a Patient<'a>,
+    subject: &'a Subject<'a>,
     examination: &'a Examination,
     report: &'a HostReport,
     found: Diagnosis,
@@ -85,23 +85,23 @@ struct Case<'a> {
 
 impl Case<'_> {
     fn note(&mut self, kind: FindingKind, evidence: String, repair: Repair) {
-        self.found.causes.push(Finding::warning(kind, self.patient.name, evidence));
+        self.found.causes.push(Finding::warning(kind, self.subject.name, evidence));
         self.found.repairs.insert(repair);
     }
 
     /// The address that the cluster knows it by.
     fn known_address(&self) -> Option<&String> {
-        self.patient.node.and_then(|node| node.address.as_ref())
+        self.subject.node.and_then(|node| node.address.as_ref())
     }
 
     fn is_ready(&self) -> bool {
-        self.patient.node.is_some_and(|node| node.readiness == Readiness::Ready)
+        self.subject.node.is_some_and(|node| node.readiness == Readiness::Ready)
     }
 
     fn wiped(&mut self) {
         let evidence = "the kubelet has no configuration, so the host was reset or reinstalled";
         self.note(FindingKind::WipedHost, evidence.into(), Repair::Rebuild);
-        if let Some(node) = self.patient.node {
+        if let Some(node) = self.subject.node {
             let evidence = format!("its Node is still there, {}, with no kubelet", node.readiness);
             self.note(FindingKind::LeftoverNode, evidence, Repair::Rebuild);
         }
@@ -140,7 +140,7 @@ impl Case<'_> {
         let (old, new) = (old.clone(), self.new_address());
         // Certificates, manifests and etcd's membership all hold a control-plane host's address.
         let repair =
-            if self.patient.role.holds_quorum() { Repair::Rebuild } else { Repair::Readdress };
+            if self.subject.role.holds_quorum() { Repair::Rebuild } else { Repair::Readdress };
         self.note(FindingKind::AddressChanged, format!("it had {old}, and has {new}"), repair);
         self.found.moved = Some((old, new));
     }
@@ -150,7 +150,7 @@ impl Case<'_> {
             let evidence = "/etc/kubernetes/kubelet.conf is missing, or names no API server";
             self.note(FindingKind::StaleCredentials, evidence.into(), Repair::RenewCredentials);
         }
-        for flaw in certificates::flaws(self.examination, self.patient.name, self.report) {
+        for flaw in certificates::flaws(self.examination, self.subject.name, self.report) {
             let (purpose, evidence) = (flaw.certificate.purpose, flaw.evidence.clone());
             let kind = match purpose.is_kubelets() {
                 _ if flaw.is_only_expiring => FindingKind::CertificateExpiring,
@@ -191,7 +191,7 @@ impl Case<'_> {
     }
 
     fn api_server(&mut self) {
-        let is_due = self.patient.is_on_record && self.patient.role == Role::ControlPlane;
+        let is_due = self.subject.is_on_record && self.subject.role == Role::ControlPlane;
         if is_due && self.report.api_server.is_none() {
             let evidence = "/etc/kubernetes/manifests/kube-apiserver.yaml is gone";
             self.note(FindingKind::WipedHost, evidence.into(), Repair::Rebuild);
@@ -240,12 +240,12 @@ impl Case<'_> {
     }
 
     fn membership(&mut self) {
-        let etcd = self.examination.etcd().filter(|_| self.patient.role.holds_quorum());
+        let etcd = self.examination.etcd().filter(|_| self.subject.role.holds_quorum());
         let Some(etcd) = etcd else { return };
         let old = self.found.moved.iter().map(|(old, _)| old);
         let addresses: Vec<String> =
             self.report.etcd_addresses().into_iter().chain(old.cloned()).collect();
-        let evidence = match (etcd.member_of(self.patient.name, &addresses), &self.report.etcd) {
+        let evidence = match (etcd.member_of(self.subject.name, &addresses), &self.report.etcd) {
             (None, None) => return,
             (None, Some(_)) => "the host has etcd, and etcd has no member for it".into(),
             (Some(member), Some(own)) if !own.has_data => {
@@ -264,7 +264,7 @@ impl Case<'_> {
     }
 
     fn node_object(&mut self) {
-        let (name, report) = (self.patient.name, self.report);
+        let (name, report) = (self.subject.name, self.report);
         let is_explained = !self.found.causes.is_empty();
         let member =
             self.examination.etcd().and_then(|etcd| etcd.member_of(name, &report.etcd_addresses()));
@@ -277,8 +277,8 @@ impl Case<'_> {
             let evidence = format!("{fault}; should a restart not help, add --rebuild");
             self.note(FindingKind::Unresponsive, evidence, Repair::RestartControlPlane);
         }
-        match self.patient.node {
-            None if self.patient.is_on_record && report.is_set_up => {
+        match self.subject.node {
+            None if self.subject.is_on_record && report.is_set_up => {
                 let evidence = "its Node was deleted, and a kubelet registers only when it starts; \
                                 pods that are still there may be restarted, with new addresses";
                 self.note(FindingKind::NodeMissing, evidence.into(), Repair::RestartKubelet);
@@ -292,7 +292,7 @@ impl Case<'_> {
             }
             _ => {}
         }
-        if self.patient.node.is_some_and(|node| node.unschedulable) {
+        if self.subject.node.is_some_and(|node| node.unschedulable) {
             self.note(FindingKind::ForgottenCordon, "it is cordoned".into(), Repair::Uncordon);
         }
     }

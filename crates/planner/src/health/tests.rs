@@ -48,7 +48,7 @@ fn cp1(examination: &mut Examination) -> &mut HostReport {
 
 fn of(name: &str, examination: &Examination, readiness: Readiness) -> Diagnosis {
     let node = Node { readiness, ..Node::default() };
-    let patient = Patient {
+    let subject = Subject {
         name,
         role: Role::ControlPlane,
         is_on_record: false,
@@ -56,7 +56,7 @@ fn of(name: &str, examination: &Examination, readiness: Readiness) -> Diagnosis 
         machine: None,
         node: Some(&node),
     };
-    diagnose(&patient, examination).unwrap()
+    diagnose(&subject, examination).unwrap()
 }
 
 fn evidence(name: &str, examination: &Examination) -> Vec<String> {
@@ -76,8 +76,8 @@ fn only_the_host_that_has_drifted_is_named() {
         ]
     );
     assert_eq!(evidence("cp2", &examination), [""; 0]);
-    let patient = examination.hosts["cp1"].as_ref().unwrap();
-    assert_eq!(signer_for(&examination, patient, Purpose::EtcdCa).unwrap().addresses, ["10.0.0.2"]);
+    let subject = examination.hosts["cp1"].as_ref().unwrap();
+    assert_eq!(signer_for(&examination, subject, Purpose::EtcdCa).unwrap().addresses, ["10.0.0.2"]);
 }
 
 #[test]

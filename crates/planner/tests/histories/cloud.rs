@@ -1,4 +1,4 @@
-//! The provider's own books.
+//! The provider's own listing.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -165,15 +165,15 @@ fn only_the_approved_machine_is_adopted_and_it_is_not_destroyed_before() {
         world.machine("old1").spec.adopting = Some(adopting);
     };
     ask(&mut world, "server-7");
-    let foreseen = preview(&world.snapshot, &Scope::Everything);
-    let actions: Vec<Action> = foreseen.steps.iter().map(|step| step.action).collect();
-    assert_eq!((&actions[..], foreseen.findings()), (&[Action::Adopt, Action::Label][..], vec![]));
+    let predicted = preview(&world.snapshot, &Scope::Everything);
+    let actions: Vec<Action> = predicted.steps.iter().map(|step| step.action).collect();
+    assert_eq!((&actions[..], predicted.findings()), (&[Action::Adopt, Action::Label][..], vec![]));
 
     let mut run = Run::default();
-    run.spec.approval = foreseen.approval;
+    run.spec.approval = predicted.approval;
     (world.snapshot.runs, world.snapshot.acting) =
         ([("run".into(), run.into())].into(), ["run".into()].into());
-    let verdict = |world: &World| Check::new(&world.snapshot).admit(&foreseen.steps[0]).err();
+    let verdict = |world: &World| Check::new(&world.snapshot).admit(&predicted.steps[0]).err();
     assert_eq!(verdict(&world), None);
     ask(&mut world, "server-8");
     assert_eq!(verdict(&world), Some(Refusal::NotApproved));

@@ -164,7 +164,7 @@ impl World {
         self.snapshot.site.providers.get_mut(PROVIDER).unwrap().observed = Some(observed);
     }
 
-    /// Ends all trouble and runs `apply`, following its advice, then holds the books against the
+    /// Ends all trouble and runs `apply`, following its advice, then holds the provider's listing against the
     /// world.
     pub fn settle(&mut self) {
         let moments = self.moments_in_chaos;

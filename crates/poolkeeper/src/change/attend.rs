@@ -42,8 +42,8 @@ impl<'a> Outcome<'a> {
                 && !plan.steps.iter().any(settles_it)
                 && run.status.findings.iter().all(|said| said.object != it.object)
         };
-        let foreseen = plan.findings.iter().filter(|it| is_kept(it) || is_left_running(it));
-        let findings = run.status.findings.iter().chain(foreseen).cloned().collect();
+        let predicted = plan.findings.iter().filter(|it| is_kept(it) || is_left_running(it));
+        let findings = run.status.findings.iter().chain(predicted).cloned().collect();
         Self {
             run: run.name(),
             phase: run.status.phase,

@@ -22,7 +22,7 @@ impl Plan {
         session.observe(providers_concerned(&session.snapshot, intent)).await;
         let before = &session.snapshot;
         let mut after = with_intent(before, intent);
-        let mut foreseen = preview(&after, &intent.scope);
+        let mut predicted = preview(&after, &intent.scope);
         // Pods are listed only where there turns out to be a choice to make. A roll has none.
         let chooses = |step: &Step| {
             let (pool, machine) = (&after.pools[&step.pool], after.machines.get(&step.machine));
@@ -30,66 +30,67 @@ impl Plan {
                 && pool.wanted_size(1) > 0
                 && machine.is_none_or(|it| !pool.is_old(it, after.node_of(it)))
         };
-        if foreseen.steps.iter().any(chooses) {
+        if predicted.steps.iter().any(chooses) {
             after.disruption = match session.cluster.disruption(&after).await {
                 // The forecast needs the same rights, and blocks for want of them.
                 Err(error) if error.code() == Some(403) => BTreeMap::new(),
                 costs => costs?,
             };
-            foreseen = preview(&after, &intent.scope);
+            predicted = preview(&after, &intent.scope);
         }
         let unnamed =
-            avoid_claimed_names(session, &mut after, &mut foreseen, &intent.scope).await?;
+            avoid_claimed_names(session, &mut after, &mut predicted, &intent.scope).await?;
 
         let (mut quorum, mut control_plane) = Default::default();
-        if QuorumChange::is_in(&after, &foreseen) {
-            let clinic = session.clinic().await?;
-            let etcd = quorum::ask_etcd(&clinic).await;
+        if QuorumChange::is_in(&after, &predicted) {
+            let diagnostics = session.diagnostics().await?;
+            let etcd = quorum::ask_etcd(&diagnostics).await;
             after.site.ailing =
-                etcd.iter().flat_map(|it| quorum::ailing(&clinic, before, it)).collect();
-            foreseen = preview(&after, &intent.scope);
-            quorum = QuorumChange::of(&clinic, &after, &foreseen);
-            control_plane = quorum.judge(session, (&clinic, &after), &etcd, &mut foreseen).await?;
+                etcd.iter().flat_map(|it| quorum::ailing(&diagnostics, before, it)).collect();
+            predicted = preview(&after, &intent.scope);
+            quorum = QuorumChange::of(&diagnostics, &after, &predicted);
+            control_plane =
+                quorum.judge(session, (&diagnostics, &after), &etcd, &mut predicted).await?;
             session.snapshot.site.ailing.clone_from(&after.site.ailing);
         }
         let before = &session.snapshot;
 
-        foreseen.reports.extend(unnamed);
-        orders::foresee(session, &after, &mut foreseen).await;
-        refuse_unknown_shapes(before, intent, &foreseen.findings())?;
-        super::proof::foresee(session, &after, &mut foreseen).await?;
-        let prices = orders::prices(&after, &foreseen);
-        let foresight = super::foresee::foresee(session, &after, &mut foreseen).await?;
+        predicted.reports.extend(unnamed);
+        orders::preflight(session, &after, &mut predicted).await;
+        refuse_unknown_shapes(before, intent, &predicted.findings())?;
+        super::proof::preflight(session, &after, &mut predicted).await?;
+        let prices = orders::prices(&after, &predicted);
+        let preflight = super::preflight::preflight(session, &after, &mut predicted).await?;
 
         let in_scope =
-            after.pools.values().filter(|pool| foreseen.approval.pools.contains_key(pool.name()));
+            after.pools.values().filter(|pool| predicted.approval.pools.contains_key(pool.name()));
         let changes = in_scope
             .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
         let changes = changes.collect();
-        let mended = foreseen.steps.iter().filter(|step| step.action == Action::Mend);
+        let mended = predicted.steps.iter().filter(|step| step.action == Action::Mend);
         let wishes =
             mended.filter_map(|step| after.machines.get(&step.machine)?.spec.rejoin.as_ref());
         let repairs = wishes.flat_map(|wish| wish.repairs.iter().copied()).collect();
-        let mut findings = [intent.findings.clone(), foreseen.findings()].concat();
+        let mut findings = [intent.findings.clone(), predicted.findings()].concat();
         let mut warnings: Vec<Finding> =
             intent.pools.iter().flat_map(|pool| warnings(before, pool)).collect();
         warnings
             .retain(|finding| finding.kind != FindingKind::Outdated || intent.replaced.is_empty());
         findings.extend(warnings);
-        findings.extend(super::hand_set::left_behind(session, &after, &foreseen.steps).await?);
-        findings.extend(unfinished_runs(before, &foreseen.approval));
+        findings.extend(super::hand_set::left_behind(session, &after, &predicted.steps).await?);
+        findings.extend(unfinished_runs(before, &predicted.approval));
 
         let of_pool = |pool: &String| {
-            let steps = foreseen
+            let steps = predicted
                 .steps
                 .chunk_by(|a, b| a.pool == b.pool)
                 .find(|steps| steps[0].pool == *pool);
             (pool.clone(), OfPool::new(before, &after.pools[pool], steps.unwrap_or_default()))
         };
-        let pools = foreseen.approval.pools.keys().map(of_pool).collect();
+        let pools = predicted.approval.pools.keys().map(of_pool).collect();
         let acceptances = Acceptances { flags: intent.losses, pools, ..Acceptances::default() };
-        let mut approval = Approval { losses: intent.losses, ..foreseen.approval.clone() };
-        let blocked = foreseen.blocked_pools();
+        let mut approval = Approval { losses: intent.losses, ..predicted.approval.clone() };
+        let blocked = predicted.blocked_pools();
         approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
         let mut edited =
             intent.machines.iter().map(|it| &it.0).chain(intent.replaced.iter().map(|it| &it.0));
@@ -98,21 +99,21 @@ impl Plan {
         Ok(Self {
             changes,
             findings,
-            foresight,
+            preflight,
             prices,
-            rolls: rolls::foresee(&after, &foreseen.steps),
+            rolls: rolls::preflight(&after, &predicted.steps),
             notes: intent.notes.clone(),
             repairs,
             control_plane,
             quorum,
             remembers: intent.remembers,
             acceptances,
-            scope: foreseen.approval.clone(),
+            scope: predicted.approval.clone(),
             approval,
             edits_machines,
-            courses: forecast::chart(before, &after, intent, &foreseen),
-            steps: foreseen.steps,
-            relabels: foreseen.relabels,
+            courses: forecast::chart(before, &after, intent, &predicted),
+            steps: predicted.steps,
+            relabels: predicted.relabels,
             ..Self::default()
         })
     }
@@ -123,11 +124,11 @@ impl Plan {
 async fn avoid_claimed_names(
     session: &Session,
     after: &mut Snapshot,
-    foreseen: &mut Preview,
+    predicted: &mut Preview,
     scope: &Scope,
 ) -> Result<Vec<Report>> {
     let new: Vec<Step> =
-        foreseen.steps.iter().filter(|it| it.action == Action::Record).cloned().collect();
+        predicted.steps.iter().filter(|it| it.action == Action::Record).cloned().collect();
     if new.is_empty() {
         return Ok(Vec::new());
     }
@@ -145,7 +146,7 @@ async fn avoid_claimed_names(
         Err(error) => return Err(error.into()),
     }
     if new.iter().any(|step| after.claimed_names.contains(&step.machine)) {
-        *foreseen = preview(after, scope);
+        *predicted = preview(after, scope);
     }
     Ok(Vec::new())
 }

@@ -136,7 +136,7 @@ async fn read(
 }
 
 /// Reads no pod unless a node is drained. `scope` says which pools and machines are the plan's own.
-pub async fn foresee(
+pub async fn preflight(
     cluster: &Cluster,
     snapshot: &Snapshot,
     scope: &Approval,

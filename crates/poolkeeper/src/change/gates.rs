@@ -18,7 +18,7 @@ pub fn idle_gate(session: &Session, gate: &dyn Gate) -> Option<Finding> {
 }
 
 /// The gates that these courses will wait for, and what is amiss with any gate.
-pub(super) async fn foresee(
+pub(super) async fn preflight(
     session: &Session,
     courses: &[Course],
 ) -> (BTreeSet<String>, Vec<Report>) {

@@ -49,12 +49,15 @@ impl OfPool {
     /// `steps` are the plan's for this pool.
     pub fn new(before: &Snapshot, pool: &NodePool, steps: &[Step]) -> Self {
         let names: BTreeSet<&String> = steps.iter().map(|step| &step.machine).collect();
-        let setbacks =
-            names.into_iter().filter_map(|it| before.machines.get(it)?.status.setback.as_ref());
+        let failed_attempts = names
+            .into_iter()
+            .filter_map(|it| before.machines.get(it)?.status.failed_attempt.as_ref());
         Self {
             fields: pool.spec.drain.losses,
             of_roll: accepted_for_roll(before, pool.name()).unwrap_or_default(),
-            stops: setbacks.flat_map(|setback| setback.failure.findings.clone()).collect(),
+            stops: failed_attempts
+                .flat_map(|failed_attempt| failed_attempt.failure.findings.clone())
+                .collect(),
         }
     }
 }
@@ -99,11 +102,11 @@ impl Acceptances {
     }
 
     pub fn tally(&self, reports: &[Report]) -> Vec<PlannedLoss> {
-        let foreseen = reports.iter().filter_map(|it| Some((it.pool.as_ref()?, &it.finding)));
+        let predicted = reports.iter().filter_map(|it| Some((it.pool.as_ref()?, &it.finding)));
         let stops =
             self.pools.iter().flat_map(|(pool, own)| own.stops.iter().map(move |it| (pool, it)));
         let mut met = BTreeSet::new();
-        for (pool, finding) in foreseen.chain(stops) {
+        for (pool, finding) in predicted.chain(stops) {
             let Some(loss) = &finding.loss else { continue };
             met.insert((loss.clone(), pool));
             if finding.kind == FindingKind::BudgetBlocks && self.source(pool, loss).is_none() {

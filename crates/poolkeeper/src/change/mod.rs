@@ -6,7 +6,6 @@ mod diff;
 mod draft;
 mod flags;
 mod forecast;
-mod foresee;
 mod gates;
 mod hand_set;
 mod intent;
@@ -15,6 +14,7 @@ mod losses;
 mod orders;
 mod plan;
 pub mod pools;
+mod preflight;
 mod proof;
 mod quorum;
 mod recheck;
@@ -29,12 +29,12 @@ pub use self::ask::confirm;
 pub use self::attend::{attend, interrupted};
 pub use self::diff::{FieldChange, PoolAction, PoolChange};
 pub use self::flags::{ChangeFlags, Consent, LossFlags};
-pub use self::foresee::add_surroundings;
 pub use self::gates::idle_gate;
 pub use self::intent::Intent;
 use self::intent::write_intent;
 pub use self::losses::Source;
 pub use self::plan::Plan;
+pub use self::preflight::add_surroundings;
 use crate::error::{Exit, Result};
 use crate::files::roster::Roster;
 use crate::output::{self, Format, Stream};
@@ -143,7 +143,7 @@ pub async fn begin(
     }
 }
 
-/// A run that was killed after its last step leaves no work, but its books are still open.
+/// A run that was killed after its last step leaves no work, but its record is still open.
 async fn has_loose_ends(session: &Session, plan: &Plan) -> Result<bool> {
     let snapshot = &session.snapshot;
     let covered = |pool: &String| plan.approval.covering(pool, None).is_some();

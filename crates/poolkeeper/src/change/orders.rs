@@ -19,7 +19,7 @@ pub struct PriceChange {
 }
 
 /// A provider that cannot do its part blocks the pools that need it, before any machine is made.
-pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview) {
+pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Preview) {
     let context = &poolkeeper_engine::context(after);
     let blocked: BTreeSet<String> = preview.blocked_pools().into_iter().map(Into::into).collect();
     let asking = preview.orders.iter().map(async |(name, by_pool)| {
@@ -37,7 +37,7 @@ pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview)
         Some((
             name.clone(),
             pools,
-            explaining_delay(provider.foresee(context, &all), waiting).await,
+            explaining_delay(provider.preflight(context, &all), waiting).await,
         ))
     });
     for (name, pools, answer) in join_all(asking).await.into_iter().flatten() {

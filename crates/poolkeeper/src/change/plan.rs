@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use poolkeeper_model::{Approval, Finding, FindingKind, Foresight, Loss, Repair, Step};
+use poolkeeper_model::{Approval, Finding, FindingKind, Loss, Preflight, Repair, Step};
 use poolkeeper_planner::Relabel;
 use poolkeeper_planner::forecast::Course;
 use serde::Serialize;
@@ -38,7 +38,7 @@ pub struct Plan {
     #[serde(skip)]
     pub(super) quorum: QuorumChange,
     #[serde(flatten)]
-    pub foresight: Foresight,
+    pub preflight: Preflight,
     #[serde(skip)]
     pub relabels: BTreeMap<String, Relabel>,
     /// The gates of the site file that its nodes will wait for.
@@ -91,8 +91,8 @@ impl Plan {
         for course in &mut self.courses {
             course.accepted = self.acceptances.in_pool(&course.pool);
         }
-        let mut reports = forecast::foresee(cluster, snapshot, &self.scope, &self.courses).await;
-        let (gates, of_gates) = gates::foresee(session, &self.courses).await;
+        let mut reports = forecast::preflight(cluster, snapshot, &self.scope, &self.courses).await;
+        let (gates, of_gates) = gates::preflight(session, &self.courses).await;
         self.gates = gates;
         reports.extend(of_gates);
         reports.sort_by(|a, b| a.finding.cmp(&b.finding));
@@ -185,7 +185,7 @@ impl Plan {
         self.findings.extend(news);
         self.rolls.extend(other.rolls);
         self.prices.extend(other.prices);
-        self.foresight.append(other.foresight);
+        self.preflight.append(other.preflight);
         self.relabels.extend(other.relabels);
         self.remembers |= other.remembers;
         self.acceptances.flags = self.acceptances.flags.or(other.acceptances.flags);

@@ -11,7 +11,7 @@ use super::{Intent, Plan};
 use crate::error::Result;
 use crate::session::{Session, explaining_delay};
 
-pub async fn foresee(session: &Session, after: &Snapshot, preview: &mut Preview) -> Result<()> {
+pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Preview) -> Result<()> {
     let joins = preview.steps.iter().filter(|step| step.action == Action::Join);
     let mut pools: BTreeSet<&String> = joins.map(|step| &step.pool).collect();
     // A new taint may evict such a DaemonSet from the present nodes, and keeps it off all later ones.

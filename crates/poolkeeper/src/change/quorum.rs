@@ -1,7 +1,7 @@
 //! Holds a plan's changes to the control plane against etcd as it is now.
 
 use poolkeeper_cluster::Mention;
-use poolkeeper_engine::Clinic;
+use poolkeeper_engine::Diagnostics;
 use poolkeeper_model::{
     Action, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, KnownHost, Role, Snapshot,
     host_in, names,
@@ -55,17 +55,22 @@ fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> impl Iterator
     })
 }
 
-pub async fn ask_etcd(clinic: &Clinic<'_>) -> std::result::Result<Etcd, String> {
-    let asking = explaining_delay(clinic.etcd_without(""), "Asking every etcd member.".into());
+pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> std::result::Result<Etcd, String> {
+    let asking = explaining_delay(diagnostics.etcd_without(""), "Asking every etcd member.".into());
     asking.await.map_err(|failure| failure.message)
 }
 
 /// The machines whose member is not sound, which are the first to go.
-pub fn ailing(clinic: &Clinic, snapshot: &Snapshot, etcd: &Etcd) -> impl Iterator<Item = String> {
+pub fn ailing(
+    diagnostics: &Diagnostics,
+    snapshot: &Snapshot,
+    etcd: &Etcd,
+) -> impl Iterator<Item = String> {
     let is_ailing = |node: &&String| {
-        etcd.member_of(node, &clinic.addresses_of(node, snapshot)).is_some_and(|it| !it.is_sound())
+        etcd.member_of(node, &diagnostics.addresses_of(node, snapshot))
+            .is_some_and(|it| !it.is_sound())
     };
-    clinic.peers("").map(|known| &known.node).filter(is_ailing).cloned()
+    diagnostics.peers("").map(|known| &known.node).filter(is_ailing).cloned()
 }
 
 impl QuorumChange {
@@ -78,7 +83,7 @@ impl QuorumChange {
         })
     }
 
-    pub fn of(clinic: &Clinic, snapshot: &Snapshot, preview: &Preview) -> Self {
+    pub fn of(diagnostics: &Diagnostics, snapshot: &Snapshot, preview: &Preview) -> Self {
         let mut change = Self::default();
         for step in &preview.steps {
             let (role, node) = (snapshot.pools[&step.pool].spec.role, &step.machine);
@@ -90,7 +95,7 @@ impl QuorumChange {
                 Action::Mend if is_rebuilt => &mut change.leaving,
                 _ => continue,
             };
-            let addresses = clinic.addresses_of(node, snapshot);
+            let addresses = diagnostics.addresses_of(node, snapshot);
             list.push(Member { node: node.clone(), pool: step.pool.clone(), role, addresses });
         }
         change
@@ -121,11 +126,17 @@ impl QuorumChange {
         self.leaving.iter().chain(&self.joining)
     }
 
+    /// Those that leave and do not join again, as a rebuilt host does.
+    fn leaving_for_good(&self) -> impl Iterator<Item = &Member> {
+        let rejoins = |member: &Member| self.joining.iter().any(|other| other.node == member.node);
+        self.leaving.iter().filter(move |member| !rejoins(member))
+    }
+
     /// Adds what stands in its way, and what its reader should know, to the preview.
     pub async fn judge(
         &self,
         session: &Session,
-        (clinic, after): (&Clinic<'_>, &Snapshot),
+        (diagnostics, after): (&Diagnostics<'_>, &Snapshot),
         etcd: &std::result::Result<Etcd, String>,
         preview: &mut Preview,
     ) -> Result<Vec<String>> {
@@ -139,7 +150,7 @@ impl QuorumChange {
         let is_only_control_plane = |member: &Member| {
             member.role == Role::ControlPlane
                 && after.machines.get(&member.node).is_some_and(|it| it.is_to_be_rebuilt())
-                && clinic.peers(&member.node).all(|known| known.role != Role::ControlPlane)
+                && diagnostics.peers(&member.node).all(|known| known.role != Role::ControlPlane)
         };
         let count = etcd.as_ref().map_err(String::clone).and_then(|etcd| self.rehearse(etcd));
         for member in self.members() {
@@ -168,9 +179,9 @@ impl QuorumChange {
         };
 
         let (endpoint, _) = session.cluster.discovery().await?;
-        let pauses = clinic.is_balancer(&endpoint) && clinic.steward.balancer() == Balancer::Pause;
-        let is_for_good = |member: &&Member| self.joining.iter().all(|it| it.node != member.node);
-        for member in self.leaving.iter().filter(is_for_good) {
+        let pauses = diagnostics.is_balancer(&endpoint)
+            && diagnostics.host_ops.balancer() == Balancer::Pause;
+        for member in self.leaving_for_good() {
             let Some(address) = member.addresses.first() else { continue };
             let mut warn = |kind, text| report(member, Finding::warning(kind, &member.node, text));
             let was_asked =
@@ -194,7 +205,7 @@ impl QuorumChange {
                 warn(FindingKind::StaleEndpoint, text.into());
             }
         }
-        for (member, finding) in self.obstacles(session, clinic, &endpoint).await? {
+        for (member, finding) in self.obstacles(session, diagnostics, &endpoint).await? {
             report(member, finding);
         }
         Ok(vec![
@@ -211,11 +222,11 @@ impl QuorumChange {
     async fn obstacles<'a>(
         &'a self,
         session: &Session,
-        clinic: &Clinic<'_>,
+        diagnostics: &Diagnostics<'_>,
         endpoint: &str,
     ) -> Result<Vec<(&'a Member, Finding)>> {
         let stays = |known: &&KnownHost| self.leaving.iter().all(|it| it.node != known.node);
-        let staying: Vec<&KnownHost> = clinic.peers("").filter(stays).collect();
+        let staying: Vec<&KnownHost> = diagnostics.peers("").filter(stays).collect();
         let hosts: Vec<Host> = staying.iter().map(|known| known.host.clone()).collect();
         let addresses: Vec<String> =
             staying.iter().flat_map(|it| it.addresses()).cloned().collect();
@@ -223,9 +234,9 @@ impl QuorumChange {
         let mut block = |member: &'a Member, kind, text: String| {
             found.push((member, Finding::blocker(kind, &member.node, text)));
         };
-        if let Some((member, known)) = self.members().next().zip(clinic.peers("").next())
+        if let Some((member, known)) = self.members().next().zip(diagnostics.peers("").next())
             && let Ok(Err(cause)) =
-                clinic.steward.examine(&known.host).await.map(|it| it.check_one_etcd())
+                diagnostics.host_ops.examine(&known.host).await.map(|it| it.check_one_etcd())
         {
             block(member, FindingKind::Quorum, cause);
         }
@@ -233,18 +244,20 @@ impl QuorumChange {
         let is_last_word =
             self.joining.iter().all(|it| self.leaving.iter().any(|own| own.node == it.node));
         for member in self.leaving.iter().filter(|_| is_last_word) {
-            if let Some(known) = clinic.find(&member.node)
-                && let Err(failure) = clinic.check_address(endpoint, &known.host, &hosts).await
+            if let Some(known) = diagnostics.find(&member.node)
+                && let Err(failure) = diagnostics.check_address(endpoint, &known.host, &hosts).await
             {
                 block(member, FindingKind::StaleEndpoint, failure.message);
             }
         }
-        for member in
-            self.leaving.iter().filter(|it| self.joining.iter().all(|own| own.node != it.node))
-        {
-            let Some(address) = member.addresses.first() else { continue };
-            let mentions = session.cluster.mentions_of(address, &addresses).await?;
-            found.extend(of_mentions(&member.node, address, &mentions).map(|it| (member, it)));
+        let (members, leaving): (Vec<_>, Vec<_>) = self
+            .leaving_for_good()
+            .filter_map(|member| Some((member, member.addresses.first()?.as_str())))
+            .unzip();
+        let mentions = session.cluster.mentions_of(&leaving, &addresses).await?;
+        for ((member, address), mentions) in members.into_iter().zip(leaving).zip(mentions) {
+            let findings = of_mentions(&member.node, address, &mentions);
+            found.extend(findings.map(|finding| (member, finding)));
         }
         Ok(found)
     }
@@ -258,7 +271,7 @@ impl QuorumChange {
         if !self.members().any(|member| is_approved(&member.pool)) {
             return Ok(());
         }
-        let etcd = ask_etcd(&session.clinic().await?).await;
+        let etcd = ask_etcd(&session.diagnostics().await?).await;
         let refusal = |cause| {
             Error::blocked(format!("nothing was changed: since the plan was made, {cause}"))
         };

@@ -78,7 +78,7 @@ impl Plan {
                 accepted.kinds.wait_for_budgets |= self.approval.losses.wait_for_budgets;
             }
         }
-        let reports = forecast::foresee(cluster, &now, &self.approval, &courses).await;
+        let reports = forecast::preflight(cluster, &now, &self.approval, &courses).await;
         let blockers: Vec<Finding> =
             reports.into_iter().map(|report| report.finding).filter(Finding::is_blocker).collect();
         let error = changed("the forecast is no longer the one that was approved");

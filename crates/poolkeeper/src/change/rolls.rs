@@ -18,7 +18,7 @@ pub struct PlannedRoll {
     pub in_words: String,
 }
 
-pub fn foresee(after: &Snapshot, steps: &[Step]) -> Vec<PlannedRoll> {
+pub fn preflight(after: &Snapshot, steps: &[Step]) -> Vec<PlannedRoll> {
     let rolls = steps.chunk_by(|a, b| a.pool == b.pool).filter_map(|steps| {
         let name = &steps[0].pool;
         let pool = after.pools.get(name).filter(|pool| !pool.spec.roll.paused)?;

@@ -21,7 +21,7 @@ pub enum Command {
     Up(Up),
     /// Stop a sandbox, and delete its state and the files that `up` wrote
     Down(Folder),
-    /// List a sandbox's machines, from its provider's own books
+    /// List a sandbox's machines, from its provider's own listing
     Machines(Folder),
     Fault(Fault),
     /// Make something happen to one machine, behind poolkeeper's back

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{
-    Action, ExpressJoin, Finding, FindingKind, Foresight, Loss, LossKind, PlannedRun, Snapshot,
+    Action, ExpressJoin, Finding, FindingKind, Loss, LossKind, PlannedRun, Preflight, Snapshot,
     Step, names,
 };
 use serde_json::Value;
@@ -78,7 +78,7 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
     lines.extend(section("Control plane:", plan.control_plane.clone()));
     lines.extend(section("At the provider:", plan.notes.clone()));
     lines.extend(section("Gates before each node:", plan.gates.iter().cloned().collect()));
-    lines.extend(foresight(&plan.foresight));
+    lines.extend(preflight(&plan.preflight));
     let findings = stream.findings(&gathered(&plan.findings));
     let spacer = (!findings.is_empty()).then(String::new);
     lines.extend(findings.into_iter().chain(spacer));
@@ -169,7 +169,7 @@ fn shown_object(finding: &Finding) -> &str {
 }
 
 /// The edits and the playbooks, each under a heading and before an empty line.
-pub fn foresight(foresight: &Foresight) -> Vec<String> {
+pub fn preflight(preflight: &Preflight) -> Vec<String> {
     let run = |run: &PlannedRun| {
         let parts = [
             Some(format!("{} on {}", run.playbook, run.hosts.join(", "))),
@@ -179,15 +179,15 @@ pub fn foresight(foresight: &Foresight) -> Vec<String> {
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
     };
-    let hosts = foresight.hosts.iter().map(|(machine, host)| format!("{machine} takes {host}"));
+    let hosts = preflight.hosts.iter().map(|(machine, host)| format!("{machine} takes {host}"));
     let hosts = Some(names::some_of(&Vec::from_iter(hosts), 24)).filter(|it| !it.is_empty());
     let mut lines = section("Hosts:", Vec::from_iter(hosts));
     lines
-        .extend(section("Carried over to each new control-plane host:", foresight.carried.clone()));
-    lines.extend(section("Inventory:", foresight.edits.clone()));
-    let express = foresight.express.iter().map(ExpressJoin::in_words);
+        .extend(section("Carried over to each new control-plane host:", preflight.carried.clone()));
+    lines.extend(section("Inventory:", preflight.edits.clone()));
+    let express = preflight.express.iter().map(ExpressJoin::in_words);
     lines.extend(section("Express join:", express.collect()));
-    lines.extend(section("Playbooks:", foresight.runs.iter().map(run).collect()));
+    lines.extend(section("Playbooks:", preflight.runs.iter().map(run).collect()));
     lines
 }
 

@@ -79,8 +79,8 @@ pub fn remedy(finding: &Value, dead: Option<&str>, dice: &mut StdRng) -> Option<
         return Some(Remedy::Run(format!("poolkeeper node remove {node}")));
     }
     let is_awaited = AWAITED.iter().any(|words| message.contains(words));
-    let is_passing = says_apply || is_awaited || PASSING.contains(&kind);
-    let remedy = offers.choose(dice).cloned().or(is_passing.then_some(Remedy::Again));
+    let is_transient = says_apply || is_awaited || PASSING.contains(&kind);
+    let remedy = offers.choose(dice).cloned().or(is_transient.then_some(Remedy::Again));
     assert!(
         remedy.is_some() || !is_blocker,
         "promise 2: there is no advice to follow in {finding}"

@@ -18,19 +18,23 @@ const TIME_TO_SCHEDULE: Duration = Duration::from_secs(30);
 
 impl Stage {
     pub fn audit(&mut self) {
-        let books = self.runtime.block_on(self.truth().books());
+        let at_provider = self.runtime.block_on(self.truth().at_provider());
         let (machines, nodes) = (self.list(MACHINES), self.list(NODES));
         assert_eq!(
             names(&machines),
-            names(&books),
-            "promise 2: the records, and the provider's books"
+            names(&at_provider),
+            "promise 2: the records, and the provider's listing"
         );
-        assert_eq!(names(&nodes), names(&books), "promise 2: the Nodes, and the provider's books");
+        assert_eq!(
+            names(&nodes),
+            names(&at_provider),
+            "promise 2: the Nodes, and the provider's listing"
+        );
         for (machine, node) in machines.iter().zip(&nodes) {
             let is_it =
                 |it: &Value| it["id"] == machine["status"]["providerID"] && it["joined"] == true;
             assert!(
-                books.iter().any(is_it),
+                at_provider.iter().any(is_it),
                 "promise 2: another machine is the node {}",
                 name(node)
             );

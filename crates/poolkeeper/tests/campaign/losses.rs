@@ -192,8 +192,8 @@ impl Observer {
             Some(asking) => asking.await.unwrap(),
             None => Default::default(),
         };
-        let books = self.truth.books().await;
-        let Some(own) = books.iter().find(|it| it["id"] == server["id"]) else { return };
+        let at_provider = self.truth.at_provider().await;
+        let Some(own) = at_provider.iter().find(|it| it["id"] == server["id"]) else { return };
         let (mut ledger, pool) = (self.ledger(), text(&own["pool"]));
         ledger.losses.destroyed.insert(text(&own["id"]).into(), text(&own["name"]).into());
 
@@ -205,7 +205,7 @@ impl Observer {
         // Longhorn has yet to hear of the machines that go at the same moment.
         let has_copy = |it: &Value| copies.iter().any(|node| it["name"] == *node);
         let stays = |it: &&Value| !ledger.losses.destroyed.contains_key(text(&it["id"]));
-        let is_last = !books.iter().filter(stays).any(has_copy);
+        let is_last = !at_provider.iter().filter(stays).any(has_copy);
         if has_copy(own) && is_last && !ledger.losses.has_unnoticed_death {
             ledger.hold_loss(DELETE_LOCAL_VOLUMES, &volume, pool, "a volume's last copy destroyed");
         }

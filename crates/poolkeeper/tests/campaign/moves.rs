@@ -240,7 +240,7 @@ impl Stage {
             }
             Move::EditInventory(has_room) => self.edit_inventory(has_room),
             Move::Befall(mishap, pick) => {
-                let Some(machine) = self.pick(runtime.block_on(truth.books()), pick) else {
+                let Some(machine) = self.pick(runtime.block_on(truth.at_provider()), pick) else {
                     return;
                 };
                 let id = text(&machine["id"]);

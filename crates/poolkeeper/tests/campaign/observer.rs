@@ -274,7 +274,7 @@ impl Observer {
                 let is_recorded = ledger.recorded.contains(text(&order["mark"]["machine"]));
                 ledger.must(is_recorded, 2, || format!("{} has no record", order["name"]));
             }
-            "Join" if !order["ticket"].is_null() => {
+            "Join" if !order["join_token"].is_null() => {
                 let is_closed = is_unproven(&order["node"]["taints"]);
                 self.ledger().must(is_closed, 8, || format!("{id} joins with no start-up taint"));
             }

@@ -150,14 +150,14 @@ impl Stage {
 
     /// At the provider.
     pub fn destroy_by_hand(&mut self, is_meant: impl Fn(&Value) -> bool) {
-        let books = self.runtime.block_on(self.truth().books());
-        for machine in books.iter().filter(|machine| is_meant(machine)) {
+        let at_provider = self.runtime.block_on(self.truth().at_provider());
+        for machine in at_provider.iter().filter(|machine| is_meant(machine)) {
             let (id, node) = (text(&machine["id"]), text(&machine["name"]));
             self.tell(format!("> destroy {node} ({id}) by hand"));
             self.strangers.retain(|stranger| stranger != id);
             self.runtime.block_on(self.truth().befall(id, "Vanish"));
             let is_the_node = machine["joined"] == true
-                || books.iter().all(|other| other["name"] != node || other["id"] == id);
+                || at_provider.iter().all(|other| other["name"] != node || other["id"] == id);
             if is_the_node && self.list(MACHINES).iter().all(|it| name(it) != node) {
                 self.runtime.block_on(self.truth().delete(&format!("{NODES}/{node}")));
                 // Kubernetes would take a minute over them, and meanwhile they use up the budget.

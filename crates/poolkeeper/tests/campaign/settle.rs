@@ -59,12 +59,12 @@ impl Stage {
     pub fn await_the_nodes_news(&self) {
         let since = Instant::now();
         wait_until("Kubernetes knows which nodes live", || {
-            let books = self.runtime.block_on(self.truth().books());
+            let at_provider = self.runtime.block_on(self.truth().at_provider());
             self.list(NODES).iter().all(|node| {
                 let lives = |it: &Value| {
                     it["name"] == name(node) && it["powered"] == true && it["joined"] == true
                 };
-                is_ready(node) == books.iter().any(lives)
+                is_ready(node) == at_provider.iter().any(lives)
             })
         });
         self.tell(format!("The Nodes are up to date after {:.1?}.", since.elapsed()));
@@ -83,12 +83,12 @@ impl Stage {
     /// A drained node, one that is switched off or has another's mark, and one that was imported when it lost its record
     /// are all as they should be. They go, so that the audit can expect every node to be sound.
     fn unsound_node(&self) -> Option<String> {
-        let books = self.runtime.block_on(self.truth().books());
+        let at_provider = self.runtime.block_on(self.truth().at_provider());
         let is_lost = |it: &Value| {
             it["powered"] == false || self.strangers.iter().any(|id| it["id"] == id.as_str())
         };
         let is_off = |node: &str| {
-            books.iter().any(|it| it["name"] == node && it["joined"] == true && is_lost(it))
+            at_provider.iter().any(|it| it["name"] == node && it["joined"] == true && is_lost(it))
         };
         let unsound = self.list(MACHINES).into_iter().find(|it| {
             it["spec"]["state"] == "Drained" || it["spec"]["external"] == true || is_off(name(it))
@@ -98,10 +98,10 @@ impl Stage {
 
     /// They are no nodes any more, and no listing of this cluster's machines shows them.
     fn destroy_strangers(&mut self) {
-        let books = self.runtime.block_on(self.truth().books());
+        let at_provider = self.runtime.block_on(self.truth().at_provider());
         let strangers = std::mem::take(&mut self.strangers);
         for id in &strangers {
-            let exists = books.iter().any(|machine| machine["id"] == id.as_str());
+            let exists = at_provider.iter().any(|machine| machine["id"] == id.as_str());
             self.observer
                 .ledger()
                 .must(exists, 3, || format!("{id} bore another's mark, and is gone"));

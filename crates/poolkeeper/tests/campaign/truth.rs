@@ -113,7 +113,7 @@ impl Truth {
     }
 
     /// Every machine, with `name`, `id`, `pool`, `powered` and `joined`.
-    pub async fn books(&self) -> Vec<Value> {
+    pub async fn at_provider(&self) -> Vec<Value> {
         items(&self.ask(json!("Machines")).await).to_vec()
     }
 

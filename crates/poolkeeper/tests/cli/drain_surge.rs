@@ -245,13 +245,13 @@ fn what_is_unsafe_is_refused_with_its_reason(sandbox: &Sandbox) {
     apps.iter().for_each(|app| await_healthy(sandbox, app, 1));
     sandbox.kubectl("uncordon solo-02");
 
-    let foreseen = sandbox.run("node drain solo-01 --yes").exits(3);
+    let predicted = sandbox.run("node drain solo-01 --yes").exits(3);
     assert!(!is_cordoned(sandbox, "solo-01"));
     decide(sandbox, "solo-01", "Drained");
     let met = sandbox.run("node drain solo-01 --yes -o json").exits(3);
     for reason in ["Autoscaler scaled-by-hpa", "Recreate strategy", "claim data", "neither of two"]
     {
-        assert!(foreseen.contains(reason), "{foreseen}");
+        assert!(predicted.contains(reason), "{predicted}");
         assert!(met.stdout.contains(reason), "{met}");
     }
     for deployment in sandbox.list("deployments") {

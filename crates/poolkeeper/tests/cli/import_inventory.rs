@@ -169,19 +169,19 @@ fn a_site_file_that_exists_is_kept(sandbox: &Sandbox) {
 }
 
 fn applying_changes_only_the_pool_labels(sandbox: &Sandbox) {
-    let dress = || {
+    let labels_and_taints = || {
         let node = sandbox.get("node gpu-1");
         let mut taints = node["spec"]["taints"].as_array().unwrap().clone();
         taints.retain(|taint| !taint["key"].as_str().unwrap().starts_with("node.kubernetes.io/"));
         (node["metadata"]["labels"].clone(), taints)
     };
-    let (mut labels, taints) = dress();
+    let (mut labels, taints) = labels_and_taints();
     sandbox.ok("apply --yes -f pools.yaml");
     for key in ["poolkeeper.dev/pool", "node.kubernetes.io/pool", "ng"] {
         labels[key] = json!("gpu-workers");
     }
     labels["node-role.kubernetes.io/worker"] = json!("");
-    assert_eq!(dress(), (labels, taints));
+    assert_eq!(labels_and_taints(), (labels, taints));
 }
 
 fn ansible_reads_the_binary_as_an_inventory(sandbox: &Sandbox) {

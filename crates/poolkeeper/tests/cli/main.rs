@@ -20,6 +20,7 @@ mod drain_surge;
 mod drain_surprises;
 mod forecast;
 mod import_inventory;
+mod import_site;
 mod inventory;
 mod lab;
 mod manual;

@@ -134,9 +134,9 @@ fn an_approval_ends_with_its_run(sandbox: &Sandbox) {
 
 fn a_run_that_accepts_a_loss_takes_over_a_held_drain(sandbox: &Sandbox) {
     held_pool(sandbox, "urgent");
-    let patient = held_scale_down(sandbox, "urgent");
+    let subject = held_scale_down(sandbox, "urgent");
     sandbox.ok("pool scale urgent 0 --ignore-budgets --yes");
-    patient.wait().exits(0);
+    subject.wait().exits(0);
     assert!(sandbox.machines_of("urgent").is_empty());
     sandbox.assert_settled();
 }

@@ -52,6 +52,7 @@ fn the_control_plane_scales_and_broken_nodes_come_back() {
         rejoin::a_host_is_followed_to_its_new_address,
         rescue::the_only_control_plane_is_repaired_over_ssh_alone,
         peers::the_only_host_is_not_rebuilt,
+        peers::a_second_etcd_cluster_blocks_a_change,
         peers::the_first_host_is_edited_by_hand,
     );
     let writer = Writer::start(&world);

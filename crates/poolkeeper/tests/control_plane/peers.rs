@@ -21,6 +21,25 @@ pub fn the_only_host_is_not_rebuilt(world: &World) {
     assert_eq!(records(), before);
 }
 
+/// Kubespray can keep Events in an etcd cluster of their own, on the same hosts.
+pub fn a_second_etcd_cluster_blocks_a_change(world: &World) {
+    let manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+    let flag = "    - --etcd-servers-overrides=/events#https://10.77.0.11:2383";
+    // The kubelet is paused, so that it does not start an API server with an etcd that is not there.
+    world.shell("cp1", &format!("pkill -STOP -x kubelet; cp {manifest} /root/before.yaml"));
+    world.shell(
+        "cp1",
+        &format!("sed 's|^    - --etcd-servers=.*|&\\n{flag}|' /root/before.yaml >{manifest}"),
+    );
+    let (status, plan) = world.json("pool scale control-plane 3 --dry-run");
+    world.shell("cp1", &format!("cat /root/before.yaml >{manifest}; pkill -CONT -x kubelet"));
+    assert_eq!(status, 3, "{plan:#}");
+    expect_words(
+        &plan.to_string(),
+        &["cp1 is a member of a second etcd cluster (https://10.77.0.11:2383)"],
+    );
+}
+
 pub fn the_first_host_is_edited_by_hand(world: &World) {
     let old = world.shell("cp1", "pgrep -x kube-apiserver");
     world.lab.ssh("cp1", &["bash", "-c", include_str!("by-hand.sh")]).unwrap().status().unwrap();

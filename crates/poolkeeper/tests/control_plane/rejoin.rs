@@ -154,37 +154,37 @@ pub fn a_host_is_followed_to_its_new_address(world: &World) {
 
 /// As when a host's files come from an earlier cluster: whole in themselves, and of another CA.
 pub fn stale_etcd_certificates_are_reissued_on_that_host_alone(world: &World) {
-    let patient = "control-plane-01";
+    let subject = "control-plane-01";
     let others = || {
         let state = "pgrep -x etcd; cat /etc/kubernetes/pki/etcd/* | sha256sum";
         ["cp1", "control-plane-02"].map(|node| world.shell(node, state))
     };
-    let before = (others(), node_uid(world, patient));
+    let before = (others(), node_uid(world, subject));
     world.shell(
-        patient,
+        subject,
         "cd /etc/kubernetes/pki && rm etcd/* apiserver-etcd-client.*
          for name in etcd-ca etcd-server etcd-peer etcd-healthcheck-client apiserver-etcd-client; do
              kubeadm init phase certs $name --kubernetes-version $(kubeadm version -o short)
          done",
     );
-    let said = world.rejoin(patient, &["stale-certificate"], &["reissue-certificates"]);
+    let said = world.rejoin(subject, &["stale-certificate"], &["reissue-certificates"]);
     expect_words(&said, &["etcd/ca.crt is the CA sha256:", "etcd has 3 members, all healthy"]);
-    assert_eq!((others(), node_uid(world, patient)), before);
+    assert_eq!((others(), node_uid(world, subject)), before);
     let authority =
         "cat /etc/kubernetes/pki/etcd/ca.crt /etc/kubernetes/pki/etcd/ca.key | sha256sum";
-    assert_eq!(world.shell(patient, authority), world.shell("cp1", authority));
-    world.expect_members(patient, &["control-plane-01", "control-plane-02", "cp1"]);
+    assert_eq!(world.shell(subject, authority), world.shell("cp1", authority));
+    world.expect_members(subject, &["control-plane-01", "control-plane-02", "cp1"]);
     world.expect_healthy();
 }
 
 pub fn a_host_that_lost_its_member_joins_afresh(world: &World) {
-    let patient = "control-plane-02";
-    let host = world.lab.host(patient).unwrap().name();
+    let subject = "control-plane-02";
+    let host = world.lab.host(subject).unwrap().name();
     world.lab.wipe(&host).unwrap();
     let causes = ["host-key-changed", "leftover-node", "stale-etcd-member", "wiped-host"];
-    let words = format!("{patient} --host-key {}", world.fingerprint(&host));
+    let words = format!("{subject} --host-key {}", world.fingerprint(&host));
     world.rejoin(&words, &causes, &["trust-key", "rebuild"]);
-    world.expect_members(patient, &["control-plane-01", "control-plane-02", "cp1"]);
+    world.expect_members(subject, &["control-plane-01", "control-plane-02", "cp1"]);
     world.expect_healthy();
     world.expect_settled();
 }

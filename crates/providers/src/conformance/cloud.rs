@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::{create, destroy, expect_listed, is, requests, run};
 
-/// How long a machine may take to show in its counterpart's own books.
+/// How long a machine may take to show in its counterpart's own listing.
 const PATIENCE: Duration = Duration::from_mins(3);
 /// Any pause at all between attempts makes three of them take this long.
 const LEAST_BACK_OFF: Duration = Duration::from_millis(500);
@@ -34,7 +34,7 @@ pub trait Rig: Sync {
     /// The most machines that one page of a listing holds.
     fn page_size(&self) -> usize;
 
-    /// The ID of every machine, by the counterpart's own books.
+    /// The ID of every machine, by the counterpart's own listing.
     async fn machines(&self) -> BTreeSet<String>;
 
     /// Makes a machine with this name and no mark, and returns its ID.
@@ -129,8 +129,9 @@ impl Suite<'_> {
         }
         let requests = self.requests(2);
         let orders = Orders { create: requests.clone(), ..Orders::default() };
-        let findings = self.provider.foresee(self.context, &orders).await.expect("it can foresee");
-        assert_eq!(self.rig.machines().await, before, "foreseeing makes nothing");
+        let findings =
+            self.provider.preflight(self.context, &orders).await.expect("it has a preflight");
+        assert_eq!(self.rig.machines().await, before, "a preflight makes nothing");
         let only_quota =
             findings.iter().all(|it| !it.is_blocker() || it.kind == FindingKind::Quota);
         assert!(only_quota, "nothing but the quota stands in the way: {findings:?}");

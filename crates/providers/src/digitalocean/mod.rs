@@ -6,9 +6,9 @@ mod config;
 mod create;
 mod destroy;
 mod droplet;
-mod foresee;
 mod offer;
 mod pace;
+mod preflight;
 mod tags;
 
 use std::collections::BTreeMap;
@@ -87,7 +87,7 @@ impl Provider for DigitalOceanProvider {
         found.into_iter().map(presence).collect()
     }
 
-    async fn foresee(&self, _: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
+    async fn preflight(&self, _: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
         self.findings(orders).await
     }
 

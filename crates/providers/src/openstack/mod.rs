@@ -6,9 +6,9 @@ mod config;
 mod create;
 mod destroy;
 mod floating;
-mod foresee;
 mod lookup;
 mod ports;
+mod preflight;
 mod refusal;
 mod server;
 mod service;
@@ -116,7 +116,7 @@ impl Provider for OpenStackProvider {
         answers.map(|it| it.unwrap_or_else(|failure| Presence::Unknown(failure.message))).collect()
     }
 
-    async fn foresee(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
+    async fn preflight(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
         let mut findings = self.obstacles(&context.cluster.uid, orders).await?;
         if orders.is_empty() {
             findings.extend(self.stray_ports(&context.cluster.uid).await?);

@@ -1,6 +1,6 @@
 //! The `static` provider: hosts that are listed in the site file.
 //!
-//! It keeps no books of its own. A host's mark is a file on that host, so every cluster and engine
+//! It keeps no list of its own. A host's mark is a file on that host, so every cluster and engine
 //! that lists the host sees the same truth.
 
 mod claim;

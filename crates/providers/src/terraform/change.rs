@@ -58,7 +58,7 @@ impl Root {
         Ok(Standing { file, survey, baseline: baseline?.plan })
     }
 
-    /// For the holder of the turn: the standing, once the books of any earlier apply are closed.
+    /// For the holder of the turn: the standing, once any earlier apply is accounted for.
     pub async fn settled_standing(&self) -> Result<Standing, Trouble> {
         let mut standing = self.standing().await?;
         self.settle(&standing.survey)?;

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use poolkeeper_model::{Checkpoint, Context, CreateRequest, Failure, Instance, Job, names};
 
 use super::change::{Approved, Audience};
-use super::foresee::blame;
 use super::journal::take_turn;
 use super::log::{Diagnostic, Log};
 use super::machines::MachinesFile;
 use super::plan::{Action, malformed};
+use super::preflight::blame;
 use super::root::Root;
 use super::survey::Survey;
 

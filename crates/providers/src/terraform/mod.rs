@@ -8,12 +8,12 @@ mod config;
 mod create;
 mod destroy;
 mod edit;
-mod foresee;
 mod gate;
 mod journal;
 mod log;
 mod machines;
 mod plan;
+mod preflight;
 mod root;
 mod run;
 pub mod scaffold;
@@ -105,8 +105,8 @@ impl Provider for TerraformProvider {
         ids.iter().map(presence).collect()
     }
 
-    async fn foresee(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
-        self.root().await?.foresee(context, orders).await
+    async fn preflight(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
+        self.root().await?.preflight(context, orders).await
     }
 
     async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {

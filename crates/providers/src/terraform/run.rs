@@ -56,7 +56,7 @@ pub(super) struct Saved {
     _scratch: Scratch,
 }
 
-/// A failure, with what `foresee` and a batch need to know of it.
+/// A failure, with what `preflight` and a batch need to know of it.
 pub(super) struct Trouble {
     pub failure: Failure,
     pub kind: FindingKind,
@@ -85,7 +85,7 @@ impl Root {
     pub async fn plan(&self, planning: &Planning<'_>) -> Result<Saved, Trouble> {
         for pause in PAUSES {
             match self.plan_once(planning).await {
-                Err(trouble) if trouble.failure.kind.is_passing() => {
+                Err(trouble) if trouble.failure.kind.is_transient() => {
                     tokio::time::sleep(pause).await
                 }
                 result => return result,
@@ -229,7 +229,7 @@ impl Root {
         }
         let texts: Vec<String> = distinct.iter().map(|error| error.describe()).collect();
         let kinds = || errors.iter().map(Diagnostic::kind);
-        let kind = kinds().find(|kind| !kind.is_passing()).or(kinds().next());
+        let kind = kinds().find(|kind| !kind.is_transient()).or(kinds().next());
         let kind = kind.unwrap_or(FailureKind::Refused);
         let advice = match kind {
             FailureKind::OutOfQuota => "; choose a smaller size, or have the quota raised",

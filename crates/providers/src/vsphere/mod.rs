@@ -7,10 +7,10 @@ mod config;
 mod create;
 mod destroy;
 mod fault;
-mod foresee;
 mod guestinfo;
 mod inventory;
 mod mark;
+mod preflight;
 mod recipe;
 mod soap;
 mod spec;
@@ -93,7 +93,7 @@ impl Provider for VsphereProvider {
         join_all(ids.iter().map(|id| self.find_now(id))).await.into_iter().map(presence).collect()
     }
 
-    async fn foresee(&self, _: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
+    async fn preflight(&self, _: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
         self.findings(orders).await
     }
 

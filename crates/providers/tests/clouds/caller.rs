@@ -13,17 +13,17 @@ use poolkeeper_providers::conformance;
 pub struct Caller {
     pub provider: Arc<dyn Provider>,
     pub context: Context,
-    pub books: Arc<Books>,
+    pub recorder: Arc<Recorder>,
 }
 
 #[derive(Default)]
-pub struct Books {
+pub struct Recorder {
     ids: Mutex<Vec<String>>,
     progress: Mutex<Vec<String>>,
 }
 
 #[async_trait]
-impl Reporter for Books {
+impl Reporter for Recorder {
     fn progress(&self, text: &str) {
         self.progress.lock().unwrap().push(text.into());
     }
@@ -36,7 +36,7 @@ impl Reporter for Books {
     }
 }
 
-impl Books {
+impl Recorder {
     pub fn last_id(&self) -> Option<String> {
         self.ids.lock().unwrap().last().cloned()
     }
@@ -48,7 +48,7 @@ impl Books {
 
 impl Caller {
     pub fn new(provider: Arc<dyn Provider>, context: &Context) -> Self {
-        Self { provider, context: context.clone(), books: Arc::default() }
+        Self { provider, context: context.clone(), recorder: Arc::default() }
     }
 
     /// Of the provider's default shape.
@@ -61,7 +61,7 @@ impl Caller {
     }
 
     pub async fn create(&self, request: &CreateRequest) -> Result<Instance, Failure> {
-        let (job, result) = Job::new(request.clone(), self.books.clone());
+        let (job, result) = Job::new(request.clone(), self.recorder.clone());
         self.provider.create(&self.context, vec![job]).await;
         result.await
     }
@@ -72,7 +72,7 @@ impl Caller {
 
     pub async fn destroy(&self, id: &str, mark: &Mark) -> Result<(), Failure> {
         let request = DestroyRequest { id: id.into(), mark: mark.clone() };
-        let (job, result) = Job::new(request, self.books.clone());
+        let (job, result) = Job::new(request, self.recorder.clone());
         self.provider.destroy(&self.context, vec![job]).await;
         result.await
     }
@@ -87,9 +87,9 @@ impl Caller {
     }
 
     /// Each finding as "blocker quota: message".
-    pub async fn foresee(&self, create: &[CreateRequest]) -> Vec<String> {
+    pub async fn preflight(&self, create: &[CreateRequest]) -> Vec<String> {
         let orders = Orders { create: create.to_vec(), ..Orders::default() };
-        let findings = self.provider.foresee(&self.context, &orders).await.unwrap();
+        let findings = self.provider.preflight(&self.context, &orders).await.unwrap();
         let line = |it: Finding| format!("{} {}: {}", it.severity, it.kind, it.message);
         findings.into_iter().map(line).collect()
     }

@@ -31,7 +31,7 @@ impl Admission {
         &self,
         name: &str,
         machine_id: &str,
-        ticket: &Credentials,
+        join_token: &Credentials,
     ) -> Result<(), Failure> {
         let refuse = |reason: &str| Err(Failure::refused(format!("{name} cannot join: {reason}")));
         let unreachable = |error: kube::Error| {
@@ -40,18 +40,18 @@ impl Admission {
                 with_causes(&error)
             ))
         };
-        if ticket.endpoint != self.endpoint {
-            let (given, own) = (&ticket.endpoint, &self.endpoint);
+        if join_token.endpoint != self.endpoint {
+            let (given, own) = (&join_token.endpoint, &self.endpoint);
             return refuse(&format!(
-                "its ticket is for {given}, but this sandbox's API server is {own}; check that the \
+                "its token is for {given}, but this sandbox's API server is {own}; check that the \
                  site's kubeconfig is the sandbox's"
             ));
         }
-        if !ticket.ca_hashes.iter().any(|hash| hash.eq_ignore_ascii_case(&self.ca_hash)) {
-            return refuse("the cluster's CA matches none of its ticket's hashes");
+        if !join_token.ca_hashes.iter().any(|hash| hash.eq_ignore_ascii_case(&self.ca_hash)) {
+            return refuse("the cluster's CA matches none of its token's hashes");
         }
         let started = Instant::now();
-        while !self.is_bootstrap_token(&ticket.token).await.map_err(unreachable)? {
+        while !self.is_bootstrap_token(&join_token.token).await.map_err(unreachable)? {
             if started.elapsed() > TOKEN_PATIENCE {
                 return refuse("its bootstrap token has expired, or was revoked or never issued");
             }

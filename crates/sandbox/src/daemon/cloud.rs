@@ -23,13 +23,13 @@ const DEFAULT_IMAGE: &str = "default";
 const DEFAULT_DISK_GIB: u32 = 40;
 
 pub struct Cloud {
-    books: Mutex<Books>,
+    state: Mutex<CloudState>,
     pub kubelets: Arc<Kubelets>,
     pub admission: Admission,
 }
 
 #[derive(Default)]
-pub struct Books {
+pub struct CloudState {
     /// By ID.
     pub machines: BTreeMap<String, Machine>,
     pub faults: Faults,
@@ -38,7 +38,7 @@ pub struct Books {
     made: u64,
 }
 
-impl Books {
+impl CloudState {
     /// The machines that the sandbox's provider answers for.
     fn own(&self) -> impl Iterator<Item = &Machine> {
         self.machines.values().filter(|machine| !machine.is_guest)
@@ -165,114 +165,114 @@ pub const INJECTED: &str = "(an injected fault; `poolkeeper sandbox fault DIR` c
 
 impl Cloud {
     pub fn new(kubelets: Arc<Kubelets>, admission: Admission) -> Arc<Self> {
-        Arc::new(Self { books: Mutex::default(), kubelets, admission })
+        Arc::new(Self { state: Mutex::default(), kubelets, admission })
     }
 
-    pub fn books(&self) -> MutexGuard<'_, Books> {
-        locked(&self.books)
+    pub fn state(&self) -> MutexGuard<'_, CloudState> {
+        locked(&self.state)
     }
 
     pub fn faults(&self) -> Faults {
-        self.books().faults.clone()
+        self.state().faults.clone()
     }
 
     pub fn set_faults(&self, faults: Faults) {
         log!("faults: {faults:?}");
-        let mut books = self.books();
-        for machine in books.machines.values_mut() {
+        let mut state = self.state();
+        for machine in state.machines.values_mut() {
             machine.boot.cut_to(faults.boot_delay);
             machine.unlisted.cut_to(faults.listing_lag);
             if let Membership::Joining(_, delay) = &mut machine.membership {
                 delay.cut_to(faults.join_delay);
             }
         }
-        books.faults = faults;
+        state.faults = faults;
     }
 
     pub fn entries(&self) -> Vec<MachineEntry> {
-        let mut entries: Vec<_> = self.books().own().map(Machine::entry).collect();
+        let mut entries: Vec<_> = self.state().own().map(Machine::entry).collect();
         entries.sort_by(|a, b| a.name.cmp(&b.name));
         entries
     }
 
     pub fn list(&self, cluster: &str) -> Result<Inventory, Failure> {
-        let books = self.books();
-        if books.faults.fail_listings {
+        let state = self.state();
+        if state.faults.fail_listings {
             return Err(Failure::try_later(format!("the sandbox cannot list machines {INJECTED}")));
         }
         let is_listed = |machine: &&Machine| {
-            !books.faults.empty_listings
+            !state.faults.empty_listings
                 && machine.mark.cluster == cluster
                 && machine.unlisted.remaining().is_zero()
         };
-        let servers = books.own().filter(is_listed).map(Machine::server).collect();
-        Ok(Inventory { servers, room: books.room() })
+        let servers = state.own().filter(is_listed).map(Machine::server).collect();
+        Ok(Inventory { servers, room: state.room() })
     }
 
     pub fn inspect(&self, ids: &[String]) -> Vec<Option<Server>> {
-        let books = self.books();
-        ids.iter().map(|id| books.own_by_id(id).map(Machine::server)).collect()
+        let state = self.state();
+        ids.iter().map(|id| state.own_by_id(id).map(Machine::server)).collect()
     }
 
     pub fn create(self: &Arc<Self>, order: Order) -> Result<Server, Failure> {
-        let mut books = self.books();
-        if let Some(begun) = order.resume.and_then(|id| books.own_by_id(&id)) {
+        let mut state = self.state();
+        if let Some(begun) = order.resume.and_then(|id| state.own_by_id(&id)) {
             return check_mark(begun, &order.mark).map(|()| begun.server());
         }
         let flavor = order.shape.flavor.unwrap_or_else(|| flavor::DEFAULT.into());
         let resources = flavor::resources(&flavor)?;
-        books.check_create_faults(&order.name)?;
+        state.check_create_faults(&order.name)?;
 
         let hardware = Hardware {
-            address: books.take_address()?,
+            address: state.take_address()?,
             machine_id: random_hex::<16>(),
             image: order.shape.image.unwrap_or_else(|| DEFAULT_IMAGE.into()),
             resources,
             disk_gib: order.shape.boot_volume_gib.unwrap_or(DEFAULT_DISK_GIB),
             has_gpu_driver: true,
-            is_in_cloud: books.faults.cloud_controller.is_some(),
+            is_in_cloud: state.faults.cloud_controller.is_some(),
         };
         // Another joiner's user data means nothing to these machines.
         let user_data =
             order.user_data.and_then(|text| serde_json::from_str::<UserData>(&text).ok());
-        books.made += 1;
+        state.made += 1;
         let machine = Machine {
-            id: format!("{OWN_ID}{:05}-{}", books.made, random_hex::<3>()),
+            id: format!("{OWN_ID}{:05}-{}", state.made, random_hex::<3>()),
             name: order.name,
             pool: order.pool,
             flavor,
             mark: order.mark,
             is_guest: false,
             hardware,
-            boot: Delay::start(books.faults.boot_delay),
-            unlisted: Delay::start(books.faults.listing_lag),
+            boot: Delay::start(state.faults.boot_delay),
+            unlisted: Delay::start(state.faults.listing_lag),
             powered: true,
             membership: if user_data.is_some() { Membership::Pending } else { Membership::Outside },
             kubelet: None,
         };
         let server = machine.server();
         log!("created {} as {}", server.name, server.id);
-        books.machines.insert(server.id.clone(), machine);
+        state.machines.insert(server.id.clone(), machine);
         if let Some(data) = user_data {
             tokio::spawn(self.clone().join_at_boot(server.id.clone(), server.mark.clone(), data));
         }
         let name = server.name.clone();
-        books.deliver(server, "create", &name)
+        state.deliver(server, "create", &name)
     }
 
     pub fn destroy(&self, id: &str, mark: &Mark) -> Result<(), Failure> {
-        let mut books = self.books();
-        let Some(machine) = books.own_by_id(id) else { return Ok(()) };
+        let mut state = self.state();
+        let Some(machine) = state.own_by_id(id) else { return Ok(()) };
         check_mark(machine, mark)?;
         let name = machine.name.clone();
         log!("destroyed {name} ({id})");
-        books.remove(id);
-        books.deliver((), "destroy", &name)
+        state.remove(id);
+        state.deliver((), "destroy", &name)
     }
 
     pub fn befall(&self, name_or_id: &str, mishap: Mishap) -> Result<(), Failure> {
-        let mut books = self.books();
-        let machine = books.find(name_or_id)?;
+        let mut state = self.state();
+        let machine = state.find(name_or_id)?;
         log!("{mishap:?}: {} ({})", machine.name, machine.id);
         match mishap {
             Mishap::PowerOff | Mishap::PowerOn => {
@@ -284,7 +284,7 @@ impl Cloud {
             }
             Mishap::Vanish => {
                 let id = machine.id.clone();
-                books.remove(&id);
+                state.remove(&id);
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ pub async fn run(cloud: Arc<Cloud>, client: Client) {
     let nodes = Api::<Node>::all(client);
     loop {
         tokio::time::sleep(PERIOD).await;
-        if cloud.books().faults.cloud_controller != Some(CloudController::Running) {
+        if cloud.state().faults.cloud_controller != Some(CloudController::Running) {
             continue;
         }
         for old in nodes.list(&ListParams::default()).await.into_iter().flatten() {
@@ -37,8 +37,8 @@ pub async fn run(cloud: Arc<Cloud>, client: Client) {
 
 /// Like vSphere's, it has its own name for a machine's size.
 fn initialize(cloud: &Cloud, node: &mut Node) -> Option<()> {
-    let (name, books) = (node.name_any(), cloud.books());
-    let machine = books.machines.values().find(|machine| machine.name == name)?;
+    let (name, state) = (node.name_any(), cloud.state());
+    let machine = state.machines.values().find(|machine| machine.name == name)?;
     let spec = node.spec.as_mut()?;
     let taints = spec.taints.as_mut()?;
     taints.remove(taints.iter().position(|taint| taint.key == UNINITIALIZED)?);

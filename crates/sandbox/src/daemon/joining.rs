@@ -22,19 +22,20 @@ impl Cloud {
         mark: Mark,
         node: Registration,
         guest: Guest,
-        ticket: Option<Credentials>,
+        join_token: Option<Credentials>,
     ) -> Result<Progress, Failure> {
         let member = Member { node, mark };
-        self.books().receive(id, &member, guest)?;
-        if let (Progress::NeedsTicket, Some(ticket)) = (self.progress(id, &member)?, ticket) {
-            self.begin_join(id, member.clone(), &ticket).await?;
+        self.state().receive(id, &member, guest)?;
+        if let (Progress::NeedsToken, Some(join_token)) = (self.progress(id, &member)?, join_token)
+        {
+            self.begin_join(id, member.clone(), &join_token).await?;
         }
         self.progress(id, &member)
     }
 
     fn progress(&self, id: &str, wanted: &Member) -> Result<Progress, Failure> {
-        let mut books = self.books();
-        let machine = books.machine(id)?;
+        let mut state = self.state();
+        let machine = state.machine(id)?;
         if let Some(member) = machine.member()
             && (member.mark != wanted.mark || member.node.name != wanted.node.name)
         {
@@ -48,7 +49,7 @@ impl Cloud {
             _ if !machine.powered => Err(powered_off(machine)),
             Membership::Joining(_, delay) => Ok(Progress::Wait(delay.remaining())),
             Membership::Pending => Ok(Progress::Wait(booting.max(POLL))),
-            Membership::Outside if booting.is_zero() => Ok(Progress::NeedsTicket),
+            Membership::Outside if booting.is_zero() => Ok(Progress::NeedsToken),
             Membership::Outside => Ok(Progress::Wait(booting)),
         }
     }
@@ -58,30 +59,30 @@ impl Cloud {
         self: &Arc<Self>,
         id: &str,
         member: Member,
-        ticket: &Credentials,
+        join_token: &Credentials,
     ) -> Result<(), Failure> {
         let name = member.node.name.clone();
-        let machine_id = self.books().machine(id)?.hardware.machine_id.clone();
-        self.admission.check(&name, &machine_id, ticket).await?;
+        let machine_id = self.state().machine(id)?.hardware.machine_id.clone();
+        self.admission.check(&name, &machine_id, join_token).await?;
 
-        let mut books = self.books();
-        if books.machine(id)?.member().is_some() {
+        let mut state = self.state();
+        if state.machine(id)?.member().is_some() {
             return Ok(());
         }
-        if strikes(&mut books.faults.fail_joins) {
+        if strikes(&mut state.faults.fail_joins) {
             return Err(Failure::refused(format!("{name} failed to join {INJECTED}")));
         }
         // The API server does not know yet of a rival that is still on its way in.
         let is_rival = |other: &&Machine| {
             other.powered && other.member().is_some_and(|member| member.node.name == name)
         };
-        if let Some(rival) = books.machines.values().find(is_rival) {
+        if let Some(rival) = state.machines.values().find(is_rival) {
             let message = format!("{name} cannot join: the machine {} is that node", rival.id);
             return Err(Failure::refused(message));
         }
 
-        let (delay, missing_gpus) = (books.faults.join_delay, books.faults.missing_gpus);
-        let machine = books.machine(id)?;
+        let (delay, missing_gpus) = (state.faults.join_delay, state.faults.missing_gpus);
+        let machine = state.machine(id)?;
         machine.hardware.has_gpu_driver = !missing_gpus;
         machine.membership = Membership::Joining(member, Delay::start(delay));
         tokio::spawn(self.clone().finish_join_in_time(id.to_owned()));
@@ -114,13 +115,13 @@ impl Cloud {
         })
         .await;
         let is_pending = |machine: &Machine| matches!(machine.membership, Membership::Pending);
-        if !self.books().machines.get(&id).is_some_and(is_pending) {
+        if !self.state().machines.get(&id).is_some_and(is_pending) {
             return;
         }
         let name = data.node.name.clone();
         let member = Member { node: data.node, mark };
-        if let Err(failure) = self.begin_join(&id, member, &data.ticket).await
-            && let Some(machine) = self.books().machines.get_mut(&id).filter(|m| is_pending(m))
+        if let Err(failure) = self.begin_join(&id, member, &data.join_token).await
+            && let Some(machine) = self.state().machines.get_mut(&id).filter(|m| is_pending(m))
         {
             log!("{id}: {failure}");
             machine.membership = Membership::Failed(Failure::refused(format!(
@@ -132,15 +133,15 @@ impl Cloud {
 
     /// Waits for as long as the machine exists and `remaining` names a time.
     async fn wait_on(&self, id: &str, remaining: impl Fn(&mut Machine) -> Option<Duration>) {
-        let look = || self.books().machines.get_mut(id).and_then(&remaining);
+        let look = || self.state().machines.get_mut(id).and_then(&remaining);
         while let Some(delay) = look() {
             sleep(delay.min(POLL * 5)).await;
         }
     }
 
     pub fn leave(&self, target: &Target, must_reset: bool) -> Result<Departure, Failure> {
-        let mut books = self.books();
-        let machines = &mut books.machines;
+        let mut state = self.state();
+        let machines = &mut state.machines;
         let found = match target {
             Target::Ours { id: Some(id), .. } => machines.get_mut(id),
             Target::Ours { id: None, mark } => machines
@@ -154,7 +155,7 @@ impl Cloud {
         let departure = self.reset(machine, target, must_reset)?;
         if machine.is_guest {
             let id = machine.id.clone();
-            books.remove(&id);
+            state.remove(&id);
         }
         Ok(departure)
     }

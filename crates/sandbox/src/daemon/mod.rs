@@ -143,8 +143,8 @@ async fn supervise(processes: &mut Processes, settings: &Settings, kubelets: &Ku
         if may_lengthen && kubelets.count() > LARGE_CLUSTER {
             may_lengthen = false;
             log!("more than {LARGE_CLUSTER} nodes: the node grace becomes {LARGE_NODE_GRACE:?}");
-            let patient = components::controller_manager(settings, LARGE_NODE_GRACE);
-            if let Err(error) = processes.replace(patient).await {
+            let subject = components::controller_manager(settings, LARGE_NODE_GRACE);
+            if let Err(error) = processes.replace(subject).await {
                 return error;
             }
             kubelets.set_node_grace(LARGE_NODE_GRACE);

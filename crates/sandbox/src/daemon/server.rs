@@ -59,8 +59,8 @@ async fn answer(request: Request, cloud: &Arc<Cloud>) -> serde_json::Result<Vec<
         Request::Inspect(ids) => encode(Ok(cloud.inspect(&ids))),
         Request::Create(order) => encode(cloud.create(order)),
         Request::Destroy { id, mark } => encode(cloud.destroy(&id, &mark)),
-        Request::Join { id, mark, node, guest, ticket } => {
-            encode(cloud.join(&id, mark, node, guest, ticket).await)
+        Request::Join { id, mark, node, guest, join_token } => {
+            encode(cloud.join(&id, mark, node, guest, join_token).await)
         }
         Request::Leave { target, must_reset } => encode(cloud.leave(&target, must_reset)),
     }

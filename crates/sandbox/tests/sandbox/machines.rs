@@ -3,7 +3,7 @@ use std::time::Duration;
 use poolkeeper_joiners::conformance as joining;
 use poolkeeper_model::FailureKind::{OutOfQuota, OutcomeUnknown, Refused, TryLater};
 use poolkeeper_model::{
-    CreateRequest, DestroyRequest, Host, Instance, Joiner, Presence, Provider, Resources, Ticket,
+    CreateRequest, DestroyRequest, Host, Instance, JoinToken, Joiner, Presence, Provider, Resources,
 };
 use poolkeeper_providers::conformance as providing;
 use poolkeeper_sandbox::{self as sandbox, Faults};
@@ -16,7 +16,7 @@ const AGES: Duration = Duration::from_hours(1);
 #[tokio::test]
 async fn machines_keep_the_contracts_and_fail_on_demand() {
     let sandbox = Sandbox::start(None).await;
-    let ticket = sandbox.ticket("abcdef");
+    let join_token = sandbox.join_token("abcdef");
     let info = || sandbox.kubectl("-n kube-public get cm cluster-info -o yaml");
     until("cluster-info is signed", async || info().contains("jws-kubeconfig-abcdef")).await;
     assert_eq!(providing::run_cloud(&sandbox, &sandbox.context).await.len(), 3);
@@ -30,13 +30,13 @@ async fn machines_keep_the_contracts_and_fail_on_demand() {
     for name in ["web-01", "web-02"] {
         requests.push(join_request(&sandbox.create(order(name, "small")).await.unwrap()));
     }
-    joining::run(&sandbox.joiner, &sandbox.context, requests, &ticket, &sandbox).await;
-    a_join_needs_a_real_ticket(&sandbox, &ticket).await;
-    user_data_joins_one_machine_for_each_name(&sandbox, &ticket).await;
-    another_providers_machines_get_kubelets(&sandbox, &ticket).await;
+    joining::run(&sandbox.joiner, &sandbox.context, requests, &join_token, &sandbox).await;
+    a_join_needs_a_real_token(&sandbox, &join_token).await;
+    user_data_joins_one_machine_for_each_name(&sandbox, &join_token).await;
+    another_providers_machines_get_kubelets(&sandbox, &join_token).await;
 }
 
-async fn another_providers_machines_get_kubelets(sandbox: &Sandbox, ticket: &Fixed) {
+async fn another_providers_machines_get_kubelets(sandbox: &Sandbox, join_token: &Fixed) {
     let Sandbox { provider, joiner, context, .. } = sandbox;
     let guest = |name: &str, address: &str| {
         join_request(&Instance {
@@ -48,14 +48,14 @@ async fn another_providers_machines_get_kubelets(sandbox: &Sandbox, ticket: &Fix
         })
     };
     let requests = vec![guest("guest-01", "192.0.2.1"), guest("guest-02", "guest.example")];
-    joining::run(joiner, context, requests, ticket, sandbox).await;
+    joining::run(joiner, context, requests, join_token, sandbox).await;
 
     let own = sandbox::machines(sandbox.dir()).await.unwrap();
     let mut big = guest("guest-03", "203.0.113.3");
     big.host.node_address = Some("192.0.2.3".into());
     big.resources = Resources { cpu_millis: 6000, memory_bytes: 0, gpus: 0 };
     let ids = [big.provider_id.clone()];
-    assert_eq!(joining::join(joiner, context, &mut [big], ticket).await, [Ok(())]);
+    assert_eq!(joining::join(joiner, context, &mut [big], join_token).await, [Ok(())]);
     let facts = "{.status.addresses[0].address}/{.status.capacity.cpu}/{.status.capacity.memory}";
     sandbox.until_shows("node guest-03", facts, "192.0.2.3/6/4Gi").await;
     assert_eq!(sandbox::machines(sandbox.dir()).await.unwrap(), own);
@@ -109,13 +109,13 @@ async fn a_create_outlives_its_caller(sandbox: &Sandbox) {
     assert!(listed().await.unwrap().host.is_some());
 }
 
-async fn a_join_needs_a_real_ticket(sandbox: &Sandbox, good: &Fixed) {
+async fn a_join_needs_a_real_token(sandbox: &Sandbox, good: &Fixed) {
     let machine = sandbox.create(order("gpu-01", "gpu.xlarge")).await.unwrap();
-    for (ticket, complaint) in [
-        (Ticket { ca_hashes: vec!["sha256:00".into()], ..good.0.clone() }, "CA"),
-        (Ticket { token: "abcdef.0000000000000000".into(), ..good.0.clone() }, "token"),
+    for (join_token, complaint) in [
+        (JoinToken { ca_hashes: vec!["sha256:00".into()], ..good.0.clone() }, "CA"),
+        (JoinToken { token: "abcdef.0000000000000000".into(), ..good.0.clone() }, "token"),
     ] {
-        let refusal = sandbox.join(&machine, &Fixed(ticket)).await.unwrap_err();
+        let refusal = sandbox.join(&machine, &Fixed(join_token)).await.unwrap_err();
         assert!(refusal.kind == Refused && refusal.message.contains(complaint), "{refusal}");
     }
     sandbox.inject(Faults { fail_joins: 1, ..Faults::default() }).await;
@@ -136,11 +136,12 @@ async fn a_join_needs_a_real_ticket(sandbox: &Sandbox, good: &Fixed) {
     sandbox.until_shows("node gpu-02", facts, "v1.33.4/8/32Gi//web/spot").await;
 }
 
-async fn user_data_joins_one_machine_for_each_name(sandbox: &Sandbox, ticket: &Fixed) {
+async fn user_data_joins_one_machine_for_each_name(sandbox: &Sandbox, join_token: &Fixed) {
     let node = node("self-01");
     let mark = order("self-01", "small").mark;
-    let ask =
-        async || sandbox.joiner.user_data(&sandbox.context, &node, &mark, ticket).await.unwrap();
+    let ask = async || {
+        sandbox.joiner.user_data(&sandbox.context, &node, &mark, join_token).await.unwrap()
+    };
     assert!(ask().await.is_none());
     sandbox.inject(Faults { user_data: true, ..Faults::default() }).await;
     let request = CreateRequest { user_data: ask().await, ..order("self-01", "small") };
@@ -148,6 +149,6 @@ async fn user_data_joins_one_machine_for_each_name(sandbox: &Sandbox, ticket: &F
     let first = sandbox.create(request.clone()).await.unwrap();
     joining::until_registered(sandbox, &node).await;
     let second = sandbox.create(request).await.unwrap();
-    assert_eq!(sandbox.join(&first, ticket).await, Ok(()));
-    assert_eq!(sandbox.join(&second, ticket).await.unwrap_err().kind, Refused);
+    assert_eq!(sandbox.join(&first, join_token).await, Ok(()));
+    assert_eq!(sandbox.join(&second, join_token).await.unwrap_err().kind, Refused);
 }

@@ -10,8 +10,8 @@ use base64::prelude::BASE64_STANDARD;
 use kube::config::Kubeconfig;
 use poolkeeper_joiners::conformance::{self as joining, Nodes};
 use poolkeeper_model::{
-    ClusterInfo, Context, CreateRequest, Failure, Instance, JoinRequest, MachineShape, Mark,
-    NodeSpec, Role, Ticket, Tickets, Version, keys,
+    ClusterInfo, Context, CreateRequest, Failure, Instance, JoinRequest, JoinToken, MachineShape,
+    Mark, NodeSpec, Role, TokenIssuer, Version, keys,
 };
 use poolkeeper_providers::conformance as providing;
 use poolkeeper_sandbox::{self as sandbox, Error, Faults, Options, SandboxJoiner, SandboxProvider};
@@ -107,13 +107,13 @@ impl Sandbox {
         providing::create(&self.provider, &self.context, vec![request]).await.remove(0)
     }
 
-    pub async fn join(&self, machine: &Instance, tickets: &dyn Tickets) -> Result<(), Failure> {
+    pub async fn join(&self, machine: &Instance, tokens: &dyn TokenIssuer) -> Result<(), Failure> {
         let mut requests = [join_request(machine)];
-        joining::join(&self.joiner, &self.context, &mut requests, tickets).await.remove(0)
+        joining::join(&self.joiner, &self.context, &mut requests, tokens).await.remove(0)
     }
 
-    /// A ticket with a real bootstrap token. `id` is six letters.
-    pub fn ticket(&self, id: &str) -> Fixed {
+    /// A real bootstrap token. `id` is six letters.
+    pub fn join_token(&self, id: &str) -> Fixed {
         let secret = "0123456789abcdef";
         self.kubectl(&format!(
             "-n kube-system create secret generic bootstrap-token-{id} \
@@ -127,7 +127,7 @@ impl Sandbox {
         let pem = BASE64_STANDARD.decode(cluster.certificate_authority_data.unwrap()).unwrap();
         let (_, pem) = x509_parser::pem::parse_x509_pem(&pem).unwrap();
         let pin = Sha256::digest(pem.parse_x509().unwrap().public_key().raw);
-        Fixed(Ticket {
+        Fixed(JoinToken {
             endpoint: cluster.server.unwrap().replace("https://", ""),
             ca_hashes: vec![format!("sha256:{}", hex::encode(pin))],
             token: format!("{id}.{secret}").into(),
@@ -146,16 +146,16 @@ impl Nodes for Sandbox {
     }
 }
 
-/// Hands out the same ticket every time.
-pub struct Fixed(pub Ticket);
+/// Hands out the same token every time.
+pub struct Fixed(pub JoinToken);
 
 #[async_trait]
-impl Tickets for Fixed {
+impl TokenIssuer for Fixed {
     async fn endpoint(&self) -> Result<String, Failure> {
         Ok(self.0.endpoint.clone())
     }
 
-    async fn issue(&self) -> Result<Ticket, Failure> {
+    async fn issue(&self) -> Result<JoinToken, Failure> {
         Ok(self.0.clone())
     }
 }

@@ -53,9 +53,12 @@ const READY: &str = r#"{.status.conditions[?(@.type=="Ready")].status}"#;
 #[tokio::test]
 async fn the_real_controllers_run_workloads_through_a_drain_and_a_power_cut() {
     let sandbox = Sandbox::start(Some(Duration::from_secs(6))).await;
-    let ticket = sandbox.ticket("abcdef");
+    let join_token = sandbox.join_token("abcdef");
     for name in ["a", "b"] {
-        sandbox.join(&sandbox.create(order(name, "small")).await.unwrap(), &ticket).await.unwrap();
+        sandbox
+            .join(&sandbox.create(order(name, "small")).await.unwrap(), &join_token)
+            .await
+            .unwrap();
     }
     try_kubectl(sandbox.dir(), "create -f -", WORKLOADS).unwrap();
     let all_ready = async || {

@@ -112,7 +112,7 @@ async fn submit(call: &Call, change: Change) -> Reply {
             "remember: there is nothing to remember; name a loss in accept",
         ));
     } else if terms.remember
-        && !call.state.doorkeeper.allows(&call.caller, UPDATE_POOL, None).await?
+        && !call.state.authenticator.allows(&call.caller, UPDATE_POOL, None).await?
     {
         let message = format!(
             "{} may not update every pool, which remembering a loss needs",

@@ -51,7 +51,7 @@ pub(super) struct NodePage {
 }
 
 pub(super) async fn cluster(Call { state, caller, .. }: Call) -> Reply {
-    let may_change = state.doorkeeper.allows(&caller, UPDATE_POOL, None).await?;
+    let may_change = state.authenticator.allows(&caller, UPDATE_POOL, None).await?;
     let leading = state.operator.health() == Health::Leading;
     ok(state.store.read(|snapshot| ClusterView {
         name: snapshot.cluster.name.clone(),

@@ -52,7 +52,7 @@ impl<'a> Bodies<'a> {
     }
 
     fn project(&self) -> Option<&str> {
-        self.call.state.doorkeeper.keystone.as_ref().map(Keystone::project_id)
+        self.call.state.authenticator.keystone.as_ref().map(Keystone::project_id)
     }
 
     fn links(&self, rest: &str) -> Value {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use poolkeeper_exec::{Output, Script, Session, Ssh};
-use poolkeeper_model::{Failure, Host, JoinRequest, Reporter, Ticket, Tickets};
+use poolkeeper_model::{Failure, Host, JoinRequest, JoinToken, Reporter, TokenIssuer};
 use tokio::sync::Semaphore;
 
 use super::Obstacle;
@@ -92,18 +92,18 @@ impl Installation<'_> {
         &self,
         host: Host,
         findings: &Findings,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
         copies: &Semaphore,
     ) -> Result<(), Failure> {
         let request = &JoinRequest { host, ..self.request.clone() };
         claim(self.ssh, request, self.profile.sets_hostname()).await?;
         let mut session = self.ssh.connect(&request.host).await?;
         // The token is signed while the files travel.
-        let (unpacked, _) = tokio::join!(self.unpack(&session, findings, copies), tickets.issue());
+        let (unpacked, _) = tokio::join!(self.unpack(&session, findings, copies), tokens.issue());
         unpacked?;
 
         self.log.progress("running kubeadm join");
-        let start = self.start(findings, &tickets.issue().await?)?;
+        let start = self.start(findings, &tokens.issue().await?)?;
         let output = session.follow(&start, LIMIT, reporting(self.log)).await?;
         judged(output, &session, "did not join")?;
         drop(session);
@@ -136,7 +136,7 @@ impl Installation<'_> {
         judged(output, session, "could not be set up").map(drop)
     }
 
-    fn start(&self, findings: &Findings, ticket: &Ticket) -> Result<Script, Failure> {
+    fn start(&self, findings: &Findings, join_token: &JoinToken) -> Result<Script, Failure> {
         let (recipe, profile, address) = (&self.capture.recipe, &self.profile, &findings.address);
         let node = &profile.node;
         let mut ignored = profile.words("kubeadm_ignore_preflight_errors");
@@ -150,14 +150,15 @@ impl Installation<'_> {
             ignore_preflight_errors: Some(ignored),
             ..kubeadm::Config::default()
         };
-        let mut config = join_config::render(node, Some(address), ticket, &settings, node.version);
+        let mut config =
+            join_config::render(node, Some(address), join_token, &settings, node.version);
         config["caCertPath"] = AUTHORITY.into();
         config["skipPhases"] = profile.words("kubeadm_join_phases_skip").into();
 
         let name_server = recipe.cluster_dns().filter(|_| profile.has_own_dns());
         Ok(script(self.request, &[NODE, RESOLVER, START])?
             .with("JOIN_CONFIG", config.to_string())
-            .hiding(&ticket.token)
+            .hiding(&join_token.token)
             .with("KUBELET_CONFIG", recipe.kubelet_config(address))
             .with("FIRST_ENV", recipe.kubelet_env(node, address, &node.kubelet_flags()))
             .with("LASTING_ENV", recipe.kubelet_env(node, address, &[]))

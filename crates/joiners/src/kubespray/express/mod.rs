@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use poolkeeper_ansible::kubespray::Cluster;
 use poolkeeper_model::{
-    Checkpoint, Context, Express, Failure, JoinRequest, Progress, Reporter, Tickets,
+    Checkpoint, Context, Express, Failure, JoinRequest, Progress, Reporter, TokenIssuer,
 };
 use tokio::sync::Semaphore;
 
@@ -53,7 +53,7 @@ impl KubesprayJoiner {
         context: &Context,
         mut batch: Joins,
         copy: &Copy,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
     ) -> Joins {
         let Some(inventory) = batch.need(copy.read()) else { return batch };
         let Some(stock) = batch.need(self.stock(context, &inventory)) else { return batch };
@@ -87,7 +87,7 @@ impl KubesprayJoiner {
                     (Ok(profile), Ok(capture)) => {
                         let (ssh, log) = (&self.runner.ssh, &*log);
                         let work = Installation { ssh, request: &request, profile, capture, log };
-                        self.install(work, &target, tickets, copies).await?
+                        self.install(work, &target, tokens, copies).await?
                     }
                     (Err(obstacle), _) => Some(obstacle),
                     (_, Err(obstacle)) => Some(obstacle.clone()),
@@ -127,7 +127,7 @@ impl KubesprayJoiner {
         &self,
         work: Installation<'_>,
         target: &Target,
-        tickets: &dyn Tickets,
+        tokens: &dyn TokenIssuer,
         copies: &Semaphore,
     ) -> Result<Option<Obstacle>, Failure> {
         let has_fallback = self.config.express == ExpressMode::Auto;
@@ -146,7 +146,7 @@ impl KubesprayJoiner {
         if has_fallback {
             work.log.checkpoint(Checkpoint::Express(true)).await?;
         }
-        work.carry_out(host, &findings, tickets, copies).await.map(|()| None)
+        work.carry_out(host, &findings, tokens, copies).await.map(|()| None)
     }
 
     /// Comes before the hosts are looked at, since one that has failed its proof passes for joined.

@@ -26,7 +26,7 @@ impl KubesprayJoiner {
             mode != ExpressMode::Never && !it.node.role.holds_quorum() && !is_for_playbook
         });
         let nodes: Vec<&NodeSpec> = eligible.map(|it| &it.node).collect();
-        let mut joins = self.foresee_express(context, copy, &nodes).await?;
+        let mut joins = self.preflight_express(context, copy, &nodes).await?;
         for join in &mut joins {
             match (mode, join.applies) {
                 (ExpressMode::Always, false) => return Err(no_other_way(&join.detail)),
@@ -41,7 +41,7 @@ impl KubesprayJoiner {
     }
 
     /// The nodes of a pool must be side by side.
-    pub(in crate::kubespray) async fn foresee_express(
+    pub(in crate::kubespray) async fn preflight_express(
         &self,
         context: &Context,
         copy: &Copy,

@@ -51,7 +51,7 @@ impl KubesprayJoiner {
         if address.is_none() && vars.contains_key("ip") {
             return Err("its ip is a template".into());
         }
-        let node = dressed(node, &vars)?;
+        let node = with_inventory_labels(node, &vars)?;
         join_config::check(&node, address.as_deref())?;
 
         let addresses = |member: &Member| -> BTreeSet<String> {
@@ -116,7 +116,7 @@ pub(super) fn owners(around: &Surroundings, host: &str) -> Vec<Owner> {
 }
 
 /// Kubespray would add the inventory's labels and taints with kubectl. Here the kubelet brings them.
-fn dressed(node: &NodeSpec, vars: &Vars) -> Result<NodeSpec, Obstacle> {
+fn with_inventory_labels(node: &NodeSpec, vars: &Vars) -> Result<NodeSpec, Obstacle> {
     let mut node = node.clone();
     let given = |name| vars.get(name).filter(|value| !is_off(value));
     if let Some(labels) = given("node_labels") {
@@ -185,7 +185,7 @@ mod tests {
 
     use super::*;
 
-    fn dress(vars: Value) -> Result<Vec<String>, Obstacle> {
+    fn labels_from(vars: Value) -> Result<Vec<String>, Obstacle> {
         let node = NodeSpec {
             provider_id: None,
             name: "web-01".into(),
@@ -196,12 +196,12 @@ mod tests {
             labels: [("node-role.kubernetes.io/worker".into(), String::new())].into(),
             taints: vec!["a=pool:NoSchedule".parse().unwrap()],
         };
-        dressed(&node, vars.as_object().unwrap()).map(|node| node.kubelet_flags())
+        with_inventory_labels(&node, vars.as_object().unwrap()).map(|node| node.kubelet_flags())
     }
 
     #[test]
     fn the_inventorys_labels_and_taints_are_added_to_the_pools() {
-        let flags = dress(json!({
+        let flags = labels_from(json!({
             "node_labels": {"rack": 7, "node-role.kubernetes.io/worker": ""},
             "node_taints": ["a=inventory:NoSchedule", "b:NoExecute"],
             "kubelet_custom_flags": ["--register-with-taints=c=1:NoSchedule"],
@@ -218,7 +218,7 @@ mod tests {
             (json!({"node_labels": "{{ labels }}"}), "is a template"),
             (json!({"node_taints": "{{ taints }}"}), "not a plain list"),
         ] {
-            assert!(dress(vars).unwrap_err().contains(words), "{words}");
+            assert!(labels_from(vars).unwrap_err().contains(words), "{words}");
         }
     }
 }

@@ -94,7 +94,7 @@ impl Serve {
             ])
         };
         let kubectl = Background::start(sandbox.kubectl().args(["get", "nodes", "--watch"]))?;
-        // For the server to finish its books, and kubectl its listing.
+        // For the server to finish its writes, and kubectl its listing.
         sleep(Duration::from_secs(10));
         let (before, began) = (written()?, Instant::now());
         let processes = [("`poolkeeper serve`", server), ("`kubectl get nodes --watch`", &kubectl)];

@@ -41,8 +41,13 @@ impl<'a> Pairing<'a> {
     }
 
     pub fn disagreements(&self) -> Vec<Finding> {
-        let checks =
-            [Self::hosts_alone, Self::nodes_alone, Self::roles, Self::dress, Self::versions];
+        let checks = [
+            Self::hosts_alone,
+            Self::nodes_alone,
+            Self::roles,
+            Self::labels_and_taints,
+            Self::versions,
+        ];
         checks.into_iter().flat_map(|check| check(self)).collect()
     }
 
@@ -106,7 +111,7 @@ impl<'a> Pairing<'a> {
     }
 
     /// Kubespray never removes a label or taint, so one that only the Node has is no disagreement.
-    fn dress(&self) -> Vec<Finding> {
+    fn labels_and_taints(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for (member, node) in self.pairs.values() {
             let labels = labels_of(member).into_iter().filter_map(|(key, wanted)| {

@@ -51,7 +51,8 @@ pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -
             let unready = |failure: Failure| {
                 vec![Finding::blocker(FindingKind::ProviderUnready, name, failure.message)]
             };
-            let more = provider.foresee(&context, &Orders::default()).await.unwrap_or_else(unready);
+            let more =
+                provider.preflight(&context, &Orders::default()).await.unwrap_or_else(unready);
             findings.retain(|finding| !more.contains(finding));
             own.retain(|finding| !more.contains(finding));
             own.extend(more);
@@ -101,7 +102,7 @@ fn left_undone(snapshot: &Snapshot, steps: &[Step]) -> Vec<Finding> {
 pub async fn joiners(session: &Session, checkup: &mut Checkup) {
     let context = poolkeeper_engine::context(&session.snapshot);
     for (name, joiner) in &session.site.backends.joiners {
-        let failure = joiner.foresee(&context, &Prospects::default()).await.err();
+        let failure = joiner.preflight(&context, &Prospects::default()).await.err();
         let finding =
             |failure| Finding::blocker(FindingKind::JoinerUnready, name, format!("{failure}"));
         let express = joiner.express(&context, &newcomers(&session.snapshot, name)).await;

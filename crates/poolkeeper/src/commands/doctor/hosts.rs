@@ -1,11 +1,11 @@
 //! The checks that log in to hosts: each node's health, etcd, certificates and clocks.
 
-use poolkeeper_engine::Clinic;
+use poolkeeper_engine::Diagnostics;
 use poolkeeper_model::{
     Examination, Finding, FindingKind, Host, KnownHost, MachineState, Purpose, Role, Snapshot,
     Unexamined, names,
 };
-use poolkeeper_planner::health::{self, Patient, days_left, diagnose};
+use poolkeeper_planner::health::{self, Subject, days_left, diagnose};
 use serde::Serialize;
 
 use super::Checkup;
@@ -29,23 +29,23 @@ pub async fn examine(
     session: Option<&Session>,
     named: &[String],
 ) -> Result<(Vec<KnownHost>, Examination)> {
-    let mut clinic = match session {
-        Some(session) => session.clinic().await?,
-        None => Clinic::new(&site.backends, None, Roster::read(site).hosts(site).await)?,
+    let mut diagnostics = match session {
+        Some(session) => session.diagnostics().await?,
+        None => Diagnostics::new(&site.backends, None, Roster::read(site).hosts(site).await)?,
     };
     for address in named {
-        if clinic.hosts.iter().all(|known| known.host.address != *address) {
+        if diagnostics.hosts.iter().all(|known| known.host.address != *address) {
             let host = Host { name: address.clone(), address: address.clone(), ..Host::default() };
-            let report = clinic.steward.examine(&host).await.ok();
+            let report = diagnostics.host_ops.examine(&host).await.ok();
             let node = report.as_ref().and_then(|it| it.certified_name()).unwrap_or(address);
-            clinic.place(node, Role::ControlPlane, address, None);
+            diagnostics.place(node, Role::ControlPlane, address, None);
         }
     }
-    let examination = match clinic.hosts.is_empty() {
+    let examination = match diagnostics.hosts.is_empty() {
         true => Examination::default(),
-        false => clinic.examine(|_| true).await,
+        false => diagnostics.examine(|_| true).await,
     };
-    Ok((clinic.hosts, examination))
+    Ok((diagnostics.hosts, examination))
 }
 
 pub fn judge(
@@ -111,7 +111,7 @@ fn of_host(
     if machine.is_some_and(|it| !it.status.joined || it.status.unjoin_begun) {
         return Vec::new();
     }
-    let patient = Patient {
+    let subject = Subject {
         name,
         role: known.role,
         is_on_record: snapshot.is_some(),
@@ -119,7 +119,7 @@ fn of_host(
         machine,
         node,
     };
-    let mut causes = match diagnose(&patient, examination) {
+    let mut causes = match diagnose(&subject, examination) {
         Ok(diagnosis) => diagnosis.causes,
         Err(failure) => {
             let kind = match examination.hosts.get(name) {

@@ -10,14 +10,14 @@ use crate::error::{Error, Result};
 use crate::files::site::SiteFile;
 
 /// An inventory, with what the site's joiner adds to it.
-pub struct Patient {
+pub struct SiteInventory {
     pub path: PathBuf,
     pub inventory: Inventory,
     /// The site's joiner for this inventory.
     pub joiner: Option<poolkeeper_joiners::kubespray::Config>,
 }
 
-impl Patient {
+impl SiteInventory {
     pub fn load(path: &Path, site: Option<&SiteFile>) -> Result<Self> {
         let inventory = Inventory::load(path, Dialect::Kubespray).map_err(unreadable)?;
         let real = path.canonicalize().ok();

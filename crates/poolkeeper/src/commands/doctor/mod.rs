@@ -15,7 +15,7 @@ use poolkeeper_model::{ExpressJoin, Finding, FindingKind, Severity, names};
 use serde_json::{Value, json};
 
 use self::agreement::Pairing;
-use self::inventory::Patient;
+use self::inventory::SiteInventory;
 use super::Global;
 use crate::error::{Exit, Result};
 use crate::files::site::{self, SiteFile};
@@ -96,7 +96,7 @@ impl Doctor {
     }
 
     async fn examine(&self, site: Option<SiteFile>) -> Result<Checkup> {
-        let patients = self.patients(site.as_ref())?;
+        let sources = self.sources(site.as_ref())?;
 
         let mut checkup = Checkup::default();
         let mut session = match &site {
@@ -132,8 +132,8 @@ impl Doctor {
         if let Some(session) = &session {
             checkup.add("versions", poolkeeper_planner::health::versions(&session.snapshot));
         }
-        for patient in &patients {
-            let (survey, name) = (patient.survey()?, patient.path.display());
+        for source in &sources {
+            let (survey, name) = (source.survey()?, source.path.display());
             checkup.add(format!("the inventory {name}"), inventory::flaws(&survey));
             if let Some(session) = &session {
                 let findings = Pairing::new(&survey, &session.snapshot).disagreements();
@@ -144,7 +144,7 @@ impl Doctor {
         Ok(checkup)
     }
 
-    fn patients(&self, site: Option<&SiteFile>) -> Result<Vec<Patient>> {
+    fn sources(&self, site: Option<&SiteFile>) -> Result<Vec<SiteInventory>> {
         let here = std::env::current_dir().unwrap_or_default();
         let of_site = site.into_iter().flat_map(SiteFile::kubespray_inventories).map(|joiner| {
             let path = &joiner.settings.inventory;
@@ -154,7 +154,7 @@ impl Doctor {
             Some(path) => [path.clone()].into(),
             None => of_site.collect(),
         };
-        paths.iter().map(|path| Patient::load(path, site)).collect()
+        paths.iter().map(|path| SiteInventory::load(path, site)).collect()
     }
 }
 

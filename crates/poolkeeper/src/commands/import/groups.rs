@@ -11,7 +11,7 @@ use poolkeeper_planner::Hints;
 use crate::commands::doctor::agreement::{Pairing, labels_of};
 
 /// The last two do nothing in Kubespray, but show what their group was meant to be.
-const DRESSING: [&str; 4] =
+const LABEL_VARIABLES: [&str; 4] =
     ["node_labels", "node_taints", "kubelet_node_labels", "kubelet_node_taints"];
 
 #[derive(Default)]
@@ -64,8 +64,8 @@ fn candidates<'a>(
     let control_plane = cluster.hosts_in(CONTROL_PLANE);
     let mut workers: BTreeSet<&str> = cluster.hosts_in(NODES).into_iter().collect();
     workers.retain(|host| !control_plane.contains(host));
-    let owners = DRESSING.iter().flat_map(|name| survey.definitions_of(name));
-    let dressed: BTreeSet<&str> = owners
+    let owners = LABEL_VARIABLES.iter().flat_map(|name| survey.definitions_of(name));
+    let labelled: BTreeSet<&str> = owners
         .filter_map(|definition| match &definition.owner {
             Owner::Group(group) => Some(group.as_str()),
             Owner::Host(_) => None,
@@ -77,7 +77,7 @@ fn candidates<'a>(
         let reasons = [
             known.contains_key(group),
             group.starts_with("pool_"),
-            dressed.contains(group),
+            labelled.contains(group),
             is_below,
         ];
         reasons.iter().position(|holds| *holds)

@@ -11,28 +11,28 @@ use super::kubespray::{self, Paths};
 use super::site::{PROVIDERS, Sections, ssh_section};
 use super::{Draft, groups};
 use crate::commands::doctor::agreement::Pairing;
-use crate::commands::doctor::inventory::{Patient, flaws};
+use crate::commands::doctor::inventory::{SiteInventory, flaws};
 use crate::error::{Error, Result};
 use crate::files::site::SiteFile;
 use crate::output::to_yaml;
 
 pub(super) fn draft(
-    patient: &Patient,
+    source: &SiteInventory,
     paths: &Paths,
     snapshot: &Snapshot,
     kept_site: Option<&SiteFile>,
     given_ssh: &Map<String, Value>,
 ) -> Result<Draft> {
-    let survey = patient.survey()?;
+    let survey = source.survey()?;
     let pairing = Pairing::new(&survey, snapshot);
     if pairing.pairs.is_empty() {
         return Err(Error::usage(format!(
             "no host in kube_control_plane or kube_node of {} is a Node of this cluster, by name or \
              address, so nothing was written; check the inventory and the context",
-            patient.path.display()
+            source.path.display()
         )));
     }
-    let settings = patient.joiner.iter().flat_map(|joiner| &joiner.pools);
+    let settings = source.joiner.iter().flat_map(|joiner| &joiner.pools);
     let known: BTreeMap<&str, &str> =
         settings.filter_map(|(pool, it)| Some((it.group.as_deref()?, pool.as_str()))).collect();
     let mut choice = groups::choose(&pairing, snapshot, &known);
@@ -49,7 +49,7 @@ pub(super) fn draft(
     });
 
     let mut site_sections = String::new();
-    match (kept_site.map(|site| site.path.display()), &patient.joiner) {
+    match (kept_site.map(|site| site.path.display()), &source.joiner) {
         (None, _) => {
             let mut ssh = paths.ssh(&survey, notes);
             ssh.extend(given_ssh.clone());

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use self::kubespray::Paths;
 use self::site::Sections;
 use super::Global;
-use super::doctor::{self, inventory::Patient};
+use super::doctor::{self, inventory::SiteInventory};
 use crate::error::{Error, Exit, Result};
 use crate::files::pools::{self, PoolsFile};
 use crate::files::site::{FILE_NAME, SiteFile, find};
@@ -77,8 +77,8 @@ impl Import {
         let site_path = found.unwrap_or(FILE_NAME.into());
         let site = site_path.exists().then(|| SiteFile::load(Some(&site_path))).transpose()?;
         let load = |path: &Path| -> Result<_> {
-            let patient = Patient::load(path, site.as_ref())?;
-            Ok((patient, Paths::new(&site_path, path, self.checkout.as_deref())?))
+            let source = SiteInventory::load(path, site.as_ref())?;
+            Ok((source, Paths::new(&site_path, path, self.checkout.as_deref())?))
         };
         let kubespray = self.inventory.as_deref().map(load).transpose()?;
         let cluster = match &site {
@@ -96,8 +96,8 @@ impl Import {
         let snapshot = cluster.snapshot().await?;
         let ssh = self.ssh()?;
         let Draft { mut grouping, findings, mut site_sections } = match &kubespray {
-            Some((patient, paths)) => {
-                inventory::draft(patient, paths, &snapshot, site.as_ref(), &ssh)?
+            Some((source, paths)) => {
+                inventory::draft(source, paths, &snapshot, site.as_ref(), &ssh)?
             }
             None => Draft {
                 grouping: group_nodes(&snapshot),

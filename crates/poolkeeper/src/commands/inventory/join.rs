@@ -5,7 +5,7 @@ use clap::Args;
 use poolkeeper_exec::{Ssh, SshConfig};
 use poolkeeper_joiners::ansible::{AnsibleJoiner, Config, Newcomer, Pending, Preset};
 use poolkeeper_joiners::playbook::Settings;
-use poolkeeper_model::{Failure, Foresight};
+use poolkeeper_model::{Failure, Preflight};
 use serde_json::json;
 
 use crate::change::{Consent, confirm};
@@ -56,9 +56,9 @@ impl Join {
         let result = json!({"hosts": survey.newcomers, "runs": survey.runs, "notes": survey.notes});
         let plan = || {
             let mut lines = rows(&survey.newcomers, "join");
-            lines.extend(output::plan::foresight(&Foresight {
+            lines.extend(output::plan::preflight(&Preflight {
                 runs: survey.runs.clone(),
-                ..Foresight::default()
+                ..Preflight::default()
             }));
             lines.extend(survey.notes.iter().map(|note| format!("note: {}", inert(note))));
             lines.extend(

@@ -54,7 +54,7 @@ impl Details<'_> {
     fn render(&self, node: Option<&Node>, now: jiff::Timestamp) -> String {
         let (view, status) = (&self.view, self.machine.map(|machine| &machine.status));
         let ago = |time| format!("{} ago", age(Some(time), now));
-        let setback = status.and_then(|status| status.setback.as_ref());
+        let failed_attempt = status.and_then(|status| status.failed_attempt.as_ref());
         let work = status.and_then(|status| status.work.as_ref());
         let kubelet =
             node.map_or("has no Node".into(), |node| match node.not_ready_reason.as_str() {
@@ -77,7 +77,7 @@ impl Details<'_> {
             ),
             (
                 "Last failure",
-                or_blank(&setback.map(|s| {
+                or_blank(&failed_attempt.map(|s| {
                     format!("cannot {}: {} ({}, run {})", s.action, s.failure, ago(s.at), s.run)
                 })),
             ),
@@ -107,7 +107,8 @@ impl Details<'_> {
             ),
             ("Taints", lines(self.taints.unwrap_or_default())),
         ]);
-        let findings = setback.map(|setback| Stream::Results.findings(&setback.failure.findings));
+        let findings = failed_attempt
+            .map(|failed_attempt| Stream::Results.findings(&failed_attempt.failure.findings));
         lines([head].into_iter().chain(findings.unwrap_or_default()))
     }
 }

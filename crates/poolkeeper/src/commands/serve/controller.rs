@@ -77,7 +77,7 @@ pub async fn run(desk: &Desk) {
         drop(snapshot);
 
         let pause = async {
-            if let Err(error) = desk.engine.keep_idle_books(statuses).await {
+            if let Err(error) = desk.engine.write_idle_statuses(statuses).await {
                 tracing::warn!(cause = %error, "cannot write a pool's status");
             }
             tokio::select! {

@@ -25,10 +25,10 @@ pub async fn run(desk: &Desk) {
     loop {
         sleep(LOOK_EVERY).await;
         let (cases, now) = (desk.store().read(triage), Instant::now());
-        let treatable =
+        let repairable =
             cases.iter().filter(|case| case.halt.is_none()).flat_map(|case| &case.unready);
         let since = |node: &String| unready_since.get(node).copied().unwrap_or(now);
-        unready_since = treatable.map(|node| (node.clone(), since(node))).collect();
+        unready_since = repairable.map(|node| (node.clone(), since(node))).collect();
 
         for Triage { pool: name, unready, halt } in cases {
             if let Some(halt) = halt {

@@ -12,8 +12,8 @@ use poolkeeper_cluster::{Access, proof};
 use poolkeeper_engine::Backends;
 use poolkeeper_exec::{Ssh, SshConfig, resolve_path};
 use poolkeeper_joiners::ansible::AnsibleJoiner;
+use poolkeeper_joiners::host_ops::{self, SshHostOperations};
 use poolkeeper_joiners::kubespray;
-use poolkeeper_joiners::steward::{self, SshSteward};
 use poolkeeper_model::{Limits, Problem, Site, names};
 use poolkeeper_server::KeystoneSettings;
 use schemars::JsonSchema;
@@ -43,7 +43,7 @@ struct Document {
     limits: Limits,
     /// What a change of control-plane or etcd hosts needs.
     #[serde(default, rename = "controlPlane")]
-    control_plane: steward::Settings,
+    control_plane: host_ops::Settings,
     /// What must be so before each node is taken by a roll, a removal or a rebuild, by a name of your choice.
     #[serde(default)]
     gates: BTreeMap<String, gates::Entry>,
@@ -254,8 +254,8 @@ impl Document {
                 return (backends, details);
             }
         };
-        backends.steward =
-            Some(Arc::new(SshSteward::new(self.control_plane.clone(), ssh.clone(), base)));
+        backends.host_ops =
+            Some(Arc::new(SshHostOperations::new(self.control_plane.clone(), ssh.clone(), base)));
         for (name, entry) in &self.providers {
             match entry.build(name, &ssh, base) {
                 Ok(provider) => drop(backends.providers.insert(name.clone(), provider)),

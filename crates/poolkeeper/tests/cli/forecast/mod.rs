@@ -92,12 +92,12 @@ fn a_roll_is_judged_on_the_nodes_that_it_will_make(sandbox: &Sandbox) {
     sandbox.ok("pool create big --size 2 --flavor large --yes");
     create(sandbox, &[deployment(2, asking(template("big", "big"), "5"))]);
     await_serving(sandbox, "big", 2);
-    let foreseen = |flags: &str| {
+    let predicted = |flags: &str| {
         kinds(&sandbox.run(&format!("pool roll big {flags} --dry-run -o json")).json())
     };
-    assert_eq!(foreseen("--image next"), [""; 0]);
-    assert_eq!(foreseen("--image next --max-surge 1"), [""; 0]);
-    assert_eq!(foreseen("--image next --max-surge 0"), ["blocker will-not-fit"]);
+    assert_eq!(predicted("--image next"), [""; 0]);
+    assert_eq!(predicted("--image next --max-surge 1"), [""; 0]);
+    assert_eq!(predicted("--image next --max-surge 0"), ["blocker will-not-fit"]);
 
     sandbox
         .run("pool roll big --flavor small --yes")

@@ -11,13 +11,13 @@ fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a 
 }
 
 impl Sandbox {
-    /// The provider's books, the records and the Nodes agree, and no work has left anything behind.
+    /// The provider's listing, the records and the Nodes agree, and no work has left anything behind.
     #[track_caller]
     pub fn assert_settled(&self) {
         let objects = self.list("machines.poolkeeper.dev,nodes,secrets,pods -A");
-        let books = names(&self.machines());
-        assert_eq!(names(of_kind(&objects, "Machine")), books, "records, and the books");
-        assert_eq!(names(of_kind(&objects, "Node")), books, "Nodes, and the books");
+        let at_provider = names(&self.machines());
+        assert_eq!(names(of_kind(&objects, "Machine")), at_provider, "records, and the provider");
+        assert_eq!(names(of_kind(&objects, "Node")), at_provider, "Nodes, and the provider");
         let litter = names(&objects).into_iter().filter(|name| {
             name.starts_with("bootstrap-token-") || name.starts_with("poolkeeper-probe-")
         });

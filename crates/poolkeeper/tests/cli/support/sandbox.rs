@@ -80,12 +80,12 @@ impl Sandbox {
         self.get(what)["items"].as_array().unwrap().clone()
     }
 
-    /// From the provider's own books.
+    /// From the provider's own listing.
     pub fn machines(&self) -> Vec<Value> {
         self.json("sandbox machines .").as_array().unwrap().clone()
     }
 
-    /// The sorted names of a pool's machines, from the provider's own books.
+    /// The sorted names of a pool's machines, from the provider's own listing.
     pub fn machines_of(&self, pool: &str) -> Vec<String> {
         names(self.machines().iter().filter(|machine| machine["pool"] == pool))
     }

@@ -87,7 +87,7 @@ impl Api {
         if is_gone { Ok(()) } else { answer.value().map(drop) }
     }
 
-    /// The provider's own books.
+    /// The provider's own listing.
     pub fn machines(&self) -> Result<Vec<Value>> {
         let (mut stream, mut answer) = (UnixStream::connect(&self.socket)?, String::new());
         stream.write_all(b"\"Machines\"\n")?;

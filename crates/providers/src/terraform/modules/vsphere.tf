@@ -121,6 +121,11 @@ locals {
     for name, machine in var.machines :
     name => try(var.flavors[machine.flavor], { cpu = 1, memory_gib = 1, disk_gib = 1 })
   }
+  # A template that takes its vApp properties from an ISO, as Ubuntu's does, needs a drive for that.
+  drives = {
+    for name, template in local.templates :
+    name => [for transport in try(template.vapp_transport, []) : transport if transport == "iso"]
+  }
   metadata = {
     for name, machine in var.machines : name => merge(
       { instance-id = machine.machine, local-hostname = name },
@@ -186,9 +191,8 @@ resource "vsphere_virtual_machine" "machine" {
     eagerly_scrub    = try(local.templates[each.key].disks[0].eagerly_scrub, null)
   }
 
-  # A template that takes its vApp properties from an ISO, as Ubuntu's does, needs a drive for that.
   dynamic "cdrom" {
-    for_each = [for transport in try(local.templates[each.key].vapp_transport, []) : transport if transport == "iso"]
+    for_each = local.drives[each.key]
     content {
       client_device = true
     }

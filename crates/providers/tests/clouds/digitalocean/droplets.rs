@@ -33,7 +33,7 @@ async fn a_droplet_is_made_as_the_settings_say() {
     assert_eq!(droplet.tags, [&tags(&request.mark)[..], &["k8s-nodes".into()]].concat());
     assert_eq!(droplet.user_data.as_deref(), Some("#cloud-config\n"));
     assert_eq!(team.count("GET /v2/account/keys?"), 1);
-    assert_eq!(caller.books.last_id(), Some(made.id.clone()));
+    assert_eq!(caller.recorder.last_id(), Some(made.id.clone()));
     assert_eq!(made.node_provider_id, Some(format!("digitalocean://{}", droplet.id)));
     let host = made.host.unwrap();
     assert_eq!(host.address, droplet.public_address());
@@ -76,7 +76,7 @@ async fn a_droplet_that_fails_to_start_is_deleted_and_made_again() {
     let request = caller.requests(1).remove(0);
     assert_eq!(caller.create(&request).await.unwrap_err().kind, FailureKind::TryLater);
     assert!(team.cloud.droplets().is_empty());
-    let resume = caller.books.last_id();
+    let resume = caller.recorder.last_id();
     let made = caller.create(&CreateRequest { resume: resume.clone(), ..request }).await.unwrap();
     assert_ne!(Some(made.id), resume);
 }
@@ -87,9 +87,9 @@ async fn a_droplet_that_is_still_being_made_is_deleted_once_it_can_be() {
     team.cloud.set(|it| it.boot_time = Duration::MAX);
     let caller = team.caller();
     let request = caller.requests(1).remove(0);
-    interrupt(caller.create(&request), "its ID", || caller.books.last_id().is_some()).await;
+    interrupt(caller.create(&request), "its ID", || caller.recorder.last_id().is_some()).await;
 
-    let (id, restarted) = (caller.books.last_id().unwrap(), team.caller());
+    let (id, restarted) = (caller.recorder.last_id().unwrap(), team.caller());
     let boot = async {
         until("a refused delete", || team.count("DELETE /v2/droplets") > 0).await;
         team.cloud.set(|it| it.boot_time = Duration::ZERO);

@@ -29,24 +29,28 @@ async fn a_shape_that_cannot_be_had_is_foreseen() {
     ];
     for (shape, words) in cases {
         assert_one(
-            &caller.foresee(&[caller.request(&shape)]).await,
+            &caller.preflight(&[caller.request(&shape)]).await,
             "blocker unknown-shape",
             words,
         );
     }
     let small = caller.request(&shape(SIZE, &SNAPSHOT_ID.to_string(), Some(40)));
-    assert_one(&caller.foresee(&[small]).await, "warning", "has no effect");
+    assert_one(&caller.preflight(&[small]).await, "warning", "has no effect");
     let bare = team.caller_with(|config| config.image = None);
-    assert_one(&bare.foresee(&bare.requests(2)).await, "blocker unknown-shape", "names no image");
+    assert_one(&bare.preflight(&bare.requests(2)).await, "blocker unknown-shape", "names no image");
     assert_eq!(team.count("GET"), team.cloud.requests().len());
 }
 
 #[tokio::test]
 async fn settings_that_name_nothing_real_are_found_by_doctor() {
     let team = Team::new();
-    assert_eq!(team.caller().foresee(&[]).await, [""; 0]);
+    assert_eq!(team.caller().preflight(&[]).await, [""; 0]);
     let check = async |change: fn(&mut Config), words| {
-        assert_one(&team.caller_with(change).foresee(&[]).await, "blocker provider-unready", words);
+        assert_one(
+            &team.caller_with(change).preflight(&[]).await,
+            "blocker provider-unready",
+            words,
+        );
     };
     check(|it| it.region = "ams4".into(), "did you mean \"ams3\"?").await;
     check(|it| it.vpc = Some("k8".into()), "did you mean \"k8s\"?").await;
@@ -55,7 +59,7 @@ async fn settings_that_name_nothing_real_are_found_by_doctor() {
     check(|it| it.ssh_keys = vec!["7".into()], "no SSH key").await;
     check(|it| it.flavor = Some("s-2vcpu-4g".into()), SIZE).await;
     let keyless = team.caller_with(|config| config.ssh_keys.clear());
-    assert_one(&keyless.foresee(&[]).await, "warning", "root password");
+    assert_one(&keyless.preflight(&[]).await, "warning", "root password");
 }
 
 #[tokio::test]
@@ -65,10 +69,10 @@ async fn the_droplet_limit_counts_everybodys_droplets() {
     team.cloud.add_droplet("db", SIZE, &[]);
     team.cloud.add_droplet("training", GPU_SIZE, &[]);
     let caller = team.caller();
-    assert_eq!(caller.foresee(&caller.requests(2)).await, [""; 0]);
+    assert_eq!(caller.preflight(&caller.requests(2)).await, [""; 0]);
     let three = caller.requests(3);
-    assert_one(&caller.foresee(&three).await, "blocker quota", "3 droplets, with 2 of 4 left");
+    assert_one(&caller.preflight(&three).await, "blocker quota", "3 droplets, with 2 of 4 left");
 
     team.cloud.set(|it| it.forbidden = vec!["GET /v2/account".into()]);
-    assert_one(&caller.foresee(&three).await, "warning quota", "account:read");
+    assert_one(&caller.preflight(&three).await, "warning quota", "account:read");
 }

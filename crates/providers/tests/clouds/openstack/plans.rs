@@ -32,7 +32,7 @@ async fn each_setting_that_names_nothing_is_found_with_a_near_name() {
         ("flavor", "mean \"small\""),
         ("image", "mean \"ubuntu\""),
     ];
-    let findings = driver.foresee(&[], &[]).await;
+    let findings = driver.preflight(&[], &[]).await;
     assert_eq!(findings.len(), expected.len(), "{findings:?}");
     for (finding, (field, text)) in findings.iter().zip(expected) {
         assert_eq!(finding.kind, FindingKind::ProviderUnready);
@@ -45,7 +45,7 @@ async fn each_setting_that_names_nothing_is_found_with_a_near_name() {
         .await;
     let findings = stage
         .provider_with(json!({"network": null, "securityGroups": ["lab"]}))
-        .foresee(&[], &[])
+        .preflight(&[], &[])
         .await;
     assert!(findings[0].message.contains("several networks"), "{findings:?}");
     assert!(findings[1].message.contains("2 security groups are named"), "{findings:?}");
@@ -65,7 +65,7 @@ async fn a_shape_that_cannot_boot_stops_its_pool() {
         (shape(FLAVOR, Some(4)), "bootVolumeGiB is 4"),
         (shape(DISKLESS_FLAVOR, None), "no disk of its own"),
     ] {
-        let findings = driver.foresee(&stage.requests(&shape, 2), &[]).await;
+        let findings = driver.preflight(&stage.requests(&shape, 2), &[]).await;
         let [only] = &findings[..] else { panic!("{findings:?}") };
         assert_eq!((only.kind, &*only.object), (FindingKind::UnknownShape, "conformance"));
         assert!(only.message.contains(expected), "{only:?}");
@@ -80,7 +80,7 @@ async fn a_flavor_has_the_gpus_that_the_settings_give_it() {
     let driver = stage.provider_with(json!({"gpus": {FLAVOR: 2, "tinny": 1}}));
     let catalog = driver.provider.catalog(&stage.context).await.unwrap();
     assert_eq!([FLAVOR, "tiny"].map(|flavor| catalog.resources(flavor).gpus), [2, 0]);
-    let findings = driver.foresee(&[], &[]).await;
+    let findings = driver.preflight(&[], &[]).await;
     let [only] = &findings[..] else { panic!("{findings:?}") };
     assert_eq!(only.object, "openstack.gpus");
     assert!(only.message.contains("did you mean \"tiny\"?"), "{only:?}");
@@ -112,9 +112,9 @@ async fn every_quota_counts_unless_it_cannot_be_read() {
     {
         stage.cloud.admin().put(service, &path, json!({"quota_set": {name: 2}})).await.unwrap();
     }
-    assert_eq!(driver.foresee(&requests[..2], &[]).await, [], "the one that exists is not new");
+    assert_eq!(driver.preflight(&requests[..2], &[]).await, [], "the one that exists is not new");
 
-    let finding = driver.foresee(&requests[1..], &made).await.remove(0);
+    let finding = driver.preflight(&requests[1..], &made).await.remove(0);
     assert_eq!(finding.kind, FindingKind::Quota);
     for short in [
         "2 servers, with 1 of 2",
@@ -131,6 +131,6 @@ async fn every_quota_counts_unless_it_cannot_be_read() {
     }
     stage.proxy.inject(u32::MAX, |seen| seen.path.contains("quota"), Fault::status(403));
     stage.proxy.inject(u32::MAX, |seen| seen.path.contains("/limits"), Fault::status(403));
-    assert_eq!(driver.foresee(&requests, &[]).await, []);
+    assert_eq!(driver.preflight(&requests, &[]).await, []);
     driver.destroy(&made).await.unwrap();
 }

@@ -32,7 +32,7 @@ async fn every_setting_reaches_the_server_and_only_what_was_made_goes_with_it() 
     }));
     let mut requests = stage.requests(&shape(DISKLESS_FLAVOR, Some(8)), 1);
     requests[0].user_data = Some("#cloud-config\n".into());
-    assert_eq!(driver.foresee(&requests, &[]).await, []);
+    assert_eq!(driver.preflight(&requests, &[]).await, []);
     let made = driver.make(&requests).await;
 
     let (server, host) = (stage.server(&made[0].id).await, made[0].host.clone().unwrap());
@@ -164,7 +164,7 @@ async fn a_locked_server_is_kept_and_a_soft_deleted_one_is_finished_off() {
     let driver = stage.provider_with(json!({}));
     let made = driver.make(&stage.requests(&MachineShape::default(), 1)).await;
     stage.act(&made[0].id, "lock").await;
-    let finding = driver.foresee(&[], &made).await.remove(0);
+    let finding = driver.preflight(&[], &made).await.remove(0);
     assert_eq!((finding.kind, &*finding.object), (FindingKind::Drift, "conformance"));
     let refusal = driver.destroy(&made).await.unwrap_err();
     assert_eq!(refusal.kind, FailureKind::Blocked);

@@ -200,9 +200,9 @@ impl Driver<'_> {
         self.provider.inspect(self.context, &[id.to_owned()]).await.remove(0)
     }
 
-    pub async fn foresee(&self, create: &[CreateRequest], destroy: &[Instance]) -> Vec<Finding> {
+    pub async fn preflight(&self, create: &[CreateRequest], destroy: &[Instance]) -> Vec<Finding> {
         let orders = Orders { create: create.to_vec(), destroy: doomed(destroy) };
-        self.provider.foresee(self.context, &orders).await.unwrap()
+        self.provider.preflight(self.context, &orders).await.unwrap()
     }
 }
 

@@ -73,7 +73,7 @@ async fn unrelated_drift_stops_the_apply_and_changes_nothing() {
     assert!(created.contains(r#"create terraform_data.dns["web-02"]"#), "{created}");
     assert!(!created.contains("a-private-value") && !created.contains(".machine["), "{created}");
     assert_fails(&site.destroy(&made).await[0], Blocked, r#"delete terraform_data.dns["web-01"]"#);
-    let findings = site.foresee(vec![site.request("web-02")]).await;
+    let findings = site.preflight(vec![site.request("web-02")]).await;
     assert!(matches!(&findings[..], [it] if it.kind == FindingKind::Drift && it.is_blocker()));
     assert_eq!(site.files(), before);
 }
@@ -123,7 +123,7 @@ async fn vanished_machines_are_not_made_anew_and_can_be_removed() {
     let names = ["web-01", "web-02", "web-03"];
     names.iter().for_each(|name| site.unsignal(name));
 
-    let findings = site.foresee(Vec::new()).await;
+    let findings = site.preflight(Vec::new()).await;
     let gone = findings.iter().filter(|it| it.kind == FindingKind::MachineGone);
     assert_eq!(gone.map(|it| &*it.object).collect::<Vec<_>>(), names, "{findings:?}");
     assert!(findings.iter().all(|it| !it.is_blocker()), "{findings:?}");

@@ -56,3 +56,47 @@ fn the_shipped_modules_are_well_formed() {
     }
     site.run("fmt -check -recursive");
 }
+
+/// vSphere's Terraform provider is not packaged, so this keeps the module's variables and locals, and
+/// stands in for the templates that it would look up.
+#[test]
+fn the_vsphere_module_works_out_drives_and_fixed_addresses() {
+    let Some(site) = Site::empty(Tool::Tofu) else { return };
+    for (path, text) in scaffold::VSPHERE.files().iter().filter(|(path, _)| path.contains('/')) {
+        let body: hcl_edit::structure::Body = text.parse().unwrap();
+        let kept =
+            body.into_blocks().filter(|block| ["variable", "locals"].contains(&&**block.ident));
+        let text = hcl_edit::structure::Body::from_iter(kept).to_string();
+        let text = text.replace("data.vsphere_virtual_machine.new", "local.found");
+        site.write(&path.replace('/', "-"), &text);
+    }
+    site.write(
+        "found.tf",
+        r#"locals { found = { ubuntu = { vapp_transport = ["iso"] }, flatcar = { vapp_transport = ["com.vmware.guestInfo"] } } }
+        output "drives" { value = local.drives }
+        output "metadata" { value = local.metadata }
+        "#,
+    );
+    let machine = |image| json!({"cluster": "c", "machine": "m", "pool": "p", "image": image});
+    let variables = json!({
+        "machines": {"a": machine("ubuntu"), "b": machine("flatcar"), "c": machine("deleted")},
+        "addresses": {"a": "192.0.2.11/24"}, "gateway": "192.0.2.1", "name_servers": ["192.0.2.53"],
+        "user_data": {}, "flavors": {}, "datacenter": "", "resource_pool": "", "network": "",
+    });
+    site.write("terraform.tfvars.json", &variables.to_string());
+    site.run("apply -auto-approve");
+    let state: serde_json::Value = serde_json::from_str(&site.read("terraform.tfstate")).unwrap();
+    let output = |name: &str| &state["outputs"][name]["value"];
+    assert_eq!(output("drives"), &json!({"a": ["iso"], "b": [], "c": []}));
+    let ethernet = json!({
+        "match": {"name": "e*"},
+        "addresses": ["192.0.2.11/24"],
+        "routes": [{"to": "0.0.0.0/0", "via": "192.0.2.1"}],
+        "nameservers": {"addresses": ["192.0.2.53"]},
+    });
+    assert_eq!(
+        output("metadata")["a"]["network"],
+        json!({"version": 2, "ethernets": {"first": ethernet}})
+    );
+    assert_eq!(output("metadata")["b"], json!({"instance-id": "m", "local-hostname": "b"}));
+}

@@ -26,7 +26,7 @@ async fn droplets_are_made_marked_and_destroyed() {
     site.replace(CALL_FILE, "[]", &format!("[\"{}\"]", ocean::KEY_ID));
     let mut typo = CreateRequest { pool: "typo".into(), ..site.request("typo-01") };
     typo.shape.flavor = Some("s-2vcpu-5gb".into());
-    let findings = site.foresee(vec![site.request("web-01"), typo]).await;
+    let findings = site.preflight(vec![site.request("web-01"), typo]).await;
     let is_typo = |it: &poolkeeper_model::Finding| {
         (it.kind, &*it.object) == (FindingKind::UnknownShape, "typo")
     };

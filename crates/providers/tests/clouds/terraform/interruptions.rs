@@ -82,7 +82,7 @@ async fn what_a_killed_program_may_have_made_is_named_and_not_made_again() {
     assert_fails(&results[0], OutcomeUnknown, doubtful);
     site.unsignal("hold");
     assert_fails(&site.create(&["web-01"]).await[0], Blocked, doubtful);
-    let findings = site.foresee(Vec::new()).await;
+    let findings = site.preflight(Vec::new()).await;
     assert!(findings.iter().any(|it| it.is_blocker() && it.message.contains(doubtful)));
 
     std::fs::remove_dir_all(site.dir().join(".poolkeeper-apply")).unwrap();

@@ -105,9 +105,9 @@ impl Site {
         conformance::destroy(&self.provider(), &self.context, requests).await
     }
 
-    async fn foresee(&self, create: Vec<CreateRequest>) -> Vec<Finding> {
+    async fn preflight(&self, create: Vec<CreateRequest>) -> Vec<Finding> {
         let orders = Orders { create, ..Orders::default() };
-        self.provider().foresee(&self.context, &orders).await.unwrap()
+        self.provider().preflight(&self.context, &orders).await.unwrap()
     }
 
     /// The names in the file of machines.

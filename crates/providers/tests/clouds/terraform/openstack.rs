@@ -168,7 +168,7 @@ async fn a_machine_of_many_parts_goes_whole_and_a_failed_one_leaves_none() {
         request.shape.flavor = Some(flavor.into());
         request
     };
-    let findings = site.foresee(vec![with("web-03", "smal")]).await;
+    let findings = site.preflight(vec![with("web-03", "smal")]).await;
     assert!(matches!(&findings[..], [it] if it.kind == FindingKind::UnknownShape), "{findings:?}");
 
     let user_data = "#cloud-config\ntoken: abcdef.0123456789abcdef\n";

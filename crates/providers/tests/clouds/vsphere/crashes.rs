@@ -15,11 +15,11 @@ async fn die_while_cloning(site: &Site) -> CreateRequest {
     let request = CreateRequest { user_data: Some("stale".into()), ..caller.requests(1).remove(0) };
     interrupt(caller.create(&request), "the clone", || site.vcenter.held_clones().unwrap() == 1)
         .await;
-    CreateRequest { resume: caller.books.last_id(), user_data: Some("fresh".into()), ..request }
+    CreateRequest { resume: caller.recorder.last_id(), user_data: Some("fresh".into()), ..request }
 }
 
 async fn end_the_clone_once_awaited(site: &Site, caller: &Caller) {
-    until("the wait", || caller.books.has_said("a clone that may be")).await;
+    until("the wait", || caller.recorder.has_said("a clone that may be")).await;
     site.vcenter.hold_clones(false).unwrap();
 }
 
@@ -51,7 +51,7 @@ async fn dying_at_any_request_that_changes_something_leaves_one_vm_and_then_none
         site.proxy.inject(1, calls(method), Fault::Hang);
         let caller = site.caller();
         interrupt(caller.create(&request), method, || site.proxy.struck() > before).await;
-        request.resume = caller.books.last_id();
+        request.resume = caller.recorder.last_id();
     }
     let id = site.caller().create(&request).await.unwrap().id;
     assert_eq!((site.names().len(), site.count("CloneVM_Task")), (1, 1));

@@ -18,31 +18,39 @@ async fn what_cannot_be_cloned_is_foreseen() {
     ];
     for (shape, words) in cases {
         assert_one(
-            &caller.foresee(&[caller.request(&shape)]).await,
+            &caller.preflight(&[caller.request(&shape)]).await,
             "blocker unknown-shape",
             words,
         );
     }
     let flat = caller.request(&shape("flat", TEMPLATE, None));
-    assert_one(&caller.foresee(&[flat]).await, "warning", "the template's 10 GiB");
+    assert_one(&caller.preflight(&[flat]).await, "warning", "the template's 10 GiB");
 
     site.vcenter.set_free_space(10).unwrap();
-    assert_eq!(caller.foresee(&caller.requests(2)).await, [""; 0]);
-    assert_one(&caller.foresee(&caller.requests(3)).await, "blocker quota", "with 10 of 4096 left");
+    assert_eq!(caller.preflight(&caller.requests(2)).await, [""; 0]);
+    assert_one(
+        &caller.preflight(&caller.requests(3)).await,
+        "blocker quota",
+        "with 10 of 4096 left",
+    );
 
     let requests = caller.requests(1);
     site.vcenter.add_vm(&requests[0].name, None).unwrap();
     site.vcenter.set_free_space(100).unwrap();
-    assert_one(&caller.foresee(&requests).await, "blocker not-ours", "a folder of its own");
+    assert_one(&caller.preflight(&requests).await, "blocker not-ours", "a folder of its own");
 }
 
 #[tokio::test]
 async fn settings_that_name_nothing_real_are_found_by_doctor() {
     let Some(site) = Site::new() else { return };
-    assert_eq!(site.caller().foresee(&[]).await, [""; 0]);
+    assert_eq!(site.caller().preflight(&[]).await, [""; 0]);
     site.write("id", "-----BEGIN OPENSSH PRIVATE KEY-----");
     let check = async |change: fn(&mut Config), words| {
-        assert_one(&site.caller_with(change).foresee(&[]).await, "blocker provider-unready", words);
+        assert_one(
+            &site.caller_with(change).preflight(&[]).await,
+            "blocker provider-unready",
+            words,
+        );
     };
     check(|it| it.datacenter = "DC1".into(), "did you mean \"DC0\"?").await;
     check(|it| it.folder = Some("k9s".into()), "did you mean \"k8s\"?").await;

@@ -66,8 +66,8 @@ async fn link_local_and_container_addresses_are_waited_past() {
     let caller = site.caller();
     let request = caller.requests(1).remove(0);
     let lease = async {
-        until("the boot", || caller.books.has_said("guest's address")).await;
-        let seen = caller.inspect(&caller.books.last_id().unwrap()).await;
+        until("the boot", || caller.recorder.has_said("guest's address")).await;
+        let seen = caller.inspect(&caller.recorder.last_id().unwrap()).await;
         assert!(matches!(seen, Presence::Present(it) if it.host.is_none()));
         site.vcenter.silence_guests(false).unwrap();
     };

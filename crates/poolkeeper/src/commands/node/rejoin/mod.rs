@@ -2,12 +2,12 @@ mod hand_set;
 mod unrecorded;
 
 use clap::Args;
-use poolkeeper_engine::Clinic;
+use poolkeeper_engine::Diagnostics;
 use poolkeeper_model::{
     Examination, Failure, Finding, FindingKind, HostReport, Machine, MachineState, NodePool,
     Rejoin as Wish, Repair, Severity,
 };
-use poolkeeper_planner::health::{Diagnosis, Patient, diagnose};
+use poolkeeper_planner::health::{Diagnosis, Subject, diagnose};
 
 use super::Global;
 use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
@@ -74,9 +74,9 @@ impl Rejoin {
         if !session.snapshot.machines.contains_key(&self.node)
             && !session.snapshot.nodes.contains_key(&self.node)
         {
-            let clinic = session.clinic().await?;
-            if clinic.find(&self.node).is_some() {
-                return self.bare_etcd_host(global, clinic).await;
+            let diagnostics = session.diagnostics().await?;
+            if diagnostics.find(&self.node).is_some() {
+                return self.bare_etcd_host(global, diagnostics).await;
             }
         }
         self.through_the_api(global, session, false).await
@@ -84,7 +84,7 @@ impl Rejoin {
 
     fn stuck(&self, failure: Failure) -> Error {
         let name = &self.node;
-        let advice = match failure.kind.is_passing() {
+        let advice = match failure.kind.is_transient() {
             true => format!(
                 "\nIf it has moved, say where: with --address, or for a static host in the site file. If it is \
                  gone for good, run: poolkeeper node replace {name}"
@@ -94,41 +94,48 @@ impl Rejoin {
         Error::blocked(format!("{name}: {failure}{advice}"))
     }
 
-    async fn examine(&self, clinic: &mut Clinic<'_>, patient: Patient<'_>) -> Result<Case> {
-        let name = patient.name;
+    async fn examine(
+        &self,
+        diagnostics: &mut Diagnostics<'_>,
+        subject: Subject<'_>,
+    ) -> Result<Case> {
+        let name = subject.name;
         if let Some(address) = &self.address {
-            let mut others = clinic.hosts.iter().filter(|known| known.node != name);
+            let mut others = diagnostics.hosts.iter().filter(|known| known.node != name);
             if let Some(other) = others.find(|known| known.addresses().any(|own| own == address)) {
                 return Err(Error::usage(format!(
                     "{address} is the address of {}; check --address",
                     other.node
                 )));
             }
-            clinic.place(name, patient.role, address, None);
+            diagnostics.place(name, subject.role, address, None);
         }
         let mut causes = Vec::new();
-        if let Some((fingerprint, known)) = self.host_key.as_ref().zip(clinic.find(name).cloned()) {
-            let was_known = clinic.steward.examine(&known.host).await.is_ok_and(|it| it.was_known);
-            let key = clinic
-                .steward
+        if let Some((fingerprint, known)) =
+            self.host_key.as_ref().zip(diagnostics.find(name).cloned())
+        {
+            let was_known =
+                diagnostics.host_ops.examine(&known.host).await.is_ok_and(|it| it.was_known);
+            let key = diagnostics
+                .host_ops
                 .key_with(&known.host, fingerprint)
                 .await
                 .map_err(|it| self.stuck(it))?;
-            clinic.place(name, known.role, &known.host.address, Some(key));
+            diagnostics.place(name, known.role, &known.host.address, Some(key));
             let text = format!("its SSH host key is now {fingerprint}, which will be trusted");
             causes.extend(
                 (!was_known).then(|| Finding::warning(FindingKind::HostKeyChanged, name, text)),
             );
         }
         let mut examination =
-            explaining_delay(clinic.examine_for(name), format!("Examining {name}.")).await;
+            explaining_delay(diagnostics.examine_for(name), format!("Examining {name}.")).await;
         // A key that is pinned for an address says nothing of whose host that is.
         if let (Some(Ok(report)), Some(_), None) =
             (examination.hosts.get_mut(name), &self.address, &self.host_key)
         {
             report.was_known = false;
         }
-        let mut diagnosis = diagnose(&patient, &examination).map_err(|it| self.stuck(it))?;
+        let mut diagnosis = diagnose(&subject, &examination).map_err(|it| self.stuck(it))?;
         // No repair can help there, and a reset may free the disk.
         let full = diagnosis.causes.iter().find(|cause| cause.kind == FindingKind::DiskFull);
         if let Some(full) = full.filter(|_| !diagnosis.repairs.contains(&Repair::Rebuild)) {
@@ -171,21 +178,21 @@ impl Rejoin {
 
         let (name, node) = (machine.name(), session.snapshot.nodes.get(machine.name()).cloned());
         let mut intent = Intent::for_machine(&machine, MachineState::Active).accepting(self.losses);
-        let mut clinic = session.clinic().await?;
+        let mut diagnostics = session.diagnostics().await?;
         // A simulated node has only its cordon to go wrong, and a join that is under way goes on.
         let is_joining = !machine.status.joined
             && self.host_key.is_none()
             && self.address.is_none()
             && !self.rebuild;
-        if !clinic.hosts.is_empty() && !is_joining {
+        if !diagnostics.hosts.is_empty() && !is_joining {
             // One that has begun may have stopped the host's API server, or removed its member.
             let rebuild =
                 self.rebuild || (machine.is_to_be_rebuilt() && machine.status.carried.is_some());
             let (role, machine) = (machine.spec.role, Some(&machine));
-            let patient =
-                Patient { name, role, is_on_record: true, rebuild, machine, node: node.as_deref() };
+            let subject =
+                Subject { name, role, is_on_record: true, rebuild, machine, node: node.as_deref() };
             let Case { report, mut diagnosis, examination } =
-                self.examine(&mut clinic, patient).await?;
+                self.examine(&mut diagnostics, subject).await?;
             if diagnosis.repairs.contains(&Repair::Rebuild) && report.is_set_up {
                 let usual = session.cluster.kubelet_configuration().await?;
                 diagnosis.causes.extend(hand_set::lost(&report, &examination, usual.as_deref()));

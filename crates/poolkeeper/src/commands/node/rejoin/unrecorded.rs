@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use poolkeeper_engine::Clinic;
-use poolkeeper_model::{HostReport, Repair, Role, Treatment};
-use poolkeeper_planner::health::Patient;
+use poolkeeper_engine::Diagnostics;
+use poolkeeper_model::{HostAction, HostReport, Repair, Role};
+use poolkeeper_planner::health::Subject;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -19,7 +19,7 @@ use crate::session::Session;
 /// For an API server or an etcd member whose host has just been repaired.
 const PATIENCE: Duration = Duration::from_mins(3);
 
-enum Treated {
+enum Outcome {
     Repaired(Box<HostReport>),
     OnlyShown,
     /// With whether anything is wrong that would take more.
@@ -46,8 +46,9 @@ impl Rejoin {
         outage: Error,
     ) -> Result {
         let name = self.node.as_str();
-        let mut clinic = Clinic::new(&site.backends, None, Roster::read(site).hosts(site).await)?;
-        let role = match clinic.find(name) {
+        let mut diagnostics =
+            Diagnostics::new(&site.backends, None, Roster::read(site).hosts(site).await)?;
+        let role = match diagnostics.find(name) {
             Some(known) => known.role,
             None if self.address.is_some() => Role::ControlPlane,
             None => {
@@ -57,10 +58,10 @@ impl Rejoin {
             }
         };
         output::tell("The API server does not answer, so this goes by SSH alone.");
-        let report = match self.repair_in_place(global, &mut clinic, role).await? {
-            Treated::Repaired(report) => report,
-            Treated::OnlyShown => return Ok(Exit::Done),
-            Treated::Nothing { .. } => {
+        let report = match self.repair_in_place(global, &mut diagnostics, role).await? {
+            Outcome::Repaired(report) => report,
+            Outcome::OnlyShown => return Ok(Exit::Done),
+            Outcome::Nothing { .. } => {
                 return Err(outage.and(format!(
                     "nothing can be repaired on {name} without it; run: poolkeeper doctor"
                 )));
@@ -68,7 +69,7 @@ impl Rejoin {
         };
         output::tell(format!("{name}: waiting for the API server"));
         let session = awaited(async || {
-            let server = clinic.steward.examine(&report.host).await.ok()?.api_server;
+            let server = diagnostics.host_ops.examine(&report.host).await.ok()?.api_server;
             server.is_none_or(|server| server.is_ready).then_some(())?;
             Session::open(site.clone()).await.ok()
         });
@@ -83,15 +84,19 @@ impl Rejoin {
         }
     }
 
-    pub(super) async fn bare_etcd_host(&self, global: &Global, mut clinic: Clinic<'_>) -> Result {
+    pub(super) async fn bare_etcd_host(
+        &self,
+        global: &Global,
+        mut diagnostics: Diagnostics<'_>,
+    ) -> Result {
         let name = self.node.as_str();
-        let report = match self.repair_in_place(global, &mut clinic, Role::Etcd).await? {
-            Treated::Repaired(report) => report,
-            Treated::OnlyShown => return Ok(Exit::Done),
-            Treated::Nothing { is_ailing: false } => {
+        let report = match self.repair_in_place(global, &mut diagnostics, Role::Etcd).await? {
+            Outcome::Repaired(report) => report,
+            Outcome::OnlyShown => return Ok(Exit::Done),
+            Outcome::Nothing { is_ailing: false } => {
                 return self.done(global, "has nothing wrong with it");
             }
-            Treated::Nothing { .. } => {
+            Outcome::Nothing { .. } => {
                 return Err(Error::blocked(format!(
                     "{name} needs a rebuild, and is no Node and in no pool; use Kubespray's \
                      recover-control-plane.yml"
@@ -99,7 +104,7 @@ impl Rejoin {
             }
         };
         let is_back = awaited(async || {
-            let etcd = clinic.etcd_without("").await.ok()?;
+            let etcd = diagnostics.etcd_without("").await.ok()?;
             etcd.member_of(name, &report.etcd_addresses())?.is_sound().then_some(())
         });
         match is_back.await {
@@ -118,11 +123,11 @@ impl Rejoin {
     async fn repair_in_place(
         &self,
         global: &Global,
-        clinic: &mut Clinic<'_>,
+        diagnostics: &mut Diagnostics<'_>,
         role: Role,
-    ) -> Result<Treated> {
+    ) -> Result<Outcome> {
         let name = self.node.as_str();
-        let patient = Patient {
+        let subject = Subject {
             name,
             role,
             is_on_record: false,
@@ -130,7 +135,8 @@ impl Rejoin {
             machine: None,
             node: None,
         };
-        let Case { examination, report, mut diagnosis } = self.examine(clinic, patient).await?;
+        let Case { examination, report, mut diagnosis } =
+            self.examine(diagnostics, subject).await?;
         let is_ailing = !diagnosis.repairs.is_empty();
         diagnosis.repairs.retain(|repair| match repair {
             // The one needs a token, and the other may need an inventory's review.
@@ -150,17 +156,17 @@ impl Rejoin {
             return global
                 .output
                 .print(&plan, || describe(Stream::Results))
-                .map(|()| Treated::OnlyShown);
+                .map(|()| Outcome::OnlyShown);
         } else if is_ailing {
             output::tell(describe(Stream::Progress));
         }
         if diagnosis.repairs.is_empty() {
-            return Ok(Treated::Nothing { is_ailing });
+            return Ok(Outcome::Nothing { is_ailing });
         }
         confirm(self.flags.consent)?;
-        clinic.steward.treat(&report, Treatment::TrustKey).await?;
+        diagnostics.host_ops.perform(&report, HostAction::TrustKey).await?;
         let tell = |text: &str| output::tell(format!("{name}: {text}"));
-        clinic.repair(&report, (&diagnosis, &examination), None, &tell).await?;
-        Ok(Treated::Repaired(report.into()))
+        diagnostics.repair(&report, (&diagnosis, &examination), None, &tell).await?;
+        Ok(Outcome::Repaired(report.into()))
     }
 }

@@ -39,7 +39,8 @@ impl Autoscaler<'_> {
 
     /// Whether it is still to be seen if the pool can make a node that works.
     fn awaits_proof(&self, snapshot: &Snapshot, pool: &str) -> bool {
-        let is_failing = |it: &Machine| it.status.node_uid.is_none() && it.status.setback.is_some();
+        let is_failing =
+            |it: &Machine| it.status.node_uid.is_none() && it.status.failed_attempt.is_some();
         let is_on_trial = self.restraints.get(pool).is_some_and(Restraint::is_on_trial);
         (is_on_trial && is_in_hand(snapshot, pool)) || snapshot.machines_of(pool).any(is_failing)
     }

@@ -45,6 +45,20 @@ pub fn the_plan_lists_each_run_and_changes_nothing(stage: &Stage) {
     stage.write("inventory/hosts.ini", INVENTORY);
 }
 
+/// With flannel or Cilium, a worker's etcd certificates are signed on the first etcd host.
+pub fn a_first_etcd_host_that_cannot_sign_yet_is_in_the_limit(stage: &Stage) {
+    let limit = || {
+        let plan = succeed(&mut stage.command(&format!("{CREATE} --dry-run -o json")));
+        serde_json::from_str::<Value>(&plan).unwrap()["runs"][1]["hosts"].clone()
+    };
+    stage.write("inventory/group_vars/all.yml", "kube_network_plugin: flannel\n");
+    assert_eq!(limit(), json!(["etcd-x-01", "etcd-x-02", "cp1"]));
+    stage.shell("cp1", "mkdir -p /etc/ssl/etcd && touch /etc/ssl/etcd/openssl.conf");
+    assert_eq!(limit(), json!(["etcd-x-01", "etcd-x-02"]));
+    stage.shell("cp1", "rm -r /etc/ssl/etcd");
+    std::fs::remove_file(stage.path("inventory/group_vars/all.yml")).unwrap();
+}
+
 pub fn a_pool_joins_beside_a_dead_worker_and_one_bad_host_fails_alone(stage: &Stage) {
     let mut nodes = Watch::start(stage, "nodes");
     nodes.until("the first Node", |_| true);

@@ -13,6 +13,7 @@ fn playbooks_join_and_remove_real_nodes() {
     let Some(stage) = Stage::set() else { return };
     in_order!(stage:
         direct::the_plan_lists_each_run_and_changes_nothing,
+        direct::a_first_etcd_host_that_cannot_sign_yet_is_in_the_limit,
         direct::a_pool_joins_beside_a_dead_worker_and_one_bad_host_fails_alone,
         direct::apply_reattaches_to_the_playbook_of_a_killed_command,
         direct::a_changed_label_follows_into_the_group,

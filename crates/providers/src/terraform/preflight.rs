@@ -13,7 +13,7 @@ use super::run::Trouble;
 const EVERY_POOL: &str = "root module";
 
 impl Root {
-    pub async fn foresee(
+    pub async fn preflight(
         &self,
         context: &Context,
         orders: &Orders,
@@ -31,7 +31,7 @@ impl Root {
             self.try_out(standing, orders, &mut findings).await
         };
         match tried.await {
-            Err(trouble) if trouble.failure.kind.is_passing() => return Err(trouble.failure),
+            Err(trouble) if trouble.failure.kind.is_transient() => return Err(trouble.failure),
             Err(it) => findings.push(Finding::blocker(it.kind, EVERY_POOL, it.failure.message)),
             Ok(()) => {}
         }
@@ -123,7 +123,7 @@ impl Root {
 /// This machine's own part in a plan that failed: an error at its resources, or at the look-up of its
 /// flavor or image.
 pub(super) fn blame(root: &Root, trouble: &Trouble, request: &CreateRequest) -> Option<Trouble> {
-    let is_general = |it: &Diagnostic| it.kind().is_passing() || it.is_about_credentials();
+    let is_general = |it: &Diagnostic| it.kind().is_transient() || it.is_about_credentials();
     if trouble.errors.iter().any(is_general) {
         return None;
     }

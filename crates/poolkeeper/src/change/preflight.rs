@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{
-    Action, Context, Finding, FindingKind, Foresight, Host, KnownHost, Peers, Prospect, Prospects,
+    Action, Context, Finding, FindingKind, Host, KnownHost, Peers, Preflight, Prospect, Prospects,
     Role, Snapshot,
 };
 use poolkeeper_planner::{Preview, Report, transition};
@@ -12,15 +12,15 @@ use crate::error::Result;
 use crate::session::Session;
 
 /// A joiner that cannot do its part blocks the pools that need it, before any machine is made.
-pub async fn foresee(
+pub async fn preflight(
     session: &Session,
     after: &Snapshot,
     preview: &mut Preview,
-) -> Result<Foresight> {
+) -> Result<Preflight> {
     let context = poolkeeper_engine::context(after);
     let hosts = spare_hosts(session, &context, preview).await;
     let named = hosts.iter().map(|(machine, host)| (machine.clone(), host.name.clone()));
-    let mut all = Foresight { hosts: named.collect(), ..Foresight::default() };
+    let mut all = Preflight { hosts: named.collect(), ..Preflight::default() };
     for (name, (pools, mut prospects)) in by_joiner(after, preview, &hosts) {
         let Some(joiner) = session.site.backends.joiners.get(&name) else { continue };
         add_surroundings(session, &mut prospects).await?;
@@ -29,17 +29,17 @@ pub async fn foresee(
             pool: Some(pool.clone()),
             machine: None,
         };
-        match joiner.foresee(&context, &prospects).await {
-            Ok(foresight) => {
+        match joiner.preflight(&context, &prospects).await {
+            Ok(preflight) => {
                 let unfit = prospects.machines.iter().filter_map(|Prospect { node, .. }| {
                     Some(blocker(
                         &node.pool,
                         &node.name,
-                        foresight.unfit.get(&node.name)?.to_string(),
+                        preflight.unfit.get(&node.name)?.to_string(),
                     ))
                 });
                 preview.reports.extend(unfit);
-                all.append(foresight);
+                all.append(preflight);
             }
             Err(failure) => preview.reports.extend(
                 pools.iter().map(|pool| blocker(pool, pool, format!("joiner {name}: {failure}"))),
@@ -74,7 +74,7 @@ pub async fn add_surroundings(session: &Session, prospects: &mut Prospects) -> R
     }
     let mut joining = prospects.machines.iter().filter(|machine| machine.joining);
     if let Some(Prospect { node, .. }) = joining.find(|it| it.node.role.holds_quorum()) {
-        let clinic = session.clinic().await?;
+        let diagnostics = session.diagnostics().await?;
         let is_sound = |known: &&KnownHost| {
             let machine = session.snapshot.machines.get(&known.node);
             known.role == Role::ControlPlane
@@ -82,7 +82,7 @@ pub async fn add_surroundings(session: &Session, prospects: &mut Prospects) -> R
                 && machine.is_none_or(|machine| machine.status.joined)
         };
         prospects.peers = Peers {
-            hosts: clinic
+            hosts: diagnostics
                 .peers(&node.name)
                 .filter(is_sound)
                 .map(|known| known.host.clone())
@@ -107,10 +107,10 @@ fn by_joiner(
     let blocked: BTreeSet<&str> = stops.filter_map(|report| report.pool.as_deref()).collect();
     for step in preview.steps.iter().filter(|step| !blocked.contains(step.pool.as_str())) {
         let (pool, machine) = (&snapshot.pools[&step.pool], snapshot.machines.get(&step.machine));
-        let dressing =
-            preview.relabels.get(&step.machine).and_then(|relabel| relabel.dressing(pool));
+        let pool_labels =
+            preview.relabels.get(&step.machine).and_then(|relabel| relabel.pool_labels(pool));
         let concerned = match step.action {
-            Action::Label => dressing.is_some(),
+            Action::Label => pool_labels.is_some(),
             action => matches!(action, Action::Join | Action::Unjoin),
         };
         let named = machine.map_or(pool.spec.joiner.as_deref(), |machine| machine.joiner(pool));
@@ -120,8 +120,9 @@ fn by_joiner(
         let (pools, prospects) = work.entry(joiner.to_owned()).or_default();
         pools.insert(step.pool.clone());
         if step.action == Action::Label {
-            let new = dressing.filter(|dressing| !prospects.dressings.contains(dressing));
-            prospects.dressings.extend(new);
+            let new =
+                pool_labels.filter(|pool_labels| !prospects.label_changes.contains(pool_labels));
+            prospects.label_changes.extend(new);
             continue;
         }
         let provider =

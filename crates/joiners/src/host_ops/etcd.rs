@@ -9,7 +9,7 @@ use poolkeeper_exec::Session;
 use poolkeeper_model::{Etcd, EtcdMember, Failure, Host, MemberHealth, host_in, with_port};
 use serde_json::{Value, json};
 
-use super::{SshSteward, script, succeeded};
+use super::{SshHostOperations, script, succeeded};
 
 pub(super) const GATEWAY: &str = include_str!("scripts/etcd.sh");
 /// A member that needs longer for one read is no use to a quorum either.
@@ -104,7 +104,7 @@ fn health(member: &EtcdMember, list: &Value, status: &Answer, health: &Answer) -
     }
 }
 
-impl SshSteward {
+impl SshHostOperations {
     /// A member that has lost its data may start a cluster of its own, and find that healthy. So
     /// a view of one member counts only when no host has a larger one.
     pub(super) async fn best_view(&self, hosts: &[Host]) -> Result<Etcd, Failure> {

@@ -96,5 +96,5 @@ lock
 [ "$(cat /etc/machine-id)" = "$MACHINE_ID" ] || fail "it is another machine than the one that was examined"
 case $ACTION in
 start_services | restart_kubelet | drop_pod_subnet | restart_control_plane | readdress | renew_credentials | stop_api_server | reset) $ACTION ;;
-*) fail "there is no treatment $ACTION" ;;
+*) fail "there is no action $ACTION" ;;
 esac

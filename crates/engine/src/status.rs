@@ -20,7 +20,7 @@ const SURGE_SWEEP: Duration = Duration::from_secs(4);
 
 impl Engine {
     /// Writes the logs, and the status of each pool that a run is working on.
-    pub(crate) async fn keep_books(
+    pub(crate) async fn write_statuses(
         &self,
         statuses: BTreeMap<String, PoolStatus>,
     ) -> Result<(), Error> {
@@ -38,7 +38,7 @@ impl Engine {
     }
 
     /// Writes the status of each pool that no run is working on.
-    pub async fn keep_idle_books(
+    pub async fn write_idle_statuses(
         &self,
         statuses: BTreeMap<String, PoolStatus>,
     ) -> Result<(), Error> {
@@ -123,7 +123,7 @@ impl Engine {
 
     /// Revokes the tokens that a dead engine or a failed request has left, but for those that a boot
     /// or a playbook will need. No join may be in flight. Returns a warning for each that stays valid.
-    pub(crate) async fn sweep_tickets(&self) -> Result<Vec<Finding>, Error> {
+    pub(crate) async fn sweep_tokens(&self) -> Result<Vec<Finding>, Error> {
         let (cluster, mut findings) = (self.cluster(), Vec::new());
         for token in cluster.left_tokens(&self.store().read(awaited_tokens)).await? {
             if let Err(error) = cluster.revoke_token(&token).await {
@@ -143,7 +143,7 @@ impl Engine {
         if self.store().read(|snapshot| snapshot.busy.values().any(uses_one)) {
             return Vec::new();
         }
-        self.sweep_tickets().await.unwrap_or_else(|error| {
+        self.sweep_tokens().await.unwrap_or_else(|error| {
             let text = format!("cannot make sure that its join tokens are revoked: {error}");
             let has_joined = run.spec.approval.pools.values().any(|part| part.create > 0);
             Vec::from_iter(

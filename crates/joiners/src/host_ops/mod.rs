@@ -1,12 +1,12 @@
-//! The [`Steward`], over SSH. It knows the files that kubeadm and Kubespray leave on a host.
+//! The [`HostOperations`], over SSH. It knows the files that kubeadm and Kubespray leave on a host.
 
 mod certificates;
 mod etcd;
 mod examine;
+mod perform;
 mod reissue;
 mod settings;
 mod snapshot;
-mod treat;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,8 +14,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_exec::{Output, Program, Script, Session, Ssh, resolve_path};
 use poolkeeper_model::{
-    AddressView, Balancer, Etcd, EtcdMember, Failure, Host, HostReport, Repointing, Steward,
-    Treatment, Unexamined, host_in,
+    AddressView, Balancer, Etcd, EtcdMember, Failure, Host, HostAction, HostOperations, HostReport,
+    Repointing, Unexamined, host_in,
 };
 
 pub use self::settings::Settings;
@@ -24,13 +24,13 @@ use crate::host::{COMMON, CONTROL_PLANE, LOCK_WAIT};
 const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(600));
 const HOOK_LIMIT: Duration = Duration::from_mins(10);
 
-pub struct SshSteward {
+pub struct SshHostOperations {
     settings: Settings,
     ssh: Ssh,
     base: PathBuf,
 }
 
-/// With all that the steward's scripts share.
+/// With all that the host scripts share.
 fn script(parts: &[&'static str]) -> Script {
     let parts = [&[COMMON, CONTROL_PLANE], parts].concat();
     Script::new(&parts).with("NAME", "").with("MARK", "").with("CRI_SOCKET", "")
@@ -38,7 +38,7 @@ fn script(parts: &[&'static str]) -> Script {
 
 fn about_address(endpoint: &str, hands_over: bool) -> Result<Script, Failure> {
     let (endpoint, part) =
-        (treat::places(&[endpoint.into()])?, include_str!("scripts/endpoint.sh"));
+        (perform::places(&[endpoint.into()])?, include_str!("scripts/endpoint.sh"));
     let port = endpoint.rsplit(':').next().unwrap_or_default();
     let script = script(&[part]).with("HOST", host_in(&endpoint)).with("PORT", port);
     Ok(script.with_flag("HANDS_OVER", hands_over))
@@ -60,7 +60,7 @@ fn succeeded(output: Output, session: &Session, doing: &str) -> Result<Output, F
     }
 }
 
-impl SshSteward {
+impl SshHostOperations {
     /// Touches no file. Relative paths start at `base`, the site file's folder.
     pub fn new(settings: Settings, ssh: Ssh, base: &Path) -> Self {
         Self { settings, ssh, base: base.to_owned() }
@@ -79,7 +79,7 @@ impl SshSteward {
 }
 
 #[async_trait]
-impl Steward for SshSteward {
+impl HostOperations for SshHostOperations {
     async fn examine(&self, host: &Host) -> Result<HostReport, Unexamined> {
         examine::examine(&self.ssh, host).await
     }
@@ -115,16 +115,20 @@ impl Steward for SshSteward {
         self.remove(etcd, member).await
     }
 
-    async fn treat(&self, patient: &HostReport, treatment: Treatment<'_>) -> Result<(), Failure> {
-        self.give(patient, treatment).await
+    async fn perform(
+        &self,
+        report: &HostReport,
+        host_action: HostAction<'_>,
+    ) -> Result<(), Failure> {
+        self.give(report, host_action).await
     }
 
     async fn repoint(&self, host: &Host, change: &Repointing) -> Result<Vec<String>, Failure> {
         let script = script(&[include_str!("scripts/repoint.sh")])
-            .with("GONE", treat::places(&change.gone)?)
-            .with("SUCCESSOR", treat::places(change.successor.as_slice())?)
-            .with("API_SERVERS", treat::places(&change.api_servers)?)
-            .with("ETCD_SERVERS", treat::places(&change.etcd_servers)?);
+            .with("GONE", perform::places(&change.gone)?)
+            .with("SUCCESSOR", perform::places(change.successor.as_slice())?)
+            .with("API_SERVERS", perform::places(&change.api_servers)?)
+            .with("ETCD_SERVERS", perform::places(&change.etcd_servers)?);
         let output = self.change(host, &script, "change what names the control plane").await?;
         Ok(output.told("changed").map(str::to_owned).collect())
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use poolkeeper_exec::Script;
 use poolkeeper_model::{Certificate, Failure, HostReport, Purpose};
 
-use super::{SshSteward, script};
+use super::{SshHostOperations, script};
 
 /// As long as kubeadm's own last, and Kubespray's for etcd as a service, which nothing renews.
 const KUBEADM_DAYS: u32 = 365;
@@ -20,8 +20,8 @@ fn step(action: &str, certificate: &Certificate, input: &str) -> Script {
 }
 
 /// What a client may do follows from its subject, so that is never taken from a file in doubt.
-fn subject(patient: &HostReport, certificate: &Certificate, signer: &HostReport) -> String {
-    let own = patient.certified_name().unwrap_or("etcd");
+fn subject(report: &HostReport, certificate: &Certificate, signer: &HostReport) -> String {
+    let own = report.certified_name().unwrap_or("etcd");
     let like = signer.certificate(certificate.purpose).and_then(|it| it.contents.as_ref());
     let is_in =
         |group: &str| like.is_some_and(|it| it.organizations.iter().any(|own| own == group));
@@ -67,7 +67,7 @@ fn extensions(purpose: Purpose, names: &[String]) -> String {
     )
 }
 
-impl SshSteward {
+impl SshHostOperations {
     /// Returns what the step made, in base64, or nothing.
     async fn certify(&self, on: &HostReport, script: Script) -> Result<String, Failure> {
         let output = self.change(&on.host, &script, "replace a certificate").await?;
@@ -76,41 +76,38 @@ impl SshSteward {
 
     pub(super) async fn reissue(
         &self,
-        patient: &HostReport,
+        report: &HostReport,
         certificate: &Certificate,
         names: &[String],
         signer: &HostReport,
     ) -> Result<(), Failure> {
         if certificate.purpose == Purpose::Kubeconfig {
-            return self
-                .certify(patient, step("renew-kubeconfig", certificate, ""))
-                .await
-                .map(drop);
+            return self.certify(report, step("renew-kubeconfig", certificate, "")).await.map(drop);
         }
         let authority = authority_of(signer, certificate)?;
         let days = if authority.path.ends_with(".pem") { KUBESPRAY_DAYS } else { KUBEADM_DAYS };
         let ask =
-            step("request", certificate, "").with("SUBJECT", subject(patient, certificate, signer));
-        let sign = step("sign", authority, &self.certify(patient, ask).await?)
+            step("request", certificate, "").with("SUBJECT", subject(report, certificate, signer));
+        let sign = step("sign", authority, &self.certify(report, ask).await?)
             .with("EXTENSIONS", extensions(certificate.purpose, names))
             .with("DAYS", days.to_string());
         let signed = self.certify(signer, sign).await?;
-        self.certify(patient, step("install", certificate, &signed)).await.map(drop)
+        self.certify(report, step("install", certificate, &signed)).await.map(drop)
     }
 
     pub(super) async fn copy_authority(
         &self,
-        patient: &HostReport,
+        report: &HostReport,
         authority: &Certificate,
         donor: &HostReport,
     ) -> Result<(), Failure> {
         let right = authority_of(donor, authority)?;
         let public = self.certify(donor, step("lend", right, "")).await?;
-        let seal = self.certify(patient, step("trust", authority, &public)).await?;
+        let seal = self.certify(report, step("trust", authority, &public)).await?;
         if !seal.is_empty() {
             let sealed = self.certify(donor, step("seal", right, &seal)).await?;
-            self.certify(patient, step("unseal", authority, &sealed)).await?;
-            if !self.certify(patient, step("trust", authority, &public)).await?.is_empty() {
+            self.certify(report, step("unseal", authority, &sealed)).await?;
+            if !self.certify(report, step("trust", authority, &public)).await?.is_empty() {
                 let text = format!(
                     "on {}, {} is not the key of {}",
                     donor.host.name, right.key_path, right.path

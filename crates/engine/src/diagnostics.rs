@@ -4,8 +4,8 @@
 use futures::StreamExt;
 use poolkeeper_cluster::Cluster;
 use poolkeeper_model::{
-    Etcd, Examination, Failure, Host, HostReport, KnownHost, Progress, Repair, Role, Snapshot,
-    Steward, Tickets, Treatment, host_in,
+    Etcd, Examination, Failure, Host, HostAction, HostOperations, HostReport, KnownHost, Progress,
+    Repair, Role, Snapshot, TokenIssuer, host_in,
 };
 use poolkeeper_planner::health::{Diagnosis, signer_for};
 
@@ -13,23 +13,23 @@ use crate::Backends;
 
 pub(crate) const HOSTS_AT_ONCE: usize = 64;
 
-pub struct Clinic<'a> {
-    pub steward: &'a dyn Steward,
+pub struct Diagnostics<'a> {
+    pub host_ops: &'a dyn HostOperations,
     /// `None` while the API server is down.
     pub(crate) cluster: Option<&'a Cluster>,
     pub hosts: Vec<KnownHost>,
 }
 
-impl<'a> Clinic<'a> {
+impl<'a> Diagnostics<'a> {
     pub fn new(
         backends: &'a Backends,
         cluster: Option<&'a Cluster>,
         hosts: Vec<KnownHost>,
     ) -> Result<Self, Failure> {
-        let steward = backends.steward.as_deref();
-        let steward =
-            steward.ok_or_else(|| Failure::refused("the site has no way to log in to hosts"))?;
-        Ok(Self { steward, cluster, hosts })
+        let host_ops = backends.host_ops.as_deref();
+        let host_ops =
+            host_ops.ok_or_else(|| Failure::refused("the site has no way to log in to hosts"))?;
+        Ok(Self { host_ops, cluster, hosts })
     }
 
     pub fn find(&self, node: &str) -> Option<&KnownHost> {
@@ -82,14 +82,14 @@ impl<'a> Clinic<'a> {
 
     /// As seen from the hosts besides this node.
     pub async fn etcd_without(&self, node: &str) -> Result<Etcd, Failure> {
-        self.steward.etcd(&self.peers(node).map(|it| it.host.clone()).collect::<Vec<_>>()).await
+        self.host_ops.etcd(&self.peers(node).map(|it| it.host.clone()).collect::<Vec<_>>()).await
     }
 
     /// With a control-plane or etcd host among them, etcd is asked too.
     pub async fn examine(&self, chosen: impl Fn(&KnownHost) -> bool) -> Examination {
         let chosen: Vec<&KnownHost> = self.hosts.iter().filter(|known| chosen(known)).collect();
         let visits: Vec<_> = (chosen.iter())
-            .map(|known| async { (known.node.clone(), self.steward.examine(&known.host).await) })
+            .map(|known| async { (known.node.clone(), self.host_ops.examine(&known.host).await) })
             .collect();
         let visits = futures::stream::iter(visits).buffer_unordered(HOSTS_AT_ONCE).collect();
         let etcd = async {
@@ -129,37 +129,39 @@ impl<'a> Clinic<'a> {
     /// All of a diagnosis's repairs but a rebuild and an uncordon, which change the cluster.
     pub async fn repair(
         &self,
-        patient: &HostReport,
+        subject: &HostReport,
         (diagnosis, examination): (&Diagnosis, &Examination),
-        tickets: Option<&dyn Tickets>,
+        tokens: Option<&dyn TokenIssuer>,
         progress: Progress<'_>,
     ) -> Result<(), Failure> {
-        check_restart(patient, diagnosis, examination)?;
-        let treat = |treatment| self.steward.treat(patient, treatment);
+        check_restart(subject, diagnosis, examination)?;
+        let perform = |host_action| self.host_ops.perform(subject, host_action);
         for repair in diagnosis.repairs.iter().filter(|repair| repair.is_in_place()) {
             progress(repair.under_way());
             match repair {
                 Repair::Readdress => {
                     for (from, to) in diagnosis.moved.iter() {
-                        treat(Treatment::Readdress { from, to }).await?;
+                        perform(HostAction::Readdress { from, to }).await?;
                     }
                 }
                 Repair::Repoint => {
-                    drop(self.steward.repoint(&patient.host, &diagnosis.repointing).await?)
+                    drop(self.host_ops.repoint(&subject.host, &diagnosis.repointing).await?)
                 }
                 Repair::ReissueCertificates => {
-                    self.reissue(patient, diagnosis, examination).await?
+                    self.reissue(subject, diagnosis, examination).await?
                 }
                 Repair::RenewCredentials => {
                     // Without an API server there is no token. Its turn comes once that is back.
-                    if let Some(tickets) = tickets {
-                        let ticket = tickets.issue().await?;
-                        self.steward.treat(patient, Treatment::RenewCredentials(&ticket)).await?;
+                    if let Some(tokens) = tokens {
+                        let join_token = tokens.issue().await?;
+                        self.host_ops
+                            .perform(subject, HostAction::RenewCredentials(&join_token))
+                            .await?;
                     }
                 }
-                Repair::StartServices => treat(Treatment::StartServices).await?,
-                Repair::RestartKubelet => treat(Treatment::RestartKubelet).await?,
-                Repair::RestartControlPlane => treat(Treatment::RestartControlPlane).await?,
+                Repair::StartServices => perform(HostAction::StartServices).await?,
+                Repair::RestartKubelet => perform(HostAction::RestartKubelet).await?,
+                Repair::RestartControlPlane => perform(HostAction::RestartControlPlane).await?,
                 Repair::TrustKey | Repair::Rebuild | Repair::Uncordon => {}
             }
         }
@@ -168,38 +170,38 @@ impl<'a> Clinic<'a> {
 
     async fn reissue(
         &self,
-        patient: &HostReport,
+        subject: &HostReport,
         diagnosis: &Diagnosis,
         examination: &Examination,
     ) -> Result<(), Failure> {
         for flaw in &diagnosis.flaws {
             let (certificate, names) = (&flaw.certificate, &flaw.names);
             let authority = certificate.purpose.authority();
-            let signer = signer_for(examination, patient, authority).ok_or_else(|| {
+            let signer = signer_for(examination, subject, authority).ok_or_else(|| {
                 Failure::blocked(format!(
                     "no host that answers has the key of the {authority}; have its holder reissue {}",
                     certificate.path
                 ))
             })?;
-            let treatment = match certificate.purpose.is_authority() {
-                true => Treatment::CopyAuthority { authority: certificate, donor: signer },
-                false => Treatment::Reissue { certificate, names, signer },
+            let host_action = match certificate.purpose.is_authority() {
+                true => HostAction::CopyAuthority { authority: certificate, donor: signer },
+                false => HostAction::Reissue { certificate, names, signer },
             };
-            self.steward.treat(patient, treatment).await?;
+            self.host_ops.perform(subject, host_action).await?;
         }
-        self.steward.treat(patient, Treatment::RestartControlPlane).await
+        self.host_ops.perform(subject, HostAction::RestartControlPlane).await
     }
 }
 
 /// A sound member that restarts is, for that while, a member removed.
 fn check_restart(
-    patient: &HostReport,
+    subject: &HostReport,
     diagnosis: &Diagnosis,
     examination: &Examination,
 ) -> Result<(), Failure> {
     let restarts = [Repair::ReissueCertificates, Repair::RestartControlPlane];
     let etcd = examination.etcd().filter(|etcd| etcd.members.len() > 1);
-    let own = etcd.and_then(|etcd| etcd.member_of(&patient.host.name, &patient.etcd_addresses()));
+    let own = etcd.and_then(|etcd| etcd.member_of(&subject.host.name, &subject.etcd_addresses()));
     match etcd.zip(own.filter(|member| member.is_sound())) {
         Some((etcd, own)) if restarts.iter().any(|it| diagnosis.repairs.contains(it)) => {
             let refusal =

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::{Express, Failure, Host, NodeSpec, Peers, PoolDressing, names};
+use crate::{Express, Failure, Host, NodeSpec, Peers, PoolLabels, names};
 
 /// A plan's work for one joiner.
 #[derive(Clone, Debug, Default)]
 pub struct Prospects {
     pub machines: Vec<Prospect>,
-    pub dressings: Vec<PoolDressing>,
+    pub label_changes: Vec<PoolLabels>,
     /// The control plane, where a host is to join it.
     pub peers: Peers,
     /// The API server as nodes reach it, where a host is known.
@@ -20,7 +20,7 @@ pub struct Prospects {
 impl Prospects {
     /// With no work, a joiner checks all that it can of its settings.
     pub fn is_empty(&self) -> bool {
-        self.machines.is_empty() && self.dressings.is_empty()
+        self.machines.is_empty() && self.label_changes.is_empty()
     }
 }
 
@@ -41,7 +41,7 @@ pub struct Prospect {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Foresight {
+pub struct Preflight {
     pub runs: Vec<PlannedRun>,
     /// The changes to the operator's files, a line each.
     pub edits: Vec<String>,
@@ -57,7 +57,7 @@ pub struct Foresight {
     pub unfit: BTreeMap<String, Failure>,
 }
 
-impl Foresight {
+impl Preflight {
     pub fn append(&mut self, other: Self) {
         self.runs.extend(other.runs);
         self.edits.extend(other.edits);

@@ -12,12 +12,12 @@ use poolkeeper_model::{Etcd, Failure, Host};
 use tempfile::NamedTempFile;
 
 use super::etcd::GATEWAY;
-use super::{SshSteward, script, succeeded};
+use super::{SshHostOperations, script, succeeded};
 
 const LIMIT: Duration = Duration::from_hours(1);
 const PREFIX: &str = "poolkeeper-";
 
-impl SshSteward {
+impl SshHostOperations {
     pub(super) async fn snapshot(&self, etcd: &Etcd, on: &Host) -> Result<String, Failure> {
         let settings = &self.settings.snapshots;
         let url = etcd.leader().or(etcd.sound().next()).and_then(|it| it.client_url.as_ref());

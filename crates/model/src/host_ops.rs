@@ -1,13 +1,13 @@
-//! The steward does on running hosts what is the same whichever joiner set them up: it examines
+//! Work on running hosts that is the same whichever joiner set them up. It examines
 //! them, repairs them in place, and keeps etcd's membership.
 
 use async_trait::async_trait;
 
-use crate::{Certificate, Etcd, EtcdMember, Failure, Host, HostReport, Ticket, Unexamined};
+use crate::{Certificate, Etcd, EtcdMember, Failure, Host, HostReport, JoinToken, Unexamined};
 
 /// Any call may be dropped at any moment, and can then be repeated.
 #[async_trait]
-pub trait Steward: Send + Sync {
+pub trait HostOperations: Send + Sync {
     /// Changes nothing, and takes no private key off the host.
     async fn examine(&self, host: &Host) -> Result<HostReport, Unexamined>;
 
@@ -27,7 +27,11 @@ pub trait Steward: Send + Sync {
     async fn remove_member(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure>;
 
     /// Acts only on the very host that was examined.
-    async fn treat(&self, patient: &HostReport, treatment: Treatment<'_>) -> Result<(), Failure>;
+    async fn perform(
+        &self,
+        report: &HostReport,
+        host_action: HostAction<'_>,
+    ) -> Result<(), Failure>;
 
     /// Returns once what had to restart is back, with a few words for each thing that it changed.
     async fn repoint(&self, host: &Host, change: &Repointing) -> Result<Vec<String>, Failure>;
@@ -64,7 +68,7 @@ pub enum Balancer {
     Pause,
 }
 
-pub enum Treatment<'a> {
+pub enum HostAction<'a> {
     /// Pins the SSH key that it showed, in place of any other.
     TrustKey,
     /// Starts its runtime, its etcd service and its kubelet, and has them start at boot.
@@ -79,7 +83,7 @@ pub enum Treatment<'a> {
         to: &'a str,
     },
     /// Has the kubelet ask for a new certificate. Its pods go on running.
-    RenewCredentials(&'a Ticket),
+    RenewCredentials(&'a JoinToken),
     /// Takes over a CA from a host that has the right one. A private key travels only sealed.
     CopyAuthority {
         authority: &'a Certificate,

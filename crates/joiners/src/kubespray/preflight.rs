@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use poolkeeper_ansible::Editor;
 use poolkeeper_ansible::kubespray::{Cluster, ETCD, host_of_node};
 use poolkeeper_model::{
-    Context, Failure, Foresight, Host, NodeSpec, PlannedRun, Prospect, Prospects, Role, names,
+    Context, Failure, Host, NodeSpec, PlannedRun, Preflight, Prospect, Prospects, Role, names,
 };
 
 use super::edits::NewHost;
@@ -32,11 +32,11 @@ impl KubesprayJoiner {
         Ok(editor)
     }
 
-    pub(super) async fn foresight(
+    pub(super) async fn preflight(
         &self,
         context: &Context,
         work: &Prospects,
-    ) -> Result<Foresight, Failure> {
+    ) -> Result<Preflight, Failure> {
         let copy = self.store.as_last_fetched().await?;
         let inventory = copy.read()?;
         let around = Surroundings::new(&self.config, context, Cluster(&inventory))?;
@@ -75,12 +75,12 @@ impl KubesprayJoiner {
             cached = self.runner.inspect(&context.cluster.uid, &playbooks).await?.cached;
         }
 
-        let mut foresight = Foresight { express, ..Foresight::default() };
+        let mut preflight = Preflight { express, ..Preflight::default() };
         let mut run = |playbook: &str, hosts: Vec<String>, reaches: Vec<String>| {
             let (playbook, on) = (playbook.to_owned(), self.runner.remote());
             let machines = if playbook == REMOVE { &leaving } else { &played };
             let begun = machines.iter().all(|it| it.handle.is_some());
-            foresight.runs.extend((!hosts.is_empty()).then_some(PlannedRun {
+            preflight.runs.extend((!hosts.is_empty()).then_some(PlannedRun {
                 playbook,
                 hosts,
                 reaches,
@@ -145,7 +145,7 @@ impl KubesprayJoiner {
         for (verb, hosts) in
             [("add", added), ("remove", removed)].into_iter().filter(|(_, hosts)| !hosts.is_empty())
         {
-            foresight.edits.push(format!("{file}: {verb} {}{how}", names::some_of(&hosts, 8)));
+            preflight.edits.push(format!("{file}: {verb} {}{how}", names::some_of(&hosts, 8)));
         }
         for alike in joining.chunk_by(|a, b| a.node.pool == b.node.pool) {
             let node = &alike[0].node;
@@ -154,7 +154,7 @@ impl KubesprayJoiner {
                     change.path.iter().skip_while(|it| *it != "group_vars").collect();
                 if file.parent().is_some() {
                     let (file, pool) = (file.display(), &node.pool);
-                    foresight
+                    preflight
                         .edits
                         .push(format!("{file}: set the variables of the pool {pool}{how}"));
                 }
@@ -173,19 +173,19 @@ impl KubesprayJoiner {
                     "keep {} out of first place, and name its etcd member",
                     member.node.name
                 );
-                foresight.edits.push(format!("{file}: {edit}{how}"));
+                preflight.edits.push(format!("{file}: {edit}{how}"));
             }
         }
-        for dressing in &work.dressings {
+        for pool_labels in &work.label_changes {
             let mut editor = copy.edit()?;
-            edits::redress(&mut editor, &self.config, dressing)?;
+            edits::update_labels(&mut editor, &self.config, pool_labels)?;
             if !editor.changes().is_empty() {
-                let (group, _) = self.config.pool(&dressing.pool);
-                foresight
+                let (group, _) = self.config.pool(&pool_labels.pool);
+                preflight
                     .edits
                     .push(format!("{file}: set the labels and taints of the group {group}{how}"));
             }
         }
-        Ok(foresight)
+        Ok(preflight)
     }
 }
