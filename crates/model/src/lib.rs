@@ -22,6 +22,7 @@ mod meta;
 pub mod names;
 mod node;
 mod pool;
+mod pool_phase;
 mod pool_rules;
 mod preflight;
 mod provider;
@@ -64,6 +65,7 @@ pub use node::{Disruption, Node, Readiness, Resources};
 pub use pool::{
     Condition, DrainPolicy, Lifecycle, MachineShape, NodePool, PoolSpec, PoolStatus, Role,
 };
+pub use pool_phase::{PoolPhase, PoolProgress};
 pub use pool_rules::Problem;
 pub use preflight::{ExpressJoin, PlannedRun, Preflight, Prospect, Prospects};
 pub use provider::{
@@ -71,7 +73,7 @@ pub use provider::{
     Presence, Provider, ProviderTraits,
 };
 pub use rejoin::{Carried, Rejoin, Repair};
-pub use requests::{PoolEdit, RollRequest, Steering};
+pub use requests::{NewPool, PoolEdit, PoolSettings, RollRequest, Steering};
 pub use roll::{Amount, Awaited, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
 pub use second_replica::{LoneReplica, SurgeRefusal};

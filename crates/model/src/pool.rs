@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Interval, Labels, Losses, Meta, RollIntent, Rollout, Taint, Version, is_default, keys, names,
+    Interval, Labels, Losses, Meta, PoolPhase, RollIntent, Rollout, Taint, Version, is_default,
+    keys, names,
 };
 
 /// Longer than a reboot, or a lull between two jobs.
@@ -154,7 +155,7 @@ pub struct DrainPolicy {
 #[serde(rename_all = "camelCase", default)]
 pub struct PoolStatus {
     /// In Magnum's words: CREATE_IN_PROGRESS, UPDATE_COMPLETE, DELETE_FAILED and so on.
-    pub phase: String,
+    pub phase: PoolPhase,
     /// Why the pool has failed, is blocked or waits for approval.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: String,
@@ -180,6 +181,15 @@ pub struct Condition {
     pub message: String,
     pub observed_generation: i64,
     pub last_transition_time: Timestamp,
+}
+
+impl PoolStatus {
+    /// The reason of the conditions of a pool that the controller holds for a person.
+    pub const AWAITING_APPROVAL: &str = "AwaitingApproval";
+
+    pub fn awaits_approval(&self) -> bool {
+        self.conditions.iter().any(|condition| condition.reason == Self::AWAITING_APPROVAL)
+    }
 }
 
 impl NodePool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{Express, Failure, Host, NodeSpec, Peers, PoolLabels, names};
@@ -40,7 +41,7 @@ pub struct Prospect {
     pub express: Option<Express>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, JsonSchema)]
 pub struct Preflight {
     pub runs: Vec<PlannedRun>,
     /// The changes to the operator's files, a line each.
@@ -68,7 +69,7 @@ impl Preflight {
 }
 
 /// Whether new hosts of a pool can be set up from a sibling, in place of a playbook.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct ExpressJoin {
     pub pool: String,
     pub hosts: Vec<String>,
@@ -90,7 +91,7 @@ impl ExpressJoin {
 }
 
 /// One run of a playbook.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct PlannedRun {
     pub playbook: String,
     /// The hosts that it is for.

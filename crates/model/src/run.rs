@@ -32,6 +32,9 @@ pub struct RunSpec {
     /// The machines whose etcd member was not sound when the plan was made.
     #[serde(skip_serializing_if = "is_default")]
     pub ailing: BTreeSet<String>,
+    /// The failed run of the autoscaler's that this one takes back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub undoes: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use poolkeeper_model::{
-    Condition, Finding, FindingKind, Lifecycle, Machine, NodePool, PoolStatus, Snapshot, keys,
+    Condition, Finding, FindingKind, Lifecycle, Machine, NodePool, PoolPhase, PoolProgress,
+    PoolStatus, Snapshot, keys,
 };
 
 use crate::next::Next;
@@ -81,16 +82,16 @@ fn status_of(
         Some(_) => "UPDATE",
     };
     let state = match &blocker {
-        Some(_) => "FAILED",
-        None if complete => "COMPLETE",
-        None => "IN_PROGRESS",
+        Some(_) => PoolProgress::Failed,
+        None if complete => PoolProgress::Complete,
+        None => PoolProgress::InProgress,
     };
     let unapproved = awaited.filter(|it| !it.is_gate()).map(|it| it.message.as_str());
     let reason = blocker.as_deref().or(unapproved).unwrap_or_default().to_owned();
     let remains = match awaited.map(|it| it.kind) {
         Some(FindingKind::AwaitingPromotion) => "AwaitingPromotion",
         Some(FindingKind::Paused) => "Paused",
-        Some(_) => "AwaitingApproval",
+        Some(_) => PoolStatus::AWAITING_APPROVAL,
         None => "WorkRemains",
     };
     let unready = match &blocker {
@@ -132,7 +133,7 @@ fn status_of(
     conditions
         .extend(pool.status.conditions.iter().filter(is_foreign).cloned().collect::<Vec<_>>());
     PoolStatus {
-        phase: format!("{verb}_{state}"),
+        phase: PoolPhase::new(verb, state),
         reason,
         size: machines.len() as u32,
         ready,

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Condition, Labels, Machine, Node, Readiness, Revision, Role, Snapshot, Strategy, Taint,
-    Version, names,
+    Condition, Machine, Node, PoolPhase, PoolSettings, Readiness, Revision, Role, Snapshot,
+    Strategy, Version, names,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -21,11 +21,9 @@ pub struct PoolView {
     pub ready: u32,
     /// Machines that are on their way out, and count towards neither of those.
     pub leaving: u32,
-    pub min_size: Option<u32>,
-    pub max_size: Option<u32>,
-    pub autoscale: bool,
-    pub auto_repair: bool,
-    pub status: String,
+    #[serde(flatten)]
+    pub settings: PoolSettings,
+    pub status: PoolPhase,
     pub reason: String,
     pub version: Option<Version>,
     pub flavor: Option<String>,
@@ -36,8 +34,6 @@ pub struct PoolView {
     pub roll: Option<RollView>,
     pub provider: Option<String>,
     pub joiner: Option<String>,
-    pub labels: Labels,
-    pub taints: Vec<Taint>,
     pub conditions: Vec<Condition>,
     pub created_at: Option<Timestamp>,
 }
@@ -47,7 +43,7 @@ impl PoolView {
         match (self.paused, &self.rolled_back) {
             (true, _) => format!("{} (paused)", self.status),
             (_, Some(_)) => format!("{} (rolled back)", self.status),
-            _ => self.status.clone(),
+            _ => self.status.to_string(),
         }
     }
 }
@@ -64,10 +60,7 @@ pub fn pool_views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
             size: pool.wanted_size(spec.size.unwrap_or(staying)),
             ready: status.ready,
             leaving: status.size - staying,
-            min_size: spec.min_size,
-            max_size: spec.max_size,
-            autoscale: spec.autoscale,
-            auto_repair: spec.auto_repair,
+            settings: PoolSettings::of(&spec),
             status: status.phase,
             reason: status.reason,
             version: spec.version,
@@ -78,8 +71,6 @@ pub fn pool_views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
             roll: Roll::of(snapshot, pool, machines).map(RollView::of),
             provider: spec.provider,
             joiner: spec.joiner,
-            labels: spec.labels,
-            taints: spec.taints,
             conditions: status.conditions,
             created_at: pool.metadata.creation_timestamp,
             name,

@@ -6,8 +6,8 @@ use clap::{Arg, Command};
 use serde_json::Value;
 
 use crate::commands::command_line;
-use crate::files::yaml::schema::essence;
-use crate::files::{pools, site};
+use poolkeeper_files::yaml::schema::essence;
+use poolkeeper_files::{pools, site};
 
 const NOTICE: &str =
     "<!-- Made from the code by: POOLKEEPER_REWRITE=1 cargo test --bin poolkeeper reference -->";
@@ -120,7 +120,7 @@ fn the_reference_pages_are_what_the_code_says() {
     ] {
         let (path, text) = (folder.join(name), format!("{NOTICE}\n\n{text}"));
         if std::env::var_os("POOLKEEPER_REWRITE").is_some() {
-            crate::files::write_atomically(&path, &text, true).unwrap();
+            crate::output::file::write_atomically(&path, &text, true).unwrap();
         }
         let written = std::fs::read_to_string(&path).unwrap_or_default();
         assert!(written == text, "docs/reference/{name} is out of date; see its first line");

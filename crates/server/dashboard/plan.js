@@ -1,11 +1,9 @@
 // A plan, for the person who has to approve it.
 import { h } from "./dom.js";
-import { count, findings, someOf } from "./parts.js";
+import { count, findings, groupBy, someOf } from "./parts.js";
 
-/** Steps that only update the record. */
-const UNSPOKEN = ["record", "supersede", "vacate", "soak", "retire", "forget"];
-/** The first of these steps that a machine takes names its row. */
-const EFFECTS = [["forget", "Remove"], ["create", "Add"], ["drain", "Drain"]];
+/** In the order of events: what is new comes before what leaves. */
+const EFFECTS = { add: "Add", change: "Change", drain: "Drain", remove: "Remove" };
 
 /**
  * @param {unknown} value
@@ -21,29 +19,18 @@ function shown(value) {
  * @returns {HTMLElement[]}
  */
 function rows(plan) {
-  /** @type {Map<string, string[]>} */
-  const actions = new Map();
-  for (const { machine, action } of plan.steps) actions.set(machine, [...(actions.get(machine) ?? []), action]);
-  /** @type {Map<string, {effect: string, steps: string, names: string[]}>} */
-  const alike = new Map();
-  for (const [machine, own] of actions) {
-    const effect = EFFECTS.find(([action]) => own.includes(action))?.[1] ?? "Change";
-    const steps = own.filter((it) => !UNSPOKEN.includes(it)).join(" → ");
-    const row = alike.get(effect + steps) ?? { effect, steps, names: [] };
-    alike.set(effect + steps, row);
-    row.names.push(machine);
-  }
-  // In the order of events: what is new comes before what leaves.
-  const ordered = [...alike.values()].sort((a, b) => Number(b.effect === "Add") - Number(a.effect === "Add"));
-  return ordered.map(({ effect, steps, names }) =>
-    h(
-      "li",
-      { class: effect.toLowerCase() },
-      h("strong", {}, `${effect} ${count(names.length, "node")}`),
-      h("code", {}, someOf(names)),
-      h("small", {}, steps),
-    ),
-  );
+  return Object.entries(EFFECTS).flatMap(([effect, verb]) => {
+    const nodes = plan.nodes.filter((node) => node.effect === effect);
+    return groupBy(nodes, (node) => node.outline).map((alike) =>
+      h(
+        "li",
+        { class: effect },
+        h("strong", {}, `${verb} ${count(alike.length, "node")}`),
+        h("code", {}, someOf(alike.map((node) => node.machine))),
+        h("small", {}, alike[0].outline),
+      ),
+    );
+  });
 }
 
 /**
@@ -56,13 +43,7 @@ export function planView(plan) {
   const lines = [
     ...plan.changes.filter((it) => it.action === "delete").map((it) => `The pool ${it.pool} is deleted.`),
     ...plan.rolls.map((it) => `It ${it.summary}.`),
-    ...plan.runs.map((it) => `${it.playbook} runs on ${[...it.hosts, ...it.reaches].join(", ")}.`),
-    ...plan.express.map((it) => `${it.applies ? "Express join" : "No express join"} in ${it.pool}: ${it.detail}.`),
-    plan.hosts && `Hosts: ${Object.entries(plan.hosts).map(([machine, host]) => `${machine} takes ${host}`).join(", ")}.`,
-    ...(plan.carried ?? []).map((it) => `Control plane: ${it}.`),
-    ...plan.edits,
-    ...plan.notes,
-    plan.gates && `Gates before each node: ${plan.gates.join(", ")}.`,
+    ...plan.sections.flatMap(({ heading, lines }) => lines.map((line) => `${heading}: ${line}`)),
     plan.prices.length > 0 && `Monthly price: ${price < 0 ? "−" : "+"}$${Math.abs(price).toFixed(2)}.`,
   ];
   const field = (/** @type {(typeof fields)[0]} */ { field, from, to }) => [

@@ -12,9 +12,11 @@ use poolkeeper_model::{Losses, NodePool, Snapshot, names};
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use crate::Refusal;
 use crate::auth::Caller;
 use crate::state::State;
-use crate::{Change, Order, Refusal};
+use poolkeeper_ops::Change;
+use poolkeeper_ops::service::Order;
 
 pub(crate) type Reply = Result<Response, Refusal>;
 

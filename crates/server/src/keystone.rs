@@ -1,13 +1,10 @@
 //! Asking Keystone whose a token is. A token may look itself up, so no service user is needed.
 
-use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
-use poolkeeper_model::Problem;
+use poolkeeper_files::site::KeystoneSettings;
 use reqwest::{Certificate, Client, StatusCode, Url};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Refusal;
@@ -15,19 +12,6 @@ use crate::Refusal;
 const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 /// Keystone's own roles. Any other on the project may read.
 const WRITING_ROLES: [&str; 2] = ["member", "admin"];
-
-/// `keystone` in the site file.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct KeystoneSettings {
-    pub auth_url: String,
-    /// Only tokens that are scoped to this project are let in.
-    #[serde(rename = "projectID")]
-    pub project_id: String,
-    pub ca_file: Option<PathBuf>,
-    /// The roles that may change pools.
-    pub writing_roles: Option<Vec<String>>,
-}
 
 pub struct Keystone {
     client: Client,
@@ -38,28 +22,6 @@ pub struct Keystone {
 pub(crate) struct Member {
     pub name: String,
     pub may_write: bool,
-}
-
-impl KeystoneSettings {
-    pub fn problems(&self) -> Vec<Problem> {
-        let url = self.tokens_url().err().map(|message| Problem::at(&["authUrl"], message));
-        let project = self.project_id.trim().is_empty().then(|| {
-            Problem::at(&["projectID"], "give the project's ID; see: openstack token issue")
-        });
-        url.into_iter().chain(project).collect()
-    }
-
-    fn tokens_url(&self) -> Result<Url, String> {
-        let root = self.auth_url.trim_end_matches('/').trim_end_matches("/v3");
-        let url = Url::parse(&format!("{root}/v3/auth/tokens?nocatalog"))
-            .map_err(|cause| format!("this is not a URL: {cause}"))?;
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
-        match url.scheme() == "https" || (url.scheme() == "http" && is_local) {
-            true => Ok(url),
-            false => Err("begin this URL with https://, as tokens are sent to it".into()),
-        }
-    }
 }
 
 fn authorities(path: &Path) -> Result<Vec<Certificate>, String> {

@@ -1,10 +1,8 @@
 //! What `poolkeeper serve` answers over HTTP.
 //!
-//! It reads the cluster's records itself. A change goes to an [`Operator`], which plans it and writes
-//! its intent just as a command would.
+//! It reads the cluster's records itself, and hands each change to `poolkeeper-ops`.
 
 mod api;
-mod approval;
 mod auth;
 mod call;
 mod dashboard;
@@ -15,14 +13,14 @@ mod listener;
 mod magnum;
 mod metrics;
 mod openapi;
-mod operator;
 mod refusal;
 mod routes;
 mod state;
 mod tls;
+#[cfg(test)]
+mod typescript;
 
-pub use keystone::{Keystone, KeystoneSettings};
+pub use keystone::Keystone;
 pub use listener::{Server, Settings};
-pub use operator::{Answer, Change, FlavorView, Health, Operator, Order, Outcome, ProviderFlavors};
-pub use refusal::Refusal;
+use refusal::Refusal;
 pub use tls::Tls;

@@ -10,7 +10,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
-use poolkeeper_cluster::Store;
+use poolkeeper_ops::service::Service;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::guard::Peer;
 use crate::state::State;
-use crate::{Keystone, Operator, Tls, routes};
+use crate::{Keystone, Tls, routes};
 
 /// Leaves half of the usual limit on open files to the engine.
 const MOST_CONNECTIONS: usize = 512;
@@ -52,10 +52,10 @@ impl Server {
         Ok(format!("{scheme}://{}", self.listener.local_addr()?))
     }
 
-    pub async fn run(mut self, store: Store, operator: Arc<dyn Operator>, stop: CancellationToken) {
+    pub async fn run(mut self, service: Arc<Service>, stop: CancellationToken) {
         let mut tls = self.settings.tls.take();
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let router = routes::router(State::new(store, operator, self.settings, scheme).into());
+        let router = routes::router(State::new(service, self.settings, scheme).into());
         let (slots, open) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), GracefulShutdown::new());
         // Each connection holds a clone of its address's entry.
         let mut peers: HashMap<IpAddr, Arc<()>> = HashMap::new();
@@ -63,7 +63,7 @@ impl Server {
             && let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await
         {
             let Ok((stream, peer)) = accepted else {
-                // Out of files, most likely, which time mends.
+                // Out of files, most likely, which passes.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };

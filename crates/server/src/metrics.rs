@@ -10,9 +10,9 @@ use axum::response::IntoResponse;
 use poolkeeper_cluster::true_phase;
 use poolkeeper_planner::views::PoolView;
 
-use crate::Health;
 use crate::call::{Call, Reply};
 use crate::state::pools;
+use poolkeeper_ops::service::Health;
 
 /// Answers, by their status.
 #[derive(Default)]
@@ -46,7 +46,7 @@ fn counted(labels: impl Iterator<Item = String>) -> BTreeMap<String, u64> {
 
 pub(crate) async fn show(Call { state, .. }: Call) -> Reply {
     let (snapshot, mut page) = (state.store.copy(), Page::default());
-    let leads = state.operator.health() == Health::Leading;
+    let leads = state.service.health() == Health::Leading;
     page.add("leader", "Whether this replica holds the Lease.", [(String::new(), leads.into())]);
 
     let pools = pools(&snapshot);
@@ -57,8 +57,8 @@ pub(crate) async fn show(Call { state, .. }: Call) -> Reply {
     };
     by_pool("pool_wanted_nodes", "The pool's size.", |it| Some(it.size));
     by_pool("pool_ready_nodes", "Its nodes that are proven and Ready.", |it| Some(it.ready));
-    by_pool("pool_min_nodes", "Its minSize.", |it| it.min_size);
-    by_pool("pool_max_nodes", "Its maxSize.", |it| it.max_size);
+    by_pool("pool_min_nodes", "Its minSize.", |it| it.settings.min_size);
+    by_pool("pool_max_nodes", "Its maxSize.", |it| it.settings.max_size);
     by_pool("pool_needs_attention", "Whether it is stuck, or waits for approval.", |it| {
         Some((!it.reason.is_empty()).into())
     });

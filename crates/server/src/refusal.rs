@@ -2,6 +2,9 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use poolkeeper_model::{Finding, names};
+use poolkeeper_ops::ErrorKind;
+use poolkeeper_ops::service::{Answer, Outcome};
 use serde_json::Value;
 
 /// Errors quote what was sent, which may be long.
@@ -31,6 +34,19 @@ impl Refusal {
         Self { status, message, details: Value::Null }
     }
 
+    /// Why nothing was done, unless something was, or there was nothing to do.
+    pub(crate) fn of_answer(answer: &Answer) -> Option<Self> {
+        let blockers = answer.plan.findings.iter().filter(|finding| finding.is_blocker());
+        let message = match answer.outcome {
+            Outcome::Blocked => names::some_of(&Vec::from_iter(blockers.map(Finding::in_words)), 3),
+            Outcome::PlanChanged => {
+                "the plan has changed since it was approved; look at the new one".into()
+            }
+            Outcome::Planned | Outcome::Begun | Outcome::NothingToDo => return None,
+        };
+        Some(Self::conflict(message))
+    }
+
     constructors! {
         invalid: BAD_REQUEST,
         forbidden: FORBIDDEN,
@@ -43,6 +59,17 @@ impl Refusal {
 impl From<poolkeeper_cluster::Error> for Refusal {
     fn from(error: poolkeeper_cluster::Error) -> Self {
         let make = if error.is_conflict() { Self::conflict } else { Self::unavailable };
+        make(error.to_string())
+    }
+}
+
+impl From<poolkeeper_ops::Error> for Refusal {
+    fn from(error: poolkeeper_ops::Error) -> Self {
+        let make = match error.kind {
+            ErrorKind::Invalid => Self::invalid,
+            ErrorKind::Blocked => Self::conflict,
+            ErrorKind::Outage | ErrorKind::Failed => Self::unavailable,
+        };
         make(error.to_string())
     }
 }

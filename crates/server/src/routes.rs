@@ -18,7 +18,8 @@ use crate::auth::Caller;
 use crate::call::{Call, Reply};
 use crate::guard::{AskedBy, Peer, guard};
 use crate::state::State;
-use crate::{Health, Refusal, api, dashboard, magnum, metrics};
+use crate::{Refusal, api, dashboard, magnum, metrics};
+use poolkeeper_ops::service::Health;
 
 const LARGEST_BODY: usize = 64 << 10;
 const BODY_TIME: Duration = Duration::from_secs(10);
@@ -136,7 +137,7 @@ pub(crate) fn router(state: Arc<State>) -> Router {
 /// These need no token, and say nothing about the cluster.
 fn open_routes(state: Arc<State>) -> Router {
     let ready = move || async move {
-        match state.operator.health() {
+        match state.service.health() {
             Health::Unready => Err(Refusal::unavailable("this replica is not ready; see its log")),
             _ => Ok("ok\n"),
         }

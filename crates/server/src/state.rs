@@ -5,19 +5,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_cluster::{Store, is_in_hand};
-use poolkeeper_model::Snapshot;
 use poolkeeper_model::workloads::Workloads;
+use poolkeeper_model::{PoolProgress, Snapshot};
+use poolkeeper_ops::doctor::Checkup;
+use poolkeeper_ops::service::{ProviderFlavors, Service};
 use poolkeeper_planner::views::{PoolView, pool_views};
-use serde_json::Value;
 
 use crate::auth::Authenticator;
 use crate::limits::{Cached, Rate};
 use crate::metrics::Tally;
-use crate::{Operator, ProviderFlavors, Refusal, Settings};
+use crate::{Refusal, Settings};
 
 pub(crate) struct State {
     pub store: Store,
-    pub operator: Arc<dyn Operator>,
+    pub service: Arc<Service>,
     pub authenticator: Authenticator,
     pub hosts: Vec<String>,
     pub scheme: &'static str,
@@ -26,17 +27,13 @@ pub(crate) struct State {
     pub changes: Rate<String>,
     pub answered: Tally,
     pub flavors: Cached<Vec<ProviderFlavors>>,
-    pub checkup: Cached<Value>,
+    pub checkup: Cached<Checkup>,
     workloads: Cached<Arc<Workloads>>,
 }
 
 impl State {
-    pub fn new(
-        store: Store,
-        operator: Arc<dyn Operator>,
-        settings: Settings,
-        scheme: &'static str,
-    ) -> Self {
+    pub fn new(service: Arc<Service>, settings: Settings, scheme: &'static str) -> Self {
+        let store = service.store().clone();
         Self {
             authenticator: Authenticator::new(
                 store.cluster().clone(),
@@ -52,7 +49,7 @@ impl State {
             checkup: Cached::default(),
             workloads: Cached::default(),
             store,
-            operator,
+            service,
         }
     }
 
@@ -77,9 +74,8 @@ pub(crate) fn pools(snapshot: &Snapshot) -> Vec<PoolView> {
     for view in &mut views {
         let pool = &snapshot.pools[&view.name];
         if is_in_hand(snapshot, &view.name) {
-            let verb = view.status.split('_').next().unwrap_or_default();
-            view.status = format!("{verb}_IN_PROGRESS");
-        } else if view.status.ends_with("_IN_PROGRESS")
+            view.status = view.status.with(PoolProgress::InProgress);
+        } else if view.status.is(PoolProgress::InProgress)
             && pool.status.observed_generation == pool.metadata.generation
             && !pool.status.reason.is_empty()
         {

@@ -203,7 +203,7 @@ fn status_is_in_progress_until_every_node_is_proven() {
     let mut world = with_web(1);
     let status = |world: &World| {
         let status = pool_statuses(&world.snapshot, &plan(&world.snapshot)).remove("web").unwrap();
-        (status.phase, status.ready)
+        (status.phase.to_string(), status.ready)
     };
     assert_eq!(status(&world), ("CREATE_COMPLETE".into(), 1));
     world.node("web-01").unwrap().taints.push(keys::startup_taint());

@@ -15,7 +15,7 @@ pub fn ask(consent: Consent, offers_to_remember: bool) -> Result<bool> {
         return Ok(false);
     }
     if !std::io::stdin().is_terminal() {
-        return Err(Error::usage(
+        return Err(Error::invalid(
             "nothing was changed: there is no terminal to ask on; to go ahead, pass --yes",
         ));
     }

@@ -10,11 +10,11 @@ use poolkeeper_planner::{plan, pool_statuses};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Plan, PoolChange};
 use crate::error::{Error, Exit, Result};
-use crate::files::roster::Roster;
 use crate::output::{self, Format, Stream, progress};
-use crate::session::Session;
+use poolkeeper_ops::Roster;
+use poolkeeper_ops::Session;
+use poolkeeper_ops::plan::{Plan, PoolChange, gathered};
 
 /// The JSON of a changing command.
 #[derive(Serialize)]
@@ -88,7 +88,7 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
     // The plan has shown its own warnings.
     let mut news = run.status.findings.clone();
     news.retain(|finding| finding.is_blocker() || !approved.findings.contains(finding));
-    news.extend(output::plan::gathered(&approved.findings).into_iter().filter(Finding::is_blocker));
+    news.extend(gathered(&approved.findings).into_iter().filter(Finding::is_blocker));
     let lines = Stream::Progress.findings(&news);
     if !steps.is_empty() || !lines.is_empty() {
         output::tell("");
@@ -148,7 +148,7 @@ fn verdict(run: &Run, is_rolling_back: bool, now: jiff::Timestamp) -> (Exit, Str
             }
         }
         RunPhase::Failed => {
-            (Exit::Failed, style("Failed").red(), "Once that is mended, run: poolkeeper apply")
+            (Exit::Failed, style("Failed").red(), "Once that is fixed, run: poolkeeper apply")
         }
         RunPhase::Blocked
             if run.status.findings.iter().all(|it| it.is_gate() || !it.is_blocker())

@@ -1,5 +1,6 @@
 use clap::{ArgGroup, Args};
 use poolkeeper_model::{Interval, Losses};
+use poolkeeper_ops::Intent;
 
 #[derive(Args, Clone, Copy, Debug, Default)]
 #[command(next_help_heading = "Approval")]
@@ -58,7 +59,13 @@ pub struct LossFlags {
     interrupt_jobs: bool,
     /// Accept the same of these workloads and volumes from now on, until `loss withdraw`
     #[arg(long, requires = "loss")]
-    pub remember: bool,
+    remember: bool,
+}
+
+impl LossFlags {
+    pub fn given_to(self, intent: Intent) -> Intent {
+        intent.accepting(self.into(), self.remember)
+    }
 }
 
 impl From<LossFlags> for Losses {

@@ -1,46 +1,20 @@
-//! The one path of every changing command: plan, ask, write the intent, and attend the run.
+//! The one path of every changing command: plan, ask, begin the run, and attend it.
 
 mod ask;
 mod attend;
-mod diff;
-mod draft;
 mod flags;
-mod forecast;
-mod gates;
-mod hand_set;
-mod intent;
-pub mod intents;
-mod losses;
-mod orders;
-mod plan;
-pub mod pools;
-mod preflight;
-mod proof;
-mod quorum;
-mod recheck;
-mod rolls;
-mod warnings;
 
-use poolkeeper_cluster::{is_taken_over, process};
-use poolkeeper_model::{Run, RunPhase, RunSpec};
-use poolkeeper_planner::pool_statuses;
+use poolkeeper_cluster::process;
+use poolkeeper_model::RunSpec;
+use poolkeeper_ops::approval::{Approver, admit};
+use poolkeeper_ops::{Change, Intent, Plan, Session, begin, has_loose_ends};
 
 pub use self::ask::confirm;
 pub use self::attend::{attend, interrupted};
-pub use self::diff::{FieldChange, PoolAction, PoolChange};
 pub use self::flags::{ChangeFlags, Consent, LossFlags};
-pub use self::gates::idle_gate;
-pub use self::intent::Intent;
-use self::intent::write_intent;
-pub use self::losses::Source;
-pub use self::plan::Plan;
-pub use self::preflight::add_surroundings;
 use crate::error::{Exit, Result};
-use crate::files::roster::Roster;
+use crate::global::Global;
 use crate::output::{self, Format, Stream};
-use crate::session::Session;
-
-const LONGEST_COMMAND: usize = 500;
 
 /// Plans, and prints the plan as the command's result.
 pub async fn show_plan(session: &mut Session, intent: &Intent, format: Format) -> Result<Plan> {
@@ -50,13 +24,25 @@ pub async fn show_plan(session: &mut Session, intent: &Intent, format: Format) -
 }
 
 pub async fn carry_out(
+    global: &Global,
+    change: Change,
+    flags: &ChangeFlags,
+    losses: LossFlags,
+) -> Result {
+    let mut session = global.session().await?;
+    let intent = losses.given_to(change.intent(&mut session).await?);
+    carry_out_in(session, intent, flags, global.output).await
+}
+
+/// The same, for an intent that has been worked out already.
+pub async fn carry_out_in(
     mut session: Session,
     intent: Intent,
     flags: &ChangeFlags,
     format: Format,
 ) -> Result {
     if flags.consent.dry_run {
-        return Ok(show_plan(&mut session, &intent, format).await?.exit());
+        return Ok(Exit::of_plan(&show_plan(&mut session, &intent, format).await?));
     }
     let mut plan = Plan::make(&mut session, &intent).await?;
     let tidying =
@@ -66,7 +52,7 @@ pub async fn carry_out(
         if plan.is_blocked() {
             output::tell("Nothing was changed.");
         }
-        return Ok(plan.exit());
+        return Ok(Exit::of_plan(&plan));
     }
     output::tell(output::plan::render(&plan, &session.snapshot, Stream::Progress));
     if plan.is_blocked() {
@@ -74,11 +60,9 @@ pub async fn carry_out(
     }
     approve(&mut plan, flags.consent)?;
     if !flags.consent.yes {
-        // The question may have stood for a long time. Without a quorum nothing can be read.
-        plan.confirm_quorum(&session).await?;
-        plan.counted_runs = plan.recheck(&session).await?;
+        plan.confirm(&session).await?;
     }
-    execute(&session, &intent, &plan, flags, format).await
+    execute(&session, &intent, &mut plan, flags, format).await
 }
 
 /// Returns only on a yes, which may also be a yes to remembering the plan's losses.
@@ -91,7 +75,7 @@ pub fn approve(plan: &mut Plan, consent: Consent) -> Result<()> {
 pub async fn execute(
     session: &Session,
     intent: &Intent,
-    plan: &Plan,
+    plan: &mut Plan,
     flags: &ChangeFlags,
     format: Format,
 ) -> Result {
@@ -101,59 +85,13 @@ pub async fn execute(
         deadline: flags.timeout.map(|timeout| timeout.after(started_at)),
         ..RunSpec::default()
     };
-    let run = begin(session, intent, plan, asked).await?;
+    let admitted = admit(plan, Approver::Person, &session.snapshot)?;
+    let run = begin(session, intent, admitted, asked).await?;
     let exit = match flags.detach {
         true => attend::detach(session, &run, plan, format).await?,
         false => attend(session, run.name(), plan, format).await?,
     };
-    Ok(if exit == Exit::Done { plan.exit() } else { exit })
-}
-
-/// Records the approval and then the intent. `asked` says who asks for what, given the time.
-pub async fn begin(
-    session: &Session,
-    intent: &Intent,
-    plan: &Plan,
-    asked: impl FnOnce(jiff::Timestamp) -> RunSpec,
-) -> Result<Run> {
-    let cluster = &session.cluster;
-    plan.confirm_quorum(session).await?;
-    proof::try_settings(session, intent, plan).await?;
-    Roster::refresh(&session.site, cluster, &session.snapshot).await;
-    cluster.install_crds().await?;
-    let started_at = cluster.now();
-    let (approval, ailing) = (plan.approval.clone(), session.snapshot.site.ailing.clone());
-    let mut spec = RunSpec { started_at, approval, ailing, ..asked(started_at) };
-    spec.command.truncate(spec.command.floor_char_boundary(LONGEST_COMMAND));
-    let run = plan.open_run(session, spec).await?;
-    let writing = async {
-        let losses = plan.newly_accepted();
-        if plan.remembers && !losses.is_empty() {
-            cluster.remember_losses(&losses, &run.spec.caller).await?;
-        }
-        write_intent(session, intent, plan).await
-    };
-    match writing.await {
-        Ok(generations) => Ok(cluster.start_run(&run, &generations).await?),
-        Err(error) => {
-            let phase = if error.is_conflict() { RunPhase::Blocked } else { RunPhase::Failed };
-            _ = cluster.close_run(&run, phase, &[]).await;
-            Err(error.into())
-        }
-    }
-}
-
-/// A run that was killed after its last step leaves no work, but its record is still open.
-async fn has_loose_ends(session: &Session, plan: &Plan) -> Result<bool> {
-    let snapshot = &session.snapshot;
-    let covered = |pool: &String| plan.approval.covering(pool, None).is_some();
-    let abandoned = snapshot.runs.values().any(|run| is_taken_over(snapshot, run, &plan.approval));
-    let statuses = pool_statuses(snapshot, &poolkeeper_planner::plan(snapshot));
-    let outdated = snapshot
-        .pools
-        .iter()
-        .any(|(name, pool)| covered(name) && statuses.get(name) != Some(&pool.status));
-    Ok(abandoned || outdated || (snapshot.pools.is_empty() && !session.cluster.has_crds().await?))
+    Ok(if exit == Exit::Done { Exit::of_plan(plan) } else { exit })
 }
 
 /// The command as it was typed, less the site file's path, which means nothing to anyone else.

@@ -1,15 +1,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use poolkeeper_model::NodePool;
-use poolkeeper_planner::Scope;
+use poolkeeper_ops::{Change, Intent, from_file};
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, intents, pools};
+use crate::change::{ChangeFlags, LossFlags, carry_out_in};
 use crate::error::{Error, Result};
-use crate::files::pools::{FILE_NAME, PoolsFile};
 use crate::output::{self, shell_word};
-use crate::session::Session;
+use poolkeeper_files::pools::{FILE_NAME, PoolsFile};
+use poolkeeper_ops::Session;
 
 /// Make the cluster what its pools ask for, finishing whatever was cut short
 ///
@@ -28,7 +27,7 @@ pub struct Apply {
 impl Apply {
     pub async fn run(self, global: &Global) -> Result {
         let (session, intent) = self.source.read(global).await?;
-        carry_out(session, intent.accepting(self.losses), &self.flags, global.output).await
+        carry_out_in(session, self.losses.given_to(intent), &self.flags, global.output).await
     }
 }
 
@@ -49,25 +48,19 @@ impl Source {
     pub async fn read(&self, global: &Global) -> Result<(Session, Intent)> {
         if let Some(word) = &self.stray {
             let word = shell_word(word);
-            return Err(Error::usage(format!("a file is named with -f; write: -f {word}")));
+            return Err(Error::invalid(format!("a file is named with -f; write: -f {word}")));
         }
         let site = global.site()?;
         let Some(path) = &self.file else {
-            let session = Session::open(site).await?;
-            if !self.pool.is_empty() {
-                self.pool.iter().try_for_each(|name| session.pool(name).map(drop))?;
-                let scope = Scope::Pools(self.pool.iter().cloned().collect());
-                let intent = intents::apply(&session.snapshot, scope);
-                return Ok((session, intent));
-            }
+            let mut session = Session::open(site).await?;
             let beside = session.site.path.with_file_name(FILE_NAME);
-            if session.snapshot.pools.is_empty() && beside.is_file() {
+            if self.pool.is_empty() && session.snapshot.pools.is_empty() && beside.is_file() {
                 let file = shell_word(&beside.to_string_lossy());
                 output::tell(format!(
                     "The cluster has no pools yet. To use those in {file}, add: -f {file}"
                 ));
             }
-            let intent = intents::apply(&session.snapshot, Scope::Everything);
+            let intent = Change::Apply { pools: self.pool.clone() }.intent(&mut session).await?;
             return Ok((session, intent));
         };
         let file = PoolsFile::load(path)?;
@@ -75,32 +68,7 @@ impl Source {
         file.check(|pool| pool.problems_at(&offers))?;
 
         let mut session = Session::open(site).await?;
-        let site = &session.snapshot.site;
-        let providers =
-            file.pools().map(|pool| pools::complete(&session.snapshot, pool)).filter_map(|pool| {
-                let has_flavor = pool.spec.machine.flavor.is_some();
-                let named =
-                    site.provider_for(pool.spec.provider.as_deref()).ok().filter(|_| has_flavor);
-                named
-                    .map(|(name, _)| name.to_owned())
-                    .or_else(|| pools::provider_to_grow(&session.snapshot, &pool))
-            });
-        let providers = providers.collect();
-        session.observe(providers).await;
-
-        let snapshot = &session.snapshot;
-        let record = |written: &NodePool| {
-            let mut pool = pools::complete(snapshot, written);
-            let annotations = &mut pool.metadata.annotations;
-            match written.spec.size {
-                Some(size) => annotations.insert(pools::SIZE_FROM_FILE.into(), size.to_string()),
-                None => annotations.remove(pools::SIZE_FROM_FILE),
-            };
-            pool
-        };
-        file.check(|written| pools::problems(snapshot, &record(written)))?;
-        let scope = Scope::Pools(file.pools().map(|pool| pool.name().to_owned()).collect());
-        let intent = Intent { pools: file.pools().map(record).collect(), ..Intent::new(scope) };
+        let intent = from_file(&mut session, &file).await?;
         Ok((session, intent))
     }
 }

@@ -32,10 +32,10 @@ impl Diagnose {
             false => (self.log.to_string_lossy(), File::open(&self.log).and_then(log::diagnose)),
         };
         let diagnosis = read.map_err(|error| {
-            Error::usage(format!("cannot read {name}: {error}; name a file, or - for a pipe"))
+            Error::invalid(format!("cannot read {name}: {error}; name a file, or - for a pipe"))
         })?;
         if diagnosis.runs == 0 {
-            return Err(Error::usage(format!(
+            return Err(Error::invalid(format!(
                 "{name} is no Ansible log: it has no PLAY, TASK, recap or error line; give the \
                  uncompressed output of ansible-playbook's default callback"
             )));

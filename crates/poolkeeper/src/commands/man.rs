@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::{Global, command_line};
 use crate::error::{Error, Exit, Result};
-use crate::files::write_atomically;
+use crate::output::file::write_atomically;
 
 /// Write a man page for each command
 ///

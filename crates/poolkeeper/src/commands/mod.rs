@@ -21,18 +21,12 @@ mod serve;
 mod terraform;
 mod uninstall;
 
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
-
-use clap::{Args, Parser, Subcommand};
-use poolkeeper_model::Provider;
+use clap::{Parser, Subcommand};
 
 pub use self::dynamic_inventory::DynamicInventory;
 use crate::error::Result;
-use crate::files::site::SiteFile;
-use crate::output::Format;
-use crate::session::Session;
+use crate::global::Global;
+use crate::output::log;
 
 const EXIT_STATUSES: &str = "\
 Exit status: 0 done, 1 failed, 2 wrong usage or input, 3 blocked and safe to run again.
@@ -47,55 +41,6 @@ pub struct Cli {
     command: Command,
     #[command(flatten)]
     global: Global,
-}
-
-#[derive(Args, Clone)]
-#[command(next_help_heading = "Global options")]
-struct Global {
-    /// The site file [default: the nearest poolkeeper.yaml in or above this folder]
-    #[arg(
-        long,
-        global = true,
-        env = "POOLKEEPER_SITE",
-        hide_env_values = true,
-        value_name = "FILE"
-    )]
-    site: Option<PathBuf>,
-    /// How to print the result
-    #[arg(
-        long,
-        short,
-        global = true,
-        value_enum,
-        ignore_case = true,
-        default_value_t,
-        value_name = "FORMAT"
-    )]
-    output: Format,
-    /// The providers that the command may have logged in to.
-    #[arg(skip)]
-    opened: Arc<Mutex<Vec<Arc<dyn Provider>>>>,
-}
-
-impl Global {
-    fn site(&self) -> Result<SiteFile> {
-        let site = SiteFile::load(self.site.as_deref())?;
-        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
-        opened.extend(site.backends.providers.values().cloned());
-        Ok(site)
-    }
-
-    /// A cloud that does not answer must not keep the command from ending.
-    async fn close(&self) {
-        let opened =
-            std::mem::take(&mut *self.opened.lock().unwrap_or_else(PoisonError::into_inner));
-        let closing = futures::future::join_all(opened.iter().map(|provider| provider.close()));
-        _ = tokio::time::timeout(Duration::from_secs(3), closing).await;
-    }
-
-    async fn session(&self) -> Result<Session> {
-        Session::open(self.site()?).await
-    }
 }
 
 #[derive(Subcommand)]
@@ -137,6 +82,10 @@ enum Command {
 
 impl Cli {
     pub async fn run(self) -> Result {
+        match self.command {
+            Command::Serve(_) => log::as_json(),
+            _ => log::to_terminal(),
+        }
         let result = self.command.run(&self.global).await;
         self.global.close().await;
         result

@@ -7,11 +7,11 @@ use serde_json::json;
 
 use super::Global;
 use crate::change::{ChangeFlags, Consent};
-use crate::error::{Error, Exit, Result};
-use crate::files::site::{self, SiteFile};
+use crate::error::{Error, Exit, Result, of_sandbox};
 use crate::output::table::table;
 use crate::output::{self, Format, shell_word};
-use crate::session::connect;
+use poolkeeper_files::site::{self, SiteFile};
+use poolkeeper_ops::connect;
 
 const FIRST_WORKERS: u32 = 3;
 pub const TIED_TO: &str = "POOLKEEPER_SANDBOX_TIED_TO";
@@ -131,13 +131,13 @@ impl Command {
         match self {
             Self::Up(up) => return up.run(format).await,
             Self::Down(Folder { dir }) => {
-                sandbox::down(&dir).await?;
+                sandbox::down(&dir).await.map_err(of_sandbox)?;
                 format.print(&json!({"dir": dir.to_string_lossy(), "up": false}), || {
                     "The sandbox is down.".into()
                 })?;
             }
             Self::Machines(Folder { dir }) => {
-                let machines = sandbox::machines(&dir).await?;
+                let machines = sandbox::machines(&dir).await.map_err(of_sandbox)?;
                 format.print(&machines, || {
                     let rows = machines.iter().map(|m| {
                         let state = if !m.powered {
@@ -160,7 +160,7 @@ impl Command {
             }
             Self::Fault(fault) => {
                 let faults = fault.faults();
-                sandbox::set_faults(&fault.folder.dir, &faults).await?;
+                sandbox::set_faults(&fault.folder.dir, &faults).await.map_err(of_sandbox)?;
                 let said = if faults == Default::default() {
                     "Faults are cleared."
                 } else {
@@ -177,10 +177,10 @@ impl Command {
                         (sandbox::remark(&dir, &name).await, "bears a stranger's mark")
                     }
                 };
-                done?;
+                done.map_err(of_sandbox)?;
                 format.print(&json!({"name": name}), || format!("{name} {said}."))?;
             }
-            Self::Serve(Folder { dir }) => sandbox::serve(&dir).await?,
+            Self::Serve(Folder { dir }) => sandbox::serve(&dir).await.map_err(of_sandbox)?,
         }
         Ok(Exit::Done)
     }
@@ -226,7 +226,7 @@ impl Up {
             place.display(),
             sandbox::SIMULATED
         ));
-        sandbox::up(dir, &options).await?;
+        sandbox::up(dir, &options).await.map_err(of_sandbox)?;
 
         let site = dir.join(site::FILE_NAME);
         let cluster = connect(&SiteFile::load(Some(&site))?).await?;
@@ -241,16 +241,7 @@ impl Up {
                 consent: Consent { yes: true, dry_run: false },
                 ..ChangeFlags::default()
             };
-            let exit = super::pool::create(
-                &Global {
-                    site: Some(site.clone()),
-                    output: Format::Aside,
-                    opened: Default::default(),
-                },
-                pool,
-                &flags,
-            )
-            .await?;
+            let exit = super::pool::create(&Global::aside(site.clone()), pool, &flags).await?;
             if exit != Exit::Done {
                 return Ok(exit);
             }

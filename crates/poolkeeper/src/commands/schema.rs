@@ -2,7 +2,7 @@ use clap::{Args, ValueEnum};
 
 use super::Global;
 use crate::error::{Exit, Result};
-use crate::files::{pools, site};
+use poolkeeper_files::{pools, site};
 
 /// Print the JSON Schema of the site file or the pools file, for an editor
 ///

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::Global;
 use crate::change::{Consent, confirm};
 use crate::error::{Error, Exit, Result};
-use crate::files::write_atomically;
+use crate::output::file::write_atomically;
 use crate::output::{self, Format, Stream, shell_word};
 
 #[derive(Subcommand)]
@@ -91,7 +91,9 @@ impl Scaffold {
     fn missing_files(&self, module: &Module) -> Result<Vec<(PathBuf, String)>> {
         if self.dir.exists() && !self.dir.is_dir() {
             let dir = self.dir.display();
-            return Err(Error::usage(format!("{dir} is no folder; name that of the root module")));
+            return Err(Error::invalid(format!(
+                "{dir} is no folder; name that of the root module"
+            )));
         }
         let mut files: Vec<_> =
             module.files().into_iter().map(|(path, text)| (self.path(&path), text)).collect();

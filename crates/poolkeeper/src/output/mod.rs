@@ -1,5 +1,7 @@
 //! Results go to standard output, and everything else to standard error.
 
+pub mod file;
+pub mod log;
 pub mod plan;
 pub mod progress;
 pub mod table;
@@ -47,7 +49,7 @@ impl Format {
 }
 
 pub fn to_yaml(value: &impl Serialize) -> Result<String> {
-    serde_saphyr::to_string(value).map_err(|error| Error::failed(error.to_string()))
+    Ok(poolkeeper_files::yaml::to_text(value)?)
 }
 
 /// Why a result could not be written.
@@ -77,12 +79,9 @@ pub fn check_delivery() -> Result<()> {
     }
 }
 
-/// Writes progress, a prompt's context or an error. Under `serve`, that is a line of its log.
+/// Writes progress, a prompt's context or an error.
 pub fn tell(text: impl AsRef<str>) {
-    match tracing::dispatcher::has_been_set() {
-        true => tracing::info!("{}", text.as_ref()),
-        false => _ = writeln!(io::stderr(), "{}", text.as_ref()),
-    }
+    _ = writeln!(io::stderr(), "{}", text.as_ref());
 }
 
 /// Text from records, hosts and files, with nothing in it that a terminal would act on.

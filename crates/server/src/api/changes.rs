@@ -1,18 +1,16 @@
 //! The routes that change a pool. Each is planned first, and takes the same terms.
 
 use axum::http::StatusCode;
-use poolkeeper_model::{
-    Interval, Labels, Losses, MachineShape, NodePool, PoolSpec, Role, Snapshot, Steering, Taint,
-    Version, names,
-};
+use poolkeeper_model::{Labels, Losses, NewPool, Steering, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::approval::check_nothing_waits;
+use crate::Refusal;
 use crate::call::{self, Call, Reply};
 use crate::routes::UPDATE_POOL;
-use crate::{Change, Order, Outcome, Refusal};
+use poolkeeper_ops::Change;
+use poolkeeper_ops::service::{Order, Outcome};
 
 /// A misspelt `dryRun` must not turn into a change, so nothing unknown is let pass.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -28,35 +26,6 @@ pub(super) struct Terms {
     accept: String,
     /// Accept the same of those workloads and volumes from now on, in every pool.
     remember: bool,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct NewPool {
-    name: String,
-    size: u32,
-    #[serde(default)]
-    role: Role,
-    min_size: Option<u32>,
-    max_size: Option<u32>,
-    #[serde(default)]
-    autoscale: bool,
-    scale_down_after: Option<Interval>,
-    #[serde(default)]
-    auto_repair: bool,
-    repair_after: Option<Interval>,
-    provider: Option<String>,
-    joiner: Option<String>,
-    version: Option<Version>,
-    flavor: Option<String>,
-    image: Option<String>,
-    #[serde(rename = "bootVolumeGiB")]
-    boot_volume_gib: Option<u32>,
-    #[serde(default)]
-    labels: Labels,
-    /// Each as key=value:Effect.
-    #[serde(default)]
-    taints: Vec<Taint>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -90,23 +59,9 @@ impl Terms {
     }
 }
 
-fn check_approves_nothing_else(snapshot: &Snapshot, change: &Change) -> Result<(), Refusal> {
-    let (pool, sets_size) = match change {
-        Change::Update(pool, edit, _) => (Some(pool), edit.size.is_some()),
-        Change::Scale(pool, ..) => (Some(pool), true),
-        Change::Replace(node) => (snapshot.machines.get(node).map(|it| &it.spec.pool), false),
-        _ => (None, false),
-    };
-    let pool = pool.and_then(|name| snapshot.pools.get(name));
-    pool.map_or(Ok(()), |pool| check_nothing_waits(snapshot, pool, sets_size))
-}
-
 async fn submit(call: &Call, change: Change) -> Reply {
     let terms: Terms = call.query()?;
     let (losses, dry_run, approval) = (terms.losses()?, terms.dry_run, terms.approval);
-    if !dry_run && approval.is_none() {
-        check_approves_nothing_else(&call.state.snapshot().await?, &change)?;
-    }
     if terms.remember && losses == Losses::default() {
         return Err(Refusal::invalid(
             "remember: there is nothing to remember; name a loss in accept",
@@ -121,15 +76,9 @@ async fn submit(call: &Call, change: Change) -> Reply {
         return Err(Refusal::forbidden(message));
     }
     let order = Order { losses, remember: terms.remember, dry_run, approval, ..call.order(change) };
-    let answer = call.state.operator.take(order).await?;
-    match (answer.objection().filter(|_| !dry_run), answer.outcome) {
-        (Some(mut message), _) => {
-            if message.contains("pass --") {
-                message +=
-                    " (here, a flag such as --allow-pending-pods is ?accept=allowPendingPods)";
-            }
-            Err(Refusal { details: json!(answer), ..Refusal::conflict(message) })
-        }
+    let answer = call.state.service.submit(order).await?;
+    match (Refusal::of_answer(&answer).filter(|_| !dry_run), answer.outcome) {
+        (Some(refusal), _) => Err(Refusal { details: json!(answer), ..refusal }),
         (None, Outcome::Begun) => call::json(StatusCode::ACCEPTED, answer),
         (None, _) => call::ok(answer),
     }
@@ -145,53 +94,36 @@ pub(super) async fn create(call: Call) -> Reply {
         let message = format!("the pool {} exists already; choose another name", new.name);
         return Err(Refusal::conflict(message));
     }
-    let NewPool { flavor, image, boot_volume_gib, .. } = new;
-    let spec = PoolSpec {
-        role: new.role,
-        size: Some(new.size),
-        min_size: new.min_size,
-        max_size: new.max_size,
-        autoscale: new.autoscale,
-        scale_down_after: new.scale_down_after,
-        auto_repair: new.auto_repair,
-        repair_after: new.repair_after,
-        provider: new.provider,
-        joiner: new.joiner,
-        version: new.version,
-        machine: MachineShape { flavor, image, boot_volume_gib },
-        labels: new.labels,
-        taints: new.taints,
-        ..PoolSpec::default()
-    };
-    submit(&call, Change::Create(NodePool::new(new.name, spec).into())).await
+    submit(&call, Change::Create(Box::new(new.into()))).await
 }
 
 pub(super) async fn update(call: Call) -> Reply {
-    submit(&call, Change::Update(existing_pool(&call).await?, call.body()?, Labels::new())).await
+    let (pool, edit) = (existing_pool(&call).await?, call.body()?);
+    submit(&call, Change::Update { pool, edit, annotations: Labels::new() }).await
 }
 
 pub(super) async fn scale(call: Call) -> Reply {
     let Resize { size, remove } = call.body()?;
-    submit(&call, Change::Scale(existing_pool(&call).await?, size, remove)).await
+    submit(&call, Change::scale(&existing_pool(&call).await?, size, remove)).await
 }
 
 pub(super) async fn roll(call: Call) -> Reply {
-    submit(&call, Change::Roll(existing_pool(&call).await?, call.body()?)).await
+    submit(&call, Change::Roll { pool: existing_pool(&call).await?, request: call.body()? }).await
 }
 
 pub(super) async fn steer(call: Call, steering: Steering) -> Reply {
     call.body::<Nothing>()?;
-    submit(&call, Change::Steer(existing_pool(&call).await?, steering)).await
+    submit(&call, Change::Steer { pool: existing_pool(&call).await?, steering }).await
 }
 
 pub(super) async fn apply(call: Call) -> Reply {
     call.body::<Nothing>()?;
-    submit(&call, Change::Apply(existing_pool(&call).await?)).await
+    submit(&call, Change::Apply { pools: vec![existing_pool(&call).await?] }).await
 }
 
 pub(super) async fn delete(call: Call) -> Reply {
     call.body::<Nothing>()?;
-    submit(&call, Change::Delete(existing_pool(&call).await?)).await
+    submit(&call, Change::Delete { pool: existing_pool(&call).await? }).await
 }
 
 pub(super) async fn replace(call: Call) -> Reply {
@@ -200,5 +132,5 @@ pub(super) async fn replace(call: Call) -> Reply {
     if !call.state.store.read(|snapshot| snapshot.machines.contains_key(node)) {
         return Err(Refusal::not_found(format!("no pool has a node {node:?}; see /api/v1/nodes")));
     }
-    submit(&call, Change::Replace(node.to_owned())).await
+    submit(&call, Change::Replace { node: node.to_owned() }).await
 }

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::call::{Call, Reply, ok};
 use crate::routes::UPDATE_POOL;
-use crate::{Health, state};
+use crate::state;
+use poolkeeper_ops::service::Health;
 
 const USUAL_PAGE: usize = 500;
 
@@ -52,7 +53,7 @@ pub(super) struct NodePage {
 
 pub(super) async fn cluster(Call { state, caller, .. }: Call) -> Reply {
     let may_change = state.authenticator.allows(&caller, UPDATE_POOL, None).await?;
-    let leading = state.operator.health() == Health::Leading;
+    let leading = state.service.health() == Health::Leading;
     ok(state.store.read(|snapshot| ClusterView {
         name: snapshot.cluster.name.clone(),
         uid: snapshot.cluster.uid.clone(),
@@ -90,9 +91,15 @@ pub(super) async fn nodes(call: Call) -> Reply {
 }
 
 pub(super) async fn flavors(Call { state, .. }: Call) -> Reply {
-    ok(state.flavors.get(Duration::from_secs(30), state.operator.flavors()).await?)
+    ok(state
+        .flavors
+        .get(Duration::from_secs(30), async { Ok(state.service.flavors().await?) })
+        .await?)
 }
 
 pub(super) async fn doctor(Call { state, .. }: Call) -> Reply {
-    ok(state.checkup.get(Duration::from_secs(5), state.operator.doctor()).await?)
+    ok(state
+        .checkup
+        .get(Duration::from_secs(5), async { Ok(state.service.doctor().await?) })
+        .await?)
 }

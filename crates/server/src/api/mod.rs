@@ -8,17 +8,19 @@ mod runs;
 
 use axum::http::Method;
 use poolkeeper_cluster::{Remembered, RunView};
-use poolkeeper_model::{PoolEdit, RollRequest, Steering};
+use poolkeeper_model::{NewPool, PoolEdit, RollRequest, Steering};
 use poolkeeper_planner::views::PoolView;
 use serde_json::Value;
 
-use self::changes::{NewPool, Resize, Terms};
+use self::changes::{Resize, Terms};
 use crate::call::{Call, ok};
+use crate::openapi;
 use crate::routes::{
     CREATE_POOL, DELETE_POOL, READ_MACHINES, READ_PODS, READ_POOLS, READ_RUNS, Route,
     UPDATE_MACHINE, UPDATE_POOL, UPDATE_RUN,
 };
-use crate::{Answer, ProviderFlavors, openapi};
+use poolkeeper_ops::doctor::Checkup;
+use poolkeeper_ops::service::{Answer, ProviderFlavors};
 
 pub(crate) fn routes() -> Vec<Route> {
     [readings(), changes()].concat()
@@ -49,7 +51,7 @@ fn readings() -> Vec<Route> {
         Route::new(Method::GET, at("flavors"), READ_POOLS, listings::flavors)
             .gives::<Vec<ProviderFlavors>>("Each provider's flavors"),
         Route::new(Method::GET, at("doctor"), READ_MACHINES, listings::doctor)
-            .gives::<Value>("The report of `poolkeeper doctor`, which may be a minute old"),
+            .gives::<Checkup>("The report of `poolkeeper doctor`, which may be a minute old"),
         Route::new(Method::GET, at("losses"), READ_POOLS, losses::list)
             .gives::<Vec<Remembered>>("The losses that are remembered for the cluster"),
         Route::new(Method::GET, at("runs"), READ_RUNS, runs::list)

@@ -1,6 +1,6 @@
 //! The cluster and its pools, in Magnum's fields.
 
-use poolkeeper_model::{Labels, NodePool, Readiness, Role, Snapshot, keys};
+use poolkeeper_model::{Labels, NodePool, PoolProgress, Readiness, Role, Snapshot, keys};
 use poolkeeper_planner::views::PoolView;
 use serde_json::{Value, json};
 
@@ -71,20 +71,21 @@ impl<'a> Bodies<'a> {
         let count = |belongs: fn(Role) -> bool| -> u32 {
             self.pools.iter().filter(|pool| belongs(pool.role)).map(|pool| pool.size).sum()
         };
-        let in_state = |state| self.pools.iter().find(|pool| pool.status.ends_with(state));
-        let (status, reason) = match (in_state("_IN_PROGRESS"), in_state("_FAILED")) {
-            (Some(pool), _) => ("UPDATE_IN_PROGRESS", Some(format!("nodegroup {}", pool.name))),
-            (_, Some(pool)) => ("UPDATE_FAILED", Some(pool.reason.clone())),
-            _ if self
-                .snapshot
-                .pools
-                .values()
-                .any(|it| !is_default(it) || it.metadata.generation > 1) =>
-            {
-                ("UPDATE_COMPLETE", None)
-            }
-            _ => ("CREATE_COMPLETE", None),
-        };
+        let in_state = |state| self.pools.iter().find(|pool| pool.status.is(state));
+        let (status, reason) =
+            match (in_state(PoolProgress::InProgress), in_state(PoolProgress::Failed)) {
+                (Some(pool), _) => ("UPDATE_IN_PROGRESS", Some(format!("nodegroup {}", pool.name))),
+                (_, Some(pool)) => ("UPDATE_FAILED", Some(pool.reason.clone())),
+                _ if self
+                    .snapshot
+                    .pools
+                    .values()
+                    .any(|it| !is_default(it) || it.metadata.generation > 1) =>
+                {
+                    ("UPDATE_COMPLETE", None)
+                }
+                _ => ("CREATE_COMPLETE", None),
+            };
         let unready = nodes.values().filter(|node| node.readiness != Readiness::Ready);
         let mut health: Labels =
             unready.map(|it| (format!("{}.Ready", it.name), "False".into())).collect();
@@ -126,11 +127,11 @@ impl<'a> Bodies<'a> {
 
     fn describe(&self, view: &PoolView) -> Value {
         let pool = &self.snapshot.pools[&view.name];
-        let role = match (view.role, view.labels.get(ROLE_LABEL)) {
+        let role = match (view.role, view.settings.labels.get(ROLE_LABEL)) {
             (Role::ControlPlane, _) => "master".to_owned(),
             (role, given) => given.cloned().unwrap_or(role.to_string()),
         };
-        let taints = view.taints.iter();
+        let taints = view.settings.taints.iter();
         let taints =
             taints.map(|it| json!({"key": it.key, "value": it.value, "effect": it.effect}));
         json!({
@@ -143,8 +144,8 @@ impl<'a> Bodies<'a> {
             "status": view.status,
             "status_reason": status_reason(view),
             "node_count": view.size,
-            "min_node_count": view.min_size.unwrap_or(0),
-            "max_node_count": view.max_size,
+            "min_node_count": view.settings.min_size.unwrap_or(0),
+            "max_node_count": view.settings.max_size,
             "node_addresses": self.addresses(|other| other.name() == view.name),
             "flavor_id": view.flavor,
             "image_id": view.image,

@@ -9,9 +9,9 @@ use serde_json::json;
 use super::bodies::{Bodies, is_default};
 use super::requests::{self, NewGroup, Operation};
 use super::{Microversion, named_cluster, named_group};
-use crate::approval::check_nothing_waits;
+use crate::Refusal;
 use crate::call::{self, Call, Reply};
-use crate::{Change, Refusal};
+use poolkeeper_ops::Change;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -26,8 +26,8 @@ async fn submit(call: &Call, change: Change) -> Result<(), Refusal> {
     if call.head.uri.query().is_some_and(|query| !query.is_empty()) {
         return Err(Refusal::invalid("This request takes no query. For a dry run, use /api/v1."));
     }
-    let answer = call.state.operator.take(call.order(change)).await?;
-    answer.objection().map_or(Ok(()), |message| Err(Refusal::conflict(message)))
+    let answer = call.state.service.submit(call.order(change)).await?;
+    Refusal::of_answer(&answer).map_or(Ok(()), Err)
 }
 
 fn accepted(call: &Call, name: &str) -> Reply {
@@ -57,10 +57,9 @@ pub(super) async fn resize(call: Call) -> Reply {
     if pool.spec.lifecycle != Lifecycle::Active {
         return Err(Refusal::conflict(format!("The nodegroup {} is being deleted.", pool.name())));
     }
-    check_nothing_waits(&snapshot, pool, true)?;
     let nodes = nodes_to_remove.iter().flatten().map(|id| node_named(&snapshot, pool, id));
     let nodes = nodes.collect::<Result<_, _>>()?;
-    submit(&call, Change::Scale(pool.name().to_owned(), node_count, nodes)).await?;
+    submit(&call, Change::scale(pool.name(), node_count, nodes)).await?;
     call::json(StatusCode::ACCEPTED, json!({"uuid": snapshot.cluster.uid}))
 }
 
@@ -80,8 +79,7 @@ pub(super) async fn update(call: Call) -> Reply {
         (call.any_body()?, Microversion::of(&call.head.headers)?);
     let count = pool.wanted_size(snapshot.staying(pool.name()));
     let (edit, annotations) = requests::edit(pool, count, &patch, version)?;
-    check_nothing_waits(&snapshot, pool, edit.size.is_some())?;
-    submit(&call, Change::Update(pool.name().to_owned(), edit, annotations)).await?;
+    submit(&call, Change::Update { pool: pool.name().to_owned(), edit, annotations }).await?;
     accepted(&call, pool.name())
 }
 
@@ -92,6 +90,6 @@ pub(super) async fn delete(call: Call) -> Reply {
         let message = format!("{} is a default nodegroup, which cannot be deleted.", pool.name());
         return Err(Refusal::invalid(message));
     }
-    submit(&call, Change::Delete(pool.name().to_owned())).await?;
+    submit(&call, Change::Delete { pool: pool.name().to_owned() }).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use serde_json::{Deserializer, Value};
 
 use crate::error::{Error, Result};
-use crate::files::site::FILE_NAME;
+use poolkeeper_files::site::FILE_NAME;
 
 /// Returns the dashboard's address, with its token.
 pub async fn start(program: &Path, dir: &Path) -> Result<String> {

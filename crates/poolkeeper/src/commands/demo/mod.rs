@@ -99,7 +99,7 @@ impl Stage {
                 .current_dir(&self.dir)
                 .env("KUBECONFIG", self.dir.join("kubeconfig"));
             command
-                .env("POOLKEEPER_SITE", crate::files::site::FILE_NAME)
+                .env("POOLKEEPER_SITE", poolkeeper_files::site::FILE_NAME)
                 .stdin(Stdio::null())
                 .kill_on_drop(true);
             if !self.keep {

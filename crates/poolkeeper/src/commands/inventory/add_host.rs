@@ -34,7 +34,7 @@ impl AddHost {
         let mut vars = poolkeeper_ansible::Vars::new();
         for Assignment { name, value, .. } in &self.vars {
             if vars.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {
-                return Err(Error::usage(format!("--var gives {name} two values; keep one")));
+                return Err(Error::invalid(format!("--var gives {name} two values; keep one")));
             }
         }
         Edit { source: &self.source, host, consent: self.consent }.run(global, |editor| {

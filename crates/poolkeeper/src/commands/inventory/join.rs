@@ -6,6 +6,7 @@ use poolkeeper_exec::{Ssh, SshConfig};
 use poolkeeper_joiners::ansible::{AnsibleJoiner, Config, Newcomer, Pending, Preset};
 use poolkeeper_joiners::playbook::Settings;
 use poolkeeper_model::{Failure, Preflight};
+use poolkeeper_ops::plan::sections_of;
 use serde_json::json;
 
 use crate::change::{Consent, confirm};
@@ -56,10 +57,10 @@ impl Join {
         let result = json!({"hosts": survey.newcomers, "runs": survey.runs, "notes": survey.notes});
         let plan = || {
             let mut lines = rows(&survey.newcomers, "join");
-            lines.extend(output::plan::preflight(&Preflight {
+            lines.extend(output::plan::sections(&sections_of(&Preflight {
                 runs: survey.runs.clone(),
                 ..Preflight::default()
-            }));
+            })));
             lines.extend(survey.notes.iter().map(|note| format!("note: {}", inert(note))));
             lines.extend(
                 survey.newcomers.is_empty().then(|| "Every host is a node. Nothing to do.".into()),
@@ -79,12 +80,12 @@ impl Join {
     fn joiner(&self, global: &Global) -> Result<Arc<AnsibleJoiner>> {
         let (Some(inventory), Some(checkout)) = (self.inventory.clone(), self.checkout.clone())
         else {
-            return global.site()?.ansible_joiner();
+            return Ok(global.site()?.ansible_joiner()?);
         };
         let here = std::env::current_dir()
             .map_err(|error| Error::failed(format!("cannot tell the current folder: {error}")))?;
         let ssh = SshConfig { identity_file: self.identity_file.clone(), ..SshConfig::default() };
-        let ssh = Ssh::new(&ssh, &here).map_err(Error::usage)?;
+        let ssh = Ssh::new(&ssh, &here).map_err(Error::invalid)?;
         let settings =
             Settings { checkout, inventory, venv: self.venv.clone(), ..Settings::default() };
         let config = Config { settings, preset: Some(Preset::OpenShift3), ..Config::default() };

@@ -55,7 +55,7 @@ fn explain(error: poolkeeper_ansible::Error) -> Error {
     match error.to_string() {
         text if error.is_conflict() => Error::blocked(text),
         text if error.is_failed_write() => Error::failed(text),
-        text => Error::usage(text),
+        text => Error::invalid(text),
     }
 }
 

@@ -56,7 +56,7 @@ impl RemoveHost {
                 Some(near) => format!("did you mean {near:?}?"),
                 None => "`poolkeeper inventory list -o table` shows its hosts".into(),
             };
-            return Err(Error::usage(format!("the inventory has no host {host:?}; {remedy}")));
+            return Err(Error::invalid(format!("the inventory has no host {host:?}; {remedy}")));
         }
         let unknown = self.groups.iter().filter(|group| !inventory.has_group(group)).map(|group| {
             format!("the inventory has no group {group:?}; {}", suggest(group, inventory.groups()))

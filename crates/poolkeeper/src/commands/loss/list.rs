@@ -6,7 +6,7 @@ use super::Global;
 use crate::error::{Exit, Result};
 use crate::output::table::{fitted, table};
 use crate::output::{age, inert};
-use crate::session::connect;
+use poolkeeper_ops::connect;
 
 /// List the losses that every drain in the cluster may cause
 #[derive(Args)]

@@ -6,7 +6,7 @@ use super::{Global, list};
 use crate::change::{Consent, confirm};
 use crate::error::{Error, Exit, Result};
 use crate::output;
-use crate::session::connect;
+use poolkeeper_ops::connect;
 
 /// Have drains stop again at losses that were remembered
 ///

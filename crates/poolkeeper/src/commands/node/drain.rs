@@ -1,9 +1,9 @@
 use clap::Args;
-use poolkeeper_model::MachineState;
+use poolkeeper_ops::Change;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
-use crate::error::{Error, Result};
+use crate::change::{ChangeFlags, LossFlags, carry_out};
+use crate::error::Result;
 
 /// Cordon a node and move its pods off, within their budgets
 ///
@@ -21,22 +21,7 @@ pub struct Drain {
 
 impl Drain {
     pub async fn run(self, global: &Global) -> Result {
-        let session = global.session().await?;
-        let (machine, pool) = session.machine(&self.node)?;
-        pools::check_active(pool)?;
-        let name = machine.name();
-        if machine.is_leaving() {
-            return Err(Error::usage(format!(
-                "{name} is being removed; to finish that, run: poolkeeper node remove {name}; to keep it, run: \
-                 poolkeeper node uncordon {name}"
-            )));
-        }
-        if session.snapshot.node_of(machine).is_none() {
-            return Err(Error::usage(format!(
-                "{name} has no Node to drain; see: poolkeeper node show {name}"
-            )));
-        }
-        let intent = Intent::for_machine(machine, MachineState::Drained).accepting(self.losses);
-        carry_out(session, intent, &self.flags, global.output).await
+        let change = Change::Drain { node: self.node };
+        carry_out(global, change, &self.flags, self.losses).await
     }
 }

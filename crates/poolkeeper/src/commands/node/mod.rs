@@ -42,3 +42,7 @@ impl Command {
         }
     }
 }
+
+pub fn parse_address(text: &str) -> std::result::Result<String, String> {
+    poolkeeper_exec::check_address(text).map(|_| text.to_owned())
+}

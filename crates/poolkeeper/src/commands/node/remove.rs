@@ -1,9 +1,9 @@
 use clap::Args;
-use poolkeeper_model::MachineState;
+use poolkeeper_ops::Change;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, carry_out, pools};
-use crate::error::{Error, Result};
+use crate::change::{ChangeFlags, LossFlags, carry_out};
+use crate::error::Result;
 
 /// Drain and remove one node, and make its pool smaller by one
 ///
@@ -24,28 +24,7 @@ pub struct Remove {
 
 impl Remove {
     pub async fn run(self, global: &Global) -> Result {
-        let session = global.session().await?;
-        let (machine, pool) = session.machine(&self.node)?;
-        let mut intent = Intent::for_machine(machine, MachineState::Removed).accepting(self.losses);
-        let staying = session.snapshot.staying(pool.name());
-        let wanted = pool.wanted_size(staying);
-        // A pool that is over its size already loses this node as one of its surplus.
-        if !machine.is_leaving() && wanted >= staying {
-            if pool.spec.min_size.is_some_and(|least| wanted <= least) {
-                return Err(Error::usage(format!(
-                    "the pool {0} is at its minSize of {wanted}; first run `poolkeeper pool scale {0} {1}`, \
-                     or lower it with `poolkeeper pool update {0} --min {2}`",
-                    pool.name(),
-                    wanted + 1,
-                    wanted - 1
-                )));
-            }
-            let mut pool = pool.clone();
-            pool.spec.size = Some(wanted - 1);
-            pools::set_evenness(&session.snapshot, &mut pool, self.allow_even);
-            pools::check(pool.problems())?;
-            intent.pools.push(pool);
-        }
-        carry_out(session, intent, &self.flags, global.output).await
+        let change = Change::Remove { node: self.node, allow_even: self.allow_even };
+        carry_out(global, change, &self.flags, self.losses).await
     }
 }

@@ -1,7 +1,8 @@
 use clap::Args;
+use poolkeeper_ops::Change;
 
 use super::Global;
-use crate::change::{ChangeFlags, LossFlags, carry_out, intents};
+use crate::change::{ChangeFlags, LossFlags, carry_out};
 use crate::error::Result;
 
 /// Give a node's place to a new machine
@@ -20,8 +21,7 @@ pub struct Replace {
 
 impl Replace {
     pub async fn run(self, global: &Global) -> Result {
-        let mut session = global.session().await?;
-        let intent = intents::replace(&mut session, &self.node).await?;
-        carry_out(session, intent.accepting(self.losses), &self.flags, global.output).await
+        let change = Change::Replace { node: self.node };
+        carry_out(global, change, &self.flags, self.losses).await
     }
 }

@@ -1,9 +1,9 @@
 use clap::Args;
-use poolkeeper_model::MachineState;
+use poolkeeper_ops::Change;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, carry_out, pools};
-use crate::error::{Error, Result};
+use crate::change::{ChangeFlags, LossFlags, carry_out};
+use crate::error::Result;
 
 /// Let a node take pods again
 ///
@@ -18,23 +18,7 @@ pub struct Uncordon {
 
 impl Uncordon {
     pub async fn run(self, global: &Global) -> Result {
-        let session = global.session().await?;
-        let (machine, pool) = session.machine(&self.node)?;
-        pools::check_active(pool)?;
-        if !machine.can_be_kept() {
-            return Err(Error::usage(format!(
-                "{0} has begun to leave the cluster and cannot be kept; to finish, run: poolkeeper node remove {0}",
-                machine.name()
-            )));
-        }
-        let mut intent = Intent::for_machine(machine, MachineState::Active);
-        if machine.is_leaving() {
-            let mut pool = pool.clone();
-            let staying = session.snapshot.staying(pool.name()) + 1;
-            pool.spec.size = pool.spec.size.map(|size| size.max(staying));
-            pools::check(pool.problems())?;
-            intent.pools.push(pool);
-        }
-        carry_out(session, intent, &self.flags, global.output).await
+        let change = Change::Uncordon { node: self.node };
+        carry_out(global, change, &self.flags, LossFlags::default()).await
     }
 }

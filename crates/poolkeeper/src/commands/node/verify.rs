@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Global;
 use crate::error::{Exit, Result};
 use crate::output::table::table;
-use crate::verify::verify;
+use poolkeeper_ops::verify;
 
 /// Prove a node again: its Node, DaemonSets, CSI drivers and disks, and the network from a probe pod
 ///

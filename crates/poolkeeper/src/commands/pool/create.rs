@@ -1,13 +1,17 @@
-use clap::Args;
-use poolkeeper_model::{Interval, Labels, MachineShape, NodePool, PoolSpec, Role, Taint, Version};
+use clap::{ArgGroup, Args};
+use poolkeeper_model::{Labels, NewPool, NodePool, PoolEdit, Role, Taint, Version};
 
+use super::settings::Settings;
 use super::{Global, parse_count, parse_label};
-use crate::change::{ChangeFlags, carry_out, intents, pools};
+use crate::change::{ChangeFlags, carry_out_in};
 use crate::error::{Error, Result};
-use crate::session::Session;
+use poolkeeper_ops::{Change, Session, pools};
 
 /// Make a pool, and wait until its nodes are joined, proven and Ready
 #[derive(Args)]
+#[command(group(ArgGroup::new("change").multiple(true)))]
+#[command(mut_arg("scale_down_after", |arg| arg.requires("autoscale")))]
+#[command(mut_arg("repair_after", |arg| arg.requires("auto_repair")))]
 pub struct Create {
     /// Lower-case letters, digits and hyphens; nodes are named NAME-01, NAME-02 and so on
     name: String,
@@ -29,24 +33,8 @@ pub struct Create {
     /// worker or infra
     #[arg(long, default_value_t)]
     role: Role,
-    /// The smallest size that the pool may be given
-    #[arg(long, value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
-    min: Option<u32>,
-    /// The largest size that the pool may be given
-    #[arg(long, value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
-    max: Option<u32>,
-    /// Have `poolkeeper serve` keep the size between --min and --max, as pods need
-    #[arg(long)]
-    autoscale: bool,
-    /// How long a node must be idle before the autoscaler removes it [default: 10m]
-    #[arg(long, value_name = "DURATION", requires = "autoscale")]
-    scale_down_after: Option<Interval>,
-    /// Have `poolkeeper serve` rejoin or replace a node that stays unready
-    #[arg(long)]
-    auto_repair: bool,
-    /// How long a node must be unready before it is repaired [default: 10m]
-    #[arg(long, value_name = "DURATION", requires = "auto_repair")]
-    repair_after: Option<Interval>,
+    #[command(flatten)]
+    settings: Settings,
     /// A label for every node; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = parse_label, value_delimiter = ',')]
     label: Vec<(String, String)>,
@@ -73,32 +61,26 @@ impl Create {
     pub async fn run(self, global: &Global) -> Result {
         let labels: Labels = self.label.iter().cloned().collect();
         if let Some((key, _)) = self.label.iter().find(|(key, value)| labels[key] != *value) {
-            return Err(Error::usage(format!("--label gives {key} two values; keep one")));
+            return Err(Error::invalid(format!("--label gives {key} two values; keep one")));
         }
-        let spec = PoolSpec {
-            allow_even_size: self.allow_even && self.role.holds_quorum(),
+        let mut pool = NodePool::from(NewPool {
+            name: self.name,
+            size: self.size,
             role: self.role,
-            size: Some(self.size),
-            min_size: self.min,
-            max_size: self.max,
-            autoscale: self.autoscale,
-            scale_down_after: self.scale_down_after,
-            auto_repair: self.auto_repair,
-            repair_after: self.repair_after,
             provider: self.provider,
             joiner: self.joiner,
             version: self.version,
-            machine: MachineShape {
-                flavor: self.flavor,
-                image: self.image,
-                boot_volume_gib: self.boot_volume,
-            },
-            labels,
-            taints: self.taint,
+            flavor: self.flavor,
+            image: self.image,
+            boot_volume_gib: self.boot_volume,
             name_pattern: self.name_pattern,
-            ..PoolSpec::default()
-        };
-        create(global, NodePool::new(self.name, spec), &self.flags).await
+            labels: Some(labels),
+            taints: Some(self.taint),
+            ..NewPool::default()
+        });
+        PoolEdit::from(&self.settings).apply(&mut pool.spec);
+        pool.spec.allow_even_size = self.allow_even && self.role.holds_quorum();
+        create(global, pool, &self.flags).await
     }
 }
 
@@ -107,6 +89,6 @@ pub async fn create(global: &Global, written: NodePool, flags: &ChangeFlags) -> 
     let site = global.site()?;
     pools::check(written.problems_at(&site.offers()))?;
     let mut session = Session::open(site).await?;
-    let intent = intents::create(&mut session, written).await?;
-    carry_out(session, intent, flags, global.output).await
+    let intent = Change::Create(written.into()).intent(&mut session).await?;
+    carry_out_in(session, intent, flags, global.output).await
 }

@@ -1,7 +1,8 @@
 use clap::Args;
+use poolkeeper_ops::Change;
 
 use super::Global;
-use crate::change::{ChangeFlags, LossFlags, carry_out, intents};
+use crate::change::{ChangeFlags, LossFlags, carry_out};
 use crate::error::Result;
 
 /// Drain and remove all of a pool's nodes, and then the pool
@@ -19,8 +20,7 @@ pub struct Delete {
 
 impl Delete {
     pub async fn run(self, global: &Global) -> Result {
-        let session = global.session().await?;
-        let intent = intents::delete(&session, &self.name)?.accepting(self.losses);
-        carry_out(session, intent, &self.flags, global.output).await
+        let change = Change::Delete { pool: self.name };
+        carry_out(global, change, &self.flags, self.losses).await
     }
 }

@@ -4,6 +4,7 @@ mod list;
 mod release;
 mod roll;
 mod scale;
+mod settings;
 mod show;
 mod steer;
 mod update;

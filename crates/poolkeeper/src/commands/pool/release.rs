@@ -1,8 +1,8 @@
 use clap::Args;
-use poolkeeper_model::Lifecycle;
+use poolkeeper_ops::Change;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, carry_out};
+use crate::change::{ChangeFlags, LossFlags, carry_out};
 use crate::error::Result;
 
 /// Stop managing a pool, and leave its machines and nodes running
@@ -16,9 +16,7 @@ pub struct Release {
 
 impl Release {
     pub async fn run(self, global: &Global) -> Result {
-        let session = global.session().await?;
-        let mut pool = session.pool(&self.name)?.clone();
-        pool.spec.lifecycle = Lifecycle::Releasing;
-        carry_out(session, Intent::for_pool(pool), &self.flags, global.output).await
+        let change = Change::Release { pool: self.name };
+        carry_out(global, change, &self.flags, LossFlags::default()).await
     }
 }

@@ -3,10 +3,10 @@ use poolkeeper_model::{Amount, Lifecycle, NodePool, RollRequest, Soak, Strategy,
 use serde_json::json;
 
 use super::Global;
-use crate::change::{ChangeFlags, Intent, LossFlags, Plan, approve, carry_out, execute, intents};
+use crate::change::{ChangeFlags, LossFlags, approve, carry_out_in, execute};
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format, Stream};
-use crate::session::Session;
+use poolkeeper_ops::{Change, Intent, Plan, Session};
 
 /// Replace a pool's machines with ones of another version, image or flavor
 ///
@@ -62,7 +62,7 @@ impl Roll {
         match &self.name {
             Some(name) => {
                 let intent = self.intent(&mut session, name, strategy).await?;
-                carry_out(session, intent, &self.flags, global.output).await
+                carry_out_in(session, intent, &self.flags, global.output).await
             }
             None => self.roll_all(global, session, strategy).await,
         }
@@ -72,10 +72,10 @@ impl Roll {
     fn strategy(&self) -> Result<Option<Strategy>> {
         let surges = self.max_surge.is_some() || self.max_unavailable.is_some();
         match self.strategy {
-            Some(Way::Surge) if self.soak.is_some() => Err(Error::usage(
+            Some(Way::Surge) if self.soak.is_some() => Err(Error::invalid(
                 "a surge keeps no old machines to soak with; drop --soak, or use --strategy blue-green",
             )),
-            Some(Way::BlueGreen) if surges => Err(Error::usage(
+            Some(Way::BlueGreen) if surges => Err(Error::invalid(
                 "--max-surge and --max-unavailable belong to a surge; drop them, or use --strategy surge",
             )),
             Some(Way::Surge) => Ok(Some(Strategy::Surge)),
@@ -100,7 +100,8 @@ impl Roll {
             max_surge: self.max_surge.clone(),
             max_unavailable: self.max_unavailable.clone(),
         };
-        Ok(intents::roll(session, name, request).await?.accepting(self.losses))
+        let change = Change::Roll { pool: name.to_owned(), request };
+        Ok(self.losses.given_to(change.intent(session).await?))
     }
 
     /// One question for all, and then a run for each, so that a pool is not changed before its turn.
@@ -123,7 +124,7 @@ impl Roll {
         let render = |stream| output::plan::render(&whole, &session.snapshot, stream);
         if self.flags.consent.dry_run || whole.is_blocked() || !whole.has_work() {
             global.output.print(&whole, || render(Stream::Results))?;
-            return Ok(whole.exit());
+            return Ok(Exit::of_plan(&whole));
         }
         output::tell(render(Stream::Progress));
         approve(&mut whole, self.flags.consent)?;
@@ -142,9 +143,9 @@ impl Roll {
                 ));
                 Exit::Blocked
             } else if plan.has_work() {
-                execute(&session, &intent, &plan, &self.flags, Format::Aside).await?
+                execute(&session, &intent, &mut plan, &self.flags, Format::Aside).await?
             } else {
-                plan.exit()
+                Exit::of_plan(&plan)
             };
             done += usize::from(exit == Exit::Done);
         }

@@ -1,7 +1,8 @@
 use clap::Args;
+use poolkeeper_ops::Change;
 
 use super::{Global, parse_count};
-use crate::change::{ChangeFlags, LossFlags, carry_out, intents};
+use crate::change::{ChangeFlags, LossFlags, carry_out};
 use crate::error::Result;
 
 /// Change how many nodes a pool has
@@ -29,8 +30,12 @@ pub struct Scale {
 
 impl Scale {
     pub async fn run(self, global: &Global) -> Result {
-        let session = global.session().await?;
-        let intent = intents::scale(&session, &self.name, self.size, self.remove, self.allow_even)?;
-        carry_out(session, intent.accepting(self.losses), &self.flags, global.output).await
+        let change = Change::Scale {
+            pool: self.name,
+            size: self.size,
+            remove: self.remove,
+            allow_even: self.allow_even,
+        };
+        carry_out(global, change, &self.flags, self.losses).await
     }
 }

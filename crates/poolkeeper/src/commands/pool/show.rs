@@ -64,15 +64,18 @@ impl Details<'_> {
             ("Reason", pool.reason.clone()),
             ("Soaks until", or_blank(&self.soak_ends.map(|at| at.strftime("%F %T UTC")))),
             ("Size", format!("{} ({} ready)", pool.size, pool.ready)),
-            ("Min size", or_blank(&pool.min_size)),
-            ("Max size", or_blank(&pool.max_size)),
+            ("Min size", or_blank(&pool.settings.min_size)),
+            ("Max size", or_blank(&pool.settings.max_size)),
             ("Version", or_blank(&pool.version)),
             ("Flavor", or_blank(&pool.flavor)),
             ("Image", or_blank(&pool.image)),
             ("Provider", or_blank(&pool.provider)),
             ("Joiner", or_blank(&pool.joiner)),
-            ("Labels", lines(pool.labels.iter().map(|(key, value)| format!("{key}={value}")))),
-            ("Taints", lines(&pool.taints)),
+            (
+                "Labels",
+                lines(pool.settings.labels.iter().map(|(key, value)| format!("{key}={value}"))),
+            ),
+            ("Taints", lines(&pool.settings.taints)),
             ("Accepts", lines(self.spec.drain.losses.in_words())),
         ]);
         let nodes = (!self.nodes.is_empty()).then(|| node_table(&self.nodes, now));

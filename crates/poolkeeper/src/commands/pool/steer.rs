@@ -2,9 +2,10 @@
 
 use clap::Args;
 use poolkeeper_model::Steering;
+use poolkeeper_ops::Change;
 
 use super::Global;
-use crate::change::{ChangeFlags, LossFlags, carry_out, intents};
+use crate::change::{ChangeFlags, LossFlags, carry_out};
 use crate::error::Result;
 
 #[derive(Args)]
@@ -19,8 +20,7 @@ pub struct Steer {
 
 impl Steer {
     pub async fn run(self, global: &Global, steering: Steering) -> Result {
-        let session = global.session().await?;
-        let intent = intents::steer(&session, &self.name, steering)?.accepting(self.losses);
-        carry_out(session, intent, &self.flags, global.output).await
+        let change = Change::Steer { pool: self.name, steering };
+        carry_out(global, change, &self.flags, self.losses).await
     }
 }

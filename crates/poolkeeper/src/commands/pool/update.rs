@@ -1,10 +1,12 @@
 use clap::{ArgGroup, Args};
-use poolkeeper_model::{Interval, PoolEdit, PoolSpec, Taint, names};
+use poolkeeper_model::{PoolEdit, PoolSpec, Taint, names};
 
-use super::{Global, parse_count, parse_label};
-use crate::change::{ChangeFlags, LossFlags, carry_out, intents};
+use super::settings::Settings;
+use super::{Global, parse_label};
+use crate::change::{ChangeFlags, LossFlags, carry_out_in};
 use crate::error::{Error, Result};
 use crate::output::shell_word;
+use poolkeeper_ops::Change;
 
 /// Change a pool's labels, taints or bounds, on the nodes that it has
 ///
@@ -27,24 +29,8 @@ pub struct Update {
     /// Remove a taint that poolkeeper set; may be repeated
     #[arg(long, group = "change", value_name = "KEY[:EFFECT]", value_delimiter = ',')]
     remove_taint: Vec<String>,
-    /// The smallest size that the pool may be given
-    #[arg(long, group = "change", value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
-    min: Option<u32>,
-    /// The largest size that the pool may be given
-    #[arg(long, group = "change", value_name = "N", value_parser = parse_count, allow_negative_numbers = true)]
-    max: Option<u32>,
-    /// Whether `poolkeeper serve` keeps the size between --min and --max, as pods need
-    #[arg(long, group = "change", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    autoscale: Option<bool>,
-    /// How long a node must be idle before the autoscaler removes it
-    #[arg(long, group = "change", value_name = "DURATION")]
-    scale_down_after: Option<Interval>,
-    /// Whether `poolkeeper serve` rejoins or replaces a node that stays unready
-    #[arg(long, group = "change", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    auto_repair: Option<bool>,
-    /// How long a node must be unready before it is repaired
-    #[arg(long, group = "change", value_name = "DURATION")]
-    repair_after: Option<Interval>,
+    #[command(flatten)]
+    settings: Settings,
     /// These three are taken only to say where such a change is made.
     #[arg(long, group = "change", hide = true)]
     version: Option<String>,
@@ -82,28 +68,20 @@ impl Update {
             .filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_word(value.as_ref()?))));
         let flags: String = flags.collect();
         if !flags.is_empty() {
-            return Err(Error::usage(format!(
+            return Err(Error::invalid(format!(
                 "another flavor, image or version means new machines; to replace them, run: poolkeeper pool roll {}{flags}",
                 self.name
             )));
         }
-        let session = global.session().await?;
+        let mut session = global.session().await?;
         let mut spec = session.pool(&self.name)?.spec.clone();
         self.edit_labels(&mut spec)?;
         self.edit_taints(&mut spec)?;
-        let edit = PoolEdit {
-            size: None,
-            min_size: self.min.map(Some),
-            max_size: self.max.map(Some),
-            autoscale: self.autoscale,
-            scale_down_after: self.scale_down_after,
-            auto_repair: self.auto_repair,
-            repair_after: self.repair_after,
-            labels: Some(spec.labels),
-            taints: Some(spec.taints),
-        };
-        let intent = intents::update(&session, &self.name, edit)?.accepting(self.losses);
-        carry_out(session, intent, &self.flags, global.output).await
+        let (labels, taints) = (Some(spec.labels), Some(spec.taints));
+        let edit = PoolEdit { labels, taints, ..PoolEdit::from(&self.settings) };
+        let change = Change::Update { pool: self.name, edit, annotations: Default::default() };
+        let intent = self.losses.given_to(change.intent(&mut session).await?);
+        carry_out_in(session, intent, &self.flags, global.output).await
     }
 
     fn edit_labels(&self, spec: &mut PoolSpec) -> Result<()> {
@@ -145,7 +123,7 @@ impl Update {
     }
 
     fn lacks<'a>(&self, what: &str, key: &str, known: impl Iterator<Item = &'a str>) -> Error {
-        Error::usage(format!(
+        Error::invalid(format!(
             "the pool {} sets no {what} {key:?}; {}",
             self.name,
             names::suggest(key, known)

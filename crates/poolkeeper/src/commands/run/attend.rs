@@ -1,9 +1,9 @@
 use clap::Args;
 
 use super::Global;
-use crate::change::{Plan, attend};
+use crate::change::attend;
 use crate::error::Result;
-use crate::session::{Session, connect};
+use poolkeeper_ops::{Plan, Session, connect};
 
 /// See a run through in the background, for --detach
 #[derive(Args)]

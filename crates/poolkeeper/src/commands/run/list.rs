@@ -5,7 +5,7 @@ use super::{Global, newest_first};
 use crate::error::{Exit, Result};
 use crate::output::age;
 use crate::output::table::{fitted, table};
-use crate::session::connect;
+use poolkeeper_ops::connect;
 
 /// List the recent runs, newest first
 #[derive(Args)]

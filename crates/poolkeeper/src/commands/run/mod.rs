@@ -10,7 +10,7 @@ use poolkeeper_model::Run;
 
 use super::Global;
 use crate::error::{Error, Result};
-use crate::session::connect;
+use poolkeeper_ops::connect;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -51,12 +51,12 @@ impl Which {
         }
         match <[Run; 1]>::try_from(runs) {
             Ok([run]) => Ok((cluster, run)),
-            Err(runs) if runs.is_empty() => Err(Error::usage(format!(
+            Err(runs) if runs.is_empty() => Err(Error::invalid(format!(
                 "there is no run {:?}; see: poolkeeper run list",
                 self.id
             ))),
             Err(_) => {
-                Err(Error::usage(format!("several runs end in {:?}; give the whole ID", self.id)))
+                Err(Error::invalid(format!("several runs end in {:?}; give the whole ID", self.id)))
             }
         }
     }

@@ -9,7 +9,7 @@ use poolkeeper_exec::SERVER_TOKEN_VARIABLE;
 use poolkeeper_server::{Keystone, Settings, Tls};
 
 use crate::error::{Error, Result};
-use crate::files::site::SiteFile;
+use poolkeeper_files::site::SiteFile;
 
 const SHORTEST_PUBLIC_TOKEN: usize = 20;
 
@@ -49,9 +49,9 @@ impl Access {
         let is_local = address.ip().is_loopback();
         let files = self.tls_cert.clone().zip(self.tls_key.clone());
         let tls =
-            files.map(|(chain, key)| Tls::load(chain, key)).transpose().map_err(Error::usage)?;
+            files.map(|(chain, key)| Tls::load(chain, key)).transpose().map_err(Error::invalid)?;
         if tls.is_none() && !is_local {
-            return Err(Error::usage(format!(
+            return Err(Error::invalid(format!(
                 "on {address} tokens would cross the network in the clear; give --tls-cert and --tls-key, \
                  or listen on 127.0.0.1"
             )));
@@ -63,7 +63,7 @@ impl Access {
             .as_ref()
             .is_some_and(|it| it.len() < shortest || !it.bytes().all(|c| c.is_ascii_graphic()))
         {
-            return Err(Error::usage(format!(
+            return Err(Error::invalid(format!(
                 "${SERVER_TOKEN_VARIABLE} must be one word of ASCII, and off loopback {SHORTEST_PUBLIC_TOKEN} \
                  characters or more; make one with: openssl rand -hex 24"
             )));
@@ -72,7 +72,7 @@ impl Access {
         let token = given.clone().unwrap_or_else(|| random_text(40));
         let shown = (given.is_none() && is_local).then(|| token.clone());
         let keystone =
-            site.keystone.clone().map(Keystone::new).transpose().map_err(Error::usage)?;
+            site.keystone.clone().map(Keystone::new).transpose().map_err(Error::invalid)?;
         Ok((Settings { token, keystone, tls, hosts: self.allow_host.clone() }, shown))
     }
 }

@@ -1,36 +1,20 @@
-//! `serve`: the engine on one task, the HTTP server on another, and all planning on this thread.
-
 mod access;
-mod autoscale;
-mod controller;
-mod desk;
-mod operator;
-mod repair;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
-use poolkeeper_engine::{Engine, Standing};
+use poolkeeper_ops::connect;
+use poolkeeper_ops::service::Service;
 use poolkeeper_server::Server;
 use serde_json::json;
-use tokio::sync::{mpsc, watch};
-use tokio::task::LocalSet;
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use self::access::Access;
-use self::autoscale::Autoscaler;
-use self::desk::Desk;
-use self::operator::Hatch;
 use super::Global;
 use crate::change::interrupted;
 use crate::error::{Error, Exit, Result};
-use crate::session::connect;
 
 /// Run for good: the controller, the dashboard, the HTTP and Magnum APIs, autoscaling and auto-repair
 ///
@@ -61,9 +45,7 @@ impl Serve {
         let server = Server::bind(self.listen, settings).await.map_err(cannot)?;
         let url = server.url().map_err(cannot)?;
         let cluster = connect(&site).await?;
-        cluster.install_crds().await?;
-        let (backends, proof) = (site.backends.clone(), site.proof.clone());
-        let engine = Engine::start(&cluster, site.offers(), backends, proof).await?;
+        let service = Service::start(site.clone(), &cluster).await?;
 
         let stop = CancellationToken::new();
         let mut ending = std::pin::pin!(self.ending());
@@ -80,40 +62,17 @@ impl Serve {
                 site.cluster
             )
         })?;
-        start_log();
         tracing::info!(url, cluster = site.cluster, version = env!("CARGO_PKG_VERSION"), "serving");
 
-        let (tell_standing, standing) = watch::channel(Standing::Cut("starting".into()));
-        let (hatch, jobs) = Hatch::new(standing.clone());
-        let (notes, mut noted) = mpsc::unbounded_channel();
-        let (tell_deciding, deciding) = watch::channel(false);
-        let acting =
-            tokio::spawn(engine.clone().serve(tell_standing, tell_deciding, notes, stop.clone()));
-        let answering =
-            tokio::spawn(server.run(engine.store().clone(), Arc::new(hatch), stop.clone()));
-        let desk = Rc::new(Desk::new(site, engine));
-
+        let answering = tokio::spawn(server.run(service.clone(), stop.clone()));
         let until_stopped = async {
-            tokio::select! {
-                () = ending => {}
-                () = tend_while_deciding(&desk, deciding) => {}
-                () = log_standing(standing) => {}
-                () = controller::log_runs(desk.store()) => {}
-            }
-            tracing::info!("stopping");
+            stop.run_until_cancelled(ending).await;
             stop.cancel();
-            tokio::try_join!(acting, answering)
         };
-        let log_notes = async move {
-            while let Some(note) = noted.recv().await {
-                tracing::info!("{}", note.text);
-            }
-        };
-        let tasks = LocalSet::new();
-        tasks.spawn_local(operator::work_off(desk.clone(), jobs));
-        tasks.spawn_local(log_notes);
-        let ended = tasks.run_until(until_stopped).await;
-        ended.map_err(|error| Error::failed(format!("the server crashed: {error}")))?;
+        let (acted, answered, ()) =
+            tokio::join!(service.run(stop.clone()), answering, until_stopped);
+        acted?;
+        answered.map_err(|error| Error::failed(format!("the server crashed: {error}")))?;
         tracing::info!("stopped");
         Ok(Exit::Done)
     }
@@ -130,42 +89,6 @@ impl Serve {
         tokio::select! {
             () = interrupted() => {}
             () = file_gone => {}
-        }
-    }
-}
-
-/// Libraries are left out, since what they log has not been checked for secrets.
-fn start_log() {
-    let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false);
-    let ours = Targets::new().with_target("poolkeeper", LevelFilter::INFO);
-    _ = tracing_subscriber::registry()
-        .with(lines.with_writer(std::io::stderr))
-        .with(ours)
-        .try_init();
-}
-
-/// Only one replica decides anything by itself. Returns if the engine has ended.
-async fn tend_while_deciding(desk: &Desk, mut deciding: watch::Receiver<bool>) {
-    let mut autoscaler = Autoscaler::new(desk);
-    while deciding.wait_for(|decides| *decides).await.is_ok() {
-        tracing::info!("deciding");
-        let tending = async {
-            tokio::join!(controller::run(desk), autoscaler.run(), repair::run(desk));
-        };
-        tokio::select! {
-            biased;
-            _ = deciding.changed() => tracing::info!("no longer deciding"),
-            () = tending => {}
-        }
-    }
-}
-
-async fn log_standing(mut standing: watch::Receiver<Standing>) {
-    while standing.changed().await.is_ok() {
-        match &*standing.borrow_and_update() {
-            Standing::Leading => tracing::info!("leading"),
-            Standing::Following(leader) => tracing::info!(leader, "following"),
-            Standing::Cut(cause) => tracing::warn!(cause, "not acting"),
         }
     }
 }

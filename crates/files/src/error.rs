@@ -1,0 +1,25 @@
+use std::fmt;
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+/// All that is wrong with a file. Each message says what, where, and what to do next.
+#[derive(Debug)]
+pub struct Error(pub Vec<String>);
+
+impl Error {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self(vec![message.into()])
+    }
+
+    /// Refuses the file if there is anything to say against it.
+    pub(crate) fn check(messages: impl IntoIterator<Item = String>) -> Result<()> {
+        let messages = Vec::from_iter(messages);
+        if messages.is_empty() { Ok(()) } else { Err(Self(messages)) }
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.join("\n"))
+    }
+}

@@ -1,0 +1,220 @@
+//! What each kind of caller may approve. It is pure, and no run begins without its word.
+
+use std::fmt;
+
+use poolkeeper_cluster::{is_in_hand, was_stopped};
+use poolkeeper_model::{Action, Finding, Machine, NodePool, PoolApproval, Snapshot};
+use poolkeeper_planner::Roll;
+
+use crate::{Change, Error, Plan};
+
+/// Who says yes to a plan, and to what end.
+#[derive(Clone, Copy, Debug)]
+pub enum Approver<'a> {
+    /// Someone who was shown the plan, or who typed `--yes` beside it.
+    Person,
+    /// A caller of an API who asked for this change without a dry run.
+    Unseen(&'a Change),
+    /// The controller, which has only the word of whoever wrote the pool's record.
+    Controller {
+        pool: &'a NodePool,
+    },
+    /// The autoscaler, for pending pods.
+    ScaleUp,
+    /// The autoscaler, for these idle nodes.
+    ScaleDown {
+        idle: &'a [String],
+    },
+    /// The autoscaler, for these machines that it bought and that never became nodes.
+    ScaleBack {
+        failed: &'a [String],
+    },
+    AutoRejoin,
+    AutoReplace {
+        pool: &'a str,
+        node: &'a str,
+    },
+}
+
+/// Why a plan is more than its approver may approve.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Objection {
+    /// A blocker, or for a scale-down even a doubt.
+    Finding(Box<Finding>),
+    /// It would begin work in this pool that waits for a person.
+    WorkWaits {
+        pool: String,
+    },
+    /// A kubelet may give itself the pool's label, so that is nobody's word.
+    NodeCameIn,
+    ChangesQuorum,
+    ReplacesMachines,
+    DrainsAnother {
+        node: String,
+    },
+    RemovesAnother {
+        pool: String,
+        node: String,
+    },
+    GrowsPool {
+        pool: String,
+    },
+}
+
+/// A plan that may begin.
+pub struct Admitted<'a>(&'a Plan);
+
+impl<'a> Admitted<'a> {
+    pub(crate) fn plan(&self) -> &'a Plan {
+        self.0
+    }
+}
+
+/// Holds the plan against the table, and narrows its approval where the approver gives less.
+/// `snapshot` is the one that it was planned from.
+pub fn admit<'a>(
+    plan: &'a mut Plan,
+    approver: Approver,
+    snapshot: &Snapshot,
+) -> Result<Admitted<'a>, Objection> {
+    let found = |finding: &Finding| Objection::Finding(finding.clone().into());
+    let blocker = first_blocker(&plan.findings).map(found);
+    let objection = match approver {
+        // The plan's approval leaves out the pools that have a blocker.
+        Approver::Person => None,
+        Approver::Unseen(change) => begins_waiting_work(snapshot, change),
+        Approver::Controller { pool } => blocker.or_else(|| needs_a_person(snapshot, pool, plan)),
+        Approver::ScaleUp => {
+            // Whatever else the pool has to do is for someone else to approve.
+            for part in plan.approval.pools.values_mut() {
+                let (create, revision) = (part.create, part.revision.take());
+                *part = PoolApproval { create, revision, ..PoolApproval::default() };
+            }
+            blocker
+        }
+        Approver::ScaleDown { idle } => {
+            plan.doubt().map(found).or_else(|| drains_another(plan, idle))
+        }
+        Approver::ScaleBack { failed } => {
+            blocker.or_else(|| removes_another(plan, |node| failed.iter().any(|own| own == node)))
+        }
+        Approver::AutoRejoin => blocker,
+        Approver::AutoReplace { pool, node } => {
+            let grows = plan.approval.pools.values().any(|part| part.create > 1);
+            blocker
+                .or_else(|| removes_another(plan, |other| other == node))
+                .or_else(|| grows.then(|| Objection::GrowsPool { pool: pool.to_owned() }))
+        }
+    };
+    objection.map_or(Ok(Admitted(plan)), Err)
+}
+
+/// A gate is none, since a roll was asked to wait there.
+pub(crate) fn first_blocker(findings: &[Finding]) -> Option<&Finding> {
+    findings.iter().find(|finding| finding.is_fault())
+}
+
+/// Any change carries out all that its pool asks for, which its caller may know nothing of.
+fn begins_waiting_work(snapshot: &Snapshot, change: &Change) -> Option<Objection> {
+    let (name, sets_size) = match change {
+        Change::Update { pool, edit, .. } => (pool, edit.size.is_some()),
+        Change::Scale { pool, .. } => (pool, true),
+        Change::Replace { node } => (&snapshot.machines.get(node)?.spec.pool, false),
+        // These ask for the pool's work by name, end it, or are about one node alone.
+        Change::Create(_)
+        | Change::Roll { .. }
+        | Change::Steer { .. }
+        | Change::Apply { .. }
+        | Change::Delete { .. }
+        | Change::Release { .. }
+        | Change::Drain { .. }
+        | Change::Uncordon { .. }
+        | Change::Remove { .. }
+        | Change::Adopt { .. }
+        | Change::Rejoin(_) => return None,
+    };
+    let pool = snapshot.pools.get(name)?;
+    let is_awaited = pool.status.awaits_approval();
+    let is_idle =
+        |roll: Roll| roll.soak_began().is_none() && (is_awaited || !is_in_hand(snapshot, name));
+    (Roll::in_pool(snapshot, pool).is_some_and(is_idle) || (is_awaited && !sets_size))
+        .then(|| Objection::WorkWaits { pool: name.clone() })
+}
+
+/// Why writing the record is not consent enough.
+fn needs_a_person(snapshot: &Snapshot, pool: &NodePool, plan: &Plan) -> Option<Objection> {
+    let has = |action| plan.steps.iter().any(|step| step.action == action);
+    let takes_nodes = has(Action::Drain) || has(Action::Unjoin) || has(Action::Destroy);
+    let is_old = |machine| pool.is_old(machine, snapshot.node_of(machine));
+    let runs = snapshot.runs_for(pool);
+    let mut standing = runs.iter().take_while(|run| !was_stopped(run, snapshot.now));
+    let since = runs.last().map(|first| first.spec.started_at.as_second());
+    let has_come_since = |machine: &Machine| {
+        let recorded = machine.metadata.creation_timestamp.map(|time| time.as_second());
+        machine.spec.external && since.is_some() && recorded >= since
+    };
+    if standing.any(|run| run.spec.served && run.spec.approval.includes(&plan.approval)) {
+        None
+    } else if takes_nodes
+        && (has(Action::Import) || snapshot.machines_of(pool.name()).any(has_come_since))
+    {
+        Some(Objection::NodeCameIn)
+    } else if pool.spec.rollout.automatic {
+        None
+    } else if pool.spec.role.holds_quorum() && (takes_nodes || has(Action::Join)) {
+        Some(Objection::ChangesQuorum)
+    } else {
+        let replaces = takes_nodes && snapshot.machines_of(pool.name()).any(is_old);
+        (replaces && pool.wanted_size(1) > 0).then_some(Objection::ReplacesMachines)
+    }
+}
+
+fn drains_another(plan: &Plan, own: &[String]) -> Option<Objection> {
+    let mut drains = plan.steps.iter().filter(|step| step.action == Action::Drain);
+    let other = drains.find(|step| !own.contains(&step.machine))?;
+    Some(Objection::DrainsAnother { node: other.machine.clone() })
+}
+
+fn removes_another(plan: &Plan, is_own: impl Fn(&str) -> bool) -> Option<Objection> {
+    plan.approval.pools.iter().find_map(|(pool, part)| {
+        let node = part.remove.keys().find(|node| !is_own(node))?;
+        Some(Objection::RemovesAnother { pool: pool.clone(), node: node.clone() })
+    })
+}
+
+impl fmt::Display for Objection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const APPLY: &str = "poolkeeper apply --pool";
+        match self {
+            Self::Finding(finding) => f.write_str(&finding.in_words()),
+            Self::WorkWaits { pool } => write!(
+                f,
+                "the pool {pool} has work that waits for approval, which this change would begin; \
+                 use the dashboard, or run: {APPLY} {pool}"
+            ),
+            Self::NodeCameIn => {
+                f.write_str("a Node has come into the pool, and another would have to go")
+            }
+            Self::ChangesQuorum => {
+                f.write_str("the change adds or removes a control-plane or etcd host")
+            }
+            Self::ReplacesMachines => f.write_str("the change replaces machines"),
+            Self::DrainsAnother { node } => write!(f, "{node} is to be drained first"),
+            Self::RemovesAnother { pool, node } => {
+                write!(f, "{node} is to be removed first; run: {APPLY} {pool}")
+            }
+            Self::GrowsPool { pool } => {
+                write!(f, "the pool is to be grown first; run: {APPLY} {pool}")
+            }
+        }
+    }
+}
+
+impl From<Objection> for Error {
+    fn from(objection: Objection) -> Self {
+        Self::blocked(objection.to_string())
+    }
+}
+
+#[cfg(test)]
+mod tests;

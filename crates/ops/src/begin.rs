@@ -1,0 +1,59 @@
+//! Turns an admitted plan into a Run, and writes its intent.
+
+use poolkeeper_cluster::is_taken_over;
+use poolkeeper_model::{Run, RunPhase, RunSpec};
+use poolkeeper_planner::pool_statuses;
+
+use crate::approval::Admitted;
+use crate::intent::write_intent;
+use crate::plan::try_settings;
+use crate::{Intent, Plan, Result, Roster, Session};
+
+const LONGEST_COMMAND: usize = 500;
+
+/// Records the approval and then the intent. `asked` says who asks for what, given the time.
+pub async fn begin(
+    session: &Session,
+    intent: &Intent,
+    admitted: Admitted<'_>,
+    asked: impl FnOnce(jiff::Timestamp) -> RunSpec,
+) -> Result<Run> {
+    let (cluster, plan) = (&session.cluster, admitted.plan());
+    plan.confirm_quorum(session).await?;
+    try_settings(session, intent, plan).await?;
+    Roster::refresh(&session.site, cluster, &session.snapshot).await;
+    cluster.install_crds().await?;
+    let started_at = cluster.now();
+    let (approval, ailing) = (plan.approval.clone(), session.snapshot.site.ailing.clone());
+    let mut spec = RunSpec { started_at, approval, ailing, ..asked(started_at) };
+    spec.command.truncate(spec.command.floor_char_boundary(LONGEST_COMMAND));
+    let run = plan.open_run(session, spec).await?;
+    let writing = async {
+        let losses = plan.newly_accepted();
+        if plan.remembers && !losses.is_empty() {
+            cluster.remember_losses(&losses, &run.spec.caller).await?;
+        }
+        write_intent(session, intent, &plan.approval).await
+    };
+    match writing.await {
+        Ok(generations) => Ok(cluster.start_run(&run, &generations).await?),
+        Err(error) => {
+            let phase = if error.is_conflict() { RunPhase::Blocked } else { RunPhase::Failed };
+            _ = cluster.close_run(&run, phase, &[]).await;
+            Err(error.into())
+        }
+    }
+}
+
+/// A run that was killed after its last step leaves no work, but its record is still open.
+pub async fn has_loose_ends(session: &Session, plan: &Plan) -> Result<bool> {
+    let snapshot = &session.snapshot;
+    let covered = |pool: &String| plan.approval.covering(pool, None).is_some();
+    let abandoned = snapshot.runs.values().any(|run| is_taken_over(snapshot, run, &plan.approval));
+    let statuses = pool_statuses(snapshot, &poolkeeper_planner::plan(snapshot));
+    let outdated = snapshot
+        .pools
+        .iter()
+        .any(|(name, pool)| covered(name) && statuses.get(name) != Some(&pool.status));
+    Ok(abandoned || outdated || (snapshot.pools.is_empty() && !session.cluster.has_crds().await?))
+}

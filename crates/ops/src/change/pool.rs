@@ -1,0 +1,136 @@
+//! The intent of each change to a pool as a whole.
+
+use poolkeeper_files::pools::PoolsFile;
+use poolkeeper_model::{
+    Effect, Labels, Lifecycle, MachineState, NodePool, PoolEdit, Snapshot, Taint, keys, names,
+};
+use poolkeeper_planner::Scope;
+
+use crate::{Error, Intent, Result, Session, pools};
+
+pub async fn create(session: &mut Session, mut written: NodePool) -> Result<Intent> {
+    pools::check(written.problems())?;
+    let spec = &mut written.spec;
+    if spec.role.holds_quorum() && spec.taints.is_empty() {
+        let key = keys::role_label(spec.role);
+        spec.taints.push(Taint { key, value: String::new(), effect: Effect::NoSchedule });
+    }
+    session
+        .observe(pools::provider_to_grow(&session.snapshot, &written).into_iter().collect())
+        .await;
+
+    let pool = pools::complete(&session.snapshot, &written);
+    // The same command again is fine: it finishes what the first began.
+    if let Some(old) = session.snapshot.pools.get(pool.name()).filter(|old| old.spec != pool.spec) {
+        pools::check_active(old)?;
+        return Err(Error::invalid(format!(
+            "the pool {0} exists already, with other settings; change it with `poolkeeper pool scale {0} SIZE` \
+             or `poolkeeper pool update {0}`",
+            pool.name()
+        )));
+    }
+    pools::check(pools::problems(&session.snapshot, &pool))?;
+    Ok(Intent::for_pool(pool))
+}
+
+/// What the records ask for already.
+pub fn apply(snapshot: &Snapshot, scope: Scope) -> Intent {
+    let pools = snapshot.pools.values().filter(|pool| scope.covers(pool.name(), None));
+    let pools = pools.filter_map(|pool| pools::sized_for_roll(snapshot, pool)).collect();
+    Intent { pools, ..Intent::new(scope) }
+}
+
+pub fn update(
+    session: &Session,
+    name: &str,
+    edit: PoolEdit,
+    annotations: Labels,
+) -> Result<Intent> {
+    let mut pool = session.pool(name)?.clone();
+    pools::check_active(&pool)?;
+    edit.apply(&mut pool.spec);
+    pool.metadata.annotations.extend(annotations);
+    pools::set_evenness(&session.snapshot, &mut pool, false);
+    pools::check(pools::problems(&session.snapshot, &pool))?;
+    Ok(Intent::for_pool(pool))
+}
+
+/// The nodes in `remove` are among those that go.
+pub fn scale(
+    session: &Session,
+    name: &str,
+    size: u32,
+    mut remove: Vec<String>,
+    allow_even: bool,
+) -> Result<Intent> {
+    let mut pool = session.pool(name)?.clone();
+    (pool.spec.size, pool.spec.lifecycle) = (Some(size), Lifecycle::Active);
+    pools::set_evenness(&session.snapshot, &mut pool, allow_even);
+    pools::check(pools::problems(&session.snapshot, &pool))?;
+
+    remove.sort();
+    remove.dedup();
+    let mut left = session.snapshot.staying(name);
+    for node in &remove {
+        let (machine, home) = session.machine(node)?;
+        if home.name() != name {
+            return Err(Error::invalid(format!(
+                "{node} is in the pool {}, not in {name}; see: poolkeeper node list",
+                home.name()
+            )));
+        }
+        left -= u32::from(!machine.is_leaving());
+    }
+    if !remove.is_empty() && size > left {
+        return Err(Error::invalid(format!(
+            "without {} the pool has {}, fewer than {size}; name fewer nodes, or scale to {left}",
+            remove.join(" and "),
+            names::count(left as usize, "node")
+        )));
+    }
+    let machines = remove.into_iter().map(|name| (name, MachineState::Removed)).collect();
+    Ok(Intent { machines, ..Intent::for_pool(pool) })
+}
+
+pub fn delete(session: &Session, name: &str) -> Result<Intent> {
+    let mut pool = session.pool(name)?.clone();
+    pool.spec.lifecycle = Lifecycle::Deleting;
+    pools::check(pool.problems())?;
+    Ok(Intent::for_pool(pool))
+}
+
+pub fn release(session: &Session, name: &str) -> Result<Intent> {
+    let mut pool = session.pool(name)?.clone();
+    pool.spec.lifecycle = Lifecycle::Releasing;
+    Ok(Intent::for_pool(pool))
+}
+
+/// What a file asks for. A problem is shown at its line.
+pub async fn from_file(session: &mut Session, file: &PoolsFile) -> Result<Intent> {
+    let site = &session.snapshot.site;
+    let providers =
+        file.pools().map(|pool| pools::complete(&session.snapshot, pool)).filter_map(|pool| {
+            let has_flavor = pool.spec.machine.flavor.is_some();
+            let named =
+                site.provider_for(pool.spec.provider.as_deref()).ok().filter(|_| has_flavor);
+            named
+                .map(|(name, _)| name.to_owned())
+                .or_else(|| pools::provider_to_grow(&session.snapshot, &pool))
+        });
+    let providers = providers.collect();
+    session.observe(providers).await;
+
+    let snapshot = &session.snapshot;
+    let record = |written: &NodePool| {
+        let mut pool = pools::complete(snapshot, written);
+        let annotations = &mut pool.metadata.annotations;
+        match written.spec.size {
+            Some(size) => annotations.insert(pools::SIZE_FROM_FILE.into(), size.to_string()),
+            None => annotations.remove(pools::SIZE_FROM_FILE),
+        };
+        pool
+    };
+    file.check(|written| pools::problems(snapshot, &record(written)))?;
+    let scope = Scope::Pools(file.pools().map(|pool| pool.name().to_owned()).collect());
+    Ok(Intent { pools: file.pools().map(record).collect(), ..Intent::new(scope) })
+}

@@ -1,0 +1,148 @@
+//! The intent of a roll, and of steering one that has begun.
+
+use poolkeeper_model::{
+    Machine, MachineState, NodePool, RollIntent, RollRequest, Snapshot, Steering, Strategy,
+};
+use poolkeeper_planner::{Roll, Scope};
+
+use crate::{Error, Intent, Result, Session, pools};
+
+pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Result<Intent> {
+    let mut pool = pools::replaceable(&session.snapshot, session.pool(name)?)?;
+    if pool.spec.role.holds_quorum() {
+        return Err(Error::invalid(format!(
+            "a roll does not replace {} hosts; upgrade them in place, with kubeadm or Kubespray, or \
+                 replace each with: poolkeeper node replace",
+            pool.spec.role
+        )));
+    }
+    if request.version.is_some() || request.flavor.is_some() || request.image.is_some() {
+        pool = pool.without_rejected();
+    }
+    let sets_soak = request.soak.is_some() || request.strategy.is_some();
+    let spec = &mut pool.spec;
+    spec.version = request.version.or(spec.version);
+    spec.machine.flavor = request.flavor.or(spec.machine.flavor.take());
+    spec.machine.image = request.image.or(spec.machine.image.take());
+    let rollout = &mut spec.rollout;
+    (rollout.strategy, rollout.soak) =
+        (request.strategy.or(rollout.strategy), request.soak.or(rollout.soak));
+    rollout.max_surge = request.max_surge.or(rollout.max_surge.take());
+    rollout.max_unavailable = request.max_unavailable.or(rollout.max_unavailable.take());
+    spec.roll = RollIntent { promoted_at: spec.roll.promoted_at, ..RollIntent::default() };
+
+    let provider = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
+    let provider = provider.ok().map(|(name, _)| name.to_owned());
+    session.observe(provider.into_iter().collect()).await;
+    let snapshot = &session.snapshot;
+    pools::check(pools::problems(snapshot, &pool))?;
+    let staying = || snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
+    let replaced = staying().filter_map(|machine| {
+        let with_pool = match pool.differs_from(machine, snapshot.node_of(machine)) {
+            true if machine.spec.external => Some(pool.asked()),
+            false if pool.has_moved_from(machine) => None,
+            _ => return None,
+        };
+        Some((machine.name().to_owned(), with_pool))
+    });
+    let soaking = staying().filter(|machine| sets_soak && machine.status.soak.is_some());
+    let (replaced, resoaked) =
+        (replaced.collect(), soaking.map(|it| it.name().to_owned()).collect());
+    Ok(Intent { replaced, resoaked, ..Intent::for_pool(pool) })
+}
+
+pub fn steer(session: &Session, name: &str, steering: Steering) -> Result<Intent> {
+    let mut pool = session.pool(name)?.clone();
+    pools::check_active(&pool)?;
+    let scope = match steering {
+        // About no machine, so that it neither takes up the roll's work nor waits for it.
+        Steering::Pause => Scope::Machine { pool: name.to_owned(), name: String::new() },
+        _ => Scope::pool(name),
+    };
+    let mut machines = Vec::new();
+    match steering {
+        Steering::Promote => promote(&session.snapshot, &mut pool).map_err(Error::invalid)?,
+        Steering::Rollback => {
+            machines = roll_back(&session.snapshot, &mut pool).map_err(Error::invalid)?;
+        }
+        Steering::Pause | Steering::Resume => pool.spec.roll.paused = steering == Steering::Pause,
+    }
+    Ok(Intent { scope, machines, ..Intent::for_pool(pool) })
+}
+
+fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> std::result::Result<(), String> {
+    let roll = Roll::in_pool(snapshot, pool).filter(|roll| !roll.old.is_empty());
+    let name = pool.name().to_owned();
+    let began = match roll.map(|roll| (roll.soak_began(), roll.strategy)) {
+        // What is left of a promoted roll, if anything, is finished.
+        None if pool.spec.roll.promoted_at.is_some() => return Ok(()),
+        None => {
+            return Err(format!(
+                "the pool {name} is not being rolled, so there is nothing to promote"
+            ));
+        }
+        Some((Some(began), _)) => began,
+        Some((None, Strategy::BlueGreen)) if pool.hold().is_none() => {
+            return Err(format!(
+                "the roll of {name} has not reached its soak; to take it there, run: poolkeeper pool roll {name}"
+            ));
+        }
+        Some(_) => {
+            return Err(format!(
+                "the roll of {name} has no soak to end; to go on, run: poolkeeper apply"
+            ));
+        }
+    };
+    (pool.spec.roll.promoted_at, pool.spec.roll.paused) = (Some(began), false);
+    Ok(())
+}
+
+/// Returns what single machines should be, where a hold on the pool's revision does not say.
+fn roll_back(
+    snapshot: &Snapshot,
+    pool: &mut NodePool,
+) -> std::result::Result<Vec<(String, MachineState)>, String> {
+    (pool.spec.roll.promoted_at, pool.spec.roll.paused) = (None, false);
+    if pool.hold().is_some() {
+        return Ok(Vec::new());
+    }
+    let roll = Roll::in_pool(snapshot, pool);
+    let cause = match roll.map_or(Err("it is not being rolled".into()), |roll| roll.rejection()) {
+        Ok(hold) => {
+            pool.spec.roll.hold = Some(hold);
+            return Ok(Vec::new());
+        }
+        Err(cause) => cause,
+    };
+    Some(replacements_taken_back(snapshot, pool)).filter(|it| !it.is_empty()).ok_or_else(|| {
+        format!(
+            "the pool {0} cannot be rolled back: {cause}; to return to an earlier version, image or \
+             flavor, name it with: poolkeeper pool roll {0}",
+            pool.name()
+        )
+    })
+}
+
+/// Keeps the machines that were to be replaced by name, and gives up those made in their place.
+fn replacements_taken_back(snapshot: &Snapshot, pool: &NodePool) -> Vec<(String, MachineState)> {
+    let machines = || snapshot.machines_of(pool.name());
+    let is_kept = |machine: &&Machine| machine.spec.replace && machine.can_be_kept();
+    let kept: Vec<&Machine> =
+        machines().filter(is_kept).filter(|_| !pool.spec.role.holds_quorum()).collect();
+    let is_successor = |machine: &&Machine| {
+        let run = machine.spec.created_by.as_ref().and_then(|run| snapshot.runs.get(run));
+        let part = run.and_then(|run| run.spec.approval.pools.get(pool.name()));
+        !machine.is_leaving() && part.is_some_and(|part| kept.iter().any(|old| part.may_drain(old)))
+    };
+    let staying = machines().filter(|it| !it.is_leaving() || is_kept(it)).count() as u32;
+    let excess = staying.saturating_sub(pool.wanted_size(staying)) as usize;
+    // A successor does not make way for a machine that is broken: the pool's sizing then chooses.
+    let working =
+        kept.iter().filter(|machine| machine.is_working(snapshot.node_of(machine))).count();
+    let mut successors: Vec<&Machine> = machines().filter(is_successor).collect();
+    successors.sort_by_key(|machine| machine.status.node_uid.is_some());
+    let given_up =
+        successors.into_iter().take(excess.min(working)).map(|it| (it, MachineState::Surplus));
+    let wishes = kept.iter().map(|&machine| (machine, MachineState::Active)).chain(given_up);
+    wishes.map(|(machine, state)| (machine.name().to_owned(), state)).collect()
+}

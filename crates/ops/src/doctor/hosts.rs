@@ -1,0 +1,170 @@
+//! The checks that log in to hosts: each node's health, etcd, certificates and clocks.
+
+use poolkeeper_engine::Diagnostics;
+use poolkeeper_model::{
+    Examination, Finding, FindingKind, Host, KnownHost, MachineState, Purpose, Role, Snapshot,
+    Unexamined, names,
+};
+use poolkeeper_planner::health::{self, Subject, days_left, diagnose};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Checkup;
+use crate::Roster;
+use crate::error::Result;
+use crate::session::Session;
+use poolkeeper_files::site::SiteFile;
+
+#[derive(Clone, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Expiry {
+    node: String,
+    path: String,
+    #[schemars(with = "String")]
+    purpose: Purpose,
+    days_left: i64,
+}
+
+/// `named` are control-plane hosts that a person knows of.
+pub async fn examine(
+    site: &SiteFile,
+    session: Option<&Session>,
+    named: &[String],
+) -> Result<(Vec<KnownHost>, Examination)> {
+    let mut diagnostics = match session {
+        Some(session) => session.diagnostics().await?,
+        None => Diagnostics::new(&site.backends, None, Roster::read(site).hosts(site).await)?,
+    };
+    for address in named {
+        if diagnostics.hosts.iter().all(|known| known.host.address != *address) {
+            let host = Host { name: address.clone(), address: address.clone(), ..Host::default() };
+            let report = diagnostics.host_ops.examine(&host).await.ok();
+            let node = report.as_ref().and_then(|it| it.certified_name()).unwrap_or(address);
+            diagnostics.place(node, Role::ControlPlane, address, None);
+        }
+    }
+    let examination = match diagnostics.hosts.is_empty() {
+        true => Examination::default(),
+        false => diagnostics.examine(|_| true).await,
+    };
+    Ok((diagnostics.hosts, examination))
+}
+
+pub fn judge(
+    hosts: &[KnownHost],
+    examination: &Examination,
+    snapshot: Option<&Snapshot>,
+    checkup: &mut Checkup,
+) {
+    if hosts.is_empty() {
+        return;
+    }
+    let mut findings: Vec<Finding> =
+        hosts.iter().flat_map(|it| of_host(it, examination, snapshot)).collect();
+    let is_about_certificates = |finding: &mut Finding| {
+        matches!(finding.kind, FindingKind::StaleCertificate | FindingKind::CertificateExpiring)
+    };
+    let mut certificates: Vec<Finding> = findings.extract_if(.., is_about_certificates).collect();
+    certificates.extend(health::expiring_authorities(examination));
+    checkup.add(
+        format!("hosts: {} of {} examined over SSH", examination.reports().count(), hosts.len()),
+        findings,
+    );
+
+    if examination.etcd.is_some() {
+        let state = examination.etcd().map(|etcd| {
+            let leader =
+                etcd.leader().map(|it| format!(", led by {}", it.name)).unwrap_or_default();
+            format!(
+                ": {} of {} healthy{leader}",
+                etcd.sound().count(),
+                names::count(etcd.members.len(), "member")
+            )
+        });
+        checkup.add(format!("etcd{}", state.unwrap_or_default()), health::etcd(examination, hosts));
+    }
+    if examination.reports().filter(|(_, report)| report.api_server.is_some()).count() > 1 {
+        checkup
+            .add("the control-plane hosts against each other", health::unlike_peers(examination));
+    }
+    checkup.recovery = health::recovery(examination, hosts);
+    checkup.certificates = expiries(examination);
+    if let Some(first) = checkup.certificates.first() {
+        let when = match usize::try_from(first.days_left) {
+            Ok(days) => format!("expires in {}", names::count(days, "day")),
+            Err(_) => "has expired".into(),
+        };
+        let subject =
+            format!("certificates (the soonest, {} on {}, {when})", first.purpose, first.node);
+        checkup.add(subject, certificates);
+        checkup.add("clocks", health::clocks(examination));
+    }
+}
+
+fn of_host(
+    known: &KnownHost,
+    examination: &Examination,
+    snapshot: Option<&Snapshot>,
+) -> Vec<Finding> {
+    let name = known.node.as_str();
+    let machine = snapshot.and_then(|it| it.machines.get(name)).map(AsRef::as_ref);
+    let node = snapshot.and_then(|it| it.nodes.get(name)).map(AsRef::as_ref);
+    // What is on its way in or out is the plan's to report.
+    if machine.is_some_and(|it| !it.status.joined || it.status.unjoin_begun) {
+        return Vec::new();
+    }
+    let subject = Subject {
+        name,
+        role: known.role,
+        is_on_record: snapshot.is_some(),
+        rebuild: false,
+        machine,
+        node,
+    };
+    let mut causes = match diagnose(&subject, examination) {
+        Ok(diagnosis) => diagnosis.causes,
+        Err(failure) => {
+            let kind = match examination.hosts.get(name) {
+                Some(Err(Unexamined::HostKey(_))) => FindingKind::HostKeyChanged,
+                Some(Ok(report)) if report.is_foreign => return Vec::new(),
+                Some(Ok(report)) if !report.is_set_up => FindingKind::WipedHost,
+                Some(Ok(_)) => FindingKind::NotOurs,
+                // It was made to join without SSH, and works.
+                _ if machine.is_some_and(|it| it.status.has_user_data && it.is_working(node)) => {
+                    return Vec::new();
+                }
+                _ => FindingKind::HostUnreachable,
+            };
+            return vec![Finding::blocker(kind, name, failure.message)];
+        }
+    };
+    let is_meant = machine.is_some_and(|machine| machine.spec.state != MachineState::Active);
+    causes.retain(|cause| cause.kind != FindingKind::ForgottenCordon || !is_meant);
+    let remedy = match (snapshot, machine, node) {
+        (Some(_), None, Some(_)) => format!(
+            "run `poolkeeper import` and apply its file, and then: poolkeeper node rejoin {name}"
+        ),
+        _ => format!("run: poolkeeper node rejoin {name}"),
+    };
+    let repairable = causes.iter_mut().filter(|cause| cause.kind != FindingKind::DiskFull);
+    repairable.for_each(|cause| cause.message += &format!("; {remedy}"));
+    causes
+}
+
+/// The soonest first.
+fn expiries(examination: &Examination) -> Vec<Expiry> {
+    let all = examination.reports().flat_map(|(node, report)| {
+        report.certificates.iter().filter_map(move |it| {
+            let days_left = days_left(it.contents.as_ref()?, examination.now);
+            Some(Expiry {
+                node: node.into(),
+                path: it.path.clone(),
+                purpose: it.purpose,
+                days_left,
+            })
+        })
+    });
+    let mut all: Vec<Expiry> = all.collect();
+    all.sort_by_key(|expiry| expiry.days_left);
+    all
+}

@@ -1,0 +1,30 @@
+//! What the commands and the server both do. A [`Change`] becomes an [`Intent`], which is planned,
+//! admitted for whoever asks, and then recorded for the engine to carry out.
+//!
+//! Nothing here knows of a terminal or of HTTP. Progress is reported through `tracing`.
+
+pub mod approval;
+mod begin;
+mod change;
+pub mod doctor;
+mod error;
+pub mod import;
+mod intent;
+pub mod plan;
+pub mod pools;
+pub mod rejoin;
+mod roster;
+pub mod service;
+mod session;
+#[cfg(test)]
+mod testing;
+mod verify;
+
+pub use begin::{begin, has_loose_ends};
+pub use change::{Change, from_file};
+pub use error::{Error, ErrorKind, Result};
+pub use intent::Intent;
+pub use plan::Plan;
+pub use roster::Roster;
+pub use session::{Session, connect};
+pub use verify::verify;

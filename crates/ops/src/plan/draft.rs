@@ -1,0 +1,219 @@
+//! Makes the plan of one intent, up to its forecast.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use poolkeeper_cluster::is_attended;
+use poolkeeper_model::{
+    Action, Approval, Finding, FindingKind, Lifecycle, RunPhase, Snapshot, Step,
+};
+use poolkeeper_planner::{Preview, Report, Scope, preview};
+
+use super::diff::change_of;
+use super::losses::{Acceptances, OfPool};
+use super::quorum::{self, QuorumChange};
+use super::warnings::warnings;
+use super::{Plan, forecast, orders, rolls, summary};
+use crate::error::{Error, Result};
+use crate::intent::with_intent;
+use crate::session::Session;
+use crate::{Intent, pools};
+
+impl Plan {
+    pub(super) async fn draft(session: &mut Session, intent: &Intent) -> Result<Self> {
+        session.observe(providers_concerned(&session.snapshot, intent)).await;
+        let before = &session.snapshot;
+        let mut after = with_intent(before, intent);
+        let mut predicted = preview(&after, &intent.scope);
+        // Pods are listed only where there turns out to be a choice to make. A roll has none.
+        let chooses = |step: &Step| {
+            let (pool, machine) = (&after.pools[&step.pool], after.machines.get(&step.machine));
+            step.action == Action::Retire
+                && pool.wanted_size(1) > 0
+                && machine.is_none_or(|it| !pool.is_old(it, after.node_of(it)))
+        };
+        if predicted.steps.iter().any(chooses) {
+            after.disruption = match session.cluster.disruption(&after).await {
+                // The forecast needs the same rights, and blocks for want of them.
+                Err(error) if error.code() == Some(403) => BTreeMap::new(),
+                costs => costs?,
+            };
+            predicted = preview(&after, &intent.scope);
+        }
+        let unnamed =
+            avoid_claimed_names(session, &mut after, &mut predicted, &intent.scope).await?;
+
+        let (mut quorum, mut control_plane) = Default::default();
+        if QuorumChange::is_in(&after, &predicted) {
+            let diagnostics = session.diagnostics().await?;
+            let etcd = quorum::ask_etcd(&diagnostics).await;
+            after.site.ailing =
+                etcd.iter().flat_map(|it| quorum::ailing(&diagnostics, before, it)).collect();
+            predicted = preview(&after, &intent.scope);
+            quorum = QuorumChange::of(&diagnostics, &after, &predicted);
+            control_plane =
+                quorum.judge(session, (&diagnostics, &after), &etcd, &mut predicted).await?;
+            session.snapshot.site.ailing.clone_from(&after.site.ailing);
+        }
+        let before = &session.snapshot;
+
+        predicted.reports.extend(unnamed);
+        orders::preflight(session, &after, &mut predicted).await;
+        refuse_unknown_shapes(before, intent, &predicted.findings())?;
+        super::proof::preflight(session, &after, &mut predicted).await?;
+        let prices = orders::prices(&after, &predicted);
+        let preflight = super::joiners::preflight(session, &after, &mut predicted).await?;
+
+        let in_scope =
+            after.pools.values().filter(|pool| predicted.approval.pools.contains_key(pool.name()));
+        let changes = in_scope
+            .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
+        let changes = changes.collect();
+        let mended = predicted.steps.iter().filter(|step| step.action == Action::Mend);
+        let wishes =
+            mended.filter_map(|step| after.machines.get(&step.machine)?.spec.rejoin.as_ref());
+        let repairs = wishes.flat_map(|wish| wish.repairs.iter().copied()).collect();
+        let mut findings = [intent.findings.clone(), predicted.findings()].concat();
+        let mut warnings: Vec<Finding> =
+            intent.pools.iter().flat_map(|pool| warnings(before, pool)).collect();
+        warnings
+            .retain(|finding| finding.kind != FindingKind::Outdated || intent.replaced.is_empty());
+        findings.extend(warnings);
+        findings.extend(super::hand_set::left_behind(session, &after, &predicted.steps).await?);
+        findings.extend(unfinished_runs(before, &predicted.approval));
+
+        let of_pool = |pool: &String| {
+            let steps = predicted
+                .steps
+                .chunk_by(|a, b| a.pool == b.pool)
+                .find(|steps| steps[0].pool == *pool);
+            (pool.clone(), OfPool::new(before, &after.pools[pool], steps.unwrap_or_default()))
+        };
+        let pools = predicted.approval.pools.keys().map(of_pool).collect();
+        let acceptances = Acceptances { flags: intent.losses, pools, ..Acceptances::default() };
+        let mut approval = Approval { losses: intent.losses, ..predicted.approval.clone() };
+        let blocked = predicted.blocked_pools();
+        approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
+        let mut edited =
+            intent.machines.iter().map(|it| &it.0).chain(intent.replaced.iter().map(|it| &it.0));
+        let edits_machines =
+            edited.any(|name| before.machines.get(name) != after.machines.get(name));
+        let nodes = summary::of_nodes(before, &predicted);
+        Ok(Self {
+            nodes,
+            changes,
+            findings,
+            preflight,
+            prices,
+            rolls: rolls::preflight(&after, &predicted.steps),
+            notes: intent.notes.clone(),
+            repairs,
+            control_plane,
+            quorum,
+            remembers: intent.remembers,
+            acceptances,
+            scope: predicted.approval.clone(),
+            approval,
+            edits_machines,
+            courses: forecast::chart(before, &after, intent, &predicted),
+            steps: predicted.steps,
+            ..Self::default()
+        })
+    }
+}
+
+/// Has new machines pass over the names that stored data points at. Returns a blocker for each pool
+/// that grows, if those may not be read.
+async fn avoid_claimed_names(
+    session: &Session,
+    after: &mut Snapshot,
+    predicted: &mut Preview,
+    scope: &Scope,
+) -> Result<Vec<Report>> {
+    let new: Vec<Step> =
+        predicted.steps.iter().filter(|it| it.action == Action::Record).cloned().collect();
+    if new.is_empty() {
+        return Ok(Vec::new());
+    }
+    match session.cluster.claimed_names().await {
+        Ok(names) => after.claimed_names = names,
+        Err(error) if error.code() == Some(403) => {
+            let text = format!("cannot tell which node names stored data still points at: {error}");
+            let pools: BTreeSet<String> = new.into_iter().map(|step| step.pool).collect();
+            let report = |pool: String| {
+                let finding = Finding::blocker(FindingKind::Unknown, &pool, &text);
+                Report { pool: Some(pool), machine: None, finding }
+            };
+            return Ok(pools.into_iter().map(report).collect());
+        }
+        Err(error) => return Err(error.into()),
+    }
+    if new.iter().any(|step| after.claimed_names.contains(&step.machine)) {
+        *predicted = preview(after, scope);
+    }
+    Ok(Vec::new())
+}
+
+/// A flavor or image that this very command names is bad input, rather than something to wait out.
+fn refuse_unknown_shapes(before: &Snapshot, intent: &Intent, findings: &[Finding]) -> Result<()> {
+    let reshaped = |name: &String| {
+        let old = before.pools.get(name).map(|pool| &pool.spec.machine);
+        intent.pools.iter().any(|pool| pool.name() == name && old != Some(&pool.spec.machine))
+    };
+    let unknown = findings.iter().filter(|finding| {
+        finding.kind == FindingKind::UnknownShape
+            && finding.is_blocker()
+            && reshaped(&finding.object)
+    });
+    Error::check_input(
+        unknown.map(|finding| format!("pool {}: {}", finding.object, finding.message)),
+    )
+}
+
+/// A drain or an uncordon must work while a provider is down, and not wait for it either.
+fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String> {
+    let of_machines = |keep: &dyn Fn(&poolkeeper_model::Machine) -> bool| -> BTreeSet<String> {
+        let machines = snapshot.machines.values().filter(|machine| keep(machine));
+        machines
+            .filter_map(|machine| machine.spec.provider.as_ref())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .cloned()
+            .collect()
+    };
+    match &intent.scope {
+        Scope::Everything => snapshot.site.providers.keys().cloned().collect(),
+        Scope::Machine { name, .. } => {
+            let removal = intent
+                .machines
+                .iter()
+                .any(|(_, state)| *state == poolkeeper_model::MachineState::Removed);
+            of_machines(&|machine| machine.name() == name && (removal || !machine.status.joined))
+        }
+        Scope::Pools(names) => {
+            let mut providers = of_machines(&|machine| names.contains(&machine.spec.pool));
+            providers.extend(
+                intent.pools.iter().filter_map(|pool| pools::provider_to_grow(snapshot, pool)),
+            );
+            // The last chance to point out a machine of the pool's that has lost its record.
+            let ending = intent.pools.iter().filter(|p| p.spec.lifecycle == Lifecycle::Deleting);
+            providers.extend(ending.filter_map(|pool| pool.spec.provider.clone()));
+            providers
+        }
+    }
+}
+
+/// A command that died while writing its intent left a job that `apply` cannot know all of.
+fn unfinished_runs(snapshot: &Snapshot, approval: &Approval) -> Vec<Finding> {
+    let cut_short = snapshot.runs.values().filter(|run| {
+        let concerned =
+            |pool: &String| approval.pools.contains_key(pool) || !snapshot.pools.contains_key(pool);
+        run.status.phase == RunPhase::Pending
+            && !is_attended(run, snapshot.now)
+            && run.spec.approval.pools.keys().any(concerned)
+    });
+    let findings = cut_short.map(|run| {
+        let text = format!("it was stopped while writing its intent, so some may be missing; if still wanted, repeat: {}", run.spec.command);
+        Finding::warning(FindingKind::UnfinishedRun, run.name(), text)
+    });
+    findings.collect()
+}

@@ -1,0 +1,225 @@
+//! What an intent would do: the changes to pool records, and the planner's steps after them.
+
+mod diff;
+mod draft;
+mod forecast;
+mod gates;
+mod hand_set;
+mod joiners;
+mod losses;
+mod orders;
+mod proof;
+mod quorum;
+mod recheck;
+mod rolls;
+mod summary;
+mod warnings;
+
+use std::collections::BTreeSet;
+
+use poolkeeper_model::{Approval, Finding, FindingKind, Loss, Preflight, Repair, Step};
+use poolkeeper_planner::forecast::Course;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+pub use self::diff::{FieldChange, PoolAction, PoolChange};
+pub(crate) use self::gates::idle_gate;
+pub(crate) use self::joiners::add_surroundings;
+use self::losses::Acceptances;
+pub use self::losses::{PlannedLoss, Source};
+use self::orders::PriceChange;
+pub(crate) use self::proof::try_settings;
+use self::quorum::QuorumChange;
+use self::recheck::counted_runs;
+use self::rolls::PlannedRoll;
+pub use self::summary::{Effect, NodeSummary, Section, gathered, sections_of};
+use crate::{Intent, Result, Session};
+
+/// The JSON of `plan` and `--dry-run`.
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct Plan {
+    pub changes: Vec<PoolChange>,
+    pub steps: Vec<Step>,
+    /// The steps in words, for each node.
+    pub nodes: Vec<NodeSummary>,
+    /// All else that will be done, in words.
+    pub sections: Vec<Section>,
+    pub findings: Vec<Finding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<PlannedLoss>,
+    pub rolls: Vec<PlannedRoll>,
+    pub prices: Vec<PriceChange>,
+    /// What else changes at a provider, a line each.
+    pub notes: Vec<String>,
+    /// What `node rejoin` does.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub repairs: BTreeSet<Repair>,
+    /// How etcd stands, a line each, where its hosts change.
+    #[serde(skip)]
+    control_plane: Vec<String>,
+    #[serde(skip)]
+    quorum: QuorumChange,
+    #[serde(flatten)]
+    pub preflight: Preflight,
+    /// The gates of the site file that its nodes will wait for.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub gates: BTreeSet<String>,
+    /// Whether what its flags accept is to be accepted from now on.
+    #[serde(skip)]
+    pub remembers: bool,
+    #[serde(skip)]
+    acceptances: Acceptances,
+    /// Its pools and machines, blocked or not.
+    #[serde(skip)]
+    scope: Approval,
+    /// The other runs that its forecast has allowed for.
+    #[serde(skip)]
+    counted_runs: BTreeSet<String>,
+    /// Covers the pools that have no blocker.
+    #[serde(skip)]
+    pub approval: Approval,
+    /// Whether a machine's record would change, with or without a step to follow.
+    #[serde(skip)]
+    edits_machines: bool,
+    /// What the forecast is made of.
+    #[serde(skip)]
+    courses: Vec<Course>,
+}
+
+impl Plan {
+    pub async fn make(session: &mut Session, intent: &Intent) -> Result<Self> {
+        Self::in_turn(session, std::slice::from_ref(intent)).await
+    }
+
+    /// One plan for intents about different pools, each carried out once the one before is done.
+    pub async fn in_turn(session: &mut Session, intents: &[Intent]) -> Result<Self> {
+        let mut plan = Self::default();
+        for intent in intents {
+            plan.append(Self::draft(session, intent).await?);
+        }
+        plan.forecast(session).await?;
+        plan.sections = summary::sections(&plan);
+        Ok(plan)
+    }
+
+    /// Adds what its drains will run into, and narrows each flag to the losses that were found.
+    async fn forecast(&mut self, session: &Session) -> Result<()> {
+        let (cluster, snapshot) = (&session.cluster, &session.snapshot);
+        self.counted_runs = counted_runs(snapshot);
+        if self.courses.iter().any(|course| !course.departures.is_empty()) {
+            self.acceptances.remembered = cluster.standing_losses().await?;
+        }
+        for course in &mut self.courses {
+            course.accepted = self.acceptances.in_pool(&course.pool);
+        }
+        let mut reports = forecast::preflight(cluster, snapshot, &self.scope, &self.courses).await;
+        let (gates, of_gates) = gates::preflight(session, &self.courses).await;
+        self.gates = gates;
+        reports.extend(of_gates);
+        reports.sort_by(|a, b| a.finding.cmp(&b.finding));
+        self.losses = self.acceptances.tally(&reports);
+        for report in reports.into_iter().filter(|it| self.acceptances.is_news(&it.finding)) {
+            if let Some(pool) = report.pool.filter(|_| report.finding.is_blocker()) {
+                self.approval.pools.remove(&pool);
+            }
+            if self.findings.last() != Some(&report.finding) {
+                self.findings.push(report.finding);
+            }
+        }
+        for (pool, part) in &mut self.approval.pools {
+            let by_flag = self
+                .losses
+                .iter()
+                .filter(|it| it.pool == *pool && it.accepted_by == Some(Source::Command));
+            let of_roll = self.acceptances.pools.get(pool).into_iter().flat_map(|own| &own.of_roll);
+            part.accepted = by_flag.map(|it| &it.loss).chain(of_roll).cloned().collect();
+        }
+        Ok(())
+    }
+
+    /// What its flags accept, in the pools that can go ahead.
+    pub fn newly_accepted(&self) -> BTreeSet<Loss> {
+        let by_flag = self.losses.iter().filter(|it| it.accepted_by == Some(Source::Command));
+        by_flag
+            .filter(|it| self.approval.pools.contains_key(&it.pool))
+            .map(|it| it.loss.clone())
+            .collect()
+    }
+
+    /// Whether a yes to this is a yes to a later plan for one of its pools, to which the pods of the
+    /// others may have moved by then.
+    pub fn includes(&self, later: &Self) -> bool {
+        let shown: BTreeSet<Loss> =
+            self.approval.pools.values().flat_map(|it| it.accepted.clone()).collect();
+        let mut approval = self.approval.clone();
+        approval.pools.values_mut().for_each(|part| part.accepted.clone_from(&shown));
+        approval.includes(&later.approval)
+    }
+
+    /// Why nodes that nobody asked to remove should stay. Even a doubt about a pod is reason enough.
+    pub(crate) fn doubt(&self) -> Option<&Finding> {
+        use FindingKind::{
+            BarePod, BudgetBlocks, DoNotEvict, JobRunning, LocalData, OverlappingBudgets,
+            PinnedVolume, StorageUnhealthy, Unknown, WillNotFit,
+        };
+        let is_accepted = |finding: &Finding| {
+            self.losses
+                .iter()
+                .any(|it| it.accepted_by.is_some() && finding.loss.as_ref() == Some(&it.loss))
+        };
+        self.findings.iter().find(|finding| match finding.kind {
+            _ if finding.is_blocker() => true,
+            // A pod that is left Pending would only have the pool grow again.
+            WillNotFit | Unknown | StorageUnhealthy => true,
+            BarePod | BudgetBlocks | DoNotEvict | JobRunning | LocalData | OverlappingBudgets
+            | PinnedVolume => !is_accepted(finding),
+            _ => false,
+        })
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.findings.iter().any(Finding::is_blocker)
+    }
+
+    /// Whether anything can be done, blockers aside.
+    pub fn has_work(&self) -> bool {
+        let pools = self
+            .steps
+            .iter()
+            .map(|step| &step.pool)
+            .chain(self.changes.iter().map(|change| &change.pool));
+        pools.into_iter().any(|pool| self.approval.pools.contains_key(pool))
+            || (self.edits_machines && !self.approval.pools.is_empty())
+    }
+
+    /// Whether it only waits where a roll was asked to, as for a promotion.
+    pub fn is_at_gate(&self) -> bool {
+        !self.has_work() && self.findings.iter().any(Finding::is_gate)
+    }
+
+    /// Takes in the plan of another pool, to be shown as one.
+    fn append(&mut self, other: Self) {
+        self.changes.extend(other.changes);
+        self.steps.extend(other.steps);
+        self.nodes.extend(other.nodes);
+        let mut news = other.findings;
+        news.retain(|finding| !self.findings.contains(finding));
+        self.findings.extend(news);
+        self.rolls.extend(other.rolls);
+        self.prices.extend(other.prices);
+        self.preflight.append(other.preflight);
+        self.remembers |= other.remembers;
+        self.acceptances.flags = self.acceptances.flags.or(other.acceptances.flags);
+        self.acceptances.pools.extend(other.acceptances.pools);
+        self.scope.pools.extend(other.scope.pools);
+        self.notes.extend(other.notes);
+        self.repairs.extend(other.repairs);
+        if !other.control_plane.is_empty() {
+            (self.control_plane, self.quorum) = (other.control_plane, other.quorum);
+        }
+        self.courses.extend(other.courses);
+        self.edits_machines |= other.edits_machines;
+        self.approval.losses = self.approval.losses.or(other.approval.losses);
+        self.approval.pools.extend(other.approval.pools);
+    }
+}

@@ -1,0 +1,108 @@
+//! Asks the providers whether they could carry out a plan, and works out what it would cost.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::join_all;
+use poolkeeper_model::{Action, Finding, FindingKind, Orders, Snapshot};
+use poolkeeper_planner::{PoolOrders, Preview, Report};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::session::{Session, explaining_delay};
+
+/// How a pool's monthly price changes.
+#[derive(Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PriceChange {
+    pub pool: String,
+    pub currency: &'static str,
+    pub monthly_change: f64,
+}
+
+/// A provider that cannot do its part blocks the pools that need it, before any machine is made.
+pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Preview) {
+    let context = &poolkeeper_engine::context(after);
+    let blocked: BTreeSet<String> = preview.blocked_pools().into_iter().map(Into::into).collect();
+    let asking = preview.orders.iter().map(async |(name, by_pool)| {
+        let going = by_pool.iter().filter(|(pool, _)| !blocked.contains(*pool));
+        let (mut pools, mut all) = (Vec::new(), Orders::default());
+        for (pool, PoolOrders { orders, in_freed_room, .. }) in going {
+            pools.push(pool.clone());
+            // One is asked about all the same, or an image that does not exist would show too late.
+            all.create.extend(in_freed_room.first().filter(|_| orders.create.is_empty()).cloned());
+            all.create.extend(orders.create.iter().cloned());
+            all.destroy.extend(orders.destroy.iter().cloned());
+        }
+        let provider = session.site.backends.providers.get(name).filter(|_| !all.is_empty())?;
+        let waiting = format!("Waiting for provider {name} to check the plan.");
+        Some((
+            name.clone(),
+            pools,
+            explaining_delay(provider.preflight(context, &all), waiting).await,
+        ))
+    });
+    for (name, pools, answer) in join_all(asking).await.into_iter().flatten() {
+        let findings = answer.unwrap_or_else(|failure| {
+            // Its listing will have failed for the same reason, and once is enough.
+            preview.reports.retain(|Report { finding, .. }| {
+                (finding.kind, &finding.object) != (FindingKind::ProviderUnreachable, &name)
+            });
+            vec![Finding::blocker(FindingKind::ProviderUnready, &name, failure.message)]
+        });
+        let needs_no_room = |pool: &String| {
+            preview.orders[&name].get(pool).is_some_and(|it| it.orders.create.is_empty())
+        };
+        for finding in findings
+            .into_iter()
+            .filter(|it| it.kind != FindingKind::Quota || !needs_no_room(&it.object))
+        {
+            let is_general = !pools.contains(&finding.object);
+            let concerned = pools.iter().filter(|pool| is_general || **pool == finding.object);
+            preview.reports.extend(concerned.map(|pool| Report {
+                pool: Some(pool.clone()),
+                machine: None,
+                finding: finding.clone(),
+            }));
+        }
+    }
+}
+
+/// For the pools in which every machine that comes or goes has a price.
+pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
+    let price = |provider: &str, flavor: Option<&String>| {
+        let catalog = &after.site.providers.get(provider)?.answer()?.catalog;
+        let flavor = flavor.or(catalog.default_flavor.as_ref())?;
+        catalog.flavors.as_ref()?.get(flavor)?.monthly_price.map(i64::from)
+    };
+    let mut changes: Vec<(&String, Option<i64>)> = Vec::new();
+    for (provider, by_pool) in &preview.orders {
+        for (pool, PoolOrders { orders, in_freed_room, .. }) in by_pool {
+            let new = orders
+                .create
+                .iter()
+                .chain(in_freed_room)
+                .filter(|request| request.resume.is_none());
+            changes
+                .extend(new.map(|request| (pool, price(provider, request.shape.flavor.as_ref()))));
+        }
+    }
+    for step in preview.steps.iter().filter(|step| step.action == Action::Destroy) {
+        let spec = after.machines.get(&step.machine).map(|machine| &machine.spec);
+        let saved =
+            spec.and_then(|it| price(it.provider.as_ref()?, it.revision.machine.flavor.as_ref()));
+        changes.push((&step.pool, saved.map(|cents| -cents)));
+    }
+    let mut totals: BTreeMap<&String, Option<i64>> = BTreeMap::new();
+    for (pool, cents) in changes {
+        let total = totals.entry(pool).or_insert(Some(0));
+        *total = total.zip(cents).map(|(total, cents)| total + cents);
+    }
+    let priced = totals.into_iter().filter_map(|(pool, cents)| {
+        Some(PriceChange {
+            pool: pool.clone(),
+            currency: "USD",
+            monthly_change: cents? as f64 / 100.0,
+        })
+    });
+    priced.collect()
+}

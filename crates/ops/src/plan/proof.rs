@@ -1,0 +1,63 @@
+//! What would keep a plan's new nodes from passing their proof.
+
+use std::collections::BTreeSet;
+
+use poolkeeper_cluster::proof::Prover;
+use poolkeeper_model::{Action, Snapshot, Step};
+use poolkeeper_planner::transition::recorded;
+use poolkeeper_planner::{Preview, Report};
+
+use super::Plan;
+use crate::Intent;
+use crate::error::Result;
+use crate::session::{Session, explaining_delay};
+
+pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Preview) -> Result<()> {
+    let joins = preview.steps.iter().filter(|step| step.action == Action::Join);
+    let mut pools: BTreeSet<&String> = joins.map(|step| &step.pool).collect();
+    // A new taint may evict such a DaemonSet from the present nodes, and keeps it off all later ones.
+    for (name, old) in &session.snapshot.pools {
+        let mut taints = after.pools.get(name).into_iter().flat_map(|new| &new.spec.taints);
+        pools.extend(taints.any(|taint| !old.spec.taints.contains(taint)).then_some(name));
+    }
+    let mut nodes = Vec::new();
+    for pool in pools.into_iter().map(|name| &after.pools[name]) {
+        let machine = recorded(after, pool, pool.name(), "planned", "");
+        // A provider that does not answer has a finding of its own.
+        let view = machine.spec.provider.as_ref().and_then(|name| after.site.providers.get(name));
+        let known =
+            view.and_then(|view| view.answer()).zip(machine.spec.revision.machine.flavor.as_ref());
+        let flavor = known.map(|(answer, flavor)| answer.catalog.resources(flavor));
+        nodes.push((machine.node_spec(pool), flavor.unwrap_or_default()));
+    }
+    if !nodes.is_empty() {
+        let findings = session.cluster.obstacles_to_proof(&nodes, after).await?;
+        preview.reports.extend(findings.into_iter().map(|finding| Report {
+            pool: Some(finding.object.clone()),
+            machine: None,
+            finding,
+        }));
+    }
+    Ok(())
+}
+
+/// It may run a pod, so it comes after the answer, and before anything is recorded.
+pub async fn try_settings(session: &Session, intent: &Intent, plan: &Plan) -> Result<()> {
+    let approved = plan.steps.iter().filter(|step| plan.approval.pools.contains_key(&step.pool));
+    let growing = Vec::from_iter(approved.filter(|step| step.action == Action::Record));
+    if !growing.is_empty() {
+        let snapshot = &session.snapshot;
+        let image_of = |step: &&Step| {
+            let asked = intent.pools.iter().find(|pool| pool.name() == step.pool);
+            let pool = asked.or(snapshot.pools.get(&step.pool).map(AsRef::as_ref))?;
+            let named = pool.spec.joiner.as_deref();
+            let (joiner, _) = snapshot.site.joiner_for(named).ok()?;
+            session.site.kubeadm_joiners().get(joiner)?.sandbox_image.as_deref()
+        };
+        let images = Vec::from_iter(BTreeSet::from_iter(growing.iter().filter_map(image_of)));
+        let prover = Prover::new(&session.cluster, session.site.proof.clone());
+        let waiting = "Trying the probe pod on a healthy node.".into();
+        explaining_delay(prover.try_settings(snapshot, &images), waiting).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! A plan in words. The command line and the dashboard only lay these out.
+
+use std::collections::BTreeMap;
+
+use poolkeeper_model::{
+    Action, ExpressJoin, Finding, FindingKind, PlannedRun, Preflight, Snapshot, Step, names,
+};
+use poolkeeper_planner::Preview;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Plan;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Effect {
+    Add,
+    Change,
+    Drain,
+    Remove,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct NodeSummary {
+    pub pool: String,
+    pub machine: String,
+    pub effect: Effect,
+    /// Such as "cordon, drain, unjoin, destroy i-0a1b".
+    pub steps: String,
+    /// The same without the IDs of what is destroyed, so that like nodes read alike.
+    pub outline: String,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Section {
+    pub heading: &'static str,
+    pub lines: Vec<String>,
+}
+
+pub(super) fn of_nodes(snapshot: &Snapshot, preview: &Preview) -> Vec<NodeSummary> {
+    let of_each = preview.steps.chunk_by(|a, b| a.pool == b.pool && a.machine == b.machine);
+    of_each.map(|steps| of_node(steps, snapshot, preview)).collect()
+}
+
+fn of_node(steps: &[Step], snapshot: &Snapshot, preview: &Preview) -> NodeSummary {
+    let machine = steps[0].machine.as_str();
+    let has = |action| steps.iter().any(|step| step.action == action);
+    let record = snapshot.machines.get(machine);
+    let provider =
+        record.and_then(|record| snapshot.site.providers.get(record.spec.provider.as_ref()?));
+    let words = |step: &Step, with_id: bool| {
+        let id =
+            step.instance.as_ref().or(record.and_then(|record| record.status.provider_id.as_ref()));
+        let id = id.filter(|_| with_id).map(|id| format!(" {id}")).unwrap_or_default();
+        Some(match step.action {
+            Action::Record | Action::Retire | Action::Supersede | Action::Vacate | Action::Soak => {
+                return None;
+            }
+            Action::Settle => "await its workloads".into(),
+            Action::Forget if has(Action::Destroy) => return None,
+            Action::Forget
+                if has(Action::Import) || record.is_some_and(|record| record.spec.external) =>
+            {
+                "delete its Node (the machine is external, and is not destroyed)".into()
+            }
+            Action::Forget => "delete its record".into(),
+            Action::Import => "record as external".into(),
+            Action::Adopt => {
+                let part = preview.approval.pools.get(&step.pool);
+                let id = part.and_then(|part| part.adopt.get(machine)).map_or("it", String::as_str);
+                format!("adopt {id} (removing the node will then destroy that machine)")
+            }
+            Action::Mend if has(Action::Join) => "reset".into(),
+            Action::Mend => "repair".into(),
+            Action::Announce => "point the cluster at it".into(),
+            Action::Withdraw => "point the cluster away from it, remove any etcd member".into(),
+            Action::Recover => "look for its mark".into(),
+            Action::Keep | Action::Restore => "keep after all".into(),
+            Action::Label => {
+                match preview.relabels.get(machine).filter(|relabel| !relabel.is_empty()) {
+                    Some(relabel) => format!("label {relabel}"),
+                    None => "clear its last step".into(),
+                }
+            }
+            Action::Destroy if provider.is_some_and(|view| view.traits.keeps_hosts) => {
+                format!("free its host{id}")
+            }
+            Action::Destroy => format!("destroy{id}"),
+            Action::Discard => format!("destroy its duplicate{id}"),
+            action => action.to_string(),
+        })
+    };
+    let effect = if has(Action::Forget) {
+        Effect::Remove
+    } else if has(Action::Create) || (has(Action::Join) && !has(Action::Mend)) {
+        Effect::Add
+    } else if has(Action::Drain) {
+        Effect::Drain
+    } else {
+        Effect::Change
+    };
+    let [steps_in_full, outline] = [true, false].map(|with_id| {
+        let words = Vec::from_iter(steps.iter().filter_map(|step| words(step, with_id)));
+        // A blocker stops it straight after a step that has no word of its own.
+        if words.is_empty() && has(Action::Retire) {
+            "mark for removal".into()
+        } else {
+            words.join(", ")
+        }
+    });
+    let (pool, machine) = (steps[0].pool.clone(), machine.to_owned());
+    NodeSummary { pool, machine, effect, steps: steps_in_full, outline }
+}
+
+fn filled<const N: usize>(sections: [(&'static str, Vec<String>); N]) -> Vec<Section> {
+    let filled = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
+    filled.map(|(heading, lines)| Section { heading, lines }).collect()
+}
+
+pub(super) fn sections(plan: &Plan) -> Vec<Section> {
+    let mut sections = filled([
+        ("Repair", plan.repairs.iter().map(|repair| repair.in_words().into()).collect()),
+        ("Control plane", plan.control_plane.clone()),
+        ("At the provider", plan.notes.clone()),
+        ("Gates before each node", plan.gates.iter().cloned().collect()),
+    ]);
+    sections.extend(sections_of(&plan.preflight));
+    sections
+}
+
+/// What a joiner will do.
+pub fn sections_of(preflight: &Preflight) -> Vec<Section> {
+    let run = |run: &PlannedRun| {
+        let parts = [
+            Some(format!("{} on {}", run.playbook, run.hosts.join(", "))),
+            (!run.reaches.is_empty()).then(|| format!("with tasks on {}", run.reaches.join(", "))),
+            run.on.as_ref().map(|runner| format!("from {runner}")),
+            run.begun.then(|| "begun earlier, and reattached to".to_owned()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    };
+    let hosts = preflight.hosts.iter().map(|(machine, host)| format!("{machine} takes {host}"));
+    let hosts = Some(names::some_of(&Vec::from_iter(hosts), 24)).filter(|line| !line.is_empty());
+    filled([
+        ("Hosts", Vec::from_iter(hosts)),
+        ("Carried over to each new control-plane host", preflight.carried.clone()),
+        ("Inventory", preflight.edits.clone()),
+        ("Express join", preflight.express.iter().map(ExpressJoin::in_words).collect()),
+        ("Playbooks", preflight.runs.iter().map(run).collect()),
+    ])
+}
+
+/// Findings that differ only in their object share a line. A workload stands for its pods.
+pub fn gathered(findings: &[Finding]) -> Vec<Finding> {
+    let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    let point = |it: &Finding| (it.severity, it.kind, it.message.clone());
+    for finding in findings {
+        let (objects, object) = (alike.entry(point(finding)).or_default(), shown_object(finding));
+        objects.extend((objects.last() != Some(&object)).then_some(object));
+    }
+    let lines = findings.iter().filter_map(|first| {
+        let object = names::some_of(&alike.remove(&point(first))?, 3);
+        Some(Finding { object, ..first.clone() })
+    });
+    lines.collect()
+}
+
+fn shown_object(finding: &Finding) -> &str {
+    let is_of_workload = matches!(finding.kind, FindingKind::LocalData | FindingKind::DoNotEvict);
+    finding.loss.as_ref().filter(|_| is_of_workload).map_or(&finding.object, |loss| &loss.object)
+}

@@ -1,0 +1,188 @@
+//! From a pool as someone wrote it to the record that would be stored.
+
+use poolkeeper_model::{Lifecycle, NodePool, PoolSpec, Problem, Snapshot};
+use poolkeeper_planner::Roll;
+use poolkeeper_planner::transition::revision_for;
+
+use crate::error::{Error, Result};
+
+/// Marks a pool whose size was last applied from a file that states it.
+pub const SIZE_FROM_FILE: &str = "poolkeeper.dev/size-from-file";
+
+/// Fills in what was left out: from the pool's record where it has one, and else from the site.
+/// Defaults are written down, so that a later upgrade or a second provider changes no pool.
+pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
+    let old = snapshot.pools.get(written.name());
+    let mut pool = old.map_or_else(
+        || NodePool::new(written.name(), Default::default()),
+        |old| NodePool::clone(old),
+    );
+    let known = std::mem::replace(&mut pool.spec, written.spec.clone());
+    pool.metadata.labels.extend(written.metadata.labels.clone());
+    pool.metadata.annotations.extend(written.metadata.annotations.clone());
+
+    let spec = &mut pool.spec;
+    spec.roll = known.roll;
+    spec.provider = spec.provider.take().or(known.provider);
+    spec.joiner = spec.joiner.take().or(known.joiner);
+    spec.version = spec.version.or(old.is_none().then_some(snapshot.cluster.version));
+    if let Some(old) = old {
+        inherit_revision(&mut pool.spec, &written.spec, &old.spec);
+        if pool.asked() != old.asked() {
+            inherit_revision(&mut pool.spec, &written.spec, &old.without_rejected().spec);
+        }
+    }
+    if let (None, Some(size)) = (pool.spec.size, known.size) {
+        pool.spec.size = Some(pool.wanted_size(size));
+    }
+    let is_rolled =
+        |old: &NodePool| Roll::in_pool(snapshot, old).is_some_and(|roll| !roll.old.is_empty());
+    if old.is_some_and(|old| old.asked() != pool.asked() || is_rolled(old)) {
+        pin_size(snapshot, &mut pool);
+    }
+    // `pool roll` writes its flags into the record. A file that knows nothing of them must not take
+    // them from under the roll, and so end its soak.
+    if old.is_some_and(|old| is_rolled(old) && old.asked() == pool.asked()) {
+        let (own, running) = (&mut pool.spec.rollout, known.rollout);
+        (own.strategy, own.soak) = (own.strategy.or(running.strategy), own.soak.or(running.soak));
+        own.max_surge = own.max_surge.take().or(running.max_surge);
+        own.max_unavailable = own.max_unavailable.take().or(running.max_unavailable);
+    }
+    // A pool of imported nodes chooses its provider when it first grows.
+    if old.is_none() && pool.spec.imported_nodes.is_empty() {
+        let site = &snapshot.site;
+        pool.spec.machine = revision_for(snapshot, &pool).machine;
+        let spec = &mut pool.spec;
+        spec.provider =
+            spec.provider.take().or(site.provider_for(None).ok().map(|(name, _)| name.into()));
+        spec.joiner =
+            spec.joiner.take().or(site.joiner_for(None).ok().map(|(name, _)| name.into()));
+    }
+    pool
+}
+
+fn inherit_revision(spec: &mut PoolSpec, written: &PoolSpec, known: &PoolSpec) {
+    spec.version = written.version.or(known.version);
+    spec.machine.flavor = written.machine.flavor.clone().or(known.machine.flavor.clone());
+    spec.machine.image = written.machine.image.clone().or(known.machine.image.clone());
+}
+
+/// During a roll there are more machines than are wanted, so the count can no longer stand for the size.
+fn pin_size(snapshot: &Snapshot, pool: &mut NodePool) {
+    let of_roll = Roll::in_pool(snapshot, pool).map(|roll| roll.unstated_size());
+    pool.spec.size = of_roll.or(Some(pool.wanted_size(snapshot.staying(pool.name()))));
+}
+
+/// The record with its size written down, if it states none and has machines to replace.
+pub fn sized_for_roll(snapshot: &Snapshot, pool: &NodePool) -> Option<NodePool> {
+    if pool.spec.size.is_some() || Roll::in_pool(snapshot, pool)?.old.is_empty() {
+        return None;
+    }
+    let mut pool = pool.clone();
+    pin_size(snapshot, &mut pool);
+    Some(pool)
+}
+
+/// The pool as it must be for any of its machines to be replaced.
+pub fn replaceable(snapshot: &Snapshot, pool: &NodePool) -> Result<NodePool> {
+    check_active(pool)?;
+    let mut pool = pool.clone();
+    pin_size(snapshot, &mut pool);
+    Ok(pool)
+}
+
+/// Leave for an even size is given for one size, and ends with it.
+pub fn set_evenness(snapshot: &Snapshot, pool: &mut NodePool, allowed: bool) {
+    let is_same =
+        snapshot.pools.get(pool.name()).is_some_and(|old| old.spec.size == pool.spec.size);
+    pool.spec.allow_even_size =
+        pool.spec.role.holds_quorum() && (allowed || (is_same && pool.spec.allow_even_size));
+}
+
+/// The provider that would be asked for machines, if the pool is new or short of them.
+pub fn provider_to_grow(snapshot: &Snapshot, pool: &NodePool) -> Option<String> {
+    let (name, _) = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok()?;
+    (!snapshot.pools.contains_key(pool.name()) || needs_machines(snapshot, pool))
+        .then(|| name.to_owned())
+}
+
+fn needs_machines(snapshot: &Snapshot, pool: &NodePool) -> bool {
+    let unrecorded = |node: &&String| {
+        snapshot.nodes.contains_key(*node) && !snapshot.machines.contains_key(*node)
+    };
+    let have = snapshot.staying(pool.name())
+        + pool.spec.imported_nodes.iter().filter(unrecorded).count() as u32;
+    pool.wanted_size(have) > have
+}
+
+/// Everything that is wrong with the record to be, given the site and the cluster.
+pub fn problems(snapshot: &Snapshot, pool: &NodePool) -> Vec<Problem> {
+    let (site, spec) = (&snapshot.site, &pool.spec);
+    let mut problems = pool.problems();
+    problems.extend(pool.problems_at(site));
+    let mut add = |path: &[&str], message: Option<String>| {
+        problems.extend(message.map(|text| Problem::at(path, text)))
+    };
+
+    let old = snapshot.pools.get(pool.name());
+    let role = old.map(|old| old.spec.role).filter(|role| *role != spec.role);
+    add(
+        &["spec", "role"],
+        role.map(|role| {
+            format!(
+                "the pool's role is {role} and cannot change; make a new pool for {}",
+                spec.role
+            )
+        }),
+    );
+    if needs_machines(snapshot, pool) {
+        add(
+            &["spec", "provider"],
+            site.provider_for(None).err().filter(|_| spec.provider.is_none()),
+        );
+        add(&["spec", "joiner"], site.joiner_for(None).err().filter(|_| spec.joiner.is_none()));
+    }
+    // A flavor that has been withdrawn must not keep its pool from shrinking.
+    let flavor =
+        spec.machine.flavor.as_ref().filter(|flavor| {
+            old.is_none_or(|old| old.spec.machine.flavor.as_ref() != Some(flavor))
+        });
+    if let (Some(flavor), Ok((name, view))) = (flavor, site.provider_for(spec.provider.as_deref()))
+    {
+        add(
+            &["spec", "machine", "flavor"],
+            view.answer().and_then(|answer| answer.catalog.check(name, flavor).err()),
+        );
+    }
+    for (index, node) in spec.imported_nodes.iter().enumerate() {
+        // A name that was listed before may have left the pool since, and gone to another.
+        let listed = old.is_some_and(|old| old.spec.imported_nodes.contains(node));
+        let home = snapshot
+            .machines
+            .get(node)
+            .map(|machine| &machine.spec.pool)
+            .filter(|home| *home != pool.name() && !listed);
+        let message = home.map(|home| format!("{node} is in the pool {home}; to move it, first run: poolkeeper pool release {home}"));
+        add(&["spec", "importedNodes", &index.to_string()], message);
+    }
+    problems
+}
+
+/// For a pool that flags describe, where there is no line to show.
+pub fn check(problems: Vec<Problem>) -> Result<()> {
+    Error::check_input(problems.into_iter().map(|problem| problem.message))
+}
+
+/// A pool on its way out takes no other change: that would quietly finish removing it.
+pub fn check_active(pool: &NodePool) -> Result<()> {
+    let verb = match pool.spec.lifecycle {
+        Lifecycle::Active => return Ok(()),
+        Lifecycle::Deleting => "delete",
+        Lifecycle::Releasing => "release",
+    };
+    Err(Error::invalid(format!(
+        "the pool {0} is being {verb}d; to finish, run: poolkeeper pool {verb} {0}; to keep it, run: \
+         poolkeeper pool scale {0} SIZE",
+        pool.name()
+    )))
+}

@@ -1,0 +1,184 @@
+//! Growing pools for pods that fit nowhere.
+
+use std::collections::BTreeSet;
+
+use poolkeeper_cluster::is_in_hand;
+use poolkeeper_model::{FindingKind, Interval, Machine, NodePool, Snapshot, names};
+use poolkeeper_planner::Roll;
+use poolkeeper_planner::forecast::{Growth, Offer, demand};
+use tokio::time::Instant;
+
+use super::restraint::{MOST_TRIES, Restraint};
+use super::{Autoscaler, CALLER, is_held, size_of};
+use crate::approval::{Approver, admit, first_blocker};
+use crate::service::{Decision, asked_by};
+use crate::{Change, Plan, Result, Session};
+
+/// Growing a pool whose roll has not begun would begin it.
+fn may_grow(snapshot: &Snapshot, pool: &NodePool) -> bool {
+    let is_under_way = |roll: Roll| {
+        let mut parts =
+            snapshot.acting_runs().filter_map(|it| it.spec.approval.pools.get(pool.name()));
+        let is_approved = parts.any(|part| roll.old.iter().all(|machine| part.may_drain(machine)));
+        !pool.spec.roll.paused && (is_approved || roll.soak_began().is_some())
+    };
+    pool.is_autoscaled()
+        && !is_held(snapshot, pool)
+        && Roll::in_pool(snapshot, pool).is_none_or(is_under_way)
+}
+
+impl Autoscaler<'_> {
+    fn restraint(&mut self, pool: &str) -> &mut Restraint {
+        self.restraints.entry(pool.to_owned()).or_default()
+    }
+
+    fn is_backed_off(&self, pool: &str) -> bool {
+        self.restraints.get(pool).is_some_and(|it| it.is_backed_off(Instant::now()))
+    }
+
+    /// Whether it is still to be seen if the pool can make a node that works.
+    fn awaits_proof(&self, snapshot: &Snapshot, pool: &str) -> bool {
+        let is_failing =
+            |it: &Machine| it.status.node_uid.is_none() && it.status.failed_attempt.is_some();
+        let is_on_trial = self.restraints.get(pool).is_some_and(Restraint::is_on_trial);
+        (is_on_trial && is_in_hand(snapshot, pool)) || snapshot.machines_of(pool).any(is_failing)
+    }
+
+    fn open_pools<'a>(&self, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a NodePool> {
+        snapshot.pools.values().map(AsRef::as_ref).filter(move |pool| {
+            may_grow(snapshot, pool)
+                && !self.is_backed_off(pool.name())
+                && !self.awaits_proof(snapshot, pool.name())
+        })
+    }
+
+    pub(super) async fn back_off(&mut self, pool: &str, cause: &str) {
+        let time = self.restraint(pool).back_off(Instant::now());
+        let message = format!("left alone for {}: {cause}", Interval(time));
+        self.service.announce(CALLER, pool, Decision::Refrained("BackedOff"), message).await;
+    }
+
+    /// Says whether any pool is growing.
+    pub(super) async fn grow(&mut self) -> Result<bool> {
+        let mut session = self.service.session().await?;
+        let snapshot = &session.snapshot;
+        let open = self.open_pools(snapshot);
+        let providers =
+            open.filter_map(|it| snapshot.site.provider_for(it.spec.provider.as_deref()).ok());
+        let providers: BTreeSet<String> = providers.map(|(name, _)| name.to_owned()).collect();
+        session.observe(providers).await;
+        let workloads = session.cluster.workloads(&session.snapshot, &BTreeSet::new()).await?;
+
+        // What one pool cannot take, the next may. Once one has grown, all is looked at anew.
+        loop {
+            let wanted = demand(&session.snapshot, &workloads, &self.offers(&session.snapshot));
+            let mut has_grown = false;
+            for growth in &wanted.growths {
+                match self.add_nodes(&mut session, growth).await {
+                    Ok(()) => has_grown = true,
+                    Err(error) if error.is_outage() => return Err(error),
+                    Err(error) => self.back_off(&growth.pool, &error.to_string()).await,
+                }
+            }
+            if wanted.growths.is_empty() {
+                self.explain_unmet(&session.snapshot, &wanted.unmet).await;
+            }
+            if has_grown || wanted.growths.is_empty() {
+                return Ok(has_grown);
+            }
+        }
+    }
+
+    fn offers<'a>(&self, snapshot: &'a Snapshot) -> Vec<Offer<'a>> {
+        let offers = self.open_pools(snapshot).filter_map(|pool| {
+            let most =
+                pool.spec.max_size?.min(snapshot.site.limits.max_pool_size.unwrap_or(u32::MAX));
+            let spurned =
+                self.restraints.get(pool.name()).map(Restraint::spurned).unwrap_or_default();
+            Some(Offer { pool, room: most.saturating_sub(size_of(snapshot, pool)), spurned })
+        });
+        offers.collect()
+    }
+
+    async fn add_nodes(&mut self, session: &mut Session, growth: &Growth) -> Result<()> {
+        let name = &growth.pool;
+        let is_on_trial = self.restraint(name).is_on_trial();
+        let mut by = if is_on_trial { 1 } else { growth.by };
+        let from = size_of(&session.snapshot, session.pool(name)?);
+        let (intent, mut plan) = loop {
+            let intent = Change::scale(name, from + by, Vec::new()).intent(session).await?;
+            let plan = Plan::make(session, &intent).await?;
+            match first_blocker(&plan.findings) {
+                // Some nodes are better than none.
+                Some(blocker) if blocker.kind == FindingKind::Quota && by > 1 => by /= 2,
+                _ => break (intent, plan),
+            }
+        };
+        let admitted = admit(&mut plan, Approver::ScaleUp, &session.snapshot)?;
+        let asked = asked_by(CALLER, format!("pool scale {name} {}, for pending pods", from + by));
+        let run = self.service.begin(session, &intent, admitted, asked).await?;
+        self.restraint(name).note_growth(&growth.pods, by == growth.by);
+        let caution = if is_on_trial { "; one machine only, as the last ones failed" } else { "" };
+        let message = format!(
+            "from {from} to {} nodes, for {} that fit nowhere: {}{caution} (run {})",
+            from + by,
+            names::count(growth.pods.len(), "pod"),
+            names::some_of(&growth.pods, 3),
+            run.name()
+        );
+        self.service.announce(CALLER, name, Decision::Acted("ScaledUp"), message).await;
+        Ok(())
+    }
+
+    async fn explain_unmet(&self, snapshot: &Snapshot, pods: &[String]) {
+        let autoscaled =
+            snapshot.pools.values().filter(|it| it.is_autoscaled() && !pods.is_empty());
+        let offers = self.offers(snapshot);
+        for pool in autoscaled.filter(|pool| !self.is_backed_off(pool.name())) {
+            let spent = format!(
+                "it has been grown {MOST_TRIES} times in vain; to try again, mend the cause and \
+                 make the pods anew"
+            );
+            let why = match offers.iter().find(|offer| offer.pool.name() == pool.name()) {
+                Some(Offer { room: 0, .. }) => "the pool is at its maxSize",
+                Some(offer) if pods.iter().any(|pod| offer.spurned.contains(pod)) => &spent,
+                Some(_) => "the pool's nodes would not take them",
+                None if pool.spec.max_size.is_none() => "the pool has no maxSize",
+                None if may_grow(snapshot, pool) => "a new machine must first be seen to work",
+                None => "the pool is stuck, paused or waiting for approval",
+            };
+            let message = format!("not grown for {}: {why}", names::some_of(pods, 3));
+            self.service
+                .announce(CALLER, pool.name(), Decision::Refrained("NotScaledUp"), message)
+                .await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use poolkeeper_model::RunPhase;
+
+    use super::*;
+    use crate::testing::World;
+
+    #[test]
+    fn growing_never_begins_a_roll_or_what_someone_has_stopped() {
+        let may = |change: fn(&mut World)| {
+            let mut world = World::new();
+            world.edit().spec.autoscale = true;
+            change(&mut world);
+            may_grow(&world.0, world.web())
+        };
+        assert!(may(|_| {}));
+        assert!(!may(|world| world.edit().spec.autoscale = false));
+        assert!(!may(World::ask_for_a_roll));
+        assert!(!may(|world| _ = world.add_run("dashboard", RunPhase::Cancelled)));
+        assert!(may(|world| {
+            world.ask_for_a_roll();
+            let approval = world.plan().approval;
+            world.add_run("dashboard", RunPhase::Running).spec.approval = approval;
+            world.0.acting.insert("run-0".into());
+        }));
+    }
+}

@@ -1,0 +1,195 @@
+//! The long-running side: it takes changes from the APIs, and runs the controller, the autoscaler
+//! and auto-repair.
+
+mod autoscale;
+mod controller;
+mod flavors;
+mod log;
+mod repair;
+mod requests;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use poolkeeper_cluster::{Cluster, Store, Subject};
+use poolkeeper_engine::{Engine, Standing};
+use poolkeeper_files::site::SiteFile;
+use poolkeeper_model::{Run, RunSpec};
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, watch};
+use tokio_util::sync::CancellationToken;
+
+use self::autoscale::Autoscaler;
+pub use self::flavors::ProviderFlavors;
+use self::requests::Shown;
+pub use self::requests::{Answer, Order, Outcome};
+use crate::approval::Admitted;
+use crate::doctor::{Checkup, Doctor};
+use crate::{Error, Intent, Result, Session};
+
+type LastEvents = HashMap<(String, &'static str), String>;
+
+pub struct Service {
+    site: SiteFile,
+    engine: Engine,
+    standing: watch::Sender<Standing>,
+    shown: Shown,
+    /// The last Event of each pool and loop, so that a standing reason is given once.
+    said: Mutex<LastEvents>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Health {
+    Leading,
+    Following,
+    /// The cluster cannot be reached, or this replica is stopping.
+    Unready,
+}
+
+impl Service {
+    pub async fn start(site: SiteFile, cluster: &Cluster) -> Result<Arc<Self>> {
+        cluster.install_crds().await?;
+        let (backends, proof) = (site.backends.clone(), site.proof.clone());
+        let engine = Engine::start(cluster, site.offers(), backends, proof).await?;
+        let standing = watch::Sender::new(Standing::Cut("starting".into()));
+        Ok(Arc::new(Self {
+            site,
+            engine,
+            standing,
+            shown: Shown::default(),
+            said: Mutex::default(),
+        }))
+    }
+
+    /// Runs the engine and the loops. Returns once the engine has stopped and freed the Lease.
+    pub async fn run(&self, stop: CancellationToken) -> Result<()> {
+        let (notes, noted) = mpsc::unbounded_channel();
+        let (tell_deciding, deciding) = watch::channel(false);
+        let serving =
+            self.engine.clone().serve(self.standing.clone(), tell_deciding, notes, stop.clone());
+        // A task of its own, so that planning never holds up the renewal of the Lease.
+        let acting = tokio::spawn(serving);
+        let deciding = async {
+            tokio::select! {
+                () = stop.cancelled() => {}
+                () = self.decide_while(deciding) => {}
+                () = log::standing(self.standing.subscribe()) => {}
+                () = log::runs(self.store()) => {}
+            }
+            tracing::info!("stopping");
+            stop.cancel();
+        };
+        tokio::spawn(log::notes(noted));
+        let (ended, ()) = tokio::join!(acting, deciding);
+        ended.map_err(|error| Error::failed(format!("the engine crashed: {error}")))
+    }
+
+    /// Only one replica decides anything by itself. Returns if the engine has ended.
+    async fn decide_while(&self, mut deciding: watch::Receiver<bool>) {
+        let mut autoscaler = Autoscaler::new(self);
+        while deciding.wait_for(|decides| *decides).await.is_ok() {
+            tracing::info!("deciding");
+            let tending = async {
+                tokio::join!(controller::run(self), autoscaler.run(), repair::run(self));
+            };
+            tokio::select! {
+                biased;
+                _ = deciding.changed() => tracing::info!("no longer deciding"),
+                () = tending => {}
+            }
+        }
+    }
+
+    pub fn store(&self) -> &Store {
+        self.engine.store()
+    }
+
+    pub fn health(&self) -> Health {
+        match *self.standing.borrow() {
+            Standing::Leading => Health::Leading,
+            Standing::Following(_) => Health::Following,
+            Standing::Cut(_) => Health::Unready,
+        }
+    }
+
+    /// What `poolkeeper doctor` finds with no options.
+    pub async fn doctor(self: &Arc<Self>) -> Result<Checkup> {
+        self.detached(async |service| Doctor::default().examine(Some(service.site.clone())).await)
+            .await
+    }
+
+    /// Planning keeps a thread busy, so it gets its own. There it also goes on should its caller hang
+    /// up, so that no intent is left half written.
+    async fn detached<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl AsyncFnOnce(&Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (service, runtime) = (self.clone(), Handle::current());
+        let done = tokio::task::spawn_blocking(move || runtime.block_on(work(&service))).await;
+        done.map_err(|error| Error::failed(format!("the request was not finished: {error}")))?
+    }
+
+    async fn session(&self) -> Result<Session> {
+        let store = self.store();
+        tokio::try_join!(store.catch_up_pools(), store.catch_up_version())?;
+        Ok(Session {
+            site: self.site.clone(),
+            cluster: store.cluster().clone(),
+            snapshot: store.copy(),
+        })
+    }
+
+    /// `asked` says who asks for what. Returns once this replica's own listings show the run.
+    async fn begin(
+        &self,
+        session: &Session,
+        intent: &Intent,
+        plan: Admitted<'_>,
+        asked: RunSpec,
+    ) -> Result<Run> {
+        self.engine.remember(&session.snapshot.site);
+        let run =
+            crate::begin(session, intent, plan, |_| RunSpec { served: true, ..asked }).await?;
+        self.store().saw(&run);
+        // The watch brings them too, a moment later.
+        _ = self.store().catch_up_pools().await;
+        Ok(run)
+    }
+
+    fn said(&self) -> MutexGuard<'_, LastEvents> {
+        self.said.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Records a decision as an Event on the pool, and in the log.
+    async fn announce(&self, by: &'static str, pool: &str, decision: Decision, message: String) {
+        let (reason, is_warning) = match decision {
+            Decision::Acted(reason) => (reason, false),
+            Decision::Refrained(reason) => (reason, true),
+        };
+        let earlier = self.said().insert((pool.to_owned(), by), message.clone());
+        let record = self.store().read(|snapshot| {
+            self.said().retain(|(pool, _), _| snapshot.pools.contains_key(pool));
+            snapshot.pools.get(pool).cloned()
+        });
+        if let Some(record) = record.filter(|_| !is_warning || earlier.as_ref() != Some(&message)) {
+            match is_warning {
+                true => tracing::warn!(by, pool, reason, "{message}"),
+                false => tracing::info!(by, pool, reason, "{message}"),
+            }
+            self.store()
+                .cluster()
+                .publish(Subject::of(&*record), is_warning, reason, &message)
+                .await;
+        }
+    }
+}
+
+/// Each with its Event's reason.
+enum Decision {
+    Acted(&'static str),
+    Refrained(&'static str),
+}
+
+fn asked_by(caller: &str, command: String) -> RunSpec {
+    RunSpec { command, caller: caller.into(), ..RunSpec::default() }
+}

@@ -1,0 +1,119 @@
+//! Changes that the callers of the APIs ask for.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use poolkeeper_model::{Approval, Losses};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::{Service, asked_by};
+use crate::approval::{Approver, admit};
+use crate::{Change, Plan, Result};
+
+const PLANS_REMEMBERED: usize = 32;
+
+#[derive(Debug)]
+pub struct Order {
+    pub change: Change,
+    pub losses: Losses,
+    /// Whether what those accept in its plan is accepted from now on.
+    pub remember: bool,
+    pub caller: String,
+    pub dry_run: bool,
+    /// From a dry run. Nothing is done beyond the plan that it stands for.
+    pub approval: Option<String>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Answer {
+    pub outcome: Outcome,
+    /// The ID of the run that was begun.
+    pub run: Option<String>,
+    /// Stands for this plan, as the parameter `approval`.
+    pub approval: String,
+    pub plan: Plan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Planned,
+    Begun,
+    NothingToDo,
+    Blocked,
+    PlanChanged,
+}
+
+/// The plans of recent dry runs. A yes to one also covers what is left of it by then.
+#[derive(Default)]
+pub(super) struct Shown(Mutex<VecDeque<(String, Value, Approval)>>);
+
+impl Shown {
+    fn all(&self) -> MutexGuard<'_, VecDeque<(String, Value, Approval)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// What the records would be changed to, and what may be lost.
+    fn terms(plan: &Plan) -> Value {
+        json!([plan.changes, plan.approval.losses, plan.remembers])
+    }
+
+    fn digest(plan: &Plan) -> String {
+        hex::encode(&Sha256::digest(json!([Self::terms(plan), plan.approval]).to_string())[..16])
+    }
+
+    fn keep(&self, plan: &Plan) {
+        let mut all = self.all();
+        all.push_front((Self::digest(plan), Self::terms(plan), plan.approval.clone()));
+        all.truncate(PLANS_REMEMBERED);
+    }
+
+    fn covers(&self, digest: &str, plan: &Plan) -> bool {
+        let includes = |(own, terms, approval): &(String, Value, Approval)| {
+            own == digest && *terms == Self::terms(plan) && approval.includes(&plan.approval)
+        };
+        digest == Self::digest(plan) || self.all().iter().any(includes)
+    }
+}
+
+impl Service {
+    /// Plans the change, and unless it is a dry run or is refused, begins its run.
+    pub async fn submit(self: &Arc<Self>, order: Order) -> Result<Answer> {
+        self.detached(async |service| service.answer(order).await).await
+    }
+
+    async fn answer(&self, order: Order) -> Result<Answer> {
+        let mut session = self.session().await?;
+        let intent =
+            order.change.intent(&mut session).await?.accepting(order.losses, order.remember);
+        let mut plan = Plan::make(&mut session, &intent).await?;
+        let is_as_shown = |digest: &String| self.shown.covers(digest, &plan);
+        let not_begun = if plan.is_blocked() {
+            Some(Outcome::Blocked)
+        } else if !plan.has_work() {
+            Some(Outcome::NothingToDo)
+        } else if order.dry_run {
+            Some(Outcome::Planned)
+        } else {
+            (!order.approval.iter().all(is_as_shown)).then_some(Outcome::PlanChanged)
+        };
+        let has_seen_it = order.dry_run || order.approval.is_some();
+        let approver = if has_seen_it { Approver::Person } else { Approver::Unseen(&order.change) };
+        let admitted = admit(&mut plan, approver, &session.snapshot)?;
+
+        let mut run = None;
+        match not_begun {
+            None => {
+                let asked = asked_by(&order.caller, order.change.to_string());
+                run = Some(self.begin(&session, &intent, admitted, asked).await?.metadata.name);
+            }
+            Some(Outcome::Planned | Outcome::PlanChanged) => self.shown.keep(&plan),
+            Some(_) => {}
+        }
+        let outcome = not_begun.unwrap_or(Outcome::Begun);
+        Ok(Answer { outcome, run, approval: Shown::digest(&plan), plan })
+    }
+}
