@@ -2,7 +2,7 @@ FROM docker.io/library/rust:1-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY crates crates
-RUN cargo build --release --locked
+RUN cargo build --release --locked --package poolkeeper
 
 # For Terraform or playbooks, build on this image and add tofu, or python3-venv and git.
 FROM docker.io/library/debian:bookworm-slim

@@ -16,12 +16,7 @@ impl Venv {
     }
 }
 
-/// For the top of a test: `let Some(venv) = ansible::venv(&[]) else { return };`. Prints why the
-/// test is skipped.
-///
-/// # Panics
-///
-/// Where Ansible cannot be installed and `CI` is `true`.
-pub fn venv(more: &[&str]) -> Option<Venv> {
-    Venv::with(more).inspect_err(crate::skip).ok()
+/// For a test, which fails where Ansible cannot be installed.
+pub fn venv(more: &[&str]) -> Venv {
+    Venv::with(more).unwrap_or_else(|error| panic!("{error:#}"))
 }

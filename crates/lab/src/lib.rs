@@ -7,9 +7,6 @@
 //! use poolkeeper_lab::{Lab, Options};
 //!
 //! # fn main() -> anyhow::Result<()> {
-//! if !poolkeeper_lab::available() {
-//!     return Ok(());
-//! }
 //! let lab = Lab::up("target/lab", &Options::default())?;
 //! lab.power_off("worker1")?;
 //! assert!(lab.kubectl().args(["get", "nodes"]).status()?.success());
@@ -47,7 +44,7 @@ pub use lab::{Lab, Options};
 pub use parts::{
     ControlPlanePrograms, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION, control_plane_programs,
 };
-pub use prerequisites::{available, check_machine, skip};
+pub use prerequisites::check_machine;
 pub use services::Relay;
 pub use venv::Venv;
 
@@ -60,4 +57,9 @@ pub const BUSYBOX_IMAGE: &str = "registry.lab:5000/busybox:1.35";
 pub fn prepare() -> anyhow::Result<()> {
     parts::prepare(KUBERNETES_VERSION)?;
     parts::cloud_init().map(drop)
+}
+
+/// The outside test material that `POOLKEEPER_CORPUS` names, which is no part of the repository.
+pub fn corpus() -> Option<std::path::PathBuf> {
+    std::env::var_os("POOLKEEPER_CORPUS").map(Into::into)
 }

@@ -1,6 +1,5 @@
 //! What a machine needs before it can carry a lab.
 
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -47,23 +46,4 @@ pub fn check_machine() -> Result<()> {
     output(tool("unshare").args(["--net", "--mount", "true"]))
         .context("the lab needs to make namespaces, which is refused here")?;
     Ok(())
-}
-
-/// For the top of a test: `if !poolkeeper_lab::available() { return; }`. Prints why the test is skipped.
-///
-/// # Panics
-///
-/// Where no lab can run and `CI` is `true`, since a skip there would hide a hole in the tests.
-pub fn available() -> bool {
-    check_machine().inspect_err(skip).is_ok()
-}
-
-/// Prints why the running test is skipped, or panics where `CI` is `true`.
-pub fn skip(reason: &anyhow::Error) {
-    let in_ci = std::env::var_os("CI").is_some_and(|value| value == "true");
-    assert!(!in_ci, "CI may not skip this test: {reason:#}");
-    let thread = std::thread::current();
-    // The test harness hides what `eprintln!` prints for a test that passes.
-    let _ =
-        writeln!(std::io::stderr(), "skipped {}: {reason:#}", thread.name().unwrap_or("a test"));
 }

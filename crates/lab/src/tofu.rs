@@ -11,7 +11,6 @@ use poolkeeper_sandbox::conda::{self, Format, Package};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::prerequisites::skip;
 use crate::step::{block_on, output, write};
 
 /// A root that keeps the contract with no cloud. A machine is a port, a machine and a record. Its
@@ -90,9 +89,9 @@ fn fetch(package: &Package) -> Result<PathBuf> {
 }
 
 impl Root {
-    /// For the top of a test: `let Some(root) = Root::new(Tool::Tofu) else { return };`.
-    pub fn new(tool: Tool) -> Option<Self> {
-        Self::make(tool).inspect_err(skip).ok()
+    /// For a test, which fails where the tool cannot be had.
+    pub fn new(tool: Tool) -> Self {
+        Self::make(tool).unwrap_or_else(|error| panic!("{error:#}"))
     }
 
     fn make(tool: Tool) -> Result<Self> {

@@ -59,11 +59,6 @@ pub struct Vcsim {
     folder: TempDir,
 }
 
-/// For the top of a test, like [`crate::available`].
-pub fn available() -> bool {
-    vcsim::check_machine().inspect_err(crate::prerequisites::skip).is_ok()
-}
-
 impl Vcsim {
     /// The first start builds the program, which takes about a minute.
     pub fn start() -> Result<Self> {

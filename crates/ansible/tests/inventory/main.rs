@@ -1,8 +1,6 @@
-//! Inventories, held to real ansible-inventory.
+//! Editing and saving inventories.
 
-mod corpus;
 mod edits;
-mod generated;
-mod reading;
 mod saving;
+#[expect(dead_code, reason = "the tests with real Ansible use the rest")]
 mod support;

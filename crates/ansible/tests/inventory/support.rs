@@ -107,25 +107,6 @@ impl Case {
     }
 }
 
-/// What real Ansible lists for each, or null where it cannot parse it. `None` if it is not here.
-pub fn ansible_lists<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Option<Vec<Value>> {
-    let venv = poolkeeper_lab::ansible::venv(&[])?;
-    let sources: Vec<String> = cases.into_iter().map(|c| c.source.display().to_string()).collect();
-    let work = Case::of(&[
-        ("sources", &*sources.join("\n")),
-        ("oracle.py", include_str!("oracle.py")),
-        ("ansible.cfg", ""),
-    ]);
-    let mut oracle = venv.command("python");
-    oracle.args(["oracle.py", "sources"]).current_dir(work.folder.path());
-    let output = oracle.env("ANSIBLE_HOME", work.path("home")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let lines = String::from_utf8(output.stdout).unwrap();
-    let listings: Vec<Value> = lines.lines().map(|l| serde_json::from_str(l).unwrap()).collect();
-    assert_eq!(listings.len(), sources.len());
-    Some(listings)
-}
-
 /// The listing without the host, and without a group that was made for it.
 pub fn without(listing: &Value, host: &str, new_group: &str) -> Value {
     let mut listing = vars(listing.clone());

@@ -58,20 +58,11 @@ pub fn prepare() -> Result<()> {
     parts::openstack::prepare().map(drop)
 }
 
-/// For the top of a test: `let Some(cloud) = openstack::shared() else { return };`. It is the
-/// running lab's that `POOLKEEPER_OPENSTACK` names, or else one that ends with this process.
-///
-/// # Panics
-///
-/// If the cloud does not start, or if this machine cannot carry one and `CI` is `true`.
-pub fn shared() -> Option<&'static Cloud> {
+/// For tests, which fail if it does not start. It is the running lab's that `POOLKEEPER_OPENSTACK`
+/// names, or else one that ends with this process.
+pub fn shared() -> &'static Cloud {
     static SHARED: LazyLock<Result<Cloud>> = LazyLock::new(open_or_start);
-    available().then(|| SHARED.as_ref().unwrap_or_else(|error| panic!("{error:#}")))
-}
-
-/// Like [`crate::available`], for a test that starts a cloud of its own.
-pub fn available() -> bool {
-    parts::openstack::check_machine().inspect_err(crate::prerequisites::skip).is_ok()
+    SHARED.as_ref().unwrap_or_else(|error| panic!("{error:#}"))
 }
 
 fn open_or_start() -> Result<Cloud> {

@@ -42,13 +42,14 @@ const PACKAGES: [Deb; 4] = [
 ];
 
 /// Says why it cannot be built on this machine, if it cannot.
-pub fn check_machine() -> Result<()> {
+fn check_machine() -> Result<()> {
     ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "vcsim needs Linux on x86-64");
     ensure!(Path::new(KEYRING).exists(), "vcsim needs apt, and the package debian-archive-keyring");
     Ok(())
 }
 
 pub fn program() -> Result<PathBuf> {
+    check_machine()?;
     let cache = Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))?;
     let recipe = [&SOURCES.map(|(_, text)| text)[..], &PACKAGES.map(|it| it.sha256)].concat();
     Ok(cache.part("vcsim", &recipe, compile)?.join("vcsim"))

@@ -2,7 +2,7 @@
 //! poolkeeper. docs/testing.md has its settings.
 
 #[expect(dead_code, unused_imports, reason = "the command line's tests use the rest")]
-#[path = "../cli/support/mod.rs"]
+#[path = "../support/mod.rs"]
 mod support;
 
 mod advice;

@@ -1,10 +1,8 @@
 //! A loss is accepted by name: for one command, for one roll, or for good.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
-use crate::drain_support::*;
+use crate::support::drain::*;
 use crate::support::{Running, Sandbox, names, wait_until};
 
 #[test]
@@ -15,13 +13,7 @@ fn a_loss_is_accepted_once_and_only_for_what_was_shown() {
         a_roll_keeps_its_acceptances_and_the_next_has_none,
         a_pod_that_asks_to_stay_is_heard_after_the_plan_too,
         a_job_that_cannot_be_retried_is_waited_for,
-        stock_add_ons_need_one_flag_once,
     ]);
-}
-
-fn add_scratch(sandbox: &Sandbox, app: &str, pool: &str, replicas: u32) {
-    create(sandbox, &[deployment(replicas, with_empty_dir(template(app, pool)))]);
-    await_serving(sandbox, app, replicas as usize);
 }
 
 fn clear(sandbox: &Sandbox, pool: &str) {
@@ -177,45 +169,4 @@ fn a_job_that_cannot_be_retried_is_waited_for(sandbox: &Sandbox) {
         .says("interrupted Jobs: Job default/doomed");
     wait_until("the Job has failed", || sandbox.get("job doomed")["status"]["failed"] == 1);
     clear(sandbox, "batch");
-}
-
-fn stock_add_ons_need_one_flag_once(sandbox: &Sandbox) {
-    let add_ons = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus/addons");
-    if !add_ons.is_dir() {
-        return eprintln!("skipped: there is no ../shared/corpus beside the checkout");
-    }
-    sandbox.kubectl(&format!("apply --server-side -f {}", add_ons.display()));
-    let await_add_ons = || {
-        sandbox.kubectl("wait --for condition=Available deployments --all -A --timeout 2m");
-        wait_until("all pods serve", || sandbox.list("pods -A").iter().all(is_serving));
-    };
-    await_add_ons();
-
-    let roll = "pool roll default-worker --flavor large --yes";
-    let blocked = holdups(&sandbox.run(&format!("{roll} -o json")).exits(3));
-    assert!(blocked.iter().all(|it| it.starts_with("local-data ")), "{blocked:?}");
-    sandbox.ok(&format!("{roll} --delete-emptydir-data --remember"));
-    await_add_ons();
-    let next = sandbox.ok("pool roll default-worker --image next --yes");
-    next.never_says("warning").says("remembered acceptances");
-    await_add_ons();
-    sandbox.ok("pool scale default-worker 2 --dry-run").never_says("warning");
-    sandbox
-        .ok("pool update default-worker --min 2 --max 3 --autoscale --scale-down-after 1s --yes");
-    let server = sandbox.spawn("serve --listen 127.0.0.1:0");
-    wait_until("the autoscaler has taken a node", || {
-        let status = &sandbox.get("nodepool default-worker")["status"];
-        status["size"] == 2 && status["phase"] == "UPDATE_COMPLETE"
-    });
-    server.kill();
-    assert_eq!(sandbox.machines_of("default-worker").len(), 2);
-    await_add_ons();
-
-    add_scratch(sandbox, "newcomer", "default-worker", 1);
-    let blocked =
-        holdups(&sandbox.run("pool roll default-worker --image third --yes -o json").exits(3));
-    assert!(
-        matches!(&blocked[..], [one] if one.starts_with("local-data default/newcomer-")),
-        "{blocked:?}"
-    );
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::drain_support::*;
+use crate::support::drain::*;
 use crate::support::{Running, Sandbox, machines_to, wait_until};
 
 #[test]

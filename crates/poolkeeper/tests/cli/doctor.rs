@@ -2,19 +2,7 @@
 
 use std::fs;
 
-use serde_json::Value;
-
-use crate::support::Folder;
-
-/// Each finding's kind and object, sorted.
-pub fn found(result: &Value) -> Vec<String> {
-    let text = |finding: &Value, field: &str| finding[field].as_str().unwrap().to_owned();
-    let findings = result["findings"].as_array().unwrap().iter();
-    let mut found: Vec<_> =
-        findings.map(|it| text(it, "kind") + " " + &text(it, "object")).collect();
-    found.sort();
-    found
-}
+use crate::support::{Folder, found};
 
 fn inventory(files: &[(&str, &str)]) -> Folder {
     let folder = Folder::new();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::drain_support::*;
+use crate::support::drain::*;
 use crate::support::{Sandbox, wait_until};
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::drain_support::*;
+use crate::support::drain::*;
 use crate::support::{Sandbox, names, wait_until};
 
 const EXCLUDED: &str = "node.kubernetes.io/exclude-from-external-load-balancers";

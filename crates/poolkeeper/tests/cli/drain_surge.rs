@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::drain_support::*;
+use crate::support::drain::*;
 use crate::support::{Running, Sandbox, names, wait_until};
 
 #[test]

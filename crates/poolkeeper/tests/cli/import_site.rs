@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::doctor::found;
 use crate::support::Sandbox;
+use crate::support::found;
 
 fn add_daemon_set(sandbox: &Sandbox, name: &str) {
     let labels = json!({"app": name});

@@ -1,7 +1,8 @@
-//! The real binary, run as an operator runs it.
+//! The real binary, run as an operator runs it, against the sandbox.
 
-#[macro_use]
-mod scenarios;
+#[expect(dead_code, unused_imports, reason = "the other suites use the rest")]
+#[path = "../support/mod.rs"]
+mod support;
 
 mod acceptances;
 mod as_shown;
@@ -15,16 +16,11 @@ mod doctor;
 mod drain_budgets;
 mod drain_losses;
 mod drain_order;
-mod drain_support;
 mod drain_surge;
 mod drain_surprises;
 mod forecast;
-mod import_inventory;
 mod import_site;
 mod inventory;
-mod lab;
-mod manual;
-mod openstack;
 mod operators;
 mod packaging;
 mod plan_first;
@@ -34,7 +30,5 @@ mod provider_faults;
 mod records;
 mod rolls;
 mod runs;
+mod serve;
 mod stored_data;
-mod support;
-mod terraform;
-mod vsphere;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::drain_support::{
+use crate::support::drain::{
     Witness, await_serving, bare_pod, controller, create, is_cordoned, pods_on, template,
 };
 use crate::support::{Sandbox, names, wait_until};

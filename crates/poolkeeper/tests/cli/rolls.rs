@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::drain_support::{
+use crate::support::drain::{
     Pods, Witness, apply_pool, await_healthy, await_serving, budget, create, decide, deployment,
     is_cordoned, is_serving, template,
 };

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::drain_support::decide;
+use crate::support::drain::decide;
 use crate::support::{Running, Sandbox, wait_until};
 
 #[test]

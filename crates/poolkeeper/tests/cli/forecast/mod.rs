@@ -6,8 +6,8 @@ mod state;
 
 use serde_json::{Value, json};
 
-use crate::drain_support::*;
 use crate::support::Sandbox;
+use crate::support::drain::*;
 
 #[test]
 fn plans_foresee_their_drains() {

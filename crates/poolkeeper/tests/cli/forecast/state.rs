@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde_json::Value;
 
 use super::generator::{Cluster, DAEMON, NEVER_READY};
-use crate::drain_support::is_serving;
+use crate::support::drain::is_serving;
 use crate::support::objects::text;
 use crate::support::{Sandbox, wait_until};
 

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use serde_json::{Value, json};
 
 use super::stage::*;
-use crate::drain_support::*;
 use crate::support::Sandbox;
+use crate::support::drain::*;
 use crate::support::objects::name;
 use crate::support::stand_in::{BUDGETS, StandIn};
 

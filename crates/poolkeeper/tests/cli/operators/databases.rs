@@ -7,8 +7,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::stage::*;
-use crate::drain_support::*;
 use crate::support::Sandbox;
+use crate::support::drain::*;
 use crate::support::objects::name;
 use crate::support::stand_in::{Api, PODS, StandIn};
 

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::stage::*;
 use super::webhook::{Attempt, Webhook};
-use crate::drain_support::*;
 use crate::support::Sandbox;
+use crate::support::drain::*;
 use crate::support::objects::name;
 use crate::support::stand_in::{PODS, StandIn};
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use super::stage::*;
-use crate::drain_support::*;
+use crate::support::drain::*;
 use crate::support::{Sandbox, wait_until};
 
 const CHECK: &str = "#!/bin/sh\necho $POOLKEEPER_POOL $POOLKEEPER_NODE >> asked\ntest ! -e down\n";

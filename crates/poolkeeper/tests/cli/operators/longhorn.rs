@@ -1,13 +1,12 @@
 //! Replicated storage, as Longhorn keeps it.
 
 use std::ops::Deref;
-use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
 
 use super::stage::*;
-use crate::drain_support::*;
+use crate::support::drain::*;
 use crate::support::longhorn::{Longhorn, Pace};
 use crate::support::objects::name;
 use crate::support::{Sandbox, names, wait_until};
@@ -55,13 +54,13 @@ impl Deref for Store<'_> {
 }
 
 impl<'a> Store<'a> {
-    /// With the real CRDs if the shared corpus is beside the checkout, so that a wrong field shows.
+    /// With the real CRDs where there is a corpus, so that a wrong field shows.
     fn new(sandbox: &'a Sandbox, pool: &'a str, size: u32) -> Self {
         sandbox.ok(&format!("pool create {pool} --size {size} --yes"));
-        let addons = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/corpus/addons");
-        let longhorn = match std::fs::read_to_string(addons.join("longhorn-crds.yaml")) {
-            Ok(real) => Longhorn::start_with(sandbox, &[pool], &real),
-            Err(_) => Longhorn::start(sandbox, &[pool]),
+        let crds = poolkeeper_lab::corpus().map(|corpus| corpus.join("addons/longhorn-crds.yaml"));
+        let longhorn = match crds.map(|path| std::fs::read_to_string(path).unwrap()) {
+            Some(real) => Longhorn::start_with(sandbox, &[pool], &real),
+            None => Longhorn::start(sandbox, &[pool]),
         };
         longhorn.set_pace(BRISK);
         Self { sandbox, pool, longhorn, volumes: Vec::new() }

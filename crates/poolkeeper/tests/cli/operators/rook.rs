@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::stage::*;
-use crate::drain_support::*;
+use crate::support::drain::*;
 use crate::support::stand_in::{BUDGETS, StandIn};
 use crate::support::{Sandbox, wait_until};
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::drain_support::{create, template};
+use crate::support::drain::{create, template};
 use crate::support::objects::{definition, items, name, owner_reference, text};
 use crate::support::stand_in::{Api, NODES, PODS};
 use crate::support::{Output, Sandbox, wait_until};
@@ -44,7 +44,7 @@ pub fn spread(app: &str, pool: &str, labels: &Value) -> Value {
 
 /// The budget needs this many of the pods with these labels.
 pub fn budget_over(name: &str, labels: Value, min_available: u32) -> Value {
-    let mut budget = crate::drain_support::budget(name, "", min_available);
+    let mut budget = crate::support::drain::budget(name, "", min_available);
     budget["spec"]["selector"]["matchLabels"] = labels;
     budget
 }

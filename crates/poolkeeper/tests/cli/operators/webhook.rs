@@ -12,7 +12,7 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::{Value, json};
 
-use crate::drain_support::create;
+use crate::support::drain::create;
 use crate::support::objects::text;
 use crate::support::stand_in::{Api, PODS};
 use crate::support::{Sandbox, wait_until};
