@@ -1,17 +1,19 @@
 //! Pinned packages from conda-forge, downloaded once into a cache.
 
 use std::fs::{self, File};
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bzip2::read::BzDecoder;
 use indicatif::{ProgressBar, ProgressStyle};
-use rattler_conda_types::ChannelConfig;
 use reqwest::{StatusCode, Url};
 use sha2::{Digest, Sha256};
+use zip::ZipArchive;
 
 use crate::error::{Error, with_causes};
 
+const DEFAULT_CHANNEL_ALIAS: &str = "https://conda.anaconda.org";
 const CHANNEL: &str = "conda-forge";
 const ATTEMPTS: u32 = 4;
 
@@ -78,6 +80,19 @@ impl Package {
         format!("{} {}", self.name, self.version)
     }
 
+    /// A `.conda` file is a zip, whose member `pkg-*.tar.zst` holds the files to install.
+    fn unpack(&self, archive: &Path, destination: &Path) -> io::Result<()> {
+        let file = File::open(archive)?;
+        match self.format {
+            Format::TarBz2 => tar::Archive::new(BzDecoder::new(file)).unpack(destination),
+            Format::Conda => {
+                let mut zip = ZipArchive::new(file)?;
+                let files = zip.by_name(&format!("pkg-{}.tar.zst", self.stem()))?;
+                tar::Archive::new(zstd::Decoder::new(files)?).unpack(destination)
+            }
+        }
+    }
+
     fn undownloadable(&self, cause: String) -> Error {
         Error::Download { package: self.title(), cause }
     }
@@ -85,7 +100,8 @@ impl Package {
 
 /// Where downloads are kept: `$POOLKEEPER_CACHE`, or `poolkeeper` in the user's XDG cache.
 pub fn cache_dir() -> PathBuf {
-    let variable = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+    let variable =
+        |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     variable("POOLKEEPER_CACHE").unwrap_or_else(|| {
         variable("XDG_CACHE_HOME")
             .filter(|path| path.is_absolute())
@@ -98,44 +114,43 @@ pub fn cache_dir() -> PathBuf {
 pub async fn fetch(package: &Package, cache: &Path) -> Result<PathBuf, Error> {
     let channels = match std::env::var("CONDA_CHANNEL_ALIAS") {
         Ok(alias) if !alias.is_empty() => alias,
-        _ => ChannelConfig::default_with_root_dir(PathBuf::new()).channel_alias.into(),
+        _ => DEFAULT_CHANNEL_ALIAS.into(),
     };
     fetch_from(&channels, package, cache).await
 }
 
 async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<PathBuf, Error> {
     let cache = std::path::absolute(cache).map_err(Error::file("find", cache))?;
-    let shelf = cache.join("conda").join(package.subdir);
-    let prefix = shelf.join(package.stem());
+    let folder = cache.join("conda").join(package.subdir);
+    let prefix = folder.join(package.stem());
     if prefix.is_dir() {
         return Ok(prefix);
     }
 
-    fs::create_dir_all(&shelf).map_err(Error::file("create", &shelf))?;
-    let lock_path = shelf.join(format!("{}.lock", package.stem()));
-    let turn = File::create(&lock_path).map_err(Error::file("create", &lock_path))?;
-    crate::lock::acquire(&turn).await.map_err(Error::file("lock", &lock_path))?;
+    fs::create_dir_all(&folder).map_err(Error::file("create", &folder))?;
+    let lock_path = folder.join(format!("{}.lock", package.stem()));
+    let lock = File::create(&lock_path).map_err(Error::file("create", &lock_path))?;
+    crate::lock::acquire(&lock).await.map_err(Error::file("lock", &lock_path))?;
     if prefix.is_dir() {
         return Ok(prefix);
     }
 
     // Whatever an interrupted attempt left is of no use.
-    let _ = fs::remove_dir_all(shelf.join(format!("{}.partial", package.stem())));
+    let _ = fs::remove_dir_all(folder.join(format!("{}.partial", package.stem())));
     let work = tempfile::Builder::new()
         .prefix(&format!("{}.partial", package.stem()))
         .rand_bytes(0)
-        .tempdir_in(&shelf)
-        .map_err(Error::file("write in", &shelf))?;
+        .tempdir_in(&folder)
+        .map_err(Error::file("write in", &folder))?;
     let archive = work.path().join(package.file_name());
     let bar = progress_bar(package);
     download(channels, package, &archive, &bar).await?;
     bar.set_prefix("Unpacking");
 
     let unpacked = work.path().join("prefix");
-    let destination = unpacked.clone();
-    let extract = move || rattler_package_streaming::fs::extract(&archive, &destination);
+    let (pinned, destination) = (*package, unpacked.clone());
     let failed = |cause| Error::Unpack { package: package.title(), cache: cache.clone(), cause };
-    tokio::task::spawn_blocking(extract)
+    tokio::task::spawn_blocking(move || pinned.unpack(&archive, &destination))
         .await
         .map_err(|error| failed(error.to_string()))?
         .map_err(|error| failed(with_causes(&error)))?;
@@ -147,8 +162,8 @@ async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<P
 
 /// How one attempt at a download failed.
 enum DownloadError {
-    Passing(Error),
-    Lasting(Error),
+    Transient(Error),
+    Permanent(Error),
 }
 
 async fn download(
@@ -173,11 +188,13 @@ async fn download(
     loop {
         match download_once(&client, &url, package, archive, bar).await {
             Ok(()) => break Ok(()),
-            Err(DownloadError::Passing(_)) if attempt < ATTEMPTS => {
+            Err(DownloadError::Transient(_)) if attempt < ATTEMPTS => {
                 tokio::time::sleep(Duration::from_millis(250 << attempt)).await;
                 attempt += 1;
             }
-            Err(DownloadError::Passing(error) | DownloadError::Lasting(error)) => break Err(error),
+            Err(DownloadError::Transient(error) | DownloadError::Permanent(error)) => {
+                break Err(error);
+            }
         }
     }
 }
@@ -198,12 +215,12 @@ async fn download_once(
             });
         let cause = with_causes(&error.without_url());
         let error = package.undownloadable(format!("{host}: {cause}"));
-        if hopeless { DownloadError::Lasting(error) } else { DownloadError::Passing(error) }
+        if hopeless { DownloadError::Permanent(error) } else { DownloadError::Transient(error) }
     };
-    let disk = |cause| DownloadError::Lasting(Error::file("write", archive)(cause));
+    let disk = |cause| DownloadError::Permanent(Error::file("write", archive)(cause));
 
     let response = client.get(url.clone()).send().await;
-    let mut response = response.and_then(|r| r.error_for_status()).map_err(network)?;
+    let mut response = response.and_then(reqwest::Response::error_for_status).map_err(network)?;
     bar.reset();
     if let Some(length) = response.content_length() {
         bar.set_length(length);
@@ -219,13 +236,13 @@ async fn download_once(
     let found = hex::encode(hash.finalize());
     if found != package.sha256 {
         let error = Error::Checksum { package: package.title(), expected: package.sha256, found };
-        return Err(DownloadError::Lasting(error));
+        return Err(DownloadError::Permanent(error));
     }
     Ok(())
 }
 
 fn progress_bar(package: &Package) -> ProgressBar {
-    let mut stderr = std::io::stderr();
+    let mut stderr = io::stderr();
     if !stderr.is_terminal() {
         let _ = writeln!(stderr, "Downloading {} from {CHANNEL}", package.title());
         return ProgressBar::hidden();
