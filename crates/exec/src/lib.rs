@@ -18,4 +18,4 @@ pub use ssh::{
     HostKey, Session, Ssh, SshConfig, SshError, SshErrorKind, check_address, check_port,
     check_user, run_here,
 };
-pub use text_file::{read_text, read_text_from};
+pub use text_file::{TextError, read_text, read_text_from};

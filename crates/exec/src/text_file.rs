@@ -1,41 +1,41 @@
 //! Text files as editors and shells save them.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 const LARGEST: u64 = 16 << 20;
 
-/// The file's text, with plain line endings. An error says why not, without the file's name.
-pub fn read_text(path: &Path) -> Result<String, String> {
-    read_text_from(File::open(path).map_err(|error| format!("{error}; check the path"))?)
+/// Why a file cannot be read as text. The caller adds the file's name.
+#[derive(Debug, thiserror::Error)]
+pub enum TextError {
+    #[error("{0}; check the path")]
+    Unreadable(#[from] io::Error),
+    #[error("it is larger than {} MiB; is it the right file?", LARGEST >> 20)]
+    TooLarge,
+    #[error("line {line} is not {encoding} text; save the file as UTF-8")]
+    NotText { line: usize, encoding: &'static str },
 }
 
-/// Takes UTF-8, and the UTF-16 that PowerShell writes.
-pub fn read_text_from(source: impl Read) -> Result<String, String> {
+/// The file's text, with Unix line endings.
+pub fn read_text(path: &Path) -> Result<String, TextError> {
+    read_text_from(File::open(path)?)
+}
+
+/// Reads UTF-8, or the encoding that a byte order mark names.
+pub fn read_text_from(source: impl Read) -> Result<String, TextError> {
     let mut bytes = Vec::new();
-    let read = source.take(LARGEST + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| format!("{error}; check the path"))? as u64 > LARGEST {
-        return Err(format!("it is larger than {} MiB; is it the right file?", LARGEST >> 20));
+    if source.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
+        return Err(TextError::TooLarge);
     }
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16(&units)
-            .map_err(|_| "it is not valid UTF-16; save it as UTF-8".to_owned())
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            format!(
-                "line {} is not UTF-8; save the file as UTF-8",
-                valid.split(|b| *b == b'\n').count()
-            )
-        })?,
-    };
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     // Files that were joined with `cat` have a byte order mark each.
-    Ok(text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n"))
+    let text = text.replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n");
+    let is_not_text = |c| c == '\0' || (is_malformed && c == char::REPLACEMENT_CHARACTER);
+    match text.lines().position(|line| line.contains(is_not_text)) {
+        Some(index) => Err(TextError::NotText { line: index + 1, encoding: encoding.name() }),
+        None => Ok(text),
+    }
 }
 
 #[cfg(test)]
@@ -49,7 +49,7 @@ mod tests {
             windows.into(),
             windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
             windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            plain.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            plain.into(),
         ];
         for bytes in ways {
             assert_eq!(read_text_from(&bytes[..]).unwrap(), plain);
@@ -58,7 +58,10 @@ mod tests {
 
     #[test]
     fn another_encoding_and_an_endless_file_are_refused() {
-        assert!(read_text_from(&b"a\n\xe9"[..]).unwrap_err().contains("line 2 is not UTF-8"));
-        assert!(read_text_from(std::io::repeat(b'a')).unwrap_err().contains("larger than 16 MiB"));
+        let refusal = |bytes: &[u8]| read_text_from(bytes).unwrap_err().to_string();
+        assert_eq!(refusal(b"a\n\xe9"), "line 2 is not UTF-8 text; save the file as UTF-8");
+        assert!(refusal(b"a\0:\0").starts_with("line 1 is not UTF-8"), "UTF-16 without its mark");
+        assert!(refusal(b"\xff\xfea\0\n\0b").starts_with("line 2 is not UTF-16LE"));
+        assert!(matches!(read_text_from(io::repeat(b'a')), Err(TextError::TooLarge)));
     }
 }

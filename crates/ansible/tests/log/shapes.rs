@@ -117,14 +117,20 @@ fn a_log_may_end_anywhere() {
 }
 
 #[test]
-fn utf16_is_read_with_or_without_its_mark() {
+fn utf16_is_read_by_its_byte_order_mark() {
     let log = failing("Step", &fatal("web", "größer"));
-    for start in ["", "\u{feff}", "➜ ~"] {
-        for order in [u16::to_le_bytes, u16::to_be_bytes] {
-            let saved: Vec<u8> = format!("{start}{log}").encode_utf16().flat_map(order).collect();
-            assert_eq!(message(saved), "größer");
-        }
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let saved: Vec<u8> = format!("\u{feff}{log}").encode_utf16().flat_map(order).collect();
+        assert_eq!(diagnose(&saved[2..]).verdict, diagnose("").verdict);
+        assert_eq!(message(saved), "größer");
     }
+}
+
+#[test]
+fn a_byte_that_is_not_utf8_spoils_only_itself() {
+    let log = failing("Step", &fatal("web", "gr~n"));
+    let saved: Vec<u8> = log.bytes().map(|byte| if byte == b'~' { 0xfc } else { byte }).collect();
+    assert_eq!(message(saved), "gr\u{fffd}n");
 }
 
 #[test]
