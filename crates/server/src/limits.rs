@@ -1,17 +1,23 @@
-//! Rates, and short memories that cannot grow without bound.
+//! Rate limits, and caches that cannot grow without bound.
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::num::NonZeroU32;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
+use governor::clock::{Clock, DefaultClock};
+use governor::middleware::NoOpMiddleware;
+use governor::state::keyed::HashMapStateStore;
+use governor::state::{InMemoryState, NotKeyed};
+use governor::{Quota, RateLimiter};
 
 use crate::Refusal;
 
 const MOST_KEYS: usize = 10_000;
 
-/// Values that are forgotten after a while.
+/// A cache whose entries expire. It is emptied when full, which only costs fresh lookups.
 pub(crate) struct Recent<K, V>(Mutex<HashMap<K, (Instant, V)>>);
 
 impl<K, V> Default for Recent<K, V> {
@@ -21,61 +27,56 @@ impl<K, V> Default for Recent<K, V> {
 }
 
 impl<K: Eq + Hash, V: Clone> Recent<K, V> {
-    fn with_room(&self) -> MutexGuard<'_, HashMap<K, (Instant, V)>> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if all.len() >= MOST_KEYS {
-            let now = Instant::now();
-            all.retain(|_, (until, _)| *until > now);
-            if all.len() >= MOST_KEYS / 2 {
-                all.clear();
-            }
-        }
-        all
-    }
-
     pub fn get(&self, key: &K) -> Option<V> {
-        let all = self.with_room();
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.get(key).filter(|(until, _)| *until > Instant::now()).map(|(_, value)| value.clone())
     }
 
     pub fn keep(&self, key: K, value: V, time: Duration) {
-        self.with_room().insert(key, (Instant::now() + time, value));
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if all.len() >= MOST_KEYS {
+            all.clear();
+        }
+        all.insert(key, (Instant::now() + time, value));
     }
 }
 
+type Limiter<K, S, C> = RateLimiter<K, S, C, NoOpMiddleware<<C as Clock>::Instant>>;
+
 /// Allows each key a burst, and then a steady rate.
-pub(crate) struct Rate<K> {
+///
+/// Once a second it drops the keys whose allowance has refilled. So it holds only the callers of
+/// the last few seconds, and never forgets one that is being limited.
+pub(crate) struct Rate<K: Clone + Eq + Hash, C: Clock = DefaultClock> {
     what: &'static str,
-    interval: Duration,
-    burst: u32,
-    /// When each key's allowance will be whole again.
-    whole_at: Recent<K, ()>,
+    allowances: Limiter<K, HashMapStateStore<K>, C>,
+    sweeps: Limiter<NotKeyed, InMemoryState, C>,
 }
 
-impl<K: Eq + Hash> Rate<K> {
+impl<K: Clone + Eq + Hash, C: Clock + Clone + Default> Rate<K, C> {
     pub fn new(what: &'static str, per_second: u32, burst: u32) -> Self {
-        let interval = Duration::from_secs(1) / per_second;
-        Self { what, interval, burst, whole_at: Recent::default() }
+        let [per_second, burst] =
+            [per_second, burst].map(|count| NonZeroU32::new(count).expect("a limit above zero"));
+        let quota = Quota::per_second(per_second).allow_burst(burst);
+        let clock = C::default();
+        let allowances = RateLimiter::hashmap_with_clock(quota, clock.clone());
+        let sweeps = RateLimiter::direct_with_clock(Quota::per_second(NonZeroU32::MIN), clock);
+        Self { what, allowances, sweeps }
     }
 
     pub fn spend(&self, key: K) -> Result<(), Refusal> {
-        self.spend_at(key, Instant::now())
-    }
-
-    fn spend_at(&self, key: K, now: Instant) -> Result<(), Refusal> {
-        let mut all = self.whole_at.with_room();
-        let (whole_at, ()) = all.entry(key).or_insert((now, ()));
-        let next = now.max(*whole_at) + self.interval;
-        if next > now + self.interval * self.burst {
-            let message = format!("too many {}; wait a second, and try again", self.what);
-            return Err(Refusal::new(StatusCode::TOO_MANY_REQUESTS, message));
+        if self.sweeps.check().is_ok() {
+            self.allowances.retain_recent();
+            self.allowances.shrink_to_fit();
         }
-        *whole_at = next;
-        Ok(())
+        self.allowances.check_key(&key).map_err(|_| {
+            let message = format!("too many {}; wait a second, and try again", self.what);
+            Refusal::new(StatusCode::TOO_MANY_REQUESTS, message)
+        })
     }
 }
 
-/// An answer that is dear to get. Callers share one, and it is asked for less often the dearer it is.
+/// A slow answer that all callers share. The longer it took to get, the longer it is kept.
 pub(crate) struct Cached<T>(tokio::sync::Mutex<Option<(Instant, Result<T, Refusal>)>>);
 
 impl<T> Default for Cached<T> {
@@ -104,18 +105,29 @@ impl<T: Clone> Cached<T> {
 
 #[cfg(test)]
 mod tests {
+    use governor::clock::FakeRelativeClock;
+
     use super::*;
+
+    /// How many of nine requests at once get through, after a wait.
+    fn allowed(rate: &Rate<u32, FakeRelativeClock>, key: u32, after_millis: u64) -> usize {
+        rate.allowances.clock().advance(Duration::from_millis(after_millis));
+        (0..9).filter(|_| rate.spend(key).is_ok()).count()
+    }
 
     #[test]
     fn a_burst_is_followed_by_the_steady_rate_for_that_key_alone() {
-        let (rate, start) = (Rate::new("tries", 2, 3), Instant::now());
-        let allowed = |key, millis| {
-            let now = start + Duration::from_millis(millis);
-            (0..9).filter(|_| rate.spend_at(key, now).is_ok()).count()
-        };
-        assert_eq!(
-            [allowed(1, 0), allowed(2, 0), allowed(1, 1000), allowed(1, 60_000)],
-            [3, 3, 2, 3]
-        );
+        let rate = Rate::new("tries", 2, 3);
+        let requests = [(1, 0), (2, 0), (1, 1000), (1, 60_000)];
+        assert_eq!(requests.map(|(key, wait)| allowed(&rate, key, wait)), [3, 3, 2, 3]);
+    }
+
+    #[test]
+    fn a_crowd_is_forgotten_but_not_a_key_that_is_limited() {
+        let rate = Rate::new("tries", 2, 9);
+        assert_eq!(allowed(&rate, 0, 0), 9);
+        assert!((1..30_000).all(|key| rate.spend(key).is_ok()));
+        assert_eq!(allowed(&rate, 0, 2000), 4);
+        assert_eq!(rate.allowances.len(), 1);
     }
 }

@@ -114,7 +114,7 @@ fn listings_page_and_agree_with_the_command_line(sandbox: &Sandbox, server: &Ser
     assert_eq!(server.get("doctor")["findings"], json!([]));
 
     let metrics = server.call("GET /metrics", Value::Null).is(200);
-    for line in ["poolkeeper_leader{} 1", "poolkeeper_pool_ready_nodes{pool=\"web\"} 1"] {
+    for line in ["poolkeeper_leader 1", "poolkeeper_pool_ready_nodes{pool=\"web\"} 1"] {
         assert!(metrics.as_str().unwrap().lines().any(|it| it == line), "{metrics}");
     }
     let document = server.get("openapi.json");
