@@ -17,6 +17,8 @@ const SLOW: Duration = Duration::from_millis(1500);
 const PAGE: u32 = 2500;
 /// How often a request that the server turned away unread (429) is sent again.
 const THROTTLE_RETRIES: u32 = 5;
+/// Enough for a Deployment, whose controller writes its status at every change of its pods.
+const CONFLICT_RETRIES: u32 = 20;
 
 impl Cluster {
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
@@ -91,17 +93,27 @@ impl Cluster {
         }
     }
 
-    pub(crate) async fn request<T: DeserializeOwned>(
+    async fn request<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, Error> {
+        parse(&method, path, &self.request_text(&method, path, body).await?)
+    }
+
+    /// Not generic, so that it is compiled once and not for each type of answer.
+    async fn request_text(
+        &self,
+        method: &Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<String, Error> {
         let mut attempt = 0;
         loop {
             let slot = self.slots.acquire().await;
             let asked = self.servers.current().url;
-            let result = self.send(method.clone(), path, body).await;
+            let result = self.send_text(method, path, body).await;
             drop(slot);
             attempt += 1;
             // A write may have gone through, so only its caller can tell whether to repeat it.
@@ -125,8 +137,17 @@ impl Cluster {
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, Error> {
-        let doing = describe(&method, path);
-        let content_type = match method {
+        parse(&method, path, &self.send_text(&method, path, body).await?)
+    }
+
+    async fn send_text(
+        &self,
+        method: &Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<String, Error> {
+        let doing = describe(method, path);
+        let content_type = match *method {
             Method::PATCH => "application/merge-patch+json",
             _ => "application/json",
         };
@@ -145,7 +166,7 @@ impl Cluster {
         };
         let silent = |cause: String| Error::Unreachable { server: server.url.to_string(), cause };
         let result = tokio::select! {
-            result = tokio::time::timeout(REQUEST_TIMEOUT, server.client.request(request)) => match result {
+            result = tokio::time::timeout(REQUEST_TIMEOUT, server.client.request_text(request)) => match result {
                 Ok(result) => result.map_err(|error| self.explain(doing, error)),
                 Err(_) => Err(silent(format!("no answer in {}s", REQUEST_TIMEOUT.as_secs()))),
             },
@@ -190,9 +211,7 @@ impl Cluster {
     pub(crate) fn explain(&self, doing: String, error: kube::Error) -> Error {
         match error {
             kube::Error::Api(status) => Error::Refused { doing, status },
-            kube::Error::SerdeError(error) => {
-                Error::Unusable(format!("cannot {doing}: the answer is not as expected: {error}"))
-            }
+            kube::Error::SerdeError(error) => unexpected_answer(&doing, &error),
             kube::Error::Auth(error) => Error::Kubeconfig(format!(
                 "the kubeconfig's credentials failed: {}; try: kubectl get nodes",
                 // An exec plugin's error goes on to quote its output.
@@ -201,6 +220,28 @@ impl Cluster {
             other => self.unreachable(root_cause(&other)),
         }
     }
+}
+
+/// Repeats a read-modify-write while it loses to another writer. `attempt` is told whether it is a
+/// retry, and so has to read the object again.
+pub(crate) async fn retry_on_conflict<T, F: Future<Output = Result<T, Error>>>(
+    attempt: impl Fn(bool) -> F,
+) -> Result<T, Error> {
+    let mut retries = 0;
+    loop {
+        match attempt(retries > 0).await {
+            Err(error) if error.is_conflict() && retries < CONFLICT_RETRIES => retries += 1,
+            result => return result,
+        }
+    }
+}
+
+fn parse<T: DeserializeOwned>(method: &Method, path: &str, answer: &str) -> Result<T, Error> {
+    serde_json::from_str(answer).map_err(|error| unexpected_answer(&describe(method, path), &error))
+}
+
+fn unexpected_answer(doing: &str, error: &serde_json::Error) -> Error {
+    Error::Unusable(format!("cannot {doing}: the answer is not as expected: {error}"))
 }
 
 /// "create namespaces/kube-system/pods", from a method and a path.
@@ -215,4 +256,26 @@ fn describe(method: &Method, path: &str) -> String {
     let object = path.split_once("/v1/").map_or(path, |(_, object)| object);
     // A bootstrap token's name is half of the token.
     format!("{verb} {}", object.split("bootstrap-token-").next().unwrap_or(object))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_a_conflict_is_retried_and_not_for_ever() {
+        let attempts_at = async |error: fn(String) -> Error| {
+            let attempts = Cell::new(0);
+            let result = retry_on_conflict(|is_retry| {
+                assert_eq!(is_retry, attempts.replace(attempts.get() + 1) > 0);
+                async { Err::<(), _>(error(String::new())) }
+            });
+            assert!(result.await.is_err());
+            attempts.get()
+        };
+        assert_eq!(attempts_at(Error::Changed).await, 1 + CONFLICT_RETRIES);
+        assert_eq!(attempts_at(Error::Unusable).await, 1);
+    }
 }

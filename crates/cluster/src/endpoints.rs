@@ -1,9 +1,14 @@
 //! The objects in the cluster that name its control-plane and etcd hosts.
 
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kube::ResourceExt;
+use kube::core::PartialObjectMeta;
 use poolkeeper_model::{Repointing, host_in, with_port};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
+use crate::api::retry_on_conflict;
 use crate::{Cluster, Error};
 
 const SYSTEM: &str = "/api/v1/namespaces/kube-system";
@@ -24,11 +29,12 @@ fn path((namespace, name, _): Place) -> String {
 impl Cluster {
     /// The API servers that are up, each as host:port. Any may from now on stand in for another.
     pub async fn api_servers(&self) -> Result<Vec<String>, Error> {
-        let slice = self.find::<Value>(SERVERS).await?.unwrap_or_default();
-        let port = slice["ports"][0]["port"].as_u64().and_then(|port| port.try_into().ok());
-        let endpoints = slice["endpoints"].as_array().into_iter().flatten();
-        let places: Vec<String> = endpoints
-            .filter_map(|it| Some(with_port(it["addresses"][0].as_str()?, port?)))
+        let slice = self.find::<EndpointSlice>(SERVERS).await?.unwrap_or_default();
+        let port = slice.ports.and_then(|ports| ports.first()?.port?.try_into().ok());
+        let places: Vec<String> = slice
+            .endpoints
+            .iter()
+            .filter_map(|endpoint| Some(with_port(endpoint.addresses.first()?, port?)))
             .collect();
         self.servers.learn(places.clone());
         Ok(places)
@@ -65,9 +71,10 @@ impl Cluster {
     /// Deletes the sealed keys that a control-plane join was given, and the token that owns them.
     pub async fn forget_uploaded_keys(&self) -> Result<(), Error> {
         let secret = |name: &str| format!("{SYSTEM}/secrets/{name}");
-        let Some(keys) = self.find::<Value>(&secret("kubeadm-certs")).await? else { return Ok(()) };
-        if let Some(owner) = keys["metadata"]["ownerReferences"][0]["name"].as_str() {
-            self.delete(&secret(owner), json!({})).await?;
+        let keys = self.find::<PartialObjectMeta>(&secret("kubeadm-certs")).await?;
+        let Some(keys) = keys else { return Ok(()) };
+        if let Some(owner) = keys.metadata.owner_references.iter().flatten().next() {
+            self.delete(&secret(&owner.name), json!({})).await?;
         }
         self.delete(&secret("kubeadm-certs"), json!({})).await
     }
@@ -79,8 +86,8 @@ impl Cluster {
             let edited = self.edit(place, |text| repointed(text, change)).await?;
             changed.extend(edited.filter(|(is_new, _)| *is_new).map(|_| place.1));
         }
-        let proxy = self.find::<Value>(&path(PROXY)).await?.unwrap_or_default();
-        if !proxy["metadata"]["annotations"][UNREAD].is_null() {
+        let proxy = self.find::<ConfigMap>(&path(PROXY)).await?.unwrap_or_default();
+        if proxy.annotations().contains_key(UNREAD) {
             // Its rules stay in the kernel meanwhile. A rolling restart would stop at a dead node.
             self.delete(&format!("{SYSTEM}/pods?labelSelector=k8s-app%3Dkube-proxy"), json!({}))
                 .await?;
@@ -121,20 +128,25 @@ impl Cluster {
         place: Place,
         edit: impl Fn(&str) -> String,
     ) -> Result<Option<(bool, String)>, Error> {
-        let map = self.find::<Value>(&path(place)).await?.unwrap_or_default();
-        let Some(old) = map["data"][place.2].as_str() else { return Ok(None) };
-        let new = edit(old);
-        if new != old {
-            let mut patch = json!({
-                "metadata": {"resourceVersion": map["metadata"]["resourceVersion"]},
-                "data": {place.2: new},
-            });
-            if place == PROXY {
-                patch["metadata"]["annotations"] = json!({UNREAD: "true"});
+        let attempt = |_| async {
+            let map = self.find::<ConfigMap>(&path(place)).await?.unwrap_or_default();
+            let Some(old) = map.data.as_ref().and_then(|data| data.get(place.2)) else {
+                return Ok(None);
+            };
+            let new = edit(old);
+            if new != *old {
+                let mut patch = json!({
+                    "metadata": {"resourceVersion": map.metadata.resource_version},
+                    "data": {place.2: new},
+                });
+                if place == PROXY {
+                    patch["metadata"]["annotations"] = json!({UNREAD: "true"});
+                }
+                self.patch::<IgnoredAny>(&path(place), &patch).await?;
             }
-            self.patch::<IgnoredAny>(&path(place), &patch).await?;
-        }
-        Ok(Some((new != old, new)))
+            Ok(Some((new != *old, new)))
+        };
+        retry_on_conflict(attempt).await
     }
 }
 

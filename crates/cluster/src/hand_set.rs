@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use kube::api::ObjectMeta;
 use poolkeeper_model::{Labels, Node, keys};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{Cluster, Error};
 
@@ -20,42 +21,29 @@ const OF_THE_HOST: [&str; 12] = [
     "cilium.io", "k8s.ovn.org", "ovn.kubernetes.io", "nfd.node.kubernetes.io",
 ];
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Deserialize)]
 struct Listed {
-    metadata: Metadata,
+    metadata: ObjectMeta,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Metadata {
-    name: String,
-    labels: Labels,
-    annotations: Labels,
-    managed_fields: Vec<Value>,
+/// Those of `all` that an editor owns. `field` says what they are: `labels` or `annotations`.
+fn edited(node: &ObjectMeta, field: &str, all: Labels) -> Labels {
+    let by_editors = node.managed_fields.iter().flatten().filter(|entry| {
+        let program = entry.manager.as_deref().and_then(|name| name.split(['-', '/']).next());
+        program.is_some_and(|program| EDITORS.contains(&program))
+    });
+    let owned = by_editors.filter_map(|entry| entry.fields_v1.as_ref());
+    let is_edited = |key: &String| {
+        let (field, key) = (format!("f:{field}"), format!("f:{key}"));
+        owned.clone().any(|fields| fields.0["f:metadata"][&field][&key].is_object())
+    };
+    all.into_iter().filter(|(key, _)| is_edited(key)).collect()
 }
 
-impl Metadata {
-    /// `field` is `labels` or `annotations`, and `all` are those.
-    fn edited(&self, field: &str, all: &Labels) -> Labels {
-        let is_editors = |entry: &&Value| {
-            let manager = entry["manager"].as_str().unwrap_or_default();
-            EDITORS.iter().any(|it| manager.split(['-', '/']).next() == Some(it))
-        };
-        let is_edited = |key: &String| {
-            let mut entries = self.managed_fields.iter().filter(is_editors);
-            entries.any(|it| {
-                it["fieldsV1"]["f:metadata"][format!("f:{field}")][format!("f:{key}")].is_object()
-            })
-        };
-        all.clone().into_iter().filter(|(key, _)| is_edited(key)).collect()
-    }
-
-    fn lasting_annotations(&self) -> Labels {
-        let mut annotations = self.annotations.clone();
-        annotations.retain(|key, _| !OF_THE_HOST.iter().any(|domain| keys::in_domain(key, domain)));
-        annotations
-    }
+fn lasting_annotations(node: &ObjectMeta) -> Labels {
+    let mut annotations = node.annotations.clone().unwrap_or_default();
+    annotations.retain(|key, _| !OF_THE_HOST.iter().any(|domain| keys::in_domain(key, domain)));
+    annotations
 }
 
 impl Cluster {
@@ -63,9 +51,11 @@ impl Cluster {
     pub async fn hand_set(&self, pool: &str) -> Result<BTreeMap<String, (Labels, Labels)>, Error> {
         let selector = format!("labelSelector={}%3D{pool}", keys::POOL);
         let nodes: Vec<Listed> = self.list("/api/v1/nodes", &selector).await?;
-        let read = |Listed { metadata: node }| {
-            let annotations = node.edited("annotations", &node.lasting_annotations());
-            (node.name.clone(), (node.edited("labels", &node.labels), annotations))
+        let read = |Listed { metadata: mut node }| {
+            let labels = node.labels.take().unwrap_or_default();
+            let labels = edited(&node, "labels", labels);
+            let annotations = edited(&node, "annotations", lasting_annotations(&node));
+            (node.name.unwrap_or_default(), (labels, annotations))
         };
         Ok(nodes.into_iter().map(read).collect())
     }
@@ -73,7 +63,7 @@ impl Cluster {
     /// Those that the Node's successor on the same host should have too.
     pub async fn lasting_annotations(&self, node: &Node) -> Result<Labels, Error> {
         let found = self.find::<Listed>(&format!("/api/v1/nodes/{}", node.name)).await?;
-        Ok(found.unwrap_or_default().metadata.lasting_annotations())
+        Ok(found.map(|node| lasting_annotations(&node.metadata)).unwrap_or_default())
     }
 
     /// What the Node has of its own stays.
@@ -96,11 +86,12 @@ mod tests {
     #[test]
     fn a_label_is_hand_set_where_an_editor_and_not_a_controller_owns_it() {
         let owning = |manager: &str, key: &str| json!({"manager": manager, "fieldsV1": {"f:metadata": {"f:labels": {format!("f:{key}"): {}}}}});
-        let node: Metadata = serde_json::from_value(json!({
+        let node: ObjectMeta = serde_json::from_value(json!({
             "labels": {"zone": "a", "region": "b", "os": "linux"},
             "managedFields": [owning("kubectl-label", "zone"), owning("octavia", "region"), owning("kubelet", "os")],
         }))
         .unwrap();
-        assert_eq!(Vec::from_iter(node.edited("labels", &node.labels).into_keys()), ["zone"]);
+        let labels = node.labels.clone().unwrap();
+        assert_eq!(Vec::from_iter(edited(&node, "labels", labels).into_keys()), ["zone"]);
     }
 }

@@ -1,7 +1,7 @@
 //! What the cluster shows of how it was installed, which new nodes must agree with.
 
+use kube::core::PartialObjectMeta;
 use poolkeeper_model::{Snapshot, Version, host_in};
-use serde_json::Value;
 
 use crate::{Cluster, Error};
 
@@ -37,26 +37,29 @@ fn pause_tag(cluster: Version) -> &'static str {
 impl Cluster {
     pub async fn installation(&self, snapshot: &Snapshot) -> Result<Installation, Error> {
         let (pods, daemon_sets, deployments, kubeadm) = tokio::try_join!(
-            self.list::<Value>(
+            self.list::<PartialObjectMeta>(
                 "/api/v1/namespaces/kube-system/pods",
                 "labelSelector=!controller-revision-hash"
             ),
-            self.list::<Value>("/apis/apps/v1/daemonsets", ""),
-            self.list::<Value>("/apis/apps/v1/deployments", ""),
+            self.list::<PartialObjectMeta>("/apis/apps/v1/daemonsets", ""),
+            self.list::<PartialObjectMeta>("/apis/apps/v1/deployments", ""),
             self.kubeadm_settings(),
         )?;
         let named = |parts: &[&str]| {
             let kinds = [("DaemonSet", &daemon_sets), ("Deployment", &deployments), ("Pod", &pods)];
             kinds.into_iter().find_map(|(kind, objects)| {
                 objects.iter().find_map(|object| {
-                    let [namespace, name] =
-                        ["namespace", "name"].map(|key| object["metadata"][key].as_str());
+                    let (namespace, name) = (&object.metadata.namespace, &object.metadata.name);
                     // kube-vip's so-called cloud provider only hands out addresses to Services.
-                    let is_it = |name: &&str| {
+                    let matches = |name: &&str| {
                         parts.iter().any(|part| name.contains(part))
                             && !name.contains("kube-vip-cloud")
                     };
-                    Some(format!("{kind} {}/{}", namespace?, name.filter(is_it)?))
+                    Some(format!(
+                        "{kind} {}/{}",
+                        namespace.as_ref()?,
+                        name.as_deref().filter(matches)?
+                    ))
                 })
             })
         };
@@ -88,13 +91,9 @@ impl Cluster {
     async fn pause_image_in(&self, mirror: &str, snapshot: &Snapshot) -> Result<String, Error> {
         let prefix = format!("{mirror}/pause:");
         for name in snapshot.nodes.keys().take(3) {
-            let node: Value =
-                self.find(&format!("/api/v1/nodes/{name}")).await?.unwrap_or_default();
-            let images = node["status"]["images"].as_array().into_iter().flatten();
-            let names = images.filter_map(|image| image["names"].as_array()).flatten();
-            if let Some(found) = names.filter_map(Value::as_str).rfind(|it| it.starts_with(&prefix))
-            {
-                return Ok(found.into());
+            let mut images = self.images_on(name).await?.into_iter();
+            if let Some(found) = images.rfind(|image| image.starts_with(&prefix)) {
+                return Ok(found);
             }
         }
         Ok(prefix + pause_tag(snapshot.cluster.version))

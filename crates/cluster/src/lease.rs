@@ -8,10 +8,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use http::Method;
 use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1;
+use kube::ResourceExt;
 use poolkeeper_model::{Interval, Process};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::api::retry_on_conflict;
 use crate::error::if_found;
 use crate::{Cluster, Error, SYSTEM_NAMESPACE, process, random_text};
 
@@ -36,7 +39,7 @@ pub struct Lease {
 }
 
 struct Held {
-    version: Value,
+    version: Option<String>,
     is_command: bool,
     /// Both clocks, since a laptop's monotonic one stops while it sleeps.
     renewed: (Instant, SystemTime),
@@ -45,7 +48,7 @@ struct Held {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Taken {
     ByUs,
-    /// With the holder, for people.
+    /// With the holder's name, for messages.
     ByOther(String),
 }
 
@@ -56,20 +59,20 @@ struct Deputy {
     renewed: Timestamp,
 }
 
-/// The Lease as it was read. Null if there is none.
-struct Stored(Value);
+/// The Lease as it was read. It is empty, and has no version, if there is none.
+struct Stored(v1::Lease);
 
 impl Stored {
-    fn version(&self) -> &Value {
-        &self.0["metadata"]["resourceVersion"]
+    fn version(&self) -> Option<String> {
+        self.0.resource_version()
     }
 
     fn note(&self, key: &str) -> Option<&str> {
-        self.0["metadata"]["annotations"][key].as_str()
+        self.0.annotations().get(key).map(String::as_str)
     }
 
     fn holder(&self) -> Option<&str> {
-        self.0["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty())
+        self.0.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
     }
 
     fn holder_process(&self) -> Option<Process> {
@@ -78,11 +81,13 @@ impl Stored {
         self.holder()?.starts_with(&prefix).then_some(process)
     }
 
-    /// For people.
+    /// The holder's name for messages, unless it has expired or its process is dead.
     fn live_holder(&self, now: Timestamp) -> Option<String> {
-        let (spec, holder, process) = (&self.0["spec"], self.holder()?, self.holder_process());
-        let renewed: Timestamp = spec["renewTime"].as_str()?.parse().ok()?;
-        let duration = spec["leaseDurationSeconds"].as_u64().map_or(DURATION, Interval::seconds);
+        let (spec, holder, process) =
+            (self.0.spec.as_ref()?, self.holder()?, self.holder_process());
+        let renewed = spec.renew_time.as_ref()?.0;
+        let seconds = spec.lease_duration_seconds.and_then(|seconds| seconds.try_into().ok());
+        let duration = seconds.map_or(DURATION, Interval::seconds);
         let alive =
             now < duration.after(renewed) && !process.as_ref().is_some_and(process::is_dead);
         alive.then(|| process.map_or_else(|| holder.to_owned(), |process| process.to_string()))
@@ -94,7 +99,7 @@ impl Stored {
         alive.then_some(deputy)
     }
 
-    /// Who keeps `identity` from taking it, for people.
+    /// The name of whoever keeps `identity` from taking the Lease.
     fn rival(&self, identity: &str, now: Timestamp) -> Option<String> {
         if self.holder() == Some(identity) {
             return None;
@@ -187,13 +192,13 @@ impl Lease {
         }
     }
 
-    /// Writes us in as the holder of that version of the Lease, or with null of a new one.
-    async fn write(&self, version: &Value, is_command: bool) -> Result<(), Error> {
+    /// Writes us in as the holder of that version of the Lease, or with `None` of a new one.
+    async fn write(&self, version: Option<String>, is_command: bool) -> Result<(), Error> {
         let renewed = (Instant::now(), SystemTime::now());
         let mut notes = json!({PROCESS_KEY: json!(process::this()).to_string()});
         if is_command {
             notes[COMMAND_KEY] = self.identity.as_str().into();
-        } else if !version.is_null() {
+        } else if version.is_some() {
             (notes[COMMAND_KEY], notes[DEPUTY_KEY]) = (Value::Null, Value::Null);
         }
         let body = json!({
@@ -205,9 +210,9 @@ impl Lease {
             },
         });
         let (method, path) =
-            if version.is_null() { (Method::POST, collection()) } else { (Method::PATCH, path()) };
+            if version.is_none() { (Method::POST, collection()) } else { (Method::PATCH, path()) };
         let written = Stored(self.cluster.send(method, &path, Some(&body)).await?);
-        *self.held() = Some(Held { version: written.version().clone(), is_command, renewed });
+        *self.held() = Some(Held { version: written.version(), is_command, renewed });
         Ok(())
     }
 
@@ -236,7 +241,7 @@ impl Lease {
         let held = self.held().as_ref().map(|held| (held.version.clone(), held.is_command));
         let Some((mut version, is_command)) = held else { return Ok(false) };
         loop {
-            match self.write(&version, is_command).await {
+            match self.write(version, is_command).await {
                 Err(error) if is_overtaken(&error) => {}
                 written => return written.map(|()| true),
             }
@@ -244,18 +249,14 @@ impl Lease {
             if stored.holder() != Some(&self.identity) {
                 return Ok(false);
             }
-            version = stored.version().clone();
+            version = stored.version();
         }
     }
 
     /// Gives up our place, as the holder or as its deputy. Should that fail, it expires by itself.
     pub async fn release(&self) {
         *self.held() = None;
-        for _ in 0..MOST_WRITES {
-            if !self.withdraw().await.is_err_and(|error| error.is_conflict()) {
-                return;
-            }
-        }
+        _ = retry_on_conflict(|_| self.withdraw()).await;
     }
 
     async fn withdraw(&self) -> Result<(), Error> {
@@ -305,7 +306,10 @@ mod tests {
             DEPUTY_KEY: json!(deputy).to_string(),
         });
         let spec = json!({"holderIdentity": COMMAND, "renewTime": START});
-        Stored(json!({"metadata": {"annotations": notes}, "spec": spec}))
+        Stored(
+            serde_json::from_value(json!({"metadata": {"annotations": notes}, "spec": spec}))
+                .unwrap(),
+        )
     }
 
     #[test]
@@ -314,7 +318,7 @@ mod tests {
         assert!(lease.principal("first", at(10)).is_some());
         assert!(lease.principal("second", at(19)).is_none());
         assert!(lease.principal("second", at(20)).is_some());
-        lease.0["metadata"]["annotations"][COMMAND_KEY] = "an earlier holder".into();
+        lease.0.annotations_mut().insert(COMMAND_KEY.into(), "an earlier holder".into());
         assert!(lease.principal("first", at(10)).is_none());
     }
 
@@ -327,7 +331,7 @@ mod tests {
         assert_eq!(rivals(&lease, 14), ["desk (pid 7)", "desk (pid 7)"]);
         assert_eq!(rivals(&lease, 15), ["", "pod (pid 7)"]);
         assert_eq!(rivals(&lease, 20), ["", ""]);
-        lease.0["spec"]["holderIdentity"] = Value::Null;
+        lease.0.spec.as_mut().unwrap().holder_identity = None;
         assert_eq!(rivals(&lease, 6), ["", "pod (pid 7)"]);
     }
 }

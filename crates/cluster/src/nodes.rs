@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::ContainerImage;
 use poolkeeper_model::{
     Effect, Labels, Node, Readiness, Resources, Snapshot, Taint, Version, keys, quantity,
 };
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use crate::api::retry_on_conflict;
 use crate::patch::difference;
 use crate::store::Stored;
 use crate::watch::{Kind, kind};
 use crate::{Cluster, Error, Store};
 
-const CONFLICT_RETRIES: u32 = 10;
 /// The value of a held node's taint, where its cordon is to outlast its proof.
 const ALSO_CORDONED: &str = "cordoned";
 
@@ -171,6 +172,44 @@ impl From<WireNode> for Node {
     }
 }
 
+impl WireNode {
+    /// The merge patch that makes the edit. `None` if it changes nothing.
+    fn patch_for(&self, edit: &dyn Fn(&mut Node)) -> Option<Value> {
+        let old = Node::from(self.clone());
+        let mut new = old.clone();
+        edit(&mut new);
+        if new == old {
+            return None;
+        }
+        // Taints are one list, so the version guards against losing someone else's.
+        let mut patch = json!({
+            "metadata": {
+                "resourceVersion": self.metadata.resource_version,
+                "labels": difference(&json!(old.labels), &json!(new.labels)),
+            },
+            "spec": {"unschedulable": new.unschedulable || new.held},
+        });
+        if new.provider_id != old.provider_id {
+            patch["spec"]["providerID"] = json!(new.provider_id);
+        }
+        if new.taints != old.taints || new.held {
+            let as_stored = |Taint { key, value, effect }: Taint| {
+                let same = |t: &&WireTaint| (&t.key, &t.value, t.effect) == (&key, &value, effect);
+                let time_added =
+                    self.spec.taints.iter().find(same).and_then(|t| t.time_added.clone());
+                let mut taint = WireTaint { key, value, effect, time_added };
+                if taint.is_hold() && new.unschedulable {
+                    taint.value = ALSO_CORDONED.into();
+                }
+                taint
+            };
+            patch["spec"]["taints"] =
+                json!(new.taints.into_iter().map(as_stored).collect::<Vec<_>>());
+        }
+        Some(patch)
+    }
+}
+
 impl Stored for WireNode {
     fn store(self, snapshot: &mut Snapshot) -> bool {
         let node = Node::from(self);
@@ -197,6 +236,14 @@ impl Cluster {
         Ok(self.find::<WireNode>(&path_of(name)).await?.map(Node::from))
     }
 
+    /// Every name of the images that the Node reports. Its kubelet lists only the largest.
+    pub(crate) async fn images_on(&self, name: &str) -> Result<Vec<String>, Error> {
+        let node = self.find::<Value>(&path_of(name)).await?.unwrap_or_default();
+        let images =
+            Vec::<ContainerImage>::deserialize(&node["status"]["images"]).unwrap_or_default();
+        Ok(images.into_iter().filter_map(|image| image.names).flatten().collect())
+    }
+
     /// Changes the labels, taints, cordon or provider ID of this very Node, and nothing else about it.
     pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
         self.edit_wire_node(node, edit).await.map(drop)
@@ -207,48 +254,18 @@ impl Cluster {
         node: &Node,
         edit: impl Fn(&mut Node),
     ) -> Result<WireNode, Error> {
-        let path = path_of(&node.name);
-        for _ in 0..CONFLICT_RETRIES {
-            let live = self.find::<WireNode>(&path).await?;
-            let Some(wire) = live.filter(|live| live.metadata.uid == node.uid) else { break };
-            let old = Node::from(wire.clone());
-            let mut new = old.clone();
-            edit(&mut new);
-            if new == old {
-                return Ok(wire);
+        let (path, edit) = (&path_of(&node.name), &edit);
+        let edited = retry_on_conflict(|_| async move {
+            let live = self.find::<WireNode>(path).await?;
+            let Some(live) = live.filter(|live| live.metadata.uid == node.uid) else {
+                return Ok(None);
+            };
+            match live.patch_for(edit) {
+                Some(patch) => self.patch(path, &patch).await.map(Some),
+                None => Ok(Some(live)),
             }
-            // Taints are one list, so the version guards against losing someone else's.
-            let mut patch = json!({
-                "metadata": {
-                    "resourceVersion": wire.metadata.resource_version,
-                    "labels": difference(&json!(old.labels), &json!(new.labels)),
-                },
-                "spec": {"unschedulable": new.unschedulable || new.held},
-            });
-            if new.provider_id != old.provider_id {
-                patch["spec"]["providerID"] = json!(new.provider_id);
-            }
-            if new.taints != old.taints || new.held {
-                let as_stored = |Taint { key, value, effect }: Taint| {
-                    let same =
-                        |t: &&WireTaint| (&t.key, &t.value, t.effect) == (&key, &value, effect);
-                    let time_added =
-                        wire.spec.taints.iter().find(same).and_then(|t| t.time_added.clone());
-                    let mut taint = WireTaint { key, value, effect, time_added };
-                    if taint.is_hold() && new.unschedulable {
-                        taint.value = ALSO_CORDONED.into();
-                    }
-                    taint
-                };
-                patch["spec"]["taints"] =
-                    json!(new.taints.into_iter().map(as_stored).collect::<Vec<_>>());
-            }
-            match self.patch(&path, &patch).await {
-                Err(error) if error.is_conflict() => {}
-                other => return other,
-            }
-        }
-        Err(Error::Changed(format!("the Node {}", node.name)))
+        });
+        edited.await?.ok_or_else(|| Error::Changed(format!("the Node {}", node.name)))
     }
 }
 

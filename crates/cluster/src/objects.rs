@@ -1,5 +1,6 @@
 //! Objects of kinds that are known only by name, or that a cluster may not have at all.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use poolkeeper_model::{Labels, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -24,18 +25,6 @@ pub struct ObjectQuery {
     /// Labels that an object must have to count.
     #[serde(default)]
     pub labels: Labels,
-}
-
-#[derive(Deserialize)]
-struct Resources {
-    resources: Vec<Resource>,
-}
-
-#[derive(Deserialize)]
-struct Resource {
-    name: String,
-    kind: String,
-    namespaced: bool,
 }
 
 impl ObjectQuery {
@@ -66,7 +55,7 @@ impl Cluster {
         let root =
             format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
         let mut offered =
-            self.find::<Resources>(&root).await?.into_iter().flat_map(|it| it.resources);
+            self.find::<APIResourceList>(&root).await?.into_iter().flat_map(|it| it.resources);
         let resource =
             offered.find(|it| it.kind == *kind && !it.name.contains('/')).ok_or_else(|| {
                 Error::Unusable(format!(

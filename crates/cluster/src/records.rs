@@ -12,14 +12,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::api::retry_on_conflict;
 use crate::error::if_found;
 use crate::nodes::WireNode;
 use crate::patch::{Change, keep_unknown_fields};
 use crate::store::Stored;
 use crate::watch::{Identity, Kind};
 use crate::{Cluster, Error};
-
-const CONFLICT_RETRIES: u32 = 10;
 
 /// One of poolkeeper's own kinds.
 pub trait Record:
@@ -201,20 +200,15 @@ impl Cluster {
 
     /// Makes a change to the newest version of a record, starting from the one at hand.
     pub async fn update<R: Record>(&self, known: &R, change: impl Fn(&mut R)) -> Result<R, Error> {
-        let mut old = known.clone();
-        for _ in 0..CONFLICT_RETRIES {
+        let (meta, change) = (known.meta(), &change);
+        let updated = retry_on_conflict(|is_retry| async move {
+            let old = if is_retry { self.record(&meta.name).await? } else { Some(known.clone()) };
+            let Some(old) = old.filter(|old| old.meta().uid == meta.uid) else { return Ok(None) };
             let mut new = old.clone();
             change(&mut new);
-            match self.replace(&old, &new).await {
-                Err(error) if error.is_conflict() => {}
-                other => return other,
-            }
-            match self.record::<R>(&known.meta().name).await? {
-                Some(newest) if newest.meta().uid == known.meta().uid => old = newest,
-                _ => break,
-            }
-        }
-        Err(changed::<R>(known.meta()))
+            self.replace(&old, &new).await.map(Some)
+        });
+        updated.await?.ok_or_else(|| changed::<R>(meta))
     }
 
     /// Deletes the record only if it is still this version.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use poolkeeper_model::Loss;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::api::retry_on_conflict;
 use crate::error::{if_found, if_readable};
 use crate::{Cluster, Error, SYSTEM_NAMESPACE};
 
@@ -26,12 +28,6 @@ pub struct Remembered {
     pub at: Option<Timestamp>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct ConfigMap {
-    data: BTreeMap<String, String>,
-}
-
 fn collection() -> String {
     format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}/configmaps")
 }
@@ -43,7 +39,8 @@ fn path() -> String {
 impl Cluster {
     /// By key. An entry that cannot be read accepts nothing.
     async fn entries(&self) -> Result<BTreeMap<String, Remembered>, Error> {
-        let data = self.find::<ConfigMap>(&path()).await?.unwrap_or_default().data.into_iter();
+        let map = self.find::<ConfigMap>(&path()).await?.unwrap_or_default();
+        let data = map.data.into_iter().flatten();
         Ok(data.filter_map(|(key, text)| Some((key, serde_json::from_str(&text).ok()?))).collect())
     }
 
@@ -68,15 +65,13 @@ impl Cluster {
         };
         let data = Value::from_iter(losses.iter().map(entry));
         let map = json!({"metadata": {"name": NAME}, "data": data});
-        if if_found(self.patch::<IgnoredAny>(&path(), &map).await)?.is_some() {
-            return Ok(());
-        }
-        match self.post::<IgnoredAny>(&collection(), &map).await {
-            Err(error) if error.is_conflict() => {
-                self.patch::<IgnoredAny>(&path(), &map).await.map(drop)
+        let write = |_| async {
+            match if_found(self.patch::<IgnoredAny>(&path(), &map).await)? {
+                Some(patched) => Ok(patched),
+                None => self.post(&collection(), &map).await,
             }
-            created => created.map(drop),
-        }
+        };
+        retry_on_conflict(write).await.map(drop)
     }
 
     pub async fn withdraw_losses(&self, losses: &[Loss]) -> Result<(), Error> {

@@ -1,6 +1,8 @@
 //! Asking the API server whose a token is, and what its owner may do.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::authentication::v1::{TokenReview, UserInfo};
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use serde_json::json;
 
 use crate::{Cluster, Error};
 
@@ -9,7 +11,7 @@ const ACCESS: &str = "/apis/authorization.k8s.io/v1/subjectaccessreviews";
 
 /// As a TokenReview describes one.
 #[derive(Clone, Debug)]
-pub struct User(Value);
+pub struct User(UserInfo);
 
 /// One verb of RBAC, across all namespaces.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,16 +23,16 @@ pub struct Permission {
 
 impl User {
     pub fn name(&self) -> &str {
-        self.0["username"].as_str().unwrap_or_default()
+        self.0.username.as_deref().unwrap_or_default()
     }
 }
 
 impl Cluster {
     /// `None` for a token that the cluster does not accept.
     pub async fn owner_of(&self, token: &str) -> Result<Option<User>, Error> {
-        let mut review: Value = self.post(TOKENS, &json!({"spec": {"token": token}})).await?;
-        let status = &mut review["status"];
-        Ok((status["authenticated"] == true).then(|| User(status["user"].take())))
+        let review: TokenReview = self.post(TOKENS, &json!({"spec": {"token": token}})).await?;
+        let accepted = review.status.filter(|status| status.authenticated == Some(true));
+        Ok(accepted.and_then(|status| status.user).map(User))
     }
 
     /// With a name, a rule for that one object will do.
@@ -41,13 +43,13 @@ impl Cluster {
         name: Option<&str>,
     ) -> Result<bool, Error> {
         let spec = json!({
-            "user": user["username"],
-            "uid": user["uid"],
-            "groups": user["groups"],
-            "extra": user["extra"],
+            "user": user.username,
+            "uid": user.uid,
+            "groups": user.groups,
+            "extra": user.extra,
             "resourceAttributes": {"verb": verb, "group": group, "resource": resource, "name": name},
         });
-        let review: Value = self.post(ACCESS, &json!({"spec": spec})).await?;
-        Ok(review["status"]["allowed"] == true)
+        let review: SubjectAccessReview = self.post(ACCESS, &json!({"spec": spec})).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
     }
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::config::Kubeconfig;
 use poolkeeper_model::{Action, Finding, FindingKind, Interval, JoinToken, Snapshot, names};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use crate::pods::Metadata;
@@ -62,8 +63,8 @@ fn secrets() -> String {
 impl Cluster {
     /// Where nodes reach the API server, and the pins of its CA.
     pub async fn discovery(&self) -> Result<(String, Vec<String>), Error> {
-        let info = self.find::<Value>(CLUSTER_INFO).await?.unwrap_or_default();
-        info["data"]["kubeconfig"].as_str().and_then(read_discovery).ok_or_else(|| {
+        let info = self.find::<ConfigMap>(CLUSTER_INFO).await?.unwrap_or_default();
+        info.data.and_then(|data| read_discovery(data.get("kubeconfig")?)).ok_or_else(|| {
             Error::Unusable(
                 "the ConfigMap kube-public/cluster-info does not name the API server and its CA, so \
                  no node can join; on a control-plane host, run: kubeadm init phase bootstrap-token"
@@ -97,9 +98,9 @@ impl Cluster {
     }
 
     async fn signed(&self, id: &str) -> Result<(), Error> {
-        while self.get::<Value>(CLUSTER_INFO).await?["data"][format!("jws-kubeconfig-{id}")]
-            .is_null()
-        {
+        let key = format!("jws-kubeconfig-{id}");
+        let is_signed = |info: ConfigMap| info.data.is_some_and(|data| data.contains_key(&key));
+        while !is_signed(self.get(CLUSTER_INFO).await?) {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(())

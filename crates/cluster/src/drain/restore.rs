@@ -1,6 +1,7 @@
 //! Putting a surged Deployment back as it was. All that this needs is on the Deployment itself, so
 //! anyone can take it up at any point.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -10,6 +11,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::deployment::Deployment;
+use crate::api::retry_on_conflict;
 use crate::budgets::Budget;
 use crate::error::if_found;
 use crate::pods::Pod;
@@ -22,34 +24,6 @@ const CONTROLLER_LAG: Duration = Duration::from_secs(10);
 /// For an eviction whose caller has just been stopped, and which may yet take effect.
 const EVICTION_LAG: Duration = Duration::from_secs(1);
 const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
-/// The Deployment's controller writes its status at every change of its pods.
-const CONFLICT_RETRIES: u32 = 20;
-
-/// Bounds the waiting before a write, and the conflicts that it meets.
-struct Attempts {
-    since: Instant,
-    conflicts: u32,
-}
-
-impl Attempts {
-    fn new() -> Self {
-        Self { since: Instant::now(), conflicts: 0 }
-    }
-
-    fn may_wait(&self) -> bool {
-        self.since.elapsed() < CONTROLLER_LAG
-    }
-
-    fn went_through(&mut self, written: Result<Deployment, Error>) -> Result<bool, Error> {
-        match written {
-            Err(error) if error.is_conflict() && self.conflicts < CONFLICT_RETRIES => {
-                self.conflicts += 1;
-                Ok(false)
-            }
-            other => if_found(other).map(|_| true),
-        }
-    }
-}
 
 impl Cluster {
     /// Puts back the Deployments that were surged for the Node with this UID, or for any.
@@ -85,37 +59,42 @@ impl Cluster {
         successor: Option<&str>,
     ) -> Result<(), Error> {
         self.lower_count(surged, successor).await?;
-        let mut attempts = Attempts::new();
-        while let Some((live, pods)) = self.still_surged(surged).await? {
-            if attempts.may_wait() && self.counts_a_spare(&live, &pods).await? {
-                sleep(LOOK_AGAIN_AFTER).await;
-            } else if attempts.went_through(self.patch_deployment(&live, live.unmarking()).await)? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    async fn lower_count(&self, surged: &Deployment, successor: Option<&str>) -> Result<(), Error> {
-        let (mut attempts, mut eviction_may_land) = (Attempts::new(), successor.is_none());
-        while let Some((live, pods)) = self.still_surged(surged).await?
-            && live.has_our_count()
-        {
-            if attempts.may_wait() && live.status.replicas > pods.len() {
-                // A ReplicaSet that has not heard of the eviction would delete the second pod too.
-                sleep(LOOK_AGAIN_AFTER).await;
-            } else if eviction_may_land && pods.iter().filter(|pod| pod.is_serving()).count() > 1 {
-                sleep(EVICTION_LAG).await;
-                eviction_may_land = false;
-            } else {
-                self.offer_up_spares(pods, successor).await;
-                let lowered = self.patch_deployment(&live, json!({"spec": {"replicas": 1}})).await;
-                if attempts.went_through(lowered)? {
+        let began = Instant::now();
+        let unmark = |_| async move {
+            while let Some((live, pods)) = self.still_surged(surged).await? {
+                if began.elapsed() < CONTROLLER_LAG && self.counts_a_spare(&live, &pods).await? {
+                    sleep(LOOK_AGAIN_AFTER).await;
+                } else {
+                    if_found(self.patch_deployment(&live, live.unmarking()).await)?;
                     break;
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        };
+        retry_on_conflict(unmark).await
+    }
+
+    async fn lower_count(&self, surged: &Deployment, successor: Option<&str>) -> Result<(), Error> {
+        let (began, eviction_may_land) = (Instant::now(), &AtomicBool::new(successor.is_none()));
+        let lower = |_| async move {
+            while let Some((live, pods)) = self.still_surged(surged).await?
+                && live.has_our_count()
+            {
+                let serving = pods.iter().filter(|pod| pod.is_serving()).count();
+                if began.elapsed() < CONTROLLER_LAG && live.status.replicas > pods.len() {
+                    // A ReplicaSet that has not heard of the eviction would delete the second pod too.
+                    sleep(LOOK_AGAIN_AFTER).await;
+                } else if serving > 1 && eviction_may_land.swap(false, Ordering::Relaxed) {
+                    sleep(EVICTION_LAG).await;
+                } else {
+                    self.offer_up_spares(pods, successor).await;
+                    if_found(self.patch_deployment(&live, json!({"spec": {"replicas": 1}})).await)?;
+                    break;
+                }
+            }
+            Ok(())
+        };
+        retry_on_conflict(lower).await
     }
 
     /// The Deployment and then its pods, afresh, unless someone else has finished putting it back.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use k8s_openapi::api::storage::v1::CSINode;
 use poolkeeper_model::Node;
-use serde_json::Value;
 
 use super::Check;
 use super::daemons::DaemonSet;
@@ -17,9 +17,8 @@ pub(super) type Drivers = BTreeSet<String>;
 impl Cluster {
     pub(super) async fn drivers_on(&self, node: &str) -> Result<Drivers, Error> {
         let path = format!("/apis/storage.k8s.io/v1/csinodes/{node}");
-        let found = self.find::<Value>(&path).await?.unwrap_or_default();
-        let drivers = found["spec"]["drivers"].as_array().into_iter().flatten();
-        Ok(drivers.filter_map(|driver| Some(driver["name"].as_str()?.to_owned())).collect())
+        let found = self.find::<CSINode>(&path).await?.unwrap_or_default();
+        Ok(found.spec.drivers.into_iter().map(|driver| driver.name).collect())
     }
 }
 

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use poolkeeper_model::{Failure, Snapshot};
-use serde_json::Value;
 
 use super::Settings;
 use super::network::Routes;
@@ -52,13 +51,12 @@ impl Prover {
         };
         admitted.map_err(blocked)?;
 
-        let listed: Value = cluster.get(&format!("/api/v1/nodes/{}", node.name)).await?;
-        let present = listed["status"]["images"].to_string();
+        let present = cluster.images_on(&node.name).await?;
         let of_cluster =
             dns.as_ref().and_then(|dns| dns.program.as_ref()).map(|it| it.image.as_str());
         let is_sound = |image: &str| {
             Some(image) == of_cluster
-                || (image.contains("pause") && present.contains(&format!("{image}\"")))
+                || (image.contains("pause") && present.iter().any(|name| name.ends_with(image)))
         };
         if !probe.images().all(is_sound) {
             self.objection_to(&probe).await?.map_or(Ok(()), |it| Err(blocked(it)))?;
