@@ -11,9 +11,8 @@ use serde_json::{Value, json};
 
 use crate::api::retry_on_conflict;
 use crate::patch::difference;
-use crate::store::Stored;
-use crate::watch::{Kind, kind};
-use crate::{Cluster, Error, Store};
+use crate::watch::{Kind, Stored, kind};
+use crate::{Cluster, Error};
 
 /// The value of a held node's taint, where its cordon is to outlast its proof.
 const ALSO_CORDONED: &str = "cordoned";
@@ -226,7 +225,7 @@ impl Stored for WireNode {
     }
 }
 
-fn path_of(name: &str) -> String {
+pub(crate) fn path_of(name: &str) -> String {
     format!("{}/{name}", WireNode::PATH)
 }
 
@@ -249,7 +248,7 @@ impl Cluster {
         self.edit_wire_node(node, edit).await.map(drop)
     }
 
-    async fn edit_wire_node(
+    pub(crate) async fn edit_wire_node(
         &self,
         node: &Node,
         edit: impl Fn(&mut Node),
@@ -266,19 +265,5 @@ impl Cluster {
             }
         });
         edited.await?.ok_or_else(|| Error::Changed(format!("the Node {}", node.name)))
-    }
-}
-
-impl Store {
-    /// [`Cluster::edit_node`], with the result taken in.
-    pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
-        self.saw_node(self.cluster().edit_wire_node(node, edit).await?);
-        Ok(())
-    }
-
-    pub async fn delete_node(&self, node: &Node) -> Result<(), Error> {
-        self.cluster().delete_uid(&path_of(&node.name), &node.uid).await?;
-        self.saw_deleted::<WireNode>(&node.name, &node.uid);
-        Ok(())
     }
 }

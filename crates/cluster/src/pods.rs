@@ -1,5 +1,6 @@
 //! The part of a Pod that drains, proofs and the forecast read.
 
+mod host_paths;
 pub mod spec;
 mod volumes;
 
@@ -13,6 +14,9 @@ use serde::{Deserialize, Deserializer};
 pub(crate) use self::spec::Spec;
 use crate::operators;
 use crate::watch::kind;
+
+pub(crate) const PROBE_LABEL: &str = "poolkeeper.dev/probe";
+pub(crate) const PROBE_PREFIX: &str = "poolkeeper-probe-";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -146,6 +150,12 @@ impl Pod {
         self.metadata.annotations.mirror.is_some()
     }
 
+    /// Whether poolkeeper made it, to prove a node.
+    pub fn is_probe(&self) -> bool {
+        self.metadata.labels.contains_key(PROBE_LABEL)
+            && self.metadata.name.starts_with(PROBE_PREFIX)
+    }
+
     pub fn is_critical(&self) -> bool {
         let class = self.spec.priority_class_name.as_str();
         matches!(class, "system-cluster-critical" | "system-node-critical")
@@ -209,7 +219,7 @@ impl Pod {
                 || (self.spec.named_node().is_some() && self.tolerates_cordon())
         };
         self.controller().is_some_and(|owner| {
-            operators::of(self).is_some_and(|known| known.is_per_node)
+            operators::of(&self.metadata.labels).is_some_and(|known| known.is_per_node)
                 || (owner.is_custom()
                     && self.is_service()
                     && self.claims().next().is_none()

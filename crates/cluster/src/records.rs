@@ -14,10 +14,8 @@ use serde_json::{Value, json};
 
 use crate::api::retry_on_conflict;
 use crate::error::if_found;
-use crate::nodes::WireNode;
 use crate::patch::{Change, keep_unknown_fields};
-use crate::store::Stored;
-use crate::watch::{Identity, Kind};
+use crate::watch::{Identity, Kind, Stored};
 use crate::{Cluster, Error};
 
 /// One of poolkeeper's own kinds.
@@ -125,31 +123,6 @@ fn to_json(value: &impl Serialize) -> Result<Value, Error> {
 }
 
 impl Cluster {
-    /// The records and Nodes as they are now. Without the CRDs there are no records.
-    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        let (pools, machines, runs, nodes) = tokio::try_join!(
-            self.all::<NodePool>(),
-            self.all::<Machine>(),
-            self.all::<Run>(),
-            self.list::<WireNode>(WireNode::PATH, "")
-        )?;
-        fn store_all(objects: Vec<impl Stored>, snapshot: &mut Snapshot) {
-            objects.into_iter().for_each(|object| _ = object.store(snapshot));
-        }
-        let mut snapshot = self.empty_snapshot();
-        store_all(pools, &mut snapshot);
-        store_all(machines, &mut snapshot);
-        store_all(runs, &mut snapshot);
-        store_all(nodes, &mut snapshot);
-        let acting = snapshot.runs.values().filter(|run| crate::runs::is_acting(run, snapshot.now));
-        snapshot.acting = acting.map(|run| run.name().to_owned()).collect();
-        Ok(snapshot)
-    }
-
-    pub(crate) fn empty_snapshot(&self) -> Snapshot {
-        Snapshot { now: self.now(), cluster: self.info().clone(), ..Snapshot::default() }
-    }
-
     pub(crate) async fn all<R: Record>(&self) -> Result<Vec<Unread<R>>, Error> {
         Ok(if_found(self.list(R::PATH, "").await)?.unwrap_or_default())
     }

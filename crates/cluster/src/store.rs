@@ -5,21 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
-use poolkeeper_model::{Machine, NodePool, Run, Site, Snapshot};
+use poolkeeper_model::{Machine, Node, NodePool, Run, Site, Snapshot};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::nodes::WireNode;
+use crate::nodes::{self, WireNode};
 use crate::records::Unread;
-use crate::watch::{Change, Identity, Kind};
+use crate::watch::{Change, Identity, Stored};
 use crate::{Cluster, Error, Record, is_live};
-
-/// A kind that has a place in the Snapshot.
-pub(crate) trait Stored: Kind {
-    /// Whether anything that poolkeeper reads has changed.
-    fn store(self, snapshot: &mut Snapshot) -> bool;
-    fn unstore(snapshot: &mut Snapshot, name: &str);
-}
 
 #[derive(Clone)]
 pub struct Store {
@@ -332,11 +325,20 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn saw_node(&self, node: WireNode) {
-        self.shared.edit(|state| state.put(node));
+    /// [`Cluster::edit_node`], with the result taken in.
+    pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
+        let edited = self.cluster().edit_wire_node(node, edit).await?;
+        self.shared.edit(|state| state.put(edited));
+        Ok(())
     }
 
-    pub(crate) fn saw_deleted<T: Stored>(&self, name: &str, uid: &str) {
+    pub async fn delete_node(&self, node: &Node) -> Result<(), Error> {
+        self.cluster().delete_uid(&nodes::path_of(&node.name), &node.uid).await?;
+        self.saw_deleted::<WireNode>(&node.name, &node.uid);
+        Ok(())
+    }
+
+    fn saw_deleted<T: Stored>(&self, name: &str, uid: &str) {
         self.shared.edit(|state| {
             // If the watch was quicker, there is nothing to guard against.
             if state.held.get(&(T::KIND, name.to_owned())).is_some_and(|held| held.uid == uid) {
@@ -353,6 +355,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::watch::Kind;
 
     fn node(uid: &str, version: u32, tier: &str) -> WireNode {
         let version = version.to_string();

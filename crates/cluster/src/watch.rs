@@ -8,6 +8,7 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use kube::api::ObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
+use poolkeeper_model::Snapshot;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 
@@ -20,6 +21,13 @@ pub trait Kind: DeserializeOwned + Clone + Debug + Send + 'static {
     const PATH: &'static str;
 
     fn identity(&self) -> Identity<'_>;
+}
+
+/// A kind that has a place in the Snapshot.
+pub(crate) trait Stored: Kind {
+    /// Whether anything that poolkeeper reads has changed.
+    fn store(self, snapshot: &mut Snapshot) -> bool;
+    fn unstore(snapshot: &mut Snapshot, name: &str);
 }
 
 pub struct Identity<'a> {

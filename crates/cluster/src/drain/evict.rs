@@ -21,7 +21,7 @@ use super::turns::Queue;
 use super::{Drain, PATIENCE, SHORT_PATIENCE, blocked, is_dead};
 use crate::Error;
 use crate::budgets::Budget;
-use crate::operators::{Managers, evident_manager};
+use crate::managers::{Managers, evident_manager};
 use crate::pods::Pod;
 use crate::watch::{Kind, Mirror};
 

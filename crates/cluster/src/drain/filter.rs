@@ -10,7 +10,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::jobs::Job;
 use crate::budgets::Budget;
-use crate::operators::{self, evident_cover};
+use crate::managers::evident_cover;
+use crate::operators;
 use crate::pods::Pod;
 use crate::{Cluster, Error};
 
@@ -118,7 +119,7 @@ impl Filter {
         let daemon_set = self.has_its_daemon_set(pod);
         let is_the_nodes = daemon_set == Some(true)
             || pod.is_mirror()
-            || crate::proof::is_probe(pod)
+            || pod.is_probe()
             || (pod.is_per_node() && pod.tolerates_cordon());
         if is_the_nodes || pod.is_finished() || pod.metadata.deletion_timestamp.is_some() {
             return Vec::new();
@@ -155,8 +156,8 @@ impl Filter {
         accepted: &Accepted,
     ) -> Fate {
         // Longhorn never lifts its budget on a dead node, where its own records say what is at stake.
-        let is_dead_agent =
-            super::is_dead(node) && operators::of(pod).is_some_and(|it| it.is_per_node);
+        let is_dead_agent = super::is_dead(node)
+            && operators::of(&pod.metadata.labels).is_some_and(|it| it.is_per_node);
         if self.has_its_daemon_set(pod) == Some(true) || pod.is_mirror() || is_dead_agent {
             return Fate::Stay;
         }

@@ -140,8 +140,9 @@ impl<'a> Holdout<'a> {
     pub fn operators_patience(&self) -> Option<Duration> {
         let is_awaited = matches!(self.stance, Stance::Wait | Stance::BreakLate)
             && self.refusing_budget().is_some();
-        (is_awaited || self.is_held_by_webhook())
-            .then(|| known_manager(self.pod).map_or(operators::PATIENCE, |it| it.patience).0)
+        (is_awaited || self.is_held_by_webhook()).then(|| {
+            known_manager(&self.pod.metadata.labels).map_or(operators::PATIENCE, |it| it.patience).0
+        })
     }
 
     pub fn is_due(&self, answers: &HashMap<String, Answer>) -> bool {
@@ -268,7 +269,7 @@ impl<'a> Holdout<'a> {
                 (FindingKind::BudgetBlocks, text)
             }
             (None, Some(refusal)) => {
-                let known = known_manager(self.pod).filter(|_| self.is_held_by_webhook());
+                let known = known_manager(&self.pod.metadata.labels).filter(|_| self.is_held_by_webhook());
                 let advice = known.map(|it| format!("; {} says so: {}", it.name, it.advice));
                 (FindingKind::PodStuck, format!("{}{}", refusal.error, advice.unwrap_or_default()))
             }

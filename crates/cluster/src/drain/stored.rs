@@ -39,7 +39,8 @@ impl Drain<'_> {
         filter.look_up(self.store.cluster(), writers.into_iter()).await?;
         Ok(self.store.read(|snapshot| {
             let homes = Homes::new(snapshot, [self.node]);
-            pods.iter().flat_map(|pod| homes.host_data(pod, &claims, &filter)).collect()
+            let kept_by = |pod: &&Pod| homes.host_data(pod, &claims, || filter.workload(pod));
+            pods.iter().flat_map(kept_by).collect()
         }))
     }
 

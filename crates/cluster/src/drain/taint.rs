@@ -5,7 +5,7 @@ use poolkeeper_model::{Failure, Finding, FindingKind, Reporter, Taint, names};
 use super::Drain;
 use super::filter::{Fate, Filter};
 use crate::budgets::Budget;
-use crate::operators::evident_cover;
+use crate::managers::evident_cover;
 use crate::watch::Kind;
 
 impl Drain<'_> {

@@ -12,9 +12,14 @@ use serde::de::IgnoredAny;
 
 use super::Metadata;
 use super::volumes::{Mount, Volume};
-use crate::storage::Terms;
 
 pub(crate) type Amounts = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Terms {
+    pub node_selector_terms: Vec<NodeTerm>,
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -3,9 +3,8 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Metadata, Pod, Spec};
+use super::{Metadata, Pod, Spec, host_paths};
 use crate::operators;
-use crate::storage::host_paths;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -60,7 +59,9 @@ impl Pod {
         let is_all_disposable = self.metadata.annotations.safe_to_evict.as_deref() == Some("true");
         let names = self.spec.volumes.iter().filter(is_on_disk).map(|volume| volume.name.as_str());
         let is_disposable = |name: &str| {
-            is_all_disposable || self.disowns(name) || operators::is_scratch(self, name)
+            is_all_disposable
+                || self.disowns(name)
+                || operators::is_scratch(&self.metadata.labels, name)
         };
         names.filter(|name| !is_disposable(name)).collect()
     }

@@ -3,7 +3,7 @@
 use poolkeeper_model::Failure;
 use serde::Serialize;
 
-use super::paths;
+pub(super) const NETWORK_CHECKS: [&str; 4] = ["pod-network", "service", "dns", "inbound"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -70,7 +70,7 @@ pub fn remarks(checks: &[Check]) -> Vec<String> {
         checks.iter().filter(|check| check.verdict == Verdict::NotChecked).collect();
     let unmade = unmade.chunk_by(|a, b| a.detail == b.detail).map(|alike| {
         let names: Vec<&str> = alike.iter().map(|check| check.name).collect();
-        let names = names.join(", ").replace(&paths::CHECKS.join(", "), "network");
+        let names = names.join(", ").replace(&NETWORK_CHECKS.join(", "), "network");
         format!("{names} not checked, as {}", alike[0].detail)
     });
     broken.map(|check| check.detail.clone()).chain(unmade).collect()

@@ -22,9 +22,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::check::{Check, Verdict, failure_of, remarks};
+use self::dns::{CoreDns, Dns};
 pub use self::node::Expected;
 pub use self::peers::Peers;
-pub(crate) use self::probe::is_probe;
 pub use self::prover::{Candidate, Prover};
 
 /// How nodes are proven.
@@ -53,5 +53,13 @@ impl Default for Settings {
             timeout: Interval::seconds(5 * 60),
             max_wait: Interval::seconds(45 * 60),
         }
+    }
+}
+
+impl Settings {
+    /// What tries the network: the site's own image, or else the cluster's CoreDNS.
+    fn network_program(&self, dns: &Dns) -> Option<CoreDns> {
+        let named = self.network_image.clone();
+        named.map(|image| CoreDns { image, ..CoreDns::default() }).or(dns.program.clone())
     }
 }

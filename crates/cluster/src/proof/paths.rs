@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::check::NETWORK_CHECKS;
 use super::{Check, Verdict};
-
-pub(super) const CHECKS: [&str; 4] = ["pod-network", "service", "dns", "inbound"];
 
 /// Each value is the probe's port for that path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +46,7 @@ pub(super) struct Evidence {
 
 impl Evidence {
     pub fn checks(&self) -> Vec<Check> {
-        let [pod_network, service, dns, inbound] = CHECKS;
+        let [pod_network, service, dns, inbound] = NETWORK_CHECKS;
         let (pods, services) = (self.pod_network(), self.service());
         let needs = |what: &str| (Verdict::NotChecked, format!("it needs {what}"));
         let lookup = match self.dns() {
@@ -192,7 +191,7 @@ mod tests {
     #[test]
     fn what_fails_on_a_healthy_node_too_is_reported_and_not_blamed() {
         let everywhere = evidence(&ALL, &ALL);
-        assert_eq!(named(&everywhere, Verdict::BrokenElsewhere), CHECKS);
+        assert_eq!(named(&everywhere, Verdict::BrokenElsewhere), NETWORK_CHECKS);
         let mixed = evidence(&[Resolver, Inbound], &[Inbound]);
         assert_eq!(named(&mixed, Verdict::Failed), ["dns"]);
 

@@ -9,11 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Settings;
 use super::dns::CoreDns;
 use super::pods::Pod;
+use crate::pods::{PROBE_LABEL, PROBE_PREFIX};
 use crate::watch::Mirror;
 use crate::{Cluster, Error};
 
-const LABEL: &str = "poolkeeper.dev/probe";
-const NAME_PREFIX: &str = "poolkeeper-probe-";
 const COREFILE: &str = "poolkeeper.dev/corefile";
 const DEFAULT_IMAGE: &str = "registry.k8s.io/pause:3.10";
 pub(super) const NETWORK_CONTAINER: &str = "network";
@@ -25,10 +24,6 @@ const QUIET: Duration = Duration::from_secs(5);
 const SLOW_START: Duration = Duration::from_secs(30);
 /// Other probes may be using up a quota.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(20);
-
-pub(crate) fn is_probe(pod: &crate::pods::Pod) -> bool {
-    pod.metadata.labels.contains_key(LABEL) && pod.metadata.name.starts_with(NAME_PREFIX)
-}
 
 fn pods_of(settings: &Settings) -> String {
     format!("/api/v1/namespaces/{}/pods", settings.namespace)
@@ -130,9 +125,9 @@ impl Probe<'_> {
         let mut containers = Vec::from_iter(self.plain_image().map(|it| container("probe", it)));
         let mut pod = json!({
             "metadata": {
-                "generateName": NAME_PREFIX,
+                "generateName": PROBE_PREFIX,
                 // A sidecar would answer in the network's place.
-                "labels": {LABEL: self.proof, "app.kubernetes.io/managed-by": "poolkeeper", "sidecar.istio.io/inject": "false"},
+                "labels": {PROBE_LABEL: self.proof, "app.kubernetes.io/managed-by": "poolkeeper", "sidecar.istio.io/inject": "false"},
                 "annotations": {"linkerd.io/inject": "disabled"},
                 "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}],
             },
@@ -242,6 +237,7 @@ impl Cluster {
         proof: Option<&str>,
     ) -> Result<(), Error> {
         let value = proof.map(|proof| format!("%3D{proof}")).unwrap_or_default();
-        self.delete(&format!("{}?labelSelector={LABEL}{value}", pods_of(settings)), json!({})).await
+        self.delete(&format!("{}?labelSelector={PROBE_LABEL}{value}", pods_of(settings)), json!({}))
+            .await
     }
 }

@@ -8,14 +8,15 @@ use serde::de::IgnoredAny;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::check::NETWORK_CHECKS;
 use super::dns::{CoreDns, Dns};
 use super::network::Routes;
 use super::paths::{self, Control, Evidence, Path};
 use super::pods::Pod;
 use super::probe::{Probe, Unstarted};
-use super::prover::Prover;
-use super::{Check, Peers, Verdict, disks};
-use crate::Error;
+use super::recent::Recent;
+use super::{Check, Peers, Settings, Verdict, disks};
+use crate::{Cluster, Error};
 
 const POD: &str = "pod";
 /// A new node's routes and rules take a moment. After that, a healthy node is asked the same.
@@ -59,12 +60,14 @@ impl Probed {
                 )),
             ),
         };
-        [POD].into_iter().chain(paths::CHECKS).chain([disks::NAME]).map(conclude).collect()
+        [POD].into_iter().chain(NETWORK_CHECKS).chain([disks::NAME]).map(conclude).collect()
     }
 }
 
 pub(super) struct Probing<'a> {
-    pub prover: &'a Prover,
+    pub cluster: &'a Cluster,
+    pub settings: &'a Settings,
+    pub dns: &'a Recent<Dns>,
     pub proof: &'a str,
     pub peers: &'a Peers,
     pub is_awaited: bool,
@@ -88,7 +91,7 @@ impl Probing<'_> {
         if let Some(node) = ready {
             let disks = async {
                 self.tell([match node.has_host {
-                    true => self.prover.cluster.check_disks(&node.name).await,
+                    true => self.cluster.check_disks(&node.name).await,
                     false => Check::not_checked(disks::NAME, SIMULATED),
                 }]);
                 Ok(())
@@ -111,17 +114,17 @@ impl Probing<'_> {
     }
 
     fn skip_network(&self, why: &str) {
-        self.tell(paths::CHECKS.map(|name| Check::not_checked(name, why)));
+        self.tell(NETWORK_CHECKS.map(|name| Check::not_checked(name, why)));
     }
 
     fn probe<'a>(&'a self, node: &'a Node, network: Option<(&'a CoreDns, String)>) -> Probe<'a> {
-        Probe { settings: &self.prover.settings, proof: self.proof, node, network }
+        Probe { settings: self.settings, proof: self.proof, node, network }
     }
 
     /// Starts a probe on the node under proof, and reports on that.
     async fn start(&self, probe: &Probe<'_>) -> Result<Pod, Unstarted> {
         let waiting = |why: Unstarted| self.tell([Check::new(POD, Err(why.in_words()))]);
-        let pod = probe.start(&self.prover.cluster, &waiting).await?;
+        let pod = probe.start(self.cluster, &waiting).await?;
         let images = Vec::from_iter(probe.images()).join(" and ");
         self.tell([Check::new(POD, Ok(format!("{images} ran")))]);
         Ok(pod)
@@ -157,11 +160,11 @@ impl Probing<'_> {
         let mut evidence = Evidence { has_other_nodes: !peers.is_empty(), ..Evidence::default() };
         let mut peers = peers.into_iter().cycle();
         for attempt in 0.. {
-            let dns = match self.prover.dns().await {
+            let dns = match self.dns.get("", self.cluster.dns()).await {
                 Err(error) if error.code() == Some(403) => return Ok(Some(error.to_string())),
                 dns => dns?,
             };
-            let Some(program) = self.prover.network_program(&dns) else {
+            let Some(program) = self.settings.network_program(&dns) else {
                 return Ok(Some(NO_PROGRAM.into()));
             };
             (evidence.dns_is_up, evidence.dns_is_remote) =
@@ -169,7 +172,7 @@ impl Probing<'_> {
             let is_alone = attempt == 0 && evidence.dns_is_remote;
             let mut control = None;
             if !is_alone {
-                self.prover.cluster.remove_probes(&self.prover.settings, Some(self.proof)).await?;
+                self.cluster.remove_probes(self.settings, Some(self.proof)).await?;
                 evidence.has_policies = self.has_policies().await;
                 if let Some(peer) = peers.next() {
                     control = self.start_control(peer, &dns, &program).await;
@@ -199,9 +202,9 @@ impl Probing<'_> {
     }
 
     async fn has_policies(&self) -> bool {
-        let namespace = &self.prover.settings.namespace;
+        let namespace = &self.settings.namespace;
         let path = format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies");
-        self.prover.cluster.list::<IgnoredAny>(&path, "").await.is_ok_and(|all| !all.is_empty())
+        self.cluster.list::<IgnoredAny>(&path, "").await.is_ok_and(|all| !all.is_empty())
     }
 
     async fn start_control<'a>(
@@ -212,7 +215,7 @@ impl Probing<'_> {
     ) -> Option<Running<'a>> {
         let routes = Routes::new(dns, &node.name, None)?;
         let probe = self.probe(node, Some((program, routes.corefile())));
-        let started = timeout(CONTROL_START_LIMIT, probe.start(&self.prover.cluster, &drop)).await;
+        let started = timeout(CONTROL_START_LIMIT, probe.start(self.cluster, &drop)).await;
         Some(Running { node, pod: started.ok()?.ok()?, routes })
     }
 
@@ -288,7 +291,7 @@ impl Probing<'_> {
             _ => known.get(path) != Some(&true),
         };
         let open: Vec<Path> = probe.routes.paths().filter(is_open).collect();
-        let cluster = &self.prover.cluster;
+        let cluster = self.cluster;
         for (path, works) in
             cluster.try_paths((&probe.pod, &probe.routes), &open, attempt.answer_within).await?
         {
@@ -307,5 +310,5 @@ fn kubelet_is_unreachable(error: &Error) -> Check {
         "the API server reaches the kubelets of other nodes and not this one's, so `kubectl logs` \
          and `exec` fail there; a firewall is likely to drop TCP port 10250 ({error})"
     );
-    Check::new(paths::CHECKS[3], Err(detail))
+    Check::new(NETWORK_CHECKS[3], Err(detail))
 }

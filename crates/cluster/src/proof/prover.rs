@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::daemons::{self, DaemonSet};
-use super::dns::{CoreDns, Dns};
+use super::dns::Dns;
 use super::drivers::{self, Drivers};
 use super::pods::Pod;
 use super::probing::{Probed, Probing};
@@ -63,11 +63,6 @@ impl Prover {
         self.dns.get("", self.cluster.dns()).await
     }
 
-    pub(super) fn network_program(&self, dns: &Dns) -> Option<CoreDns> {
-        let named = self.settings.network_image.clone();
-        named.map(|image| CoreDns { image, ..CoreDns::default() }).or(dns.program.clone())
-    }
-
     /// Every check, passed or not. Its probe pods are removed whatever the outcome.
     pub async fn prove(
         &self,
@@ -81,7 +76,9 @@ impl Prover {
         let proof = if candidate.is_awaited() { node.uid.clone() } else { crate::random_text(10) };
         let (due, probed) = (watch::Sender::default(), watch::Sender::default());
         let probing = Probing {
-            prover: self,
+            cluster: &self.cluster,
+            settings: &self.settings,
+            dns: &self.dns,
             proof: &proof,
             peers: &expected.peers,
             is_awaited: candidate.is_awaited(),

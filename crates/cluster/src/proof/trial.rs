@@ -31,7 +31,7 @@ impl Prover {
             true => if_readable(self.dns().await)?,
             false => None,
         };
-        let program = dns.as_ref().and_then(|dns| self.network_program(dns));
+        let program = dns.as_ref().and_then(|dns| settings.network_program(dns));
         let routes = dns.as_ref().and_then(|dns| Routes::new(dns, &node.name, None));
         let network = program.as_ref().zip(routes.map(|routes| routes.corefile()));
         let mut probe = Probe { settings, proof: &proof, node, network };

@@ -1,7 +1,6 @@
 //! What is stored on machines: local volumes, hostPaths, and the disks of storage systems.
 
 mod claims;
-pub(crate) mod host_paths;
 mod longhorn;
 mod rook;
 mod traces;
@@ -16,8 +15,7 @@ pub(crate) use self::claims::Claims;
 pub(crate) use self::longhorn::Longhorn;
 pub(crate) use self::rook::Osd;
 pub(crate) use self::traces::{Controller, Traces};
-pub(crate) use self::volumes::{Terms, Volume};
-use crate::drain::filter::Filter;
+pub(crate) use self::volumes::Volume;
 use crate::pods::Pod;
 use crate::watch::Kind;
 use crate::{Cluster, Error};
@@ -81,11 +79,16 @@ impl<'a> Homes<'a> {
     }
 
     /// What a pod keeps on one of them: where it is, or has been, or is waiting to be.
-    pub fn host_data(&self, pod: &Pod, claims: &Claims, filter: &Filter) -> Vec<Stored> {
+    pub fn host_data(
+        &self,
+        pod: &Pod,
+        claims: &Claims,
+        workload: impl Fn() -> String,
+    ) -> Vec<Stored> {
         let bound = Some(pod.spec.node_name.as_str()).filter(|name| !name.is_empty());
         let home = bound.or(pod.spec.named_node()).filter(|_| pod.may_store());
         let Some(node) = home.and_then(|name| self.called(name)) else { return Vec::new() };
-        let found = claims.host_data(pod, &filter.workload(pod)).into_iter();
+        let found = claims.host_data(pod, &workload()).into_iter();
         found.map(|data| Stored { node: node.into(), data: Data::HostPath(data) }).collect()
     }
 

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::pods::Metadata;
+use crate::pods::spec::Terms;
 use crate::watch::kind;
 
 /// Drivers that delete a node's claims and volumes when its Node object is deleted.
@@ -54,12 +55,6 @@ struct Csi {
 #[serde(default)]
 struct Affinity {
     required: Terms,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(crate) struct Terms {
-    pub node_selector_terms: Vec<NodeTerm>,
 }
 
 impl Volume {

@@ -12,8 +12,8 @@ use serde::Deserialize;
 
 use self::reader::Reader;
 use crate::budgets::Budget;
+use crate::managers::{Managers, evident_manager};
 use crate::nodes::WireNode;
-use crate::operators::{Managers, evident_manager};
 use crate::pods::spec::{self, Amounts};
 use crate::pods::{Metadata, Pod};
 use crate::storage::{Claims, Controller, Homes, Traces, Volume};
@@ -65,7 +65,9 @@ impl Cluster {
         let daemons = daemon_sets.iter().filter(|it| it.spec.template.may_store());
         // A workload that names its node keeps its data there also while it is scaled to none.
         for template in templates.into_iter().chain(daemons.map(|it| it.pod("DaemonSet"))) {
-            stored.extend(homes.host_data(&template, &reader.claims, &reader.filter));
+            stored.extend(
+                homes.host_data(&template, &reader.claims, || reader.filter.workload(&template)),
+            );
             if template.daemon_set().is_some() {
                 let workload = reader.filter.workload(&template);
                 stored.extend(traces.of_daemon(&template, &workload, &reader.claims));
@@ -82,7 +84,8 @@ impl Cluster {
                 |pod: &&Pod| is_drained(pod) && (counts(pod) || pod.has_host_path());
             reader.filter.look_up(self, pods.iter().filter(is_of_interest)).await?;
             for pod in pods {
-                stored.extend(homes.host_data(&pod, &reader.claims, &reader.filter));
+                stored
+                    .extend(homes.host_data(&pod, &reader.claims, || reader.filter.workload(&pod)));
                 if pod.may_store() {
                     let workload = reader.filter.workload(&pod);
                     stored.extend(traces.of_predecessor(&pod, &workload, &reader.claims));

@@ -51,7 +51,7 @@ impl<'a> Reader<'a> {
             _ if pod.is_mirror() => Tie::Static,
             Some(_) => Tie::Daemon,
             // It is bound to its node, and is deleted with no loss.
-            None if crate::proof::is_probe(pod) => Tie::Daemon,
+            None if pod.is_probe() => Tie::Daemon,
             None if pod.is_per_node() => Tie::PerNode,
             None => Tie::Replaced,
         };

@@ -39,13 +39,13 @@ const DATA_LOGS: &[&str] = &[
 const NOT_FILES: [&str; 5] = [".sock", ".socket", ".lock", ".pid", ".log"];
 
 /// Without empty parts or dots. Kubernetes refuses `..` in a hostPath.
-pub(crate) fn cleaned(path: &str) -> String {
+pub(super) fn cleaned(path: &str) -> String {
     let parts: Vec<&str> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     format!("/{}", parts.join("/"))
 }
 
 /// For a [cleaned] path.
-pub(crate) fn holds_data(path: &str) -> bool {
+pub(super) fn holds_data(path: &str) -> bool {
     let is_in = |rest: &str, folder: &str| {
         rest.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
