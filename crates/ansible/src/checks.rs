@@ -102,9 +102,7 @@ impl<'a> Survey<'a> {
             object: file.clone(),
             message: warning.clone(),
         };
-        // That has a check of its own, which knows a bastion from a mistake.
-        let is_new = |warning: &&String| !warning.contains("is both a host and a group");
-        self.inventory.warnings().iter().filter(is_new).map(flaw).collect()
+        self.inventory.misreadings().iter().map(flaw).collect()
     }
 
     fn no_cluster_hosts(&self) -> Vec<Flaw> {

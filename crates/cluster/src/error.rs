@@ -44,9 +44,17 @@ impl Error {
         matches!(self, Self::Changed(_)) || self.code() == Some(409)
     }
 
+    /// The API server's own words in a refusal, which are all that tells some causes apart.
+    pub(crate) fn server_message(&self) -> &str {
+        match self {
+            Self::Refused { status, .. } => &status.message,
+            _ => "",
+        }
+    }
+
     /// Whether an admission webhook said no.
     pub(crate) fn is_webhooks_denial(&self) -> bool {
-        matches!(self, Self::Refused { status, .. } if status.message.contains("admission webhook"))
+        self.server_message().contains("admission webhook")
     }
 
     /// Whether the same request may well succeed soon.

@@ -35,6 +35,29 @@ pub(crate) enum Sending {
     Once,
 }
 
+/// Why a request got no answer to judge.
+#[derive(Debug)]
+pub(crate) enum SendError {
+    /// The server's certificate is not trusted. The caller may know where the CA file is set.
+    Untrusted(String),
+    Failed(Failure),
+}
+
+impl From<Failure> for SendError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::Untrusted(message) => Self::refused(message),
+            SendError::Failed(failure) => failure,
+        }
+    }
+}
+
 pub(crate) struct Answer {
     pub status: StatusCode,
     pub headers: HeaderMap,
@@ -83,7 +106,7 @@ fn read(path: &Path) -> Result<Vec<u8>, Failure> {
 
 /// Sends a request, backing off from 429, from 5xx and from a connection that fails. Any other
 /// answer is the caller's to judge.
-pub(crate) async fn send(request: RequestBuilder, sending: Sending) -> Result<Answer, Failure> {
+pub(crate) async fn send(request: RequestBuilder, sending: Sending) -> Result<Answer, SendError> {
     send_judging(request, sending, |answer| answer.status.is_server_error()).await
 }
 
@@ -92,7 +115,7 @@ pub(crate) async fn send_judging(
     request: RequestBuilder,
     sending: Sending,
     is_outage: impl Fn(&Answer) -> bool,
-) -> Result<Answer, Failure> {
+) -> Result<Answer, SendError> {
     let (client, request) = request.build_split();
     let request = request.map_err(|error| {
         Failure::refused(format!("cannot form a request: {}", root(&error.without_url())))
@@ -112,14 +135,15 @@ pub(crate) async fn send_judging(
             Err(error) => {
                 let (connected, cause) = (!error.is_connect(), root(&error.without_url()));
                 if cause.contains("certificate") {
-                    return Err(Failure::refused(format!(
+                    return Err(SendError::Untrusted(format!(
                         "{asked}: {cause}; name the authority that signed it as this provider's CA file"
                     )));
                 }
                 if !connected && cause.contains("corrupt message") {
                     return Err(Failure::refused(format!(
                         "{asked}: that port does not speak TLS; check the provider's address"
-                    )));
+                    ))
+                    .into());
                 }
                 (cause, connected, None)
             }
@@ -127,16 +151,20 @@ pub(crate) async fn send_judging(
         if acted_on && sending == Sending::Once {
             return Err(Failure::unknown(format!(
                 "{asked} may or may not have been done: {cause}"
-            )));
+            ))
+            .into());
         }
         let pause = wait.unwrap_or_default().max(pause(attempt));
         if pause > LONGEST_PAUSE {
             let minutes = pause.as_secs().div_ceil(60);
             return Err(Failure::blocked(format!(
                 "{asked}: {cause}; try again in {minutes} minutes"
-            )));
+            ))
+            .into());
         } else if attempt == ATTEMPTS {
-            return Err(Failure::try_later(format!("{asked} failed {ATTEMPTS} times: {cause}")));
+            return Err(
+                Failure::try_later(format!("{asked} failed {ATTEMPTS} times: {cause}")).into()
+            );
         }
         tokio::time::sleep(pause).await;
         attempt += 1;

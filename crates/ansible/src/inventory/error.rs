@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 /// Why an inventory cannot be read, edited or saved.
 #[derive(Clone, Debug)]
 pub struct Error {
-    kind: Kind,
+    pub(super) kind: Kind,
     file: PathBuf,
     line: Option<usize>,
     cause: String,
@@ -14,6 +14,8 @@ pub struct Error {
 pub(super) enum Kind {
     /// The files or the request are wrong.
     Input,
+    /// A YAML anchor is missing, or defined twice.
+    Anchor,
     Conflict,
     Write,
 }
@@ -61,17 +63,21 @@ impl std::error::Error for Error {}
 /// An error in a file whose name the caller knows.
 #[derive(Clone, Debug)]
 pub(super) struct Fault {
+    pub kind: Kind,
     pub line: usize,
     pub cause: String,
 }
 
 impl Fault {
     pub fn at(line: usize, cause: impl Into<String>) -> Self {
-        Self { line, cause: cause.into() }
+        Self { kind: Kind::Input, line, cause: cause.into() }
     }
 
     pub fn in_file(self, file: &Path) -> Error {
-        Error { line: Some(self.line).filter(|line| *line > 0), ..Error::input(file, self.cause) }
+        Error {
+            line: Some(self.line).filter(|line| *line > 0),
+            ..Error::new(self.kind, file, self.cause)
+        }
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Graph {
     pub groups: IndexMap<String, Group>,
     pub hosts: IndexMap<String, Host>,
     pub warnings: Vec<String>,
+    /// The warnings about names that are both a host and a group.
+    pub name_clashes: Vec<String>,
     mentions: usize,
 }
 
@@ -74,7 +76,8 @@ fn priority(value: &Value) -> Option<i64> {
 impl Graph {
     pub fn new() -> Self {
         let (groups, hosts) = (IndexMap::new(), IndexMap::new());
-        let mut graph = Self { groups, hosts, warnings: Vec::new(), mentions: 0 };
+        let mut graph =
+            Self { groups, hosts, warnings: Vec::new(), name_clashes: Vec::new(), mentions: 0 };
         let (all, ungrouped) = (graph.add_group("all"), graph.add_group("ungrouped"));
         graph.add_child(all, ungrouped, &Path::new("").into(), 0);
         graph
@@ -190,7 +193,7 @@ impl Graph {
                     quoted(name)
                 );
                 let warning = Fault::at(first.line, text).in_file(&first.block.file);
-                self.warnings.push(warning.to_string());
+                self.name_clashes.push(warning.to_string());
             }
         }
         Ok(())

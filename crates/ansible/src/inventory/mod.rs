@@ -170,7 +170,13 @@ impl Inventory {
         Ok(Self { files: files.into(), graph: graph.into(), vars_files: vars_files.into() })
     }
 
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> Vec<String> {
+        [self.misreadings(), &self.graph.name_clashes].concat()
+    }
+
+    /// The warnings but for names that are both a host and a group. Those have a check of their
+    /// own, which knows a bastion from a mistake.
+    pub(crate) fn misreadings(&self) -> &[String] {
         &self.graph.warnings
     }
 

@@ -54,7 +54,7 @@ pub(super) fn is_ending(pod: &Pod) -> bool {
 
 /// 429 is the usual no, 500 means several budgets, and 403 one that is overdrawn.
 pub(super) fn is_budgets_answer(error: &Error) -> bool {
-    let text = error.to_string().to_lowercase();
+    let text = error.server_message().to_lowercase();
     matches!(error.code(), Some(403 | 429 | 500))
         && !error.is_webhooks_denial()
         && text.contains("disruption")

@@ -176,7 +176,7 @@ impl Probe<'_> {
                 Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => error,
                 Err(error) => return Err(error.into()),
             };
-            let says = |words: &str| error.to_string().contains(words);
+            let says = |words: &str| error.server_message().contains(words);
             if states_resources && (says(" per Container") || says(" per Pod")) {
                 // A LimitRange objects to ours, and fills in its own.
                 states_resources = false;

@@ -47,7 +47,7 @@ pub(super) async fn user_data(
     ];
     let script = prepare::given(Script::new(&parts.concat()), config, &software, variables)
         .with_flag("INSTALLED", true);
-    let script = containerd.map_err(Failure::refused)?.given(script);
+    let script = containerd?.given(script);
 
     let join_token = tokens.issue().await?;
     let provider_id = config.external_cloud_provider.then(|| UNKNOWN_ID.into());

@@ -141,7 +141,7 @@ impl Join<'_> {
             problems.extend(self.lender(facts, software, context).and_then(Result::err));
             match self.joiner.containerd_files() {
                 Ok(files) => containerd = files,
-                Err(problem) => problems.push(problem),
+                Err(failure) => problems.push(failure.message),
             }
         }
         if problems.is_empty() {

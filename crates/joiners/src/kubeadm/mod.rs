@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use poolkeeper_exec::{Output, Script, Session, Ssh, resolve_path};
+use poolkeeper_exec::{Output, Script, Session, Ssh, TextError, read_text, resolve_path};
 use poolkeeper_model::{
     Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, NodeSpec,
     Preflight, Prospects, Reporter, Role, TokenIssuer,
@@ -72,25 +72,22 @@ impl KubeadmJoiner {
         Self { config, ssh, base, copies: Copies::default(), turns }
     }
 
-    fn containerd_files(&self) -> Result<ContainerdFiles, String> {
-        let read = |field: &str,
-                    path: &Option<PathBuf>,
-                    read: fn(&Path) -> Result<String, String>| {
-            let Some(path) = path.as_ref().map(|path| resolve_path(&self.base, path)) else {
-                return Ok(String::new());
+    fn containerd_files(&self) -> Result<ContainerdFiles, Failure> {
+        let read =
+            |field: &str, path: &Option<PathBuf>, read: fn(&Path) -> Result<String, TextError>| {
+                let Some(path) = path.as_ref().map(|path| resolve_path(&self.base, path)) else {
+                    return Ok(String::new());
+                };
+                read(&path).map_err(|cause| {
+                    let path = path.display();
+                    Failure::refused(format!(
+                        "cannot read {path} ({cause}); fix {field} in the site file"
+                    ))
+                })
             };
-            read(&path).map_err(|cause| {
-                format!("cannot read {} ({cause}); mend {field} in the site file", path.display())
-            })
-        };
-        let Config { containerd_config, containerd_hosts, .. } = &self.config;
         Ok(ContainerdFiles {
-            config: read("containerdConfig", containerd_config, |path| {
-                poolkeeper_exec::read_text(path).map_err(|cause| cause.to_string())
-            })?,
-            hosts: read("containerdHosts", containerd_hosts, |path| {
-                registries::read(path).map_err(|cause| cause.to_string())
-            })?,
+            config: read("containerdConfig", &self.config.containerd_config, read_text)?,
+            hosts: read("containerdHosts", &self.config.containerd_hosts, registries::read)?,
         })
     }
 

@@ -12,7 +12,7 @@ impl KubeadmJoiner {
         context: &Context,
         work: &Prospects,
     ) -> Result<Preflight, Failure> {
-        self.containerd_files().map_err(Failure::refused)?;
+        self.containerd_files()?;
         let joining = || work.machines.iter().filter(|machine| machine.joining);
         let peer = match joining().any(|machine| machine.node.role.holds_quorum()) {
             true => Some(Peer::among(&self.ssh, &work.peers).await?),

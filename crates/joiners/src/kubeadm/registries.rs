@@ -1,9 +1,10 @@
 //! The site's files for /etc/containerd/certs.d, which say where each registry's images come from.
 
+use std::fs;
 use std::path::Path;
-use std::{fs, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use poolkeeper_exec::{TextError, read_text};
 
 /// Whether it is REGISTRY/FILE, in words that are safe as a path here and on a host.
 pub(super) fn is_registry_file(path: &str) -> bool {
@@ -16,7 +17,7 @@ pub(super) fn is_registry_file(path: &str) -> bool {
 }
 
 /// A line "BASE64 REGISTRY/FILE" for each.
-pub(super) fn read(folder: &Path) -> io::Result<String> {
+pub(super) fn read(folder: &Path) -> Result<String, TextError> {
     let mut lines = Vec::new();
     for registry in fs::read_dir(folder)? {
         let registry = registry?;
@@ -27,7 +28,7 @@ pub(super) fn read(folder: &Path) -> io::Result<String> {
             let file = file?;
             let path = format!("{}/{}", registry.file_name().display(), file.file_name().display());
             if is_registry_file(&path) {
-                let text = poolkeeper_exec::read_text(&file.path()).map_err(io::Error::other)?;
+                let text = read_text(&file.path())?;
                 lines.push(format!("{} {path}\n", BASE64_STANDARD.encode(text)));
             }
         }

@@ -6,6 +6,7 @@ use std::{fs, io};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use poolkeeper_model::Failure;
 use serde::Serialize;
 
 const MOST_BYTES: u64 = 64 << 20;
@@ -23,7 +24,7 @@ pub(crate) struct File {
 
 /// The inventory's path among the files, and the files. Of an inventory file's folder only the
 /// variables and `more` are taken, since keys and credentials often lie there too.
-pub(super) fn pack(inventory: &Path, more: &[PathBuf]) -> Result<(PathBuf, Vec<File>), String> {
+pub(super) fn pack(inventory: &Path, more: &[PathBuf]) -> Result<(PathBuf, Vec<File>), Failure> {
     let name = PathBuf::from(inventory.file_name().unwrap_or("inventory".as_ref()));
     let mut packer = Packer { files: Vec::new(), bytes: 0 };
     packer.take(inventory, &name)?;
@@ -43,18 +44,19 @@ struct Packer {
 }
 
 impl Packer {
-    fn take(&mut self, from: &Path, path: &Path) -> Result<(), String> {
-        let unreadable =
-            |cause: io::Error| format!("cannot copy {} for the run: {cause}", from.display());
+    fn take(&mut self, from: &Path, path: &Path) -> Result<(), Failure> {
+        let unreadable = |cause: io::Error| {
+            Failure::refused(format!("cannot copy {} for the run: {cause}", from.display()))
+        };
         let metadata = fs::metadata(from).map_err(unreadable)?;
         self.bytes += metadata.len();
         if self.bytes > MOST_BYTES || path.components().count() > DEEPEST {
-            return Err(format!(
+            return Err(Failure::refused(format!(
                 "the inventory is over {} MiB or {DEEPEST} folders deep at {}; move out what is \
                  not inventory",
                 MOST_BYTES >> 20,
                 from.display()
-            ));
+            )));
         }
         if metadata.is_dir() {
             for entry in fs::read_dir(from).map_err(unreadable)? {

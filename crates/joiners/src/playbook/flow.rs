@@ -64,7 +64,7 @@ impl Flow<'_> {
             let first = waiting.iter().find_map(|(request, _)| request.handle().map(str::to_owned));
             let Some(text) = first else { return played };
             let mut same = waiting.split_off(|request, _| request.handle() == Some(&text));
-            let Some(handle) = same.need(text.parse::<Handle>().map_err(Failure::refused)) else {
+            let Some(handle) = same.need(text.parse::<Handle>()) else {
                 continue;
             };
             same.progress(&format!("reattaching to the playbook that began {} ago", handle.age()));
@@ -110,7 +110,7 @@ impl Flow<'_> {
         handle: &str,
         progress: Progress<'_>,
     ) -> Result<Vec<String>, Failure> {
-        let handle: Handle = handle.parse().map_err(Failure::refused)?;
+        let handle: Handle = handle.parse()?;
         let ending = self.await_earlier(&handle, progress).await?.unwrap_or_default();
         let told = |host| match ending.result(host) {
             Ok(()) => format!("{host}: its playbook has ended with no failure"),

@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
 use jiff::Timestamp;
-use poolkeeper_model::Interval;
+use poolkeeper_model::{Failure, Interval};
 
 const STAMP: &str = "%Y%m%dT%H%M%S%z";
 
@@ -50,9 +50,9 @@ impl fmt::Display for Handle {
 }
 
 impl FromStr for Handle {
-    type Err = String;
+    type Err = Failure;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Failure> {
         let parse = || {
             let (id, place) = text.split_once(" on ")?;
             let [purpose, started, salt] = id.split('-').collect::<Vec<_>>()[..] else {
@@ -66,7 +66,9 @@ impl FromStr for Handle {
                 place: place.to_owned(),
             })
         };
-        parse().ok_or_else(|| format!("status.handle {text:?} names no playbook run"))
+        parse().ok_or_else(|| {
+            Failure::refused(format!("status.handle {text:?} names no playbook run"))
+        })
     }
 }
 

@@ -68,7 +68,7 @@ impl Runner {
     pub fn spec(&self, inventory: &Path, targets: usize) -> Result<Spec, Failure> {
         let (settings, ssh) = (&self.settings, self.ssh.config());
         let (inventory, files) = match self.is_remote() || inventory != settings.inventory {
-            true => files::pack(inventory, &settings.inventory_files).map_err(Failure::refused)?,
+            true => files::pack(inventory, &settings.inventory_files)?,
             false => (inventory.to_owned(), Vec::new()),
         };
         let local = !self.is_remote();

@@ -45,7 +45,9 @@ pub(super) fn choose(noun: &str, wanted: &str, all: &[Named]) -> Result<Named, S
     let by_name: Vec<&Named> = all.iter().filter(|it| it.name == wanted).collect();
     match (by_id, &by_name[..]) {
         (Some(only), _) | (None, &[only]) => Ok(only.clone()),
-        (None, []) => Err(unknown(noun, wanted, all.iter().map(|it| it.name.as_str()))),
+        (None, []) => {
+            Err(unknown("the project", noun, wanted, all.iter().map(|it| it.name.as_str())))
+        }
         (None, several) => {
             let ids: Vec<&str> = several.iter().map(|it| it.id.as_str()).collect();
             Err(format!(
@@ -58,6 +60,7 @@ pub(super) fn choose(noun: &str, wanted: &str, all: &[Named]) -> Result<Named, S
 }
 
 pub(super) fn unknown<'a>(
+    owner: &str,
     noun: &str,
     wanted: &str,
     known: impl Iterator<Item = &'a str>,
@@ -66,7 +69,7 @@ pub(super) fn unknown<'a>(
     known.sort_unstable();
     known.dedup();
     let advice = if known.is_empty() { ", so make it first" } else { "" };
-    format!("the project has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known))
+    format!("{owner} has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known))
 }
 
 /// What answers to `wanted` in a listing that may be long. Only if nothing does, all of it, for

@@ -158,7 +158,7 @@ impl OpenStackProvider {
             return Ok(Ok(()));
         }
         // Unlike everything else here, a key pair is a user's own.
-        Ok(Err(unknown("key pair", wanted, known).replacen("the project", "this user", 1)))
+        Ok(Err(unknown("this user", "key pair", wanted, known)))
     }
 
     async fn check_zones(&self) -> Found<()> {
@@ -170,6 +170,8 @@ impl OpenStackProvider {
         let available = all.iter().filter(|zone| zone["zoneState"]["available"] == true);
         let known: Vec<&str> = available.filter_map(|zone| zone["zoneName"].as_str()).collect();
         let lacking = self.config.zones.iter().find(|zone| !known.contains(&zone.as_str()));
-        Ok(lacking.map_or(Ok(()), |zone| Err(unknown("available zone", zone, known.into_iter()))))
+        Ok(lacking.map_or(Ok(()), |zone| {
+            Err(unknown("the project", "available zone", zone, known.into_iter()))
+        }))
     }
 }

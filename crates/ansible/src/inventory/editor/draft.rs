@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use crate::inventory::error::Kind;
 use crate::inventory::files::{Content, File, Files, VarsFile};
 use crate::inventory::text::{Splice, Text};
 use crate::inventory::{Error, Fit, Vars, ini, yaml};
@@ -80,7 +81,7 @@ impl Step<'_> {
 pub fn broken_by_edit(file: &Path, error: &Error) -> Error {
     let cause = error.cause();
     let cause = cause.rsplit_once("; ").map_or(cause, |(cause, _)| cause);
-    let why = match cause.contains("anchor") {
+    let why = match error.kind == Kind::Anchor {
         true => "other entries take their values from a YAML anchor that it would remove or repeat",
         false => "the inventory would no longer read",
     };

@@ -12,12 +12,12 @@ mod update;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StructureStyle, Tag};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span, StructureStyle, Tag};
 use serde_json::{Value, json};
 
 use self::scalar::Scalar;
 use self::tree::{Entry, Node, Shape};
-use super::error::{Fault, quoted};
+use super::error::{Fault, Kind, quoted};
 use super::text::Text;
 use super::value::VAULT;
 
@@ -109,7 +109,8 @@ fn syntax_fault(body: &str, error: &ScanError) -> Fault {
     } else {
         "check the indentation and quoting here and just above"
     };
-    Fault::at(line, format!("invalid YAML: {}; {remedy}", error.info()))
+    let kind = if *error.kind() == ErrorKind::UnknownAnchor { Kind::Anchor } else { Kind::Input };
+    Fault { kind, ..Fault::at(line, format!("invalid YAML: {}; {remedy}", error.info())) }
 }
 
 /// `!vault` or `!!str`.
@@ -153,7 +154,8 @@ impl Builder<'_> {
                 self.add(node, bulk)
             }
             Event::Anchor(_, name) if !self.anchor_names.insert(name.to_string()) => {
-                Err(fault(format!("the anchor {} is defined twice; rename one", quoted(&name))))
+                let cause = format!("the anchor {} is defined twice; rename one", quoted(&name));
+                Err(Fault { kind: Kind::Anchor, ..fault(cause) })
             }
             Event::Anchor(_, name)
                 if name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-') =>

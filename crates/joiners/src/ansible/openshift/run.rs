@@ -77,8 +77,7 @@ impl AnsibleJoiner {
         pending: Pending,
         progress: Progress<'_>,
     ) -> Result<Vec<Newcomer>, Failure> {
-        let (handle, mut newcomers) =
-            (pending.handle.parse().map_err(Failure::refused)?, pending.newcomers);
+        let (handle, mut newcomers) = (pending.handle.parse()?, pending.newcomers);
         let ending = self.runner.follow(&self.workspace(), &handle, progress).await?;
         for new in newcomers.iter_mut().filter(|new| new.problem.is_none()) {
             new.problem = match &ending {

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use poolkeeper_exec::Redactor;
-use poolkeeper_model::{Failure, FailureKind, names};
+use poolkeeper_model::{Failure, names};
 use reqwest::header::HeaderValue;
 use reqwest::{Client, StatusCode, Url};
 use secrecy::ExposeSecret;
@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use super::Environment;
 use super::credentials::Credentials;
 use super::profile::Profile;
-use crate::http::{self, Answer, Sending};
+use crate::http::{self, Answer, SendError, Sending};
 use crate::openstack::Config;
 use crate::openstack::refusal::reason;
 use crate::openstack::service::Service;
@@ -133,12 +133,13 @@ impl Keystone {
                 .header("X-Auth-Token", sensitive(secret)?)
                 .header("X-Subject-Token", sensitive(secret)?),
         };
-        let answer = http::send(request, Sending::Repeatable).await.map_err(|mut failure| {
-            if failure.kind == FailureKind::Refused && failure.message.contains("CA file") {
-                failure.message += &format!(", which is cacert in {}", profile.source);
-            }
-            failure
-        })?;
+        let answer =
+            http::send(request, Sending::Repeatable).await.map_err(|error| match error {
+                SendError::Untrusted(message) => {
+                    Failure::refused(format!("{message}, which is cacert in {}", profile.source))
+                }
+                SendError::Failed(failure) => failure,
+            })?;
         if answer.status.is_success() {
             return Login::of(&answer, &profile, client);
         }
