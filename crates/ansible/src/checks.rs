@@ -83,15 +83,16 @@ impl<'a> Survey<'a> {
             Owner::Host(host) => *host == member.name,
             Owner::Group(group) => groups.contains(&group.as_str()) || is_kubesprays(group),
         };
-        let gave =
-            |it: &&Definition| Some(&it.value) == member.vars.get(name) && applies(&it.owner);
+        let gave = |definition: &&Definition| {
+            Some(&definition.value) == member.vars.get(name) && applies(&definition.owner)
+        };
         let found = self.definitions_of(name).iter().rfind(gave);
         found.map_or_else(|| self.place_of_host(&member.name), place)
     }
 
     pub fn definitions_of(&self, name: &str) -> &[Definition] {
-        let from = self.definitions.partition_point(|it| it.name.as_str() < name);
-        let to = self.definitions.partition_point(|it| it.name.as_str() <= name);
+        let from = self.definitions.partition_point(|known| known.name.as_str() < name);
+        let to = self.definitions.partition_point(|known| known.name.as_str() <= name);
         &self.definitions[from..to]
     }
 
@@ -182,7 +183,8 @@ impl<'a> Survey<'a> {
             let key = (matches!(definition.owner, Owner::Host(_)), name_of(&definition.owner));
             owners.entry(key).or_default().push(definition);
         }
-        let members: HashSet<&str> = self.members.iter().map(|it| it.name.as_str()).collect();
+        let members: HashSet<&str> =
+            self.members.iter().map(|member| member.name.as_str()).collect();
         let flaws = owners.into_iter().filter_map(|((is_host, name), definitions)| {
             let text = match is_host {
                 true if self.inventory.has_host(name) || name == "localhost" => return None,
@@ -191,7 +193,7 @@ impl<'a> Survey<'a> {
                 ),
                 false => self.unused_by_group(name, &definitions, &members)?,
             };
-            let first = definitions.into_iter().min_by_key(|it| (&it.file, it.line))?;
+            let first = definitions.into_iter().min_by_key(|definition| (&definition.file, definition.line))?;
             Some(flaw(FlawKind::UnusedVariables, name, &place(first), &text))
         });
         flaws.collect()
@@ -204,8 +206,9 @@ impl<'a> Survey<'a> {
         members: &HashSet<&str>,
     ) -> Option<String> {
         let hosts = Cluster(self.inventory).hosts_in(group);
-        let sets_labels =
-            definitions.iter().any(|it| it.name == "node_labels" || it.name == "node_taints");
+        let sets_labels = definitions
+            .iter()
+            .any(|definition| definition.name == "node_labels" || definition.name == "node_taints");
         let respelt = [group.replace('-', "_"), group.replace('_', "-")];
         let meant =
             respelt.iter().find(|other| !Cluster(self.inventory).hosts_in(other).is_empty());
@@ -227,8 +230,9 @@ impl<'a> Survey<'a> {
     }
 
     fn unpinned_version(&self) -> Vec<Flaw> {
-        let pinned =
-            |member: &Member| member.vars.get("kube_version").is_some_and(|it| !it.is_null());
+        let pinned = |member: &Member| {
+            member.vars.get("kube_version").is_some_and(|version| !version.is_null())
+        };
         let loose: Vec<&Member> = self.members.iter().filter(|member| !pinned(member)).collect();
         let Some(first) = loose.first() else { return Vec::new() };
         let who = match loose.len() {

@@ -191,7 +191,7 @@ impl Cluster {
         result
     }
 
-    /// What a kubelet or a pod answers. That it does not is no fault of the API server's.
+    /// Asks a kubelet or a pod through the API server. A failure does not mark that server as down.
     pub(crate) async fn through_server(
         &self,
         path: &str,

@@ -94,7 +94,10 @@ impl Budget {
 
     /// The API server charges the budget first, and leaves the pod if its caller hangs up just then.
     pub fn counts_as_evicted(&self, pod: &Pod) -> bool {
-        self.status.disrupted_pods.as_ref().is_some_and(|it| it.contains_key(&pod.metadata.name))
+        self.status
+            .disrupted_pods
+            .as_ref()
+            .is_some_and(|pods| pods.contains_key(&pod.metadata.name))
     }
 
     /// Every pod is healthy and still none may go, so waiting cannot help.
@@ -108,8 +111,12 @@ impl Budget {
     /// What it asks of the `pods` that it covers. Only its status has their controllers' scale.
     pub fn terms(&self, pods: u32) -> workloads::Budget {
         let Spec { min_available, max_unavailable, .. } = &self.spec;
-        let has_failed =
-            self.status.conditions.iter().flatten().any(|it| it.reason == "SyncFailed");
+        let has_failed = self
+            .status
+            .conditions
+            .iter()
+            .flatten()
+            .any(|condition| condition.reason == "SyncFailed");
         let scale = match self.is_current() {
             _ if has_failed => 0,
             true => self.status.expected_pods.try_into().unwrap_or(0),

@@ -1,4 +1,4 @@
-//! Finding and greeting the API server.
+//! Finding the API server, and reading its version, its clock and the cluster's UID.
 
 use std::net::IpAddr;
 use std::path::PathBuf;

@@ -54,7 +54,9 @@ impl Cluster {
         for stored in homes.volumes(&volumes).into_iter().chain(homes.osds(&systems.osds)) {
             costs.entry(stored.node).or_default().obstacles += 1;
         }
-        for machine in snapshot.machines.values().filter(|it| !it.status.host_data.is_empty()) {
+        for machine in
+            snapshot.machines.values().filter(|machine| !machine.status.host_data.is_empty())
+        {
             costs.entry(machine.name().to_owned()).or_default().obstacles += 1;
         }
         for (node, _) in replicated.volumes.iter().flat_map(|volume| &volume.copies) {

@@ -54,7 +54,7 @@ impl Cluster {
     pub async fn configuration_for_a_join(&self) -> Result<String, Error> {
         let (endpoint, _) = self.discovery().await?;
         let complete =
-            |text: &str| match text.lines().any(|it| it.starts_with("controlPlaneEndpoint:")) {
+            |text: &str| match text.lines().any(|line| line.starts_with("controlPlaneEndpoint:")) {
                 true => text.to_owned(),
                 false => format!("controlPlaneEndpoint: \"{endpoint}\"\n{text}"),
             };
@@ -112,8 +112,9 @@ impl Cluster {
     pub async fn api_server_names(&self) -> Result<Vec<String>, Error> {
         let settings = self.kubeadm_settings().await?;
         let names = settings["apiServer"]["certSANs"].as_array().into_iter().flatten();
-        let usual_form =
-            |name: &str| name.parse().map_or(name.into(), |it: std::net::IpAddr| it.to_string());
+        let usual_form = |name: &str| {
+            name.parse().map_or(name.into(), |address: std::net::IpAddr| address.to_string())
+        };
         Ok(names.filter_map(|name| name.as_str().map(usual_form)).collect())
     }
 

@@ -100,8 +100,11 @@ impl Store {
     async fn topmost(&self, workload: Workload) -> Result<Workload, Error> {
         let is_set = workload.kind == "ReplicaSet" && workload.api_version.is_empty();
         let Some(path) = path_of(&workload).filter(|_| is_set) else { return Ok(workload) };
-        let owners =
-            self.cluster().find::<Object>(&path).await?.map(|it| it.metadata.owner_references);
+        let owners = self
+            .cluster()
+            .find::<Object>(&path)
+            .await?
+            .map(|object| object.metadata.owner_references);
         let above = owners.iter().flatten().find(|owner| is_scalable(owner));
         Ok(above.map(|owner| owned_by(owner, &workload.namespace)).unwrap_or(workload))
     }
@@ -152,7 +155,8 @@ impl Store {
         let mut pods: Vec<Pod> =
             cluster.list(&format!("/api/v1/namespaces/{namespace}/pods"), "").await?;
         pods.retain(|pod| {
-            let is_own = watched_owner(pod).is_some_and(|it| (&it.kind, &it.name) == (kind, name));
+            let is_own =
+                watched_owner(pod).is_some_and(|owner| (&owner.kind, &owner.name) == (kind, name));
             is_own && pod.metadata.deletion_timestamp.is_none()
         });
         let has = pods.len() as u32;
@@ -175,7 +179,8 @@ impl Store {
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => None,
         };
-        let wanted = stated.and_then(|it| u32::try_from(it).ok()).unwrap_or(*had).clamp(has, *had);
+        let wanted =
+            stated.and_then(|count| u32::try_from(count).ok()).unwrap_or(*had).clamp(has, *had);
         Ok((wanted, pods))
     }
 
@@ -190,15 +195,19 @@ impl Store {
         }
         let volumes: Vec<Volume> = self.cluster().list(Volume::PATH, "").await?;
         let lost: BTreeSet<String> = self.read(|snapshot| {
-            let stays = |name: &String| snapshot.machines.get(name).is_none_or(|it| !it.is_going());
+            let stays = |name: &String| {
+                snapshot.machines.get(name).is_none_or(|machine| !machine.is_going())
+            };
             let is_lost = |volume: &&Volume| {
                 let mut staying = snapshot.nodes.values().filter(|node| stays(&node.name));
-                !staying.any(|it| {
-                    volume.node_terms().iter().any(|term| term.matches(&it.name, &it.labels))
+                !staying.any(|node| {
+                    volume.node_terms().iter().any(|term| term.matches(&node.name, &node.labels))
                 })
             };
-            let local = volumes.iter().filter(|it| it.is_bound() && it.holds_local_data());
-            let given_up = local.filter(|it| it.claim().is_some_and(|claim| is_given_up(&claim)));
+            let local =
+                volumes.iter().filter(|volume| volume.is_bound() && volume.holds_local_data());
+            let given_up =
+                local.filter(|volume| volume.claim().is_some_and(|claim| is_given_up(&claim)));
             given_up.filter(is_lost).filter_map(Volume::claim).collect()
         });
         let is_stranded = |pod: &&&Pod| pod.lasting_claims().any(|claim| lost.contains(&claim));

@@ -72,7 +72,7 @@ impl Cluster {
                 || snapshot
                     .nodes
                     .values()
-                    .any(|it| it.name == host || it.address.as_deref() == Some(host))
+                    .any(|node| node.name == host || node.address.as_deref() == Some(host))
         };
         Ok(Installation {
             mirrored_pause_image: match mirror {

@@ -108,7 +108,7 @@ impl Stored {
         self.live_holder(now).or_else(|| heir().map(|deputy| deputy.process.to_string()))
     }
 
-    /// The command whose deputy `identity` may be.
+    /// The command that holds the Lease, if `identity` may become or stay its deputy.
     fn principal(&self, identity: &str, now: Timestamp) -> Option<Process> {
         let is_free = self.live_deputy(now).is_none_or(|deputy| deputy.identity == identity);
         self.holder_process().filter(|_| is_free && self.note(COMMAND_KEY) == self.holder())
@@ -326,7 +326,7 @@ mod tests {
     fn the_deputy_is_the_next_holder_for_as_long_as_it_may_be_deciding() {
         let mut lease = shared();
         let rivals = |lease: &Stored, seconds| {
-            ["first", "second"].map(|it| lease.rival(it, at(seconds)).unwrap_or_default())
+            ["first", "second"].map(|replica| lease.rival(replica, at(seconds)).unwrap_or_default())
         };
         assert_eq!(rivals(&lease, 14), ["desk (pid 7)", "desk (pid 7)"]);
         assert_eq!(rivals(&lease, 15), ["", "pod (pid 7)"]);

@@ -29,13 +29,13 @@ fn unknown_manager(pod: &Pod, sign: &str) -> Manager {
     }
 }
 
-/// By the signs that take no request.
+/// The budget's operator, as far as the budget and the pod show it without further requests.
 pub(crate) fn evident_manager(budget: &Budget, pod: &Pod) -> Option<Manager> {
     let owner = budget.metadata.owner_references.first();
-    let owned = || owner.map(|it| format!("the budget has an owner of the kind {}", it.kind));
+    let owned = || owner.map(|owner| format!("the budget has an owner of the kind {}", owner.kind));
     let controller = pod.controller().filter(|owner| owner.is_custom());
     let custom =
-        || controller.map(|it| format!("its pods have a controller of the kind {}", it.kind));
+        || controller.map(|owner| format!("its pods have a controller of the kind {}", owner.kind));
     known_manager(&pod.metadata.labels)
         .or_else(|| Some(unknown_manager(pod, &owned().or_else(custom)?)))
 }
@@ -46,7 +46,8 @@ pub(crate) fn evident_cover(budgets: &[&Budget], pod: &Pod) -> Cover {
     )
 }
 
-/// Also looks for the signs that take requests. One that may not be read counts as absent.
+/// Also finds operators by their webhooks and their pods' templates, which takes requests. An
+/// object that we may not read counts as absent.
 pub(crate) struct Managers<'a> {
     cluster: &'a Cluster,
     webhooks: OnceCell<Vec<Webhook>>,
@@ -84,11 +85,11 @@ struct Rule {
 }
 
 impl Webhook {
-    /// A policy engine's lists evictions among much else, and lifts no budget.
+    /// A policy engine's webhook does not count: it lists much else too, and lifts no budget.
     fn is_for_any_eviction(&self) -> bool {
         let is_pods = |resource: &String| matches!(resource.as_str(), "pods" | "pods/eviction");
         let names_them = |rule: &Rule| {
-            rule.resources.iter().all(is_pods) && rule.resources.iter().any(|it| it != "pods")
+            rule.resources.iter().all(is_pods) && rule.resources.iter().any(|name| name != "pods")
         };
         self.rules.iter().any(names_them) && !is_known_webhook(&self.name)
     }
@@ -114,7 +115,7 @@ impl<'a> Managers<'a> {
 
     /// The labels that the pod was made with.
     async fn template_labels(&self, pod: &Pod) -> Result<Option<Labels>, Error> {
-        let Some(owner) = pod.controller().filter(|it| it.api_version == "apps/v1") else {
+        let Some(owner) = pod.controller().filter(|owner| owner.api_version == "apps/v1") else {
             return Ok(None);
         };
         let (namespace, kind) = (&pod.metadata.namespace, owner.kind.to_lowercase());
@@ -123,7 +124,8 @@ impl<'a> Managers<'a> {
         let added =
             pod.metadata.labels.iter().filter(|(key, _)| ADDED_LABELS.contains(&key.as_str()));
         let added = added.map(|(key, value)| (key.clone(), value.clone()));
-        Ok(controller.map(|it| it.spec.template.metadata.labels.into_iter().chain(added).collect()))
+        Ok(controller
+            .map(|found| found.spec.template.metadata.labels.into_iter().chain(added).collect()))
     }
 
     async fn webhook(&self, pod: &Pod) -> Result<Option<&str>, Error> {
@@ -133,7 +135,7 @@ impl<'a> Managers<'a> {
                 let path =
                     format!("/apis/admissionregistration.k8s.io/v1/{kind}webhookconfigurations");
                 let found = if_readable(self.cluster.list::<Object>(&path, "").await)?;
-                all.extend(found.into_iter().flatten().flat_map(|it| it.webhooks));
+                all.extend(found.into_iter().flatten().flat_map(|object| object.webhooks));
             }
             all.retain(Webhook::is_for_any_eviction);
             Ok::<_, Error>(all)
@@ -144,7 +146,9 @@ impl<'a> Managers<'a> {
         }
         let path = format!("/api/v1/namespaces/{}", pod.metadata.namespace);
         let home = if_readable(self.cluster.get::<Object>(&path).await)?.unwrap_or_default();
-        let found = webhooks.iter().find(|it| it.namespace_selector.matches(&home.metadata.labels));
+        let found = webhooks
+            .iter()
+            .find(|webhook| webhook.namespace_selector.matches(&home.metadata.labels));
         Ok(found.map(|webhook| webhook.name.as_str()))
     }
 }

@@ -136,16 +136,17 @@ impl From<WireNode> for Node {
                 taint
                     .key
                     .strip_prefix("node.kubernetes.io/")
-                    .is_some_and(|it| reasons.contains(&it))
+                    .is_some_and(|reason| reasons.contains(&reason))
             };
             spec.taints
                 .iter()
                 .filter(is_for)
-                .filter_map(|it| it.time_added.as_ref()?.parse().ok())
+                .filter_map(|taint| taint.time_added.as_ref()?.parse().ok())
                 .min()
         };
         let hold = spec.taints.iter().find(|taint| taint.is_hold() && spec.unschedulable);
-        let unschedulable = spec.unschedulable && hold.is_none_or(|it| it.value == ALSO_CORDONED);
+        let unschedulable =
+            spec.unschedulable && hold.is_none_or(|hold| hold.value == ALSO_CORDONED);
         Self {
             held: hold.is_some(),
             cordoned_at: tainted_at(&["unschedulable"]).filter(|_| unschedulable),

@@ -55,18 +55,19 @@ impl Cluster {
         let root =
             format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
         let mut offered =
-            self.find::<APIResourceList>(&root).await?.into_iter().flat_map(|it| it.resources);
-        let resource =
-            offered.find(|it| it.kind == *kind && !it.name.contains('/')).ok_or_else(|| {
+            self.find::<APIResourceList>(&root).await?.into_iter().flat_map(|list| list.resources);
+        let resource = offered
+            .find(|resource| resource.kind == *kind && !resource.name.contains('/'))
+            .ok_or_else(|| {
                 Error::Unusable(format!(
                     "the cluster has no {kind} in {api_version}; see: kubectl api-resources"
                 ))
             })?;
         let namespace = namespace.as_ref().filter(|_| resource.namespaced);
-        let within = namespace.map(|it| format!("/namespaces/{it}")).unwrap_or_default();
+        let within = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
         let labels: Vec<String> =
             labels.iter().map(|(key, value)| format!("{key}%3D{value}")).collect();
-        let named = name.as_ref().map(|it| format!("metadata.name%3D{it}")).unwrap_or_default();
+        let named = name.as_ref().map(|name| format!("metadata.name%3D{name}")).unwrap_or_default();
         let selectors = format!("labelSelector={}&fieldSelector={named}", labels.join(","));
         self.list(&format!("{root}{within}/{}", resource.name), &selectors).await
     }

@@ -3,7 +3,7 @@
 use poolkeeper_model::workloads::Manager;
 use poolkeeper_model::{Interval, Labels};
 
-/// For an operator that the table does not have.
+/// How long an operator that is not in the table may take to let a pod go.
 pub(crate) const PATIENCE: Interval = minutes(10);
 
 pub(crate) struct Project {

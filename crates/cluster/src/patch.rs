@@ -18,7 +18,7 @@ pub(crate) fn difference(old: &Value, new: &Value) -> Value {
 pub(crate) fn keep_unknown_fields(conditions: &mut Value, live: &Value) {
     for condition in conditions.as_array_mut().into_iter().flatten() {
         let before =
-            live.as_array().into_iter().flatten().find(|it| it["type"] == condition["type"]);
+            live.as_array().into_iter().flatten().find(|old| old["type"] == condition["type"]);
         if let (Some(Value::Object(before)), Value::Object(fields)) = (before, condition) {
             for (key, value) in before {
                 fields.entry(key).or_insert_with(|| value.clone());
@@ -91,7 +91,8 @@ fn carry(live: &Value, old: &Value, new: &Value, spelled_out: &Value) -> Value {
     match (live, old, spelled_out) {
         (Value::Object(live), Value::Object(known), Value::Object(fields)) => {
             let unknown = live.iter().filter(|(key, _)| !known.contains_key(*key));
-            let mut all: Map<_, _> = unknown.map(|(key, it)| (key.clone(), it.clone())).collect();
+            let mut all: Map<_, _> =
+                unknown.map(|(key, value)| (key.clone(), value.clone())).collect();
             for (key, field) in fields {
                 let field =
                     carry(live.get(key).unwrap_or(&Value::Null), &old[key], &new[key], field);
@@ -103,7 +104,11 @@ fn carry(live: &Value, old: &Value, new: &Value, spelled_out: &Value) -> Value {
         }
         (Value::Array(live), Value::Array(old), Value::Array(entries)) => {
             let carried = |entry: &Value| {
-                live.iter().zip(old).find(|(_, old)| *old == entry).map_or(entry, |it| it.0).clone()
+                live.iter()
+                    .zip(old)
+                    .find(|(_, old)| *old == entry)
+                    .map_or(entry, |pair| pair.0)
+                    .clone()
             };
             entries.iter().map(carried).collect()
         }

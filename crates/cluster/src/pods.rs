@@ -129,7 +129,10 @@ fn sets_node_name<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> 
         node_name: Option<IgnoredAny>,
     }
     let entries = Option::<Vec<Fields>>::deserialize(from)?.unwrap_or_default();
-    Ok(entries.into_iter().filter_map(|it| it.inner?.inner).any(|spec| spec.node_name.is_some()))
+    Ok(entries
+        .into_iter()
+        .filter_map(|entry| entry.inner?.inner)
+        .any(|spec| spec.node_name.is_some()))
 }
 
 impl Pod {
@@ -166,30 +169,35 @@ impl Pod {
     }
 
     pub fn is_serving(&self) -> bool {
-        let is_ready = |it: &Condition| it.r#type == "Ready" && it.status == "True";
+        let is_ready =
+            |condition: &Condition| condition.r#type == "Ready" && condition.status == "True";
         self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(is_ready)
     }
 
     /// One that waits for its volume is called unschedulable too, and no node would help it.
     pub fn is_unschedulable(&self) -> bool {
-        let lacks_node = |it: &Condition| {
-            it.r#type == "PodScheduled"
-                && it.reason == "Unschedulable"
-                && !it.message.to_lowercase().contains("persistentvolumeclaim")
+        let lacks_node = |condition: &Condition| {
+            condition.r#type == "PodScheduled"
+                && condition.reason == "Unschedulable"
+                && !condition.message.to_lowercase().contains("persistentvolumeclaim")
         };
         self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(lacks_node)
     }
 
     /// Since when it has not been Ready.
     pub fn unready_since(&self) -> Option<Timestamp> {
-        let is_unready = |it: &&Condition| it.r#type == "Ready" && it.status != "True";
+        let is_unready =
+            |condition: &&Condition| condition.r#type == "Ready" && condition.status != "True";
         self.status.conditions.iter().find(is_unready)?.last_transition_time
     }
 
     /// Whether a container has failed to start or to keep running, and waits for another try.
     pub fn is_backing_off(&self) -> bool {
-        let mut waiting =
-            self.status.container_statuses.iter().filter_map(|it| it.state.get("waiting"));
+        let mut waiting = self
+            .status
+            .container_statuses
+            .iter()
+            .filter_map(|container| container.state.get("waiting"));
         waiting.any(|state| state.reason.contains("BackOff") || state.reason.contains("Err"))
     }
 

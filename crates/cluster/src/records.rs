@@ -26,7 +26,7 @@ pub trait Record:
     const PATH: &'static str;
 
     fn meta(&self) -> &Meta;
-    fn shelf(snapshot: &mut Snapshot) -> &mut BTreeMap<String, Arc<Self>>;
+    fn map_in(snapshot: &mut Snapshot) -> &mut BTreeMap<String, Arc<Self>>;
 
     /// What is wrong with a record that has the right shape.
     fn problem(&self) -> Option<String> {
@@ -35,7 +35,7 @@ pub trait Record:
 }
 
 macro_rules! record {
-    ($type:ident, $shelf:ident, $plural:literal $(, $problem:expr)?) => {
+    ($type:ident, $field:ident, $plural:literal $(, $problem:expr)?) => {
         impl Record for $type {
             const KIND: &'static str = stringify!($type);
             const PATH: &'static str = concat!("/apis/poolkeeper.dev/v1/", $plural);
@@ -44,8 +44,8 @@ macro_rules! record {
                 &self.metadata
             }
 
-            fn shelf(snapshot: &mut Snapshot) -> &mut BTreeMap<String, Arc<Self>> {
-                &mut snapshot.$shelf
+            fn map_in(snapshot: &mut Snapshot) -> &mut BTreeMap<String, Arc<Self>> {
+                &mut snapshot.$field
             }
 
             $(fn problem(&self) -> Option<String> {
@@ -102,14 +102,14 @@ impl<R: Record> Stored for Unread<R> {
         let name = self.metadata.name.clone();
         Self::unstore(snapshot, &name);
         match self.read() {
-            Ok(record) => drop(R::shelf(snapshot).insert(name, record.into())),
+            Ok(record) => drop(R::map_in(snapshot).insert(name, record.into())),
             Err(invalid) => drop(snapshot.invalid.insert((R::KIND, name), invalid)),
         }
         true
     }
 
     fn unstore(snapshot: &mut Snapshot, name: &str) {
-        R::shelf(snapshot).remove(name);
+        R::map_in(snapshot).remove(name);
         snapshot.invalid.remove(&(R::KIND, name.to_owned()));
     }
 }

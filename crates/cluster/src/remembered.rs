@@ -50,7 +50,7 @@ impl Cluster {
         Ok(all)
     }
 
-    /// For a plan or a drain. Whoever may not read them goes without, and so loses less.
+    /// For a plan or a drain. Without the right to read them none is accepted, which is the safe side.
     pub async fn standing_losses(&self) -> Result<BTreeSet<Loss>, Error> {
         let entries = if_readable(self.entries().await)?.unwrap_or_default();
         Ok(entries.into_values().map(|entry| entry.loss).collect())

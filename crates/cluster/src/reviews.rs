@@ -1,4 +1,4 @@
-//! Asking the API server whose a token is, and what its owner may do.
+//! Asking the API server who owns a token, and what that user may do.
 
 use k8s_openapi::api::authentication::v1::{TokenReview, UserInfo};
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;

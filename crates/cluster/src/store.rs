@@ -29,11 +29,12 @@ struct Shared {
     hurry: watch::Sender<()>,
 }
 
-/// Of a watch that has broken, and brought no news since.
+/// The state of a watch that has broken, and has delivered nothing since.
 #[derive(PartialEq)]
 enum Lapse {
-    /// For up to a minute.
+    /// It retries by itself, in up to a minute.
     BackingOff,
+    /// Someone needs it now, so it lists again at once.
     Awaited,
 }
 
@@ -247,7 +248,7 @@ impl Store {
         self.shared.edit(|state| {
             let news = state.is_news(R::KIND, Identity { name, uid, resource_version });
             if news {
-                R::shelf(&mut state.snapshot).insert(name.to_owned(), record.clone().into());
+                R::map_in(&mut state.snapshot).insert(name.to_owned(), record.clone().into());
             }
             news
         });
@@ -279,12 +280,13 @@ impl Store {
         Ok(())
     }
 
-    /// Has them list again at once, now that the API server answers: only they tell of deletions.
+    /// Restarts broken watches now that the API server answers, since only they report deletions.
     async fn hurry_broken_watches(&self) {
         self.shared.state().lapses.values_mut().for_each(|lapse| *lapse = Lapse::Awaited);
         let mut changes = self.changes();
         self.shared.hurry.send_replace(());
-        let is_awaited = || self.shared.state().lapses.values().any(|it| *it == Lapse::Awaited);
+        let is_awaited =
+            || self.shared.state().lapses.values().any(|lapse| *lapse == Lapse::Awaited);
         let listed = async { while is_awaited() && changes.changed().await.is_ok() {} };
         _ = tokio::time::timeout(LONGEST_WAIT_FOR_WATCHES, listed).await;
     }

@@ -133,7 +133,7 @@ pub fn awaited_tokens(snapshot: &Snapshot) -> HashSet<String> {
     let booting = machines().filter(|m| m.status.has_user_data && !m.status.joined);
     let joining = machines().filter(|m| {
         m.spec.role.holds_quorum()
-            && m.status.work.as_ref().is_some_and(|it| it.action == Action::Join)
+            && m.status.work.as_ref().is_some_and(|work| work.action == Action::Join)
     });
     let handles = machines().filter_map(|m| m.status.handle.clone());
     let handles = handles.chain(joining.map(|m| m.spec.uid.clone()));
@@ -162,7 +162,8 @@ impl LeftToken {
     /// `None` once it has expired.
     pub fn finding(&self, now: Timestamp, cause: &str) -> Option<Finding> {
         let text = STANDARD.decode(self.data.expiration.as_ref()?).ok()?;
-        let until = str::from_utf8(&text).ok()?.parse::<Timestamp>().ok().filter(|it| *it > now)?;
+        let until =
+            str::from_utf8(&text).ok()?.parse::<Timestamp>().ok().filter(|expiry| *expiry > now)?;
         let text = format!(
             "it lets a machine join the cluster until {until:.0}, and {cause}; to revoke it, run: \
              kubectl -n {SYSTEM_NAMESPACE} delete secrets -l {LABEL}={}",

@@ -1,4 +1,4 @@
-//! Asking Keystone whose a token is. A token may look itself up, so no service user is needed.
+//! Asking Keystone who owns a token. A token may look itself up, so no service user is needed.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -54,7 +54,7 @@ impl KeystoneSettings {
         let url = Url::parse(&format!("{root}/v3/auth/tokens?nocatalog"))
             .map_err(|cause| format!("this is not a URL: {cause}"))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         match url.scheme() == "https" || (url.scheme() == "http" && is_local) {
             true => Ok(url),
             false => Err("begin this URL with https://, as tokens are sent to it".into()),
@@ -113,12 +113,12 @@ impl Keystone {
             ));
         }
         let may_write = |role: &str| match &self.settings.writing_roles {
-            Some(roles) => roles.iter().any(|it| it.eq_ignore_ascii_case(role)),
-            None => WRITING_ROLES.iter().any(|it| it.eq_ignore_ascii_case(role)),
+            Some(roles) => roles.iter().any(|name| name.eq_ignore_ascii_case(role)),
+            None => WRITING_ROLES.iter().any(|name| name.eq_ignore_ascii_case(role)),
         };
         let roles = token["roles"].as_array().into_iter().flatten();
         let (user, text) =
-            (&token["user"], |it: &Value| it.as_str().unwrap_or_default().to_owned());
+            (&token["user"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
         Ok(Member {
             name: format!("{}/{}", text(&user["domain"]["name"]), text(&user["name"])),
             may_write: roles.filter_map(|role| role["name"].as_str()).any(may_write),

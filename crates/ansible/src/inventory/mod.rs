@@ -298,9 +298,15 @@ impl Inventory {
 
     /// The files of variables that only Ansible can read, with whose they are.
     pub fn vaults(&self) -> Vec<(&Owner, &Path)> {
-        let is_vault =
-            |it: &&Arc<VarsFile>| it.file().is_some_and(|it| matches!(it.content, Content::Vault));
-        self.files.vars.iter().filter(is_vault).map(|it| (&it.owner, it.path.as_path())).collect()
+        let is_vault = |vars: &&Arc<VarsFile>| {
+            vars.file().is_some_and(|file| matches!(file.content, Content::Vault))
+        };
+        self.files
+            .vars
+            .iter()
+            .filter(is_vault)
+            .map(|vars| (&vars.owner, vars.path.as_path()))
+            .collect()
     }
 
     /// The file and line that first name the host.

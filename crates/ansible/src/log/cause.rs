@@ -178,7 +178,7 @@ impl Cause {
         }
     }
 
-    /// What to mend before the playbook runs again.
+    /// What to fix before the playbook runs again.
     pub fn remedy(self) -> &'static str {
         match self {
             Self::MissingFacts => {
@@ -204,7 +204,7 @@ impl Cause {
                 "check the host's clock and the certificates' dates, and include the first etcd and control-plane hosts, which hand them out"
             }
             Self::BlockedDrain => {
-                "find the budget that allows 0 disruptions, then add a replica, mend its unready pods or relax it"
+                "find the budget that allows 0 disruptions, then add a replica, fix its unready pods or relax it"
             }
             Self::JoinToken => {
                 "unset kubeadm_token, so that a new one is made, and check the host's clock"

@@ -82,7 +82,7 @@ pub struct Diagnosis {
     /// Ansible's own error, where one ended the run.
     pub error: Option<String>,
     pub problems: Vec<Problem>,
-    /// What to run, in order, once the problems are mended.
+    /// What to run, in order, once the problems are fixed.
     pub next: Vec<String>,
     /// Hosts that ran tasks and have no row.
     #[serde(skip)]

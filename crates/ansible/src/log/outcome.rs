@@ -2,7 +2,7 @@
 
 use super::{Diagnosis, Host, Mishap, State, Verdict, text};
 
-/// Each text says what happened, at which task, the likely cause and what to mend.
+/// Each text says what happened, at which task, the likely cause and what to fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// The playbook came to its end for this host. That does not prove a working node.
@@ -49,7 +49,7 @@ impl Diagnosis {
                 let problem = self.problem_of_the_run();
                 let quoted = problem.message.map(|message| format!(": {message}"));
                 let remedy = problem.remedy.filter(|_| problem.cause.is_some());
-                let remedy = remedy.map(|remedy| format!("\nTo mend it: {remedy}"));
+                let remedy = remedy.map(|remedy| format!("\nTo fix it: {remedy}"));
                 problem.summary + &quoted.unwrap_or_default() + &remedy.unwrap_or_default()
             }
             (_, Some((name, host))) => format!("the run ended when {}", account(name, host)),
@@ -81,7 +81,7 @@ fn account(name: &str, host: &Host) -> String {
     let earlier = host.earlier_failure.as_deref();
     text.extend(earlier.map(|earlier| format!("\nBefore that, {}", told(earlier))));
     text.extend(host.cause().map(|cause| {
-        format!("\nLikely cause: {}\nTo mend it: {}", cause.explanation(), cause.remedy())
+        format!("\nLikely cause: {}\nTo fix it: {}", cause.explanation(), cause.remedy())
     }));
     text
 }

@@ -87,7 +87,9 @@ fn apps(namespace: &str, plural: &str) -> String {
 }
 
 fn controller_among<'a>(owners: &'a [Owner], kind: &str) -> Option<&'a Owner> {
-    owners.iter().find(|it| it.controller && it.api_version == "apps/v1" && it.kind == kind)
+    owners
+        .iter()
+        .find(|owner| owner.controller && owner.api_version == "apps/v1" && owner.kind == kind)
 }
 
 /// What a ReplicaSet counts as one of its replicas.
@@ -127,7 +129,8 @@ impl Deployment {
     /// The patch that takes our label off, and our claim on the count, with which a later
     /// server-side apply would conflict.
     pub fn unmarking(&self) -> Value {
-        let others = self.metadata.managed_fields.iter().filter(|it| it["manager"] != MANAGER);
+        let others =
+            self.metadata.managed_fields.iter().filter(|entry| entry["manager"] != MANAGER);
         let others: Vec<&Value> = others.collect();
         json!({"metadata": {"labels": {keys::SURGED_FOR: null}, "managedFields": others}})
     }
@@ -194,7 +197,7 @@ impl Cluster {
             let target = &autoscaler.spec.scale_target_ref;
             target.kind == "Deployment" && target.name == metadata.name
         });
-        let mut others = neighbours.iter().filter(|it| it.metadata.uid != pod.metadata.uid);
+        let mut others = neighbours.iter().filter(|other| other.metadata.uid != pod.metadata.uid);
         let (min_available, max_unavailable) = budget.bounds();
         let operator = metadata.owner_references.iter().find(|owner| owner.controller);
         Ok(LoneReplica {

@@ -117,7 +117,7 @@ impl Drain<'_> {
                 return Err(blocked(objections));
             }
             let unrecorded =
-                holdouts.iter().filter(|it| recorded.insert(it.pod.metadata.uid.clone()));
+                holdouts.iter().filter(|holdout| recorded.insert(holdout.pod.metadata.uid.clone()));
             let unrecorded: Vec<&Pod> = unrecorded.map(|holdout| holdout.pod).collect();
             self.record_host_data(&unrecorded, reporter).await?;
             if !std::mem::replace(&mut has_left_balancers, true)
@@ -164,12 +164,13 @@ impl Drain<'_> {
                 .limit(progress, self.patience_for(&holdouts))
                 .min(self.limit(hope, SHORT_PATIENCE));
             let mut due: Vec<&Holdout> = holdouts.iter().filter(|h| h.is_due(&answers)).collect();
-            let all_asked = due.iter().all(|it| it.refusal.is_some());
+            let all_asked = due.iter().all(|holdout| holdout.refusal.is_some());
             if all_asked && (Instant::now() >= limit || holdouts.iter().all(Holdout::is_overlapped))
             {
-                let explain = |it: &Holdout| {
-                    let finding = it.finding(surges.reason_against(it.pod), cluster.now());
-                    self.with_way_back(it, finding)
+                let explain = |holdout: &Holdout| {
+                    let finding =
+                        holdout.finding(surges.reason_against(holdout.pod), cluster.now());
+                    self.with_way_back(holdout, finding)
                 };
                 return Err(blocked(holdouts.iter().map(explain).collect()));
             }
@@ -218,14 +219,15 @@ impl Drain<'_> {
             entry.or_insert_with_key(|uid| Queue::of(uid)).clone()
         });
         let manager = |budget: &Budget| managed.get(&budget.metadata.uid).cloned().flatten();
-        let cover = Cover::of(budgets.iter().map(|it| (it.metadata.full_name(), manager(it))));
+        let cover =
+            Cover::of(budgets.iter().map(|budget| (budget.metadata.full_name(), manager(budget))));
         Holdout { stance: cover.stance(&self.accepted), cover, budgets, queue, ..Holdout::of(pod) }
     }
 
     /// No flag gets past a guard on stored data, so a plain drain may have to be given up.
     fn with_way_back(&self, holdout: &Holdout, mut finding: Finding) -> Finding {
         let state = self.store.read(|now| Some(now.machines.get(self.node)?.spec.state));
-        let is_guarded = holdout.cover.manager.as_ref().is_some_and(|it| it.guards_data);
+        let is_guarded = holdout.cover.manager.as_ref().is_some_and(|manager| manager.guards_data);
         if is_guarded && state == Some(MachineState::Drained) {
             let advice = "; or to put the node back in service, run: poolkeeper node uncordon ";
             finding.message.extend([advice, self.node]);
@@ -245,8 +247,9 @@ impl Drain<'_> {
             || self.accepted.named.iter().any(|loss| loss.kind == LossKind::IgnoreBudgets);
         let is_refused =
             |pod: &Pod| matches!(answers.get(&pod.metadata.uid), Some(Answer::Refused(_)));
-        let pairs = (pods.iter().filter(|pod| may_break_any || is_refused(pod)))
-            .flat_map(|pod| budgets.iter().filter(|it| it.covers(pod)).map(move |it| (pod, it)));
+        let pairs = (pods.iter().filter(|pod| may_break_any || is_refused(pod))).flat_map(|pod| {
+            budgets.iter().filter(|budget| budget.covers(pod)).map(move |budget| (pod, budget))
+        });
         let matters = |(pod, budget): &(&Pod, &Budget)| {
             may_break_any || budget.never_allows() || evident_manager(budget, pod).is_some()
         };
@@ -264,10 +267,13 @@ impl Drain<'_> {
     }
 
     fn may_break(&self, holdout: &Holdout) -> bool {
-        let chance = self.patience.map_or(OPERATORS_CHANCE, |it| OPERATORS_CHANCE.min(it / 2));
+        let chance =
+            self.patience.map_or(OPERATORS_CHANCE, |patience| OPERATORS_CHANCE.min(patience / 2));
         match holdout.stance {
             Stance::Break => true,
-            Stance::BreakLate => holdout.refusal.is_some_and(|it| it.since.elapsed() >= chance),
+            Stance::BreakLate => {
+                holdout.refusal.is_some_and(|refusal| refusal.since.elapsed() >= chance)
+            }
             Stance::Honour | Stance::Wait => false,
         }
     }
@@ -318,7 +324,10 @@ fn keep_those_in_turn(holdouts: &mut Vec<Holdout>) {
     if !holdouts.iter().all(|holdout| holdout.pod.is_per_node()) {
         holdouts.retain(|holdout| !holdout.pod.is_per_node());
     }
-    if holdouts.iter().any(|it| !it.pod.is_critical() && it.operators_patience().is_none()) {
+    if holdouts
+        .iter()
+        .any(|holdout| !holdout.pod.is_critical() && holdout.operators_patience().is_none())
+    {
         holdouts.retain(|holdout| !holdout.pod.is_critical());
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct Filter {
 }
 
 fn job_path(pod: &Pod) -> Option<String> {
-    let owner = pod.controller().filter(|it| it.kind == "Job" && !it.is_custom())?;
+    let owner = pod.controller().filter(|owner| owner.kind == "Job" && !owner.is_custom())?;
     Some(format!("/apis/batch/v1/namespaces/{}/jobs/{}", pod.metadata.namespace, owner.name))
 }
 
@@ -79,12 +79,12 @@ impl Filter {
         let (mut daemon_sets, mut jobs) = (BTreeSet::new(), BTreeSet::new());
         for pod in pods {
             daemon_sets
-                .extend(daemon_set_path(pod).filter(|it| !self.daemon_sets.contains_key(it)));
+                .extend(daemon_set_path(pod).filter(|path| !self.daemon_sets.contains_key(path)));
             let matters = !pod.is_finished() || pod.has_host_path();
-            jobs.extend(job_path(pod).filter(|it| matters && !self.jobs.contains_key(it)));
+            jobs.extend(job_path(pod).filter(|path| matters && !self.jobs.contains_key(path)));
         }
         let found = find_each::<IgnoredAny>(cluster, daemon_sets).await?;
-        self.daemon_sets.extend(found.into_iter().map(|(path, it)| (path, it.is_some())));
+        self.daemon_sets.extend(found.into_iter().map(|(path, set)| (path, set.is_some())));
         self.jobs.extend(find_each(cluster, jobs).await?);
         Ok(())
     }
@@ -99,7 +99,8 @@ impl Filter {
         path.map(|path| self.daemon_sets.get(&path) == Some(&true))
     }
 
-    /// What a loss of the pod is accepted by. It outlasts the pod, and any ReplicaSet or scheduled Job.
+    /// The name under which a loss of this pod is accepted, such as "Deployment shop/db". It stays
+    /// the same when the pod, its ReplicaSet or its CronJob's Job is replaced.
     pub fn workload(&self, pod: &Pod) -> String {
         let namespace = &pod.metadata.namespace;
         let Some(owner) = pod.controller().filter(|_| !pod.is_mirror()) else {
@@ -144,7 +145,7 @@ impl Filter {
     pub fn objections(&self, pod: &Pod, node: Option<&Node>, accepted: &Accepted) -> Vec<Finding> {
         let workload = self.workload(pod);
         let harms =
-            self.harms(pod, node).into_iter().filter(|it| !it.is_accepted(&workload, accepted));
+            self.harms(pod, node).into_iter().filter(|harm| !harm.is_accepted(&workload, accepted));
         harms.map(|harm| harm.finding(pod.metadata.full_name(), &workload, accepted)).collect()
     }
 
@@ -157,7 +158,7 @@ impl Filter {
     ) -> Fate {
         // Longhorn never lifts its budget on a dead node, where its own records say what is at stake.
         let is_dead_agent = super::is_dead(node)
-            && operators::of(&pod.metadata.labels).is_some_and(|it| it.is_per_node);
+            && operators::of(&pod.metadata.labels).is_some_and(|project| project.is_per_node);
         if self.has_its_daemon_set(pod) == Some(true) || pod.is_mirror() || is_dead_agent {
             return Fate::Stay;
         }

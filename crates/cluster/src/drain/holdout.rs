@@ -141,7 +141,9 @@ impl<'a> Holdout<'a> {
         let is_awaited = matches!(self.stance, Stance::Wait | Stance::BreakLate)
             && self.refusing_budget().is_some();
         (is_awaited || self.is_held_by_webhook()).then(|| {
-            known_manager(&self.pod.metadata.labels).map_or(operators::PATIENCE, |it| it.patience).0
+            known_manager(&self.pod.metadata.labels)
+                .map_or(operators::PATIENCE, |manager| manager.patience)
+                .0
         })
     }
 
@@ -173,7 +175,8 @@ impl<'a> Holdout<'a> {
     }
 
     fn budget_of_a_cut_eviction(&self) -> Option<&Budget> {
-        self.refusing_budget().filter(|it| it.counts_as_evicted(self.pod) && !is_ending(self.pod))
+        self.refusing_budget()
+            .filter(|budget| budget.counts_as_evicted(self.pod) && !is_ending(self.pod))
     }
 
     /// Where a second replica might help.
@@ -269,8 +272,10 @@ impl<'a> Holdout<'a> {
                 (FindingKind::BudgetBlocks, text)
             }
             (None, Some(refusal)) => {
-                let known = known_manager(&self.pod.metadata.labels).filter(|_| self.is_held_by_webhook());
-                let advice = known.map(|it| format!("; {} says so: {}", it.name, it.advice));
+                let known =
+                    known_manager(&self.pod.metadata.labels).filter(|_| self.is_held_by_webhook());
+                let advice =
+                    known.map(|manager| format!("; {} says so: {}", manager.name, manager.advice));
                 (FindingKind::PodStuck, format!("{}{}", refusal.error, advice.unwrap_or_default()))
             }
             (None, None) => {
@@ -333,6 +338,9 @@ mod tests {
         });
         let mut due = Vec::from_iter(&holdouts);
         assert_eq!(ration(&mut due), [("c".to_owned(), "7".to_owned())]);
-        assert_eq!(Vec::from_iter(due.iter().map(|it| &it.pod.metadata.uid)), ["a", "b", "d"]);
+        assert_eq!(
+            Vec::from_iter(due.iter().map(|holdout| &holdout.pod.metadata.uid)),
+            ["a", "b", "d"]
+        );
     }
 }

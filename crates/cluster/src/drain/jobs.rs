@@ -67,7 +67,8 @@ impl Rule {
                 false => SIGNALLED.iter().any(matches),
             }
         });
-        by_code || self.on_pod_conditions.iter().any(|it| it.r#type == "DisruptionTarget")
+        by_code
+            || self.on_pod_conditions.iter().any(|condition| condition.r#type == "DisruptionTarget")
     }
 }
 
@@ -81,7 +82,7 @@ impl Job {
     pub fn retries(&self, pod: &Pod) -> bool {
         let rule = self.spec.pod_failure_policy.rules.iter().find(|rule| rule.matches_eviction());
         let failures =
-            pod.metadata.annotations.index_failures.as_ref().and_then(|it| it.parse().ok());
+            pod.metadata.annotations.index_failures.as_ref().and_then(|count| count.parse().ok());
         match rule.map(|rule| rule.action.as_str()) {
             Some("Ignore") => true,
             Some("FailJob" | "FailIndex") => false,

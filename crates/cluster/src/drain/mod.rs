@@ -99,7 +99,7 @@ impl Drain<'_> {
             return Ok(Some("someone has uncordoned it".into()));
         }
         let budgets: Vec<Budget> =
-            match pods.iter().any(|it| filter::may_return(it) || it.is_per_node()) {
+            match pods.iter().any(|pod| filter::may_return(pod) || pod.is_per_node()) {
                 true => cluster.list(Budget::PATH, "").await?,
                 false => Vec::new(),
             };

@@ -23,14 +23,16 @@ impl Drain<'_> {
         let path = format!("/api/v1/namespaces/{}/pods", primary.metadata.namespace);
         let mut peers: Vec<Pod> = cluster.list(&path, "").await?;
         peers.retain(|pod| {
-            pod.controller().is_some_and(|it| it.uid == owner.uid)
+            pod.controller().is_some_and(|other| other.uid == owner.uid)
                 && !pod.is_finished()
                 && !budget.covers(pod)
         });
         let node_of =
             |pod: &Pod| self.store.read(|now| now.nodes.get(&pod.spec.node_name).cloned());
         let is_shut_in = |pod: &Pod| {
-            pod.is_serving() && !is_ending(pod) && node_of(pod).is_some_and(|it| it.unschedulable)
+            pod.is_serving()
+                && !is_ending(pod)
+                && node_of(pod).is_some_and(|node| node.unschedulable)
         };
         if peers.is_empty() || !peers.iter().all(is_shut_in) {
             return Ok(false);

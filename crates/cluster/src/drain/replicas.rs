@@ -64,8 +64,10 @@ impl Copies<'_> {
         let is_live = |(node, state): &(String, CopyState)| {
             node == self.drain.node && matches!(state, CopyState::Good | CopyState::Building)
         };
-        let here = self.replicated.volumes.iter().filter(|it| it.copies.iter().any(is_live));
-        here.filter(|it| self.replicated.can_copy(it, |node| self.going.contains(node))).collect()
+        let here =
+            self.replicated.volumes.iter().filter(|volume| volume.copies.iter().any(is_live));
+        here.filter(|volume| self.replicated.can_copy(volume, |node| self.going.contains(node)))
+            .collect()
     }
 
     fn holds_copies(&self) -> bool {
@@ -94,7 +96,7 @@ impl Copies<'_> {
     /// The last copies that no waiting would save.
     pub fn stuck_last_copies(&self) -> Vec<Stored> {
         let movable: Vec<Stored> =
-            self.movable().iter().map(|it| it.last_copy(self.drain.node)).collect();
+            self.movable().iter().map(|volume| volume.last_copy(self.drain.node)).collect();
         self.last_copies().into_iter().filter(|stored| !movable.contains(stored)).collect()
     }
 
@@ -117,10 +119,14 @@ impl Drain<'_> {
     pub(super) fn copies(&self, longhorn: &Longhorn) -> Copies<'_> {
         self.store.read(|snapshot| {
             let replicated = longhorn.replicated(snapshot);
-            let others = snapshot.machines.values().filter(|it| it.is_going()).map(|it| it.name());
+            let others = snapshot
+                .machines
+                .values()
+                .filter(|machine| machine.is_going())
+                .map(|machine| machine.name());
             let going = others.chain([self.node]).map(str::to_owned).collect();
             let is_down =
-                snapshot.nodes.get(self.node).is_none_or(|it| it.readiness != Readiness::Ready);
+                snapshot.nodes.get(self.node).is_none_or(|node| node.readiness != Readiness::Ready);
             let is_to_be_closed = self.ending == Ending::Removed && longhorn.runs_on(self.node);
             Copies { drain: self, replicated, going, is_down, is_to_be_closed }
         })
@@ -137,21 +143,25 @@ impl Drain<'_> {
         let is_detached = |volume: &ReplicatedVolume| systems.longhorn.is_detached(&volume.name);
         // Longhorn attaches a volume to evict a copy of it, and then builds the missing ones too.
         let heals_by_eviction = |volume: &ReplicatedVolume| {
-            is_detached(volume) && copies.movable().iter().any(|it| it.name == volume.name)
+            is_detached(volume)
+                && copies.movable().iter().any(|movable| movable.name == volume.name)
         };
         let unhealed: Vec<&ReplicatedVolume> = self.store.read(|snapshot| {
-            let is_in_pool =
-                |node: &String| snapshot.machines.get(node).is_some_and(|it| it.spec.pool == pool);
+            let is_in_pool = |node: &String| {
+                snapshot.machines.get(node).is_some_and(|machine| machine.spec.pool == pool)
+            };
             let is_storage_pool =
-                volumes.iter().flat_map(|it| &it.copies).any(|it| is_in_pool(&it.0));
+                volumes.iter().flat_map(|volume| &volume.copies).any(|copy| is_in_pool(&copy.0));
             // A copy on a node that is gone may be one that this very change has left behind.
             let concerns = |(node, _): &(String, CopyState)| {
                 is_in_pool(node) || (is_storage_pool && !snapshot.nodes.contains_key(node))
             };
             let concerned = volumes.iter().filter(|volume| volume.copies.iter().any(concerns));
             concerned
-                .filter(|it| copies.replicated.is_healing(it) && !copies.is_given_up(it))
-                .filter(|it| !heals_by_eviction(it))
+                .filter(|volume| {
+                    copies.replicated.is_healing(volume) && !copies.is_given_up(volume)
+                })
+                .filter(|volume| !heals_by_eviction(volume))
                 .collect()
         });
         let finding = |volume: &&ReplicatedVolume| {
@@ -166,7 +176,10 @@ impl Drain<'_> {
             takes_part: copies.holds_copies(),
             findings: unhealed.iter().map(finding).collect(),
             is_rebuilding: unhealed.iter().any(|volume| volume.is_building()),
-            patience: unhealed.iter().any(|it| is_detached(it)).then_some(DETACHED_PATIENCE),
+            patience: unhealed
+                .iter()
+                .any(|volume| is_detached(volume))
+                .then_some(DETACHED_PATIENCE),
         };
         self.add_osds(&mut healing, &systems.osds).await?;
         Ok(healing)
@@ -246,7 +259,8 @@ impl Drain<'_> {
             let mut is_done = cluster.close_to_replicas(&longhorn, self.node, false).await?;
             let mut is_guard_void = false;
             for volume in copies.unguarded().filter(|_| !copies.is_down) {
-                let can_copy = copies.replicated.can_copy(volume, |it| copies.going.contains(it));
+                let can_copy =
+                    copies.replicated.can_copy(volume, |node| copies.going.contains(node));
                 match holders(volume).next().filter(|_| can_copy && !copies.is_last(volume)) {
                     // The copy here has failed, and the good ones are on nodes that wait their turn.
                     Some(node) => {

@@ -120,7 +120,9 @@ impl Cluster {
         let namespace = deployment.namespace();
         let path = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
         let budgets: Vec<Budget> = self.list(&path, "").await?;
-        Ok(budgets.iter().any(|it| it.healthy() > 1 && pods.iter().any(|pod| it.covers(pod))))
+        Ok(budgets
+            .iter()
+            .any(|budget| budget.healthy() > 1 && pods.iter().any(|pod| budget.covers(pod))))
     }
 
     /// Tells the ReplicaSet which pods to delete, by a note on those, which goes with them. Left to

@@ -64,7 +64,9 @@ impl Drain<'_> {
             homes.recorded()
         });
         stored.extend(cluster.still_wanted(recorded).await?);
-        stored.retain(|it| it.is_lost_by(self.ending) && !self.accepted.covers(&it.loss()));
+        stored.retain(|stored| {
+            stored.is_lost_by(self.ending) && !self.accepted.covers(&stored.loss())
+        });
         stored.sort();
         stored.dedup();
         Ok(stored)
@@ -86,7 +88,7 @@ impl Drain<'_> {
         let lost = self.losses_now(&self.live_pods().await?).await?;
         match lost.is_empty() {
             true => Ok(()),
-            false => Err(super::blocked(lost.iter().map(|it| it.finding(false)).collect())),
+            false => Err(super::blocked(lost.iter().map(|stored| stored.finding(false)).collect())),
         }
     }
 }

@@ -84,7 +84,8 @@ impl<'a> Surges<'a> {
                 && earlier.is_none_or(|earlier| earlier.at.is_some_and(|then| then < *at))
         };
         refused.retain(is_news);
-        let starts: Vec<_> = refused.iter().map(|it| start(self.cluster, node_uid, it)).collect();
+        let starts: Vec<_> =
+            refused.iter().map(|refusal| start(self.cluster, node_uid, refusal)).collect();
         let (starts, before) = (join_all(starts).await, self.going.len());
         for (refused, start) in refused.iter().zip(starts) {
             let uid = refused.pod.metadata.uid.clone();

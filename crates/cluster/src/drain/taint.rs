@@ -46,7 +46,8 @@ impl Drain<'_> {
         if findings.is_empty() {
             return self.record_host_data(&thrown, reporter).await;
         }
-        let mut objects: Vec<&str> = findings.iter().map(|it| it.object.as_str()).collect();
+        let mut objects: Vec<&str> =
+            findings.iter().map(|finding| finding.object.as_str()).collect();
         objects.dedup();
         let message = format!("the taint {taint} would evict {}", names::some_of(&objects, 3));
         Err(Failure { message, ..super::blocked(findings) })

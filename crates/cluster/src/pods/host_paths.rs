@@ -1,6 +1,6 @@
 //! Tells a hostPath that holds data from one that holds what any node has, or can make again.
 
-/// With all that is below them.
+/// The system's folders. Neither they nor anything below them holds data.
 #[rustfmt::skip]
 const SYSTEM: &[&str] = &[
     "/bin", "/boot", "/dev", "/etc", "/lib", "/lib32", "/lib64", "/proc", "/run", "/sbin", "/sys", "/tmp",
@@ -11,7 +11,7 @@ const SYSTEM: &[&str] = &[
     "/opt/bin", "/opt/cni", "/opt/containerd", "/opt/nri", "/home/kubernetes",
 ];
 
-/// Only themselves: an agent that mounts one looks over the host, and a database takes a folder below.
+/// These hold no data, though a folder below may: agents mount them whole, to inspect the host.
 const ROOTS: &[&str] = &["/", "/opt", "/usr", "/usr/local", "/usr/share", "/var", "/var/lib"];
 
 /// Below /var/lib, the state of the node's own parts. Longhorn and Rook have guards of their own.
@@ -52,7 +52,7 @@ pub(super) fn holds_data(path: &str) -> bool {
     let is_node_state = (path.strip_prefix("/var/lib/")).is_some_and(|rest| {
         NODE_STATE.iter().any(|folder| is_in(rest, folder)) && !rest.starts_with("docker/volumes/")
     });
-    let mut words = path.split(|it: char| !it.is_ascii_alphabetic());
+    let mut words = path.split(|c: char| !c.is_ascii_alphabetic());
     // Kafka's name counts inside a word too, as in kafkadata.
     let is_store = path.contains("kafka") || words.any(|word| DATA_LOGS.contains(&word));
     let is_log = path.split('/').any(|part| matches!(part, "log" | "logs"))

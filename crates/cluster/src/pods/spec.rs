@@ -176,18 +176,23 @@ impl Spec {
         let Affinity { nodes, near, apart } = &self.affinity;
         let constraints = self.topology_spread_constraints.iter();
         let spread =
-            constraints.filter(|it| it.when_unsatisfiable == "DoNotSchedule").map(|it| Spread {
-                term: it.counted(pod),
-                max_skew: it.max_skew,
-                min_domains: it.min_domains,
-                honours_affinity: it.node_affinity_policy != "Ignore",
-                honours_taints: it.node_taints_policy == "Honor",
+            constraints.filter(|rule| rule.when_unsatisfiable == "DoNotSchedule").map(|rule| {
+                Spread {
+                    term: rule.counted(pod),
+                    max_skew: rule.max_skew,
+                    min_domains: rule.min_domains,
+                    honours_affinity: rule.node_affinity_policy != "Ignore",
+                    honours_taints: rule.node_taints_policy == "Honor",
+                }
             });
         Needs {
             requests: self.requests(),
             placement: Placement {
                 node_selector: self.node_selector.clone(),
-                node_affinity: nodes.required.as_ref().map(|it| it.node_selector_terms.clone()),
+                node_affinity: nodes
+                    .required
+                    .as_ref()
+                    .map(|terms| terms.node_selector_terms.clone()),
                 volumes,
                 tolerations: self.tolerations.clone(),
             },
@@ -229,11 +234,14 @@ impl Spec {
             protocol: port.protocol.clone(),
             port: if self.host_network { port.container_port } else { port.host_port },
         });
-        on_host.filter(|it| it.port != 0).collect()
+        on_host.filter(|port| port.port != 0).collect()
     }
 
     pub(super) fn mounts(&self) -> impl Iterator<Item = &Mount> {
-        self.containers.iter().chain(&self.init_containers).flat_map(|it| &it.volume_mounts)
+        self.containers
+            .iter()
+            .chain(&self.init_containers)
+            .flat_map(|container| &container.volume_mounts)
     }
 
     /// The one node that its selector or affinity allows, by name or by host name.

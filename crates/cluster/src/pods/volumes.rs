@@ -46,7 +46,8 @@ pub(super) struct Mount {
 impl Spec {
     /// The names of the claims that every pod of a template would use.
     pub fn shared_claims(&self) -> Vec<&str> {
-        let claims = self.volumes.iter().filter_map(|it| it.persistent_volume_claim.as_ref());
+        let claims =
+            self.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
         claims.map(|claim| claim.claim_name.as_str()).collect()
     }
 }
@@ -55,7 +56,7 @@ impl Pod {
     /// Those that are on disk, and that neither its owner nor its project calls disposable.
     pub fn empty_dirs(&self) -> Vec<&str> {
         let is_on_disk =
-            |volume: &&Volume| volume.empty_dir.as_ref().is_some_and(|it| it.medium.is_empty());
+            |volume: &&Volume| volume.empty_dir.as_ref().is_some_and(|dir| dir.medium.is_empty());
         let is_all_disposable = self.metadata.annotations.safe_to_evict.as_deref() == Some("true");
         let names = self.spec.volumes.iter().filter(is_on_disk).map(|volume| volume.name.as_str());
         let is_disposable = |name: &str| {
@@ -96,7 +97,8 @@ impl Pod {
                 && !self.disowns(name)
         });
         let written = folders.flat_map(|(name, folder)| {
-            let mounts: Vec<&Mount> = self.spec.mounts().filter(|it| it.name == *name).collect();
+            let mounts: Vec<&Mount> =
+                self.spec.mounts().filter(|mount| mount.name == *name).collect();
             let writable = mounts.iter().filter(|mount| !mount.read_only);
             // Only a read-only mount shows that nothing is written.
             let below = writable

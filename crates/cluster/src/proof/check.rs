@@ -18,14 +18,14 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Check {
     pub name: &'static str,
-    /// It is not held against the node.
+    /// False only where the node is at fault: a check that was skipped, or fails everywhere, passes.
     pub passed: bool,
     pub verdict: Verdict,
     pub detail: String,
-    /// It has failed, and waiting will not mend it.
+    /// It has failed, and waiting will not fix it.
     #[serde(skip)]
     pub(super) settled: bool,
-    /// It is not held against the node, and yet it is worth waiting for.
+    /// It counts as passed, but a better verdict may still come, so the proof waits.
     #[serde(skip)]
     pub(super) pending: bool,
 }
@@ -63,7 +63,7 @@ pub fn failure_of(checks: &[Check]) -> Option<Failure> {
     Some(Failure::refused(details.join("; ")))
 }
 
-/// What a pass leaves to be said: each check that was not made, or that fails everywhere.
+/// The caveats of a proof that passed: each check that was not made, or that fails everywhere.
 pub fn remarks(checks: &[Check]) -> Vec<String> {
     let broken = checks.iter().filter(|check| check.verdict == Verdict::BrokenElsewhere);
     let unmade: Vec<&Check> =

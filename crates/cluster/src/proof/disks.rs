@@ -67,7 +67,8 @@ mod tests {
     fn either_disk_may_be_short_of_bytes_or_inodes() {
         let disk = |free: u64, inodes: u64, inodes_free: u64| json!({"capacityBytes": 50u64 << 30, "availableBytes": free, "inodes": inodes, "inodesFree": inodes_free});
         let passes = |own: Value, images: Value| {
-            judge(&json!({"node": {"fs": own, "runtime": {"imageFs": images}}})).map(|it| it.passed)
+            judge(&json!({"node": {"fs": own, "runtime": {"imageFs": images}}}))
+                .map(|check| check.passed)
         };
         let roomy = || disk(9 << 30, 90_000, 80_000);
         assert_eq!(passes(roomy(), roomy()), Some(true));

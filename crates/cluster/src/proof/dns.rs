@@ -53,7 +53,8 @@ impl Cluster {
         )?;
         let address = |service: &Service| service.spec.address.parse().ok();
         let mut dns = Dns { api_service: api.as_ref().and_then(address), ..Dns::default() };
-        let is_whole = |it: &&Service| address(it).is_some() && !it.spec.selector.is_empty();
+        let is_whole =
+            |service: &&Service| address(service).is_some() && !service.spec.selector.is_empty();
         let Some(service) = services.iter().find(is_whole) else { return Ok(dns) };
         let selector = service.spec.selector.iter().map(|(key, value)| format!("{key}%3D{value}"));
         let selector = format!("labelSelector={}", Vec::from_iter(selector).join(","));
@@ -62,7 +63,8 @@ impl Cluster {
 
         dns.service = address(service);
         dns.program = pods.iter().find_map(|pod| {
-            let own = pod.spec.containers.iter().find(|it| it.image.contains("coredns"))?;
+            let own =
+                pod.spec.containers.iter().find(|container| container.image.contains("coredns"))?;
             Some(CoreDns {
                 image: own.image.clone(),
                 command: own.command.iter().take(1).cloned().collect(),

@@ -62,7 +62,7 @@ mod tests {
     #[test]
     fn a_driver_is_wanted_unless_its_daemon_set_does_not_select_the_node() {
         let plugin = |folder: &str, selects: bool| {
-            let paths = ["plugins_registry", folder].map(|it| format!("/var/lib/kubelet/{it}"));
+            let paths = ["plugins_registry", folder].map(|name| format!("/var/lib/kubelet/{name}"));
             let mut set = DaemonSet { host_paths: paths.into(), ..DaemonSet::default() };
             set.placement.node_selector.extend((!selects).then(|| ("disks".into(), "yes".into())));
             set
@@ -70,7 +70,7 @@ mod tests {
         let wanted_with = |sets: &[DaemonSet]| {
             let peers = [&["cinder", "nfs", "rare"][..], &["cinder", "nfs"], &["cinder", "nfs"]];
             let peers =
-                peers.map(|names| Arc::new(names.iter().map(|it| it.to_string()).collect()));
+                peers.map(|names| Arc::new(names.iter().map(|name| name.to_string()).collect()));
             Vec::from_iter(wanted(&Node::default(), sets, &peers)).join(" ")
         };
         assert_eq!(wanted_with(&[plugin("cinder", true), plugin("other", true)]), "cinder nfs");

@@ -45,7 +45,8 @@ const PARTS: [Part; 6] = [
 ];
 
 fn is_gpu_plugin(set: &DaemonSet) -> bool {
-    set.mounts("/device-plugins") && ["nvidia", "amd", "gpu"].iter().any(|it| set.name.contains(it))
+    set.mounts("/device-plugins")
+        && ["nvidia", "amd", "gpu"].iter().any(|word| set.name.contains(word))
 }
 
 /// Whether it would select the node, once that has the labels which it cannot have yet.
@@ -59,7 +60,8 @@ fn would_select(set: &DaemonSet, node: &NodeSpec) -> bool {
     let mut placement = set.placement.clone();
     placement.node_selector.retain(|key, _| !is_later(key));
     let terms = placement.node_affinity.iter().flatten();
-    let by_later_label = terms.flat_map(|term| &term.match_expressions).any(|it| is_later(&it.key));
+    let by_later_label =
+        terms.flat_map(|term| &term.match_expressions).any(|rule| is_later(&rule.key));
     placement.node_affinity.take_if(|_| by_later_label);
     placement.selects(&node.name, &labels)
 }
@@ -73,7 +75,8 @@ fn judge(sets: &[DaemonSet], node: &NodeSpec, has_gpus: bool) -> Vec<Finding> {
         let barred = own.map(|set| Some((set, set.placement.barred_by(&taints)?)));
         let (set, taint) = *barred.collect::<Option<Vec<_>>>()?.first()?;
         let (namespace, name) = set.name.split_once('/')?;
-        let other_key = match part.is_for_gpus && taints.iter().all(|it| it.key != keys::GPU) {
+        let other_key = match part.is_for_gpus && taints.iter().all(|taint| taint.key != keys::GPU)
+        {
             true => format!(", or taint the pool {}:NoSchedule instead", keys::GPU),
             false => String::new(),
         };

@@ -64,7 +64,9 @@ impl Routes {
 
     fn question(&self) -> Vec<u8> {
         let (parts, zone): (Vec<String>, _) = match self.looked_up {
-            IpAddr::V4(address) => (address.octets().map(|it| it.to_string()).into(), "in-addr"),
+            IpAddr::V4(address) => {
+                (address.octets().map(|octet| octet.to_string()).into(), "in-addr")
+            }
             IpAddr::V6(address) => {
                 (hex::encode(address.octets()).chars().map(String::from).collect(), "ip6")
             }

@@ -199,7 +199,11 @@ mod tests {
         };
         change(&mut node, &mut expected);
         let checks = examine(&node, &expected);
-        checks.iter().filter(|check| !check.passed).map(|it| (it.name, it.settled)).collect()
+        checks
+            .iter()
+            .filter(|check| !check.passed)
+            .map(|check| (check.name, check.settled))
+            .collect()
     }
 
     fn failed(change: impl Fn(&mut Node)) -> Vec<(&'static str, bool)> {

@@ -174,7 +174,12 @@ mod tests {
     }
 
     fn named(evidence: &Evidence, verdict: Verdict) -> Vec<&'static str> {
-        evidence.checks().iter().filter(|it| it.verdict == verdict).map(|it| it.name).collect()
+        evidence
+            .checks()
+            .iter()
+            .filter(|check| check.verdict == verdict)
+            .map(|check| check.name)
+            .collect()
     }
 
     #[test]
@@ -196,7 +201,12 @@ mod tests {
         assert_eq!(named(&mixed, Verdict::Failed), ["dns"]);
 
         let closed = Evidence { has_policies: true, ..everywhere };
-        assert!(closed.checks().iter().all(|it| it.passed && it.detail.contains("NetworkPolicy")));
+        assert!(
+            closed
+                .checks()
+                .iter()
+                .all(|check| check.passed && check.detail.contains("NetworkPolicy"))
+        );
         let despite_policies = Evidence { has_policies: true, ..evidence(&[Resolver], &[]) };
         assert_eq!(named(&despite_policies, Verdict::Failed), ["dns"]);
     }

@@ -26,7 +26,8 @@ impl Peers {
         };
         let first = |chosen: &dyn Fn(&Node, Option<&Machine>) -> bool| {
             let found = others().filter(|(node, own)| chosen(node, *own)).take(MOST);
-            Some(Vec::from_iter(found.map(|(node, _)| node.clone()))).filter(|it| !it.is_empty())
+            Some(Vec::from_iter(found.map(|(node, _)| node.clone())))
+                .filter(|nodes| !nodes.is_empty())
         };
         match first(&|_, own| is_sibling(own)) {
             Some(nodes) => Self { nodes, are_siblings: true },

@@ -132,7 +132,7 @@ impl Pod {
 
     /// Whether nothing has gone wrong with it so far.
     pub fn is_on_its_way(&self) -> bool {
-        self.unpullable_image().is_none() && self.statuses().all(|it| it.restart_count == 0)
+        self.unpullable_image().is_none() && self.statuses().all(|status| status.restart_count == 0)
     }
 
     /// Whether a container is at work on its start, as a driver that is being compiled is.
@@ -156,7 +156,8 @@ impl Pod {
 
     pub fn unpullable_image(&self) -> Option<&str> {
         let is_pull = |waiting: &Detail| waiting.reason.contains("Image");
-        let stuck = self.statuses().find(|it| it.state.waiting.as_ref().is_some_and(is_pull));
+        let stuck =
+            self.statuses().find(|status| status.state.waiting.as_ref().is_some_and(is_pull));
         stuck.map(|container| container.image.as_str())
     }
 
@@ -165,13 +166,15 @@ impl Pod {
         let is_bad = |end: &Detail| {
             ["StartError", "Error", "ContainerCannotRun"].contains(&end.reason.as_str())
         };
-        let crashed = self.statuses().find(|it| it.state.terminated.as_ref().is_some_and(is_bad));
+        let crashed =
+            self.statuses().find(|status| status.state.terminated.as_ref().is_some_and(is_bad));
         crashed.map(|container| container.image.as_str())
     }
 
     /// Why it is not Ready, in the kubelet's words.
     pub fn state(&self) -> String {
-        let stopped = self.statuses().flat_map(|it| [&it.state.waiting, &it.state.terminated]);
+        let stopped =
+            self.statuses().flat_map(|status| [&status.state.waiting, &status.state.terminated]);
         let mut stopped: Vec<&Detail> =
             stopped.flatten().filter(|state| state.reason != "Completed").collect();
         // The other containers only wait for the one that has something to say.

@@ -121,8 +121,10 @@ impl Probe<'_> {
         let mut taints = node.taints.clone();
         taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
         taints.extend((!node.is_unproven()).then(keys::startup_taint));
-        let tolerations = taints.iter().map(|it| json!({"key": it.key, "operator": "Exists"}));
-        let mut containers = Vec::from_iter(self.plain_image().map(|it| container("probe", it)));
+        let tolerations =
+            taints.iter().map(|taint| json!({"key": taint.key, "operator": "Exists"}));
+        let mut containers =
+            Vec::from_iter(self.plain_image().map(|image| container("probe", image)));
         let mut pod = json!({
             "metadata": {
                 "generateName": PROBE_PREFIX,
@@ -218,9 +220,10 @@ impl Probe<'_> {
                 }
                 waiting(unpullable);
             } else if is_quiet {
-                let warning = cluster.last_event(pod).await.filter(|it| it.r#type == "Warning");
+                let warning =
+                    cluster.last_event(pod).await.filter(|event| event.r#type == "Warning");
                 let overdue = (began.elapsed() > SLOW_START).then(|| pod.state());
-                if let Some(why) = warning.map(|it| it.message).or(overdue) {
+                if let Some(why) = warning.map(|event| event.message).or(overdue) {
                     waiting(Unstarted::Failed(why));
                 }
             }

@@ -87,7 +87,7 @@ impl Probing<'_> {
     /// Tells `found` of each result, and returns only if the proof cannot go on.
     pub async fn run(&self) -> Failure {
         let ready =
-            self.due.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+            self.due.subscribe().wait_for(Option::is_some).await.ok().and_then(|due| due.clone());
         if let Some(node) = ready {
             let disks = async {
                 self.tell([match node.has_host {
@@ -178,7 +178,8 @@ impl Probing<'_> {
                     control = self.start_control(peer, &dns, &program).await;
                 }
             }
-            let other = control.as_ref().and_then(|it| it.pod.status.address.parse().ok());
+            let other =
+                control.as_ref().and_then(|control| control.pod.status.address.parse().ok());
             let Some(routes) = Routes::new(&dns, &node.name, other) else {
                 return Ok(Some("the cluster has no Service `kubernetes`".into()));
             };

@@ -22,7 +22,8 @@ impl Prover {
         sandbox_images: &[&str],
     ) -> Result<(), Failure> {
         let nodes = healthy(snapshot).map(|(node, _)| node);
-        let Some(node) = nodes.min_by_key(|it| (it.unschedulable, it.role().holds_quorum())) else {
+        let Some(node) = nodes.min_by_key(|node| (node.unschedulable, node.role().holds_quorum()))
+        else {
             return Ok(());
         };
         let (cluster, settings, proof) = (&self.cluster, &self.settings, crate::random_text(10));
@@ -53,13 +54,13 @@ impl Prover {
 
         let present = cluster.images_on(&node.name).await?;
         let of_cluster =
-            dns.as_ref().and_then(|dns| dns.program.as_ref()).map(|it| it.image.as_str());
+            dns.as_ref().and_then(|dns| dns.program.as_ref()).map(|program| program.image.as_str());
         let is_sound = |image: &str| {
             Some(image) == of_cluster
                 || (image.contains("pause") && present.iter().any(|name| name.ends_with(image)))
         };
         if !probe.images().all(is_sound) {
-            self.objection_to(&probe).await?.map_or(Ok(()), |it| Err(blocked(it)))?;
+            self.objection_to(&probe).await?.map_or(Ok(()), |cause| Err(blocked(cause)))?;
         }
         for image in sandbox_images.iter().filter(|image| !is_sound(image)) {
             let settings = &Settings { image: Some((*image).into()), ..settings.clone() };
@@ -76,7 +77,8 @@ impl Prover {
         let started = tokio::time::timeout(LIMIT, probe.start(&self.cluster, &drop)).await;
         self.cluster.remove_probes(probe.settings, Some(probe.proof)).await?;
         let unstarted = started.ok().and_then(Result::err);
-        Ok(unstarted
-            .filter(|it| matches!(it, Unstarted::Unpullable { .. } | Unstarted::Crashed { .. })))
+        Ok(unstarted.filter(|cause| {
+            matches!(cause, Unstarted::Unpullable { .. } | Unstarted::Crashed { .. })
+        }))
     }
 }

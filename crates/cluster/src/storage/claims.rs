@@ -30,12 +30,15 @@ impl<'a> Claims<'a> {
 
     /// Lists of terms, of each of which a node must match one.
     pub fn reach(&self, pod: &Pod) -> Vec<Vec<NodeTerm>> {
-        let each = self.kept_by(pod).flat_map(|it| by_labels(it).chain([it.node_terms().to_vec()]));
+        let each = self
+            .kept_by(pod)
+            .flat_map(|volume| by_labels(volume).chain([volume.node_terms().to_vec()]));
         each.filter(|terms| !terms.is_empty()).collect()
     }
 
     pub fn pin(&self, pod: &Pod, node: &Node) -> Option<String> {
-        let pin = self.kept_by(pod).find(|it| it.holds_local_data() && it.is_pinned_to(node));
+        let pin =
+            self.kept_by(pod).find(|volume| volume.holds_local_data() && volume.is_pinned_to(node));
         pin.map(|volume| volume.metadata.name.clone())
     }
 

@@ -117,7 +117,10 @@ impl Replica {
         // The replica of a detached volume is not marked failed when its node goes.
         let is_sound = spec.failed_at.is_empty()
             && self.metadata.deletion_timestamp.is_none()
-            && snapshot.nodes.get(&spec.node).is_some_and(|it| it.readiness == Readiness::Ready);
+            && snapshot
+                .nodes
+                .get(&spec.node)
+                .is_some_and(|node| node.readiness == Readiness::Ready);
         if is_sound && !spec.healthy_at.is_empty() {
             CopyState::Good
         } else if is_sound && spec.desire_state != "stopped" {
@@ -153,7 +156,9 @@ impl Longhorn {
     }
 
     pub fn is_detached(&self, volume: &str) -> bool {
-        self.volumes.iter().any(|it| it.metadata.name == volume && it.status.state == "detached")
+        self.volumes
+            .iter()
+            .any(|known| known.metadata.name == volume && known.status.state == "detached")
     }
 
     pub fn has_attached_any_to(&self, node: &str) -> bool {
@@ -162,7 +167,10 @@ impl Longhorn {
 
     /// The pod that runs a node's engines and replicas.
     pub fn is_instance_manager(pod: &Pod) -> bool {
-        pod.metadata.labels.get("longhorn.io/component").is_some_and(|it| it == "instance-manager")
+        pod.metadata
+            .labels
+            .get("longhorn.io/component")
+            .is_some_and(|component| component == "instance-manager")
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = &str> {
@@ -172,12 +180,15 @@ impl Longhorn {
 
     pub fn replicated(&self, snapshot: &Snapshot) -> Replicated {
         let mut copies: HashMap<&str, Vec<(String, CopyState)>> = HashMap::new();
-        let is_placed = |it: &&Replica| !it.spec.node.is_empty() && it.spec.active != Some(false);
+        let is_placed = |replica: &&Replica| {
+            !replica.spec.node.is_empty() && replica.spec.active != Some(false)
+        };
         for replica in self.replicas.iter().filter(is_placed) {
             let copy = (replica.spec.node.clone(), replica.state(snapshot));
             copies.entry(&replica.spec.volume_name).or_default().push(copy);
         }
-        let wanted = self.volumes.iter().filter(|it| it.metadata.deletion_timestamp.is_none());
+        let wanted =
+            self.volumes.iter().filter(|volume| volume.metadata.deletion_timestamp.is_none());
         let volumes = wanted.map(|Volume { metadata, spec, status }| {
             let Claim { namespace, pvc_name } = &status.kubernetes_status;
             ReplicatedVolume {
@@ -202,10 +213,11 @@ impl Longhorn {
         let taking = self.nodes.iter().filter(|node| node.spec.takes_replicas());
         let pools: BTreeSet<&String> = self
             .node_names()
-            .filter_map(|it| Some(&snapshot.machines.get(it)?.spec.pool))
+            .filter_map(|name| Some(&snapshot.machines.get(name)?.spec.pool))
             .collect();
         let is_set_up = |name: &str| {
-            let has_disks = |node: &Node| node.spec.disks.as_ref().is_none_or(|it| !it.is_empty());
+            let has_disks =
+                |node: &Node| node.spec.disks.as_ref().is_none_or(|disks| !disks.is_empty());
             self.nodes.iter().any(|node| node.metadata.name == name && has_disks(node))
         };
         let coming = snapshot.machines.values().filter(|machine| {
@@ -214,8 +226,9 @@ impl Longhorn {
                 && machine.status.proven_at.is_some_and(|at| snapshot.now < START_UP.after(at))
                 && !is_set_up(machine.name())
         });
-        let names =
-            taking.map(|node| node.metadata.name.as_str()).chain(coming.map(|it| it.name()));
+        let names = taking
+            .map(|node| node.metadata.name.as_str())
+            .chain(coming.map(|machine| machine.name()));
         let works = |name: &&str| {
             let node = snapshot.nodes.get(*name);
             node.is_some_and(|node| node.readiness == Readiness::Ready && !node.unschedulable)
@@ -228,12 +241,12 @@ impl Cluster {
     /// Empty where it is not installed.
     pub(crate) async fn longhorn(&self) -> Result<Longhorn, Error> {
         let [replicas, volumes, nodes] =
-            ["replicas", "volumes", "nodes"].map(|it| format!("{API}/{it}"));
+            ["replicas", "volumes", "nodes"].map(|kind| format!("{API}/{kind}"));
         let (replicas, nodes): (Vec<Replica>, Vec<Node>) = tokio::try_join!(
             self.list_if_installed(GROUP, &replicas, ""),
             self.list_if_installed(GROUP, &nodes, "")
         )?;
-        let Some(namespace) = replicas.first().map(|it| &it.metadata.namespace) else {
+        let Some(namespace) = replicas.first().map(|replica| &replica.metadata.namespace) else {
             return Ok(Longhorn { nodes, ..Longhorn::default() });
         };
         let setting = format!("{API}/namespaces/{namespace}/settings/replica-soft-anti-affinity");

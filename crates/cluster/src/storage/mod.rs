@@ -26,7 +26,7 @@ pub(crate) struct Systems {
     pub osds: Vec<Osd>,
 }
 
-/// Some machines, to be asked what they hold.
+/// A set of machines, for finding the data that is stored on them.
 pub(crate) struct Homes<'a> {
     snapshot: &'a Snapshot,
     nodes: Vec<&'a Node>,
@@ -47,7 +47,9 @@ impl<'a> Homes<'a> {
             };
             homes.nodes.push(node);
             homes.by_name.insert(name, node);
-            homes.by_name.extend(node.labels.get(keys::HOSTNAME).map(|it| (it.as_str(), &**node)));
+            homes
+                .by_name
+                .extend(node.labels.get(keys::HOSTNAME).map(|host| (host.as_str(), &**node)));
         }
         homes
     }
@@ -62,16 +64,17 @@ impl<'a> Homes<'a> {
     pub fn volumes(&self, volumes: &[Volume]) -> Vec<Stored> {
         let mut found = BTreeSet::new();
         for volume in volumes.iter().filter(|volume| volume.holds_local_data()) {
-            // Nearly every local volume names its node, which saves holding it against all.
+            // Nearly every local volume names its node, which saves comparing it with every node.
             let suspects: Vec<&Node> = match volume.goes_by_labels() {
                 true => self.nodes.clone(),
-                false => {
-                    volume.names().filter_map(|it| self.by_name.get(it.as_str()).copied()).collect()
-                }
+                false => volume
+                    .names()
+                    .filter_map(|name| self.by_name.get(name.as_str()).copied())
+                    .collect(),
             };
             let pinned = suspects.into_iter().filter(|node| volume.is_pinned_to(node));
             let lost =
-                self.lost.iter().copied().filter(|it| volume.may_be_on_lost(it, self.snapshot));
+                self.lost.iter().copied().filter(|name| volume.may_be_on_lost(name, self.snapshot));
             let homes = pinned.map(|node| node.name.as_str()).chain(lost);
             found.extend(homes.map(|node| Stored { node: node.into(), data: volume.data() }));
         }

@@ -42,7 +42,8 @@ impl Osd {
 
     pub fn data(&self) -> Data {
         let labelled = [&self.metadata, &self.spec.template.metadata].into_iter();
-        let id = labelled.filter_map(|it| it.labels.get(ID)).next().map_or("ID", String::as_str);
+        let id =
+            labelled.filter_map(|meta| meta.labels.get(ID)).next().map_or("ID", String::as_str);
         Data::Osd { deployment: self.name(), id: id.into() }
     }
 

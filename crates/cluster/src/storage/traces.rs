@@ -51,7 +51,7 @@ impl Cluster {
             let path = format!("/apis/apps/v1/{}s", kind.to_lowercase());
             let mut pages = pin!(self.pages::<Controller>(&path, ""));
             while let Some(page) = pages.try_next().await? {
-                let stores = page.iter().filter(|it| it.spec.template.may_store());
+                let stores = page.iter().filter(|controller| controller.spec.template.may_store());
                 storing.extend(stores.map(|controller| controller.pod(kind)));
             }
         }
@@ -84,8 +84,9 @@ impl Vacated {
             return Some(Self { name, labels: node.labels.clone(), taints, since, has_node: true });
         }
         // Its labels went with its Node, so those that the pool does not give are a sibling's.
-        let sibling =
-            snapshot.machines_of(pool.name()).find_map(|it| snapshot.nodes.get(it.name()));
+        let sibling = snapshot
+            .machines_of(pool.name())
+            .find_map(|machine| snapshot.nodes.get(machine.name()));
         let mut labels = sibling.map(|node| node.labels.clone()).unwrap_or_default();
         labels.entry("kubernetes.io/os".into()).or_insert_with(|| "linux".into());
         labels.extend(machine.node_labels(pool));
@@ -109,7 +110,8 @@ impl Vacated {
     }
 
     fn holding(&self, data: Vec<HostData>) -> impl Iterator<Item = Stored> {
-        data.into_iter().map(|it| Stored { node: self.name.clone(), data: Data::LeftBehind(it) })
+        data.into_iter()
+            .map(|data| Stored { node: self.name.clone(), data: Data::LeftBehind(data) })
     }
 }
 
@@ -127,13 +129,16 @@ impl Traces {
         began: HashMap<String, Timestamp>,
     ) -> Self {
         let machines = machines.into_iter().filter_map(|name| snapshot.machines.get(name));
-        Self { vacated: machines.filter_map(|it| Vacated::of(snapshot, it)).collect(), began }
+        Self {
+            vacated: machines.filter_map(|machine| Vacated::of(snapshot, machine)).collect(),
+            began,
+        }
     }
 
     /// What the pod that this one has replaced may have kept on them.
     pub fn of_predecessor(&self, pod: &Pod, workload: &str, claims: &Claims) -> Vec<Stored> {
         // A Job's pod has no predecessor to speak of, and the others never move.
-        let moves = pod.controller().is_some_and(|it| it.kind != "Job")
+        let moves = pod.controller().is_some_and(|owner| owner.kind != "Job")
             && pod.daemon_set().is_none()
             && !pod.is_mirror()
             && !pod.is_per_node();
@@ -144,14 +149,14 @@ impl Traces {
         // Most claims are no hostPath, and then no placement need be worked out.
         let data = claims.host_data(pod, workload);
         let homes =
-            self.vacated.iter().filter(|it| !data.is_empty() && it.may_have_lost(made, began));
-        let homes = homes.filter(|it| it.name != pod.spec.node_name && it.admits(pod));
+            self.vacated.iter().filter(|home| !data.is_empty() && home.may_have_lost(made, began));
+        let homes = homes.filter(|home| home.name != pod.spec.node_name && home.admits(pod));
         homes.flat_map(|home| home.holding(data.clone())).collect()
     }
 
     /// What a DaemonSet with this template kept on those whose pods were deleted with their Node.
     pub fn of_daemon(&self, template: &Pod, workload: &str, claims: &Claims) -> Vec<Stored> {
-        let homes = self.vacated.iter().filter(|it| !it.has_node && it.admits(template));
+        let homes = self.vacated.iter().filter(|home| !home.has_node && home.admits(template));
         homes.flat_map(|home| home.holding(claims.host_data(template, workload))).collect()
     }
 }

@@ -86,7 +86,9 @@ impl Volume {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Requirement> {
-        self.node_terms().iter().flat_map(|it| it.match_expressions.iter().chain(&it.match_fields))
+        self.node_terms()
+            .iter()
+            .flat_map(|term| term.match_expressions.iter().chain(&term.match_fields))
     }
 
     /// The values in its affinity that could be a node's name.
@@ -154,7 +156,7 @@ impl Volume {
 /// Whether a host name or a label's value stands for this node, with or without a domain.
 pub(super) fn is_name_of(node: &str, value: &str) -> bool {
     let extends =
-        |long: &str, short| long.strip_prefix(short).is_some_and(|it| it.starts_with('.'));
+        |long: &str, short| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
     node == value || extends(node, value) || extends(value, node)
 }
 

@@ -59,12 +59,13 @@ impl Cluster {
         let is_drained = |pod: &Pod| draining.contains(pod.spec.node_name.as_str());
         let mut read: Vec<workloads::Pod> = Vec::new();
         let mut stored = homes.volumes(&volumes);
-        let began = |it: &Pod| Some((reader.filter.workload(it), it.metadata.creation_timestamp?));
+        let began =
+            |pod: &Pod| Some((reader.filter.workload(pod), pod.metadata.creation_timestamp?));
         let began = templates.iter().filter_map(began).collect();
         let traces = Traces::new(snapshot, draining.iter().copied(), began);
-        let daemons = daemon_sets.iter().filter(|it| it.spec.template.may_store());
+        let daemons = daemon_sets.iter().filter(|set| set.spec.template.may_store());
         // A workload that names its node keeps its data there also while it is scaled to none.
-        for template in templates.into_iter().chain(daemons.map(|it| it.pod("DaemonSet"))) {
+        for template in templates.into_iter().chain(daemons.map(|set| set.pod("DaemonSet"))) {
             stored.extend(
                 homes.host_data(&template, &reader.claims, || reader.filter.workload(&template)),
             );
@@ -112,7 +113,7 @@ impl Cluster {
         let mut covered = vec![0; budgets.len()];
         read.iter().flat_map(|pod| &pod.budgets).for_each(|&budget| covered[budget] += 1);
         let mut terms: Vec<_> =
-            budgets.iter().zip(&covered).map(|(it, pods)| it.terms(*pods)).collect();
+            budgets.iter().zip(&covered).map(|(budget, pods)| budget.terms(*pods)).collect();
 
         let managers = Managers::new(self);
         for (budget, pod) in samples {
@@ -144,7 +145,7 @@ impl Cluster {
             allocatable: nodes,
             namespaces: namespaces
                 .into_iter()
-                .map(|it| (it.metadata.name, it.metadata.labels))
+                .map(|namespace| (namespace.metadata.name, namespace.metadata.labels))
                 .collect(),
             stored,
             ..Workloads::default()
@@ -166,12 +167,15 @@ impl Cluster {
 
     async fn allocatable(&self) -> Result<BTreeMap<String, Quantities>, Error> {
         let nodes = self.list::<Place>(WireNode::PATH, "").await?.into_iter();
-        Ok(nodes.map(|it| (it.metadata.name, spec::quantities(&it.status.allocatable))).collect())
+        Ok(nodes
+            .map(|node| (node.metadata.name, spec::quantities(&node.status.allocatable)))
+            .collect())
     }
 
     /// `None` unless the pod is seen to be a Deployment's only replica.
     async fn second_replica(&self, pod: &Pod, budget: &Budget) -> Option<Result<(), SurgeRefusal>> {
-        let deployment = self.deployment_of(pod).await.ok()?.filter(|it| it.spec.replicas == 1)?;
+        let deployment =
+            self.deployment_of(pod).await.ok()?.filter(|found| found.spec.replicas == 1)?;
         let lone = self.lone_replica(pod, &deployment, budget).await.ok()?;
         Some(lone.refusal().map_or(Ok(()), Err))
     }

@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
         }
         let (labels, budgets) = self.labels_and_budgets(pod);
         let is_ending = pod.metadata.deletion_timestamp.is_some();
-        let covering = budgets.iter().map(|&it| &self.budgets[it]);
+        let covering = budgets.iter().map(|&index| &self.budgets[index]);
         let may_haunt = filter::may_return(pod)
             && !self.filter.goes_with_node(pod, node, covering, &Accepted::default());
         workloads::Pod {
@@ -95,7 +95,7 @@ impl<'a> Reader<'a> {
             return (labels.clone(), budgets.clone());
         }
         let near = self.by_namespace.get(namespace.as_str()).into_iter().flatten().copied();
-        let budgets: Vec<usize> = near.filter(|&it| self.budgets[it].covers(pod)).collect();
+        let budgets: Vec<usize> = near.filter(|&index| self.budgets[index].covers(pod)).collect();
         let labels = Arc::new(labels.clone());
         known.insert(labels.clone(), budgets.clone());
         (labels, budgets)

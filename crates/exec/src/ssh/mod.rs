@@ -143,7 +143,7 @@ impl Ssh {
 
     fn keep(&self, target: &Target, connection: Connection) {
         let mut idle = self.idle();
-        // Without root the next caller logs in again, and so sees a mended sudo.
+        // Without root the next caller logs in again, and so sees a fixed sudo.
         if let Ok(runtime) = Handle::try_current()
             && idle.len() < MOST_IDLE
             && (connection.root || !target.wants_root)

@@ -139,7 +139,7 @@ async fn users_entries(target: &Target) -> Result<Vec<Entry>, SshError> {
     let answer = ask.run(b"", LOOKUP_LIMIT).await.map_err(|error| target.unusable(error))?;
     if !answer.succeeded() {
         let cause = answer.last_words(2).replace('\n', "; ");
-        return Err(target.unusable(format!("ssh rejects its own configuration; mend it: {cause}")));
+        return Err(target.unusable(format!("ssh rejects its own configuration; fix it: {cause}")));
     }
     let setting = |name: &str| {
         answer.stdout.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '))

@@ -24,8 +24,7 @@ impl Subject {
     pub fn new(name: &str, mark: Option<&Mark>) -> Result<Self, Failure> {
         let words: Vec<&str> = mark.iter().flat_map(|it| [&*it.cluster, &*it.machine]).collect();
         if let Some(word) = words.iter().chain([&name]).find(|word| !is_plain_word(word)) {
-            let message =
-                format!("{word:?} cannot be written on a host; mend the Machine's record");
+            let message = format!("{word:?} cannot be written on a host; fix the Machine's record");
             return Err(Failure::refused(message));
         }
         Ok(Self { name: name.into(), mark: words.join(" "), cri_socket: String::new() })

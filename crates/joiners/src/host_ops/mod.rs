@@ -178,7 +178,7 @@ impl HostOperations for SshHostOperations {
             Err(error) => error.to_string(),
         };
         Err(Failure::blocked(format!(
-            "the load balancer's hook {program} failed: {cause}; mend it, and run: poolkeeper apply"
+            "the load balancer's hook {program} failed: {cause}; fix it, and run: poolkeeper apply"
         )))
     }
 }

@@ -26,7 +26,7 @@ impl SshHostOperations {
         let folder = settings.copy_to.as_ref().map(|folder| resolve_path(&self.base, folder));
         let uncopied = |cause: io::Error| {
             Failure::blocked(format!(
-                "cannot copy etcd's snapshot to {}: {cause}; mend controlPlane.snapshots.copyTo in \
+                "cannot copy etcd's snapshot to {}: {cause}; fix controlPlane.snapshots.copyTo in \
                  the site file",
                 folder.as_deref().unwrap_or(Path::new("")).display()
             ))

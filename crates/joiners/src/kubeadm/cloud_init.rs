@@ -24,7 +24,7 @@ pub(super) async fn user_data(
 ) -> Result<SecretString, Failure> {
     let subject = joiner.subject(&node.name, node.role, Some(mark))?;
     join_config::check(node, None).map_err(|cause| {
-        Failure::refused(format!("cannot join {}; mend its record: {cause}", node.name))
+        Failure::refused(format!("cannot join {}; fix its record: {cause}", node.name))
     })?;
     let (config, containerd) = (&joiner.config, joiner.containerd_files());
     let software = Software::for_any_image(config, node.version, context.cluster.version);

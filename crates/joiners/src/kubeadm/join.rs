@@ -40,7 +40,7 @@ pub(super) async fn run(
     let node = &request.node;
     let subject = joiner.subject(&node.name, node.role, Some(&request.mark))?;
     join_config::check(node, request.host.node_address.as_deref()).map_err(|cause| {
-        Failure::refused(format!("cannot join {}; mend its record: {cause}", node.name))
+        Failure::refused(format!("cannot join {}; fix its record: {cause}", node.name))
     })?;
 
     log.progress(first_look(&request.host));
@@ -94,7 +94,7 @@ impl Join<'_> {
     async fn gather_facts(&mut self, endpoint: &str) -> Result<Facts, Failure> {
         let (host, port) = split_endpoint(endpoint).ok_or_else(|| {
             Failure::refused(format!(
-                "the API server's address for nodes, {endpoint:?}, is not HOST:PORT; mend it in the \
+                "the API server's address for nodes, {endpoint:?}, is not HOST:PORT; fix it in the \
                  ConfigMap kube-public/cluster-info"
             ))
         })?;
@@ -217,9 +217,10 @@ impl Join<'_> {
         let script = script.with("JOIN_CONFIG", document.to_string());
         let output = self.follow(script, JOIN_LIMIT).await?;
         // Finding the cluster fails while an API server restarts, or has yet to sign a new token.
-        let passing = output.stdout.contains("couldn't validate the identity of the API Server")
-            && !output.stdout.contains("none of the public keys");
-        let kind = if passing { FailureKind::TryLater } else { FailureKind::Refused };
+        let is_transient =
+            output.stdout.contains("couldn't validate the identity of the API Server")
+                && !output.stdout.contains("none of the public keys");
+        let kind = if is_transient { FailureKind::TryLater } else { FailureKind::Refused };
         self.expect_success(&output, "kubeadm join failed", kind)
     }
 

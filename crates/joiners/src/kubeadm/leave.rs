@@ -82,7 +82,7 @@ pub(super) async fn run(
         Some("no-kubeadm") => {
             "it has no kubeadm, or was joined by other means; remove it the way it was added".into()
         }
-        _ => format!("run the command again once this is mended:\n{}", output.last_words(10)),
+        _ => format!("run the command again once this is fixed:\n{}", output.last_words(10)),
     };
     Err(Failure::refused(format!("cannot reset {session} as {name}: {refusal}")))
 }

@@ -18,12 +18,13 @@ impl KubeadmJoiner {
             true => Some(Peer::among(&self.ssh, &work.peers).await?),
             false => None,
         };
-        let checks: Vec<_> =
-            joining().map(|it| self.check_host(context, work, it, peer.as_ref())).collect();
+        let checks: Vec<_> = joining()
+            .map(|request| self.check_host(context, work, request, peer.as_ref()))
+            .collect();
         let results: Vec<_> = futures::stream::iter(checks).buffered(HOSTS_AT_ONCE).collect().await;
         let unfit = joining()
             .zip(results)
-            .filter_map(|(it, result)| Some((it.node.name.clone(), result.err()?)));
+            .filter_map(|(request, result)| Some((request.node.name.clone(), result.err()?)));
 
         let mut preflight = Preflight { unfit: unfit.collect(), ..Preflight::default() };
         if let Some(peer) = peer {

@@ -41,15 +41,15 @@ impl Named {
 
 /// An ID outweighs a name.
 pub(super) fn choose(noun: &str, wanted: &str, all: &[Named]) -> Result<Named, String> {
-    let by_id = all.iter().find(|it| it.id == wanted);
-    let by_name: Vec<&Named> = all.iter().filter(|it| it.name == wanted).collect();
+    let by_id = all.iter().find(|named| named.id == wanted);
+    let by_name: Vec<&Named> = all.iter().filter(|named| named.name == wanted).collect();
     match (by_id, &by_name[..]) {
         (Some(only), _) | (None, &[only]) => Ok(only.clone()),
         (None, []) => {
-            Err(unknown("the project", noun, wanted, all.iter().map(|it| it.name.as_str())))
+            Err(unknown("the project", noun, wanted, all.iter().map(|named| named.name.as_str())))
         }
         (None, several) => {
-            let ids: Vec<&str> = several.iter().map(|it| it.id.as_str()).collect();
+            let ids: Vec<&str> = several.iter().map(|named| named.id.as_str()).collect();
             Err(format!(
                 "{} are named {wanted:?} ({}); give the ID of one",
                 names::count(ids.len(), noun),
@@ -79,7 +79,7 @@ pub(super) async fn search(call: Call<'_>, key: &str, wanted: &str) -> Result<Ve
     // Glance reads a colon as the end of an operator.
     if !wanted.contains(':') {
         let mut found: Vec<Named> = call.clone().with(filter, wanted).list(key).await?;
-        found.retain(|it| it.answers_to(wanted));
+        found.retain(|named| named.answers_to(wanted));
         if !found.is_empty() {
             return Ok(found);
         }

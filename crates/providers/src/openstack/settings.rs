@@ -48,18 +48,19 @@ impl OpenStackProvider {
             self.check_key_pair(),
             self.check_zones(),
         )?;
-        let (mut it, id) = (Settings::default(), |named: Named| named.id);
-        it.network_id = it.take("network", network).map(id).unwrap_or_default();
-        it.subnet_id = it.take("subnet", self.subnet(&it.network_id).await?).flatten().map(id);
-        it.extra_network_ids =
-            it.take("extraNetworks", self.extra_networks().await?).unwrap_or_default();
-        it.security_group_ids = it.take("securityGroups", groups).unwrap_or_default();
-        it.server_group_id = it.take("serverGroup", server_group).flatten().map(id);
-        it.floating_network_id = it.take("floatingNetwork", floating).flatten().map(id);
-        it.volume_type = it.take("volumeType", volume_type).flatten();
-        it.take("keyPair", key_pair);
-        it.take("zones", zones);
-        Ok(it)
+        let (mut found, id) = (Settings::default(), |named: Named| named.id);
+        found.network_id = found.take("network", network).map(id).unwrap_or_default();
+        found.subnet_id =
+            found.take("subnet", self.subnet(&found.network_id).await?).flatten().map(id);
+        found.extra_network_ids =
+            found.take("extraNetworks", self.extra_networks().await?).unwrap_or_default();
+        found.security_group_ids = found.take("securityGroups", groups).unwrap_or_default();
+        found.server_group_id = found.take("serverGroup", server_group).flatten().map(id);
+        found.floating_network_id = found.take("floatingNetwork", floating).flatten().map(id);
+        found.volume_type = found.take("volumeType", volume_type).flatten();
+        found.take("keyPair", key_pair);
+        found.take("zones", zones);
+        Ok(found)
     }
 
     pub(super) async fn network(&self) -> Found<Named> {
@@ -73,8 +74,10 @@ impl OpenStackProvider {
         }
         let (mut all, project) =
             (call.list::<Named>("networks").await?, self.session.project_id().await?);
-        all.retain(|it| it.field("shared") == true || it.field("project_id") == &project);
-        let known: Vec<&str> = all.iter().map(|it| it.name.as_str()).collect();
+        all.retain(|network| {
+            network.field("shared") == true || network.field("project_id") == &project
+        });
+        let known: Vec<&str> = all.iter().map(|network| network.name.as_str()).collect();
         Ok(match &all[..] {
             [only] => Ok(only.clone()),
             [] => Err("the project has no network; make one, and name it".into()),
@@ -117,8 +120,10 @@ impl OpenStackProvider {
             let call = self.session.get(Network, &["security-groups"]);
             let mut all = search(call, "security_groups", wanted).await?;
             // An administrator sees every project's, and each has a `default`.
-            all.retain(|it| {
-                it.field("project_id") == &project || it.field("shared") == true || it.id == *wanted
+            all.retain(|group| {
+                group.field("project_id") == &project
+                    || group.field("shared") == true
+                    || group.id == *wanted
             });
             match choose("security group", wanted, &all) {
                 Ok(group) => ids.push(group.id),
@@ -153,7 +158,7 @@ impl OpenStackProvider {
     async fn check_key_pair(&self) -> Found<()> {
         let Some(wanted) = &self.config.key_pair else { return Ok(Ok(())) };
         let all: Vec<Value> = self.session.get(Compute, &["os-keypairs"]).list("keypairs").await?;
-        let known = all.iter().filter_map(|it| it["keypair"]["name"].as_str());
+        let known = all.iter().filter_map(|pair| pair["keypair"]["name"].as_str());
         if known.clone().any(|name| name == wanted) {
             return Ok(Ok(()));
         }

@@ -27,7 +27,7 @@ impl Claim {
         match [&mark.cluster, &mark.machine, name].into_iter().find(|word| !is_plain_word(word)) {
             None => Ok(Self { mark: mark.clone(), name: name.into() }),
             Some(word) => Err(Failure::refused(format!(
-                "{word:?} cannot be written in a host's mark; mend the Machine's record"
+                "{word:?} cannot be written in a host's mark; fix the Machine's record"
             ))),
         }
     }

@@ -66,7 +66,7 @@ impl MachinesFile {
         let text = edit::read(path)?;
         let machines = text.as_deref().map(parse).transpose().map_err(|error| {
             Failure::refused(format!(
-                "{} is damaged, and was left as it is: {error}; mend it, or restore it from \
+                "{} is damaged, and was left as it is: {error}; fix it, or restore it from \
                  version control",
                 path.display()
             ))

@@ -186,7 +186,8 @@ impl Vcenter {
         }
         let is_outage = |it: &Answer| it.status.is_server_error() && content(&it.body).is_none();
         let _seat = self.seats.acquire().await;
-        let answer = http::send_judging(request, sending, is_outage).await.map_err(Failure::from)?;
+        let answer =
+            http::send_judging(request, sending, is_outage).await.map_err(Failure::from)?;
         let Some(response) = content(&answer.body) else {
             let text = format!(
                 "{} answered {} with something other than vCenter's SOAP; check server in the site \

@@ -96,7 +96,7 @@ impl Peer {
             manifests.stock.keys().find(|file| !manifests.actual.contains_key(*file))
         {
             return Err(Failure::blocked(format!(
-                "{MANIFESTS}/{file} on {session} is missing or cannot be read as a pod; mend it"
+                "{MANIFESTS}/{file} on {session} is missing or cannot be read as a pod; fix it"
             )));
         }
         let services = output.told("service").map(|unit| ("service", unit.to_owned()));

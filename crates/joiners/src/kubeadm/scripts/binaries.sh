@@ -45,7 +45,7 @@ download() {
         fail "$1 has no checksum beside it; publish ${1##*/}.sha256, or pin one in install.binaries.sha256"
     actual=$(actual_sum "$file")
     [ "$actual" = "$expected" ] ||
-        fail "$1 has the checksum $actual instead of $expected, and was not installed; mend the file or its checksum"
+        fail "$1 has the checksum $actual instead of $expected, and was not installed; fix the file or its checksum"
 }
 
 # place FILE FOLDER: a program that the host has is replaced where it is, since units name that path.

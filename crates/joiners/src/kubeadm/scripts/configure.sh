@@ -67,7 +67,7 @@ adapt_containerd() {
         with_cri=$(sed -E "/^ *disabled_plugins/ s/[\"'](io\.containerd\.grpc\.v1\.)?cri[\"'] *,?//" $containerd_file)
         [ "$with_cri" = "$(cat $containerd_file)" ] || set_containerd_file "$with_cri"
     fi
-    present=$(containerd config dump 2>/dev/null) || fail "containerd cannot read $containerd_file; mend or remove it"
+    present=$(containerd config dump 2>/dev/null) || fail "containerd cannot read $containerd_file; fix or remove it"
     wanted=$(printf '%s\n' "$present" | for_kubernetes)
     case $wanted in
     *'SystemdCgroup = true'*) ;;

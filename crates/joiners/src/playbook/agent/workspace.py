@@ -17,7 +17,7 @@ FACTS_FRESH_SECONDS = 12 * 3600
 
 
 class Refusal(Exception):
-    """Something that the operator has to mend. The text says how."""
+    """Something that the operator has to fix. The text says how."""
 
 
 def home_folder(variable: str, default: str) -> Path:

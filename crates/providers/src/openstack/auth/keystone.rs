@@ -100,7 +100,8 @@ impl Keystone {
         let asked = Instant::now();
         let mut state = self.state.lock().await;
         state.login.take_if(|login| {
-            SystemTime::now() >= login.renew_at || stale.is_some_and(|it| Arc::ptr_eq(it, login))
+            SystemTime::now() >= login.renew_at
+                || stale.is_some_and(|stale| Arc::ptr_eq(stale, login))
         });
         match (&state.login, &state.failure) {
             (Some(login), _) => return Ok(login.clone()),
@@ -177,7 +178,8 @@ fn explain(answer: &Answer, profile: &Profile, credentials: &Credentials) -> Fai
 
 impl Login {
     fn of(answer: &Answer, profile: &Profile, client: Client) -> Result<Self, Failure> {
-        let Issued { token } = answer.json().map_err(|it| Failure::refused(it.message))?;
+        let Issued { token } =
+            answer.json().map_err(|failure| Failure::refused(failure.message))?;
         let source = &profile.source;
         let secret = answer.header("X-Subject-Token").ok_or_else(|| {
             Failure::refused(format!("{} gave no token; check any proxy on the way", answer.asked))
@@ -255,10 +257,14 @@ fn find_endpoint(
     let offered: Vec<&Endpoint> = (types.iter())
         .flat_map(|name| catalog.iter().filter(move |offer| offer.r#type == *name))
         .flat_map(|offer| &offer.endpoints)
-        .filter(|endpoint| endpoint.region().is_none_or(|own| region.is_none_or(|it| it == own)))
+        .filter(|endpoint| {
+            endpoint.region().is_none_or(|own| region.is_none_or(|wanted| wanted == own))
+        })
         .collect();
     let interfaces = profile.interfaces();
-    let found = interfaces.iter().find_map(|name| offered.iter().find(|it| it.interface == *name));
+    let found = interfaces
+        .iter()
+        .find_map(|name| offered.iter().find(|endpoint| endpoint.interface == *name));
     let found = found.ok_or_else(|| {
         Failure::refused(format!(
             "the cloud's catalog has no {} endpoint for {service}; check the interface and region \

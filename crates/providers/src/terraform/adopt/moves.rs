@@ -39,7 +39,7 @@ impl Root {
         let mut text = before.clone().unwrap_or_else(|| HEADING.into());
         let body: Body = text.parse().map_err(|error: hcl_edit::parser::Error| {
             let line = error.location().line();
-            Failure::refused(format!("{}:{line}: {}; mend it", path.display(), error.message()))
+            Failure::refused(format!("{}:{line}: {}; fix it", path.display(), error.message()))
         })?;
         let end = |block: &Block, key: &str| {
             Some(text.get(block.body.get_attribute(key)?.value.span()?)?.to_owned())
