@@ -49,6 +49,8 @@ pub enum FindingKind {
     PodStuck,
     VolumeAttached,
     Quota,
+    /// A provider with a fixed list of hosts has too few free.
+    NoFreeHost,
     VersionSkew,
     Quorum,
     InvalidRecord,
@@ -125,6 +127,13 @@ pub enum FindingKind {
     Other,
 }
 displayed_as_stored!(FindingKind);
+
+impl FindingKind {
+    /// Whether the provider has no room, so that fewer machines might still fit.
+    pub fn is_shortage(self) -> bool {
+        matches!(self, Self::Quota | Self::NoFreeHost)
+    }
+}
 
 impl Finding {
     pub fn blocker(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Catalog, Disruption, Finding, Instance, JoinerTraits, Listing, Machine, Node, NodePool,
-    ProviderTraits, Role, Run, Step, Version, names,
+    Action, Catalog, Disruption, Finding, FindingKind, Instance, JoinerTraits, Listing, Machine,
+    Node, NodePool, ProviderTraits, Role, Run, Step, Version, names,
 };
 
 /// Maps are ordered, so that the same input always gives the same plan.
@@ -124,6 +124,14 @@ impl ProviderView {
 }
 
 impl Site {
+    /// What to call it when this provider has no room for a machine.
+    pub fn shortage_at(&self, provider: &str) -> FindingKind {
+        match self.providers.get(provider).is_some_and(|view| view.traits.keeps_hosts) {
+            true => FindingKind::NoFreeHost,
+            false => FindingKind::Quota,
+        }
+    }
+
     pub fn provider_for(&self, name: Option<&str>) -> Result<(&str, &ProviderView), String> {
         choose("provider", &self.providers, name)
     }

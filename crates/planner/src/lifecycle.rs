@@ -174,7 +174,7 @@ impl<'a> Subject<'a> {
             return (self.snapshot.now < due).then_some(Decision::Wait(reason, Some(due)));
         }
         let kind = match failure.kind {
-            FailureKind::OutOfQuota => FindingKind::Quota,
+            FailureKind::OutOfQuota => self.snapshot.site.shortage_at(self.provider),
             FailureKind::Blocked => FindingKind::StepBlocked,
             _ => FindingKind::StepFailed,
         };

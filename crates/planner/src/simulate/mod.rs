@@ -183,7 +183,7 @@ fn over_quota(
                  with --max-surge 0",
                 names::count(count as usize, "new machine")
             );
-            let finding = Finding::blocker(FindingKind::Quota, pool, text);
+            let finding = Finding::blocker(snapshot.site.shortage_at(provider), pool, text);
             reports.push(Report { pool: Some(pool.clone()), machine: None, finding });
         }
     }

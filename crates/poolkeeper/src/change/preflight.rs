@@ -102,7 +102,8 @@ fn by_joiner(
     // Where only room or a toleration is lacking, the rest is asked all the same, so that every blocker shows at once.
     let stops = preview.reports.iter().filter(|it| {
         it.finding.is_blocker()
-            && !matches!(it.finding.kind, FindingKind::Quota | FindingKind::DaemonSetKeptOut)
+            && !it.finding.kind.is_shortage()
+            && it.finding.kind != FindingKind::DaemonSetKeptOut
     });
     let blocked: BTreeSet<&str> = stops.filter_map(|report| report.pool.as_deref()).collect();
     for step in preview.steps.iter().filter(|step| !blocked.contains(step.pool.as_str())) {

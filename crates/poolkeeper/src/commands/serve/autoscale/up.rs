@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use poolkeeper_cluster::is_in_hand;
-use poolkeeper_model::{FindingKind, Interval, Machine, NodePool, PoolApproval, Snapshot, names};
+use poolkeeper_model::{Interval, Machine, NodePool, PoolApproval, Snapshot, names};
 use poolkeeper_planner::Roll;
 use poolkeeper_planner::forecast::{Growth, Offer, demand};
 use tokio::time::Instant;
@@ -111,7 +111,7 @@ impl Autoscaler<'_> {
             let plan = Plan::make(session, &intent).await?;
             match first_blocker(&plan.findings) {
                 // Some nodes are better than none.
-                Some(blocker) if blocker.kind == FindingKind::Quota && by > 1 => by /= 2,
+                Some(blocker) if blocker.kind.is_shortage() && by > 1 => by /= 2,
                 Some(blocker) => return Err(Error::blocked(blocker.in_words())),
                 None => break (intent, plan),
             }
