@@ -8,7 +8,7 @@ use poolkeeper_model::{Amount, Labels, workloads};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 
-use crate::pods::{Metadata, Pod};
+use crate::pods::{Condition, Metadata, Pod};
 use crate::watch::kind;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -41,12 +41,6 @@ struct Status {
     expected_pods: i32,
     conditions: Option<Vec<Condition>>,
     disrupted_pods: Option<BTreeMap<String, IgnoredAny>>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    reason: String,
 }
 
 fn selector<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Selector>, D::Error> {
@@ -94,10 +88,8 @@ impl Budget {
 
     /// The API server charges the budget first, and leaves the pod if its caller hangs up just then.
     pub fn counts_as_evicted(&self, pod: &Pod) -> bool {
-        self.status
-            .disrupted_pods
-            .as_ref()
-            .is_some_and(|pods| pods.contains_key(&pod.metadata.name))
+        let evicted = self.status.disrupted_pods.as_ref();
+        evicted.is_some_and(|pods| pods.contains_key(&pod.metadata.name))
     }
 
     /// Every pod is healthy and still none may go, so waiting cannot help.
@@ -111,12 +103,8 @@ impl Budget {
     /// What it asks of the `pods` that it covers. Only its status has their controllers' scale.
     pub fn terms(&self, pods: u32) -> workloads::Budget {
         let Spec { min_available, max_unavailable, .. } = &self.spec;
-        let has_failed = self
-            .status
-            .conditions
-            .iter()
-            .flatten()
-            .any(|condition| condition.reason == "SyncFailed");
+        let mut conditions = self.status.conditions.iter().flatten();
+        let has_failed = conditions.any(|condition| condition.reason == "SyncFailed");
         let scale = match self.is_current() {
             _ if has_failed => 0,
             true => self.status.expected_pods.try_into().unwrap_or(0),

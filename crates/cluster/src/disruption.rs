@@ -54,9 +54,8 @@ impl Cluster {
         for stored in homes.volumes(&volumes).into_iter().chain(homes.osds(&systems.osds)) {
             costs.entry(stored.node).or_default().obstacles += 1;
         }
-        for machine in
-            snapshot.machines.values().filter(|machine| !machine.status.host_data.is_empty())
-        {
+        let machines = snapshot.machines.values();
+        for machine in machines.filter(|machine| !machine.status.host_data.is_empty()) {
             costs.entry(machine.name().to_owned()).or_default().obstacles += 1;
         }
         for (node, _) in replicated.volumes.iter().flat_map(|volume| &volume.copies) {

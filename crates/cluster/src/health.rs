@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::autoscaling::v1::Scale;
 use poolkeeper_model::{Accepted, LossKind, Workload, names};
 use serde::Deserialize;
 
@@ -29,20 +30,6 @@ impl Health {
     pub fn unready(self) -> u32 {
         self.wanted.saturating_sub(self.ready + self.stranded)
     }
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Scale {
-    spec: Size,
-    status: Size,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Size {
-    replicas: u32,
-    selector: String,
 }
 
 #[derive(Deserialize)]
@@ -100,11 +87,8 @@ impl Store {
     async fn topmost(&self, workload: Workload) -> Result<Workload, Error> {
         let is_set = workload.kind == "ReplicaSet" && workload.api_version.is_empty();
         let Some(path) = path_of(&workload).filter(|_| is_set) else { return Ok(workload) };
-        let owners = self
-            .cluster()
-            .find::<Object>(&path)
-            .await?
-            .map(|object| object.metadata.owner_references);
+        let object = self.cluster().find::<Object>(&path).await?;
+        let owners = object.map(|object| object.metadata.owner_references);
         let above = owners.iter().flatten().find(|owner| is_scalable(owner));
         Ok(above.map(|owner| owned_by(owner, &workload.namespace)).unwrap_or(workload))
     }
@@ -138,11 +122,12 @@ impl Store {
         let Some(scale) = self.cluster().find::<Scale>(&format!("{path}/scale")).await? else {
             return Ok(Default::default());
         };
-        let selector: String =
-            scale.status.selector.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let selector = scale.status.and_then(|status| status.selector).unwrap_or_default();
+        let selector: String = selector.bytes().map(|byte| format!("%{byte:02X}")).collect();
         let pods = format!("/api/v1/namespaces/{}/pods", workload.namespace);
         let pods = self.cluster().list(&pods, &format!("labelSelector={selector}")).await?;
-        Ok((scale.spec.replicas, pods))
+        let wanted = scale.spec.and_then(|spec| spec.replicas?.try_into().ok());
+        Ok((wanted.unwrap_or(0), pods))
     }
 
     /// A custom kind wants as many pods as it had, unless it is seen to be deleted or scaled down.

@@ -9,6 +9,7 @@ use crate::budgets::Budget;
 use crate::error::if_readable;
 use crate::operators::{PATIENCE, is_known_webhook, known_manager};
 use crate::pods::{Metadata, Pod};
+use crate::storage::Controller;
 use crate::{Cluster, Error};
 
 /// Labels that Kubernetes' own controllers add to a template's.
@@ -53,16 +54,7 @@ pub(crate) struct Managers<'a> {
     webhooks: OnceCell<Vec<Webhook>>,
 }
 
-#[derive(Deserialize)]
-struct Controller {
-    spec: Templated,
-}
-
-#[derive(Deserialize)]
-struct Templated {
-    template: Object,
-}
-
+/// A Namespace or a webhook configuration.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Object {

@@ -104,11 +104,8 @@ fn carry(live: &Value, old: &Value, new: &Value, spelled_out: &Value) -> Value {
         }
         (Value::Array(live), Value::Array(old), Value::Array(entries)) => {
             let carried = |entry: &Value| {
-                live.iter()
-                    .zip(old)
-                    .find(|(_, old)| *old == entry)
-                    .map_or(entry, |pair| pair.0)
-                    .clone()
+                let unchanged = live.iter().zip(old).find(|(_, old)| *old == entry);
+                unchanged.map_or(entry, |(live, _)| live).clone()
             };
             entries.iter().map(carried).collect()
         }

@@ -83,10 +83,10 @@ pub(crate) struct Status {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
+pub(crate) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
     message: String,
     last_transition_time: Option<Timestamp>,
 }
@@ -129,10 +129,8 @@ fn sets_node_name<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> 
         node_name: Option<IgnoredAny>,
     }
     let entries = Option::<Vec<Fields>>::deserialize(from)?.unwrap_or_default();
-    Ok(entries
-        .into_iter()
-        .filter_map(|entry| entry.inner?.inner)
-        .any(|spec| spec.node_name.is_some()))
+    let mut specs = entries.into_iter().filter_map(|entry| entry.inner?.inner);
+    Ok(specs.any(|spec| spec.node_name.is_some()))
 }
 
 impl Pod {
@@ -193,11 +191,8 @@ impl Pod {
 
     /// Whether a container has failed to start or to keep running, and waits for another try.
     pub fn is_backing_off(&self) -> bool {
-        let mut waiting = self
-            .status
-            .container_statuses
-            .iter()
-            .filter_map(|container| container.state.get("waiting"));
+        let containers = self.status.container_statuses.iter();
+        let mut waiting = containers.filter_map(|container| container.state.get("waiting"));
         waiting.any(|state| state.reason.contains("BackOff") || state.reason.contains("Err"))
     }
 

@@ -301,12 +301,8 @@ impl Inventory {
         let is_vault = |vars: &&Arc<VarsFile>| {
             vars.file().is_some_and(|file| matches!(file.content, Content::Vault))
         };
-        self.files
-            .vars
-            .iter()
-            .filter(is_vault)
-            .map(|vars| (&vars.owner, vars.path.as_path()))
-            .collect()
+        let vaults = self.files.vars.iter().filter(is_vault);
+        vaults.map(|vars| (&vars.owner, vars.path.as_path())).collect()
     }
 
     /// The file and line that first name the host.

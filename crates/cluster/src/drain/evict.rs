@@ -324,10 +324,8 @@ fn keep_those_in_turn(holdouts: &mut Vec<Holdout>) {
     if !holdouts.iter().all(|holdout| holdout.pod.is_per_node()) {
         holdouts.retain(|holdout| !holdout.pod.is_per_node());
     }
-    if holdouts
-        .iter()
-        .any(|holdout| !holdout.pod.is_critical() && holdout.operators_patience().is_none())
-    {
+    let mut ordinary = holdouts.iter().filter(|holdout| !holdout.pod.is_critical());
+    if ordinary.any(|holdout| holdout.operators_patience().is_none()) {
         holdouts.retain(|holdout| !holdout.pod.is_critical());
     }
 }

@@ -338,9 +338,7 @@ mod tests {
         });
         let mut due = Vec::from_iter(&holdouts);
         assert_eq!(ration(&mut due), [("c".to_owned(), "7".to_owned())]);
-        assert_eq!(
-            Vec::from_iter(due.iter().map(|holdout| &holdout.pod.metadata.uid)),
-            ["a", "b", "d"]
-        );
+        let uids = due.iter().map(|holdout| &holdout.pod.metadata.uid);
+        assert_eq!(Vec::from_iter(uids), ["a", "b", "d"]);
     }
 }

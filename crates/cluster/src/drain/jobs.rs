@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::pods::{Metadata, Pod};
+use crate::pods::{Condition, Metadata, Pod};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -32,12 +32,6 @@ struct Rule {
     action: String,
     on_pod_conditions: Vec<Condition>,
     on_exit_codes: Option<ExitCodes>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
 }
 
 #[derive(Default, Deserialize)]

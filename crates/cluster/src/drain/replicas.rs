@@ -119,11 +119,8 @@ impl Drain<'_> {
     pub(super) fn copies(&self, longhorn: &Longhorn) -> Copies<'_> {
         self.store.read(|snapshot| {
             let replicated = longhorn.replicated(snapshot);
-            let others = snapshot
-                .machines
-                .values()
-                .filter(|machine| machine.is_going())
-                .map(|machine| machine.name());
+            let others = snapshot.machines.values().filter(|machine| machine.is_going());
+            let others = others.map(|machine| machine.name());
             let going = others.chain([self.node]).map(str::to_owned).collect();
             let is_down =
                 snapshot.nodes.get(self.node).is_none_or(|node| node.readiness != Readiness::Ready);
@@ -158,10 +155,8 @@ impl Drain<'_> {
             };
             let concerned = volumes.iter().filter(|volume| volume.copies.iter().any(concerns));
             concerned
-                .filter(|volume| {
-                    copies.replicated.is_healing(volume) && !copies.is_given_up(volume)
-                })
-                .filter(|volume| !heals_by_eviction(volume))
+                .filter(|volume| copies.replicated.is_healing(volume))
+                .filter(|volume| !copies.is_given_up(volume) && !heals_by_eviction(volume))
                 .collect()
         });
         let finding = |volume: &&ReplicatedVolume| {

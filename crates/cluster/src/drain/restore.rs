@@ -120,9 +120,8 @@ impl Cluster {
         let namespace = deployment.namespace();
         let path = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
         let budgets: Vec<Budget> = self.list(&path, "").await?;
-        Ok(budgets
-            .iter()
-            .any(|budget| budget.healthy() > 1 && pods.iter().any(|pod| budget.covers(pod))))
+        let mut with_a_spare = budgets.iter().filter(|budget| budget.healthy() > 1);
+        Ok(with_a_spare.any(|budget| pods.iter().any(|pod| budget.covers(pod))))
     }
 
     /// Tells the ReplicaSet which pods to delete, by a note on those, which goes with them. Left to

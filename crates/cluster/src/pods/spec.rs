@@ -189,10 +189,7 @@ impl Spec {
             requests: self.requests(),
             placement: Placement {
                 node_selector: self.node_selector.clone(),
-                node_affinity: nodes
-                    .required
-                    .as_ref()
-                    .map(|terms| terms.node_selector_terms.clone()),
+                node_affinity: nodes.required.clone().map(|terms| terms.node_selector_terms),
                 volumes,
                 tolerations: self.tolerations.clone(),
             },
@@ -238,10 +235,8 @@ impl Spec {
     }
 
     pub(super) fn mounts(&self) -> impl Iterator<Item = &Mount> {
-        self.containers
-            .iter()
-            .chain(&self.init_containers)
-            .flat_map(|container| &container.volume_mounts)
+        let containers = self.containers.iter().chain(&self.init_containers);
+        containers.flat_map(|container| &container.volume_mounts)
     }
 
     /// The one node that its selector or affinity allows, by name or by host name.

@@ -199,11 +199,8 @@ mod tests {
         };
         change(&mut node, &mut expected);
         let checks = examine(&node, &expected);
-        checks
-            .iter()
-            .filter(|check| !check.passed)
-            .map(|check| (check.name, check.settled))
-            .collect()
+        let failed = checks.iter().filter(|check| !check.passed);
+        failed.map(|check| (check.name, check.settled)).collect()
     }
 
     fn failed(change: impl Fn(&mut Node)) -> Vec<(&'static str, bool)> {

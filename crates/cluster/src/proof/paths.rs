@@ -174,12 +174,8 @@ mod tests {
     }
 
     fn named(evidence: &Evidence, verdict: Verdict) -> Vec<&'static str> {
-        evidence
-            .checks()
-            .iter()
-            .filter(|check| check.verdict == verdict)
-            .map(|check| check.name)
-            .collect()
+        let checks = evidence.checks();
+        checks.iter().filter(|check| check.verdict == verdict).map(|check| check.name).collect()
     }
 
     #[test]
@@ -201,12 +197,8 @@ mod tests {
         assert_eq!(named(&mixed, Verdict::Failed), ["dns"]);
 
         let closed = Evidence { has_policies: true, ..everywhere };
-        assert!(
-            closed
-                .checks()
-                .iter()
-                .all(|check| check.passed && check.detail.contains("NetworkPolicy"))
-        );
+        let checks = closed.checks();
+        assert!(checks.iter().all(|check| check.passed && check.detail.contains("NetworkPolicy")));
         let despite_policies = Evidence { has_policies: true, ..evidence(&[Resolver], &[]) };
         assert_eq!(named(&despite_policies, Verdict::Failed), ["dns"]);
     }

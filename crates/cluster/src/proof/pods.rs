@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::pods::Metadata;
+use crate::pods::{Condition, Metadata};
 use crate::watch::kind;
 use crate::{Cluster, Error};
 
@@ -52,13 +52,6 @@ pub(super) struct Status {
     conditions: Vec<Condition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -167,10 +167,8 @@ impl Longhorn {
 
     /// The pod that runs a node's engines and replicas.
     pub fn is_instance_manager(pod: &Pod) -> bool {
-        pod.metadata
-            .labels
-            .get("longhorn.io/component")
-            .is_some_and(|component| component == "instance-manager")
+        let component = pod.metadata.labels.get("longhorn.io/component");
+        component.is_some_and(|component| component == "instance-manager")
     }
 
     pub fn node_names(&self) -> impl Iterator<Item = &str> {

@@ -47,9 +47,8 @@ impl<'a> Homes<'a> {
             };
             homes.nodes.push(node);
             homes.by_name.insert(name, node);
-            homes
-                .by_name
-                .extend(node.labels.get(keys::HOSTNAME).map(|host| (host.as_str(), &**node)));
+            let hostname = node.labels.get(keys::HOSTNAME);
+            homes.by_name.extend(hostname.map(|host| (host.as_str(), &**node)));
         }
         homes
     }

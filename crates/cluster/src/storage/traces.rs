@@ -129,10 +129,8 @@ impl Traces {
         began: HashMap<String, Timestamp>,
     ) -> Self {
         let machines = machines.into_iter().filter_map(|name| snapshot.machines.get(name));
-        Self {
-            vacated: machines.filter_map(|machine| Vacated::of(snapshot, machine)).collect(),
-            began,
-        }
+        let vacated = machines.filter_map(|machine| Vacated::of(snapshot, machine)).collect();
+        Self { vacated, began }
     }
 
     /// What the pod that this one has replaced may have kept on them.

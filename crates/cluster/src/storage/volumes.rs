@@ -86,9 +86,8 @@ impl Volume {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Requirement> {
-        self.node_terms()
-            .iter()
-            .flat_map(|term| term.match_expressions.iter().chain(&term.match_fields))
+        let terms = self.node_terms().iter();
+        terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields))
     }
 
     /// The values in its affinity that could be a node's name.
