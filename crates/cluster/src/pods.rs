@@ -1,5 +1,6 @@
 //! The part of a Pod that drains, proofs and the forecast read.
 
+mod host_paths;
 pub mod spec;
 mod volumes;
 
@@ -13,6 +14,9 @@ use serde::{Deserialize, Deserializer};
 pub(crate) use self::spec::Spec;
 use crate::operators;
 use crate::watch::kind;
+
+pub(crate) const PROBE_LABEL: &str = "poolkeeper.dev/probe";
+pub(crate) const PROBE_PREFIX: &str = "poolkeeper-probe-";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
@@ -79,10 +83,10 @@ pub(crate) struct Status {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
+pub(crate) struct Condition {
+    pub r#type: String,
+    pub status: String,
+    pub reason: String,
     message: String,
     last_transition_time: Option<Timestamp>,
 }
@@ -125,7 +129,8 @@ fn sets_node_name<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> 
         node_name: Option<IgnoredAny>,
     }
     let entries = Option::<Vec<Fields>>::deserialize(from)?.unwrap_or_default();
-    Ok(entries.into_iter().filter_map(|it| it.inner?.inner).any(|spec| spec.node_name.is_some()))
+    let mut specs = entries.into_iter().filter_map(|entry| entry.inner?.inner);
+    Ok(specs.any(|spec| spec.node_name.is_some()))
 }
 
 impl Pod {
@@ -146,6 +151,12 @@ impl Pod {
         self.metadata.annotations.mirror.is_some()
     }
 
+    /// Whether poolkeeper made it, to prove a node.
+    pub fn is_probe(&self) -> bool {
+        self.metadata.labels.contains_key(PROBE_LABEL)
+            && self.metadata.name.starts_with(PROBE_PREFIX)
+    }
+
     pub fn is_critical(&self) -> bool {
         let class = self.spec.priority_class_name.as_str();
         matches!(class, "system-cluster-critical" | "system-node-critical")
@@ -156,30 +167,32 @@ impl Pod {
     }
 
     pub fn is_serving(&self) -> bool {
-        let is_ready = |it: &Condition| it.r#type == "Ready" && it.status == "True";
+        let is_ready =
+            |condition: &Condition| condition.r#type == "Ready" && condition.status == "True";
         self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(is_ready)
     }
 
     /// One that waits for its volume is called unschedulable too, and no node would help it.
     pub fn is_unschedulable(&self) -> bool {
-        let lacks_node = |it: &Condition| {
-            it.r#type == "PodScheduled"
-                && it.reason == "Unschedulable"
-                && !it.message.to_lowercase().contains("persistentvolumeclaim")
+        let lacks_node = |condition: &Condition| {
+            condition.r#type == "PodScheduled"
+                && condition.reason == "Unschedulable"
+                && !condition.message.to_lowercase().contains("persistentvolumeclaim")
         };
         self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(lacks_node)
     }
 
     /// Since when it has not been Ready.
     pub fn unready_since(&self) -> Option<Timestamp> {
-        let is_unready = |it: &&Condition| it.r#type == "Ready" && it.status != "True";
+        let is_unready =
+            |condition: &&Condition| condition.r#type == "Ready" && condition.status != "True";
         self.status.conditions.iter().find(is_unready)?.last_transition_time
     }
 
     /// Whether a container has failed to start or to keep running, and waits for another try.
     pub fn is_backing_off(&self) -> bool {
-        let mut waiting =
-            self.status.container_statuses.iter().filter_map(|it| it.state.get("waiting"));
+        let containers = self.status.container_statuses.iter();
+        let mut waiting = containers.filter_map(|container| container.state.get("waiting"));
         waiting.any(|state| state.reason.contains("BackOff") || state.reason.contains("Err"))
     }
 
@@ -209,7 +222,7 @@ impl Pod {
                 || (self.spec.named_node().is_some() && self.tolerates_cordon())
         };
         self.controller().is_some_and(|owner| {
-            operators::of(self).is_some_and(|known| known.is_per_node)
+            operators::of(&self.metadata.labels).is_some_and(|known| known.is_per_node)
                 || (owner.is_custom()
                     && self.is_service()
                     && self.claims().next().is_none()

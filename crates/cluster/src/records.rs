@@ -12,14 +12,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::api::retry_on_conflict;
 use crate::error::if_found;
-use crate::nodes::WireNode;
 use crate::patch::{Change, keep_unknown_fields};
-use crate::store::Stored;
-use crate::watch::{Identity, Kind};
+use crate::watch::{Identity, Kind, Stored};
 use crate::{Cluster, Error};
-
-const CONFLICT_RETRIES: u32 = 10;
 
 /// One of poolkeeper's own kinds.
 pub trait Record:
@@ -29,7 +26,7 @@ pub trait Record:
     const PATH: &'static str;
 
     fn meta(&self) -> &Meta;
-    fn shelf(snapshot: &mut Snapshot) -> &mut BTreeMap<String, Arc<Self>>;
+    fn map_in(snapshot: &mut Snapshot) -> &mut BTreeMap<String, Arc<Self>>;
 
     /// What is wrong with a record that has the right shape.
     fn problem(&self) -> Option<String> {
@@ -38,7 +35,7 @@ pub trait Record:
 }
 
 macro_rules! record {
-    ($type:ident, $shelf:ident, $plural:literal $(, $problem:expr)?) => {
+    ($type:ident, $field:ident, $plural:literal $(, $problem:expr)?) => {
         impl Record for $type {
             const KIND: &'static str = stringify!($type);
             const PATH: &'static str = concat!("/apis/poolkeeper.dev/v1/", $plural);
@@ -47,8 +44,8 @@ macro_rules! record {
                 &self.metadata
             }
 
-            fn shelf(snapshot: &mut Snapshot) -> &mut BTreeMap<String, Arc<Self>> {
-                &mut snapshot.$shelf
+            fn map_in(snapshot: &mut Snapshot) -> &mut BTreeMap<String, Arc<Self>> {
+                &mut snapshot.$field
             }
 
             $(fn problem(&self) -> Option<String> {
@@ -105,14 +102,14 @@ impl<R: Record> Stored for Unread<R> {
         let name = self.metadata.name.clone();
         Self::unstore(snapshot, &name);
         match self.read() {
-            Ok(record) => drop(R::shelf(snapshot).insert(name, record.into())),
+            Ok(record) => drop(R::map_in(snapshot).insert(name, record.into())),
             Err(invalid) => drop(snapshot.invalid.insert((R::KIND, name), invalid)),
         }
         true
     }
 
     fn unstore(snapshot: &mut Snapshot, name: &str) {
-        R::shelf(snapshot).remove(name);
+        R::map_in(snapshot).remove(name);
         snapshot.invalid.remove(&(R::KIND, name.to_owned()));
     }
 }
@@ -126,31 +123,6 @@ fn to_json(value: &impl Serialize) -> Result<Value, Error> {
 }
 
 impl Cluster {
-    /// The records and Nodes as they are now. Without the CRDs there are no records.
-    pub async fn snapshot(&self) -> Result<Snapshot, Error> {
-        let (pools, machines, runs, nodes) = tokio::try_join!(
-            self.all::<NodePool>(),
-            self.all::<Machine>(),
-            self.all::<Run>(),
-            self.list::<WireNode>(WireNode::PATH, "")
-        )?;
-        fn store_all(objects: Vec<impl Stored>, snapshot: &mut Snapshot) {
-            objects.into_iter().for_each(|object| _ = object.store(snapshot));
-        }
-        let mut snapshot = self.empty_snapshot();
-        store_all(pools, &mut snapshot);
-        store_all(machines, &mut snapshot);
-        store_all(runs, &mut snapshot);
-        store_all(nodes, &mut snapshot);
-        let acting = snapshot.runs.values().filter(|run| crate::runs::is_acting(run, snapshot.now));
-        snapshot.acting = acting.map(|run| run.name().to_owned()).collect();
-        Ok(snapshot)
-    }
-
-    pub(crate) fn empty_snapshot(&self) -> Snapshot {
-        Snapshot { now: self.now(), cluster: self.info().clone(), ..Snapshot::default() }
-    }
-
     pub(crate) async fn all<R: Record>(&self) -> Result<Vec<Unread<R>>, Error> {
         Ok(if_found(self.list(R::PATH, "").await)?.unwrap_or_default())
     }
@@ -201,20 +173,15 @@ impl Cluster {
 
     /// Makes a change to the newest version of a record, starting from the one at hand.
     pub async fn update<R: Record>(&self, known: &R, change: impl Fn(&mut R)) -> Result<R, Error> {
-        let mut old = known.clone();
-        for _ in 0..CONFLICT_RETRIES {
+        let (meta, change) = (known.meta(), &change);
+        let updated = retry_on_conflict(|is_retry| async move {
+            let old = if is_retry { self.record(&meta.name).await? } else { Some(known.clone()) };
+            let Some(old) = old.filter(|old| old.meta().uid == meta.uid) else { return Ok(None) };
             let mut new = old.clone();
             change(&mut new);
-            match self.replace(&old, &new).await {
-                Err(error) if error.is_conflict() => {}
-                other => return other,
-            }
-            match self.record::<R>(&known.meta().name).await? {
-                Some(newest) if newest.meta().uid == known.meta().uid => old = newest,
-                _ => break,
-            }
-        }
-        Err(changed::<R>(known.meta()))
+            self.replace(&old, &new).await.map(Some)
+        });
+        updated.await?.ok_or_else(|| changed::<R>(meta))
     }
 
     /// Deletes the record only if it is still this version.

@@ -5,21 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::StreamExt;
-use poolkeeper_model::{Machine, NodePool, Run, Site, Snapshot};
+use poolkeeper_model::{Machine, Node, NodePool, Run, Site, Snapshot};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use crate::nodes::WireNode;
+use crate::nodes::{self, WireNode};
 use crate::records::Unread;
-use crate::watch::{Change, Identity, Kind};
+use crate::watch::{Change, Identity, Stored};
 use crate::{Cluster, Error, Record, is_live};
-
-/// A kind that has a place in the Snapshot.
-pub(crate) trait Stored: Kind {
-    /// Whether anything that poolkeeper reads has changed.
-    fn store(self, snapshot: &mut Snapshot) -> bool;
-    fn unstore(snapshot: &mut Snapshot, name: &str);
-}
 
 #[derive(Clone)]
 pub struct Store {
@@ -36,11 +29,12 @@ struct Shared {
     hurry: watch::Sender<()>,
 }
 
-/// Of a watch that has broken, and brought no news since.
+/// The state of a watch that has broken, and has delivered nothing since.
 #[derive(PartialEq)]
 enum Lapse {
-    /// For up to a minute.
+    /// It retries by itself, in up to a minute.
     BackingOff,
+    /// Someone needs it now, so it lists again at once.
     Awaited,
 }
 
@@ -254,7 +248,7 @@ impl Store {
         self.shared.edit(|state| {
             let news = state.is_news(R::KIND, Identity { name, uid, resource_version });
             if news {
-                R::shelf(&mut state.snapshot).insert(name.to_owned(), record.clone().into());
+                R::map_in(&mut state.snapshot).insert(name.to_owned(), record.clone().into());
             }
             news
         });
@@ -286,12 +280,13 @@ impl Store {
         Ok(())
     }
 
-    /// Has them list again at once, now that the API server answers: only they tell of deletions.
+    /// Restarts broken watches now that the API server answers, since only they report deletions.
     async fn hurry_broken_watches(&self) {
         self.shared.state().lapses.values_mut().for_each(|lapse| *lapse = Lapse::Awaited);
         let mut changes = self.changes();
         self.shared.hurry.send_replace(());
-        let is_awaited = || self.shared.state().lapses.values().any(|it| *it == Lapse::Awaited);
+        let is_awaited =
+            || self.shared.state().lapses.values().any(|lapse| *lapse == Lapse::Awaited);
         let listed = async { while is_awaited() && changes.changed().await.is_ok() {} };
         _ = tokio::time::timeout(LONGEST_WAIT_FOR_WATCHES, listed).await;
     }
@@ -332,11 +327,20 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn saw_node(&self, node: WireNode) {
-        self.shared.edit(|state| state.put(node));
+    /// [`Cluster::edit_node`], with the result taken in.
+    pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
+        let edited = self.cluster().edit_wire_node(node, edit).await?;
+        self.shared.edit(|state| state.put(edited));
+        Ok(())
     }
 
-    pub(crate) fn saw_deleted<T: Stored>(&self, name: &str, uid: &str) {
+    pub async fn delete_node(&self, node: &Node) -> Result<(), Error> {
+        self.cluster().delete_uid(&nodes::path_of(&node.name), &node.uid).await?;
+        self.saw_deleted::<WireNode>(&node.name, &node.uid);
+        Ok(())
+    }
+
+    fn saw_deleted<T: Stored>(&self, name: &str, uid: &str) {
         self.shared.edit(|state| {
             // If the watch was quicker, there is nothing to guard against.
             if state.held.get(&(T::KIND, name.to_owned())).is_some_and(|held| held.uid == uid) {
@@ -353,6 +357,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::watch::Kind;
 
     fn node(uid: &str, version: u32, tier: &str) -> WireNode {
         let version = version.to_string();

@@ -1,4 +1,4 @@
-//! Asking Keystone whose a token is. A token may look itself up, so no service user is needed.
+//! Asking Keystone who owns a token. A token may look itself up, so no service user is needed.
 
 use std::path::Path;
 use std::time::Duration;
@@ -75,12 +75,12 @@ impl Keystone {
             ));
         }
         let may_write = |role: &str| match &self.settings.writing_roles {
-            Some(roles) => roles.iter().any(|it| it.eq_ignore_ascii_case(role)),
-            None => WRITING_ROLES.iter().any(|it| it.eq_ignore_ascii_case(role)),
+            Some(roles) => roles.iter().any(|name| name.eq_ignore_ascii_case(role)),
+            None => WRITING_ROLES.iter().any(|name| name.eq_ignore_ascii_case(role)),
         };
         let roles = token["roles"].as_array().into_iter().flatten();
         let (user, text) =
-            (&token["user"], |it: &Value| it.as_str().unwrap_or_default().to_owned());
+            (&token["user"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
         Ok(Member {
             name: format!("{}/{}", text(&user["domain"]["name"]), text(&user["name"])),
             may_write: roles.filter_map(|role| role["name"].as_str()).any(may_write),

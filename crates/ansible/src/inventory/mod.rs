@@ -170,7 +170,13 @@ impl Inventory {
         Ok(Self { files: files.into(), graph: graph.into(), vars_files: vars_files.into() })
     }
 
-    pub fn warnings(&self) -> &[String] {
+    pub fn warnings(&self) -> Vec<String> {
+        [self.misreadings(), &self.graph.name_clashes].concat()
+    }
+
+    /// The warnings but for names that are both a host and a group. Those have a check of their
+    /// own, which knows a bastion from a mistake.
+    pub(crate) fn misreadings(&self) -> &[String] {
         &self.graph.warnings
     }
 
@@ -292,9 +298,11 @@ impl Inventory {
 
     /// The files of variables that only Ansible can read, with whose they are.
     pub fn vaults(&self) -> Vec<(&Owner, &Path)> {
-        let is_vault =
-            |it: &&Arc<VarsFile>| it.file().is_some_and(|it| matches!(it.content, Content::Vault));
-        self.files.vars.iter().filter(is_vault).map(|it| (&it.owner, it.path.as_path())).collect()
+        let is_vault = |vars: &&Arc<VarsFile>| {
+            vars.file().is_some_and(|file| matches!(file.content, Content::Vault))
+        };
+        let vaults = self.files.vars.iter().filter(is_vault);
+        vaults.map(|vars| (&vars.owner, vars.path.as_path())).collect()
     }
 
     /// The file and line that first name the host.

@@ -54,7 +54,7 @@ pub(super) fn is_ending(pod: &Pod) -> bool {
 
 /// 429 is the usual no, 500 means several budgets, and 403 one that is overdrawn.
 pub(super) fn is_budgets_answer(error: &Error) -> bool {
-    let text = error.to_string().to_lowercase();
+    let text = error.server_message().to_lowercase();
     matches!(error.code(), Some(403 | 429 | 500))
         && !error.is_webhooks_denial()
         && text.contains("disruption")
@@ -140,8 +140,11 @@ impl<'a> Holdout<'a> {
     pub fn operators_patience(&self) -> Option<Duration> {
         let is_awaited = matches!(self.stance, Stance::Wait | Stance::BreakLate)
             && self.refusing_budget().is_some();
-        (is_awaited || self.is_held_by_webhook())
-            .then(|| known_manager(self.pod).map_or(operators::PATIENCE, |it| it.patience).0)
+        (is_awaited || self.is_held_by_webhook()).then(|| {
+            known_manager(&self.pod.metadata.labels)
+                .map_or(operators::PATIENCE, |manager| manager.patience)
+                .0
+        })
     }
 
     pub fn is_due(&self, answers: &HashMap<String, Answer>) -> bool {
@@ -172,7 +175,8 @@ impl<'a> Holdout<'a> {
     }
 
     fn budget_of_a_cut_eviction(&self) -> Option<&Budget> {
-        self.refusing_budget().filter(|it| it.counts_as_evicted(self.pod) && !is_ending(self.pod))
+        self.refusing_budget()
+            .filter(|budget| budget.counts_as_evicted(self.pod) && !is_ending(self.pod))
     }
 
     /// Where a second replica might help.
@@ -268,8 +272,10 @@ impl<'a> Holdout<'a> {
                 (FindingKind::BudgetBlocks, text)
             }
             (None, Some(refusal)) => {
-                let known = known_manager(self.pod).filter(|_| self.is_held_by_webhook());
-                let advice = known.map(|it| format!("; {} says so: {}", it.name, it.advice));
+                let known =
+                    known_manager(&self.pod.metadata.labels).filter(|_| self.is_held_by_webhook());
+                let advice =
+                    known.map(|manager| format!("; {} says so: {}", manager.name, manager.advice));
                 (FindingKind::PodStuck, format!("{}{}", refusal.error, advice.unwrap_or_default()))
             }
             (None, None) => {
@@ -332,6 +338,7 @@ mod tests {
         });
         let mut due = Vec::from_iter(&holdouts);
         assert_eq!(ration(&mut due), [("c".to_owned(), "7".to_owned())]);
-        assert_eq!(Vec::from_iter(due.iter().map(|it| &it.pod.metadata.uid)), ["a", "b", "d"]);
+        let uids = due.iter().map(|holdout| &holdout.pod.metadata.uid);
+        assert_eq!(Vec::from_iter(uids), ["a", "b", "d"]);
     }
 }

@@ -39,7 +39,8 @@ impl Drain<'_> {
         filter.look_up(self.store.cluster(), writers.into_iter()).await?;
         Ok(self.store.read(|snapshot| {
             let homes = Homes::new(snapshot, [self.node]);
-            pods.iter().flat_map(|pod| homes.host_data(pod, &claims, &filter)).collect()
+            let kept_by = |pod: &&Pod| homes.host_data(pod, &claims, || filter.workload(pod));
+            pods.iter().flat_map(kept_by).collect()
         }))
     }
 
@@ -63,7 +64,9 @@ impl Drain<'_> {
             homes.recorded()
         });
         stored.extend(cluster.still_wanted(recorded).await?);
-        stored.retain(|it| it.is_lost_by(self.ending) && !self.accepted.covers(&it.loss()));
+        stored.retain(|stored| {
+            stored.is_lost_by(self.ending) && !self.accepted.covers(&stored.loss())
+        });
         stored.sort();
         stored.dedup();
         Ok(stored)
@@ -85,7 +88,7 @@ impl Drain<'_> {
         let lost = self.losses_now(&self.live_pods().await?).await?;
         match lost.is_empty() {
             true => Ok(()),
-            false => Err(super::blocked(lost.iter().map(|it| it.finding(false)).collect())),
+            false => Err(super::blocked(lost.iter().map(|stored| stored.finding(false)).collect())),
         }
     }
 }

@@ -12,9 +12,14 @@ use serde::de::IgnoredAny;
 
 use super::Metadata;
 use super::volumes::{Mount, Volume};
-use crate::storage::Terms;
 
 pub(crate) type Amounts = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Terms {
+    pub node_selector_terms: Vec<NodeTerm>,
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -171,18 +176,20 @@ impl Spec {
         let Affinity { nodes, near, apart } = &self.affinity;
         let constraints = self.topology_spread_constraints.iter();
         let spread =
-            constraints.filter(|it| it.when_unsatisfiable == "DoNotSchedule").map(|it| Spread {
-                term: it.counted(pod),
-                max_skew: it.max_skew,
-                min_domains: it.min_domains,
-                honours_affinity: it.node_affinity_policy != "Ignore",
-                honours_taints: it.node_taints_policy == "Honor",
+            constraints.filter(|rule| rule.when_unsatisfiable == "DoNotSchedule").map(|rule| {
+                Spread {
+                    term: rule.counted(pod),
+                    max_skew: rule.max_skew,
+                    min_domains: rule.min_domains,
+                    honours_affinity: rule.node_affinity_policy != "Ignore",
+                    honours_taints: rule.node_taints_policy == "Honor",
+                }
             });
         Needs {
             requests: self.requests(),
             placement: Placement {
                 node_selector: self.node_selector.clone(),
-                node_affinity: nodes.required.as_ref().map(|it| it.node_selector_terms.clone()),
+                node_affinity: nodes.required.clone().map(|terms| terms.node_selector_terms),
                 volumes,
                 tolerations: self.tolerations.clone(),
             },
@@ -224,11 +231,12 @@ impl Spec {
             protocol: port.protocol.clone(),
             port: if self.host_network { port.container_port } else { port.host_port },
         });
-        on_host.filter(|it| it.port != 0).collect()
+        on_host.filter(|port| port.port != 0).collect()
     }
 
     pub(super) fn mounts(&self) -> impl Iterator<Item = &Mount> {
-        self.containers.iter().chain(&self.init_containers).flat_map(|it| &it.volume_mounts)
+        let containers = self.containers.iter().chain(&self.init_containers);
+        containers.flat_map(|container| &container.volume_mounts)
     }
 
     /// The one node that its selector or affinity allows, by name or by host name.

@@ -3,7 +3,7 @@
 use poolkeeper_model::Failure;
 use serde::Serialize;
 
-use super::paths;
+pub(super) const NETWORK_CHECKS: [&str; 4] = ["pod-network", "service", "dns", "inbound"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -18,14 +18,14 @@ pub enum Verdict {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Check {
     pub name: &'static str,
-    /// It is not held against the node.
+    /// False only where the node is at fault: a check that was skipped, or fails everywhere, passes.
     pub passed: bool,
     pub verdict: Verdict,
     pub detail: String,
-    /// It has failed, and waiting will not mend it.
+    /// It has failed, and waiting will not fix it.
     #[serde(skip)]
     pub(super) settled: bool,
-    /// It is not held against the node, and yet it is worth waiting for.
+    /// It counts as passed, but a better verdict may still come, so the proof waits.
     #[serde(skip)]
     pub(super) pending: bool,
 }
@@ -63,14 +63,14 @@ pub fn failure_of(checks: &[Check]) -> Option<Failure> {
     Some(Failure::refused(details.join("; ")))
 }
 
-/// What a pass leaves to be said: each check that was not made, or that fails everywhere.
+/// The caveats of a proof that passed: each check that was not made, or that fails everywhere.
 pub fn remarks(checks: &[Check]) -> Vec<String> {
     let broken = checks.iter().filter(|check| check.verdict == Verdict::BrokenElsewhere);
     let unmade: Vec<&Check> =
         checks.iter().filter(|check| check.verdict == Verdict::NotChecked).collect();
     let unmade = unmade.chunk_by(|a, b| a.detail == b.detail).map(|alike| {
         let names: Vec<&str> = alike.iter().map(|check| check.name).collect();
-        let names = names.join(", ").replace(&paths::CHECKS.join(", "), "network");
+        let names = names.join(", ").replace(&NETWORK_CHECKS.join(", "), "network");
         format!("{names} not checked, as {}", alike[0].detail)
     });
     broken.map(|check| check.detail.clone()).chain(unmade).collect()

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use k8s_openapi::api::storage::v1::CSINode;
 use poolkeeper_model::Node;
-use serde_json::Value;
 
 use super::Check;
 use super::daemons::DaemonSet;
@@ -17,9 +17,8 @@ pub(super) type Drivers = BTreeSet<String>;
 impl Cluster {
     pub(super) async fn drivers_on(&self, node: &str) -> Result<Drivers, Error> {
         let path = format!("/apis/storage.k8s.io/v1/csinodes/{node}");
-        let found = self.find::<Value>(&path).await?.unwrap_or_default();
-        let drivers = found["spec"]["drivers"].as_array().into_iter().flatten();
-        Ok(drivers.filter_map(|driver| Some(driver["name"].as_str()?.to_owned())).collect())
+        let found = self.find::<CSINode>(&path).await?.unwrap_or_default();
+        Ok(found.spec.drivers.into_iter().map(|driver| driver.name).collect())
     }
 }
 
@@ -63,7 +62,7 @@ mod tests {
     #[test]
     fn a_driver_is_wanted_unless_its_daemon_set_does_not_select_the_node() {
         let plugin = |folder: &str, selects: bool| {
-            let paths = ["plugins_registry", folder].map(|it| format!("/var/lib/kubelet/{it}"));
+            let paths = ["plugins_registry", folder].map(|name| format!("/var/lib/kubelet/{name}"));
             let mut set = DaemonSet { host_paths: paths.into(), ..DaemonSet::default() };
             set.placement.node_selector.extend((!selects).then(|| ("disks".into(), "yes".into())));
             set
@@ -71,7 +70,7 @@ mod tests {
         let wanted_with = |sets: &[DaemonSet]| {
             let peers = [&["cinder", "nfs", "rare"][..], &["cinder", "nfs"], &["cinder", "nfs"]];
             let peers =
-                peers.map(|names| Arc::new(names.iter().map(|it| it.to_string()).collect()));
+                peers.map(|names| Arc::new(names.iter().map(|name| name.to_string()).collect()));
             Vec::from_iter(wanted(&Node::default(), sets, &peers)).join(" ")
         };
         assert_eq!(wanted_with(&[plugin("cinder", true), plugin("other", true)]), "cinder nfs");

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::check::NETWORK_CHECKS;
 use super::{Check, Verdict};
-
-pub(super) const CHECKS: [&str; 4] = ["pod-network", "service", "dns", "inbound"];
 
 /// Each value is the probe's port for that path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,7 +46,7 @@ pub(super) struct Evidence {
 
 impl Evidence {
     pub fn checks(&self) -> Vec<Check> {
-        let [pod_network, service, dns, inbound] = CHECKS;
+        let [pod_network, service, dns, inbound] = NETWORK_CHECKS;
         let (pods, services) = (self.pod_network(), self.service());
         let needs = |what: &str| (Verdict::NotChecked, format!("it needs {what}"));
         let lookup = match self.dns() {
@@ -175,7 +174,8 @@ mod tests {
     }
 
     fn named(evidence: &Evidence, verdict: Verdict) -> Vec<&'static str> {
-        evidence.checks().iter().filter(|it| it.verdict == verdict).map(|it| it.name).collect()
+        let checks = evidence.checks();
+        checks.iter().filter(|check| check.verdict == verdict).map(|check| check.name).collect()
     }
 
     #[test]
@@ -192,12 +192,13 @@ mod tests {
     #[test]
     fn what_fails_on_a_healthy_node_too_is_reported_and_not_blamed() {
         let everywhere = evidence(&ALL, &ALL);
-        assert_eq!(named(&everywhere, Verdict::BrokenElsewhere), CHECKS);
+        assert_eq!(named(&everywhere, Verdict::BrokenElsewhere), NETWORK_CHECKS);
         let mixed = evidence(&[Resolver, Inbound], &[Inbound]);
         assert_eq!(named(&mixed, Verdict::Failed), ["dns"]);
 
         let closed = Evidence { has_policies: true, ..everywhere };
-        assert!(closed.checks().iter().all(|it| it.passed && it.detail.contains("NetworkPolicy")));
+        let checks = closed.checks();
+        assert!(checks.iter().all(|check| check.passed && check.detail.contains("NetworkPolicy")));
         let despite_policies = Evidence { has_policies: true, ..evidence(&[Resolver], &[]) };
         assert_eq!(named(&despite_policies, Verdict::Failed), ["dns"]);
     }

@@ -9,11 +9,10 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Settings;
 use super::dns::CoreDns;
 use super::pods::Pod;
+use crate::pods::{PROBE_LABEL, PROBE_PREFIX};
 use crate::watch::Mirror;
 use crate::{Cluster, Error};
 
-const LABEL: &str = "poolkeeper.dev/probe";
-const NAME_PREFIX: &str = "poolkeeper-probe-";
 const COREFILE: &str = "poolkeeper.dev/corefile";
 const DEFAULT_IMAGE: &str = "registry.k8s.io/pause:3.10";
 pub(super) const NETWORK_CONTAINER: &str = "network";
@@ -25,10 +24,6 @@ const QUIET: Duration = Duration::from_secs(5);
 const SLOW_START: Duration = Duration::from_secs(30);
 /// Other probes may be using up a quota.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(20);
-
-pub(crate) fn is_probe(pod: &crate::pods::Pod) -> bool {
-    pod.metadata.labels.contains_key(LABEL) && pod.metadata.name.starts_with(NAME_PREFIX)
-}
 
 fn pods_of(settings: &Settings) -> String {
     format!("/api/v1/namespaces/{}/pods", settings.namespace)
@@ -126,13 +121,15 @@ impl Probe<'_> {
         let mut taints = node.taints.clone();
         taints.retain(|taint| !taint.key.starts_with("node.kubernetes.io/"));
         taints.extend((!node.is_unproven()).then(keys::startup_taint));
-        let tolerations = taints.iter().map(|it| json!({"key": it.key, "operator": "Exists"}));
-        let mut containers = Vec::from_iter(self.plain_image().map(|it| container("probe", it)));
+        let tolerations =
+            taints.iter().map(|taint| json!({"key": taint.key, "operator": "Exists"}));
+        let mut containers =
+            Vec::from_iter(self.plain_image().map(|image| container("probe", image)));
         let mut pod = json!({
             "metadata": {
-                "generateName": NAME_PREFIX,
+                "generateName": PROBE_PREFIX,
                 // A sidecar would answer in the network's place.
-                "labels": {LABEL: self.proof, "app.kubernetes.io/managed-by": "poolkeeper", "sidecar.istio.io/inject": "false"},
+                "labels": {PROBE_LABEL: self.proof, "app.kubernetes.io/managed-by": "poolkeeper", "sidecar.istio.io/inject": "false"},
                 "annotations": {"linkerd.io/inject": "disabled"},
                 "ownerReferences": [{"apiVersion": "v1", "kind": "Node", "name": node.name, "uid": node.uid}],
             },
@@ -181,7 +178,7 @@ impl Probe<'_> {
                 Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => error,
                 Err(error) => return Err(error.into()),
             };
-            let says = |words: &str| error.to_string().contains(words);
+            let says = |words: &str| error.server_message().contains(words);
             if states_resources && (says(" per Container") || says(" per Pod")) {
                 // A LimitRange objects to ours, and fills in its own.
                 states_resources = false;
@@ -223,9 +220,10 @@ impl Probe<'_> {
                 }
                 waiting(unpullable);
             } else if is_quiet {
-                let warning = cluster.last_event(pod).await.filter(|it| it.r#type == "Warning");
+                let warning =
+                    cluster.last_event(pod).await.filter(|event| event.r#type == "Warning");
                 let overdue = (began.elapsed() > SLOW_START).then(|| pod.state());
-                if let Some(why) = warning.map(|it| it.message).or(overdue) {
+                if let Some(why) = warning.map(|event| event.message).or(overdue) {
                     waiting(Unstarted::Failed(why));
                 }
             }
@@ -242,6 +240,7 @@ impl Cluster {
         proof: Option<&str>,
     ) -> Result<(), Error> {
         let value = proof.map(|proof| format!("%3D{proof}")).unwrap_or_default();
-        self.delete(&format!("{}?labelSelector={LABEL}{value}", pods_of(settings)), json!({})).await
+        self.delete(&format!("{}?labelSelector={PROBE_LABEL}{value}", pods_of(settings)), json!({}))
+            .await
     }
 }

@@ -1,7 +1,6 @@
 //! What is stored on machines: local volumes, hostPaths, and the disks of storage systems.
 
 mod claims;
-pub(crate) mod host_paths;
 mod longhorn;
 mod rook;
 mod traces;
@@ -16,8 +15,7 @@ pub(crate) use self::claims::Claims;
 pub(crate) use self::longhorn::Longhorn;
 pub(crate) use self::rook::Osd;
 pub(crate) use self::traces::{Controller, Traces};
-pub(crate) use self::volumes::{Terms, Volume};
-use crate::drain::filter::Filter;
+pub(crate) use self::volumes::Volume;
 use crate::pods::Pod;
 use crate::watch::Kind;
 use crate::{Cluster, Error};
@@ -28,7 +26,7 @@ pub(crate) struct Systems {
     pub osds: Vec<Osd>,
 }
 
-/// Some machines, to be asked what they hold.
+/// A set of machines, for finding the data that is stored on them.
 pub(crate) struct Homes<'a> {
     snapshot: &'a Snapshot,
     nodes: Vec<&'a Node>,
@@ -49,7 +47,8 @@ impl<'a> Homes<'a> {
             };
             homes.nodes.push(node);
             homes.by_name.insert(name, node);
-            homes.by_name.extend(node.labels.get(keys::HOSTNAME).map(|it| (it.as_str(), &**node)));
+            let hostname = node.labels.get(keys::HOSTNAME);
+            homes.by_name.extend(hostname.map(|host| (host.as_str(), &**node)));
         }
         homes
     }
@@ -64,16 +63,17 @@ impl<'a> Homes<'a> {
     pub fn volumes(&self, volumes: &[Volume]) -> Vec<Stored> {
         let mut found = BTreeSet::new();
         for volume in volumes.iter().filter(|volume| volume.holds_local_data()) {
-            // Nearly every local volume names its node, which saves holding it against all.
+            // Nearly every local volume names its node, which saves comparing it with every node.
             let suspects: Vec<&Node> = match volume.goes_by_labels() {
                 true => self.nodes.clone(),
-                false => {
-                    volume.names().filter_map(|it| self.by_name.get(it.as_str()).copied()).collect()
-                }
+                false => volume
+                    .names()
+                    .filter_map(|name| self.by_name.get(name.as_str()).copied())
+                    .collect(),
             };
             let pinned = suspects.into_iter().filter(|node| volume.is_pinned_to(node));
             let lost =
-                self.lost.iter().copied().filter(|it| volume.may_be_on_lost(it, self.snapshot));
+                self.lost.iter().copied().filter(|name| volume.may_be_on_lost(name, self.snapshot));
             let homes = pinned.map(|node| node.name.as_str()).chain(lost);
             found.extend(homes.map(|node| Stored { node: node.into(), data: volume.data() }));
         }
@@ -81,11 +81,16 @@ impl<'a> Homes<'a> {
     }
 
     /// What a pod keeps on one of them: where it is, or has been, or is waiting to be.
-    pub fn host_data(&self, pod: &Pod, claims: &Claims, filter: &Filter) -> Vec<Stored> {
+    pub fn host_data(
+        &self,
+        pod: &Pod,
+        claims: &Claims,
+        workload: impl Fn() -> String,
+    ) -> Vec<Stored> {
         let bound = Some(pod.spec.node_name.as_str()).filter(|name| !name.is_empty());
         let home = bound.or(pod.spec.named_node()).filter(|_| pod.may_store());
         let Some(node) = home.and_then(|name| self.called(name)) else { return Vec::new() };
-        let found = claims.host_data(pod, &filter.workload(pod)).into_iter();
+        let found = claims.host_data(pod, &workload()).into_iter();
         found.map(|data| Stored { node: node.into(), data: Data::HostPath(data) }).collect()
     }
 

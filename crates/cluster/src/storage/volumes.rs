@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use crate::pods::Metadata;
+use crate::pods::spec::Terms;
 use crate::watch::kind;
 
 /// Drivers that delete a node's claims and volumes when its Node object is deleted.
@@ -56,12 +57,6 @@ struct Affinity {
     required: Terms,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(crate) struct Terms {
-    pub node_selector_terms: Vec<NodeTerm>,
-}
-
 impl Volume {
     pub fn is_bound(&self) -> bool {
         self.status.phase == "Bound"
@@ -91,7 +86,8 @@ impl Volume {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &Requirement> {
-        self.node_terms().iter().flat_map(|it| it.match_expressions.iter().chain(&it.match_fields))
+        let terms = self.node_terms().iter();
+        terms.flat_map(|term| term.match_expressions.iter().chain(&term.match_fields))
     }
 
     /// The values in its affinity that could be a node's name.
@@ -159,7 +155,7 @@ impl Volume {
 /// Whether a host name or a label's value stands for this node, with or without a domain.
 pub(super) fn is_name_of(node: &str, value: &str) -> bool {
     let extends =
-        |long: &str, short| long.strip_prefix(short).is_some_and(|it| it.starts_with('.'));
+        |long: &str, short| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
     node == value || extends(node, value) || extends(value, node)
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 use poolkeeper_exec::Redactor;
-use poolkeeper_model::{Failure, FailureKind, names};
+use poolkeeper_model::{Failure, names};
 use reqwest::header::HeaderValue;
 use reqwest::{Client, StatusCode, Url};
 use secrecy::ExposeSecret;
@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use super::Environment;
 use super::credentials::Credentials;
 use super::profile::Profile;
-use crate::http::{self, Answer, Sending};
+use crate::http::{self, Answer, SendError, Sending};
 use crate::openstack::Config;
 use crate::openstack::refusal::reason;
 use crate::openstack::service::Service;
@@ -100,7 +100,8 @@ impl Keystone {
         let asked = Instant::now();
         let mut state = self.state.lock().await;
         state.login.take_if(|login| {
-            SystemTime::now() >= login.renew_at || stale.is_some_and(|it| Arc::ptr_eq(it, login))
+            SystemTime::now() >= login.renew_at
+                || stale.is_some_and(|stale| Arc::ptr_eq(stale, login))
         });
         match (&state.login, &state.failure) {
             (Some(login), _) => return Ok(login.clone()),
@@ -133,12 +134,13 @@ impl Keystone {
                 .header("X-Auth-Token", sensitive(secret)?)
                 .header("X-Subject-Token", sensitive(secret)?),
         };
-        let answer = http::send(request, Sending::Repeatable).await.map_err(|mut failure| {
-            if failure.kind == FailureKind::Refused && failure.message.contains("CA file") {
-                failure.message += &format!(", which is cacert in {}", profile.source);
-            }
-            failure
-        })?;
+        let answer =
+            http::send(request, Sending::Repeatable).await.map_err(|error| match error {
+                SendError::Untrusted(message) => {
+                    Failure::refused(format!("{message}, which is cacert in {}", profile.source))
+                }
+                SendError::Failed(failure) => failure,
+            })?;
         if answer.status.is_success() {
             return Login::of(&answer, &profile, client);
         }
@@ -176,7 +178,8 @@ fn explain(answer: &Answer, profile: &Profile, credentials: &Credentials) -> Fai
 
 impl Login {
     fn of(answer: &Answer, profile: &Profile, client: Client) -> Result<Self, Failure> {
-        let Issued { token } = answer.json().map_err(|it| Failure::refused(it.message))?;
+        let Issued { token } =
+            answer.json().map_err(|failure| Failure::refused(failure.message))?;
         let source = &profile.source;
         let secret = answer.header("X-Subject-Token").ok_or_else(|| {
             Failure::refused(format!("{} gave no token; check any proxy on the way", answer.asked))
@@ -254,10 +257,14 @@ fn find_endpoint(
     let offered: Vec<&Endpoint> = (types.iter())
         .flat_map(|name| catalog.iter().filter(move |offer| offer.r#type == *name))
         .flat_map(|offer| &offer.endpoints)
-        .filter(|endpoint| endpoint.region().is_none_or(|own| region.is_none_or(|it| it == own)))
+        .filter(|endpoint| {
+            endpoint.region().is_none_or(|own| region.is_none_or(|wanted| wanted == own))
+        })
         .collect();
     let interfaces = profile.interfaces();
-    let found = interfaces.iter().find_map(|name| offered.iter().find(|it| it.interface == *name));
+    let found = interfaces
+        .iter()
+        .find_map(|name| offered.iter().find(|endpoint| endpoint.interface == *name));
     let found = found.ok_or_else(|| {
         Failure::refused(format!(
             "the cloud's catalog has no {} endpoint for {service}; check the interface and region \
