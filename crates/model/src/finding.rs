@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Loss;
+use crate::{Loss, LossKind, Remedy};
 
 /// Something that stops a plan, or that its reader should know.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +16,10 @@ pub struct Finding {
     /// What would have to be accepted, or has been, to go on regardless.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loss: Option<Loss>,
+    /// What can be asked for to get past it, the gentlest first. The message names none of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub remedies: Vec<Remedy>,
 }
 
 #[derive(
@@ -138,7 +142,14 @@ impl FindingKind {
 impl Finding {
     pub fn blocker(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {
         let (object, message) = (object.into(), text.into());
-        Self { severity: Severity::Blocker, kind, object, message, loss: None }
+        Self {
+            severity: Severity::Blocker,
+            kind,
+            object,
+            message,
+            loss: None,
+            remedies: Vec::new(),
+        }
     }
 
     pub fn warning(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {
@@ -147,6 +158,17 @@ impl Finding {
 
     pub fn losing(self, loss: Loss) -> Self {
         Self { loss: Some(loss), ..self }
+    }
+
+    pub fn offering(mut self, remedies: impl IntoIterator<Item = impl Into<Remedy>>) -> Self {
+        self.remedies.extend(remedies.into_iter().map(Into::into));
+        self
+    }
+
+    /// Offers to accept its loss, if it has one.
+    pub fn offering_its_loss(self) -> Self {
+        let kind = self.loss.as_ref().map(|loss| loss.kind);
+        self.offering(kind)
     }
 
     pub fn into_warning(self) -> Self {
@@ -167,7 +189,15 @@ impl Finding {
         self.is_blocker() && !self.is_gate()
     }
 
+    /// The message and its remedies. `how` says how the reader asks for each.
+    pub fn advice(&self, how: impl Fn(Remedy) -> String) -> String {
+        let known = self.remedies.iter().filter(|remedy| **remedy != LossKind::Other.into());
+        let remedies = known.map(|remedy| format!("; {}, {}", remedy.purpose(), how(*remedy)));
+        self.message.clone() + &String::from_iter(remedies)
+    }
+
+    /// For an Event, a status or a log, whose reader has the pool's record to edit.
     pub fn in_words(&self) -> String {
-        format!("{}: {}", self.object, self.message)
+        format!("{}: {}", self.object, self.advice(Remedy::as_field))
     }
 }

@@ -28,6 +28,7 @@ mod preflight;
 mod provider;
 pub mod quantity;
 mod rejoin;
+mod remedy;
 mod requests;
 mod roll;
 mod run;
@@ -73,6 +74,7 @@ pub use provider::{
     Presence, Provider, ProviderTraits,
 };
 pub use rejoin::{Carried, Rejoin, Repair};
+pub use remedy::Remedy;
 pub use requests::{NewPool, PoolEdit, PoolSettings, RollRequest, Steering};
 pub use roll::{Amount, Awaited, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};

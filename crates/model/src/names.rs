@@ -113,7 +113,7 @@ pub fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     match nearest(word, known.iter().copied()) {
         Some(likely) => format!("did you mean {likely:?}?"),
         None if known.is_empty() => "there are none".to_owned(),
-        None => format!("choose from {}", some_of(&known, 16)),
+        None => format!("choose from {}", known.join(", ")),
     }
 }
 

@@ -3,18 +3,18 @@ import { fill, h } from "./dom.js";
 import { groupBy, someOf } from "./parts.js";
 
 /**
- * The gentlest come first. Each has the flag by which the findings speak of it.
- * @type {Record<string, {words: string, flag: string}>}
+ * The gentlest come first.
+ * @type {Record<string, string>}
  */
 const KINDS = {
-  waitForBudgets: { words: "Wait for disruption budgets", flag: "--wait-for-budgets" },
-  deleteEmptyDirData: { words: "Lose what is in emptyDir volumes", flag: "--delete-emptydir-data" },
-  interruptJobs: { words: "Interrupt Jobs that cannot be retried", flag: "--interrupt-jobs" },
-  deleteBarePods: { words: "Lose pods that no controller makes again", flag: "--delete-bare-pods" },
-  ignoreDoNotEvict: { words: "Evict pods that ask to stay", flag: "--ignore-do-not-evict" },
-  allowPendingPods: { words: "Leave pods pending", flag: "--allow-pending-pods" },
-  ignoreBudgets: { words: "Break disruption budgets", flag: "--ignore-budgets" },
-  deleteLocalVolumes: { words: "Lose data that is stored on the machines", flag: "--delete-local-volumes" },
+  waitForBudgets: "Wait for disruption budgets",
+  deleteEmptyDirData: "Lose what is in emptyDir volumes",
+  interruptJobs: "Interrupt Jobs that cannot be retried",
+  deleteBarePods: "Lose pods that no controller makes again",
+  ignoreDoNotEvict: "Evict pods that ask to stay",
+  allowPendingPods: "Leave pods pending",
+  ignoreBudgets: "Break disruption budgets",
+  deleteLocalVolumes: "Lose data that is stored on the machines",
 };
 
 /** @type {Record<string, string>} */
@@ -29,7 +29,7 @@ const GROUNDS = {
  * @returns {string}
  */
 export function lossInWords(kind) {
-  return KINDS[kind]?.words ?? kind;
+  return KINDS[kind] ?? kind;
 }
 
 /**
@@ -83,7 +83,7 @@ export function lossChooser(onChange) {
     // All of them: a tick accepts no loss that was not shown.
     const objects = open.filter((it) => it.kind === kind).map((it) => it.object).join(", ");
     const toggle = () => ticked.delete(kind) || ticked.add(kind);
-    const words = h("span", {}, h("strong", {}, lossInWords(kind)), " ", h("code", {}, KINDS[kind]?.flag), h("small", {}, objects || "This plan has no need of it."));
+    const words = h("span", {}, h("strong", {}, lossInWords(kind)), h("small", {}, objects || "This plan has no need of it."));
     return h("label", { class: kind === "waitForBudgets" ? "check" : "check loss" }, box(kind, ticked.has(kind), toggle), words);
   }
 

@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use poolkeeper_model::{Finding, names};
+use poolkeeper_model::{Remedy, names};
 use poolkeeper_ops::ErrorKind;
 use poolkeeper_ops::service::{Answer, Outcome};
 use serde_json::Value;
@@ -34,11 +34,14 @@ impl Refusal {
         Self { status, message, details: Value::Null }
     }
 
-    /// Why nothing was done, unless something was, or there was nothing to do.
-    pub(crate) fn of_answer(answer: &Answer) -> Option<Self> {
+    /// Why nothing was done, unless something was, or there was nothing to do. `how` says
+    /// how this API asks for a remedy.
+    pub(crate) fn of_answer(answer: &Answer, how: fn(Remedy) -> String) -> Option<Self> {
         let blockers = answer.plan.findings.iter().filter(|finding| finding.is_blocker());
+        let blockers =
+            blockers.map(|blocker| format!("{}: {}", blocker.object, blocker.advice(how)));
         let message = match answer.outcome {
-            Outcome::Blocked => names::some_of(&Vec::from_iter(blockers.map(Finding::in_words)), 3),
+            Outcome::Blocked => names::some_of(&Vec::from_iter(blockers), 3),
             Outcome::PlanChanged => {
                 "the plan has changed since it was approved; look at the new one".into()
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::workloads::{self, Cover, Manager, Stance};
-use poolkeeper_model::{Finding, FindingKind, Interval, names};
+use poolkeeper_model::{Finding, FindingKind, Interval, LossKind, names};
 use tokio::time::Instant;
 
 use super::surge::Refused;
@@ -14,6 +14,8 @@ use crate::Error;
 use crate::budgets::Budget;
 use crate::operators::{self, known_manager};
 use crate::pods::Pod;
+
+const BREAKING: &[LossKind] = &[LossKind::IgnoreBudgets];
 
 /// For refusals that no watch reports the end of.
 pub(super) const RETRY_EVERY: Duration = Duration::from_secs(5);
@@ -210,22 +212,25 @@ impl<'a> Holdout<'a> {
         }
     }
 
-    /// Why its budget refuses, and what to do about that.
-    fn advice(&self, budget: &Budget) -> String {
+    /// Why its budget refuses, and what can be accepted to go on.
+    fn advice(&self, budget: &Budget) -> (String, &'static [LossKind]) {
         match (&self.cover.manager, self.stance) {
-            (Some(Manager { name, advice, guards_data: true, .. }), _) => format!(
-                "it guards stored data, so no flag breaks it, and {name} has not lifted it; {advice}"
-            ),
+            (Some(Manager { name, advice, guards_data: true, .. }), _) => {
+                let text = format!(
+                    "it guards stored data, so no flag breaks it, and {name} has not lifted it; {advice}"
+                );
+                (text, &[])
+            }
             (Some(Manager { name, advice, .. }), _) => {
-                format!("{name} has not lifted it; {advice}; to break it, pass --ignore-budgets")
+                (format!("{name} has not lifted it; {advice}"), BREAKING)
             }
             (None, _) if self.is_on_dead_node && !budget.never_allows() => {
-                "it counts the pods of that dead node until Kubernetes gives up on them, usually after \
-                 5 minutes; to wait less, pass --ignore-budgets"
-                    .into()
+                let text = "it counts the pods of that dead node until Kubernetes gives up on them, \
+                            usually after 5 minutes";
+                (text.into(), BREAKING)
             }
-            (None, Stance::Wait) => format!("{}, or pass --ignore-budgets", budget.why_it_refuses()),
-            (None, _) => format!("{}; {}", budget.why_it_refuses(), workloads::Budget::FLAGS),
+            (None, Stance::Wait) => (budget.why_it_refuses(), BREAKING),
+            (None, _) => (budget.why_it_refuses(), &workloads::Budget::REMEDIES),
         }
     }
 
@@ -235,10 +240,11 @@ impl<'a> Holdout<'a> {
             let text = format!(
                 "its budget needs another replica before it leaves {node}, and the one that was \
                  started for {deployment} did not turn Ready in time; to learn why, see: kubectl -n \
-                 {} events; or pass --ignore-budgets",
+                 {} events",
                 self.pod.metadata.namespace
             );
-            return Finding::blocker(FindingKind::BudgetBlocks, pod, text);
+            return Finding::blocker(FindingKind::BudgetBlocks, pod, text)
+                .offering(BREAKING.to_vec());
         }
         let (kind, text) = match (self.refusing_budget(), self.refusal) {
             (Some(_), _) if self.is_overlapped() => {
@@ -247,10 +253,11 @@ impl<'a> Holdout<'a> {
                 names.sort();
                 let text = format!(
                     "it is under several budgets ({}), and Kubernetes evicts no such pod; narrow \
-                     their selectors, or pass --ignore-budgets",
+                     their selectors",
                     names.join(", ")
                 );
-                (FindingKind::OverlappingBudgets, text)
+                return Finding::blocker(FindingKind::OverlappingBudgets, pod, text)
+                    .offering(BREAKING.to_vec());
             }
             (Some(budget), _) if self.budget_of_a_cut_eviction().is_some() => {
                 let text = format!(
@@ -263,13 +270,14 @@ impl<'a> Holdout<'a> {
             (Some(budget), _) => {
                 let unsurged =
                     unsurged.map(|why| format!("; no second replica is started, as {why}"));
+                let (why, remedies) = self.advice(budget);
                 let text = format!(
-                    "budget {} does not let it leave {node}: {}{}",
+                    "budget {} does not let it leave {node}: {why}{}",
                     budget.metadata.full_name(),
-                    self.advice(budget),
                     unsurged.unwrap_or_default()
                 );
-                (FindingKind::BudgetBlocks, text)
+                return Finding::blocker(FindingKind::BudgetBlocks, pod, text)
+                    .offering(remedies.to_vec());
             }
             (None, Some(refusal)) => {
                 let known =

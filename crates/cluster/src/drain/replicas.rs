@@ -106,12 +106,12 @@ impl Copies<'_> {
         }
         let text = format!(
             "{trouble}; see why with `kubectl describe volumes.longhorn.io -A --field-selector \
-             metadata.name={}` (a detached volume is rebuilt only once it is attached), or to go on \
-             with fewer copies, pass --delete-local-volumes",
+             metadata.name={}` (a detached volume is rebuilt only once it is attached)",
             volume.name
         );
         Finding::blocker(FindingKind::StorageUnhealthy, &volume.name, text)
             .losing(volume.redundancy())
+            .offering_its_loss()
     }
 }
 

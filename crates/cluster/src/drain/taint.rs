@@ -33,14 +33,12 @@ impl Drain<'_> {
                 let loss = cover.breaking();
                 let text = format!(
                     "the taint would evict it without asking its budget {}; first run `poolkeeper \
-                     node drain {}`{}",
-                    cover.names,
-                    self.node,
-                    if loss.is_some() { ", or pass --ignore-budgets" } else { "" }
+                     node drain {}`",
+                    cover.names, self.node,
                 );
                 let finding =
                     Finding::blocker(FindingKind::BudgetBlocks, pod.metadata.full_name(), text);
-                findings.push(Finding { loss, ..finding });
+                findings.push(Finding { loss, ..finding }.offering_its_loss());
             }
         }
         if findings.is_empty() {

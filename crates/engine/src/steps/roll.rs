@@ -128,21 +128,17 @@ impl Task {
                     let (Workload { kind, namespace, name, .. }, health) =
                         (&workloads[at], health[at]);
                     let is_pending = short_by(at) <= health.pending;
-                    let flag = if is_pending {
-                        "; to go on without the others, pass --allow-pending-pods"
-                    } else {
-                        ""
-                    };
                     let text = format!(
                         "{} of its {} replicas are Ready, {patience} after moving; see: kubectl -n \
-                         {namespace} describe {} {name}{flag}",
+                         {namespace} describe {} {name}",
                         health.ready,
                         health.wanted,
                         kind.to_lowercase()
                     );
                     let finding =
                         Finding::blocker(FindingKind::Unhealthy, full_name(&workloads[at]), text);
-                    Finding { loss: is_pending.then(|| pending_pods(&workloads[at])), ..finding }
+                    let loss = is_pending.then(|| pending_pods(&workloads[at]));
+                    Finding { loss, ..finding }.offering_its_loss()
                 })
                 .collect();
             if !findings.is_empty() {

@@ -88,9 +88,8 @@ impl Stance {
 }
 
 impl Budget {
-    /// The flags for a budget that will not allow, the harmless one first.
-    pub const FLAGS: &str = "if something lifts it once the node is cordoned, pass \
-                             --wait-for-budgets; to break it, pass --ignore-budgets";
+    /// For a budget that will not allow, the harmless one first.
+    pub const REMEDIES: [LossKind; 2] = [LossKind::WaitForBudgets, LossKind::IgnoreBudgets];
 
     pub fn stance(&self, accepted: &Accepted) -> Stance {
         Cover::of([(self.name.clone(), self.manager.clone())]).stance(accepted)

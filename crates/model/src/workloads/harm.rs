@@ -44,21 +44,21 @@ impl Harm {
     /// The message names no pod or node, so that the findings of like pods can be shown as one.
     pub fn finding(&self, pod: String, workload: &str, accepted: &Accepted) -> Finding {
         let is_accepted = self.is_accepted(workload, accepted);
-        let (kind, harm, remedy) = match self {
+        let (kind, harm, advice) = match self {
             Self::EmptyDirs(names) => (
                 FindingKind::LocalData,
                 format!("evicting it loses what is in its emptyDir {}", names.join(", ")),
-                "to accept that, pass --delete-emptydir-data",
+                "",
             ),
             Self::Bare => (
                 FindingKind::BarePod,
                 "no controller will make it again once it is evicted".into(),
-                "move it yourself, or pass --delete-bare-pods",
+                "; move it yourself",
             ),
             Self::AsksToStay(annotation) => (
                 FindingKind::DoNotEvict,
                 format!("its annotation {annotation} asks that it not be evicted"),
-                "wait until it has finished, remove the annotation, or pass --ignore-do-not-evict",
+                "; wait until it has finished, or remove the annotation",
             ),
             Self::JobRestarts => (
                 FindingKind::JobInterrupted,
@@ -70,13 +70,15 @@ impl Harm {
                 format!(
                     "{workload} has no retry to spare for an eviction, and may fail with this pod"
                 ),
-                "wait until it has finished, or pass --interrupt-jobs",
+                "; wait until it has finished",
             ),
         };
-        let finding = match is_accepted {
-            true => Finding::warning(kind, pod, harm),
-            false => Finding::blocker(kind, pod, format!("{harm}; {remedy}")),
-        };
-        Finding { loss: self.loss(workload), ..finding }
+        let loss = self.loss(workload);
+        match is_accepted {
+            true => Finding { loss, ..Finding::warning(kind, pod, harm) },
+            false => {
+                Finding { loss, ..Finding::blocker(kind, pod, harm + advice) }.offering_its_loss()
+            }
+        }
     }
 }

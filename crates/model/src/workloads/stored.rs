@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Finding, FindingKind, Loss, LossKind};
 
 /// Nothing in Kubernetes shows that a hostPath's data has been moved.
-const ONCE_SAVED: &str = "once that is saved or not needed,";
+const ONCE_SAVED: &str = "save it first, if it is needed";
 
 /// What becomes of a node once it is drained.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -104,11 +104,11 @@ impl Stored {
                 };
                 let with = if *ends_with_node { "its Node object" } else { "it" };
                 let harm = format!("its volume {name} is stored on {node} and is lost with {with}");
-                (harm, "move the data and delete the claim, or".into(), sequel)
+                (harm, "move the data and delete the claim".into(), sequel)
             }
             Data::Volume { name, .. } => (
                 format!("it was released with its data retained, on {node}, and is lost with it"),
-                format!("save the data and run `kubectl delete pv {name}`, or"),
+                format!("save the data and run `kubectl delete pv {name}`"),
                 String::new(),
             ),
             Data::HostPath(HostData { owner, path }) => {
@@ -131,7 +131,7 @@ impl Stored {
                 format!(
                     "first take it out of the CephCluster's storage, run `ceph osd out osd.{id}`, wait \
                      for `ceph osd safe-to-destroy osd.{id}`, and purge it with `kubectl rook-ceph -n \
-                     {} rook purge-osd {id}`, or",
+                     {} rook purge-osd {id}`",
                     deployment.split('/').next().unwrap_or_default()
                 ),
                 "; purge it afterwards, as no other node with an OSD goes while it is down".into(),
@@ -142,7 +142,7 @@ impl Stored {
                 (
                     format!("this Longhorn volume{of} has its last good copy on {node}"),
                     "give Longhorn a working node with room to rebuild it on, and bring this one back \
-                     if it is down, or"
+                     if it is down"
                         .into(),
                     "; it is lost unless Longhorn moves it at once".into(),
                 )
@@ -151,11 +151,9 @@ impl Stored {
         let (kind, object) = (FindingKind::PinnedVolume, loss.name().to_owned());
         let finding = match is_accepted {
             true => Finding::warning(kind, object, format!("{harm}{sequel}")),
-            false => Finding::blocker(
-                kind,
-                object,
-                format!("{harm}; {remedy} pass --delete-local-volumes"),
-            ),
+            false => {
+                Finding::blocker(kind, object, format!("{harm}; {remedy}")).offering([loss.kind])
+            }
         };
         finding.losing(loss)
     }

@@ -91,9 +91,12 @@ impl Plan {
         let error = changed("the forecast is no longer the one that was approved");
         match blockers.is_empty() {
             true => Ok(counted_runs(&now)),
-            false => Err(gathered(&blockers).iter().fold(error, |error, it| {
-                error.and(format!("blocker ({}) {}", it.kind, it.in_words()))
-            })),
+            false => Err(gathered(&blockers).iter().fold(
+                error,
+                |error, Finding { kind, object, message, .. }| {
+                    error.and(format!("blocker ({kind}) {object}: {message}"))
+                },
+            )),
         }
     }
 

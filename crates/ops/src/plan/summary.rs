@@ -153,7 +153,9 @@ pub fn sections_of(preflight: &Preflight) -> Vec<Section> {
 /// Findings that differ only in their object share a line. A workload stands for its pods.
 pub fn gathered(findings: &[Finding]) -> Vec<Finding> {
     let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    let point = |it: &Finding| (it.severity, it.kind, it.message.clone());
+    let point = |finding: &Finding| {
+        (finding.severity, finding.kind, finding.message.clone(), finding.remedies.clone())
+    };
     for finding in findings {
         let (objects, object) = (alike.entry(point(finding)).or_default(), shown_object(finding));
         objects.extend((objects.last() != Some(&object)).then_some(object));

@@ -45,7 +45,8 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
             from_file.filter(|_| old.metadata.annotations.contains_key(SIZE_FROM_FILE))
         {
             let text = format!(
-                "its file says size {size}, so applying that file will undo this; change the size there, or leave it out"
+                "the pools file that was last given to `poolkeeper apply -f` says size {size}, so applying \
+                 it again will undo this; change the size there, or leave it out"
             );
             warn(FindingKind::SizeOwner, text);
         } else if old.spec.autoscale && pool.is_autoscaled() {

@@ -45,8 +45,7 @@ fn harms(pod: &Pod, accepted: &Accepted, departure: &Departure) -> Vec<Finding> 
     // A taint waits for nothing.
     if departure.taints.is_empty() && Harm::is_awaited(&pod.harms, &pod.workload, accepted) {
         let message = format!(
-            "{} has no retry to spare for an eviction, so the drain waits for this pod to finish; to \
-             evict it instead, pass --interrupt-jobs",
+            "{} has no retry to spare for an eviction, so the drain waits for this pod to finish",
             pod.workload
         );
         return vec![Finding { message, ..finding(&Harm::JobFails).into_warning() }];
@@ -87,8 +86,8 @@ fn unasked_budgets(
             return Some(Finding::warning(FindingKind::BudgetWaits, pod, text));
         }
         Stance::Wait | Stance::Honour => {
-            let flag = if loss.is_some() { ", or pass --ignore-budgets" } else { "" };
-            Finding::blocker(kind, pod, format!("{harm}; {remedy}{flag}"))
+            let breaking = loss.as_ref().map(|loss| loss.kind);
+            Finding::blocker(kind, pod, format!("{harm}; {remedy}")).offering(breaking)
         }
     };
     Some(Finding { loss, ..finding })

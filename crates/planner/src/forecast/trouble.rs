@@ -144,7 +144,7 @@ impl<'a> Case<'a> {
                     .pinned_by
                     .as_ref()
                     .map_or(FindingKind::WillNotFit, |_| FindingKind::PinnedVolume);
-                (kind, self.pod.full_name(), self.stranding(reason, certainty))
+                (kind, self.pod.full_name(), self.stranding(reason))
             }
             Matter::Preempts => {
                 let text = "it fits only by preempting pods of lower priority; to spare those, add nodes first";
@@ -165,10 +165,26 @@ impl<'a> Case<'a> {
         };
         let blocks = certainty == Certainty::Sure && self.blocks();
         let finding = Finding::blocker(kind, object, format!("{condition}{text}"));
+        let finding = finding.offering(self.remedies(blocks).to_vec());
         self.course.report(blocks, Finding { loss: self.loss(), ..finding })
     }
 
-    fn stranding(&self, reason: &str, certainty: Certainty) -> String {
+    fn remedies(&self, blocks: bool) -> &'static [LossKind] {
+        match &self.matter {
+            Matter::Refused(budget, _) => match self.budgets[*budget].stance(&self.course.accepted)
+            {
+                Stance::Honour if self.is_fading() => &[LossKind::IgnoreBudgets],
+                Stance::Honour => &Budget::REMEDIES,
+                Stance::Wait | Stance::Break | Stance::BreakLate => &[],
+            },
+            Matter::Stranded(_) if blocks && !self.awaits_its_node() => {
+                &[LossKind::AllowPendingPods]
+            }
+            Matter::Stranded(_) | Matter::Preempts => &[],
+        }
+    }
+
+    fn stranding(&self, reason: &str) -> String {
         if self.awaits_its_node() {
             let node = &self.departure.node;
             return format!("it can run only on {node}, and waits as Pending until that is back");
@@ -180,12 +196,7 @@ impl<'a> Case<'a> {
             ),
             None => (reason.into(), "add nodes that it can use, or relax what it asks for"),
         };
-        let flag = if self.blocks() && certainty == Certainty::Sure {
-            ", or pass --allow-pending-pods"
-        } else {
-            ""
-        };
-        format!("its replacement will be left Pending, as {why}; {remedy}{flag}")
+        format!("its replacement will be left Pending, as {why}; {remedy}")
     }
 
     fn refusal(&self, budget: &Budget, cause: &Cause, pods: &[String]) -> String {
@@ -214,7 +225,7 @@ impl<'a> Case<'a> {
             ),
             Cause::Unhealthy(healthy) => (
                 format!("it needs {needed} of {expected} pods healthy and will have only {healthy}"),
-                "mend or replace the others, or relax the budget".into(),
+                "repair or replace the others, or relax the budget".into(),
             ),
         };
         let pods = names::some_of(pods, 2);
@@ -231,11 +242,11 @@ impl<'a> Case<'a> {
                 manager.name
             ),
             (Stance::Wait, None) => format!("the drain waits for it to let {pods} go: {why}"),
-            (Stance::Honour, _) if self.is_fading() => format!(
-                "it holds {pods} on a dead node until Kubernetes gives up on that: {why}; to wait less, pass --ignore-budgets"
-            ),
+            (Stance::Honour, _) if self.is_fading() => {
+                format!("it holds {pods} on a dead node until Kubernetes gives up on that: {why}")
+            }
             (Stance::Honour, _) => {
-                format!("it will not let {pods} go: {why}; {remedy}; {}", Budget::FLAGS)
+                format!("it will not let {pods} go: {why}; {remedy}")
             }
         }
     }

@@ -123,4 +123,20 @@ mod tests {
     fn the_arguments_are_consistent() {
         <super::Cli as clap::CommandFactory>::command().debug_assert();
     }
+
+    #[test]
+    fn the_flag_that_is_advised_for_a_loss_accepts_just_that_loss() {
+        use clap::{Args, FromArgMatches};
+        use poolkeeper_model::{LossKind, Losses};
+
+        use crate::change::LossFlags;
+
+        for kind in LossKind::ALL {
+            let advice = crate::output::as_flag(kind.into());
+            let given = LossFlags::augment_args(clap::Command::new("pass"))
+                .get_matches_from(advice.split(' '));
+            let losses = Losses::from(LossFlags::from_arg_matches(&given).unwrap());
+            assert_eq!(losses.in_words(), [kind.in_words()]);
+        }
+    }
 }

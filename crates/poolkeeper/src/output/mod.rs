@@ -14,7 +14,7 @@ use clap::ValueEnum;
 use console::{Style, Term};
 use jiff::Timestamp;
 pub use poolkeeper_model::names::shell_word;
-use poolkeeper_model::{Finding, Interval};
+use poolkeeper_model::{Finding, Interval, LossKind, Remedy};
 use serde::Serialize;
 
 use crate::error::{Error, Result};
@@ -119,7 +119,7 @@ impl Stream {
     pub fn finding(self, finding: &Finding) -> String {
         let colour = if finding.is_blocker() { self.style().red() } else { self.style().yellow() };
         let head = colour.bold().apply_to(format!("{} ({})", finding.severity, finding.kind));
-        let message = inert(&finding.message).replace('\n', "\n    ");
+        let message = inert(&finding.advice(as_flag)).replace('\n', "\n    ");
         self.wrap(&format!("{head} {}: {message}", inert(&finding.object)), 4)
     }
 
@@ -133,6 +133,23 @@ impl Stream {
         }
         lines
     }
+}
+
+/// How a command asks for it.
+pub fn as_flag(remedy: Remedy) -> String {
+    let flag = match remedy {
+        Remedy::AllowEvenSize => "allow-even",
+        Remedy::Accept(LossKind::DeleteEmptyDirData) => "delete-emptydir-data",
+        Remedy::Accept(LossKind::DeleteBarePods) => "delete-bare-pods",
+        Remedy::Accept(LossKind::DeleteLocalVolumes) => "delete-local-volumes",
+        Remedy::Accept(LossKind::WaitForBudgets) => "wait-for-budgets",
+        Remedy::Accept(LossKind::IgnoreBudgets) => "ignore-budgets",
+        Remedy::Accept(LossKind::AllowPendingPods) => "allow-pending-pods",
+        Remedy::Accept(LossKind::IgnoreDoNotEvict) => "ignore-do-not-evict",
+        Remedy::Accept(LossKind::InterruptJobs) => "interrupt-jobs",
+        Remedy::Accept(LossKind::Other) => return remedy.as_field(),
+    };
+    format!("pass --{flag}")
 }
 
 /// How long ago, in its largest unit, as kubectl shows it.

@@ -1,9 +1,10 @@
-//! What an operator makes of a finding. Every command and flag is taken from the message's own words.
+//! What an operator makes of a finding. Every command and flag is taken from the finding itself.
 
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use serde_json::Value;
 
+use crate::support::flags_for;
 use crate::support::objects::text;
 
 /// In the order in which an operator turns to them.
@@ -49,11 +50,6 @@ fn commands_in(message: &str) -> Vec<&str> {
     starts.filter_map(|at| message[at..].split(['`', ';', ',']).next()).collect()
 }
 
-fn flags_in(message: &str) -> impl Iterator<Item = &str> {
-    let rests = message.match_indices("pass --").map(|(at, _)| &message[at + "pass ".len()..]);
-    rests.filter_map(|rest| rest.split([' ', ';', ',', '.']).next())
-}
-
 /// Where a message offers a choice, the dice make it. `dead` is a node that is known to be dead.
 pub fn remedy(finding: &Value, dead: Option<&str>, dice: &mut StdRng) -> Option<Remedy> {
     let [kind, object, message] = ["kind", "object", "message"].map(|it| text(&finding[it]));
@@ -69,7 +65,7 @@ pub fn remedy(finding: &Value, dead: Option<&str>, dice: &mut StdRng) -> Option<
     commands.retain(|it| *it != "poolkeeper apply" && !OF_NO_USE.iter().any(|no| it.contains(no)));
     let mut offers = Vec::from_iter(commands.into_iter().map(|line| Remedy::Run(line.into())));
     // The flags before the last are for conditions that do not hold here.
-    offers.extend(flags_in(message).last().map(|flag| Remedy::Pass(flag.into())));
+    offers.extend(flags_for(finding).pop().map(Remedy::Pass));
 
     // Whoever finds out why pods are not Ready finds the dead node.
     let asks_why = kind == "unhealthy" || message.contains("find out why not all its pods");
@@ -89,9 +85,10 @@ pub fn remedy(finding: &Value, dead: Option<&str>, dice: &mut StdRng) -> Option<
 }
 
 #[test]
-fn commands_and_flags_are_read_from_a_message() {
+fn commands_and_flags_are_read_from_a_finding() {
     let message = "poolkeeper will not remove it; run `kubectl uncordon a`, or run: poolkeeper node \
-                   replace a; if it is lifted, pass --wait-for-budgets; or pass --ignore-budgets";
+                   replace a";
     assert_eq!(commands_in(message), ["poolkeeper node replace a", "kubectl uncordon a"]);
-    assert_eq!(Vec::from_iter(flags_in(message)), ["--wait-for-budgets", "--ignore-budgets"]);
+    let finding = serde_json::json!({"remedies": ["waitForBudgets", "deleteEmptyDirData"]});
+    assert_eq!(flags_for(&finding), ["--wait-for-budgets", "--delete-emptydir-data"]);
 }

@@ -50,7 +50,7 @@ fn each_loss_needs_its_own_flag_and_nothing_goes_until_all_are_given(sandbox: &S
     for (missing, finding) in flags.into_iter().zip(findings) {
         let others = flags.join(" ").replace(missing, "");
         let blocked = sandbox.run(&format!("apply --yes -o json {others}")).exits(3);
-        assert_eq!(holdups(&blocked.says(&format!("pass {missing}"))), [finding]);
+        assert_eq!(holdups(&blocked.offers(missing)), [finding]);
     }
     assert_eq!(pods_on(sandbox, "flags-01"), pods);
     assert_eq!(sandbox.machines_of("flags"), ["flags-01"]);

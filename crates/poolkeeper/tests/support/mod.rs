@@ -126,3 +126,24 @@ pub fn found(result: &serde_json::Value) -> Vec<String> {
     found.sort();
     found
 }
+
+/// The flag that asks for each of a finding's remedies.
+pub fn flags_for(finding: &serde_json::Value) -> Vec<String> {
+    let spelt = |letter: char| match letter.is_uppercase() {
+        true => format!("-{}", letter.to_lowercase()),
+        false => letter.to_string(),
+    };
+    let remedies = finding["remedies"].as_array().into_iter().flatten();
+    let names = remedies.map(|remedy| objects::text(remedy).replace("EmptyDir", "Emptydir"));
+    names.map(|name| format!("--{}", String::from_iter(name.chars().map(spelt)))).collect()
+}
+
+impl Output {
+    /// Its JSON has a finding that this flag would get past.
+    #[track_caller]
+    pub fn offers(self, flag: &str) -> Self {
+        let findings = self.json()["findings"].as_array().unwrap().clone();
+        assert!(findings.iter().flat_map(flags_for).any(|own| own == flag), "no {flag} in {self}");
+        self
+    }
+}

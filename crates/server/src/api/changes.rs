@@ -1,7 +1,7 @@
 //! The routes that change a pool. Each is planned first, and takes the same terms.
 
 use axum::http::StatusCode;
-use poolkeeper_model::{Labels, Losses, NewPool, Steering, names};
+use poolkeeper_model::{Labels, Losses, NewPool, Remedy, Steering, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -59,6 +59,13 @@ impl Terms {
     }
 }
 
+fn as_parameter(remedy: Remedy) -> String {
+    match remedy {
+        Remedy::Accept(kind) => format!("add accept={kind} to the query"),
+        Remedy::AllowEvenSize => remedy.as_field(),
+    }
+}
+
 async fn submit(call: &Call, change: Change) -> Reply {
     let terms: Terms = call.query()?;
     let (losses, dry_run, approval) = (terms.losses()?, terms.dry_run, terms.approval);
@@ -77,7 +84,7 @@ async fn submit(call: &Call, change: Change) -> Reply {
     }
     let order = Order { losses, remember: terms.remember, dry_run, approval, ..call.order(change) };
     let answer = call.state.service.submit(order).await?;
-    match (Refusal::of_answer(&answer).filter(|_| !dry_run), answer.outcome) {
+    match (Refusal::of_answer(&answer, as_parameter).filter(|_| !dry_run), answer.outcome) {
         (Some(refusal), _) => Err(Refusal { details: json!(answer), ..refusal }),
         (None, Outcome::Begun) => call::json(StatusCode::ACCEPTED, answer),
         (None, _) => call::ok(answer),

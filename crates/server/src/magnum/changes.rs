@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use poolkeeper_model::{Lifecycle, NodePool, Snapshot, keys};
+use poolkeeper_model::{Lifecycle, NodePool, Remedy, Snapshot, keys};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -27,7 +27,7 @@ async fn submit(call: &Call, change: Change) -> Result<(), Refusal> {
         return Err(Refusal::invalid("This request takes no query. For a dry run, use /api/v1."));
     }
     let answer = call.state.service.submit(call.order(change)).await?;
-    Refusal::of_answer(&answer).map_or(Ok(()), Err)
+    Refusal::of_answer(&answer, Remedy::as_field).map_or(Ok(()), Err)
 }
 
 fn accepted(call: &Call, name: &str) -> Reply {

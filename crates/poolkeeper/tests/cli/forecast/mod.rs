@@ -79,7 +79,7 @@ fn every_obstacle_is_named_before_anything_is_written(sandbox: &Sandbox) {
     let flags = overrides.map(|(_, flag)| flag).join(" ");
     for (left, missing) in overrides {
         let line = format!("pool scale all 0 --dry-run -o json {}", flags.replace(missing, ""));
-        let found = kinds(&sandbox.run(&line).exits(3).says(&format!("pass {missing}")).json());
+        let found = kinds(&sandbox.run(&line).exits(3).offers(missing).json());
         let blockers: Vec<&str> =
             found.iter().filter_map(|it| it.strip_prefix("blocker ")).collect();
         assert_eq!((blockers.join(" ").as_str(), found.len()), (left, 7), "{found:?}");

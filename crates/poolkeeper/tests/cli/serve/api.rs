@@ -47,6 +47,8 @@ fn a_blocked_plan_is_a_conflict_until_its_loss_is_accepted(sandbox: &Sandbox, se
     let shrink = json!({"size": 1, "remove": [node]});
     let refused = server.call("POST /api/v1/pools/web/scale", shrink.clone()).is(409);
     assert_eq!(refused["plan"]["findings"][0]["kind"], "bare-pod");
+    let message = refused["error"]["message"].as_str().unwrap();
+    assert!(message.contains("add accept=deleteBarePods") && !message.contains("--"), "{message}");
     assert_eq!(server.get("pools/web")["size"], 2);
 
     server.call("POST /api/v1/pools/web/scale?accept=deleteBarePods", shrink).is(202);
