@@ -1,12 +1,9 @@
-//! Exit statuses, and errors as the operator sees them.
+//! Exit statuses, and which one each outcome has.
 
 use std::process::ExitCode;
 
-use console::style;
 pub use poolkeeper_ops::Error;
 use poolkeeper_ops::{ErrorKind, Plan};
-
-use crate::output;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -34,22 +31,13 @@ impl Exit {
     }
 }
 
-pub fn report(error: &Error) -> Exit {
-    const MOST_MESSAGES: usize = 20;
-    for message in error.messages.iter().take(MOST_MESSAGES) {
-        // The lines after the first quote a file or a log, and keep their shape.
-        let message = output::inert(message);
-        let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
-        let first = format!("{} {first}", style("error:").for_stderr().red().bold());
-        output::tell(output::Stream::Progress.wrap(&first, "error: ".len()) + rest);
-    }
-    if let Some(more @ 1..) = error.messages.len().checked_sub(MOST_MESSAGES) {
-        output::tell(format!("and {more} more errors"));
-    }
-    match error.kind {
-        ErrorKind::Invalid => Exit::Usage,
-        ErrorKind::Blocked => Exit::Blocked,
-        ErrorKind::Outage | ErrorKind::Failed => Exit::Failed,
+impl From<ErrorKind> for Exit {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Invalid => Self::Usage,
+            ErrorKind::Blocked => Self::Blocked,
+            ErrorKind::Outage | ErrorKind::Failed => Self::Failed,
+        }
     }
 }
 

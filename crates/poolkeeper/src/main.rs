@@ -17,7 +17,7 @@ fn main() -> ExitCode {
     let runtime = match tokio::runtime::Runtime::new() {
         Ok(runtime) => runtime,
         Err(error) => {
-            return error::report(&error::Error::failed(format!("cannot start: {error}"))).into();
+            return output::report(&error::Error::failed(format!("cannot start: {error}"))).into();
         }
     };
     let result = match DynamicInventory::is_meant() {
@@ -25,7 +25,7 @@ fn main() -> ExitCode {
         false => runtime.block_on(command_line::parse::<Cli>().run()),
     };
     let result = result.and_then(|exit| output::check_delivery().map(|()| exit));
-    let exit: Exit = result.unwrap_or_else(|error| error::report(&error));
+    let exit: Exit = result.unwrap_or_else(|error| output::report(&error));
     // A name look-up that hangs must not keep the command from ending.
     runtime.shutdown_timeout(std::time::Duration::from_millis(200));
     exit.into()

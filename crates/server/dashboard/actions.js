@@ -114,7 +114,7 @@ function flavorFields(pool) {
     fill(provider, "Provider", control);
     provider.hidden = false;
   }
-  get("flavors").then(offer, (error) => choose({ provider: "", flavors: null, defaultFlavor: null, error: explain(error) }));
+  get("flavors").then(offer, (error) => choose({ provider: "", flavors: null, defaultFlavor: null, defaultImage: null, error: explain(error) }));
   return [provider, flavor];
 }
 

@@ -10,6 +10,7 @@ type NodePage = Api.NodePage;
 type Tile = Api.Tile;
 type Side = Api.Side;
 type Picture = Api.Picture;
+type Loss = Api.Loss;
 type PlannedLoss = Api.PlannedLoss;
 type RememberedLoss = Api.Remembered;
 type Finding = Api.Finding;

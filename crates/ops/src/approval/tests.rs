@@ -77,6 +77,7 @@ fn a_record_is_no_consent_to_a_change_of_quorum() {
     for name in ["web-01", "web-02"] {
         world.machine(name).spec.role = Role::ControlPlane;
     }
+    world.0.site.joiners.get_mut("kubeadm").unwrap().control_planes = true;
     assert_eq!(of_controller(&world), Some(Objection::ChangesQuorum));
 }
 

@@ -109,7 +109,7 @@ pub async fn joiners(session: &Session, checkup: &mut Checkup) {
         let stuck = express.iter().filter(|it| it.required && !it.applies).map(|it| {
             let message = format!(
                 "the pool {} cannot grow, since express join does not apply and the site has \
-                 `express: always`; mend the cause, or set `express: auto`",
+                 `express: always`; fix the cause, or set `express: auto`",
                 it.pool
             );
             Finding::warning(FindingKind::JoinerUnready, name, message)

@@ -17,7 +17,7 @@ pub use poolkeeper_model::names::shell_word;
 use poolkeeper_model::{Finding, Interval, LossKind, Remedy};
 use serde::Serialize;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Exit, Result};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -82,6 +82,21 @@ pub fn check_delivery() -> Result<()> {
 /// Writes progress, a prompt's context or an error.
 pub fn tell(text: impl AsRef<str>) {
     _ = writeln!(io::stderr(), "{}", text.as_ref());
+}
+
+pub fn report(error: &Error) -> Exit {
+    const MOST_MESSAGES: usize = 20;
+    for message in error.messages.iter().take(MOST_MESSAGES) {
+        // The lines after the first quote a file or a log, and keep their shape.
+        let message = inert(message);
+        let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
+        let first = format!("{} {first}", Stream::Progress.style().red().bold().apply_to("error:"));
+        tell(Stream::Progress.wrap(&first, "error: ".len()) + rest);
+    }
+    if let Some(more @ 1..) = error.messages.len().checked_sub(MOST_MESSAGES) {
+        tell(format!("and {more} more errors"));
+    }
+    error.kind.into()
 }
 
 /// Text from records, hosts and files, with nothing in it that a terminal would act on.

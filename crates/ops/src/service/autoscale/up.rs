@@ -136,7 +136,7 @@ impl Autoscaler<'_> {
         let offers = self.offers(snapshot);
         for pool in autoscaled.filter(|pool| !self.is_backed_off(pool.name())) {
             let spent = format!(
-                "it has been grown {MOST_TRIES} times in vain; to try again, mend the cause and \
+                "it has been grown {MOST_TRIES} times in vain; to try again, fix the cause and \
                  make the pods anew"
             );
             let why = match offers.iter().find(|offer| offer.pool.name() == pool.name()) {

@@ -16,13 +16,13 @@ pub struct Settings {
     /// Whether `poolkeeper serve` keeps the size between --min and --max, as pods need
     #[arg(long, group = "change", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     autoscale: Option<bool>,
-    /// How long a node must be idle before the autoscaler removes it [at first: 10m]
+    /// How long a node must be idle before the autoscaler removes it (10m unless set)
     #[arg(long, group = "change", value_name = "DURATION")]
     scale_down_after: Option<Interval>,
     /// Whether `poolkeeper serve` rejoins or replaces a node that stays unready
     #[arg(long, group = "change", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     auto_repair: Option<bool>,
-    /// How long a node must be unready before it is repaired [at first: 10m]
+    /// How long a node must be unready before it is repaired (10m unless set)
     #[arg(long, group = "change", value_name = "DURATION")]
     repair_after: Option<Interval>,
 }
