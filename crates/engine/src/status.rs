@@ -139,7 +139,7 @@ impl Engine {
     /// What a run that may have made tokens must say of them as it ends.
     async fn tokens_left_by(&self, run: &Run) -> Vec<Finding> {
         let uses_one =
-            |step: &Step| matches!(step.action, Action::Create | Action::Join | Action::Mend);
+            |step: &Step| matches!(step.action, Action::Create | Action::Join | Action::Repair);
         if self.store().read(|snapshot| snapshot.busy.values().any(uses_one)) {
             return Vec::new();
         }

@@ -203,6 +203,21 @@ pub struct Workload {
     pub pods: u32,
 }
 
+impl Workload {
+    pub fn identity(&self) -> (&str, &str, &str) {
+        (&self.kind, &self.namespace, &self.name)
+    }
+
+    /// Keeps one reading of each workload: the best, which is the one from before any eviction.
+    pub fn best_readings(mut all: Vec<Self>) -> Vec<Self> {
+        all.sort_by(|a, b| {
+            (a.identity(), a.unready, b.pods).cmp(&(b.identity(), b.unready, a.pods))
+        });
+        all.dedup_by(|later, earlier| later.identity() == earlier.identity());
+        all
+    }
+}
+
 /// Workloads whose pods a roll has left pending.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Awaited {

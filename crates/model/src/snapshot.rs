@@ -210,16 +210,17 @@ impl Snapshot {
 
     /// The provider or joiner that carries the step out, if one does.
     pub fn backend_of(&self, step: &Step) -> Option<Backend> {
+        use Action::*;
         let machine = self.machines.get(&step.machine)?;
         match step.action {
-            Action::Create | Action::Destroy | Action::Discard => {
-                machine.spec.provider.clone().map(Backend::Provider)
-            }
-            Action::Join | Action::Unjoin => {
+            Create | Destroy | Discard => machine.spec.provider.clone().map(Backend::Provider),
+            Join | Unjoin => {
                 let name = machine.joiner(self.pools.get(&step.pool)?);
                 self.site.joiner_for(name).ok().map(|(name, _)| Backend::Joiner(name.to_owned()))
             }
-            _ => None,
+            Record | Import | Adopt | Recover | Announce | Repair | Label | Prove | Uncordon
+            | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon | Drain | Settle
+            | Soak | Withdraw | Forget | Release => None,
         }
     }
 

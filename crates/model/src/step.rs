@@ -22,7 +22,8 @@ pub enum Action {
     // Tell the API servers, proxies and load balancer of a new control-plane or etcd host.
     Announce,
     // Repair a node in place, or clear the way for it to join afresh.
-    Mend,
+    #[serde(rename = "mend")]
+    Repair,
     // Put the Node's labels and taints right.
     Label,
     Prove,
@@ -58,15 +59,42 @@ pub enum Action {
 }
 displayed_as_stored!(Action);
 
+/// What an action works on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    /// Only what the record says that a machine should be.
+    Choice,
+    /// The host's membership of the cluster, and so of the control plane and etcd if it has those.
+    Membership,
+    Other,
+}
+
 impl Action {
+    fn effect(self) -> Effect {
+        use Action::*;
+        match self {
+            Keep | Restore | Supersede | Vacate | Retire => Effect::Choice,
+            Join | Announce | Repair | Withdraw | Unjoin => Effect::Membership,
+            Record | Import | Adopt | Recover | Create | Label | Prove | Uncordon | Reject
+            | Cordon | Drain | Settle | Soak | Destroy | Discard | Forget | Release => {
+                Effect::Other
+            }
+        }
+    }
+
     /// Whether it changes the control plane or etcd, when done to one of their hosts.
     pub fn touches_quorum(self) -> bool {
-        matches!(self, Self::Join | Self::Announce | Self::Mend | Self::Withdraw | Self::Unjoin)
+        self.effect() == Effect::Membership
     }
 
     /// Whether it only writes down what a machine should be.
     pub fn is_choice(self) -> bool {
-        matches!(self, Self::Keep | Self::Restore | Self::Supersede | Self::Vacate | Self::Retire)
+        self.effect() == Effect::Choice
+    }
+
+    /// Its name in a message. `Display` gives the stored name, which can never change.
+    pub fn verb(self) -> String {
+        if self == Self::Repair { "repair".into() } else { self.to_string() }
     }
 }
 

@@ -67,14 +67,11 @@ impl<'a> Check<'a> {
 
         self.quorum_is_changing |= changes_quorum(snapshot, step);
         let staying = self.staying.entry(pool.name()).or_default();
-        match step.action {
-            Action::Record => {
-                *staying += 1;
-                *self.made.entry((run.name(), pool.name())).or_default() += 1;
-            }
-            Action::Retire => *staying -= 1,
-            _ => {}
+        if step.action == Action::Record {
+            *staying += 1;
+            *self.made.entry((run.name(), pool.name())).or_default() += 1;
         }
+        *staying -= u32::from(step.action == Action::Retire);
         if let Some(machine) = machine.filter(|_| step.action.is_choice()) {
             let node = snapshot.node_of(machine);
             *self.available.entry(pool.name()).or_default() -=
@@ -91,47 +88,37 @@ impl<'a> Check<'a> {
         part: &PoolApproval,
         step: &Step,
         pool: &NodePool,
-        m: Option<&Machine>,
+        machine: Option<&Machine>,
     ) -> bool {
+        use Action::*;
         let removal =
-            m.is_some_and(|machine| part.may_remove(machine) || part.may_undo(pool, machine));
+            machine.is_some_and(|machine| part.may_remove(machine) || part.may_undo(pool, machine));
         match step.action {
-            Action::Record => {
+            Record => {
                 let made = self.made.get(&(run.name(), step.pool.as_str())).copied().unwrap_or(0);
                 let undoing = part.rollback && pool.hold().is_some();
                 let is_as_shown = part.revision.as_ref().is_none_or(|it| *it == pool.asked());
                 is_as_shown && made < part.create + if undoing { pool.wanted_size(0) } else { 0 }
             }
-            Action::Reject => part.rollback,
-            Action::Supersede | Action::Vacate | Action::Cordon | Action::Drain => {
-                removal || m.is_some_and(|m| !m.is_leaving() && part.may_drain(m))
+            Reject => part.rollback,
+            Supersede | Vacate | Cordon | Drain => {
+                removal
+                    || machine
+                        .is_some_and(|machine| !machine.is_leaving() && part.may_drain(machine))
             }
-            Action::Retire
-            | Action::Withdraw
-            | Action::Unjoin
-            | Action::Destroy
-            | Action::Forget => removal,
-            Action::Mend => m.is_some_and(|m| !m.is_to_be_rebuilt() || part.may_drain(m)),
-            Action::Discard => {
+            Retire | Withdraw | Unjoin | Destroy | Forget => removal,
+            Repair => machine
+                .is_some_and(|machine| !machine.is_to_be_rebuilt() || part.may_drain(machine)),
+            Discard => {
                 removal || step.instance.as_ref().is_some_and(|id| part.discard.contains(id))
             }
-            Action::Adopt => {
-                let adopting = m.and_then(|machine| machine.spec.adopting.as_ref());
+            Adopt => {
+                let adopting = machine.and_then(|machine| machine.spec.adopting.as_ref());
                 adopting.is_some_and(|it| part.adopt.get(&step.machine) == Some(&it.id))
             }
-            Action::Release => part.release,
-            Action::Import
-            | Action::Recover
-            | Action::Create
-            | Action::Join
-            | Action::Announce
-            | Action::Label
-            | Action::Prove
-            | Action::Uncordon
-            | Action::Restore
-            | Action::Settle
-            | Action::Soak
-            | Action::Keep => true,
+            Release => part.release,
+            Import | Recover | Create | Join | Announce | Label | Prove | Uncordon | Restore
+            | Settle | Soak | Keep => true,
         }
     }
 
@@ -141,21 +128,19 @@ impl<'a> Check<'a> {
         pool: &NodePool,
         machine: Option<&Machine>,
     ) -> Result<(), &'static str> {
+        use Action::*;
         let must = |holds: bool, otherwise| holds.then_some(()).ok_or(otherwise);
         let staying = self.staying.get(pool.name()).copied().unwrap_or(0);
         must(!self.snapshot.busy.contains_key(&step.machine), "other work on it is in flight")?;
         let Some(machine) = machine else {
-            return match step.action {
-                Action::Import => Ok(()),
-                Action::Record => {
-                    let old = self.old.get(pool.name()).copied().unwrap_or(0);
-                    must(
-                        staying - old < pool.wanted_size(staying),
-                        "the pool would exceed its size",
-                    )
-                }
-                _ => Err("it has no record"),
-            };
+            if step.action != Record {
+                return must(step.action == Import, "it has no record");
+            }
+            let old = self.old.get(pool.name()).copied().unwrap_or(0);
+            return must(
+                staying - old < pool.wanted_size(staying),
+                "the pool would exceed its size",
+            );
         };
         let (spec, status) = (&machine.spec, &machine.status);
         let node = self.snapshot.node_of(machine);
@@ -168,18 +153,18 @@ impl<'a> Check<'a> {
         must(!(self.quorum_is_changing && changes_quorum(self.snapshot, step)), ONE_AT_A_TIME)?;
 
         match step.action {
-            Action::Record | Action::Import => Err("it has a record already"),
-            Action::Adopt => {
+            Record | Import => Err("it has a record already"),
+            Adopt => {
                 must(spec.external && node.is_some(), "it is not an imported node")?;
                 must(!machine.is_leaving(), "it is leaving")
             }
-            Action::Create => {
+            Create => {
                 must(!spec.external && !status.created, "it exists already")?;
-                must(status.work.as_ref().is_none_or(|w| w.action != Action::Create), UNKNOWN)?;
+                must(status.work.as_ref().is_none_or(|w| w.action != Create), UNKNOWN)?;
                 must(!unguarded, QUORUM)
             }
-            Action::Join => must(!unguarded, QUORUM),
-            Action::Supersede | Action::Vacate => {
+            Join => must(!unguarded, QUORUM),
+            Supersede | Vacate => {
                 must(!unguarded && !spec.role.holds_quorum(), QUORUM)?;
                 must(
                     pool.is_old(machine, node) && !machine.is_leaving(),
@@ -187,61 +172,55 @@ impl<'a> Check<'a> {
                 )?;
                 must(self.keeps_capacity(pool, machine), SHORT)
             }
-            Action::Retire => {
+            Retire => {
                 must(!unguarded, QUORUM)?;
                 let is_rolled = pool.is_old(machine, node) && pool.wanted_size(staying) > 0;
                 must(!is_rolled || self.keeps_capacity(pool, machine), SHORT)?;
                 must(staying > pool.wanted_size(staying), "the pool would fall below its size")
             }
-            Action::Restore => must(spec.state.is_of_roll(), "no roll has set it aside"),
-            Action::Keep | Action::Uncordon => must(machine.can_be_kept(), "it has begun to leave"),
-            Action::Cordon | Action::Drain => {
+            Restore => must(spec.state.is_of_roll(), "no roll has set it aside"),
+            Keep | Uncordon => must(machine.can_be_kept(), "it has begun to leave"),
+            Cordon | Drain => {
                 must(spec.state != MachineState::Active, "its record does not ask for a drain")
             }
-            Action::Unjoin => {
+            Unjoin => {
                 must(machine.is_leaving(), NO_INTENT)?;
                 must(!unguarded && !still_counts, QUORUM)?;
                 must(emptied, UNDRAINED)
             }
-            Action::Withdraw => {
+            Withdraw => {
                 must(machine.is_leaving(), NO_INTENT)?;
                 must(emptied, UNDRAINED)
             }
-            Action::Mend => {
+            Repair => {
                 must(
                     spec.rejoin.is_some() && !machine.is_leaving(),
                     "its record asks for no repair",
                 )?;
                 must(!unguarded, QUORUM)
             }
-            Action::Destroy => {
+            Destroy => {
                 must(machine.is_leaving(), NO_INTENT)?;
                 must(!spec.external && status.provider_id.is_some(), "poolkeeper did not make it")?;
                 must(!unguarded && !still_counts, QUORUM)?;
                 must(emptied && (status.unjoined || !status.join_begun), UNDRAINED)
             }
-            Action::Discard => must(
+            Discard => must(
                 status.provider_id.is_some()
                     && step.instance.is_some()
                     && step.instance != status.provider_id,
                 "it is the machine itself, not a duplicate",
             ),
-            Action::Forget => {
+            Forget => {
                 must(machine.is_leaving(), NO_INTENT)?;
                 must(status.destroyed || status.provider_id.is_none(), "it still exists")?;
                 must(status.unjoined || !status.join_begun, "it is still joined")
             }
-            Action::Release => must(
+            Release => must(
                 pool.spec.lifecycle == Lifecycle::Releasing || (spec.external && node.is_none()),
                 "its pool is not being released",
             ),
-            Action::Recover
-            | Action::Announce
-            | Action::Label
-            | Action::Prove
-            | Action::Reject
-            | Action::Settle
-            | Action::Soak => Ok(()),
+            Recover | Announce | Label | Prove | Reject | Settle | Soak => Ok(()),
         }
     }
 

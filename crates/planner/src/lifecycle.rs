@@ -48,13 +48,7 @@ pub(crate) fn advance(
     {
         let soaking = directions.soaking == Some(machine.name());
         if let Some(step) = snapshot.busy.get(machine.name()) {
-            let unwanted = match step.action {
-                Action::Drain => machine.spec.state == MachineState::Active,
-                Action::Settle => machine.spec.state != MachineState::Standby,
-                Action::Soak => !soaking,
-                _ => machine.spec.state != MachineState::Active && only_waits(step, machine),
-            };
-            if unwanted {
+            if is_unwanted(step, machine, soaking) {
                 next.withdrawn.push(machine.name().to_owned());
             }
             continue;
@@ -83,6 +77,17 @@ pub(crate) fn advance(
             Decision::Rest => {}
         }
     }
+}
+
+/// Whether the record no longer asks for a step in flight, and that step can be stopped.
+fn is_unwanted(step: &Step, machine: &Machine, soaking: bool) -> bool {
+    let state = machine.spec.state;
+    (step.action == Action::Drain && state == MachineState::Active)
+        || (step.action == Action::Settle && state != MachineState::Standby)
+        || (step.action == Action::Soak && !soaking)
+        || (step.action == Action::Prove && state != MachineState::Active)
+        // The join of one that stays would only be begun again.
+        || (only_waits(step, machine) && machine.is_leaving())
 }
 
 /// Whether the step only waits for the machine to come up, and so can be dropped at any moment.
@@ -132,7 +137,7 @@ impl<'a> Subject<'a> {
 
     fn decide(&self, soaking: bool) -> Decision {
         let decision = if self.machine.spec.rejoin.is_some() && !self.machine.is_leaving() {
-            Decision::Do(Action::Mend)
+            Decision::Do(Action::Repair)
         } else if self.machine.spec.external && self.name_taken {
             // The host was rebuilt by hand: let go of the old one, and the new one is imported.
             Decision::Do(Action::Release)

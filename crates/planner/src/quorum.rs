@@ -144,7 +144,7 @@ fn needs_its_turn(snapshot: &Snapshot, step: &Step) -> bool {
 fn is_for_a_change(snapshot: &Snapshot, step: &Step) -> bool {
     let machine = snapshot.machines.get(&step.machine);
     matches!(step.action, Action::Record | Action::Retire)
-        || machine.is_some_and(|it| step.action == Action::Mend && it.is_to_be_rebuilt())
+        || machine.is_some_and(|it| step.action == Action::Repair && it.is_to_be_rebuilt())
         || machine.is_some_and(|it| it.is_leaving() && it.status.join_begun && it.can_be_kept())
 }
 
@@ -174,7 +174,7 @@ fn objection(snapshot: &Snapshot, pool: &NodePool, next: &Next) -> Option<String
              or leave its hosts as they are"
         ))
     } else if role != Role::ControlPlane
-        || next.steps.iter().filter(changes).all(|it| it.action == Action::Mend)
+        || next.steps.iter().filter(changes).all(|it| it.action == Action::Repair)
     {
         None
     } else if total == 0 {

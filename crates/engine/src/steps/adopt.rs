@@ -1,21 +1,12 @@
 //! Taking over the machine behind an imported Node.
 
-use poolkeeper_model::{Failure, FailureKind};
+use poolkeeper_model::Failure;
 use poolkeeper_planner::transition::Outcome;
 
 use super::Task;
 
 impl Task {
     pub(super) async fn adopt(&self) -> Result<Outcome, Failure> {
-        let result = self.mark_machine().await;
-        // A refusal will not mend by itself, and must not hold up the pool's later runs.
-        if result.as_ref().is_err_and(|failure| failure.kind == FailureKind::Refused) {
-            self.amend(|machine| machine.spec.adopting = None).await?;
-        }
-        result
-    }
-
-    async fn mark_machine(&self) -> Result<Outcome, Failure> {
         let (machine, context) = (self.machine(), self.context());
         let withdrawn = || Failure::refused("its record no longer asks for that");
         let adopting = machine.spec.adopting.as_ref().ok_or_else(withdrawn)?;

@@ -7,7 +7,7 @@ use poolkeeper_model::{
     CreateRequest, Express, Failure, FailureKind, Host, Instance, Interval, JoinRequest, Presence,
     Reporter,
 };
-use poolkeeper_planner::transition::{self, Outcome};
+use poolkeeper_planner::transition::{Fact, Outcome};
 
 use super::Task;
 use crate::batch::Seat;
@@ -38,14 +38,10 @@ impl Task {
             request.user_data = joiner.user_data(&context, &node, &request.mark, &issuer).await?;
         }
         if request.user_data.is_some() {
-            self.amend(|machine| {
-                machine.status.has_user_data = true;
-                transition::begin_join(machine, &self.pool);
-            })
-            .await?;
+            self.record(Fact::UserData(true)).await?;
         } else if machine.status.has_user_data && request.resume.is_none() {
             // The site has given up user data since the last attempt.
-            self.amend(|machine| machine.status.has_user_data = false).await?;
+            self.record(Fact::UserData(false)).await?;
         }
         let instance = seat.submit(request, self.clone()).await?;
         if is_new {
@@ -101,7 +97,7 @@ impl Task {
             Some(node) => self.engine.store().delete_node(&node).await?,
             None => {}
         }
-        self.amend(transition::abandon_express).await?;
+        self.record(Fact::ExpressFailed).await?;
         Err(Failure::try_later(format!(
             "{failure}; its express join is undone, and the playbook takes over"
         )))

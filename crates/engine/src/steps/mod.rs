@@ -3,12 +3,14 @@
 mod accepted;
 mod adopt;
 mod grow;
-mod mend;
+
 mod narrate;
 mod node;
 mod pointers;
 mod prove;
 mod quorum;
+mod record;
+mod repair;
 mod roll;
 mod shrink;
 mod turn;
@@ -18,13 +20,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use poolkeeper_cluster::{Error, Subject, random_text};
+use poolkeeper_cluster::{Error, random_text};
 use poolkeeper_model::{
     Action, Checkpoint, ClusterInfo, Context, Failure, Instance, Machine, Node, NodePool, Presence,
-    Reporter, Run, Snapshot, Stage, Step, Work,
+    Reporter, Run, Snapshot, Stage, Step,
 };
 use poolkeeper_planner::can_be_dropped;
-use poolkeeper_planner::transition::{self, Outcome};
+use poolkeeper_planner::transition::{self, Fact, Outcome};
 use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::accepted::Grounds;
@@ -67,12 +69,12 @@ pub(crate) enum Ended {
 impl Task {
     pub fn new(engine: &Engine, snapshot: &Snapshot, step: &Step, run: &str) -> Option<Arc<Self>> {
         let (pool, name) = (snapshot.pools.get(&step.pool)?, &step.machine);
-        let machine = match step.action {
-            Action::Record => {
-                transition::recorded(snapshot, pool, name, &random_text(24), run).into()
-            }
-            Action::Import => transition::imported(pool, snapshot.nodes.get(name)?).into(),
-            _ => snapshot.machines.get(name)?.clone(),
+        let machine = if step.action == Action::Record {
+            transition::recorded(snapshot, pool, name, &random_text(24), run).into()
+        } else if step.action == Action::Import {
+            transition::imported(pool, snapshot.nodes.get(name)?).into()
+        } else {
+            snapshot.machines.get(name)?.clone()
         };
         Some(Arc::new(Self {
             engine: engine.clone(),
@@ -108,22 +110,12 @@ impl Task {
         stop: CancellationToken,
     ) -> Result<Ended, Error> {
         let (action, before) = (self.step.action, self.machine());
-        match action {
-            Action::Record | Action::Import => return self.write_new_record().await,
-            _ if action == Action::Recover || action.is_choice() => {
-                self.commit(|m| transition::succeed(m, &self.step, &Outcome::Done, self.now()))
-                    .await?;
-                self.announce(&Outcome::Done).await;
-                return Ok(Ended::Recorded);
-            }
-            _ if transition::is_recorded_first(action, &before, self.node().as_deref()) => {
-                let (run, owner) =
-                    (self.run.name().to_owned(), self.engine.0.lease.identity().to_owned());
-                let work = Work { action, run, owner, since: self.now() };
-                self.commit(|machine| transition::begin(machine, &self.pool, work)).await?;
-                narrate::beginning(action).inspect(|text| self.progress(text));
-            }
-            _ => {}
+        if matches!(action, Action::Record | Action::Import) {
+            return self.write_new_record().await;
+        } else if action == Action::Recover || action.is_choice() {
+            return self.record_choice().await;
+        } else if transition::is_recorded_first(action, &before, self.node().as_deref()) {
+            self.record_beginning().await?;
         }
 
         let result = tokio::select! {
@@ -134,7 +126,7 @@ impl Task {
                 if action == Action::Drain {
                     self.end_surges().await?;
                 }
-                self.amend(|machine| machine.status.work = None).await?;
+                self.record(Fact::Dropped).await?;
                 return Ok(Ended::Recorded);
             }
         };
@@ -149,126 +141,40 @@ impl Task {
         booking: Booking,
         before: &Machine,
     ) -> Result<Outcome, Failure> {
+        use Action::*;
         let done = |()| Outcome::Done;
         match (self.step.action, booking) {
-            (_, Booking::Create(seat)) => self.create(seat).await,
-            (_, Booking::Join(seat)) => {
+            (Create, Booking::Create(seat)) => self.create(seat).await,
+            (Join, Booking::Join(seat)) => {
                 self.or_fall_back(self.join(seat, before.status.join_begun).await).await.map(done)
             }
-            (_, Booking::Leave(seat)) => {
+            (Unjoin, Booking::Leave(seat)) => {
                 self.unjoin(seat, !before.status.unjoin_begun).await.map(done)
             }
-            (Action::Discard, Booking::Destroy(seat)) => self.discard(seat).await.map(done),
-            (_, Booking::Destroy(seat)) => self.destroy(seat).await.map(done),
-            (Action::Announce, _) => self.announce_host().await.map(done),
-            (Action::Mend, _) => self.mend(before.status.work.is_some()).await,
-            (Action::Withdraw, _) => self.withdraw().await.map(done),
-            (Action::Adopt, _) => self.adopt().await,
-            (Action::Prove, _) => self.or_fall_back(self.prove().await).await,
-            (Action::Label, _) => self.label().await.map(Outcome::Relabelled),
-            (Action::Cordon, _) => self.cordon().await.map(done),
-            (Action::Uncordon, _) => self.uncordon().await.map(done),
-            (Action::Drain, _) => self.drain().await.map(done),
-            (Action::Settle, _) => self.settle().await.map(done),
-            (Action::Soak, _) => self.soak().await.map(done),
-            (Action::Reject, _) => self.reject().await.map(done),
-            (Action::Forget, _) => self.forget().await.map(done),
-            (Action::Release, _) => self.release().await.map(done),
-            _ => Err(Failure::refused("its provider or joiner is not in the site file")),
-        }
-    }
-
-    async fn write_new_record(&self) -> Result<Ended, Error> {
-        let (store, mut machine) = (self.engine.store(), Machine::clone(&self.machine()));
-        // The watch may still show a Node that another engine has just removed.
-        if machine.spec.external && self.live_node().await?.is_none() {
-            return Err(Error::Changed(format!("the Node {}", machine.name())));
-        }
-        machine.status.phase = machine.phase(self.node().as_deref()).to_string();
-        store.saw(&store.cluster().create(&machine).await?);
-        if self.step.action == Action::Record {
-            let key = (self.run.name().to_owned(), self.step.pool.clone());
-            store.amend(|snapshot| *snapshot.made.entry(key).or_default() += 1);
-        }
-        self.announce(&Outcome::Done).await;
-        Ok(Ended::Recorded)
-    }
-
-    async fn record_success(&self, outcome: &Outcome) -> Result<Ended, Error> {
-        let action = self.step.action;
-        if !matches!(action, Action::Forget | Action::Release) {
-            self.amend(|machine| transition::succeed(machine, &self.step, outcome, self.now()))
-                .await?;
-        }
-        self.announce(outcome).await;
-        let machine = self.machine();
-        let id = self.step.instance.clone().or(machine.status.provider_id.clone());
-        Ok(match (action, machine.spec.provider.clone(), id) {
-            (Action::Destroy | Action::Discard, Some(provider), Some(id)) => {
-                Ended::Destroyed { provider, id }
+            (Discard, Booking::Destroy(seat)) => self.discard(seat).await.map(done),
+            (Destroy, Booking::Destroy(seat)) => self.destroy(seat).await.map(done),
+            (Create | Join | Unjoin | Discard | Destroy, _) => {
+                Err(Failure::refused("its provider or joiner is not in the site file"))
             }
-            _ => Ended::Recorded,
-        })
-    }
-
-    async fn record_failure(&self, failure: Failure) -> Result<Ended, Error> {
-        let (action, run) = (self.step.action, self.run.name());
-        let text = format!("cannot {action}: {failure}");
-        self.note(Stage::Failed, &text);
-        self.amend(|machine| transition::fail(machine, action, failure.clone(), run, self.now()))
-            .await?;
-        let reason = if failure.kind.is_blockage() { "Blocked" } else { "Failed" };
-        self.engine.cluster().publish(Subject::of(&*self.machine()), true, reason, &text).await;
-        Ok(Ended::Recorded)
-    }
-
-    async fn announce(&self, outcome: &Outcome) {
-        let machine = self.machine();
-        let Some(text) = narrate::ending(&self.step, &machine, self.node().as_deref(), outcome)
-        else {
-            return;
-        };
-        self.note(Stage::Done, &text);
-        let reason = narrate::event_reason(self.step.action);
-        if let Some(reason) = reason.filter(|_| self.engine.0.milestones.admit(self.step.action)) {
-            self.engine.cluster().publish(Subject::of(&*machine), false, reason, &text).await;
-        }
-    }
-
-    /// Writes only if the record is still the one that was planned on, so that a stale plan fails.
-    async fn commit(&self, change: impl FnOnce(&mut Machine)) -> Result<(), Error> {
-        let (old, node) = (self.machine(), self.node());
-        let mut new = Machine::clone(&old);
-        change(&mut new);
-        new.status.phase = new.phase(node.as_deref()).to_string();
-        self.keep(self.engine.cluster().replace(&*old, &new).await?);
-        Ok(())
-    }
-
-    /// Writes a fact, whatever else has changed, and outlasts an outage for as long as the Lease.
-    async fn amend(&self, change: impl Fn(&mut Machine)) -> Result<(), Error> {
-        let node = self.node();
-        let change = |machine: &mut Machine| {
-            change(machine);
-            machine.status.phase = machine.phase(node.as_deref()).to_string();
-        };
-        loop {
-            // The record may be another engine's by now.
-            if !self.engine.0.lease.is_held() {
-                return Err(Error::Changed("the Lease".into()));
-            }
-            match self.engine.cluster().update(&*self.machine(), change).await {
-                Err(error) if error.is_transient() && !error.is_conflict() => {
-                    tokio::time::sleep(PAUSE_AFTER_OUTAGE).await;
-                }
-                written => return written.map(|machine| self.keep(machine)),
+            (Announce, _) => self.announce_host().await.map(done),
+            (Repair, _) => self.repair(before.status.work.is_some()).await,
+            (Withdraw, _) => self.withdraw().await.map(done),
+            (Adopt, _) => self.adopt().await,
+            (Prove, _) => self.or_fall_back(self.prove().await).await,
+            (Label, _) => self.label().await.map(Outcome::Relabelled),
+            (Cordon, _) => self.cordon().await.map(done),
+            (Uncordon, _) => self.uncordon().await.map(done),
+            (Drain, _) => self.drain().await.map(done),
+            (Settle, _) => self.settle().await.map(done),
+            (Soak, _) => self.soak().await.map(done),
+            (Reject, _) => self.reject().await.map(done),
+            (Forget, _) => self.forget().await.map(done),
+            (Release, _) => self.release().await.map(done),
+            // Each of these is one write to the record, with nothing to perform.
+            (Record | Import | Recover | Keep | Restore | Supersede | Vacate | Retire, _) => {
+                Ok(Outcome::Done)
             }
         }
-    }
-
-    fn keep(&self, machine: Machine) {
-        self.engine.store().saw(&machine);
-        *self.machine.lock().unwrap_or_else(PoisonError::into_inner) = machine.into();
     }
 
     fn machine(&self) -> Arc<Machine> {
@@ -347,6 +253,6 @@ impl Reporter for Task {
     }
 
     async fn checkpoint(&self, checkpoint: Checkpoint) -> Result<(), Failure> {
-        Ok(self.amend(|machine| transition::checkpoint(machine, checkpoint.clone())).await?)
+        Ok(self.record(Fact::Checkpoint(checkpoint)).await?)
     }
 }

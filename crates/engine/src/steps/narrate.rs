@@ -3,31 +3,32 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use poolkeeper_model::{Action, LogEntry, Machine, Node, Stage, Step};
+use poolkeeper_model::Action::{self, *};
+use poolkeeper_model::{LogEntry, Machine, Node, Stage, Step};
 use poolkeeper_planner::transition::Outcome;
 
 pub(super) fn beginning(action: Action) -> Option<&'static str> {
     match action {
-        Action::Adopt => Some("marking its machine"),
-        Action::Create => Some("creating"),
-        Action::Join => Some("joining"),
-        Action::Mend => Some("examining the host"),
-        Action::Withdraw => Some("leaving the control plane"),
-        Action::Drain => Some("draining"),
-        Action::Unjoin => Some("leaving the cluster"),
-        Action::Destroy => Some("handing back to the provider"),
-        _ => None,
+        Adopt => Some("marking its machine"),
+        Create => Some("creating"),
+        Join => Some("joining"),
+        Repair => Some("examining the host"),
+        Withdraw => Some("leaving the control plane"),
+        Drain => Some("draining"),
+        Unjoin => Some("leaving the cluster"),
+        Destroy => Some("handing back to the provider"),
+        Record | Import | Recover | Announce | Label | Prove | Uncordon | Keep | Restore
+        | Reject | Supersede | Vacate | Retire | Cordon | Settle | Soak | Discard | Forget
+        | Release => None,
     }
 }
 
 /// Whether the entry only says what is going on, which is no news once that is over.
 pub fn is_routine(entry: &LogEntry) -> bool {
-    match (entry.stage, entry.action) {
-        (Stage::Working, Some(Action::Drain | Action::Prove | Action::Settle))
-        | (Stage::Done, Some(Action::Retire)) => true,
-        (Stage::Working, Some(action)) => beginning(action) == Some(&entry.text),
-        _ => false,
-    }
+    let Some(action) = entry.action else { return false };
+    let only_waits = matches!(action, Drain | Prove | Settle);
+    (entry.stage == Stage::Working && (only_waits || beginning(action) == Some(&entry.text)))
+        || (entry.stage == Stage::Done && action == Retire)
 }
 
 pub(super) fn ending(
@@ -39,27 +40,27 @@ pub(super) fn ending(
     let status = &machine.status;
     let id = step.instance.as_ref().or(status.provider_id.as_ref()).map_or("", String::as_str);
     Some(match step.action {
-        Action::Record | Action::Supersede | Action::Vacate | Action::Unjoin | Action::Destroy => {
+        Record | Supersede | Vacate | Unjoin | Destroy => {
             return None;
         }
-        Action::Import => "recorded as external".into(),
-        Action::Adopt => format!("adopted as {id}"),
-        Action::Recover if step.instance.is_some() => format!("found by its mark as {id}"),
-        Action::Recover => "its create was cut short; looking for its mark".into(),
-        Action::Create => match &status.address {
+        Import => "recorded as external".into(),
+        Adopt => format!("adopted as {id}"),
+        Recover if step.instance.is_some() => format!("found by its mark as {id}"),
+        Recover => "its create was cut short; looking for its mark".into(),
+        Create => match &status.address {
             Some(address) => format!("created as {id} at {address}"),
             None => format!("created as {id}"),
         },
-        Action::Join => "joined".into(),
-        Action::Announce => "serving".into(),
-        Action::Mend if status.joined => "repaired".into(),
-        Action::Mend => "ready to join afresh".into(),
-        Action::Withdraw => "nothing points at it any more".into(),
-        Action::Label => match outcome {
+        Join => "joined".into(),
+        Announce => "serving".into(),
+        Repair if status.joined => "repaired".into(),
+        Repair => "ready to join afresh".into(),
+        Withdraw => "nothing points at it any more".into(),
+        Label => match outcome {
             Outcome::Relabelled(relabel) if !relabel.is_empty() => format!("labelled {relabel}"),
             _ => "needs nothing more".into(),
         },
-        Action::Prove => {
+        Prove => {
             let version = node.and_then(|it| it.version).unwrap_or(machine.spec.revision.version);
             let mut parts = vec![format!("proven and Ready at {version}")];
             if let Outcome::Proven { remarks, .. } = outcome {
@@ -67,36 +68,36 @@ pub(super) fn ending(
             }
             parts.join("; ")
         }
-        Action::Uncordon => "uncordoned".into(),
-        Action::Keep => "kept after all".into(),
-        Action::Restore => "taken back into service".into(),
-        Action::Reject => "its workloads are unhealthy, so the pool is rolled back".into(),
-        Action::Settle => "its workloads have settled".into(),
-        Action::Soak => "the pool's workloads have stayed healthy".into(),
-        Action::Retire => "chosen to leave".into(),
-        Action::Cordon => "cordoned".into(),
-        Action::Drain => "drained".into(),
-        Action::Discard => format!("destroyed its duplicate {id}"),
-        Action::Forget if machine.spec.external => {
-            "removed; its machine is external and still runs".into()
-        }
-        Action::Forget => "removed".into(),
-        Action::Release => "released; its machine and Node still run".into(),
+        Uncordon => "uncordoned".into(),
+        Keep => "kept after all".into(),
+        Restore => "taken back into service".into(),
+        Reject => "its workloads are unhealthy, so the pool is rolled back".into(),
+        Settle => "its workloads have settled".into(),
+        Soak => "the pool's workloads have stayed healthy".into(),
+        Retire => "chosen to leave".into(),
+        Cordon => "cordoned".into(),
+        Drain => "drained".into(),
+        Discard => format!("destroyed its duplicate {id}"),
+        Forget if machine.spec.external => "removed; its machine is external and still runs".into(),
+        Forget => "removed".into(),
+        Release => "released; its machine and Node still run".into(),
     })
 }
 
 /// The milestones that are worth a Kubernetes Event.
 pub(super) fn event_reason(action: Action) -> Option<&'static str> {
     match action {
-        Action::Adopt => Some("Adopted"),
-        Action::Prove => Some("Proven"),
-        Action::Mend => Some("Mended"),
-        Action::Withdraw => Some("Withdrawn"),
-        Action::Drain => Some("Drained"),
-        Action::Reject => Some("RolledBack"),
-        Action::Discard => Some("DuplicateDestroyed"),
-        Action::Forget => Some("Removed"),
-        _ => None,
+        Adopt => Some("Adopted"),
+        Prove => Some("Proven"),
+        Repair => Some("Mended"),
+        Withdraw => Some("Withdrawn"),
+        Drain => Some("Drained"),
+        Reject => Some("RolledBack"),
+        Discard => Some("DuplicateDestroyed"),
+        Forget => Some("Removed"),
+        Record | Import | Recover | Create | Join | Announce | Label | Uncordon | Keep
+        | Restore | Supersede | Vacate | Retire | Cordon | Settle | Soak | Unjoin | Destroy
+        | Release => None,
     }
 }
 
@@ -115,8 +116,7 @@ impl Milestones {
     }
 
     pub fn admit(&self, action: Action) -> bool {
-        !matches!(action, Action::Prove | Action::Drain | Action::Forget)
-            || self.admit_at(Instant::now())
+        !matches!(action, Prove | Drain | Forget) || self.admit_at(Instant::now())
     }
 
     fn admit_at(&self, now: Instant) -> bool {
@@ -140,6 +140,6 @@ mod tests {
         let now = Instant::now();
         let admitted = |at| (0..500).filter(|_| milestones.admit_at(at)).count();
         assert_eq!([admitted(now), admitted(now + Duration::from_secs(3))], [100, 3]);
-        assert!(milestones.admit(Action::Reject));
+        assert!(milestones.admit(Reject));
     }
 }

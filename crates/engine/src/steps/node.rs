@@ -2,6 +2,7 @@
 
 use poolkeeper_model::{Effect, Failure, Node};
 use poolkeeper_planner::Relabel;
+use poolkeeper_planner::transition::Fact;
 
 use super::Task;
 
@@ -25,7 +26,7 @@ impl Task {
             let mut owned = self.machine().status.owned.clone();
             relabel.claim(&mut owned);
             if owned != self.machine().status.owned {
-                self.amend(|machine| relabel.claim(&mut machine.status.owned)).await?;
+                self.record(Fact::Relabelling(relabel.clone())).await?;
             }
             self.engine.store().edit_node(&node, |node| relabel.apply(node)).await?;
         }

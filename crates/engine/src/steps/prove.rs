@@ -5,7 +5,7 @@ use std::sync::Arc;
 use poolkeeper_cluster::Error;
 use poolkeeper_cluster::proof::{Candidate, Expected, failure_of, remarks};
 use poolkeeper_model::{Failure, Node, Reporter};
-use poolkeeper_planner::transition::Outcome;
+use poolkeeper_planner::transition::{Fact, Outcome};
 
 use super::Task;
 use super::node::no_node;
@@ -59,7 +59,7 @@ impl Candidate for Task {
     async fn node(&self) -> Result<Arc<Node>, Failure> {
         let relabel = self.label().await?;
         if !relabel.remove_labels.is_empty() || !relabel.remove_taints.is_empty() {
-            self.amend(|machine| relabel.disclaim(&mut machine.status.owned)).await?;
+            self.record(Fact::Relabelled(relabel)).await?;
         }
         if Task::node(self).is_some_and(|node| node.needs_hold()) {
             self.edit_node(Node::hold).await?;

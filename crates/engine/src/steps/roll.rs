@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Accepted, Awaited, Failure, Finding, FindingKind, Interval, Loss, LossKind, Machine,
-    MachineState, Reporter, Snapshot, Workload, names,
+    Accepted, Awaited, Failure, Finding, FindingKind, Interval, Loss, LossKind, MachineState,
+    Reporter, Snapshot, Workload, names,
 };
 use poolkeeper_planner::Roll;
-use poolkeeper_planner::transition::revision_for;
+use poolkeeper_planner::transition::{Fact, revision_for};
 use tokio::time::Instant;
 
 use super::Task;
@@ -26,7 +26,7 @@ impl Task {
         if self.machine().status.workloads.is_none() {
             self.await_those_left_pending(accepted).await?;
             let found = self.engine.store().workloads_on(&self.step.machine).await?;
-            self.amend(|machine| machine.status.workloads = Some(found.clone())).await?;
+            self.record(Fact::Workloads(found)).await?;
         }
         Ok(())
     }
@@ -34,7 +34,7 @@ impl Task {
     pub(super) async fn settle(&self) -> Result<(), Failure> {
         let own = self.machine().status.workloads.clone().unwrap_or_default();
         let mut workloads = self.moved();
-        workloads.retain(|it| own.iter().any(|own| identity(own) == identity(it)));
+        workloads.retain(|moved| own.iter().any(|own| own.identity() == moved.identity()));
         let accepted = self.accepted().await?;
         let pending =
             self.watch_health(&workloads, &accepted, Timestamp::MIN, |now| now.now).await?;
@@ -43,31 +43,21 @@ impl Task {
 
     /// This record may be gone before those pods have a node, so the last to be drained keeps them.
     async fn hand_on(&self, pending: Vec<Workload>) -> Result<(), Failure> {
-        let store = self.engine.store();
-        let (awaited, heir) = store.read(|now| {
+        let (mut awaited, heir) = self.engine.store().read(|now| {
             let mut old = Roll::in_pool(now, &self.pool).into_iter().flat_map(|roll| roll.old);
             let heir = old.rfind(|machine| machine.spec.state != MachineState::Standby);
             (self.awaited(now), heir.cloned())
         });
-        let Awaited { revision, workloads } = awaited;
-        let all = [workloads, pending].concat();
-        let Some(heir) = heir.filter(|_| !all.is_empty()) else { return Ok(()) };
-        let inherit = |heir: &mut Machine| {
-            // Another machine may have handed on its own meanwhile.
-            let has = heir.status.awaited.take().filter(|has| has.revision == revision);
-            let has = has.into_iter().flat_map(|has| has.workloads);
-            let workloads = best_readings(has.chain(all.clone()).collect());
-            heir.status.awaited = Some(Awaited { revision: revision.clone(), workloads });
-        };
-        store.update(&heir, inherit).await?;
-        Ok(())
+        awaited.workloads.extend(pending);
+        let Some(heir) = heir.filter(|_| !awaited.workloads.is_empty()) else { return Ok(()) };
+        Ok(self.record_on(&heir, Fact::Inherited(awaited)).await?)
     }
 
     fn awaited(&self, now: &Snapshot) -> Awaited {
         let revision = revision_for(now, &self.pool);
         let all = now.machines_of(&self.step.pool).filter_map(|m| m.status.awaited.as_ref());
         let all = all.filter(|it| it.revision == revision).flat_map(|it| it.workloads.clone());
-        Awaited { workloads: best_readings(all.collect()), revision }
+        Awaited { workloads: Workload::best_readings(all.collect()), revision }
     }
 
     /// Else a roll without surge would go on past workloads that fail on the new machines.
@@ -92,7 +82,7 @@ impl Task {
 
     /// All that the pool's roll has moved.
     fn moved(&self) -> Vec<Workload> {
-        best_readings(self.engine.store().read(|now| {
+        Workload::best_readings(self.engine.store().read(|now| {
             let noted = now.machines_of(&self.step.pool).filter_map(|m| m.status.workloads.clone());
             noted.flatten().collect()
         }))
@@ -188,17 +178,6 @@ impl Task {
         store.update(&*self.pool, |pool| pool.spec.roll.hold = Some(hold.clone())).await?;
         Ok(())
     }
-}
-
-/// The best reading of a workload is the one from before any eviction.
-fn best_readings(mut all: Vec<Workload>) -> Vec<Workload> {
-    all.sort_by(|a, b| (identity(a), a.unready, b.pods).cmp(&(identity(b), b.unready, a.pods)));
-    all.dedup_by(|later, earlier| identity(later) == identity(earlier));
-    all
-}
-
-fn identity(workload: &Workload) -> (&str, &str, &str) {
-    (&workload.kind, &workload.namespace, &workload.name)
 }
 
 fn pending_pods(workload: &Workload) -> Loss {

@@ -10,7 +10,7 @@ use poolkeeper_model::workloads::Ending;
 use poolkeeper_model::{
     Accepted, DestroyRequest, Failure, Host, LeaveRequest, Occupant, PoolLabels, Presence, Reporter,
 };
-use poolkeeper_planner::transition;
+use poolkeeper_planner::transition::Fact;
 
 use super::Task;
 use crate::batch::Seat;
@@ -100,11 +100,7 @@ impl Task {
         }
         let drain = self.drainer(self.accepted().await?);
         let Some(objection) = drain.objection().await? else { return Ok(()) };
-        self.amend(|machine| {
-            transition::undrain(machine);
-            machine.status.unjoin_begun &= !untouched;
-        })
-        .await?;
+        self.record(Fact::Undrained { untouched }).await?;
         Err(Failure::try_later(format!("{objection}, so it must be drained again")))
     }
 

@@ -3,6 +3,7 @@
 use poolkeeper_model::{
     Balancer, Etcd, EtcdMember, Failure, Host, HostAction, HostReport, KnownHost, Reporter, Role,
 };
+use poolkeeper_planner::transition::Fact;
 
 use super::Task;
 use super::quorum::{AFTER_A_CHANGE, BEFORE_A_CHANGE, persist};
@@ -43,7 +44,7 @@ impl Task {
             && self.is_balanced(&diagnostics).await?
         {
             let (endpoint, _) = self.engine.cluster().discovery().await?;
-            self.amend(|machine| machine.status.balancer_asked = true).await?;
+            self.record(Fact::BalancerAsked).await?;
             return Err(Failure::blocked(format!(
                 "take {} out of the load balancer or DNS name {endpoint}, see that the other \
                  control-plane hosts are in it, and run: poolkeeper apply",
@@ -51,7 +52,7 @@ impl Task {
             )));
         }
         self.hand_over_address(&leaver, &peers).await?;
-        self.amend(|machine| machine.status.unjoin_begun = true).await?;
+        self.record(Fact::Withdrawing).await?;
         self.take_out(&leaver, &peers).await
     }
 

@@ -229,48 +229,47 @@ impl World {
         self.approve(&step);
         self.order(&step);
         let name = step.machine.clone();
-        match step.action {
-            Action::Record => {
-                let uid = format!("planned-{name}");
-                let machine = transition::recorded(&self.snapshot, &pool, &name, &uid, "");
-                self.snapshot.machines.insert(name, machine.into());
-            }
-            Action::Import => self.import(&step, &pool),
-            Action::Forget | Action::Release => self.drop_record(&step),
-            _ => self.advance(&step, &pool),
+        if step.action == Action::Record {
+            let uid = format!("planned-{name}");
+            let machine = transition::recorded(&self.snapshot, &pool, &name, &uid, "");
+            self.snapshot.machines.insert(name, machine.into());
+        } else if step.action == Action::Import {
+            self.import(&step, &pool);
+        } else if matches!(step.action, Action::Forget | Action::Release) {
+            self.drop_record(&step);
+        } else {
+            self.advance(&step, &pool);
         }
         self.preview.steps.push(step);
     }
 
     fn approve(&mut self, step: &Step) {
+        use Action::*;
         let part = self.preview.approval.pools.entry(step.pool.clone()).or_default();
         let machine = self.snapshot.machines.get(&step.machine);
         let named = machine.map(|machine| (step.machine.clone(), machine.spec.uid.clone()));
         let pool = self.snapshot.pools.get(&step.pool).filter(|pool| pool.hold().is_none());
-        if let Some(pool) = pool.filter(|_| matches!(step.action, Action::Settle | Action::Soak)) {
+        if let Some(pool) = pool.filter(|_| matches!(step.action, Settle | Soak)) {
             (part.roll, part.rollback) = (true, pool.spec.rollout.auto_rollback);
         }
         match step.action {
-            Action::Record => {
+            Record => {
                 part.create += 1;
                 part.revision = self.snapshot.pools.get(&step.pool).map(|pool| pool.asked());
             }
-            Action::Release => part.release = true,
-            Action::Retire => part.remove.extend(named),
-            Action::Keep => {}
-            Action::Adopt => {
+            Release => part.release = true,
+            Retire => part.remove.extend(named),
+            Keep => {}
+            Adopt => {
                 let adopting = machine.and_then(|machine| machine.spec.adopting.as_ref());
                 part.adopt.extend(adopting.map(|it| (step.machine.clone(), it.id.clone())));
             }
             _ if machine.is_some_and(|machine| machine.is_leaving()) => part.remove.extend(named),
-            Action::Supersede | Action::Vacate | Action::Cordon | Action::Drain => {
-                part.drain.extend(named)
-            }
-            Action::Mend if machine.is_some_and(|it| it.is_to_be_rebuilt()) => {
-                part.drain.extend(named)
-            }
-            Action::Discard => part.discard.extend(step.instance.clone()),
-            _ => {}
+            Supersede | Vacate | Cordon | Drain => part.drain.extend(named),
+            Repair if machine.is_some_and(|it| it.is_to_be_rebuilt()) => part.drain.extend(named),
+            Discard => part.discard.extend(step.instance.clone()),
+            Import | Recover | Create | Join | Announce | Repair | Label | Prove | Uncordon
+            | Restore | Reject | Settle | Soak | Withdraw | Unjoin | Destroy | Forget => {}
         }
     }
 
@@ -331,6 +330,7 @@ impl World {
     }
 
     fn advance(&mut self, step: &Step, pool: &NodePool) {
+        use Action::*;
         let Some(mut record) = self.snapshot.machines.remove(&step.machine) else { return };
         let begun = self.begun(&record);
         let machine = Arc::make_mut(&mut record);
@@ -340,7 +340,7 @@ impl World {
             let work = Work { action: step.action, run, owner, since: now };
             transition::begin(machine, pool, work);
         }
-        if step.action == Action::Prove && !self.snapshot.nodes.contains_key(&step.machine) {
+        if step.action == Prove && !self.snapshot.nodes.contains_key(&step.machine) {
             let (name, uid) = (step.machine.clone(), machine.spec.uid.clone());
             let node = Node { name: name.clone(), uid, ..Node::default() };
             self.snapshot.nodes.insert(name, node.into());
@@ -353,26 +353,26 @@ impl World {
         let mut outcome = Outcome::Done;
         let node = self.snapshot.nodes.get_mut(&step.machine);
         match (step.action, node) {
-            (Action::Create, _) => {
+            (Create, _) => {
                 outcome = Outcome::Created(instance(begun.as_ref().unwrap_or(&machine.spec.uid)));
             }
-            (Action::Adopt, _) => {
+            (Adopt, _) => {
                 let id = machine.spec.adopting.as_ref().map_or("", |adopting| &adopting.id);
                 outcome = Outcome::Adopted(instance(id));
             }
-            (Action::Mend, _) if machine.is_to_be_rebuilt() => {
+            (Repair, _) if machine.is_to_be_rebuilt() => {
                 self.snapshot.nodes.remove(&step.machine);
                 outcome = Outcome::Cleared { lost_its_mark: false };
             }
-            (Action::Mend, node) => outcome = Outcome::Repaired { has_node: node.is_some() },
-            (Action::Prove, Some(node)) => {
+            (Repair, node) => outcome = Outcome::Repaired { has_node: node.is_some() },
+            (Prove, Some(node)) => {
                 let node = Arc::make_mut(node);
                 Relabel::between(machine, pool, node).apply(node);
                 node.end_hold();
                 node.readiness = Readiness::Ready;
                 outcome = Outcome::Proven { node_uid: node.uid.clone(), remarks: Vec::new() };
             }
-            (Action::Label, Some(node)) => {
+            (Label, Some(node)) => {
                 let relabel = Relabel::between(machine, pool, node);
                 relabel.apply(Arc::make_mut(node));
                 for taint in relabel.set_taints.iter().filter(|t| t.effect == Effect::NoExecute) {
@@ -383,14 +383,20 @@ impl World {
                 }
                 self.preview.relabels.insert(step.machine.clone(), relabel);
             }
-            (Action::Cordon, Some(node)) => Arc::make_mut(node).unschedulable = true,
-            (Action::Uncordon, Some(node)) => Arc::make_mut(node).unschedulable = false,
-            (Action::Destroy | Action::Discard, _) => {
+            (Cordon, Some(node)) => Arc::make_mut(node).unschedulable = true,
+            (Uncordon, Some(node)) => Arc::make_mut(node).unschedulable = false,
+            (Destroy | Discard, _) => {
                 let id = step.instance.as_ref().or(machine.status.provider_id.as_ref());
                 let provider = machine.spec.provider.as_deref().unwrap_or_default();
                 self.snapshot.site.unlist(provider, id.map_or("", String::as_str));
             }
-            _ => {}
+            (Prove | Label | Cordon | Uncordon, None) => {}
+            // These change only the record.
+            (
+                Record | Import | Recover | Join | Announce | Keep | Restore | Reject | Supersede
+                | Vacate | Retire | Drain | Settle | Soak | Withdraw | Unjoin | Forget | Release,
+                _,
+            ) => {}
         }
         transition::succeed(machine, step, &outcome, now);
         self.snapshot.machines.insert(step.machine.clone(), record);

@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use poolkeeper_model::{
-    Action, Failure, Finding, Interval, Machine, MachineState, Node, NodePool, Readiness, Run,
-    RunPhase, Step, Work, keys,
+    Action, Failure, Finding, Machine, MachineState, Node, NodePool, Readiness, Run, RunPhase,
+    Step, Work, keys,
 };
-use poolkeeper_planner::transition::{self, Outcome};
+use poolkeeper_planner::transition::{self, Fact, Outcome};
 use poolkeeper_planner::{Relabel, Scope, pool_statuses, preview, round};
 use rand::RngExt;
 
@@ -25,6 +25,8 @@ pub struct Ran {
 struct Flight {
     step: Step,
     pool: Arc<NodePool>,
+    /// It is the first attempt to unjoin its machine.
+    is_untouched: bool,
     result: Option<Result<Outcome, Failure>>,
 }
 
@@ -118,6 +120,9 @@ impl Engine<'_> {
             // The others may not have been recorded when the process dies.
             let count = self.world.rng.random_range(1..=round.admitted.len());
             round.admitted.into_iter().take(count).for_each(|(step, _)| self.begin(step));
+        } else if let Some(flight) = self.unwanted_flight(&round.next.withdrawn) {
+            self.world.snapshot.busy.remove(&flight.step.machine);
+            self.world.learn(&flight.step.machine, &flight.pool, Fact::Dropped);
         } else if !round.next.stale.is_empty() {
             self.world.list();
         } else if let Some(pool) = round.deletable.first() {
@@ -131,12 +136,20 @@ impl Engine<'_> {
             match flight.result.take() {
                 Some(result) => self.record(&flight.step, result),
                 None => {
-                    flight.result = Some(self.perform(&flight.step, &flight.pool));
+                    flight.result = Some(self.perform(&flight));
                     self.flights.push(flight);
                 }
             }
         }
         false
+    }
+
+    /// A step that the planner wants stopped, and that has not taken effect yet.
+    fn unwanted_flight(&mut self, machines: &[String]) -> Option<Flight> {
+        let is_unwanted = |flight: &mut Flight| {
+            flight.result.is_none() && machines.contains(&flight.step.machine)
+        };
+        self.flights.extract_if(.., is_unwanted).next()
     }
 
     fn begin(&mut self, step: Step) {
@@ -170,13 +183,14 @@ impl Engine<'_> {
             }
             _ => {
                 let machine = &world.snapshot.machines[name];
+                let is_untouched = action == Action::Unjoin && !machine.status.unjoin_begun;
                 if transition::is_recorded_first(action, machine, world.snapshot.node_of(machine)) {
                     let (run, owner) = (self.run.clone(), String::new());
                     let work = Work { action, run, owner, since: now };
                     transition::begin(world.machine(name), &pool, work);
                 }
                 world.snapshot.busy.insert(name.into(), step.clone());
-                self.flights.push(Flight { step, pool, result: None });
+                self.flights.push(Flight { step, pool, is_untouched, result: None });
             }
         }
     }
@@ -207,7 +221,8 @@ impl Engine<'_> {
     }
 
     /// Takes effect or fails, and may then lose the answer.
-    fn perform(&mut self, step: &Step, pool: &NodePool) -> Result<Outcome, Failure> {
+    fn perform(&mut self, flight: &Flight) -> Result<Outcome, Failure> {
+        let Flight { step, pool, .. } = flight;
         use Action::{Create, Destroy, Discard, Drain, Join, Prove, Unjoin};
         let changes_quorum = |step: &Step, pool: &NodePool| {
             pool.spec.role.holds_quorum() && step.action.touches_quorum()
@@ -216,6 +231,7 @@ impl Engine<'_> {
         assert!(other.is_none() || !changes_quorum(step, pool), "two hosts change at once");
         let remote = matches!(step.action, Create | Join | Unjoin | Destroy | Discard);
         let odds = self.world.chaos.faults;
+        self.world.report_progress(step, pool)?;
         if (remote || matches!(step.action, Drain | Prove | Action::Settle | Action::Soak))
             && self.world.chance(odds)
         {
@@ -229,25 +245,21 @@ impl Engine<'_> {
             return Err(kinds[self.world.rng.random_range(0..kinds.len())]("a fault"));
         }
         let machine = self.world.snapshot.machines[&step.machine].clone();
-        let outcome = self.take_effect(step, pool, &machine)?;
+        let outcome = self.take_effect(flight, &machine)?;
         match remote && self.world.chance(odds) {
             true => Err(Failure::unknown("the answer was lost")),
             false => Ok(outcome),
         }
     }
 
-    fn take_effect(
-        &mut self,
-        step: &Step,
-        pool: &NodePool,
-        machine: &Machine,
-    ) -> Result<Outcome, Failure> {
+    fn take_effect(&mut self, flight: &Flight, machine: &Machine) -> Result<Outcome, Failure> {
+        let Flight { step, pool, .. } = flight;
         let (name, own_id) = (machine.name(), machine.status.provider_id.clone());
         let undone = pool.spec.rollout.auto_rollback && pool.has_rejected(machine);
         let approved = undone || self.doomed.contains(&machine.spec.uid);
         if matches!(step.action, Action::Unjoin | Action::Destroy) {
             assert!(approved, "removing {name} was not approved");
-            self.hold_removal_to_the_promises(machine)?;
+            self.hold_removal_to_the_promises(machine, flight)?;
         }
         let world = &mut *self.world;
         let no_node = || Failure::try_later("its Node has gone");
@@ -257,7 +269,7 @@ impl Engine<'_> {
             Action::Label | Action::Prove => {
                 let relabel =
                     Relabel::between(machine, pool, world.node(name).ok_or_else(no_node)?);
-                relabel.claim(&mut world.machine(name).status.owned);
+                world.learn(name, pool, Fact::Relabelling(relabel.clone()));
                 let node = world.node(name).unwrap();
                 relabel.apply(node);
                 if step.action == Action::Label {
@@ -265,6 +277,7 @@ impl Engine<'_> {
                 }
                 node.taints.retain(|taint| taint.key != keys::UNPROVEN);
                 let node_uid = node.uid.clone();
+                world.learn(name, pool, Fact::Relabelled(relabel));
                 world.probed.insert(node_uid.clone());
                 return Ok(Outcome::Proven { node_uid, remarks: Vec::new() });
             }
@@ -336,47 +349,19 @@ impl Engine<'_> {
         }
     }
 
-    fn hold_removal_to_the_promises(&mut self, machine: &Machine) -> Result<(), Failure> {
-        let (world, name) = (&mut *self.world, machine.name());
+    fn hold_removal_to_the_promises(
+        &mut self,
+        machine: &Machine,
+        flight: &Flight,
+    ) -> Result<(), Failure> {
+        let (world, name, pool) = (&mut *self.world, machine.name(), &flight.pool);
         assert!(!machine.spec.role.holds_quorum() || machine.status.withdrawn);
         let open = world.snapshot.node_of(machine).is_some_and(|node| !node.unschedulable);
         if open || world.occupied.contains(name) {
             // The engine's live check is for what the planner could not have seen, and no more.
             assert!(self.meddled.contains(name), "{name} is not drained");
-            transition::undrain(world.machine(name));
+            world.learn(name, pool, Fact::Undrained { untouched: flight.is_untouched });
             return Err(Failure::try_later("it must be drained again"));
-        }
-        Ok(())
-    }
-}
-
-impl World {
-    fn create(&mut self, machine: &Machine) -> Outcome {
-        let begun = machine.status.provider_id.as_ref().and_then(|id| self.cloud.instance(id));
-        let instance = begun.unwrap_or_else(|| {
-            let mark = Some(machine.mark(CLUSTER));
-            let twin = self.cloud.servers.values().any(|server| server.mark == mark);
-            assert!(!twin || self.cloud.has_lied, "a truthful provider got a second create");
-            let listed_from =
-                Interval::seconds(self.rng.random_range(0..=10)).after(self.snapshot.now);
-            let id = self.cloud.make(machine.name(), mark, listed_from);
-            self.note(format!("  made {id}"));
-            self.cloud.instance(&id).unwrap()
-        });
-        Outcome::Created(instance.into())
-    }
-
-    fn join(&mut self, machine: &Machine, pool: &NodePool) -> Result<(), Failure> {
-        let id = machine.status.provider_id.as_ref().unwrap();
-        let mark = Some(machine.mark(CLUSTER));
-        let twins = self.cloud.servers.iter().filter(|(other, s)| *other != id && s.mark == mark);
-        assert!(twins.into_iter().all(|(_, server)| !server.joined), "a duplicate joins");
-        self.cloud.servers.get_mut(id).ok_or(Failure::refused("it does not exist"))?.joined = true;
-        if self.snapshot.node_of(machine).is_none() {
-            assert!(!self.snapshot.nodes.contains_key(machine.name()), "it takes another's name");
-            let spec = machine.node_spec(pool);
-            let (labels, taints) = (spec.kubelet_labels(), spec.taints);
-            self.register(Node { name: spec.name, labels, taints, ..Node::default() });
         }
         Ok(())
     }

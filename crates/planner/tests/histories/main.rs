@@ -6,6 +6,7 @@
 mod cloud;
 mod decisions;
 mod engine;
+mod hosts;
 mod people;
 mod quorum;
 mod rolls;

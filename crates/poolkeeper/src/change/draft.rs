@@ -67,7 +67,7 @@ impl Plan {
         let changes = in_scope
             .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
         let changes = changes.collect();
-        let mended = predicted.steps.iter().filter(|step| step.action == Action::Mend);
+        let mended = predicted.steps.iter().filter(|step| step.action == Action::Repair);
         let wishes =
             mended.filter_map(|step| after.machines.get(&step.machine)?.spec.rejoin.as_ref());
         let repairs = wishes.flat_map(|wish| wish.repairs.iter().copied()).collect();

@@ -78,7 +78,7 @@ impl QuorumChange {
         let mut steps =
             preview.steps.iter().filter(|it| snapshot.pools[&it.pool].spec.role.holds_quorum());
         steps.any(|step| match step.action {
-            Action::Mend => snapshot.machines[&step.machine].is_to_be_rebuilt(),
+            Action::Repair => snapshot.machines[&step.machine].is_to_be_rebuilt(),
             action => matches!(action, Action::Join | Action::Withdraw),
         })
     }
@@ -92,7 +92,7 @@ impl QuorumChange {
                 _ if !role.holds_quorum() => continue,
                 Action::Join => &mut change.joining,
                 Action::Withdraw => &mut change.leaving,
-                Action::Mend if is_rebuilt => &mut change.leaving,
+                Action::Repair if is_rebuilt => &mut change.leaving,
                 _ => continue,
             };
             let addresses = diagnostics.addresses_of(node, snapshot);

@@ -250,8 +250,8 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
                 let id = part.and_then(|part| part.adopt.get(machine)).map_or("it", String::as_str);
                 format!("adopt {} (removing the node will then destroy that machine)", inert(id))
             }
-            Action::Mend if has(Action::Join) => "reset".into(),
-            Action::Mend => "repair".into(),
+            Action::Repair if has(Action::Join) => "reset".into(),
+            Action::Repair => "repair".into(),
             Action::Announce => "point the cluster at it".into(),
             Action::Withdraw => "point the cluster away from it, remove any etcd member".into(),
             Action::Recover => "look for its mark".into(),
@@ -271,7 +271,7 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
     });
     let effect = if has(Action::Forget) {
         Effect::Remove
-    } else if has(Action::Create) || (has(Action::Join) && !has(Action::Mend)) {
+    } else if has(Action::Create) || (has(Action::Join) && !has(Action::Repair)) {
         Effect::Add
     } else {
         Effect::Change

@@ -1,72 +1,19 @@
-//! How a Step changes a Machine record: before it starts, when it succeeds, and when it fails.
+//! Every change to a Machine record, for the engine and the simulators alike.
+//!
+//! A step changes the record when it [`begin`]s, whenever it has a [`Fact`] to [`note`], and when
+//! it [`succeed`]s or [`fail`]s. A person changes it through [`ask_for`] and [`ask_to_replace`].
+
+mod fact;
+mod new;
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Action, Checkpoint, Express, FailedAttempt, Failure, FailureKind, Instance, Machine,
-    MachineShape, MachineSpec, MachineState, MachineStatus, Meta, Node, NodePool, NodeSpec,
-    Revision, Snapshot, Step, Strategy, Taint, Work, keys,
+    Action, FailedAttempt, Failure, FailureKind, Instance, Machine, MachineState, MachineStatus,
+    Node, NodePool, Revision, Step, Strategy, Taint, Work,
 };
 
-/// What a new machine of this pool is made from, with the defaults filled in.
-pub fn revision_for(snapshot: &Snapshot, pool: &NodePool) -> Revision {
-    if let Some(hold) = pool.hold() {
-        return hold.previous.clone();
-    }
-    let mut machine = pool.spec.machine.clone();
-    let provider = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok();
-    if let Some(answer) = provider.and_then(|(_, view)| view.answer()) {
-        machine.flavor = machine.flavor.or_else(|| answer.catalog.default_flavor.clone());
-        machine.image = machine.image.or_else(|| answer.catalog.default_image.clone());
-    }
-    Revision { version: pool.spec.version.unwrap_or(snapshot.cluster.version), machine }
-}
-
-/// The record of a machine that is yet to be made.
-pub fn recorded(snapshot: &Snapshot, pool: &NodePool, name: &str, uid: &str, run: &str) -> Machine {
-    let (site, spec) = (&snapshot.site, &pool.spec);
-    let spec = MachineSpec {
-        pool: pool.name().to_owned(),
-        uid: uid.to_owned(),
-        role: spec.role,
-        provider: site.provider_for(spec.provider.as_deref()).ok().map(|(name, _)| name.into()),
-        joiner: site.joiner_for(spec.joiner.as_deref()).ok().map(|(name, _)| name.into()),
-        revision: revision_for(snapshot, pool),
-        created_by: Some(run.to_owned()),
-        ..MachineSpec::default()
-    };
-    Machine { metadata: Meta::named(name), spec, status: MachineStatus::default() }
-}
-
-/// The Node that a new machine of this pool would become.
-pub fn planned_node(snapshot: &Snapshot, pool: &NodePool, name: &str) -> NodeSpec {
-    recorded(snapshot, pool, name, "planned", "").node_spec(pool)
-}
-
-/// The record of an existing Node. It takes the Node's UID, so that a plan can name it beforehand.
-pub fn imported(pool: &NodePool, node: &Node) -> Machine {
-    let flavor = node.labels.get(keys::INSTANCE_TYPE).cloned();
-    let spec = MachineSpec {
-        pool: pool.name().to_owned(),
-        uid: node.uid.clone(),
-        role: pool.spec.role,
-        external: true,
-        revision: Revision {
-            version: node.version.unwrap_or_default(),
-            machine: MachineShape { flavor, ..MachineShape::default() },
-        },
-        ..MachineSpec::default()
-    };
-    let status = MachineStatus {
-        created: true,
-        join_begun: true,
-        joined: true,
-        address: node.address.clone(),
-        node_uid: Some(node.uid.clone()),
-        machine_id: Some(node.machine_id.clone()).filter(|id| !id.is_empty()),
-        ..MachineStatus::default()
-    };
-    Machine { metadata: Meta::named(&node.name), spec, status }
-}
+pub use self::fact::{Fact, note};
+pub use self::new::{imported, planned_node, recorded, revision_for};
 
 /// A person's word on what one machine should be.
 pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) {
@@ -105,30 +52,35 @@ fn forget_roll(status: &mut MachineStatus) {
 
 /// Whether the step is written into the record before it starts. The others are one write.
 pub fn is_recorded_first(action: Action, machine: &Machine, node: Option<&Node>) -> bool {
-    use Action::{Adopt, Cordon, Create, Destroy, Discard, Drain, Prove};
+    use Action::*;
     match action {
-        Adopt | Create | Cordon | Drain | Destroy | Discard => true,
+        Adopt | Create | Join | Announce | Repair | Cordon | Drain | Withdraw | Unjoin
+        | Destroy | Discard => true,
         // A first proof can leave only its pod, which the next one finds by name.
         Prove => machine.status.failed_attempt.is_some() || !node.is_some_and(Node::is_unproven),
-        _ => action.touches_quorum(),
+        Record | Import | Recover | Label | Uncordon | Keep | Restore | Reject | Supersede
+        | Vacate | Retire | Settle | Soak | Forget | Release => false,
     }
 }
 
 pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
+    use Action::*;
     match work.action {
-        Action::Create => machine.status.unknown_since = Some(work.since),
-        Action::Join => begin_join(machine, pool),
-        Action::Cordon => {
+        Create => machine.status.unknown_since = Some(work.since),
+        Join => begin_join(machine, pool),
+        Cordon => {
             (machine.status.cordoned, machine.status.drained) = (true, false);
             machine.status.settled_at = None;
         }
         // Whoever cordoned the node, it is poolkeeper's to give back once poolkeeper has drained it.
-        Action::Drain => {
+        Drain => {
             machine.status.cordoned = true;
             keep_soak(machine, pool);
         }
-        Action::Unjoin => machine.status.unjoin_begun = true,
-        _ => {}
+        Unjoin => machine.status.unjoin_begun = true,
+        Record | Import | Adopt | Recover | Announce | Repair | Label | Prove | Uncordon | Keep
+        | Restore | Reject | Supersede | Vacate | Retire | Settle | Soak | Withdraw | Destroy
+        | Discard | Forget | Release => {}
     }
     machine.status.work = Some(work);
 }
@@ -145,24 +97,12 @@ fn keep_soak(machine: &mut Machine, pool: &NodePool) {
 }
 
 /// From here on the host may become a Node, with the pool's present labels and taints.
-pub fn begin_join(machine: &mut Machine, pool: &NodePool) {
+fn begin_join(machine: &mut Machine, pool: &NodePool) {
     let labels = machine.node_labels(pool);
     let status = &mut machine.status;
     status.join_begun = true;
     status.owned.labels.extend(labels.into_keys());
     status.owned.taints.extend(pool.spec.taints.iter().map(Taint::slot));
-}
-
-pub fn checkpoint(machine: &mut Machine, checkpoint: Checkpoint) {
-    let status = &mut machine.status;
-    match checkpoint {
-        Checkpoint::HostData(found) => status.host_data.extend(found),
-        Checkpoint::ProviderId(id) => status.provider_id = Some(id),
-        Checkpoint::HostKey(key) => status.host_key = status.host_key.take().or(Some(key)),
-        Checkpoint::MachineId(id) => status.machine_id = Some(id),
-        Checkpoint::Handle(handle) => status.handle = handle,
-        Checkpoint::Express(is_express) => status.express = is_express.then_some(Express::Begun),
-    }
 }
 
 /// What a step found out, beyond that it succeeded.
@@ -190,44 +130,47 @@ pub enum Outcome {
 }
 
 pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Timestamp) {
+    use Action::*;
     let status = &mut machine.status;
     let abandoned = status.work.take().filter(|_| step.action.is_choice());
     // Its request may have left at any time until now, so the wait for its machine starts now.
-    if abandoned.is_some_and(|work| work.action == Action::Create) {
+    if abandoned.is_some_and(|work| work.action == Create) {
         status.unknown_since = Some(now);
     }
     // Looking for a lost machine is part of the same attempt to create it.
-    if step.action != Action::Recover {
+    if step.action != Recover {
         status.failed_attempt = None;
     }
     match step.action {
-        Action::Recover if step.instance.is_some() => {
+        Recover if step.instance.is_some() => {
             (status.provider_id, status.unknown_since) = (step.instance.clone(), None);
         }
-        Action::Recover => status.unknown_since = Some(now),
-        Action::Join => {
+        Recover => status.unknown_since = Some(now),
+        Join => {
             (status.joined, status.unannounced) = (true, machine.spec.role.holds_quorum());
         }
-        Action::Announce => status.unannounced = false,
-        Action::Mend => (machine.spec.rejoin, status.needs_proof) = (None, true),
-        Action::Withdraw => (status.unjoin_begun, status.withdrawn) = (true, true),
-        Action::Uncordon => {
+        Announce => status.unannounced = false,
+        Repair => (machine.spec.rejoin, status.needs_proof) = (None, true),
+        Withdraw => (status.unjoin_begun, status.withdrawn) = (true, true),
+        Uncordon => {
             (status.cordoned, status.drained, status.balancer_asked) = (false, false, false);
         }
-        Action::Keep | Action::Restore => {
-            status.needs_proof |= step.action == Action::Restore || status.workloads.is_some();
+        Keep | Restore => {
+            status.needs_proof |= step.action == Restore || status.workloads.is_some();
             forget_roll(status);
             machine.spec.state = MachineState::Active;
         }
-        Action::Supersede => machine.spec.state = MachineState::Outgoing,
-        Action::Vacate => (machine.spec.state, status.drained) = (MachineState::Standby, false),
-        Action::Settle => status.settled_at = Some(now),
-        Action::Soak => status.soaked_at = Some(now),
-        Action::Retire => (machine.spec.state, status.drained) = (MachineState::Surplus, false),
-        Action::Drain => status.drained = true,
-        Action::Unjoin => status.unjoined = true,
-        Action::Destroy => status.destroyed = true,
-        _ => {}
+        Supersede => machine.spec.state = MachineState::Outgoing,
+        Vacate => (machine.spec.state, status.drained) = (MachineState::Standby, false),
+        Settle => status.settled_at = Some(now),
+        Soak => status.soaked_at = Some(now),
+        Retire => (machine.spec.state, status.drained) = (MachineState::Surplus, false),
+        Drain => status.drained = true,
+        Unjoin => status.unjoined = true,
+        Destroy => status.destroyed = true,
+        // These change nothing in the record but what their outcome says.
+        Record | Import | Adopt | Create | Label | Prove | Reject | Cordon | Discard | Forget
+        | Release => {}
     }
     match outcome {
         Outcome::Done => {}
@@ -266,20 +209,14 @@ pub fn fail(machine: &mut Machine, action: Action, failure: Failure, run: &str, 
     if action == Action::Create {
         status.unknown_since = (failure.kind == FailureKind::OutcomeUnknown).then_some(now);
     }
+    // A refusal is final, and must not hold up the pool's later runs.
+    if action == Action::Adopt && failure.kind == FailureKind::Refused {
+        machine.spec.adopting = None;
+    }
     // Only a Recover may close a create that was abandoned.
     status.work = status.work.take().filter(|w| w.action == Action::Create && action != w.action);
     let earlier = status.failed_attempt.take().filter(|s| s.action == action && s.run == run);
     let attempts = earlier.map_or(0, |earlier| earlier.attempts) + 1;
     status.failed_attempt =
         Some(FailedAttempt { action, run: run.to_owned(), at: now, attempts, failure });
-}
-
-/// Its express join has failed and its Node is deleted, so it is to join again by the slower way.
-pub fn abandon_express(machine: &mut Machine) {
-    (machine.status.express, machine.status.joined) = (Some(Express::Failed), false);
-}
-
-/// The check just before an unjoin or destroy found pods again.
-pub fn undrain(machine: &mut Machine) {
-    (machine.status.drained, machine.status.unjoined) = (false, false);
 }

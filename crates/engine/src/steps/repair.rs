@@ -5,14 +5,14 @@ use poolkeeper_model::{
     Carried, Failure, HostAction, HostReport, Node, Presence, Repair, Reporter, Snapshot, keys,
 };
 use poolkeeper_planner::health::{Diagnosis, Subject, diagnose};
-use poolkeeper_planner::transition::Outcome;
+use poolkeeper_planner::transition::{Fact, Outcome};
 
 use super::Task;
 use super::withdraw::Leaver;
 use crate::tokens::Issuer;
 
 impl Task {
-    pub(super) async fn mend(&self, resumed: bool) -> Result<Outcome, Failure> {
+    pub(super) async fn repair(&self, resumed: bool) -> Result<Outcome, Failure> {
         let (machine, cluster) = (self.machine(), self.engine.cluster());
         let (name, role) = (machine.name(), machine.spec.role);
         let withdrawn = || Failure::refused("its record no longer asks for that");
@@ -53,25 +53,18 @@ impl Task {
         if let Some(((from, to), joiner)) = diagnosis.moved.as_ref().zip(self.chosen_joiner()) {
             joiner.readdress(name, from, to).await?;
         }
-        let carried = match node.as_ref().filter(|_| rebuild) {
-            Some(node) => Some(Carried {
-                annotations: cluster.lasting_annotations(node).await?,
+        if let Some(node) = node.as_ref().filter(|_| rebuild) {
+            let annotations = cluster.lasting_annotations(node).await?;
+            self.record(Fact::Carrying(Carried {
+                annotations,
                 ..carried(node, report, &diagnosis)
-            }),
-            None => None,
-        };
-        self.amend(|machine| {
-            let status = &mut machine.status;
-            (status.address, status.host_key) =
-                (Some(rejoin.address.clone()), Some(rejoin.host_key.clone()));
-            status.machine_id = Some(report.machine_id.clone());
-            status.carried = status.carried.take().or(carried.clone());
-            // It may have been upgraded in place since it was made.
-            let running =
-                node.as_ref().and_then(|node| node.version).filter(|_| machine.spec.external);
-            machine.spec.revision.version = running.unwrap_or(machine.spec.revision.version);
-        })
-        .await?;
+            }))
+            .await?;
+        }
+        let (host_key, machine_id) = (rejoin.host_key.clone(), report.machine_id.clone());
+        let version = node.as_ref().and_then(|node| node.version);
+        self.record(Fact::Identified { host_key, machine_id, version }).await?;
+        self.record(Fact::Located(rejoin.address.clone())).await?;
         if rebuild {
             diagnostics.learn_from(report);
             former.extend(report.etcd.iter().map(|etcd| etcd.address.clone()));
@@ -112,7 +105,7 @@ impl Task {
         // A wiped host runs no pod.
         if let Some(node) = node.as_ref().filter(|_| report.is_set_up) {
             self.await_turn(&drain).await?;
-            self.amend(|machine| machine.status.cordoned = true).await?;
+            self.record(Fact::Cordoning).await?;
             store.edit_node(node, |node| node.unschedulable = true).await?;
             self.progress("draining");
             drain.run(self).await?;

@@ -1,0 +1,103 @@
+//! What a step writes down while it is still under way, so that a crash does not lose it.
+
+use poolkeeper_model::{
+    Awaited, Carried, Checkpoint, Express, Machine, NodePool, Version, Workload,
+};
+
+use crate::Relabel;
+
+#[derive(Clone, Debug)]
+pub enum Fact {
+    /// Reported by a provider, a joiner or a drain.
+    Checkpoint(Checkpoint),
+    /// The step was stopped at a point where it leaves nothing in doubt.
+    Dropped,
+    /// Whether the machine is created with user data, by which it joins at its first boot.
+    UserData(bool),
+    /// Its express join has failed and its Node is deleted, so it must join by the slower way.
+    ExpressFailed,
+    /// These labels and taints are about to be set, and are then poolkeeper's to remove.
+    Relabelling(Relabel),
+    /// These labels and taints have been changed.
+    Relabelled(Relabel),
+    /// What runs on it, read before a roll's first eviction.
+    Workloads(Vec<Workload>),
+    /// Workloads that another machine of its roll has left pending.
+    Inherited(Awaited),
+    /// The last look before a step that cannot be undone has found pods again.
+    Undrained {
+        /// No attempt to unjoin has touched the host, so the machine can still be kept.
+        untouched: bool,
+    },
+    /// A person has been asked to take it out of the load balancer.
+    BalancerAsked,
+    /// Its etcd member may be removed at any moment from now on.
+    Withdrawing,
+    /// A repair has found its host, and made sure that it is the right one.
+    Identified {
+        host_key: String,
+        machine_id: String,
+        /// Its kubelet's, if it has a Node.
+        version: Option<Version>,
+    },
+    /// Its host is at this address.
+    Located(String),
+    /// What its next Node is to get back after a rebuild.
+    Carrying(Carried),
+    /// A rebuild is about to cordon it.
+    Cordoning,
+}
+
+pub fn note(machine: &mut Machine, pool: &NodePool, fact: Fact) {
+    let status = &mut machine.status;
+    match fact {
+        Fact::Checkpoint(checkpoint) => match checkpoint {
+            Checkpoint::HostData(found) => status.host_data.extend(found),
+            Checkpoint::ProviderId(id) => status.provider_id = Some(id),
+            Checkpoint::HostKey(key) => _ = status.host_key.get_or_insert(key),
+            Checkpoint::MachineId(id) => status.machine_id = Some(id),
+            Checkpoint::Handle(handle) => status.handle = handle,
+            Checkpoint::Express(is_express) => {
+                status.express = is_express.then_some(Express::Begun)
+            }
+        },
+        Fact::Dropped => status.work = None,
+        Fact::UserData(false) => status.has_user_data = false,
+        Fact::UserData(true) => {
+            status.has_user_data = true;
+            super::begin_join(machine, pool);
+        }
+        Fact::ExpressFailed => {
+            status.express = Some(Express::Failed);
+            status.joined = false;
+        }
+        Fact::Relabelling(relabel) => relabel.claim(&mut status.owned),
+        Fact::Relabelled(relabel) => relabel.disclaim(&mut status.owned),
+        Fact::Workloads(workloads) => status.workloads = Some(workloads),
+        Fact::Inherited(Awaited { revision, workloads }) => {
+            // Another machine may have handed on its own meanwhile.
+            let earlier = status.awaited.take().filter(|earlier| earlier.revision == revision);
+            let all = earlier.into_iter().flat_map(|earlier| earlier.workloads).chain(workloads);
+            let workloads = Workload::best_readings(all.collect());
+            status.awaited = Some(Awaited { revision, workloads });
+        }
+        Fact::Undrained { untouched } => {
+            (status.drained, status.unjoined) = (false, false);
+            status.unjoin_begun &= !untouched;
+        }
+        Fact::BalancerAsked => status.balancer_asked = true,
+        Fact::Withdrawing => status.unjoin_begun = true,
+        Fact::Identified { host_key, machine_id, version } => {
+            status.host_key = Some(host_key);
+            status.machine_id = Some(machine_id);
+            // An imported node may have been upgraded in place since it was recorded.
+            if let Some(version) = version.filter(|_| machine.spec.external) {
+                machine.spec.revision.version = version;
+            }
+        }
+        Fact::Located(address) => status.address = Some(address),
+        // A second attempt would read a Node that the first has already changed.
+        Fact::Carrying(carried) => _ = status.carried.get_or_insert(carried),
+        Fact::Cordoning => status.cordoned = true,
+    }
+}

@@ -1,0 +1,80 @@
+//! What providers, joiners and hosts do in the simulated world, and what they report on the way.
+
+use poolkeeper_model::{
+    Action, Awaited, Checkpoint, Express, Failure, Interval, Machine, Node, NodePool, Step,
+};
+use poolkeeper_planner::transition::{self, Fact, Outcome};
+use rand::RngExt;
+
+use crate::world::{CLUSTER, World};
+
+impl World {
+    pub fn learn(&mut self, name: &str, pool: &NodePool, fact: Fact) {
+        self.note(format!("  {name}: {fact:?}"));
+        transition::note(self.machine(name), pool, fact);
+    }
+
+    /// Notes what the real step would before it takes effect. Some of that ends the attempt.
+    pub fn report_progress(&mut self, step: &Step, pool: &NodePool) -> Result<(), Failure> {
+        let (name, is_unlucky) = (&step.machine, self.chance(self.chaos.faults));
+        let machine = self.snapshot.machines[name].clone();
+        let (status, action) = (&machine.status, step.action);
+        let is_held = self.snapshot.node_of(&machine).is_some_and(Node::is_unproven);
+        let fact = if action == Action::Create {
+            Fact::UserData(is_unlucky)
+        } else if action == Action::Join && status.express.is_none() {
+            Fact::Checkpoint(Checkpoint::Express(!machine.spec.role.holds_quorum()))
+        } else if action == Action::Prove
+            && is_unlucky
+            && is_held
+            && status.express == Some(Express::Begun)
+        {
+            self.snapshot.nodes.remove(name);
+            self.learn(name, pool, Fact::ExpressFailed);
+            return Err(Failure::try_later("its express join is undone"));
+        } else if action == Action::Drain && machine.spec.state.is_of_roll() {
+            Fact::Workloads(Vec::new())
+        } else if action == Action::Settle {
+            Fact::Inherited(Awaited { revision: pool.asked(), workloads: Vec::new() })
+        } else if action == Action::Withdraw && is_unlucky && !status.balancer_asked {
+            self.learn(name, pool, Fact::BalancerAsked);
+            return Err(Failure::blocked("take it out of the load balancer"));
+        } else if action == Action::Withdraw {
+            Fact::Withdrawing
+        } else {
+            return Ok(());
+        };
+        self.learn(name, pool, fact);
+        Ok(())
+    }
+
+    pub fn create(&mut self, machine: &Machine) -> Outcome {
+        let begun = machine.status.provider_id.as_ref().and_then(|id| self.cloud.instance(id));
+        let instance = begun.unwrap_or_else(|| {
+            let mark = Some(machine.mark(CLUSTER));
+            let twin = self.cloud.servers.values().any(|server| server.mark == mark);
+            assert!(!twin || self.cloud.has_lied, "a truthful provider got a second create");
+            let listed_from =
+                Interval::seconds(self.rng.random_range(0..=10)).after(self.snapshot.now);
+            let id = self.cloud.make(machine.name(), mark, listed_from);
+            self.note(format!("  made {id}"));
+            self.cloud.instance(&id).unwrap()
+        });
+        Outcome::Created(instance.into())
+    }
+
+    pub fn join(&mut self, machine: &Machine, pool: &NodePool) -> Result<(), Failure> {
+        let id = machine.status.provider_id.as_ref().unwrap();
+        let mark = Some(machine.mark(CLUSTER));
+        let twins = self.cloud.servers.iter().filter(|(other, s)| *other != id && s.mark == mark);
+        assert!(twins.into_iter().all(|(_, server)| !server.joined), "a duplicate joins");
+        self.cloud.servers.get_mut(id).ok_or(Failure::refused("it does not exist"))?.joined = true;
+        if self.snapshot.node_of(machine).is_none() {
+            assert!(!self.snapshot.nodes.contains_key(machine.name()), "it takes another's name");
+            let spec = machine.node_spec(pool);
+            let (labels, taints) = (spec.kubelet_labels(), spec.taints);
+            self.register(Node { name: spec.name, labels, taints, ..Node::default() });
+        }
+        Ok(())
+    }
+}
