@@ -129,7 +129,7 @@ impl Cluster {
 /// The labels of the tokens that outlive an engine.
 pub fn awaited_tokens(snapshot: &Snapshot) -> HashSet<String> {
     let machines = || snapshot.machines.values();
-    let booting = machines().filter(|m| m.status.has_user_data && !m.status.joined);
+    let booting = machines().filter(|m| m.status.has_user_data && !m.status.is_joined());
     let joining = machines().filter(|m| {
         m.spec.role.holds_quorum()
             && m.status.work.as_ref().is_some_and(|it| it.action == Action::Join)

@@ -26,8 +26,9 @@ pub struct Backends {
 /// What providers and joiners are told of the cluster.
 pub fn context(snapshot: &Snapshot) -> Context {
     let neighbour = |node: &Arc<Node>| {
-        let joined =
-            |machine: &&Arc<Machine>| machine.status.joined && !machine.status.unjoin_begun;
+        let joined = |machine: &&Arc<Machine>| {
+            machine.status.is_joined() && !machine.status.has_begun_unjoin()
+        };
         let joiner =
             snapshot.machines.get(&node.name).filter(joined).and_then(|m| m.spec.joiner.clone());
         let serves = |it: &&Arc<Machine>| node.has_host && it.is_available(snapshot.node_of(it));
@@ -94,7 +95,7 @@ impl Backends {
     ) -> impl Future<Output = Result<Arc<Observed>, String>> + use<> {
         let (provider, context, asked_at) = (self.provider(name), context(snapshot), snapshot.now);
         let recorded: Vec<(String, Mark)> = (snapshot.machines.values())
-            .filter(|m| m.spec.provider.as_deref() == Some(name) && !m.status.destroyed)
+            .filter(|m| m.spec.provider.as_deref() == Some(name) && !m.status.is_destroyed())
             .filter_map(|m| Some((m.status.provider_id.clone()?, m.mark(&snapshot.cluster.uid))))
             .collect();
         let uids: BTreeSet<String> =

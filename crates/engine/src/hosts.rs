@@ -22,8 +22,10 @@ impl Backends {
             self.listed_hosts().await.into_iter().map(|it| (it.node.clone(), it)).collect();
         let real = snapshot.nodes.values().filter(|node| node.has_host);
         let mut roles: BTreeMap<&str, Role> = real.map(|node| (&*node.name, node.role())).collect();
-        let joined =
-            snapshot.machines.values().filter(|it| it.status.join_begun && !it.status.unjoined);
+        let joined = snapshot
+            .machines
+            .values()
+            .filter(|it| it.status.has_begun_join() && !it.status.is_unjoined());
         roles.extend(joined.map(|machine| (machine.name(), machine.spec.role)));
 
         let known = |(name, role): (&str, Role)| {

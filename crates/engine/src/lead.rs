@@ -343,7 +343,8 @@ impl Leader {
                         self.destroyed.insert((provider.clone(), id.clone()));
                     }
                     // A host that was wiped has its mark again, under the same ID.
-                    let made = snapshot.machines.get(&step.machine).filter(|it| it.status.created);
+                    let made =
+                        snapshot.machines.get(&step.machine).filter(|it| it.status.is_created());
                     if let Some(id) = made
                         .and_then(|it| it.status.provider_id.clone())
                         .filter(|_| step.action == Action::Create)

@@ -24,6 +24,7 @@ mod node;
 mod pool;
 mod pool_rules;
 mod preflight;
+mod progress;
 mod provider;
 pub mod quantity;
 mod rejoin;
@@ -57,7 +58,7 @@ pub use joiner::{
 pub use loss::{Accepted, Loss, LossKind, Losses};
 pub use machine::{
     Adopting, Express, FailedAttempt, Machine, MachineSpec, MachineState, MachineStatus, Owned,
-    Phase, Revision, Work,
+    Phase, Revision, RollProgress, Work,
 };
 pub use meta::{API_VERSION, GROUP, Meta, VERSION};
 pub use node::{Disruption, Node, Readiness, Resources};
@@ -66,6 +67,7 @@ pub use pool::{
 };
 pub use pool_rules::Problem;
 pub use preflight::{ExpressJoin, PlannedRun, Preflight, Prospect, Prospects};
+pub use progress::{Departure, DrainState, Membership, Provisioning};
 pub use provider::{
     Catalog, CreateRequest, DestroyRequest, Flavor, Host, Instance, Listing, Mark, Orders,
     Presence, Provider, ProviderTraits,

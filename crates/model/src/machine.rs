@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::workloads::HostData;
 use crate::{
-    Action, AdoptRequest, Awaited, Carried, CreateRequest, Failure, Labels, MachineShape, Mark,
-    Meta, Node, NodePool, NodeSpec, Readiness, Rejoin, Repair, Role, Soak, Version, Workload,
-    is_default, keys, names,
+    Action, AdoptRequest, Awaited, Carried, CreateRequest, Departure, DrainState, Failure, Labels,
+    MachineShape, Mark, Membership, Meta, Node, NodePool, NodeSpec, Provisioning, Readiness,
+    Rejoin, Repair, Role, Soak, Version, Workload, is_default, keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -117,8 +117,8 @@ pub struct MachineStatus {
     /// What its Node's spec.providerID should be.
     #[serde(rename = "nodeProviderID", skip_serializing_if = "is_default")]
     pub node_provider_id: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub created: bool,
+    #[serde(flatten)]
+    pub provisioning: Provisioning,
     /// It was imported, and has been taken over: its provider has its mark, and its host does not.
     #[serde(skip_serializing_if = "is_default")]
     pub adopted: bool,
@@ -131,17 +131,11 @@ pub struct MachineStatus {
     /// It was given user data, which may hold a join token of its own.
     #[serde(skip_serializing_if = "is_default")]
     pub has_user_data: bool,
-    /// The host may have been changed by a join, so leaving must undo it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub join_begun: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub joined: bool,
+    #[serde(flatten)]
+    pub membership: Membership,
     /// Until it is proven: how a join without the playbook stands.
     #[serde(skip_serializing_if = "is_default")]
     pub express: Option<Express>,
-    /// It has joined the control plane or etcd, and not all that should list it does yet.
-    #[serde(skip_serializing_if = "is_default")]
-    pub unannounced: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub carried: Option<Carried>,
     /// The UID of the Node object that was proven or imported.
@@ -154,14 +148,27 @@ pub struct MachineStatus {
     pub proven_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub owned: Owned,
-    /// The Node's cordon is poolkeeper's to lift.
-    #[serde(skip_serializing_if = "is_default")]
-    pub cordoned: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub drained: bool,
+    #[serde(flatten)]
+    pub drain: DrainState,
     /// What the pods that were drained from it have left on its disks.
     #[serde(skip_serializing_if = "is_default")]
     pub host_data: BTreeSet<HostData>,
+    #[serde(flatten)]
+    pub roll: RollProgress,
+    /// It is back from a roll or a repair, and counts only once it has been proven again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_proof: bool,
+    /// A person has been asked to take it out of the load balancer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub balancer_asked: bool,
+    #[serde(flatten)]
+    pub departure: Departure,
+}
+
+// What a roll has noted on a machine that it has set aside. A doc comment would end up in the CRD.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RollProgress {
     /// The soak that its pool had when a roll drained it, which no later edit of the pool shortens.
     #[serde(skip_serializing_if = "is_default")]
     pub soak: Option<Soak>,
@@ -177,22 +184,6 @@ pub struct MachineStatus {
     /// When the soak that it carried for its pool ended well.
     #[serde(skip_serializing_if = "is_default")]
     pub soaked_at: Option<Timestamp>,
-    /// It is back from a roll or a repair, and counts only once it has been proven again.
-    #[serde(skip_serializing_if = "is_default")]
-    pub needs_proof: bool,
-    /// A person has been asked to take it out of the load balancer.
-    #[serde(skip_serializing_if = "is_default")]
-    pub balancer_asked: bool,
-    /// It has no etcd member any more, and nothing points at it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub withdrawn: bool,
-    /// The host may already be reset, so the machine can no longer be kept.
-    #[serde(skip_serializing_if = "is_default")]
-    pub unjoin_begun: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub unjoined: bool,
-    #[serde(skip_serializing_if = "is_default")]
-    pub destroyed: bool,
 }
 
 /// Begun: should the join or the proof fail, the joiner has a slower way. Failed: it must take that.
@@ -303,7 +294,7 @@ impl Machine {
     /// Whether it could still be put back to work instead of being removed.
     pub fn can_be_kept(&self) -> bool {
         let destroying = self.status.work.as_ref().is_some_and(|w| w.action == Action::Destroy);
-        !self.status.unjoin_begun && !self.status.destroyed && !destroying
+        !self.status.has_begun_unjoin() && !self.status.is_destroyed() && !destroying
     }
 
     /// Whether `node`, which has this machine's name, really is this machine.
@@ -387,18 +378,18 @@ impl Machine {
             };
         }
         let cordoned = node.is_some_and(|node| node.unschedulable);
-        if self.is_leaving() && (status.unjoined || !status.join_begun) {
+        if self.is_leaving() && (status.is_unjoined() || !status.has_begun_join()) {
             Phase::Destroying
-        } else if self.is_leaving() && (status.unjoin_begun || status.drained) {
+        } else if self.is_leaving() && (status.has_begun_unjoin() || status.is_drained()) {
             Phase::Leaving
         } else if self.spec.state == MachineState::Outgoing {
             Phase::Cordoned
         } else if self.spec.state != MachineState::Active {
-            if status.drained && cordoned { Phase::Drained } else { Phase::Draining }
-        } else if !status.created {
+            if status.is_drained() && cordoned { Phase::Drained } else { Phase::Draining }
+        } else if !status.is_created() {
             let begun = status.unknown_since.is_some() || status.provider_id.is_some();
             if begun { Phase::Creating } else { Phase::Pending }
-        } else if !status.joined {
+        } else if !status.is_joined() {
             Phase::Joining
         } else if node.map_or(status.node_uid.is_none(), |node| !self.is_proven(node)) {
             Phase::Proving

@@ -146,9 +146,10 @@ impl<'a> Check<'a> {
         let node = self.snapshot.node_of(machine);
         // A Node that has joined the control plane behind its record's back gets none of the guards.
         let unguarded = !spec.role.holds_quorum() && node.is_some_and(|n| n.role().holds_quorum());
-        let still_counts = spec.role.holds_quorum() && status.join_begun && !status.withdrawn;
-        let emptied = node.is_none_or(|node| node.unschedulable && status.drained)
-            && (status.drained || !status.join_begun);
+        let still_counts =
+            spec.role.holds_quorum() && status.has_begun_join() && !status.is_withdrawn();
+        let emptied = node.is_none_or(|node| node.unschedulable && status.is_drained())
+            && (status.is_drained() || !status.has_begun_join());
         must(spec.pool == step.pool, "it belongs to another pool")?;
         must(!(self.quorum_is_changing && changes_quorum(self.snapshot, step)), ONE_AT_A_TIME)?;
 
@@ -159,7 +160,7 @@ impl<'a> Check<'a> {
                 must(!machine.is_leaving(), "it is leaving")
             }
             Create => {
-                must(!spec.external && !status.created, "it exists already")?;
+                must(!spec.external && !status.is_created(), "it exists already")?;
                 must(status.work.as_ref().is_none_or(|w| w.action != Create), UNKNOWN)?;
                 must(!unguarded, QUORUM)
             }
@@ -203,7 +204,7 @@ impl<'a> Check<'a> {
                 must(machine.is_leaving(), NO_INTENT)?;
                 must(!spec.external && status.provider_id.is_some(), "poolkeeper did not make it")?;
                 must(!unguarded && !still_counts, QUORUM)?;
-                must(emptied && (status.unjoined || !status.join_begun), UNDRAINED)
+                must(emptied && (status.is_unjoined() || !status.has_begun_join()), UNDRAINED)
             }
             Discard => must(
                 status.provider_id.is_some()
@@ -213,8 +214,8 @@ impl<'a> Check<'a> {
             ),
             Forget => {
                 must(machine.is_leaving(), NO_INTENT)?;
-                must(status.destroyed || status.provider_id.is_none(), "it still exists")?;
-                must(status.unjoined || !status.join_begun, "it is still joined")
+                must(status.is_destroyed() || status.provider_id.is_none(), "it still exists")?;
+                must(status.is_unjoined() || !status.has_begun_join(), "it is still joined")
             }
             Release => must(
                 pool.spec.lifecycle == Lifecycle::Releasing || (spec.external && node.is_none()),

@@ -65,9 +65,9 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
                 // Until the count is whole, no roll can tell which machines to make, or has too many of.
                 let rolls = Roll::of(snapshot, pool, &machines).is_some()
                     && !is_about_single_machines(snapshot, pool);
-                let unmade = machines
-                    .iter()
-                    .filter(|it| !it.status.created || (rolls && it.status.node_uid.is_none()));
+                let unmade = machines.iter().filter(|it| {
+                    !it.status.is_created() || (rolls && it.status.node_uid.is_none())
+                });
                 directions.passed_over.extend(
                     unmade.map(|machine| machine.name()).filter(|_| next.steps.len() > before),
                 );
@@ -193,7 +193,7 @@ fn import(pool: &NodePool, nodes: &[&Node], next: &mut Next) {
 pub fn unsafe_to_release(snapshot: &Snapshot, machine: &Machine) -> Option<Finding> {
     let (status, node) = (&machine.status, snapshot.node_of(machine));
     let may_exist =
-        (status.provider_id.is_some() || status.unknown_since.is_some()) && !status.destroyed;
+        (status.provider_id.is_some() || status.unknown_since.is_some()) && !status.is_destroyed();
     let settled = machine.can_be_kept() && node.is_some_and(|node| machine.is_proven(node));
     (may_exist && !settled).then(|| {
         let text = format!(

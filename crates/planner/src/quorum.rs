@@ -26,7 +26,7 @@ pub(crate) fn resize<'a>(
         return sizing::resize(snapshot, pool, &others, names, next);
     }
     let is_available = |machine: &Machine| machine.is_available(snapshot.node_of(machine));
-    let relieved = new.iter().all(|it| is_available(it) && !it.status.unannounced);
+    let relieved = new.iter().all(|it| is_available(it) && !it.status.is_unannounced());
     // A dead member goes before its replacement comes, and a live one after.
     let going = old.iter().copied().filter(|it| relieved || is_down(snapshot, it));
     let chosen = sizing::choose(snapshot, Action::Retire, going, next);
@@ -34,7 +34,7 @@ pub(crate) fn resize<'a>(
         let node = snapshot.node_of(it);
         it.status.node_uid.is_some()
             && !it.status.needs_proof
-            && !it.status.cordoned
+            && !it.status.owns_cordon()
             && !it.is_available(node)
     };
     for machine in new.iter().filter(is_stuck).filter(|_| chosen.len() < old.len()) {
@@ -116,15 +116,15 @@ fn urgency(snapshot: &Snapshot, machine: &Machine) -> Option<Urgency> {
     } else if !machine.is_leaving() {
         if machine.spec.rejoin.is_some() && is_approved(snapshot, machine) {
             Some(Urgency::Mending)
-        } else if machine.spec.replace && status.join_begun && is_down(snapshot, machine) {
+        } else if machine.spec.replace && status.has_begun_join() && is_down(snapshot, machine) {
             // It is about to be retired, and its replacement must not get in ahead of that.
             Some(Urgency::DeadAndLeaving)
-        } else if status.unannounced || (status.join_begun && !status.joined) {
+        } else if status.is_unannounced() || (status.has_begun_join() && !status.is_joined()) {
             Some(Urgency::HalfJoined)
         } else {
-            (!status.joined).then_some(Urgency::Joining)
+            (!status.is_joined()).then_some(Urgency::Joining)
         }
-    } else if !status.join_begun || status.unjoined {
+    } else if !status.has_begun_join() || status.is_unjoined() {
         None
     } else if is_down(snapshot, machine) {
         Some(Urgency::DeadAndLeaving)
@@ -145,7 +145,8 @@ fn is_for_a_change(snapshot: &Snapshot, step: &Step) -> bool {
     let machine = snapshot.machines.get(&step.machine);
     matches!(step.action, Action::Record | Action::Retire)
         || machine.is_some_and(|it| step.action == Action::Repair && it.is_to_be_rebuilt())
-        || machine.is_some_and(|it| it.is_leaving() && it.status.join_begun && it.can_be_kept())
+        || machine
+            .is_some_and(|it| it.is_leaving() && it.status.has_begun_join() && it.can_be_kept())
 }
 
 /// Why the pool may not change as its record asks.

@@ -47,7 +47,7 @@ impl<'a> Roll<'a> {
         let (old, new) = staying.into_iter().partition(is_old);
         let strategy = if outgoing.iter().all(|it| it.spec.replace && !pool.has_moved_from(it)) {
             Strategy::Surge
-        } else if outgoing.iter().any(|machine| machine.status.soak.is_some()) {
+        } else if outgoing.iter().any(|machine| machine.status.roll.soak.is_some()) {
             Strategy::BlueGreen
         } else {
             pool.spec.rollout.strategy()
@@ -72,13 +72,13 @@ impl<'a> Roll<'a> {
     pub fn soak_began(&self) -> Option<Timestamp> {
         let applies = self.strategy == Strategy::BlueGreen && self.pool.hold().is_none();
         let settled = !self.old.is_empty() && self.old.iter().all(|m| self.is_settled(m));
-        let times = self.old.iter().filter_map(|machine| machine.status.settled_at);
+        let times = self.old.iter().filter_map(|machine| machine.status.roll.settled_at);
         (applies && settled).then(|| times.max().unwrap_or_default())
     }
 
     /// The pool's, or the one that blue was drained under if that is longer.
     pub fn soak(&self) -> Option<Soak> {
-        let promised = self.old.iter().filter_map(|machine| machine.status.soak);
+        let promised = self.old.iter().filter_map(|machine| machine.status.roll.soak);
         promised.chain(self.pool.spec.rollout.soak).max()
     }
 
@@ -158,7 +158,7 @@ impl<'a> Roll<'a> {
 
     fn is_begun(&self, machine: &Machine) -> bool {
         let status = &machine.status;
-        status.created
+        status.is_created()
             || status.provider_id.is_some()
             || status.unknown_since.is_some()
             || self.snapshot.busy.contains_key(machine.name())
@@ -178,13 +178,14 @@ impl<'a> Roll<'a> {
             .is_some_and(|id| answers.any(|answer| answer.absent.contains(id)));
         machine.spec.state == MachineState::Active
             && !is_lost
-            && (unproven || (status.cordoned && node.is_some()))
+            && (unproven || (status.owns_cordon() && node.is_some()))
     }
 
     fn is_settled(&self, machine: &Machine) -> bool {
         let node = self.snapshot.node_of(machine);
         machine.spec.state == MachineState::Standby
-            && node.is_none_or(|node| node.unschedulable && machine.status.settled_at.is_some())
+            && node
+                .is_none_or(|node| node.unschedulable && machine.status.roll.settled_at.is_some())
     }
 }
 
@@ -309,7 +310,9 @@ impl<'a> Turn<'_, 'a> {
         let roll @ Roll { pool, old, .. } = self.roll;
         let Some((&last, others)) = old.split_last() else { return };
         let name = pool.name();
-        if roll.soak_began().is_none_or(|began| last.status.soaked_at.is_some_and(|at| at >= began))
+        if roll
+            .soak_began()
+            .is_none_or(|began| last.status.roll.soaked_at.is_some_and(|at| at >= began))
         {
             let retired = if others.is_empty() { old } else { others };
             self.choose(Action::Retire, retired.iter().copied());

@@ -167,7 +167,7 @@ fn removal_order<'a>(
     let approved = approvers.map(|run| u8::from(!snapshot.acting.contains(run.name()))).min();
 
     let health = match node {
-        None if !machine.status.created => 0,
+        None if !machine.status.is_created() => 0,
         None => 1,
         Some(node) if node.readiness != Readiness::Ready => 2,
         Some(_) if snapshot.site.ailing.contains(machine.name()) => 2,

@@ -73,13 +73,13 @@ impl Vacated {
     fn of(snapshot: &Snapshot, machine: &Machine) -> Option<Self> {
         let (name, status) = (machine.name().to_owned(), &machine.status);
         let (pool, node) = (snapshot.pools.get(&machine.spec.pool)?, snapshot.nodes.get(&name));
-        let is_our_doing = status.drained && (status.cordoned || node.is_none());
+        let is_our_doing = status.is_drained() && (status.owns_cordon() || node.is_none());
         if status.node_uid.is_none() || is_our_doing {
             return None;
         }
         let taints = pool.spec.taints.clone();
         if let Some(node) = node {
-            let cordoned = node.cordoned_at.filter(|_| !status.cordoned);
+            let cordoned = node.cordoned_at.filter(|_| !status.owns_cordon());
             let since = cordoned.into_iter().chain(node.down_at).min()?;
             return Some(Self { name, labels: node.labels.clone(), taints, since, has_node: true });
         }

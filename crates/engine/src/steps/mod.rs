@@ -145,11 +145,12 @@ impl Task {
         let done = |()| Outcome::Done;
         match (self.step.action, booking) {
             (Create, Booking::Create(seat)) => self.create(seat).await,
-            (Join, Booking::Join(seat)) => {
-                self.or_fall_back(self.join(seat, before.status.join_begun).await).await.map(done)
-            }
+            (Join, Booking::Join(seat)) => self
+                .or_fall_back(self.join(seat, before.status.has_begun_join()).await)
+                .await
+                .map(done),
             (Unjoin, Booking::Leave(seat)) => {
-                self.unjoin(seat, !before.status.unjoin_begun).await.map(done)
+                self.unjoin(seat, !before.status.has_begun_unjoin()).await.map(done)
             }
             (Discard, Booking::Destroy(seat)) => self.discard(seat).await.map(done),
             (Destroy, Booking::Destroy(seat)) => self.destroy(seat).await.map(done),

@@ -53,7 +53,7 @@ pub(super) fn ending(
         },
         Join => "joined".into(),
         Announce => "serving".into(),
-        Repair if status.joined => "repaired".into(),
+        Repair if status.is_joined() => "repaired".into(),
         Repair => "ready to join afresh".into(),
         Withdraw => "nothing points at it any more".into(),
         Label => match outcome {

@@ -53,7 +53,7 @@ impl Task {
     /// since workloads may select on them.
     pub(super) async fn release(&self) -> Result<(), Failure> {
         let store = self.engine.store();
-        if self.machine().status.cordoned {
+        if self.machine().status.owns_cordon() {
             store.cluster().keep_replicas(&self.step.machine).await?;
         }
         if let Some(node) = self.node() {

@@ -23,7 +23,7 @@ const TIME_TO_SCHEDULE: Interval = Interval::seconds(20);
 impl Task {
     /// Before the first eviction, and only then, so that a repeated drain keeps the first reading.
     pub(super) async fn note_workloads(&self, accepted: &Accepted) -> Result<(), Failure> {
-        if self.machine().status.workloads.is_none() {
+        if self.machine().status.roll.workloads.is_none() {
             self.await_those_left_pending(accepted).await?;
             let found = self.engine.store().workloads_on(&self.step.machine).await?;
             self.record(Fact::Workloads(found)).await?;
@@ -32,7 +32,7 @@ impl Task {
     }
 
     pub(super) async fn settle(&self) -> Result<(), Failure> {
-        let own = self.machine().status.workloads.clone().unwrap_or_default();
+        let own = self.machine().status.roll.workloads.clone().unwrap_or_default();
         let mut workloads = self.moved();
         workloads.retain(|moved| own.iter().any(|own| own.identity() == moved.identity()));
         let accepted = self.accepted().await?;
@@ -55,7 +55,7 @@ impl Task {
 
     fn awaited(&self, now: &Snapshot) -> Awaited {
         let revision = revision_for(now, &self.pool);
-        let all = now.machines_of(&self.step.pool).filter_map(|m| m.status.awaited.as_ref());
+        let all = now.machines_of(&self.step.pool).filter_map(|m| m.status.roll.awaited.as_ref());
         let all = all.filter(|it| it.revision == revision).flat_map(|it| it.workloads.clone());
         Awaited { workloads: Workload::best_readings(all.collect()), revision }
     }
@@ -83,7 +83,8 @@ impl Task {
     /// All that the pool's roll has moved.
     fn moved(&self) -> Vec<Workload> {
         Workload::best_readings(self.engine.store().read(|now| {
-            let noted = now.machines_of(&self.step.pool).filter_map(|m| m.status.workloads.clone());
+            let noted =
+                now.machines_of(&self.step.pool).filter_map(|m| m.status.roll.workloads.clone());
             noted.flatten().collect()
         }))
     }

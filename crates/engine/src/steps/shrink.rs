@@ -52,9 +52,9 @@ impl Task {
         let machine = self.machine();
         let status = &machine.status;
         match self.engine.cluster().node(machine.name()).await? {
-            None => Ok(!status.join_begun),
+            None => Ok(!status.has_begun_join()),
             Some(node) if machine.is_behind(&node) => Ok(false),
-            Some(_) if status.unjoined || !status.joined => Ok(true),
+            Some(_) if status.is_unjoined() || !status.is_joined() => Ok(true),
             Some(_) => Err(Failure::try_later("its Node has been replaced by another")),
         }
     }
@@ -143,7 +143,7 @@ impl Task {
         let machine = self.machine();
         if machine.spec.external {
             // One whose rebuild was given up has no Node.
-            let rebuilt = machine.status.address.clone().filter(|_| !machine.status.joined);
+            let rebuilt = machine.status.address.clone().filter(|_| !machine.status.is_joined());
             let address = self.live_node().await?.and_then(|node| node.address).or(rebuilt);
             let host = address.map(|address| Host {
                 name: machine.name().into(),

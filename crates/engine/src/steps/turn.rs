@@ -31,7 +31,7 @@ fn is_surging(snapshot: &Snapshot, pool: &str) -> bool {
 /// A surge removes a machine straight after its drain, so looking at it again is part of the same turn.
 fn is_past_its_turn(snapshot: &Snapshot, machine: &Machine) -> bool {
     machine.is_leaving()
-        && machine.status.settled_at.is_some()
+        && machine.status.roll.settled_at.is_some()
         && is_surging(snapshot, &machine.spec.pool)
 }
 
@@ -40,10 +40,10 @@ fn is_in_mid_turn(snapshot: &Snapshot, machine: &Machine) -> bool {
     let status = &machine.status;
     let is_moving = match machine.spec.state {
         MachineState::Standby => {
-            status.drained
-                && (status.settled_at.is_none() || is_surging(snapshot, &machine.spec.pool))
+            status.is_drained()
+                && (status.roll.settled_at.is_none() || is_surging(snapshot, &machine.spec.pool))
         }
-        _ => machine.is_leaving() && (status.drained || is_past_its_turn(snapshot, machine)),
+        _ => machine.is_leaving() && (status.is_drained() || is_past_its_turn(snapshot, machine)),
     };
     is_moving && status.node_uid.is_some()
 }

@@ -39,7 +39,7 @@ impl Task {
         let pauses = diagnostics.host_ops.balancer() == Balancer::Pause
             && machine.spec.role == Role::ControlPlane;
         if pauses
-            && machine.status.joined
+            && machine.status.is_joined()
             && !machine.status.balancer_asked
             && self.is_balanced(&diagnostics).await?
         {

@@ -111,7 +111,7 @@ impl Course {
             let is_down = node.is_none_or(|node| node.readiness != Readiness::Ready);
             let departure = Departure { node: name.clone(), is_down, ..Departure::default() };
             // A machine whose Node has been deleted still has its disks.
-            let has_served = node.is_some() || machine.is_some_and(|it| it.status.join_begun);
+            let has_served = node.is_some() || machine.is_some_and(|it| it.status.has_begun_join());
             let new_taints = preview.relabels.get(name).into_iter().flat_map(|it| &it.set_taints);
             let taints: Vec<Taint> =
                 new_taints.filter(|taint| taint.effect == Effect::NoExecute).cloned().collect();

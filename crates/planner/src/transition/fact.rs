@@ -1,7 +1,7 @@
 //! What a step writes down while it is still under way, so that a crash does not lose it.
 
 use poolkeeper_model::{
-    Awaited, Carried, Checkpoint, Express, Machine, NodePool, Version, Workload,
+    Awaited, Carried, Checkpoint, Departure, Express, Machine, NodePool, Version, Workload,
 };
 
 use crate::Relabel;
@@ -69,24 +69,32 @@ pub fn note(machine: &mut Machine, pool: &NodePool, fact: Fact) {
         }
         Fact::ExpressFailed => {
             status.express = Some(Express::Failed);
-            status.joined = false;
+            super::lose_membership(status);
         }
         Fact::Relabelling(relabel) => relabel.claim(&mut status.owned),
         Fact::Relabelled(relabel) => relabel.disclaim(&mut status.owned),
-        Fact::Workloads(workloads) => status.workloads = Some(workloads),
+        Fact::Workloads(workloads) => status.roll.workloads = Some(workloads),
         Fact::Inherited(Awaited { revision, workloads }) => {
             // Another machine may have handed on its own meanwhile.
-            let earlier = status.awaited.take().filter(|earlier| earlier.revision == revision);
+            let earlier = status.roll.awaited.take().filter(|earlier| earlier.revision == revision);
             let all = earlier.into_iter().flat_map(|earlier| earlier.workloads).chain(workloads);
             let workloads = Workload::best_readings(all.collect());
-            status.awaited = Some(Awaited { revision, workloads });
+            status.roll.awaited = Some(Awaited { revision, workloads });
         }
         Fact::Undrained { untouched } => {
-            (status.drained, status.unjoined) = (false, false);
-            status.unjoin_begun &= !untouched;
+            super::require_drain(status);
+            status.departure = match status.departure {
+                Departure::Withdrawn | Departure::Unjoined { withdrawn: true } => {
+                    Departure::Withdrawn
+                }
+                Departure::Begun | Departure::Unjoined { .. } if !untouched => Departure::Begun,
+                Departure::NotBegun | Departure::Begun | Departure::Unjoined { .. } => {
+                    Departure::NotBegun
+                }
+            };
         }
         Fact::BalancerAsked => status.balancer_asked = true,
-        Fact::Withdrawing => status.unjoin_begun = true,
+        Fact::Withdrawing => status.departure = status.departure.max(Departure::Begun),
         Fact::Identified { host_key, machine_id, version } => {
             status.host_key = Some(host_key);
             status.machine_id = Some(machine_id);
@@ -98,6 +106,6 @@ pub fn note(machine: &mut Machine, pool: &NodePool, fact: Fact) {
         Fact::Located(address) => status.address = Some(address),
         // A second attempt would read a Node that the first has already changed.
         Fact::Carrying(carried) => _ = status.carried.get_or_insert(carried),
-        Fact::Cordoning => status.cordoned = true,
+        Fact::Cordoning => super::own_cordon(status),
     }
 }

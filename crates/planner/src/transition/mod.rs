@@ -8,8 +8,9 @@ mod new;
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Action, FailedAttempt, Failure, FailureKind, Instance, Machine, MachineState, MachineStatus,
-    Node, NodePool, Revision, Step, Strategy, Taint, Work,
+    Action, Departure, DrainState, FailedAttempt, Failure, FailureKind, Instance, Machine,
+    MachineState, MachineStatus, Membership, Node, NodePool, Provisioning, Revision, RollProgress,
+    Step, Strategy, Taint, Work,
 };
 
 pub use self::fact::{Fact, note};
@@ -17,23 +18,23 @@ pub use self::new::{imported, planned_node, recorded, revision_for};
 
 /// A person's word on what one machine should be.
 pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) {
+    let (spec, status) = (&mut machine.spec, &mut machine.status);
+    if spec.state.is_of_roll() {
+        status.roll = RollProgress::default();
+    }
+    spec.state = state;
+    spec.rejoin = None;
     if state == MachineState::Active {
-        (machine.spec.replace, machine.spec.replace_for) = (false, None);
-    }
-    if machine.spec.state.is_of_roll() {
-        forget_roll(&mut machine.status);
-    }
-    (machine.spec.state, machine.spec.rejoin) = (state, None);
-    let status = &mut machine.status;
-    match state {
+        spec.replace = false;
+        spec.replace_for = None;
         // Asked for by name, any cordon is lifted, whoever set it, once the node is proven again.
-        MachineState::Active => {
-            let is_cordoned = node.is_some_and(|node| node.unschedulable);
-            status.cordoned |= is_cordoned;
-            status.needs_proof |= is_cordoned;
+        if node.is_some_and(|node| node.unschedulable) {
+            own_cordon(status);
+            status.needs_proof = true;
         }
+    } else if !status.has_begun_unjoin() {
         // Pods may have come since an earlier drain, and a removal looks at more than a drain does.
-        _ => status.drained &= status.unjoin_begun,
+        require_drain(status);
     }
 }
 
@@ -45,9 +46,26 @@ pub fn ask_to_replace(machine: &mut Machine, with_pool: Option<&Revision>) {
     }
 }
 
-fn forget_roll(status: &mut MachineStatus) {
-    (status.workloads, status.settled_at, status.soaked_at) = (None, None, None);
-    (status.awaited, status.soak) = (None, None);
+fn own_cordon(status: &mut MachineStatus) {
+    status.drain = status.drain.max(DrainState::Cordoned);
+}
+
+/// An earlier drain no longer counts.
+fn require_drain(status: &mut MachineStatus) {
+    status.drain = status.drain.min(DrainState::Cordoned);
+}
+
+/// Its Node is open again, or gone. To empty it again starts from the beginning.
+fn end_cordon(status: &mut MachineStatus) {
+    status.drain = DrainState::Untouched;
+    status.balancer_asked = false;
+}
+
+/// Its Node is deleted, and its host must join again.
+fn lose_membership(status: &mut MachineStatus) {
+    if status.is_joined() {
+        status.membership = Membership::Joining { unannounced: status.is_unannounced() };
+    }
 }
 
 /// Whether the step is written into the record before it starts. The others are one write.
@@ -69,15 +87,15 @@ pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
         Create => machine.status.unknown_since = Some(work.since),
         Join => begin_join(machine, pool),
         Cordon => {
-            (machine.status.cordoned, machine.status.drained) = (true, false);
-            machine.status.settled_at = None;
+            machine.status.drain = DrainState::Cordoned;
+            machine.status.roll.settled_at = None;
         }
         // Whoever cordoned the node, it is poolkeeper's to give back once poolkeeper has drained it.
         Drain => {
-            machine.status.cordoned = true;
+            own_cordon(&mut machine.status);
             keep_soak(machine, pool);
         }
-        Unjoin => machine.status.unjoin_begun = true,
+        Unjoin => machine.status.departure = machine.status.departure.max(Departure::Begun),
         Record | Import | Adopt | Recover | Announce | Repair | Label | Prove | Uncordon | Keep
         | Restore | Reject | Supersede | Vacate | Retire | Settle | Soak | Withdraw | Destroy
         | Discard | Forget | Release => {}
@@ -92,7 +110,7 @@ fn keep_soak(machine: &mut Machine, pool: &NodePool) {
         && pool.hold().is_none()
         && pool.spec.rollout.strategy() == Strategy::BlueGreen;
     if is_blue {
-        machine.status.soak = machine.status.soak.max(pool.spec.rollout.soak);
+        machine.status.roll.soak = machine.status.roll.soak.max(pool.spec.rollout.soak);
     }
 }
 
@@ -100,7 +118,9 @@ fn keep_soak(machine: &mut Machine, pool: &NodePool) {
 fn begin_join(machine: &mut Machine, pool: &NodePool) {
     let labels = machine.node_labels(pool);
     let status = &mut machine.status;
-    status.join_begun = true;
+    if status.membership == Membership::Outside {
+        status.membership = Membership::Joining { unannounced: false };
+    }
     status.owned.labels.extend(labels.into_keys());
     status.owned.taints.extend(pool.spec.taints.iter().map(Taint::slot));
 }
@@ -143,40 +163,54 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
     }
     match step.action {
         Recover if step.instance.is_some() => {
-            (status.provider_id, status.unknown_since) = (step.instance.clone(), None);
+            status.provider_id.clone_from(&step.instance);
+            status.unknown_since = None;
         }
         Recover => status.unknown_since = Some(now),
-        Join => {
-            (status.joined, status.unannounced) = (true, machine.spec.role.holds_quorum());
+        Join if machine.spec.role.holds_quorum() => status.membership = Membership::Unannounced,
+        Join | Announce => status.membership = Membership::Member,
+        Repair => {
+            machine.spec.rejoin = None;
+            status.needs_proof = true;
         }
-        Announce => status.unannounced = false,
-        Repair => (machine.spec.rejoin, status.needs_proof) = (None, true),
-        Withdraw => (status.unjoin_begun, status.withdrawn) = (true, true),
-        Uncordon => {
-            (status.cordoned, status.drained, status.balancer_asked) = (false, false, false);
-        }
+        Uncordon => end_cordon(status),
         Keep | Restore => {
-            status.needs_proof |= step.action == Restore || status.workloads.is_some();
-            forget_roll(status);
+            status.needs_proof |= step.action == Restore || status.roll.workloads.is_some();
+            status.roll = RollProgress::default();
             machine.spec.state = MachineState::Active;
         }
         Supersede => machine.spec.state = MachineState::Outgoing,
-        Vacate => (machine.spec.state, status.drained) = (MachineState::Standby, false),
-        Settle => status.settled_at = Some(now),
-        Soak => status.soaked_at = Some(now),
-        Retire => (machine.spec.state, status.drained) = (MachineState::Surplus, false),
-        Drain => status.drained = true,
-        Unjoin => status.unjoined = true,
-        Destroy => status.destroyed = true,
+        Vacate => {
+            machine.spec.state = MachineState::Standby;
+            require_drain(status);
+        }
+        Retire => {
+            machine.spec.state = MachineState::Surplus;
+            require_drain(status);
+        }
+        Drain => status.drain = DrainState::Drained,
+        Settle => status.roll.settled_at = Some(now),
+        Soak => status.roll.soaked_at = Some(now),
+        Withdraw => status.departure = Departure::Withdrawn,
+        Unjoin => status.departure = Departure::Unjoined { withdrawn: status.is_withdrawn() },
+        Destroy => {
+            status.provisioning = Provisioning::Destroyed { was_created: status.is_created() }
+        }
         // These change nothing in the record but what their outcome says.
         Record | Import | Adopt | Create | Label | Prove | Reject | Cordon | Discard | Forget
         | Release => {}
     }
+    take_in(machine, outcome, now);
+}
+
+fn take_in(machine: &mut Machine, outcome: &Outcome, now: Timestamp) {
+    let status = &mut machine.status;
     match outcome {
         Outcome::Done => {}
         Outcome::Created(instance) => {
             let host = instance.host.as_ref();
-            (status.created, status.unknown_since) = (true, None);
+            status.provisioning = Provisioning::Created;
+            status.unknown_since = None;
             status.provider_id = Some(instance.id.clone());
             status.node_provider_id.clone_from(&instance.node_provider_id);
             status.address = host.map(|host| host.address.clone());
@@ -185,20 +219,29 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
         Outcome::Adopted(instance) => {
             let spec = &mut machine.spec;
             let Some(adopting) = spec.adopting.take() else { return };
-            (spec.external, spec.provider) = (false, Some(adopting.provider));
+            spec.external = false;
+            spec.provider = Some(adopting.provider);
             spec.revision.machine = adopting.machine;
-            (status.adopted, status.provider_id) = (true, Some(instance.id.clone()));
+            status.adopted = true;
+            status.provider_id = Some(instance.id.clone());
             status.node_provider_id.clone_from(&instance.node_provider_id);
         }
         Outcome::Proven { node_uid, .. } => {
-            (status.node_uid, status.proven_at) = (Some(node_uid.clone()), Some(now));
-            (status.needs_proof, status.carried, status.express) = (false, None, None);
+            status.node_uid = Some(node_uid.clone());
+            status.proven_at = Some(now);
+            status.needs_proof = false;
+            status.carried = None;
+            status.express = None;
         }
         Outcome::Repaired { has_node } => drop(status.node_uid.take_if(|_| !has_node)),
         Outcome::Cleared { lost_its_mark } => {
-            (status.joined, status.has_user_data, status.node_uid) = (false, false, None);
-            (status.cordoned, status.drained, status.balancer_asked) = (false, false, false);
-            status.created &= !lost_its_mark;
+            lose_membership(status);
+            end_cordon(status);
+            status.has_user_data = false;
+            status.node_uid = None;
+            if *lost_its_mark {
+                status.provisioning = Provisioning::Pending;
+            }
         }
         Outcome::Relabelled(relabel) => relabel.disclaim(&mut status.owned),
     }

@@ -1,8 +1,8 @@
 //! The first record of a machine: one that is yet to be made, or one behind an existing Node.
 
 use poolkeeper_model::{
-    Machine, MachineShape, MachineSpec, MachineStatus, Meta, Node, NodePool, NodeSpec, Revision,
-    Snapshot, keys,
+    Machine, MachineShape, MachineSpec, MachineStatus, Membership, Meta, Node, NodePool, NodeSpec,
+    Provisioning, Revision, Snapshot, keys,
 };
 
 /// What a new machine of this pool is made from, with the defaults filled in.
@@ -55,9 +55,8 @@ pub fn imported(pool: &NodePool, node: &Node) -> Machine {
         ..MachineSpec::default()
     };
     let status = MachineStatus {
-        created: true,
-        join_begun: true,
-        joined: true,
+        provisioning: Provisioning::Created,
+        membership: Membership::Member,
         address: node.address.clone(),
         node_uid: Some(node.uid.clone()),
         machine_id: Some(node.machine_id.clone()).filter(|id| !id.is_empty()),

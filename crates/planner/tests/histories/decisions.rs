@@ -1,8 +1,8 @@
 //! Single decisions, each on a world that is set up for it.
 
 use poolkeeper_model::{
-    Action, Adopting, Disruption, FindingKind, MachineState, MachineStatus, Node, PoolApproval,
-    PoolSpec, Readiness, Run, RunPhase, Step, keys,
+    Action, Adopting, Departure, Disruption, DrainState, FindingKind, MachineState, MachineStatus,
+    Node, PoolApproval, PoolSpec, Readiness, Run, RunPhase, Step, keys,
 };
 use poolkeeper_planner::{
     Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview, timed_out,
@@ -141,7 +141,8 @@ fn the_check_refuses_what_a_wrong_planner_might_ask() {
     for name in ["web-01", "old1", "cp1"] {
         world.ask_for(name, MachineState::Removed);
         let status = &mut world.machine(name).status;
-        (status.drained, status.unjoined) = (true, true);
+        status.drain = DrainState::Drained;
+        status.departure = Departure::Unjoined { withdrawn: false };
     }
     assert_eq!(destroy(&mut world, None), because("it has not been drained"));
     world.node("web-01").unwrap().unschedulable = true;

@@ -183,7 +183,7 @@ impl Engine<'_> {
             }
             _ => {
                 let machine = &world.snapshot.machines[name];
-                let is_untouched = action == Action::Unjoin && !machine.status.unjoin_begun;
+                let is_untouched = action == Action::Unjoin && !machine.status.has_begun_unjoin();
                 if transition::is_recorded_first(action, machine, world.snapshot.node_of(machine)) {
                     let (run, owner) = (self.run.clone(), String::new());
                     let work = Work { action, run, owner, since: now };
@@ -355,7 +355,7 @@ impl Engine<'_> {
         flight: &Flight,
     ) -> Result<(), Failure> {
         let (world, name, pool) = (&mut *self.world, machine.name(), &flight.pool);
-        assert!(!machine.spec.role.holds_quorum() || machine.status.withdrawn);
+        assert!(!machine.spec.role.holds_quorum() || machine.status.is_withdrawn());
         let open = world.snapshot.node_of(machine).is_some_and(|node| !node.unschedulable);
         if open || world.occupied.contains(name) {
             // The engine's live check is for what the planner could not have seen, and no more.

@@ -185,7 +185,9 @@ fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String>
                 .machines
                 .iter()
                 .any(|(_, state)| *state == poolkeeper_model::MachineState::Removed);
-            of_machines(&|machine| machine.name() == name && (removal || !machine.status.joined))
+            of_machines(&|machine| {
+                machine.name() == name && (removal || !machine.status.is_joined())
+            })
         }
         Scope::Pools(names) => {
             let mut providers = of_machines(&|machine| names.contains(&machine.spec.pool));

@@ -102,7 +102,7 @@ fn under_way(snapshot: &Snapshot, own: &Approval) -> Vec<Course> {
         .collect();
     let is_emptying = |name: &String| {
         let machine = snapshot.machines.get(name);
-        machine.is_some_and(|it| it.spec.state != MachineState::Active && !it.status.drained)
+        machine.is_some_and(|it| it.spec.state != MachineState::Active && !it.status.is_drained())
     };
     let emptying = snapshot.machines.iter().filter(|(name, _)| is_emptying(name));
     let pools = whole.iter().copied().chain(emptying.map(|(_, machine)| &machine.spec.pool));

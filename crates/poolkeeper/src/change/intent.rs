@@ -95,7 +95,7 @@ impl Wish<'_> {
                 machine.spec.rejoin = rejoin.cloned();
             }
             Self::Replace(revision) => transition::ask_to_replace(machine, revision),
-            Self::Resoak => machine.status.soak = None,
+            Self::Resoak => machine.status.roll.soak = None,
             Self::Adopt(adopting) => machine.spec.adopting = Some(adopting.clone()),
         }
     }

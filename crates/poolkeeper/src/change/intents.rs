@@ -147,7 +147,7 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
         };
         Some((machine.name().to_owned(), with_pool))
     });
-    let soaking = staying().filter(|machine| sets_soak && machine.status.soak.is_some());
+    let soaking = staying().filter(|machine| sets_soak && machine.status.roll.soak.is_some());
     let (replaced, resoaked) =
         (replaced.collect(), soaking.map(|it| it.name().to_owned()).collect());
     Ok(Intent { replaced, resoaked, ..Intent::for_pool(pool) })

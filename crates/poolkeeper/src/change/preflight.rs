@@ -79,7 +79,7 @@ pub async fn add_surroundings(session: &Session, prospects: &mut Prospects) -> R
             let machine = session.snapshot.machines.get(&known.node);
             known.role == Role::ControlPlane
                 && !session.snapshot.site.ailing.contains(&known.node)
-                && machine.is_none_or(|machine| machine.status.joined)
+                && machine.is_none_or(|machine| machine.status.is_joined())
         };
         prospects.peers = Peers {
             hosts: diagnostics
@@ -135,7 +135,7 @@ fn by_joiner(
             host: hosts.get(&step.machine).filter(|_| step.action == Action::Join).cloned(),
             express: machine.and_then(|machine| machine.status.express),
             joining: step.action == Action::Join,
-            is_new: machine.is_none_or(|machine| !machine.status.created),
+            is_new: machine.is_none_or(|machine| !machine.status.is_created()),
             host_survives: provider.is_none_or(|view| view.traits.keeps_hosts),
             handle: machine.and_then(|machine| machine.status.handle.clone()),
         });

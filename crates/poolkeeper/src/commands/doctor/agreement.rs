@@ -57,7 +57,7 @@ impl<'a> Pairing<'a> {
             self.snapshot
                 .machines
                 .get(name)
-                .is_some_and(|it| !it.spec.external && !it.status.joined)
+                .is_some_and(|it| !it.spec.external && !it.status.is_joined())
         };
         let alone = |it: &&Member| !self.pairs.contains_key(it.name.as_str()) && !joining(&it.name);
         let findings = self.survey.members.iter().filter(alone).map(|Member { name, .. }| {

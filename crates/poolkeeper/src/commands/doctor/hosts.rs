@@ -108,7 +108,7 @@ fn of_host(
     let machine = snapshot.and_then(|it| it.machines.get(name)).map(AsRef::as_ref);
     let node = snapshot.and_then(|it| it.nodes.get(name)).map(AsRef::as_ref);
     // What is on its way in or out is the plan's to report.
-    if machine.is_some_and(|it| !it.status.joined || it.status.unjoin_begun) {
+    if machine.is_some_and(|it| !it.status.is_joined() || it.status.has_begun_unjoin()) {
         return Vec::new();
     }
     let subject = Subject {

@@ -180,7 +180,7 @@ impl Rejoin {
         let mut intent = Intent::for_machine(&machine, MachineState::Active).accepting(self.losses);
         let mut diagnostics = session.diagnostics().await?;
         // A simulated node has only its cordon to go wrong, and a join that is under way goes on.
-        let is_joining = !machine.status.joined
+        let is_joining = !machine.status.is_joined()
             && self.host_key.is_none()
             && self.address.is_none()
             && !self.rebuild;
