@@ -324,9 +324,15 @@ impl Machine {
             && node.is_some_and(|node| !node.unschedulable)
     }
 
-    /// Whether it is to be reset and joined afresh.
+    /// Whether it is to be reset and joined afresh. A removal overrides that.
     pub fn is_to_be_rebuilt(&self) -> bool {
-        self.spec.rejoin.as_ref().is_some_and(|rejoin| rejoin.repairs.contains(&Repair::Rebuild))
+        let asks_for_it = |rejoin: &Rejoin| rejoin.repairs.contains(&Repair::Rebuild);
+        !self.is_leaving() && self.spec.rejoin.as_ref().is_some_and(asks_for_it)
+    }
+
+    /// Whether its rebuild has begun: what its next Node gets back is saved, so this one may go.
+    pub fn is_rebuilding(&self) -> bool {
+        self.is_to_be_rebuilt() && self.status.carried.is_some()
     }
 
     /// Whether someone else made it, adopted since or not.
@@ -384,7 +390,7 @@ impl Machine {
             Phase::Leaving
         } else if self.spec.state == MachineState::Outgoing {
             Phase::Cordoned
-        } else if self.spec.state != MachineState::Active {
+        } else if self.spec.state != MachineState::Active || self.is_rebuilding() {
             if status.is_drained() && cordoned { Phase::Drained } else { Phase::Draining }
         } else if !status.is_created() {
             let begun = status.unknown_since.is_some() || status.provider_id.is_some();

@@ -214,6 +214,8 @@ impl Snapshot {
         let machine = self.machines.get(&step.machine)?;
         match step.action {
             Create | Destroy | Discard => machine.spec.provider.clone().map(Backend::Provider),
+            // The host stays in its joiner's inventory, and is reset over SSH.
+            Unjoin if machine.is_rebuilding() => None,
             Join | Unjoin => {
                 let name = machine.joiner(self.pools.get(&step.pool)?);
                 self.site.joiner_for(name).ok().map(|(name, _)| Backend::Joiner(name.to_owned()))

@@ -21,7 +21,7 @@ pub enum Action {
     Join,
     // Tell the API servers, proxies and load balancer of a new control-plane or etcd host.
     Announce,
-    // Repair a node in place, or clear the way for it to join afresh.
+    // Repair a node in place, or examine it and save what must outlast its rebuild.
     #[serde(rename = "mend")]
     Repair,
     // Put the Node's labels and taints right.
@@ -48,6 +48,7 @@ pub enum Action {
     Soak,
     // Point everything away from a control-plane or etcd host, and remove its etcd member.
     Withdraw,
+    // Have the joiner take the host out of the cluster, or reset it for a rebuild.
     Unjoin,
     Destroy,
     // Destroy a second machine with the same mark, which never joined.

@@ -106,6 +106,9 @@ impl<'a> Check<'a> {
                     || machine
                         .is_some_and(|machine| !machine.is_leaving() && part.may_drain(machine))
             }
+            Withdraw | Unjoin if machine.is_some_and(Machine::is_rebuilding) => {
+                machine.is_some_and(|machine| part.may_drain(machine))
+            }
             Retire | Withdraw | Unjoin | Destroy | Forget => removal,
             Repair => machine
                 .is_some_and(|machine| !machine.is_to_be_rebuilt() || part.may_drain(machine)),
@@ -181,16 +184,17 @@ impl<'a> Check<'a> {
             }
             Restore => must(spec.state.is_of_roll(), "no roll has set it aside"),
             Keep | Uncordon => must(machine.can_be_kept(), "it has begun to leave"),
+            Cordon | Drain if machine.is_rebuilding() => must(!unguarded, QUORUM),
             Cordon | Drain => {
                 must(spec.state != MachineState::Active, "its record does not ask for a drain")
             }
             Unjoin => {
-                must(machine.is_leaving(), NO_INTENT)?;
+                must(machine.is_leaving() || machine.is_rebuilding(), NO_INTENT)?;
                 must(!unguarded && !still_counts, QUORUM)?;
                 must(emptied, UNDRAINED)
             }
             Withdraw => {
-                must(machine.is_leaving(), NO_INTENT)?;
+                must(machine.is_leaving() || machine.is_rebuilding(), NO_INTENT)?;
                 must(emptied, UNDRAINED)
             }
             Repair => {

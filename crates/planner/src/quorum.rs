@@ -100,7 +100,7 @@ fn is_approved(snapshot: &Snapshot, machine: &Machine) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
     InFlight,
-    Mending,
+    Repairing,
     DeadAndLeaving,
     HalfGone,
     HalfJoined,
@@ -115,7 +115,9 @@ fn urgency(snapshot: &Snapshot, machine: &Machine) -> Option<Urgency> {
         Some(Urgency::InFlight)
     } else if !machine.is_leaving() {
         if machine.spec.rejoin.is_some() && is_approved(snapshot, machine) {
-            Some(Urgency::Mending)
+            Some(Urgency::Repairing)
+        } else if machine.is_rebuilding() && status.has_begun_unjoin() {
+            Some(Urgency::HalfGone)
         } else if machine.spec.replace && status.has_begun_join() && is_down(snapshot, machine) {
             // It is about to be retired, and its replacement must not get in ahead of that.
             Some(Urgency::DeadAndLeaving)
@@ -135,7 +137,8 @@ fn urgency(snapshot: &Snapshot, machine: &Machine) -> Option<Urgency> {
 
 fn needs_its_turn(snapshot: &Snapshot, step: &Step) -> bool {
     snapshot.machines.get(&step.machine).is_some_and(|machine| {
-        let empties = matches!(step.action, Action::Cordon | Action::Drain) && machine.is_leaving();
+        let empties = matches!(step.action, Action::Cordon | Action::Drain)
+            && (machine.is_leaving() || machine.is_rebuilding());
         machine.spec.role.holds_quorum() && (step.action.touches_quorum() || empties)
     })
 }
@@ -144,9 +147,14 @@ fn needs_its_turn(snapshot: &Snapshot, step: &Step) -> bool {
 fn is_for_a_change(snapshot: &Snapshot, step: &Step) -> bool {
     let machine = snapshot.machines.get(&step.machine);
     matches!(step.action, Action::Record | Action::Retire)
-        || machine.is_some_and(|it| step.action == Action::Repair && it.is_to_be_rebuilt())
+        || is_for_a_rebuild(snapshot, step)
         || machine
             .is_some_and(|it| it.is_leaving() && it.status.has_begun_join() && it.can_be_kept())
+}
+
+fn is_for_a_rebuild(snapshot: &Snapshot, step: &Step) -> bool {
+    let machine = snapshot.machines.get(&step.machine);
+    !step.action.is_choice() && machine.is_some_and(|machine| machine.is_to_be_rebuilt())
 }
 
 /// Why the pool may not change as its record asks.
@@ -175,7 +183,7 @@ fn objection(snapshot: &Snapshot, pool: &NodePool, next: &Next) -> Option<String
              or leave its hosts as they are"
         ))
     } else if role != Role::ControlPlane
-        || next.steps.iter().filter(changes).all(|it| it.action == Action::Repair)
+        || next.steps.iter().filter(changes).all(|step| is_for_a_rebuild(snapshot, step))
     {
         None
     } else if total == 0 {

@@ -9,6 +9,7 @@ mod node;
 mod pointers;
 mod prove;
 mod quorum;
+mod rebuild;
 mod record;
 mod repair;
 mod roll;
@@ -144,6 +145,12 @@ impl Task {
         use Action::*;
         let done = |()| Outcome::Done;
         match (self.step.action, booking) {
+            (Repair, _) if before.is_to_be_rebuilt() => self.prepare_rebuild().await,
+            (Drain, _) if before.is_rebuilding() => self.drain_for_rebuild().await.map(done),
+            (Withdraw, _) if before.is_rebuilding() => self.withdraw_for_rebuild().await.map(done),
+            (Unjoin, _) if before.is_rebuilding() => {
+                self.reset(!before.status.has_begun_unjoin()).await
+            }
             (Create, Booking::Create(seat)) => self.create(seat).await,
             (Join, Booking::Join(seat)) => self
                 .or_fall_back(self.join(seat, before.status.has_begun_join()).await)

@@ -40,9 +40,8 @@ pub(super) fn ending(
     let status = &machine.status;
     let id = step.instance.as_ref().or(status.provider_id.as_ref()).map_or("", String::as_str);
     Some(match step.action {
-        Record | Supersede | Vacate | Unjoin | Destroy => {
-            return None;
-        }
+        Unjoin if matches!(outcome, Outcome::Cleared { .. }) => "ready to join afresh".into(),
+        Record | Supersede | Vacate | Unjoin | Destroy => return None,
         Import => "recorded as external".into(),
         Adopt => format!("adopted as {id}"),
         Recover if step.instance.is_some() => format!("found by its mark as {id}"),
@@ -53,8 +52,8 @@ pub(super) fn ending(
         },
         Join => "joined".into(),
         Announce => "serving".into(),
-        Repair if status.is_joined() => "repaired".into(),
-        Repair => "ready to join afresh".into(),
+        Repair if machine.is_rebuilding() => "examined, and ready for its rebuild".into(),
+        Repair => "repaired".into(),
         Withdraw => "nothing points at it any more".into(),
         Label => match outcome {
             Outcome::Relabelled(relabel) if !relabel.is_empty() => format!("labelled {relabel}"),
@@ -85,19 +84,22 @@ pub(super) fn ending(
 }
 
 /// The milestones that are worth a Kubernetes Event.
-pub(super) fn event_reason(action: Action) -> Option<&'static str> {
+pub(super) fn event_reason(action: Action, outcome: &Outcome) -> Option<&'static str> {
     match action {
         Adopt => Some("Adopted"),
         Prove => Some("Proven"),
-        Repair => Some("Mended"),
+        // Alerts may match on a reason, so this one keeps the stored name of its step.
+        Repair | Unjoin => matches!(outcome, Outcome::Repaired { .. } | Outcome::Cleared { .. })
+            .then_some("Mended"),
         Withdraw => Some("Withdrawn"),
         Drain => Some("Drained"),
         Reject => Some("RolledBack"),
         Discard => Some("DuplicateDestroyed"),
         Forget => Some("Removed"),
         Record | Import | Recover | Create | Join | Announce | Label | Uncordon | Keep
-        | Restore | Supersede | Vacate | Retire | Cordon | Settle | Soak | Unjoin | Destroy
-        | Release => None,
+        | Restore | Supersede | Vacate | Retire | Cordon | Settle | Soak | Destroy | Release => {
+            None
+        }
     }
 }
 

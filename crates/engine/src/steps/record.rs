@@ -84,7 +84,7 @@ impl Task {
             return;
         };
         self.note(Stage::Done, &text);
-        let reason = narrate::event_reason(self.step.action);
+        let reason = narrate::event_reason(self.step.action, outcome);
         if let Some(reason) = reason.filter(|_| self.engine.0.milestones.admit(self.step.action)) {
             self.engine.cluster().publish(Subject::of(&*machine), false, reason, &text).await;
         }

@@ -98,7 +98,14 @@ impl Task {
         if self.has_nothing_to_drain().await? {
             return Ok(());
         }
-        let drain = self.drainer(self.accepted().await?);
+        self.heed_objection(&self.drainer(self.accepted().await?), untouched).await
+    }
+
+    pub(super) async fn heed_objection(
+        &self,
+        drain: &Drain<'_>,
+        untouched: bool,
+    ) -> Result<(), Failure> {
         let Some(objection) = drain.objection().await? else { return Ok(()) };
         self.record(Fact::Undrained { untouched }).await?;
         Err(Failure::try_later(format!("{objection}, so it must be drained again")))

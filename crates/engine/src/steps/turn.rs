@@ -39,6 +39,7 @@ fn is_past_its_turn(snapshot: &Snapshot, machine: &Machine) -> bool {
 fn is_in_mid_turn(snapshot: &Snapshot, machine: &Machine) -> bool {
     let status = &machine.status;
     let is_moving = match machine.spec.state {
+        _ if machine.is_rebuilding() => status.is_drained(),
         MachineState::Standby => {
             status.is_drained()
                 && (status.roll.settled_at.is_none() || is_surging(snapshot, &machine.spec.pool))

@@ -51,8 +51,7 @@ impl Task {
                 leaver.addresses.first().map_or(machine.name(), String::as_str)
             )));
         }
-        self.hand_over_address(&leaver, &peers).await?;
-        self.record(Fact::Withdrawing).await?;
+
         self.take_out(&leaver, &peers).await
     }
 
@@ -71,7 +70,7 @@ impl Task {
     }
 
     /// Before its API server stops, another host must have the address that clients use.
-    pub(super) async fn hand_over_address(
+    async fn hand_over_address(
         &self,
         leaver: &Leaver<'_>,
         peers: &[HostReport],
@@ -129,6 +128,8 @@ impl Task {
         leaver: &Leaver<'_>,
         peers: &[HostReport],
     ) -> Result<(), Failure> {
+        self.hand_over_address(leaver, peers).await?;
+        self.record(Fact::Withdrawing).await?;
         let diagnostics = leaver.diagnostics;
         let (etcd, own) = self.etcd_that_can_spare(leaver).await?;
         self.back_up(diagnostics, &etcd, &peers[0].host).await?;

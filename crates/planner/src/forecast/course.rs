@@ -100,7 +100,8 @@ impl Course {
             let has = |action| steps.iter().any(|step| step.action == action);
             relabels.extend(preview.relabels.get(name).map(|it| (name.clone(), it.clone())));
             let (machine, node) = (after.machines.get(name), after.nodes.get(name));
-            let is_rebuilt = has(Action::Repair) && machine.is_some_and(|it| it.is_to_be_rebuilt());
+            let is_rebuilt = (has(Action::Repair) || has(Action::Unjoin))
+                && machine.is_some_and(|machine| machine.is_to_be_rebuilt());
             let ending = if has(Action::Forget) || old.contains(name.as_str()) {
                 Ending::Removed
             } else if is_rebuilt {

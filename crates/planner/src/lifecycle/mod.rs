@@ -84,7 +84,7 @@ pub(crate) fn advance(
 /// Whether the record no longer asks for a step in flight, and that step can be stopped.
 fn is_unwanted(step: &Step, machine: &Machine, soaking: bool) -> bool {
     let state = machine.spec.state;
-    (step.action == Action::Drain && state == MachineState::Active)
+    (step.action == Action::Drain && state == MachineState::Active && !machine.is_rebuilding())
         || (step.action == Action::Settle && state != MachineState::Standby)
         || (step.action == Action::Soak && !soaking)
         || (step.action == Action::Prove && state != MachineState::Active)

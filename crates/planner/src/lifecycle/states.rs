@@ -11,8 +11,10 @@ use crate::relabel::Relabel;
 
 /// Where a machine is headed.
 enum Goal {
-    /// `node rejoin` has asked for it.
+    /// `node rejoin` has asked for a repair in place, or for a rebuild that has not begun.
     Repair,
+    /// It leaves as any machine does. Its Unjoin then makes it one that has yet to join.
+    Rebuild,
     /// Someone has rebuilt an imported host by hand. Its record goes, and the new Node is imported.
     Release,
     Leave,
@@ -27,6 +29,7 @@ impl Subject<'_> {
         use MachineState::*;
         let spec = &self.machine.spec;
         match spec.state {
+            _ if self.machine.is_rebuilding() => Goal::Rebuild,
             Active | Drained | Outgoing | Standby if spec.rejoin.is_some() => Goal::Repair,
             _ if spec.external && self.name_taken => Goal::Release,
             Surplus | Removed => Goal::Leave,
@@ -38,6 +41,7 @@ impl Subject<'_> {
     pub(super) fn next_step(&self, soaking: bool) -> Decision {
         match self.goal(soaking) {
             Goal::Repair => Do(Action::Repair),
+            Goal::Rebuild => Do(self.way_out().unwrap_or(Action::Unjoin)),
             Goal::Release => Do(Action::Release),
             Goal::Leave => self.settle_unknown_create().unwrap_or_else(|| self.leave()),
             Goal::Soak => self.settle_unknown_create().unwrap_or(Do(Action::Soak)),

@@ -265,11 +265,11 @@ impl World {
                 part.adopt.extend(adopting.map(|it| (step.machine.clone(), it.id.clone())));
             }
             _ if machine.is_some_and(|machine| machine.is_leaving()) => part.remove.extend(named),
-            Supersede | Vacate | Cordon | Drain => part.drain.extend(named),
+            Supersede | Vacate | Cordon | Drain | Withdraw | Unjoin => part.drain.extend(named),
             Repair if machine.is_some_and(|it| it.is_to_be_rebuilt()) => part.drain.extend(named),
             Discard => part.discard.extend(step.instance.clone()),
             Import | Recover | Create | Join | Announce | Repair | Label | Prove | Uncordon
-            | Restore | Reject | Settle | Soak | Withdraw | Unjoin | Destroy | Forget => {}
+            | Restore | Reject | Settle | Soak | Destroy | Forget => {}
         }
     }
 
@@ -361,6 +361,9 @@ impl World {
                 outcome = Outcome::Adopted(instance(id));
             }
             (Repair, _) if machine.is_to_be_rebuilt() => {
+                outcome = Outcome::ReadyToRebuild(Box::default())
+            }
+            (Unjoin, _) if machine.is_rebuilding() => {
                 self.snapshot.nodes.remove(&step.machine);
                 outcome = Outcome::Cleared { lost_its_mark: false };
             }

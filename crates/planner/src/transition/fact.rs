@@ -1,7 +1,7 @@
 //! What a step writes down while it is still under way, so that a crash does not lose it.
 
 use poolkeeper_model::{
-    Awaited, Carried, Checkpoint, Departure, Express, Machine, NodePool, Version, Workload,
+    Awaited, Checkpoint, Departure, Express, Machine, NodePool, Version, Workload,
 };
 
 use crate::Relabel;
@@ -42,10 +42,6 @@ pub enum Fact {
     },
     /// Its host is at this address.
     Located(String),
-    /// What its next Node is to get back after a rebuild.
-    Carrying(Carried),
-    /// A rebuild is about to cordon it.
-    Cordoning,
 }
 
 pub fn note(machine: &mut Machine, pool: &NodePool, fact: Fact) {
@@ -104,8 +100,5 @@ pub fn note(machine: &mut Machine, pool: &NodePool, fact: Fact) {
             }
         }
         Fact::Located(address) => status.address = Some(address),
-        // A second attempt would read a Node that the first has already changed.
-        Fact::Carrying(carried) => _ = status.carried.get_or_insert(carried),
-        Fact::Cordoning => super::own_cordon(status),
     }
 }

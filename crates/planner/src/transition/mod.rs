@@ -8,7 +8,7 @@ mod new;
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Action, Departure, DrainState, FailedAttempt, Failure, FailureKind, Instance, Machine,
+    Action, Carried, Departure, DrainState, FailedAttempt, Failure, FailureKind, Instance, Machine,
     MachineState, MachineStatus, Membership, Node, NodePool, Provisioning, Revision, RollProgress,
     Step, Strategy, Taint, Work,
 };
@@ -18,6 +18,13 @@ pub use self::new::{imported, planned_node, recorded, revision_for};
 
 /// A person's word on what one machine should be.
 pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) {
+    if machine.is_rebuilding() {
+        // Whatever follows, even another rebuild, must check for itself what this one has done.
+        require_drain(&mut machine.status);
+        if state != MachineState::Removed {
+            machine.status.departure = Departure::NotBegun;
+        }
+    }
     let (spec, status) = (&mut machine.spec, &mut machine.status);
     if spec.state.is_of_roll() {
         status.roll = RollProgress::default();
@@ -121,6 +128,8 @@ fn begin_join(machine: &mut Machine, pool: &NodePool) {
     if status.membership == Membership::Outside {
         status.membership = Membership::Joining { unannounced: false };
     }
+    // It may become an etcd member again, so no earlier withdrawal counts.
+    status.departure = Departure::NotBegun;
     status.owned.labels.extend(labels.into_keys());
     status.owned.taints.extend(pool.spec.taints.iter().map(Taint::slot));
 }
@@ -142,6 +151,8 @@ pub enum Outcome {
     Repaired {
         has_node: bool,
     },
+    /// Its host is fit for a rebuild, after which its next Node gets this back.
+    ReadyToRebuild(Box<Carried>),
     /// Its Node and its etcd member are gone, and its host is ready to join afresh.
     Cleared {
         /// Its provider has to mark the host again.
@@ -169,10 +180,7 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
         Recover => status.unknown_since = Some(now),
         Join if machine.spec.role.holds_quorum() => status.membership = Membership::Unannounced,
         Join | Announce => status.membership = Membership::Member,
-        Repair => {
-            machine.spec.rejoin = None;
-            status.needs_proof = true;
-        }
+        Repair => status.needs_proof = true,
         Uncordon => end_cordon(status),
         Keep | Restore => {
             status.needs_proof |= step.action == Restore || status.roll.workloads.is_some();
@@ -233,10 +241,20 @@ fn take_in(machine: &mut Machine, outcome: &Outcome, now: Timestamp) {
             status.carried = None;
             status.express = None;
         }
-        Outcome::Repaired { has_node } => drop(status.node_uid.take_if(|_| !has_node)),
+        Outcome::Repaired { has_node } => {
+            machine.spec.rejoin = None;
+            status.node_uid.take_if(|_| !has_node);
+        }
+        Outcome::ReadyToRebuild(carried) => {
+            status.carried = Some(Carried::clone(carried));
+            require_drain(status);
+        }
         Outcome::Cleared { lost_its_mark } => {
+            machine.spec.rejoin = None;
             lose_membership(status);
             end_cordon(status);
+            status.departure = Departure::NotBegun;
+            status.needs_proof = true;
             status.has_user_data = false;
             status.node_uid = None;
             if *lost_its_mark {

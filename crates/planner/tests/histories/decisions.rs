@@ -2,7 +2,7 @@
 
 use poolkeeper_model::{
     Action, Adopting, Departure, Disruption, DrainState, FindingKind, MachineState, MachineStatus,
-    Node, PoolApproval, PoolSpec, Readiness, Run, RunPhase, Step, keys,
+    Node, PoolApproval, PoolSpec, Readiness, Repair, Run, RunPhase, Step, keys,
 };
 use poolkeeper_planner::{
     Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview, timed_out,
@@ -156,6 +156,30 @@ fn the_check_refuses_what_a_wrong_planner_might_ask() {
         verdict(&mut world, Action::Unjoin, keys::CONTROL_PLANE, "cp1", None),
         because("it would change the control plane or etcd without their guards")
     );
+
+    world.rejoin("cp1", Repair::Rebuild);
+    let reset =
+        |world: &mut World, uid| verdict(world, Action::Unjoin, keys::CONTROL_PLANE, "cp1", uid);
+    assert_eq!(reset(&mut world, None), because("its record does not ask for its removal"));
+    world.machine("cp1").status.carried = Some(Default::default());
+    assert_eq!(reset(&mut world, Some("another-cp1")), Some(Refusal::NotApproved));
+    assert_eq!(
+        reset(&mut world, None),
+        because("it would change the control plane or etcd without their guards")
+    );
+    world.machine("cp1").status.departure = Departure::Withdrawn;
+    assert_eq!(reset(&mut world, None), because("it has not been drained"));
+}
+
+#[test]
+fn a_join_by_user_data_is_stopped_only_for_a_removal() {
+    let mut world = with_web(1);
+    world.machine("web-01").status.has_user_data = true;
+    world.snapshot.busy.insert("web-01".into(), Step::new(Action::Join, "web", "web-01"));
+    for (state, stopped) in [(MachineState::Drained, 0), (MachineState::Removed, 1)] {
+        world.ask_for("web-01", state);
+        assert_eq!(plan(&world.snapshot).withdrawn.len(), stopped);
+    }
 }
 
 #[test]

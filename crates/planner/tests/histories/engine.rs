@@ -266,6 +266,16 @@ impl Engine<'_> {
         match step.action {
             Action::Create => return Ok(world.create(machine)),
             Action::Join => world.join(machine, pool)?,
+            Action::Repair if machine.is_to_be_rebuilt() => {
+                return Ok(Outcome::ReadyToRebuild(Box::default()));
+            }
+            Action::Repair => {
+                return Ok(Outcome::Repaired { has_node: world.node(name).is_some() });
+            }
+            Action::Unjoin if machine.is_rebuilding() => {
+                world.snapshot.nodes.remove(name);
+                return Ok(Outcome::Cleared { lost_its_mark: false });
+            }
             Action::Label | Action::Prove => {
                 let relabel =
                     Relabel::between(machine, pool, world.node(name).ok_or_else(no_node)?);

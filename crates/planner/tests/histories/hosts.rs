@@ -34,6 +34,10 @@ impl World {
             return Err(Failure::try_later("its express join is undone"));
         } else if action == Action::Drain && machine.spec.state.is_of_roll() {
             Fact::Workloads(Vec::new())
+        } else if action == Action::Repair {
+            self.learn(name, pool, Fact::Located("192.0.2.1".into()));
+            let machine_id = machine.spec.uid.clone();
+            Fact::Identified { host_key: "key".into(), machine_id, version: None }
         } else if action == Action::Settle {
             Fact::Inherited(Awaited { revision: pool.asked(), workloads: Vec::new() })
         } else if action == Action::Withdraw && is_unlucky && !status.balancer_asked {
@@ -64,16 +68,21 @@ impl World {
     }
 
     pub fn join(&mut self, machine: &Machine, pool: &NodePool) -> Result<(), Failure> {
-        let id = machine.status.provider_id.as_ref().unwrap();
-        let mark = Some(machine.mark(CLUSTER));
-        let twins = self.cloud.servers.iter().filter(|(other, s)| *other != id && s.mark == mark);
-        assert!(twins.into_iter().all(|(_, server)| !server.joined), "a duplicate joins");
-        self.cloud.servers.get_mut(id).ok_or(Failure::refused("it does not exist"))?.joined = true;
+        // An imported machine joins only when it is rebuilt.
+        if let Some(id) = &machine.status.provider_id {
+            let mark = Some(machine.mark(CLUSTER));
+            let twins =
+                self.cloud.servers.iter().filter(|(other, s)| *other != id && s.mark == mark);
+            assert!(twins.into_iter().all(|(_, server)| !server.joined), "a duplicate joins");
+            self.cloud.servers.get_mut(id).ok_or(Failure::refused("it does not exist"))?.joined =
+                true;
+        }
         if self.snapshot.node_of(machine).is_none() {
             assert!(!self.snapshot.nodes.contains_key(machine.name()), "it takes another's name");
             let spec = machine.node_spec(pool);
             let (labels, taints) = (spec.kubelet_labels(), spec.taints);
-            self.register(Node { name: spec.name, labels, taints, ..Node::default() });
+            let machine_id = machine.status.machine_id.clone().unwrap_or_default();
+            self.register(Node { name: spec.name, labels, taints, machine_id, ..Node::default() });
         }
         Ok(())
     }

@@ -122,6 +122,7 @@ fn the_promises_hold_through_crashes_faults_and_meddling() {
         Action::Restore,
         Action::Soak,
         Action::Reject,
+        Action::Repair,
     ];
     assert!(seeds.count() < 1000 || rare.iter().all(|action| seen.contains(action)), "{seen:?}");
 }

@@ -1,6 +1,8 @@
 //! What operators ask for, and what others do behind poolkeeper's back.
 
-use poolkeeper_model::{Amount, Lifecycle, MachineState, PoolSpec, Readiness, Rollout, Soak, keys};
+use poolkeeper_model::{
+    Amount, Lifecycle, MachineState, PoolSpec, Readiness, Rejoin, Repair, Rollout, Soak, keys,
+};
 use poolkeeper_planner::{Roll, Scope, transition, unsafe_to_release};
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
@@ -27,7 +29,7 @@ impl World {
             .map(|machine| machine.name().to_owned())
             .choose(&mut self.rng);
         let removable = pool != keys::DEFAULT_WORKER;
-        match (self.rng.random_range(0..19), node) {
+        match (self.rng.random_range(0..21), node) {
             (0, _) if removable => {
                 self.note(format!("> pool delete {pool}"));
                 self.spec(pool).lifecycle = Lifecycle::Deleting;
@@ -54,6 +56,13 @@ impl World {
                 self.note(format!("> pool pause or resume {pool}"));
                 self.spec(pool).roll.paused ^= true;
             }
+            (19 | 20, Some(name)) if self.can_rejoin(&name) => {
+                let repair = *[Repair::Rebuild, Repair::Rebuild, Repair::RestartKubelet]
+                    .choose(&mut self.rng)
+                    .unwrap();
+                self.rejoin(&name, repair);
+                return Scope::Machine { pool: pool.into(), name };
+            }
             (7, _) => return Scope::Everything,
             _ => {
                 self.note(format!("> pool scale {pool} {size}"));
@@ -61,6 +70,22 @@ impl World {
             }
         }
         Scope::pool(pool)
+    }
+
+    fn can_rejoin(&self, name: &str) -> bool {
+        let machine = &self.snapshot.machines[name];
+        !machine.is_going()
+            && machine.status.is_joined()
+            && self.snapshot.node_of(machine).is_some()
+    }
+
+    /// `node rejoin`, which goes on with a rebuild that has begun.
+    pub fn rejoin(&mut self, name: &str, repair: Repair) {
+        let repair = if self.machine(name).is_rebuilding() { Repair::Rebuild } else { repair };
+        self.note(format!("> node rejoin {name} {repair:?}"));
+        self.ask_for(name, MachineState::Active);
+        self.machine(name).spec.rejoin =
+            Some(Rejoin { repairs: [repair].into(), ..Rejoin::default() });
     }
 
     fn ask_to_roll(&mut self, pool: &str) {

@@ -1,6 +1,6 @@
 //! The order in which control-plane hosts come and go, wherever the engine is killed.
 
-use poolkeeper_model::{Action, FindingKind, MachineState, Readiness, RunPhase, keys};
+use poolkeeper_model::{Action, FindingKind, MachineState, Readiness, Repair, RunPhase, keys};
 use poolkeeper_planner::Scope;
 
 use crate::world::{Chaos, World};
@@ -64,6 +64,36 @@ fn a_living_host_leaves_after_its_replacement_and_a_dead_one_before() {
         world.snapshot.site.ailing = ["cp1".to_owned()].into();
     };
     expect_order(replace_ailing, &[&goes[..], &comes].concat());
+}
+
+const REBUILD: [&str; 6] =
+    ["mend cp1", "drain cp1", "withdraw cp1", "unjoin cp1", "join cp1", "announce cp1"];
+
+#[test]
+fn a_rebuilt_host_leaves_and_joins_by_the_ordinary_steps() {
+    expect_order(|world| world.rejoin("cp1", Repair::Rebuild), &REBUILD);
+}
+
+/// Release 0.1.0 did all up to the join in one step, and may have been killed anywhere in it.
+#[test]
+fn a_rebuild_that_the_first_release_began_is_finished() {
+    for (has_carried, has_node) in [(false, true), (true, true), (true, false), (false, false)] {
+        let begun = |world: &mut World| {
+            world.rejoin("cp1", Repair::Rebuild);
+            let stored = serde_json::json!({
+                "created": true, "joinBegun": true, "joined": true, "cordoned": has_carried,
+                "machineID": "host", "nodeUID": world.machine("cp1").status.node_uid,
+                "carried": has_carried.then(|| serde_json::json!({"labels": {}, "taints": []})),
+                "work": {"action": "mend", "run": "old", "owner": "", "since": world.snapshot.now},
+            });
+            world.machine("cp1").status = serde_json::from_value(stored).unwrap();
+            if !has_node {
+                world.snapshot.nodes.remove("cp1");
+                world.occupied.remove("cp1");
+            }
+        };
+        expect_order(begun, &REBUILD[usize::from(has_carried)..]);
+    }
 }
 
 #[test]

@@ -67,9 +67,15 @@ impl Plan {
         let changes = in_scope
             .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
         let changes = changes.collect();
-        let mended = predicted.steps.iter().filter(|step| step.action == Action::Repair);
+        // A rebuild that has begun goes on without another Repair.
+        let is_rebuilt =
+            |name| after.machines.get(name).is_some_and(|machine| machine.is_to_be_rebuilt());
+        let repairing = predicted
+            .steps
+            .iter()
+            .filter(|step| step.action == Action::Repair || is_rebuilt(&step.machine));
         let wishes =
-            mended.filter_map(|step| after.machines.get(&step.machine)?.spec.rejoin.as_ref());
+            repairing.filter_map(|step| after.machines.get(&step.machine)?.spec.rejoin.as_ref());
         let repairs = wishes.flat_map(|wish| wish.repairs.iter().copied()).collect();
         let mut findings = [intent.findings.clone(), predicted.findings()].concat();
         let mut warnings: Vec<Finding> =

@@ -15,7 +15,11 @@ pub async fn left_behind(
     let mut findings = Vec::new();
     for steps in steps.chunk_by(|a, b| a.pool == b.pool) {
         let pool = &after.pools[&steps[0].pool];
-        let leaving = steps.iter().filter(|step| step.action == Action::Unjoin);
+        // A rebuilt node gets back what it had.
+        let is_rebuilt =
+            |name| after.machines.get(name).is_some_and(|machine| machine.is_to_be_rebuilt());
+        let leaving =
+            steps.iter().filter(|step| step.action == Action::Unjoin && !is_rebuilt(&step.machine));
         let leaving = Vec::from_iter(leaving.filter_map(|step| after.nodes.get(&step.machine)));
         if leaving.is_empty() || steps.iter().all(|step| step.action != Action::Join) {
             continue;

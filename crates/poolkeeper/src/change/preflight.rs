@@ -111,7 +111,9 @@ fn by_joiner(
             preview.relabels.get(&step.machine).and_then(|relabel| relabel.pool_labels(pool));
         let concerned = match step.action {
             Action::Label => pool_labels.is_some(),
-            action => matches!(action, Action::Join | Action::Unjoin),
+            // A rebuild resets the host without its joiner.
+            Action::Unjoin => machine.is_none_or(|machine| !machine.is_to_be_rebuilt()),
+            action => action == Action::Join,
         };
         let named = machine.map_or(pool.spec.joiner.as_deref(), |machine| machine.joiner(pool));
         let Some((joiner, _)) = snapshot.site.joiner_for(named).ok().filter(|_| concerned) else {

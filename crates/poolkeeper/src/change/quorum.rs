@@ -77,22 +77,17 @@ impl QuorumChange {
     pub fn is_in(snapshot: &Snapshot, preview: &Preview) -> bool {
         let mut steps =
             preview.steps.iter().filter(|it| snapshot.pools[&it.pool].spec.role.holds_quorum());
-        steps.any(|step| match step.action {
-            Action::Repair => snapshot.machines[&step.machine].is_to_be_rebuilt(),
-            action => matches!(action, Action::Join | Action::Withdraw),
-        })
+        steps.any(|step| matches!(step.action, Action::Join | Action::Withdraw))
     }
 
     pub fn of(diagnostics: &Diagnostics, snapshot: &Snapshot, preview: &Preview) -> Self {
         let mut change = Self::default();
         for step in &preview.steps {
             let (role, node) = (snapshot.pools[&step.pool].spec.role, &step.machine);
-            let is_rebuilt = snapshot.machines.get(node).is_some_and(|it| it.is_to_be_rebuilt());
             let list = match step.action {
                 _ if !role.holds_quorum() => continue,
                 Action::Join => &mut change.joining,
                 Action::Withdraw => &mut change.leaving,
-                Action::Repair if is_rebuilt => &mut change.leaving,
                 _ => continue,
             };
             let addresses = diagnostics.addresses_of(node, snapshot);

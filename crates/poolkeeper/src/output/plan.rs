@@ -229,6 +229,7 @@ fn field(FieldChange { field, from, to }: &FieldChange) -> String {
 fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
     let machine = steps[0].machine.as_str();
     let has = |action| steps.iter().any(|step| step.action == action);
+    let is_rebuilt = has(Action::Unjoin) && has(Action::Join) && !has(Action::Forget);
     let record = snapshot.machines.get(machine);
     let provider = record.and_then(|m| snapshot.site.providers.get(m.spec.provider.as_ref()?));
     let words = steps.iter().filter_map(|step| {
@@ -250,7 +251,8 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
                 let id = part.and_then(|part| part.adopt.get(machine)).map_or("it", String::as_str);
                 format!("adopt {} (removing the node will then destroy that machine)", inert(id))
             }
-            Action::Repair if has(Action::Join) => "reset".into(),
+            Action::Repair if is_rebuilt => return None,
+            Action::Unjoin if is_rebuilt => "reset".into(),
             Action::Repair => "repair".into(),
             Action::Announce => "point the cluster at it".into(),
             Action::Withdraw => "point the cluster away from it, remove any etcd member".into(),
@@ -271,7 +273,7 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
     });
     let effect = if has(Action::Forget) {
         Effect::Remove
-    } else if has(Action::Create) || (has(Action::Join) && !has(Action::Repair)) {
+    } else if has(Action::Create) || (has(Action::Join) && !has(Action::Repair) && !is_rebuilt) {
         Effect::Add
     } else {
         Effect::Change

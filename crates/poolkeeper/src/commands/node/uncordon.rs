@@ -22,8 +22,9 @@ impl Uncordon {
         let (machine, pool) = session.machine(&self.node)?;
         pools::check_active(pool)?;
         if !machine.can_be_kept() {
+            let finish = if machine.is_rebuilding() { "rejoin" } else { "remove" };
             return Err(Error::usage(format!(
-                "{0} has begun to leave the cluster and cannot be kept; to finish, run: poolkeeper node remove {0}",
+                "{0} has begun to leave the cluster and cannot be kept; to finish, run: poolkeeper node {finish} {0}",
                 machine.name()
             )));
         }
