@@ -19,7 +19,7 @@ impl Diagnostics<'_> {
             return Ok(own);
         }
         let others = join_all(Vec::from_iter(
-            staying.iter().map(|it| self.host_ops.view_address(it, endpoint)),
+            staying.iter().map(|host| self.host_ops.view_address(host, endpoint)),
         ));
         let address = host_in(endpoint);
         if others.await.into_iter().flatten().any(|other| other.holds || !other.keepers.is_empty())

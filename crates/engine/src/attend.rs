@@ -78,7 +78,9 @@ impl Engine {
                         led = leader.lead() => return led,
                     }
                     leader.abandon().await;
-                    journal.tell(name, "lost the Lease, so stopped acting".into());
+                    let text = "paused, as the Lease could not be renewed; the run goes on once this \
+                                or another poolkeeper holds it";
+                    journal.tell(name, text.into());
                 }
                 Ok(Taken::ByOther(holder)) if followed.as_ref() != Some(&holder) => {
                     journal.tell(name, format!("{holder} holds the Lease and is doing the work"));
@@ -106,9 +108,9 @@ impl Engine {
                 }
                 Err(error) => {
                     let is_planned = self.store().read(|now| {
-                        now.machines
-                            .values()
-                            .any(|it| it.spec.role.holds_quorum() && it.status.work.is_some())
+                        now.machines.values().any(|machine| {
+                            machine.spec.role.holds_quorum() && machine.status.work.is_some()
+                        })
                     });
                     let patience = Interval(if is_planned {
                         PLANNED_OUTAGE_PATIENCE

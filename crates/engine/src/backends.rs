@@ -31,7 +31,9 @@ pub fn context(snapshot: &Snapshot) -> Context {
         };
         let joiner =
             snapshot.machines.get(&node.name).filter(joined).and_then(|m| m.spec.joiner.clone());
-        let serves = |it: &&Arc<Machine>| node.has_host && it.is_available(snapshot.node_of(it));
+        let serves = |machine: &&Arc<Machine>| {
+            node.has_host && machine.is_available(snapshot.node_of(machine))
+        };
         let serving = snapshot.machines.get(&node.name).filter(serves).cloned();
         let (address, role, version) = (node.address.clone(), node.role(), node.version);
         (node.name.clone(), Neighbour { address, role, joiner, serving, version })
@@ -163,11 +165,13 @@ async fn unlist_the_destroyed(
             && !context.nodes.contains_key(&instance.name)
     };
     let ids: Vec<String> =
-        listing.instances.iter().filter(is_stray).map(|it| it.id.clone()).collect();
+        listing.instances.iter().filter(is_stray).map(|instance| instance.id.clone()).collect();
     if !ids.is_empty() {
         let answers = ids.iter().zip(provider.inspect(context, &ids).await);
-        let gone: HashSet<&String> =
-            answers.filter(|(_, it)| *it == Presence::Absent).map(|(id, _)| id).collect();
+        let gone: HashSet<&String> = answers
+            .filter(|(_, presence)| *presence == Presence::Absent)
+            .map(|(id, _)| id)
+            .collect();
         listing.instances.retain(|instance| !gone.contains(&instance.id));
     }
 }

@@ -40,7 +40,7 @@ impl<'a> Diagnostics<'a> {
     pub fn place(&mut self, node: &str, role: Role, address: &str, host_key: Option<String>) {
         let known = self.hosts.extract_if(.., |known| known.node == node).next();
         let unknown = || (Host { name: node.into(), ..Host::default() }, Vec::new());
-        let (host, aliases) = known.map_or_else(unknown, |it| (it.host, it.aliases));
+        let (host, aliases) = known.map_or_else(unknown, |known| (known.host, known.aliases));
         let host = Host { address: address.into(), host_key: host_key.or(host.host_key), ..host };
         self.hosts.push(KnownHost { node: node.into(), role, host, aliases });
     }
@@ -65,9 +65,10 @@ impl<'a> Diagnostics<'a> {
             snapshot
                 .nodes
                 .values()
-                .any(|it| it.name != node && it.address.as_ref() == Some(address))
+                .any(|other| other.name != node && other.address.as_ref() == Some(address))
         };
-        let mut addresses: Vec<String> = own.filter(|it| !is_anothers(it)).cloned().collect();
+        let mut addresses: Vec<String> =
+            own.filter(|address| !is_anothers(address)).cloned().collect();
         addresses.dedup();
         addresses
     }
@@ -75,14 +76,17 @@ impl<'a> Diagnostics<'a> {
     /// Whether this endpoint is something in front of the API servers, and not one of them.
     pub fn is_balancer(&self, endpoint: &str) -> bool {
         let host = host_in(endpoint);
-        let is_own =
-            |known: &KnownHost| known.addresses().chain([&known.node]).any(|it| it == host);
+        let is_own = |known: &KnownHost| {
+            known.addresses().chain([&known.node]).any(|address| address == host)
+        };
         !["localhost", "127.0.0.1", "::1"].contains(&host) && !self.peers("").any(is_own)
     }
 
     /// As seen from the hosts besides this node.
     pub async fn etcd_without(&self, node: &str) -> Result<Etcd, Failure> {
-        self.host_ops.etcd(&self.peers(node).map(|it| it.host.clone()).collect::<Vec<_>>()).await
+        self.host_ops
+            .etcd(&self.peers(node).map(|peer| peer.host.clone()).collect::<Vec<_>>())
+            .await
     }
 
     /// With a control-plane or etcd host among them, etcd is asked too.
@@ -203,7 +207,7 @@ fn check_restart(
     let etcd = examination.etcd().filter(|etcd| etcd.members.len() > 1);
     let own = etcd.and_then(|etcd| etcd.member_of(&subject.host.name, &subject.etcd_addresses()));
     match etcd.zip(own.filter(|member| member.is_sound())) {
-        Some((etcd, own)) if restarts.iter().any(|it| diagnosis.repairs.contains(it)) => {
+        Some((etcd, own)) if restarts.iter().any(|repair| diagnosis.repairs.contains(repair)) => {
             let refusal =
                 |cause| Failure::blocked(format!("its etcd would have to restart, and {cause}"));
             etcd.check_removal(own).map_err(refusal)

@@ -18,14 +18,18 @@ impl Backends {
         if !snapshot.nodes.values().any(|node| node.has_host) {
             return Vec::new();
         }
-        let mut listed: BTreeMap<String, KnownHost> =
-            self.listed_hosts().await.into_iter().map(|it| (it.node.clone(), it)).collect();
+        let mut listed: BTreeMap<String, KnownHost> = self
+            .listed_hosts()
+            .await
+            .into_iter()
+            .map(|known| (known.node.clone(), known))
+            .collect();
         let real = snapshot.nodes.values().filter(|node| node.has_host);
         let mut roles: BTreeMap<&str, Role> = real.map(|node| (&*node.name, node.role())).collect();
         let joined = snapshot
             .machines
             .values()
-            .filter(|it| it.status.has_begun_join() && !it.status.is_unjoined());
+            .filter(|machine| machine.status.has_begun_join() && !machine.status.is_unjoined());
         roles.extend(joined.map(|machine| (machine.name(), machine.spec.role)));
 
         let known = |(name, role): (&str, Role)| {
@@ -34,12 +38,13 @@ impl Backends {
             let recorded = machine.and_then(|machine| machine.status.address.clone());
             let at = |address| Host { name: name.into(), address, ..Host::default() };
             let (in_inventory, aliases) =
-                listed.remove(name).map(|it| (it.host, it.aliases)).unzip();
+                listed.remove(name).map(|known| (known.host, known.aliases)).unzip();
             let host = match machine.filter(|machine| !machine.spec.external) {
                 Some(machine) => self.provided(snapshot, machine).or(recorded.map(at)),
                 None => in_inventory.or(reported.clone().or(recorded).map(at)),
             }?;
-            let host_key = machine.and_then(|it| it.status.host_key.clone()).or(host.host_key);
+            let host_key =
+                machine.and_then(|machine| machine.status.host_key.clone()).or(host.host_key);
             let node_address = host.node_address.or(reported);
             let host = Host { name: name.into(), host_key, node_address, ..host };
             Some(KnownHost { node: name.into(), role, host, aliases: aliases.unwrap_or_default() })

@@ -24,7 +24,7 @@ impl JustMade {
     /// Only once, so that a second attempt hears the provider anew.
     pub fn take(&self, id: &str, mark: &Mark) -> Option<Instance> {
         let (_, instance) = self.fresh().remove(&mark.machine)?;
-        Some(instance).filter(|it| it.id == id && it.mark.as_ref() == Some(mark))
+        Some(instance).filter(|made| made.id == id && made.mark.as_ref() == Some(mark))
     }
 
     fn fresh(&self) -> MutexGuard<'_, HashMap<String, (Instant, Instance)>> {

@@ -63,7 +63,7 @@ enum News {
 }
 
 /// What is worth another try is tried again in the next round.
-fn unless_passing(result: Result<(), Error>) -> Result<(), Error> {
+fn unless_transient(result: Result<(), Error>) -> Result<(), Error> {
     result.or_else(|error| {
         if error.is_transient() || error.code() == Some(404) { Ok(()) } else { Err(error) }
     })
@@ -96,7 +96,7 @@ impl Leader {
         _ = self.engine.sweep_tokens().await;
         // After an outage, a watch may have yet to show what the last leader did.
         while let Err(error) = store.catch_up().await {
-            unless_passing(Err(error))?;
+            unless_transient(Err(error))?;
             tokio::time::sleep(TICK).await;
         }
         self.engine.inherit_counts();
@@ -108,7 +108,7 @@ impl Leader {
                 Term::OfRun(name) => !self.engine.run(name)?.is_open(),
                 Term::Until(stop) => stop.is_cancelled(),
             };
-            unless_passing(self.choose_runs(leaving).await)?;
+            unless_transient(self.choose_runs(leaving).await)?;
             if leaving && self.tasks.is_empty() {
                 return Ok(());
             }
@@ -157,14 +157,14 @@ impl Leader {
             if !self.listing.is_empty() {
                 round.verdicts.clear();
             }
-            unless_passing(self.engine.save_counts().await)?;
+            unless_transient(self.engine.save_counts().await)?;
             if let Some(statuses) = statuses {
                 next_tick = began + TICK;
-                unless_passing(self.engine.write_statuses(statuses).await)?;
+                unless_transient(self.engine.write_statuses(statuses).await)?;
             }
-            unless_passing(self.engine.delete_pools(&round.deletable).await)?;
+            unless_transient(self.engine.delete_pools(&round.deletable).await)?;
             for verdict in &round.verdicts {
-                unless_passing(self.engine.conclude(verdict).await)?;
+                unless_transient(self.engine.conclude(verdict).await)?;
             }
 
             let wake = wake.map_or(next_tick, |time| self.engine.instant_of(time).min(next_tick));
@@ -215,7 +215,9 @@ impl Leader {
         for run in new.into_iter().filter(|_| caught_up.is_ok()) {
             self.take_up(&*self.engine.run(run)?);
         }
-        self.awaited.retain(|_, providers| providers.iter().any(|it| self.listing.contains(it)));
+        self.awaited.retain(|_, providers| {
+            providers.iter().any(|provider| self.listing.contains(provider))
+        });
         let is_ready =
             |run: &String| self.caught_up.contains(run) && !self.awaited.contains_key(run);
         let acting = acting.into_iter().filter(is_ready).collect();
@@ -240,7 +242,9 @@ impl Leader {
     }
 
     fn list(&mut self, snapshot: &Snapshot, providers: BTreeSet<String>) {
-        for provider in providers.into_iter().filter(|it| self.listing.insert(it.clone())) {
+        for provider in
+            providers.into_iter().filter(|provider| self.listing.insert(provider.clone()))
+        {
             let asking = self.engine.0.backends.observe(&provider, snapshot);
             self.tasks.spawn(async move { News::Listed(provider, asking.await) });
         }
@@ -249,14 +253,14 @@ impl Leader {
     /// Between spells of work, so that nothing grows or goes stale in an engine that runs for good.
     async fn tidy_up(&mut self) -> Result<(), Error> {
         let engine = &self.engine;
-        unless_passing(engine.0.journal.flush().await)?;
+        unless_transient(engine.0.journal.flush().await)?;
         engine.0.journal.forget();
         self.caught_up.clear();
         self.destroyed.clear();
         engine.store().amend(|snapshot| {
             snapshot
                 .made
-                .retain(|(run, _), _| snapshot.runs.get(run).is_some_and(|it| it.is_open()));
+                .retain(|(run, _), _| snapshot.runs.get(run).is_some_and(|open| open.is_open()));
             snapshot.site.ailing.clear();
             snapshot.site.providers.values_mut().for_each(|view| view.observed = None);
         });
@@ -271,7 +275,11 @@ impl Leader {
         }
         // A drain starts over when more may be lost than at its start, or less.
         for (machine, work) in &self.working {
-            if work.grounds.as_ref().is_some_and(|it| *it != Grounds::of(snapshot, machine)) {
+            if work
+                .grounds
+                .as_ref()
+                .is_some_and(|grounds| *grounds != Grounds::of(snapshot, machine))
+            {
                 work.stop.cancel();
             }
         }
@@ -343,10 +351,12 @@ impl Leader {
                         self.destroyed.insert((provider.clone(), id.clone()));
                     }
                     // A host that was wiped has its mark again, under the same ID.
-                    let made =
-                        snapshot.machines.get(&step.machine).filter(|it| it.status.is_created());
+                    let made = snapshot
+                        .machines
+                        .get(&step.machine)
+                        .filter(|machine| machine.status.is_created());
                     if let Some(id) = made
-                        .and_then(|it| it.status.provider_id.clone())
+                        .and_then(|machine| machine.status.provider_id.clone())
                         .filter(|_| step.action == Action::Create)
                     {
                         snapshot.site.relist(&id);
@@ -363,7 +373,7 @@ impl Leader {
                     let findings =
                         vec![Finding::blocker(FindingKind::StepFailed, step.machine, text)];
                     let verdict = Verdict { run, phase: RunPhase::Failed, findings };
-                    unless_passing(self.engine.conclude(&verdict).await)?;
+                    unless_transient(self.engine.conclude(&verdict).await)?;
                 }
             }
         }

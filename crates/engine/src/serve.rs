@@ -64,7 +64,8 @@ impl Engine {
     pub fn remember(&self, planned_on: &Site) {
         self.store().amend(|snapshot| {
             for (name, view) in &mut snapshot.site.providers {
-                let heard = planned_on.providers.get(name).filter(|it| it.answer().is_some());
+                let heard =
+                    planned_on.providers.get(name).filter(|planned| planned.answer().is_some());
                 // With steps in flight, the engine's own knows of what they have destroyed.
                 if let Some(heard) = heard.filter(|_| snapshot.acting.is_empty()) {
                     view.observed.clone_from(&heard.observed);

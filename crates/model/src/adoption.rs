@@ -43,7 +43,8 @@ impl AdoptRequest {
     /// The one candidate that is the Node. A name alone proves nothing, and neither does a private
     /// address alone, which another network may have too.
     pub fn choose<'a>(&self, candidates: &'a [Candidate]) -> Result<&'a Candidate, Failure> {
-        let found: Vec<&Candidate> = candidates.iter().filter(|it| self.fits(it)).collect();
+        let found: Vec<&Candidate> =
+            candidates.iter().filter(|candidate| self.fits(candidate)).collect();
         let [only] = found[..] else {
             return Err(Failure::refused(self.explain(candidates, &found)));
         };
@@ -79,13 +80,19 @@ impl AdoptRequest {
 
     fn explain(&self, candidates: &[Candidate], found: &[&Candidate]) -> String {
         let list = |some: &[&Candidate]| {
-            let name = |it: &&Candidate| format!("{} ({})", it.instance.id, it.instance.name);
+            let name = |candidate: &&Candidate| {
+                format!("{} ({})", candidate.instance.id, candidate.instance.name)
+            };
             let names: Vec<String> = some.iter().map(name).collect();
             names::some_of(&names, 5)
         };
         let (name, address) = (&self.name, self.address.as_deref().unwrap_or("none"));
-        let near: Vec<&Candidate> = candidates.iter().filter(|it| self.has_address(it)).collect();
-        let named = self.id.as_ref().map(|id| candidates.iter().any(|it| it.instance.id == *id));
+        let near: Vec<&Candidate> =
+            candidates.iter().filter(|candidate| self.has_address(candidate)).collect();
+        let named = self
+            .id
+            .as_ref()
+            .map(|id| candidates.iter().any(|candidate| candidate.instance.id == *id));
         let id = self.id.as_deref().unwrap_or_default();
         match (&self.node_provider_id, named) {
             _ if !found.is_empty() => {

@@ -71,7 +71,10 @@ impl Approval {
                     && (part.create == 0 || part.revision == own.revision)
                     && part.accepted.iter().all(|loss| loss.is_within(&own.accepted))
                     && part.remove.iter().all(named)
-                    && part.drain.iter().all(|it| named(it) || own.drain.get(it.0) == Some(it.1))
+                    && part
+                        .drain
+                        .iter()
+                        .all(|entry| named(entry) || own.drain.get(entry.0) == Some(entry.1))
                     && part.discard.is_subset(&own.discard)
                     && part.adopt.iter().all(|(name, id)| own.adopt.get(name) == Some(id))
                     && part.rollback <= own.rollback

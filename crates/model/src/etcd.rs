@@ -112,7 +112,7 @@ impl Etcd {
         members
             .clone()
             .find(is_there)
-            .or_else(|| members.find(|it| it.name == node && !it.is_sound()))
+            .or_else(|| members.find(|member| member.name == node && !member.is_sound()))
     }
 
     pub fn without(&self, id: u64) -> Self {
@@ -202,11 +202,15 @@ mod tests {
     fn no_change_that_is_allowed_loses_the_quorum() {
         let mut all = vec![String::new()];
         for _ in 0..5 {
-            all =
-                all.iter().flat_map(|it| "hdlu".chars().map(move |c| format!("{it}{c}"))).collect();
+            all = all
+                .iter()
+                .flat_map(|start| "hdlu".chars().map(move |c| format!("{start}{c}")))
+                .collect();
             for states in &all {
                 let before = etcd(states);
-                for member in before.members.iter().filter(|it| before.check_removal(it).is_ok()) {
+                for member in
+                    before.members.iter().filter(|member| before.check_removal(member).is_ok())
+                {
                     assert!(before.without(member.id).has_quorum(), "{states} less {member}");
                 }
                 assert_eq!(before.check_addition().is_ok(), states.chars().all(|c| c == 'h'));
@@ -224,7 +228,8 @@ mod tests {
     #[test]
     fn an_address_is_matched_whole_and_outranks_a_name() {
         let etcd = etcd("dh");
-        let id = |name, address: &str| etcd.member_of(name, &[address.into()]).map(|it| it.id);
+        let id =
+            |name, address: &str| etcd.member_of(name, &[address.into()]).map(|member| member.id);
         assert_eq!(
             [id("cp1", "10.0.0.2"), id("cp1", "x"), id("x", "10.0.0.10")],
             [Some(2), Some(1), None]

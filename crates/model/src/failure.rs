@@ -15,7 +15,7 @@ pub struct Failure {
     pub findings: Vec<Finding>,
 }
 
-/// OutOfQuota and Blocked need a person, and are safe to run again. Refused will not mend by
+/// OutOfQuota and Blocked need a person, and are safe to run again. Refused will not clear by
 /// itself. TryLater is retried a few times. After any of these a create has left nothing new behind,
 /// or has checkpointed its ID; after OutcomeUnknown it may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -74,7 +74,7 @@ pub trait Joiner: Send + Sync {
         Vec::new()
     }
 
-    /// Called before a node is mended at a new address, for a joiner whose files hold the old one.
+    /// Called before a node is repaired at a new address, for a joiner whose files hold the old one.
     async fn readdress(&self, _node: &str, _from: &str, _to: &str) -> Result<(), Failure> {
         Ok(())
     }

@@ -120,10 +120,10 @@ impl Loss {
 
     /// Whether these cover all of it, between them.
     pub fn is_within(&self, accepted: &BTreeSet<Self>) -> bool {
-        let is_alike = |it: &&Self| it.kind == self.kind && it.object == self.object;
+        let is_alike = |other: &&Self| other.kind == self.kind && other.object == self.object;
         let alike = || accepted.range(self.kind.of(&self.object)..).take_while(is_alike);
         alike().next().is_some()
-            && self.volumes.iter().all(|volume| alike().any(|it| it.volumes.contains(volume)))
+            && self.volumes.iter().all(|volume| alike().any(|other| other.volumes.contains(volume)))
     }
 }
 

@@ -359,7 +359,9 @@ impl Machine {
             name: self.name().to_owned(),
             pool: self.spec.pool.clone(),
             role: self.spec.role,
-            version: carried.and_then(|it| it.version).unwrap_or(self.spec.revision.version),
+            version: carried
+                .and_then(|carried| carried.version)
+                .unwrap_or(self.spec.revision.version),
             shape: self.spec.revision.machine.clone(),
             labels: self.node_labels(pool),
             taints: pool.spec.taints.iter().cloned().chain([keys::startup_taint()]).collect(),

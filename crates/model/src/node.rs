@@ -60,7 +60,7 @@ impl Resources {
     /// As a site file gives a flavor. What it leaves out is unknown.
     pub fn listed(cpus: Option<u32>, memory_gib: Option<u32>, gpus: Option<u32>) -> Self {
         let [cpus, memory_gib, gpus] =
-            [cpus, memory_gib, gpus].map(|it| u64::from(it.unwrap_or(0)));
+            [cpus, memory_gib, gpus].map(|amount| u64::from(amount.unwrap_or(0)));
         Self { cpu_millis: cpus * 1000, memory_bytes: memory_gib << 30, gpus }
     }
 }
@@ -100,7 +100,8 @@ impl Node {
     pub fn end_hold(&mut self) {
         // Kubernetes would lift its taint for the cordon too, a moment later.
         let is_open = self.held && !self.unschedulable;
-        self.taints.retain(|it| it.key != keys::UNPROVEN && !(is_open && it.key == keys::CORDON));
+        self.taints
+            .retain(|taint| taint.key != keys::UNPROVEN && !(is_open && taint.key == keys::CORDON));
         self.held = false;
     }
 

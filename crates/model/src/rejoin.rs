@@ -41,7 +41,7 @@ impl Carried {
         node.labels =
             self.labels.clone().into_iter().chain(std::mem::take(&mut node.labels)).collect();
         let lacking =
-            self.taints.iter().filter(|old| !node.taints.iter().any(|it| it.same_slot(old)));
+            self.taints.iter().filter(|old| !node.taints.iter().any(|new| new.same_slot(old)));
         node.taints.extend(lacking.cloned().collect::<Vec<_>>());
     }
 }

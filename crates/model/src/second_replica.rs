@@ -45,7 +45,7 @@ pub enum SurgeRefusal {
 impl LoneReplica {
     /// Whether a claim with these access modes may be unable to serve two nodes at once.
     pub fn is_exclusive(access_modes: &[String]) -> bool {
-        let has = |mode: &str| access_modes.iter().any(|it| it == mode);
+        let has = |mode: &str| access_modes.iter().any(|own| own == mode);
         (has("ReadWriteOnce") || has("ReadWriteOncePod")) && !has("ReadWriteMany")
     }
 

@@ -51,7 +51,7 @@ pub struct ClusterInfo {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct InvalidRecord {
-    /// The pool that is held still until the record is mended, where that can be told.
+    /// The pool that is held still until the record is corrected, where that can be told.
     pub pool: Option<String>,
     pub problem: String,
 }
@@ -59,7 +59,7 @@ pub struct InvalidRecord {
 impl InvalidRecord {
     pub fn describe(&self, kind: &str, name: &str) -> String {
         format!(
-            "the {kind} record cannot be read: {}; mend it with: kubectl edit {}s.poolkeeper.dev {name}",
+            "the {kind} record cannot be read: {}; correct it with: kubectl edit {}s.poolkeeper.dev {name}",
             self.problem,
             kind.to_lowercase()
         )
@@ -137,8 +137,8 @@ impl Site {
         let answers =
             self.providers.values_mut().filter_map(|view| view.observed.as_mut()?.as_mut().ok());
         answers
-            .filter(|it| it.absent.contains(id))
-            .for_each(|it| _ = Arc::make_mut(it).absent.remove(id));
+            .filter(|answer| answer.absent.contains(id))
+            .for_each(|answer| _ = Arc::make_mut(answer).absent.remove(id));
     }
 
     /// Takes a machine that was just destroyed out of its provider's listing.

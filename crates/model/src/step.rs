@@ -95,7 +95,9 @@ impl Action {
 
     /// Its name in a message. `Display` gives the stored name, which can never change.
     pub fn verb(self) -> String {
-        if self == Self::Repair { "repair".into() } else { self.to_string() }
+        let renamed = [(Self::Repair, "repair"), (Self::Label, "label or taint")];
+        let found = renamed.into_iter().find(|(action, _)| *action == self);
+        found.map_or_else(|| self.to_string(), |(_, verb)| verb.into())
     }
 }
 

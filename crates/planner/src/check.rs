@@ -97,7 +97,7 @@ impl<'a> Check<'a> {
             Record => {
                 let made = self.made.get(&(run.name(), step.pool.as_str())).copied().unwrap_or(0);
                 let undoing = part.rollback && pool.hold().is_some();
-                let is_as_shown = part.revision.as_ref().is_none_or(|it| *it == pool.asked());
+                let is_as_shown = part.revision.as_ref().is_none_or(|shown| *shown == pool.asked());
                 is_as_shown && made < part.create + if undoing { pool.wanted_size(0) } else { 0 }
             }
             Reject => part.rollback,
@@ -117,7 +117,7 @@ impl<'a> Check<'a> {
             }
             Adopt => {
                 let adopting = machine.and_then(|machine| machine.spec.adopting.as_ref());
-                adopting.is_some_and(|it| part.adopt.get(&step.machine) == Some(&it.id))
+                adopting.is_some_and(|adopting| part.adopt.get(&step.machine) == Some(&adopting.id))
             }
             Release => part.release,
             Import | Recover | Create | Join | Announce | Label | Prove | Uncordon | Restore
@@ -241,7 +241,7 @@ impl<'a> Check<'a> {
 
 fn changes_quorum(snapshot: &Snapshot, step: &Step) -> bool {
     let machine = snapshot.machines.get(&step.machine);
-    step.action.touches_quorum() && machine.is_some_and(|it| it.spec.role.holds_quorum())
+    step.action.touches_quorum() && machine.is_some_and(|machine| machine.spec.role.holds_quorum())
 }
 
 const QUORUM: &str = "it would change the control plane or etcd without their guards";

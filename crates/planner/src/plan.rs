@@ -65,8 +65,8 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
                 // Until the count is whole, no roll can tell which machines to make, or has too many of.
                 let rolls = Roll::of(snapshot, pool, &machines).is_some()
                     && !is_about_single_machines(snapshot, pool);
-                let unmade = machines.iter().filter(|it| {
-                    !it.status.is_created() || (rolls && it.status.node_uid.is_none())
+                let unmade = machines.iter().filter(|machine| {
+                    !machine.status.is_created() || (rolls && machine.status.node_uid.is_none())
                 });
                 directions.passed_over.extend(
                     unmade.map(|machine| machine.name()).filter(|_| next.steps.len() > before),

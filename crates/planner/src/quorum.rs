@@ -20,22 +20,25 @@ pub(crate) fn resize<'a>(
     next: &mut Next,
 ) -> HashSet<&'a str> {
     let is_old = |machine: &Machine| pool.is_old(machine, None) && !machine.is_leaving();
-    let (old, others): (Vec<&Machine>, Vec<&Machine>) = machines.iter().partition(|it| is_old(it));
-    let new: Vec<&Machine> = others.iter().copied().filter(|it| !it.is_leaving()).collect();
+    let (old, others): (Vec<&Machine>, Vec<&Machine>) =
+        machines.iter().partition(|machine| is_old(machine));
+    let new: Vec<&Machine> =
+        others.iter().copied().filter(|machine| !machine.is_leaving()).collect();
     if new.len() as u32 != pool.wanted_size(new.len() as u32) {
         return sizing::resize(snapshot, pool, &others, names, next);
     }
     let is_available = |machine: &Machine| machine.is_available(snapshot.node_of(machine));
-    let relieved = new.iter().all(|it| is_available(it) && !it.status.is_unannounced());
+    let relieved =
+        new.iter().all(|machine| is_available(machine) && !machine.status.is_unannounced());
     // A dead member goes before its replacement comes, and a live one after.
-    let going = old.iter().copied().filter(|it| relieved || is_down(snapshot, it));
+    let going = old.iter().copied().filter(|machine| relieved || is_down(snapshot, machine));
     let chosen = sizing::choose(snapshot, Action::Retire, going, next);
-    let is_stuck = |it: &&&Machine| {
-        let node = snapshot.node_of(it);
-        it.status.node_uid.is_some()
-            && !it.status.needs_proof
-            && !it.status.owns_cordon()
-            && !it.is_available(node)
+    let is_stuck = |machine: &&&Machine| {
+        let node = snapshot.node_of(machine);
+        machine.status.node_uid.is_some()
+            && !machine.status.needs_proof
+            && !machine.status.owns_cordon()
+            && !machine.is_available(node)
     };
     for machine in new.iter().filter(is_stuck).filter(|_| chosen.len() < old.len()) {
         let name = machine.name();
@@ -65,7 +68,8 @@ pub(crate) fn take_turns(snapshot: &Snapshot, next: &mut Next) {
         machine.spec.role.holds_quorum() && snapshot.pools.contains_key(&machine.spec.pool)
     });
     let ranked = hosts.filter_map(|machine| Some((urgency(snapshot, machine)?, machine)));
-    let Some((_, first)) = ranked.min_by_key(|(rank, it)| (*rank, names::natural_key(it.name())))
+    let Some((_, first)) =
+        ranked.min_by_key(|(rank, machine)| (*rank, names::natural_key(machine.name())))
     else {
         return;
     };
@@ -110,7 +114,8 @@ enum Urgency {
 
 fn urgency(snapshot: &Snapshot, machine: &Machine) -> Option<Urgency> {
     let status = &machine.status;
-    let is_busy = snapshot.busy.get(machine.name()).is_some_and(|it| it.action.touches_quorum());
+    let is_busy =
+        snapshot.busy.get(machine.name()).is_some_and(|step| step.action.touches_quorum());
     if is_busy || status.handle.is_some() {
         Some(Urgency::InFlight)
     } else if !machine.is_leaving() {
@@ -148,8 +153,9 @@ fn is_for_a_change(snapshot: &Snapshot, step: &Step) -> bool {
     let machine = snapshot.machines.get(&step.machine);
     matches!(step.action, Action::Record | Action::Retire)
         || is_for_a_rebuild(snapshot, step)
-        || machine
-            .is_some_and(|it| it.is_leaving() && it.status.has_begun_join() && it.can_be_kept())
+        || machine.is_some_and(|machine| {
+            machine.is_leaving() && machine.status.has_begun_join() && machine.can_be_kept()
+        })
 }
 
 fn is_for_a_rebuild(snapshot: &Snapshot, step: &Step) -> bool {
@@ -161,15 +167,15 @@ fn is_for_a_rebuild(snapshot: &Snapshot, step: &Step) -> bool {
 fn objection(snapshot: &Snapshot, pool: &NodePool, next: &Next) -> Option<String> {
     let changes = |step: &&Step| step.pool == pool.name() && is_for_a_change(snapshot, step);
     let changing: BTreeSet<&str> =
-        next.steps.iter().filter(changes).map(|it| &*it.machine).collect();
+        next.steps.iter().filter(changes).map(|step| &*step.machine).collect();
     let (name, role) = (pool.name(), pool.spec.role);
     if changing.is_empty() {
         return None;
     }
     let alike = snapshot.pools.values().filter(|other| other.spec.role == role);
-    let total: u32 = alike.map(|it| it.wanted_size(snapshot.staying(it.name()))).sum();
+    let total: u32 = alike.map(|pool| pool.wanted_size(snapshot.staying(pool.name()))).sum();
     let only_replaces = snapshot.machines_of(name).any(|machine| machine.spec.replace)
-        && !snapshot.machines_of(name).any(|it| it.is_leaving() && !it.spec.replace);
+        && !snapshot.machines_of(name).any(|machine| machine.is_leaving() && !machine.spec.replace);
     let unfit_joiner = changing.iter().find_map(|machine| {
         let named = snapshot.machines.get(*machine).and_then(|machine| machine.joiner(pool));
         let (joiner, traits) =

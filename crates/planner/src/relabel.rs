@@ -94,12 +94,18 @@ impl Relabel {
 
 impl fmt::Display for Relabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let changes: Vec<String> = (self.set_labels.iter().map(|(k, v)| format!("+{k}={v}")))
-            .chain(self.remove_labels.iter().map(|key| format!("-{key}")))
-            .chain(self.set_taints.iter().map(|taint| format!("+{taint}")))
-            .chain(self.remove_taints.iter().map(|taint| format!("-{taint}")))
-            .chain(self.set_provider_id.iter().map(|id| format!("+providerID={id}")))
-            .collect();
-        f.write_str(&changes.join(" "))
+        let labels = (self.set_labels.iter().map(|(key, value)| format!("+{key}={value}")))
+            .chain(self.remove_labels.iter().map(|key| format!("-{key}")));
+        let taints = (self.set_taints.iter().map(|taint| format!("+{taint}")))
+            .chain(self.remove_taints.iter().map(|taint| format!("-{taint}")));
+        let parts = [
+            ("label", Vec::from_iter(labels).join(" ")),
+            ("taint", Vec::from_iter(taints).join(" ")),
+            ("set providerID", self.set_provider_id.clone().unwrap_or_default()),
+        ];
+        let changed = parts.iter().filter(|(_, changes)| !changes.is_empty());
+        f.write_str(
+            &Vec::from_iter(changed.map(|(verb, changes)| format!("{verb} {changes}"))).join(", "),
+        )
     }
 }

@@ -45,13 +45,15 @@ impl<'a> Roll<'a> {
         let (leaving, staying): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|m| m.is_leaving());
         let size = pool.wanted_size(staying.len() as u32);
         let (old, new) = staying.into_iter().partition(is_old);
-        let strategy = if outgoing.iter().all(|it| it.spec.replace && !pool.has_moved_from(it)) {
-            Strategy::Surge
-        } else if outgoing.iter().any(|machine| machine.status.roll.soak.is_some()) {
-            Strategy::BlueGreen
-        } else {
-            pool.spec.rollout.strategy()
-        };
+        let strategy =
+            if outgoing.iter().all(|machine| machine.spec.replace && !pool.has_moved_from(machine))
+            {
+                Strategy::Surge
+            } else if outgoing.iter().any(|machine| machine.status.roll.soak.is_some()) {
+                Strategy::BlueGreen
+            } else {
+                pool.spec.rollout.strategy()
+            };
         Some(Self { snapshot, pool, old, new, leaving, strategy, size })
     }
 
@@ -233,7 +235,7 @@ impl<'a> Turn<'_, 'a> {
     fn put_records_right(&mut self, names: &mut Names) -> bool {
         let Roll { snapshot, pool, old, new, leaving, size, .. } = self.roll;
         let reprieved: Vec<_> = new.iter().copied().filter(|m| m.spec.state.is_of_roll()).collect();
-        let is_mending = !reprieved.is_empty();
+        let is_restoring = !reprieved.is_empty();
         self.choose(Action::Restore, reprieved);
 
         let missing = (*size as usize).saturating_sub(new.len());
@@ -242,10 +244,10 @@ impl<'a> Turn<'_, 'a> {
         self.choose(Action::Keep, kept);
         // What has never taken a pod needs no replacement first.
         let is_unused = |machine: &&Machine| machine.status.node_uid.is_none();
-        if is_mending || missing > 0 {
+        if is_restoring || missing > 0 {
             // Whether such a machine goes at once must not depend on how far it gets meanwhile.
             let undecided =
-                old.iter().chain(new.iter().filter(|_| is_mending)).copied().filter(is_unused);
+                old.iter().chain(new.iter().filter(|_| is_restoring)).copied().filter(is_unused);
             self.directions.passed_over.extend(undecided.map(Machine::name));
             return true;
         }
@@ -366,7 +368,7 @@ impl<'a> Turn<'_, 'a> {
         (size.saturating_add(surge) as usize).saturating_sub(begun)
     }
 
-    /// Names the machines that the roll waits for, and that will not mend by themselves.
+    /// Names the machines that the roll waits for, and that will not recover by themselves.
     fn report_unavailable(&mut self) {
         let roll @ Roll { snapshot, pool, old, new, .. } = self.roll;
         let is_stuck =
@@ -374,7 +376,7 @@ impl<'a> Turn<'_, 'a> {
         for machine in new.iter().filter(is_stuck) {
             let (name, node) = (machine.name(), snapshot.node_of(machine));
             let phase = machine.phase(node);
-            let is_cordoned = node.is_some_and(|it| it.unschedulable)
+            let is_cordoned = node.is_some_and(|node| node.unschedulable)
                 && machine.spec.state == MachineState::Active;
             // Its import waits for this very plan, and until then only kubectl knows the node.
             let is_unrecorded = machine.spec.external && machine.metadata.uid.is_empty();
@@ -386,9 +388,9 @@ impl<'a> Turn<'_, 'a> {
                 (true, true) => format!("run `kubectl uncordon {name}`"),
                 (true, false) => format!("run `kubectl uncordon {name}`, {replace}"),
                 (false, true) => {
-                    format!("mend it, or to give it up, run `kubectl delete node {name}`")
+                    format!("repair it, or to give it up, run `kubectl delete node {name}`")
                 }
-                (false, false) => format!("mend or uncordon it, {replace}"),
+                (false, false) => format!("repair or uncordon it, {replace}"),
             };
             let text = format!(
                 "it is {phase}, and the roll takes no old node while the pool is short; {remedy}"

@@ -68,14 +68,14 @@ pub fn timed_out(snapshot: &Snapshot, run: &Run) -> Vec<Finding> {
     let mut findings = judge(snapshot, run, &next, &[]).findings;
     for step in snapshot.busy.values().chain(&next.steps) {
         if run.spec.approval.covering(&step.pool, Some(&step.machine)).is_some() {
-            let mut text = format!("time ran out at its {} step", step.action);
+            let mut text = format!("time ran out {}", moment_of(step.action));
             if let Some(entry) = last_progress(snapshot, step) {
                 text += &format!(" ({})", entry.text);
             }
             // A run that is shorter than the proof's own limit would never say why.
             let node = snapshot.nodes.get(&step.machine);
             if step.action == Action::Prove
-                && node.is_none_or(|it| it.readiness != Readiness::Ready)
+                && node.is_none_or(|node| node.readiness != Readiness::Ready)
             {
                 text += &format!(", with no Ready Node; {}", to_give_up(&step.machine));
             }
@@ -84,6 +84,20 @@ pub fn timed_out(snapshot: &Snapshot, run: &Run) -> Vec<Finding> {
     }
     findings.sort();
     findings
+}
+
+fn moment_of(action: Action) -> String {
+    use Action::*;
+    match action {
+        Prove => "while checking that the node works".into(),
+        Settle => "while waiting for the workloads that it ran to be healthy elsewhere".into(),
+        Soak => "during the soak, while watching that the moved workloads stay healthy".into(),
+        Record | Import | Adopt | Recover | Create | Join | Announce | Repair | Label
+        | Uncordon | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon | Drain
+        | Withdraw | Unjoin | Destroy | Discard | Forget | Release => {
+            format!("before poolkeeper could {} it", action.verb())
+        }
+    }
 }
 
 /// What a wait was last seen waiting for, in whichever run's log.
@@ -128,7 +142,7 @@ fn judge(snapshot: &Snapshot, run: &Run, next: &Next, refused: &[(&Step, Refusal
 
     let blockers = || findings.iter().filter(|finding| finding.is_blocker());
     let phase = if blockers()
-        .any(|it| matches!(it.kind, FindingKind::StepFailed | FindingKind::RolledBack))
+        .any(|finding| matches!(finding.kind, FindingKind::StepFailed | FindingKind::RolledBack))
     {
         RunPhase::Failed
     } else if blockers().next().is_some() {
@@ -140,12 +154,12 @@ fn judge(snapshot: &Snapshot, run: &Run, next: &Next, refused: &[(&Step, Refusal
 }
 
 fn explain(step: &Step, refusal: &Refusal) -> Finding {
-    let (action, machine) = (step.action, &step.machine);
+    let (action, verb, machine) = (step.action, step.action.verb(), &step.machine);
     match refusal {
         Refusal::Unsafe(reason) => Finding::blocker(
             FindingKind::StepFailed,
             machine,
-            format!("the safety check refused to {action} it: {reason}"),
+            format!("the safety check refused to {verb} it: {reason}"),
         ),
         Refusal::NotApproved if action == Action::Discard => Finding::warning(
             FindingKind::DuplicateMachine,
@@ -159,7 +173,7 @@ fn explain(step: &Step, refusal: &Refusal) -> Finding {
             FindingKind::NotApproved,
             machine,
             format!(
-                "the cluster changed, and the next step ({action}) was not in the approved plan; to \
+                "the cluster changed, and the next step ({verb}) was not in the approved plan; to \
                  see the new plan, run: poolkeeper apply"
             ),
         ),

@@ -18,24 +18,24 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
         .chain(
             next.reports
                 .iter()
-                .filter(|it| it.finding.is_gate())
-                .filter_map(|it| it.pool.as_deref()),
+                .filter(|report| report.finding.is_gate())
+                .filter_map(|report| report.pool.as_deref()),
         )
         .collect();
     let mut blockers: HashMap<&str, String> = HashMap::new();
-    for report in next.reports.iter().filter(|it| it.finding.is_fault()) {
+    for report in next.reports.iter().filter(|report| report.finding.is_fault()) {
         if let Some(pool) = &report.pool {
             blockers.entry(pool).or_insert_with(|| report.finding.in_words());
         }
     }
-    let gates = next.reports.iter().filter(|it| it.finding.is_gate());
+    let gates = next.reports.iter().filter(|report| report.finding.is_gate());
     let gates: HashMap<&str, &Finding> =
-        gates.filter_map(|it| Some((it.pool.as_deref()?, &it.finding))).collect();
+        gates.filter_map(|report| Some((report.pool.as_deref()?, &report.finding))).collect();
     let statuses = snapshot.pools.iter().map(|(name, pool)| {
         let machines = members.get(name.as_str()).map_or(&[][..], Vec::as_slice);
         let settled = !unsettled.contains(name.as_str());
         let held = snapshot.held.get(name).filter(|_| !settled);
-        let awaited = held.filter(|it| it.kind == FindingKind::AwaitingApproval);
+        let awaited = held.filter(|finding| finding.kind == FindingKind::AwaitingApproval);
         let blocker = (blockers.remove(name.as_str()).or_else(|| given_up(snapshot, machines)))
             .or_else(|| held.filter(|_| awaited.is_none()).map(Finding::in_words));
         let awaited = awaited.or(gates.get(name.as_str()).copied()).filter(|_| blocker.is_none());
@@ -85,9 +85,10 @@ fn status_of(
         None if complete => "COMPLETE",
         None => "IN_PROGRESS",
     };
-    let unapproved = awaited.filter(|it| !it.is_gate()).map(|it| it.message.as_str());
+    let unapproved =
+        awaited.filter(|finding| !finding.is_gate()).map(|finding| finding.message.as_str());
     let reason = blocker.as_deref().or(unapproved).unwrap_or_default().to_owned();
-    let remains = match awaited.map(|it| it.kind) {
+    let remains = match awaited.map(|finding| finding.kind) {
         Some(FindingKind::AwaitingPromotion) => "AwaitingPromotion",
         Some(FindingKind::Paused) => "Paused",
         Some(_) => "AwaitingApproval",
@@ -118,7 +119,7 @@ fn status_of(
             "Reconciling",
             !complete && blocker.is_none(),
             [remains, "NoWork"],
-            awaited.map_or("", |it| &it.message),
+            awaited.map_or("", |finding| &finding.message),
         ),
         condition(
             "Stalled",
@@ -128,7 +129,8 @@ fn status_of(
         ),
     ];
     // Those of a newer poolkeeper, or of another controller.
-    let is_foreign = |it: &&Condition| conditions.iter().all(|own| own.r#type != it.r#type);
+    let is_foreign =
+        |condition: &&Condition| conditions.iter().all(|own| own.r#type != condition.r#type);
     conditions
         .extend(pool.status.conditions.iter().filter(is_foreign).cloned().collect::<Vec<_>>());
     PoolStatus {

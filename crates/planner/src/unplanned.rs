@@ -67,7 +67,7 @@ pub(crate) fn report(
             let lost_its_record = snapshot.machines.get(&instance.name).is_some_and(|machine| {
                 let was_ours = snapshot
                     .node_of(machine)
-                    .is_some_and(|it| it.labels.contains_key(keys::MACHINE));
+                    .is_some_and(|node| node.labels.contains_key(keys::MACHINE));
                 machine.spec.external && was_ours
             });
             if unrecorded && is_node && lost_its_record && !view.traits.keeps_hosts {

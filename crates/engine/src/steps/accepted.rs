@@ -40,8 +40,9 @@ impl Grounds {
 /// A run's approval never changes, so its name stands for it.
 impl PartialEq for Grounds {
     fn eq(&self, other: &Self) -> bool {
-        let names =
-            |grounds: &'_ Self| Vec::from_iter(grounds.runs.iter().map(|it| it.name().to_owned()));
+        let names = |grounds: &'_ Self| {
+            Vec::from_iter(grounds.runs.iter().map(|run| run.name().to_owned()))
+        };
         self.kinds == other.kinds && names(self) == names(other)
     }
 }

@@ -56,11 +56,12 @@ pub(super) fn ending(
         Repair => "repaired".into(),
         Withdraw => "nothing points at it any more".into(),
         Label => match outcome {
-            Outcome::Relabelled(relabel) if !relabel.is_empty() => format!("labelled {relabel}"),
+            Outcome::Relabelled(relabel) if !relabel.is_empty() => format!("updated: {relabel}"),
             _ => "needs nothing more".into(),
         },
         Prove => {
-            let version = node.and_then(|it| it.version).unwrap_or(machine.spec.revision.version);
+            let version =
+                node.and_then(|node| node.version).unwrap_or(machine.spec.revision.version);
             let mut parts = vec![format!("proven and Ready at {version}")];
             if let Outcome::Proven { remarks, .. } = outcome {
                 parts.extend(remarks.iter().cloned());

@@ -96,7 +96,7 @@ impl Task {
             (diagnostics.hosts.iter().filter(is_concerned))
                 .partition(|known| readiness(known) == Some(Readiness::Unreachable));
         let (servers, others): (Vec<_>, Vec<_>) =
-            live.into_iter().partition(|it| it.role == Role::ControlPlane);
+            live.into_iter().partition(|known| known.role == Role::ControlPlane);
 
         let mut results = Vec::new();
         // An API server may have to restart, so one at a time.

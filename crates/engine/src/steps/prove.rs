@@ -22,7 +22,7 @@ impl Task {
 
         let node = self.node().filter(|node| node.uid == uid).ok_or_else(no_node)?;
         if let Some(carried) =
-            machine.status.carried.as_ref().filter(|it| !it.annotations.is_empty())
+            machine.status.carried.as_ref().filter(|carried| !carried.annotations.is_empty())
         {
             self.engine.cluster().restore_annotations(&node, &carried.annotations).await?;
         }

@@ -44,7 +44,10 @@ impl Task {
 
     pub(super) fn unsafe_now(&self, cause: String) -> Failure {
         let findings = vec![Finding::blocker(FindingKind::Quorum, &self.step.machine, cause)];
-        Failure { findings, ..Failure::blocked("the control plane cannot bear it now") }
+        Failure {
+            findings,
+            ..Failure::blocked("it is not safe to change the control plane or etcd now")
+        }
     }
 
     /// etcd and this node's member, once they are as `rule` wants them.
@@ -56,8 +59,10 @@ impl Task {
     ) -> Result<(Etcd, Option<EtcdMember>), Failure> {
         let (name, addresses) = (&self.step.machine, self.addresses(diagnostics));
         persist(patience, || async {
-            let etcd =
-                diagnostics.etcd_without(name).await.map_err(|it| self.unsafe_now(it.message))?;
+            let etcd = diagnostics
+                .etcd_without(name)
+                .await
+                .map_err(|failure| self.unsafe_now(failure.message))?;
             let own = etcd.member_of(name, &addresses).cloned();
             rule(&etcd, own.as_ref()).map_err(|cause| self.unsafe_now(cause))?;
             Ok((etcd, own))
@@ -82,19 +87,22 @@ impl Task {
         diagnostics: &Diagnostics<'_>,
     ) -> Result<Vec<HostReport>, Failure> {
         let is_staying = |node: &str| {
-            self.engine.store().read(|now| now.machines.get(node).is_none_or(|it| !it.is_leaving()))
+            self.engine
+                .store()
+                .read(|now| now.machines.get(node).is_none_or(|machine| !machine.is_leaving()))
         };
         let mut peers: Vec<_> = diagnostics
             .peers(&self.step.machine)
-            .filter(|it| it.role == Role::ControlPlane)
+            .filter(|known| known.role == Role::ControlPlane)
             .collect();
         peers.sort_by_key(|known| !is_staying(&known.node));
         persist(BEFORE_A_CHANGE, || async {
             let visits = peers.iter().map(|known| diagnostics.host_ops.examine(&known.host));
             let reports =
                 futures::future::join_all(visits.collect::<Vec<_>>()).await.into_iter().flatten();
-            let ready: Vec<_> =
-                reports.filter(|it| it.api_server.as_ref().is_some_and(|it| it.is_ready)).collect();
+            let ready: Vec<_> = reports
+                .filter(|report| report.api_server.as_ref().is_some_and(|server| server.is_ready))
+                .collect();
             let none = "no other control-plane host has a ready API server; see: poolkeeper doctor";
             if ready.is_empty() { Err(self.unsafe_now(none.into())) } else { Ok(ready) }
         })
@@ -138,9 +146,10 @@ impl Task {
         let (etcd, own) = self.etcd_when(&diagnostics, BEFORE_A_CHANGE, rule).await?;
         let peers = self.ready_peers(&diagnostics).await?;
         let check = |peer: &HostReport| peer.check_unforced().and(peer.check_one_etcd());
-        peers.iter().try_for_each(check).map_err(|it| self.unsafe_now(it))?;
+        peers.iter().try_for_each(check).map_err(|cause| self.unsafe_now(cause))?;
         let hosts: Vec<Host> = peers.into_iter().map(|report| report.host).collect();
-        let has_credentials = earlier.as_ref().is_some_and(|it| it.certified_name().is_some());
+        let has_credentials =
+            earlier.as_ref().is_some_and(|report| report.certified_name().is_some());
         if !(has_credentials && own.as_ref().is_some_and(EtcdMember::is_sound)) {
             self.back_up(&diagnostics, &etcd, &hosts[0]).await?;
             if let Some(own) = &own {
@@ -177,7 +186,7 @@ impl Task {
                 .host_ops
                 .examine(&known.host)
                 .await
-                .map_err(|it| it.into_failure(name))?;
+                .map_err(|unexamined| unexamined.into_failure(name))?;
             if report.api_server.as_ref().is_some_and(|server| !server.is_ready) {
                 return Err(Failure::refused(
                     "its API server is not ready; see: poolkeeper doctor",
@@ -187,8 +196,8 @@ impl Task {
                 let own = etcd.member_of(name, &report.etcd_addresses());
                 let fault = own.map_or(Some("etcd has no member for it".into()), EtcdMember::fault);
                 let fault = fault.or(etcd.leader().is_none().then(|| "etcd has no leader".into()));
-                fault.map_or(Ok(()), |it| {
-                    Err(Failure::refused(format!("{it}; see: poolkeeper doctor")))
+                fault.map_or(Ok(()), |fault| {
+                    Err(Failure::refused(format!("{fault}; see: poolkeeper doctor")))
                 })?;
             }
             Ok(report)

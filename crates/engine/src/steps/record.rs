@@ -68,7 +68,7 @@ impl Task {
 
     pub(super) async fn record_failure(&self, failure: Failure) -> Result<Ended, Error> {
         let (action, run) = (self.step.action, self.run.name());
-        let text = format!("cannot {action}: {failure}");
+        let text = format!("cannot {}: {failure}", action.verb());
         self.note(Stage::Failed, &text);
         self.amend(|machine| transition::fail(machine, action, failure.clone(), run, self.now()))
             .await?;

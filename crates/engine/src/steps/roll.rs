@@ -56,7 +56,9 @@ impl Task {
     fn awaited(&self, now: &Snapshot) -> Awaited {
         let revision = revision_for(now, &self.pool);
         let all = now.machines_of(&self.step.pool).filter_map(|m| m.status.roll.awaited.as_ref());
-        let all = all.filter(|it| it.revision == revision).flat_map(|it| it.workloads.clone());
+        let all = all
+            .filter(|awaited| awaited.revision == revision)
+            .flat_map(|awaited| awaited.workloads.clone());
         Awaited { workloads: Workload::best_readings(all.collect()), revision }
     }
 

@@ -74,12 +74,12 @@ impl Task {
         };
         let part = self.run.spec.approval.pools.get(&self.step.pool);
         let others = self.engine.store().read(|now| {
-            let going = now.machines_of(&self.step.pool).filter(|it| {
-                it.is_going()
-                    && it.name() != machine.name()
-                    && part.is_some_and(|part| part.may_drain(it))
+            let going = now.machines_of(&self.step.pool).filter(|other| {
+                other.is_going()
+                    && other.name() != machine.name()
+                    && part.is_some_and(|part| part.may_drain(other))
             });
-            going.map(|it| it.name().to_owned()).collect()
+            going.map(|other| other.name().to_owned()).collect()
         });
         Drain {
             store: self.engine.store(),
@@ -208,7 +208,7 @@ impl Task {
         let id = self.step.instance.clone().unwrap_or_default();
         let addresses = match self.inspect(&id).await? {
             Presence::Present(instance) => {
-                instance.host.map(|it| [Some(it.address), it.node_address])
+                instance.host.map(|host| [Some(host.address), host.node_address])
             }
             Presence::Absent => None,
             Presence::Unknown(reason) => return Err(self.unanswered(reason)?),

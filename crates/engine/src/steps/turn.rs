@@ -108,9 +108,12 @@ impl Task {
         let mut last_moved = Instant::now();
         while last_moved.elapsed() < STALLED_AFTER {
             let before: Vec<(String, bool)> = self.engine.store().read(|now| {
-                let others = now.machines.values().filter(|it| it.name() != self.step.machine);
-                let moving = others.filter(|it| is_in_mid_turn(now, it));
-                moving.map(|it| (it.name().to_owned(), now.busy.contains_key(it.name()))).collect()
+                let others =
+                    now.machines.values().filter(|other| other.name() != self.step.machine);
+                let moving = others.filter(|other| is_in_mid_turn(now, other));
+                moving
+                    .map(|other| (other.name().to_owned(), now.busy.contains_key(other.name())))
+                    .collect()
             });
             let Some((first, _)) = before.first() else { return };
             if before.iter().any(|(_, is_busy)| *is_busy) {
@@ -145,8 +148,9 @@ impl Task {
                 last_rebuild = Instant::now();
             }
             let is_over = |since: Instant, patience| !is_patient || since.elapsed() >= patience;
-            let has_failed =
-                |it: &&Watched| it.passing_since.is_none() && is_over(began, it.gate.timeout().0);
+            let has_failed = |watched: &&Watched| {
+                watched.passing_since.is_none() && is_over(began, watched.gate.timeout().0)
+            };
             let is_stuck = !healing.findings.is_empty()
                 && is_over(
                     last_rebuild,
@@ -155,12 +159,14 @@ impl Task {
             let is_late =
                 drain.deadline.is_some_and(|deadline| Instant::now() + LOOK_EVERY >= deadline);
             if is_stuck || is_late || unsteady.iter().any(has_failed) {
-                let gates = unsteady.iter().filter(|it| is_late || it.passing_since.is_none());
+                let gates =
+                    unsteady.iter().filter(|watched| is_late || watched.passing_since.is_none());
                 healing.findings.extend(gates.map(|gate| gate.finding()));
                 return Err(blocked(healing.findings));
             }
 
-            let volumes: Vec<&String> = healing.findings.iter().map(|it| &it.object).collect();
+            let volumes: Vec<&String> =
+                healing.findings.iter().map(|finding| &finding.object).collect();
             self.progress(&match unsteady.first() {
                 None => format!("waiting for storage to heal: {}", names::some_of(&volumes, 3)),
                 Some(Watched { gate, passing_since: None, last_failure: Some(seen) }) => {

@@ -23,9 +23,12 @@ impl Task {
         self.confirm_drained(false).await?;
         let (mut diagnostics, machine) = (self.diagnostics().await?, self.machine());
         let report = match diagnostics.find(machine.name()) {
-            Some(known) => {
-                diagnostics.host_ops.examine(&known.host).await.ok().filter(|it| it.is_of(&machine))
-            }
+            Some(known) => diagnostics
+                .host_ops
+                .examine(&known.host)
+                .await
+                .ok()
+                .filter(|report| report.is_of(&machine)),
             None => None,
         };
         report.iter().for_each(|report| diagnostics.learn_from(report));
@@ -170,12 +173,11 @@ impl Task {
 /// A host that cannot be asked may be a member under an address that is not known to be its own.
 fn check_accounted_for(etcd: &Etcd, hosts: &[KnownHost]) -> Result<(), String> {
     let host_of = |member: &EtcdMember| {
-        hosts.iter().find(|it| it.addresses().any(|own| own == member.address()))
+        hosts.iter().find(|known| known.addresses().any(|own| own == member.address()))
     };
-    let is_external = etcd
-        .members
-        .iter()
-        .all(|it| host_of(it).is_none() && hosts.iter().all(|host| host.node != it.name));
+    let is_external = etcd.members.iter().all(|member| {
+        host_of(member).is_none() && hosts.iter().all(|host| host.node != member.name)
+    });
     match etcd.sound().find(|member| host_of(member).is_none()).filter(|_| !is_external) {
         Some(member) => Err(format!(
             "the etcd member {member} is at no known host's address, and may be this one's; make its \

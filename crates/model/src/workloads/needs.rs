@@ -90,7 +90,9 @@ impl Placement {
 
     /// The first of the taints that keeps it off a node.
     pub fn barred_by<'a>(&self, taints: &'a [Taint]) -> Option<&'a Taint> {
-        taints.iter().find(|it| it.effect != Effect::PreferNoSchedule && !self.tolerates(it))
+        taints
+            .iter()
+            .find(|taint| taint.effect != Effect::PreferNoSchedule && !self.tolerates(taint))
     }
 }
 

@@ -82,8 +82,9 @@ impl Replicated {
 
     /// Whether Longhorn has a good copy to build another from, and a node that stays to build it on.
     pub fn can_copy(&self, volume: &ReplicatedVolume, goes: impl Fn(&str) -> bool) -> bool {
-        let is_free =
-            |node: &str| volume.shares_nodes || volume.nodes(CopyState::Good).all(|it| it != node);
+        let is_free = |node: &str| {
+            volume.shares_nodes || volume.nodes(CopyState::Good).all(|holder| holder != node)
+        };
         volume.good_copies() > 0 && self.open.iter().any(|node| !goes(node) && is_free(node))
     }
 

@@ -45,11 +45,15 @@ pub struct NodeTerm {
 
 impl Requirement {
     pub fn new(key: &str, operator: Operator, values: &[&str]) -> Self {
-        Self { key: key.into(), operator, values: values.iter().map(|&it| it.into()).collect() }
+        Self {
+            key: key.into(),
+            operator,
+            values: values.iter().map(|&value| value.into()).collect(),
+        }
     }
 
     fn admits(&self, value: Option<&str>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.iter().any(|it| it == value));
+        let listed = || value.is_some_and(|value| self.values.iter().any(|own| own == value));
         let numbers = || value?.parse::<i64>().ok().zip(self.values.first()?.parse::<i64>().ok());
         match self.operator {
             Operator::In => listed(),
@@ -108,7 +112,7 @@ mod tests {
         ];
         for (operator, expected) in cases {
             let rule = Requirement::new("cores", operator, &["8"]);
-            assert_eq!([Some("8"), Some("16"), None].map(|it| rule.admits(it)), expected);
+            assert_eq!([Some("8"), Some("16"), None].map(|value| rule.admits(value)), expected);
         }
         assert!(!NodeTerm::default().matches("web-01", &Labels::new()));
     }

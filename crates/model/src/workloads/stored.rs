@@ -64,7 +64,7 @@ impl Stored {
     pub fn each_once(mut all: Vec<Self>) -> Vec<Self> {
         all.sort();
         let mut seen = BTreeSet::new();
-        all.retain(|it| seen.insert((it.node.clone(), it.loss())));
+        all.retain(|stored| seen.insert((stored.node.clone(), stored.loss())));
         all
     }
 
@@ -137,8 +137,10 @@ impl Stored {
                 "; purge it afterwards, as no other node with an OSD goes while it is down".into(),
             ),
             Data::LastCopy { claim, .. } => {
-                let of =
-                    claim.as_ref().map(|it| format!(" (of the claim {it})")).unwrap_or_default();
+                let of = claim
+                    .as_ref()
+                    .map(|name| format!(" (of the claim {name})"))
+                    .unwrap_or_default();
                 (
                     format!("this Longhorn volume{of} has its last good copy on {node}"),
                     "give Longhorn a working node with room to rebuild it on, and bring this one back \

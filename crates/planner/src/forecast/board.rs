@@ -186,15 +186,14 @@ impl<'a> Board<'a> {
     /// The first of a group that keeps together may go anywhere that has the labels.
     fn has_company(&self, class: &Class, host: usize) -> bool {
         let is_first = || {
-            class
-                .near
-                .iter()
-                .all(|it| self.tallies[*it].counts.is_empty() && class.counted_in.contains(it))
+            class.near.iter().all(|tally| {
+                self.tallies[*tally].counts.is_empty() && class.counted_in.contains(tally)
+            })
         };
         class
             .near
             .iter()
-            .all(|&tally| self.count(tally, host).is_some_and(|it| it > 0 || is_first()))
+            .all(|&tally| self.count(tally, host).is_some_and(|count| count > 0 || is_first()))
     }
 
     fn stays_even(&self, class: &Class, tally: usize, spread: &Spread, host: usize) -> bool {
@@ -207,7 +206,11 @@ impl<'a> Board<'a> {
     /// From 0 to 100, with the pod on it. The default scheduler prefers more.
     pub fn emptiness(&self, class: &Class, host: usize) -> i64 {
         let left = |resource: usize| {
-            let asked = class.requests.iter().find(|it| it.0 == resource).map_or(0, |it| it.1);
+            let asked = class
+                .requests
+                .iter()
+                .find(|request| request.0 == resource)
+                .map_or(0, |request| request.1);
             let free = self.free[host][resource].saturating_sub(asked).max(0);
             free.saturating_mul(50) / self.whole[host][resource].max(1)
         };
@@ -228,7 +231,9 @@ impl<'a> Board<'a> {
     pub fn first_fit(&self, pod: usize) -> Option<usize> {
         let class = self.layout.class(pod);
         let mut hosts = self.layout.candidates(class).iter().map(|candidate| candidate.host);
-        hosts.find(|&it| self.presence[it] == Presence::Open && self.misfit(class, it).is_none())
+        hosts.find(|&host| {
+            self.presence[host] == Presence::Open && self.misfit(class, host).is_none()
+        })
     }
 
     /// What keeps a pod off each of the open hosts, the most telling cause first.

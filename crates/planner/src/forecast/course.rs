@@ -47,7 +47,8 @@ impl Departure {
 
     pub(super) fn evicts(&self, pod: &Pod) -> bool {
         let tolerations = &pod.needs.placement.tolerations;
-        let is_borne = |taint| tolerations.iter().any(|it| it.covers_for_good(taint));
+        let is_borne =
+            |taint| tolerations.iter().any(|toleration| toleration.covers_for_good(taint));
         self.taints.is_empty() || !self.taints.iter().all(is_borne)
     }
 }
@@ -78,10 +79,10 @@ impl Course {
     /// With only some of its departures, each as if it were yet to be decided.
     pub(super) fn afresh(&self, keeps: fn(&Departure) -> bool) -> Self {
         let mut course = self.clone();
-        let dropped = self.departures.iter().filter(|it| !keeps(it));
-        let dropped: BTreeSet<&String> = dropped.map(|it| &it.node).collect();
+        let dropped = self.departures.iter().filter(|departure| !keeps(departure));
+        let dropped: BTreeSet<&String> = dropped.map(|departure| &departure.node).collect();
         course.departures.retain(keeps);
-        course.departures.iter_mut().for_each(|it| it.is_settled = false);
+        course.departures.iter_mut().for_each(|departure| departure.is_settled = false);
         for Wave { closes, drains, removes, .. } in &mut course.waves {
             for nodes in [closes, drains, removes] {
                 nodes.retain(|node| !dropped.contains(node));
@@ -93,12 +94,13 @@ impl Course {
     fn new(after: &Snapshot, pool: &NodePool, steps: &[Step], preview: &Preview) -> Self {
         let roll = Roll::in_pool(after, pool);
         let old: BTreeSet<&str> =
-            roll.iter().flat_map(|roll| &roll.old).map(|it| it.name()).collect();
+            roll.iter().flat_map(|roll| &roll.old).map(|machine| machine.name()).collect();
         let (mut departures, mut arrivals, mut relabels) = (Vec::new(), Vec::new(), Vec::new());
         for steps in steps.chunk_by(|a, b| a.machine == b.machine) {
             let name = &steps[0].machine;
             let has = |action| steps.iter().any(|step| step.action == action);
-            relabels.extend(preview.relabels.get(name).map(|it| (name.clone(), it.clone())));
+            relabels
+                .extend(preview.relabels.get(name).map(|relabel| (name.clone(), relabel.clone())));
             let (machine, node) = (after.machines.get(name), after.nodes.get(name));
             let is_rebuilt = (has(Action::Repair) || has(Action::Unjoin))
                 && machine.is_some_and(|machine| machine.is_to_be_rebuilt());
@@ -112,8 +114,10 @@ impl Course {
             let is_down = node.is_none_or(|node| node.readiness != Readiness::Ready);
             let departure = Departure { node: name.clone(), is_down, ..Departure::default() };
             // A machine whose Node has been deleted still has its disks.
-            let has_served = node.is_some() || machine.is_some_and(|it| it.status.has_begun_join());
-            let new_taints = preview.relabels.get(name).into_iter().flat_map(|it| &it.set_taints);
+            let has_served =
+                node.is_some() || machine.is_some_and(|machine| machine.status.has_begun_join());
+            let new_taints =
+                preview.relabels.get(name).into_iter().flat_map(|relabel| &relabel.set_taints);
             let taints: Vec<Taint> =
                 new_taints.filter(|taint| taint.effect == Effect::NoExecute).cloned().collect();
             let is_taken = [Action::Drain, Action::Unjoin, Action::Destroy].into_iter().any(has);
@@ -127,17 +131,18 @@ impl Course {
         }
 
         let unborn: Vec<&String> =
-            arrivals.iter().filter(|it| !after.nodes.contains_key(*it)).collect();
+            arrivals.iter().filter(|name| !after.nodes.contains_key(*name)).collect();
         let newcomers = match unborn.is_empty() {
             true => Vec::new(),
             false => Pattern::of(after, pool, &departures).newcomers(&unborn),
         };
         let (rolled, others): (Vec<&Departure>, Vec<&Departure>) =
-            departures.iter().partition(|it| old.contains(it.node.as_str()));
+            departures.iter().partition(|departure| old.contains(departure.node.as_str()));
         // A pool that is rolled comes to its size only afterwards.
-        let awaits_roll = |it: &&Departure| {
-            let is_chosen = |node| after.machines.get(node).is_some_and(|it| it.is_leaving());
-            !rolled.is_empty() && it.is_removal() && !is_chosen(&it.node)
+        let awaits_roll = |departure: &&Departure| {
+            let is_chosen =
+                |node| after.machines.get(node).is_some_and(|machine| machine.is_leaving());
+            !rolled.is_empty() && departure.is_removal() && !is_chosen(&departure.node)
         };
         let (surplus, others): (Vec<&Departure>, Vec<&Departure>) =
             others.into_iter().partition(awaits_roll);
@@ -181,9 +186,9 @@ impl Wave<String> {
     fn of(departures: &[&Departure]) -> Self {
         let all = || departures.iter().copied();
         Self {
-            closes: nodes(all().filter(|it| it.taints.is_empty())),
+            closes: nodes(all().filter(|departure| departure.taints.is_empty())),
             drains: nodes(all()),
-            removes: nodes(all().filter(|it| it.is_removal())),
+            removes: nodes(all().filter(|departure| departure.is_removal())),
             ..Self::default()
         }
     }
@@ -212,7 +217,8 @@ fn surge(
 ) -> Vec<Wave<String>> {
     let (rollout, size) = (&pool.spec.rollout, pool.wanted_size(0));
     let (extra, short) = (rollout.surge(size) as usize, rollout.unavailable(size) as usize);
-    let is_working = |it: &&Departure| !it.is_down && !after.nodes[&it.node].unschedulable;
+    let is_working =
+        |departure: &&Departure| !departure.is_down && !after.nodes[&departure.node].unschedulable;
     let (working, idle): (Vec<&Departure>, Vec<&Departure>) =
         old.iter().copied().partition(is_working);
     let size = size as usize;

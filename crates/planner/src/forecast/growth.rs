@@ -73,8 +73,9 @@ pub fn demand(snapshot: &Snapshot, workloads: &Workloads, offers: &[Offer]) -> D
     let mut board = Board::new(&layout);
     coming.into_iter().for_each(|host| board.set(host, Presence::Open));
     for (host, node) in snapshot.nodes.keys().enumerate() {
-        let is_going = |it: &Machine| it.is_leaving() && is_in_hand(snapshot, &it.spec.pool);
-        if snapshot.machines.get(node).is_some_and(|it| is_going(it)) {
+        let is_going =
+            |machine: &Machine| machine.is_leaving() && is_in_hand(snapshot, &machine.spec.pool);
+        if snapshot.machines.get(node).is_some_and(|machine| is_going(machine)) {
             board.set(host, Presence::Absent);
         }
     }
@@ -99,7 +100,8 @@ pub fn demand(snapshot: &Snapshot, workloads: &Workloads, offers: &[Offer]) -> D
     let (mut offers, mut growths): (Vec<&Offer>, _) = (offers.iter().collect(), Vec::new());
     loop {
         let trials = offers.iter().enumerate().filter_map(|(at, offer)| {
-            let pods = waiting.iter().filter(|&&it| !offer.spurned.contains(&pod(it).full_name()));
+            let pods =
+                waiting.iter().filter(|&&index| !offer.spurned.contains(&pod(index).full_name()));
             let trial = Trial::fill(&board, spare.get(offer.pool.name())?.clone(), pods.copied());
             (!trial.hosts.is_empty()).then_some((at, trial))
         });
@@ -145,7 +147,8 @@ fn on_their_way(snapshot: &Snapshot, pool: &NodePool) -> usize {
     };
     let staying = snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
     let wanted = pool.wanted_size(snapshot.staying(name)) as usize;
-    wanted.saturating_sub(staying.filter(|it| has_come(it) || has_failed(it)).count())
+    wanted
+        .saturating_sub(staying.filter(|machine| has_come(machine) || has_failed(machine)).count())
 }
 
 fn arrivals(snapshot: &Snapshot, pool: &NodePool, count: usize) -> Course {

@@ -135,7 +135,12 @@ impl<'a> Layout<'a> {
             world,
             class_of: class_of.collect(),
             classes,
-            topologies: builder.groupings.items.iter().map(|it| it.topology(world)).collect(),
+            topologies: builder
+                .groupings
+                .items
+                .iter()
+                .map(|grouping| grouping.topology(world))
+                .collect(),
             tallies: builder.tallies.items.iter().map(|(_, topology)| *topology).collect(),
             candidates: vec![OnceCell::new(); builder.placements.items.len()],
             resources: builder.resources.items,
@@ -178,7 +183,7 @@ impl<'a> Builder<'a> {
                 also_labelled: needs
                     .spread
                     .iter()
-                    .map(|it| it.term.topology_key.as_str())
+                    .map(|spread| spread.term.topology_key.as_str())
                     .collect(),
                 selected_by: spread.honours_affinity.then(|| Placement {
                     node_selector: node_selector.clone(),
@@ -198,12 +203,15 @@ impl<'a> Builder<'a> {
             needs,
             requests,
             spread: spread.collect(),
-            counted_in: apart.iter().map(|it| tally(Counted::Repelling(it), plain(it))).collect(),
+            counted_in: apart
+                .iter()
+                .map(|term| tally(Counted::Repelling(term), plain(term)))
+                .collect(),
             apart_from: apart
                 .iter()
-                .map(|it| tally(Counted::Matching(one(it)), plain(it)))
+                .map(|term| tally(Counted::Matching(one(term)), plain(term)))
                 .collect(),
-            near: near.iter().map(|it| tally(Counted::Matching(near), plain(it))).collect(),
+            near: near.iter().map(|term| tally(Counted::Matching(near), plain(term))).collect(),
             placement: self.placements.of(&needs.placement),
         }
     }
@@ -214,13 +222,22 @@ impl Grouping<'_> {
         let mut domains = Numbering::new();
         let domain_of = world.hosts.iter().map(|host| {
             let counts = self.also_labelled.iter().all(|key| host.labels.contains_key(*key))
-                && self.selected_by.as_ref().is_none_or(|it| it.selects(host.name, &host.labels))
-                && self.tolerated_by.as_ref().is_none_or(|it| it.barred_by(&host.taints).is_none());
+                && self
+                    .selected_by
+                    .as_ref()
+                    .is_none_or(|placement| placement.selects(host.name, &host.labels))
+                && self
+                    .tolerated_by
+                    .as_ref()
+                    .is_none_or(|placement| placement.barred_by(&host.taints).is_none());
             host.labels.get(self.key).filter(|_| counts).map(|value| domains.of(value) as u32)
         });
         Topology {
             domain_of: domain_of.collect(),
-            skips_closed: self.tolerated_by.as_ref().is_some_and(|it| !it.tolerates(&cordon())),
+            skips_closed: self
+                .tolerated_by
+                .as_ref()
+                .is_some_and(|placement| !placement.tolerates(&cordon())),
         }
     }
 }
@@ -245,7 +262,9 @@ impl<'a> Index<'a> {
                 _ => None,
             };
             let labels = match first.selector.as_ref().and_then(Selector::anchor) {
-                Some((key, values)) => values.iter().map(|it| Some((key, it.as_str()))).collect(),
+                Some((key, values)) => {
+                    values.iter().map(|value| Some((key, value.as_str()))).collect()
+                }
                 None => vec![None],
             };
             for label in labels {
@@ -258,8 +277,9 @@ impl<'a> Index<'a> {
     fn matched_by(&self, pod: &'a Pod, world: &World) -> Vec<usize> {
         let home = world.workloads.namespaces.get(&pod.namespace);
         let labels = pod.labels.iter().map(|(key, value)| Some((key.as_str(), value.as_str())));
-        let anchors =
-            labels.chain([None]).flat_map(|it| [(Some(pod.namespace.as_str()), it), (None, it)]);
+        let anchors = labels
+            .chain([None])
+            .flat_map(|label| [(Some(pod.namespace.as_str()), label), (None, label)]);
         let near = anchors.filter_map(|anchor| self.0.get(&anchor)).flatten();
         let matched = near.filter(|(_, terms)| terms.iter().all(|term| matches(term, pod, home)));
         let mut tallies: Vec<usize> = matched.map(|(tally, _)| *tally).collect();
@@ -270,8 +290,12 @@ impl<'a> Index<'a> {
 }
 
 fn matches(term: &PodTerm, pod: &Pod, home: Option<&Labels>) -> bool {
-    let by_labels =
-        || term.namespace_selector.as_ref().zip(home).is_some_and(|(it, home)| it.matches(home));
+    let by_labels = || {
+        term.namespace_selector
+            .as_ref()
+            .zip(home)
+            .is_some_and(|(selector, home)| selector.matches(home))
+    };
     (term.namespaces.contains(&pod.namespace) || by_labels())
         && term.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
 }

@@ -11,7 +11,10 @@ use crate::Report;
 
 pub(super) fn by_node<'a>(courses: &[&'a Course]) -> HashMap<&'a str, (&'a Course, &'a Departure)> {
     let departures = courses.iter().flat_map(|&course| {
-        course.departures.iter().map(move |it| (it.node.as_str(), (course, it)))
+        course
+            .departures
+            .iter()
+            .map(move |departure| (departure.node.as_str(), (course, departure)))
     });
     departures.collect()
 }
@@ -21,16 +24,21 @@ pub(super) fn forecast_for(workloads: &Workloads, courses: &[&Course]) -> Vec<Re
     let (mut reports, mut in_use) = (Vec::new(), BTreeSet::new());
     for pod in workloads.pods.iter().filter(|pod| !matches!(pod.tie, Tie::Daemon | Tie::Static)) {
         let found = pod.node.as_deref().and_then(|node| departures.get(node));
-        let Some(&(course, departure)) = found.filter(|(_, it)| it.evicts(pod)) else { continue };
+        let Some(&(course, departure)) = found.filter(|(_, departure)| departure.evicts(pod))
+        else {
+            continue;
+        };
         in_use.insert(&course.pool);
-        let budgets: Vec<&Budget> = pod.budgets.iter().map(|&it| &workloads.budgets[it]).collect();
+        let budgets: Vec<&Budget> =
+            pod.budgets.iter().map(|&index| &workloads.budgets[index]).collect();
         let findings = (harms(pod, &course.accepted, departure).into_iter())
             .chain(unasked_budgets(pod, &budgets, &course.accepted, departure))
             .chain(doubts(pod, departure));
         reports.extend(findings.map(|finding| course.report(!departure.is_settled, finding)));
     }
-    let is_unsized =
-        |course: &&&Course| course.newcomers.iter().any(|it| matches!(it.size, Size::Unknown));
+    let is_unsized = |course: &&&Course| {
+        course.newcomers.iter().any(|newcomer| matches!(newcomer.size, Size::Unknown))
+    };
     for course in courses.iter().filter(is_unsized).filter(|course| in_use.contains(&course.pool)) {
         let text = "neither its provider nor a node of the same flavor shows how large its new nodes are, so \
                     they are taken to be large enough; to be sure, first make one in a pool of its own";
@@ -65,7 +73,8 @@ fn unasked_budgets(
     if !by_taint && (budgets.len() < 2 || pod.is_unstarted) {
         return None;
     }
-    let cover = Cover::of(budgets.iter().map(|it| (it.name.clone(), it.manager.clone())));
+    let cover =
+        Cover::of(budgets.iter().map(|budget| (budget.name.clone(), budget.manager.clone())));
     let all = names::some_of(&Vec::from_iter(budgets.iter().map(|budget| &budget.name)), 4);
     let (kind, harm, remedy) = match by_taint {
         true => (

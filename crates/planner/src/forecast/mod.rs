@@ -51,8 +51,11 @@ pub fn forecast(
         reports.extend(storage::forecast_for(workloads, &going, under_way));
         reports.extend(rehearse_beside(snapshot, workloads, &going, under_way));
         let blockers = reports.iter().filter(|report| report.finding.is_blocker());
-        let mut blocked: BTreeSet<String> = blockers.filter_map(|it| it.pool.clone()).collect();
-        blocked.extend(going.iter().filter(|it| it.is_blocked).map(|it| it.pool.clone()));
+        let mut blocked: BTreeSet<String> =
+            blockers.filter_map(|report| report.pool.clone()).collect();
+        blocked.extend(
+            going.iter().filter(|course| course.is_blocked).map(|course| course.pool.clone()),
+        );
         if blocked.is_empty() {
             settled.extend(reports);
             break;
@@ -71,14 +74,15 @@ fn rehearse_beside(
     own: &[&Course],
     under_way: &[Course],
 ) -> Vec<Report> {
-    let takers: Vec<&Course> = own.iter().copied().filter(|it| !it.departures.is_empty()).collect();
-    let others: Vec<Course> = (under_way.iter().filter(|it| !it.departures.is_empty()))
+    let takers: Vec<&Course> =
+        own.iter().copied().filter(|course| !course.departures.is_empty()).collect();
+    let others: Vec<Course> = (under_way.iter().filter(|course| !course.departures.is_empty()))
         .filter_map(|course| Some(course.under_way(&takers.first()?.accepted)))
         .collect();
     let others: Vec<&Course> = others.iter().collect();
     let all = verdict::forecast_for(snapshot, workloads, &[&others, own].concat());
     let (theirs, mut reports): (Vec<Report>, Vec<Report>) = (all.into_iter())
-        .partition(|report| report.pool.as_ref().is_some_and(|it| it.starts_with(UNDER_WAY)));
+        .partition(|report| report.pool.as_ref().is_some_and(|pool| pool.starts_with(UNDER_WAY)));
     hold_new_against_settled(snapshot, workloads, own, &others, &mut reports);
     if theirs.is_empty() {
         return reports;
@@ -88,11 +92,16 @@ fn rehearse_beside(
         let is_same = |old: &Finding| (old.kind, &old.loss) == (new.kind, &new.loss);
         alone.iter().any(|old| is_same(&old.finding) && old.finding.severity <= new.severity)
     };
-    for Report { pool, mut finding, .. } in theirs.into_iter().filter(|it| !is_known(&it.finding)) {
+    for Report { pool, mut finding, .. } in
+        theirs.into_iter().filter(|report| !is_known(&report.finding))
+    {
         finding.message =
             format!("together with {}, {}", pool.unwrap_or_default(), finding.message);
         reports.extend(takers.iter().map(|course| {
-            course.report(course.departures.iter().any(|it| !it.is_settled), finding.clone())
+            course.report(
+                course.departures.iter().any(|departure| !departure.is_settled),
+                finding.clone(),
+            )
         }));
     }
     reports
@@ -107,25 +116,27 @@ fn hold_new_against_settled(
     others: &[&Course],
     reports: &mut Vec<Report>,
 ) {
-    let has =
-        |course: &Course, settled| course.departures.iter().any(|it| it.is_settled == settled);
-    let takers: Vec<&Course> = own.iter().copied().filter(|it| has(it, false)).collect();
-    if takers.is_empty() || !own.iter().any(|it| has(it, true)) {
+    let has = |course: &Course, settled| {
+        course.departures.iter().any(|departure| departure.is_settled == settled)
+    };
+    let takers: Vec<&Course> = own.iter().copied().filter(|course| has(course, false)).collect();
+    if takers.is_empty() || !own.iter().any(|course| has(course, true)) {
         return;
     }
     let blockers = |keeps| {
         let own: Vec<Course> = own.iter().map(|course| course.afresh(keeps)).collect();
         let all: Vec<&Course> = others.iter().copied().chain(&own).collect();
         let mut found = verdict::forecast_for(snapshot, workloads, &all);
-        found.retain(|it| {
-            it.finding.is_blocker() && own.iter().any(|own| it.pool.as_ref() == Some(&own.pool))
+        found.retain(|report| {
+            report.finding.is_blocker()
+                && own.iter().any(|own| report.pool.as_ref() == Some(&own.pool))
         });
         found
     };
     let is_same = |a: &Finding, b: &Finding| (a.kind, &a.loss) == (b.kind, &b.loss);
-    let (mut new, alone) = (blockers(|_| true), blockers(|it| it.is_settled));
+    let (mut new, alone) = (blockers(|_| true), blockers(|departure| departure.is_settled));
     new.retain(|new| {
-        let mut known = alone.iter().chain(&*reports).map(|it| &it.finding);
+        let mut known = alone.iter().chain(&*reports).map(|report| &report.finding);
         !known.any(|old| old.is_blocker() && is_same(old, &new.finding))
     });
     reports.retain(|old| !new.iter().any(|new| is_same(&old.finding, &new.finding)));

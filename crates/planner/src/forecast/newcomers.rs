@@ -59,13 +59,15 @@ impl<'a> Pattern<'a> {
         let flavor = revision_for(snapshot, pool).machine.flavor;
         let provider = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok();
         let catalog = provider.and_then(|(_, view)| view.answer()).map(|answer| &answer.catalog);
-        let listed = catalog.zip(flavor.as_ref()).map(|(catalog, it)| catalog.resources(it));
+        let listed =
+            catalog.zip(flavor.as_ref()).map(|(catalog, flavor)| catalog.resources(flavor));
 
         // A node that has not passed its proof may lack anything that a new one must have.
         let proven = |machine: &'a Machine| {
             Some((machine, snapshot.node_of(machine).filter(|node| machine.is_proven(node))?))
         };
-        let leaving = departures.iter().filter_map(|it| snapshot.machines.get(&it.node));
+        let leaving =
+            departures.iter().filter_map(|departure| snapshot.machines.get(&departure.node));
         let mut models: Vec<_> = leaving.map(AsRef::as_ref).filter_map(proven).collect();
         if models.is_empty() {
             models = snapshot.machines_of(pool.name()).filter_map(proven).collect();
@@ -76,8 +78,8 @@ impl<'a> Pattern<'a> {
 
         let is_sibling = |(machine, node): &(&Machine, &Node)| {
             let spec = &machine.spec;
-            let is_near =
-                spec.pool == pool.name() || spec.provider.as_deref() == provider.map(|it| it.0);
+            let is_near = spec.pool == pool.name()
+                || spec.provider.as_deref() == provider.map(|chosen| chosen.0);
             is_near
                 && flavor.is_some()
                 && spec.revision.machine.flavor == flavor
@@ -90,15 +92,18 @@ impl<'a> Pattern<'a> {
         let sibling = siblings.min_by_key(|(machine, node)| {
             (machine.spec.pool != pool.name(), Reverse(node.allocatable.gpus))
         });
-        let size = match (sibling, listed.filter(|it| it.cpu_millis > 0 && it.memory_bytes > 0)) {
-            (Some((_, node)), _) => Size::Sibling(node.name.clone()),
-            (None, Some(resources)) => {
-                let mut flavors =
-                    catalog.iter().flat_map(|it| &it.flavors).flat_map(|it| it.values());
-                Size::Flavor(resources, flavors.any(|flavor| flavor.resources.gpus > 0))
-            }
-            (None, None) => Size::Unknown,
-        };
+        let size =
+            match (sibling, listed.filter(|size| size.cpu_millis > 0 && size.memory_bytes > 0)) {
+                (Some((_, node)), _) => Size::Sibling(node.name.clone()),
+                (None, Some(resources)) => {
+                    let mut flavors = catalog
+                        .iter()
+                        .flat_map(|catalog| &catalog.flavors)
+                        .flat_map(|flavors| flavors.values());
+                    Size::Flavor(resources, flavors.any(|flavor| flavor.resources.gpus > 0))
+                }
+                (None, None) => Size::Unknown,
+            };
         // A cloud controller has its own name for a flavor, which only a node of that flavor shows.
         let by_cloud = sibling.and_then(|(_, node)| node.labels.get(keys::BETA_INSTANCE_TYPE));
         let instance_type = match by_cloud {

@@ -155,7 +155,7 @@ impl<'a> Rehearsal<'a> {
         let mut is_prompt = self.is_prompt();
         loop {
             let before = queue.len();
-            queue.retain(|&it| !self.try_to_evict(it, is_prompt));
+            queue.retain(|&pod| !self.try_to_evict(pod, is_prompt));
             if !self.settle(wave) && queue.len() == before {
                 break;
             }
@@ -189,7 +189,9 @@ impl<'a> Rehearsal<'a> {
         let layout = self.layout;
         let difficulty = |&(pod, _): &Move| {
             let class = layout.class(pod);
-            let asked = |resource| class.requests.iter().find(|it| it.0 == resource).map(|it| it.1);
+            let asked = |resource| {
+                class.requests.iter().find(|request| request.0 == resource).map(|request| request.1)
+            };
             (std::cmp::Reverse(layout.candidates(class).len()), asked(CPU), asked(MEMORY))
         };
         if self.number % 7 < 2 {
@@ -214,7 +216,8 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn gets_second_replica(&self, (pod, host): Move) -> bool {
-        let mut budgets = self.pod(pod).budgets.iter().map(|&it| &self.world.workloads.budgets[it]);
+        let mut budgets =
+            self.pod(pod).budgets.iter().map(|&index| &self.world.workloads.budgets[index]);
         self.pod(pod).second_replica == Some(Ok(()))
             && self.world.hosts[host].departure.is_some_and(|(course, _)| {
                 course.surges_single_replicas
@@ -223,8 +226,9 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn try_to_evict(&mut self, it @ (pod, host): Move, is_prompt: bool) -> bool {
-        let by_taint =
-            self.world.hosts[host].departure.is_some_and(|(_, it)| !it.taints.is_empty());
+        let by_taint = self.world.hosts[host]
+            .departure
+            .is_some_and(|(_, departure)| !departure.taints.is_empty());
         if by_taint || self.refusing_budget(pod).is_none() {
             self.evict(it, is_prompt);
             return true;
@@ -273,7 +277,7 @@ impl<'a> Rehearsal<'a> {
         let (mut waiting, mut overdue) =
             (std::mem::take(&mut self.waiting), std::mem::take(&mut self.overdue));
         let before = waiting.len() + overdue.len();
-        waiting.retain(|&it| !self.place(it));
+        waiting.retain(|&pod| !self.place(pod));
         overdue.retain(|&at| {
             let (pod, is_placed) = (self.pod(at), self.seat(at).is_some());
             if is_placed {
@@ -322,7 +326,8 @@ impl<'a> Rehearsal<'a> {
     fn cause(&self, number: usize, held: Move) -> Cause {
         let budget = &self.world.workloads.budgets[number];
         let explain = |pod| self.scheduler.board.explain(self.layout.class(pod));
-        let mut unplaced = self.waiting.iter().map(|it| it.0).chain(self.overdue.iter().copied());
+        let mut unplaced =
+            self.waiting.iter().map(|waiting| waiting.0).chain(self.overdue.iter().copied());
         if self.gets_second_replica(held) {
             Cause::NoRoomForSecond(explain(held.0))
         } else if budget.expected == 0 {
@@ -340,9 +345,9 @@ impl<'a> Rehearsal<'a> {
         let mut reasons: HashMap<usize, String> = HashMap::new();
         for (at, host) in std::mem::take(&mut self.waiting) {
             let (pod, class) = (self.pod(at), self.layout.class(at));
-            let is_kept = self.world.hosts[host]
-                .departure
-                .is_some_and(|(_, it)| !it.is_removal() && it.taints.is_empty());
+            let is_kept = self.world.hosts[host].departure.is_some_and(|(_, departure)| {
+                !departure.is_removal() && departure.taints.is_empty()
+            });
             if is_kept && pod.needs.placement.tolerates(&cordon()) {
                 continue;
             }

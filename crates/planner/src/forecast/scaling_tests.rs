@@ -94,12 +94,12 @@ impl Scene {
         let offer = |pool| Offer { pool: Arc::as_ref(pool), room, spurned: BTreeSet::new() };
         let offers: Vec<Offer> = self.snapshot.pools.values().map(offer).collect();
         let Demand { growths, unmet } = demand(&self.snapshot, &self.workloads, &offers);
-        let growths = growths.iter().map(|it| format!("{}+{}", it.pool, it.by));
+        let growths = growths.iter().map(|growth| format!("{}+{}", growth.pool, growth.by));
         growths.chain(unmet).collect::<Vec<_>>().join(" ")
     }
 
     fn idle(&self) -> Vec<String> {
-        let idle = idle_nodes(&self.snapshot, &self.workloads, |_| false, |it| it == "kept");
+        let idle = idle_nodes(&self.snapshot, &self.workloads, |_| false, |node| node == "kept");
         idle.into_iter().map(|node| node.name).collect()
     }
 }

@@ -111,10 +111,10 @@ impl<'a> Scheduler<'a> {
         let priority = |pod: &usize| layout.class(*pod).needs.priority;
         layout.candidates(class).iter().find_map(|&Candidate { host, .. }| {
             let mut lower = board.residents[host].clone();
-            lower.retain(|it| {
-                priority(it) < class.needs.priority && !layout.world.pods[*it].0.stays()
+            lower.retain(|victim| {
+                priority(victim) < class.needs.priority && !layout.world.pods[*victim].0.stays()
             });
-            lower.sort_by_key(|it| std::cmp::Reverse(priority(it)));
+            lower.sort_by_key(|victim| std::cmp::Reverse(priority(victim)));
             let mut victims = Vec::new();
             let mut fits = false;
             while !fits

@@ -23,16 +23,16 @@ pub(super) fn forecast_for(
         let lost = found.filter(|(_, departure)| stored.is_lost_by(departure.ending));
         reports.extend(lost.map(|(course, departure)| loss(stored, course, departure)));
         let kept = found.filter(|(_, departure)| departure.ending == Ending::Kept);
-        reports.extend(
-            kept.and_then(|(course, it)| {
-                Some(course.report(false, parting(workloads, stored, it)?))
-            }),
-        );
+        reports.extend(kept.and_then(|(course, departure)| {
+            Some(course.report(false, parting(workloads, stored, departure)?))
+        }));
     }
 
     let all = courses.iter().copied().chain(under_way).flat_map(|course| &course.departures);
-    let going: HashSet<&str> =
-        all.filter(|it| it.ending != Ending::Kept).map(|it| it.node.as_str()).collect();
+    let going: HashSet<&str> = all
+        .filter(|departure| departure.ending != Ending::Kept)
+        .map(|departure| departure.node.as_str())
+        .collect();
     for course in courses {
         for volume in &workloads.replicated.volumes {
             reports.extend(copies(workloads, volume, course, &going));
@@ -64,9 +64,12 @@ fn parting(workloads: &Workloads, stored: &Stored, departure: &Departure) -> Opt
 
 /// A plain drain moves no copy, and Longhorn's default policy holds the node of a volume's last one.
 fn guarded_copy(volume: &ReplicatedVolume, course: &Course) -> Option<Report> {
-    let mut kept =
-        course.departures.iter().filter(|it| it.ending == Ending::Kept && it.taints.is_empty());
-    let Departure { node, .. } = kept.find(|it| volume.has_last_copy_on(&it.node, |_| false))?;
+    let mut kept = course
+        .departures
+        .iter()
+        .filter(|departure| departure.ending == Ending::Kept && departure.taints.is_empty());
+    let Departure { node, .. } =
+        kept.find(|departure| volume.has_last_copy_on(&departure.node, |_| false))?;
     let text = format!(
         "its last good copy is on {node}, so Longhorn holds the drain until it has another, or its \
          setting node-drain-policy allows less"
@@ -83,26 +86,28 @@ fn copies(
 ) -> Vec<Report> {
     let goes = |node: &str| going.contains(node);
     let holders: Vec<&Departure> = (course.departures.iter())
-        .filter(|it| it.ending != Ending::Kept && volume.is_on(&it.node))
+        .filter(|departure| departure.ending != Ending::Kept && volume.is_on(&departure.node))
         .collect();
     if holders.is_empty() {
         return Vec::new();
     }
     let has_newcomers = !course.newcomers.is_empty() && volume.good_copies() > 0;
     let can_copy = has_newcomers || workloads.replicated.can_copy(volume, goes);
-    let at_stake = holders.iter().filter(|it| volume.has_last_copy_on(&it.node, goes));
+    let at_stake = holders.iter().filter(|holder| volume.has_last_copy_on(&holder.node, goes));
     // A flag gives up only what has one copy now, or cannot be saved: Longhorn moves the rest.
-    let lost = at_stake.map(|it| (volume.last_copy(&it.node), it)).filter(|(stored, _)| {
-        !can_copy || (volume.good_copies() == 1 && course.accepted.covers(&stored.loss()))
-    });
-    let lost: Vec<Report> = lost.map(|(stored, it)| loss(&stored, course, it)).collect();
+    let lost =
+        at_stake.map(|holder| (volume.last_copy(&holder.node), holder)).filter(|(stored, _)| {
+            !can_copy || (volume.good_copies() == 1 && course.accepted.covers(&stored.loss()))
+        });
+    let lost: Vec<Report> = lost.map(|(stored, holder)| loss(&stored, course, holder)).collect();
     if !lost.is_empty() {
         return lost;
     }
-    let nodes = names::some_of(&Vec::from_iter(holders.iter().map(|it| &it.node)), 4);
+    let nodes = names::some_of(&Vec::from_iter(holders.iter().map(|holder| &holder.node)), 4);
     let finding = match can_copy {
         true => {
-            let last = holders.iter().find(|it| volume.has_last_copy_on(&it.node, |_| false));
+            let last =
+                holders.iter().find(|holder| volume.has_last_copy_on(&holder.node, |_| false));
             let text = match last {
                 Some(Departure { node, .. }) => format!(
                     "its last good copy is on {node}, which does not go until Longhorn has built another"

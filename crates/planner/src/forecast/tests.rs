@@ -59,7 +59,7 @@ pub(super) fn replacement(pool: &str, nodes: &[&str], guessed_labels: &Labels) -
         size: Size::Sibling(old.into()),
     };
     course.newcomers = nodes.iter().map(newcomer).collect();
-    course.waves[0].opens = course.newcomers.iter().map(|it| it.name.clone()).collect();
+    course.waves[0].opens = course.newcomers.iter().map(|newcomer| newcomer.name.clone()).collect();
     course.waves[0].is_roll = true;
     course
 }
@@ -112,8 +112,9 @@ impl Scene {
 
     fn forecast_beside(&self, courses: &[Course], under_way: &[Course]) -> Vec<String> {
         let reports = forecast(&self.snapshot, &self.workloads, courses, under_way).into_iter();
-        let lines = reports
-            .map(|it| format!("{} {} {}", it.pool.unwrap(), it.finding.severity, it.finding.kind));
+        let lines = reports.map(|report| {
+            format!("{} {} {}", report.pool.unwrap(), report.finding.severity, report.finding.kind)
+        });
         Vec::from_iter(lines.collect::<BTreeSet<_>>())
     }
 }

@@ -120,7 +120,13 @@ impl<'a> Case<'a> {
             effect: Effect::NoExecute,
         };
         self.departure.is_down
-            && !self.pod.needs.placement.tolerations.iter().any(|it| it.covers_for_good(&taint))
+            && !self
+                .pod
+                .needs
+                .placement
+                .tolerations
+                .iter()
+                .any(|toleration| toleration.covers_for_good(&taint))
     }
 
     pub fn blocks(&self) -> bool {
@@ -214,7 +220,7 @@ impl<'a> Case<'a> {
             ),
             Cause::Unhealthy(healthy) => (
                 format!("it needs {needed} of {expected} pods healthy and will have only {healthy}"),
-                "mend or replace the others, or relax the budget".into(),
+                "repair or replace the others, or relax the budget".into(),
             ),
         };
         let pods = names::some_of(pods, 2);

@@ -42,8 +42,10 @@ pub(super) fn forecast_for(
     }
     for pool in courses.iter().map(|course| course.pool.as_str()) {
         let best = outcomes.iter().min_by_key(|cases| weight(cases, pool));
-        verdict
-            .tell(best.into_iter().flatten().filter(|it| it.course.pool == pool), Certainty::Sure);
+        verdict.tell(
+            best.into_iter().flatten().filter(|case| case.course.pool == pool),
+            Certainty::Sure,
+        );
     }
     for cases in &outcomes {
         verdict.tell(cases.iter(), Certainty::ByChance);
@@ -82,11 +84,13 @@ fn rehearse<'a>(world: &World<'a>) -> Vec<Vec<Case<'a>>> {
     let moves = world
         .pods
         .iter()
-        .filter(|(_, host)| host.is_none_or(|it| world.hosts[it].departure.is_some()));
+        .filter(|(_, host)| host.is_none_or(|index| world.hosts[index].departure.is_some()));
     let cost = 1 + moves.count() + (world.pods.len() + world.hosts.len()) / COPIES_PER_MOVE;
     let times = (EFFORT / cost).clamp(FEWEST_REHEARSALS, MOST_REHEARSALS);
     let play = |number| Rehearsal::play(&layout, board.clone(), number).into_iter();
-    (0..times).map(|number| play(number).filter_map(|it| Case::new(it, world)).collect()).collect()
+    (0..times)
+        .map(|number| play(number).filter_map(|trouble| Case::new(trouble, world)).collect())
+        .collect()
 }
 
 struct Verdict<'a> {

@@ -67,7 +67,7 @@ impl<'a> World<'a> {
         let relabels: HashMap<&String, &Relabel> = courses
             .iter()
             .flat_map(|course| &course.relabels)
-            .map(|(name, it)| (name, it))
+            .map(|(name, value)| (name, value))
             .collect();
         let opening: HashSet<&String> =
             courses.iter().flat_map(|course| &course.waves).flat_map(|wave| &wave.opens).collect();

@@ -33,7 +33,8 @@ fn reference(examination: &Examination, authority: Purpose) -> BTreeSet<&str> {
     }
     let mut votes: BTreeMap<&BTreeSet<String>, (u32, u32, u32)> = BTreeMap::new();
     for (name, report) in examination.reports() {
-        let Some(contents) = report.certificate(authority).and_then(|it| it.contents.as_ref())
+        let Some(contents) =
+            report.certificate(authority).and_then(|certificate| certificate.contents.as_ref())
         else {
             continue;
         };
@@ -42,8 +43,10 @@ fn reference(examination: &Examination, authority: Purpose) -> BTreeSet<&str> {
         let works = member.is_some_and(|member| member.is_sound())
             || report.api_server.as_ref().is_some_and(|server| server.is_ready);
         // A program that runs has read its files long ago, so they must also agree among themselves.
-        let leaves = report.certificates.iter().filter(|it| it.purpose.authority() == authority);
-        let is_whole = leaves.filter_map(|it| it.contents.as_ref()).all(|it| it.is_chained);
+        let leaves =
+            report.certificates.iter().filter(|leaf| leaf.purpose.authority() == authority);
+        let is_whole =
+            leaves.filter_map(|leaf| leaf.contents.as_ref()).all(|contents| contents.is_chained);
         let vote = votes.entry(&contents.pins).or_default();
         *vote = (vote.0 + u32::from(works && is_whole), vote.1 + u32::from(is_whole), vote.2 + 1);
     }
@@ -74,12 +77,12 @@ pub fn signer_for<'a>(
 /// Each CA that is near its end, once.
 pub fn expiring_authorities(examination: &Examination) -> BTreeSet<Finding> {
     let all = examination.reports().flat_map(|(_, report)| &report.certificates);
-    let expiring = all.filter(|it| it.purpose == it.purpose.authority()).filter_map(|it| {
-        let evidence = expiry(it.contents.as_ref().filter(|it| it.not_after > examination.now)?, examination.now)?;
+    let expiring = all.filter(|certificate| certificate.purpose == certificate.purpose.authority()).filter_map(|certificate| {
+        let evidence = expiry(certificate.contents.as_ref().filter(|contents| contents.not_after > examination.now)?, examination.now)?;
         let text = format!(
             "it {evidence}; rotate it on all hosts, as https://kubernetes.io/docs/tasks/tls/manual-rotation-of-ca-certificates/ says"
         );
-        Some(Finding::warning(FindingKind::CertificateExpiring, it.purpose.to_string(), text))
+        Some(Finding::warning(FindingKind::CertificateExpiring, certificate.purpose.to_string(), text))
     });
     expiring.collect()
 }
@@ -166,9 +169,9 @@ fn needed_names(examination: &Examination, report: &HostReport, purpose: Purpose
         Purpose::ApiServer => {
             let endpoint = examination.endpoint.as_deref().map(host_in);
             // An endpoint that is one host's own address is not asked of the others.
-            let shared =
-                endpoint.filter(|host| !examination.api_servers.iter().any(|it| it == host));
-            let own = report.api_server.as_ref().map(|it| it.address.as_str());
+            let shared = endpoint
+                .filter(|host| !examination.api_servers.iter().any(|server| server == host));
+            let own = report.api_server.as_ref().map(|server| server.address.as_str());
             // Kubespray lists every control-plane host there, and those come and go.
             let is_a_hosts = |name: &&String| {
                 let is_its = |host: &String| *name == host || name.starts_with(&format!("{host}."));
@@ -196,7 +199,7 @@ fn successors_names(
     }
     let others = examination.reports().filter(|(name, _)| *name != node);
     let alike: Vec<&Contents> = others
-        .filter_map(|(_, it)| it.certificate(certificate.purpose)?.contents.as_ref())
+        .filter_map(|(_, report)| report.certificate(certificate.purpose)?.contents.as_ref())
         .collect();
     let is_a_hosts = |name: &String| {
         examination
@@ -204,9 +207,10 @@ fn successors_names(
             .any(|(other, report)| other == name || report.addresses.contains(name))
     };
     let shared = alike.first().into_iter().flat_map(|first| &first.names);
-    let shared = shared.filter(|name| !is_a_hosts(name) && alike.iter().all(|it| covers(it, name)));
+    let shared =
+        shared.filter(|name| !is_a_hosts(name) && alike.iter().all(|peer| covers(peer, name)));
     let own = certificate.contents.as_ref().filter(|contents| covers(contents, &names[0]));
-    names.extend(shared.chain(own.into_iter().flat_map(|it| &it.names)).cloned());
+    names.extend(shared.chain(own.into_iter().flat_map(|contents| &contents.names)).cloned());
     names.push(node.to_owned());
     if certificate.purpose != Purpose::ApiServer {
         names.extend(["localhost", "127.0.0.1"].map(String::from));

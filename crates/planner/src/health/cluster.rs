@@ -23,7 +23,7 @@ fn node_of<'a>(
     hosts
         .iter()
         .find(has_it)
-        .or_else(|| hosts.iter().find(|it| it.node == member.name))
+        .or_else(|| hosts.iter().find(|known| known.node == member.name))
         .map(|known| known.node.as_str())
 }
 
@@ -74,8 +74,9 @@ pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
         findings.push(Finding::blocker(FindingKind::EtcdUnhealthy, "etcd", text));
     }
     findings.extend(strays(examination, etcd));
-    let forced =
-        examination.reports().filter_map(|(name, it)| Some((name, it.check_unforced().err()?)));
+    let forced = examination
+        .reports()
+        .filter_map(|(name, report)| Some((name, report.check_unforced().err()?)));
     findings.extend(
         forced.map(|(name, text)| Finding::blocker(FindingKind::EtcdUnhealthy, name, text)),
     );
@@ -85,7 +86,10 @@ pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
 /// API servers that still list a member which has gone.
 fn strays(examination: &Examination, etcd: &Etcd) -> Vec<Finding> {
     let is_member = |host: &str| {
-        let urls = etcd.members.iter().flat_map(|it| it.client_url.iter().chain(&it.peer_urls));
+        let urls = etcd
+            .members
+            .iter()
+            .flat_map(|member| member.client_url.iter().chain(&member.peer_urls));
         urls.map(|url| host_in(url)).any(|own| own == host)
     };
     let stray = |(name, report): (&str, &HostReport)| {
@@ -111,21 +115,24 @@ pub fn recovery(examination: &Examination, hosts: &[KnownHost]) -> Vec<String> {
         None => false,
     };
     // Then it is the asking that has failed, and not etcd.
-    let is_served =
-        examination.reports().any(|(_, it)| it.api_server.as_ref().is_some_and(|it| it.is_ready));
+    let is_served = examination
+        .reports()
+        .any(|(_, report)| report.api_server.as_ref().is_some_and(|server| server.is_ready));
     if !lost || is_served {
         return Vec::new();
     }
     // The one whose log goes furthest. Of one that does not answer, that is not known.
     let answering = examination.etcd().into_iter().flat_map(|etcd| &etcd.members);
-    let answering =
-        answering.filter(|it| it.raft_index.is_some() && it.health != MemberHealth::Replaced);
+    let answering = answering
+        .filter(|member| member.raft_index.is_some() && member.health != MemberHealth::Replaced);
     let survivor = answering.max_by_key(|member| member.raft_index).and_then(|member| {
         let name = node_of(member, hosts, examination)?;
         Some((name, examination.hosts.get(name)?.as_ref().ok()?.etcd.as_ref()?))
     });
-    let others = hosts.iter().filter(|it| it.role.holds_quorum()).map(|it| it.node.as_str());
-    let others: Vec<&str> = others.filter(|it| survivor.is_none_or(|own| own.0 != *it)).collect();
+    let others =
+        hosts.iter().filter(|known| known.role.holds_quorum()).map(|known| known.node.as_str());
+    let others: Vec<&str> =
+        others.filter(|name| survivor.is_none_or(|own| own.0 != *name)).collect();
     let others = if others.is_empty() || survivor.is_none() {
         "the other hosts".into()
     } else {
@@ -181,7 +188,8 @@ pub fn recovery(examination: &Examination, hosts: &[KnownHost]) -> Vec<String> {
 
 /// Each host against most of the others, so that a wrong clock on this machine accuses nobody.
 pub fn clocks(examination: &Examination) -> Vec<Finding> {
-    let mut all: Vec<i64> = examination.reports().map(|(_, it)| it.clock_ahead_seconds).collect();
+    let mut all: Vec<i64> =
+        examination.reports().map(|(_, report)| report.clock_ahead_seconds).collect();
     all.push(0);
     all.sort_unstable();
     let middle = all[all.len() / 2];

@@ -15,7 +15,7 @@ pub(super) fn check(subject: &Subject, report: &HostReport) -> Result<(), Failur
     };
     let lives_elsewhere = node.is_some_and(|node| {
         node.readiness == Readiness::Ready
-            && node.address.as_ref().is_some_and(|it| !report.has(it))
+            && node.address.as_ref().is_some_and(|address| !report.has(address))
     });
     let doubt = if let Some(other) = other {
         format!(

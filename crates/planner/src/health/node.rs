@@ -71,7 +71,9 @@ pub fn diagnose(subject: &Subject, examination: &Examination) -> Result<Diagnosi
         found.repairs = [Repair::Rebuild].into();
     } else if found.repairs.contains(&Repair::RenewCredentials) {
         // That starts them too, and the kubelet afresh.
-        found.repairs.retain(|it| !matches!(it, Repair::StartServices | Repair::RestartKubelet));
+        found
+            .repairs
+            .retain(|repair| !matches!(repair, Repair::StartServices | Repair::RestartKubelet));
     }
     Ok(found)
 }
@@ -112,8 +114,11 @@ impl Case<'_> {
     /// The one that it is reached at, unless that is translated on the way.
     fn new_address(&self) -> String {
         let host = &self.report.host;
-        let mut wanted =
-            host.node_address.iter().chain([&host.address]).filter(|it| self.report.has(it));
+        let mut wanted = host
+            .node_address
+            .iter()
+            .chain([&host.address])
+            .filter(|address| self.report.has(address));
         wanted.next().or(self.report.addresses.first()).cloned().unwrap_or_default()
     }
 
@@ -126,14 +131,15 @@ impl Case<'_> {
             report
                 .api_server
                 .as_ref()
-                .filter(|it| !it.is_ready && report.etcd.is_none())
-                .map(|it| &it.address),
+                .filter(|server| !server.is_ready && report.etcd.is_none())
+                .map(|server| &server.address),
             self.known_address().filter(|_| !self.is_ready() && !report.holds_quorum()),
         ];
-        let is_address =
-            |text: &&String| text.parse().is_ok_and(|it: std::net::IpAddr| !it.is_unspecified());
+        let is_address = |text: &&String| {
+            text.parse().is_ok_and(|address: std::net::IpAddr| !address.is_unspecified())
+        };
         let Some(old) =
-            own.into_iter().flatten().filter(is_address).find(|it| !self.report.has(it))
+            own.into_iter().flatten().filter(is_address).find(|address| !self.report.has(address))
         else {
             return;
         };
@@ -206,7 +212,7 @@ impl Case<'_> {
             return;
         };
         let mut gone: Vec<String> =
-            report.proxied.iter().filter(|it| !present.contains(it)).cloned().collect();
+            report.proxied.iter().filter(|address| !present.contains(address)).cloned().collect();
         // With none in common, a proxy that works has other addresses for the same hosts.
         if gone.len() == report.proxied.len() && self.is_ready() {
             gone.clear();
@@ -217,7 +223,7 @@ impl Case<'_> {
         let server = report.kubelet_server.as_deref().map(host_in).filter(|host| {
             host.parse().is_ok_and(|address: std::net::IpAddr| !address.is_loopback())
                 && *host != host_in(endpoint)
-                && !present.iter().any(|it| it == host)
+                && !present.iter().any(|address| address == host)
         });
         if let Some(server) = server.filter(|_| !self.is_ready()) {
             evidence.push(format!("its kubelet asks {server}"));
@@ -226,8 +232,10 @@ impl Case<'_> {
         if !gone.is_empty() {
             let evidence = format!("{}, where no API server is", evidence.join(" and "));
             self.note(FindingKind::StaleEndpoint, evidence, Repair::Repoint);
-            let port =
-                self.examination.reports().find_map(|(_, it)| Some(it.api_server.as_ref()?.port));
+            let port = self
+                .examination
+                .reports()
+                .find_map(|(_, report)| Some(report.api_server.as_ref()?.port));
             let with_port =
                 |address: &String| poolkeeper_model::with_port(address, port.unwrap_or(6443));
             self.found.repointing = Repointing {

@@ -54,7 +54,7 @@ mod tests {
                 ..HostReport::default()
             };
             let hosts =
-                hosts.iter().enumerate().map(|(at, it)| (format!("cp{at}"), Ok(report(it))));
+                hosts.iter().enumerate().map(|(at, host)| (format!("cp{at}"), Ok(report(host))));
             let examination = Examination { hosts: hosts.collect(), ..Examination::default() };
             Vec::from_iter(unlike_peers(&examination).into_iter().map(|finding| finding.object))
         };

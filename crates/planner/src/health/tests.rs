@@ -117,7 +117,7 @@ fn a_wrong_clock_is_told_from_the_others() {
     let mut examination = three();
     cp1(&mut examination).clock_ahead_seconds = -90;
     let named = |examination: &Examination| -> Vec<_> {
-        clocks(examination).into_iter().map(|it| (it.kind, it.object)).collect()
+        clocks(examination).into_iter().map(|finding| (finding.kind, finding.object)).collect()
     };
     assert_eq!(named(&examination), [(FindingKind::ClockSkew, "cp1".into())]);
     examination.hosts.values_mut().flatten().for_each(|report| report.clock_ahead_seconds = 300);

@@ -13,7 +13,7 @@ use poolkeeper_model::{
 
 use crate::next::{Next, Wait};
 
-/// How often a step that fails in passing is tried in one run.
+/// How often a step with a transient failure is tried in one run.
 const ATTEMPTS: u32 = 5;
 
 /// Listed machines, by provider and the Machine UID in their mark.
@@ -164,7 +164,7 @@ impl<'a> Subject<'a> {
         if failure.kind.is_transient() && failed_attempt.attempts < ATTEMPTS {
             let due = Interval::seconds(1 << failed_attempt.attempts.saturating_sub(1))
                 .after(failed_attempt.at);
-            let reason = format!("will try to {} again", failed_attempt.action);
+            let reason = format!("will try to {} again", failed_attempt.action.verb());
             return (self.snapshot.now < due).then_some(Decision::Wait(reason, Some(due)));
         }
         let kind = match failure.kind {
@@ -172,7 +172,7 @@ impl<'a> Subject<'a> {
             FailureKind::Blocked => FindingKind::StepBlocked,
             _ => FindingKind::StepFailed,
         };
-        let mut text = format!("cannot {}: {failure}", failed_attempt.action);
+        let mut text = format!("cannot {}: {failure}", failed_attempt.action.verb());
         if failed_attempt.action == Action::Prove {
             text += &format!("; {}", to_give_up(self.machine.name()));
         }

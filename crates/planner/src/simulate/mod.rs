@@ -172,7 +172,8 @@ fn over_quota(
         let answer = snapshot.site.providers.get(provider).and_then(|view| view.answer());
         let Some(mut room) = answer.and_then(|answer| answer.listing.room) else { continue };
         for (pool, PoolOrders { orders, .. }) in pools {
-            let count = orders.create.iter().filter(|it| it.resume.is_none()).count() as u32;
+            let count =
+                orders.create.iter().filter(|request| request.resume.is_none()).count() as u32;
             if let Some(left) = room.checked_sub(count) {
                 room = left;
                 continue;
@@ -262,11 +263,14 @@ impl World {
             Keep => {}
             Adopt => {
                 let adopting = machine.and_then(|machine| machine.spec.adopting.as_ref());
-                part.adopt.extend(adopting.map(|it| (step.machine.clone(), it.id.clone())));
+                part.adopt
+                    .extend(adopting.map(|adopting| (step.machine.clone(), adopting.id.clone())));
             }
             _ if machine.is_some_and(|machine| machine.is_leaving()) => part.remove.extend(named),
             Supersede | Vacate | Cordon | Drain | Withdraw | Unjoin => part.drain.extend(named),
-            Repair if machine.is_some_and(|it| it.is_to_be_rebuilt()) => part.drain.extend(named),
+            Repair if machine.is_some_and(|machine| machine.is_to_be_rebuilt()) => {
+                part.drain.extend(named)
+            }
             Discard => part.discard.extend(step.instance.clone()),
             Import | Recover | Create | Join | Announce | Repair | Label | Prove | Uncordon
             | Restore | Reject | Settle | Soak | Destroy | Forget => {}
@@ -277,7 +281,7 @@ impl World {
     fn begun(&self, machine: &Machine) -> Option<String> {
         let view = self.snapshot.site.providers.get(machine.spec.provider.as_ref()?);
         let is_absent = |id: &String| {
-            view.and_then(|view| view.answer()).is_some_and(|it| it.absent.contains(id))
+            view.and_then(|view| view.answer()).is_some_and(|answer| answer.absent.contains(id))
         };
         machine.status.provider_id.clone().filter(|id| !is_absent(id))
     }

@@ -34,7 +34,9 @@ fn a_roll_played_all_at_once_has_the_same_plan_as_one_played_in_turn() {
         Rollout { max_surge: nodes(3), max_unavailable: nodes(2), ..Rollout::default() },
         Rollout { max_surge: nodes(0), ..Rollout::default() },
     ];
-    for (rollout, has_dead_node) in rollouts.iter().flat_map(|it| [(it, false), (it, true)]) {
+    for (rollout, has_dead_node) in
+        rollouts.iter().flat_map(|rollout| [(rollout, false), (rollout, true)])
+    {
         let mut snapshot = outdated_pool(rollout.clone());
         if has_dead_node {
             Arc::make_mut(snapshot.nodes.get_mut("web-05").unwrap()).readiness =

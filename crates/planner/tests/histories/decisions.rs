@@ -63,7 +63,7 @@ fn a_run_that_ends_waiting_on_a_dead_node_says_how_to_give_it_up() {
     let mut run = Run::default();
     run.spec.approval.pools.insert("web".into(), PoolApproval::default());
     let said = |world: &World| timed_out(&world.snapshot, &run).pop().unwrap().message;
-    assert_eq!(said(&world), "time ran out at its prove step");
+    assert_eq!(said(&world), "time ran out while checking that the node works");
     world.node("web-01").unwrap().readiness = Readiness::Unreachable;
     assert!(said(&world).ends_with("run: poolkeeper node remove web-01"));
 }
@@ -78,7 +78,7 @@ fn an_unlisted_node_of_an_unanswered_create_says_how_to_give_it_up() {
     world.list();
     let said = |world: &World| {
         let findings = preview(&world.snapshot, &Scope::Everything).findings();
-        findings.into_iter().find(|it| it.is_blocker()).unwrap().message
+        findings.into_iter().find(|finding| finding.is_blocker()).unwrap().message
     };
     assert!(said(&world).ends_with("run: kubectl delete machines.poolkeeper.dev web-01"));
     world.node("web-01").unwrap().readiness = Readiness::Unreachable;

@@ -227,7 +227,7 @@ impl Engine<'_> {
         let changes_quorum = |step: &Step, pool: &NodePool| {
             pool.spec.role.holds_quorum() && step.action.touches_quorum()
         };
-        let other = self.flights.iter().find(|it| changes_quorum(&it.step, &it.pool));
+        let other = self.flights.iter().find(|other| changes_quorum(&other.step, &other.pool));
         assert!(other.is_none() || !changes_quorum(step, pool), "two hosts change at once");
         let remote = matches!(step.action, Create | Join | Unjoin | Destroy | Discard);
         let odds = self.world.chaos.faults;

@@ -68,7 +68,7 @@ fn an_undisturbed_run_takes_exactly_the_steps_that_its_plan_showed() {
             let scope = world.write_some_intent();
             let ran = world.run(&scope);
             // A roll does not begin in a pool that is short of working nodes.
-            if ran.findings.iter().any(|it| it.is_blocker() && !it.is_gate()) {
+            if ran.findings.iter().any(|finding| finding.is_blocker() && !finding.is_gate()) {
                 continue;
             }
             let key = |step: &poolkeeper_model::Step| (step.machine.clone(), step.action);

@@ -92,7 +92,7 @@ impl World {
         let mut amount =
             || self.rng.random_bool(0.3).then(|| Amount::Nodes(self.rng.random_range(0..3)));
         let (max_surge, max_unavailable) =
-            (amount(), amount().filter(|it| *it != Amount::Nodes(0)));
+            (amount(), amount().filter(|most| *most != Amount::Nodes(0)));
         let soak = self.rng.random_bool(0.4).then_some(Soak::Manual);
         let rollout = Rollout {
             max_surge,

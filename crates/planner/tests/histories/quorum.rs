@@ -27,7 +27,7 @@ fn expect_order(change: impl Fn(&mut World), expected: &[&str]) {
         taken.extend(ran.taken);
         taken.retain(|step| step.action.touches_quorum() || step.action == Action::Drain);
         let mut taken: Vec<_> =
-            taken.iter().map(|it| format!("{} {}", it.action, it.machine)).collect();
+            taken.iter().map(|step| format!("{} {}", step.action, step.machine)).collect();
         taken.dedup();
         assert_eq!(taken, expected, "killed at {moment}");
         if world.crashes == 0 {

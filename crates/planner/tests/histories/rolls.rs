@@ -99,7 +99,7 @@ fn a_rollback_returns_to_the_same_machines_and_holds_the_revision() {
         (members(&world).len(), world.machine("app-04").spec.revision.machine.image.clone()),
         (4, None)
     );
-    world.spec("app").machine.image = Some("mended".into());
+    world.spec("app").machine.image = Some("fixed".into());
     assert!(has(&apply(&mut world), FindingKind::AwaitingPromotion));
 }
 
@@ -121,7 +121,7 @@ fn a_rollback_gives_up_an_unfinished_roll_that_came_between() {
 fn unhealthy_workloads_stop_the_roll_or_turn_it_back() {
     for (rollout, auto_rollback) in [Rollout::default(), surge(1, 0)]
         .into_iter()
-        .flat_map(|it| [(it.clone(), false), (it, true)])
+        .flat_map(|rollout| [(rollout.clone(), false), (rollout, true)])
     {
         let mut world = about_to_roll(0, Rollout { auto_rollback, ..rollout });
         world.bad_image = Some("next".into());

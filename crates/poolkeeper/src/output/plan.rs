@@ -260,7 +260,7 @@ fn row<'a>(steps: &[&'a Step], plan: &Plan, snapshot: &Snapshot) -> Row<'a> {
             Action::Keep | Action::Restore => "keep after all".into(),
             Action::Label => match plan.relabels.get(machine).filter(|relabel| !relabel.is_empty())
             {
-                Some(relabel) => format!("label {relabel}"),
+                Some(relabel) => relabel.to_string(),
                 None => "clear its last step".into(),
             },
             Action::Destroy if provider.is_some_and(|view| view.traits.keeps_hosts) => {

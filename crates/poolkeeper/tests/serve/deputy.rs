@@ -53,7 +53,7 @@ fn one_replica_decides_while_a_command_acts_and_finishes_what_that_leaves() {
     sandbox.kubectl("delete pod slow --force");
     command.wait_for("waiting for the steps in flight");
     sandbox.fault("");
-    command.wait().exits(0).never_says("lost the Lease");
+    command.wait().exits(0).never_says("the Lease could not be renewed");
     second.await_size("auto", 2);
     second.running.signal(Signal::SIGTERM);
     second.running.wait().exits(0).never_says("no longer deciding");
