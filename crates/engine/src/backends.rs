@@ -26,11 +26,14 @@ pub struct Backends {
 /// What providers and joiners are told of the cluster.
 pub fn context(snapshot: &Snapshot) -> Context {
     let neighbour = |node: &Arc<Node>| {
-        let joined =
-            |machine: &&Arc<Machine>| machine.status.joined && !machine.status.unjoin_begun;
+        let joined = |machine: &&Arc<Machine>| {
+            machine.status.is_joined() && !machine.status.has_begun_unjoin()
+        };
         let joiner =
             snapshot.machines.get(&node.name).filter(joined).and_then(|m| m.spec.joiner.clone());
-        let serves = |it: &&Arc<Machine>| node.has_host && it.is_available(snapshot.node_of(it));
+        let serves = |machine: &&Arc<Machine>| {
+            node.has_host && machine.is_available(snapshot.node_of(machine))
+        };
         let serving = snapshot.machines.get(&node.name).filter(serves).cloned();
         let (address, role, version) = (node.address.clone(), node.role(), node.version);
         (node.name.clone(), Neighbour { address, role, joiner, serving, version })
@@ -94,7 +97,7 @@ impl Backends {
     ) -> impl Future<Output = Result<Arc<Observed>, String>> + use<> {
         let (provider, context, asked_at) = (self.provider(name), context(snapshot), snapshot.now);
         let recorded: Vec<(String, Mark)> = (snapshot.machines.values())
-            .filter(|m| m.spec.provider.as_deref() == Some(name) && !m.status.destroyed)
+            .filter(|m| m.spec.provider.as_deref() == Some(name) && !m.status.is_destroyed())
             .filter_map(|m| Some((m.status.provider_id.clone()?, m.mark(&snapshot.cluster.uid))))
             .collect();
         let uids: BTreeSet<String> =
@@ -162,11 +165,13 @@ async fn unlist_the_destroyed(
             && !context.nodes.contains_key(&instance.name)
     };
     let ids: Vec<String> =
-        listing.instances.iter().filter(is_stray).map(|it| it.id.clone()).collect();
+        listing.instances.iter().filter(is_stray).map(|instance| instance.id.clone()).collect();
     if !ids.is_empty() {
         let answers = ids.iter().zip(provider.inspect(context, &ids).await);
-        let gone: HashSet<&String> =
-            answers.filter(|(_, it)| *it == Presence::Absent).map(|(id, _)| id).collect();
+        let gone: HashSet<&String> = answers
+            .filter(|(_, presence)| *presence == Presence::Absent)
+            .map(|(id, _)| id)
+            .collect();
         listing.instances.retain(|instance| !gone.contains(&instance.id));
     }
 }

@@ -51,7 +51,7 @@ pub struct ClusterInfo {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct InvalidRecord {
-    /// The pool that is held still until the record is mended, where that can be told.
+    /// The pool that is held still until the record is corrected, where that can be told.
     pub pool: Option<String>,
     pub problem: String,
 }
@@ -59,7 +59,7 @@ pub struct InvalidRecord {
 impl InvalidRecord {
     pub fn describe(&self, kind: &str, name: &str) -> String {
         format!(
-            "the {kind} record cannot be read: {}; mend it with: kubectl edit {}s.poolkeeper.dev {name}",
+            "the {kind} record cannot be read: {}; correct it with: kubectl edit {}s.poolkeeper.dev {name}",
             self.problem,
             kind.to_lowercase()
         )
@@ -145,8 +145,8 @@ impl Site {
         let answers =
             self.providers.values_mut().filter_map(|view| view.observed.as_mut()?.as_mut().ok());
         answers
-            .filter(|it| it.absent.contains(id))
-            .for_each(|it| _ = Arc::make_mut(it).absent.remove(id));
+            .filter(|answer| answer.absent.contains(id))
+            .for_each(|answer| _ = Arc::make_mut(answer).absent.remove(id));
     }
 
     /// Takes a machine that was just destroyed out of its provider's listing.
@@ -218,16 +218,19 @@ impl Snapshot {
 
     /// The provider or joiner that carries the step out, if one does.
     pub fn backend_of(&self, step: &Step) -> Option<Backend> {
+        use Action::*;
         let machine = self.machines.get(&step.machine)?;
         match step.action {
-            Action::Create | Action::Destroy | Action::Discard => {
-                machine.spec.provider.clone().map(Backend::Provider)
-            }
-            Action::Join | Action::Unjoin => {
+            Create | Destroy | Discard => machine.spec.provider.clone().map(Backend::Provider),
+            // The host stays in its joiner's inventory, and is reset over SSH.
+            Unjoin if machine.is_rebuilding() => None,
+            Join | Unjoin => {
                 let name = machine.joiner(self.pools.get(&step.pool)?);
                 self.site.joiner_for(name).ok().map(|(name, _)| Backend::Joiner(name.to_owned()))
             }
-            _ => None,
+            Record | Import | Adopt | Recover | Announce | Repair | Label | Prove | Uncordon
+            | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon | Drain | Settle
+            | Soak | Withdraw | Forget | Release => None,
         }
     }
 

@@ -5,7 +5,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Machine, NodePool, Readiness, Role, Snapshot, Step, names,
+    Action, Finding, FindingKind, Machine, NodePool, Readiness, Remedy, Role, Snapshot, Step, names,
 };
 
 use crate::next::{Next, Wait};
@@ -20,22 +20,25 @@ pub(crate) fn resize<'a>(
     next: &mut Next,
 ) -> HashSet<&'a str> {
     let is_old = |machine: &Machine| pool.is_old(machine, None) && !machine.is_leaving();
-    let (old, others): (Vec<&Machine>, Vec<&Machine>) = machines.iter().partition(|it| is_old(it));
-    let new: Vec<&Machine> = others.iter().copied().filter(|it| !it.is_leaving()).collect();
+    let (old, others): (Vec<&Machine>, Vec<&Machine>) =
+        machines.iter().partition(|machine| is_old(machine));
+    let new: Vec<&Machine> =
+        others.iter().copied().filter(|machine| !machine.is_leaving()).collect();
     if new.len() as u32 != pool.wanted_size(new.len() as u32) {
         return sizing::resize(snapshot, pool, &others, names, next);
     }
     let is_available = |machine: &Machine| machine.is_available(snapshot.node_of(machine));
-    let relieved = new.iter().all(|it| is_available(it) && !it.status.unannounced);
+    let relieved =
+        new.iter().all(|machine| is_available(machine) && !machine.status.is_unannounced());
     // A dead member goes before its replacement comes, and a live one after.
-    let going = old.iter().copied().filter(|it| relieved || is_down(snapshot, it));
+    let going = old.iter().copied().filter(|machine| relieved || is_down(snapshot, machine));
     let chosen = sizing::choose(snapshot, Action::Retire, going, next);
-    let is_stuck = |it: &&&Machine| {
-        let node = snapshot.node_of(it);
-        it.status.node_uid.is_some()
-            && !it.status.needs_proof
-            && !it.status.cordoned
-            && !it.is_available(node)
+    let is_stuck = |machine: &&&Machine| {
+        let node = snapshot.node_of(machine);
+        machine.status.node_uid.is_some()
+            && !machine.status.needs_proof
+            && !machine.status.owns_cordon()
+            && !machine.is_available(node)
     };
     for machine in new.iter().filter(is_stuck).filter(|_| chosen.len() < old.len()) {
         let name = machine.name();
@@ -56,16 +59,17 @@ fn is_down(snapshot: &Snapshot, machine: &Machine) -> bool {
 /// Leaves in `next` the steps of just one host that change the control plane or etcd.
 pub(crate) fn take_turns(snapshot: &Snapshot, next: &mut Next) {
     for pool in snapshot.pools.values().filter(|pool| pool.spec.role.holds_quorum()) {
-        let Some(text) = objection(snapshot, pool, next) else { continue };
+        let Some(finding) = objection(snapshot, pool, next) else { continue };
         next.steps.retain(|step| step.pool != pool.name() || !is_for_a_change(snapshot, step));
-        next.report(pool.name(), None, Finding::blocker(FindingKind::Quorum, pool.name(), text));
+        next.report(pool.name(), None, finding);
     }
 
     let hosts = snapshot.machines.values().filter(|machine| {
         machine.spec.role.holds_quorum() && snapshot.pools.contains_key(&machine.spec.pool)
     });
     let ranked = hosts.filter_map(|machine| Some((urgency(snapshot, machine)?, machine)));
-    let Some((_, first)) = ranked.min_by_key(|(rank, it)| (*rank, names::natural_key(it.name())))
+    let Some((_, first)) =
+        ranked.min_by_key(|(rank, machine)| (*rank, names::natural_key(machine.name())))
     else {
         return;
     };
@@ -100,7 +104,7 @@ fn is_approved(snapshot: &Snapshot, machine: &Machine) -> bool {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Urgency {
     InFlight,
-    Mending,
+    Repairing,
     DeadAndLeaving,
     HalfGone,
     HalfJoined,
@@ -110,21 +114,24 @@ enum Urgency {
 
 fn urgency(snapshot: &Snapshot, machine: &Machine) -> Option<Urgency> {
     let status = &machine.status;
-    let is_busy = snapshot.busy.get(machine.name()).is_some_and(|it| it.action.touches_quorum());
+    let is_busy =
+        snapshot.busy.get(machine.name()).is_some_and(|step| step.action.touches_quorum());
     if is_busy || status.handle.is_some() {
         Some(Urgency::InFlight)
     } else if !machine.is_leaving() {
         if machine.spec.rejoin.is_some() && is_approved(snapshot, machine) {
-            Some(Urgency::Mending)
-        } else if machine.spec.replace && status.join_begun && is_down(snapshot, machine) {
+            Some(Urgency::Repairing)
+        } else if machine.is_rebuilding() && status.has_begun_unjoin() {
+            Some(Urgency::HalfGone)
+        } else if machine.spec.replace && status.has_begun_join() && is_down(snapshot, machine) {
             // It is about to be retired, and its replacement must not get in ahead of that.
             Some(Urgency::DeadAndLeaving)
-        } else if status.unannounced || (status.join_begun && !status.joined) {
+        } else if status.is_unannounced() || (status.has_begun_join() && !status.is_joined()) {
             Some(Urgency::HalfJoined)
         } else {
-            (!status.joined).then_some(Urgency::Joining)
+            (!status.is_joined()).then_some(Urgency::Joining)
         }
-    } else if !status.join_begun || status.unjoined {
+    } else if !status.has_begun_join() || status.is_unjoined() {
         None
     } else if is_down(snapshot, machine) {
         Some(Urgency::DeadAndLeaving)
@@ -135,7 +142,8 @@ fn urgency(snapshot: &Snapshot, machine: &Machine) -> Option<Urgency> {
 
 fn needs_its_turn(snapshot: &Snapshot, step: &Step) -> bool {
     snapshot.machines.get(&step.machine).is_some_and(|machine| {
-        let empties = matches!(step.action, Action::Cordon | Action::Drain) && machine.is_leaving();
+        let empties = matches!(step.action, Action::Cordon | Action::Drain)
+            && (machine.is_leaving() || machine.is_rebuilding());
         machine.spec.role.holds_quorum() && (step.action.touches_quorum() || empties)
     })
 }
@@ -144,55 +152,64 @@ fn needs_its_turn(snapshot: &Snapshot, step: &Step) -> bool {
 fn is_for_a_change(snapshot: &Snapshot, step: &Step) -> bool {
     let machine = snapshot.machines.get(&step.machine);
     matches!(step.action, Action::Record | Action::Retire)
-        || machine.is_some_and(|it| step.action == Action::Mend && it.is_to_be_rebuilt())
-        || machine.is_some_and(|it| it.is_leaving() && it.status.join_begun && it.can_be_kept())
+        || is_for_a_rebuild(snapshot, step)
+        || machine.is_some_and(|machine| {
+            machine.is_leaving() && machine.status.has_begun_join() && machine.can_be_kept()
+        })
+}
+
+fn is_for_a_rebuild(snapshot: &Snapshot, step: &Step) -> bool {
+    let machine = snapshot.machines.get(&step.machine);
+    !step.action.is_choice() && machine.is_some_and(|machine| machine.is_to_be_rebuilt())
 }
 
 /// Why the pool may not change as its record asks.
-fn objection(snapshot: &Snapshot, pool: &NodePool, next: &Next) -> Option<String> {
+fn objection(snapshot: &Snapshot, pool: &NodePool, next: &Next) -> Option<Finding> {
     let changes = |step: &&Step| step.pool == pool.name() && is_for_a_change(snapshot, step);
     let changing: BTreeSet<&str> =
-        next.steps.iter().filter(changes).map(|it| &*it.machine).collect();
+        next.steps.iter().filter(changes).map(|step| &*step.machine).collect();
     let (name, role) = (pool.name(), pool.spec.role);
     if changing.is_empty() {
         return None;
     }
     let alike = snapshot.pools.values().filter(|other| other.spec.role == role);
-    let total: u32 = alike.map(|it| it.wanted_size(snapshot.staying(it.name()))).sum();
+    let total: u32 = alike.map(|pool| pool.wanted_size(snapshot.staying(pool.name()))).sum();
     let only_replaces = snapshot.machines_of(name).any(|machine| machine.spec.replace)
-        && !snapshot.machines_of(name).any(|it| it.is_leaving() && !it.spec.replace);
+        && !snapshot.machines_of(name).any(|machine| machine.is_leaving() && !machine.spec.replace);
     let unfit_joiner = changing.iter().find_map(|machine| {
         let named = snapshot.machines.get(*machine).and_then(|machine| machine.joiner(pool));
         let (joiner, traits) =
             snapshot.site.joiner_for(named.or(pool.spec.joiner.as_deref())).ok()?;
         (!traits.serves(role)).then_some(joiner)
     });
+    let blocker = |text: String| Some(Finding::blocker(FindingKind::Quorum, name, text));
     if let Some(joiner) = unfit_joiner {
         let fit = if role == Role::Etcd { "kubespray" } else { "kubeadm or kubespray" };
-        Some(format!(
+        blocker(format!(
             "the joiner {joiner} does not add or remove {role} hosts; give the pool a {fit} joiner, \
              or leave its hosts as they are"
         ))
     } else if role != Role::ControlPlane
-        || next.steps.iter().filter(changes).all(|it| it.action == Action::Mend)
+        || next.steps.iter().filter(changes).all(|step| is_for_a_rebuild(snapshot, step))
     {
         None
     } else if total == 0 {
-        Some("the cluster would have no control plane; keep at least one host".into())
+        blocker("the cluster would have no control plane; keep at least one host".into())
     } else {
         (total.is_multiple_of(2) && !pool.spec.allow_even_size && !only_replaces)
-            .then(|| even_size(total as usize, "control-plane host"))
+            .then(|| even_size(name, total as usize, "control-plane host"))
     }
 }
 
 /// The objection to an even number of these.
-pub fn even_size(count: usize, what: &str) -> String {
-    format!(
-        "{} would survive no more failures than {}; choose an odd number, replace a host with \
-         `poolkeeper node replace`, or ask for it with --allow-even (allowEvenSize in a file)",
+pub fn even_size(pool: &str, count: usize, what: &str) -> Finding {
+    let text = format!(
+        "{} would survive no more failures than {}; choose an odd number, or replace a host with \
+         `poolkeeper node replace`",
         names::count(count, what),
         count - 1
-    )
+    );
+    Finding::blocker(FindingKind::Quorum, pool, text).offering([Remedy::AllowEvenSize])
 }
 
 /// A worker that has joined the control plane behind its record's back would go with none of the guards.

@@ -45,13 +45,15 @@ impl<'a> Roll<'a> {
         let (leaving, staying): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|m| m.is_leaving());
         let size = pool.wanted_size(staying.len() as u32);
         let (old, new) = staying.into_iter().partition(is_old);
-        let strategy = if outgoing.iter().all(|it| it.spec.replace && !pool.has_moved_from(it)) {
-            Strategy::Surge
-        } else if outgoing.iter().any(|machine| machine.status.soak.is_some()) {
-            Strategy::BlueGreen
-        } else {
-            pool.spec.rollout.strategy()
-        };
+        let strategy =
+            if outgoing.iter().all(|machine| machine.spec.replace && !pool.has_moved_from(machine))
+            {
+                Strategy::Surge
+            } else if outgoing.iter().any(|machine| machine.status.roll.soak.is_some()) {
+                Strategy::BlueGreen
+            } else {
+                pool.spec.rollout.strategy()
+            };
         Some(Self { snapshot, pool, old, new, leaving, strategy, size })
     }
 
@@ -72,13 +74,13 @@ impl<'a> Roll<'a> {
     pub fn soak_began(&self) -> Option<Timestamp> {
         let applies = self.strategy == Strategy::BlueGreen && self.pool.hold().is_none();
         let settled = !self.old.is_empty() && self.old.iter().all(|m| self.is_settled(m));
-        let times = self.old.iter().filter_map(|machine| machine.status.settled_at);
+        let times = self.old.iter().filter_map(|machine| machine.status.roll.settled_at);
         (applies && settled).then(|| times.max().unwrap_or_default())
     }
 
     /// The pool's, or the one that blue was drained under if that is longer.
     pub fn soak(&self) -> Option<Soak> {
-        let promised = self.old.iter().filter_map(|machine| machine.status.soak);
+        let promised = self.old.iter().filter_map(|machine| machine.status.roll.soak);
         promised.chain(self.pool.spec.rollout.soak).max()
     }
 
@@ -158,7 +160,7 @@ impl<'a> Roll<'a> {
 
     fn is_begun(&self, machine: &Machine) -> bool {
         let status = &machine.status;
-        status.created
+        status.is_created()
             || status.provider_id.is_some()
             || status.unknown_since.is_some()
             || self.snapshot.busy.contains_key(machine.name())
@@ -178,13 +180,14 @@ impl<'a> Roll<'a> {
             .is_some_and(|id| answers.any(|answer| answer.absent.contains(id)));
         machine.spec.state == MachineState::Active
             && !is_lost
-            && (unproven || (status.cordoned && node.is_some()))
+            && (unproven || (status.owns_cordon() && node.is_some()))
     }
 
     fn is_settled(&self, machine: &Machine) -> bool {
         let node = self.snapshot.node_of(machine);
         machine.spec.state == MachineState::Standby
-            && node.is_none_or(|node| node.unschedulable && machine.status.settled_at.is_some())
+            && node
+                .is_none_or(|node| node.unschedulable && machine.status.roll.settled_at.is_some())
     }
 }
 
@@ -232,7 +235,7 @@ impl<'a> Turn<'_, 'a> {
     fn put_records_right(&mut self, names: &mut Names) -> bool {
         let Roll { snapshot, pool, old, new, leaving, size, .. } = self.roll;
         let reprieved: Vec<_> = new.iter().copied().filter(|m| m.spec.state.is_of_roll()).collect();
-        let is_mending = !reprieved.is_empty();
+        let is_restoring = !reprieved.is_empty();
         self.choose(Action::Restore, reprieved);
 
         let missing = (*size as usize).saturating_sub(new.len());
@@ -241,10 +244,10 @@ impl<'a> Turn<'_, 'a> {
         self.choose(Action::Keep, kept);
         // What has never taken a pod needs no replacement first.
         let is_unused = |machine: &&Machine| machine.status.node_uid.is_none();
-        if is_mending || missing > 0 {
+        if is_restoring || missing > 0 {
             // Whether such a machine goes at once must not depend on how far it gets meanwhile.
             let undecided =
-                old.iter().chain(new.iter().filter(|_| is_mending)).copied().filter(is_unused);
+                old.iter().chain(new.iter().filter(|_| is_restoring)).copied().filter(is_unused);
             self.directions.passed_over.extend(undecided.map(Machine::name));
             return true;
         }
@@ -309,7 +312,9 @@ impl<'a> Turn<'_, 'a> {
         let roll @ Roll { pool, old, .. } = self.roll;
         let Some((&last, others)) = old.split_last() else { return };
         let name = pool.name();
-        if roll.soak_began().is_none_or(|began| last.status.soaked_at.is_some_and(|at| at >= began))
+        if roll
+            .soak_began()
+            .is_none_or(|began| last.status.roll.soaked_at.is_some_and(|at| at >= began))
         {
             let retired = if others.is_empty() { old } else { others };
             self.choose(Action::Retire, retired.iter().copied());
@@ -363,7 +368,7 @@ impl<'a> Turn<'_, 'a> {
         (size.saturating_add(surge) as usize).saturating_sub(begun)
     }
 
-    /// Names the machines that the roll waits for, and that will not mend by themselves.
+    /// Names the machines that the roll waits for, and that will not recover by themselves.
     fn report_unavailable(&mut self) {
         let roll @ Roll { snapshot, pool, old, new, .. } = self.roll;
         let is_stuck =
@@ -371,7 +376,7 @@ impl<'a> Turn<'_, 'a> {
         for machine in new.iter().filter(is_stuck) {
             let (name, node) = (machine.name(), snapshot.node_of(machine));
             let phase = machine.phase(node);
-            let is_cordoned = node.is_some_and(|it| it.unschedulable)
+            let is_cordoned = node.is_some_and(|node| node.unschedulable)
                 && machine.spec.state == MachineState::Active;
             // Its import waits for this very plan, and until then only kubectl knows the node.
             let is_unrecorded = machine.spec.external && machine.metadata.uid.is_empty();
@@ -383,9 +388,9 @@ impl<'a> Turn<'_, 'a> {
                 (true, true) => format!("run `kubectl uncordon {name}`"),
                 (true, false) => format!("run `kubectl uncordon {name}`, {replace}"),
                 (false, true) => {
-                    format!("mend it, or to give it up, run `kubectl delete node {name}`")
+                    format!("repair it, or to give it up, run `kubectl delete node {name}`")
                 }
-                (false, false) => format!("mend or uncordon it, {replace}"),
+                (false, false) => format!("repair or uncordon it, {replace}"),
             };
             let text = format!(
                 "it is {phase}, and the roll takes no old node while the pool is short; {remedy}"

@@ -2,6 +2,7 @@
 
 use poolkeeper_model::{Effect, Failure, Node};
 use poolkeeper_planner::Relabel;
+use poolkeeper_planner::transition::Fact;
 
 use super::Task;
 
@@ -25,7 +26,7 @@ impl Task {
             let mut owned = self.machine().status.owned.clone();
             relabel.claim(&mut owned);
             if owned != self.machine().status.owned {
-                self.amend(|machine| relabel.claim(&mut machine.status.owned)).await?;
+                self.record(Fact::Relabelling(relabel.clone())).await?;
             }
             self.engine.store().edit_node(&node, |node| relabel.apply(node)).await?;
         }
@@ -52,7 +53,7 @@ impl Task {
     /// since workloads may select on them.
     pub(super) async fn release(&self) -> Result<(), Failure> {
         let store = self.engine.store();
-        if self.machine().status.cordoned {
+        if self.machine().status.owns_cordon() {
             store.cluster().keep_replicas(&self.step.machine).await?;
         }
         if let Some(node) = self.node() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use poolkeeper_cluster::Error;
 use poolkeeper_cluster::proof::{Candidate, Expected, failure_of, remarks};
 use poolkeeper_model::{Failure, Node, Reporter};
-use poolkeeper_planner::transition::Outcome;
+use poolkeeper_planner::transition::{Fact, Outcome};
 
 use super::Task;
 use super::node::no_node;
@@ -22,7 +22,7 @@ impl Task {
 
         let node = self.node().filter(|node| node.uid == uid).ok_or_else(no_node)?;
         if let Some(carried) =
-            machine.status.carried.as_ref().filter(|it| !it.annotations.is_empty())
+            machine.status.carried.as_ref().filter(|carried| !carried.annotations.is_empty())
         {
             self.engine.cluster().restore_annotations(&node, &carried.annotations).await?;
         }
@@ -59,7 +59,7 @@ impl Candidate for Task {
     async fn node(&self) -> Result<Arc<Node>, Failure> {
         let relabel = self.label().await?;
         if !relabel.remove_labels.is_empty() || !relabel.remove_taints.is_empty() {
-            self.amend(|machine| relabel.disclaim(&mut machine.status.owned)).await?;
+            self.record(Fact::Relabelled(relabel)).await?;
         }
         if Task::node(self).is_some_and(|node| node.needs_hold()) {
             self.edit_node(Node::hold).await?;

@@ -10,7 +10,7 @@ use poolkeeper_model::workloads::Ending;
 use poolkeeper_model::{
     Accepted, DestroyRequest, Failure, Host, LeaveRequest, Occupant, PoolLabels, Presence, Reporter,
 };
-use poolkeeper_planner::transition;
+use poolkeeper_planner::transition::Fact;
 
 use super::Task;
 use crate::batch::Seat;
@@ -52,9 +52,9 @@ impl Task {
         let machine = self.machine();
         let status = &machine.status;
         match self.engine.cluster().node(machine.name()).await? {
-            None => Ok(!status.join_begun),
+            None => Ok(!status.has_begun_join()),
             Some(node) if machine.is_behind(&node) => Ok(false),
-            Some(_) if status.unjoined || !status.joined => Ok(true),
+            Some(_) if status.is_unjoined() || !status.is_joined() => Ok(true),
             Some(_) => Err(Failure::try_later("its Node has been replaced by another")),
         }
     }
@@ -74,12 +74,12 @@ impl Task {
         };
         let part = self.run.spec.approval.pools.get(&self.step.pool);
         let others = self.engine.store().read(|now| {
-            let going = now.machines_of(&self.step.pool).filter(|it| {
-                it.is_going()
-                    && it.name() != machine.name()
-                    && part.is_some_and(|part| part.may_drain(it))
+            let going = now.machines_of(&self.step.pool).filter(|other| {
+                other.is_going()
+                    && other.name() != machine.name()
+                    && part.is_some_and(|part| part.may_drain(other))
             });
-            going.map(|it| it.name().to_owned()).collect()
+            going.map(|other| other.name().to_owned()).collect()
         });
         Drain {
             store: self.engine.store(),
@@ -98,13 +98,16 @@ impl Task {
         if self.has_nothing_to_drain().await? {
             return Ok(());
         }
-        let drain = self.drainer(self.accepted().await?);
+        self.heed_objection(&self.drainer(self.accepted().await?), untouched).await
+    }
+
+    pub(super) async fn heed_objection(
+        &self,
+        drain: &Drain<'_>,
+        untouched: bool,
+    ) -> Result<(), Failure> {
         let Some(objection) = drain.objection().await? else { return Ok(()) };
-        self.amend(|machine| {
-            transition::undrain(machine);
-            machine.status.unjoin_begun &= !untouched;
-        })
-        .await?;
+        self.record(Fact::Undrained { untouched }).await?;
         Err(Failure::try_later(format!("{objection}, so it must be drained again")))
     }
 
@@ -147,7 +150,7 @@ impl Task {
         let machine = self.machine();
         if machine.spec.external {
             // One whose rebuild was given up has no Node.
-            let rebuilt = machine.status.address.clone().filter(|_| !machine.status.joined);
+            let rebuilt = machine.status.address.clone().filter(|_| !machine.status.is_joined());
             let address = self.live_node().await?.and_then(|node| node.address).or(rebuilt);
             let host = address.map(|address| Host {
                 name: machine.name().into(),
@@ -205,7 +208,7 @@ impl Task {
         let id = self.step.instance.clone().unwrap_or_default();
         let addresses = match self.inspect(&id).await? {
             Presence::Present(instance) => {
-                instance.host.map(|it| [Some(it.address), it.node_address])
+                instance.host.map(|host| [Some(host.address), host.node_address])
             }
             Presence::Absent => None,
             Presence::Unknown(reason) => return Err(self.unanswered(reason)?),

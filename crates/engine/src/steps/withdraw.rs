@@ -3,6 +3,7 @@
 use poolkeeper_model::{
     Balancer, Etcd, EtcdMember, Failure, Host, HostAction, HostReport, KnownHost, Reporter, Role,
 };
+use poolkeeper_planner::transition::Fact;
 
 use super::Task;
 use super::quorum::{AFTER_A_CHANGE, BEFORE_A_CHANGE, persist};
@@ -22,9 +23,12 @@ impl Task {
         self.confirm_drained(false).await?;
         let (mut diagnostics, machine) = (self.diagnostics().await?, self.machine());
         let report = match diagnostics.find(machine.name()) {
-            Some(known) => {
-                diagnostics.host_ops.examine(&known.host).await.ok().filter(|it| it.is_of(&machine))
-            }
+            Some(known) => diagnostics
+                .host_ops
+                .examine(&known.host)
+                .await
+                .ok()
+                .filter(|report| report.is_of(&machine)),
             None => None,
         };
         report.iter().for_each(|report| diagnostics.learn_from(report));
@@ -38,20 +42,19 @@ impl Task {
         let pauses = diagnostics.host_ops.balancer() == Balancer::Pause
             && machine.spec.role == Role::ControlPlane;
         if pauses
-            && machine.status.joined
+            && machine.status.is_joined()
             && !machine.status.balancer_asked
             && self.is_balanced(&diagnostics).await?
         {
             let (endpoint, _) = self.engine.cluster().discovery().await?;
-            self.amend(|machine| machine.status.balancer_asked = true).await?;
+            self.record(Fact::BalancerAsked).await?;
             return Err(Failure::blocked(format!(
                 "take {} out of the load balancer or DNS name {endpoint}, see that the other \
                  control-plane hosts are in it, and run: poolkeeper apply",
                 leaver.addresses.first().map_or(machine.name(), String::as_str)
             )));
         }
-        self.hand_over_address(&leaver, &peers).await?;
-        self.amend(|machine| machine.status.unjoin_begun = true).await?;
+
         self.take_out(&leaver, &peers).await
     }
 
@@ -70,7 +73,7 @@ impl Task {
     }
 
     /// Before its API server stops, another host must have the address that clients use.
-    pub(super) async fn hand_over_address(
+    async fn hand_over_address(
         &self,
         leaver: &Leaver<'_>,
         peers: &[HostReport],
@@ -128,6 +131,8 @@ impl Task {
         leaver: &Leaver<'_>,
         peers: &[HostReport],
     ) -> Result<(), Failure> {
+        self.hand_over_address(leaver, peers).await?;
+        self.record(Fact::Withdrawing).await?;
         let diagnostics = leaver.diagnostics;
         let (etcd, own) = self.etcd_that_can_spare(leaver).await?;
         self.back_up(diagnostics, &etcd, &peers[0].host).await?;
@@ -168,12 +173,11 @@ impl Task {
 /// A host that cannot be asked may be a member under an address that is not known to be its own.
 fn check_accounted_for(etcd: &Etcd, hosts: &[KnownHost]) -> Result<(), String> {
     let host_of = |member: &EtcdMember| {
-        hosts.iter().find(|it| it.addresses().any(|own| own == member.address()))
+        hosts.iter().find(|known| known.addresses().any(|own| own == member.address()))
     };
-    let is_external = etcd
-        .members
-        .iter()
-        .all(|it| host_of(it).is_none() && hosts.iter().all(|host| host.node != it.name));
+    let is_external = etcd.members.iter().all(|member| {
+        host_of(member).is_none() && hosts.iter().all(|host| host.node != member.name)
+    });
     match etcd.sound().find(|member| host_of(member).is_none()).filter(|_| !is_external) {
         Some(member) => Err(format!(
             "the etcd member {member} is at no known host's address, and may be this one's; make its \

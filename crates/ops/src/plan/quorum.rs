@@ -77,22 +77,17 @@ impl QuorumChange {
     pub fn is_in(snapshot: &Snapshot, preview: &Preview) -> bool {
         let mut steps =
             preview.steps.iter().filter(|it| snapshot.pools[&it.pool].spec.role.holds_quorum());
-        steps.any(|step| match step.action {
-            Action::Mend => snapshot.machines[&step.machine].is_to_be_rebuilt(),
-            action => matches!(action, Action::Join | Action::Withdraw),
-        })
+        steps.any(|step| matches!(step.action, Action::Join | Action::Withdraw))
     }
 
     pub fn of(diagnostics: &Diagnostics, snapshot: &Snapshot, preview: &Preview) -> Self {
         let mut change = Self::default();
         for step in &preview.steps {
             let (role, node) = (snapshot.pools[&step.pool].spec.role, &step.machine);
-            let is_rebuilt = snapshot.machines.get(node).is_some_and(|it| it.is_to_be_rebuilt());
             let list = match step.action {
                 _ if !role.holds_quorum() => continue,
                 Action::Join => &mut change.joining,
                 Action::Withdraw => &mut change.leaving,
-                Action::Mend if is_rebuilt => &mut change.leaving,
                 _ => continue,
             };
             let addresses = diagnostics.addresses_of(node, snapshot);
@@ -154,24 +149,26 @@ impl QuorumChange {
         };
         let count = etcd.as_ref().map_err(String::clone).and_then(|etcd| self.rehearse(etcd));
         for member in self.members() {
+            let blocker =
+                |text: String| Some(Finding::blocker(FindingKind::Quorum, &member.pool, text));
             let objection = match &count {
-                _ if is_only_control_plane(member) => Some(format!(
+                _ if is_only_control_plane(member) => blocker(format!(
                     "{} is the only control-plane host, and a rebuild would erase the cluster; first \
                      run `poolkeeper pool scale {} 3`, or repair it in place",
                     member.node, member.pool
                 )),
-                Err(cause) => Some(cause.clone()),
+                Err(cause) => blocker(cause.clone()),
                 Ok(_) if member.role != Role::Etcd => None,
-                Ok(0) => Some("etcd would have no member".into()),
+                Ok(0) => blocker("etcd would have no member".into()),
                 Ok(count) => {
                     let changes = etcd.as_ref().is_ok_and(|etcd| etcd.members.len() != *count);
                     let allowed = after.pools[&member.pool].spec.allow_even_size;
                     (changes && count.is_multiple_of(2) && !allowed)
-                        .then(|| even_size(*count, "etcd member"))
+                        .then(|| even_size(&member.pool, *count, "etcd member"))
                 }
             };
-            if let Some(text) = objection {
-                report(member, Finding::blocker(FindingKind::Quorum, &member.pool, text));
+            if let Some(finding) = objection {
+                report(member, finding);
             }
         }
         let Some(etcd) = etcd.as_ref().ok().filter(|_| count.is_ok()) else {

@@ -45,6 +45,7 @@ pub(super) fn of_nodes(snapshot: &Snapshot, preview: &Preview) -> Vec<NodeSummar
 fn of_node(steps: &[Step], snapshot: &Snapshot, preview: &Preview) -> NodeSummary {
     let machine = steps[0].machine.as_str();
     let has = |action| steps.iter().any(|step| step.action == action);
+    let is_rebuilt = has(Action::Unjoin) && has(Action::Join) && !has(Action::Forget);
     let record = snapshot.machines.get(machine);
     let provider =
         record.and_then(|record| snapshot.site.providers.get(record.spec.provider.as_ref()?));
@@ -70,15 +71,16 @@ fn of_node(steps: &[Step], snapshot: &Snapshot, preview: &Preview) -> NodeSummar
                 let id = part.and_then(|part| part.adopt.get(machine)).map_or("it", String::as_str);
                 format!("adopt {id} (removing the node will then destroy that machine)")
             }
-            Action::Mend if has(Action::Join) => "reset".into(),
-            Action::Mend => "repair".into(),
+            Action::Repair if is_rebuilt => return None,
+            Action::Unjoin if is_rebuilt => "reset".into(),
+            Action::Repair => "repair".into(),
             Action::Announce => "point the cluster at it".into(),
             Action::Withdraw => "point the cluster away from it, remove any etcd member".into(),
             Action::Recover => "look for its mark".into(),
             Action::Keep | Action::Restore => "keep after all".into(),
             Action::Label => {
                 match preview.relabels.get(machine).filter(|relabel| !relabel.is_empty()) {
-                    Some(relabel) => format!("label {relabel}"),
+                    Some(relabel) => relabel.to_string(),
                     None => "clear its last step".into(),
                 }
             }
@@ -87,12 +89,20 @@ fn of_node(steps: &[Step], snapshot: &Snapshot, preview: &Preview) -> NodeSummar
             }
             Action::Destroy => format!("destroy{id}"),
             Action::Discard => format!("destroy its duplicate{id}"),
-            action => action.to_string(),
+            Action::Create
+            | Action::Join
+            | Action::Prove
+            | Action::Uncordon
+            | Action::Reject
+            | Action::Cordon
+            | Action::Drain
+            | Action::Unjoin
+            | Action::Release => step.action.to_string(),
         })
     };
     let effect = if has(Action::Forget) {
         Effect::Remove
-    } else if has(Action::Create) || (has(Action::Join) && !has(Action::Mend)) {
+    } else if has(Action::Create) || (has(Action::Join) && !has(Action::Repair) && !is_rebuilt) {
         Effect::Add
     } else if has(Action::Drain) {
         Effect::Drain

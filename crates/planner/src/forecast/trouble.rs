@@ -120,7 +120,13 @@ impl<'a> Case<'a> {
             effect: Effect::NoExecute,
         };
         self.departure.is_down
-            && !self.pod.needs.placement.tolerations.iter().any(|it| it.covers_for_good(&taint))
+            && !self
+                .pod
+                .needs
+                .placement
+                .tolerations
+                .iter()
+                .any(|toleration| toleration.covers_for_good(&taint))
     }
 
     pub fn blocks(&self) -> bool {

@@ -15,12 +15,12 @@ pub(super) fn check(subject: &Subject, report: &HostReport) -> Result<(), Failur
     };
     let lives_elsewhere = node.is_some_and(|node| {
         node.readiness == Readiness::Ready
-            && node.address.as_ref().is_some_and(|it| !report.has(it))
+            && node.address.as_ref().is_some_and(|address| !report.has(address))
     });
     let doubt = if let Some(other) = other {
         format!(
-            "the host at {address} is {other}, and was left alone; if {name} has moved, give its \
-             address with --address"
+            "the host at {address} is {other}, and was left alone; if {name} has moved, run: \
+             poolkeeper node rejoin {name} --address ADDRESS"
         )
     } else if report.is_foreign {
         "neither kubeadm nor Kubespray set up its kubelet; repair it the way it was installed"

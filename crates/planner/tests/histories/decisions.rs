@@ -1,8 +1,8 @@
 //! Single decisions, each on a world that is set up for it.
 
 use poolkeeper_model::{
-    Action, Adopting, Disruption, FindingKind, MachineState, MachineStatus, Node, PoolApproval,
-    PoolSpec, Readiness, Run, RunPhase, Step, keys,
+    Action, Adopting, Departure, Disruption, DrainState, FindingKind, MachineState, MachineStatus,
+    Node, PoolApproval, PoolSpec, Readiness, Repair, Run, RunPhase, Step, keys,
 };
 use poolkeeper_planner::{
     Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview, timed_out,
@@ -63,7 +63,7 @@ fn a_run_that_ends_waiting_on_a_dead_node_says_how_to_give_it_up() {
     let mut run = Run::default();
     run.spec.approval.pools.insert("web".into(), PoolApproval::default());
     let said = |world: &World| timed_out(&world.snapshot, &run).pop().unwrap().message;
-    assert_eq!(said(&world), "time ran out at its prove step");
+    assert_eq!(said(&world), "time ran out while checking that the node works");
     world.node("web-01").unwrap().readiness = Readiness::Unreachable;
     assert!(said(&world).ends_with("run: poolkeeper node remove web-01"));
 }
@@ -78,7 +78,7 @@ fn an_unlisted_node_of_an_unanswered_create_says_how_to_give_it_up() {
     world.list();
     let said = |world: &World| {
         let findings = preview(&world.snapshot, &Scope::Everything).findings();
-        findings.into_iter().find(|it| it.is_blocker()).unwrap().message
+        findings.into_iter().find(|finding| finding.is_blocker()).unwrap().message
     };
     assert!(said(&world).ends_with("run: kubectl delete machines.poolkeeper.dev web-01"));
     world.node("web-01").unwrap().readiness = Readiness::Unreachable;
@@ -141,7 +141,8 @@ fn the_check_refuses_what_a_wrong_planner_might_ask() {
     for name in ["web-01", "old1", "cp1"] {
         world.ask_for(name, MachineState::Removed);
         let status = &mut world.machine(name).status;
-        (status.drained, status.unjoined) = (true, true);
+        status.drain = DrainState::Drained;
+        status.departure = Departure::Unjoined { withdrawn: false };
     }
     assert_eq!(destroy(&mut world, None), because("it has not been drained"));
     world.node("web-01").unwrap().unschedulable = true;
@@ -155,6 +156,30 @@ fn the_check_refuses_what_a_wrong_planner_might_ask() {
         verdict(&mut world, Action::Unjoin, keys::CONTROL_PLANE, "cp1", None),
         because("it would change the control plane or etcd without their guards")
     );
+
+    world.rejoin("cp1", Repair::Rebuild);
+    let reset =
+        |world: &mut World, uid| verdict(world, Action::Unjoin, keys::CONTROL_PLANE, "cp1", uid);
+    assert_eq!(reset(&mut world, None), because("its record does not ask for its removal"));
+    world.machine("cp1").status.carried = Some(Default::default());
+    assert_eq!(reset(&mut world, Some("another-cp1")), Some(Refusal::NotApproved));
+    assert_eq!(
+        reset(&mut world, None),
+        because("it would change the control plane or etcd without their guards")
+    );
+    world.machine("cp1").status.departure = Departure::Withdrawn;
+    assert_eq!(reset(&mut world, None), because("it has not been drained"));
+}
+
+#[test]
+fn a_join_by_user_data_is_stopped_only_for_a_removal() {
+    let mut world = with_web(1);
+    world.machine("web-01").status.has_user_data = true;
+    world.snapshot.busy.insert("web-01".into(), Step::new(Action::Join, "web", "web-01"));
+    for (state, stopped) in [(MachineState::Drained, 0), (MachineState::Removed, 1)] {
+        world.ask_for("web-01", state);
+        assert_eq!(plan(&world.snapshot).withdrawn.len(), stopped);
+    }
 }
 
 #[test]

@@ -119,7 +119,7 @@ fn a_file_owns_only_its_pools_and_the_sizes_it_states(sandbox: &Sandbox) {
     write("size: 1, namePattern: 'rack-{nn}'");
     sandbox.ok("apply -f pools.yaml --yes");
     sandbox.ok("plan -f pools.yaml --exit-code");
-    sandbox.ok("pool scale filed 2 --yes").says("applying that file will undo this");
+    sandbox.ok("pool scale filed 2 --yes").says("says size 1, so applying it again will undo this");
 
     write("namePattern: 'rack-{nn}', labels: {from: file}");
     sandbox.ok("apply -f pools.yaml --yes");
@@ -158,7 +158,7 @@ fn a_released_pool_keeps_running(sandbox: &Sandbox) {
     assert_eq!(sandbox.json("node show free-01")["phase"], "Unmanaged");
     assert_eq!(
         sandbox.json("plan"),
-        json!({"changes": [], "steps": [], "findings": [], "rolls": [], "prices": [], "notes": [], "runs": [], "edits": [], "express": []})
+        json!({"changes": [], "steps": [], "nodes": [], "sections": [], "findings": [], "rolls": [], "prices": [], "notes": [], "runs": [], "edits": [], "express": []})
     );
 }
 
