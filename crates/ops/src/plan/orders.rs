@@ -54,7 +54,7 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
         };
         for finding in findings
             .into_iter()
-            .filter(|it| it.kind != FindingKind::Quota || !needs_no_room(&it.object))
+            .filter(|finding| !finding.kind.is_shortage() || !needs_no_room(&finding.object))
         {
             let is_general = !pools.contains(&finding.object);
             let concerned = pools.iter().filter(|pool| is_general || **pool == finding.object);

@@ -123,3 +123,14 @@ fn a_wrong_clock_is_told_from_the_others() {
     examination.hosts.values_mut().flatten().for_each(|report| report.clock_ahead_seconds = 300);
     assert_eq!(named(&examination), [(FindingKind::ClockSkew, "this machine".into())]);
 }
+
+#[test]
+fn etcd_is_not_blamed_for_a_wrong_login() {
+    let refused = poolkeeper_model::Failure::blocked("Permission denied");
+    let mut examination = Examination { etcd: Some(Err(refused.clone())), ..three() };
+    assert_eq!(etcd(&examination, &[])[0].kind, FindingKind::EtcdUnhealthy);
+    for report in examination.hosts.values_mut() {
+        *report = Err(poolkeeper_model::Unexamined::Failed(refused.clone()));
+    }
+    assert_eq!(etcd(&examination, &[])[0].kind, FindingKind::Unknown);
+}

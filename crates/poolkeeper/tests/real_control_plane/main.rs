@@ -59,6 +59,7 @@ fn the_control_plane_scales_and_broken_nodes_come_back() {
         quorum::a_join_that_is_killed_converges_on_three,
         rejoin::stale_etcd_certificates_are_reissued_on_that_host_alone,
         rejoin::a_host_that_lost_its_member_joins_afresh,
+        rejoin::a_healthy_host_is_rebuilt_past_a_kill,
         peers::what_would_break_with_the_first_host_blocks_its_removal,
         quorum::the_first_host_is_replaced,
         quorum::with_one_dead_no_other_may_go,

@@ -188,3 +188,25 @@ pub fn a_host_that_lost_its_member_joins_afresh(world: &World) {
     world.expect_healthy();
     world.expect_settled();
 }
+
+/// The command is killed when the host has left etcd, and has yet to be reset.
+pub fn a_healthy_host_is_rebuilt_past_a_kill(world: &World) {
+    let subject = "control-plane-01";
+    let before = node_uid(world, subject);
+    let mut command = world.command(&format!("node rejoin {subject} --rebuild --yes"));
+    let mut rebuild = command.stdout(std::process::Stdio::null()).spawn().unwrap();
+    until("the member's removal", || {
+        assert_eq!(rebuild.try_wait().unwrap(), None, "the command ended first");
+        world.etcdctl("cp1", "member list").is_ok_and(|list| list.lines().count() == 2)
+    });
+    rebuild.kill().unwrap();
+    rebuild.wait().unwrap();
+    let said = world.change(&format!("node uncordon {subject}"), 2);
+    expect_words(&said, &[&format!("to finish, run: poolkeeper node rejoin {subject}")]);
+
+    world.change_within("15m", &format!("node rejoin {subject}"), 0);
+    assert_ne!(node_uid(world, subject), before);
+    world.expect_members(subject, &["control-plane-01", "control-plane-02", "cp1"]);
+    world.expect_healthy();
+    world.expect_settled();
+}
