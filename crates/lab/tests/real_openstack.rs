@@ -63,9 +63,6 @@ fn a_persons_clouds_file_is_left_alone() {
 /// One cloud for all of it. Should the test fail, the lab stops as its folder is removed.
 #[tokio::test]
 async fn a_lab_with_openstack_works_and_leaves_nothing_behind() -> Result<()> {
-    if !openstack::available() {
-        return Ok(());
-    }
     let folder = tempfile::tempdir()?;
     let lab = |arguments: &[&str]| lab(folder.path(), arguments);
     lab(&["up", ".", "--openstack"]).unwrap();

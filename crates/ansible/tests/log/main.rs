@@ -1,6 +1,7 @@
 //! Logs in, diagnoses out. Real ansible-playbook writes some more in the CLI's tests.
 
 mod advice;
+mod corpus;
 mod hosts;
 mod shapes;
 

@@ -1,7 +1,7 @@
 //! Public inventories and small traps, which are kept outside the repository.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use poolkeeper_ansible::{Dialect, Inventory};
 use serde_json::{Value, json};

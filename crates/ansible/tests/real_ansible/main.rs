@@ -1,7 +1,6 @@
 //! Inventories, held to real ansible-inventory.
 
 mod corpus_inventories;
-mod corpus_logs;
 mod generated;
 mod oracle;
 mod reading;

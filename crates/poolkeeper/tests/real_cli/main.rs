@@ -3,7 +3,7 @@
 #[macro_use]
 #[path = "../support/scenarios.rs"]
 mod scenarios;
-#[expect(dead_code, reason = "the other suites use the rest")]
+#[expect(dead_code, unused_imports, reason = "the other suites use the rest")]
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -3,15 +3,13 @@
 use std::fs;
 use std::path::PathBuf;
 
-use poolkeeper_ansible::log::{self, Cause, Diagnosis, Outcome, State};
+use poolkeeper_ansible::log::{Cause, Outcome, State};
 use serde_json::{Value, json};
+
+use crate::diagnose;
 
 fn corpus() -> PathBuf {
     poolkeeper_lab::corpus().expect("set POOLKEEPER_CORPUS").join("logs")
-}
-
-fn diagnose(log: Vec<u8>) -> Diagnosis {
-    log::diagnose(&log[..]).unwrap()
 }
 
 fn labelled_part(log: &[u8]) -> Value {
