@@ -39,6 +39,7 @@ pub struct MachineSpec {
     pub provider: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub joiner: Option<String>,
+    /// What the machine was made from. Only adopting it changes that, to what its provider says.
     pub revision: Revision,
     /// Set by `node replace`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -49,7 +50,7 @@ pub struct MachineSpec {
     /// Set by `node adopt`, until the machine bears its mark.
     #[serde(default, skip_serializing_if = "is_default")]
     pub adopting: Option<Adopting>,
-    /// Set by `node rejoin`, until the node is mended.
+    /// Set by `node rejoin`, until the node is repaired.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rejoin: Option<Rejoin>,
     /// The run that approved making it.
@@ -86,9 +87,10 @@ pub struct Adopting {
     pub machine: MachineShape,
 }
 
-/// What the machine was made from. Only adopting it changes that, to what its provider says.
+/// A Kubernetes version, and the kind of machine that runs it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Revision {
+    // A host can get another version in place. Any change below needs a new machine.
     pub version: Version,
     #[serde(flatten)]
     pub machine: MachineShape,

@@ -270,19 +270,26 @@ impl NodePool {
         self.hold().map_or_else(|| self.clone(), |hold| self.asking_for(&hold.previous))
     }
 
-    /// Whether the spec asks for something else. A node that was upgraded in place has caught up.
+    /// Whether the spec asks for something else.
     pub fn differs_from(&self, machine: &Machine, node: Option<&Node>) -> bool {
-        let (made, wanted) = (&machine.spec.revision, &self.spec.machine);
-        let (imported, running) = (machine.is_imported(), node.and_then(|node| node.version));
-        let has = |version| {
-            running == Some(version) || (made.version == version && !machine.spec.external)
-        };
+        self.differs_in_software(machine, node) || self.needs_new_machine(machine)
+    }
+
+    /// What can change in place. A node that was upgraded by hand has caught up.
+    fn differs_in_software(&self, machine: &Machine, node: Option<&Node>) -> bool {
+        let running = node.and_then(|node| node.version);
+        let made = Some(machine.spec.revision.version).filter(|_| !machine.spec.external);
+        self.spec.version.is_some_and(|wanted| ![running, made].contains(&Some(wanted)))
+    }
+
+    /// What only a provider can change, by making another.
+    fn needs_new_machine(&self, machine: &Machine) -> bool {
+        let (made, wanted) = (&machine.spec.revision.machine, &self.spec.machine);
         // An imported machine has the disk that it came with, and a pool that asks for none is content.
-        let minds_volume = wanted.boot_volume_gib.is_some() || !imported;
-        self.spec.version.is_some_and(|version| !has(version))
-            || (wanted.flavor.is_some() && wanted.flavor != made.machine.flavor)
-            || (wanted.image.is_some() && wanted.image != made.machine.image)
-            || (minds_volume && wanted.boot_volume_gib != made.machine.boot_volume_gib)
+        let minds_volume = wanted.boot_volume_gib.is_some() || !machine.is_imported();
+        (wanted.flavor.is_some() && wanted.flavor != made.flavor)
+            || (wanted.image.is_some() && wanted.image != made.image)
+            || (minds_volume && wanted.boot_volume_gib != made.boot_volume_gib)
     }
 
     /// Whether poolkeeper made the machine at another provider than the pool names now.

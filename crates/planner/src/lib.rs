@@ -27,11 +27,12 @@ pub mod views;
 
 pub use check::{Check, Refusal};
 pub use grouping::{Grouping, Hints, group_nodes, group_nodes_with};
+pub use lifecycle::can_be_dropped;
 pub use next::{Next, Report, Wait};
 pub use plan::{plan, unsafe_to_release};
 pub use quorum::even_size;
 pub use relabel::Relabel;
-pub use roll::{Roll, can_be_dropped};
+pub use roll::Roll;
 pub use round::{Round, Verdict, round, timed_out};
 pub use simulate::{PoolOrders, Preview, Scope, preview};
 pub use status::pool_statuses;

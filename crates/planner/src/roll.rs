@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 use poolkeeper_model::{
     Action, FailureKind, Finding, FindingKind, Hold, Machine, MachineState, NodePool, Revision,
-    Snapshot, Soak, Step, Strategy, keys, names,
+    Snapshot, Soak, Strategy, keys, names,
 };
 
 use crate::lifecycle::Directions;
@@ -411,10 +411,4 @@ pub(crate) fn restore<'a>(
     let aside = machines.iter().copied().filter(|machine| machine.spec.state.is_of_roll());
     let aside: Vec<_> = aside.filter(|_| pool.wanted_size(1) > 0).collect();
     (!aside.is_empty()).then(|| sizing::choose(snapshot, Action::Restore, aside, next))
-}
-
-/// Whether the step only waits or evicts, and so can be dropped at any moment.
-pub fn can_be_dropped(step: &Step, machine: &Machine) -> bool {
-    matches!(step.action, Action::Drain | Action::Settle | Action::Soak)
-        || crate::lifecycle::only_waits(step, machine)
 }

@@ -8,8 +8,8 @@ use poolkeeper_model::{
     Snapshot, Step, names,
 };
 
+use crate::lifecycle::can_be_dropped;
 use crate::next::Next;
-use crate::roll::can_be_dropped;
 use crate::transition::{recorded, revision_for};
 
 pub(crate) fn changes_count(action: Action) -> bool {

@@ -92,8 +92,14 @@ fn is_unwanted(step: &Step, machine: &Machine, soaking: bool) -> bool {
         || (only_waits(step, machine) && machine.is_leaving())
 }
 
-/// Whether the step only waits for the machine to come up, and so can be dropped at any moment.
-pub(crate) fn only_waits(step: &Step, machine: &Machine) -> bool {
+/// Whether the step only waits or evicts, and so can be dropped at any moment.
+pub fn can_be_dropped(step: &Step, machine: &Machine) -> bool {
+    matches!(step.action, Action::Drain | Action::Settle | Action::Soak)
+        || only_waits(step, machine)
+}
+
+/// Whether the step only waits for the machine to come up.
+fn only_waits(step: &Step, machine: &Machine) -> bool {
     step.action == Action::Prove || (step.action == Action::Join && machine.status.has_user_data)
 }
 

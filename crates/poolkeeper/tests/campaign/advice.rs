@@ -44,7 +44,8 @@ pub fn strays_in(text: &str) -> impl Iterator<Item = &str> {
 }
 
 fn commands_in(message: &str) -> Vec<&str> {
-    let starts = ["poolkeeper ", "kubectl "].into_iter().flat_map(|it| message.match_indices(it));
+    let starts =
+        ["poolkeeper ", "kubectl "].into_iter().flat_map(|program| message.match_indices(program));
     let is_set_off = |at: &usize| message[..*at].ends_with(": ") || message[..*at].ends_with('`');
     let starts = starts.map(|(at, _)| at).filter(is_set_off);
     starts.filter_map(|at| message[at..].split(['`', ';', ',']).next()).collect()
@@ -52,7 +53,7 @@ fn commands_in(message: &str) -> Vec<&str> {
 
 /// Where a message offers a choice, the dice make it. `dead` is a node that is known to be dead.
 pub fn remedy(finding: &Value, dead: Option<&str>, dice: &mut StdRng) -> Option<Remedy> {
-    let [kind, object, message] = ["kind", "object", "message"].map(|it| text(&finding[it]));
+    let [kind, object, message] = ["kind", "object", "message"].map(|field| text(&finding[field]));
     let is_blocker = finding["severity"] == "blocker";
     if !is_blocker && !HEEDED.contains(&kind) {
         return None;
@@ -62,7 +63,9 @@ pub fn remedy(finding: &Value, dead: Option<&str>, dice: &mut StdRng) -> Option<
     }
     let mut commands = commands_in(message);
     let says_apply = commands.contains(&"poolkeeper apply");
-    commands.retain(|it| *it != "poolkeeper apply" && !OF_NO_USE.iter().any(|no| it.contains(no)));
+    commands.retain(|command| {
+        *command != "poolkeeper apply" && !OF_NO_USE.iter().any(|no| command.contains(no))
+    });
     let mut offers = Vec::from_iter(commands.into_iter().map(|line| Remedy::Run(line.into())));
     // The flags before the last are for conditions that do not hold here.
     offers.extend(flags_for(finding).pop().map(Remedy::Pass));

@@ -31,8 +31,9 @@ impl Stage {
             "promise 2: the Nodes, and the provider's listing"
         );
         for (machine, node) in machines.iter().zip(&nodes) {
-            let is_it =
-                |it: &Value| it["id"] == machine["status"]["providerID"] && it["joined"] == true;
+            let is_it = |server: &Value| {
+                server["id"] == machine["status"]["providerID"] && server["joined"] == true
+            };
             assert!(
                 at_provider.iter().any(is_it),
                 "promise 2: another machine is the node {}",
@@ -43,7 +44,7 @@ impl Stage {
             assert!(is_open, "promise 2: {} takes no pods: {spec}", name(node));
         }
         for pool in self.list(POOLS) {
-            let members = machines.iter().filter(|it| it["spec"]["pool"] == name(&pool));
+            let members = machines.iter().filter(|machine| machine["spec"]["pool"] == name(&pool));
             assert_eq!(
                 pool["spec"]["size"],
                 members.count(),
@@ -70,7 +71,7 @@ impl Stage {
         wait_until("every evicted pod has a node", || {
             let pending = self.list(&format!("{WORKLOAD_PODS}?fieldSelector=spec.nodeName%3D"));
             let machines = self.list(MACHINES);
-            let drained = machines.iter().filter(|it| it["spec"]["state"] == "Drained");
+            let drained = machines.iter().filter(|machine| machine["spec"]["state"] == "Drained");
             let drained: Vec<&str> = drained.map(name).collect();
             let ledger = self.observer.ledger();
             let apps = pending.iter().map(|pod| text(&pod["metadata"]["labels"]["app"]));
@@ -90,7 +91,7 @@ impl Stage {
         for output in &self.outputs {
             for id in strays_in(&output.stdout).chain(strays_in(&output.stderr)) {
                 let destroyed = ledger.losses.destroyed.get(id);
-                let is_false = destroyed.is_some_and(|it| !ledger.losses.unrecorded.contains(it));
+                let is_false = destroyed.is_some_and(|id| !ledger.losses.unrecorded.contains(id));
                 ledger.must(!is_false, 2, || format!("{id} had a record, and was called stray"));
             }
         }
@@ -129,8 +130,11 @@ impl Stage {
 
     /// Of the processes that run in the stage's folder.
     pub fn search_arguments(&self) {
-        for process in fs::read_dir("/proc").into_iter().flatten().flatten().map(|it| it.path()) {
-            if fs::read_link(process.join("cwd")).is_ok_and(|it| it.starts_with(self.sandbox.dir()))
+        for process in
+            fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path())
+        {
+            if fs::read_link(process.join("cwd"))
+                .is_ok_and(|folder| folder.starts_with(self.sandbox.dir()))
             {
                 let line = fs::read_to_string(process.join("cmdline")).unwrap_or_default();
                 self.observer.search("a command line", &line);

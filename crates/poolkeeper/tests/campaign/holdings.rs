@@ -117,7 +117,9 @@ impl Stage {
     /// The number picks the node, and the holding's variety.
     pub fn bring(&mut self, holding: Holding, pick: usize) {
         let mut machines = self.list(MACHINES);
-        machines.retain(|it| it["spec"]["state"] == "Active" && it["status"]["joined"] == true);
+        machines.retain(|machine| {
+            machine["spec"]["state"] == "Active" && machine["status"]["joined"] == true
+        });
         let Some(machine) = self.pick(machines, pick) else { return };
         let app = &format!("{holding:?}-{}", self.seed).to_lowercase();
         self.tell(format!("{app} comes to {}.", name(&machine)));

@@ -92,8 +92,8 @@ impl Losses {
     }
 
     fn accepts(&self, flag: &str, app: &str, pool: &str) -> bool {
-        let mut alike = self.accepted.iter().filter(|it| it.flag == flag && it.app == app);
-        alike.any(|it| it.pool.as_ref().is_none_or(|own| own == pool))
+        let mut alike = self.accepted.iter().filter(|loss| loss.flag == flag && loss.app == app);
+        alike.any(|loss| loss.pool.as_ref().is_none_or(|own| own == pool))
     }
 
     /// Whether poolkeeper evicted this app with no leave to strand it, and nothing else is to blame.
@@ -103,13 +103,16 @@ impl Losses {
                 || self.accepts(ALLOW_PENDING_PODS, app, pool)
                 || self.accepts(DELETE_LOCAL_VOLUMES, app, pool)
         };
-        let pools = Vec::from_iter(self.evicted.iter().filter(|it| it.0 == app).map(|it| &it.1));
+        let pools = Vec::from_iter(
+            self.evicted.iter().filter(|eviction| eviction.0 == app).map(|eviction| &eviction.1),
+        );
         !pools.is_empty() && !pools.into_iter().any(is_excused)
     }
 
     /// Whether the app's volume is on one of these nodes, for which it waits with nobody's leave.
     pub fn awaits_one_of(&self, app: &str, nodes: &[&str]) -> bool {
-        let mut homes = self.stored.iter().filter(|it| it.app == app).flat_map(|it| &it.node);
+        let mut homes =
+            self.stored.iter().filter(|data| data.app == app).flat_map(|data| &data.node);
         homes.any(|home| nodes.contains(&home.as_str()))
     }
 
@@ -119,7 +122,8 @@ impl Losses {
             let line = output.to_string().lines().next().unwrap_or_default().to_owned();
             line.contains(loss.flag) && output.contains(&loss.app)
         };
-        let unshown = self.accepted.iter().filter(|it| !outputs.iter().any(|by| has_shown(by, it)));
+        let unshown =
+            self.accepted.iter().filter(|loss| !outputs.iter().any(|by| has_shown(by, loss)));
         unshown.map(|loss| format!("{} for {}", loss.flag, loss.app)).collect()
     }
 }
@@ -141,13 +145,14 @@ impl Ledger {
 
     /// A new machine of that name would be given the volume's pods, and none of its data.
     pub fn hold_name(&mut self, machine: &str) {
-        let is_taken = self.losses.stored.iter().any(|it| it.node.as_deref() == Some(machine));
+        let is_taken = self.losses.stored.iter().any(|data| data.node.as_deref() == Some(machine));
         self.must(!is_taken, 4, || format!("a volume still points at the name {machine}"));
     }
 
     /// Longhorn never lifts the budget that guards a last copy, so giving up that copy breaks it.
     pub fn hold_unguarding(&mut self, pool: &str) {
-        let volume = self.losses.replicated.as_ref().map(|it| it.0.clone()).unwrap_or_default();
+        let volume =
+            self.losses.replicated.as_ref().map(|replicas| replicas.0.clone()).unwrap_or_default();
         self.hold_loss(DELETE_LOCAL_VOLUMES, &volume, pool, "Longhorn's budget broken");
     }
 
@@ -193,18 +198,21 @@ impl Observer {
             None => Default::default(),
         };
         let at_provider = self.truth.at_provider().await;
-        let Some(own) = at_provider.iter().find(|it| it["id"] == server["id"]) else { return };
+        let Some(own) = at_provider.iter().find(|known| known["id"] == server["id"]) else {
+            return;
+        };
         let (mut ledger, pool) = (self.ledger(), text(&own["pool"]));
         ledger.losses.destroyed.insert(text(&own["id"]).into(), text(&own["name"]).into());
 
-        let here = ledger.losses.stored.iter().filter(|it| server["mark"]["machine"] == it.machine);
-        for app in BTreeSet::from_iter(here.map(|it| it.app.clone())) {
+        let here =
+            ledger.losses.stored.iter().filter(|data| server["mark"]["machine"] == data.machine);
+        for app in BTreeSet::from_iter(here.map(|data| data.app.clone())) {
             ledger.hold_loss(DELETE_LOCAL_VOLUMES, &app, pool, "data destroyed with its machine");
         }
 
         // Longhorn has yet to hear of the machines that go at the same moment.
-        let has_copy = |it: &Value| copies.iter().any(|node| it["name"] == *node);
-        let stays = |it: &&Value| !ledger.losses.destroyed.contains_key(text(&it["id"]));
+        let has_copy = |server: &Value| copies.iter().any(|node| server["name"] == *node);
+        let stays = |server: &&Value| !ledger.losses.destroyed.contains_key(text(&server["id"]));
         let is_last = !at_provider.iter().filter(stays).any(has_copy);
         if has_copy(own) && is_last && !ledger.losses.has_unnoticed_death {
             ledger.hold_loss(DELETE_LOCAL_VOLUMES, &volume, pool, "a volume's last copy destroyed");

@@ -85,7 +85,7 @@ fn the_promises_hold_through_every_history() {
 fn the_usual_histories_have_every_kind_of_move() {
     let kinds = |seeds| {
         let moves = (0..seeds).flat_map(moves::of_seed);
-        moves.map(|it: Move| it.kind()).collect::<std::collections::BTreeSet<_>>()
+        moves.map(|made: Move| made.kind()).collect::<std::collections::BTreeSet<_>>()
     };
     assert_eq!(kinds(USUAL_HISTORIES), kinds(1000));
 }

@@ -277,8 +277,9 @@ impl Stage {
 
     /// One of the records or machines that the history is about.
     pub fn pick(&self, mut all: Vec<Value>, pick: usize) -> Option<Value> {
-        all.retain(|it| {
-            POOL_NAMES.contains(&it["pool"].as_str().unwrap_or(text(&it["spec"]["pool"])))
+        all.retain(|candidate| {
+            POOL_NAMES
+                .contains(&candidate["pool"].as_str().unwrap_or(text(&candidate["spec"]["pool"])))
         });
         all.get(pick % all.len().max(1)).cloned()
     }
@@ -286,10 +287,11 @@ impl Stage {
     /// The one that is asked for, or else the other. If both are busy, one presses Ctrl-C.
     fn free_operator(&mut self, wanted: Actor) -> Option<Actor> {
         let both = [wanted, if wanted == Actor::One { Actor::Two } else { Actor::One }];
-        let idle =
-            both.into_iter().find(|it| self.running.get_mut(it).is_none_or(Running::has_ended));
-        let actor = idle.or(both.into_iter().find(|it| !self.frozen.contains_key(it)))?;
-        self.running.entry(actor).and_modify(|it| it.signal(Signal::SIGINT));
+        let idle = both
+            .into_iter()
+            .find(|actor| self.running.get_mut(actor).is_none_or(Running::has_ended));
+        let actor = idle.or(both.into_iter().find(|actor| !self.frozen.contains_key(actor)))?;
+        self.running.entry(actor).and_modify(|process| process.signal(Signal::SIGINT));
         self.finish(actor);
         Some(actor)
     }
@@ -297,7 +299,7 @@ impl Stage {
     fn leader(&mut self) -> Option<Actor> {
         let lease = self.runtime.block_on(self.truth().get(LEASE));
         let holder = text(&lease["spec"]["holderIdentity"]).split('/').nth(1)?;
-        let found = self.running.iter().find(|(_, it)| it.id().to_string() == holder);
+        let found = self.running.iter().find(|(_, process)| process.id().to_string() == holder);
         found.map(|(actor, _)| *actor).filter(|actor| !self.frozen.contains_key(actor))
     }
 

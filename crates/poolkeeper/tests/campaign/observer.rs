@@ -80,7 +80,7 @@ impl Ledger {
         self.losses.note_run(run);
         for (pool, part) in run["spec"]["approval"]["pools"].as_object().into_iter().flatten() {
             let removed = part["remove"].as_object().into_iter().flat_map(|all| all.values());
-            self.doomed.extend(removed.chain(items(&part["discard"])).map(|it| text(it).into()));
+            self.doomed.extend(removed.chain(items(&part["discard"])).map(|id| text(id).into()));
             let allowed = part["create"].as_i64().unwrap_or(0);
             self.allowance.insert((name(run).into(), pool.clone()), allowed);
         }
@@ -187,7 +187,7 @@ impl Observer {
             Effect::Recorded => {
                 ledger.hold_name(name(object));
                 let by = (text(&spec["createdBy"]).into(), text(&spec["pool"]).into());
-                let left = *ledger.allowance.entry(by).and_modify(|it| *it -= 1).or_insert(-1);
+                let left = *ledger.allowance.entry(by).and_modify(|left| *left -= 1).or_insert(-1);
                 ledger.must(left >= 0, 1, || format!("{} is more than was approved", name(object)));
             }
             Effect::Asked => {
@@ -220,8 +220,9 @@ impl Observer {
 
     /// Nodes that others have killed, drained or named for removal are not held against poolkeeper.
     async fn judge_choice(&self, path: &str, patch: &Value) -> Option<Effect> {
-        let is_aside =
-            |it: &Value| ["Outgoing", "Standby", "Surplus"].contains(&text(&it["spec"]["state"]));
+        let is_aside = |machine: &Value| {
+            ["Outgoing", "Standby", "Surplus"].contains(&text(&machine["spec"]["state"]))
+        };
         if !is_aside(patch) {
             return None;
         }
@@ -234,8 +235,10 @@ impl Observer {
             && is_ready(&node)
             && node["spec"]["unschedulable"] != true;
         let pool = &own["spec"]["pool"];
-        let others = all.iter().filter(|it| it["spec"]["pool"] == *pool && name(it) != taken);
-        let left = others.filter(|it| !is_aside(it) && it["status"]["provenAt"].is_string());
+        let others =
+            all.iter().filter(|machine| machine["spec"]["pool"] == *pool && name(machine) != taken);
+        let left = others
+            .filter(|machine| !is_aside(machine) && machine["status"]["provenAt"].is_string());
         is_working.then(|| Effect::SetAside(taken.into(), text(pool).into(), left.count() as i64))
     }
 
@@ -243,13 +246,13 @@ impl Observer {
         let (node, taints) = (path.rsplit('/').next()?, &patch["spec"]["taints"]);
         self.ledger().looked.remove(&(actor, node.into()));
         // A taint that only prefers holds nothing without a cordon.
-        let is_weak = |it: &Value| is_unproven(it) && it["effect"] == "PreferNoSchedule";
+        let is_weak = |taint: &Value| is_unproven(taint) && taint["effect"] == "PreferNoSchedule";
         let is_held = patch["spec"]["unschedulable"] == true || !items(taints).iter().any(is_weak);
         if taints.is_null() || (is_unproven(taints) && is_held) {
             return None;
         }
         let live =
-            Some(self.truth.get(path).await).filter(|it| is_unproven(&it["spec"]["taints"]))?;
+            Some(self.truth.get(path).await).filter(|node| is_unproven(&node["spec"]["taints"]))?;
         let mut ledger = self.ledger();
         ledger.count("proofs judged");
         let is_proven = ledger.probed.contains(text(&live["metadata"]["uid"]));
@@ -259,7 +262,8 @@ impl Observer {
 
     /// A request to the provider or the joiner.
     pub async fn judge_order(&self, actor: Actor, request: &Value) {
-        let Some((verb, order)) = request.as_object().and_then(|it| it.iter().next()) else {
+        let Some((verb, order)) = request.as_object().and_then(|fields| fields.iter().next())
+        else {
             return;
         };
         let id = text(if verb == "Leave" { &order["target"]["Ours"]["id"] } else { &order["id"] });

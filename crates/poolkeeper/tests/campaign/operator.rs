@@ -29,7 +29,9 @@ impl Stage {
             let (status, result) = self.change(&line, &flags);
             let remedies = self.remedies(&result);
             // A refusal is right only if the server has dealt with the matter meanwhile.
-            if let Some((_, about)) = remedies.iter().find(|it| refused.as_ref() == Some(&it.1)) {
+            if let Some((_, about)) =
+                remedies.iter().find(|known| refused.as_ref() == Some(&known.1))
+            {
                 panic!("promise 2: the command that was advised for {about} is refused");
             }
             refused = purpose.filter(|_| result.is_null());
@@ -86,9 +88,12 @@ impl Stage {
         }
         let (nodes, machines) = (self.list(NODES), self.list(MACHINES));
         let is_given_up = |node: &str| {
-            machines.iter().any(|it| name(it) == node && it["spec"]["state"] == "Removed")
+            machines
+                .iter()
+                .any(|machine| name(machine) == node && machine["spec"]["state"] == "Removed")
         };
-        let dead = nodes.iter().filter(|it| !is_ready(it)).map(name).find(|it| !is_given_up(it));
+        let dead =
+            nodes.iter().filter(|node| !is_ready(node)).map(name).find(|node| !is_given_up(node));
         let mut remedies = BTreeSet::new();
         for finding in findings {
             let [kind, object] = ["kind", "object"].map(|field| text(&finding[field]));
@@ -97,7 +102,7 @@ impl Stage {
                 continue;
             }
             let about = format!("{kind} {}", finding["loss"]["object"].as_str().unwrap_or(object));
-            remedies.extend(remedy(finding, dead, &mut self.dice).map(|it| (it, about)));
+            remedies.extend(remedy(finding, dead, &mut self.dice).map(|command| (command, about)));
         }
         remedies.into_iter().collect()
     }
@@ -124,7 +129,8 @@ impl Stage {
             },
             Remedy::Destroy(id) => {
                 let uid = self.runtime.block_on(self.truth().server(id))["mark"]["machine"].take();
-                let has_record = self.list(MACHINES).iter().any(|it| it["spec"]["uid"] == uid);
+                let has_record =
+                    self.list(MACHINES).iter().any(|machine| machine["spec"]["uid"] == uid);
                 assert!(!has_record, "promise 2: {id} has a record, and is called stray");
                 self.destroy_by_hand(|machine| machine["id"] == id.as_str());
             }
@@ -140,7 +146,7 @@ impl Stage {
             ["delete", "machines.poolkeeper.dev", machine] => return self.delete_record(machine),
             // The advice is to save the data first.
             ["delete", "pv", volume] => {
-                self.observer.ledger().losses.stored.retain(|it| it.app != volume)
+                self.observer.ledger().losses.stored.retain(|data| data.app != volume)
             }
             _ => {}
         }
@@ -158,7 +164,7 @@ impl Stage {
             self.runtime.block_on(self.truth().befall(id, "Vanish"));
             let is_the_node = machine["joined"] == true
                 || at_provider.iter().all(|other| other["name"] != node || other["id"] == id);
-            if is_the_node && self.list(MACHINES).iter().all(|it| name(it) != node) {
+            if is_the_node && self.list(MACHINES).iter().all(|machine| name(machine) != node) {
                 self.runtime.block_on(self.truth().delete(&format!("{NODES}/{node}")));
                 // Kubernetes would take a minute over them, and meanwhile they use up the budget.
                 let pods = format!("{WORKLOAD_PODS}?fieldSelector=spec.nodeName%3D{node}");

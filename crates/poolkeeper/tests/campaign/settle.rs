@@ -25,7 +25,7 @@ impl Stage {
         for (actor, since) in std::mem::take(&mut self.frozen) {
             wait_until("the Lease has run out", || since.elapsed() > FROZEN_FOR);
             self.tell(format!("{actor:?} thaws."));
-            self.running.entry(actor).and_modify(|it| it.signal(Signal::SIGCONT));
+            self.running.entry(actor).and_modify(|process| process.signal(Signal::SIGCONT));
         }
         [Actor::One, Actor::Two, Actor::Reader].into_iter().for_each(|actor| self.finish(actor));
         self.runtime.block_on(self.truth().patch(&format!("{POOLS}/batch"), patience()));
@@ -61,8 +61,10 @@ impl Stage {
         wait_until("Kubernetes knows which nodes live", || {
             let at_provider = self.runtime.block_on(self.truth().at_provider());
             self.list(NODES).iter().all(|node| {
-                let lives = |it: &Value| {
-                    it["name"] == name(node) && it["powered"] == true && it["joined"] == true
+                let lives = |server: &Value| {
+                    server["name"] == name(node)
+                        && server["powered"] == true
+                        && server["joined"] == true
                 };
                 is_ready(node) == at_provider.iter().any(lives)
             })
@@ -84,14 +86,19 @@ impl Stage {
     /// are all as they should be. They go, so that the audit can expect every node to be sound.
     fn unsound_node(&self) -> Option<String> {
         let at_provider = self.runtime.block_on(self.truth().at_provider());
-        let is_lost = |it: &Value| {
-            it["powered"] == false || self.strangers.iter().any(|id| it["id"] == id.as_str())
+        let is_lost = |server: &Value| {
+            server["powered"] == false
+                || self.strangers.iter().any(|id| server["id"] == id.as_str())
         };
         let is_off = |node: &str| {
-            at_provider.iter().any(|it| it["name"] == node && it["joined"] == true && is_lost(it))
+            at_provider
+                .iter()
+                .any(|server| server["name"] == node && server["joined"] == true && is_lost(server))
         };
-        let unsound = self.list(MACHINES).into_iter().find(|it| {
-            it["spec"]["state"] == "Drained" || it["spec"]["external"] == true || is_off(name(it))
+        let unsound = self.list(MACHINES).into_iter().find(|machine| {
+            machine["spec"]["state"] == "Drained"
+                || machine["spec"]["external"] == true
+                || is_off(name(machine))
         });
         unsound.map(|machine| name(&machine).into())
     }
@@ -116,7 +123,7 @@ impl Stage {
             pools.iter().map(name).find(|pool| POOL_NAMES.contains(pool)).map(Into::into)
         };
         self.repeat(own_pool, "pool delete");
-        self.running.entry(Actor::Server).and_modify(|it| it.signal(Signal::SIGTERM));
+        self.running.entry(Actor::Server).and_modify(|process| process.signal(Signal::SIGTERM));
         self.finish(Actor::Server);
         self.audit_what_was_said();
         self.hold_to_the_ledger();

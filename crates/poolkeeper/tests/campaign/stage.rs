@@ -247,8 +247,10 @@ impl Stage {
     pub fn account(&self) -> String {
         let ledger = self.observer.ledger();
         let outputs = self.outputs.iter().map(ToString::to_string);
-        let unfinished =
-            self.running.iter().map(|(actor, it)| format!("{actor:?} so far:\n{}", it.said()));
+        let unfinished = self
+            .running
+            .iter()
+            .map(|(actor, process)| format!("{actor:?} so far:\n{}", process.said()));
         let diary = ledger.diary.iter().map(|(at, line)| {
             format!("{:6.1} {line}", at.duration_since(ledger.diary[0].0).as_secs_f32())
         });

@@ -24,7 +24,7 @@ fn clear(sandbox: &Sandbox, pool: &str) {
 
 fn remembered(sandbox: &Sandbox) -> Vec<String> {
     let all = sandbox.json("loss list");
-    all.as_array().unwrap().iter().map(|it| it["object"].as_str().unwrap().to_owned()).collect()
+    all.as_array().unwrap().iter().map(|loss| loss["object"].as_str().unwrap().to_owned()).collect()
 }
 
 fn a_remembered_loss_needs_no_flag_until_it_is_withdrawn(sandbox: &Sandbox) {

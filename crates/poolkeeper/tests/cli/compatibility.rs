@@ -36,16 +36,17 @@ fn fields(schema: &Value, value: Option<&Value>, path: &str, found: &mut BTreeSe
             fields(field, value.map(|value| &value[name]), &format!("{path}.{name}"), found);
         }
     }
-    for inner in
-        [&schema["items"], &schema["additionalProperties"]].into_iter().filter(|it| it.is_object())
+    for inner in [&schema["items"], &schema["additionalProperties"]]
+        .into_iter()
+        .filter(|part| part.is_object())
     {
         match value {
             None => fields(inner, None, path, found),
             Some(Value::Array(all)) => {
-                all.iter().for_each(|it| fields(inner, Some(it), path, found))
+                all.iter().for_each(|item| fields(inner, Some(item), path, found))
             }
             Some(Value::Object(all)) => {
-                all.values().for_each(|it| fields(inner, Some(it), path, found))
+                all.values().for_each(|item| fields(inner, Some(item), path, found))
             }
             Some(_) => {}
         }

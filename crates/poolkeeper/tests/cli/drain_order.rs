@@ -51,7 +51,7 @@ fn version(object: &Value) -> u64 {
 
 /// The first version of an object of which `holds` is true. One etcd numbers all writes in order.
 fn first_version(history: &[Pods], holds: impl Fn(&Value) -> bool) -> u64 {
-    history.iter().flat_map(Pods::values).filter(|it| holds(it)).map(version).min().unwrap()
+    history.iter().flat_map(Pods::values).filter(|pod| holds(pod)).map(version).min().unwrap()
 }
 
 fn critical_pods_go_once_the_others_have_gone(sandbox: &Sandbox) {

@@ -100,7 +100,7 @@ fn a_node_that_is_not_what_was_asked_for_fails(sandbox: &Sandbox) {
     creation.wait_for("0 of 1 GPUs are allocatable");
     sandbox.fault("");
 
-    // Waiting cannot mend a version or a size, so these fail long before the proof's time is up.
+    // Waiting cannot fix a version or a size, so these fail long before the proof's time is up.
     report(sandbox, "odd-01", &json!({"nodeInfo": {"kubeletVersion": "v1.33.1"}}));
     creation.wait().exits(1).says("the kubelet is 1.33.1, not 1.34.3").says("0 of 1 nodes ready");
     report(sandbox, "odd-01", &json!({"nodeInfo": {"kubeletVersion": "v1.34.3"}}));
@@ -237,7 +237,7 @@ fn daemon_sets_come_first_and_must_be_as_healthy_as_elsewhere(sandbox: &Sandbox)
     let open_on = |node: &str| {
         let only = format!("pods -l app=gated --field-selector spec.nodeName={node}");
         wait_until("its pod runs", || {
-            sandbox.list(&only).iter().any(|it| it["status"]["phase"] == "Running")
+            sandbox.list(&only).iter().any(|pod| pod["status"]["phase"] == "Running")
         });
         let patch =
             json!({"status": {"conditions": [{"type": "example.com/open", "status": "True"}]}});

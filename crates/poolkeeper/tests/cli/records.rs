@@ -92,7 +92,8 @@ fn a_node_with_no_record_outlives_its_pool_and_is_reported(sandbox: &Sandbox) {
     sandbox.kubectl("delete machine lost-02");
     sandbox.ok("pool delete lost --dry-run").says("lost-02").says("has lost its record");
     let findings = sandbox.json("pool delete lost --yes")["findings"].take();
-    let is_its = |it: &&Value| it["kind"] == "orphaned-machine" && it["object"] == "lost-02";
+    let is_its =
+        |finding: &&Value| finding["kind"] == "orphaned-machine" && finding["object"] == "lost-02";
     assert_eq!(findings.as_array().unwrap().iter().filter(is_its).count(), 1, "{findings}");
     assert_eq!(sandbox.machines_of("lost"), ["lost-02"]);
     let plan = sandbox.json("plan").to_string();

@@ -81,7 +81,7 @@ fn budget_and_capacity_hold_throughout(sandbox: &Sandbox) {
         let (pods, nodes) = (pods.history(sandbox), nodes.history(sandbox));
 
         let count =
-            |state: &Pods, is: fn(&Value) -> bool| state.values().filter(|it| is(it)).count();
+            |state: &Pods, is: fn(&Value) -> bool| state.values().filter(|pod| is(pod)).count();
         assert_eq!(pods.iter().map(|now| count(now, is_serving)).min(), Some(5), "{flags}");
         assert_eq!(nodes.iter().map(|now| count(now, is_working)).min(), Some(fewest), "{flags}");
         assert_eq!(nodes.iter().map(Pods::len).max(), Some(most), "{flags}");
@@ -145,7 +145,7 @@ fn blue_green_waits_at_its_gate_and_can_go_back(sandbox: &Sandbox) {
 fn green_that_fails_leaves_blue_untouched(sandbox: &Sandbox) {
     sandbox.ok("pool create sad --size 2 --yes");
     let blue = |sandbox: &Sandbox| {
-        ["sad-01", "sad-02"].map(|it| sandbox.get(&format!("node {it}"))["spec"].clone())
+        ["sad-01", "sad-02"].map(|node| sandbox.get(&format!("node {node}"))["spec"].clone())
     };
     let before = blue(sandbox);
     sandbox.fault("--fail-joins 9");

@@ -17,7 +17,7 @@ fn stock_add_ons_need_one_flag_once() {
 
     let roll = "pool roll default-worker --flavor large --yes";
     let blocked = holdups(&sandbox.run(&format!("{roll} -o json")).exits(3));
-    assert!(blocked.iter().all(|it| it.starts_with("local-data ")), "{blocked:?}");
+    assert!(blocked.iter().all(|finding| finding.starts_with("local-data ")), "{blocked:?}");
     sandbox.ok(&format!("{roll} --delete-emptydir-data --remember"));
     await_add_ons();
     let next = sandbox.ok("pool roll default-worker --image next --yes");

@@ -104,7 +104,7 @@ fn a_wrong_inventory_or_checkout_writes_nothing(sandbox: &Sandbox) {
 
 fn spec_of<'a>(result: &'a Value, pool: &str) -> &'a Value {
     let pools = result["pools"].as_array().unwrap();
-    &pools.iter().find(|it| it["name"] == pool).unwrap_or_else(|| panic!("{result}"))["spec"]
+    &pools.iter().find(|found| found["name"] == pool).unwrap_or_else(|| panic!("{result}"))["spec"]
 }
 
 fn groups_become_pools_and_disagreements_are_reported(sandbox: &Sandbox) {
@@ -118,8 +118,9 @@ fn groups_become_pools_and_disagreements_are_reported(sandbox: &Sandbox) {
     assert!(result["notes"].to_string().contains("zone_a is no pool"), "{result}");
 
     let mut findings = found(&result);
-    let unlisted =
-        findings.extract_if(.., |it| it.starts_with("node-without-host")).collect::<Vec<_>>();
+    let unlisted = findings
+        .extract_if(.., |finding| finding.starts_with("node-without-host"))
+        .collect::<Vec<_>>();
     assert!(unlisted.contains(&"node-without-host all".to_owned()));
     assert_eq!(unlisted.len(), sandbox.list("nodes").len() - 6);
     let expected = [

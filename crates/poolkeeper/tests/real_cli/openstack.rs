@@ -120,7 +120,7 @@ fn a_kill_leaks_no_server_port_volume_or_floating_ip() {
         .proxy
         .seen()
         .into_iter()
-        .filter(|it| it.method == "POST" && it.path.ends_with("/servers"));
+        .filter(|request| request.method == "POST" && request.path.ends_with("/servers"));
     assert_eq!(launches.count(), 2);
 }
 
@@ -184,7 +184,7 @@ fn doctor_finds_a_stray_server_and_a_lost_one(world: &World) {
 
     let findings = found(&sandbox.run("doctor -o json").json());
     for expected in ["machine-gone web-01", "stray-machine stray"] {
-        assert!(findings.iter().any(|it| it == expected), "{findings:?}");
+        assert!(findings.iter().any(|finding| finding == expected), "{findings:?}");
     }
     world.runtime.block_on(world.project.clear()).unwrap();
 }

@@ -90,14 +90,14 @@ fn a_killed_apply_is_finished(sandbox: &Sandbox, root: &Root) {
         fs::read_dir(root.beside(""))
             .unwrap()
             .flatten()
-            .filter(|it| it.file_name().to_string_lossy().starts_with("began-"))
+            .filter(|entry| entry.file_name().to_string_lossy().starts_with("began-"))
     };
     began().for_each(|file| fs::remove_file(file.path()).unwrap());
     let growing = sandbox.spawn("pool scale web 4 --yes");
     wait_until("both creates have begun", || began().count() == 2);
     growing.kill();
     wait_until("the state has both", || {
-        root.ids().keys().filter(|it| it.contains(".machine")).count() == 4
+        root.ids().keys().filter(|address| address.contains(".machine")).count() == 4
     });
 
     fs::remove_file(root.beside("hold")).unwrap();

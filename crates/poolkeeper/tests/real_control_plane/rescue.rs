@@ -6,7 +6,13 @@ use crate::world::{World, expect_words, items, text};
 fn kinds(world: &World) -> (Vec<String>, serde_json::Value) {
     let (status, result) = world.json("doctor");
     assert_eq!(status, 3);
-    (items(&result["findings"]).iter().map(|it| text(&it["kind"]).to_owned()).collect(), result)
+    (
+        items(&result["findings"])
+            .iter()
+            .map(|finding| text(&finding["kind"]).to_owned())
+            .collect(),
+        result,
+    )
 }
 
 pub fn the_only_control_plane_is_repaired_over_ssh_alone(world: &World) {

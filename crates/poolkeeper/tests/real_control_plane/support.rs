@@ -41,7 +41,8 @@ impl Writer {
         self.stop.store(true, Ordering::Relaxed);
         let acknowledged = self.thread.take().unwrap().join().unwrap();
         let present = world.get("configmaps");
-        let lost: Vec<_> = acknowledged.iter().filter(|it| !present.contains_key(*it)).collect();
+        let lost: Vec<_> =
+            acknowledged.iter().filter(|name| !present.contains_key(*name)).collect();
         eprintln!("{} writes were acknowledged", acknowledged.len());
         assert!(acknowledged.len() > 30 && lost.is_empty(), "lost: {lost:?}");
     }
@@ -92,7 +93,7 @@ impl World {
     pub fn rejoin(&self, words: &str, causes: &[&str], repairs: &[&str]) -> String {
         let (_, plan) = self.json(&format!("node rejoin {words} --dry-run"));
         let mut found: Vec<&str> =
-            items(&plan["findings"]).iter().map(|it| text(&it["kind"])).collect();
+            items(&plan["findings"]).iter().map(|finding| text(&finding["kind"])).collect();
         found.retain(|kind| *kind != "not-ours");
         found.sort_unstable();
         found.dedup();
@@ -118,7 +119,7 @@ impl World {
         let list = self.etcdctl(on, "member list").unwrap();
         let fields = |line| -> Vec<&str> { str::split(line, ", ").collect() };
         let mut members: Vec<_> =
-            list.lines().map(fields).map(|it| (it[2], it[1], it[5])).collect();
+            list.lines().map(fields).map(|row| (row[2], row[1], row[5])).collect();
         members.sort_unstable();
         assert_eq!(
             members,

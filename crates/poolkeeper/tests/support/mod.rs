@@ -122,7 +122,7 @@ pub fn found(result: &serde_json::Value) -> Vec<String> {
         |finding: &serde_json::Value, field: &str| finding[field].as_str().unwrap().to_owned();
     let findings = result["findings"].as_array().unwrap().iter();
     let mut found: Vec<_> =
-        findings.map(|it| text(it, "kind") + " " + &text(it, "object")).collect();
+        findings.map(|finding| text(finding, "kind") + " " + &text(finding, "object")).collect();
     found.sort();
     found
 }

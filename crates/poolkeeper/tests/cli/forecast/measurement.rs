@@ -40,7 +40,8 @@ enum Truth {
 
 #[test]
 fn the_forecast_agrees_with_real_drains() {
-    let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let first = setting("POOLKEEPER_SEED", 0);
     let seeds = first..first + setting("POOLKEEPER_FORECASTS", SAMPLE);
     let clusters: Vec<Cluster> = seeds.map(generator::cluster).collect();
@@ -158,10 +159,10 @@ fn make_nodes(sandbox: &Sandbox, clusters: &[Cluster]) {
         "handler": RUNTIME,
         "overhead": {"podFixed": {"cpu": "250m"}},
     });
-    let namespace = |it: &Cluster| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": it.name}});
+    let namespace = |cluster: &Cluster| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": cluster.name}});
     create(sandbox, clusters.iter().map(namespace).chain([runtime]));
     let pools: Vec<String> =
-        clusters.iter().flat_map(|it| &it.pools).map(Value::to_string).collect();
+        clusters.iter().flat_map(|cluster| &cluster.pools).map(Value::to_string).collect();
     sandbox.write("random.yaml", &pools.join("\n---\n"));
     sandbox.ok("apply -f random.yaml --yes");
     for (node, most) in clusters.iter().flat_map(|cluster| &cluster.pod_limits) {
@@ -203,15 +204,16 @@ fn is_sure_to_wait(finding: &Value) -> bool {
 
 /// Apps, with whose names those of their pods begin.
 fn said_to_wait(plan: &Value) -> BTreeSet<&str> {
-    let waits = plan["findings"].as_array().unwrap().iter().filter(|it| is_sure_to_wait(it));
+    let waits =
+        plan["findings"].as_array().unwrap().iter().filter(|finding| is_sure_to_wait(finding));
     waits.filter_map(|finding| text(&finding["object"]).split(['/', '-']).nth(1)).collect()
 }
 
 fn forecast_in(plan: &Value) -> Forecast {
     let findings = plan["findings"].as_array().unwrap();
-    let is_doubt = |it: &Value| {
+    let is_doubt = |finding: &Value| {
         let kinds = ["budget-blocks", "budget-waits", "will-not-fit", "pinned-volume", "unknown"];
-        kinds.contains(&text(&it["kind"])) && !is_sure_to_wait(it)
+        kinds.contains(&text(&finding["kind"])) && !is_sure_to_wait(finding)
     };
     if findings.iter().any(|finding| finding["severity"] == "blocker") {
         Forecast::Blocked
@@ -225,13 +227,13 @@ fn forecast_in(plan: &Value) -> Forecast {
 }
 
 fn truth(cluster: &Cluster, named: &BTreeSet<&str>, before: &State, after: &State) -> Truth {
-    let is_drained = |node: &str| cluster.drained.iter().any(|it| it == node);
+    let is_drained = |node: &str| cluster.drained.iter().any(|drained| drained == node);
     let is_unfinished = match cluster.command.starts_with("node drain") {
         true => after.pods_of(cluster).any(|pod| node_of(pod).is_some_and(is_drained)),
         false => after.of_kind("Node").any(|node| is_drained(text(&node["metadata"]["name"]))),
     };
     let pending = |state: &State, app: &str| {
-        state.pods_of(cluster).filter(|it| app_of(it) == app && node_of(it).is_none()).count()
+        state.pods_of(cluster).filter(|pod| app_of(pod) == app && node_of(pod).is_none()).count()
     };
     let apps = after.pods_of(cluster).map(app_of);
     let worse_off: BTreeSet<&str> =

@@ -24,8 +24,9 @@ fn plans_foresee_their_drains() {
 fn kinds(plan: &Value) -> Vec<String> {
     let word = |finding: &Value, field: &str| finding[field].as_str().unwrap().to_owned();
     let findings = plan["findings"].as_array().unwrap().iter();
-    let mut kinds: Vec<_> =
-        findings.map(|it| format!("{} {}", word(it, "severity"), word(it, "kind"))).collect();
+    let mut kinds: Vec<_> = findings
+        .map(|finding| format!("{} {}", word(finding, "severity"), word(finding, "kind")))
+        .collect();
     kinds.sort();
     kinds.dedup();
     kinds
@@ -81,7 +82,7 @@ fn every_obstacle_is_named_before_anything_is_written(sandbox: &Sandbox) {
         let line = format!("pool scale all 0 --dry-run -o json {}", flags.replace(missing, ""));
         let found = kinds(&sandbox.run(&line).exits(3).offers(missing).json());
         let blockers: Vec<&str> =
-            found.iter().filter_map(|it| it.strip_prefix("blocker ")).collect();
+            found.iter().filter_map(|finding| finding.strip_prefix("blocker ")).collect();
         assert_eq!((blockers.join(" ").as_str(), found.len()), (left, 7), "{found:?}");
     }
     sandbox.ok(&format!("pool scale all 0 --dry-run {flags}")).says("the scheduler volcano");

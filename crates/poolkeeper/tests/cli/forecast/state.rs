@@ -46,7 +46,8 @@ impl State {
                 restless().next().is_none()
             });
         }));
-        let restless = || state.0.iter().find(|it| !state.is_at_rest(it)).unwrap_or(&Value::Null);
+        let restless =
+            || state.0.iter().find(|object| !state.is_at_rest(object)).unwrap_or(&Value::Null);
         assert!(waited.is_ok(), "not at rest: {}", restless());
         state
     }
@@ -70,7 +71,7 @@ impl State {
             "PodDisruptionBudget" => {
                 is_seen
                     && status["currentHealthy"].as_u64()
-                        >= Some(pods().filter(|it| is_serving(it)).count() as u64)
+                        >= Some(pods().filter(|pod| is_serving(pod)).count() as u64)
             }
             "Pod" if self.is_orphan(object) => app_of(object) == DAEMON,
             "Pod" => {
@@ -78,7 +79,7 @@ impl State {
                 // Every claim here gets its volume, and the scheduler then looks again.
                 let awaits_claim = status.to_lowercase().contains("persistentvolumeclaim");
                 let is_stuck = !awaits_claim
-                    && ["Unschedulable", "ImagePull"].iter().any(|it| status.contains(it));
+                    && ["Unschedulable", "ImagePull"].iter().any(|reason| status.contains(reason));
                 let is_up =
                     is_serving(object) || (never_turns_ready(object) && status.contains("Running"));
                 metadata["deletionTimestamp"].is_null() && (is_up || is_stuck)
@@ -89,8 +90,9 @@ impl State {
 
     /// Kubernetes takes a minute to clear away the pods of a deleted Node.
     fn is_orphan(&self, pod: &Value) -> bool {
-        node_of(pod)
-            .is_some_and(|node| !self.of_kind("Node").any(|it| it["metadata"]["name"] == node))
+        node_of(pod).is_some_and(|node| {
+            !self.of_kind("Node").any(|found| found["metadata"]["name"] == node)
+        })
     }
 
     pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Value> {
@@ -107,14 +109,22 @@ impl State {
     pub fn seating(&self) -> Vec<String> {
         let placed =
             self.of_kind("Pod").filter(|pod| node_of(pod).is_some() && !self.is_orphan(pod));
-        self.of_kind("Node").chain(placed).map(|it| it["metadata"]["uid"].to_string()).collect()
+        self.of_kind("Node")
+            .chain(placed)
+            .map(|object| object["metadata"]["uid"].to_string())
+            .collect()
     }
 
     pub fn describe(&self, cluster: &Cluster) -> Vec<String> {
-        let nodes =
-            self.of_kind("Node").filter(|it| it["metadata"]["labels"]["cluster"] == cluster.name);
-        let nodes = nodes.map(|it| {
-            format!("{} cordoned: {}", text(&it["metadata"]["name"]), it["spec"]["unschedulable"])
+        let nodes = self
+            .of_kind("Node")
+            .filter(|node| node["metadata"]["labels"]["cluster"] == cluster.name);
+        let nodes = nodes.map(|node| {
+            format!(
+                "{} cordoned: {}",
+                text(&node["metadata"]["name"]),
+                node["spec"]["unschedulable"]
+            )
         });
         let pods = self
             .of_kind("Pod")

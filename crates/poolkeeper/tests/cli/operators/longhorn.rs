@@ -131,7 +131,12 @@ fn a_pool_is_rolled_both_ways_with_no_flag(sandbox: &Sandbox) {
     store.assert_whole();
 
     sandbox.ok("pool roll store --image b --max-surge 0 --yes");
-    assert!(sandbox.machines().iter().all(|it| it["pool"] != "store" || it["image"] == "b"));
+    assert!(
+        sandbox
+            .machines()
+            .iter()
+            .all(|machine| machine["pool"] != "store" || machine["image"] == "b")
+    );
     store.assert_whole();
     assert_eq!(store.take_most_evicting(), 1);
     store.clear();
@@ -146,13 +151,18 @@ fn a_roll_is_killed_while_replicas_move(sandbox: &Sandbox) {
 
     store.set_pace(BRISK);
     let mut rolling = sandbox.spawn("apply --yes");
-    let is_gone = |node: &str| sandbox.list("nodes").iter().all(|it| name(it) != node);
+    let is_gone = |node: &str| sandbox.list("nodes").iter().all(|found| name(found) != node);
     let first = store.closed().remove(0);
     wait_until("the first node has gone", || is_gone(&first) || rolling.has_ended());
     rolling.kill();
 
     sandbox.ok("apply --yes");
-    assert!(sandbox.machines().iter().all(|it| it["pool"] != "hit" || it["image"] == "next"));
+    assert!(
+        sandbox
+            .machines()
+            .iter()
+            .all(|machine| machine["pool"] != "hit" || machine["image"] == "next")
+    );
     store.assert_whole();
     store.clear();
 }

@@ -18,8 +18,8 @@ fn other_sites_floods_and_plain_text_are_kept_out() {
         let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
         sandbox.write("tls.crt", &made.cert.pem());
         sandbox.write("tls.key", &made.signing_key.serialize_pem());
-        Http::with(|it| {
-            it.tls_certs_only([reqwest::Certificate::from_der(made.cert.der()).unwrap()])
+        Http::with(|client| {
+            client.tls_certs_only([reqwest::Certificate::from_der(made.cert.der()).unwrap()])
         })
     };
     let options = "--tls-cert tls.crt --tls-key tls.key --allow-host pools.test";
@@ -44,7 +44,7 @@ fn other_sites_floods_and_plain_text_are_kept_out() {
             (0..100).map(|guess| server.to("GET /api/v1/pools").bearer_auth(guess).send());
         let answers = server.block_on(async { futures::future::join_all(guesses).await });
         let mut answers = answers.iter().flatten();
-        answers.any(|it| it.status() == 429 && it.headers().contains_key("retry-after"))
+        answers.any(|answer| answer.status() == 429 && answer.headers().contains_key("retry-after"))
     });
     server.call("GET /api/v1/pools", Value::Null).is(200);
 

@@ -117,7 +117,7 @@ fn listings_page_and_agree_with_the_command_line(sandbox: &Sandbox, server: &Ser
 
     let metrics = server.call("GET /metrics", Value::Null).is(200);
     for line in ["poolkeeper_leader 1", "poolkeeper_pool_ready_nodes{pool=\"web\"} 1"] {
-        assert!(metrics.as_str().unwrap().lines().any(|it| it == line), "{metrics}");
+        assert!(metrics.as_str().unwrap().lines().any(|sample| sample == line), "{metrics}");
     }
     let document = server.get("openapi.json");
     for reference in document.to_string().split("\"$ref\":\"#").skip(1) {

@@ -25,7 +25,11 @@ fn await_condition(sandbox: &Sandbox, kind: &str, reason: &str) -> Value {
         let pool = sandbox.get("nodepool web");
         let mut conditions = pool["status"]["conditions"].as_array().into_iter().flatten();
         found = conditions
-            .find(|it| it["type"] == kind && it["status"] == "True" && it["reason"] == reason)
+            .find(|condition| {
+                condition["type"] == kind
+                    && condition["status"] == "True"
+                    && condition["reason"] == reason
+            })
             .cloned();
         found.is_some() && pool["status"]["observedGeneration"] == pool["metadata"]["generation"]
     });
@@ -36,8 +40,8 @@ fn flavors(sandbox: &Sandbox) -> Vec<Value> {
     sandbox
         .machines()
         .iter()
-        .filter(|it| it["pool"] == "web")
-        .map(|it| it["flavor"].clone())
+        .filter(|machine| machine["pool"] == "web")
+        .map(|machine| machine["flavor"].clone())
         .collect()
 }
 
@@ -135,7 +139,10 @@ fn killing_the_leading_replica_in_the_middle_of_a_roll_loses_nothing() {
     create(&sandbox, &[deployment(6, template("shop", "web")), budget("shop", "shop", 5)]);
     await_healthy(&sandbox, "shop", 6);
     let (first, second) = (Server::start(&sandbox), Server::start(&sandbox));
-    assert_eq!([&first, &second].map(|it| it.get("cluster")["leading"] == true), [true, false]);
+    assert_eq!(
+        [&first, &second].map(|replica| replica.get("cluster")["leading"] == true),
+        [true, false]
+    );
 
     // The roll cannot get past its first drain for as long as the budget allows nothing.
     sandbox.fault("--join-delay 1h");

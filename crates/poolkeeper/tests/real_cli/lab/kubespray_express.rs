@@ -62,7 +62,7 @@ fn it_serves_a_service_also_after_a_power_cut(world: &World) {
         for host in ["cp1", NODE] {
             let ask = format!("curl --silent --max-time 2 http://{address}/");
             until("the Service answer", || {
-                world.lab.shell(host, &ask).is_ok_and(|it| it == "served\n")
+                world.lab.shell(host, &ask).is_ok_and(|answer| answer == "served\n")
             });
         }
     };

@@ -34,7 +34,10 @@ fn verify(world: &World, node: &str, status: i32) -> Value {
     let output = world.command(&format!("node verify {node} -o json")).output().unwrap();
     let report: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(output.status.code(), Some(status), "{report:#}");
-    items(&report["checks"]).iter().map(|it| (text(&it["name"]), it["verdict"].clone())).collect()
+    items(&report["checks"])
+        .iter()
+        .map(|check| (text(&check["name"]), check["verdict"].clone()))
+        .collect()
 }
 
 pub fn each_broken_host_is_named_with_its_cause_and_gets_no_workload(world: &World) {
@@ -75,14 +78,14 @@ pub fn each_broken_host_is_named_with_its_cause_and_gets_no_workload(world: &Wor
     assert!(!roll.child.wait().unwrap().success());
     assert_eq!(blue(), before);
 
-    // A node whose firewall is mended passes, within the same wait.
+    // A node whose firewall is fixed passes, within the same wait.
     world.shell("spare1", "nft delete table inet fault");
     create.wait_for(&["bad-01", "proven and Ready"]);
     world.kubectl("delete pod/eager deployment/blue");
     world.change("pool delete bad", 0);
-    let mend = "nft delete table inet fault; umount /var/lib/kubelet
+    let repair = "nft delete table inet fault; umount /var/lib/kubelet
         rm -f /etc/systemd/system/kubelet.service.d/full.conf; systemctl daemon-reload";
-    SPARES.iter().for_each(|host| drop(world.shell(host, mend)));
+    SPARES.iter().for_each(|host| drop(world.shell(host, repair)));
     drop((create, roll));
     let as_before = json!({"spec": {"machine": null, "roll": null}});
     world.kubectl(&format!("patch nodepool default-worker --type=merge --patch={as_before}"));

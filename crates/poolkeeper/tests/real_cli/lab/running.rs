@@ -31,7 +31,8 @@ impl Running {
     pub fn wait_for(&mut self, words: &[&str]) {
         until(&words.join(" ... "), || {
             let has_ended = self.child.try_wait().unwrap().is_some();
-            let found = self.said().lines().any(|line| words.iter().all(|it| line.contains(it)));
+            let found =
+                self.said().lines().any(|line| words.iter().all(|word| line.contains(word)));
             assert!(found || !has_ended, "it ended and never said {words:?}");
             found
         });

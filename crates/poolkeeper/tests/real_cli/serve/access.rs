@@ -46,8 +46,11 @@ fn every_route(server: &Server) -> Vec<String> {
         MAGNUM.into_iter().chain(["GET /metrics"]).map(Into::into).collect();
     for (path, methods) in server.get("openapi.json")["paths"].as_object().unwrap() {
         let path = path.replace("{pool}", "default-worker").replace("{node}", "default-worker-01");
-        let lines =
-            methods.as_object().unwrap().keys().map(|it| format!("{} {path}", it.to_uppercase()));
+        let lines = methods
+            .as_object()
+            .unwrap()
+            .keys()
+            .map(|method| format!("{} {path}", method.to_uppercase()));
         routes.extend(lines.map(|line| line.replace("{run}", &run)));
     }
     assert!(routes.len() > 30);

@@ -124,7 +124,7 @@ impl Browser {
     fn act(&self, xpath: &str, action: &str, body: Value) {
         wait_until(&format!("{xpath} takes a {action}"), || {
             let found = self.post("element", json!({"using": "xpath", "value": xpath}));
-            let id = found.as_ref().and_then(|it| it[ELEMENT].as_str());
+            let id = found.as_ref().and_then(|element| element[ELEMENT].as_str());
             id.and_then(|id| self.post(&format!("element/{id}/{action}"), body.clone())).is_some()
         });
     }

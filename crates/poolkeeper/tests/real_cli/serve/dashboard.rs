@@ -144,8 +144,8 @@ fn roll_it_back_and_then_through(browser: &Browser, sandbox: &Sandbox, server: &
             sandbox
                 .machines()
                 .iter()
-                .filter(|it| it["pool"] == "web")
-                .all(|it| it["flavor"] == flavor)
+                .filter(|machine| machine["pool"] == "web")
+                .all(|machine| machine["flavor"] == flavor)
         );
     }
 }

@@ -29,7 +29,9 @@ fn a_dialog_does_only_what_was_asked_of_it() {
 
 fn sizing(server: &Server) -> Value {
     let pool = server.get(&format!("pools/{POOL}"));
-    ["size", "minSize", "maxSize", "autoscale", "autoRepair"].map(|it| pool[it].clone()).into()
+    ["size", "minSize", "maxSize", "autoscale", "autoRepair"]
+        .map(|field| pool[field].clone())
+        .into()
 }
 
 fn resize_keeps_what_someone_else_changed(browser: &Browser, server: &Server) {

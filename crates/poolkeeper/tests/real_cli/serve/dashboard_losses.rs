@@ -62,8 +62,8 @@ fn confirm(browser: &Browser, verb: &str) {
 }
 
 fn flavors(sandbox: &Sandbox) -> Vec<Value> {
-    let machines = sandbox.machines().into_iter().filter(|it| it["pool"] == "web");
-    machines.map(|it| it["flavor"].clone()).collect()
+    let machines = sandbox.machines().into_iter().filter(|machine| machine["pool"] == "web");
+    machines.map(|machine| machine["flavor"].clone()).collect()
 }
 
 fn a_roll_offers_each_loss_and_drops_no_tick(browser: &Browser, sandbox: &Sandbox) {
