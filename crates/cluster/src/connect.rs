@@ -16,7 +16,7 @@ use crate::servers::Servers;
 use crate::{Error, SYSTEM_NAMESPACE};
 
 const OLDEST_SERVER: Version = Version::new(1, 28, 0);
-const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Bounds the connections that a large batch opens.
 const PARALLEL_REQUESTS: usize = 32;
 
@@ -66,10 +66,10 @@ impl Cluster {
             info: Arc::default(),
             clock_offset: SignedDuration::ZERO,
         };
-        let greeting = tokio::time::timeout(GREETING_TIMEOUT, cluster.greet()).await;
+        let identity = tokio::time::timeout(CONNECT_TIMEOUT, cluster.read_identity()).await;
         let silent =
-            |_| cluster.unreachable(format!("no answer in {}s", GREETING_TIMEOUT.as_secs()));
-        let (uid, version, clock_offset) = greeting.map_err(silent)??;
+            |_| cluster.unreachable(format!("no answer in {}s", CONNECT_TIMEOUT.as_secs()));
+        let (uid, version, clock_offset) = identity.map_err(silent)??;
         if version < OLDEST_SERVER {
             return Err(Error::Unusable(format!(
                 "the cluster runs Kubernetes {version}, and poolkeeper needs {OLDEST_SERVER} or later"
@@ -81,7 +81,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    async fn greet(&self) -> Result<(String, Version, SignedDuration), Error> {
+    async fn read_identity(&self) -> Result<(String, Version, SignedDuration), Error> {
         #[derive(Deserialize)]
         struct Namespace {
             metadata: Meta,

@@ -17,7 +17,7 @@ const PATH: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// the server would prune the fields that the older one lacks.
 const REVISION: u32 = 9;
 const REVISION_KEY: &str = "poolkeeper.dev/schema-revision";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn schema_of<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
@@ -163,7 +163,7 @@ impl Cluster {
     /// Installs or upgrades the CRDs, and returns once they serve.
     pub async fn install_crds(&self) -> Result<(), Error> {
         let all = try_join_all(definitions().map(|definition| self.install(definition)));
-        patiently(all, "be established").await
+        with_timeout(all, "be established").await
     }
 
     async fn install(&self, wanted: Value) -> Result<(), Error> {
@@ -210,16 +210,19 @@ impl Cluster {
             }
             Ok(())
         };
-        patiently(gone, "be deleted").await
+        with_timeout(gone, "be deleted").await
     }
 }
 
-async fn patiently<T>(work: impl Future<Output = Result<T, Error>>, to: &str) -> Result<(), Error> {
+async fn with_timeout<T>(
+    work: impl Future<Output = Result<T, Error>>,
+    to: &str,
+) -> Result<(), Error> {
     let late = |_| {
         Error::Unusable(format!(
             "the CRDs took over {}s to {to}; see: kubectl describe crd nodepools.{GROUP}",
-            PATIENCE.as_secs()
+            TIMEOUT.as_secs()
         ))
     };
-    tokio::time::timeout(PATIENCE, work).await.map_err(late)?.map(drop)
+    tokio::time::timeout(TIMEOUT, work).await.map_err(late)?.map(drop)
 }

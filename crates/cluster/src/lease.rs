@@ -199,7 +199,8 @@ impl Lease {
         if is_command {
             notes[COMMAND_KEY] = self.identity.as_str().into();
         } else if version.is_some() {
-            (notes[COMMAND_KEY], notes[DEPUTY_KEY]) = (Value::Null, Value::Null);
+            notes[COMMAND_KEY] = Value::Null;
+            notes[DEPUTY_KEY] = Value::Null;
         }
         let body = json!({
             "metadata": {"name": NAME, "resourceVersion": version, "annotations": notes},
@@ -290,7 +291,7 @@ mod tests {
     use super::*;
 
     const START: Timestamp = Timestamp::UNIX_EPOCH;
-    const COMMAND: &str = "desk/7/abc";
+    const COMMAND: &str = "laptop/7/abc";
 
     fn at(seconds: u64) -> Timestamp {
         Interval::seconds(seconds).after(START)
@@ -301,7 +302,7 @@ mod tests {
         let process = |host: &str| Process { host: host.into(), pid: 7, ..Process::default() };
         let deputy = Deputy { identity: "first".into(), process: process("pod"), renewed: at(5) };
         let notes = json!({
-            PROCESS_KEY: json!(process("desk")).to_string(),
+            PROCESS_KEY: json!(process("laptop")).to_string(),
             COMMAND_KEY: COMMAND,
             DEPUTY_KEY: json!(deputy).to_string(),
         });
@@ -328,7 +329,7 @@ mod tests {
         let rivals = |lease: &Stored, seconds| {
             ["first", "second"].map(|replica| lease.rival(replica, at(seconds)).unwrap_or_default())
         };
-        assert_eq!(rivals(&lease, 14), ["desk (pid 7)", "desk (pid 7)"]);
+        assert_eq!(rivals(&lease, 14), ["laptop (pid 7)", "laptop (pid 7)"]);
         assert_eq!(rivals(&lease, 15), ["", "pod (pid 7)"]);
         assert_eq!(rivals(&lease, 20), ["", ""]);
         lease.0.spec.as_mut().unwrap().holder_identity = None;

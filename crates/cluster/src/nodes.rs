@@ -160,12 +160,18 @@ impl From<WireNode> for Node {
             readiness,
             not_ready_reason,
             version: Version::reported(&status.node_info.kubelet_version),
-            address: address("InternalIP").or(address("ExternalIP")).map(|a| a.address.clone()),
+            address: address("InternalIP")
+                .or(address("ExternalIP"))
+                .map(|found| found.address.clone()),
             provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()),
             machine_id: status.node_info.machine_id,
             capacity: resources(&status.capacity),
             allocatable: resources(&status.allocatable),
-            volumes_attached: status.volumes_attached.into_iter().map(|v| v.name).collect(),
+            volumes_attached: status
+                .volumes_attached
+                .into_iter()
+                .map(|volume| volume.name)
+                .collect(),
             scale_down_disabled: metadata.annotations.scale_down_disabled.as_deref()
                 == Some("true"),
         }
@@ -194,9 +200,11 @@ impl WireNode {
         }
         if new.taints != old.taints || new.held {
             let as_stored = |Taint { key, value, effect }: Taint| {
-                let same = |t: &&WireTaint| (&t.key, &t.value, t.effect) == (&key, &value, effect);
+                let same = |known: &&WireTaint| {
+                    (&known.key, &known.value, known.effect) == (&key, &value, effect)
+                };
                 let time_added =
-                    self.spec.taints.iter().find(same).and_then(|t| t.time_added.clone());
+                    self.spec.taints.iter().find(same).and_then(|known| known.time_added.clone());
                 let mut taint = WireTaint { key, value, effect, time_added };
                 if taint.is_hold() && new.unschedulable {
                     taint.value = ALSO_CORDONED.into();

@@ -61,7 +61,7 @@ record!(Run, runs, "runs");
 /// A record as the server sent it. One that cannot be read must not spoil a whole listing.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(bound = "")]
-pub(crate) struct Unread<R> {
+pub(crate) struct RawRecord<R> {
     metadata: Meta,
     #[serde(default)]
     spec: Value,
@@ -71,7 +71,7 @@ pub(crate) struct Unread<R> {
     kind: PhantomData<R>,
 }
 
-impl<R: Record> Kind for Unread<R> {
+impl<R: Record> Kind for RawRecord<R> {
     const KIND: &'static str = R::KIND;
     const PATH: &'static str = R::PATH;
 
@@ -81,7 +81,7 @@ impl<R: Record> Kind for Unread<R> {
     }
 }
 
-impl<R: Record> Unread<R> {
+impl<R: Record> RawRecord<R> {
     fn read(self) -> Result<R, InvalidRecord> {
         let pool = match R::KIND {
             "NodePool" => Some(self.metadata.name.clone()),
@@ -97,7 +97,7 @@ impl<R: Record> Unread<R> {
     }
 }
 
-impl<R: Record> Stored for Unread<R> {
+impl<R: Record> Stored for RawRecord<R> {
     fn store(self, snapshot: &mut Snapshot) -> bool {
         let name = self.metadata.name.clone();
         Self::unstore(snapshot, &name);
@@ -123,7 +123,7 @@ fn to_json(value: &impl Serialize) -> Result<Value, Error> {
 }
 
 impl Cluster {
-    pub(crate) async fn all<R: Record>(&self) -> Result<Vec<Unread<R>>, Error> {
+    pub(crate) async fn all<R: Record>(&self) -> Result<Vec<RawRecord<R>>, Error> {
         Ok(if_found(self.list(R::PATH, "").await)?.unwrap_or_default())
     }
 

@@ -127,7 +127,8 @@ impl Cluster {
     ) -> Result<Run, Error> {
         self.update(run, |run| {
             if run.status.phase == RunPhase::Pending {
-                (run.status.phase, run.status.attended_at) = (RunPhase::Running, Some(self.now()));
+                run.status.phase = RunPhase::Running;
+                run.status.attended_at = Some(self.now());
                 run.status.generations.clone_from(generations);
             }
         })
@@ -150,7 +151,8 @@ impl Cluster {
     ) -> Result<Run, Error> {
         self.update(run, |run| {
             if run.is_open() {
-                (run.status.phase, run.status.finished_at) = (phase, Some(self.now()));
+                run.status.phase = phase;
+                run.status.finished_at = Some(self.now());
                 if run.status.attendant == Some(process::this()) {
                     run.status.attended_at = run.status.finished_at;
                 }

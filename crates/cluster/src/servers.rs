@@ -118,7 +118,8 @@ impl Servers {
 
     fn spare(&self, place: &str) -> Option<Server> {
         let (url, mut config) = (format!("https://{place}"), self.config.clone());
-        (config.cluster_url, config.tls_server_name) = (url.parse().ok()?, Some(OWN_NAME.into()));
+        config.cluster_url = url.parse().ok()?;
+        config.tls_server_name = Some(OWN_NAME.into());
         Some(Server { url: url.into(), client: client_for(config).ok()? })
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::nodes::{self, WireNode};
-use crate::records::Unread;
+use crate::records::RawRecord;
 use crate::watch::{Change, Identity, Stored};
 use crate::{Cluster, Error, Record, is_live};
 
@@ -25,13 +25,13 @@ struct Shared {
     cluster: Cluster,
     state: Mutex<State>,
     changed: watch::Sender<()>,
-    /// Wakes the watches that are [`Lapse::Awaited`].
-    hurry: watch::Sender<()>,
+    /// Wakes the watches that are [`Outage::Awaited`].
+    restart: watch::Sender<()>,
 }
 
 /// The state of a watch that has broken, and has delivered nothing since.
 #[derive(PartialEq)]
-enum Lapse {
+enum Outage {
     /// It retries by itself, in up to a minute.
     BackingOff,
     /// Someone needs it now, so it lists again at once.
@@ -52,7 +52,7 @@ struct State {
     pools_removed: u64,
     /// How often the watch of each kind has brought news.
     heard: HashMap<&'static str, u64>,
-    lapses: HashMap<&'static str, Lapse>,
+    outages: HashMap<&'static str, Outage>,
 }
 
 struct Held {
@@ -65,7 +65,8 @@ impl State {
     fn is_news(&mut self, kind: &'static str, identity: Identity) -> bool {
         let key = (kind, identity.name.to_owned());
         let version = identity.resource_version.parse().unwrap_or(0);
-        let outdated = version != 0 && self.held.get(&key).is_some_and(|h| h.version >= version);
+        let outdated =
+            version != 0 && self.held.get(&key).is_some_and(|held| held.version >= version);
         if outdated || self.deleted.contains(identity.uid) {
             return false;
         }
@@ -93,7 +94,7 @@ impl State {
 
     /// Takes in a listing that was made beside the watch. A watch that has spoken since may have
     /// told of a deletion that the listing predates; one that has not may be backing off, and behind.
-    fn top_up<T: Stored>(&mut self, objects: Vec<T>, heard_before: u64) {
+    fn merge_listing<T: Stored>(&mut self, objects: Vec<T>, heard_before: u64) {
         let is_silent = self.heard(T::KIND) == heard_before;
         for object in objects {
             if is_silent || self.held.contains_key(&(T::KIND, object.identity().name.to_owned())) {
@@ -139,12 +140,12 @@ impl Shared {
             shared.edit(|state| {
                 let is_news = !matches!(change, Change::Relisting | Change::Broken);
                 *state.heard.entry(T::KIND).or_default() += u64::from(is_news);
-                let had_lapsed = is_news && state.lapses.remove(T::KIND).is_some();
+                let had_outage = is_news && state.outages.remove(T::KIND).is_some();
                 match change {
-                    Change::Broken => _ = state.lapses.insert(T::KIND, Lapse::BackingOff),
+                    Change::Broken => _ = state.outages.insert(T::KIND, Outage::BackingOff),
                     Change::Relisting => asked_at = state.clock,
                     Change::Listed(objects) => state.relist(objects, asked_at),
-                    Change::Put(object) => return state.put(object) || had_lapsed,
+                    Change::Put(object) => return state.put(object) || had_outage,
                     Change::Deleted(object) => {
                         let Identity { name, uid, .. } = object.identity();
                         state.take_out::<T>(name, uid);
@@ -160,7 +161,7 @@ impl Shared {
                 break;
             }
         }
-        let (shared, mut hurry) = (self.clone(), self.hurry.subscribe());
+        let (shared, mut restart) = (self.clone(), self.restart.subscribe());
         Ok(async move {
             loop {
                 tokio::select! {
@@ -168,8 +169,8 @@ impl Shared {
                     Some(change) = changes.next() => {
                         take(change.unwrap_or(Change::Broken));
                     }
-                    _ = hurry.changed() => {
-                        if shared.state().lapses.get(T::KIND) == Some(&Lapse::Awaited) {
+                    _ = restart.changed() => {
+                        if shared.state().outages.get(T::KIND) == Some(&Outage::Awaited) {
                             changes = shared.cluster.watch(T::PATH, None);
                         }
                     }
@@ -187,12 +188,12 @@ impl Store {
             cluster: cluster.clone(),
             state: Mutex::new(State { snapshot, ..State::default() }),
             changed: watch::Sender::new(()),
-            hurry: watch::Sender::new(()),
+            restart: watch::Sender::new(()),
         });
         let (pools, machines, runs, nodes) = tokio::try_join!(
-            shared.follow::<Unread<NodePool>>(),
-            shared.follow::<Unread<Machine>>(),
-            shared.follow::<Unread<Run>>(),
+            shared.follow::<RawRecord<NodePool>>(),
+            shared.follow::<RawRecord<Machine>>(),
+            shared.follow::<RawRecord<Run>>(),
             shared.follow::<WireNode>()
         )?;
         let mut watches = JoinSet::new();
@@ -262,7 +263,7 @@ impl Store {
     /// [`Cluster::remove`], with the result taken in.
     pub async fn remove<R: Record>(&self, record: &R) -> Result<(), Error> {
         self.cluster().remove(record).await?;
-        self.saw_deleted::<Unread<R>>(&record.meta().name, &record.meta().uid);
+        self.saw_deleted::<RawRecord<R>>(&record.meta().name, &record.meta().uid);
         Ok(())
     }
 
@@ -273,20 +274,20 @@ impl Store {
             tokio::try_join!(cluster.all::<NodePool>(), cluster.all::<Machine>())?;
         self.shared.edit(|state| {
             pools.into_iter().for_each(|pool| _ = state.put(pool));
-            state.top_up(machines, heard);
+            state.merge_listing(machines, heard);
             true
         });
-        self.hurry_broken_watches().await;
+        self.restart_broken_watches().await;
         Ok(())
     }
 
     /// Restarts broken watches now that the API server answers, since only they report deletions.
-    async fn hurry_broken_watches(&self) {
-        self.shared.state().lapses.values_mut().for_each(|lapse| *lapse = Lapse::Awaited);
+    async fn restart_broken_watches(&self) {
+        self.shared.state().outages.values_mut().for_each(|lapse| *lapse = Outage::Awaited);
         let mut changes = self.changes();
-        self.shared.hurry.send_replace(());
+        self.shared.restart.send_replace(());
         let is_awaited =
-            || self.shared.state().lapses.values().any(|lapse| *lapse == Lapse::Awaited);
+            || self.shared.state().outages.values().any(|lapse| *lapse == Outage::Awaited);
         let listed = async { while is_awaited() && changes.changed().await.is_ok() {} };
         _ = tokio::time::timeout(LONGEST_WAIT_FOR_WATCHES, listed).await;
     }
@@ -386,9 +387,9 @@ mod tests {
     fn a_listing_makes_up_for_a_silent_watch_and_never_overrules_a_live_one() {
         let mut state = State::default();
         state.heard.insert(WireNode::KIND, 1);
-        state.top_up(vec![node("u1", 5, "x")], 0);
+        state.merge_listing(vec![node("u1", 5, "x")], 0);
         assert!(state.snapshot.nodes.is_empty());
-        state.top_up(vec![node("u1", 5, "x")], 1);
+        state.merge_listing(vec![node("u1", 5, "x")], 1);
         assert_eq!(state.snapshot.nodes.len(), 1);
     }
 

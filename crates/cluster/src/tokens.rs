@@ -130,15 +130,20 @@ impl Cluster {
 /// The labels of the tokens that outlive an engine.
 pub fn awaited_tokens(snapshot: &Snapshot) -> HashSet<String> {
     let machines = || snapshot.machines.values();
-    let booting = machines().filter(|m| m.status.has_user_data && !m.status.is_joined());
-    let joining = machines().filter(|m| {
-        m.spec.role.holds_quorum()
-            && m.status.work.as_ref().is_some_and(|work| work.action == Action::Join)
+    let booting =
+        machines().filter(|machine| machine.status.has_user_data && !machine.status.is_joined());
+    let joining = machines().filter(|machine| {
+        machine.spec.role.holds_quorum()
+            && machine.status.work.as_ref().is_some_and(|work| work.action == Action::Join)
     });
-    let handles = machines().filter_map(|m| m.status.handle.clone());
-    let handles = handles.chain(joining.map(|m| m.spec.uid.clone()));
+    let handles = machines().filter_map(|machine| machine.status.handle.clone());
+    let handles = handles.chain(joining.map(|machine| machine.spec.uid.clone()));
     let running = handles.map(|handle| TokenUse::Work(handle, Interval::default()).label());
-    booting.filter(|m| !m.is_leaving()).map(|m| m.spec.uid.clone()).chain(running).collect()
+    booting
+        .filter(|machine| !machine.is_leaving())
+        .map(|machine| machine.spec.uid.clone())
+        .chain(running)
+        .collect()
 }
 
 /// A token that nothing needs any more. Its name is half of it, and is never shown.

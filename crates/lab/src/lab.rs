@@ -153,7 +153,7 @@ impl Lab {
         let poolkeeper = poolkeeper.transpose()?;
         let (parts, kubespray) = match &options.kubespray {
             Some(checkout) => Kubespray::prepare(checkout, options.etcd_in_pods)
-                .map(|(parts, it)| (parts, Some(it)))?,
+                .map(|(parts, kubespray)| (parts, Some(kubespray)))?,
             None => (parts::prepare(&options.version)?, None),
         };
 

@@ -179,7 +179,7 @@ impl Root {
     #[track_caller]
     pub fn assert_clean(&self) {
         let plan = self.run("plan -json");
-        let changes: Vec<_> = plan.lines().filter(|it| it.contains("planned_change")).collect();
+        let changes: Vec<_> = plan.lines().filter(|line| line.contains("planned_change")).collect();
         assert!(changes.is_empty(), "the operator's own plan has changes: {changes:#?}");
     }
 
@@ -189,11 +189,12 @@ impl Root {
         let state: Value = serde_json::from_str(&text).unwrap_or_default();
         let mut ids = BTreeMap::new();
         let all = |list: &Value| list.as_array().cloned().unwrap_or_default();
-        for block in all(&state["resources"]).iter().filter(|it| it["mode"] == "managed") {
-            let words = ["module", "type", "name"].map(|it| block[it].as_str());
+        for block in all(&state["resources"]).iter().filter(|block| block["mode"] == "managed") {
+            let words = ["module", "type", "name"].map(|field| block[field].as_str());
             let address = words.into_iter().flatten().collect::<Vec<_>>().join(".");
             for instance in all(&block["instances"]) {
-                let key = instance.get("index_key").map(|it| format!("[{it}]")).unwrap_or_default();
+                let key =
+                    instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
                 let id = instance["attributes"]["id"].as_str().unwrap_or_default();
                 ids.insert(format!("{address}{key}"), id.to_owned());
             }

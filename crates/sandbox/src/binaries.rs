@@ -27,7 +27,7 @@ pub struct Binaries {
 
 impl Binaries {
     pub async fn find(local: Option<&Path>) -> Result<Self, Error> {
-        let variable = std::env::var_os("POOLKEEPER_SANDBOX_BIN").filter(|v| !v.is_empty());
+        let variable = std::env::var_os("POOLKEEPER_SANDBOX_BIN").filter(|value| !value.is_empty());
         let local = local.or(variable.as_deref().map(Path::new)).map(checked).transpose()?;
         let mut paths: [PathBuf; 5] = Default::default();
         for (path, (program, package)) in paths.iter_mut().zip(PROGRAMS) {

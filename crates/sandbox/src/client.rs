@@ -55,7 +55,7 @@ impl Client {
         loop {
             match UnixStream::connect(&socket.path).await {
                 // The listener's queue is full.
-                Err(e) if e.kind() == ErrorKind::WouldBlock => {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     sleep(Duration::from_millis(10)).await
                 }
                 result => return result,
@@ -112,19 +112,19 @@ pub async fn set_faults(dir: &Path, faults: &Faults) -> Result<(), Error> {
 ///
 /// Here and in [`vanish`] and [`remark`], an ID picks one of several machines with the same name.
 pub async fn power(dir: &Path, machine_name: &str, on: bool) -> Result<(), Error> {
-    befall(dir, machine_name, if on { Mishap::PowerOn } else { Mishap::PowerOff }).await
+    inject(dir, machine_name, if on { Mishap::PowerOn } else { Mishap::PowerOff }).await
 }
 
 /// Deletes a machine behind poolkeeper's back. Its Node stays.
 pub async fn vanish(dir: &Path, machine_name: &str) -> Result<(), Error> {
-    befall(dir, machine_name, Mishap::Vanish).await
+    inject(dir, machine_name, Mishap::Vanish).await
 }
 
 /// Gives a machine a stranger's mark.
 pub async fn remark(dir: &Path, machine_name: &str) -> Result<(), Error> {
-    befall(dir, machine_name, Mishap::Remark).await
+    inject(dir, machine_name, Mishap::Remark).await
 }
 
-async fn befall(dir: &Path, machine: &str, mishap: Mishap) -> Result<(), Error> {
+async fn inject(dir: &Path, machine: &str, mishap: Mishap) -> Result<(), Error> {
     command(dir, Request::Mishap { machine: machine.into(), mishap }).await
 }

@@ -40,8 +40,8 @@ pub enum CloudController {
 }
 
 /// Uses up one of a counted fault, and tells whether there was one left.
-pub(crate) fn strikes(remaining: &mut u32) -> bool {
-    let strikes = *remaining > 0;
-    *remaining -= u32::from(strikes);
-    strikes
+pub(crate) fn take_fault(remaining: &mut u32) -> bool {
+    let is_left = *remaining > 0;
+    *remaining -= u32::from(is_left);
+    is_left
 }

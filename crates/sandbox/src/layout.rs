@@ -150,8 +150,10 @@ joiners:
             }
         }
         match fs::remove_dir_all(self.state()) {
-            Err(e) if !matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                Err(Error::file("remove", &self.state())(e))
+            Err(error)
+                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Err(Error::file("remove", &self.state())(error))
             }
             _ => Ok(()),
         }
@@ -175,14 +177,16 @@ joiners:
 }
 
 fn is_generated(path: &Path) -> bool {
-    let plausible = path.symlink_metadata().is_ok_and(|m| m.is_file() && m.len() < 1 << 20);
+    let plausible =
+        path.symlink_metadata().is_ok_and(|file| file.is_file() && file.len() < 1 << 20);
     let Some(text) = plausible.then(|| fs::read_to_string(path).ok()).flatten() else {
         return false;
     };
     if path.ends_with("kubeconfig") {
         // `kubectl config` drops comments, and can add clusters that are not ours to remove.
-        Kubeconfig::from_yaml(&text)
-            .is_ok_and(|config| matches!(&config.clusters[..], [c] if c.name == KUBECONFIG_NAME))
+        Kubeconfig::from_yaml(&text).is_ok_and(
+            |config| matches!(&config.clusters[..], [only] if only.name == KUBECONFIG_NAME),
+        )
     } else {
         text.lines().take(2).any(|line| line == STAMP)
     }

@@ -141,7 +141,9 @@ fn running_daemon(layout: &Layout) -> Result<Option<File>, Error> {
             let free = lock::try_acquire(&file).map_err(Error::file("lock", &path))?;
             Ok((!free).then_some(file))
         }
-        Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         Err(cause) => Err(Error::file("open", &path)(cause)),
     }
 }
@@ -174,8 +176,8 @@ fn prepare(layout: &Layout, settings: &Settings) -> Result<(), Error> {
         DirBuilder::new().mode(0o700).create(&folder).map_err(Error::file("create", &folder))?;
     }
     let path = layout.settings();
-    let text =
-        serde_json::to_string(settings).map_err(|e| Error::file("write", &path)(e.into()))?;
+    let text = serde_json::to_string(settings)
+        .map_err(|error| Error::file("write", &path)(error.into()))?;
     write_file(&path, &text, 0o600)
 }
 

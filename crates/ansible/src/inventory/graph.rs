@@ -114,7 +114,7 @@ impl Graph {
             let fault = || Fault::at(setting.line, format!("{PRIORITY} must be a whole number"));
             self.groups[group].priority = priority(&setting.value).ok_or_else(fault)?;
             block.settings =
-                block.settings.iter().filter(|s| s.name != PRIORITY).cloned().collect();
+                block.settings.iter().filter(|setting| setting.name != PRIORITY).cloned().collect();
         }
         self.groups[group].vars.push(block);
         Ok(())
@@ -201,7 +201,8 @@ impl Graph {
 
     /// A group's depth is its longest way up to `all`.
     fn measure_depths(&mut self) -> Result<(), Error> {
-        let mut waiting: Vec<usize> = self.groups.values().map(|g| g.parents.len()).collect();
+        let mut waiting: Vec<usize> =
+            self.groups.values().map(|group| group.parents.len()).collect();
         let mut ready = if waiting[ALL] == 0 { vec![ALL] } else { Vec::new() };
         while let Some(parent) = ready.pop() {
             let depth = self.groups[parent].depth + 1;

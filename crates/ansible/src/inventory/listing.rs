@@ -42,7 +42,8 @@ impl Serialize for Listing<'_> {
         let mut entries = BTreeMap::new();
         for (index, (name, group)) in graph.groups.iter().enumerate() {
             let children = group.children.keys().map(|child| graph.group_name(*child));
-            let hosts = group.hosts.iter().filter(|_| index != ALL).map(|h| graph.host_name(*h));
+            let hosts =
+                group.hosts.iter().filter(|_| index != ALL).map(|host| graph.host_name(*host));
             let mut lists: BTreeMap<_, Vec<_>> =
                 [("children", children.collect()), ("hosts", hosts.collect())].into();
             lists.retain(|_, names| !names.is_empty());
@@ -122,7 +123,8 @@ impl Serialize for Sorted<'_> {
         match self.0 {
             Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
             Value::Object(map) => {
-                let mut entries: Vec<_> = map.iter().map(|(key, v)| (key, Sorted(v))).collect();
+                let mut entries: Vec<_> =
+                    map.iter().map(|(key, value)| (key, Sorted(value))).collect();
                 entries.sort_unstable_by_key(|(key, _)| *key);
                 serializer.collect_map(entries)
             }
@@ -175,7 +177,9 @@ impl Inventory {
                 let child = graph.add_group(&child);
                 graph.add_child(group, child, &source, 0);
             }
-            graph.set_group_vars(group, block(&entry["vars"])).map_err(|f| f.in_file(&source))?;
+            graph
+                .set_group_vars(group, block(&entry["vars"]))
+                .map_err(|fault| fault.in_file(&source))?;
         }
         for (name, host) in &mut graph.hosts {
             if let Some(first) = host.mentions.first_mut() {

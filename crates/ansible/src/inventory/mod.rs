@@ -157,9 +157,10 @@ impl Inventory {
             let is_read = vars_files[&file.owner].iter().any(|used| used.path == file.path);
             let has_hosts = match &file.owner {
                 Owner::Host(name) => graph.hosts.contains_key(name),
-                Owner::Group(name) => {
-                    graph.groups.get_index_of(name).is_some_and(|g| !graph.hosts_in(g).is_empty())
-                }
+                Owner::Group(name) => graph
+                    .groups
+                    .get_index_of(name)
+                    .is_some_and(|group| !graph.hosts_in(group).is_empty()),
             };
             if is_read && has_hosts {
                 return Err(error.clone());
@@ -231,7 +232,7 @@ impl Inventory {
         }
         groups.extend(more_groups.iter().filter_map(|name| self.graph.groups.get_index_of(*name)));
         let undeclared: Vec<_> =
-            more_groups.iter().copied().filter(|g| !self.has_group(g)).collect();
+            more_groups.iter().copied().filter(|group| !self.has_group(group)).collect();
         let mut vars = self.inherited(&groups, &undeclared)?;
         vars.extend(self.host_vars(host)?);
         Ok(owned(vars))

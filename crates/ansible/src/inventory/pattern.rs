@@ -191,13 +191,16 @@ fn is_host_name(address: &str) -> bool {
             && !label.starts_with('-')
             && label.ends_with(char::is_alphanumeric)
     };
-    flattened(address, |a, b| is_digits(a) && is_digits(b) || is_letter(a) && is_letter(b))
-        .is_some_and(|flat| flat.split('.').all(is_label))
+    flattened(address, |begin, end| {
+        is_digits(begin) && is_digits(end) || is_letter(begin) && is_letter(end)
+    })
+    .is_some_and(|flat| flat.split('.').all(is_label))
 }
 
 pub fn is_ipv6(address: &str) -> bool {
-    let is_hex = |text: &str| !text.is_empty() && text.bytes().all(|b| b.is_ascii_hexdigit());
-    flattened(address, |a, b| is_hex(a) && is_hex(b)).is_some_and(|a| a.parse::<Ipv6Addr>().is_ok())
+    let is_hex = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    flattened(address, |begin, end| is_hex(begin) && is_hex(end))
+        .is_some_and(|flat| flat.parse::<Ipv6Addr>().is_ok())
 }
 
 #[cfg(test)]

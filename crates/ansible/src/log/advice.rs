@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::invocation::{Invocation, hosts_pattern, word};
 use super::outcome::headline;
-use super::{Cause, Class, Diagnosis, Host, Mishap, State, Verdict, text};
+use super::{Cause, Class, Diagnosis, Host, State, TaskFailure, Verdict, text};
 
 /// The hosts of further kinds of failure still have their rows, and are in the next run.
 const MOST_PROBLEMS: usize = 50;
@@ -21,7 +21,7 @@ pub struct Problem {
     pub message: Option<String>,
     pub line: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub earlier_failure: Option<Arc<Mishap>>,
+    pub earlier_failure: Option<Arc<TaskFailure>>,
     pub cause: Option<Cause>,
     pub explanation: Option<&'static str>,
     pub remedy: Option<&'static str>,

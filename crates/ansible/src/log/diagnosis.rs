@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::advice::{self, Problem};
 use super::invocation::Invocation;
-use super::run::{Run, Trail};
-use super::{Cause, Counts, Mishap, text};
+use super::run::{HostHistory, Run};
+use super::{Cause, Counts, TaskFailure, text};
 
 /// A failure further back than this many tasks is not what a later one is about.
 const LONGEST_RESCUE: u64 = 20;
@@ -56,10 +56,10 @@ pub struct Host {
     pub state: State,
     /// The failed task, or the one that could not reach its host.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub failure: Option<Arc<Mishap>>,
+    pub failure: Option<Arc<TaskFailure>>,
     /// The failure just before that, which a `rescue` or `always` section followed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub earlier_failure: Option<Arc<Mishap>>,
+    pub earlier_failure: Option<Arc<TaskFailure>>,
     /// The host that could not be reached: this one, or the one that a task was delegated to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unreachable_host: Option<String>,
@@ -105,13 +105,13 @@ impl Diagnosis {
 
     pub(super) fn of(mut run: Run, runs: u64) -> Self {
         let verdict = verdict(&run);
-        let trails = std::mem::take(&mut run.hosts);
-        let last = last_failure(&trails, &run);
+        let histories = std::mem::take(&mut run.hosts);
+        let last = last_failure(&histories, &run);
         let (mut hosts, mut unfinished) = (BTreeMap::new(), BTreeMap::new());
-        for (name, trail) in trails {
-            let book = if trail.counts.is_some() { &mut hosts } else { &mut unfinished };
-            let host = Host::of(&name, trail, last.as_ref(), &run);
-            book.insert(name, host);
+        for (name, history) in histories {
+            let rows = if history.counts.is_some() { &mut hosts } else { &mut unfinished };
+            let host = Host::of(&name, history, last.as_ref(), &run);
+            rows.insert(name, host);
         }
         let mut diagnosis = Self {
             verdict,
@@ -161,29 +161,31 @@ fn gist(error: &str) -> String {
         |line: &&str| line.starts_with("The error appears") || line.starts_with("Origin: ");
     let place = error.lines().skip(lines.len()).find(is_place);
     lines.extend(place.map(|line| line.trim_end_matches(", but may")));
-    lines.iter().map(|line| text::presentable(line.trim(), 400)).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|line| text::sanitized(line.trim(), 400)).collect::<Vec<_>>().join("\n")
 }
 
 /// The failure that may have ended the run for every host.
 struct Last {
     host: String,
     counts: Counts,
-    mishap: Arc<Mishap>,
+    failure: Arc<TaskFailure>,
 }
 
-fn last_failure(trails: &BTreeMap<String, Trail>, run: &Run) -> Option<Last> {
-    let failures = trails.iter().filter(|(_, trail)| trail.counts.is_some() || run.rows == 0);
-    let failures = failures.filter_map(|(host, trail)| Some((host, trail, trail.ending().1?)));
-    let (host, trail, mishap) = failures.max_by_key(|(_, _, mishap)| mishap.line)?;
-    Some(Last { host: host.clone(), counts: trail.counts.unwrap_or_default(), mishap })
+fn last_failure(histories: &BTreeMap<String, HostHistory>, run: &Run) -> Option<Last> {
+    let failures =
+        histories.iter().filter(|(_, history)| history.counts.is_some() || run.rows == 0);
+    let failures =
+        failures.filter_map(|(host, history)| Some((host, history, history.ending().1?)));
+    let (host, history, failure) = failures.max_by_key(|(_, _, failure)| failure.line)?;
+    Some(Last { host: host.clone(), counts: history.counts.unwrap_or_default(), failure })
 }
 
-impl Trail {
+impl HostHistory {
     /// What ended the run for this host, if anything of its own did. The recap decides. Without
     /// one, a failure counts only where the host ran nothing after it.
-    fn ending(&self) -> (Option<State>, Option<Arc<Mishap>>) {
-        let stands = |mishap: &Option<Arc<Mishap>>| {
-            mishap.as_ref().is_some_and(|mishap| mishap.at.task == self.last_task)
+    fn ending(&self) -> (Option<State>, Option<Arc<TaskFailure>>) {
+        let stands = |failure: &Option<Arc<TaskFailure>>| {
+            failure.as_ref().is_some_and(|failure| failure.at.task == self.last_task)
         };
         let (failed, unreachable) = match self.counts {
             Some(counts) => (counts.failed > 0, counts.unreachable > 0),
@@ -206,15 +208,15 @@ impl Trail {
             let unexplained = run.any_failed || run.any_unreachable;
             return if unexplained { State::MaybeCutShort } else { State::Completed };
         };
-        let at = last.mishap.at;
+        let at = last.failure.at;
         if self.last_task > at.task {
             return State::Completed;
         }
         let skipped_on = counts.skipped > last.counts.skipped;
         let left_out_of_a_play = run.plays_with_hosts.0 > at.play;
         let fell_behind = self.last_task < at.task && counts.tasks() < last.counts.tasks();
-        let stops_all = last.mishap.cause.is_some_and(Cause::stops_every_host)
-            || last.mishap.task.ends_with("does not have a fact cache");
+        let stops_all = last.failure.cause.is_some_and(Cause::stops_every_host)
+            || last.failure.task.ends_with("does not have a fact cache");
         if stops_all || (!skipped_on && (left_out_of_a_play || fell_behind)) {
             State::CutShort
         } else {
@@ -224,13 +226,13 @@ impl Trail {
 }
 
 impl Host {
-    fn of(name: &str, trail: Trail, last: Option<&Last>, run: &Run) -> Self {
-        let (state, failure) = trail.ending();
-        let state = state.unwrap_or_else(|| match trail.counts {
-            Some(counts) => trail.progress(counts, last, run),
+    fn of(name: &str, history: HostHistory, last: Option<&Last>, run: &Run) -> Self {
+        let (state, failure) = history.ending();
+        let state = state.unwrap_or_else(|| match history.counts {
+            Some(counts) => history.progress(counts, last, run),
             None => State::CutShort,
         });
-        let counts = trail.counts.unwrap_or_default();
+        let counts = history.counts.unwrap_or_default();
         let class = match state {
             State::Failed => Class::Failed,
             State::Unreachable if counts.ok > 0 || counts.changed > 0 => Class::Partial,
@@ -238,9 +240,9 @@ impl Host {
             _ => Class::Ok,
         };
         let failed = failure.as_ref().filter(|_| state == State::Failed);
-        let had_two = counts.rescued > 0 || counts.failed > 1 || trail.counts.is_none();
-        let earlier_failure = trail.earlier_failure.filter(|earlier| {
-            let near = |last: &Arc<Mishap>| {
+        let had_two = counts.rescued > 0 || counts.failed > 1 || history.counts.is_none();
+        let earlier_failure = history.earlier_failure.filter(|earlier| {
+            let near = |last: &Arc<TaskFailure>| {
                 last.at.play == earlier.at.play
                     && last.at.task.saturating_sub(earlier.at.task) <= LONGEST_RESCUE
             };
@@ -256,12 +258,15 @@ impl Host {
                 .then(|| delegate.unwrap_or(name).to_owned()),
             earlier_failure,
             failure,
-            leaving: trail.leaving,
+            leaving: history.leaving,
         }
     }
 
     /// A rescue that ends in a bare `fail` has its cause in the task that it rescued.
     pub fn cause(&self) -> Option<Cause> {
-        [&self.failure, &self.earlier_failure].into_iter().flatten().find_map(|mishap| mishap.cause)
+        [&self.failure, &self.earlier_failure]
+            .into_iter()
+            .flatten()
+            .find_map(|failure| failure.cause)
     }
 }

@@ -6,7 +6,7 @@ const REMOVE_NODE: &str = "remove-node.yml";
 /// The plays of `remove-node.yml` whose hosts are the nodes that go.
 const REMOVING_PLAYS: [&str; 2] = ["Reset node", "Post node removal"];
 /// How plays begin that only one of Kubespray's playbooks has.
-const TELLING_PLAYS: [(&str, &str); 9] = [
+const IDENTIFYING_PLAYS: [(&str, &str); 9] = [
     ("Target only workers to get kubelet installed", "scale.yml"),
     ("Download images to ansible host cache via first", "scale.yml"),
     ("Validate nodes for removal", REMOVE_NODE),
@@ -43,7 +43,7 @@ impl Invocation {
             return None;
         }
         let words = shlex::split(&line[program.end()..])?;
-        let mut words = words.iter().map(|word| text::presentable(word, LONGEST_WORD));
+        let mut words = words.iter().map(|word| text::sanitized(word, LONGEST_WORD));
         let mut invocation = Self::default();
         while let Some(word) = words.next() {
             let (option, attached) = match word.split_once('=') {
@@ -74,7 +74,7 @@ impl Invocation {
     /// A banner gives only the file's name, so the echoed path is kept where it agrees.
     pub fn name_playbook(&mut self, name: &str) {
         if !self.named.as_ref().is_some_and(|path| path.ends_with(name)) {
-            self.named = Some(text::presentable(name, LONGEST_WORD));
+            self.named = Some(text::sanitized(name, LONGEST_WORD));
         }
     }
 
@@ -87,7 +87,7 @@ impl Invocation {
 
     /// Whether the play's hosts are being removed.
     pub fn note_play(&mut self, name: &str) -> bool {
-        let told = TELLING_PLAYS.iter().find(|(start, _)| name.starts_with(start));
+        let told = IDENTIFYING_PLAYS.iter().find(|(start, _)| name.starts_with(start));
         self.guessed = told.map(|(_, playbook)| *playbook).or(self.guessed);
         REMOVING_PLAYS.contains(&name)
     }

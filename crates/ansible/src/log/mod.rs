@@ -22,7 +22,7 @@ pub use self::cause::Cause;
 pub use self::diagnosis::{Class, Diagnosis, Host, State, Verdict};
 pub use self::outcome::Outcome;
 pub use self::reader::Reader;
-pub use self::run::{Counts, Mishap};
+pub use self::run::{Counts, TaskFailure};
 pub use self::stream::diagnose;
 pub use self::text::inert;
 

@@ -1,6 +1,6 @@
 //! A diagnosis for a program that runs the playbooks itself, and so needs no commands.
 
-use super::{Diagnosis, Host, Mishap, State, Verdict, text};
+use super::{Diagnosis, Host, State, TaskFailure, Verdict, text};
 
 /// Each text says what happened, at which task, the likely cause and what to fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,9 +72,9 @@ pub(super) fn headline(names: &[&str], host: &Host) -> String {
 }
 
 fn account(name: &str, host: &Host) -> String {
-    let told = |mishap: &Mishap| match mishap.message.as_str() {
-        "" => format!("\"{}\"", mishap.task),
-        message => format!("\"{}\": {message}", mishap.task),
+    let told = |failure: &TaskFailure| match failure.message.as_str() {
+        "" => format!("\"{}\"", failure.task),
+        message => format!("\"{}\": {message}", failure.task),
     };
     let mut text = headline(&[name], host);
     text.extend(host.failure.as_deref().map(|failure| format!(" at {}", told(failure))));

@@ -40,7 +40,8 @@ impl Prefix {
                 shape = shape.trim_start_matches(is_digit);
                 rest = rest.trim_start_matches(is_digit);
             } else if let Some(after) = rest.strip_prefix(next) {
-                (shape, rest) = (&shape[next.len_utf8()..], after);
+                shape = &shape[next.len_utf8()..];
+                rest = after;
             } else {
                 return if rest.is_empty() { rest } else { line };
             }

@@ -43,7 +43,7 @@ impl Reader {
             Line::Other => self.other(line, between_runs),
             Line::Ignoring => self.ignore(),
             known => {
-                self.settle();
+                self.finish_pending();
                 self.known(known, process);
             }
         }
@@ -55,7 +55,7 @@ impl Reader {
     }
 
     pub fn finish(mut self) -> Diagnosis {
-        self.settle();
+        self.finish_pending();
         self.run.confirm_items();
         Diagnosis::of(self.run, self.runs)
     }
@@ -66,25 +66,25 @@ impl Reader {
             Line::Playbook(name) => self.announced.get_or_insert_default().name_playbook(name),
             Line::Play(name) => self.play(name, process),
             Line::Task(name) => {
-                self.go_on();
-                self.run.begin_task(text::presentable(name, LONGEST_NAME));
+                self.note_activity();
+                self.run.begin_task(text::sanitized(name, LONGEST_NAME));
             }
             Line::Recap => {
-                self.go_on();
+                self.note_activity();
                 self.run.recapped = true;
             }
             Line::Error(message) => self.error(message),
             Line::UnknownHost(name) if self.unknown_hosts.len() < MOST_UNKNOWN_HOSTS => {
-                self.unknown_hosts.push(text::presentable(name, LONGEST_NAME));
+                self.unknown_hosts.push(text::sanitized(name, LONGEST_NAME));
             }
             // Standard error that was saved after standard output belongs to no task.
             _ if self.run.recapped => {}
             Line::Passed(host) => {
-                self.go_on();
+                self.note_activity();
                 self.run.passed(host);
             }
             Line::Failed(failure) => {
-                self.go_on();
+                self.note_activity();
                 self.pending = Some(Pending {
                     host: failure.host.to_owned(),
                     delegate: failure.delegate.map(str::to_owned),
@@ -93,7 +93,7 @@ impl Reader {
                     line: self.lines,
                 });
             }
-            Line::Retrying(task) => self.run.retrying = Some(text::presentable(task, LONGEST_NAME)),
+            Line::Retrying(task) => self.run.retrying = Some(text::sanitized(task, LONGEST_NAME)),
             Line::NoHostsMatched => self.run.plays_with_hosts.0 = self.run.plays_with_hosts.1,
             Line::NoMoreHosts => self.run.halted = true,
             Line::RetryFile(path) => self.run.invocation.note_retry_file(path),
@@ -110,7 +110,7 @@ impl Reader {
             return self.run.row(host, counts);
         }
         if let Some(invocation) = Invocation::echoed(line) {
-            self.settle();
+            self.finish_pending();
             self.unknown_hosts.clear();
             self.announced = Some(invocation);
         } else if let Some(pending) = &mut self.pending {
@@ -137,7 +137,7 @@ impl Reader {
         {
             self.begin_run();
         }
-        self.go_on();
+        self.note_activity();
         let run = &mut self.run;
         run.confirm_items();
         run.at.play += 1;
@@ -158,7 +158,7 @@ impl Reader {
     }
 
     /// For a line that only a live run prints.
-    fn go_on(&mut self) {
+    fn note_activity(&mut self) {
         if self.runs == 0 || self.run.recapped {
             self.begin_run();
         }
@@ -174,7 +174,7 @@ impl Reader {
         self.run.unknown_hosts = std::mem::take(&mut self.unknown_hosts);
     }
 
-    fn settle(&mut self) {
+    fn finish_pending(&mut self) {
         if let Some(pending) = self.pending.take() {
             self.run.failed(pending);
         }

@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::{pattern, text};
 
 /// The fields that explain a failure, most telling first.
-const TELLING: [&str; 8] =
+const REASON_FIELDS: [&str; 8] =
     ["msg", "reason", "failures", "stderr", "module_stderr", "stdout", "module_stdout", "censored"];
 /// What modules say when the reason is in another field.
-const EMPTY_WORDS: [&str; 6] = [
+const PLACEHOLDERS: [&str; 6] = [
     "non-zero return code",
     "The command exited with a non-zero return code.",
     "MODULE FAILURE",
@@ -34,13 +34,13 @@ impl Digest {
         let result = arrow.map_or(result, |arrow| &result[arrow.start() + "=>".len()..]);
         let field = fields(result.trim_start_matches(' '));
         let (mut said, mut message_length) = (String::new(), 0);
-        for name in TELLING {
+        for name in REASON_FIELDS {
             let Some(value) = field(name) else { continue };
             let value =
                 if name == "censored" { HIDDEN.into() } else { text::without_colour(&value) };
             let is_message = message_length == 0 || !name.ends_with("stdout");
             let lines = value.lines().map(str::trim);
-            for line in lines.filter(|line| !line.is_empty() && !EMPTY_WORDS.contains(line)) {
+            for line in lines.filter(|line| !line.is_empty() && !PLACEHOLDERS.contains(line)) {
                 said.extend([line, "\n"]);
             }
             if is_message {
@@ -67,7 +67,7 @@ impl Digest {
         let share = most / lines.len().max(1);
         let unused: usize = lines.iter().map(|line| share.saturating_sub(line.len())).sum();
         let long = lines.iter().filter(|line| line.len() > share).count().max(1);
-        let lines = lines.iter().map(|line| text::presentable(line, share + unused / long));
+        let lines = lines.iter().map(|line| text::sanitized(line, share + unused / long));
         lines.collect::<Vec<_>>().join("\n")
     }
 }

@@ -48,7 +48,7 @@ impl Counts {
 
 /// A task that failed on a host, or could not reach it.
 #[derive(Debug, Serialize)]
-pub struct Mishap {
+pub struct TaskFailure {
     pub task: Arc<str>,
     pub message: String,
     /// The host that the task was delegated to.
@@ -71,14 +71,14 @@ pub struct Place {
 }
 
 #[derive(Default)]
-pub struct Trail {
+pub struct HostHistory {
     /// The task of its last result.
     pub last_task: u64,
     /// It was in a play whose hosts are being taken out of the cluster.
     pub leaving: bool,
-    pub failure: Option<Arc<Mishap>>,
-    pub earlier_failure: Option<Arc<Mishap>>,
-    pub unreachable: Option<Arc<Mishap>>,
+    pub failure: Option<Arc<TaskFailure>>,
+    pub earlier_failure: Option<Arc<TaskFailure>>,
+    pub unreachable: Option<Arc<TaskFailure>>,
     pub counts: Option<Counts>,
     /// Set at its first trouble.
     longest_message: Option<usize>,
@@ -100,7 +100,7 @@ pub struct Run {
     pub removing: bool,
     pub task: Option<Arc<str>>,
     pub retrying: Option<String>,
-    pub hosts: BTreeMap<String, Trail>,
+    pub hosts: BTreeMap<String, HostHistory>,
     /// The last play that had hosts, and the one before it.
     pub plays_with_hosts: (u64, u64),
     pub halted: bool,
@@ -112,7 +112,7 @@ pub struct Run {
     pub error: Option<String>,
     pub unknown_hosts: Vec<String>,
     /// Failed items of a loop that `...ignoring` may yet excuse, by host.
-    items: BTreeMap<String, Arc<Mishap>>,
+    items: BTreeMap<String, Arc<TaskFailure>>,
     troubled: usize,
 }
 
@@ -121,7 +121,7 @@ fn name(host: &str) -> String {
 }
 
 impl Run {
-    fn trail(&mut self, host: &str, room: usize) -> Option<&mut Trail> {
+    fn history(&mut self, host: &str, room: usize) -> Option<&mut HostHistory> {
         let host = name(host);
         let fits = self.hosts.len() < room || self.hosts.contains_key(&host);
         fits.then(|| self.hosts.entry(host).or_default())
@@ -135,15 +135,15 @@ impl Run {
 
     pub fn passed(&mut self, host: &str) {
         let (task, removing) = (self.at.task, self.removing);
-        let note = |trail: &mut Trail| {
-            trail.last_task = task;
-            trail.leaving |= removing;
+        let note = |history: &mut HostHistory| {
+            history.last_task = task;
+            history.leaving |= removing;
         };
         self.retrying = None;
         // Most lines are about a known host, whose name needs no cleaning.
         match self.hosts.get_mut(host) {
-            Some(trail) => note(trail),
-            None => self.trail(host, MOST_HOSTS).into_iter().for_each(note),
+            Some(history) => note(history),
+            None => self.history(host, MOST_HOSTS).into_iter().for_each(note),
         }
     }
 
@@ -152,14 +152,14 @@ impl Run {
         let (at, task) = (self.at, self.task.clone().unwrap_or_else(|| "".into()));
         let (host, removing) = (name(&host), self.removing);
         let room = if self.troubled < FULL_MESSAGES { LONG_MESSAGE } else { SHORT_MESSAGE };
-        let Some(trail) = self.trail(&host, MOST_TROUBLED_HOSTS) else { return };
-        trail.last_task = at.task;
-        trail.leaving |= removing;
-        let was_well = trail.longest_message.is_none();
-        let most = *trail.longest_message.get_or_insert(room);
+        let Some(history) = self.history(&host, MOST_TROUBLED_HOSTS) else { return };
+        history.last_task = at.task;
+        history.leaving |= removing;
+        let was_well = history.longest_message.is_none();
+        let most = *history.longest_message.get_or_insert(room);
         let digest = Digest::of(&result);
         let unreachable = kind == Kind::Unreachable || digest.unreachable;
-        let mishap = Arc::new(Mishap {
+        let failure = Arc::new(TaskFailure {
             cause: match unreachable {
                 true => Some(Cause::of_unreachable(&digest.said)),
                 false => Cause::of(&task, &digest.said),
@@ -174,26 +174,26 @@ impl Run {
         if unreachable {
             // The line for a whole loop does not say which of its delegates was dead.
             // With the free strategy it may come under a second banner of the same task.
-            let told = |known: &Arc<Mishap>| known.is_item && known.task == mishap.task;
-            if !trail.unreachable.as_ref().is_some_and(told) {
-                trail.unreachable = Some(mishap);
+            let told = |known: &Arc<TaskFailure>| known.is_item && known.task == failure.task;
+            if !history.unreachable.as_ref().is_some_and(told) {
+                history.unreachable = Some(failure);
             }
         } else if kind == Kind::Item {
-            if self.items.get(&host).is_some_and(|item| item.task != mishap.task) {
+            if self.items.get(&host).is_some_and(|item| item.task != failure.task) {
                 self.confirm_item(&host);
             }
             // The first item to fail explains the most.
-            self.items.entry(host).or_insert(mishap);
+            self.items.entry(host).or_insert(failure);
         } else {
             self.confirm_item(&host);
-            self.record(&host, mishap);
+            self.record(&host, failure);
         }
         self.troubled += usize::from(was_well);
     }
 
-    fn record(&mut self, host: &str, mishap: Arc<Mishap>) {
-        if let Some(trail) = self.trail(host, 0) {
-            trail.earlier_failure = trail.failure.replace(mishap);
+    fn record(&mut self, host: &str, failure: Arc<TaskFailure>) {
+        if let Some(history) = self.history(host, 0) {
+            history.earlier_failure = history.failure.replace(failure);
         }
     }
 
@@ -220,8 +220,8 @@ impl Run {
         self.any_failed |= counts.failed > 0;
         self.any_unreachable |= counts.unreachable > 0;
         let room = if counts.is_clean() { MOST_HOSTS } else { MOST_TROUBLED_HOSTS };
-        if let Some(trail) = self.trail(host, room) {
-            trail.counts = Some(counts);
+        if let Some(history) = self.history(host, room) {
+            history.counts = Some(counts);
         }
     }
 }

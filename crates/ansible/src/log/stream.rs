@@ -26,7 +26,7 @@ pub fn diagnose(log: impl Read) -> io::Result<Diagnosis> {
         while let Some(end) = memchr::memchr2(b'\n', b'\r', rest) {
             extend(&mut line, &rest[..end]);
             if !(after_return && line.is_empty()) {
-                hand_over(&line, &mut reader);
+                read_line(&line, &mut reader);
             }
             after_return = rest[end] == b'\r';
             line.clear();
@@ -34,7 +34,7 @@ pub fn diagnose(log: impl Read) -> io::Result<Diagnosis> {
         }
         extend(&mut line, rest);
     }
-    hand_over(&line, &mut reader);
+    read_line(&line, &mut reader);
     Ok(reader.finish())
 }
 
@@ -47,9 +47,9 @@ fn extend(line: &mut Vec<u8>, mut more: &[u8]) {
 }
 
 /// The line is valid UTF-8, unless [`LONGEST_LINE`] has cut its last character in two.
-fn hand_over(line: &[u8], reader: &mut Reader) {
+fn read_line(line: &[u8], reader: &mut Reader) {
     match str::from_utf8(line) {
         Ok(line) => reader.line(line),
-        Err(cut) => hand_over(&line[..cut.valid_up_to()], reader),
+        Err(cut) => read_line(&line[..cut.valid_up_to()], reader),
     }
 }

@@ -144,7 +144,10 @@ pub fn row(line: &str) -> Option<(&str, Counts)> {
             "ok" => counts.ok = number,
             "changed" => counts.changed = number,
             "unreachable" => counts.unreachable = number,
-            "failed" => (counts.failed, whole) = (number, true),
+            "failed" => {
+                counts.failed = number;
+                whole = true;
+            }
             "skipped" => counts.skipped = number,
             "rescued" => counts.rescued = number,
             "ignored" => counts.ignored = number,

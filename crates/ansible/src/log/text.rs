@@ -34,7 +34,7 @@ pub fn redacted(text: &str) -> Cow<'_, str> {
 }
 
 /// A name or a line, to be shown.
-pub fn presentable(text: &str, most: usize) -> String {
+pub fn sanitized(text: &str, most: usize) -> String {
     // A secret is masked before the text is cut, so that no part of one is left.
     const LONGEST_SECRET: usize = 256;
     let text = redacted(head(text, most + LONGEST_SECRET));

@@ -173,11 +173,13 @@ fn names_that_mean_something_else_are_refused() {
     }
     for name in ["", "a b", "a=b", "groups"] {
         assert!(
-            case.refusal(|e| e.add_host("w2", &[], &vars(json!({name: 1})))).contains("variable")
+            case.refusal(|editor| editor.add_host("w2", &[], &vars(json!({name: 1}))))
+                .contains("variable")
         );
     }
     assert!(
-        case.refusal(|e| e.add_host("w1", &[], &vars(json!({"x": 2})))).contains("another value")
+        case.refusal(|editor| editor.add_host("w1", &[], &vars(json!({"x": 2}))))
+            .contains("another value")
     );
 }
 

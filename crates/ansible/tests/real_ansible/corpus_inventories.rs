@@ -19,7 +19,7 @@ struct Sample {
 impl Sample {
     fn is_ini_with_bom(&self) -> bool {
         self.case.text().starts_with('\u{feff}')
-            && self.name.extension().is_some_and(|e| e == "ini")
+            && self.name.extension().is_some_and(|extension| extension == "ini")
     }
 }
 
@@ -47,9 +47,12 @@ fn sample(path: PathBuf) -> Sample {
 fn samples() -> Vec<Sample> {
     let corpus = poolkeeper_lab::corpus().expect("set POOLKEEPER_CORPUS");
     let folders = ["inventories", "traps"].map(|name| fs::read_dir(corpus.join(name)).unwrap());
-    let mut paths: Vec<_> = folders.into_iter().flatten().map(|e| e.unwrap().path()).collect();
+    let mut paths: Vec<_> =
+        folders.into_iter().flatten().map(|entry| entry.unwrap().path()).collect();
     paths.retain(|path| {
-        ["expected.json", "error.txt"].iter().any(|e| path.with_extension(e).exists())
+        ["expected.json", "error.txt"]
+            .iter()
+            .any(|extension| path.with_extension(extension).exists())
     });
     paths.sort();
     assert!(!paths.is_empty());
@@ -57,7 +60,10 @@ fn samples() -> Vec<Sample> {
 }
 
 fn sound_samples() -> Vec<Sample> {
-    samples().into_iter().filter(|s| s.expected.is_some() && !s.is_ini_with_bom()).collect()
+    samples()
+        .into_iter()
+        .filter(|sample| sample.expected.is_some() && !sample.is_ini_with_bom())
+        .collect()
 }
 
 #[test]

@@ -16,7 +16,8 @@ pub fn ansible_lists<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Vec<Value
     let output = oracle.env("ANSIBLE_HOME", work.path("home")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let lines = String::from_utf8(output.stdout).unwrap();
-    let listings: Vec<Value> = lines.lines().map(|l| serde_json::from_str(l).unwrap()).collect();
+    let listings: Vec<Value> =
+        lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(listings.len(), sources.len());
     listings
 }

@@ -128,7 +128,7 @@ impl Deployment {
 
     /// The patch that takes our label off, and our claim on the count, with which a later
     /// server-side apply would conflict.
-    pub fn unmarking(&self) -> Value {
+    pub fn unmark_patch(&self) -> Value {
         let others =
             self.metadata.managed_fields.iter().filter(|entry| entry["manager"] != MANAGER);
         let others: Vec<&Value> = others.collect();

@@ -14,7 +14,8 @@ use tokio::time::Instant;
 
 use super::filter::{Fate, Filter};
 use super::holdout::{
-    Answer, Holdout, RETRY_EVERY, Refusal, describe, is_budgets_answer, is_ending, ration,
+    Answer, Holdout, RETRY_EVERY, Refusal, describe, is_budgets_answer, is_ending,
+    limit_to_allowance,
 };
 use super::surge::Surges;
 use super::turns::Queue;
@@ -67,14 +68,15 @@ impl Drain<'_> {
         let mut answers: HashMap<String, Answer> = HashMap::new();
         let mut returns: HashMap<String, HashSet<String>> = HashMap::new();
         let mut queues: HashMap<String, Arc<Queue>> = HashMap::new();
-        let (mut fewest, mut progress, mut hope) = (usize::MAX, Instant::now(), Instant::now());
+        let (mut fewest, mut progress, mut last_hopeful) =
+            (usize::MAX, Instant::now(), Instant::now());
         let mut surges = Surges::resume(cluster, self.node, self.surging_uid()).await?;
         let (mut has_left_balancers, mut look_at_peers) = (false, Instant::now());
 
         loop {
-            surges.tend(pods.iter()).await?;
+            surges.refresh(pods.iter()).await?;
             filter.look_up(cluster, pods.iter()).await?;
-            for (pod, budget) in self.doubtful_budgets(&pods, &budgets, &answers) {
+            for (pod, budget) in self.budgets_to_look_up(&pods, &budgets, &answers) {
                 if let Entry::Vacant(unknown) = managed.entry(budget.metadata.uid.clone()) {
                     unknown.insert(managers.of(budget, pod).await?);
                 }
@@ -130,9 +132,10 @@ impl Drain<'_> {
             }
 
             if holdouts.len() < fewest {
-                (fewest, progress) = (holdouts.len(), Instant::now());
+                fewest = holdouts.len();
+                progress = Instant::now();
             }
-            keep_those_in_turn(&mut holdouts);
+            keep_next_to_evict(&mut holdouts);
             let refused: Vec<_> =
                 holdouts.iter().filter_map(Holdout::refused_by_one_budget).collect();
             if surges.start(refused).await {
@@ -143,34 +146,36 @@ impl Drain<'_> {
                 for holdout in &holdouts {
                     let Some(budget) = holdout.awaited_budget() else { continue };
                     look_at_peers = Instant::now() + RETRY_EVERY;
-                    if self.make_way(holdout.pod, budget).await? {
+                    if self.evict_a_peer(holdout.pod, budget).await? {
                         progress = Instant::now();
                     }
                 }
             }
             // Waiting behind other nodes under the same budget is not being stuck.
-            let turns = holdouts.iter().filter_map(|h| h.queue.as_ref()?.last_eviction());
+            let turns =
+                holdouts.iter().filter_map(|holdout| holdout.queue.as_ref()?.last_eviction());
             progress = turns.fold(progress, Instant::max);
             // A pod may take its whole grace period, however long that is.
             let grace_ends =
-                holdouts.iter().filter_map(|h| h.pod.metadata.deletion_timestamp).max();
+                holdouts.iter().filter_map(|holdout| holdout.pod.metadata.deletion_timestamp).max();
             if grace_ends.is_some_and(|end| end > cluster.now()) {
                 progress = Instant::now();
             }
             if !holdouts.iter().all(Holdout::is_hopeless) {
-                hope = Instant::now();
+                last_hopeful = Instant::now();
             }
             let limit = self
                 .limit(progress, self.patience_for(&holdouts))
-                .min(self.limit(hope, SHORT_PATIENCE));
-            let mut due: Vec<&Holdout> = holdouts.iter().filter(|h| h.is_due(&answers)).collect();
+                .min(self.limit(last_hopeful, SHORT_PATIENCE));
+            let mut due: Vec<&Holdout> =
+                holdouts.iter().filter(|holdout| holdout.is_due(&answers)).collect();
             let all_asked = due.iter().all(|holdout| holdout.refusal.is_some());
             if all_asked && (Instant::now() >= limit || holdouts.iter().all(Holdout::is_overlapped))
             {
                 let explain = |holdout: &Holdout| {
                     let finding =
                         holdout.finding(surges.reason_against(holdout.pod), cluster.now());
-                    self.with_way_back(holdout, finding)
+                    self.with_uncordon_advice(holdout, finding)
                 };
                 return Err(blocked(holdouts.iter().map(explain).collect()));
             }
@@ -185,7 +190,7 @@ impl Drain<'_> {
                 }
                 continue;
             }
-            let passed = ration(&mut due);
+            let passed = limit_to_allowance(&mut due);
             let evictions: Vec<_> = due.into_iter().map(|holdout| self.evict(holdout)).collect();
             let new: Vec<_> = futures::stream::iter(evictions)
                 .buffer_unordered(PARALLEL_EVICTIONS)
@@ -201,7 +206,8 @@ impl Drain<'_> {
                 }
             }
             // After a slow round some retry is always due, and the watches would never be read.
-            _ = (pods.changed().now_or_never(), budgets.changed().now_or_never());
+            pods.changed().now_or_never();
+            budgets.changed().now_or_never();
             surges.changed().now_or_never();
         }
     }
@@ -225,7 +231,7 @@ impl Drain<'_> {
     }
 
     /// No flag gets past a guard on stored data, so a plain drain may have to be given up.
-    fn with_way_back(&self, holdout: &Holdout, mut finding: Finding) -> Finding {
+    fn with_uncordon_advice(&self, holdout: &Holdout, mut finding: Finding) -> Finding {
         let state = self.store.read(|now| Some(now.machines.get(self.node)?.spec.state));
         let is_guarded = holdout.cover.manager.as_ref().is_some_and(|manager| manager.guards_data);
         if is_guarded && state == Some(MachineState::Drained) {
@@ -237,7 +243,7 @@ impl Drain<'_> {
 
     /// Those whose manager decides what happens next: they have refused, or may be broken. One that
     /// only waits for its pods to turn Ready is not worth a request.
-    fn doubtful_budgets<'a>(
+    fn budgets_to_look_up<'a>(
         &self,
         pods: &'a Mirror<Pod>,
         budgets: &'a Mirror<Budget>,
@@ -309,7 +315,7 @@ impl Drain<'_> {
                 budget_version: holdout
                     .budgets
                     .first()
-                    .map(|b| b.metadata.resource_version.clone()),
+                    .map(|budget| budget.metadata.resource_version.clone()),
                 error,
             }),
             _ => Answer::Accepted,
@@ -320,7 +326,7 @@ impl Drain<'_> {
 
 /// A node's own agents go last, and before them the critical pods: the others may need DNS or a
 /// storage driver until they have shut down. A pod that waits for its operator holds up no critical one.
-fn keep_those_in_turn(holdouts: &mut Vec<Holdout>) {
+fn keep_next_to_evict(holdouts: &mut Vec<Holdout>) {
     if !holdouts.iter().all(|holdout| holdout.pod.is_per_node()) {
         holdouts.retain(|holdout| !holdout.pod.is_per_node());
     }

@@ -213,9 +213,11 @@ mod tests {
         let node = Node { readiness, ..Node::default() };
         let now = "2026-01-01T00:10:00Z".parse().unwrap();
         match filter.fate(&serde_json::from_value(pod).unwrap(), Some(&node), now, accepted) {
-            Fate::Refuse(findings) => {
-                findings.iter().map(|f| f.kind.to_string()).collect::<Vec<_>>().join(" ")
-            }
+            Fate::Refuse(findings) => findings
+                .iter()
+                .map(|finding| finding.kind.to_string())
+                .collect::<Vec<_>>()
+                .join(" "),
             other => format!("{other:?}"),
         }
     }

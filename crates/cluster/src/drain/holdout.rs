@@ -95,7 +95,7 @@ pub(super) fn describe(holdouts: &[Holdout]) -> String {
 
 /// Takes out of `due` the retries beyond what their budgets allow, which would only be refused
 /// again. Returns each one's pod UID, and the version of its budget that it has sat out.
-pub(super) fn ration(due: &mut Vec<&Holdout>) -> Vec<(String, String)> {
+pub(super) fn limit_to_allowance(due: &mut Vec<&Holdout>) -> Vec<(String, String)> {
     let (mut asked, mut passed) = (HashMap::<&str, i32>::new(), Vec::new());
     due.retain(|holdout| {
         // An unready pod may go without using up the budget.
@@ -156,9 +156,9 @@ impl<'a> Holdout<'a> {
             Some(Answer::Accepted) => false,
             Some(Answer::Refused(refusal)) => {
                 let budget = self.budgets.first();
-                let changed =
-                    budget.map(|b| &b.metadata.resource_version) != refusal.budget_version.as_ref();
-                !refusal.is_recent() || (changed && budget.is_none_or(|b| b.allows_one()))
+                let changed = budget.map(|budget| &budget.metadata.resource_version)
+                    != refusal.budget_version.as_ref();
+                !refusal.is_recent() || (changed && budget.is_none_or(|budget| budget.allows_one()))
             }
         }
     }
@@ -167,7 +167,7 @@ impl<'a> Holdout<'a> {
         self.budgets
             .first()
             .copied()
-            .filter(|_| self.refusal.is_some_and(|r| is_budgets_answer(&r.error)))
+            .filter(|_| self.refusal.is_some_and(|refusal| is_budgets_answer(&refusal.error)))
     }
 
     /// The budget that an operator may be lifting by a switchover.
@@ -249,7 +249,7 @@ impl<'a> Holdout<'a> {
         let (kind, text) = match (self.refusing_budget(), self.refusal) {
             (Some(_), _) if self.is_overlapped() => {
                 let mut names: Vec<_> =
-                    self.budgets.iter().map(|b| b.metadata.full_name()).collect();
+                    self.budgets.iter().map(|budget| budget.metadata.full_name()).collect();
                 names.sort();
                 let text = format!(
                     "it is under several budgets ({}), and Kubernetes evicts no such pod; narrow \
@@ -345,7 +345,7 @@ mod tests {
             ..Holdout::of(pod)
         });
         let mut due = Vec::from_iter(&holdouts);
-        assert_eq!(ration(&mut due), [("c".to_owned(), "7".to_owned())]);
+        assert_eq!(limit_to_allowance(&mut due), [("c".to_owned(), "7".to_owned())]);
         let uids = due.iter().map(|holdout| &holdout.pod.metadata.uid);
         assert_eq!(Vec::from_iter(uids), ["a", "b", "d"]);
     }

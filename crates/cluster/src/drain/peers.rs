@@ -17,7 +17,7 @@ use crate::watch::Kind;
 impl Drain<'_> {
     /// Evicts one of its peers ahead of that node's own drain, unless one is on an open node or on its
     /// way there. The peer's own budget is honoured. Returns whether one was evicted.
-    pub(super) async fn make_way(&self, primary: &Pod, budget: &Budget) -> Result<bool, Error> {
+    pub(super) async fn evict_a_peer(&self, primary: &Pod, budget: &Budget) -> Result<bool, Error> {
         let Some(owner) = primary.controller() else { return Ok(false) };
         let cluster = self.store.cluster();
         let path = format!("/api/v1/namespaces/{}/pods", primary.metadata.namespace);

@@ -216,7 +216,8 @@ impl Drain<'_> {
                 cluster.close_to_replicas(&longhorn, self.node, true).await?;
             }
             if movable.len() < fewest || movable.iter().any(|volume| volume.is_building()) {
-                (fewest, progress) = (movable.len(), Instant::now());
+                fewest = movable.len();
+                progress = Instant::now();
             }
             let needed: Vec<&ReplicatedVolume> =
                 movable.iter().copied().filter(|volume| !copies.is_given_up(volume)).collect();
@@ -252,7 +253,7 @@ impl Drain<'_> {
             let copies = self.copies(&longhorn);
             // An eviction that cannot end keeps idle volumes attached, perhaps to this very node.
             let mut is_done = cluster.close_to_replicas(&longhorn, self.node, false).await?;
-            let mut is_guard_void = false;
+            let mut is_budget_waived = false;
             for volume in copies.unguarded().filter(|_| !copies.is_down) {
                 let can_copy =
                     copies.replicated.can_copy(volume, |node| copies.going.contains(node));
@@ -262,14 +263,15 @@ impl Drain<'_> {
                         is_done &= cluster.close_to_replicas(&longhorn, node, true).await?
                     }
                     None => {
-                        is_guard_void |= self.accepted.covers(&volume.last_copy(self.node).loss())
+                        is_budget_waived |=
+                            self.accepted.covers(&volume.last_copy(self.node).loss())
                     }
                 }
             }
             // The budget also keeps the pod for the volumes that it serves.
-            if is_guard_void && longhorn.has_attached_any_to(self.node) {
+            if is_budget_waived && longhorn.has_attached_any_to(self.node) {
                 is_done = false;
-            } else if is_guard_void {
+            } else if is_budget_waived {
                 let pods = self.live_pods().await?;
                 for pod in pods.iter().filter(|pod| Longhorn::is_instance_manager(pod)) {
                     cluster.delete_uid(&pod.path(), &pod.metadata.uid).await?;

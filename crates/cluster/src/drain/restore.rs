@@ -65,7 +65,7 @@ impl Cluster {
                 if began.elapsed() < CONTROLLER_LAG && self.counts_a_spare(&live, &pods).await? {
                     sleep(LOOK_AGAIN_AFTER).await;
                 } else {
-                    if_found(self.patch_deployment(&live, live.unmarking()).await)?;
+                    if_found(self.patch_deployment(&live, live.unmark_patch()).await)?;
                     break;
                 }
             }
@@ -87,7 +87,7 @@ impl Cluster {
                 } else if serving > 1 && eviction_may_land.swap(false, Ordering::Relaxed) {
                     sleep(EVICTION_LAG).await;
                 } else {
-                    self.offer_up_spares(pods, successor).await;
+                    self.mark_spares_for_deletion(pods, successor).await;
                     if_found(self.patch_deployment(&live, json!({"spec": {"replicas": 1}})).await)?;
                     break;
                 }
@@ -126,7 +126,7 @@ impl Cluster {
 
     /// Tells the ReplicaSet which pods to delete, by a note on those, which goes with them. Left to
     /// itself it also keeps a Ready one, so a failure here does no harm.
-    async fn offer_up_spares(&self, mut pods: Vec<Pod>, successor: Option<&str>) {
+    async fn mark_spares_for_deletion(&self, mut pods: Vec<Pod>, successor: Option<&str>) {
         pods.sort_by_key(|pod| {
             let is_successor = Some(pod.metadata.uid.as_str()) == successor;
             (!pod.is_serving(), !is_successor, pod.metadata.creation_timestamp)

@@ -103,7 +103,10 @@ impl<'a> Surges<'a> {
     }
 
     /// Notes which second replicas are available, and ends the surges that are over.
-    pub async fn tend(&mut self, on_node: impl Iterator<Item = &Pod> + Clone) -> Result<(), Error> {
+    pub async fn refresh(
+        &mut self,
+        on_node: impl Iterator<Item = &Pod> + Clone,
+    ) -> Result<(), Error> {
         let (cluster, mut over) = (self.cluster, Vec::new());
         for (uid, surge) in &mut self.going {
             let first = on_node.clone().find(|pod| pod.metadata.uid == *uid && is_active(pod));

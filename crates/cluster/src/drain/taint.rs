@@ -18,13 +18,13 @@ impl Drain<'_> {
         let mut filter = Filter::default();
         filter.look_up(cluster, pods.iter()).await?;
 
-        let (node, mut findings, mut thrown) = (self.watched_node(), Vec::new(), Vec::new());
+        let (node, mut findings, mut evicted) = (self.watched_node(), Vec::new(), Vec::new());
         for pod in &pods {
             let fate = filter.fate(pod, node.as_deref(), cluster.now(), &self.accepted);
             if matches!(fate, Fate::Stay | Fate::Await) {
                 continue;
             }
-            thrown.push(pod);
+            evicted.push(pod);
             findings.extend(filter.objections(pod, node.as_deref(), &self.accepted));
             let covering: Vec<&Budget> =
                 budgets.iter().filter(|budget| budget.covers(pod)).collect();
@@ -42,7 +42,7 @@ impl Drain<'_> {
             }
         }
         if findings.is_empty() {
-            return self.record_host_data(&thrown, reporter).await;
+            return self.record_host_data(&evicted, reporter).await;
         }
         let mut objects: Vec<&str> =
             findings.iter().map(|finding| finding.object.as_str()).collect();

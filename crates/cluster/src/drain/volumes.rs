@@ -45,12 +45,20 @@ fn attached<'a>(
         let volume = volumes.iter().find(|volume| volume.attached_name().as_ref() == Some(name));
         volume.map_or(name, |volume| &volume.metadata.name)
     });
-    let by_attachment = attachments.filter(|a| a.spec.node_name == node.name).map(|attachment| {
-        attachment.spec.source.persistent_volume_name.as_ref().unwrap_or(&attachment.metadata.name)
-    });
+    let by_attachment =
+        attachments.filter(|attachment| attachment.spec.node_name == node.name).map(|attachment| {
+            attachment
+                .spec
+                .source
+                .persistent_volume_name
+                .as_ref()
+                .unwrap_or(&attachment.metadata.name)
+        });
     let mut names: BTreeSet<String> = by_status.cloned().chain(by_attachment.cloned()).collect();
     let kept: HashSet<String> = staying.iter().flat_map(|pod| pod.claims()).collect();
-    for volume in volumes.iter().filter(|v| v.claim().is_some_and(|claim| kept.contains(&claim))) {
+    for volume in
+        volumes.iter().filter(|volume| volume.claim().is_some_and(|claim| kept.contains(&claim)))
+    {
         names.remove(&volume.metadata.name);
     }
     names

@@ -292,8 +292,8 @@ mod tests {
         assert_eq!(cpu(with([&plain("100m"), &sidecar])), 500);
 
         let mut whole = with([&sidecar, &plain("1")]);
-        (whole["resources"], whole["overhead"]) =
-            (json!({"requests": {"cpu": "2"}}), json!({"cpu": "250m"}));
+        whole["resources"] = json!({"requests": {"cpu": "2"}});
+        whole["overhead"] = json!({"cpu": "250m"});
         assert_eq!(cpu(whole), 2250);
     }
 

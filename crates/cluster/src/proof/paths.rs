@@ -206,7 +206,8 @@ mod tests {
     #[test]
     fn a_cluster_whose_dns_waits_for_this_very_node_does_not_hold_it_back() {
         let mut first = evidence(&[DnsPods, DnsService, Resolver], &[]);
-        (first.dns_is_up, first.dns_is_remote) = (false, false);
+        first.dns_is_up = false;
+        first.dns_is_remote = false;
         assert_eq!(named(&first, Verdict::Passed), ["pod-network", "service", "inbound"]);
         assert_eq!(named(&first, Verdict::BrokenElsewhere), ["dns"]);
     }

@@ -151,8 +151,8 @@ impl Probe<'_> {
         });
         if let Some((program, corefile)) = &self.network {
             let mut own = container(NETWORK_CONTAINER, &program.image);
-            (own["command"], own["args"]) =
-                (json!(program.command), json!(["-conf", "/probe/Corefile"]));
+            own["command"] = json!(program.command);
+            own["args"] = json!(["-conf", "/probe/Corefile"]);
             own["volumeMounts"] = json!([{"name": "corefile", "mountPath": "/probe"}]);
             // The program's file has this capability, and does not start without it.
             own["securityContext"]["capabilities"]["add"] = json!(["NET_BIND_SERVICE"]);

@@ -90,7 +90,7 @@ impl Probing<'_> {
             self.due.subscribe().wait_for(Option::is_some).await.ok().and_then(|due| due.clone());
         if let Some(node) = ready {
             let disks = async {
-                self.tell([match node.has_host {
+                self.report([match node.has_host {
                     true => self.cluster.check_disks(&node.name).await,
                     false => Check::not_checked(disks::NAME, SIMULATED),
                 }]);
@@ -104,7 +104,7 @@ impl Probing<'_> {
         std::future::pending().await
     }
 
-    fn tell(&self, checks: impl IntoIterator<Item = Check>) {
+    fn report(&self, checks: impl IntoIterator<Item = Check>) {
         self.found.send_modify(|found| {
             for check in checks {
                 found.checks.retain(|known| known.name != check.name);
@@ -114,7 +114,7 @@ impl Probing<'_> {
     }
 
     fn skip_network(&self, why: &str) {
-        self.tell(NETWORK_CHECKS.map(|name| Check::not_checked(name, why)));
+        self.report(NETWORK_CHECKS.map(|name| Check::not_checked(name, why)));
     }
 
     fn probe<'a>(&'a self, node: &'a Node, network: Option<(&'a CoreDns, String)>) -> Probe<'a> {
@@ -123,10 +123,10 @@ impl Probing<'_> {
 
     /// Starts a probe on the node under proof, and reports on that.
     async fn start(&self, probe: &Probe<'_>) -> Result<Pod, Unstarted> {
-        let waiting = |why: Unstarted| self.tell([Check::new(POD, Err(why.in_words()))]);
+        let waiting = |why: Unstarted| self.report([Check::new(POD, Err(why.in_words()))]);
         let pod = probe.start(self.cluster, &waiting).await?;
         let images = Vec::from_iter(probe.images()).join(" and ");
-        self.tell([Check::new(POD, Ok(format!("{images} ran")))]);
+        self.report([Check::new(POD, Ok(format!("{images} ran")))]);
         Ok(pod)
     }
 
@@ -144,9 +144,9 @@ impl Probing<'_> {
             }
             Err(full @ Unstarted::NoRoom) => {
                 self.skip_network(&full.in_words());
-                self.tell([Check::not_checked(POD, full.in_words())]);
+                self.report([Check::not_checked(POD, full.in_words())]);
             }
-            Err(other) => self.tell([Check::new(POD, Err(other.in_words())).settled_if(true)]),
+            Err(other) => self.report([Check::new(POD, Err(other.in_words())).settled_if(true)]),
         }
         Ok(())
     }
@@ -167,8 +167,8 @@ impl Probing<'_> {
             let Some(program) = self.settings.network_program(&dns) else {
                 return Ok(Some(NO_PROGRAM.into()));
             };
-            (evidence.dns_is_up, evidence.dns_is_remote) =
-                (!dns.pods.is_empty(), dns.has_pod_beyond(&node.name));
+            evidence.dns_is_up = !dns.pods.is_empty();
+            evidence.dns_is_remote = dns.has_pod_beyond(&node.name);
             let is_alone = attempt == 0 && evidence.dns_is_remote;
             let mut control = None;
             if !is_alone {
@@ -265,7 +265,7 @@ impl Probing<'_> {
             let works = all_are(&[Verdict::Passed, Verdict::NotChecked]);
             let is_blamed = checks.iter().any(|check| !check.passed);
             if works || (is_concluded && !checks.is_empty()) {
-                self.tell(checks);
+                self.report(checks);
                 self.found.send_modify(|found| found.blames_network = is_blamed);
                 if !is_blamed || !self.is_awaited {
                     return true;

@@ -105,7 +105,7 @@ impl Prover {
     ) -> Result<Vec<Check>, Failure> {
         let Settings { timeout, max_wait, .. } = self.settings;
         let (began, only) = (Instant::now(), Some(format!("spec.nodeName={name}")));
-        let (mut deadline, last_call) = (began + timeout.0, began + timeout.max(max_wait).0);
+        let (mut deadline, last_deadline) = (began + timeout.0, began + timeout.max(max_wait).0);
         let mut mirror = Mirror::<Pod>::open(&self.cluster, Pod::PATH, only).await?;
         loop {
             let node = candidate.node().await?;
@@ -130,7 +130,7 @@ impl Prover {
             let has_progress = pods.iter().any(is_starting)
                 || (Instant::now() >= deadline && self.any_is_pulling(&pods).await);
             if has_progress && !found.blames_network && candidate.is_awaited() {
-                deadline = last_call.min(Instant::now() + timeout.0);
+                deadline = last_deadline.min(Instant::now() + timeout.0);
             }
             let is_overdue = Instant::now() >= deadline;
             let failed = checks.iter().chain(&found.checks).find(|check| !check.passed).cloned();

@@ -128,7 +128,7 @@ impl Volume {
         self.node_terms().iter().any(|term| {
             let mut rules = term.match_expressions.iter().chain(&term.match_fields);
             if on_disk {
-                rules.all(|r| r.operator != Operator::In || names_node(r))
+                rules.all(|rule| rule.operator != Operator::In || names_node(rule))
             } else {
                 rules.any(names_node)
             }
@@ -210,7 +210,8 @@ mod tests {
     fn a_released_volume_holds_data_only_if_it_is_retained() {
         let holds = |phase: &str, policy: &str| {
             let mut volume = volume(local(), keys::HOSTNAME, "db-01");
-            (volume.status.phase, volume.spec.reclaim_policy) = (phase.into(), policy.into());
+            volume.status.phase = phase.into();
+            volume.spec.reclaim_policy = policy.into();
             volume.holds_local_data()
         };
         assert!(holds("Bound", "Delete") && holds("Released", "Retain"));

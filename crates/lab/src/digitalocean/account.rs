@@ -202,12 +202,14 @@ impl Account {
 
     pub fn settle(&mut self) {
         let Settings { boot_time, delete_time, .. } = self.settings;
-        self.droplets.retain(|_, it| it.deleted.is_none_or(|at| at.elapsed() < delete_time));
+        self.droplets
+            .retain(|_, droplet| droplet.deleted.is_none_or(|at| at.elapsed() < delete_time));
         for action in self.actions.iter_mut().filter(|action| action.status == "in-progress") {
             match self.droplets.get_mut(&action.droplet) {
                 Some(droplet) if droplet.born.elapsed() < boot_time => {}
                 Some(droplet) if !droplet.fails => {
-                    (droplet.status, action.status) = ("active", "completed");
+                    droplet.status = "active";
+                    action.status = "completed";
                 }
                 _ => action.status = "errored",
             }

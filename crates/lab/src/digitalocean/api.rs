@@ -147,7 +147,10 @@ fn route(
         ("GET", ["tags", name]) => Reply::one("tag", Some(tag(account, name))),
         ("DELETE", ["tags", name]) => {
             account.tags.remove(*name);
-            account.droplets.values_mut().for_each(|it| it.tags.retain(|tag| tag != name));
+            account
+                .droplets
+                .values_mut()
+                .for_each(|droplet| droplet.tags.retain(|tag| tag != name));
             Reply::empty()
         }
         ("POST" | "DELETE", ["tags", name, "resources"]) => {
@@ -169,7 +172,7 @@ fn droplet<'a>(account: &'a mut Account, id: &str) -> Result<&'a mut Droplet, Re
 }
 
 fn idle_droplet<'a>(account: &'a mut Account, id: &str) -> Result<&'a mut Droplet, Reply> {
-    let idle = Some(droplet(account, id)?).filter(|it| !it.is_locked());
+    let idle = Some(droplet(account, id)?).filter(|droplet| !droplet.is_locked());
     idle.ok_or_else(|| Reply::invalid("Droplet already has a pending event."))
 }
 
@@ -179,11 +182,11 @@ fn list_droplets(account: &Account, query: &Query) -> Outcome {
     if tag.is_some() && (name.is_some() || query.get("type").is_some()) {
         return Err(Reply::error(400, "bad_request", "tag_name cannot be combined with that"));
     }
-    let listed = account.droplets.values().filter(|it| {
-        it.is_gpu() == (query.get("type") == Some("gpus"))
-            && tag.is_none_or(|tag| it.tags.iter().any(|own| own == tag))
-            && name.is_none_or(|name| it.name.eq_ignore_ascii_case(name))
-            && it.born.elapsed() >= account.settings.listing_lag
+    let listed = account.droplets.values().filter(|droplet| {
+        droplet.is_gpu() == (query.get("type") == Some("gpus"))
+            && tag.is_none_or(|tag| droplet.tags.iter().any(|own| own == tag))
+            && name.is_none_or(|name| droplet.name.eq_ignore_ascii_case(name))
+            && droplet.born.elapsed() >= account.settings.listing_lag
     });
     query.page("droplets", listed.map(Droplet::json).collect())
 }
@@ -196,7 +199,7 @@ fn create_droplets(account: &mut Account, query: &Query, body: &Value) -> Outcom
         !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c))
     };
     let names: Option<Vec<&str>> =
-        names.iter().map(|it| it.as_str().filter(is_host_name)).collect();
+        names.iter().map(|name| name.as_str().filter(is_host_name)).collect();
     let names =
         names.ok_or_else(|| Reply::invalid("Only valid hostname characters are allowed."))?;
     if !(1..=10).contains(&names.len()) {
@@ -299,7 +302,10 @@ fn tag_name(name: &Value) -> Result<String, Reply> {
 }
 
 fn tag(account: &Account, name: &str) -> Value {
-    let count =
-        account.droplets.values().filter(|it| it.tags.iter().any(|tag| tag == name)).count();
+    let count = account
+        .droplets
+        .values()
+        .filter(|droplet| droplet.tags.iter().any(|tag| tag == name))
+        .count();
     json!({"name": name, "resources": {"count": count, "droplets": {"count": count}}})
 }

@@ -42,7 +42,8 @@ impl CloudLab {
     /// The lab that `up` made or began in `dir`, whether or not it still runs.
     pub fn find(dir: &Path) -> Result<Option<CloudLab>> {
         let folder = Folder::at(dir)?;
-        let is_ours = fs::read_to_string(folder.join(CLOUDS)).is_ok_and(|t| t.starts_with(STAMP));
+        let is_ours =
+            fs::read_to_string(folder.join(CLOUDS)).is_ok_and(|text| text.starts_with(STAMP));
         Ok(is_ours.then_some(CloudLab { folder }))
     }
 

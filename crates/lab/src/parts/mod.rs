@@ -136,8 +136,8 @@ fn debian_programs(cache: &Cache) -> Result<PathBuf> {
 
 /// With the cluster's version, and the one before it for workers.
 fn files(cache: &Cache, debian: &Path, release: Release) -> Result<PathBuf> {
-    let served = RELEASES.iter().skip_while(|it| it.version != release.version).take(2);
-    let packages: Vec<_> = served.flat_map(|it| [it.node(), it.client()]).collect();
+    let served = RELEASES.iter().skip_while(|known| known.version != release.version).take(2);
+    let packages: Vec<_> = served.flat_map(|release| [release.node(), release.client()]).collect();
     let checksums: String = packages.iter().map(|package| package.sha256).collect();
     cache.part("files", &[DOWNLOADS, CRICTL, &checksums, &name(debian)], |build| {
         let crictl = build.scratch.join("crictl");

@@ -86,9 +86,10 @@ impl Release {
     /// By its whole version, or by one like 1.31.
     pub fn named(version: &str) -> Result<Self> {
         let wanted = version.trim_start_matches('v');
-        let is_it =
-            |it: &Self| it.version == wanted || it.version.starts_with(&format!("{wanted}."));
-        RELEASES.into_iter().find(is_it).filter(|_| wanted.contains('.')).with_context(|| {
+        let is_wanted = |release: &Self| {
+            release.version == wanted || release.version.starts_with(&format!("{wanted}."))
+        };
+        RELEASES.into_iter().find(is_wanted).filter(|_| wanted.contains('.')).with_context(|| {
             let known = RELEASES.map(|release| release.version).join(", ");
             format!("the lab has no Kubernetes {version}; it has {known}")
         })

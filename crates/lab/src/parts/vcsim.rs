@@ -51,7 +51,8 @@ fn check_machine() -> Result<()> {
 pub fn program() -> Result<PathBuf> {
     check_machine()?;
     let cache = Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))?;
-    let recipe = [&SOURCES.map(|(_, text)| text)[..], &PACKAGES.map(|it| it.sha256)].concat();
+    let recipe =
+        [&SOURCES.map(|(_, text)| text)[..], &PACKAGES.map(|package| package.sha256)].concat();
     Ok(cache.part("vcsim", &recipe, compile)?.join("vcsim"))
 }
 

@@ -11,7 +11,7 @@ use super::admission::Admission;
 use super::kubelet::Kubelets;
 use super::machine::{Delay, Hardware, Machine, Member, Membership};
 use super::{locked, random_hex};
-use crate::faults::{Faults, strikes};
+use crate::faults::{Faults, take_fault};
 use crate::flavor;
 use crate::protocol::{Guest, Inventory, MachineEntry, Mishap, Order, Server, UserData};
 
@@ -105,9 +105,9 @@ impl CloudState {
     }
 
     fn check_create_faults(&mut self, name: &str) -> Result<(), Failure> {
-        if strikes(&mut self.faults.throttle_creates) {
+        if take_fault(&mut self.faults.throttle_creates) {
             Err(Failure::try_later(format!("the sandbox is too busy to create {name} {INJECTED}")))
-        } else if strikes(&mut self.faults.fail_creates) {
+        } else if take_fault(&mut self.faults.fail_creates) {
             Err(Failure::refused(format!("the sandbox refused to create {name} {INJECTED}")))
         } else if let (Some(quota), Some(0)) = (self.faults.quota, self.room()) {
             Err(Failure::out_of_quota(format!(
@@ -120,7 +120,7 @@ impl CloudState {
     }
 
     fn deliver<T>(&mut self, reply: T, verb: &str, name: &str) -> Result<T, Failure> {
-        if strikes(&mut self.faults.lose_replies) {
+        if take_fault(&mut self.faults.lose_replies) {
             let message = format!("no reply came to the request to {verb} {name} {INJECTED}");
             return Err(Failure::unknown(message));
         }
@@ -135,7 +135,8 @@ impl CloudState {
 
     fn find(&mut self, name_or_id: &str) -> Result<&mut Machine, Failure> {
         let is_meant = |machine: &&Machine| machine.name == name_or_id || machine.id == name_or_id;
-        let ids: Vec<_> = self.machines.values().filter(is_meant).map(|m| m.id.clone()).collect();
+        let ids: Vec<_> =
+            self.machines.values().filter(is_meant).map(|machine| machine.id.clone()).collect();
         let id = match &ids[..] {
             [id] => id,
             [] => return Err(self.no_such_machine(name_or_id)),
@@ -270,14 +271,14 @@ impl Cloud {
         state.deliver((), "destroy", &name)
     }
 
-    pub fn befall(&self, name_or_id: &str, mishap: Mishap) -> Result<(), Failure> {
+    pub fn inject(&self, name_or_id: &str, mishap: Mishap) -> Result<(), Failure> {
         let mut state = self.state();
         let machine = state.find(name_or_id)?;
         log!("{mishap:?}: {} ({})", machine.name, machine.id);
         match mishap {
             Mishap::PowerOff | Mishap::PowerOn => {
                 machine.powered = matches!(mishap, Mishap::PowerOn);
-                machine.tend_kubelet(&self.kubelets);
+                machine.sync_kubelet(&self.kubelets);
             }
             Mishap::Remark => {
                 machine.mark = Mark { cluster: random_hex::<16>(), machine: random_hex::<16>() };

@@ -117,7 +117,7 @@ async fn wait<Answer: Future<Output = kube::Result<bool>>>(
         processes.check()?;
         if started.elapsed() > STAGE_LIMIT {
             let problem = format!("did not {goal} within {}{detail}", Interval(STAGE_LIMIT));
-            return Err(processes.blame(component, problem));
+            return Err(processes.component_error(component, problem));
         }
         sleep(Duration::from_millis(100)).await;
     }

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::cloud::{Cloud, INJECTED};
 use super::machine::{Delay, Machine, Member, Membership};
-use crate::faults::strikes;
+use crate::faults::take_fault;
 use crate::protocol::{Credentials, Departure, Guest, Progress, Registration, Target, UserData};
 
 /// How soon a change is noticed that no delay foretold.
@@ -69,7 +69,7 @@ impl Cloud {
         if state.machine(id)?.member().is_some() {
             return Ok(());
         }
-        if strikes(&mut state.faults.fail_joins) {
+        if take_fault(&mut state.faults.fail_joins) {
             return Err(Failure::refused(format!("{name} failed to join {INJECTED}")));
         }
         // The API server does not know yet of a rival that is still on its way in.
@@ -98,7 +98,7 @@ impl Cloud {
         }
         log!("joined {} ({})", member.node.name, machine.id);
         machine.membership = Membership::Joined(member.clone());
-        machine.tend_kubelet(&self.kubelets);
+        machine.sync_kubelet(&self.kubelets);
         None
     }
 
@@ -121,7 +121,8 @@ impl Cloud {
         let name = data.node.name.clone();
         let member = Member { node: data.node, mark };
         if let Err(failure) = self.begin_join(&id, member, &data.join_token).await
-            && let Some(machine) = self.state().machines.get_mut(&id).filter(|m| is_pending(m))
+            && let Some(machine) =
+                self.state().machines.get_mut(&id).filter(|machine| is_pending(machine))
         {
             log!("{id}: {failure}");
             machine.membership = Membership::Failed(Failure::refused(format!(
@@ -146,9 +147,9 @@ impl Cloud {
             Target::Ours { id: Some(id), .. } => machines.get_mut(id),
             Target::Ours { id: None, mark } => machines
                 .values_mut()
-                .find(|m| m.member().is_some_and(|member| member.mark == *mark)),
+                .find(|machine| machine.member().is_some_and(|member| member.mark == *mark)),
             Target::Imported { machine_id } => {
-                machines.values_mut().find(|m| m.hardware.machine_id == *machine_id)
+                machines.values_mut().find(|machine| machine.hardware.machine_id == *machine_id)
             }
         };
         let Some(machine) = found else { return Ok(Departure::Gone) };
@@ -176,7 +177,7 @@ impl Cloud {
         }
         log!("reset {} ({})", machine.name, machine.id);
         machine.membership = Membership::Outside;
-        machine.tend_kubelet(&self.kubelets);
+        machine.sync_kubelet(&self.kubelets);
         Ok(Departure::Reset)
     }
 }

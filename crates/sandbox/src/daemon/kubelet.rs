@@ -46,7 +46,7 @@ pub struct Kubelet {
     hardware: Hardware,
     pub boot_id: String,
     /// Asks it to look at its Node, which may be gone or marked as unreachable.
-    doubt: Notify,
+    recheck: Notify,
     awaits_device_plugin: AtomicBool,
 }
 
@@ -97,7 +97,7 @@ impl Kubelets {
             node,
             hardware,
             boot_id,
-            doubt: Notify::new(),
+            recheck: Notify::new(),
             awaits_device_plugin: false.into(),
         });
         let task = tokio::spawn(kubelet.clone().run(self.clone())).abort_handle();
@@ -133,7 +133,8 @@ impl Kubelets {
         let nodes = Api::<Node>::all(self.client.clone());
         let mut events = watcher(nodes, watcher::Config::default()).boxed();
         let mut listed_ready = HashSet::new();
-        let alert = |node: &Node| self.on(&node.name_any()).inspect(|k| k.doubt.notify_one());
+        let alert =
+            |node: &Node| self.on(&node.name_any()).inspect(|kubelet| kubelet.recheck.notify_one());
         while let Some(event) = events.next().await {
             match event {
                 Ok(Event::Apply(node)) if node_object::is_ready(&node) => {}
@@ -144,8 +145,9 @@ impl Kubelets {
                 }
                 Ok(Event::InitDone) => {
                     let registered = locked(&self.registered);
-                    let doubtful = registered.iter().filter(|(n, _)| !listed_ready.contains(*n));
-                    doubtful.for_each(|(_, kubelet)| kubelet.doubt.notify_one());
+                    let unready =
+                        registered.iter().filter(|(name, _)| !listed_ready.contains(*name));
+                    unready.for_each(|(_, kubelet)| kubelet.recheck.notify_one());
                 }
                 Err(error) => {
                     log!("watching nodes: {error}");
@@ -174,18 +176,18 @@ impl Kubelet {
 
     async fn run(self: Arc<Self>, all: Arc<Kubelets>) {
         let name = &self.node.name;
-        let uid = self.persist("registering", || self.register(&all)).await;
+        let uid = self.retry("registering", || self.register(&all)).await;
         let _presence = Presence(&all, &self);
         locked(&all.registered).insert(name.clone(), self.clone());
         let _ = all.arrivals.send(name.clone());
 
         // The watch could tell it nothing until now, so it looks for itself once.
-        self.doubt.notify_one();
+        self.recheck.notify_one();
         let mut lease_version = None;
         let mut due = Instant::now();
         loop {
-            if timeout_at(due, self.doubt.notified()).await.is_ok() {
-                if !self.persist("reporting", || self.report(&all, &uid)).await {
+            if timeout_at(due, self.recheck.notified()).await.is_ok() {
+                if !self.retry("reporting", || self.report(&all, &uid)).await {
                     // A real kubelet, too, registers only when it starts.
                     return log!("the Node {name} was deleted under its kubelet");
                 }
@@ -206,7 +208,7 @@ impl Kubelet {
         }
     }
 
-    async fn persist<T, Attempt: Future<Output = kube::Result<T>>>(
+    async fn retry<T, Attempt: Future<Output = kube::Result<T>>>(
         &self,
         activity: &str,
         attempt: impl Fn() -> Attempt,
@@ -230,7 +232,7 @@ impl Kubelet {
 
     pub async fn register_device_plugin(&self, all: &Kubelets) {
         if self.awaits_device_plugin.swap(false, Ordering::Relaxed) {
-            self.persist("advertising its GPUs", || self.post_status(all)).await;
+            self.retry("advertising its GPUs", || self.post_status(all)).await;
         }
     }
 

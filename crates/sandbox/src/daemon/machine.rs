@@ -86,7 +86,7 @@ impl Machine {
     }
 
     /// Starts or stops the kubelet, so that it runs exactly while the machine is on and joined.
-    pub fn tend_kubelet(&mut self, kubelets: &Arc<Kubelets>) {
+    pub fn sync_kubelet(&mut self, kubelets: &Arc<Kubelets>) {
         match &self.membership {
             Membership::Joined(member) if self.powered => {
                 let start = || kubelets.start(member.node.clone(), self.hardware.clone());

@@ -137,7 +137,7 @@ async fn supervise(processes: &mut Processes, settings: &Settings, kubelets: &Ku
     let mut may_lengthen = settings.node_grace.is_none();
     loop {
         sleep(Duration::from_millis(500)).await;
-        if let Err(error) = processes.revive() {
+        if let Err(error) = processes.restart_ended() {
             return error;
         }
         if may_lengthen && kubelets.count() > LARGE_CLUSTER {

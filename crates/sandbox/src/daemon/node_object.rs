@@ -29,7 +29,8 @@ pub fn node(registration: &Registration, hardware: &Hardware, status: Value) -> 
         labels.insert(format!("{domain}/arch"), ARCH.into());
     }
     let taints = registration.taints.iter();
-    let taints = taints.map(|t| json!({"key": t.key, "value": t.value, "effect": t.effect}));
+    let taints =
+        taints.map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
     let waits = json!({"key": UNINITIALIZED, "value": "true", "effect": "NoSchedule"});
     let taints: Vec<Value> = taints.chain(hardware.is_in_cloud.then_some(waits)).collect();
     json!({

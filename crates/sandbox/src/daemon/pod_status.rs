@@ -15,7 +15,7 @@ const MISSING_IMAGE: &str = "does-not-exist";
 const ENDED_BY_SIGTERM: i32 = 143;
 
 /// What the kubelet knows about a pod, beyond the API object.
-pub struct Life {
+pub struct Runtime {
     pub address: Ipv4Addr,
     pub node_address: Ipv4Addr,
     pub started_at: Timestamp,
@@ -51,14 +51,16 @@ impl Stage {
     }
 }
 
-pub fn next(pod: &Pod, life: &Life) -> Next {
+pub fn next(pod: &Pod, runtime: &Runtime) -> Next {
     let (Some(spec), Some(reported)) = (&pod.spec, &pod.status) else { return Next::default() };
     let has_ended = matches!(reported.phase.as_deref(), Some("Succeeded" | "Failed"));
-    let report = |stage| Report { spec, reported, life, stage }.patch();
+    let report = |stage| Report { spec, reported, runtime, stage }.patch();
 
-    if let Some(stopping_for) = life.stopping_for {
+    if let Some(stopping_for) = runtime.stopping_for {
         let seconds = pod.annotations().get(STOP_SECONDS).and_then(|text| text.parse().ok());
-        let needs = seconds.and_then(|s| Duration::try_from_secs_f64(s).ok()).unwrap_or_default();
+        let needs = seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .unwrap_or_default();
         if stopping_for < needs && !has_ended {
             return Next { again_in: Some(needs - stopping_for), ..Next::default() };
         }
@@ -75,9 +77,10 @@ pub fn next(pod: &Pod, life: &Life) -> Next {
     }
 
     let containers = || spec.containers.iter().chain(spec.init_containers.iter().flatten());
-    let delays = containers().filter_map(|c| c.readiness_probe.as_ref()?.initial_delay_seconds);
+    let delays = containers()
+        .filter_map(|container| container.readiness_probe.as_ref()?.initial_delay_seconds);
     let delay = Duration::from_secs(delays.max().unwrap_or(0).try_into().unwrap_or(0));
-    let again_in = delay.checked_sub(life.running_for).filter(|left| !left.is_zero());
+    let again_in = delay.checked_sub(runtime.running_for).filter(|left| !left.is_zero());
     let never_ready = pod.annotations().get(NEVER_READY).is_some_and(|value| value != "false");
     let ready = again_in.is_none() && !never_ready;
     let is_job = pod.owner_references().iter().any(|owner| owner.kind == "Job")
@@ -100,7 +103,7 @@ fn is_unpullable(container: &Container) -> bool {
 struct Report<'a> {
     spec: &'a PodSpec,
     reported: &'a PodStatus,
-    life: &'a Life,
+    runtime: &'a Runtime,
     stage: Stage,
 }
 
@@ -115,11 +118,12 @@ impl Report<'_> {
             return None;
         }
 
-        let (life, node) = (self.life, self.life.node_address);
-        let address = if self.spec.host_network == Some(true) { node } else { life.address };
-        let containers = self.spec.containers.iter().map(|c| self.container(c, self.stage));
+        let (runtime, node) = (self.runtime, self.runtime.node_address);
+        let address = if self.spec.host_network == Some(true) { node } else { runtime.address };
+        let containers =
+            self.spec.containers.iter().map(|container| self.container(container, self.stage));
         let init = self.spec.init_containers.iter().flatten();
-        let init = init.map(|c| self.container(c, self.init_stage(c)));
+        let init = init.map(|container| self.container(container, self.init_stage(container)));
         Some(json!({
             "phase": self.stage.phase(),
             "conditions": conditions,
@@ -127,7 +131,7 @@ impl Report<'_> {
             "hostIPs": [{"ip": node}, {"$patch": "replace"}],
             "podIP": address,
             "podIPs": [{"ip": address}, {"$patch": "replace"}],
-            "startTime": self.reported.start_time.clone().unwrap_or(Time(life.started_at)),
+            "startTime": self.reported.start_time.clone().unwrap_or(Time(runtime.started_at)),
             "containerStatuses": containers.collect::<Vec<_>>(),
             "initContainerStatuses": init.collect::<Vec<_>>(),
         }))
@@ -136,8 +140,9 @@ impl Report<'_> {
     fn conditions(&self) -> [(&'static str, bool); 5] {
         let containers_ready = self.stage == Stage::Running { ready: true };
         let mut gates = self.spec.readiness_gates.iter().flatten();
-        let gates_open = gates
-            .all(|gate| self.condition(&gate.condition_type).is_some_and(|c| c.status == "True"));
+        let gates_open = gates.all(|gate| {
+            self.condition(&gate.condition_type).is_some_and(|condition| condition.status == "True")
+        });
         [
             ("PodScheduled", true),
             ("PodReadyToStartContainers", !matches!(self.stage, Stage::Exited(_))),
@@ -167,7 +172,11 @@ impl Report<'_> {
     fn containers_are_current(&self) -> bool {
         let reported = self.reported.container_statuses.iter().flatten();
         let reported = reported.map(|status| (Some(&status.image), status.restart_count));
-        let wanted = self.spec.containers.iter().map(|c| (c.image.as_ref(), self.life.restarts));
+        let wanted = self
+            .spec
+            .containers
+            .iter()
+            .map(|container| (container.image.as_ref(), self.runtime.restarts));
         self.reported.phase.as_deref() == Some(self.stage.phase()) && reported.eq(wanted)
     }
 
@@ -179,7 +188,7 @@ impl Report<'_> {
 
     fn container(&self, container: &Container, stage: Stage) -> Value {
         let image = container.image.as_deref().unwrap_or_default();
-        let started = Time(self.life.started_at);
+        let started = Time(self.runtime.started_at);
         let state = match stage {
             Stage::Unpullable if is_unpullable(container) => json!({"waiting": {
                 "reason": "ErrImagePull",
@@ -201,7 +210,7 @@ impl Report<'_> {
             "state": state,
             "ready": stage == Stage::Running { ready: true },
             "started": matches!(stage, Stage::Running { .. }),
-            "restartCount": self.life.restarts,
+            "restartCount": self.runtime.restarts,
         })
     }
 }
@@ -217,8 +226,8 @@ mod tests {
         serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": {}})).unwrap()
     }
 
-    fn after(running: u64, stopping: Option<u64>) -> Life {
-        Life {
+    fn after(running: u64, stopping: Option<u64>) -> Runtime {
+        Runtime {
             address: Ipv4Addr::new(240, 0, 0, 1),
             node_address: Ipv4Addr::new(198, 18, 0, 1),
             started_at: Timestamp::UNIX_EPOCH,
@@ -230,7 +239,11 @@ mod tests {
 
     fn phase_and_readiness(pod: &Pod, seconds: u64) -> String {
         let status = next(pod, &after(seconds, None)).status.unwrap();
-        let ready = status["conditions"].as_array().unwrap().iter().find(|c| c["type"] == "Ready");
+        let ready = status["conditions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|condition| condition["type"] == "Ready");
         format!("{} {}", status["phase"], ready.unwrap()["status"]).replace('"', "")
     }
 

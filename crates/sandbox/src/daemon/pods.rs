@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::device_plugin;
 use super::kubelet::{Kubelet, Kubelets, RETRY};
-use super::pod_status::{self, Life, Next};
+use super::pod_status::{self, Next, Runtime};
 
 /// Reserved and never routed, with room for far more pods than there can be.
 const POD_NETWORK: Ipv4Addr = Ipv4Addr::new(240, 0, 0, 0);
@@ -119,8 +119,8 @@ impl Worker {
     async fn follow(mut self, mut updates: watch::Receiver<Arc<Pod>>) {
         loop {
             let pod = updates.borrow_and_update().clone();
-            let patience = self.tend(&pod).await.unwrap_or_else(|error| {
-                if !matches!(&error, kube::Error::Api(s) if s.is_not_found() || s.is_conflict()) {
+            let patience = self.sync(&pod).await.unwrap_or_else(|error| {
+                if !matches!(&error, kube::Error::Api(status) if status.is_not_found() || status.is_conflict()) {
                     log!("pod {}: {error}", pod.name_any());
                 }
                 Some(RETRY * 2)
@@ -136,7 +136,7 @@ impl Worker {
     }
 
     /// Does what is due, and tells when to look again if the pod does not change.
-    async fn tend(&mut self, pod: &Pod) -> kube::Result<Option<Duration>> {
+    async fn sync(&mut self, pod: &Pod) -> kube::Result<Option<Duration>> {
         let Some(kubelet) = self.kubelets.on(node_of(pod)) else { return Ok(None) };
         let mut conditions =
             pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -145,7 +145,7 @@ impl Worker {
         {
             kubelet.register_device_plugin(&self.kubelets).await;
         }
-        let Next { status, remove, again_in } = pod_status::next(pod, &self.life(pod, &kubelet));
+        let Next { status, remove, again_in } = pod_status::next(pod, &self.runtime(pod, &kubelet));
         if status.is_none() && !remove {
             return Ok(again_in);
         }
@@ -171,7 +171,7 @@ impl Worker {
         Ok(again_in.map(|delay| delay.saturating_sub(began.elapsed())))
     }
 
-    fn life(&mut self, pod: &Pod, kubelet: &Kubelet) -> Life {
+    fn runtime(&mut self, pod: &Pod, kubelet: &Kubelet) -> Runtime {
         let restarts = self.run.as_ref().map_or(0, |run| run.restarts + 1);
         self.run.take_if(|run| run.boot_id != kubelet.boot_id);
         let run = self.run.get_or_insert_with(|| Run {
@@ -183,7 +183,7 @@ impl Worker {
         if pod.metadata.deletion_timestamp.is_some() {
             self.stopping.get_or_insert_with(Instant::now);
         }
-        Life {
+        Runtime {
             address: self.address,
             node_address: kubelet.address(),
             started_at: run.started_at,

@@ -67,7 +67,8 @@ impl Processes {
         let log = || open().map_err(Error::file("open", &path));
         let group = self.guard.id().and_then(|pid| pid.try_into().ok()).ok_or_else(guard_ended)?;
         // The environment could reconfigure them: etcd reads any ETCD_ variable as a flag.
-        let inherited = std::env::vars_os().filter(|(k, _)| k == "PATH" || k == "LD_LIBRARY_PATH");
+        let inherited =
+            std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH");
         for socket in component.sockets {
             let _ = std::fs::remove_file(self.layout.state().join(socket));
         }
@@ -92,7 +93,7 @@ impl Processes {
     }
 
     /// Restarts a component that has ended, and fails once that has stopped helping.
-    pub fn revive(&mut self) -> Result<(), Error> {
+    pub fn restart_ended(&mut self) -> Result<(), Error> {
         if !matches!(self.guard.try_wait(), Ok(None)) {
             return Err(guard_ended());
         }
@@ -117,20 +118,23 @@ impl Processes {
         }
         let child = self.spawn(&old.component)?;
         let running = &mut self.running[index];
-        (running.child, running.since, running.restarts) = (child, Instant::now(), restarts);
+        running.child = child;
+        running.since = Instant::now();
+        running.restarts = restarts;
         Ok(())
     }
 
     fn first_ended(&mut self) -> Option<(usize, ExitStatus)> {
-        let statuses = self.running.iter_mut().map(|r| r.child.try_wait().ok().flatten());
+        let statuses =
+            self.running.iter_mut().map(|running| running.child.try_wait().ok().flatten());
         statuses.enumerate().find_map(|(index, status)| Some((index, status?)))
     }
 
     fn ended(&self, index: usize, status: ExitStatus) -> Error {
-        self.blame(self.running[index].component.name, format!("ended ({status})"))
+        self.component_error(self.running[index].component.name, format!("ended ({status})"))
     }
 
-    pub fn blame(&self, name: &'static str, problem: String) -> Error {
+    pub fn component_error(&self, name: &'static str, problem: String) -> Error {
         Error::Component { name, problem, log_tail: self.layout.log_tail(name) }
     }
 

@@ -23,7 +23,7 @@ pub fn listen(layout: &Layout) -> Result<UnixListener, Error> {
 pub async fn accept(listener: UnixListener, cloud: Arc<Cloud>) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(converse(stream, cloud.clone()))),
+            Ok((stream, _)) => drop(tokio::spawn(serve_connection(stream, cloud.clone()))),
             Err(error) => {
                 log!("cannot accept a connection: {error}");
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -32,7 +32,7 @@ pub async fn accept(listener: UnixListener, cloud: Arc<Cloud>) {
     }
 }
 
-async fn converse(mut stream: UnixStream, cloud: Arc<Cloud>) -> io::Result<()> {
+async fn serve_connection(mut stream: UnixStream, cloud: Arc<Cloud>) -> io::Result<()> {
     let mut line = String::new();
     BufReader::new(&mut stream).read_line(&mut line).await?;
     let answer = match serde_json::from_str(&line) {
@@ -54,7 +54,7 @@ async fn answer(request: Request, cloud: &Arc<Cloud>) -> serde_json::Result<Vec<
             encode(Ok(()))
         }
         Request::Machines => encode(Ok(cloud.entries())),
-        Request::Mishap { machine, mishap } => encode(cloud.befall(&machine, mishap)),
+        Request::Mishap { machine, mishap } => encode(cloud.inject(&machine, mishap)),
         Request::List { cluster } => encode(cloud.list(&cluster)),
         Request::Inspect(ids) => encode(Ok(cloud.inspect(&ids))),
         Request::Create(order) => encode(cloud.create(order)),

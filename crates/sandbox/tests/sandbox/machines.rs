@@ -70,7 +70,8 @@ async fn creates_fail_as_told(sandbox: &Sandbox) {
     sandbox.inject(Faults { quota: Some(2), listing_lag: AGES, ..faults }).await;
     let mut outcomes = Vec::new();
     for _ in 0..5 {
-        outcomes.push(sandbox.create(order("twin", "large")).await.err().map(|f| f.kind));
+        outcomes
+            .push(sandbox.create(order("twin", "large")).await.err().map(|failure| failure.kind));
     }
     assert_eq!(
         outcomes,

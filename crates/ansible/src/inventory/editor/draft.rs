@@ -122,7 +122,8 @@ impl Draft {
                 return Ok(round > 0);
             };
             let edited = file.with_text(text.spliced(splices));
-            self.files.inventories[index] = edited.map_err(|e| broken_by_edit(&file.path, &e))?;
+            self.files.inventories[index] =
+                edited.map_err(|error| broken_by_edit(&file.path, &error))?;
         }
         Err(Error::input(&self.files.source, "the edit takes too many steps; edit it by hand"))
     }

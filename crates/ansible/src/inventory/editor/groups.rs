@@ -52,7 +52,7 @@ fn set_var(
     let inline = inventory.graph.groups.get(group).into_iter().flat_map(|group| &group.vars);
     let inline = inline
         .filter(|block| defines(block, name))
-        .filter_map(|b| draft.index_of(&b.file))
+        .filter_map(|block| draft.index_of(&block.file))
         .next_back();
     let step = Step::SetVar { group, name, value };
     match (value, files.last(), inline) {
@@ -79,8 +79,11 @@ impl Editor {
     pub fn add_group(&mut self, group: &str, parents: &[&str]) -> Result<(), Error> {
         parents.iter().chain([&group]).try_for_each(|name| self.check_group_name(name))?;
         let above = self.inventory.ancestors_of(group);
-        let parents: Vec<&str> =
-            parents.iter().copied().filter(|p| *p != "all" && !above.contains(p)).collect();
+        let parents: Vec<&str> = parents
+            .iter()
+            .copied()
+            .filter(|parent| *parent != "all" && !above.contains(parent))
+            .collect();
         if self.inventory.has_group(group) && parents.is_empty() {
             return Ok(());
         } else if let Some(host) = self.inventory.hosts_in(group).first() {

@@ -139,7 +139,7 @@ impl Editor {
         if !first.path.is_file() && first.path.exists() {
             return Err(Error::input(source, "it is no ordinary file, so it cannot be edited"));
         }
-        if let Some(change) = changes.iter().find(|it| it.would_change_encoding()) {
+        if let Some(change) = changes.iter().find(|change| change.would_change_encoding()) {
             let cause = "the edit is refused, since the file would begin with a byte order mark; edit it by hand";
             return Err(Error::input(&change.path, cause));
         }
@@ -155,8 +155,9 @@ impl Editor {
                 .try_for_each(|change| check_unchanged(&change.path, change.before.as_deref()))
         };
         check()?;
-        let staged =
-            changes.iter().map(|change| change.stage().map_err(|e| unwritable(&change.path, &e)));
+        let staged = changes
+            .iter()
+            .map(|change| change.stage().map_err(|error| unwritable(&change.path, &error)));
         let staged = staged.collect::<Result<Vec<_>, _>>()?;
         // Again, since a text editor takes no lock and staging waits for the disk.
         check()?;

@@ -137,7 +137,8 @@ impl Edit<'_> {
         if let Some(section) = self.sections(group).rfind(|section| section.header.is_some()) {
             return Some(self.remove(section, &section.entries.iter().collect::<Vec<_>>(), true));
         }
-        let (section, entry) = self.entries(Kind::Children).find(|(_, e)| e.name == group)?;
+        let (section, entry) =
+            self.entries(Kind::Children).find(|(_, entry)| entry.name == group)?;
         Some(self.remove(section, &[entry], false))
     }
 

@@ -79,7 +79,8 @@ fn ends_name(c: char) -> bool {
 
 fn header(line: &str) -> Result<Option<(&str, Kind)>, String> {
     let Some(inner) = line.strip_prefix('[') else { return Ok(None) };
-    if let Some((title, _)) = inner.split_once(']').filter(|(_, r)| is_comment_or_nothing(r)) {
+    if let Some((title, _)) = inner.split_once(']').filter(|(_, rest)| is_comment_or_nothing(rest))
+    {
         let (group, kind) = title.split_once(':').unwrap_or((title, "hosts"));
         let is_word = !kind.is_empty() && kind.chars().all(|c| c.is_alphanumeric() || c == '_');
         if is_word && !group.is_empty() && !group.contains(ends_name) {

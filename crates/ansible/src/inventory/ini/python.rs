@@ -235,7 +235,8 @@ impl Reader<'_> {
         let prefix = prefix.to_ascii_lowercase();
         ["", "r", "u", "b", "rb", "br"].contains(&prefix.as_str()).then_some(())?;
         let (is_raw, is_bytes) = (prefix.contains('r'), prefix.contains('b'));
-        let quote = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|q| rest.starts_with(q))?;
+        let quote =
+            ["\"\"\"", "'''", "\"", "'"].into_iter().find(|quote| rest.starts_with(quote))?;
         self.rest = &rest[quote.len()..];
         let mut text = String::new();
         while !self.rest.starts_with(quote) {

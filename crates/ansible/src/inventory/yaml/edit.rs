@@ -45,7 +45,7 @@ impl<'a> Edit<'a> {
 
     pub fn fit(&self, group: &str) -> Fit {
         let has_hosts =
-            |group: &Entry| group.value.get("hosts").is_some_and(|h| !h.value.is_falsy());
+            |group: &Entry| group.value.get("hosts").is_some_and(|hosts| !hosts.value.is_falsy());
         let fit = |group| if has_hosts(group) { Fit::HasHosts } else { Fit::Declares };
         self.declarations_of(group).into_iter().map(fit).max().unwrap_or(Fit::Nothing)
     }
@@ -65,7 +65,10 @@ impl<'a> Edit<'a> {
         while let Some((key, keys)) = new.keys.split_first() {
             let map = holder.map(|holder| &*holder.value).or(self.document.root.as_deref());
             match map.and_then(|map| written(map, key)) {
-                Some(entry) => (holder, new.keys) = (Some(entry), keys),
+                Some(entry) => {
+                    holder = Some(entry);
+                    new.keys = keys;
+                }
                 None => return self.put(holder, new),
             }
         }
@@ -102,7 +105,8 @@ impl<'a> Edit<'a> {
     /// In the entry on the line of this number, if it is the host's alone.
     pub fn set_host_vars(&self, line: usize, host: &str, vars: &Vars) -> Option<Vec<Splice>> {
         let mut hosts = self.declarations().into_iter().flat_map(|group| inside(group, "hosts"));
-        let entry = hosts.find(|e| e.key.line == line && pattern::is_only(&e.name(), host))?;
+        let entry =
+            hosts.find(|entry| entry.key.line == line && pattern::is_only(&entry.name(), host))?;
         vars.iter().find_map(|(name, value)| self.set(Some(entry), name, Some(value)))
     }
 
@@ -138,14 +142,18 @@ impl<'a> Edit<'a> {
         if let Some(declaration) = self.declarations_of(group).first() {
             return self.take(&declaration.key);
         }
-        let mut children = self.declarations().into_iter().filter_map(|g| g.value.get("children"));
+        let mut children =
+            self.declarations().into_iter().filter_map(|parent| parent.value.get("children"));
         let single = children.find(|children| children.value.text() == Some(group))?.value.target();
         Some(vec![Splice(single.start..single.end, "{}".into())])
     }
 
     /// Changes or removes a variable that the file has.
     pub fn set_var(&self, group: &str, name: &str, value: Option<&Value>) -> Option<Vec<Splice>> {
-        let mut vars = self.declarations_of(group).into_iter().filter_map(|g| g.value.get("vars"));
+        let mut vars = self
+            .declarations_of(group)
+            .into_iter()
+            .filter_map(|declaration| declaration.value.get("vars"));
         self.set(Some(vars.rfind(|vars| vars.value.get(name).is_some())?), name, value)
     }
 

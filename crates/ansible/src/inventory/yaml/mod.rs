@@ -146,7 +146,8 @@ impl Builder<'_> {
                 if style == ScalarStyle::Plain
                     && (text.is_empty() || self.text.body.get(range) != Some("~") && text == "~")
                 {
-                    (node.start, node.end) = (self.reached, self.reached);
+                    node.start = self.reached;
+                    node.end = self.reached;
                 } else if matches!(style, ScalarStyle::Literal | ScalarStyle::Folded) {
                     node.end = self.text.body[..end].trim_end().len();
                     node.start = node.start.min(node.end.saturating_sub(1));
@@ -281,7 +282,9 @@ impl Builder<'_> {
         }
         if entries.len() > 1 {
             let mut seen = HashSet::with_capacity(entries.len());
-            for entry in entries.iter().filter(|e| !e.is_merge() && !seen.insert(e.name())) {
+            for entry in
+                entries.iter().filter(|entry| !entry.is_merge() && !seen.insert(entry.name()))
+            {
                 let text =
                     format!("the key {} is repeated; only the last counts", quoted(&entry.name()));
                 self.document.warnings.push(Fault::at(entry.key.line, text));

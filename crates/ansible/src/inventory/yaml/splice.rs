@@ -131,7 +131,9 @@ impl<'a> Edit<'a> {
         if let Some(map @ Node { shape: Shape::Map(entries), is_flow, .. }) = node {
             let is_opened_up = entries.is_empty()
                 && self.source(map) == "{}"
-                && holder.is_some_and(|h| h.key.line == map.line && !self.is_in_flow(&h.key));
+                && holder.is_some_and(|holder| {
+                    holder.key.line == map.line && !self.is_in_flow(&holder.key)
+                });
             if !is_opened_up {
                 let index = if self.prepend { 0 } else { entries.len() };
                 return match is_flow {
@@ -264,8 +266,9 @@ impl<'a> Edit<'a> {
 
     fn take_last(&self, trail: &[(&Node, usize)], indent: usize) -> Option<Vec<Splice>> {
         let (&(node, index), above) = trail.split_last()?;
-        let key_at =
-            |&(node, index): &(&'_ Node, usize)| node.written().get(index).map(|e| e.key.clone());
+        let key_at = |&(node, index): &(&'_ Node, usize)| {
+            node.written().get(index).map(|entry| entry.key.clone())
+        };
         let (all, holder) = (members(node), above.last().and_then(key_at));
         let holder = holder.filter(|_| self.prune);
         if node.is_flow {
@@ -332,7 +335,7 @@ impl<'a> Edit<'a> {
     fn take_from_flow(&self, all: &[Member], index: usize) -> Vec<Splice> {
         let (start, end) = (all[index].start(), self.end_of(all[index]));
         let (comma, previous) =
-            (self.comma_after(end), index.checked_sub(1).map(|i| self.end_of(all[i])));
+            (self.comma_after(end), index.checked_sub(1).map(|before| self.end_of(all[before])));
         if self.has_own_lines(all[index]) {
             let mut splices = self.text.without_lines(self.text.line_starts(start..end));
             let spare = previous.filter(|_| comma.is_none()).and_then(|end| self.comma_after(end));

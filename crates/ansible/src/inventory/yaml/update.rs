@@ -22,7 +22,8 @@ impl Edit<'_> {
         if map.and_then(|map| map.get(name)).map(|entry| entry.value.value()).as_ref() == value {
             return None;
         }
-        match (map.map_or(&[][..], Node::written).iter().rfind(|e| e.name() == name), value) {
+        match (map.map_or(&[][..], Node::written).iter().rfind(|entry| entry.name() == name), value)
+        {
             (Some(entry), Some(value)) => self.update(entry, value),
             (Some(entry), None) => self.take(&entry.key),
             (None, Some(_)) => self.put(holder, New { keys: &[name], value }),
@@ -90,7 +91,7 @@ impl Edit<'_> {
             return vec![Splice(colon..end, format!(" {}", style.inline(wanted, in_flow)))];
         }
         let below: Vec<_> =
-            lines[1..].iter().map(|l| format!("{}{l}", text.indent(key.start))).collect();
+            lines[1..].iter().map(|line| format!("{}{line}", text.indent(key.start))).collect();
         vec![Splice::delete(colon..end), text.lines_after(end, &below)]
     }
 }

@@ -41,7 +41,10 @@ impl Doctor {
                 serde_json::from_slice(&run(lab.poolkeeper().args(["doctor", "--output=json"]))?)?;
             let certificates =
                 result["certificates"].as_array().context("doctor lists no certificates")?;
-            let seen = certificates.iter().filter(|it| it["purpose"] == "kubelet").count();
+            let seen = certificates
+                .iter()
+                .filter(|certificate| certificate["purpose"] == "kubelet")
+                .count();
             ensure!(seen == self.nodes as usize, "doctor examined {seen} hosts");
             Ok(())
         };

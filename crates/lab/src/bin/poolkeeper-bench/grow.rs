@@ -82,7 +82,8 @@ impl Grow {
             .stdout(Stdio::piped())
             .stderr(File::create(&log)?);
         let mut proxy = Background::with_streams(&mut proxy)?;
-        let greeting = proxy.0.stdout.as_mut().and_then(|it| BufReader::new(it).lines().next());
+        let greeting =
+            proxy.0.stdout.as_mut().and_then(|output| BufReader::new(output).lines().next());
         let greeting = greeting.context("kubectl proxy did not start")??;
         let place = greeting.rsplit(' ').next().unwrap_or_default();
         let kubeconfig = json!({
@@ -110,11 +111,12 @@ impl Grow {
 /// The process of that name that runs in the sandbox's folder.
 fn api_server(dir: &Path) -> Result<u32> {
     let dir = fs::canonicalize(dir)?;
-    let is_it = |process: &Path| {
+    let is_api_server = |process: &Path| {
         fs::read_to_string(process.join("comm")).is_ok_and(|name| name.trim() == "kube-apiserver")
             && fs::read_link(process.join("cwd")).is_ok_and(|folder| folder.starts_with(&dir))
     };
-    let mut processes = fs::read_dir("/proc")?.flatten().filter(|entry| is_it(&entry.path()));
+    let mut processes =
+        fs::read_dir("/proc")?.flatten().filter(|entry| is_api_server(&entry.path()));
     let found = processes.find_map(|entry| entry.file_name().to_str()?.parse().ok());
     found.context("cannot find the sandbox's API server")
 }

@@ -77,9 +77,9 @@ impl Join {
         std::thread::scope(|scope| {
             let threads: Vec<_> =
                 (1..=self.nodes).map(|number| scope.spawn(move || work(number))).collect();
-            threads
-                .into_iter()
-                .try_for_each(|it| it.join().map_err(|_| anyhow!("a thread has panicked"))?)
+            threads.into_iter().try_for_each(|thread| {
+                thread.join().map_err(|_| anyhow!("a thread has panicked"))?
+            })
         })
     }
 

@@ -54,39 +54,39 @@ enum Benchmark {
 }
 
 fn main() -> ExitCode {
-    if run_and_print(Benchmark::parse()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    run_and_print(Benchmark::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-/// Says whether it went well.
-fn run_and_print(benchmark: Benchmark) -> bool {
-    let report = match (benchmark, &poolkeeper()) {
-        (_, Err(error)) => Err(anyhow::anyhow!("{error:#}")),
-        (Benchmark::All { kubespray }, _) => return run_all(kubespray.as_deref()),
-        (Benchmark::Diagnose(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Doctor(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Drain(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Forecast(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Grow(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Inventory(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Join(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Kubespray(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::List(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::OpenStack(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Plan(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Rejoin(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Scaling(it), Ok(poolkeeper)) => it.measure(poolkeeper),
-        (Benchmark::Serve(it), Ok(poolkeeper)) => it.measure(poolkeeper),
+fn run_and_print(benchmark: Benchmark) -> Result<ExitCode> {
+    let poolkeeper = &poolkeeper()?;
+    let report = match benchmark {
+        Benchmark::All { kubespray } => return Ok(run_all(kubespray.as_deref())),
+        Benchmark::Diagnose(diagnose) => diagnose.measure(poolkeeper)?,
+        Benchmark::Doctor(doctor) => doctor.measure(poolkeeper)?,
+        Benchmark::Drain(drain) => drain.measure(poolkeeper)?,
+        Benchmark::Forecast(forecast) => forecast.measure(poolkeeper)?,
+        Benchmark::Grow(grow) => grow.measure(poolkeeper)?,
+        Benchmark::Inventory(inventory) => inventory.measure(poolkeeper)?,
+        Benchmark::Join(join) => join.measure(poolkeeper)?,
+        Benchmark::Kubespray(kubespray) => kubespray.measure(poolkeeper)?,
+        Benchmark::List(list) => list.measure(poolkeeper)?,
+        Benchmark::OpenStack(openstack) => openstack.measure(poolkeeper)?,
+        Benchmark::Plan(plan) => plan.measure(poolkeeper)?,
+        Benchmark::Rejoin(rejoin) => rejoin.measure(poolkeeper)?,
+        Benchmark::Scaling(scaling) => scaling.measure(poolkeeper)?,
+        Benchmark::Serve(serve) => serve.measure(poolkeeper)?,
     };
-    report
-        .map(|report| print!("{report}"))
-        .inspect_err(|error| eprintln!("error: {error:#}"))
-        .is_ok()
+    print!("{report}");
+    Ok(ExitCode::SUCCESS)
 }
 
 /// The arguments of each run that the docs have figures of.
 fn all_runs(kubespray: Option<&str>) -> Vec<Vec<String>> {
     let command = Benchmark::command();
-    let names = command.get_subcommands().map(|it| it.get_name());
+    let names = command.get_subcommands().map(|benchmark| benchmark.get_name());
     let plain = names.filter(|name| !["all", "kubespray"].contains(name)).map(|name| vec![name]);
     let larger = [vec!["join", "--nodes=10"], vec!["forecast", "--nodes=5000", "--pods=150000"]];
     let by_playbook = kubespray.into_iter().flat_map(|checkout| {
@@ -101,14 +101,15 @@ fn all_runs(kubespray: Option<&str>) -> Vec<Vec<String>> {
 
 /// Each in a process of its own, since some read what all of their children have used. One that
 /// fails does not stop the rest.
-fn run_all(kubespray: Option<&str>) -> bool {
+fn run_all(kubespray: Option<&str>) -> ExitCode {
     let passes = |arguments: &Vec<String>| {
         println!("\n## {}\n", arguments.join(" "));
         let status =
             std::env::current_exe().and_then(|this| Command::new(this).args(arguments).status());
         status.is_ok_and(|status| status.success())
     };
-    all_runs(kubespray).iter().filter(|arguments| !passes(arguments)).count() == 0
+    let failures = all_runs(kubespray).iter().filter(|arguments| !passes(arguments)).count();
+    if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 /// The one that was built with this program.

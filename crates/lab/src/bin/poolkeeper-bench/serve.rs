@@ -50,7 +50,7 @@ impl Serve {
             while runtime
                 .block_on(poolkeeper_sandbox::machines(sandbox.dir))?
                 .iter()
-                .all(|it| it.pool != "gpu")
+                .all(|machine| machine.pool != "gpu")
             {
                 ensure!(began.elapsed() < PATIENCE, "no machine was made");
                 sleep(Duration::from_millis(25));

@@ -29,7 +29,7 @@ fn places<'a>(bytes: &'a [u8], text: &'a str) -> impl Iterator<Item = usize> + '
     bytes
         .windows(text.len())
         .enumerate()
-        .filter(move |(_, it)| *it == text.as_bytes())
+        .filter(move |(_, window)| *window == text.as_bytes())
         .map(|(at, _)| at)
 }
 
@@ -73,7 +73,9 @@ impl Template {
         write(self.uid_at, uid);
         for (blank, number) in numbers {
             let text = format!("{number:0width$}", width = blank.len());
-            self.blanks.iter().filter(|it| it.1 == *blank).for_each(|it| write(it.0, &text));
+            for (at, _) in self.blanks.iter().filter(|(_, found)| found == blank) {
+                write(*at, &text);
+            }
         }
         bytes
     }
