@@ -1,4 +1,4 @@
-//! What a Kubespray inventory says that silently does nothing. Needs no cluster.
+//! Finds the settings in a Kubespray inventory that silently have no effect. Needs no cluster.
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;

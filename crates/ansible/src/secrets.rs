@@ -1,6 +1,11 @@
 //! Keeping the passwords in an inventory out of what is shown of it.
 
-use crate::is_secret;
+/// Whether a variable's name suggests that its value should not be shown.
+pub fn is_secret(name: &str) -> bool {
+    let name = name.to_lowercase();
+    ["pass", "secret", "token", "credential"].iter().any(|word| name.contains(word))
+        || name.ends_with("key")
+}
 
 /// In a diff, hides the rest of a line from the first variable that is named like a secret, and the lines
 /// that are indented below it.

@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 /// Why an inventory cannot be read, edited or saved.
 #[derive(Clone, Debug)]
 pub struct Error {
-    pub(super) kind: Kind,
     file: PathBuf,
-    line: Option<usize>,
-    cause: String,
+    pub(super) fault: Fault,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,63 +19,67 @@ pub(super) enum Kind {
 }
 
 impl Error {
-    pub(super) fn new(kind: Kind, file: &Path, cause: impl Into<String>) -> Self {
-        Self { kind, file: file.into(), line: None, cause: cause.into() }
-    }
-
-    pub(super) fn input(file: &Path, cause: impl Into<String>) -> Self {
-        Self::new(Kind::Input, file, cause)
-    }
-
     pub(super) fn unreadable(file: &Path, error: &std::io::Error) -> Self {
-        Self::input(file, format!("cannot read it: {error}; check the path and its permissions"))
-    }
-
-    pub(super) fn cause(&self) -> &str {
-        &self.cause
+        Fault::new(format!("cannot read it: {error}"), "check the path and its permissions")
+            .in_file(file)
     }
 
     /// Someone else saved a file after it was read. Nothing of theirs was overwritten.
     pub fn is_conflict(&self) -> bool {
-        self.kind == Kind::Conflict
+        self.fault.kind == Kind::Conflict
     }
 
     /// The edit was sound, but could not be stored.
     pub fn is_failed_write(&self) -> bool {
-        self.kind == Kind::Write
+        self.fault.kind == Kind::Write
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:", self.file.display())?;
-        if let Some(line) = self.line {
-            write!(f, "{line}:")?;
+        if self.fault.line > 0 {
+            write!(f, "{}:", self.fault.line)?;
         }
-        write!(f, " {}", self.cause)
+        write!(f, " {}", self.fault)
     }
 }
 
 impl std::error::Error for Error {}
 
 /// An error in a file whose name the caller knows.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Fault {
     pub kind: Kind,
+    /// Zero where it is about the whole file.
     pub line: usize,
     pub cause: String,
+    pub remedy: Option<&'static str>,
 }
 
 impl Fault {
-    pub fn at(line: usize, cause: impl Into<String>) -> Self {
-        Self { kind: Kind::Input, line, cause: cause.into() }
+    pub fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
+        Self { remedy: Some(remedy), ..Self::plain(cause) }
+    }
+
+    /// One that has no remedy to offer.
+    pub fn plain(cause: impl Into<String>) -> Self {
+        Self { kind: Kind::Input, line: 0, cause: cause.into(), remedy: None }
+    }
+
+    pub fn at(self, line: usize) -> Self {
+        Self { line, ..self }
     }
 
     pub fn in_file(self, file: &Path) -> Error {
-        Error {
-            line: Some(self.line).filter(|line| *line > 0),
-            ..Error::new(self.kind, file, self.cause)
-        }
+        Error { file: file.into(), fault: self }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)?;
+        self.remedy.map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
     }
 }
 

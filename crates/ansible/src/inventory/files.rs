@@ -93,11 +93,15 @@ fn walk(
 ) -> Result<(), Error> {
     let facts = fs::metadata(path).map_err(|error| Error::unreadable(path, &error))?;
     if found.len() > MOST_FILES {
-        return Err(Error::input(path, "far too many files are around it; name a smaller folder"));
+        return Err(
+            Fault::new("far too many files are around it", "name a smaller folder").in_file(path)
+        );
     } else if facts.is_file() {
         found.push(path.into());
     } else if above.contains(&(facts.dev(), facts.ino())) {
-        return Err(Error::input(path, "it links to a folder above itself, a cycle; remove it"));
+        return Err(
+            Fault::new("it links to a folder above itself, a cycle", "remove it").in_file(path)
+        );
     } else if facts.is_dir() {
         above.push((facts.dev(), facts.ino()));
         for entry in sorted_entries(path)?.iter().filter(|entry| is_wanted(entry)) {
@@ -118,18 +122,17 @@ fn read(path: &Path) -> Result<(Vec<u8>, fs::Metadata), Error> {
     };
     match read().map_err(|error| Error::unreadable(path, &error))? {
         (bytes, _) if bytes.len() as u64 > LARGEST => {
-            Err(Error::input(path, "it is over 256 MiB, too large for an inventory"))
+            Err(Fault::plain("it is over 256 MiB, too large for an inventory").in_file(path))
         }
         whole => Ok(whole),
     }
 }
 
-fn dynamic(path: &Path, what: &str) -> Error {
+fn dynamic(what: &str) -> Fault {
     let cause = format!(
-        "it is {what}, a dynamic inventory, which only Ansible can list and nothing can edit; use \
-         ansible-inventory"
+        "it is {what}, a dynamic inventory, which only Ansible can list and nothing can edit"
     );
-    Error::input(path, cause)
+    Fault::new(cause, "use ansible-inventory")
 }
 
 fn is_vault(text: &Text) -> bool {
@@ -145,26 +148,25 @@ fn looks_like_yaml(text: &Text) -> bool {
 }
 
 /// Ansible tries YAML where the extension allows it, and then INI whatever the extension.
-fn inventory_content(path: &Path, text: &Text) -> Result<Content, Error> {
+fn inventory_content(path: &Path, text: &Text) -> Result<Content, Fault> {
     let is_named_yaml = yaml_rank(path).is_some();
     let mut yaml_fault = None;
     if is_vault(text) {
         return Ok(Content::Vault);
     } else if path.extension() == Some(OsStr::new("toml")) {
-        return Err(Error::input(
-            path,
-            "TOML inventories are not supported; convert it with ansible-inventory --list --yaml",
-        ));
+        let remedy = "convert it with ansible-inventory --list --yaml";
+        return Err(Fault::new("TOML inventories are not supported", remedy));
     } else if is_named_yaml || path.extension().is_none() {
         yaml_fault = match yaml::Document::parse(text) {
             Ok(document) => match &document.root {
                 Some(root) if root.get("plugin").is_some_and(|name| !name.value.is_falsy()) => {
-                    return Err(dynamic(path, "the settings of an inventory plugin"));
+                    return Err(dynamic("the settings of an inventory plugin"));
                 }
-                Some(root) if !root.is_map() || root.is_falsy() => Some(Fault::at(
-                    root.line.min(text.body.lines().count()),
-                    "a YAML inventory is a map of one or more groups; start it with `all:`",
-                )),
+                Some(root) if !root.is_map() || root.is_falsy() => {
+                    let cause = "a YAML inventory is a map of one or more groups";
+                    let line = root.line.min(text.body.lines().count());
+                    Some(Fault::new(cause, "start it with `all:`").at(line))
+                }
                 None if !is_named_yaml => None,
                 _ => return Ok(Content::Yaml(document)),
             },
@@ -173,10 +175,10 @@ fn inventory_content(path: &Path, text: &Text) -> Result<Content, Error> {
     }
     match (ini::Document::parse(text), yaml_fault) {
         // INI would take a line of broken JSON for a host's name.
-        (_, Some(fault)) if looks_like_yaml(text) => Err(fault.in_file(path)),
+        (_, Some(fault)) if looks_like_yaml(text) => Err(fault),
         (Ok(document), _) => Ok(Content::Ini(document)),
-        (Err(_), Some(fault)) if is_named_yaml => Err(fault.in_file(path)),
-        (Err(fault), _) => Err(fault.in_file(path)),
+        (Err(_), Some(fault)) if is_named_yaml => Err(fault),
+        (Err(fault), _) => Err(fault),
     }
 }
 
@@ -186,17 +188,18 @@ impl File {
         // Any other file with the executable bit fails to run, and Ansible then reads it.
         if facts.mode() & 0o111 != 0 && (bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF"))
         {
-            return Err(dynamic(path, "an executable script"));
+            return Err(dynamic("an executable script").in_file(path));
         }
         let text = Text::decode(bytes).map_err(|fault| fault.in_file(path))?;
-        let content = inventory_content(path, &text)?;
+        let content = inventory_content(path, &text).map_err(|fault| fault.in_file(path))?;
         let identity = Some((facts.dev(), facts.ino()));
         Ok(Arc::new(Self { path: path.into(), identity, text, content }))
     }
 
     /// The inventory file with other text, read afresh.
     pub fn with_text(&self, text: Text) -> Result<Arc<Self>, Error> {
-        let content = inventory_content(&self.path, &text)?;
+        let content =
+            inventory_content(&self.path, &text).map_err(|fault| fault.in_file(&self.path))?;
         Ok(Arc::new(Self { path: self.path.clone(), identity: self.identity, text, content }))
     }
 
@@ -244,8 +247,8 @@ impl Files {
             folder = source.parent().unwrap_or(source);
         }
         if paths.is_empty() {
-            let cause = "the folder has no inventory file that Ansible would read; name the file";
-            return Err(Error::input(source, cause));
+            let cause = "the folder has no inventory file that Ansible would read";
+            return Err(Fault::new(cause, "name the file").in_file(source));
         }
         let inventories =
             paths.iter().map(|path| File::inventory(path)).collect::<Result<_, _>>()?;

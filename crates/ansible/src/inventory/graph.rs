@@ -84,7 +84,7 @@ impl Graph {
     }
 
     pub fn warn(&mut self, file: &Path, line: usize, text: impl Into<String>) {
-        self.warnings.push(Fault::at(line, text).in_file(file).to_string());
+        self.warnings.push(Fault::plain(text).at(line).in_file(file).to_string());
     }
 
     pub fn group_name(&self, group: usize) -> &str {
@@ -111,7 +111,8 @@ impl Graph {
 
     pub fn set_group_vars(&mut self, group: usize, mut block: Block) -> Result<(), Fault> {
         if let Some(setting) = block.settings.iter().rfind(|setting| setting.name == PRIORITY) {
-            let fault = || Fault::at(setting.line, format!("{PRIORITY} must be a whole number"));
+            let fault =
+                || Fault::plain(format!("{PRIORITY} must be a whole number")).at(setting.line);
             self.groups[group].priority = priority(&setting.value).ok_or_else(fault)?;
             block.settings =
                 block.settings.iter().filter(|setting| setting.name != PRIORITY).cloned().collect();
@@ -121,7 +122,7 @@ impl Graph {
     }
 
     pub fn add_hosts(&mut self, pattern: &str, listed: Listed) -> Result<(), Fault> {
-        let hosts = pattern::expand(pattern).map_err(|cause| Fault::at(listed.line, cause))?;
+        let hosts = pattern::expand(pattern).map_err(|fault| fault.at(listed.line))?;
         if hosts.names.is_empty() {
             let text = format!("{} stands for no host; check its range", quoted(pattern));
             self.warn(&listed.block.file, listed.line, text);
@@ -138,10 +139,10 @@ impl Graph {
         let line = listed.line;
         self.mentions += 1;
         if name.is_empty() {
-            return Err(Fault::at(line, "a host has an empty name; name it or remove it"));
+            return Err(Fault::new("a host has an empty name", "name it or remove it").at(line));
         } else if self.mentions > MOST_MENTIONS {
-            let cause = format!("hosts are listed over {MOST_MENTIONS} times; narrow the ranges");
-            return Err(Fault::at(line, cause));
+            let cause = format!("hosts are listed over {MOST_MENTIONS} times");
+            return Err(Fault::new(cause, "narrow the ranges").at(line));
         }
         // Ansible gives a host's variables to a group of the same name.
         if let Some(namesake) = self.groups.get_index_of(&name) {
@@ -188,11 +189,9 @@ impl Graph {
         self.groups[UNGROUPED].hosts = ungrouped;
         for name in self.groups.keys() {
             if let Some(first) = self.hosts.get(name).and_then(|host| host.mentions.first()) {
-                let text = format!(
-                    "{} is both a host and a group; a group goes in another's children",
-                    quoted(name)
-                );
-                let warning = Fault::at(first.line, text).in_file(&first.block.file);
+                let cause = format!("{} is both a host and a group", quoted(name));
+                let fault = Fault::new(cause, "a group goes in another's children");
+                let warning = fault.at(first.line).in_file(&first.block.file);
                 self.name_clashes.push(warning.to_string());
             }
         }
@@ -208,8 +207,8 @@ impl Graph {
             let depth = self.groups[parent].depth + 1;
             for (child, (file, line)) in self.groups[parent].children.clone() {
                 if depth > DEEPEST {
-                    let cause = format!("groups are nested over {DEEPEST} deep; flatten them");
-                    return Err(Fault::at(line, cause).in_file(&file));
+                    let cause = format!("groups are nested over {DEEPEST} deep");
+                    return Err(Fault::new(cause, "flatten them").at(line).in_file(&file));
                 }
                 self.groups[child].depth = self.groups[child].depth.max(depth);
                 waiting[child] -= 1;
@@ -237,13 +236,11 @@ impl Graph {
         if names.len() > MOST_SHOWN {
             names.splice(MOST_SHOWN - 1..names.len() - 1, ["..."]);
         }
-        let cause = format!(
-            "groups contain each other in a cycle, {}; take one out of its parent's children",
-            names.join(" > ")
-        );
+        let cause = format!("groups contain each other in a cycle, {}", names.join(" > "));
+        let fault = Fault::new(cause, "take one out of its parent's children");
         match links.max_by_key(|(_, line)| *line) {
-            Some((file, line)) => Fault::at(*line, cause).in_file(file),
-            None => Error::input(Path::new(""), cause),
+            Some((file, line)) => fault.at(*line).in_file(file),
+            None => fault.in_file(Path::new("")),
         }
     }
 

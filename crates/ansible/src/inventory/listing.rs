@@ -8,6 +8,7 @@ use serde::ser::{Error as _, SerializeMap};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
+use super::error::Fault;
 use super::graph::{ALL, Graph, Listed};
 use super::value::{Block, Resolved, Setting};
 use super::{Error, Inventory};
@@ -147,7 +148,8 @@ impl Inventory {
     /// From what `ansible-inventory --list` printed, which may be of a dynamic inventory.
     pub fn from_listing(listing: &Value) -> Result<Self, Error> {
         let source: Arc<Path> = Path::new("ansible-inventory --list").into();
-        let malformed = |what: &str| Error::input(&source, format!("{what} has the wrong shape"));
+        let malformed =
+            |what: &str| Fault::plain(format!("{what} has the wrong shape")).in_file(&source);
         let names = |list: &Value| -> Option<Vec<String>> {
             serde_json::from_value::<Option<_>>(list.clone()).ok().map(Option::unwrap_or_default)
         };

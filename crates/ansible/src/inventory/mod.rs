@@ -22,6 +22,7 @@ use serde_json::Value;
 
 pub use self::editor::{Change, Editor};
 pub use self::error::Error;
+use self::error::Fault;
 use self::files::{Content, File, Files, VarsFile, yaml_rank};
 use self::graph::{ALL, Graph, UNGROUPED};
 use self::value::{Block, Resolved, assignments};
@@ -72,14 +73,7 @@ pub struct Inventory {
 
 /// What Ansible makes of the value in `key=value` on an INI host line, once its quotes are gone.
 pub fn typed_value(text: &str) -> Result<Value, String> {
-    ini::python::typed(text)
-}
-
-/// Whether a variable's name suggests that its value should not be shown.
-pub fn is_secret(name: &str) -> bool {
-    let name = name.to_lowercase();
-    ["pass", "secret", "token", "credential"].iter().any(|word| name.contains(word))
-        || name.ends_with("key")
+    ini::python::typed(text).map_err(|fault| fault.to_string())
 }
 
 fn owned(vars: Resolved) -> Vars {
@@ -99,12 +93,12 @@ fn warn_about(file: &File, graph: &mut Graph) {
                      line; save it as UTF-8 without BOM",
                 );
             } else if yaml_rank(&file.path).is_some() {
-                warn(0, "it is no YAML inventory, and is read as INI");
+                warn(0, "it is not a YAML inventory, and is read as INI");
             }
             &document.warnings
         }
     };
-    faults.iter().for_each(|fault| warn(fault.line, &fault.cause));
+    faults.iter().for_each(|fault| warn(fault.line, &fault.to_string()));
 }
 
 /// Of `web`, `web.yml`, `web.yaml` and `web.json`, Ansible reads only the first that exists.
@@ -133,8 +127,8 @@ impl Inventory {
     pub fn load(path: &Path, dialect: Dialect) -> Result<Self, Error> {
         let files = Files::load(path, dialect)?;
         if files.inventories.iter().all(|file| matches!(file.content, Content::Vault)) {
-            let cause = "it is encrypted with Ansible Vault; decrypt it, or use ansible-inventory";
-            return Err(Error::input(path, cause));
+            let remedy = "decrypt it, or use ansible-inventory";
+            return Err(Fault::new("it is encrypted with Ansible Vault", remedy).in_file(path));
         }
         Self::of_files(files)
     }
@@ -175,8 +169,8 @@ impl Inventory {
         [self.misreadings(), &self.graph.name_clashes].concat()
     }
 
-    /// The warnings but for names that are both a host and a group. Those have a check of their
-    /// own, which knows a bastion from a mistake.
+    /// The warnings, except those about names that are both a host and a group. A separate check
+    /// reports those, since it can tell a bastion host from a mistake.
     pub(crate) fn misreadings(&self) -> &[String] {
         &self.graph.warnings
     }

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use super::error::quoted;
+use super::error::{Fault, quoted};
 
 const MOST_HOSTS: i128 = 100_000;
 const LONGEST_WITH_RANGES: usize = 512;
@@ -13,12 +13,15 @@ pub struct Hosts {
     pub port: Option<u64>,
 }
 
-pub fn expand(pattern: &str) -> Result<Hosts, String> {
+pub fn expand(pattern: &str) -> Result<Hosts, Fault> {
     let (address, port) = split_port(pattern);
     if !address.contains('[') {
         return Ok(Hosts { names: vec![address.into()], port });
     }
-    let (parts, tail) = ranges(address).map_err(|why| format!("{} {why}", quoted(pattern)))?;
+    let (parts, tail) = ranges(address).map_err(|fault| Fault {
+        cause: format!("{} {}", quoted(pattern), fault.cause),
+        ..fault
+    })?;
     let mut names = vec![String::new()];
     for (head, range) in &parts {
         let longer = |name| (0..range.count).map(move |n| format!("{name}{head}{}", range.nth(n)));
@@ -72,27 +75,39 @@ struct Range {
 }
 
 impl Range {
-    fn parse(bounds: &str) -> Result<Self, &'static str> {
+    fn parse(bounds: &str) -> Result<Self, Fault> {
         let (begin, end, step) = match bounds.split(':').collect::<Vec<_>>()[..] {
             [begin, end] => (begin, end, "1"),
             [begin, end, step] => (begin, end, step),
-            _ => return Err("has a range that is not [begin:end] or [begin:end:step]"),
+            _ => {
+                return Err(Fault::plain(
+                    "has a range that is not [begin:end] or [begin:end:step]",
+                ));
+            }
         };
         let begin = if begin.is_empty() { "0" } else { begin };
         let width = if begin.starts_with('0') && begin.len() > 1 { begin.len() } else { 0 };
         if end.is_empty() {
-            return Err("has a range with no end; write it as [begin:end]");
+            return Err(Fault::new("has a range with no end", "write it as [begin:end]"));
         } else if width > 0 && width != end.len() {
-            return Err("has a padded range whose ends differ in length; write it like [01:10]");
+            return Err(Fault::new(
+                "has a padded range whose ends differ in length",
+                "write it like [01:10]",
+            ));
         }
         let number = |text: &str| match text.trim().replace('_', "").parse::<i64>() {
             Ok(number) => Ok(i128::from(number)),
-            Err(_) if text.len() > 18 => Err("has a range with an absurd number; narrow it"),
-            Err(_) => Err("has a range that is not of two numbers or of two letters"),
+            Err(_) if text.len() > 18 => {
+                Err(Fault::new("has a range with an absurd number", "narrow it"))
+            }
+            Err(_) => Err(Fault::plain("has a range that is not of two numbers or of two letters")),
         };
         let (first, last, is_letters) = match (LETTERS.find(begin), LETTERS.find(end)) {
             (Some(first), Some(last)) if first > last => {
-                return Err("has a range of letters that runs backwards; swap its ends");
+                return Err(Fault::new(
+                    "has a range of letters that runs backwards",
+                    "swap its ends",
+                ));
             }
             (Some(first), Some(last)) => (first as i128, last as i128, true),
             _ => (number(begin)?, number(end)?, false),
@@ -100,7 +115,7 @@ impl Range {
         // Python's range(first, last + 1, step).
         let (step, span) = (number(step)?, last + 1 - first);
         let count = match step {
-            0 => return Err("has a range with a step of 0; use 1 or more"),
+            0 => return Err(Fault::new("has a range with a step of 0", "use 1 or more")),
             1.. => (span + step - 1) / step,
             _ => (span + step + 1) / step,
         };
@@ -128,19 +143,20 @@ impl Range {
 /// Each range with the text before it, and the text after the last.
 type Ranges<'a> = (Vec<(&'a str, Range)>, &'a str);
 
-fn ranges(address: &str) -> Result<Ranges<'_>, String> {
+fn ranges(address: &str) -> Result<Ranges<'_>, Fault> {
     let (mut parts, mut rest, mut total) = (Vec::new(), address, 1);
     while let Some((head, tail)) = rest.split_once('[') {
         if address.len() > LONGEST_WITH_RANGES {
-            return Err("is too long for a host's name; shorten it".into());
+            return Err(Fault::new("is too long for a host's name", "shorten it"));
         }
         let Some((bounds, tail)) = tail.split_once(']').filter(|_| !address.contains('|')) else {
-            return Err("is neither a [section] nor a host with a [begin:end] range".into());
+            return Err(Fault::plain("is neither a [section] nor a host with a [begin:end] range"));
         };
         let range = Range::parse(bounds)?;
         total *= range.count;
         if total > MOST_HOSTS {
-            return Err(format!("stands for more than {MOST_HOSTS} hosts; narrow its range"));
+            let cause = format!("stands for more than {MOST_HOSTS} hosts");
+            return Err(Fault::new(cause, "narrow its range"));
         }
         parts.push((head, range));
         rest = tail;

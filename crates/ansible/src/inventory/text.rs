@@ -49,12 +49,16 @@ fn is_utf16(bytes: &[u8]) -> bool {
 impl Text {
     pub fn decode(mut bytes: Vec<u8>) -> Result<Self, Fault> {
         if is_utf16(&bytes) {
-            return Err(Fault::at(1, "it is UTF-16, which Ansible cannot read; save it as UTF-8"));
+            return Err(
+                Fault::new("it is UTF-16, which Ansible cannot read", "save it as UTF-8").at(1)
+            );
         }
         let line_of = |at: usize| 1 + bytes[..at].iter().filter(|byte| **byte == b'\n').count();
         if bytes.contains(&0) {
             let line = line_of(bytes.iter().position(|byte| *byte == 0).unwrap_or(0));
-            return Err(Fault::at(line, "it has a NUL byte, so it is not text; save it as UTF-8"));
+            return Err(
+                Fault::new("it has a NUL byte, so it is not text", "save it as UTF-8").at(line)
+            );
         }
         let has_bom = bytes.starts_with(BOM);
         if has_bom {
@@ -67,7 +71,7 @@ impl Text {
         let mut body = String::new();
         for chunk in bytes.utf8_chunks() {
             if chunk.valid().chars().any(|c| stray_byte(c).is_some()) {
-                return Err(Fault::at(1, "it is not UTF-8; save it as UTF-8"));
+                return Err(Fault::new("it is not UTF-8", "save it as UTF-8").at(1));
             }
             body.push_str(chunk.valid());
             let held = |byte: &u8| char::from_u32(STRAY_BYTES + u32::from(*byte));
@@ -186,7 +190,8 @@ impl Text {
         }
     }
 
-    /// Takes out the lines that hold these offsets, which are in order. It undoes the three above.
+    /// Removes the lines that hold these offsets, which are in order. This exactly undoes
+    /// `lines_after`, `lines_before` and `lines_at_end`.
     pub fn without_lines(&self, offsets: impl IntoIterator<Item = usize>) -> Vec<Splice> {
         let mut runs: Vec<Range<usize>> = Vec::new();
         for at in offsets {

@@ -1,33 +1,13 @@
 //! What is wrong with a run, with hosts that share a failure together, and what to run next.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use serde::Serialize;
 
 use super::invocation::{Invocation, hosts_pattern, word};
 use super::outcome::headline;
-use super::{Cause, Class, Diagnosis, Host, State, TaskFailure, Verdict, text};
+use super::{Cause, Class, Diagnosis, Host, Problem, State, Verdict, text};
 
 /// The hosts of further kinds of failure still have their rows, and are in the next run.
 const MOST_PROBLEMS: usize = 50;
-
-#[derive(Debug, Default, Serialize)]
-pub struct Problem {
-    pub summary: String,
-    pub hosts: Vec<String>,
-    pub task: Option<Arc<str>>,
-    /// As the first of the hosts gave it.
-    pub message: Option<String>,
-    pub line: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub earlier_failure: Option<Arc<TaskFailure>>,
-    pub cause: Option<Cause>,
-    pub explanation: Option<&'static str>,
-    pub remedy: Option<&'static str>,
-    /// A command that shows more, and changes nothing.
-    pub check: Option<String>,
-}
 
 impl Problem {
     fn caused_by(self, cause: Option<Cause>) -> Self {
@@ -82,6 +62,7 @@ fn failures(hosts: &BTreeMap<String, Host>, invocation: &Invocation) -> Vec<Prob
             task: failure.map(|failure| failure.task.clone()),
             message: failure.map(|failure| failure.message.clone()),
             line: failure.map(|failure| failure.line),
+            is_censored: failure.is_some_and(|failure| failure.is_censored),
             earlier_failure: host.earlier_failure.clone(),
             check: cause.and_then(|cause| check(cause, &names, &suspects, invocation)),
             hosts: names.into_iter().map(str::to_owned).collect(),
@@ -197,11 +178,9 @@ fn next(hosts: &BTreeMap<String, Host>, problems: &[Problem], run: &Invocation) 
     let left = || hosts.iter().filter(|(_, host)| host.state != State::Completed);
     let names: Vec<&str> = left().map(|(name, _)| name.as_str()).collect();
     let mut again = run.again(&names, left().all(|(_, host)| host.leaving));
-    let hidden = |problem: &Problem| {
-        problem.cause == Some(Cause::Download)
-            && problem.message.as_ref().is_some_and(|message| message.starts_with("no_log"))
-    };
-    if problems.iter().any(hidden) {
+    let is_hidden =
+        |problem: &Problem| problem.cause == Some(Cause::Download) && problem.is_censored;
+    if problems.iter().any(is_hidden) {
         again += r#" -e '{"unsafe_show_logs": true}'"#;
     }
     commands.push(again);

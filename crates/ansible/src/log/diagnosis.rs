@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::advice::{self, Problem};
 use super::invocation::Invocation;
 use super::run::{HostHistory, Run};
 use super::{Cause, Counts, TaskFailure, text};
@@ -67,6 +66,26 @@ pub struct Host {
     pub(super) leaving: bool,
 }
 
+#[derive(Debug, Default, Serialize)]
+pub struct Problem {
+    pub summary: String,
+    pub hosts: Vec<String>,
+    pub task: Option<Arc<str>>,
+    /// As the first of the hosts gave it.
+    pub message: Option<String>,
+    pub line: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_failure: Option<Arc<TaskFailure>>,
+    pub cause: Option<Cause>,
+    pub explanation: Option<&'static str>,
+    pub remedy: Option<&'static str>,
+    /// A command that shows more, and changes nothing.
+    pub check: Option<String>,
+    /// `no_log` has hidden the reason.
+    #[serde(skip)]
+    pub(super) is_censored: bool,
+}
+
 /// About the last run in a log.
 #[derive(Debug, Serialize)]
 pub struct Diagnosis {
@@ -103,6 +122,7 @@ impl Diagnosis {
         self.verdict == Verdict::Succeeded
     }
 
+    /// Without its problems and next commands, which are worked out from the rest.
     pub(super) fn of(mut run: Run, runs: u64) -> Self {
         let verdict = verdict(&run);
         let histories = std::mem::take(&mut run.hosts);
@@ -113,7 +133,7 @@ impl Diagnosis {
             let host = Host::of(&name, history, last.as_ref(), &run);
             rows.insert(name, host);
         }
-        let mut diagnosis = Self {
+        Self {
             verdict,
             hosts_left_out: run.rows.saturating_sub(hosts.len() as u64),
             hosts,
@@ -128,9 +148,7 @@ impl Diagnosis {
             last_to_fail: last.map(|last| last.host),
             unknown_hosts: run.unknown_hosts,
             invocation: run.invocation,
-        };
-        (diagnosis.problems, diagnosis.next) = advice::advise(&diagnosis);
-        diagnosis
+        }
     }
 
     pub(super) fn host(&self, name: &str) -> Option<&Host> {

@@ -5,7 +5,7 @@ use super::{pattern, text};
 const REMOVE_NODE: &str = "remove-node.yml";
 /// The plays of `remove-node.yml` whose hosts are the nodes that go.
 const REMOVING_PLAYS: [&str; 2] = ["Reset node", "Post node removal"];
-/// How plays begin that only one of Kubespray's playbooks has.
+/// Prefixes of play names, each with the only Kubespray playbook that has such a play.
 const IDENTIFYING_PLAYS: [(&str, &str); 9] = [
     ("Target only workers to get kubelet installed", "scale.yml"),
     ("Download images to ansible host cache via first", "scale.yml"),

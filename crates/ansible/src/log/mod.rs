@@ -17,13 +17,13 @@ mod stream;
 mod syntax;
 mod text;
 
-pub use self::advice::Problem;
 pub use self::cause::Cause;
-pub use self::diagnosis::{Class, Diagnosis, Host, State, Verdict};
+pub use self::diagnosis::{Class, Diagnosis, Host, Problem, State, Verdict};
 pub use self::outcome::Outcome;
 pub use self::reader::Reader;
-pub use self::run::{Counts, TaskFailure};
+pub use self::run::TaskFailure;
 pub use self::stream::diagnose;
+pub use self::syntax::Counts;
 pub use self::text::inert;
 
 /// A regular expression that is compiled at its first use.

@@ -4,7 +4,7 @@ use super::invocation::Invocation;
 use super::prefix::{Prefix, without_stamp};
 use super::run::{Pending, Run};
 use super::syntax::{self, Kind, Line};
-use super::{Diagnosis, pattern, text};
+use super::{Diagnosis, advice, pattern, text};
 
 /// The rest of a line, or of a result of many lines, is not looked at.
 pub(super) const LONGEST_LINE: usize = 256 * 1024;
@@ -57,7 +57,9 @@ impl Reader {
     pub fn finish(mut self) -> Diagnosis {
         self.finish_pending();
         self.run.confirm_items();
-        Diagnosis::of(self.run, self.runs)
+        let diagnosis = Diagnosis::of(self.run, self.runs);
+        let (problems, next) = advice::advise(&diagnosis);
+        Diagnosis { problems, next, ..diagnosis }
     }
 
     fn known(&mut self, line: Line, process: Option<&str>) {
@@ -157,7 +159,8 @@ impl Reader {
         self.run.error = Some(text::head(message, LONGEST_ERROR).to_owned());
     }
 
-    /// For a line that only a live run prints.
+    /// Called for each line that shows a run to be under way. It begins a new run if the last one
+    /// has ended.
     fn note_activity(&mut self) {
         if self.runs == 0 || self.run.recapped {
             self.begin_run();

@@ -24,6 +24,8 @@ pub struct Digest {
     /// How much of that is the message proper, before the standard output.
     message_length: usize,
     pub unreachable: bool,
+    /// `no_log` has hidden the reason.
+    pub is_censored: bool,
 }
 
 impl Digest {
@@ -33,9 +35,10 @@ impl Digest {
         let arrow = pattern!(r#"(?m)=> ?(?:\{"|\{?\s*$|changed=)"#).find(result);
         let result = arrow.map_or(result, |arrow| &result[arrow.start() + "=>".len()..]);
         let field = fields(result.trim_start_matches(' '));
-        let (mut said, mut message_length) = (String::new(), 0);
+        let (mut said, mut message_length, mut is_censored) = (String::new(), 0, false);
         for name in REASON_FIELDS {
             let Some(value) = field(name) else { continue };
+            is_censored |= name == "censored" && said.is_empty();
             let value =
                 if name == "censored" { HIDDEN.into() } else { text::without_colour(&value) };
             let is_message = message_length == 0 || !name.ends_with("stdout");
@@ -52,10 +55,11 @@ impl Digest {
             message_length = said.len();
         }
         let unreachable = field("unreachable").is_some_and(|value| value == "true");
-        Self { said, message_length, unreachable }
+        Self { said, message_length, unreachable, is_censored }
     }
 
-    /// At most about `most` bytes. Programs end on their reason, so the middle is what goes.
+    /// At most about `most` bytes. Programs print their reason last, so lines are cut from the
+    /// middle.
     pub fn message(&self, most: usize) -> String {
         const MOST_LINES: usize = 6;
         let message = text::redacted(&self.said[..self.message_length]);

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::invocation::Invocation;
 use super::result::Digest;
-use super::syntax::Kind;
+use super::syntax::{Counts, Kind};
 use super::{Cause, text};
 
 /// Twice as many as the largest cluster that Kubernetes supports.
@@ -19,32 +19,6 @@ const LONGEST_HOST: usize = 253;
 const FULL_MESSAGES: usize = 500;
 const LONG_MESSAGE: usize = 1_200;
 const SHORT_MESSAGE: usize = 100;
-
-/// A host's row in the recap.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Counts {
-    pub ok: u32,
-    pub changed: u32,
-    pub unreachable: u32,
-    pub failed: u32,
-    pub skipped: u32,
-    pub rescued: u32,
-    pub ignored: u32,
-}
-
-impl Counts {
-    pub(super) fn is_clean(&self) -> bool {
-        self.failed == 0 && self.unreachable == 0
-    }
-
-    /// How many tasks the host came to. `ok` includes those changed and ignored.
-    pub(super) fn tasks(&self) -> u64 {
-        [self.ok, self.unreachable, self.failed, self.skipped, self.rescued]
-            .map(u64::from)
-            .iter()
-            .sum()
-    }
-}
 
 /// A task that failed on a host, or could not reach it.
 #[derive(Debug, Serialize)]
@@ -61,6 +35,8 @@ pub struct TaskFailure {
     pub(super) at: Place,
     #[serde(skip)]
     pub(super) is_item: bool,
+    #[serde(skip)]
+    pub(super) is_censored: bool,
 }
 
 /// How many banners have been printed.
@@ -80,7 +56,7 @@ pub struct HostHistory {
     pub earlier_failure: Option<Arc<TaskFailure>>,
     pub unreachable: Option<Arc<TaskFailure>>,
     pub counts: Option<Counts>,
-    /// Set at its first trouble.
+    /// The limit on the length of its messages, set at its first failure.
     longest_message: Option<usize>,
 }
 
@@ -167,6 +143,7 @@ impl Run {
             message: digest.message(most),
             delegate: delegate.as_deref().map(name),
             is_item: kind == Kind::Item,
+            is_censored: digest.is_censored,
             task,
             line,
             at,
@@ -203,7 +180,7 @@ impl Run {
         }
     }
 
-    /// At the end of a play, nothing can excuse them any more.
+    /// At the end of a play, no `...ignoring` can follow any more, so the failed items count.
     pub fn confirm_items(&mut self) {
         for (host, item) in std::mem::take(&mut self.items) {
             self.record(&host, item);

@@ -1,7 +1,9 @@
 //! The lines that ansible-core's default callback prints. All start in the first column, and
 //! whatever a result quotes is indented or escaped, so a quoted log is not taken for this one.
 
-use super::{Counts, pattern};
+use serde::Serialize;
+
+use super::pattern;
 
 pub enum Line<'a> {
     Playbook(&'a str),
@@ -130,6 +132,32 @@ fn retried(rest: &str) -> Option<&str> {
     let named = rest.strip_prefix('[').and_then(|rest| rest.split_once("]: "));
     let task = named.map_or(rest, |(_, task)| task);
     Some(&task[..task.find(" retries left)").and_then(|end| task[..end].rfind(" ("))?])
+}
+
+/// A host's row in the recap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub ok: u32,
+    pub changed: u32,
+    pub unreachable: u32,
+    pub failed: u32,
+    pub skipped: u32,
+    pub rescued: u32,
+    pub ignored: u32,
+}
+
+impl Counts {
+    pub(super) fn is_clean(&self) -> bool {
+        self.failed == 0 && self.unreachable == 0
+    }
+
+    /// How many tasks the host came to. `ok` includes those changed and ignored.
+    pub(super) fn tasks(&self) -> u64 {
+        [self.ok, self.unreachable, self.failed, self.skipped, self.rescued]
+            .map(u64::from)
+            .iter()
+            .sum()
+    }
 }
 
 /// A row of the recap. Before Ansible 2.8 it has only the first four counts.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::pattern;
 
-/// Also takes out the colour codes that lost their escape character on the way into a ticket.
+/// Also removes colour codes that lost their escape character when the log was copied and pasted.
 pub fn without_colour(line: &str) -> Cow<'_, str> {
     pattern!(
         r"\x1b\[[0-9;?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|(?:\^\[|#033)?\[(?:0|[01];[39][0-7])m"
@@ -33,7 +33,7 @@ pub fn redacted(text: &str) -> Cow<'_, str> {
     secret.replace_all(text, "${key}${user}[redacted]${at}")
 }
 
-/// A name or a line, to be shown.
+/// A name or a line that is safe to show: redacted, shortened, and without control characters.
 pub fn sanitized(text: &str, most: usize) -> String {
     // A secret is masked before the text is cut, so that no part of one is left.
     const LONGEST_SECRET: usize = 256;

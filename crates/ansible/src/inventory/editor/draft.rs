@@ -1,17 +1,18 @@
-//! Files in the middle of an edit, and each step in the words of either format.
+//! Files in the middle of an edit, and how each step applies to INI and to YAML.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::inventory::error::Kind;
+use crate::inventory::error::{Fault, Kind};
 use crate::inventory::files::{Content, File, Files, VarsFile};
 use crate::inventory::text::{Splice, Text};
 use crate::inventory::{Error, Fit, Vars, ini, yaml};
 
-/// No edit of a sane file comes near; it ends one that gets nowhere.
+/// Stops an edit that makes no progress. No edit of a real file takes nearly this many steps.
 const MOST_STEPS: usize = 2000;
+pub const BY_HAND: &str = "edit it by hand";
 
 /// How an edit is made. The ways are tried in turn until one changes only what it should.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,15 +78,15 @@ impl Step<'_> {
     }
 }
 
-/// A refusal for text that no longer reads.
+/// Refuses an edit whose result cannot be parsed. The parser's remedy is left out, since it is
+/// about text that the operator never wrote.
 pub fn broken_by_edit(file: &Path, error: &Error) -> Error {
-    let cause = error.cause();
-    let cause = cause.rsplit_once("; ").map_or(cause, |(cause, _)| cause);
-    let why = match error.kind == Kind::Anchor {
+    let Fault { kind, cause, .. } = &error.fault;
+    let why = match *kind == Kind::Anchor {
         true => "other entries take their values from a YAML anchor that it would remove or repeat",
         false => "the inventory would no longer read",
     };
-    Error::input(file, format!("the edit is refused, since {why} ({cause}); edit it by hand"))
+    Fault::new(format!("the edit is refused, since {why} ({cause})"), BY_HAND).in_file(file)
 }
 
 impl Draft {
@@ -125,7 +126,7 @@ impl Draft {
             self.files.inventories[index] =
                 edited.map_err(|error| broken_by_edit(&file.path, &error))?;
         }
-        Err(Error::input(&self.files.source, "the edit takes too many steps; edit it by hand"))
+        Err(Fault::new("the edit takes too many steps", BY_HAND).in_file(&self.files.source))
     }
 
     /// In YAML a child's entry declares it. INI needs a section, in the same file or an earlier one.
@@ -150,9 +151,10 @@ impl Draft {
             let vars = &self.files.vars[index];
             let (file, _) = vars.read.as_ref().map_err(Error::clone)?;
             let Content::Yaml(document) = &file.content else {
-                let cause = "it is encrypted with Ansible Vault; make the group's variables a \
-                             folder, with this file in it";
-                return Err(Error::input(&file.path, cause));
+                let remedy = "make the group's variables a folder, with this file in it";
+                return Err(
+                    Fault::new("it is encrypted with Ansible Vault", remedy).in_file(&file.path)
+                );
             };
             let Some(splices) = yaml_edit(&file.text, document, self.way).set_top_var(name, value)
             else {
@@ -162,6 +164,6 @@ impl Draft {
             let read = Ok(read.map_err(|error| broken_by_edit(&file.path, &error))?);
             self.files.vars[index] = Arc::new(VarsFile { read, ..VarsFile::clone(vars) });
         }
-        Err(Error::input(&self.files.source, "the edit takes too many steps; edit it by hand"))
+        Err(Fault::new("the edit takes too many steps", BY_HAND).in_file(&self.files.source))
     }
 }

@@ -116,13 +116,16 @@ impl Editor {
     /// An empty group: its sections, its mentions as a child, and its `group_vars`.
     pub fn remove_group(&mut self, group: &str) -> Result<(), Error> {
         let problem = match self.inventory.graph.groups.get(group) {
-            None => "is no group of this inventory",
-            Some(_) if ["all", "ungrouped"].contains(&group) => "is a group of every inventory",
-            Some(found) if !found.hosts.is_empty() => "still has hosts; remove them first",
-            Some(found) if !found.children.is_empty() => "still has children; remove them first",
-            Some(_) => "",
+            None => Some("is not a group of this inventory"),
+            Some(_) if ["all", "ungrouped"].contains(&group) => {
+                Some("is a group of every inventory")
+            }
+            Some(found) if !found.hosts.is_empty() => Some("still has hosts; remove them first"),
+            Some(found) => {
+                (!found.children.is_empty()).then_some("still has children; remove them first")
+            }
         };
-        if !problem.is_empty() {
+        if let Some(problem) = problem {
             return Err(self.refusal(format!("{} {problem}", quoted(group))));
         }
         self.edit(

@@ -55,7 +55,8 @@ fn add_entries(
     Ok(())
 }
 
-/// They go in the last entry that has variables, where they win. A range gets an entry beside it.
+/// The variables go in the host's last entry that has any, since that one takes precedence. If that
+/// entry is a range, the host gets an entry of its own beside it.
 fn set_vars(
     inventory: &Inventory,
     draft: &mut Draft,

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use self::draft::{Draft, Way, broken_by_edit};
 pub use self::save::Change;
 use self::verify::{Scope, side_effect};
-use super::error::quoted;
+use super::error::{Fault, quoted};
 use super::files::{Files, VarsFile};
 use super::listing::RESERVED;
 use super::{Dialect, Error, Inventory, Owner};
@@ -26,7 +26,7 @@ pub struct Editor {
     notes: Vec<String>,
 }
 
-/// Nothing that a pattern, a section or a comment is made of.
+/// Whether the name has no character that Ansible could read as a pattern, a section or a comment.
 fn is_plain_name(name: &str) -> bool {
     name.len() <= 253
         && name.starts_with(|c: char| c.is_alphanumeric() || c == '_')
@@ -44,13 +44,13 @@ impl Editor {
         &self.inventory
     }
 
-    /// What the edits did beyond the obvious.
+    /// Side effects of the edits that the operator should be told about.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
     fn refusal(&self, cause: impl Into<String>) -> Error {
-        Error::input(&self.original.source, cause)
+        Fault::plain(cause).in_file(&self.original.source)
     }
 
     fn check_group_name(&self, group: &str) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! What the edits come to, and writing it.
+//! The changed files, their diff, and saving them.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -11,7 +11,8 @@ use similar::TextDiff;
 use tempfile::NamedTempFile;
 
 use super::Editor;
-use crate::inventory::error::{Error, Kind};
+use super::draft::BY_HAND;
+use crate::inventory::error::{Error, Fault, Kind};
 use crate::inventory::text::starts_with_mark;
 
 /// A file's bytes before and after. `None` where it does not exist.
@@ -27,11 +28,9 @@ fn folder_of(path: &Path) -> &Path {
 }
 
 fn unwritable(path: &Path, error: &io::Error) -> Error {
-    Error::new(
-        Kind::Write,
-        path,
-        format!("cannot write it: {error}; check its permissions and its folder's"),
-    )
+    let fault =
+        Fault::new(format!("cannot write it: {error}"), "check its permissions and its folder's");
+    Fault { kind: Kind::Write, ..fault }.in_file(path)
 }
 
 fn check_unchanged(path: &Path, before: Option<&[u8]>) -> Result<(), Error> {
@@ -42,12 +41,13 @@ fn check_unchanged(path: &Path, before: Option<&[u8]>) -> Result<(), Error> {
     if now.as_deref() == before {
         return Ok(());
     }
-    let cause = "someone else saved it meanwhile, and their change is kept; try again";
-    Err(Error::new(Kind::Conflict, path, cause))
+    let fault =
+        Fault::new("someone else saved it meanwhile, and their change is kept", "try again");
+    Err(Fault { kind: Kind::Conflict, ..fault }.in_file(path))
 }
 
 impl Change {
-    /// Bytes from further down can come to stand first, where a reader takes them for a mark.
+    /// Removing the first lines can leave bytes at the start that read as a byte order mark.
     fn would_change_encoding(&self) -> bool {
         let is_marked = |bytes: &Option<Vec<u8>>| bytes.as_deref().is_some_and(starts_with_mark);
         is_marked(&self.after) && !is_marked(&self.before)
@@ -137,11 +137,13 @@ impl Editor {
             return Ok(());
         };
         if !first.path.is_file() && first.path.exists() {
-            return Err(Error::input(source, "it is no ordinary file, so it cannot be edited"));
+            return Err(
+                Fault::plain("it is not a regular file, so it cannot be edited").in_file(source)
+            );
         }
         if let Some(change) = changes.iter().find(|change| change.would_change_encoding()) {
-            let cause = "the edit is refused, since the file would begin with a byte order mark; edit it by hand";
-            return Err(Error::input(&change.path, cause));
+            let cause = "the edit is refused, since the file would begin with a byte order mark";
+            return Err(Fault::new(cause, BY_HAND).in_file(&change.path));
         }
         // Other poolkeepers wait here. A file system without locks still has the checks below.
         let real = fs::canonicalize(&first.path).unwrap_or_else(|_| first.path.to_path_buf());

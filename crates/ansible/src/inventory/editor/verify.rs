@@ -1,4 +1,4 @@
-//! Holding an edit to its purpose, by comparing the inventory before and after.
+//! Checks that an edit changed only what it should, by comparing the inventory before and after.
 
 use std::collections::HashMap;
 

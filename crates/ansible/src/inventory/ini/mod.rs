@@ -12,6 +12,7 @@ use super::error::{Fault, quoted};
 use super::graph::{Graph, Listed};
 use super::text::Text;
 use super::value::{Block, Setting};
+use crate::secrets::is_secret;
 
 #[derive(Debug)]
 pub struct Document {
@@ -77,7 +78,7 @@ fn ends_name(c: char) -> bool {
     c == ':' || c == ']' || is_blank(c)
 }
 
-fn header(line: &str) -> Result<Option<(&str, Kind)>, String> {
+fn header(line: &str) -> Result<Option<(&str, Kind)>, Fault> {
     let Some(inner) = line.strip_prefix('[') else { return Ok(None) };
     if let Some((title, _)) = inner.split_once(']').filter(|(_, rest)| is_comment_or_nothing(rest))
     {
@@ -88,36 +89,34 @@ fn header(line: &str) -> Result<Option<(&str, Kind)>, String> {
                 "hosts" => Ok(Some((group, Kind::Hosts))),
                 "children" => Ok(Some((group, Kind::Children))),
                 "vars" => Ok(Some((group, Kind::Vars))),
-                _ => Err(format!(
-                    "the section {} is of an unknown type; use :children, :vars or none",
-                    quoted(title)
-                )),
+                _ => {
+                    let cause = format!("the section {} is of an unknown type", quoted(title));
+                    Err(Fault::new(cause, "use :children, :vars or none"))
+                }
             };
         }
     }
     if line.ends_with(']') {
-        return Err(format!(
-            "{} is not a valid section; write [group], [group:children] or [group:vars], with no \
-             spaces",
-            quoted(line)
-        ));
+        let remedy = "write [group], [group:children] or [group:vars], with no spaces";
+        return Err(Fault::new(format!("{} is not a valid section", quoted(line)), remedy));
     }
     Ok(None)
 }
 
-fn setting(name: &str, value: &str, line: usize) -> Result<Setting, String> {
-    let value = python::typed(value).map_err(|why| format!("in {}: {why}", quoted(name)))?;
+fn setting(name: &str, value: &str, line: usize) -> Result<Setting, Fault> {
+    let value = python::typed(value).map_err(|fault| Fault {
+        cause: format!("in {}: {}", quoted(name), fault.cause),
+        ..fault
+    })?;
     Ok(Setting { name: name.into(), value, line })
 }
 
-fn host_line(text: &str, line: usize) -> Result<(String, Vec<Setting>), String> {
+fn host_line(text: &str, line: usize) -> Result<(String, Vec<Setting>), Fault> {
     let mut words = words::split(text)?.into_iter().map(|word| word.text);
     let pattern = words.next().unwrap_or_default();
     if pattern.trim().ends_with(':') || pattern.trim() == "---" {
-        return Err(format!(
-            "{} is no host's name; if this is YAML, end the file's name in .yml, in lower case",
-            quoted(&pattern)
-        ));
+        let remedy = "if this is YAML, end the file's name in .yml, in lower case";
+        return Err(Fault::new(format!("{} is not a valid host name", quoted(&pattern)), remedy));
     }
     let mut settings = Vec::with_capacity(words.len());
     for word in words {
@@ -129,25 +128,27 @@ fn host_line(text: &str, line: usize) -> Result<(String, Vec<Setting>), String> 
     Ok((pattern, settings))
 }
 
-fn not_an_assignment(word: &str, before: &[Setting]) -> String {
+fn not_an_assignment(word: &str, before: &[Setting]) -> Fault {
     let remedy = match word.starts_with(';') {
         true => "a comment after a host starts with #",
         false => "quote a value that has spaces",
     };
     // The stray word may be the second half of a password.
-    match before.last().filter(|last| super::is_secret(&last.name)) {
-        Some(last) => format!("expected key=value after {}; {remedy}", quoted(&last.name)),
-        None => format!("expected key=value after the host, found {}; {remedy}", quoted(word)),
-    }
+    let cause = match before.last().filter(|last| is_secret(&last.name)) {
+        Some(last) => format!("expected key=value after {}", quoted(&last.name)),
+        None => format!("expected key=value after the host, found {}", quoted(word)),
+    };
+    Fault::new(cause, remedy)
 }
 
-fn entry(kind: Kind, text: &str, line: usize) -> Result<(String, Vec<Setting>), String> {
+fn entry(kind: Kind, text: &str, line: usize) -> Result<(String, Vec<Setting>), Fault> {
     match kind {
         Kind::Hosts => host_line(text, line),
         Kind::Vars => {
-            let (name, value) = text.split_once('=').ok_or(
-                "expected key=value in a :vars section; put each variable on one line, with =",
-            )?;
+            let (name, value) = text.split_once('=').ok_or_else(|| {
+                let remedy = "put each variable on one line, with =";
+                Fault::new("expected key=value in a :vars section", remedy)
+            })?;
             let name = name.trim_matches(is_blank);
             Ok((name.into(), vec![setting(name, value.trim_matches(is_blank), line)?]))
         }
@@ -159,9 +160,8 @@ fn entry(kind: Kind, text: &str, line: usize) -> Result<(String, Vec<Setting>), 
                 None => "",
             };
             if name.is_empty() {
-                return Err("expected only a group's name in a :children section; hosts go in a \
-                            section without :children"
-                    .into());
+                let cause = "expected only a group's name in a :children section";
+                return Err(Fault::new(cause, "hosts go in a section without :children"));
             }
             Ok((name.into(), Vec::new()))
         }
@@ -189,17 +189,16 @@ impl Document {
             if line.is_empty() || line.starts_with(['#', ';']) {
                 continue;
             }
-            let fault = |cause| Fault::at(place.line, cause);
+            let fault = |fault: Fault| fault.at(place.line);
             if let Some((group, kind)) = header(&line).map_err(fault)? {
                 sections.push(std::mem::replace(&mut open, new(group, kind, Some(place))));
             } else {
                 let (name, settings) = entry(open.kind, &line, place.line).map_err(fault)?;
                 if open.kind == Kind::Vars && has_swallowed_comment(&line, &settings) {
-                    let text = format!(
-                        "the text from # on is part of the value of {}; put a comment on its own line",
-                        quoted(&name)
-                    );
-                    warnings.push(Fault::at(place.line, text));
+                    let cause =
+                        format!("the text from # on is part of the value of {}", quoted(&name));
+                    warnings
+                        .push(Fault::new(cause, "put a comment on its own line").at(place.line));
                 }
                 open.entries.push(Entry { place, name, settings: settings.into() });
             }
@@ -245,11 +244,8 @@ impl Document {
             as_child.iter().map(|(name, uses)| (uses[0].1, name, "is listed as a child"));
         let owners = with_vars.iter().map(|(name, line)| (*line, name, "is given variables"));
         let Some((line, name, how)) = children.chain(owners).min() else { return Ok(()) };
-        let cause = format!(
-            "the group {} {how} but is undefined; declare it with a [section] of its own, or \
-             correct the name",
-            quoted(name)
-        );
-        Err(Fault::at(line, cause))
+        let cause = format!("the group {} {how} but is undefined", quoted(name));
+        Err(Fault::new(cause, "declare it with a [section] of its own, or correct the name")
+            .at(line))
     }
 }

@@ -2,16 +2,18 @@
 
 use serde_json::{Map, Number, Value, json};
 
+use crate::inventory::error::Fault;
 use crate::inventory::value::{UNSAFE, double_quoted, integer, key_text};
 
 const DEEPEST: usize = 100;
 
 /// What Ansible makes of a value: the literal if it is one, and otherwise the text.
-pub fn typed(text: &str) -> Result<Value, String> {
+pub fn typed(text: &str) -> Result<Value, Fault> {
     let mut reader = Reader { rest: text, depth: 0, is_unhashable: false };
     match reader.whole() {
         Some(_) if reader.is_unhashable => {
-            Err("Python cannot make a set or a key of a list, set or map; quote the value".into())
+            let cause = "Python cannot make a set or a key of a list, set or map";
+            Err(Fault::new(cause, "quote the value"))
         }
         Some(value) => Ok(value),
         None => Ok(text.into()),

@@ -24,8 +24,8 @@ pub fn apply(document: &Document, file: &Arc<Path>, graph: &mut Graph) -> Result
 
 fn name_in<'a>(key: &'a Node, what: &str) -> Result<&'a str, Fault> {
     key.text().filter(|name| !name.is_empty()).ok_or_else(|| {
-        let cause = format!("a {what}'s name must be text, not {}; quote it", key.value());
-        Fault::at(key.line, cause)
+        let cause = format!("a {what}'s name must be text, not {}", key.value());
+        Fault::new(cause, "quote it").at(key.line)
     })
 }
 
@@ -51,12 +51,9 @@ impl Reader<'_> {
             match (&*key, value.text()) {
                 _ if value.is_null() => {}
                 ("hosts" | "children" | "vars", None) if !value.is_map() => {
-                    let cause = format!(
-                        "{} must be a map, not a list or a number; write each as `name:`, with \
-                         no dash",
-                        of_group()
-                    );
-                    return Err(Fault::at(place.line, cause));
+                    let cause = format!("{} must be a map, not a list or a number", of_group());
+                    let remedy = "write each as `name:`, with no dash";
+                    return Err(Fault::new(cause, remedy).at(place.line));
                 }
                 ("vars", None) => {
                     self.graph.set_group_vars(group, self.block(value.settings(of_group)?))?;
@@ -110,11 +107,9 @@ impl Reader<'_> {
         } else if self.graph.hosts.contains_key(name) {
             self.hosts(parent, key, None)
         } else {
-            let cause = format!(
-                "the child {} is no group; give it a map with hosts, children or vars, or nothing",
-                quoted(name)
-            );
-            Err(Fault::at(key.line, cause))
+            let cause = format!("the child {} is not a group", quoted(name));
+            let remedy = "give it a map with hosts, children or vars, or nothing";
+            Err(Fault::new(cause, remedy).at(key.line))
         }
     }
 }

@@ -67,15 +67,20 @@ struct Builder<'a> {
 impl Document {
     pub fn parse(text: &Text) -> Result<Self, Fault> {
         if let Some(line) = text.line_of_stray_byte() {
-            return Err(Fault::at(line, "this line is not UTF-8; save the file as UTF-8"));
+            return Err(Fault::new("this line is not UTF-8", "save the file as UTF-8").at(line));
         }
         let body = text.body.as_str();
         let is_json = !text.has_bom && serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok();
         let document = Self { root: None, warnings: Vec::new(), is_json, merged: HashSet::new() };
-        let (open, anchors) = (Vec::new(), HashMap::new());
-        let anchor_names = HashSet::new();
-        let mut builder =
-            Builder { text, document, open, anchors, anchor_names, aliased: 0, reached: 0 };
+        let mut builder = Builder {
+            text,
+            document,
+            open: Vec::new(),
+            anchors: HashMap::new(),
+            anchor_names: HashSet::new(),
+            aliased: 0,
+            reached: 0,
+        };
         if !is_json {
             strict::check_characters(text)?;
         }
@@ -110,7 +115,7 @@ fn syntax_fault(body: &str, error: &ScanError) -> Fault {
         "check the indentation and quoting here and just above"
     };
     let kind = if *error.kind() == ErrorKind::UnknownAnchor { Kind::Anchor } else { Kind::Input };
-    Fault { kind, ..Fault::at(line, format!("invalid YAML: {}; {remedy}", error.info())) }
+    Fault { kind, line, ..Fault::new(format!("invalid YAML: {}", error.info()), remedy) }
 }
 
 /// `!vault` or `!!str`.
@@ -121,24 +126,26 @@ fn tag_name(tag: &Tag) -> String {
     }
 }
 
-fn unknown_tag(name: &str) -> String {
-    format!("Ansible does not know the tag {} here; quote a value that starts with !", quoted(name))
+fn unknown_tag(name: &str) -> Fault {
+    let cause = format!("Ansible does not know the tag {} here", quoted(name));
+    Fault::new(cause, "quote a value that starts with !")
 }
 
 impl Builder<'_> {
     fn take(&mut self, event: Event, span: &Span) -> Result<(), Fault> {
         let line = span.start.line();
-        let fault = |cause: String| Fault::at(line, cause);
+        let here = |fault: Fault| fault.at(line);
         let range = span.byte_range().unwrap_or(self.reached..self.reached);
         let (start, end) = (range.start, range.end);
         let node = |anchor, is_flow, shape| Node { start, end, line, anchor, is_flow, shape };
         match event {
             Event::DocumentStart(..) if self.document.root.is_some() => {
-                Err(fault("a second YAML document starts here; Ansible reads only one".into()))
+                Err(Fault::new("a second YAML document starts here", "Ansible reads only one")
+                    .at(line))
             }
             Event::Scalar(text, style, anchor, tag) => {
                 let bulk = Bulk { nodes: 1 + text.len() / BYTES_PER_NODE, height: 1 };
-                let shape = self.scalar(&text, style, tag.as_deref()).map_err(fault)?;
+                let shape = self.scalar(&text, style, tag.as_deref()).map_err(here)?;
                 if style == ScalarStyle::Plain && !text.is_empty() && self.is_in_flow() {
                     strict::check_colon(self.text, end)?;
                 }
@@ -155,38 +162,35 @@ impl Builder<'_> {
                 self.add(node, bulk)
             }
             Event::Anchor(_, name) if !self.anchor_names.insert(name.to_string()) => {
-                let cause = format!("the anchor {} is defined twice; rename one", quoted(&name));
-                Err(Fault { kind: Kind::Anchor, ..fault(cause) })
+                let cause = format!("the anchor {} is defined twice", quoted(&name));
+                Err(Fault { kind: Kind::Anchor, line, ..Fault::new(cause, "rename one") })
             }
             Event::Anchor(_, name)
                 if name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-') =>
             {
-                Err(fault(format!(
-                    "the anchor {} may have only letters, digits, - and _",
-                    quoted(&name)
-                )))
+                let cause =
+                    format!("the anchor {} may have only letters, digits, - and _", quoted(&name));
+                Err(Fault::plain(cause).at(line))
             }
             Event::Alias(anchor) => {
                 let Some((target, bulk)) = self.anchors.get(&anchor).cloned() else {
-                    return Err(fault(
-                        "an alias is inside its own anchor, a cycle; remove it".into(),
-                    ));
+                    let cause = "an alias is inside its own anchor, a cycle";
+                    return Err(Fault::new(cause, "remove it").at(line));
                 };
                 self.aliased += bulk.nodes;
                 if self.aliased > MOST_ALIASED {
-                    return Err(fault(format!(
-                        "aliases expand to over {MOST_ALIASED} values; nest fewer of them"
-                    )));
+                    let cause = format!("aliases expand to over {MOST_ALIASED} values");
+                    return Err(Fault::new(cause, "nest fewer of them").at(line));
                 }
                 self.add(node(0, false, Shape::Alias(target)), bulk)
             }
             Event::SequenceStart(style, anchor, tag) => {
                 let node = node(anchor, style == StructureStyle::Flow, Shape::List(Vec::new()));
-                self.begin(node, tag.as_deref()).map_err(fault)
+                self.begin(node, tag.as_deref()).map_err(here)
             }
             Event::MappingStart(style, anchor, tag) => {
                 let node = node(anchor, style == StructureStyle::Flow, Shape::Map(Vec::new()));
-                self.begin(node, tag.as_deref()).map_err(fault)
+                self.begin(node, tag.as_deref()).map_err(here)
             }
             Event::SequenceEnd | Event::MappingEnd => self.close(start),
             _ => Ok(()),
@@ -205,7 +209,7 @@ impl Builder<'_> {
         tag == Some("!unsafe") || self.open.last().is_some_and(|open| open.is_unsafe)
     }
 
-    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Shape, String> {
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<Shape, Fault> {
         let tag = tag.map(tag_name);
         let scalar = match tag.as_deref() {
             None if style != ScalarStyle::Plain => Scalar::Text(text.into()),
@@ -214,14 +218,17 @@ impl Builder<'_> {
             }
             None if text == "<<" && self.is_at_key() => return Ok(Shape::Merge),
             None if (text == "<<" || text == "=") && !self.is_at_key() => {
-                return Err(format!("a bare {text} is no value in YAML; quote it"));
+                return Err(Fault::new(
+                    format!("a bare {text} is not a valid YAML value"),
+                    "quote it",
+                ));
             }
             None | Some("!" | "!unsafe") => {
                 scalar::resolve(text)?.map_or_else(|| Scalar::Text(text.into()), Scalar::Other)
             }
             Some("!vault" | "!vault-encrypted") => match scalar::resolve(text)? {
                 None => Scalar::Other(json!({VAULT: text})),
-                Some(_) => return Err("!vault needs the text from ansible-vault".into()),
+                Some(_) => return Err(Fault::plain("!vault needs the text from ansible-vault")),
             },
             Some(name) => {
                 scalar::convert(name.strip_prefix("!!").ok_or_else(|| unknown_tag(name))?, text)?
@@ -233,7 +240,7 @@ impl Builder<'_> {
         }))
     }
 
-    fn begin(&mut self, node: Node, tag: Option<&Tag>) -> Result<(), String> {
+    fn begin(&mut self, node: Node, tag: Option<&Tag>) -> Result<(), Fault> {
         let tag = tag.map(tag_name);
         match (tag.as_deref(), node.is_map()) {
             (None | Some("!" | "!unsafe"), _) => {}
@@ -268,13 +275,13 @@ impl Builder<'_> {
         let mut children = children.into_iter();
         while let (Some(key), Some(value)) = (children.next(), children.next()) {
             let entry = Entry { key, value };
-            let fault = |cause| Err(Fault::at(entry.key.line, cause));
+            let fault = |cause, remedy| Err(Fault::new(cause, remedy).at(entry.key.line));
             if matches!(entry.key.target().shape, Shape::Map(_) | Shape::List(_)) {
-                return fault("a key is a list or a map; quote a value that starts with {{");
+                return fault("a key is a list or a map", "quote a value that starts with {{");
             }
             if entry.is_merge() {
                 if !entry.merged().iter().all(|map| map.is_map()) {
-                    return fault("<< can merge only maps; give the anchor entries, or {}");
+                    return fault("<< can merge only maps", "give the anchor entries, or {}");
                 }
                 self.document.merged.extend(entry.merged().iter().map(|map| map.anchor));
             }
@@ -285,9 +292,9 @@ impl Builder<'_> {
             for entry in
                 entries.iter().filter(|entry| !entry.is_merge() && !seen.insert(entry.name()))
             {
-                let text =
-                    format!("the key {} is repeated; only the last counts", quoted(&entry.name()));
-                self.document.warnings.push(Fault::at(entry.key.line, text));
+                let cause = format!("the key {} is repeated", quoted(&entry.name()));
+                let warning = Fault::new(cause, "only the last counts").at(entry.key.line);
+                self.document.warnings.push(warning);
             }
         }
         Ok(entries)
@@ -295,8 +302,8 @@ impl Builder<'_> {
 
     fn add(&mut self, node: Node, bulk: Bulk) -> Result<(), Fault> {
         if self.open.len() + bulk.height > DEEPEST {
-            let cause = format!("values are nested over {DEEPEST} deep; flatten them");
-            return Err(Fault::at(node.line, cause));
+            let cause = format!("values are nested over {DEEPEST} deep");
+            return Err(Fault::new(cause, "flatten them").at(node.line));
         }
         self.reached = node.end;
         let node = Arc::new(node);

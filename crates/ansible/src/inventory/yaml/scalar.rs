@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::inventory::error::Fault;
 use crate::inventory::value::{float, integer};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,7 +15,7 @@ pub enum Scalar {
 }
 
 /// The meaning of a scalar with no quotes and no tag. `Ok(None)` is text.
-pub fn resolve(text: &str) -> Result<Option<Value>, String> {
+pub fn resolve(text: &str) -> Result<Option<Value>, Fault> {
     Ok(match text {
         "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
         "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Some(true.into()),
@@ -30,7 +31,7 @@ pub fn resolve(text: &str) -> Result<Option<Value>, String> {
 }
 
 /// The meaning of a scalar with a tag such as `!!int`.
-pub fn convert(kind: &str, text: &str) -> Result<Scalar, String> {
+pub fn convert(kind: &str, text: &str) -> Result<Scalar, Fault> {
     let value = match kind {
         "str" | "python/unicode" => return Ok(Scalar::Text(text.into())),
         "null" => Some(Value::Null),
@@ -38,9 +39,11 @@ pub fn convert(kind: &str, text: &str) -> Result<Scalar, String> {
         "int" => whole_number(text.trim()),
         "float" => fraction(text).or_else(|| text.trim().parse().ok().map(float)),
         "timestamp" => timestamp(text)?,
-        _ => return Err(format!("the tag !!{kind} cannot be listed; remove it")),
+        _ => return Err(Fault::new(format!("the tag !!{kind} cannot be listed"), "remove it")),
     };
-    value.map(Scalar::Other).ok_or_else(|| format!("the value is no !!{kind}; remove the tag"))
+    value
+        .map(Scalar::Other)
+        .ok_or_else(|| Fault::new(format!("the value is not a valid !!{kind}"), "remove the tag"))
 }
 
 fn unsigned(text: &str) -> (&str, bool) {
@@ -148,7 +151,7 @@ impl Digits<'_> {
     }
 }
 
-fn timestamp(text: &str) -> Result<Option<Value>, String> {
+fn timestamp(text: &str) -> Result<Option<Value>, Fault> {
     let read = || {
         let mut digits = Digits(text);
         let (year, month, day) =
@@ -168,9 +171,10 @@ fn timestamp(text: &str) -> Result<Option<Value>, String> {
         Some((format!("{year:04}-{month:02}-{day:02}{time}"), exists))
     };
     match read() {
-        Some((_, false)) => {
-            Err(format!("{text} is read as a date, but there is none such; quote it"))
-        }
+        Some((_, false)) => Err(Fault::new(
+            format!("{text} is read as a date, but no such date exists"),
+            "quote it",
+        )),
         found => Ok(found.map(|(text, _)| text.into())),
     }
 }

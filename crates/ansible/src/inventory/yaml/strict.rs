@@ -7,14 +7,15 @@ use std::ops::Range;
 use crate::inventory::error::Fault;
 use crate::inventory::text::Text;
 
-fn fault(text: &Text, at: usize, cause: &str) -> Fault {
-    Fault::at(1 + text.body[..at].matches('\n').count(), format!("invalid YAML: {cause}"))
+fn fault(text: &Text, at: usize, cause: &str, remedy: &'static str) -> Fault {
+    let line = 1 + text.body[..at].matches('\n').count();
+    Fault::new(format!("invalid YAML: {cause}"), remedy).at(line)
 }
 
 pub fn check_characters(text: &Text) -> Result<(), Fault> {
     let is_refused = |c: char| c.is_control() && !matches!(c, '\t' | '\n' | '\r' | '\u{85}');
     match text.body.find(is_refused) {
-        Some(at) => Err(fault(text, at, "the line has a control character; remove it")),
+        Some(at) => Err(fault(text, at, "the line has a control character", "remove it")),
         None => Ok(()),
     }
 }
@@ -27,8 +28,8 @@ pub fn check_gap(text: &Text, gap: Range<usize>) -> Result<(), Fault> {
     for line in between.split_inclusive('\n') {
         let is_tabbed = start > gap.start && line.trim_start_matches(' ').starts_with('\t');
         if is_tabbed && !(is_below_value && line.starts_with(' ')) {
-            let cause = "the line starts with a tab; indent with spaces, not tabs";
-            return Err(fault(text, start, cause));
+            let remedy = "indent with spaces, not tabs";
+            return Err(fault(text, start, "the line starts with a tab", remedy));
         }
         is_below_value &= line.trim().is_empty();
         start += line.len();
@@ -40,7 +41,7 @@ pub fn check_gap(text: &Text, gap: Range<usize>) -> Result<(), Fault> {
 pub fn check_colon(text: &Text, key_end: usize) -> Result<(), Fault> {
     match text.body.as_bytes()[key_end..] {
         [b':', b',' | b'[' | b']' | b'{' | b'}', ..] => {
-            Err(fault(text, key_end, "a colon inside braces has no space after it; add one"))
+            Err(fault(text, key_end, "a colon inside braces has no space after it", "add one"))
         }
         _ => Ok(()),
     }

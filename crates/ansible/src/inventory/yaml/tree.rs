@@ -138,8 +138,8 @@ impl Node {
         if self.is_falsy() {
             return Ok(Arc::default());
         } else if !self.is_map() {
-            let cause = format!("{} must be a map; write each as `name: value`", what());
-            return Err(Fault::at(self.line, cause));
+            let cause = format!("{} must be a map", what());
+            return Err(Fault::new(cause, "write each as `name: value`").at(self.line));
         }
         let setting = |(name, entry): (Cow<str>, &Entry)| Setting {
             name: name.into_owned(),

@@ -47,10 +47,9 @@ impl Edit<'_> {
     /// Additions come first, so that the map is never empty on the way.
     fn update_map(&self, entry: &Entry, wanted: &Vars) -> Option<Vec<Splice>> {
         let extra = entry.value.entries().into_keys().filter(|name| !wanted.contains_key(&**name));
-        let mut changed =
-            wanted.iter().map(|(name, value)| self.set(Some(entry), name, Some(value)));
-        changed
-            .find_map(|step| step)
+        wanted
+            .iter()
+            .find_map(|(name, value)| self.set(Some(entry), name, Some(value)))
             .or_else(|| extra.into_iter().find_map(|name| self.set(Some(entry), &name, None)))
     }
 
