@@ -9,6 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use crate::error::{if_found, root_cause};
+use crate::watch::Kind;
 use crate::{Cluster, Error};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -38,7 +39,12 @@ impl Cluster {
         self.pages(path, selector).try_concat().await
     }
 
-    /// The same, a page at a time, for lists that are too large to hold as they come.
+    /// Every object of a kind, in all namespaces.
+    pub(crate) async fn list_all<T: Kind>(&self) -> Result<Vec<T>, Error> {
+        self.list(T::PATH, "").await
+    }
+
+    /// Like [`Self::list`], but a page at a time, for lists that are too large to hold whole.
     pub(crate) fn pages<'a, T: DeserializeOwned>(
         &'a self,
         path: &'a str,
@@ -234,6 +240,12 @@ pub(crate) async fn retry_on_conflict<T, F: Future<Output = Result<T, Error>>>(
             result => return result,
         }
     }
+}
+
+/// The query for a label selector such as `app=web,tier!=db`.
+pub(crate) fn label_query(selector: &str) -> String {
+    let escaped: String = selector.bytes().map(|byte| format!("%{byte:02X}")).collect();
+    format!("labelSelector={escaped}")
 }
 
 fn parse<T: DeserializeOwned>(method: &Method, path: &str, answer: &str) -> Result<T, Error> {

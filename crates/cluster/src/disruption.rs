@@ -18,8 +18,8 @@ impl Cluster {
         snapshot: &Snapshot,
     ) -> Result<BTreeMap<String, Disruption>, Error> {
         let (budgets, volumes, systems) = tokio::try_join!(
-            self.list::<Budget>(Budget::PATH, ""),
-            self.list::<Volume>(Volume::PATH, ""),
+            self.list_all::<Budget>(),
+            self.list_all::<Volume>(),
             self.storage_systems()
         )?;
         let mut by_namespace: HashMap<&str, Vec<&Budget>> = HashMap::new();
@@ -32,7 +32,7 @@ impl Cluster {
         let mut pods =
             pin!(pages.map_ok(|page| stream::iter(page).map(Ok::<_, Error>)).try_flatten());
         while let Some(pod) = &pods.try_next().await? {
-            let leaving = pod.is_finished() || pod.metadata.deletion_timestamp.is_some();
+            let leaving = pod.is_finished() || pod.is_terminating();
             if leaving || pod.is_mirror() || pod.daemon_set().is_some() || pod.is_per_node() {
                 continue;
             }

@@ -68,7 +68,8 @@ impl Cluster {
         Ok(text)
     }
 
-    /// Deletes the sealed keys that a control-plane join was given, and the token that owns them.
+    /// Deletes the encrypted certificates that a control-plane join was given, and the token that
+    /// owns them.
     pub async fn forget_uploaded_keys(&self) -> Result<(), Error> {
         let secret = |name: &str| format!("{SYSTEM}/secrets/{name}");
         let keys = self.find::<PartialObjectMeta>(&secret("kubeadm-certs")).await?;
@@ -99,7 +100,7 @@ impl Cluster {
 
     /// kubeadm's ClusterConfiguration as it is. `None` where kubeadm did not make the cluster.
     pub async fn kubeadm_configuration(&self) -> Result<Option<String>, Error> {
-        Ok(self.edit(KUBEADM, str::to_owned).await?.map(|(_, text)| text))
+        self.text_at(KUBEADM).await
     }
 
     /// The same, parsed. Null where there is none, or it is not YAML.
@@ -120,7 +121,12 @@ impl Cluster {
 
     /// The KubeletConfiguration that kubeadm gives each node that joins.
     pub async fn kubelet_configuration(&self) -> Result<Option<String>, Error> {
-        Ok(self.edit(KUBELET, str::to_owned).await?.map(|(_, text)| text))
+        self.text_at(KUBELET).await
+    }
+
+    async fn text_at(&self, place: Place) -> Result<Option<String>, Error> {
+        let map = self.find::<ConfigMap>(&path(place)).await?;
+        Ok(map.and_then(|map| map.data?.remove(place.2)))
     }
 
     /// Whether the text changed, and what it is now. `None` where the cluster does not have it.

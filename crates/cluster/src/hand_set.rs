@@ -66,7 +66,7 @@ impl Cluster {
         Ok(found.map(|node| lasting_annotations(&node.metadata)).unwrap_or_default())
     }
 
-    /// What the Node has of its own stays.
+    /// Adds only the annotations that the Node lacks.
     pub async fn restore_annotations(
         &self,
         node: &Node,

@@ -7,9 +7,9 @@ use k8s_openapi::api::autoscaling::v1::Scale;
 use poolkeeper_model::{Accepted, LossKind, Workload, names};
 use serde::Deserialize;
 
-use crate::pods::{Metadata, Owner, Pod};
+use crate::api::label_query;
+use crate::pods::{Metadata, Owner, Pod, pods_in};
 use crate::storage::Volume;
-use crate::watch::Kind;
 use crate::{Error, ObjectQuery, Store};
 
 const KINDS: [&str; 3] = ["Deployment", "ReplicaSet", "StatefulSet"];
@@ -59,7 +59,7 @@ fn watched_owner(pod: &Pod) -> Option<Workload> {
     Some(owned_by(owner?, &pod.metadata.namespace))
 }
 
-/// `None` for what a record may say, and no such object can be called.
+/// `None` if the kind or a name is invalid, as it may be in a record that someone has edited.
 fn path_of(Workload { kind, namespace, name, .. }: &Workload) -> Option<String> {
     (KINDS.contains(&kind.as_str()) && names::is_dns_name(namespace) && names::is_dns_name(name))
         .then(|| format!("/apis/apps/v1/namespaces/{namespace}/{}s/{name}", kind.to_lowercase()))
@@ -68,8 +68,7 @@ fn path_of(Workload { kind, namespace, name, .. }: &Workload) -> Option<String> 
 impl Store {
     /// The workloads with pods on this node, and how they stand now.
     pub async fn workloads_on(&self, node: &str) -> Result<Vec<Workload>, Error> {
-        let selector = format!("fieldSelector=spec.nodeName%3D{node}");
-        let pods: Vec<Pod> = self.cluster().list(Pod::PATH, &selector).await?;
+        let pods: Vec<Pod> = self.cluster().pods_on(node).await?;
         let owners: BTreeSet<Workload> = pods.iter().filter_map(watched_owner).collect();
         let tops: Vec<_> = owners.into_iter().map(|owner| self.topmost(owner)).collect();
         let tops: BTreeSet<Workload> =
@@ -123,9 +122,8 @@ impl Store {
             return Ok(Default::default());
         };
         let selector = scale.status.and_then(|status| status.selector).unwrap_or_default();
-        let selector: String = selector.bytes().map(|byte| format!("%{byte:02X}")).collect();
-        let pods = format!("/api/v1/namespaces/{}/pods", workload.namespace);
-        let pods = self.cluster().list(&pods, &format!("labelSelector={selector}")).await?;
+        let pods =
+            self.cluster().list(&pods_in(&workload.namespace), &label_query(&selector)).await?;
         let wanted = scale.spec.and_then(|spec| spec.replicas?.try_into().ok());
         Ok((wanted.unwrap_or(0), pods))
     }
@@ -137,12 +135,11 @@ impl Store {
             return Ok(Default::default());
         }
         let cluster = self.cluster();
-        let mut pods: Vec<Pod> =
-            cluster.list(&format!("/api/v1/namespaces/{namespace}/pods"), "").await?;
+        let mut pods: Vec<Pod> = cluster.list(&pods_in(namespace), "").await?;
         pods.retain(|pod| {
             let is_own =
                 watched_owner(pod).is_some_and(|owner| (&owner.kind, &owner.name) == (kind, name));
-            is_own && pod.metadata.deletion_timestamp.is_none()
+            is_own && !pod.is_terminating()
         });
         let has = pods.len() as u32;
         if has >= *had {
@@ -178,7 +175,7 @@ impl Store {
         if !waiting.iter().flat_map(|pod| pod.lasting_claims()).any(|claim| is_given_up(&claim)) {
             return Ok(0);
         }
-        let volumes: Vec<Volume> = self.cluster().list(Volume::PATH, "").await?;
+        let volumes: Vec<Volume> = self.cluster().list_all().await?;
         let lost: BTreeSet<String> = self.read(|snapshot| {
             let stays = |name: &String| {
                 snapshot.machines.get(name).is_none_or(|machine| !machine.is_going())

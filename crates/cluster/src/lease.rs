@@ -20,7 +20,8 @@ use crate::{Cluster, Error, SYSTEM_NAMESPACE, process, random_text};
 
 const NAME: &str = "poolkeeper";
 const PROCESS_KEY: &str = "poolkeeper.dev/process";
-/// The identity of a holder that is a command. Older ones, which a deputy's writes would unseat, lack it.
+/// The identity of a holder that is a command. Older versions do not set it and so get no deputy,
+/// whose writes would make them lose the Lease.
 const COMMAND_KEY: &str = "poolkeeper.dev/command";
 const DEPUTY_KEY: &str = "poolkeeper.dev/deputy";
 /// The holder and its deputy write to one object, so either may have to read it again.

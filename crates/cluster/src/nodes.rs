@@ -252,12 +252,8 @@ impl Cluster {
         Ok(images.into_iter().filter_map(|image| image.names).flatten().collect())
     }
 
-    /// Changes the labels, taints, cordon or provider ID of this very Node, and nothing else about it.
-    pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
-        self.edit_wire_node(node, edit).await.map(drop)
-    }
-
-    pub(crate) async fn edit_wire_node(
+    /// Changes only the labels, taints, cordon or provider ID, and only of the Node with this UID.
+    pub(crate) async fn edit_node(
         &self,
         node: &Node,
         edit: impl Fn(&mut Node),

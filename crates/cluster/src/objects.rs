@@ -32,7 +32,10 @@ impl ObjectQuery {
     pub fn problem(&self) -> Option<(&'static str, String)> {
         let parts: Vec<&str> = self.api_version.split('/').collect();
         if parts.len() > 2 || !parts.into_iter().all(names::is_dns_name) {
-            return Some(("apiVersion", "this is no API version; write one like apps/v1".into()));
+            return Some((
+                "apiVersion",
+                "this is not an API version; write one like apps/v1".into(),
+            ));
         }
         for (field, name) in [("namespace", &self.namespace), ("name", &self.name)] {
             if let Some(name) = name.as_ref().filter(|name| !names::is_dns_name(name)) {

@@ -37,8 +37,9 @@ pub(crate) struct Change {
 }
 
 impl Change {
-    /// `means_the_same` says whether some JSON reads as the new record. That tells a section, such
-    /// as `drain`, from a thing that has ended, such as `work`, which goes with all that is in it.
+    /// `means_the_same` says whether some JSON deserializes to the new record. That tells a section
+    /// that is back at its defaults, such as `drain`, whose unknown fields must stay, from an
+    /// optional value that was cleared, such as `work`, which is removed whole.
     pub fn new(old: Value, new: Value, means_the_same: impl Fn(&Value) -> bool) -> Self {
         let mut change =
             Self { old: Value::Null, spelled_out: new.clone(), new, rewrites_entries: false };

@@ -8,12 +8,12 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use poolkeeper_model::{Labels, Taint};
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::spec::Spec;
-use crate::operators;
-use crate::watch::kind;
+use crate::watch::{Kind, kind};
+use crate::{Cluster, Error, operators};
 
 pub(crate) const PROBE_LABEL: &str = "poolkeeper.dev/probe";
 pub(crate) const PROBE_PREFIX: &str = "poolkeeper-probe-";
@@ -133,9 +133,25 @@ fn sets_node_name<'de, D: Deserializer<'de>>(from: D) -> Result<bool, D::Error> 
     Ok(specs.any(|spec| spec.node_name.is_some()))
 }
 
+/// The path of a namespace's pods.
+pub(crate) fn pods_in(namespace: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/pods")
+}
+
+impl Cluster {
+    /// With an empty name, the pods that have no node yet.
+    pub(crate) async fn pods_on<T: DeserializeOwned>(&self, node: &str) -> Result<Vec<T>, Error> {
+        self.list(Pod::PATH, &format!("fieldSelector=spec.nodeName%3D{node}")).await
+    }
+}
+
 impl Pod {
     pub fn path(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods/{}", self.metadata.namespace, self.metadata.name)
+        format!("{}/{}", pods_in(&self.metadata.namespace), self.metadata.name)
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
     }
 
     pub fn controller(&self) -> Option<&Owner> {
@@ -169,7 +185,7 @@ impl Pod {
     pub fn is_serving(&self) -> bool {
         let is_ready =
             |condition: &Condition| condition.r#type == "Ready" && condition.status == "True";
-        self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(is_ready)
+        !self.is_terminating() && self.status.conditions.iter().any(is_ready)
     }
 
     /// One that waits for its volume is called unschedulable too, and no node would help it.
@@ -179,7 +195,7 @@ impl Pod {
                 && condition.reason == "Unschedulable"
                 && !condition.message.to_lowercase().contains("persistentvolumeclaim")
         };
-        self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(lacks_node)
+        !self.is_terminating() && self.status.conditions.iter().any(lacks_node)
     }
 
     /// Since when it has not been Ready.

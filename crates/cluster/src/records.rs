@@ -124,7 +124,7 @@ fn to_json(value: &impl Serialize) -> Result<Value, Error> {
 
 impl Cluster {
     pub(crate) async fn all<R: Record>(&self) -> Result<Vec<RawRecord<R>>, Error> {
-        Ok(if_found(self.list(R::PATH, "").await)?.unwrap_or_default())
+        Ok(if_found(self.list_all().await)?.unwrap_or_default())
     }
 
     /// The records of one kind that can be read.

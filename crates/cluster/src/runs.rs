@@ -32,7 +32,7 @@ pub(crate) fn is_acting(run: &Run, now: Timestamp) -> bool {
     run.status.phase == RunPhase::Running && is_attended(run, now)
 }
 
-/// Whether it is being seen through, or will be by the next replica of `serve` that looks.
+/// Whether a process is attending it, or the next replica of `serve` will.
 pub fn is_live(run: &Run, now: Timestamp) -> bool {
     (run.spec.served && run.status.phase == RunPhase::Running) || is_attended(run, now)
 }

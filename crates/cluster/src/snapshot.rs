@@ -4,7 +4,7 @@ use poolkeeper_model::{Machine, NodePool, Run, Snapshot};
 
 use crate::nodes::WireNode;
 use crate::runs::is_acting;
-use crate::watch::{Kind, Stored};
+use crate::watch::Stored;
 use crate::{Cluster, Error};
 
 impl Cluster {
@@ -14,7 +14,7 @@ impl Cluster {
             self.all::<NodePool>(),
             self.all::<Machine>(),
             self.all::<Run>(),
-            self.list::<WireNode>(WireNode::PATH, "")
+            self.list_all::<WireNode>()
         )?;
         fn store_all(objects: Vec<impl Stored>, snapshot: &mut Snapshot) {
             objects.into_iter().for_each(|object| _ = object.store(snapshot));

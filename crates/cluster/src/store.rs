@@ -40,7 +40,7 @@ enum Outage {
 
 const LONGEST_WAIT_FOR_WATCHES: Duration = Duration::from_secs(20);
 
-/// A watch lags behind our own writes, so each object's version decides which news is newer.
+/// A watch lags behind our own writes, so an object's resourceVersion decides which copy is newer.
 #[derive(Default)]
 struct State {
     snapshot: Snapshot,
@@ -50,7 +50,7 @@ struct State {
     /// Counts the objects taken in.
     clock: u64,
     pools_removed: u64,
-    /// How often the watch of each kind has brought news.
+    /// How many events the watch of each kind has delivered.
     heard: HashMap<&'static str, u64>,
     outages: HashMap<&'static str, Outage>,
 }
@@ -92,8 +92,9 @@ impl State {
         self.heard.get(kind).copied().unwrap_or(0)
     }
 
-    /// Takes in a listing that was made beside the watch. A watch that has spoken since may have
-    /// told of a deletion that the listing predates; one that has not may be backing off, and behind.
+    /// Merges a listing that was made apart from the watch. If the watch has delivered anything
+    /// since, that may be a deletion which the listing predates, so only known objects are updated.
+    /// If it has not, it may be backing off, so every object is taken.
     fn merge_listing<T: Stored>(&mut self, objects: Vec<T>, heard_before: u64) {
         let is_silent = self.heard(T::KIND) == heard_before;
         for object in objects {
@@ -255,12 +256,12 @@ impl Store {
         });
     }
 
-    /// [`Cluster::update`], with the result taken in.
+    /// [`Cluster::update`], which also updates the Snapshot.
     pub async fn update<R: Record>(&self, known: &R, change: impl Fn(&mut R)) -> Result<R, Error> {
         self.cluster().update(known, change).await.inspect(|record| self.saw(record))
     }
 
-    /// [`Cluster::remove`], with the result taken in.
+    /// [`Cluster::remove`], which also updates the Snapshot.
     pub async fn remove<R: Record>(&self, record: &R) -> Result<(), Error> {
         self.cluster().remove(record).await?;
         self.saw_deleted::<RawRecord<R>>(&record.meta().name, &record.meta().uid);
@@ -328,9 +329,10 @@ impl Store {
         Ok(())
     }
 
-    /// [`Cluster::edit_node`], with the result taken in.
+    /// Changes the labels, taints, cordon or provider ID of the Node with this UID, and updates the
+    /// Snapshot.
     pub async fn edit_node(&self, node: &Node, edit: impl Fn(&mut Node)) -> Result<(), Error> {
-        let edited = self.cluster().edit_wire_node(node, edit).await?;
+        let edited = self.cluster().edit_node(node, edit).await?;
         self.shared.edit(|state| state.put(edited));
         Ok(())
     }

@@ -6,8 +6,9 @@ use poolkeeper_model::{LoneReplica, keys};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::api::label_query;
 use crate::budgets::Budget;
-use crate::pods::{self, Metadata, Owner, Pod};
+use crate::pods::{self, Metadata, Owner, Pod, pods_in};
 use crate::watch::kind;
 use crate::{Cluster, Error};
 
@@ -94,7 +95,7 @@ fn controller_among<'a>(owners: &'a [Owner], kind: &str) -> Option<&'a Owner> {
 
 /// What a ReplicaSet counts as one of its replicas.
 pub(super) fn is_active(pod: &Pod) -> bool {
-    !pod.is_finished() && pod.metadata.deletion_timestamp.is_none()
+    !pod.is_finished() && !pod.is_terminating()
 }
 
 impl Deployment {
@@ -119,7 +120,8 @@ impl Deployment {
         self.metadata.labels.get(keys::SURGED_FOR).map(String::as_str)
     }
 
-    /// Whether it has two replicas by our word alone. Someone else's two are theirs to keep.
+    /// Whether it has two replicas and nobody else has set that count. A count that someone else
+    /// has set is never lowered.
     pub fn has_our_count(&self) -> bool {
         let sets_count = |entry: &&Value| !entry["fieldsV1"]["f:spec"]["f:replicas"].is_null();
         let mut setters = self.metadata.managed_fields.iter().filter(sets_count);
@@ -151,8 +153,7 @@ impl Cluster {
     /// Its active pods. A selector alone may also match those of others.
     pub(super) async fn replicas_of(&self, deployment: &Deployment) -> Result<Vec<Pod>, Error> {
         let selector = Selector::try_from(deployment.spec.selector.clone()).unwrap_or_default();
-        let escaped: String = selector.to_string().bytes().map(|b| format!("%{b:02X}")).collect();
-        let (query, namespace) = (format!("labelSelector={escaped}"), deployment.namespace());
+        let (query, namespace) = (label_query(&selector.to_string()), deployment.namespace());
         let (sets, pods) = (apps(namespace, "replicasets"), pods_in(namespace));
         let (mut sets, mut pods) =
             tokio::try_join!(self.list::<Related>(&sets, &query), self.list::<Pod>(&pods, &query))?;
@@ -230,10 +231,6 @@ impl Cluster {
         }
         Ok(None)
     }
-}
-
-fn pods_in(namespace: &str) -> String {
-    format!("/api/v1/namespaces/{namespace}/pods")
 }
 
 #[cfg(test)]

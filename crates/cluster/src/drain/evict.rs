@@ -14,8 +14,7 @@ use tokio::time::Instant;
 
 use super::filter::{Fate, Filter};
 use super::holdout::{
-    Answer, Holdout, RETRY_EVERY, Refusal, describe, is_budgets_answer, is_ending,
-    limit_to_allowance,
+    Answer, Holdout, RETRY_EVERY, Refusal, describe, is_budgets_answer, limit_to_allowance,
 };
 use super::surge::Surges;
 use super::turns::Queue;
@@ -109,7 +108,7 @@ impl Drain<'_> {
                 objections.extend(newcomer.then(|| count_return(&mut returns, pod)).flatten());
                 let mut holdout = self.holdout(pod, &budgets, &managed, &mut queues);
                 holdout.refusal = match answers.get(&pod.metadata.uid) {
-                    Some(Answer::Refused(refusal)) if !is_ending(pod) => Some(refusal),
+                    Some(Answer::Refused(refusal)) if !pod.is_terminating() => Some(refusal),
                     _ => None,
                 };
                 let (awaits, is_on_dead_node) = (surges.awaited_by(pod), is_dead(node.as_deref()));
@@ -241,8 +240,9 @@ impl Drain<'_> {
         finding
     }
 
-    /// Those whose manager decides what happens next: they have refused, or may be broken. One that
-    /// only waits for its pods to turn Ready is not worth a request.
+    /// The budgets whose operator, if they have one, decides what happens next: they have refused
+    /// an eviction, or may be ignored. One that only waits for its pods to turn Ready is not worth
+    /// the requests.
     fn budgets_to_look_up<'a>(
         &self,
         pods: &'a Mirror<Pod>,

@@ -122,7 +122,7 @@ impl Filter {
             || pod.is_mirror()
             || pod.is_probe()
             || (pod.is_per_node() && pod.tolerates_cordon());
-        if is_the_nodes || pod.is_finished() || pod.metadata.deletion_timestamp.is_some() {
+        if is_the_nodes || pod.is_finished() || pod.is_terminating() {
             return Vec::new();
         }
         let empty_dirs: Vec<String> = pod.empty_dirs().into_iter().map(Into::into).collect();

@@ -17,7 +17,7 @@ use crate::pods::Pod;
 
 const BREAKING: &[LossKind] = &[LossKind::IgnoreBudgets];
 
-/// For refusals that no watch reports the end of.
+/// How often a refused eviction is retried when no watch reports a change.
 pub(super) const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 /// What the API server said to a pod's last eviction.
@@ -28,7 +28,7 @@ pub(super) enum Answer {
 
 pub(super) struct Refusal {
     pub at: Instant,
-    /// When the first of those in a row came.
+    /// When the first of these consecutive refusals came.
     pub since: Instant,
     /// The version of the pod's budget then: a newer one is worth another try.
     pub budget_version: Option<String>,
@@ -38,23 +38,20 @@ pub(super) struct Refusal {
 pub(super) struct Holdout<'a> {
     pub pod: &'a Pod,
     pub budgets: Vec<&'a Budget>,
-    /// Its first budget's.
+    /// The eviction queue of its first budget.
     pub queue: Option<Arc<Queue>>,
     pub refusal: Option<&'a Refusal>,
     /// The Deployment whose second replica it waits for.
     pub awaits: Option<String>,
-    /// It is left to finish its Job, and this is said if it does not.
+    /// Set while it is left to finish its Job: the finding to report if that takes too long.
     pub running: Option<Finding>,
     pub is_on_dead_node: bool,
     pub stance: Stance,
     pub cover: Cover,
 }
 
-pub(super) fn is_ending(pod: &Pod) -> bool {
-    pod.metadata.deletion_timestamp.is_some()
-}
-
-/// 429 is the usual no, 500 means several budgets, and 403 one that is overdrawn.
+/// Whether a budget refused the eviction: 429 is the usual refusal, 500 means that the pod has
+/// several budgets, and 403 that the budget has too many pending disruptions.
 pub(super) fn is_budgets_answer(error: &Error) -> bool {
     let text = error.server_message().to_lowercase();
     matches!(error.code(), Some(403 | 429 | 500))
@@ -93,8 +90,8 @@ pub(super) fn describe(holdouts: &[Holdout]) -> String {
     }
 }
 
-/// Takes out of `due` the retries beyond what their budgets allow, which would only be refused
-/// again. Returns each one's pod UID, and the version of its budget that it has sat out.
+/// Removes from `due` the retries beyond what their budgets allow, which would only be refused
+/// again. Returns the UID of each pod that was skipped, with its budget's version.
 pub(super) fn limit_to_allowance(due: &mut Vec<&Holdout>) -> Vec<(String, String)> {
     let (mut asked, mut passed) = (HashMap::<&str, i32>::new(), Vec::new());
     due.retain(|holdout| {
@@ -151,7 +148,9 @@ impl<'a> Holdout<'a> {
 
     pub fn is_due(&self, answers: &HashMap<String, Answer>) -> bool {
         match answers.get(&self.pod.metadata.uid) {
-            _ if is_ending(self.pod) || self.awaits.is_some() || self.running.is_some() => false,
+            _ if self.pod.is_terminating() || self.awaits.is_some() || self.running.is_some() => {
+                false
+            }
             None => true,
             Some(Answer::Accepted) => false,
             Some(Answer::Refused(refusal)) => {
@@ -178,7 +177,7 @@ impl<'a> Holdout<'a> {
 
     fn budget_of_a_cut_eviction(&self) -> Option<&Budget> {
         self.refusing_budget()
-            .filter(|budget| budget.counts_as_evicted(self.pod) && !is_ending(self.pod))
+            .filter(|budget| budget.counts_as_evicted(self.pod) && !self.pod.is_terminating())
     }
 
     /// Where a second replica might help.

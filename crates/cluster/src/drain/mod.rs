@@ -26,12 +26,12 @@ use self::filter::{Fate, Filter};
 pub use self::replicas::{Healing, STORAGE_PATIENCE};
 use crate::budgets::Budget;
 use crate::pods::Pod;
-use crate::watch::Kind;
 use crate::{Error, Store};
 
 /// How long a drain may make no progress.
 const PATIENCE: Duration = Duration::from_mins(5);
-/// The same where every pod is healthy, a budget still says no, and no operator is known to lift it.
+/// The limit where waiting is unlikely to help: every pod is healthy, a budget still refuses, and
+/// no operator is known to lift it.
 const SHORT_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Drain<'a> {
@@ -100,7 +100,7 @@ impl Drain<'_> {
         }
         let budgets: Vec<Budget> =
             match pods.iter().any(|pod| filter::may_return(pod) || pod.is_per_node()) {
-                true => cluster.list(Budget::PATH, "").await?,
+                true => cluster.list_all::<Budget>().await?,
                 false => Vec::new(),
             };
         let mut filter = Filter::default();
@@ -121,8 +121,7 @@ impl Drain<'_> {
     }
 
     async fn live_pods(&self) -> Result<Vec<Pod>, Error> {
-        let selector = format!("fieldSelector=spec.nodeName%3D{}", self.node);
-        self.store.cluster().list(Pod::PATH, &selector).await
+        self.store.cluster().pods_on(self.node).await
     }
 
     fn watched_node(&self) -> Option<std::sync::Arc<Node>> {

@@ -7,21 +7,20 @@ use poolkeeper_model::Node;
 
 use super::Drain;
 use super::filter::{Fate, Filter};
-use super::holdout::{Answer, Holdout, is_ending};
+use super::holdout::{Answer, Holdout};
 use crate::Error;
 use crate::budgets::Budget;
-use crate::pods::Pod;
+use crate::pods::{Pod, pods_in};
 use crate::storage::{Claims, Volume};
-use crate::watch::Kind;
 
 impl Drain<'_> {
-    /// Evicts one of its peers ahead of that node's own drain, unless one is on an open node or on its
-    /// way there. The peer's own budget is honoured. Returns whether one was evicted.
+    /// Evicts one of the primary's replicas ahead of its own node's drain, unless one is on an
+    /// uncordoned node or on its way there. The peer's own budget is honoured. Returns whether one
+    /// was evicted.
     pub(super) async fn evict_a_peer(&self, primary: &Pod, budget: &Budget) -> Result<bool, Error> {
         let Some(owner) = primary.controller() else { return Ok(false) };
         let cluster = self.store.cluster();
-        let path = format!("/api/v1/namespaces/{}/pods", primary.metadata.namespace);
-        let mut peers: Vec<Pod> = cluster.list(&path, "").await?;
+        let mut peers: Vec<Pod> = cluster.list(&pods_in(&primary.metadata.namespace), "").await?;
         peers.retain(|pod| {
             pod.controller().is_some_and(|other| other.uid == owner.uid)
                 && !pod.is_finished()
@@ -29,16 +28,16 @@ impl Drain<'_> {
         });
         let node_of =
             |pod: &Pod| self.store.read(|now| now.nodes.get(&pod.spec.node_name).cloned());
-        let is_shut_in = |pod: &Pod| {
+        let serves_on_cordoned_node = |pod: &Pod| {
             pod.is_serving()
-                && !is_ending(pod)
+                && !pod.is_terminating()
                 && node_of(pod).is_some_and(|node| node.unschedulable)
         };
-        if peers.is_empty() || !peers.iter().all(is_shut_in) {
+        if peers.is_empty() || !peers.iter().all(serves_on_cordoned_node) {
             return Ok(false);
         }
 
-        let volumes: Vec<Volume> = cluster.list(Volume::PATH, "").await?;
+        let volumes: Vec<Volume> = cluster.list_all().await?;
         let (claims, mut filter) = (Claims::new(&volumes), Filter::default());
         filter.look_up(cluster, peers.iter()).await?;
         // One with data on its node could not start elsewhere, or would start empty.

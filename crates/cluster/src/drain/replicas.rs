@@ -17,7 +17,7 @@ pub const STORAGE_PATIENCE: Duration = Duration::from_mins(15);
 const DETACHED_PATIENCE: Duration = Duration::from_mins(2);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
-/// How the storage stands that the node's pool takes part in.
+/// The health of the replicated storage that has copies in the node's pool.
 #[derive(Default)]
 pub struct Healing {
     /// The node holds copies, so no other such node may go at the same time.
@@ -74,7 +74,7 @@ impl Copies<'_> {
         self.replicated.on(self.drain.node).next().is_some()
     }
 
-    /// Whether the drain has any business with Longhorn.
+    /// Whether the drain has to do anything in Longhorn.
     pub fn has_any(&self) -> bool {
         self.holds_copies() || self.is_to_be_closed
     }

@@ -124,8 +124,8 @@ impl Cluster {
         Ok(with_a_spare.any(|budget| pods.iter().any(|pod| budget.covers(pod))))
     }
 
-    /// Tells the ReplicaSet which pods to delete, by a note on those, which goes with them. Left to
-    /// itself it also keeps a Ready one, so a failure here does no harm.
+    /// Gives the spare pods a low deletion cost, so that the ReplicaSet deletes those. Even without
+    /// that it keeps a Ready pod, so a failure here does no harm.
     async fn mark_spares_for_deletion(&self, mut pods: Vec<Pod>, successor: Option<&str>) {
         pods.sort_by_key(|pod| {
             let is_successor = Some(pod.metadata.uid.as_str()) == successor;

@@ -8,18 +8,17 @@ use super::filter::Filter;
 use crate::Error;
 use crate::pods::Pod;
 use crate::storage::{Claims, Homes, Systems, Volume};
-use crate::watch::Kind;
 
 impl Drain<'_> {
-    /// Has the machine's record say what these pods keep on its host. Once they have left, nothing
-    /// else would.
+    /// Records in the Machine the hostPath data of these pods. Once they are evicted, nothing else
+    /// shows that the host has it.
     pub(super) async fn record_host_data(
         &self,
         pods: &[&Pod],
         reporter: &dyn Reporter,
     ) -> Result<(), Failure> {
         let volumes = match pods.iter().any(|pod| pod.claims().next().is_some()) {
-            true => self.store.cluster().list(Volume::PATH, "").await?,
+            true => self.store.cluster().list_all::<Volume>().await?,
             false => Vec::new(),
         };
         let found = self.host_data(pods, &volumes).await?.into_iter().filter_map(|stored| {
@@ -44,17 +43,16 @@ impl Drain<'_> {
         }))
     }
 
-    /// What its ending would lose that nobody has accepted, but for Longhorn's copies.
+    /// The data that removing or rebuilding the machine would lose, and whose loss nobody has
+    /// accepted. Longhorn's copies are judged separately.
     pub(super) async fn data_at_stake(
         &self,
         pods: &[Pod],
         systems: &Systems,
     ) -> Result<Vec<Stored>, Error> {
         let cluster = self.store.cluster();
-        let (volumes, waiting) = tokio::try_join!(
-            cluster.list::<Volume>(Volume::PATH, ""),
-            cluster.list::<Pod>(Pod::PATH, "fieldSelector=spec.nodeName%3D")
-        )?;
+        let (volumes, waiting) =
+            tokio::try_join!(cluster.list_all::<Volume>(), cluster.pods_on::<Pod>(""))?;
         let is_tied = |pod: &&Pod| pod.spec.named_node().is_some();
         let pods: Vec<&Pod> = pods.iter().chain(waiting.iter().filter(is_tied)).collect();
         let mut stored = self.host_data(&pods, &volumes).await?;
@@ -72,7 +70,8 @@ impl Drain<'_> {
         Ok(stored)
     }
 
-    /// All that would be lost unasked if the machine went this moment.
+    /// Every loss that nobody has accepted, if the machine went now. Longhorn's copies are
+    /// included.
     pub(super) async fn losses_now(&self, pods: &[Pod]) -> Result<Vec<Stored>, Error> {
         if self.ending == Ending::Kept {
             return Ok(Vec::new());

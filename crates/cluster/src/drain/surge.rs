@@ -17,9 +17,9 @@ use crate::{Cluster, Error};
 pub(super) struct Surges<'a> {
     cluster: &'a Cluster,
     node: &'a str,
-    /// `None` where there are to be none.
+    /// `None` if the pool does not allow surges.
     node_uid: Option<String>,
-    /// By the UID of the pod that is to go, as are the others.
+    /// This map and the next are keyed by the UID of the pod that is to be evicted.
     going: HashMap<String, Surge>,
     declined: HashMap<String, Declined>,
 }
@@ -29,12 +29,12 @@ struct Surge {
     watch: Mirror<Deployment>,
     /// The UID of the second pod, once that has been available on another node.
     successor: Option<String>,
-    /// It still is.
+    /// The second pod is available now, so the first may be evicted.
     first_may_go: bool,
 }
 
 struct Declined {
-    /// Only a refusal after this is worth another look. `None` is for good.
+    /// It is considered again only after a later refusal. `None` means never.
     at: Option<Instant>,
     /// `None` for a pod that is no Deployment's only replica.
     reason: Option<String>,
@@ -113,7 +113,8 @@ impl<'a> Surges<'a> {
             let live = surge.watch.iter().find(|live| live.has_our_count());
             let (Some(first), Some(live)) = (first, live) else {
                 if first.is_some() {
-                    // To raise it again would be to fight whoever lowered it.
+                    // Someone else has changed the count, and raising it again would undo their
+                    // change.
                     let reason = Some("someone else has set its Deployment's replicas".into());
                     self.declined.insert(uid.clone(), Declined { at: None, reason });
                 }

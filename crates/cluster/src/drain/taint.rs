@@ -6,14 +6,12 @@ use super::Drain;
 use super::filter::{Fate, Filter};
 use crate::budgets::Budget;
 use crate::managers::evident_cover;
-use crate::watch::Kind;
 
 impl Drain<'_> {
-    /// Blocks if the pods that this taint would throw off have a budget, or something to lose.
+    /// Blocks if the pods that this taint would evict have a budget, or something to lose.
     pub async fn allow_taint(&self, taint: &Taint, reporter: &dyn Reporter) -> Result<(), Failure> {
         let cluster = self.store.cluster();
-        let (mut pods, budgets) =
-            tokio::try_join!(self.live_pods(), cluster.list::<Budget>(Budget::PATH, ""))?;
+        let (mut pods, budgets) = tokio::try_join!(self.live_pods(), cluster.list_all::<Budget>())?;
         pods.retain(|pod| !pod.tolerates_for_good(taint) && !pod.is_finished());
         let mut filter = Filter::default();
         filter.look_up(cluster, pods.iter()).await?;

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// An eviction that takes longer is asleep in the API server, or slow in a webhook.
+/// An eviction that takes longer is backing off in the API server or waiting for a webhook, and no
+/// longer holds up the next.
 const LONGEST_TURN: Duration = Duration::from_millis(100);
 
 static QUEUES: Mutex<BTreeMap<String, Weak<Queue>>> = Mutex::new(BTreeMap::new());

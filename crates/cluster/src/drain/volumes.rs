@@ -88,7 +88,7 @@ impl Drain<'_> {
                 reporter.progress("the node is dead, so its volumes detach only once it is gone");
                 return Ok(());
             } else if volumes.is_none() {
-                volumes = Some(cluster.list(Volume::PATH, "").await?);
+                volumes = Some(cluster.list_all::<Volume>().await?);
                 continue;
             } else if Instant::now() >= limit {
                 let text = format!(
@@ -116,11 +116,11 @@ impl Drain<'_> {
     ) -> Result<Option<String>, Error> {
         let Some(node) = node.filter(|node| !is_dead(Some(node))) else { return Ok(None) };
         let cluster = self.store.cluster();
-        let attachments: Vec<Attachment> = cluster.list(Attachment::PATH, "").await?;
+        let attachments: Vec<Attachment> = cluster.list_all().await?;
         if attached(node, attachments.iter(), &[], staying).is_empty() {
             return Ok(None);
         }
-        let volumes: Vec<Volume> = cluster.list(Volume::PATH, "").await?;
+        let volumes: Vec<Volume> = cluster.list_all().await?;
         let left = attached(node, attachments.iter(), &volumes, staying);
         Ok(left.first().map(|volume| format!("the volume {volume} is attached to it")))
     }

@@ -234,6 +234,11 @@ impl Spec {
         on_host.filter(|port| port.port != 0).collect()
     }
 
+    /// The names of the claims that every pod of a template would use.
+    pub fn shared_claims(&self) -> Vec<&str> {
+        self.volumes.iter().filter_map(Volume::claim_name).collect()
+    }
+
     pub(super) fn mounts(&self) -> impl Iterator<Item = &Mount> {
         let containers = self.containers.iter().chain(&self.init_containers);
         containers.flat_map(|container| &container.volume_mounts)

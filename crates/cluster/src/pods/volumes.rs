@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Metadata, Pod, Spec, host_paths};
+use super::{Metadata, Pod, host_paths};
 use crate::operators;
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -43,12 +43,9 @@ pub(super) struct Mount {
     sub_path: String,
 }
 
-impl Spec {
-    /// The names of the claims that every pod of a template would use.
-    pub fn shared_claims(&self) -> Vec<&str> {
-        let claims =
-            self.volumes.iter().filter_map(|volume| volume.persistent_volume_claim.as_ref());
-        claims.map(|claim| claim.claim_name.as_str()).collect()
+impl Volume {
+    pub fn claim_name(&self) -> Option<&str> {
+        Some(&self.persistent_volume_claim.as_ref()?.claim_name)
     }
 }
 

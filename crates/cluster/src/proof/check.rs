@@ -10,7 +10,7 @@ pub(super) const NETWORK_CHECKS: [&str; 4] = ["pod-network", "service", "dns", "
 pub enum Verdict {
     Passed,
     Failed,
-    /// It fails, and so it does on healthy nodes.
+    /// It fails on this node, and on healthy nodes too.
     BrokenElsewhere,
     NotChecked,
 }
@@ -31,11 +31,12 @@ pub struct Check {
 }
 
 impl Check {
-    pub(super) fn new(name: &'static str, result: Result<String, String>) -> Self {
-        match result {
-            Ok(detail) => Self::of(name, Verdict::Passed, detail),
-            Err(detail) => Self::of(name, Verdict::Failed, detail),
-        }
+    pub(super) fn pass(name: &'static str, detail: impl Into<String>) -> Self {
+        Self::of(name, Verdict::Passed, detail)
+    }
+
+    pub(super) fn fail(name: &'static str, detail: impl Into<String>) -> Self {
+        Self::of(name, Verdict::Failed, detail)
     }
 
     pub(super) fn of(name: &'static str, verdict: Verdict, detail: impl Into<String>) -> Self {

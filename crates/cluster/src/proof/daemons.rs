@@ -109,7 +109,7 @@ pub(super) fn judge(wanted: &[&DaemonSet], pods: &[&Pod], peers: &[Arc<Vec<Pod>>
     if !healthy.is_empty() {
         let detail =
             format!("Ready on other nodes and not on it: DaemonSet {}", described(&healthy));
-        Check::of(NAME, Verdict::Failed, detail)
+        Check::fail(NAME, detail)
     } else if !broken.is_empty() {
         // On the first node of its kind, nothing shows yet that it is broken.
         let is_untried = |set: &&&DaemonSet| {
@@ -121,7 +121,7 @@ pub(super) fn judge(wanted: &[&DaemonSet], pods: &[&Pod], peers: &[Arc<Vec<Pod>>
         let pending = broken.iter().any(is_untried);
         Check { pending, ..Check::of(NAME, Verdict::BrokenElsewhere, detail) }
     } else {
-        Check::of(NAME, Verdict::Passed, format!("{0} of {0} Ready", wanted.len()))
+        Check::pass(NAME, format!("{0} of {0} Ready", wanted.len()))
     }
 }
 

@@ -50,11 +50,10 @@ fn judge(summary: &Value) -> Option<Check> {
     let own = read("the kubelet's folder", &node["fs"])?;
     let disks = [Some(own), read("the runtime's images", &node["runtime"]["imageFs"])];
     let least = disks.iter().flatten().map(|disk| disk.free_bytes).min()?;
-    let result = match disks.iter().flatten().find_map(Disk::shortage) {
-        Some(shortage) => Err(shortage),
-        None => Ok(format!("{} GiB free", least >> 30)),
-    };
-    Some(Check::new(NAME, result).settled_if(true))
+    Some(match disks.iter().flatten().find_map(Disk::shortage) {
+        Some(shortage) => Check::fail(NAME, shortage).settled_if(true),
+        None => Check::pass(NAME, format!("{} GiB free", least >> 30)),
+    })
 }
 
 #[cfg(test)]

@@ -43,16 +43,18 @@ pub(super) fn wanted(node: &Node, sets: &[DaemonSet], peers: &[Arc<Drivers>]) ->
 
 pub(super) fn judge(wanted: &Drivers, registered: &Drivers) -> Check {
     let missing: Vec<&str> = wanted.difference(registered).map(String::as_str).collect();
-    let result = match wanted.len() {
-        _ if !missing.is_empty() => Err(format!(
+    if !missing.is_empty() {
+        let detail = format!(
             "other nodes have the CSI driver {}, and it has not, so it cannot mount those volumes; \
              see the log of that driver's pod there",
             missing.join(" and ")
-        )),
-        0 => Ok("none wanted".into()),
-        count => Ok(format!("{count} of {count} registered")),
-    };
-    Check::new(NAME, result)
+        );
+        return Check::fail(NAME, detail);
+    }
+    match wanted.len() {
+        0 => Check::pass(NAME, "none wanted"),
+        count => Check::pass(NAME, format!("{count} of {count} registered")),
+    }
 }
 
 #[cfg(test)]

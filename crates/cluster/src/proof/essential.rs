@@ -9,38 +9,38 @@ use crate::{Cluster, Error};
 /// Labels that feature discovery and GPU operators set once they run on a node.
 const LATER_LABELS: [&str; 3] = ["feature.node.kubernetes.io", "nvidia.com", "amd.com"];
 
-struct Part {
+struct AddOn {
     what: &'static str,
     is_for_gpus: bool,
-    is_played_by: fn(&DaemonSet) -> bool,
+    matches: fn(&DaemonSet) -> bool,
 }
 
-const PARTS: [Part; 6] = [
-    Part {
+const ADD_ONS: [AddOn; 6] = [
+    AddOn {
         what: "the network add-on",
         is_for_gpus: false,
-        is_played_by: |set| set.mounts("/cni/net.d"),
+        matches: |set| set.mounts("/cni/net.d"),
     },
-    Part {
+    AddOn {
         what: "kube-proxy",
         is_for_gpus: false,
-        is_played_by: |set| set.pod_labels.get("k8s-app").is_some_and(|app| app == "kube-proxy"),
+        matches: |set| set.pod_labels.get("k8s-app").is_some_and(|app| app == "kube-proxy"),
     },
-    Part {
+    AddOn {
         what: "the node's DNS cache",
         is_for_gpus: false,
-        is_played_by: |set| set.name.replace('-', "").ends_with("nodelocaldns"),
+        matches: |set| set.name.replace('-', "").ends_with("nodelocaldns"),
     },
-    Part { what: "the GPU device plugin", is_for_gpus: true, is_played_by: is_gpu_plugin },
-    Part {
+    AddOn { what: "the GPU device plugin", is_for_gpus: true, matches: is_gpu_plugin },
+    AddOn {
         what: "the GPU driver",
         is_for_gpus: true,
-        is_played_by: |set| set.name.contains("nvidia-driver"),
+        matches: |set| set.name.contains("nvidia-driver"),
     },
-    Part {
+    AddOn {
         what: "the GPU operator's feature discovery",
         is_for_gpus: true,
-        is_played_by: |set| set.name.contains("gpu-operator-node-feature-discovery"),
+        matches: |set| set.name.contains("gpu-operator-node-feature-discovery"),
     },
 ];
 
@@ -69,25 +69,25 @@ fn would_select(set: &DaemonSet, node: &NodeSpec) -> bool {
 fn judge(sets: &[DaemonSet], node: &NodeSpec, has_gpus: bool) -> Vec<Finding> {
     let mut taints = node.taints.clone();
     taints.retain(|taint| taint.key != keys::UNPROVEN);
-    let barred = |part: &Part| {
-        let own = sets.iter().filter(|set| (part.is_played_by)(set) && would_select(set, node));
-        // Where several play the part, one that gets in is enough.
+    let barred = |add_on: &AddOn| {
+        let own = sets.iter().filter(|set| (add_on.matches)(set) && would_select(set, node));
+        // Where several DaemonSets do this job, it is enough that one tolerates the taints.
         let barred = own.map(|set| Some((set, set.placement.barred_by(&taints)?)));
         let (set, taint) = *barred.collect::<Option<Vec<_>>>()?.first()?;
         let (namespace, name) = set.name.split_once('/')?;
-        let other_key = match part.is_for_gpus && taints.iter().all(|taint| taint.key != keys::GPU)
-        {
-            true => format!(", or taint the pool {}:NoSchedule instead", keys::GPU),
-            false => String::new(),
-        };
+        let other_key =
+            match add_on.is_for_gpus && taints.iter().all(|taint| taint.key != keys::GPU) {
+                true => format!(", or taint the pool {}:NoSchedule instead", keys::GPU),
+                false => String::new(),
+            };
         let text = format!(
             "its taint {taint} keeps out {}, the DaemonSet {}, which its nodes need; add \
              a toleration with `kubectl -n {namespace} edit daemonset {name}`{other_key}",
-            part.what, set.name
+            add_on.what, set.name
         );
         Some(Finding::blocker(FindingKind::DaemonSetKeptOut, &node.pool, text))
     };
-    PARTS.iter().filter(|part| has_gpus || !part.is_for_gpus).filter_map(barred).collect()
+    ADD_ONS.iter().filter(|add_on| has_gpus || !add_on.is_for_gpus).filter_map(barred).collect()
 }
 
 impl Cluster {

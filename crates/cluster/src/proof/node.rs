@@ -63,15 +63,18 @@ impl Expected {
 pub(super) fn examine(node: &Node, expected: &Expected) -> Vec<Check> {
     let ready = node.readiness == Readiness::Ready;
     let readiness = match ready {
-        true => Ok("the kubelet reports Ready".into()),
-        false => Err(format!("the node is {}: {}", node.readiness, node.not_ready_reason)),
+        true => Check::pass("ready", "the kubelet reports Ready"),
+        false => Check::fail(
+            "ready",
+            format!("the node is {}: {}", node.readiness, node.not_ready_reason),
+        ),
     };
     let reported = node.version.map_or("unknown".into(), |version| version.to_string());
     let version = match expected.version {
         Some(wanted) if node.version != Some(wanted) => {
-            Err(format!("the kubelet is {reported}, not {wanted}"))
+            Check::fail("version", format!("the kubelet is {reported}, not {wanted}"))
         }
-        _ => Ok(reported),
+        _ => Check::pass("version", reported),
     };
     let mut labels = expected.labels.clone();
     node.leave_to_the_cloud(&mut labels);
@@ -82,18 +85,17 @@ pub(super) fn examine(node: &Node, expected: &Expected) -> Vec<Check> {
     });
     let missing = missing.map(|(key, value)| format!("{key}={value}")).collect();
     vec![
-        Check::new("ready", readiness),
-        Check::new("version", version).settled_if(ready),
-        Check::new("labels", all_present(labels.len(), missing)),
-        Check::new("taints", taints(node, expected)),
-        Check::new("provider-id", provider_id(node, expected))
-            .settled_if(node.provider_id.is_some()),
-        Check::new("resources", size(node, expected.resources)).settled_if(ready),
-        Check::new("gpus", gpus(node.allocatable.gpus, expected.resources.gpus)),
+        readiness,
+        version.settled_if(ready),
+        all_present("labels", labels.len(), missing),
+        taints(node, expected),
+        provider_id(node, expected).settled_if(node.provider_id.is_some()),
+        size(node, expected.resources).settled_if(ready),
+        gpus(node.allocatable.gpus, expected.resources.gpus),
     ]
 }
 
-fn taints(node: &Node, expected: &Expected) -> Result<String, String> {
+fn taints(node: &Node, expected: &Expected) -> Check {
     let is_on_sibling = |taint: &Taint| {
         let has_it = |sibling: &Arc<Node>| sibling.taints.iter().any(|own| own.same_slot(taint));
         expected.peers.siblings().iter().any(has_it)
@@ -118,55 +120,70 @@ fn taints(node: &Node, expected: &Expected) -> Result<String, String> {
     };
     let problems: Vec<String> = node.taints.iter().filter_map(problem).collect();
     if !problems.is_empty() {
-        return Err(problems.join("; "));
+        return Check::fail("taints", problems.join("; "));
     }
     let missing = expected.taints.iter().filter(|taint| !node.taints.contains(taint));
-    all_present(expected.taints.len(), missing.map(Taint::to_string).collect())
+    all_present("taints", expected.taints.len(), missing.map(Taint::to_string).collect())
 }
 
-fn provider_id(node: &Node, expected: &Expected) -> Result<String, String> {
+fn provider_id(node: &Node, expected: &Expected) -> Check {
+    const NAME: &str = "provider-id";
     match (&node.provider_id, &expected.provider_id) {
-        (Some(own), Some(wanted)) if !names::same_provider_id(own, wanted) => Err(format!(
-            "its provider ID is {own}, and its machine's is {wanted}; the cloud controller manager \
-             has taken another machine of the same name for it, and an ID cannot be changed"
-        )),
-        (None, Some(wanted)) => Err(format!("it has no provider ID, and should have {wanted}")),
-        (Some(own), _) => Ok(own.clone()),
-        (None, None) => Ok("none wanted".into()),
+        (Some(own), Some(wanted)) if !names::same_provider_id(own, wanted) => Check::fail(
+            NAME,
+            format!(
+                "its provider ID is {own}, and its machine's is {wanted}; the cloud controller \
+                 manager has taken another machine of the same name for it, and an ID cannot be \
+                 changed"
+            ),
+        ),
+        (None, Some(wanted)) => {
+            Check::fail(NAME, format!("it has no provider ID, and should have {wanted}"))
+        }
+        (Some(own), _) => Check::pass(NAME, own),
+        (None, None) => Check::pass(NAME, "none wanted"),
     }
 }
 
-fn all_present(wanted: usize, missing: Vec<String>) -> Result<String, String> {
+fn all_present(name: &'static str, wanted: usize, missing: Vec<String>) -> Check {
     match wanted {
-        _ if !missing.is_empty() => Err(format!("missing {}", missing.join(", "))),
-        0 => Ok("none wanted".into()),
-        _ => Ok(format!("{wanted} of {wanted} present")),
+        _ if !missing.is_empty() => Check::fail(name, format!("missing {}", missing.join(", "))),
+        0 => Check::pass(name, "none wanted"),
+        _ => Check::pass(name, format!("{wanted} of {wanted} present")),
     }
 }
 
-fn size(node: &Node, flavor: Resources) -> Result<String, String> {
+fn size(node: &Node, flavor: Resources) -> Check {
+    const NAME: &str = "resources";
     let share = |whole: u64, percent: u64| whole / 100 * percent;
     let (has, free) = (node.capacity, node.allocatable);
     if has.cpu_millis < flavor.cpu_millis
         || has.memory_bytes < share(flavor.memory_bytes, LEAST_MEMORY_PERCENT)
     {
-        Err(format!("the machine has {has}, and its flavor {flavor}"))
+        Check::fail(NAME, format!("the machine has {has}, and its flavor {flavor}"))
     } else if free.cpu_millis < share(flavor.cpu_millis, LEAST_ALLOCATABLE_PERCENT).max(1)
         || free.memory_bytes < share(flavor.memory_bytes, LEAST_ALLOCATABLE_PERCENT).max(1)
     {
-        Err(format!("only {free} of {has} is allocatable; check the kubelet's reservations"))
+        Check::fail(
+            NAME,
+            format!("only {free} of {has} is allocatable; check the kubelet's reservations"),
+        )
     } else {
-        Ok(format!("{free} allocatable"))
+        Check::pass(NAME, format!("{free} allocatable"))
     }
 }
 
-fn gpus(allocatable: u64, wanted: u64) -> Result<String, String> {
+fn gpus(allocatable: u64, wanted: u64) -> Check {
+    const NAME: &str = "gpus";
     match wanted {
-        _ if allocatable < wanted => Err(format!(
-            "{allocatable} of {wanted} GPUs are allocatable; check the driver and the device plugin"
-        )),
-        0 => Ok("none wanted".into()),
-        _ => Ok(format!("{allocatable} allocatable")),
+        _ if allocatable < wanted => Check::fail(
+            NAME,
+            format!(
+                "{allocatable} of {wanted} GPUs are allocatable; check the driver and the device plugin"
+            ),
+        ),
+        0 => Check::pass(NAME, "none wanted"),
+        _ => Check::pass(NAME, format!("{allocatable} allocatable")),
     }
 }
 

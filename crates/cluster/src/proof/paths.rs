@@ -144,7 +144,8 @@ impl Evidence {
         if self.works(Path::Inbound) {
             return (Verdict::Passed, "the API server's host reaches a pod on it".into());
         }
-        // No policy keeps a host from its own pods.
+        // A NetworkPolicy never blocks a host from its own pods, so a control-plane node is no fair
+        // comparison.
         let is_unfair = self.control.as_ref().is_some_and(|control| control.is_control_plane);
         self.failed(
             "a pod on it cannot be reached from the API server's host",

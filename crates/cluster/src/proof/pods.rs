@@ -4,7 +4,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::pods::{Condition, Metadata};
+use crate::pods::{Condition, Metadata, pods_in};
 use crate::watch::kind;
 use crate::{Cluster, Error};
 
@@ -93,7 +93,7 @@ pub(super) struct Event {
 
 impl Pod {
     pub fn path(&self) -> String {
-        format!("/api/v1/namespaces/{}/pods/{}", self.metadata.namespace, self.metadata.name)
+        format!("{}/{}", pods_in(&self.metadata.namespace), self.metadata.name)
     }
 
     pub fn is_of(&self, daemon_set_uid: &str) -> bool {
@@ -182,14 +182,10 @@ impl Pod {
 }
 
 impl Cluster {
-    pub(super) async fn pods_on(&self, node: &str) -> Result<Vec<Pod>, Error> {
-        self.list("/api/v1/pods", &format!("fieldSelector=spec.nodeName%3D{node}")).await
-    }
-
     /// Deletes the DaemonSets' pods in the host's network, of a Node that no longer exists. Kubernetes
     /// would do so itself within a minute, and makes them anew once that Node is back.
     pub async fn delete_network_daemons(&self, node: &str) -> Result<(), Error> {
-        for pod in self.pods_on(node).await? {
+        for pod in self.pods_on::<Pod>(node).await? {
             if pod.is_daemon() && pod.spec.host_network {
                 let options = json!({"gracePeriodSeconds": 0});
                 self.delete(&pod.path(), options).await?;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Settings;
 use super::dns::CoreDns;
 use super::pods::Pod;
-use crate::pods::{PROBE_LABEL, PROBE_PREFIX};
+use crate::pods::{PROBE_LABEL, PROBE_PREFIX, pods_in};
 use crate::watch::Mirror;
 use crate::{Cluster, Error};
 
@@ -25,10 +25,6 @@ const SLOW_START: Duration = Duration::from_secs(30);
 /// Other probes may be using up a quota.
 const QUOTA_PATIENCE: Duration = Duration::from_secs(20);
 
-fn pods_of(settings: &Settings) -> String {
-    format!("/api/v1/namespaces/{}/pods", settings.namespace)
-}
-
 /// A probe pod that is yet to be made.
 pub(super) struct Probe<'a> {
     pub settings: &'a Settings,
@@ -40,52 +36,32 @@ pub(super) struct Probe<'a> {
 }
 
 /// Why a probe pod did not run.
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Unstarted {
     /// The API server would not take it, which says nothing about the node.
+    #[error(
+        "{0}; proof.namespace and proof.image in the site file choose where and what the probe pod \
+         runs"
+    )]
     Refused(Error),
-    /// The node's pods leave no room for it.
+    #[error("the node has no room for one more pod")]
     NoRoom,
-    Unpullable {
-        image: String,
-        why: String,
-    },
-    Crashed {
-        image: String,
-        why: String,
-    },
+    #[error(
+        "the probe pod did not run: {why}; if nodes cannot pull {image}, set proof.image or \
+         proof.networkImage in the site file"
+    )]
+    Unpullable { image: String, why: String },
+    #[error(
+        "the probe pod did not run: {why}; if {image} is at fault, note that proof.image must \
+         start with no arguments, and proof.networkImage must be a CoreDNS"
+    )]
+    Crashed { image: String, why: String },
+    #[error(
+        "the probe pod did not run: {0}; check the node's container runtime and network add-on"
+    )]
     Failed(String),
-    Api(Error),
-}
-
-impl From<Error> for Unstarted {
-    fn from(error: Error) -> Self {
-        Self::Api(error)
-    }
-}
-
-impl Unstarted {
-    pub fn in_words(&self) -> String {
-        match self {
-            Self::Refused(error) => format!(
-                "{error}; proof.namespace and proof.image in the site file choose where and what \
-                 the probe pod runs"
-            ),
-            Self::NoRoom => "the node has no room for one more pod".into(),
-            Self::Unpullable { image, why } => format!(
-                "the probe pod did not run: {why}; if nodes cannot pull {image}, set proof.image or \
-                 proof.networkImage in the site file"
-            ),
-            Self::Crashed { image, why } => format!(
-                "the probe pod did not run: {why}; if {image} is at fault, note that proof.image must \
-                 start with no arguments, and proof.networkImage must be a CoreDNS"
-            ),
-            Self::Failed(why) => format!(
-                "the probe pod did not run: {why}; check the node's container runtime and network \
-                 add-on"
-            ),
-            Self::Api(error) => error.to_string(),
-        }
-    }
+    #[error(transparent)]
+    Api(#[from] Error),
 }
 
 impl Probe<'_> {
@@ -170,7 +146,7 @@ impl Probe<'_> {
 
     /// With `dry_run`, it only asks whether the API server would take it.
     pub async fn create(&self, cluster: &Cluster, dry_run: bool) -> Result<Pod, Unstarted> {
-        let path = pods_of(self.settings) + if dry_run { "?dryRun=All" } else { "" };
+        let path = pods_in(&self.settings.namespace) + if dry_run { "?dryRun=All" } else { "" };
         let (began, mut states_resources) = (Instant::now(), true);
         loop {
             let error = match cluster.post(&path, &self.manifest(states_resources)).await {
@@ -198,7 +174,8 @@ impl Probe<'_> {
     ) -> Result<Pod, Unstarted> {
         let name = self.create(cluster, false).await?.metadata.name;
         let only = Some(format!("metadata.name={name}"));
-        let mut mirror = Mirror::<Pod>::open(cluster, &pods_of(self.settings), only).await?;
+        let mut mirror =
+            Mirror::<Pod>::open(cluster, &pods_in(&self.settings.namespace), only).await?;
         let (began, mut first_failed_pull, mut is_quiet) = (Instant::now(), None, false);
         loop {
             let Some(pod) = mirror.iter().next() else {
@@ -240,7 +217,7 @@ impl Cluster {
         proof: Option<&str>,
     ) -> Result<(), Error> {
         let value = proof.map(|proof| format!("%3D{proof}")).unwrap_or_default();
-        self.delete(&format!("{}?labelSelector={PROBE_LABEL}{value}", pods_of(settings)), json!({}))
-            .await
+        let pods = pods_in(&settings.namespace);
+        self.delete(&format!("{pods}?labelSelector={PROBE_LABEL}{value}"), json!({})).await
     }
 }

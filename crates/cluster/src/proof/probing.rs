@@ -45,7 +45,8 @@ pub(super) struct Probed {
 }
 
 impl Probed {
-    /// With the checks that were not reached. Unless another failure explains that, it is a failure.
+    /// Adds the checks that have no result. The first of them fails, unless another failure
+    /// explains why it was not reached.
     pub fn concluded(self, is_explained: bool) -> Vec<Check> {
         let mut has_failed = is_explained || self.checks.iter().any(|check| !check.passed);
         let conclude = |name| match self.checks.iter().find(|check| check.name == name) {
@@ -53,12 +54,13 @@ impl Probed {
             None if std::mem::replace(&mut has_failed, true) => {
                 Check::not_checked(name, "the node has failed before that")
             }
-            None => Check::new(
-                name,
-                Err(format!(
-                    "time ran out before its {name} check had a result, so no cause is known; allow longer with proof.timeout"
-                )),
-            ),
+            None => {
+                let detail = format!(
+                    "time ran out before its {name} check had a result, so no cause is known; \
+                     allow longer with proof.timeout"
+                );
+                Check::fail(name, detail)
+            }
         };
         [POD].into_iter().chain(NETWORK_CHECKS).chain([disks::NAME]).map(conclude).collect()
     }
@@ -123,10 +125,10 @@ impl Probing<'_> {
 
     /// Starts a probe on the node under proof, and reports on that.
     async fn start(&self, probe: &Probe<'_>) -> Result<Pod, Unstarted> {
-        let waiting = |why: Unstarted| self.report([Check::new(POD, Err(why.in_words()))]);
+        let waiting = |why: Unstarted| self.report([Check::fail(POD, why.to_string())]);
         let pod = probe.start(self.cluster, &waiting).await?;
         let images = Vec::from_iter(probe.images()).join(" and ");
-        self.report([Check::new(POD, Ok(format!("{images} ran")))]);
+        self.report([Check::pass(POD, format!("{images} ran"))]);
         Ok(pod)
     }
 
@@ -140,18 +142,18 @@ impl Probing<'_> {
             Ok(_) => {}
             Err(Unstarted::Api(error)) => return Err(error.into()),
             Err(refused @ Unstarted::Refused(_)) => {
-                return Err(Failure::blocked(refused.in_words()));
+                return Err(Failure::blocked(refused.to_string()));
             }
             Err(full @ Unstarted::NoRoom) => {
-                self.skip_network(&full.in_words());
-                self.report([Check::not_checked(POD, full.in_words())]);
+                self.skip_network(&full.to_string());
+                self.report([Check::not_checked(POD, full.to_string())]);
             }
-            Err(other) => self.report([Check::new(POD, Err(other.in_words())).settled_if(true)]),
+            Err(other) => self.report([Check::fail(POD, other.to_string()).settled_if(true)]),
         }
         Ok(())
     }
 
-    /// Returns why not, where no probe can try the network.
+    /// Runs the network checks. If no probe can make them, returns the reason.
     async fn try_network(&self, node: &Node) -> Result<Option<String>, Unstarted> {
         if !node.has_host {
             return Ok(Some(SIMULATED.into()));
@@ -311,5 +313,5 @@ fn kubelet_is_unreachable(error: &Error) -> Check {
         "the API server reaches the kubelets of other nodes and not this one's, so `kubectl logs` \
          and `exec` fail there; a firewall is likely to drop TCP port 10250 ({error})"
     );
-    Check::new(NETWORK_CHECKS[3], Err(detail))
+    Check::fail(NETWORK_CHECKS[3], detail)
 }

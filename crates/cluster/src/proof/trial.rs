@@ -48,7 +48,7 @@ impl Prover {
         };
         let blocked = |unstarted: Unstarted| match unstarted {
             Unstarted::Api(error) => error.into(),
-            other => refusal(other.in_words()),
+            other => refusal(other.to_string()),
         };
         admitted.map_err(blocked)?;
 

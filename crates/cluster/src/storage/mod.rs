@@ -17,7 +17,6 @@ pub(crate) use self::rook::Osd;
 pub(crate) use self::traces::{Controller, Traces};
 pub(crate) use self::volumes::Volume;
 use crate::pods::Pod;
-use crate::watch::Kind;
 use crate::{Cluster, Error};
 
 /// The storage systems that keep data where no PersistentVolume says.
@@ -135,7 +134,7 @@ impl Cluster {
     /// the old one, and its empty disks for the data.
     pub async fn claimed_names(&self) -> Result<BTreeSet<String>, Error> {
         let (volumes, systems) =
-            tokio::try_join!(self.list::<Volume>(Volume::PATH, ""), self.storage_systems())?;
+            tokio::try_join!(self.list_all::<Volume>(), self.storage_systems())?;
         let local =
             volumes.iter().filter(|volume| volume.holds_local_data()).flat_map(Volume::names);
         let names = (local.map(String::as_str))

@@ -15,7 +15,8 @@ use crate::{Cluster, Error};
 
 /// Kubernetes taints a node a moment after its cordon, and by then a pod may have been replaced.
 const TAINT_DELAY: SignedDuration = SignedDuration::from_secs(2);
-/// A pod that is no older than its workload by this much is taken to be the first of its line.
+/// A pod created within this time of its workload is taken to be the workload's first, and so
+/// replaced none.
 const FIRST_POD_DELAY: SignedDuration = SignedDuration::from_secs(10);
 
 /// A Deployment, StatefulSet or DaemonSet.

@@ -114,7 +114,7 @@ impl Volume {
     /// key of their own, whose value is the node's name.
     pub fn is_pinned_to(&self, node: &Node) -> bool {
         let on_disk = self.is_on_disk();
-        let hostname = node.labels.get("kubernetes.io/hostname");
+        let hostname = node.labels.get(keys::HOSTNAME);
         let names_node = |rule: &Requirement| {
             let own = match rule.key.as_str() {
                 "metadata.name" => Some(&node.name),

@@ -48,8 +48,8 @@ impl Cluster {
         };
         let (templates, budgets, volumes, daemon_sets, nodes, namespaces) = tokio::try_join!(
             templates,
-            self.list::<Budget>(Budget::PATH, ""),
-            self.list::<Volume>(Volume::PATH, ""),
+            self.list_all::<Budget>(),
+            self.list_all::<Volume>(),
             self.list::<Controller>("/apis/apps/v1/daemonsets", ""),
             self.allocatable(),
             self.list::<Place>("/api/v1/namespaces", "")
@@ -74,9 +74,10 @@ impl Cluster {
                 stored.extend(traces.of_daemon(&template, &workload, &reader.claims));
             }
         }
-        // By controller: its only pod and that one's place, while that is drained and under one budget.
+        // By controller: its only pod with that pod's index, if the pod is drained and has one
+        // budget.
         let mut lone: HashMap<String, Option<(usize, Box<Pod>)>> = HashMap::new();
-        // By budget, a pod of its that is drained.
+        // By budget: one of its pods that is drained.
         let mut samples: HashMap<usize, Box<Pod>> = HashMap::new();
         // A large cluster's pods come to a gigabyte, so only a page of them is ever held whole.
         let mut pages = pin!(self.pages::<Pod>(Pod::PATH, ""));
@@ -184,7 +185,7 @@ impl Cluster {
 /// A terminating pod is as good as gone, but for a StatefulSet's, whose successor waits for it.
 fn counts(pod: &Pod) -> bool {
     let of_set = pod.metadata.owner_references.iter().any(|owner| owner.kind == "StatefulSet");
-    !pod.is_finished() && (pod.metadata.deletion_timestamp.is_none() || of_set)
+    !pod.is_finished() && (!pod.is_terminating() || of_set)
 }
 
 /// The pod that a DaemonSet would give a new node.

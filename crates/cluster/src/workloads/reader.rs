@@ -61,7 +61,7 @@ impl<'a> Reader<'a> {
             needs.placement.node_affinity = None;
         }
         let (labels, budgets) = self.labels_and_budgets(pod);
-        let is_ending = pod.metadata.deletion_timestamp.is_some();
+        let is_ending = pod.is_terminating();
         let covering = budgets.iter().map(|&index| &self.budgets[index]);
         let may_haunt = filter::may_return(pod)
             && !self.filter.goes_with_node(pod, node, covering, &Accepted::default());
