@@ -44,7 +44,7 @@ impl Binaries {
     }
 }
 
-/// A folder with none of the programs is a slip, and must not quietly become a download.
+/// A folder with none of the programs is a mistake, and must not quietly become a download.
 fn checked(folder: &Path) -> Result<PathBuf, Error> {
     let programs = PROGRAMS.map(|(program, _)| program);
     if !programs.iter().any(|program| folder.join(program).is_file()) {

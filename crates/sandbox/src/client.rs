@@ -34,7 +34,11 @@ impl Client {
         request: &Request,
     ) -> Result<Result<T, Failure>, Error> {
         let _permit = self.connections.acquire().await;
-        let no_answer = |cause| Error::NoAnswer { dir: self.layout.dir.clone(), cause };
+        let no_answer = |cause| Error::NoAnswer {
+            dir: self.layout.dir.clone(),
+            logs: self.layout.logs(),
+            cause,
+        };
         let call = async {
             let stream = self.connect().await.map_err(|cause| self.explain(cause))?;
             exchange(stream, request).await.map_err(|cause| no_answer(cause.to_string()))
@@ -89,7 +93,7 @@ async fn exchange<T: DeserializeOwned>(mut stream: UnixStream, request: &Request
     Ok(serde_json::from_slice(&answer)?)
 }
 
-/// Waits before asking again. It looks in early, since changing the faults can shorten a delay.
+/// Waits before asking again, for at most a second, since changing the faults can shorten a delay.
 pub async fn wait_up_to(delay: Duration) {
     sleep(delay.min(Duration::from_secs(1))).await;
 }

@@ -173,9 +173,10 @@ async fn download(
     bar: &ProgressBar,
 ) -> Result<(), Error> {
     let base = channels.trim_end_matches('/');
-    let url =
-        Url::parse(&format!("{base}/{CHANNEL}/{}/{}", package.subdir, package.file_name()))
-            .map_err(|error| package.undownloadable(format!("the channel is no URL ({error})")))?;
+    let url = Url::parse(&format!("{base}/{CHANNEL}/{}/{}", package.subdir, package.file_name()))
+        .map_err(|error| {
+        package.undownloadable(format!("the channel is not a URL ({error})"))
+    })?;
     crate::install_tls();
     let client = reqwest::Client::builder()
         .user_agent(concat!("poolkeeper/", env!("CARGO_PKG_VERSION")))

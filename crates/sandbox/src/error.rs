@@ -1,6 +1,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use poolkeeper_model::names::shell_word;
+
 /// Why the sandbox could not do what was asked.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -44,9 +46,9 @@ pub enum Error {
     #[error(
         "the sandbox in {} did not answer: {cause}; its logs are in {}",
         dir.display(),
-        crate::layout::Layout::at(dir).logs().display()
+        logs.display()
     )]
-    NoAnswer { dir: PathBuf, cause: String },
+    NoAnswer { dir: PathBuf, logs: PathBuf, cause: String },
 
     #[error("cannot {action} {}: {cause}", path.display())]
     File { action: &'static str, path: PathBuf, cause: io::Error },
@@ -80,7 +82,7 @@ impl Error {
 }
 
 fn up_command(dir: &Path) -> String {
-    format!("poolkeeper sandbox up {}", crate::layout::shell_word(dir))
+    format!("poolkeeper sandbox up {}", shell_word(&dir.to_string_lossy()))
 }
 
 /// An error with its causes, which HTTP clients keep out of their own message.

@@ -204,7 +204,7 @@ pub fn write_file(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
 }
 
 /// The path as one word of a shell command.
-pub fn shell_word(path: &Path) -> String {
+fn shell_word(path: &Path) -> String {
     poolkeeper_model::names::shell_word(&path.to_string_lossy())
 }
 

@@ -48,6 +48,6 @@ pub struct Config {
 
 /// Makes ring the TLS provider, unless the program has chosen one already.
 #[allow(deprecated, reason = "kube uses ring, and the binary carries only one provider")]
-fn install_tls() {
+pub fn install_tls() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }

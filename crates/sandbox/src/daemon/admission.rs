@@ -16,16 +16,12 @@ use crate::protocol::Credentials;
 const TOKEN_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Admission {
-    client: Client,
-    endpoint: String,
-    ca_hash: String,
+    pub client: Client,
+    pub endpoint: String,
+    pub ca_hash: String,
 }
 
 impl Admission {
-    pub fn new(client: Client, endpoint: String, ca_hash: String) -> Self {
-        Self { client, endpoint, ca_hash }
-    }
-
     /// Whether the machine with this machine ID may become the Node `name`.
     pub async fn check(
         &self,

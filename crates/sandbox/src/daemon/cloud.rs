@@ -9,7 +9,8 @@ use poolkeeper_model::{Failure, Mark, Resources, names};
 
 use super::admission::Admission;
 use super::kubelet::Kubelets;
-use super::machine::{Delay, Hardware, Machine, Member, Membership};
+use super::machine::{Delay, Machine, Member, Membership};
+use super::node_object::Hardware;
 use super::{locked, random_hex};
 use crate::faults::{Faults, take_fault};
 use crate::flavor;
@@ -53,8 +54,8 @@ impl CloudState {
         self.faults.quota.map(|quota| quota.saturating_sub(count()))
     }
 
-    /// Takes in another provider's machine, unless it is here already. What its provider does not
-    /// know of it is as on the sandbox's default machine.
+    /// Adds another provider's machine, unless it is here already. Resources that its provider does
+    /// not know are those of the default flavor.
     pub fn receive(&mut self, id: &str, member: &Member, guest: Guest) -> Result<(), Failure> {
         if id.starts_with(OWN_ID) || self.machines.contains_key(id) {
             return Ok(());

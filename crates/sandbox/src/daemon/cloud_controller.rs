@@ -9,9 +9,9 @@ use kube::{Api, Client, ResourceExt};
 use poolkeeper_model::keys;
 
 use super::cloud::Cloud;
+use super::node_object::UNINITIALIZED;
 use crate::faults::CloudController;
 
-pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const PERIOD: Duration = Duration::from_millis(200);
 
 pub async fn run(cloud: Arc<Cloud>, client: Client) {

@@ -11,7 +11,7 @@ use super::machine::{Delay, Machine, Member, Membership};
 use crate::faults::take_fault;
 use crate::protocol::{Credentials, Departure, Guest, Progress, Registration, Target, UserData};
 
-/// How soon a change is noticed that no delay foretold.
+/// How often a machine is checked when there is no known delay to wait for.
 const POLL: Duration = Duration::from_millis(100);
 
 impl Cloud {
@@ -72,7 +72,8 @@ impl Cloud {
         if take_fault(&mut state.faults.fail_joins) {
             return Err(Failure::refused(format!("{name} failed to join {INJECTED}")));
         }
-        // The API server does not know yet of a rival that is still on its way in.
+        // The API server does not know yet of another machine that is still joining under this
+        // name.
         let is_rival = |other: &&Machine| {
             other.powered && other.member().is_some_and(|member| member.node.name == name)
         };

@@ -18,8 +18,8 @@ use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::machine::Hardware;
-use super::{device_plugin, locked, node_object, random_hex};
+use super::node_object::{self, Hardware};
+use super::{device_plugin, locked, random_hex};
 use crate::protocol::Registration;
 
 pub const RETRY: Duration = Duration::from_millis(500);

@@ -1,12 +1,12 @@
 //! One simulated machine.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use poolkeeper_model::{Failure, Mark, Resources};
+use poolkeeper_model::{Failure, Mark};
 
 use super::kubelet::{Kubelets, RunningKubelet};
+use super::node_object::Hardware;
 use crate::protocol::{MachineEntry, Registration, Server};
 
 pub struct Machine {
@@ -23,20 +23,6 @@ pub struct Machine {
     pub powered: bool,
     pub membership: Membership,
     pub kubelet: Option<RunningKubelet>,
-}
-
-/// What a kubelet finds on its machine.
-#[derive(Clone)]
-pub struct Hardware {
-    pub address: Ipv4Addr,
-    pub machine_id: String,
-    pub image: String,
-    pub resources: Resources,
-    pub disk_gib: u32,
-    /// Without it the Node advertises no GPU.
-    pub has_gpu_driver: bool,
-    /// Its kubelet leaves it to a cloud controller manager to initialise the Node.
-    pub is_in_cloud: bool,
 }
 
 pub enum Membership {

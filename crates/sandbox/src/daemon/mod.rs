@@ -48,7 +48,7 @@ use crate::{Error, lock};
 
 /// The controller manager's own default.
 const USUAL_NODE_GRACE: Duration = Duration::from_secs(50);
-/// Beyond this many nodes, heartbeats within the usual grace would eat a small machine.
+/// Beyond this many nodes, heartbeats within the usual grace would use up a small machine's CPU.
 const LARGE_CLUSTER: usize = 500;
 const LARGE_NODE_GRACE: Duration = Duration::from_mins(5);
 
@@ -118,7 +118,8 @@ async fn run(layout: &Layout, settings: &Settings, processes: &mut Processes) ->
     log!("ready, with the API server at {}", plane.endpoint);
 
     let (kubelets, arrivals) = Kubelets::new(plane.client.clone(), settings.first_node_grace());
-    let admission = Admission::new(plane.client, plane.endpoint, plane.ca_hash);
+    let admission =
+        Admission { client: plane.client, endpoint: plane.endpoint, ca_hash: plane.ca_hash };
     let cloud = Cloud::new(kubelets.clone(), admission);
     // Tasks of their own, so that a burst of events never delays a request or the order to stop.
     let mut tasks = tokio::task::JoinSet::new();

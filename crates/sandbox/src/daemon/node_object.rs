@@ -1,24 +1,38 @@
 //! The Node and the Lease that a kubelet writes.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, Time};
-use poolkeeper_model::keys;
+use poolkeeper_model::{Resources, keys};
 use serde_json::{Value, json};
 
-use super::cloud_controller::UNINITIALIZED;
-use super::machine::Hardware;
 use crate::protocol::Registration;
 
+pub const UNINITIALIZED: &str = "node.cloudprovider.kubernetes.io/uninitialized";
 const OS: &str = "linux";
 const ARCH: &str = "amd64";
 const MOST_PODS: &str = "110";
 
+/// What a kubelet finds on its machine.
+#[derive(Clone)]
+pub struct Hardware {
+    pub address: Ipv4Addr,
+    pub machine_id: String,
+    pub image: String,
+    pub resources: Resources,
+    pub disk_gib: u32,
+    /// Without it the Node advertises no GPU.
+    pub has_gpu_driver: bool,
+    /// Its kubelet leaves it to a cloud controller manager to initialise the Node.
+    pub is_in_cloud: bool,
+}
+
 pub fn is_ready(node: &Node) -> bool {
-    let conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    conditions.into_iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
 pub fn node(registration: &Registration, hardware: &Hardware, status: Value) -> Value {
