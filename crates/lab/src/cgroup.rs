@@ -76,7 +76,7 @@ impl Cgroup {
         Ok(())
     }
 
-    /// Lets this group's children use the controllers. Version 1 needs no such leave.
+    /// Lets this group's children use the controllers. In cgroup version 1 they always may.
     pub fn delegate(&self) -> Result<()> {
         for folder in &self.folders {
             let available = fs::read_to_string(folder.join("cgroup.controllers"));

@@ -89,7 +89,7 @@ impl Folder {
     }
 
     /// Gives a command this folder's kubeconfig, and puts its programs first on the `PATH`.
-    pub fn surround(&self, command: &mut Command) {
+    pub fn set_environment(&self, command: &mut Command) {
         command.env("KUBECONFIG", self.join(KUBECONFIG));
         let inherited = env::var_os("PATH").unwrap_or_default();
         let folders = [self.join("bin")].into_iter();

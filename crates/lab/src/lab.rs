@@ -1,4 +1,4 @@
-//! A lab's life: making it, finding it again, running commands in it, and ending it.
+//! A running lab: finding it again, running commands in it, and ending it.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -9,75 +9,15 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::address::{Host, Role};
+use crate::ServerThread;
 use crate::cgroup::Cgroup;
 use crate::folder::{self, Folder};
-use crate::kubespray::{self, Kubespray};
 use crate::namespaces::Init;
-use crate::parts::{self, Parts};
-use crate::services::{self, Services};
-use crate::step::{remove, step, write};
-use crate::{kubeadm, site};
+use crate::parts::Parts;
+use crate::step::remove;
 
 /// The cgroup, beside those of the hosts, for what [`Lab::command`] starts.
-const COMMANDS: &str = "commands";
-
-/// What [`Lab::up`] makes.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// Of Kubernetes, such as 1.31.
-    pub version: String,
-    pub control_planes: usize,
-    pub workers: usize,
-    /// Bare hosts, listed in the site file as its static provider.
-    pub spares: usize,
-    /// The poolkeeper that imports the cluster and applies its pools. Without one, neither is done.
-    pub poolkeeper: Option<PathBuf>,
-    /// A Kubespray checkout, whose `cluster.yml` builds the cluster in place of plain kubeadm.
-    pub kubespray: Option<PathBuf>,
-    /// Whether Kubespray leaves etcd to kubeadm, in place of its own service.
-    pub etcd_in_pods: bool,
-}
-
-impl Default for Options {
-    fn default() -> Options {
-        Options {
-            version: parts::KUBERNETES_VERSION.into(),
-            control_planes: 1,
-            workers: 1,
-            spares: 4,
-            poolkeeper: None,
-            kubespray: None,
-            etcd_in_pods: false,
-        }
-    }
-}
-
-impl Options {
-    /// The hosts of such a lab, or why there can be none.
-    pub fn hosts(&self) -> Result<Vec<Host>> {
-        ensure!(self.control_planes > 0, "a lab needs a control plane");
-        let release = parts::Release::named(&self.version)?;
-        if let Some(checkout) = &self.kubespray {
-            ensure!(
-                release.version == parts::KUBERNETES_VERSION,
-                "Kubespray builds a lab only with Kubernetes {}",
-                parts::KUBERNETES_VERSION
-            );
-            kubespray::find_checkout(checkout)?;
-            ensure!(
-                self.control_planes % 2 == 1 && self.workers > 0,
-                "Kubespray needs an odd number of control planes, and a worker"
-            );
-        }
-        let by_role = [
-            Role::ControlPlane.hosts(self.control_planes)?,
-            Role::Worker.hosts(self.workers)?,
-            Role::Spare.hosts(self.spares)?,
-        ];
-        Ok(by_role.concat())
-    }
-}
+pub const COMMANDS: &str = "commands";
 
 /// What another process needs to know in order to work a running lab.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,11 +28,11 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    fn path(folder: &Folder) -> PathBuf {
+    pub fn path(folder: &Folder) -> PathBuf {
         folder.state().join("lab.json")
     }
 
-    fn read(folder: &Folder) -> Result<Option<Record>> {
+    pub fn read(folder: &Folder) -> Result<Option<Record>> {
         let path = Record::path(folder);
         let context = || format!("cannot read {}", path.display());
         match fs::read(&path) {
@@ -107,24 +47,13 @@ pub struct Lab {
     pub(crate) folder: Folder,
     pub(crate) record: Record,
     /// Whether dropping this value takes the lab down.
-    owner: bool,
-    services: Option<Services>,
-    _lifeline: Option<ChildStdin>,
+    pub(crate) owner: bool,
+    pub(crate) services: Option<ServerThread>,
+    /// An attached lab ends when this pipe closes.
+    pub(crate) _lifeline: Option<ChildStdin>,
 }
 
 impl Lab {
-    /// Makes a lab in `dir`. It goes down when the value is dropped, or when this process dies.
-    pub fn up(dir: impl AsRef<Path>, options: &Options) -> Result<Lab> {
-        Lab::start(dir.as_ref(), options, None)
-    }
-
-    /// Makes a lab that lasts until [`Lab::down`]. `lab_binary` is `poolkeeper-lab`, which serves it.
-    pub fn up_detached(dir: impl AsRef<Path>, options: &Options, lab_binary: &Path) -> Result<Lab> {
-        let mut lab = Lab::start(dir.as_ref(), options, Some(lab_binary))?;
-        lab.owner = false;
-        Ok(lab)
-    }
-
     /// The lab that is up in `dir`. Dropping the value leaves it up.
     pub fn open(dir: impl AsRef<Path>) -> Result<Lab> {
         let folder = Folder::at(dir.as_ref())?;
@@ -143,87 +72,6 @@ impl Lab {
             Some(record) => tear_down(&folder, &record),
             None => Ok(()),
         }
-    }
-
-    fn start(dir: &Path, options: &Options, lab_binary: Option<&Path>) -> Result<Lab> {
-        let hosts = options.hosts()?;
-        let poolkeeper = options.poolkeeper.as_deref().map(|path| {
-            fs::canonicalize(path).with_context(|| format!("no poolkeeper at {}", path.display()))
-        });
-        let poolkeeper = poolkeeper.transpose()?;
-        let (parts, kubespray) = match &options.kubespray {
-            Some(checkout) => Kubespray::prepare(checkout, options.etcd_in_pods)
-                .map(|(parts, kubespray)| (parts, Some(kubespray)))?,
-            None => (parts::prepare(&options.version)?, None),
-        };
-
-        let mut lab = Lab::make_network(dir, parts, lab_binary.is_none())?;
-        match lab_binary {
-            Some(binary) => services::start_process(&lab, binary)?,
-            None => lab.services = Some(Services::start_thread(&lab)?),
-        }
-        let filled = lab.fill(&hosts, kubespray.as_ref(), poolkeeper.as_deref());
-        if filled.is_err() {
-            lab.save_journals();
-        }
-        filled.map(|()| lab)
-    }
-
-    fn make_network(dir: &Path, parts: Parts, attached: bool) -> Result<Lab> {
-        let context = || format!("cannot make a lab in {}", dir.display());
-        fs::create_dir_all(dir).with_context(context)?;
-        // Two at once in one folder would each overwrite the other's record, and lose a lab.
-        let turn = fs::File::open(dir).with_context(context)?;
-        turn.lock().with_context(context)?;
-
-        let folder = Folder::at(dir)?;
-        if let Some(earlier) = Record::read(&folder)? {
-            ensure!(
-                !earlier.init.is_alive(),
-                "a lab is already up in {}; end it with `scripts/lab down`",
-                folder.root().display()
-            );
-            tear_down(&folder, &earlier)?;
-        }
-        let parent = Cgroup::parent_of_labs()?;
-        sweep(&parent);
-        folder.claim()?;
-
-        let (init, lifeline) =
-            Init::start(&folder, attached).context("cannot make the lab's network")?;
-        let cgroup = parent.child(&init.cgroup_name());
-        let lab = Lab {
-            folder,
-            record: Record { init, cgroup, parts },
-            owner: true,
-            services: None,
-            _lifeline: lifeline,
-        };
-        write(&Record::path(&lab.folder), serde_json::to_vec_pretty(&lab.record)?)?;
-        lab.record.cgroup.create()?;
-        lab.record.cgroup.delegate()?;
-        lab.record.cgroup.child(COMMANDS).create()?;
-        Ok(lab)
-    }
-
-    fn fill(
-        &self,
-        hosts: &[Host],
-        kubespray: Option<&Kubespray>,
-        poolkeeper: Option<&Path>,
-    ) -> Result<()> {
-        site::write_files(self, hosts, kubespray)?;
-        step("boot the hosts", || self.create_hosts(hosts))?;
-        match kubespray {
-            Some(kubespray) => kubespray.make_cluster(self, hosts)?,
-            None => kubeadm::make_cluster(self, hosts)?,
-        }
-        poolkeeper.map_or(Ok(()), |binary| self.import(binary))
-    }
-
-    /// Imports and applies the pools of a lab that was made without a poolkeeper, given its absolute path.
-    pub fn import(&self, poolkeeper: &Path) -> Result<()> {
-        step("import the cluster", || site::import(self, poolkeeper))
     }
 
     /// The lab's folder, as an absolute path.
@@ -257,7 +105,7 @@ impl Lab {
             .arg(program)
             // Where poolkeeper keeps a cluster's playbook runs, which would outlive the lab.
             .env("XDG_STATE_HOME", self.state_home());
-        self.folder.surround(&mut command);
+        self.folder.set_environment(&mut command);
         command
     }
 
@@ -297,7 +145,7 @@ impl Drop for Lab {
 }
 
 /// Mounts and links need no care: they are in namespaces that go with their last process.
-fn tear_down(folder: &Folder, record: &Record) -> Result<()> {
+pub(crate) fn tear_down(folder: &Folder, record: &Record) -> Result<()> {
     ensure!(
         !record.cgroup.holds_caller(),
         "a lab cannot be ended from inside; leave `scripts/lab run` first"
@@ -305,15 +153,4 @@ fn tear_down(folder: &Folder, record: &Record) -> Result<()> {
     record.init.end()?;
     record.cgroup.destroy()?;
     remove(&folder.disks())
-}
-
-/// Removes the empty cgroups of labs whose owner was killed.
-fn sweep(parent: &Cgroup) {
-    for name in parent.children() {
-        let cgroup = parent.child(&name);
-        let ended = Init::of_cgroup(&name).is_some_and(|init| !init.is_alive());
-        if ended && cgroup.processes().is_empty() {
-            cgroup.remove_empty();
-        }
-    }
 }

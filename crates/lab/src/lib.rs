@@ -31,21 +31,23 @@ pub mod openstack;
 mod parts;
 mod prerequisites;
 pub mod proxy;
+mod server_thread;
 mod services;
+mod setup;
 mod site;
 mod step;
 pub mod tofu;
 pub mod vcsim;
 mod venv;
 
-pub use address::{FILES, Host, REGISTRY, Role};
+pub use address::{FILES, Host, Role};
 pub use kubespray::Playbooks;
-pub use lab::{Lab, Options};
+pub use lab::Lab;
 pub use parts::{
     ControlPlanePrograms, KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION, control_plane_programs,
 };
-pub use prerequisites::check_machine;
-pub use services::Relay;
+pub use server_thread::ServerThread;
+pub use setup::Options;
 pub use venv::Venv;
 
 /// An image that does nothing, and ends at once when asked to.

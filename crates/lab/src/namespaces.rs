@@ -84,7 +84,7 @@ impl Init {
         command
     }
 
-    /// Ends the lab's process 1, and so, by the kernel's hand, every process of its namespace.
+    /// Kills the lab's process 1, after which the kernel kills every process in its namespace.
     pub fn end(self) -> Result<()> {
         wait_for("the lab's processes to end", Duration::from_secs(120), || {
             let alive = self.is_alive();

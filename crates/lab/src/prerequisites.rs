@@ -5,9 +5,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use crate::cgroup::Cgroup;
-use crate::parts::KEYRING;
 use crate::step::{SYSTEM_PATH, output, tool};
 
+pub const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 /// A program or a file, and the Debian package that has it.
 const NEEDED: [(&str, &str); 9] = [
     ("mmdebstrap", "mmdebstrap"),

@@ -74,11 +74,11 @@ struct Traffic {
 impl Proxy {
     /// Takes URLs on loopback, of which only the origins count. Their certificates are not checked.
     pub fn start(upstreams: &[impl AsRef<str>]) -> Result<Self> {
-        #[allow(deprecated, reason = "the workspace carries only ring")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        poolkeeper_sandbox::install_tls();
         let (mut origins, mut listeners) = (Vec::new(), Vec::new());
         for upstream in upstreams {
-            let url: reqwest::Url = upstream.as_ref().parse().context("an upstream is no URL")?;
+            let url: reqwest::Url =
+                upstream.as_ref().parse().context("an upstream is not a URL")?;
             let is_local = matches!(url.host_str(), Some("127.0.0.1" | "localhost"));
             ensure!(is_local, "{url} is not on loopback");
             let listener = TcpListener::bind("127.0.0.1:0")?;

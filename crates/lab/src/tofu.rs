@@ -6,12 +6,13 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
-use poolkeeper_sandbox::conda::{self, Format, Package};
+use anyhow::Result;
+use poolkeeper_sandbox::conda::{Format, Package};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::step::{block_on, output, write};
+use crate::parts::conda_package;
+use crate::step::{output, write};
 
 /// A root that keeps the contract with no cloud. A machine is a port, a machine and a record. Its
 /// create waits while `../hold` exists, and fails with the words in `../fail-NAME`.
@@ -83,11 +84,6 @@ pub struct Root {
     program: PathBuf,
 }
 
-fn fetch(package: &Package) -> Result<PathBuf> {
-    block_on(conda::fetch(package, &poolkeeper_sandbox::cache_dir()))?
-        .with_context(|| format!("cannot fetch {} {}", package.name, package.version))
-}
-
 impl Root {
     /// For a test, which fails where the tool cannot be had.
     pub fn new(tool: Tool) -> Self {
@@ -100,8 +96,10 @@ impl Root {
             "it needs linux-64"
         );
         let (program, host) = match tool {
-            Tool::Tofu => (fetch(&TOFU)?.join("bin/tofu"), "registry.opentofu.org"),
-            Tool::Terraform => (fetch(&TERRAFORM)?.join("bin/terraform"), "registry.terraform.io"),
+            Tool::Tofu => (conda_package(&TOFU)?.join("bin/tofu"), "registry.opentofu.org"),
+            Tool::Terraform => {
+                (conda_package(&TERRAFORM)?.join("bin/terraform"), "registry.terraform.io")
+            }
         };
         let root = Self { folder: TempDir::new()?, program };
         let mirror = root.beside("mirror");
@@ -109,7 +107,7 @@ impl Root {
             let place = mirror.join(format!("{host}/{address}/{}/linux_amd64", package.version));
             fs::create_dir_all(&place)?;
             let name = path.rsplit('/').next().unwrap_or_default();
-            symlink(fetch(&package)?.join(path), place.join(name))?;
+            symlink(conda_package(&package)?.join(path), place.join(name))?;
         }
         let only_the_mirror = format!(
             "provider_installation {{\n  filesystem_mirror {{ path = {} }}\n}}\n",

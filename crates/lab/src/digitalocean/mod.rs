@@ -7,18 +7,17 @@ mod reply;
 
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, Uri};
-use tokio::sync::oneshot;
 
 use self::account::Account;
 pub use self::account::{Droplet, Settings};
 pub use self::offer::{
     GPU_SIZE, IMAGE, KEY, KEY_FINGERPRINT, KEY_ID, REGION, SIZE, SNAPSHOT, SNAPSHOT_ID, VPC, VPC_ID,
 };
+use crate::ServerThread;
 
 pub const TOKEN: &str = "dop_v1_only-the-stand-in-takes-this";
 
@@ -30,7 +29,7 @@ const CHECKER: &str = "POOLKEEPER_DIGITALOCEAN_CHECKER";
 pub struct DigitalOcean {
     url: String,
     account: Arc<Mutex<Account>>,
-    server: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+    _server: ServerThread,
 }
 
 impl DigitalOcean {
@@ -52,8 +51,7 @@ impl DigitalOcean {
             api::serve(&mut lock(&shared), &origin, &method, &uri, &headers, &body)
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let (stop, stopped) = oneshot::channel();
-        let thread = std::thread::spawn(move || {
+        let server = ServerThread::spawn(move |stopped| {
             runtime.block_on(async {
                 let Ok(listener) = tokio::net::TcpListener::from_std(listener) else { return };
                 tokio::select! {
@@ -62,7 +60,7 @@ impl DigitalOcean {
                 }
             });
         });
-        Ok(Self { url, account, server: Some((stop, thread)) })
+        Ok(Self { url, account, _server: server })
     }
 
     /// Without `/v2`.
@@ -107,18 +105,9 @@ impl DigitalOcean {
     }
 }
 
-/// The account as time has left it.
+/// Locks the account, and first completes the boots and deletions that are due.
 fn lock(account: &Mutex<Account>) -> MutexGuard<'_, Account> {
     let mut account = account.lock().unwrap_or_else(PoisonError::into_inner);
     account.settle();
     account
-}
-
-impl Drop for DigitalOcean {
-    fn drop(&mut self) {
-        if let Some((stop, thread)) = self.server.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
 }

@@ -73,8 +73,7 @@ pub struct Api {
 
 impl Api {
     pub(super) fn new(endpoints: Endpoints, login: Login) -> Result<Api> {
-        #[allow(deprecated, reason = "kube uses ring, and a binary carries only one provider")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        poolkeeper_sandbox::install_tls();
         // No kept connections: each belongs to one test's runtime, and tests share this client.
         let client = Client::builder()
             .no_proxy()

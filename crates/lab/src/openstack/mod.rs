@@ -7,7 +7,7 @@
 //! use poolkeeper_lab::openstack::{self, Quotas};
 //!
 //! # async fn test() -> anyhow::Result<()> {
-//! let Some(cloud) = openstack::shared() else { return Ok(()) };
+//! let cloud = openstack::shared();
 //! let project = cloud.project(Quotas::servers(3)).await?;
 //! std::fs::write("clouds.yaml", project.clouds_yaml(&cloud.auth_url()))?;
 //! assert!(project.servers().await?.is_empty());

@@ -1,4 +1,4 @@
-//! One test's corner of a cloud.
+//! An OpenStack project for one test, with its own user and quotas.
 
 use std::time::{Duration, Instant};
 

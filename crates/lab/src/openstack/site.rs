@@ -74,7 +74,7 @@ impl CloudLab {
             }
         }
         command.env("OS_CLOUD", CLOUD).env("OS_CLIENT_CONFIG_FILE", self.folder.join(CLOUDS));
-        self.folder.surround(&mut command);
+        self.folder.set_environment(&mut command);
         Ok(command)
     }
 

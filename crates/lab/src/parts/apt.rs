@@ -7,9 +7,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use super::cache::{Build, sha256_of};
+use crate::prerequisites::KEYRING;
 use crate::step::{output, tool, write};
-
-pub const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 #[derive(Clone, Copy)]
 pub struct Deb {

@@ -25,7 +25,12 @@ pub struct Build {
 }
 
 impl Cache {
-    pub fn at(root: &Path) -> Result<Cache> {
+    /// The one in the user's cache folder.
+    pub fn open() -> Result<Cache> {
+        Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))
+    }
+
+    fn at(root: &Path) -> Result<Cache> {
         // Private, because the root file system holds setuid programs that get no updates.
         let root = fs::DirBuilder::new()
             .recursive(true)

@@ -14,9 +14,9 @@ use std::process::Command;
 use std::thread;
 
 use anyhow::{Context, Result};
+use poolkeeper_sandbox::conda::{self, Package};
 use serde::{Deserialize, Serialize};
 
-pub use self::apt::KEYRING;
 use self::apt::Mirror;
 use self::cache::{Build, Cache};
 pub use self::pins::{
@@ -24,7 +24,7 @@ pub use self::pins::{
     NGINX_TAG, OLDER_KUBERNETES_VERSION, RUNC_VERSION, Release,
 };
 use self::pins::{COREDNS, DEBIAN, RELEASES};
-use crate::prerequisites::check_machine;
+use crate::prerequisites::{KEYRING, check_machine};
 use crate::step::{block_on, joined, tool, write};
 
 const ROOTFS: &str = include_str!("../../assets/rootfs.sh");
@@ -97,7 +97,7 @@ pub fn cloud_init() -> Result<PathBuf> {
 
 fn open_cache() -> Result<Cache> {
     check_machine()?;
-    Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))
+    Cache::open()
 }
 
 fn build_rootfs(build: &Build, more_packages: &str) -> Result<()> {
@@ -167,12 +167,14 @@ fn images(cache: &Cache, rootfs: &Path, debian: &Path, release: Release) -> Resu
     })
 }
 
-/// Fetches a package, and returns the folder of its programs.
-fn conda_programs(package: &poolkeeper_sandbox::conda::Package) -> Result<PathBuf> {
-    let cache = poolkeeper_sandbox::cache_dir();
-    let prefix = block_on(poolkeeper_sandbox::conda::fetch(package, &cache))?
-        .with_context(|| format!("cannot fetch {} {}", package.name, package.version))?;
-    Ok(std::path::absolute(prefix)?.join("bin"))
+/// Fetches a package, and returns the folder where it is unpacked.
+pub fn conda_package(package: &Package) -> Result<PathBuf> {
+    block_on(conda::fetch(package, &conda::cache_dir()))?
+        .with_context(|| format!("cannot fetch {} {}", package.name, package.version))
+}
+
+fn conda_programs(package: &Package) -> Result<PathBuf> {
+    Ok(conda_package(package)?.join("bin"))
 }
 
 /// A build script, with the folder to fill as its first argument.

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::cache::Cache;
 use super::name;
+use crate::prerequisites::require_tools;
 use crate::step::{output, tool, write};
 
 const REQUIREMENTS: &str = include_str!("../../assets/openstack/requirements.txt");
@@ -40,15 +41,10 @@ impl Parts {
     }
 }
 
-/// Says why no cloud can run on this machine, if none can.
-pub fn check_machine() -> Result<()> {
-    crate::prerequisites::require_tools("OpenStack", &NEEDED)
-}
-
 /// Builds whatever the cache lacks.
 pub fn prepare() -> Result<Parts> {
-    check_machine()?;
-    let cache = Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))?;
+    require_tools("OpenStack", &NEEDED)?;
+    let cache = Cache::open()?;
     let python = output(tool("python3").arg("--version"))?;
     let venv = cache.part("openstack-venv", &[REQUIREMENTS, &python], |build| {
         let requirements = build.scratch.join("requirements.txt");

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 
-use super::apt::{Deb, KEYRING, Mirror};
+use super::apt::{Deb, Mirror};
 use super::cache::{Build, Cache};
+use crate::prerequisites::KEYRING;
 use crate::step::{Log, tool, write};
 
 const SOURCES: [(&str, &str); 3] = [
@@ -50,7 +51,7 @@ fn check_machine() -> Result<()> {
 
 pub fn program() -> Result<PathBuf> {
     check_machine()?;
-    let cache = Cache::at(&poolkeeper_sandbox::cache_dir().join("lab"))?;
+    let cache = Cache::open()?;
     let recipe =
         [&SOURCES.map(|(_, text)| text)[..], &PACKAGES.map(|package| package.sha256)].concat();
     Ok(cache.part("vcsim", &recipe, compile)?.join("vcsim"))

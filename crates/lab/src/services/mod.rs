@@ -9,53 +9,33 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CloneFlags, setns};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::oneshot;
 
-pub use self::relay::Relay;
-use crate::Lab;
 use crate::address::{API_PORT, GATEWAY, HTTP_PORT};
 use crate::step::{output, wait_for};
+use crate::{Lab, ServerThread};
 
-/// The services on a thread of this process, until dropped. A test needs no second program that way.
-pub struct Services {
-    stop: Option<oneshot::Sender<()>>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Services {
-    pub fn start_thread(lab: &Lab) -> Result<Services> {
-        let lab = Lab::open(lab.dir())?;
-        let (stop, stopped) = oneshot::channel();
-        let (report, reported) = std::sync::mpsc::channel();
-        let thread = thread::spawn(move || {
-            let served = serve(lab, async {
-                let _ = report.send(Ok(()));
-                let _ = stopped.await;
-            });
-            let _ = report.send(served);
+/// Serves the lab from this process. Returns once all ports are open.
+pub fn start_thread(lab: &Lab) -> Result<ServerThread> {
+    let lab = Lab::open(lab.dir())?;
+    let (report, reported) = std::sync::mpsc::channel();
+    let thread = ServerThread::spawn(move |stopped| {
+        let served = serve(lab, async {
+            let _ = report.send(Ok(()));
+            let _ = stopped.await;
         });
-        reported.recv()??;
-        Ok(Services { stop: Some(stop), thread: Some(thread) })
-    }
-}
-
-impl Drop for Services {
-    fn drop(&mut self) {
-        self.stop.take();
-        if let Some(thread) = self.thread.take() {
-            let _ = thread.join();
-        }
-    }
+        let _ = report.send(served);
+    });
+    reported.recv()??;
+    Ok(thread)
 }
 
 /// Starts `poolkeeper-lab serve`, which lasts as long as the lab.
-pub(crate) fn start_process(lab: &Lab, lab_binary: &Path) -> Result<()> {
+pub fn start_process(lab: &Lab, lab_binary: &Path) -> Result<()> {
     let log = lab.folder.log("services");
     let mut command = lab.command("setsid");
     command.arg("--fork").arg(lab_binary).arg("serve").arg(lab.dir());

@@ -7,21 +7,15 @@ use std::thread;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use nix::sched::{CloneFlags, setns};
-use tokio::sync::oneshot;
 
-use super::{Services, accept, balancer};
-use crate::Lab;
+use super::{accept, balancer};
 use crate::step::joined;
-
-/// Relays until it is dropped.
-pub struct Relay {
-    _services: Services,
-}
+use crate::{Lab, ServerThread};
 
 impl Lab {
     /// Lets what [`Lab::command`] starts reach these ports of the machine's 127.0.0.1, at the same
-    /// address. The hosts still cannot.
-    pub fn relay(&self, ports: &[u16]) -> Result<Relay> {
+    /// address. The hosts still cannot. It relays until the result is dropped.
+    pub fn relay(&self, ports: &[u16]) -> Result<ServerThread> {
         let network = File::open(self.record.init.network())?;
         // A socket stays in the network where it was made, so only this passing thread moves there.
         let listen_inside = || {
@@ -44,11 +38,9 @@ impl Lab {
             let forward = move |client| balancer::forward(client, vec![outside]);
             relays.push(accept(tokio::net::TcpListener::from_std(listener)?, forward));
         }
-        let (stop, stopped) = oneshot::channel();
-        let thread = thread::spawn(move || {
+        Ok(ServerThread::spawn(move |stopped| {
             runtime.spawn(join_all(relays));
             let _ = runtime.block_on(stopped);
-        });
-        Ok(Relay { _services: Services { stop: Some(stop), thread: Some(thread) } })
+        }))
     }
 }

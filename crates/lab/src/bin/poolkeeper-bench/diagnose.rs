@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use nix::sys::resource::{UsageWho, getrusage};
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 
 const MOST_MEGABYTES: f64 = 50.0;
 const FAILURE: &str = "FAILED! => {\"changed\": false, \"msg\": \"Could not get lock\"}";

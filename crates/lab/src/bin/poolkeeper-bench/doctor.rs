@@ -7,8 +7,8 @@ use clap::{Args, value_parser};
 use poolkeeper_lab::{Lab, Options};
 use serde_json::Value;
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 
 /// `doctor` on a lab cluster, beside a bare login to every host at once. Needs root
 #[derive(Args)]

@@ -9,8 +9,8 @@ use anyhow::{Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::{Value, json};
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 use crate::sandbox::Sandbox;
 
 const PODS: u32 = 10;

@@ -9,9 +9,8 @@ use clap::{Args, value_parser};
 use serde_json::Value;
 
 use crate::crowd::{Crowd, Size};
-use crate::process::{Cost, cost_of};
+use crate::process::{Cost, cost_of, run};
 use crate::report::Report;
-use crate::run;
 use crate::sandbox::Sandbox;
 
 /// kubectl holds about 160 kB for each pod that it prints.

@@ -9,9 +9,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
 
-use crate::process::{Background, cost_of, processor_seconds};
+use crate::process::{Background, cost_of, processor_seconds, run};
 use crate::report::Report;
-use crate::run;
 use crate::sandbox::Sandbox;
 
 const WRITES: [&str; 4] = ["POST", "PUT", "PATCH", "DELETE"];

@@ -9,8 +9,8 @@ use clap::{Args, value_parser};
 use poolkeeper_lab::ansible::{VERSION, Venv};
 use serde_json::Value;
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 
 const POOL_SIZE: usize = 500;
 

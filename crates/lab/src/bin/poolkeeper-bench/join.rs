@@ -8,8 +8,8 @@ use clap::{Args, value_parser};
 use poolkeeper_lab::{BUSYBOX_IMAGE, KUBERNETES_VERSION, Lab, Options, PAUSE_IMAGE};
 use serde_json::json;
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 
 /// From command to proven nodes in the lab, beside a bare `kubeadm join` and a pod on each. Needs root
 #[derive(Args)]

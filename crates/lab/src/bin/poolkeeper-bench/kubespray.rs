@@ -10,9 +10,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use poolkeeper_lab::{Host, Lab, Options, Playbooks, Role};
 
-use crate::process::Background;
+use crate::process::{Background, run};
 use crate::report::{Report, timed};
-use crate::run;
 
 const POOL: &str = "bench";
 const INVENTORY: &str = "inventory/inventory.ini";

@@ -5,8 +5,8 @@ use std::path::Path;
 use anyhow::Result;
 use clap::{Args, value_parser};
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 use crate::sandbox::Sandbox;
 
 /// `poolkeeper pool list` in a new sandbox, beside `kubectl get nodes`

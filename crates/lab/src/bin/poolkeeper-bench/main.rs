@@ -21,7 +21,7 @@ mod sandbox;
 mod serve;
 
 use std::path::PathBuf;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
@@ -118,20 +118,6 @@ fn poolkeeper() -> Result<PathBuf> {
     let path = this.with_file_name("poolkeeper");
     ensure!(path.is_file(), "no poolkeeper at {}; use scripts/bench", path.display());
     Ok(path)
-}
-
-/// Runs a command and returns what it printed. A failure quotes the end of what it said.
-fn run(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.stdin(Stdio::null()).output();
-    let output = output.with_context(|| format!("cannot start {command:?}"))?;
-    if output.status.success() {
-        return Ok(output.stdout);
-    }
-    let ending = |bytes: &[u8]| {
-        String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(2000)..]).into_owned()
-    };
-    let (stdout, stderr) = (ending(&output.stdout), ending(&output.stderr));
-    anyhow::bail!("{command:?} ended with {}:\n{stdout}{stderr}", output.status)
 }
 
 #[cfg(test)]

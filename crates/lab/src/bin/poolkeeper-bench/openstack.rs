@@ -13,8 +13,9 @@ use poolkeeper_lab::openstack::{self, Cloud, FLAVOR, IMAGE, NETWORK, Project, Qu
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
+use crate::sandbox::Sandbox;
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const BUILD_LIMIT: Duration = Duration::from_mins(20);
@@ -31,8 +32,7 @@ pub struct OpenStack {
 }
 
 struct Contest<'a> {
-    poolkeeper: &'a Path,
-    site: &'a Path,
+    sandbox: &'a Sandbox<'a>,
     servers: u32,
     runtime: Runtime,
     project: Project,
@@ -47,12 +47,11 @@ impl OpenStack {
         fs::create_dir(site)?;
         fs::write(site.join("clouds.yaml"), project.clouds_yaml(&cloud.auth_url()))?;
 
-        // No node may count as dead because the cloud kept the processors busy.
-        let tie = format!("--tied-to={}", std::process::id());
-        run(Command::new(poolkeeper).args(["sandbox", "up", "--node-grace=24h", &tie]).arg(site))?;
-        let contest = Contest { poolkeeper, site, servers: self.servers, runtime, project };
+        let sandbox = &Sandbox { poolkeeper, dir: site };
+        sandbox.up(false)?;
+        let contest = Contest { sandbox, servers: self.servers, runtime, project };
         let report = contest.hold(self.rounds);
-        run(Command::new(poolkeeper).args(["sandbox", "down"]).arg(site))?;
+        sandbox.down()?;
         report
     }
 }
@@ -67,7 +66,7 @@ impl Contest<'_> {
             "image": IMAGE,
         });
         let (file, providers) = (
-            self.site.join("poolkeeper.yaml"),
+            self.sandbox.dir.join("poolkeeper.yaml"),
             format!("providers:\n  lab: {{openstack: {settings}}}"),
         );
         fs::write(&file, fs::read_to_string(&file)?.replace("providers:", &providers))?;
@@ -89,8 +88,8 @@ impl Contest<'_> {
     }
 
     fn poolkeeper(&self, words: &[&str]) -> Command {
-        let mut command = Command::new(self.poolkeeper);
-        command.arg("--site").arg(self.site).args(words).arg("--yes");
+        let mut command = self.sandbox.poolkeeper();
+        command.args(words).arg("--yes");
         command
     }
 

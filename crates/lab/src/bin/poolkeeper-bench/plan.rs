@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::{Value, json};
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 use crate::sandbox::Sandbox;
 
 const POOL_SIZE: u32 = 500;

@@ -1,4 +1,4 @@
-//! What a process costs: its time, its processor time and its memory.
+//! Running a process, and what it costs: its time, its processor time and its memory.
 
 use std::fs;
 use std::io::{Read, Seek};
@@ -10,6 +10,20 @@ use anyhow::{Context, Result, ensure};
 /// Linux counts processor time in hundredths of a second, whatever its timer.
 const TICKS_PER_SECOND: f64 = 100.0;
 const TIME: &str = "/usr/bin/time";
+
+/// Runs a command and returns what it printed. A failure quotes the end of what it said.
+pub fn run(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot start {command:?}"))?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let ending = |bytes: &[u8]| {
+        String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(2000)..]).into_owned()
+    };
+    let (stdout, stderr) = (ending(&output.stdout), ending(&output.stderr));
+    anyhow::bail!("{command:?} ended with {}:\n{stdout}{stderr}", output.status)
+}
 
 /// It ends when it is dropped.
 pub struct Background(pub Child);

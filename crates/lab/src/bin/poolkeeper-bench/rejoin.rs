@@ -7,8 +7,8 @@ use anyhow::Result;
 use clap::{Args, value_parser};
 use poolkeeper_lab::{Lab, Options};
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 
 const NODE: &str = "worker1";
 

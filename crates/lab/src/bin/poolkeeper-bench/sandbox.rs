@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::run;
+use crate::process::run;
 
 pub struct Sandbox<'a> {
     pub poolkeeper: &'a Path,

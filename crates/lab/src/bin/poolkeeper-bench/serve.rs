@@ -10,9 +10,8 @@ use clap::{Args, value_parser};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::process::Background;
+use crate::process::{Background, run};
 use crate::report::Report;
-use crate::run;
 use crate::sandbox::Sandbox;
 
 const PATIENCE: Duration = Duration::from_mins(2);

@@ -89,8 +89,7 @@ impl Crowd {
             ))?,
         ];
 
-        #[allow(deprecated, reason = "the workspace carries only ring")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        poolkeeper_sandbox::install_tls();
         // The server makes up its own certificate.
         let client =
             reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build()?;
@@ -174,6 +173,10 @@ impl Crowd {
         let request =
             self.request(method, path).header("Content-Type", kind).header("User-Agent", manager);
         Ok(serde_json::from_slice(&self.send(request.body(body.to_string()))?)?)
+    }
+
+    fn create(&self, collection: &str, object: &Value) -> Result<()> {
+        self.write(Method::POST, collection, "bench", object).map(drop)
     }
 
     /// Each object with its key below /registry.

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use poolkeeper_lab::KUBERNETES_VERSION;
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::template::{APP, NODE, POD, POOL, TEAM, Template, uid};
@@ -24,16 +23,11 @@ impl Crowd {
         eprintln!("bench: storing {size}");
         let teams = (0..TEAMS).map(|team| format!("{team:03}")).chain([TEAM.into()]);
         for name in teams.map(|team| format!("team-{team}")) {
-            self.write(
-                Method::POST,
-                "/api/v1/namespaces",
-                "bench",
-                &json!({"metadata": {"name": name}}),
-            )?;
+            self.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))?;
         }
         for namespace in [&format!("team-{TEAM}"), "kube-system"] {
             let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts");
-            self.write(Method::POST, &path, "bench", &json!({"metadata": {"name": "default"}}))?;
+            self.create(&path, &json!({"metadata": {"name": "default"}}))?;
         }
         self.store_nodes(size)?;
         self.store_daemons(size)?;
@@ -82,12 +76,7 @@ impl Crowd {
             spec["nodeName"].take();
             let template = json!({"metadata": {"labels": labels}, "spec": spec});
             let set = json!({"metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}});
-            self.write(
-                Method::POST,
-                "/apis/apps/v1/namespaces/kube-system/daemonsets",
-                "bench",
-                &set,
-            )?;
+            self.create("/apis/apps/v1/namespaces/kube-system/daemonsets", &set)?;
             let template =
                 Template::of(self, "/api/v1/namespaces/kube-system/pods", &pod, pod_status())?;
             self.store((0..size.nodes).map(|node| {

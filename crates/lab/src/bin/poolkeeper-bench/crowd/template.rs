@@ -41,19 +41,11 @@ impl Template {
             |name: &str| made["metadata"][name].as_str().context("the server gave no object");
         let path = format!("{collection}/{}", field("name")?);
         if collection.ends_with("nodes") {
-            crowd.write(
-                Method::PATCH,
-                &path,
-                "kube-controller-manager",
-                &json!({"spec": {"taints": null}}),
-            )?;
+            let untainted = json!({"spec": {"taints": null}});
+            crowd.write(Method::PATCH, &path, "kube-controller-manager", &untainted)?;
         }
-        crowd.write(
-            Method::PATCH,
-            &format!("{path}/status"),
-            "kubelet",
-            &json!({"status": status}),
-        )?;
+        let status = json!({"status": status});
+        crowd.write(Method::PATCH, &format!("{path}/status"), "kubelet", &status)?;
         let bytes = crowd.get(&path, PROTOBUF)?;
         crowd.write(Method::DELETE, &path, "bench", &json!({"gracePeriodSeconds": 0}))?;
 
