@@ -32,7 +32,7 @@ pub(crate) fn is_acting(run: &Run, now: Timestamp) -> bool {
     run.status.phase == RunPhase::Running && is_attended(run, now)
 }
 
-/// Whether it is being seen through, or will be by the next replica of `serve` that looks.
+/// Whether a process is attending it, or the next replica of `serve` will.
 pub fn is_live(run: &Run, now: Timestamp) -> bool {
     (run.spec.served && run.status.phase == RunPhase::Running) || is_attended(run, now)
 }
@@ -127,7 +127,8 @@ impl Cluster {
     ) -> Result<Run, Error> {
         self.update(run, |run| {
             if run.status.phase == RunPhase::Pending {
-                (run.status.phase, run.status.attended_at) = (RunPhase::Running, Some(self.now()));
+                run.status.phase = RunPhase::Running;
+                run.status.attended_at = Some(self.now());
                 run.status.generations.clone_from(generations);
             }
         })
@@ -150,7 +151,8 @@ impl Cluster {
     ) -> Result<Run, Error> {
         self.update(run, |run| {
             if run.is_open() {
-                (run.status.phase, run.status.finished_at) = (phase, Some(self.now()));
+                run.status.phase = phase;
+                run.status.finished_at = Some(self.now());
                 if run.status.attendant == Some(process::this()) {
                     run.status.attended_at = run.status.finished_at;
                 }

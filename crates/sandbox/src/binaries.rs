@@ -27,7 +27,7 @@ pub struct Binaries {
 
 impl Binaries {
     pub async fn find(local: Option<&Path>) -> Result<Self, Error> {
-        let variable = std::env::var_os("POOLKEEPER_SANDBOX_BIN").filter(|v| !v.is_empty());
+        let variable = std::env::var_os("POOLKEEPER_SANDBOX_BIN").filter(|value| !value.is_empty());
         let local = local.or(variable.as_deref().map(Path::new)).map(checked).transpose()?;
         let mut paths: [PathBuf; 5] = Default::default();
         for (path, (program, package)) in paths.iter_mut().zip(PROGRAMS) {
@@ -44,7 +44,7 @@ impl Binaries {
     }
 }
 
-/// A folder with none of the programs is a slip, and must not quietly become a download.
+/// A folder with none of the programs is a mistake, and must not quietly become a download.
 fn checked(folder: &Path) -> Result<PathBuf, Error> {
     let programs = PROGRAMS.map(|(program, _)| program);
     if !programs.iter().any(|program| folder.join(program).is_file()) {

@@ -34,7 +34,11 @@ impl Client {
         request: &Request,
     ) -> Result<Result<T, Failure>, Error> {
         let _permit = self.connections.acquire().await;
-        let no_answer = |cause| Error::NoAnswer { dir: self.layout.dir.clone(), cause };
+        let no_answer = |cause| Error::NoAnswer {
+            dir: self.layout.dir.clone(),
+            logs: self.layout.logs(),
+            cause,
+        };
         let call = async {
             let stream = self.connect().await.map_err(|cause| self.explain(cause))?;
             exchange(stream, request).await.map_err(|cause| no_answer(cause.to_string()))
@@ -55,7 +59,7 @@ impl Client {
         loop {
             match UnixStream::connect(&socket.path).await {
                 // The listener's queue is full.
-                Err(e) if e.kind() == ErrorKind::WouldBlock => {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     sleep(Duration::from_millis(10)).await
                 }
                 result => return result,
@@ -89,7 +93,7 @@ async fn exchange<T: DeserializeOwned>(mut stream: UnixStream, request: &Request
     Ok(serde_json::from_slice(&answer)?)
 }
 
-/// Waits before asking again. It looks in early, since changing the faults can shorten a delay.
+/// Waits before asking again, for at most a second, since changing the faults can shorten a delay.
 pub async fn wait_up_to(delay: Duration) {
     sleep(delay.min(Duration::from_secs(1))).await;
 }
@@ -112,19 +116,19 @@ pub async fn set_faults(dir: &Path, faults: &Faults) -> Result<(), Error> {
 ///
 /// Here and in [`vanish`] and [`remark`], an ID picks one of several machines with the same name.
 pub async fn power(dir: &Path, machine_name: &str, on: bool) -> Result<(), Error> {
-    befall(dir, machine_name, if on { Mishap::PowerOn } else { Mishap::PowerOff }).await
+    inject(dir, machine_name, if on { Mishap::PowerOn } else { Mishap::PowerOff }).await
 }
 
 /// Deletes a machine behind poolkeeper's back. Its Node stays.
 pub async fn vanish(dir: &Path, machine_name: &str) -> Result<(), Error> {
-    befall(dir, machine_name, Mishap::Vanish).await
+    inject(dir, machine_name, Mishap::Vanish).await
 }
 
 /// Gives a machine a stranger's mark.
 pub async fn remark(dir: &Path, machine_name: &str) -> Result<(), Error> {
-    befall(dir, machine_name, Mishap::Remark).await
+    inject(dir, machine_name, Mishap::Remark).await
 }
 
-async fn befall(dir: &Path, machine: &str, mishap: Mishap) -> Result<(), Error> {
+async fn inject(dir: &Path, machine: &str, mishap: Mishap) -> Result<(), Error> {
     command(dir, Request::Mishap { machine: machine.into(), mishap }).await
 }

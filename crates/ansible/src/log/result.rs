@@ -5,10 +5,10 @@ use serde_json::Value;
 use super::{pattern, text};
 
 /// The fields that explain a failure, most telling first.
-const TELLING: [&str; 8] =
+const REASON_FIELDS: [&str; 8] =
     ["msg", "reason", "failures", "stderr", "module_stderr", "stdout", "module_stdout", "censored"];
 /// What modules say when the reason is in another field.
-const EMPTY_WORDS: [&str; 6] = [
+const PLACEHOLDERS: [&str; 6] = [
     "non-zero return code",
     "The command exited with a non-zero return code.",
     "MODULE FAILURE",
@@ -24,6 +24,8 @@ pub struct Digest {
     /// How much of that is the message proper, before the standard output.
     message_length: usize,
     pub unreachable: bool,
+    /// `no_log` has hidden the reason.
+    pub is_censored: bool,
 }
 
 impl Digest {
@@ -33,14 +35,15 @@ impl Digest {
         let arrow = pattern!(r#"(?m)=> ?(?:\{"|\{?\s*$|changed=)"#).find(result);
         let result = arrow.map_or(result, |arrow| &result[arrow.start() + "=>".len()..]);
         let field = fields(result.trim_start_matches(' '));
-        let (mut said, mut message_length) = (String::new(), 0);
-        for name in TELLING {
+        let (mut said, mut message_length, mut is_censored) = (String::new(), 0, false);
+        for name in REASON_FIELDS {
             let Some(value) = field(name) else { continue };
+            is_censored |= name == "censored" && said.is_empty();
             let value =
                 if name == "censored" { HIDDEN.into() } else { text::without_colour(&value) };
             let is_message = message_length == 0 || !name.ends_with("stdout");
             let lines = value.lines().map(str::trim);
-            for line in lines.filter(|line| !line.is_empty() && !EMPTY_WORDS.contains(line)) {
+            for line in lines.filter(|line| !line.is_empty() && !PLACEHOLDERS.contains(line)) {
                 said.extend([line, "\n"]);
             }
             if is_message {
@@ -52,10 +55,11 @@ impl Digest {
             message_length = said.len();
         }
         let unreachable = field("unreachable").is_some_and(|value| value == "true");
-        Self { said, message_length, unreachable }
+        Self { said, message_length, unreachable, is_censored }
     }
 
-    /// At most about `most` bytes. Programs end on their reason, so the middle is what goes.
+    /// At most about `most` bytes. Programs print their reason last, so lines are cut from the
+    /// middle.
     pub fn message(&self, most: usize) -> String {
         const MOST_LINES: usize = 6;
         let message = text::redacted(&self.said[..self.message_length]);
@@ -67,7 +71,7 @@ impl Digest {
         let share = most / lines.len().max(1);
         let unused: usize = lines.iter().map(|line| share.saturating_sub(line.len())).sum();
         let long = lines.iter().filter(|line| line.len() > share).count().max(1);
-        let lines = lines.iter().map(|line| text::presentable(line, share + unused / long));
+        let lines = lines.iter().map(|line| text::sanitized(line, share + unused / long));
         lines.collect::<Vec<_>>().join("\n")
     }
 }

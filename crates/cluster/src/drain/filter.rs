@@ -122,7 +122,7 @@ impl Filter {
             || pod.is_mirror()
             || pod.is_probe()
             || (pod.is_per_node() && pod.tolerates_cordon());
-        if is_the_nodes || pod.is_finished() || pod.metadata.deletion_timestamp.is_some() {
+        if is_the_nodes || pod.is_finished() || pod.is_terminating() {
             return Vec::new();
         }
         let empty_dirs: Vec<String> = pod.empty_dirs().into_iter().map(Into::into).collect();
@@ -213,9 +213,11 @@ mod tests {
         let node = Node { readiness, ..Node::default() };
         let now = "2026-01-01T00:10:00Z".parse().unwrap();
         match filter.fate(&serde_json::from_value(pod).unwrap(), Some(&node), now, accepted) {
-            Fate::Refuse(findings) => {
-                findings.iter().map(|f| f.kind.to_string()).collect::<Vec<_>>().join(" ")
-            }
+            Fate::Refuse(findings) => findings
+                .iter()
+                .map(|finding| finding.kind.to_string())
+                .collect::<Vec<_>>()
+                .join(" "),
             other => format!("{other:?}"),
         }
     }

@@ -6,25 +6,23 @@ use super::Drain;
 use super::filter::{Fate, Filter};
 use crate::budgets::Budget;
 use crate::managers::evident_cover;
-use crate::watch::Kind;
 
 impl Drain<'_> {
-    /// Blocks if the pods that this taint would throw off have a budget, or something to lose.
+    /// Blocks if the pods that this taint would evict have a budget, or something to lose.
     pub async fn allow_taint(&self, taint: &Taint, reporter: &dyn Reporter) -> Result<(), Failure> {
         let cluster = self.store.cluster();
-        let (mut pods, budgets) =
-            tokio::try_join!(self.live_pods(), cluster.list::<Budget>(Budget::PATH, ""))?;
+        let (mut pods, budgets) = tokio::try_join!(self.live_pods(), cluster.list_all::<Budget>())?;
         pods.retain(|pod| !pod.tolerates_for_good(taint) && !pod.is_finished());
         let mut filter = Filter::default();
         filter.look_up(cluster, pods.iter()).await?;
 
-        let (node, mut findings, mut thrown) = (self.watched_node(), Vec::new(), Vec::new());
+        let (node, mut findings, mut evicted) = (self.watched_node(), Vec::new(), Vec::new());
         for pod in &pods {
             let fate = filter.fate(pod, node.as_deref(), cluster.now(), &self.accepted);
             if matches!(fate, Fate::Stay | Fate::Await) {
                 continue;
             }
-            thrown.push(pod);
+            evicted.push(pod);
             findings.extend(filter.objections(pod, node.as_deref(), &self.accepted));
             let covering: Vec<&Budget> =
                 budgets.iter().filter(|budget| budget.covers(pod)).collect();
@@ -42,7 +40,7 @@ impl Drain<'_> {
             }
         }
         if findings.is_empty() {
-            return self.record_host_data(&thrown, reporter).await;
+            return self.record_host_data(&evicted, reporter).await;
         }
         let mut objects: Vec<&str> =
             findings.iter().map(|finding| finding.object.as_str()).collect();

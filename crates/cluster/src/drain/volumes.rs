@@ -45,12 +45,20 @@ fn attached<'a>(
         let volume = volumes.iter().find(|volume| volume.attached_name().as_ref() == Some(name));
         volume.map_or(name, |volume| &volume.metadata.name)
     });
-    let by_attachment = attachments.filter(|a| a.spec.node_name == node.name).map(|attachment| {
-        attachment.spec.source.persistent_volume_name.as_ref().unwrap_or(&attachment.metadata.name)
-    });
+    let by_attachment =
+        attachments.filter(|attachment| attachment.spec.node_name == node.name).map(|attachment| {
+            attachment
+                .spec
+                .source
+                .persistent_volume_name
+                .as_ref()
+                .unwrap_or(&attachment.metadata.name)
+        });
     let mut names: BTreeSet<String> = by_status.cloned().chain(by_attachment.cloned()).collect();
     let kept: HashSet<String> = staying.iter().flat_map(|pod| pod.claims()).collect();
-    for volume in volumes.iter().filter(|v| v.claim().is_some_and(|claim| kept.contains(&claim))) {
+    for volume in
+        volumes.iter().filter(|volume| volume.claim().is_some_and(|claim| kept.contains(&claim)))
+    {
         names.remove(&volume.metadata.name);
     }
     names
@@ -80,7 +88,7 @@ impl Drain<'_> {
                 reporter.progress("the node is dead, so its volumes detach only once it is gone");
                 return Ok(());
             } else if volumes.is_none() {
-                volumes = Some(cluster.list(Volume::PATH, "").await?);
+                volumes = Some(cluster.list_all::<Volume>().await?);
                 continue;
             } else if Instant::now() >= limit {
                 let text = format!(
@@ -108,11 +116,11 @@ impl Drain<'_> {
     ) -> Result<Option<String>, Error> {
         let Some(node) = node.filter(|node| !is_dead(Some(node))) else { return Ok(None) };
         let cluster = self.store.cluster();
-        let attachments: Vec<Attachment> = cluster.list(Attachment::PATH, "").await?;
+        let attachments: Vec<Attachment> = cluster.list_all().await?;
         if attached(node, attachments.iter(), &[], staying).is_empty() {
             return Ok(None);
         }
-        let volumes: Vec<Volume> = cluster.list(Volume::PATH, "").await?;
+        let volumes: Vec<Volume> = cluster.list_all().await?;
         let left = attached(node, attachments.iter(), &volumes, staying);
         Ok(left.first().map(|volume| format!("the volume {volume} is attached to it")))
     }

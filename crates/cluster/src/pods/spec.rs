@@ -234,6 +234,11 @@ impl Spec {
         on_host.filter(|port| port.port != 0).collect()
     }
 
+    /// The names of the claims that every pod of a template would use.
+    pub fn shared_claims(&self) -> Vec<&str> {
+        self.volumes.iter().filter_map(Volume::claim_name).collect()
+    }
+
     pub(super) fn mounts(&self) -> impl Iterator<Item = &Mount> {
         let containers = self.containers.iter().chain(&self.init_containers);
         containers.flat_map(|container| &container.volume_mounts)
@@ -292,8 +297,8 @@ mod tests {
         assert_eq!(cpu(with([&plain("100m"), &sidecar])), 500);
 
         let mut whole = with([&sidecar, &plain("1")]);
-        (whole["resources"], whole["overhead"]) =
-            (json!({"requests": {"cpu": "2"}}), json!({"cpu": "250m"}));
+        whole["resources"] = json!({"requests": {"cpu": "2"}});
+        whole["overhead"] = json!({"cpu": "250m"});
         assert_eq!(cpu(whole), 2250);
     }
 

@@ -144,7 +144,8 @@ impl Evidence {
         if self.works(Path::Inbound) {
             return (Verdict::Passed, "the API server's host reaches a pod on it".into());
         }
-        // No policy keeps a host from its own pods.
+        // A NetworkPolicy never blocks a host from its own pods, so a control-plane node is no fair
+        // comparison.
         let is_unfair = self.control.as_ref().is_some_and(|control| control.is_control_plane);
         self.failed(
             "a pod on it cannot be reached from the API server's host",
@@ -206,7 +207,8 @@ mod tests {
     #[test]
     fn a_cluster_whose_dns_waits_for_this_very_node_does_not_hold_it_back() {
         let mut first = evidence(&[DnsPods, DnsService, Resolver], &[]);
-        (first.dns_is_up, first.dns_is_remote) = (false, false);
+        first.dns_is_up = false;
+        first.dns_is_remote = false;
         assert_eq!(named(&first, Verdict::Passed), ["pod-network", "service", "inbound"]);
         assert_eq!(named(&first, Verdict::BrokenElsewhere), ["dns"]);
     }

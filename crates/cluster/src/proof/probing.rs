@@ -45,7 +45,8 @@ pub(super) struct Probed {
 }
 
 impl Probed {
-    /// With the checks that were not reached. Unless another failure explains that, it is a failure.
+    /// Adds the checks that have no result. The first of them fails, unless another failure
+    /// explains why it was not reached.
     pub fn concluded(self, is_explained: bool) -> Vec<Check> {
         let mut has_failed = is_explained || self.checks.iter().any(|check| !check.passed);
         let conclude = |name| match self.checks.iter().find(|check| check.name == name) {
@@ -53,12 +54,13 @@ impl Probed {
             None if std::mem::replace(&mut has_failed, true) => {
                 Check::not_checked(name, "the node has failed before that")
             }
-            None => Check::new(
-                name,
-                Err(format!(
-                    "time ran out before its {name} check had a result, so no cause is known; allow longer with proof.timeout"
-                )),
-            ),
+            None => {
+                let detail = format!(
+                    "time ran out before its {name} check had a result, so no cause is known; \
+                     allow longer with proof.timeout"
+                );
+                Check::fail(name, detail)
+            }
         };
         [POD].into_iter().chain(NETWORK_CHECKS).chain([disks::NAME]).map(conclude).collect()
     }
@@ -90,7 +92,7 @@ impl Probing<'_> {
             self.due.subscribe().wait_for(Option::is_some).await.ok().and_then(|due| due.clone());
         if let Some(node) = ready {
             let disks = async {
-                self.tell([match node.has_host {
+                self.report([match node.has_host {
                     true => self.cluster.check_disks(&node.name).await,
                     false => Check::not_checked(disks::NAME, SIMULATED),
                 }]);
@@ -104,7 +106,7 @@ impl Probing<'_> {
         std::future::pending().await
     }
 
-    fn tell(&self, checks: impl IntoIterator<Item = Check>) {
+    fn report(&self, checks: impl IntoIterator<Item = Check>) {
         self.found.send_modify(|found| {
             for check in checks {
                 found.checks.retain(|known| known.name != check.name);
@@ -114,7 +116,7 @@ impl Probing<'_> {
     }
 
     fn skip_network(&self, why: &str) {
-        self.tell(NETWORK_CHECKS.map(|name| Check::not_checked(name, why)));
+        self.report(NETWORK_CHECKS.map(|name| Check::not_checked(name, why)));
     }
 
     fn probe<'a>(&'a self, node: &'a Node, network: Option<(&'a CoreDns, String)>) -> Probe<'a> {
@@ -123,10 +125,10 @@ impl Probing<'_> {
 
     /// Starts a probe on the node under proof, and reports on that.
     async fn start(&self, probe: &Probe<'_>) -> Result<Pod, Unstarted> {
-        let waiting = |why: Unstarted| self.tell([Check::new(POD, Err(why.in_words()))]);
+        let waiting = |why: Unstarted| self.report([Check::fail(POD, why.to_string())]);
         let pod = probe.start(self.cluster, &waiting).await?;
         let images = Vec::from_iter(probe.images()).join(" and ");
-        self.tell([Check::new(POD, Ok(format!("{images} ran")))]);
+        self.report([Check::pass(POD, format!("{images} ran"))]);
         Ok(pod)
     }
 
@@ -140,18 +142,18 @@ impl Probing<'_> {
             Ok(_) => {}
             Err(Unstarted::Api(error)) => return Err(error.into()),
             Err(refused @ Unstarted::Refused(_)) => {
-                return Err(Failure::blocked(refused.in_words()));
+                return Err(Failure::blocked(refused.to_string()));
             }
             Err(full @ Unstarted::NoRoom) => {
-                self.skip_network(&full.in_words());
-                self.tell([Check::not_checked(POD, full.in_words())]);
+                self.skip_network(&full.to_string());
+                self.report([Check::not_checked(POD, full.to_string())]);
             }
-            Err(other) => self.tell([Check::new(POD, Err(other.in_words())).settled_if(true)]),
+            Err(other) => self.report([Check::fail(POD, other.to_string()).settled_if(true)]),
         }
         Ok(())
     }
 
-    /// Returns why not, where no probe can try the network.
+    /// Runs the network checks. If no probe can make them, returns the reason.
     async fn try_network(&self, node: &Node) -> Result<Option<String>, Unstarted> {
         if !node.has_host {
             return Ok(Some(SIMULATED.into()));
@@ -167,8 +169,8 @@ impl Probing<'_> {
             let Some(program) = self.settings.network_program(&dns) else {
                 return Ok(Some(NO_PROGRAM.into()));
             };
-            (evidence.dns_is_up, evidence.dns_is_remote) =
-                (!dns.pods.is_empty(), dns.has_pod_beyond(&node.name));
+            evidence.dns_is_up = !dns.pods.is_empty();
+            evidence.dns_is_remote = dns.has_pod_beyond(&node.name);
             let is_alone = attempt == 0 && evidence.dns_is_remote;
             let mut control = None;
             if !is_alone {
@@ -265,7 +267,7 @@ impl Probing<'_> {
             let works = all_are(&[Verdict::Passed, Verdict::NotChecked]);
             let is_blamed = checks.iter().any(|check| !check.passed);
             if works || (is_concluded && !checks.is_empty()) {
-                self.tell(checks);
+                self.report(checks);
                 self.found.send_modify(|found| found.blames_network = is_blamed);
                 if !is_blamed || !self.is_awaited {
                     return true;
@@ -311,5 +313,5 @@ fn kubelet_is_unreachable(error: &Error) -> Check {
         "the API server reaches the kubelets of other nodes and not this one's, so `kubectl logs` \
          and `exec` fail there; a firewall is likely to drop TCP port 10250 ({error})"
     );
-    Check::new(NETWORK_CHECKS[3], Err(detail))
+    Check::fail(NETWORK_CHECKS[3], detail)
 }

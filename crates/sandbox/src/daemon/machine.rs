@@ -1,12 +1,12 @@
 //! One simulated machine.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use poolkeeper_model::{Failure, Mark, Resources};
+use poolkeeper_model::{Failure, Mark};
 
 use super::kubelet::{Kubelets, RunningKubelet};
+use super::node_object::Hardware;
 use crate::protocol::{MachineEntry, Registration, Server};
 
 pub struct Machine {
@@ -23,20 +23,6 @@ pub struct Machine {
     pub powered: bool,
     pub membership: Membership,
     pub kubelet: Option<RunningKubelet>,
-}
-
-/// What a kubelet finds on its machine.
-#[derive(Clone)]
-pub struct Hardware {
-    pub address: Ipv4Addr,
-    pub machine_id: String,
-    pub image: String,
-    pub resources: Resources,
-    pub disk_gib: u32,
-    /// Without it the Node advertises no GPU.
-    pub has_gpu_driver: bool,
-    /// Its kubelet leaves it to a cloud controller manager to initialise the Node.
-    pub is_in_cloud: bool,
 }
 
 pub enum Membership {
@@ -86,7 +72,7 @@ impl Machine {
     }
 
     /// Starts or stops the kubelet, so that it runs exactly while the machine is on and joined.
-    pub fn tend_kubelet(&mut self, kubelets: &Arc<Kubelets>) {
+    pub fn sync_kubelet(&mut self, kubelets: &Arc<Kubelets>) {
         match &self.membership {
             Membership::Joined(member) if self.powered => {
                 let start = || kubelets.start(member.node.clone(), self.hardware.clone());

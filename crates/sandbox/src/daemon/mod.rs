@@ -48,7 +48,7 @@ use crate::{Error, lock};
 
 /// The controller manager's own default.
 const USUAL_NODE_GRACE: Duration = Duration::from_secs(50);
-/// Beyond this many nodes, heartbeats within the usual grace would eat a small machine.
+/// Beyond this many nodes, heartbeats within the usual grace would use up a small machine's CPU.
 const LARGE_CLUSTER: usize = 500;
 const LARGE_NODE_GRACE: Duration = Duration::from_mins(5);
 
@@ -118,7 +118,8 @@ async fn run(layout: &Layout, settings: &Settings, processes: &mut Processes) ->
     log!("ready, with the API server at {}", plane.endpoint);
 
     let (kubelets, arrivals) = Kubelets::new(plane.client.clone(), settings.first_node_grace());
-    let admission = Admission::new(plane.client, plane.endpoint, plane.ca_hash);
+    let admission =
+        Admission { client: plane.client, endpoint: plane.endpoint, ca_hash: plane.ca_hash };
     let cloud = Cloud::new(kubelets.clone(), admission);
     // Tasks of their own, so that a burst of events never delays a request or the order to stop.
     let mut tasks = tokio::task::JoinSet::new();
@@ -137,7 +138,7 @@ async fn supervise(processes: &mut Processes, settings: &Settings, kubelets: &Ku
     let mut may_lengthen = settings.node_grace.is_none();
     loop {
         sleep(Duration::from_millis(500)).await;
-        if let Err(error) = processes.revive() {
+        if let Err(error) = processes.restart_ended() {
             return error;
         }
         if may_lengthen && kubelets.count() > LARGE_CLUSTER {

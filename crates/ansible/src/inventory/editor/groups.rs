@@ -52,7 +52,7 @@ fn set_var(
     let inline = inventory.graph.groups.get(group).into_iter().flat_map(|group| &group.vars);
     let inline = inline
         .filter(|block| defines(block, name))
-        .filter_map(|b| draft.index_of(&b.file))
+        .filter_map(|block| draft.index_of(&block.file))
         .next_back();
     let step = Step::SetVar { group, name, value };
     match (value, files.last(), inline) {
@@ -79,8 +79,11 @@ impl Editor {
     pub fn add_group(&mut self, group: &str, parents: &[&str]) -> Result<(), Error> {
         parents.iter().chain([&group]).try_for_each(|name| self.check_group_name(name))?;
         let above = self.inventory.ancestors_of(group);
-        let parents: Vec<&str> =
-            parents.iter().copied().filter(|p| *p != "all" && !above.contains(p)).collect();
+        let parents: Vec<&str> = parents
+            .iter()
+            .copied()
+            .filter(|parent| *parent != "all" && !above.contains(parent))
+            .collect();
         if self.inventory.has_group(group) && parents.is_empty() {
             return Ok(());
         } else if let Some(host) = self.inventory.hosts_in(group).first() {
@@ -113,13 +116,16 @@ impl Editor {
     /// An empty group: its sections, its mentions as a child, and its `group_vars`.
     pub fn remove_group(&mut self, group: &str) -> Result<(), Error> {
         let problem = match self.inventory.graph.groups.get(group) {
-            None => "is no group of this inventory",
-            Some(_) if ["all", "ungrouped"].contains(&group) => "is a group of every inventory",
-            Some(found) if !found.hosts.is_empty() => "still has hosts; remove them first",
-            Some(found) if !found.children.is_empty() => "still has children; remove them first",
-            Some(_) => "",
+            None => Some("is not a group of this inventory"),
+            Some(_) if ["all", "ungrouped"].contains(&group) => {
+                Some("is a group of every inventory")
+            }
+            Some(found) if !found.hosts.is_empty() => Some("still has hosts; remove them first"),
+            Some(found) => {
+                (!found.children.is_empty()).then_some("still has children; remove them first")
+            }
         };
-        if !problem.is_empty() {
+        if let Some(problem) = problem {
             return Err(self.refusal(format!("{} {problem}", quoted(group))));
         }
         self.edit(

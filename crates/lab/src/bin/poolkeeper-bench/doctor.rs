@@ -7,8 +7,8 @@ use clap::{Args, value_parser};
 use poolkeeper_lab::{Lab, Options};
 use serde_json::Value;
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 
 /// `doctor` on a lab cluster, beside a bare login to every host at once. Needs root
 #[derive(Args)]
@@ -41,7 +41,10 @@ impl Doctor {
                 serde_json::from_slice(&run(lab.poolkeeper().args(["doctor", "--output=json"]))?)?;
             let certificates =
                 result["certificates"].as_array().context("doctor lists no certificates")?;
-            let seen = certificates.iter().filter(|it| it["purpose"] == "kubelet").count();
+            let seen = certificates
+                .iter()
+                .filter(|certificate| certificate["purpose"] == "kubelet")
+                .count();
             ensure!(seen == self.nodes as usize, "doctor examined {seen} hosts");
             Ok(())
         };

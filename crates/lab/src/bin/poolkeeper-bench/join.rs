@@ -8,8 +8,8 @@ use clap::{Args, value_parser};
 use poolkeeper_lab::{BUSYBOX_IMAGE, KUBERNETES_VERSION, Lab, Options, PAUSE_IMAGE};
 use serde_json::json;
 
+use crate::process::run;
 use crate::report::{Report, timed};
-use crate::run;
 
 /// From command to proven nodes in the lab, beside a bare `kubeadm join` and a pod on each. Needs root
 #[derive(Args)]
@@ -77,9 +77,9 @@ impl Join {
         std::thread::scope(|scope| {
             let threads: Vec<_> =
                 (1..=self.nodes).map(|number| scope.spawn(move || work(number))).collect();
-            threads
-                .into_iter()
-                .try_for_each(|it| it.join().map_err(|_| anyhow!("a thread has panicked"))?)
+            threads.into_iter().try_for_each(|thread| {
+                thread.join().map_err(|_| anyhow!("a thread has panicked"))?
+            })
         })
     }
 

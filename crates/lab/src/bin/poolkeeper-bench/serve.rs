@@ -10,9 +10,8 @@ use clap::{Args, value_parser};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::process::Background;
+use crate::process::{Background, run};
 use crate::report::Report;
-use crate::run;
 use crate::sandbox::Sandbox;
 
 const PATIENCE: Duration = Duration::from_mins(2);
@@ -50,7 +49,7 @@ impl Serve {
             while runtime
                 .block_on(poolkeeper_sandbox::machines(sandbox.dir))?
                 .iter()
-                .all(|it| it.pool != "gpu")
+                .all(|machine| machine.pool != "gpu")
             {
                 ensure!(began.elapsed() < PATIENCE, "no machine was made");
                 sleep(Duration::from_millis(25));

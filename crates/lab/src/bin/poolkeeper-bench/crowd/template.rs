@@ -29,7 +29,7 @@ fn places<'a>(bytes: &'a [u8], text: &'a str) -> impl Iterator<Item = usize> + '
     bytes
         .windows(text.len())
         .enumerate()
-        .filter(move |(_, it)| *it == text.as_bytes())
+        .filter(move |(_, window)| *window == text.as_bytes())
         .map(|(at, _)| at)
 }
 
@@ -41,19 +41,11 @@ impl Template {
             |name: &str| made["metadata"][name].as_str().context("the server gave no object");
         let path = format!("{collection}/{}", field("name")?);
         if collection.ends_with("nodes") {
-            crowd.write(
-                Method::PATCH,
-                &path,
-                "kube-controller-manager",
-                &json!({"spec": {"taints": null}}),
-            )?;
+            let untainted = json!({"spec": {"taints": null}});
+            crowd.write(Method::PATCH, &path, "kube-controller-manager", &untainted)?;
         }
-        crowd.write(
-            Method::PATCH,
-            &format!("{path}/status"),
-            "kubelet",
-            &json!({"status": status}),
-        )?;
+        let status = json!({"status": status});
+        crowd.write(Method::PATCH, &format!("{path}/status"), "kubelet", &status)?;
         let bytes = crowd.get(&path, PROTOBUF)?;
         crowd.write(Method::DELETE, &path, "bench", &json!({"gracePeriodSeconds": 0}))?;
 
@@ -73,7 +65,9 @@ impl Template {
         write(self.uid_at, uid);
         for (blank, number) in numbers {
             let text = format!("{number:0width$}", width = blank.len());
-            self.blanks.iter().filter(|it| it.1 == *blank).for_each(|it| write(it.0, &text));
+            for (at, _) in self.blanks.iter().filter(|(_, found)| found == blank) {
+                write(*at, &text);
+            }
         }
         bytes
     }
