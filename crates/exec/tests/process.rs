@@ -108,7 +108,8 @@ async fn a_child_dies_when_its_parent_is_killed() {
 #[tokio::test]
 async fn a_gentle_child_is_interrupted_when_dropped_and_may_finish_its_output() {
     let log = tempfile::NamedTempFile::new().unwrap();
-    let said = |word: &str| std::fs::read_to_string(log.path()).ok().filter(|it| it.contains(word));
+    let said =
+        |word: &str| std::fs::read_to_string(log.path()).ok().filter(|text| text.contains(word));
     let script = "trap 'echo interrupted; stop=1' INT; echo ready
         until [ \"$stop\" ]; do sleep 0.05; done; echo saved";
     let file = || log.as_file().try_clone().unwrap();

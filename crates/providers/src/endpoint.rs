@@ -9,7 +9,8 @@ pub(crate) fn parse(text: &str) -> Result<Url, String> {
     let whole = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
     let url = Url::parse(&whole).map_err(|cause| format!("this is not a URL: {cause}"))?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+    let is_local =
+        host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
         Err("leave the user, the password and the query out of this URL".into())
     } else if url.scheme() == "https" || (url.scheme() == "http" && is_local) {

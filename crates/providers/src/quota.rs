@@ -25,10 +25,11 @@ pub(crate) fn check(
     for request in requests.iter().filter(|request| request.resume.is_none()) {
         pools.entry(&request.pool).or_default().push(request);
     }
-    let mut left: Vec<u64> = quotas.iter().map(|it| it.limit.saturating_sub(it.used)).collect();
+    let mut left: Vec<u64> =
+        quotas.iter().map(|quota| quota.limit.saturating_sub(quota.used)).collect();
     let mut findings = Vec::new();
     for (pool, machines) in pools {
-        let total = |quota: &Quota| machines.iter().map(|it| need(it, quota.unit)).sum();
+        let total = |quota: &Quota| machines.iter().map(|request| need(request, quota.unit)).sum();
         let needs: Vec<u64> = quotas.iter().map(total).collect();
         let short: Vec<String> = (quotas.iter().zip(&needs).zip(&left))
             .filter(|((_, needed), left)| needed > left)

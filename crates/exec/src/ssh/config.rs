@@ -102,8 +102,9 @@ pub(super) fn hop(text: &str, what: &str) -> Result<Host, String> {
             None => Some(host).filter(|host| is_plain_word(host))?,
         };
         user.map(check_user).transpose().ok()?;
-        let (name, address, user) =
-            (format!("the {what}"), address.to_owned(), user.map(str::to_owned));
+        let name = format!("the {what}");
+        let address = address.to_owned();
+        let user = user.map(str::to_owned);
         Some(Host { name, address, port, user, ..Host::default() })
     };
     read().ok_or_else(|| {

@@ -130,7 +130,8 @@ impl Session {
 
     async fn bulk_shell(&self) -> Result<Shell, SshError> {
         let mut target = self.target.clone();
-        (target.key, target.is_bulk) = (Some(self.key.clone()), true);
+        target.key = Some(self.key.clone());
+        target.is_bulk = true;
         Ok(self.ssh.connect_for_bulk(&target).await?.shell)
     }
 

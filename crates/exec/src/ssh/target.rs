@@ -28,7 +28,8 @@ pub(super) struct Target {
 
 impl Target {
     pub fn new(host: &Host, site: &SshConfig) -> Result<Self, SshError> {
-        let (direct, through) = (Self::direct(host, site)?, Self::runner(site)?.map(Box::new));
+        let direct = Self::direct(host, site)?;
+        let through = Self::runner(site)?.map(Box::new);
         let jump_host = direct.jump_host.clone().filter(|_| through.is_none());
         Ok(Self { through, jump_host, ..direct })
     }

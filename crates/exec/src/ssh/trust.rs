@@ -172,13 +172,15 @@ pub(super) fn pin(file: &Path, name: &str, key: &HostKey) -> io::Result<()> {
     }
     let mut handle = OpenOptions::new().create(true).append(true).open(file)?;
     handle.lock()?;
-    let (known, line) = (fs::read_to_string(file)?, format!("{name} {key}\n"));
+    let known = fs::read_to_string(file)?;
+    let line = format!("{name} {key}\n");
     let is_its = |known: &str| known.split_whitespace().next() == Some(name);
     if known.split_inclusive('\n').filter(|known| is_its(known)).eq([line.as_str()]) {
         return Ok(());
     }
     // Commented out in place, so that no crash can lose another host's key.
-    let (blanker, mut offset) = (OpenOptions::new().write(true).open(file)?, 0);
+    let blanker = OpenOptions::new().write(true).open(file)?;
+    let mut offset = 0;
     for known in known.split_inclusive('\n') {
         if is_its(known) {
             blanker.write_all_at(b"#", offset)?;

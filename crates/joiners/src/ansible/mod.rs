@@ -160,20 +160,26 @@ impl Joiner for AnsibleJoiner {
                 .inspect(&context.cluster.uid, &playbooks.map(String::as_str).collect::<Vec<_>>())
                 .await?;
         }
-        for (role, joining) in
-            prospects.iter().map(|it| (it.node.role, it.joining)).collect::<BTreeSet<_>>()
+        for (role, joining) in prospects
+            .iter()
+            .map(|prospect| (prospect.node.role, prospect.joining))
+            .collect::<BTreeSet<_>>()
         {
-            let alike =
-                || prospects.iter().filter(|it| (it.node.role, it.joining) == (role, joining));
+            let alike = || {
+                prospects
+                    .iter()
+                    .filter(|prospect| (prospect.node.role, prospect.joining) == (role, joining))
+            };
             let playbook = match self.playbook(role, joining) {
-                Err(_) if !joining && !alike().any(|it| it.host_survives) => continue,
+                Err(_) if !joining && !alike().any(|prospect| prospect.host_survives) => continue,
                 playbook => playbook?,
             };
             self.runner.inspect(&context.cluster.uid, &[&playbook]).await?;
             let settings = self.config.role(role);
             let unlimited = joining && settings.limit == Some(false);
             if joining {
-                let names: Vec<&str> = alike().map(|it| it.node.name.as_str()).collect();
+                let names: Vec<&str> =
+                    alike().map(|prospect| prospect.node.name.as_str()).collect();
                 plays::check_scope(
                     &inventory,
                     &settings,
@@ -183,12 +189,12 @@ impl Joiner for AnsibleJoiner {
             }
             preflight.runs.push(PlannedRun {
                 playbook,
-                hosts: alike().map(|it| it.node.name.clone()).collect(),
+                hosts: alike().map(|prospect| prospect.node.name.clone()).collect(),
                 reaches: Vec::from_iter(
                     unlimited.then(|| "whichever hosts its plays name".to_owned()),
                 ),
                 on: self.runner.remote(),
-                begun: alike().all(|it| it.handle.is_some()),
+                begun: alike().all(|prospect| prospect.handle.is_some()),
             });
         }
         Ok(preflight)

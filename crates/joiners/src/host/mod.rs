@@ -22,7 +22,8 @@ pub(crate) struct Subject {
 impl Subject {
     /// Refuses what cannot be written on a host, before any is contacted.
     pub fn new(name: &str, mark: Option<&Mark>) -> Result<Self, Failure> {
-        let words: Vec<&str> = mark.iter().flat_map(|it| [&*it.cluster, &*it.machine]).collect();
+        let words: Vec<&str> =
+            mark.iter().flat_map(|mark| [&*mark.cluster, &*mark.machine]).collect();
         if let Some(word) = words.iter().chain([&name]).find(|word| !is_plain_word(word)) {
             let message = format!("{word:?} cannot be written on a host; fix the Machine's record");
             return Err(Failure::refused(message));
@@ -52,7 +53,7 @@ pub(crate) fn first_look(host: &Host) -> &'static str {
 pub(crate) fn disks(output: &Output) -> Vec<Disk> {
     let disk = |line: &str| {
         let (figures, place) = line.rsplit_once(' ')?;
-        let figures: Vec<u64> = figures.split(' ').filter_map(|it| it.parse().ok()).collect();
+        let figures: Vec<u64> = figures.split(' ').filter_map(|word| word.parse().ok()).collect();
         let [blocks, block_size, inodes, free_inodes] = figures[..] else { return None };
         Some(Disk {
             place: place.into(),

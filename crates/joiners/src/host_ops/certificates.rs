@@ -21,8 +21,9 @@ pub(super) fn read(output: &Output) -> Vec<Certificate> {
     };
     let needed: Vec<Certificate> = output.told("needs").filter_map(needed).collect();
     let filled = needed.iter().map(|certificate| {
-        let authority = needed.iter().find(|it| it.purpose == certificate.purpose.authority());
-        let authorities = authority.map(|it| in_file(&it.path)).unwrap_or_default();
+        let authority =
+            needed.iter().find(|other| other.purpose == certificate.purpose.authority());
+        let authorities = authority.map(|authority| in_file(&authority.path)).unwrap_or_default();
         let contents = contents(&in_file(&certificate.path), &authorities);
         Certificate { contents, ..certificate.clone() }
     });
@@ -44,19 +45,23 @@ fn contents(chain: &[X509Certificate], authorities: &[X509Certificate]) -> Optio
     };
     let links = chain.windows(2).take_while(|pair| signs(&pair[1], &pair[0])).count();
     let text = |part: &AttributeTypeAndValue| part.as_str().ok().map(str::to_owned);
-    let pin = |it: &X509Certificate| {
-        format!("sha256:{}", hex::encode(Sha256::digest(it.public_key().raw)))
+    let pin = |certificate: &X509Certificate| {
+        format!("sha256:{}", hex::encode(Sha256::digest(certificate.public_key().raw)))
     };
     let names = first.subject_alternative_name().ok().flatten();
     Some(Contents {
         pins: chain.iter().map(pin).collect(),
         common_name: first.subject().iter_common_name().find_map(text).unwrap_or_default(),
         organizations: first.subject().iter_organization().filter_map(text).collect(),
-        names: names.iter().flat_map(|it| &it.value.general_names).filter_map(name).collect(),
+        names: names
+            .iter()
+            .flat_map(|extension| &extension.value.general_names)
+            .filter_map(name)
+            .collect(),
         not_before: Timestamp::from_second(first.validity().not_before.timestamp()).ok()?,
         not_after: Timestamp::from_second(first.validity().not_after.timestamp())
             .unwrap_or(Timestamp::MAX),
-        is_chained: chain[..=links].iter().any(|it| authorities.iter().any(|ca| signs(ca, it))),
+        is_chained: chain[..=links].iter().any(|link| authorities.iter().any(|ca| signs(ca, link))),
     })
 }
 

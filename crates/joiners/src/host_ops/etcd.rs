@@ -150,7 +150,8 @@ impl SshHostOperations {
             member.leader = status.as_ref().ok().and_then(|status| number(&status["leader"]));
         }
         let seen_from = Host { host_key: Some(session.host_key().to_string()), ..host.clone() };
-        let mut errors = answers.iter().flatten().flat_map(|it| it["errors"].as_array()).flatten();
+        let mut errors =
+            answers.iter().flatten().flat_map(|answer| answer["errors"].as_array()).flatten();
         let alarm = errors
             .find_map(|error| Some(error.as_str()?.split_once("alarm:")?.1.trim().to_owned()));
         Ok(Etcd { members, alarm, seen_from })
@@ -195,7 +196,7 @@ impl SshHostOperations {
     pub(super) async fn remove(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure> {
         let heir = etcd.sound().find(|other| other.id != member.id);
         let (heir, url) =
-            heir.and_then(|it| Some((it, it.client_url.as_ref()?))).ok_or_else(|| {
+            heir.and_then(|heir| Some((heir, heir.client_url.as_ref()?))).ok_or_else(|| {
                 Failure::blocked(format!("etcd has no healthy member besides {member}"))
             })?;
         let mut session = self.log_in(&etcd.seen_from).await?;

@@ -45,7 +45,8 @@ pub(super) async fn examine(ssh: &Ssh, host: &Host) -> Result<HostReport, Unexam
     };
     let script = script(&[include_str!("scripts/examine.sh")]);
     let output = session.follow(&script, LIMIT, listener).await;
-    let output = output.map_err(Into::into).and_then(|it| succeeded(it, &session, "look around"));
+    let output =
+        output.map_err(Into::into).and_then(|output| succeeded(output, &session, "look around"));
     Ok(HostReport {
         host: Host {
             host_key: Some(session.host_key().to_string()),
@@ -67,7 +68,8 @@ fn read(output: &Output) -> HostReport {
     let services = output.told("service").filter_map(|line| line.split_once(' '));
     HostReport {
         machine_id: text("machine-id"),
-        mark: words("record").map(|it| Mark { cluster: word(&it, 0), machine: word(&it, 1) }),
+        mark: words("record")
+            .map(|words| Mark { cluster: word(&words, 0), machine: word(&words, 1) }),
         addresses: output.told("address").map(str::to_owned).collect(),
         services: services.map(|(unit, state)| (unit.to_owned(), state == "runs")).collect(),
         runtime: some("runtime").unwrap_or_else(|| "containerd".into()),
@@ -78,12 +80,12 @@ fn read(output: &Output) -> HostReport {
         node_ip: some("node-ip"),
         complaint: text("complaint"),
         proxied: output.told("proxied").map(|place| host_in(place).to_owned()).collect(),
-        api_server: words("api-server").map(|it| ApiServer {
-            address: word(&it, 0),
-            port: word(&it, 1).parse().unwrap_or(6443),
+        api_server: words("api-server").map(|words| ApiServer {
+            address: word(&words, 0),
+            port: word(&words, 1).parse().unwrap_or(6443),
             usual_names: usual_names(output),
             is_ready: some("api-ready").is_some(),
-            etcd_servers: word(&it, 2).split_terminator(',').map(str::to_owned).collect(),
+            etcd_servers: word(&words, 2).split_terminator(',').map(str::to_owned).collect(),
             other_etcd_servers: (text("other-etcd").split([',', ';', '#']))
                 .filter(|part| part.contains("://"))
                 .map(str::to_owned)
@@ -98,10 +100,10 @@ fn read(output: &Output) -> HostReport {
             .and_then(|bytes| String::from_utf8(bytes).ok())
             .unwrap_or_default(),
         kubelet_flags: output.told("kubelet-flag").map(str::to_owned).collect(),
-        etcd: words("etcd").map(|it| LocalEtcd {
-            is_service: word(&it, 0) == "service",
-            address: host_in(&word(&it, 1)).to_owned(),
-            listens_on: host_in(&word(&it, 2)).to_owned(),
+        etcd: words("etcd").map(|words| LocalEtcd {
+            is_service: word(&words, 0) == "service",
+            address: host_in(&word(&words, 1)).to_owned(),
+            listens_on: host_in(&word(&words, 2)).to_owned(),
             data_dir: text("etcd-data-dir"),
             forces_new_cluster: some("etcd-forced").is_some(),
             has_data: some("etcd-data").is_some(),

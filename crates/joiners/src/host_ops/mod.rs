@@ -37,8 +37,8 @@ fn script(parts: &[&'static str]) -> Script {
 }
 
 fn about_address(endpoint: &str, hands_over: bool) -> Result<Script, Failure> {
-    let (endpoint, part) =
-        (perform::places(&[endpoint.into()])?, include_str!("scripts/endpoint.sh"));
+    let endpoint = perform::places(&[endpoint.into()])?;
+    let part = include_str!("scripts/endpoint.sh");
     let port = endpoint.rsplit(':').next().unwrap_or_default();
     let script = script(&[part]).with("HOST", host_in(&endpoint)).with("PORT", port);
     Ok(script.with_flag("HANDS_OVER", hands_over))

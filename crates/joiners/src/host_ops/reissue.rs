@@ -22,9 +22,9 @@ fn step(action: &str, certificate: &Certificate, input: &str) -> Script {
 /// What a client may do follows from its subject, so that is never taken from a file in doubt.
 fn subject(report: &HostReport, certificate: &Certificate, signer: &HostReport) -> String {
     let own = report.certified_name().unwrap_or("etcd");
-    let like = signer.certificate(certificate.purpose).and_then(|it| it.contents.as_ref());
+    let like = signer.certificate(certificate.purpose).and_then(|own| own.contents.as_ref());
     let is_in =
-        |group: &str| like.is_some_and(|it| it.organizations.iter().any(|own| own == group));
+        |group: &str| like.is_some_and(|like| like.organizations.iter().any(|own| own == group));
     match certificate.purpose {
         Purpose::ApiServer => "/CN=kube-apiserver".into(),
         Purpose::ApiServerKubeletClient if is_in("kubeadm:cluster-admins") => {

@@ -20,7 +20,8 @@ const PREFIX: &str = "poolkeeper-";
 impl SshHostOperations {
     pub(super) async fn snapshot(&self, etcd: &Etcd, on: &Host) -> Result<String, Failure> {
         let settings = &self.settings.snapshots;
-        let url = etcd.leader().or(etcd.sound().next()).and_then(|it| it.client_url.as_ref());
+        let url =
+            etcd.leader().or(etcd.sound().next()).and_then(|member| member.client_url.as_ref());
         let url = url.ok_or_else(|| Failure::blocked("no etcd member can give a snapshot"))?;
         let name = format!("{PREFIX}{}.db", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
         let folder = settings.copy_to.as_ref().map(|folder| resolve_path(&self.base, folder));
@@ -83,7 +84,7 @@ fn prune(folder: &Path, keep: usize) -> io::Result<()> {
     let names =
         fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     let mut own: Vec<String> =
-        names.filter(|it| it.starts_with(PREFIX) && it.ends_with("Z.db")).collect();
+        names.filter(|name| name.starts_with(PREFIX) && name.ends_with("Z.db")).collect();
     own.sort();
     own.iter().rev().skip(keep).try_for_each(|name| fs::remove_file(folder.join(name)))
 }

@@ -93,7 +93,8 @@ mod tests {
         }
 
         async fn issue(&self) -> Result<JoinToken, Failure> {
-            let (endpoint, ca_hashes) = (self.endpoint().await?, vec!["sha256:00ff".into()]);
+            let endpoint = self.endpoint().await?;
+            let ca_hashes = vec!["sha256:00ff".into()];
             Ok(JoinToken { endpoint, ca_hashes, token: TOKEN.into() })
         }
     }

@@ -80,8 +80,8 @@ pub(super) async fn check(
     host: &Host,
     endpoint: &str,
 ) -> Result<Session, Failure> {
-    let (subject, cluster) =
-        (joiner.subject(&node.name, node.role, None)?, context.cluster.version);
+    let subject = joiner.subject(&node.name, node.role, None)?;
+    let cluster = context.cluster.version;
     let session = joiner.ssh.connect(host).await?;
     let mut join = Join { joiner, node, subject, session, log: &Silent };
     let facts = join.gather_facts(endpoint).await?;

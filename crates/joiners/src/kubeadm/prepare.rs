@@ -54,7 +54,8 @@ type Variables = Vec<(&'static str, String)>;
 pub(super) fn script(config: &Config, facts: &Facts, software: &Software) -> (Script, bool) {
     let installation = installation(config, facts, software);
     let installs = installation.is_some();
-    let (code, variables) = installation.map(|it| (it.code, it.variables)).unwrap_or_default();
+    let (code, variables) =
+        installation.map(|Installation { code, variables }| (code, variables)).unwrap_or_default();
     let parts =
         [COMMON, include_str!("scripts/begin.sh"), code, include_str!("scripts/configure.sh")];
     (
@@ -83,15 +84,17 @@ pub(super) fn at_boot(config: &Config, software: &Software) -> (Vec<&'static str
     let Some(install) = &config.install else { return Default::default() };
     let Some(packages) = &install.packages else {
         let from = install.binaries.as_ref().and_then(|from| downloads(from, software, ANY_ARCH));
-        return from.map(|it| (vec!["choose_binaries", it.code], it.variables)).unwrap_or_default();
+        return from
+            .map(|step| (vec!["choose_binaries", step.code], step.variables))
+            .unwrap_or_default();
     };
     let lacks = Lacks { containerd: false, runc: false, ..software.lacks };
     let without_runtime = Software { lacks, ..*software };
     let values =
         [(&APT, &packages.apt), (&RPM, &packages.rpm)].into_iter().flat_map(|(family, from)| {
             let from = from.clone().unwrap_or_default();
-            let choices =
-                [&without_runtime, software].map(|it| from_packages(family, &from, it, ANY_ARCH));
+            let choices = [&without_runtime, software]
+                .map(|wanted| from_packages(family, &from, wanted, ANY_ARCH));
             choices.into_iter().flat_map(|choice| choice.variables).map(|(_, value)| value)
         });
     let names = ["APT_1", "APT_2", "APT_3", "APT_4", "RPM_1", "RPM_2", "RPM_3", "RPM_4"];
@@ -108,7 +111,8 @@ pub(super) fn at_boot(config: &Config, software: &Software) -> (Vec<&'static str
 }
 
 fn installation(config: &Config, facts: &Facts, software: &Software) -> Option<Installation> {
-    let (install, arch) = (config.install.as_ref()?, facts.arch()?);
+    let install = config.install.as_ref()?;
+    let arch = facts.arch()?;
     if let Some(binaries) = install.binaries() {
         return downloads(&binaries, software, arch);
     }
@@ -215,7 +219,8 @@ mod tests {
     #[test]
     fn the_rhel_family_gets_both_minors_and_a_source_of_containerd() {
         let variables = from_packages(&RPM, &Repository::default(), &OLDER_POOL, "amd64").variables;
-        let lines: Vec<Vec<_>> = variables[0].1.lines().map(|it| it.split(' ').collect()).collect();
+        let lines: Vec<Vec<_>> =
+            variables[0].1.lines().map(|line| line.split(' ').collect()).collect();
         assert_eq!(
             lines.iter().map(|line| line[0]).collect::<Vec<_>>(),
             ["1.33", "1.34", "containerd"]

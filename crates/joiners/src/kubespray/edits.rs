@@ -158,7 +158,7 @@ pub(super) fn readdress(
     let outdated = |vars: &Vars| -> Vec<&str> {
         let names =
             ADDRESS.into_iter().chain(["ip", "access_ip", "etcd_address", "etcd_access_address"]);
-        names.filter(|name| literal(vars, &[name]).is_some_and(|it| it == from)).collect()
+        names.filter(|name| literal(vars, &[name]).is_some_and(|address| address == from)).collect()
     };
     let vars = outdated(&entry.vars).into_iter().map(|name| (name.to_owned(), to.into())).collect();
     editor.set_host_vars(&entry.name, &vars).map_err(refusal)?;

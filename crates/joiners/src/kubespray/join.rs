@@ -133,7 +133,8 @@ impl KubesprayJoiner {
             batch.need(tokens.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();
         let reached: Vec<&str> = others.iter().map(|host| host.name.as_str()).collect();
-        let peers = around.quorum_hosts().into_iter().filter(|it| reached.contains(it)).collect();
+        let peers =
+            around.quorum_hosts().into_iter().filter(|host| reached.contains(host)).collect();
         let signer = self.unprepared_signer(&around).await;
         let scale = around.join(
             &requests,
@@ -144,7 +145,8 @@ impl KubesprayJoiner {
         );
         spec.steps.extend((!uncached.is_empty()).then(|| around.facts(&uncached)));
         spec.steps.push(batch.need(scale)?);
-        (spec.pinned, spec.ssh.strict) = (true, true);
+        spec.pinned = true;
+        spec.ssh.strict = true;
         Some(flow.play(batch, &handle, spec, &others).await)
     }
 

@@ -75,12 +75,13 @@ impl KubesprayJoiner {
             let targets: Vec<&Target> = batch
                 .iter()
                 .map(|(_, target)| target)
-                .filter(|it| it.contact.is_some() == reset)
+                .filter(|target| target.contact.is_some() == reset)
                 .collect();
             // With no hosts named, older releases would remove every node.
             spec.steps.extend((!targets.is_empty()).then(|| around.remove(&targets, reset)));
         }
-        (spec.pinned, spec.ssh.strict) = (true, true);
+        spec.pinned = true;
+        spec.ssh.strict = true;
         Some(flow.play(batch, &handle, spec, &[]).await)
     }
 

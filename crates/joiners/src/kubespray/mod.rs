@@ -128,8 +128,8 @@ impl Joiner for KubesprayJoiner {
 
     async fn known_hosts(&self) -> Vec<KnownHost> {
         let read = async {
-            let (inventory, context) =
-                (self.store.as_last_fetched().await?.read()?, Context::default());
+            let inventory = self.store.as_last_fetched().await?.read()?;
+            let context = Context::default();
             Ok::<_, Failure>(
                 Surroundings::new(&self.config, &context, Cluster(&inventory))?.known_hosts(),
             )

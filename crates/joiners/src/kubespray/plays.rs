@@ -67,7 +67,7 @@ impl<'a> Surroundings<'a> {
     /// Records say what the inventory must have, so a checkout that is behind shows.
     pub fn check_current(&self, joiner: &str) -> Result<(), Failure> {
         let known: std::collections::HashSet<&str> =
-            self.members.iter().map(|it| it.name.as_str()).collect();
+            self.members.iter().map(|member| member.name.as_str()).collect();
         let joined =
             self.context.nodes.iter().filter(|(_, node)| node.joiner.as_deref() == Some(joiner));
         let missing: Vec<&str> =
@@ -113,7 +113,7 @@ impl<'a> Surroundings<'a> {
             Some(KnownHost {
                 aliases: aliases.into_iter().flatten().collect(),
                 node: member.node_name(),
-                role: role.map_or(Role::Worker, |it| it.1),
+                role: role.map_or(Role::Worker, |(_, role)| *role),
                 host,
             })
         };
@@ -152,7 +152,11 @@ impl<'a> Surroundings<'a> {
                 .iter()
                 .for_each(|host| overlay.put(group, host));
         }
-        for host in self.members.iter().filter(|it| is_local(it)).filter_map(|it| self.host_of(it))
+        for host in self
+            .members
+            .iter()
+            .filter(|member| is_local(member))
+            .filter_map(|member| self.host_of(member))
         {
             overlay.set(&host.name, CONNECTION, "ssh");
             overlay.set(&host.name, "ansible_host", host.address.as_str());

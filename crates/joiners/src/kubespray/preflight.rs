@@ -45,24 +45,29 @@ impl KubesprayJoiner {
             around.check_current(&self.name)?;
         }
         let (joining, leaving): (Vec<&Prospect>, Vec<&Prospect>) =
-            work.machines.iter().partition(|it| it.joining);
-        if around.has_etcd_in_pods() && joining.iter().any(|it| it.node.role == Role::Etcd) {
+            work.machines.iter().partition(|prospect| prospect.joining);
+        if around.has_etcd_in_pods()
+            && joining.iter().any(|prospect| prospect.node.role == Role::Etcd)
+        {
             return Err(Failure::refused(
                 "with etcd_deployment_type kubeadm, etcd runs only on control-plane hosts; scale their pool",
             ));
         }
         // Under review, a name may have been freed since the last fetch.
-        joining.iter().try_for_each(|it| match reviewed {
-            true => check_name(&inventory, &it.node.name),
-            false => check_unused(&inventory, it),
+        joining.iter().try_for_each(|prospect| match reviewed {
+            true => check_name(&inventory, &prospect.node.name),
+            false => check_unused(&inventory, prospect),
         })?;
         let express = self.plan_express(context, &copy, &joining).await?;
         let copied: BTreeSet<&String> =
-            express.iter().filter(|it| it.applies).flat_map(|it| &it.hosts).collect();
-        let played: Vec<&Prospect> =
-            joining.iter().copied().filter(|it| !copied.contains(&it.node.name)).collect();
+            express.iter().filter(|join| join.applies).flat_map(|join| &join.hosts).collect();
+        let played: Vec<&Prospect> = joining
+            .iter()
+            .copied()
+            .filter(|prospect| !copied.contains(&prospect.node.name))
+            .collect();
         let (members, workers): (Vec<&Prospect>, Vec<&Prospect>) =
-            played.iter().partition(|it| it.node.role.holds_quorum());
+            played.iter().partition(|prospect| prospect.node.role.holds_quorum());
         let playbooks =
             [(FACTS, &played), (SCALE, &workers), (INSTALL, &members), (REMOVE, &leaving)];
         let playbooks: Vec<&str> = playbooks
@@ -79,7 +84,7 @@ impl KubesprayJoiner {
         let mut run = |playbook: &str, hosts: Vec<String>, reaches: Vec<String>| {
             let (playbook, on) = (playbook.to_owned(), self.runner.remote());
             let machines = if playbook == REMOVE { &leaving } else { &played };
-            let begun = machines.iter().all(|it| it.handle.is_some());
+            let begun = machines.iter().all(|prospect| prospect.handle.is_some());
             preflight.runs.extend((!hosts.is_empty()).then_some(PlannedRun {
                 playbook,
                 hosts,
@@ -88,7 +93,8 @@ impl KubesprayJoiner {
                 begun,
             }));
         };
-        let added: Vec<String> = joining.iter().map(|it| it.node.name.clone()).collect();
+        let added: Vec<String> =
+            joining.iter().map(|prospect| prospect.node.name.clone()).collect();
         if !played.is_empty() {
             let helpers = around.helpers().into_iter().map(|helper| helper.name.clone());
             run(
@@ -111,7 +117,8 @@ impl KubesprayJoiner {
                 peers.push(member.node.name.clone());
                 run(INSTALL, peers.clone(), Vec::new());
             }
-            let mut hosts: Vec<String> = workers.iter().map(|it| it.node.name.clone()).collect();
+            let mut hosts: Vec<String> =
+                workers.iter().map(|prospect| prospect.node.name.clone()).collect();
             let mut reaches = Vec::from_iter(etcd);
             if around.needs_control_plane_in_limit() && !hosts.is_empty() {
                 hosts.push(first)
@@ -124,17 +131,23 @@ impl KubesprayJoiner {
             }
             run(SCALE, hosts, reaches);
         }
-        let entry = |it: &&Prospect| {
-            let address = context.nodes.get(&it.node.name).and_then(|node| node.address.as_deref());
-            host_of_node(&around.members, &it.node.name, address).map(|entry| entry.name.clone())
+        let entry = |prospect: &&Prospect| {
+            let address =
+                context.nodes.get(&prospect.node.name).and_then(|node| node.address.as_deref());
+            host_of_node(&around.members, &prospect.node.name, address)
+                .map(|entry| entry.name.clone())
         };
         let removed: Vec<String> = leaving.iter().filter_map(entry).collect();
-        let unlisted = leaving
-            .iter()
-            .filter(|it| entry(it).is_none() && context.nodes.contains_key(&it.node.name));
+        let unlisted = leaving.iter().filter(|prospect| {
+            entry(prospect).is_none() && context.nodes.contains_key(&prospect.node.name)
+        });
         run(
             REMOVE,
-            removed.iter().cloned().chain(unlisted.map(|it| it.node.name.clone())).collect(),
+            removed
+                .iter()
+                .cloned()
+                .chain(unlisted.map(|prospect| prospect.node.name.clone()))
+                .collect(),
             Vec::new(),
         );
 
@@ -151,7 +164,7 @@ impl KubesprayJoiner {
             let node = &alike[0].node;
             for change in self.with_planned_entry(&copy, node)?.changes() {
                 let file: PathBuf =
-                    change.path.iter().skip_while(|it| *it != "group_vars").collect();
+                    change.path.iter().skip_while(|part| *part != "group_vars").collect();
                 if file.parent().is_some() {
                     let (file, pool) = (file.display(), &node.pool);
                     preflight
@@ -161,7 +174,9 @@ impl KubesprayJoiner {
             }
         }
         // A host that is to be rebuilt is wiped before it joins, so what would stop that must show now.
-        for member in members.iter().filter(|it| !it.is_new && inventory.has_host(&it.node.name)) {
+        for member in
+            members.iter().filter(|member| !member.is_new && inventory.has_host(&member.node.name))
+        {
             let mut editor = copy.edit()?;
             quorum::line_up(
                 &mut editor,

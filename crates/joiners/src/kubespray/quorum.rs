@@ -18,8 +18,10 @@ pub(super) fn groups_for(cluster: Cluster, node: &NodeSpec) -> Vec<&'static str>
         Role::Etcd => vec![ETCD, NODES],
         Role::ControlPlane => {
             let members = cluster.hosts_in(ETCD);
-            let is_stacked = cluster.hosts_in(CONTROL_PLANE).iter().any(|it| members.contains(it));
-            let takes_pods = node.taints.iter().all(|it| it.key != keys::role_label(node.role));
+            let is_stacked =
+                cluster.hosts_in(CONTROL_PLANE).iter().any(|host| members.contains(host));
+            let takes_pods =
+                node.taints.iter().all(|taint| taint.key != keys::role_label(node.role));
             let groups =
                 [Some(CONTROL_PLANE), is_stacked.then_some(ETCD), takes_pods.then_some(NODES)];
             groups.into_iter().flatten().collect()
@@ -82,12 +84,15 @@ pub(super) fn line_up(editor: &mut Editor, host: &str, pool_group: &str) -> Resu
         editor.inventory().own_groups_of(host).into_iter().map(Into::into).collect();
     let ordered = |editor: &Editor, group: &str| {
         let above = editor.inventory().ancestors_of(group);
-        [CONTROL_PLANE, "kube-master", ETCD].iter().any(|it| *it == group || above.contains(it))
+        [CONTROL_PLANE, "kube-master", ETCD]
+            .iter()
+            .any(|name| *name == group || above.contains(name))
     };
-    let own: Vec<&str> = own.iter().map(String::as_str).filter(|it| ordered(editor, it)).collect();
+    let own: Vec<&str> =
+        own.iter().map(String::as_str).filter(|group| ordered(editor, group)).collect();
     // A group's own hosts come before those of its children, so it may have to join the pool's.
     let pools: Vec<&str> =
-        [pool_group].into_iter().filter(|it| editor.inventory().has_group(it)).collect();
+        [pool_group].into_iter().filter(|group| editor.inventory().has_group(group)).collect();
     for (groups, needs_leader) in [(&own, false), (&pools, false), (&pools, true)] {
         let mut trial = editor.clone();
         let moved = (trial.add_host(host, &[WAITING_ROOM], &Vars::new()))
@@ -97,8 +102,9 @@ pub(super) fn line_up(editor: &mut Editor, host: &str, pool_group: &str) -> Resu
             .and_then(|()| if needs_leader { put_another_first(&mut trial, host) } else { Ok(()) });
         let is_in =
             |editor: &Editor, group| Cluster(editor.inventory()).hosts_in(group).contains(&host);
-        let stays =
-            [CONTROL_PLANE, ETCD].into_iter().all(|it| is_in(editor, it) == is_in(&trial, it));
+        let stays = [CONTROL_PLANE, ETCD]
+            .into_iter()
+            .all(|group| is_in(editor, group) == is_in(&trial, group));
         if moved.is_ok() && stays && first_in(&trial, host).is_none() {
             *editor = trial;
             return Ok(());
@@ -148,7 +154,7 @@ mod tests {
             }
             let var = |host, name| literal(&cluster.member(host).unwrap().vars, &[name]).unwrap();
             assert_eq!(
-                ["cp1", "cp2", "cp3"].map(|it| var(it, MEMBER_NAME)),
+                ["cp1", "cp2", "cp3"].map(|host| var(host, MEMBER_NAME)),
                 ["cp1", "etcd2", "etcd3"]
             );
             assert_eq!(var("cp1", "ip"), "10.0.0.1");

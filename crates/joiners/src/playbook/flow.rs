@@ -58,8 +58,8 @@ impl Flow<'_> {
     /// Sees out the runs that an earlier engine began. Returns the machines whose playbook went
     /// well, and leaves in `batch` those that still need one.
     pub async fn reattach<R: Request>(&self, batch: &mut Batch<R, Target>) -> Batch<R, Target> {
-        let (mut played, mut waiting) =
-            (Batch::default(), batch.split_off(|r, _| r.handle().is_some()));
+        let mut played = Batch::default();
+        let mut waiting = batch.split_off(|r, _| r.handle().is_some());
         loop {
             let first = waiting.iter().find_map(|(request, _)| request.handle().map(str::to_owned));
             let Some(text) = first else { return played };

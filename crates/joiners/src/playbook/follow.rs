@@ -136,7 +136,8 @@ impl Runner {
             let due = reported_at.elapsed() >= if task == reported { REPEAT_EVERY } else { pace };
             if due && task != NO_TASK {
                 progress(&format!("{playbook}, {}: {task}", handle.age()));
-                (reported_at, reported) = (Instant::now(), task.to_owned());
+                reported_at = Instant::now();
+                reported = task.to_owned();
             }
         };
         let limit = self.settings.timeout().0 + Duration::from_mins(5);

@@ -136,7 +136,8 @@ impl Runner {
         if !is_plain_word(cluster) {
             return Err(Failure::refused(format!("{cluster:?} cannot name a cluster's folder")));
         }
-        (request["verb"], request["cluster"]) = (verb.into(), cluster.into());
+        request["verb"] = verb.into();
+        request["cluster"] = cluster.into();
         let message = json!({"modules": MODULES, "request": request}).to_string();
         let script = Script::bare(include_str!("scripts/agent.sh")).with("MESSAGE", message);
         let output = match self.is_remote() {

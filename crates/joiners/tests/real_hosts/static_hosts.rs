@@ -66,7 +66,8 @@ pub async fn two_clusters_never_take_one_host(world: &World) {
         create(&theirs, &there, two(&there, ["c", "d"])),
     );
     let (made, failed): (Vec<_>, Vec<_>) = first.into_iter().chain(second).partition(Result::is_ok);
-    let mut taken: Vec<_> = made.into_iter().flatten().map(|it| it.host.unwrap().name).collect();
+    let mut taken: Vec<_> =
+        made.into_iter().flatten().map(|instance| instance.host.unwrap().name).collect();
     taken.sort();
     assert_eq!(taken, hosts);
     assert_eq!(failed[0].as_ref().unwrap_err().kind, FailureKind::OutOfQuota);

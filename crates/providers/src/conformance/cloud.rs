@@ -132,8 +132,9 @@ impl Suite<'_> {
         let findings =
             self.provider.preflight(self.context, &orders).await.expect("it has a preflight");
         assert_eq!(self.rig.machines().await, before, "a preflight makes nothing");
-        let only_quota =
-            findings.iter().all(|it| !it.is_blocker() || it.kind == FindingKind::Quota);
+        let only_quota = findings
+            .iter()
+            .all(|finding| !finding.is_blocker() || finding.kind == FindingKind::Quota);
         assert!(only_quota, "nothing but the quota stands in the way: {findings:?}");
 
         let made = self.make(&requests[..1]).await;
@@ -218,9 +219,13 @@ impl Suite<'_> {
                 Err(failure) => assert_eq!(failure.kind, FailureKind::Refused, "{failure}"),
             }
         }
-        assert!(made.iter().all(|it| !others.contains(&it.id)), "a namesake is not taken over");
+        assert!(
+            made.iter().all(|instance| !others.contains(&instance.id)),
+            "a namesake is not taken over"
+        );
         let listing = self.provider.list(self.context).await.expect("the machines can be listed");
-        let foreign = listing.instances.iter().find(|it| it.id == stranger || it.id == other.id);
+        let foreign =
+            listing.instances.iter().find(|listed| listed.id == stranger || listed.id == other.id);
         assert_eq!(foreign, None, "a namesake is not listed");
 
         for (id, request) in [(&stranger, &ours[0]), (&other.id, &ours[1])] {
@@ -245,9 +250,9 @@ fn ids(instances: &[Instance]) -> Vec<String> {
 }
 
 fn doomed(instances: &[Instance]) -> Vec<DestroyRequest> {
-    let request = |it: &Instance| DestroyRequest {
-        id: it.id.clone(),
-        mark: it.mark.clone().expect("a machine bears its mark"),
+    let request = |instance: &Instance| DestroyRequest {
+        id: instance.id.clone(),
+        mark: instance.mark.clone().expect("a machine bears its mark"),
     };
     instances.iter().map(request).collect()
 }

@@ -45,7 +45,9 @@ impl DigitalOceanProvider {
         let mark =
             [tags::of_machine(&request.mark.machine)?, tags::of_cluster(&request.mark.cluster)?];
         let resources = json!({"resources": [{"resource_id": id, "resource_type": "droplet"}]});
-        for old in droplet.tags().iter().filter(|it| tags::names_a_machine(it) && **it != mark[0]) {
+        for old in
+            droplet.tags().iter().filter(|tag| tags::names_a_machine(tag) && **tag != mark[0])
+        {
             self.change(Method::DELETE, &["tags", old, "resources"], &resources).await?;
             self.delete_if_empty(old).await?;
         }
@@ -56,7 +58,7 @@ impl DigitalOceanProvider {
             self.change(Method::POST, &["tags", tag, "resources"], &resources).await?;
         }
         let marked = self.droplet(&id).await?.map(|droplet| droplet.instance(&self.config));
-        marked.filter(|it| it.mark.as_ref() == Some(&request.mark)).ok_or_else(|| {
+        marked.filter(|instance| instance.mark.as_ref() == Some(&request.mark)).ok_or_else(|| {
             Failure::try_later(format!("droplet {id} does not show its new tags; adopt it again"))
         })
     }

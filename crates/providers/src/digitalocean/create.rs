@@ -115,7 +115,8 @@ impl DigitalOceanProvider {
         let (mut polling, mut polls) = (Polling::begin(FIRST_PAUSE), 0);
         loop {
             let instance = droplet.instance(&self.config);
-            let is_addressed = instance.host.as_ref().is_some_and(|it| it.node_address.is_some());
+            let is_addressed =
+                instance.host.as_ref().is_some_and(|host| host.node_address.is_some());
             match droplet.status.as_str() {
                 "active" if is_addressed => return droplet.check_mark(mark).map(|()| instance),
                 "off" if polling.has_taken(LISTING_LAG.0) => {
@@ -161,6 +162,9 @@ impl DigitalOceanProvider {
     async fn has_failed(&self, id: &str) -> Result<bool, Failure> {
         let actions: Option<Vec<Action>> =
             self.api.find(&["droplets", id, "actions"], "actions").await?;
-        Ok(actions.iter().flatten().any(|it| it.kind == "create" && it.status == "errored"))
+        Ok(actions
+            .iter()
+            .flatten()
+            .any(|action| action.kind == "create" && action.status == "errored"))
     }
 }

@@ -74,7 +74,9 @@ impl Droplet {
     /// The first: a reserved address comes after the droplet's own.
     fn address(&self, kind: AddressKind) -> Option<String> {
         let kind = if kind == AddressKind::Public { "public" } else { "private" };
-        self.networks().find(|it| it.kind == kind).map(|it| it.ip_address.clone())
+        self.networks()
+            .find(|network| network.kind == kind)
+            .map(|network| network.ip_address.clone())
     }
 
     pub fn instance(&self, config: &Config) -> Instance {
@@ -108,8 +110,9 @@ impl DigitalOceanProvider {
     /// GPU droplets have a listing of their own, which takes no tag, so they come unfiltered.
     pub(super) async fn droplets(&self, filter: Query<'_>) -> Result<Droplets, Failure> {
         let list = |query| self.api.all::<Droplet>(&["droplets"], query, "droplets");
-        let (plain, gpus) = (list(filter).await?, list(&[("type", "gpus")]).await?);
-        let existing = plain.into_iter().chain(gpus).filter(|it| it.status != "archive");
+        let plain = list(filter).await?;
+        let gpus = list(&[("type", "gpus")]).await?;
+        let existing = plain.into_iter().chain(gpus).filter(|droplet| droplet.status != "archive");
         Ok(existing.map(|droplet| (droplet.id, droplet)).collect())
     }
 
@@ -126,7 +129,8 @@ impl DigitalOceanProvider {
         since: Instant,
     ) -> Result<Arc<Droplets>, Failure> {
         let mut latest = self.sighting.lock().await;
-        if let Some(fresh) = latest.as_ref().filter(|it| it.cluster == cluster && it.began > since)
+        if let Some(fresh) =
+            latest.as_ref().filter(|last| last.cluster == cluster && last.began > since)
         {
             return fresh.droplets.clone();
         }

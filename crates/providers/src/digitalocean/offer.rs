@@ -120,7 +120,8 @@ impl DigitalOceanProvider {
     }
 
     pub(super) async fn size(&self, slug: &str) -> Result<Size, Obstacle> {
-        let (sizes, region) = (self.sizes().await?, &self.config.region);
+        let sizes = self.sizes().await?;
+        let region = &self.config.region;
         let is_here = |size: &Size| size.available && size.regions.contains(region);
         let here = sizes.values().filter(|size| is_here(size)).map(|size| size.slug.as_str());
         Err(Obstacle::Unfit(match sizes.get(slug) {
@@ -177,7 +178,8 @@ impl DigitalOceanProvider {
 
     async fn check_region(&self) -> Result<(), Obstacle> {
         let regions: Vec<Region> = self.api.all(&["regions"], &[], "regions").await?;
-        let open = regions.iter().filter(|it| it.available).map(|it| it.slug.as_str());
+        let open =
+            regions.iter().filter(|region| region.available).map(|region| region.slug.as_str());
         let wanted = &self.config.region;
         if open.clone().any(|slug| slug == wanted) {
             return Ok(());
@@ -192,14 +194,16 @@ impl DigitalOceanProvider {
         };
         let vpcs: Vec<Vpc> = self.api.all(&["vpcs"], &[], "vpcs").await?;
         let here = vpcs.iter().filter(|vpc| vpc.region == *region).map(|vpc| vpc.name.as_str());
-        Err(Obstacle::Unfit(match vpcs.iter().find(|it| it.id == *wanted || it.name == *wanted) {
-            Some(vpc) if vpc.region == *region => return Ok(Some(vpc.id.clone())),
-            Some(vpc) => format!(
-                "the VPC {wanted:?} is in {}, not {region}; change vpc or region in the site file",
-                vpc.region
-            ),
-            None => format!("{region} has no VPC {wanted:?}; {}", names::suggest(wanted, here)),
-        }))
+        Err(Obstacle::Unfit(
+            match vpcs.iter().find(|vpc| vpc.id == *wanted || vpc.name == *wanted) {
+                Some(vpc) if vpc.region == *region => return Ok(Some(vpc.id.clone())),
+                Some(vpc) => format!(
+                    "the VPC {wanted:?} is in {}, not {region}; change vpc or region in the site file",
+                    vpc.region
+                ),
+                None => format!("{region} has no VPC {wanted:?}; {}", names::suggest(wanted, here)),
+            },
+        ))
     }
 
     /// Keys may be listed only ten times a minute, so that is done only for a name, and once.
@@ -218,7 +222,7 @@ impl DigitalOceanProvider {
                 none => none.insert(self.api.all(&["account", "keys"], &[], "ssh_keys").await?),
             };
             let named: Vec<u64> =
-                keys.iter().filter(|it| it.name == *wanted).map(|it| it.id).collect();
+                keys.iter().filter(|key| key.name == *wanted).map(|key| key.id).collect();
             match named[..] {
                 [only] => ids.push(only),
                 [] => {
@@ -238,7 +242,7 @@ impl DigitalOceanProvider {
 /// Other clouds' "ubuntu-24.04" is too far from "ubuntu-24-04-x64" to count as a slip.
 fn suggest_image(name: &str, known: BTreeSet<&str>) -> String {
     let bare = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-    match known.iter().find(|it| bare(it).starts_with(&bare(name))) {
+    match known.iter().find(|image| bare(image).starts_with(&bare(name))) {
         Some(likely) => format!("did you mean {likely:?}?"),
         None => names::suggest(name, known),
     }

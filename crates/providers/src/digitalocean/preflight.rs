@@ -72,7 +72,7 @@ impl DigitalOceanProvider {
         }
         obstacles
             .into_iter()
-            .map(|it| it.blocker(FindingKind::ProviderUnready, EVERY_POOL))
+            .map(|obstacle| obstacle.blocker(FindingKind::ProviderUnready, EVERY_POOL))
             .collect()
     }
 

@@ -16,7 +16,8 @@ impl OpenStackProvider {
         servers.retain(|server| !server.is_going());
         let mut candidates = Vec::new();
         for server in &servers {
-            let addresses = server.addresses.values().flatten().map(|it| it.addr.to_string());
+            let addresses =
+                server.addresses.values().flatten().map(|address| address.addr.to_string());
             let addresses = addresses.collect();
             candidates.push(Candidate { instance: self.instance(server, None).await?, addresses });
         }
@@ -43,11 +44,11 @@ impl OpenStackProvider {
             }
         }
         let own: Vec<_> =
-            self.own_floating_ips(&server).await?.iter().map(|it| it.address).collect();
+            self.own_floating_ips(&server).await?.iter().map(|floating| floating.address).collect();
         for port in self.ports(&server.id).await? {
             let floating = self.floating_ips("port_id", &port.id).await?.into_iter();
-            let bound = floating.filter(|it| it.port_id.as_ref() == Some(&port.id));
-            for address in bound.map(|it| it.address) {
+            let bound = floating.filter(|floating| floating.port_id.as_ref() == Some(&port.id));
+            for address in bound.map(|floating| floating.address) {
                 let list = if own.contains(&address) { &mut goes } else { &mut stays };
                 list.push(format!("the floating IP {address}"));
             }
@@ -78,7 +79,7 @@ impl OpenStackProvider {
         pool: &MachineShape,
     ) -> MachineShape {
         let from_volume =
-            boot.as_ref().and_then(|it| it.volume_image_metadata["image_id"].as_str());
+            boot.as_ref().and_then(|volume| volume.volume_image_metadata["image_id"].as_str());
         let image = match server.image["id"].as_str().or(from_volume) {
             Some(id) if pool.image.as_deref() == Some(id) => pool.image.clone(),
             Some(id) => Some(self.image_name(id).await.unwrap_or_else(|| id.to_owned())),

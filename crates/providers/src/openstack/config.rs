@@ -108,7 +108,9 @@ impl Config {
 fn is_range(text: &str) -> bool {
     let (address, length) = text.split_once('/').unwrap_or((text, "0"));
     let most = |address: std::net::IpAddr| if address.is_ipv4() { 32 } else { 128 };
-    address.parse().is_ok_and(|address| length.parse::<u8>().is_ok_and(|it| it <= most(address)))
+    address
+        .parse()
+        .is_ok_and(|address| length.parse::<u8>().is_ok_and(|length| length <= most(address)))
 }
 
 #[cfg(test)]
@@ -123,7 +125,8 @@ mod tests {
             build_timeout: Some(Interval::seconds(0)),
             ..Config::default()
         };
-        let paths: Vec<_> = config.problems().iter().map(|it| it.path.join(".")).collect();
+        let paths: Vec<_> =
+            config.problems().iter().map(|problem| problem.path.join(".")).collect();
         assert_eq!(paths, ["keyPair", "zones.2", "buildTimeout"]);
         assert!(Config::default().problems().is_empty());
     }

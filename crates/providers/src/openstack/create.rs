@@ -29,8 +29,11 @@ const LONGEST_USER_DATA: usize = 65_535;
 
 impl OpenStackProvider {
     pub(super) async fn create_all(&self, cluster: &str, jobs: Vec<Job<CreateRequest, Instance>>) {
-        let fresh: Vec<_> =
-            jobs.iter().map(|job| &job.request).filter(|it| it.resume.is_none()).collect();
+        let fresh: Vec<_> = jobs
+            .iter()
+            .map(|job| &job.request)
+            .filter(|request| request.resume.is_none())
+            .collect();
         let mut places = self.place(cluster, &fresh).await;
         let work = jobs.into_iter().map(|Job { request, reply }| {
             let place = places.as_mut().map(|all| all.remove(&request.mark.machine));
@@ -61,7 +64,7 @@ impl OpenStackProvider {
             self.remove(id, found, mark, reporter).await?;
             place = self.place(&mark.cluster, &[request]).await?.remove(&mark.machine);
         }
-        let id = self.launch(request, place.as_ref().map(|it| it.zone.as_str())).await?;
+        let id = self.launch(request, place.as_ref().map(|place| place.zone.as_str())).await?;
         reporter.checkpoint(Checkpoint::ProviderId(id.clone())).await.map_err(|failure| {
             Failure::unknown(format!("the server {id} was made and not recorded: {failure}"))
         })?;
@@ -70,7 +73,8 @@ impl OpenStackProvider {
 
     async fn launch(&self, request: &CreateRequest, zone: Option<&str>) -> Result<String, Failure> {
         let (settings, shape) = tokio::try_join!(self.settings(), self.shape(&request.shape))?;
-        let (settings, shape) = (settings.checked()?, shape.map_err(Failure::refused)?);
+        let settings = settings.checked()?;
+        let shape = shape.map_err(Failure::refused)?;
         let launched = self.order_server(request, (&settings, &shape), zone).await;
         let is_refused = |failure: &Failure| failure.kind != FailureKind::OutcomeUnknown;
         if settings.subnet_id.is_some() && launched.as_ref().is_err_and(is_refused) {
@@ -172,8 +176,9 @@ impl OpenStackProvider {
     ) -> Result<Instance, Failure> {
         reporter.progress("building the server");
         let (mark, limit) = (&request.mark, self.config.build_timeout());
-        let is_pending =
-            |it: &Server| it.is_building() || (it.status == "ACTIVE" && it.addresses.is_empty());
+        let is_pending = |server: &Server| {
+            server.is_building() || (server.status == "ACTIVE" && server.addresses.is_empty())
+        };
         let deadline = Instant::now() + limit;
         let mut news = known.filter(|server| !is_pending(server));
         while news.as_ref().is_none_or(|server| is_pending(server) && Instant::now() < deadline) {

@@ -30,10 +30,12 @@ fn description(server_id: &str, Mark { cluster, machine }: &Mark) -> String {
 /// The one among these that was made for the server, and still leads to it.
 pub(super) fn address_of(server: &Server, all: &[FloatingIp]) -> Option<IpAddr> {
     let wanted = description(&server.id, &server.mark()?);
-    let leads_here = |it: &FloatingIp| {
-        server.addresses.values().flatten().any(|own| Some(own.addr) == it.fixed_ip_address)
+    let leads_here = |floating: &FloatingIp| {
+        server.addresses.values().flatten().any(|own| Some(own.addr) == floating.fixed_ip_address)
     };
-    all.iter().find(|it| it.description == wanted && leads_here(it)).map(|it| it.address)
+    all.iter()
+        .find(|floating| floating.description == wanted && leads_here(floating))
+        .map(|floating| floating.address)
 }
 
 impl OpenStackProvider {
@@ -50,7 +52,7 @@ impl OpenStackProvider {
     async fn made_for(&self, server_id: &str, mark: &Mark) -> Result<Vec<FloatingIp>, Failure> {
         let wanted = description(server_id, mark);
         let mut found = self.floating_ips("description", &wanted).await?;
-        found.retain(|it| it.description == wanted);
+        found.retain(|floating| floating.description == wanted);
         Ok(found)
     }
 
@@ -132,7 +134,7 @@ impl OpenStackProvider {
         server_id: &str,
         mark: &Mark,
     ) -> Result<(), Failure> {
-        for loose in self.made_for(server_id, mark).await?.iter().filter(|it| it.port_id.is_none())
+        for loose in self.made_for(server_id, mark).await?.iter().filter(|ip| ip.port_id.is_none())
         {
             self.session.delete(Network, &["floatingips", &loose.id]).await?;
         }

@@ -78,7 +78,7 @@ impl OpenStackProvider {
     }
 
     async fn presence(&self, id: &str) -> Result<Presence, Failure> {
-        let Some(server) = self.server(id).await?.filter(|it| !it.is_soft_deleted()) else {
+        let Some(server) = self.server(id).await?.filter(|server| !server.is_soft_deleted()) else {
             return Ok(Presence::Absent);
         };
         let floating = self.floating_address(&server).await?;
@@ -113,7 +113,9 @@ impl Provider for OpenStackProvider {
 
     async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
         let answers = join_all(ids.iter().map(|id| self.presence(id))).await.into_iter();
-        answers.map(|it| it.unwrap_or_else(|failure| Presence::Unknown(failure.message))).collect()
+        answers
+            .map(|answer| answer.unwrap_or_else(|failure| Presence::Unknown(failure.message)))
+            .collect()
     }
 
     async fn preflight(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {

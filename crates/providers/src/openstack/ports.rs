@@ -96,7 +96,10 @@ impl OpenStackProvider {
         for port in self.ports(server_id).await? {
             let is_novas = port.name.is_empty()
                 && port.field("description").as_str().is_none_or(str::is_empty)
-                && port.field("device_owner").as_str().is_some_and(|it| it.starts_with("compute:"))
+                && port
+                    .field("device_owner")
+                    .as_str()
+                    .is_some_and(|owner| owner.starts_with("compute:"))
                 && port.field("project_id") == &project;
             if port.field("description") == &description(mark)
                 || (is_novas && self.is_on_our_networks(&port).await?)

@@ -41,7 +41,7 @@ impl OpenStackProvider {
         let servers = self.servers(cluster).await?;
         let mut findings = Vec::new();
         for server in
-            servers.iter().filter(|it| orders.destroy.iter().any(|order| order.id == it.id))
+            servers.iter().filter(|server| orders.destroy.iter().any(|order| order.id == server.id))
         {
             if let Err(locked) = server.check_unlocked() {
                 let pool = server.metadata.get(POOL).unwrap_or(&server.id);
@@ -50,7 +50,7 @@ impl OpenStackProvider {
         }
         // Settings that only a new server needs must not keep a pool from shrinking.
         let unmade: Vec<CreateRequest> =
-            (orders.create.iter().filter(|it| !is_begun(it, &servers)))
+            (orders.create.iter().filter(|request| !is_begun(request, &servers)))
                 .map(|request| CreateRequest { resume: None, ..request.clone() })
                 .collect();
         if !unmade.is_empty() {
@@ -159,7 +159,7 @@ impl OpenStackProvider {
         };
         let group = group.ok().and_then(Result::ok).flatten();
         let members =
-            group.and_then(|it| it.field("members").as_array().map(|all| all.len() as u64));
+            group.and_then(|group| group.field("members").as_array().map(|all| all.len() as u64));
         let kind = settings.volume_type.as_ref().map(|kind| &kind.name);
         let typed = |unit, what| counted(unit, &cinder[format!("{what}_{}", kind?)]);
         let quotas = [

@@ -136,8 +136,10 @@ impl Server {
 
     /// On this network if it is on it, and IPv4 if it has that.
     pub fn address(&self, network: Option<&str>, floating: bool) -> Option<IpAddr> {
-        let all =
-            self.addresses.iter().flat_map(|(name, all)| all.iter().map(move |it| (name, it)));
+        let all = self
+            .addresses
+            .iter()
+            .flat_map(|(name, all)| all.iter().map(move |address| (name, address)));
         all.filter(|(_, address)| address.is_floating() == floating)
             .min_by_key(|(name, address)| (Some(name.as_str()) != network, address.addr.is_ipv6()))
             .map(|(_, address)| address.addr)
@@ -166,8 +168,8 @@ impl OpenStackProvider {
     pub(super) async fn servers(&self, cluster: &str) -> Result<Vec<Server>, Failure> {
         let call = self.session.get(Compute, &["servers", "detail"]).with("tags", tag(cluster));
         let mut servers: Vec<Server> = call.list("servers").await?;
-        servers.retain(|it| {
-            !it.is_soft_deleted() && it.mark().is_some_and(|it| it.cluster == cluster)
+        servers.retain(|server| {
+            !server.is_soft_deleted() && server.mark().is_some_and(|mark| mark.cluster == cluster)
         });
         // One that leaves the scheduler's queue between two pages is on both.
         servers.sort_by(|a, b| a.id.cmp(&b.id));

@@ -72,8 +72,8 @@ impl OpenStackProvider {
         if let Some(wanted) = &self.config.network {
             return Ok(choose("network", wanted, &search(call, "networks", wanted).await?));
         }
-        let (mut all, project) =
-            (call.list::<Named>("networks").await?, self.session.project_id().await?);
+        let mut all = call.list::<Named>("networks").await?;
+        let project = self.session.project_id().await?;
         all.retain(|network| {
             network.field("shared") == true || network.field("project_id") == &project
         });
@@ -115,7 +115,8 @@ impl OpenStackProvider {
     }
 
     async fn security_groups(&self) -> Found<Vec<String>> {
-        let (mut ids, project) = (Vec::new(), self.session.project_id().await?);
+        let mut ids = Vec::new();
+        let project = self.session.project_id().await?;
         for wanted in &self.config.security_groups {
             let call = self.session.get(Network, &["security-groups"]);
             let mut all = search(call, "security_groups", wanted).await?;

@@ -35,7 +35,8 @@ impl OpenStackProvider {
             };
             (flavor.name.clone(), Flavor { resources, monthly_price: None })
         });
-        let name = |set: &String| choose("flavor", set, &all).map_or(set.clone(), |it| it.name);
+        let name =
+            |set: &String| choose("flavor", set, &all).map_or(set.clone(), |flavor| flavor.name);
         Ok(Catalog {
             flavors: Some(flavors.collect()),
             default_flavor: self.config.flavor.as_ref().map(name),

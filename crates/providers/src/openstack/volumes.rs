@@ -45,8 +45,8 @@ impl OpenStackProvider {
             return Ok(None);
         }
         let fault = server.fault();
-        let attached = server.volumes.iter().filter(|it| it.delete_on_termination);
-        for id in attached.map(|it| it.id.as_str()).chain(unfinished_volume(&fault)) {
+        let attached = server.volumes.iter().filter(|volume| volume.delete_on_termination);
+        for id in attached.map(|volume| volume.id.as_str()).chain(unfinished_volume(&fault)) {
             let is_ours = |volume: &Volume| match mark_in(&volume.metadata) {
                 Some(mark) => server.mark() == Some(mark),
                 None => volume.name.is_empty() && server.volumes.len() <= 1,
@@ -59,7 +59,9 @@ impl OpenStackProvider {
     }
 
     async fn annotate_boot_volume(&self, server: &Server, metadata: Value) -> Result<(), Failure> {
-        if let Some(volume) = self.boot_volume(server).await?.filter(|it| it.status != "deleting") {
+        if let Some(volume) =
+            self.boot_volume(server).await?.filter(|volume| volume.status != "deleting")
+        {
             let (path, body) = (["volumes", &volume.id, "metadata"], json!({"metadata": metadata}));
             self.session.post(Service::Volume, &path, body).unless_missing().await?;
         }
@@ -106,7 +108,7 @@ impl OpenStackProvider {
             ))
         };
         loop {
-            if volume.attachments.iter().any(|it| it["server_id"] != server_id) {
+            if volume.attachments.iter().any(|attachment| attachment["server_id"] != server_id) {
                 return Err(stuck("another server has it now".into()));
             }
             let mut refused = None;
@@ -126,7 +128,7 @@ impl OpenStackProvider {
             // Cinder puts a volume back as it was when its back end finds it busy.
             if news.status == volume.status && matches!(&*news.status, "available" | "error") {
                 return Err(stuck(
-                    refused.map_or("Cinder would not delete it".into(), |it| it.message),
+                    refused.map_or("Cinder would not delete it".into(), |failure| failure.message),
                 ));
             } else if news.status == "available" && began.elapsed() >= limit {
                 return Err(stuck("Cinder keeps giving up on it".into()));

@@ -35,10 +35,10 @@ impl OpenStackProvider {
         promised.retain(|place| place.strong_count() > 0);
         let mut taken: HashMap<String, (String, String)> =
             (promised.iter().filter_map(Weak::upgrade))
-                .map(|it| (it.machine.clone(), (it.pool.clone(), it.zone.clone())))
+                .map(|place| (place.machine.clone(), (place.pool.clone(), place.zone.clone())))
                 .collect();
         let servers = if zones.len() > 1 { self.servers(cluster).await? } else { Vec::new() };
-        for server in servers.iter().filter(|it| !it.is_going() && !it.has_failed()) {
+        for server in servers.iter().filter(|server| !server.is_going() && !server.has_failed()) {
             if let (Some(mark), Some(pool), Some(zone)) =
                 (server.mark(), server.metadata.get(POOL), &server.zone)
             {

@@ -20,7 +20,8 @@ struct Batch<'a> {
 }
 
 pub(super) async fn hand_out(provider: &StaticProvider, context: &Context, mut orders: Vec<Order>) {
-    let (hosts, sightings) = (&provider.config.hosts, provider.survey().await);
+    let hosts = &provider.config.hosts;
+    let sightings = provider.survey().await;
     let mut batch = Batch { provider, context, hosts, sightings };
     // Those that name a flavor choose first, or one that takes anything might take their host.
     orders.sort_by_key(|order| order.request.shape.flavor.is_none());
@@ -186,10 +187,12 @@ pub(super) async fn foretell(
     context: &Context,
     requests: &[CreateRequest],
 ) -> BTreeMap<String, Host> {
-    let (hosts, sightings) = (&provider.config.hosts, provider.survey().await);
+    let hosts = &provider.config.hosts;
+    let sightings = provider.survey().await;
     let batch = Batch { provider, context, hosts, sightings };
     let mut requests = Vec::from_iter(requests.iter().filter(|request| request.resume.is_none()));
-    requests.sort_by_key(|it| (it.shape.flavor.is_none(), names::natural_key(&it.name)));
+    requests
+        .sort_by_key(|request| (request.shape.flavor.is_none(), names::natural_key(&request.name)));
     let mut taken = BTreeSet::new();
     let mut choose = |request: &CreateRequest| {
         let at = batch

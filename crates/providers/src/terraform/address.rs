@@ -24,7 +24,7 @@ pub(super) fn keys(address: &str) -> Vec<Key<'_>> {
             '[' if !in_quotes => open = at,
             ']' if !in_quotes => {
                 let inner = address.get(open + 1..at).unwrap_or_default();
-                let quoted = inner.strip_prefix('"').and_then(|it| it.strip_suffix('"'));
+                let quoted = inner.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
                 let (text, is_quoted) = (quoted.unwrap_or(inner), quoted.is_some());
                 keys.push(Key { text, is_quoted, span: open..at + 1 });
             }

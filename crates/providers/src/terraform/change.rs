@@ -92,12 +92,15 @@ impl Root {
         }
         let entry = survey.machines.get(name).filter(|_| survey.parts_of(name).next().is_some());
         let found = survey.found.get(name).filter(|_| entry.is_some());
-        let is_remarked =
-            found.is_some_and(|it| it.mark.as_ref().is_some_and(|it| *it != request.mark));
+        let is_remarked = found.is_some_and(|instance| {
+            instance.mark.as_ref().is_some_and(|mark| *mark != request.mark)
+        });
         // A port or a volume whose machine was never made passes to the next of its name.
-        let is_free =
-            |it: &Entry| it.cluster == request.mark.cluster && it.id.is_none() && found.is_none();
-        if is_remarked || entry.is_some_and(|it| !it.bears(&request.mark) && !is_free(it)) {
+        let is_free = |entry: &Entry| {
+            entry.cluster == request.mark.cluster && entry.id.is_none() && found.is_none()
+        };
+        if is_remarked || entry.is_some_and(|entry| !entry.bears(&request.mark) && !is_free(entry))
+        {
             return Err(Failure::refused(format!(
                 "{} has another machine named {name}; give the pool another name pattern, or if that \
                  machine is a leftover, delete its entry and run: {}",
@@ -107,7 +110,7 @@ impl Root {
         }
         let known = request.resume.iter().chain(entry.and_then(|entry| entry.id.as_ref()));
         let mut hidden = known.filter(|id| found.is_none_or(|found| found.id != **id));
-        match hidden.find(|id| survey.resources.iter().any(|it| it.has_id(id))) {
+        match hidden.find(|id| survey.resources.iter().any(|resource| resource.has_id(id))) {
             Some(id) => Err(super::plan::malformed(&self.name(), &format!("leaves out {id}"))),
             None => Ok(()),
         }
@@ -123,14 +126,17 @@ impl Root {
     ) -> Result<Approved, Trouble> {
         let Standing { file, survey, baseline } = standing;
         let mut planning = Planning { machines: survey.living(), locks, ..Planning::default() };
-        let removed = remove.iter().filter_map(|it| planning.machines.remove_entry(it)).collect();
+        let removed =
+            remove.iter().filter_map(|name| planning.machines.remove_entry(name)).collect();
         for request in make {
             let shape = self.config.with_defaults(&request.shape);
             let new = Entry::new(&request.mark, &request.pool, shape);
             if !survey.is_whole(&request.name) {
                 planning.machines.insert(request.name.clone(), new);
             }
-            planning.user_data.extend(request.user_data.as_ref().map(|it| (&*request.name, it)));
+            planning
+                .user_data
+                .extend(request.user_data.as_ref().map(|data| (&*request.name, data)));
         }
         let making = make.iter().map(|request| request.name.as_str()).collect();
         let removing = remove.iter().map(String::as_str).collect();
@@ -163,7 +169,8 @@ impl Root {
     /// The plan makes each new machine, and deletes the very resource of each that is to go.
     fn check_complete(&self, gate: &Gate, plan: &Plan) -> Result<(), Failure> {
         for name in &gate.making {
-            if !gate.survey.found.contains_key(*name) && !plan.changes().any(|it| it.is_keyed(name))
+            if !gate.survey.found.contains_key(*name)
+                && !plan.changes().any(|change| change.is_keyed(name))
             {
                 return Err(Failure::refused(format!(
                     "the root module in {} would make nothing for {name}; give its machines \
@@ -175,7 +182,7 @@ impl Root {
         }
         for name in &gate.removing {
             let Some(machine) = gate.survey.found.get(*name) else { continue };
-            if !plan.changes().any(|it| it.old_id().as_ref() == Some(&machine.id)) {
+            if !plan.changes().any(|change| change.old_id().as_ref() == Some(&machine.id)) {
                 return Err(Failure::blocked(format!(
                     "without its entry, the plan for {} would still not delete {name} ({}); if it \
                      changed meanwhile, try again, and otherwise check its for_each",
@@ -196,8 +203,9 @@ impl Root {
     ) -> Result<(Log, File), Failure> {
         let Approved { saved, edits, removed } = approved;
         let makes = |action| matches!(action, Action::Create | Action::Replace);
-        let creates = saved.plan.changes().filter(|it| makes(it.action()));
-        let note = Note::new(creates.map(|it| it.address.clone()).collect(), removed.clone());
+        let creates = saved.plan.changes().filter(|change| makes(change.action()));
+        let note =
+            Note::new(creates.map(|change| change.address.clone()).collect(), removed.clone());
         let journal = self.journal();
         let (attendance, log) = journal.begin(&note)?;
         // Before the apply, so that a person's own plan never finds a machine without its entry.
@@ -211,7 +219,8 @@ impl Root {
         let follow = |log: &Log| {
             let from = told.swap(log.steps.len(), Ordering::Relaxed);
             for (verb, target) in log.steps.iter().skip(from) {
-                let concerned = audience.0.iter().filter(|it| address::is_keyed(target, &it.0));
+                let concerned =
+                    audience.0.iter().filter(|(name, _)| address::is_keyed(target, name));
                 concerned.for_each(|(_, reporter)| reporter.progress(&format!("{verb} {target}")));
             }
         };

@@ -77,7 +77,9 @@ impl Config {
                 add(&["flavors", name, "monthlyPrice"], "write the price in dollars, like 24.5");
             }
         }
-        if let Some(Err(text)) = self.flavor.as_ref().map(|it| self.catalog().check("here", it)) {
+        if let Some(Err(text)) =
+            self.flavor.as_ref().map(|flavor| self.catalog().check("here", flavor))
+        {
             add(&["flavor"], &text.replace("provider here has", "under flavors there is"));
         }
         problems
@@ -133,7 +135,8 @@ mod tests {
             "flavors": {"small": {"monthlyPrice": 19.99}, "odd": {"monthlyPrice": -1}},
         }))
         .unwrap();
-        let paths: Vec<String> = config.problems().iter().map(|it| it.path.join(".")).collect();
+        let paths: Vec<String> =
+            config.problems().iter().map(|problem| problem.path.join(".")).collect();
         let expected =
             "root machinesFile parallelism env.OS_PASSWORD flavors.odd.monthlyPrice flavor";
         assert_eq!(paths.join(" "), expected);

@@ -56,7 +56,7 @@ impl Root {
                 Ok(approved) => break approved,
                 Err(trouble) => {
                     let before = jobs.len();
-                    answer(jobs, |request| blame(self, &trouble, request).map(|it| it.failure));
+                    answer(jobs, |request| blame(self, &trouble, request).map(|own| own.failure));
                     if jobs.len() == before {
                         return Err(trouble.failure);
                     }
@@ -70,7 +70,7 @@ impl Root {
         drop(attendance);
         let outcome = |job: &Order| self.outcome(&job.request, &approved, &log, &survey);
         let mut outcomes: Vec<Outcome> = jobs.iter().map(outcome).collect();
-        let has_culprit = outcomes.iter().any(|it| matches!(it, Outcome::Failed(_)));
+        let has_culprit = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_)));
         for outcome in &mut outcomes {
             match (&*outcome, &doubt) {
                 (Outcome::Whole(_), _) => {}
@@ -91,7 +91,8 @@ impl Root {
                 }
                 Outcome::Failed(failure) => failed.push((job, failure)),
                 Outcome::HeldUp => {
-                    let begun = survey.found.get(&job.request.name).map(|it| it.id.clone());
+                    let begun =
+                        survey.found.get(&job.request.name).map(|instance| instance.id.clone());
                     match checkpoint(&job, begun).await {
                         Ok(()) => jobs.push(job),
                         Err(failure) => job.reply.finish(Err(failure)),
@@ -131,25 +132,29 @@ impl Root {
     ) -> Outcome {
         let name = &request.name;
         let errors: Vec<Diagnostic> =
-            log.errors.iter().filter(|it| it.concerns(name)).cloned().collect();
+            log.errors.iter().filter(|error| error.concerns(name)).cloned().collect();
         let mut creates = (plan.saved.plan.changes())
-            .filter(|it| it.is_keyed(name) && it.action() != Action::Update);
+            .filter(|change| change.is_keyed(name) && change.action() != Action::Update);
         if !errors.is_empty() {
             return Outcome::Failed(self.explain("apply", &errors));
-        } else if !log.errors.is_empty() && creates.any(|it| !log.created.contains(&it.address)) {
+        } else if !log.errors.is_empty()
+            && creates.any(|change| !log.created.contains(&change.address))
+        {
             return Outcome::HeldUp;
         }
         let fault = |text: String| Outcome::Failed(malformed(&self.name(), &text));
         match now.found.get(name) {
             None => fault(format!("does not give the id of a resource of {name}")),
-            Some(it) if it.mark.as_ref() != Some(&request.mark) => {
+            Some(instance) if instance.mark.as_ref() != Some(&request.mark) => {
                 fault(format!("does not give the mark of {name}"))
             }
-            Some(it) if it.host.is_none() => Outcome::Failed(Failure::try_later(format!(
-                "the output of the root module in {} has no address for {name} yet",
-                self.name()
-            ))),
-            Some(it) => Outcome::Whole(it.clone()),
+            Some(instance) if instance.host.is_none() => {
+                Outcome::Failed(Failure::try_later(format!(
+                    "the output of the root module in {} has no address for {name} yet",
+                    self.name()
+                )))
+            }
+            Some(instance) => Outcome::Whole(instance.clone()),
         }
     }
 
@@ -168,10 +173,11 @@ impl Root {
     /// Answers for the failed. A sound machine is kept for the next attempt; of the others, whatever
     /// was made is deleted, since a port or a volume has no record to be found by.
     async fn clear_away(&self, failed: Vec<(Order, Failure)>, survey: &Survey, may_apply: bool) {
-        let id_of = |job: &Order| survey.found.get(&job.request.name).map(|it| it.id.clone());
+        let id_of =
+            |job: &Order| survey.found.get(&job.request.name).map(|instance| instance.id.clone());
         let is_sound = |job: &Order| {
             let mut parts = survey.parts_of(&job.request.name);
-            id_of(job).is_some_and(|id| parts.any(|it| it.has_id(&id) && !it.tainted))
+            id_of(job).is_some_and(|id| parts.any(|part| part.has_id(&id) && !part.tainted))
         };
         let (kept, wrecks): (Vec<_>, Vec<_>) =
             failed.into_iter().partition(|(job, _)| !may_apply || is_sound(job));
@@ -182,7 +188,8 @@ impl Root {
         if wrecks.is_empty() {
             return;
         }
-        let names: BTreeSet<String> = wrecks.iter().map(|it| it.0.request.name.clone()).collect();
+        let names: BTreeSet<String> =
+            wrecks.iter().map(|(job, _)| job.request.name.clone()).collect();
         let waiting = audience(wrecks.iter().map(|(job, _)| job));
         waiting.tell("clearing away what was made of it");
         let left = async {

@@ -54,10 +54,12 @@ impl Root {
     ) -> Result<Option<String>, Failure> {
         let DestroyRequest { id, mark } = request;
         match self.presence(survey, id) {
-            Presence::Present(it) if it.mark.as_ref() == Some(mark) => Ok(Some(it.name)),
-            Presence::Present(it) => Err(Failure::refused(format!(
+            Presence::Present(instance) if instance.mark.as_ref() == Some(mark) => {
+                Ok(Some(instance.name))
+            }
+            Presence::Present(instance) => Err(Failure::refused(format!(
                 "{id} ({}) does not bear this machine's mark, so poolkeeper will not destroy it",
-                it.name
+                instance.name
             ))),
             Presence::Unknown(reason) => Err(Failure::refused(reason)),
             // What is left of it goes too, unless another machine has been made under its entry.
@@ -79,15 +81,15 @@ impl Root {
         // A delete that is not in the saved state will be found by the next refresh.
         let mut left = BTreeMap::new();
         for name in names.iter().filter(|_| !log.errors.is_empty()) {
-            let mut deletes = approved.saved.plan.changes().filter(|it| it.is_keyed(name));
-            if deletes.all(|it| log.deleted.contains(&it.address)) {
+            let mut deletes = approved.saved.plan.changes().filter(|change| change.is_keyed(name));
+            if deletes.all(|change| log.deleted.contains(&change.address)) {
                 continue;
             }
-            let is_own = |it: &&Diagnostic| {
+            let is_own = |error: &&Diagnostic| {
                 // The error of a delete often has no address, and names the machine's ID.
                 let id = standing.survey.found.get(name).map(|machine| machine.id.as_str());
-                it.concerns(name)
-                    || id.is_some_and(|id| it.summary.contains(id) || it.detail.contains(id))
+                error.concerns(name)
+                    || id.is_some_and(|id| error.summary.contains(id) || error.detail.contains(id))
             };
             let own: Vec<Diagnostic> = log.errors.iter().filter(is_own).cloned().collect();
             let failure = match own.is_empty() {
@@ -106,6 +108,8 @@ impl Root {
 
     /// Drops entries that have no resource.
     pub fn forget(&self, names: &BTreeSet<String>) -> Result<(), Failure> {
-        MachinesFile::update(&self.machines_path(), |all| all.retain(|it, _| !names.contains(it)))
+        MachinesFile::update(&self.machines_path(), |all| {
+            all.retain(|name, _| !names.contains(name))
+        })
     }
 }

@@ -51,7 +51,7 @@ impl Gate<'_> {
     }
 
     fn is_expected(&self, name: &str, change: &Change) -> bool {
-        let anyway = self.baseline.changes().find(|it| it.address == change.address);
+        let anyway = self.baseline.changes().find(|planned| planned.address == change.address);
         let (action, anyway) = (change.action(), anyway.map(Change::action));
         if self.removing.contains(name) {
             return action == Action::Delete && anyway != Some(Action::Delete);
@@ -65,7 +65,7 @@ impl Gate<'_> {
             self.survey.parts_of(name).any(|part| part.has_id(&machine.id) && !part.tainted)
         });
         let is_tainted =
-            self.survey.parts_of(name).any(|it| it.address == change.address && it.tainted);
+            self.survey.parts_of(name).any(|part| part.address == change.address && part.tainted);
         match action {
             Action::Create => was_begun || anyway.is_none(),
             Action::Update | Action::Replace => was_begun && (is_tainted || !is_sound),
@@ -116,7 +116,8 @@ impl Root {
 
     /// What to do about changes that were not expected.
     pub fn advice(&self, gate: &Gate, changes: &[&Change]) -> String {
-        let anyway = |it: &&Change| gate.baseline.changes().any(|old| old.address == it.address);
+        let anyway =
+            |change: &&Change| gate.baseline.changes().any(|old| old.address == change.address);
         match self.stale_file(gate.survey) {
             Some(advice) => advice,
             None if changes.iter().any(anyway) => {

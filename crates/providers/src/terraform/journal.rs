@@ -46,7 +46,7 @@ impl Note {
     pub fn unrefused(&self, log: &Log) -> Vec<&String> {
         let log_is_whole = self.boot.is_some() && self.boot == this_boot();
         let may_exist = |address: &&String| {
-            let error = log.errors.iter().find(|it| it.address.as_ref() == Some(*address));
+            let error = log.errors.iter().find(|error| error.address.as_ref() == Some(*address));
             match error {
                 Some(error) => error.is_ambiguous(),
                 // The program prints its errors last.
@@ -78,7 +78,10 @@ impl Journal {
             let log = File::create(self.folder.join(LOG))?;
             let attendance = staged.persist(self.folder.join(NOTE))?;
             log.lock()?;
-            self.folder.ancestors().take(2).try_for_each(|it| File::open(it)?.sync_all())?;
+            self.folder
+                .ancestors()
+                .take(2)
+                .try_for_each(|folder| File::open(folder)?.sync_all())?;
             Ok((attendance, log))
         };
         write().map_err(|error| unwritable(&self.folder, &error))

@@ -54,7 +54,8 @@ impl Log {
                         summary: words("/diagnostic/summary"),
                         detail: words("/diagnostic/detail"),
                         address: text("/diagnostic/address").map(String::from),
-                        place: text("/diagnostic/range/filename").map(|it| format!("{it}:{line}")),
+                        place: text("/diagnostic/range/filename")
+                            .map(|file| format!("{file}:{line}")),
                     });
                 }
                 _ => {}
@@ -114,7 +115,9 @@ impl Diagnostic {
         let cut_short = ["canceled", "cancelled", "deadline exceeded", "plugin did not respond"];
         let failed_within = ["500", "502", "504", "internal server error", "bad gateway"];
         !self.is_quota()
-            && [&unanswered[..], &cut_short, &failed_within].iter().any(|it| self.says(it))
+            && [&unanswered[..], &cut_short, &failed_within]
+                .iter()
+                .any(|phrases| self.says(phrases))
     }
 
     fn is_quota(&self) -> bool {
@@ -149,7 +152,7 @@ impl Diagnostic {
     pub fn describe(&self) -> String {
         let place = self.address.as_ref().or(self.place.as_ref()).map(String::as_str);
         let parts = [place.unwrap_or_default(), &self.summary, &self.detail];
-        let text = parts.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": ");
+        let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
         let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
         let text = text.trim_end_matches('.').replace(char::is_control, "");
         match text.char_indices().nth(LONGEST_ERROR) {

@@ -68,7 +68,8 @@ impl TerraformProvider {
         }
         // The steps of a batch ask within moments of each other.
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        let (root, began) = (self.root().await?, Instant::now());
+        let root = self.root().await?;
+        let began = Instant::now();
         let was_changing = root.journal().is_attended();
         let survey = root.survey().await.map(Arc::new).map_err(|failure| {
             // A state that is being written may not be readable.
@@ -91,7 +92,9 @@ impl Provider for TerraformProvider {
     }
 
     async fn list(&self, context: &Context) -> Result<Listing, Failure> {
-        let is_ours = |it: &&Instance| it.mark.iter().any(|it| it.cluster == context.cluster.uid);
+        let is_ours = |instance: &&Instance| {
+            instance.mark.iter().any(|mark| mark.cluster == context.cluster.uid)
+        };
         let instances = self.survey().await?.found.values().filter(is_ours).cloned().collect();
         Ok(Listing { instances, ..Listing::default() })
     }

@@ -111,7 +111,9 @@ impl State {
     pub fn resources(&self) -> Vec<Resource> {
         let (mut modules, mut found) = (vec![&self.values.root_module], Vec::new());
         while let Some(module) = modules.pop() {
-            found.extend(module.resources.iter().filter(|it| it.mode == "managed").cloned());
+            found.extend(
+                module.resources.iter().filter(|resource| resource.mode == "managed").cloned(),
+            );
             modules.extend(&module.child_modules);
         }
         found
@@ -162,13 +164,13 @@ impl Plan {
     /// All that applying it would do to resources.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         let does_something =
-            |it: &&Change| it.action() != Action::Move || it.previous_address.is_some();
-        self.resource_changes.iter().filter(|it| it.mode != "data").filter(does_something)
+            |change: &&Change| change.action() != Action::Move || change.previous_address.is_some();
+        self.resource_changes.iter().filter(|change| change.mode != "data").filter(does_something)
     }
 
     /// The resources that the state had, and their provider says are gone.
     pub fn vanished(&self) -> impl Iterator<Item = &Change> {
-        self.resource_drift.iter().filter(|it| it.action() == Action::Delete)
+        self.resource_drift.iter().filter(|change| change.action() == Action::Delete)
     }
 
     pub fn resources(&self) -> Vec<Resource> {

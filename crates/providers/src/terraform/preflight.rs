@@ -32,7 +32,9 @@ impl Root {
         };
         match tried.await {
             Err(trouble) if trouble.failure.kind.is_transient() => return Err(trouble.failure),
-            Err(it) => findings.push(Finding::blocker(it.kind, EVERY_POOL, it.failure.message)),
+            Err(trouble) => {
+                findings.push(Finding::blocker(trouble.kind, EVERY_POOL, trouble.failure.message))
+            }
             Ok(()) => {}
         }
         findings.sort();
@@ -48,10 +50,11 @@ impl Root {
     ) -> Result<(), Trouble> {
         let survey = &standing.survey;
         // A wrong mark is for the planner to report, and for the destroy to refuse.
-        let doomed = orders.destroy.iter().flat_map(|it| self.doomed_name(survey, it)).flatten();
+        let doomed =
+            orders.destroy.iter().flat_map(|request| self.doomed_name(survey, request)).flatten();
         let remove: BTreeSet<String> = doomed.collect();
         let mut make = Vec::new();
-        for request in orders.create.iter().filter(|it| !remove.contains(&it.name)) {
+        for request in orders.create.iter().filter(|request| !remove.contains(&request.name)) {
             match self.admit(survey, request) {
                 Ok(()) => make.push(request),
                 Err(failure) => {
@@ -94,7 +97,7 @@ impl Root {
     /// Entries whose machine is gone or half made, which a person's own apply would make anew.
     fn unwhole(&self, context: &Context, standing: &Standing) -> Vec<Finding> {
         let survey = &standing.survey;
-        let ours = survey.machines.iter().filter(|(_, it)| it.cluster == context.cluster.uid);
+        let ours = survey.machines.iter().filter(|(_, entry)| entry.cluster == context.cluster.uid);
         let unwhole = ours.filter(|(name, _)| !survey.is_whole(name));
         let findings = unwhole.map(|(name, entry)| {
             let (what, advice) = match (&entry.id, survey.found.contains_key(name)) {
@@ -123,7 +126,8 @@ impl Root {
 /// This machine's own part in a plan that failed: an error at its resources, or at the look-up of its
 /// flavor or image.
 pub(super) fn blame(root: &Root, trouble: &Trouble, request: &CreateRequest) -> Option<Trouble> {
-    let is_general = |it: &Diagnostic| it.kind().is_transient() || it.is_about_credentials();
+    let is_general =
+        |error: &Diagnostic| error.kind().is_transient() || error.is_about_credentials();
     if trouble.errors.iter().any(is_general) {
         return None;
     }

@@ -56,7 +56,7 @@ impl Root {
     /// A command for the operator to copy.
     pub fn command(&self, arguments: &str) -> String {
         let workspace = self.config.workspace.as_ref().filter(|_| arguments != "init");
-        let workspace = workspace.map(|it| format!("TF_WORKSPACE={} ", names::shell_word(it)));
+        let workspace = workspace.map(|name| format!("TF_WORKSPACE={} ", names::shell_word(name)));
         let (tool, folder) = (self.tool(), names::shell_word(&self.name()));
         format!("{}{tool} -chdir={folder} {arguments}", workspace.unwrap_or_default())
     }
@@ -165,7 +165,8 @@ fn has_configuration(folder: &Path) -> bool {
 
 fn find_program(config: &Config, base: &Path, root: &Path) -> Result<PathBuf, Failure> {
     let runs = |path: &PathBuf| {
-        fs::metadata(path).is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0)
+        fs::metadata(path)
+            .is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
     let path = variable(config, "PATH").unwrap_or_default();
     let on_path = |name: &Path| {

@@ -114,8 +114,9 @@ impl Root {
             program = program.arg("-var-file").arg(path);
         }
         program = program.args(planning.refresh_only.then_some("-refresh-only"));
-        program = program.args(planning.targets.iter().map(|it| format!("-target={it}")));
-        let (ran, redactor) = (self.run(program).await?, redactor(planning.user_data.values()));
+        program = program.args(planning.targets.iter().map(|target| format!("-target={target}")));
+        let ran = self.run(program).await?;
+        let redactor = redactor(planning.user_data.values());
         if !ran.succeeded {
             let errors =
                 errors_of(Log::parse(&ran.stdout, &redactor).errors, &ran.stderr, &redactor);
@@ -176,7 +177,8 @@ impl Root {
         let ((out, mut stdout), (err, mut stderr)) = (unnamed_file()?, unnamed_file()?);
         let status = self.start(program, out, err)?.wait().await;
         let ran = status.and_then(|status| {
-            let (stdout, stderr) = (text_of(&mut stdout)?, text_of(&mut stderr)?);
+            let stdout = text_of(&mut stdout)?;
+            let stderr = text_of(&mut stderr)?;
             Ok(Ran { succeeded: status.success(), stdout, stderr })
         });
         ran.map_err(|error| Failure::refused(format!("cannot read from {}: {error}", self.tool())))
@@ -278,7 +280,7 @@ fn redactor<'a>(user_data: impl IntoIterator<Item = &'a &'a SecretString>) -> Re
     let secret = std::env::vars_os().filter(|(name, _)| names_a_secret(&name.to_string_lossy()));
     secrets.extend(secret.filter_map(|(_, value)| value.into_string().ok()));
     let mut redactor = Redactor::default();
-    for secret in secrets.into_iter().filter(|it| it.trim().len() >= SHORTEST_SECRET) {
+    for secret in secrets.into_iter().filter(|secret| secret.trim().len() >= SHORTEST_SECRET) {
         redactor.add(&secret.into());
     }
     redactor

@@ -42,7 +42,7 @@ impl Root {
         planning.machines.values_mut().for_each(|entry| _ = entry.id.get_or_insert_default());
         let saved = match self.plan(&planning).await {
             // An output may look for the part of a machine that is gone; a full plan would make it.
-            Err(trouble) if trouble.errors.iter().any(|it| it.summary == "Invalid index") => {
+            Err(trouble) if trouble.errors.iter().any(|error| error.summary == "Invalid index") => {
                 planning.refresh_only = false;
                 self.plan(&planning).await
             }
@@ -76,14 +76,16 @@ impl Root {
         let journal = self.journal();
         let Some(note) = journal.note()? else { return Ok(()) };
         let mut lost = note.unrefused(&journal.log(&Redactor::default()));
-        lost.retain(|it| !survey.vanished.contains(*it));
-        lost.retain(|it| survey.resources.iter().all(|resource| resource.address != **it));
+        lost.retain(|address| !survey.vanished.contains(*address));
+        lost.retain(|address| {
+            survey.resources.iter().all(|resource| resource.address != **address)
+        });
         if lost.is_empty() {
             return Ok(());
         }
-        let describe = |it: &&String| {
-            let entry = address::names(it).find_map(|name| survey.machines.get(name));
-            entry.map_or(it.to_string(), |entry| format!("{it} (marked {})", entry.machine))
+        let describe = |lost: &&String| {
+            let entry = address::names(lost).find_map(|name| survey.machines.get(name));
+            entry.map_or(lost.to_string(), |entry| format!("{lost} (marked {})", entry.machine))
         };
         Err(Failure::blocked(format!(
             "an apply got no answer or was killed, so the cloud may have what the state does not: \
@@ -113,8 +115,8 @@ impl Root {
             return Presence::Present(Box::new(instance.clone()));
         }
         let doubt = match survey.resources.iter().find(|resource| resource.has_id(id)) {
-            Some(it) => {
-                Some(malformed(&self.name(), &format!("leaves out {}", it.address)).message)
+            Some(resource) => {
+                Some(malformed(&self.name(), &format!("leaves out {}", resource.address)).message)
             }
             None if survey.is_blank => Some(format!(
                 "the state of {} has no trace of poolkeeper; check the workspace and the backend",
@@ -137,23 +139,27 @@ impl Survey {
         let rows = outputs.into_iter().filter_map(Value::as_object).flatten();
         let existing = rows.filter_map(|(name, row)| {
             let mut instance = instance(name, row)?;
-            let is_it =
-                |it: &&Resource| it.has_id(&instance.id) && address::is_keyed(&it.address, name);
+            let is_it = |resource: &&Resource| {
+                resource.has_id(&instance.id) && address::is_keyed(&resource.address, name)
+            };
             if resources.iter().find(is_it)?.tainted {
                 instance.host = None;
             }
             Some((name.clone(), instance))
         });
         let found = existing.collect();
-        let vanished: BTreeSet<String> = plan.vanished().map(|it| it.address.clone()).collect();
-        let is_listed = |it: &String| address::names(it).any(|name| machines.contains_key(name));
-        let has_any = resources.iter().map(|it| &it.address).chain(&vanished).any(is_listed);
+        let vanished: BTreeSet<String> =
+            plan.vanished().map(|change| change.address.clone()).collect();
+        let is_listed =
+            |resource: &String| address::names(resource).any(|name| machines.contains_key(name));
+        let has_any =
+            resources.iter().map(|resource| &resource.address).chain(&vanished).any(is_listed);
         let is_blank = plan.stored_output().is_null() && !has_any;
         Self { machines, found, resources, vanished, is_blank }
     }
 
     pub fn parts_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Resource> {
-        self.resources.iter().filter(move |it| address::is_keyed(&it.address, name))
+        self.resources.iter().filter(move |part| address::is_keyed(&part.address, name))
     }
 
     /// It was finished once, and is there still.
@@ -174,7 +180,7 @@ impl Survey {
 /// One entry of the output.
 pub(super) fn instance(name: &str, row: &Value) -> Option<Instance> {
     let text = |field: &str| text_of(&row[field]);
-    let address = |field: &str| text(field).filter(|it| check_address(it).is_ok());
+    let address = |field: &str| text(field).filter(|address| check_address(address).is_ok());
     let mark = text("cluster").zip(text("machine"));
     Some(Instance {
         id: text("id")?,

@@ -18,7 +18,10 @@ impl FromStr for Subnet {
         let parse = |(base, prefix): (&str, &str)| {
             Some(Self { base: base.parse().ok()?, prefix: prefix.parse().ok()? })
         };
-        let subnet = text.split_once('/').and_then(parse).filter(|it| it.prefix <= width(it.base));
+        let subnet = text
+            .split_once('/')
+            .and_then(parse)
+            .filter(|subnet| subnet.prefix <= width(subnet.base));
         subnet.ok_or_else(|| format!("{text:?} is not a subnet; write it like 10.0.8.0/22"))
     }
 }
@@ -53,12 +56,14 @@ pub fn reachable(interfaces: &Element) -> Vec<IpAddr> {
         let details: Vec<&Element> =
             interface.all("ipConfig").flat_map(|config| config.all("ipAddress")).collect();
         let plain = interface.all("ipAddress").map(|address| address.text.as_str());
-        for text in plain.chain(details.iter().map(|it| it.text_of("ipAddress"))) {
-            let Some(address) = text.parse().ok().filter(|it| !is_local(*it)) else { continue };
+        for text in plain.chain(details.iter().map(|detail| detail.text_of("ipAddress"))) {
+            let Some(address) = text.parse().ok().filter(|address| !is_local(*address)) else {
+                continue;
+            };
             // A floating address, such as kube-vip's, has a network of its own.
-            let floats = details.iter().any(|it| {
-                it.text_of("ipAddress") == text
-                    && it.value_of("prefixLength") == Some(width(address))
+            let floats = details.iter().any(|detail| {
+                detail.text_of("ipAddress") == text
+                    && detail.value_of("prefixLength") == Some(width(address))
             });
             found.push((floats, adapter, address));
         }
@@ -69,7 +74,10 @@ pub fn reachable(interfaces: &Element) -> Vec<IpAddr> {
 
 /// IPv4 unless the subnet says otherwise: an IPv6 address tends to come before DHCP has answered.
 pub fn choose(reachable: &[IpAddr], subnet: Option<Subnet>) -> Option<IpAddr> {
-    reachable.iter().copied().find(|it| subnet.map_or(it.is_ipv4(), |subnet| subnet.holds(*it)))
+    reachable
+        .iter()
+        .copied()
+        .find(|address| subnet.map_or(address.is_ipv4(), |subnet| subnet.holds(*address)))
 }
 
 fn is_local(address: IpAddr) -> bool {
@@ -95,7 +103,7 @@ mod tests {
 
     fn chosen(subnet: Option<&str>) -> Option<String> {
         let all = reachable(&Element::parse(GUEST).unwrap());
-        choose(&all, subnet.map(|text| text.parse().unwrap())).map(|it| it.to_string())
+        choose(&all, subnet.map(|text| text.parse().unwrap())).map(|address| address.to_string())
     }
 
     #[test]

@@ -20,14 +20,15 @@ impl Vcenter {
     pub async fn read(&self, objects: &[Ref], paths: &[&str]) -> Result<Vec<Object>, Error> {
         let mut left = objects.to_vec();
         while let Some(first) = left.first() {
-            let starts = left.iter().map(|it| branch("objectSet", [it.named("obj")])).collect();
+            let starts =
+                left.iter().map(|object| branch("objectSet", [object.named("obj")])).collect();
             let error = match self.retrieve(&first.kind, paths, starts).await {
                 Ok(found) => return Ok(found),
                 Err(error) => error,
             };
             let gone = match &error {
                 Error::Fault(fault) if error.is("ManagedObjectNotFound") => {
-                    left.iter().position(|it| Some(it) == fault.object.as_ref())
+                    left.iter().position(|object| Some(object) == fault.object.as_ref())
                 }
                 _ => None,
             };
@@ -94,7 +95,7 @@ impl Vcenter {
     ) -> Result<Vec<Object>, Error> {
         let collector = self.service("propertyCollector").await?;
         let wanted =
-            [leaf("type", kind)].into_iter().chain(paths.iter().map(|it| leaf("pathSet", it)));
+            [leaf("type", kind)].into_iter().chain(paths.iter().map(|path| leaf("pathSet", path)));
         let filter = branch("specSet", [branch("propSet", wanted)].into_iter().chain(starts));
         let arguments = vec![filter, branch("options", [leaf("maxObjects", PAGE)])];
         let mut page =

@@ -77,7 +77,8 @@ impl VsphereProvider {
         recipe: &Recipe,
         reporter: &dyn Reporter,
     ) -> Result<Vm, Failure> {
-        let (placement, template) = (&self.placement().await?, &recipe.template);
+        let placement = &self.placement().await?;
+        let template = &recipe.template;
         if self.namesake(&request.name).await?.is_some() {
             return Err(Failure::refused(self.name_is_taken(&request.name)));
         }
@@ -93,7 +94,7 @@ impl VsphereProvider {
         let task = self.vcenter.start(CLONE, &template.this, arguments, Sending::Once).await?;
         let _attended = self.clones.attend(&task, &id);
         let progress = |percent: &str| {
-            let done = percent.parse().map(|it: u8| format!(": {}%", it / 10 * 10));
+            let done = percent.parse().map(|percent: u8| format!(": {}%", percent / 10 * 10));
             reporter.progress(&format!("cloning {}{}", template.name(), done.unwrap_or_default()));
         };
         let made = self.vcenter.finish(CLONE, &task, &progress).await?.reference_of("result");
@@ -108,7 +109,7 @@ impl VsphereProvider {
         let arguments = vec![self.placement().await?.folder.named("entity"), leaf("name", name)];
         let index = self.vcenter.service("searchIndex").await?;
         let found = self.vcenter.call("FindChild", &index, arguments, Sending::Repeatable).await?;
-        let found = returned(found).reference().filter(|it| it.kind == "VirtualMachine");
+        let found = returned(found).reference().filter(|child| child.kind == "VirtualMachine");
         Ok(self.vms(found.as_slice()).await?.pop())
     }
 
@@ -134,7 +135,7 @@ impl VsphereProvider {
             "the VM {} has reported no address{} in {} minutes; check on its console that the image \
              runs open-vm-tools and that the network has DHCP, then run: poolkeeper apply",
             vm.name(),
-            self.config.subnet.as_ref().map(|it| format!(" in {it}")).unwrap_or_default(),
+            self.config.subnet.as_ref().map(|subnet| format!(" in {subnet}")).unwrap_or_default(),
             ADDRESS_LIMIT.as_secs() / 60
         )))
     }

@@ -76,7 +76,8 @@ impl From<Error> for Failure {
             )),
             "NoPermission" => Self::refused(format!(
                 "{text}; give the user the privilege {privilege} on {}",
-                object.map_or("it".into(), |it| format!("the {} {}", it.kind, it.value))
+                object
+                    .map_or("it".into(), |object| format!("the {} {}", object.kind, object.value))
             )),
             "TaskInProgress"
             | "ConcurrentAccess"

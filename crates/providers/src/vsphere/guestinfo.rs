@@ -26,7 +26,8 @@ pub fn ssh_keys(config: &Config, base: &Path) -> Result<Vec<String>, Obstacle> {
     for path in config.ssh_key_files.iter().map(|path| resolve_path(base, path)) {
         let text = poolkeeper_exec::read_text(&path)
             .map_err(|cause| Obstacle::Unfit(format!("cannot read {}: {cause}", path.display())))?;
-        let lines = text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'));
+        let lines =
+            text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let lines: Vec<&str> = lines.collect();
         if lines.is_empty() || !lines.iter().all(|line| is_public_key(line)) {
             return Err(Obstacle::Unfit(format!(
@@ -53,8 +54,12 @@ pub fn options(
         // The guest clears its user data, with the join token, once it has read it.
         "redact": ["userdata"],
     });
-    let dhcp = if config.subnet().is_some_and(|it| it.is_ipv6()) { "dhcp6" } else { "dhcp4" };
-    let addresses = vm.adapters().map(|it| it.text_of("macAddress")).filter(|it| !it.is_empty());
+    let dhcp =
+        if config.subnet().is_some_and(|subnet| subnet.is_ipv6()) { "dhcp6" } else { "dhcp4" };
+    let addresses = vm
+        .adapters()
+        .map(|adapter| adapter.text_of("macAddress"))
+        .filter(|address| !address.is_empty());
     let adapters: Map<_, _> = (addresses.enumerate())
         .map(|(index, address)| {
             let name = format!("eth{index}");

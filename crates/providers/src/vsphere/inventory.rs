@@ -88,8 +88,14 @@ pub struct Placement {
 impl VsphereProvider {
     pub(super) async fn inventory(&self, kinds: &[&str]) -> Result<Inventory, Failure> {
         let objects = self.vcenter.view(&[&FOLDERS, kinds].concat(), &["name", "parent"]).await?;
-        let entries = objects.into_iter().map(|it| {
-            (it.this, (it.properties.text_of("name").into(), it.properties.reference_of("parent")))
+        let entries = objects.into_iter().map(|object| {
+            (
+                object.this,
+                (
+                    object.properties.text_of("name").into(),
+                    object.properties.reference_of("parent"),
+                ),
+            )
         });
         Ok(Inventory { entries: entries.collect() })
     }

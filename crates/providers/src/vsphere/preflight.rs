@@ -71,18 +71,22 @@ impl VsphereProvider {
                 self.config.datastore
             )));
         }
-        let gib = |name| summary.value_of::<i64>(name).map(|it| it.max(0).unsigned_abs() >> 30);
+        let gib =
+            |name| summary.value_of::<i64>(name).map(|bytes| bytes.max(0).unsigned_abs() >> 30);
         Ok(gib("capacity").filter(|limit| *limit > 0).zip(gib("freeSpace")).map(|(limit, free)| {
             Quota { unit: "GiB of the datastore", limit, used: limit.saturating_sub(free) }
         }))
     }
 
     async fn check_names(&self, requests: &[CreateRequest]) -> Result<Vec<Finding>, Failure> {
-        let fresh: Vec<&CreateRequest> = requests.iter().filter(|it| it.resume.is_none()).collect();
-        let namesakes = try_join_all(fresh.iter().map(|it| self.namesake(&it.name))).await?;
+        let fresh: Vec<&CreateRequest> =
+            requests.iter().filter(|request| request.resume.is_none()).collect();
+        let namesakes =
+            try_join_all(fresh.iter().map(|request| self.namesake(&request.name))).await?;
         let taken = fresh.into_iter().zip(namesakes).filter(|(request, namesake)| {
             // One of this cluster's may be gone by the time that its name is needed.
-            let is_ours = |vm: &Vm| vm.mark().is_some_and(|it| it.cluster == request.mark.cluster);
+            let is_ours =
+                |vm: &Vm| vm.mark().is_some_and(|mark| mark.cluster == request.mark.cluster);
             namesake.as_ref().is_some_and(|vm| !is_ours(vm))
         });
         let finding = |(request, _): (&CreateRequest, _)| {

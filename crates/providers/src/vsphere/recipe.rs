@@ -58,7 +58,8 @@ impl VsphereProvider {
             // Among namesakes, and in suggestions, only real templates count.
             Err(_) => {
                 let templates = self.templates().await?;
-                inventory.retain(|it| it.kind != "VirtualMachine" || templates.contains(it));
+                inventory
+                    .retain(|object| object.kind != "VirtualMachine" || templates.contains(object));
                 find(&inventory)?
             }
         };
@@ -84,11 +85,12 @@ impl VsphereProvider {
     /// The GiB that a new VM takes at once: its swap file, and its disks unless they are thin.
     pub(super) async fn space_needed(&self, recipe: &Recipe) -> Result<u64, Failure> {
         let is_thin = |disk: &&Element| {
-            disk.child("backing").is_some_and(|it| it.text_of("thinProvisioned") == "true")
+            disk.child("backing")
+                .is_some_and(|backing| backing.text_of("thinProvisioned") == "true")
         };
         let disks = recipe.template.disks();
         let mut thick: u64 =
-            disks.iter().filter(|it| !is_thin(it)).map(|it| capacity_kib(it)).sum();
+            disks.iter().filter(|disk| !is_thin(disk)).map(|disk| capacity_kib(disk)).sum();
         if let Some(boot) = disks.first().filter(|boot| !is_thin(boot)) {
             let wanted = u64::from(recipe.size.disk_gib.unwrap_or(0)) * KIB_PER_GIB;
             thick += wanted.saturating_sub(capacity_kib(boot));

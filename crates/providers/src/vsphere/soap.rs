@@ -99,7 +99,8 @@ impl Vcenter {
         if let Some(session) = &login.session {
             return Ok(session.clone());
         }
-        let (user, password) = (self.user()?, self.password.read()?);
+        let user = self.user()?;
+        let password = self.password.read()?;
         if let Some((at, failure)) = &login.failed {
             let rejected = login.rejected_password.as_ref().map(ExposeSecret::expose_secret);
             if *at > asked
@@ -158,8 +159,10 @@ impl Vcenter {
         let (response, answer) =
             ask("Login", &service(&content, "sessionManager")?, &credentials).await?;
         let set = answer.headers.get_all(SET_COOKIE).into_iter();
-        let cookies: Vec<&str> = set.filter_map(|it| it.to_str().ok()?.split(';').next()).collect();
-        let cookie = HeaderValue::from_str(&cookies.join("; ")).ok().filter(|it| !it.is_empty());
+        let cookies: Vec<&str> =
+            set.filter_map(|header| header.to_str().ok()?.split(';').next()).collect();
+        let cookie =
+            HeaderValue::from_str(&cookies.join("; ")).ok().filter(|cookie| !cookie.is_empty());
         let none = || Failure::refused("vCenter's Login set no cookie; check any proxy on the way");
         let mut cookie = cookie.ok_or_else(none)?;
         cookie.set_sensitive(true);
@@ -184,7 +187,8 @@ impl Vcenter {
         if let Some(session) = session {
             request = request.header(COOKIE, session.cookie.clone());
         }
-        let is_outage = |it: &Answer| it.status.is_server_error() && content(&it.body).is_none();
+        let is_outage =
+            |answer: &Answer| answer.status.is_server_error() && content(&answer.body).is_none();
         let _seat = self.seats.acquire().await;
         let answer =
             http::send_judging(request, sending, is_outage).await.map_err(Failure::from)?;
@@ -241,7 +245,9 @@ fn fault_in(method: &str, response: &Element) -> Option<Error> {
         return Some(Error::fault(method, response.text_of("faultstring"), detail));
     }
     // The property collector reports an expired session as properties that are missing.
-    let missing = response.child("returnval")?.all("objects").flat_map(|it| it.all("missingSet"));
-    let mut errors = missing.filter_map(|it| Some(Error::localized(method, it.child("fault")?)));
+    let missing =
+        response.child("returnval")?.all("objects").flat_map(|object| object.all("missingSet"));
+    let mut errors =
+        missing.filter_map(|property| Some(Error::localized(method, property.child("fault")?)));
     errors.find(|error| error.is("NotAuthenticated"))
 }

@@ -139,5 +139,9 @@ impl VsphereProvider {
 
 /// A user's name without its domain, which vCenter writes before or after it.
 fn account(user: &str) -> String {
-    user.rsplit('\\').next().and_then(|it| it.split('@').next()).unwrap_or_default().to_lowercase()
+    user.rsplit('\\')
+        .next()
+        .and_then(|name| name.split('@').next())
+        .unwrap_or_default()
+        .to_lowercase()
 }

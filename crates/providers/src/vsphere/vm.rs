@@ -64,7 +64,7 @@ impl Vm {
     pub fn mark(&self) -> Option<Mark> {
         let options = self.items("config.extraConfig");
         let options: BTreeMap<_, _> =
-            options.map(|it| (it.text_of("key"), it.text_of("value"))).collect();
+            options.map(|option| (option.text_of("key"), option.text_of("value"))).collect();
         mark::read(&options, self.id()).filter(|_| !self.is_template())
     }
 
@@ -83,7 +83,7 @@ impl Vm {
     pub fn disks(&self) -> Vec<&Element> {
         let devices = self.items("config.hardware.device");
         let mut disks: Vec<_> =
-            devices.filter(|it| it.kind.as_deref() == Some("VirtualDisk")).collect();
+            devices.filter(|device| device.kind.as_deref() == Some("VirtualDisk")).collect();
         disks.sort_by_key(|disk| disk.value_of::<i32>("key"));
         disks
     }
@@ -102,7 +102,9 @@ impl Vm {
         let is_foreign = |disk: &&Element| {
             let backing = disk.child("backing");
             disk.child("vDiskId").is_some()
-                || backing.and_then(|it| it.kind.as_ref()).is_none_or(|kind| kind.contains("Raw"))
+                || backing
+                    .and_then(|backing| backing.kind.as_ref())
+                    .is_none_or(|kind| kind.contains("Raw"))
                 || folder_of(file_of(disk)) != home
         };
         self.disks().into_iter().filter(is_foreign).map(file_of).collect()
@@ -115,7 +117,7 @@ impl Vm {
     }
 
     pub fn instance(&self, config: &Config) -> Instance {
-        let address = address::choose(&self.addresses(), config.subnet()).map(|it| it.to_string());
+        let address = address::choose(&self.addresses(), config.subnet()).map(|ip| ip.to_string());
         let host = address.map(|address| Host {
             name: self.name().into(),
             node_address: config.subnet.as_ref().map(|_| address.clone()),

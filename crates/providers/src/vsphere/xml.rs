@@ -48,13 +48,14 @@ impl Element {
     fn from_node(node: roxmltree::Node, levels: usize) -> Option<Self> {
         let levels = levels.checked_sub(1)?;
         let attribute = |namespace: Option<&str>| {
-            let found =
-                node.attributes().find(|it| it.name() == "type" && it.namespace() == namespace);
+            let found = node
+                .attributes()
+                .find(|attribute| attribute.name() == "type" && attribute.namespace() == namespace);
             found.map(|attribute| attribute.value().to_owned())
         };
         let elements = node.children().filter(roxmltree::Node::is_element);
         let children: Vec<Self> =
-            elements.map(|it| Self::from_node(it, levels)).collect::<Option<_>>()?;
+            elements.map(|child| Self::from_node(child, levels)).collect::<Option<_>>()?;
         Some(Self {
             name: node.tag_name().name().into(),
             kind: attribute(Some(SCHEMA_INSTANCE)),

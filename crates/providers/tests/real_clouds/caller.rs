@@ -90,7 +90,9 @@ impl Caller {
     pub async fn preflight(&self, create: &[CreateRequest]) -> Vec<String> {
         let orders = Orders { create: create.to_vec(), ..Orders::default() };
         let findings = self.provider.preflight(&self.context, &orders).await.unwrap();
-        let line = |it: Finding| format!("{} {}: {}", it.severity, it.kind, it.message);
+        let line = |finding: Finding| {
+            format!("{} {}: {}", finding.severity, finding.kind, finding.message)
+        };
         findings.into_iter().map(line).collect()
     }
 

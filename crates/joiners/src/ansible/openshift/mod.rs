@@ -114,7 +114,8 @@ impl AnsibleJoiner {
         if let (role, hosts) = survey.batch()
             && !hosts.is_empty()
         {
-            let (playbook, settings) = (self.playbook(role, true)?, self.config.role(role));
+            let playbook = self.playbook(role, true)?;
+            let settings = self.config.role(role);
             self.runner.inspect(&self.workspace(), &[&playbook]).await?;
             let names: Vec<&str> = hosts.iter().map(|new| new.name.as_str()).collect();
             for group in settings.groups.iter().flatten().filter(|group| group.starts_with("new_"))
@@ -129,10 +130,8 @@ impl AnsibleJoiner {
             let reaches = hosts_in(&survey.inventory, &["masters", "etcd", "lb"])
                 .into_iter()
                 .filter(|host| !names.contains(host));
-            let (hosts, reaches) = (
-                names.iter().map(|name| (*name).to_owned()).collect(),
-                reaches.map(str::to_owned).collect(),
-            );
+            let hosts = names.iter().map(|name| (*name).to_owned()).collect();
+            let reaches = reaches.map(str::to_owned).collect();
             runs.push(PlannedRun {
                 playbook,
                 hosts,

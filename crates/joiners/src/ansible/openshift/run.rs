@@ -46,7 +46,8 @@ impl AnsibleJoiner {
         let mut play =
             self.play(&playbook, &self.config.role(role), &[], &Vec::from_iter(&targets));
         for new in hosts {
-            let (entry, mut settings) = (member(inventory, &new.name)?, self.config.role(new.role));
+            let entry = member(inventory, &new.name)?;
+            let mut settings = self.config.role(new.role);
             settings.groups.iter().flatten().for_each(|group| play.overlay.put(group, &new.name));
             settings.vars.0.retain(|name, _| !entry.vars.contains_key(name));
             play.overlay.set_all(&new.name, settings.vars.0);
@@ -57,10 +58,8 @@ impl AnsibleJoiner {
         }
         spec.steps.push(play);
 
-        let (handle, file) = (
-            Handle::new(Purpose::Join, &runner.place(&self.workspace()).await?),
-            self.pending_file(),
-        );
+        let handle = Handle::new(Purpose::Join, &runner.place(&self.workspace()).await?);
+        let file = self.pending_file();
         let pending = Pending { handle: handle.to_string(), newcomers: survey.newcomers.clone() };
         let write = || {
             file.parent().map(std::fs::create_dir_all).transpose()?;
@@ -77,7 +76,8 @@ impl AnsibleJoiner {
         pending: Pending,
         progress: Progress<'_>,
     ) -> Result<Vec<Newcomer>, Failure> {
-        let (handle, mut newcomers) = (pending.handle.parse()?, pending.newcomers);
+        let handle = pending.handle.parse()?;
+        let mut newcomers = pending.newcomers;
         let ending = self.runner.follow(&self.workspace(), &handle, progress).await?;
         for new in newcomers.iter_mut().filter(|new| new.problem.is_none()) {
             new.problem = match &ending {

@@ -59,7 +59,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
 fn words(pod: &Value) -> impl Iterator<Item = &str> {
     let containers = items(&pod["spec"]["containers"]);
     containers
-        .flat_map(|it| items(&it["command"]).chain(items(&it["args"])))
+        .flat_map(|container| items(&container["command"]).chain(items(&container["args"])))
         .filter_map(Value::as_str)
 }
 
@@ -76,8 +76,9 @@ pub(super) fn is_within(path: &str, folder: &str) -> bool {
 pub(super) fn mounts(pod: &Value) -> Vec<Mount> {
     let containers = ["containers", "initContainers"].map(|list| items(&pod["spec"][list]));
     let mount = |mount: &Value| {
-        let volume = items(&pod["spec"]["volumes"]).find(|it| it["name"] == mount["name"])?;
-        let below = mount["subPath"].as_str().map(|it| format!("/{it}")).unwrap_or_default();
+        let volume =
+            items(&pod["spec"]["volumes"]).find(|volume| volume["name"] == mount["name"])?;
+        let below = mount["subPath"].as_str().map(|path| format!("/{path}")).unwrap_or_default();
         Some(Mount {
             inside: mount["mountPath"].as_str()?.trim_end_matches('/').into(),
             on_host: volume["hostPath"]["path"].as_str()?.trim_end_matches('/').to_owned() + &below,
@@ -88,7 +89,7 @@ pub(super) fn mounts(pod: &Value) -> Vec<Mount> {
     containers
         .into_iter()
         .flatten()
-        .flat_map(|it| items(&it["volumeMounts"]))
+        .flat_map(|container| items(&container["volumeMounts"]))
         .filter_map(mount)
         .collect()
 }
@@ -125,7 +126,7 @@ fn rewritten(value: &Value, rewrite: &impl Fn(&str) -> String) -> Value {
         Value::String(text) => rewrite(text).into(),
         Value::Array(list) => list.iter().map(|item| rewritten(item, rewrite)).collect(),
         Value::Object(map) => {
-            map.iter().map(|(key, it)| (key.clone(), rewritten(it, rewrite))).collect()
+            map.iter().map(|(key, item)| (key.clone(), rewritten(item, rewrite))).collect()
         }
         other => other.clone(),
     }
@@ -196,12 +197,17 @@ impl Manifests {
     /// The mounts whose every file is carried: those that hold settings, and not what a pod writes.
     pub fn whole_folders(&self) -> BTreeSet<String> {
         let dedicated = self.mounts().into_iter().filter(Mount::is_dedicated);
-        let settings = dedicated.filter(|it| it.is_read_only || is_within(&it.on_host, "/etc"));
+        let settings =
+            dedicated.filter(|mount| mount.is_read_only || is_within(&mount.on_host, "/etc"));
         settings.map(|mount| mount.on_host).collect()
     }
 
     pub fn folders_to_make(&self) -> BTreeSet<String> {
-        self.mounts().into_iter().filter(|mount| mount.must_exist).map(|it| it.on_host).collect()
+        self.mounts()
+            .into_iter()
+            .filter(|mount| mount.must_exist)
+            .map(|mount| mount.on_host)
+            .collect()
     }
 
     /// The network interfaces that its other pods are told to use, as kube-vip is.
@@ -218,7 +224,7 @@ impl Manifests {
         let is_about_itself = |(name, _): (&str, &str)| {
             ["advertise", "bind-address", "listen-", "external-hostname"]
                 .iter()
-                .any(|it| name.contains(it))
+                .any(|part| name.contains(part))
         };
         let readdress = |text: &str| match flag(text).is_none_or(is_about_itself) {
             true => replace_word(text, &self.host.address, &new.address),
@@ -233,9 +239,9 @@ impl Manifests {
             if name == ETCD {
                 // Its command has the membership, which only the join knows. A flag's last value counts.
                 let added = words(actual).filter(|word| !usual.contains(word));
-                for word in added
-                    .filter(|it| flag(it).is_some_and(|(it, _)| !MEMBERSHIP_FLAGS.contains(&it)))
-                {
+                for word in added.filter(|word| {
+                    flag(word).is_some_and(|(name, _)| !MEMBERSHIP_FLAGS.contains(&name))
+                }) {
                     add("/spec/containers/0/command/-".into(), &readdress(word).into());
                 }
                 let container = spec["containers"][0].as_object().into_iter().flatten();

@@ -111,15 +111,20 @@ impl Peer {
     /// With a seal, it also packs them.
     async fn ask_for_files(&mut self, seal: &str) -> Result<Output, Failure> {
         let manifests = &self.manifests;
-        let mounts =
-            manifests.mounts().into_iter().map(|it| format!("{} {}", it.inside, it.on_host));
+        let mounts = manifests
+            .mounts()
+            .into_iter()
+            .map(|mount| format!("{} {}", mount.inside, mount.on_host));
         let folders = manifests.whole_folders().into_iter().chain(PATCH_FOLDERS.map(String::from));
         let asking = script(include_str!("../scripts/peer_files.sh"))
             .with("PATHS", lines(manifests.named_files()))
             .with("FOLDERS", lines(folders))
             .with(
                 "MOUNTS",
-                lines(mounts.filter(|pair| pair.split(' ').filter(|it| it.len() > 1).count() == 2)),
+                lines(
+                    mounts
+                        .filter(|pair| pair.split(' ').filter(|path| path.len() > 1).count() == 2),
+                ),
             )
             .with("OWN_FILES", OWN_FILES)
             .with("ADDRESS", &manifests.host.address)

@@ -54,7 +54,8 @@ pub(super) fn patterns() -> &'static str {
 fn is_allowed(path: &str) -> bool {
     let fits = |(pattern, name): (&str, &str)| match pattern.split_once('*') {
         Some((start, end)) => {
-            !name.starts_with('.') && name.strip_prefix(start).is_some_and(|it| it.ends_with(end))
+            !name.starts_with('.')
+                && name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end))
         }
         None => pattern == name,
     };

@@ -99,10 +99,11 @@ impl Captures {
     fn verify(&self, key: &str) -> io::Result<Capture> {
         let folder = self.folder.join(key);
         let manifest =
-            fs::read(folder.join(MANIFEST)).and_then(|it| Ok(serde_json::from_slice(&it)?));
+            fs::read(folder.join(MANIFEST)).and_then(|bytes| Ok(serde_json::from_slice(&bytes)?));
         let Manifest { sha256, recipe } = manifest.map_err(damage_in(MANIFEST))?;
         let archive = File::open(folder.join(ARCHIVE)).map_err(damage_in(ARCHIVE))?;
-        let (seal, stamp) = (seal(key, &recipe), stamp(&archive)?);
+        let seal = seal(key, &recipe);
+        let stamp = stamp(&archive)?;
         let claim = hex::encode(seal.clone().chain_update(&sha256).finalize());
         let mut verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);
         if verified.get(&claim) != Some(&stamp)
@@ -149,8 +150,8 @@ impl Captures {
 
     fn prune(&self) {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
-        let dated =
-            entries.filter_map(|it| Some((it.metadata().ok()?.modified().ok()?, it.path())));
+        let dated = entries
+            .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())));
         let mut dated: Vec<_> = dated.collect();
         dated.sort();
         dated.iter().rev().skip(MOST_KEPT).for_each(|(_, old)| _ = fs::remove_dir_all(old));

@@ -117,8 +117,9 @@ impl Installation<'_> {
         copies: &Semaphore,
     ) -> Result<(), Failure> {
         let recipe = &self.capture.recipe;
-        let allows_swap =
-            recipe.kubelet_setting("failSwapOn").is_some_and(|it| it.eq_ignore_ascii_case("false"));
+        let allows_swap = recipe
+            .kubelet_setting("failSwapOn")
+            .is_some_and(|value| value.eq_ignore_ascii_case("false"));
         let unpack = script(self.request, &[UNPACK])?
             .with("CAPTURE", &self.profile.key)
             .with("PACKAGES", &findings.missing_packages)

@@ -69,7 +69,7 @@ impl KubesprayJoiner {
 
         let copies = &Semaphore::new(COPIES_AT_ONCE);
         let key_of = |profile: &Result<Profile, Obstacle>| {
-            profile.as_ref().map(|it| it.key.clone()).map_err(Clone::clone)
+            profile.as_ref().map(|profile| profile.key.clone()).map_err(Clone::clone)
         };
         loop {
             let first = workers.iter().next().map(|(_, (_, profile))| profile.clone());
@@ -173,7 +173,8 @@ impl KubesprayJoiner {
                 && (self.config.express != ExpressMode::Never || request.express.is_some())
         });
         let clear = |request: JoinRequest, target, log: Arc<dyn Reporter>| async move {
-            let digest = self.profile(around, &request.node).map(|it| it.variables.digest());
+            let digest =
+                self.profile(around, &request.node).map(|profile| profile.variables.digest());
             install::undo(&self.runner.ssh, &request, &digest.unwrap_or_default(), &*log).await?;
             if request.express == Some(Express::Begun) {
                 log.checkpoint(Checkpoint::Express(false)).await?;

@@ -21,11 +21,12 @@ impl KubesprayJoiner {
         joining: &[&Prospect],
     ) -> Result<Vec<ExpressJoin>, Failure> {
         let mode = self.config.express;
-        let eligible = joining.iter().filter(|it| {
-            let is_for_playbook = it.handle.is_some() || it.express == Some(Express::Failed);
-            mode != ExpressMode::Never && !it.node.role.holds_quorum() && !is_for_playbook
+        let eligible = joining.iter().filter(|prospect| {
+            let is_for_playbook =
+                prospect.handle.is_some() || prospect.express == Some(Express::Failed);
+            mode != ExpressMode::Never && !prospect.node.role.holds_quorum() && !is_for_playbook
         });
-        let nodes: Vec<&NodeSpec> = eligible.map(|it| &it.node).collect();
+        let nodes: Vec<&NodeSpec> = eligible.map(|prospect| &prospect.node).collect();
         let mut joins = self.preflight_express(context, copy, &nodes).await?;
         for join in &mut joins {
             match (mode, join.applies) {
@@ -83,8 +84,8 @@ impl KubesprayJoiner {
     async fn source(&self, stock: &Stock<'_>, profile: &Profile) -> Result<String, Obstacle> {
         let refusal = match self.captures.open(&profile.key).await {
             Ok(Some(capture)) => {
-                let (sibling, day) =
-                    (&capture.recipe.sibling, capture.recipe.taken_at.strftime("%F"));
+                let sibling = &capture.recipe.sibling;
+                let day = capture.recipe.taken_at.strftime("%F");
                 return Ok(format!("a copy of the set-up of {sibling}, as captured on {day}"));
             }
             Ok(None) => None,

@@ -71,7 +71,11 @@ impl Recipe {
             resolver_edits: all("resolver-edit").collect(),
         };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-:[]".contains(c);
-        if !recipe.server.strip_prefix("https://").is_some_and(|it| it.chars().all(is_plain)) {
+        if !recipe
+            .server
+            .strip_prefix("https://")
+            .is_some_and(|server| server.chars().all(is_plain))
+        {
             return Err("its kubelet.conf names no plain server".into());
         }
         if recipe.end_of_arguments().is_none() || !recipe.kubelet_env.contains(ADDRESS) {

@@ -41,10 +41,13 @@ impl KubesprayJoiner {
         inventory: &'a Inventory,
     ) -> Result<Stock<'a>, Failure> {
         let mut files: HashMap<Owner, BTreeSet<PathBuf>> = HashMap::new();
-        for definition in inventory.definitions().into_iter().filter(|it| is_shared(&it.name)) {
+        for definition in
+            inventory.definitions().into_iter().filter(|definition| is_shared(&definition.name))
+        {
             files.entry(definition.owner).or_default().insert(definition.file);
         }
-        let times = files.values().flatten().filter_map(|it| Some((it.clone(), changed_at(it)?)));
+        let times =
+            files.values().flatten().filter_map(|file| Some((file.clone(), changed_at(file)?)));
         let around = Surroundings::new(&self.config, context, Cluster(inventory))?;
         Ok(Stock { around, changed_at: times.collect(), files })
     }
@@ -55,10 +58,12 @@ impl KubesprayJoiner {
                 "it is not known to have been set up with the joiner's extraVars".into();
             return Freshness { not_before: i64::MAX, complaint };
         }
-        let read = owners(&stock.around, host).into_iter().filter_map(|it| stock.files.get(&it));
-        let read = read.flatten().filter_map(|it| Some((*stock.changed_at.get(it)?, it.clone())));
+        let read =
+            owners(&stock.around, host).into_iter().filter_map(|owner| stock.files.get(&owner));
+        let read =
+            read.flatten().filter_map(|file| Some((*stock.changed_at.get(file)?, file.clone())));
         let unread = self.unread_files(&stock.around, host).into_iter();
-        let last = read.chain(unread.filter_map(|it| Some((changed_at(&it)?, it)))).max();
+        let last = read.chain(unread.filter_map(|file| Some((changed_at(&file)?, file)))).max();
         let (not_before, file) = last.unwrap_or_default();
         let name = file.file_name().unwrap_or("the inventory".as_ref()).display();
         Freshness { not_before, complaint: format!("it was set up before {name} last changed") }

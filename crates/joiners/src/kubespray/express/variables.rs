@@ -176,7 +176,8 @@ mod tests {
 
     #[test]
     fn each_setting_that_needs_the_playbook_is_named() {
-        let names = MUST_BE_OFF.map(|it| it.0).into_iter().chain(MUST_BE_ONE_OF.map(|it| it.0));
+        let names =
+            MUST_BE_OFF.map(|rule| rule.0).into_iter().chain(MUST_BE_ONE_OF.map(|rule| rule.0));
         for name in names {
             for value in [json!(true), json!("etcd"), json!("{{ elsewhere }}"), json!([{"a": 1}])] {
                 assert!(
@@ -204,8 +205,9 @@ mod tests {
             Variables { values: [("key".into(), json!("hidden"))].into(), ..plain.clone() };
         let with_group = Variables { groups: ["edge".into()].into(), ..plain.clone() };
         let with_vault = Variables { unread: ["ab".into()].into(), ..plain.clone() };
-        let found = [&plain, &with_value, &with_group, &with_vault].map(|it| plain.difference(it));
+        let found =
+            [&plain, &with_value, &with_group, &with_vault].map(|other| plain.difference(other));
         let expected = [None, Some("the variable key"), Some("the group edge"), Some("a vault")];
-        assert_eq!(found, expected.map(|it| it.map(String::from)));
+        assert_eq!(found, expected.map(|text| text.map(String::from)));
     }
 }

@@ -37,7 +37,7 @@ impl Environment {
         let folders = first.into_iter().chain(self.folders.iter().map(PathBuf::as_path));
         folders
             .flat_map(|folder| {
-                ["yaml", "yml", "json"].map(|it| folder.join(stem).with_extension(it))
+                ["yaml", "yml", "json"].map(|extension| folder.join(stem).with_extension(extension))
             })
             .find(|path| path.is_file())
     }

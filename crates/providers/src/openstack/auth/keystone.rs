@@ -117,7 +117,8 @@ impl Keystone {
     /// Reads the files each time, so that a credential can be changed under a running process.
     async fn log_in(&self, state: &mut State) -> Result<Login, Failure> {
         let profile = Profile::load(&self.config, &self.site, &self.environment)?;
-        let (root, credentials) = (profile.auth_url()?, Credentials::of(&profile)?);
+        let root = profile.auth_url()?;
+        let credentials = Credentials::of(&profile)?;
         let secret = credentials.secret.expose_secret();
         let attempt = (root.clone(), credentials.request.clone(), secret.to_owned());
         if let Some((when, earlier, failure)) = &state.rejected
@@ -127,7 +128,8 @@ impl Keystone {
             return Err(failure.clone());
         }
 
-        let (client, url) = (http::client(&profile.tls())?, format!("{root}/auth/tokens"));
+        let client = http::client(&profile.tls())?;
+        let url = format!("{root}/auth/tokens");
         let request = match &credentials.request {
             Some(body) => client.post(url).json(body),
             None => (client.get(url))

@@ -91,13 +91,15 @@ impl Profile {
     /// The site file decides, and then the cloud's own `region_name`. The variable comes last, as a
     /// stray one would make every machine look gone.
     fn choose_region(&mut self, set: Option<&str>, variable: Option<&str>) -> Result<(), Failure> {
-        let listed: Vec<&str> = self.entry.regions.iter().filter_map(|it| it.get("name")).collect();
+        let listed: Vec<&str> =
+            self.entry.regions.iter().filter_map(|entry| entry.get("name")).collect();
         let own = self.entry.get("region_name").and_then(|names| names.split(',').next());
         self.region = set.or(own).or(variable).or(listed.first().copied()).map(str::to_owned);
         let Some(region) = self.region.as_deref().filter(|_| !listed.is_empty()) else {
             return Ok(());
         };
-        let values = self.entry.regions.iter().find(|it| it.get("name") == Some(region)).cloned();
+        let values =
+            self.entry.regions.iter().find(|entry| entry.get("name") == Some(region)).cloned();
         let values = values.ok_or_else(|| {
             let advice = names::suggest(region, listed);
             Failure::refused(format!("{} has no region {region:?}; {advice}", self.source))

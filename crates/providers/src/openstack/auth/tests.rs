@@ -55,11 +55,13 @@ impl Home {
         };
         let (cloud, region) = (cloud.map(Into::into), region.map(Into::into));
         let config = Config { cloud, region, ..Config::default() };
-        Profile::load(&config, Path::new("/nowhere"), &environment).map_err(|it| it.message)
+        Profile::load(&config, Path::new("/nowhere"), &environment)
+            .map_err(|failure| failure.message)
     }
 
     fn refusal(&self, cloud: Option<&str>, region: Option<&str>) -> String {
-        let check = |profile| Credentials::of(&profile).map(drop).map_err(|it| it.message);
+        let check =
+            |profile| Credentials::of(&profile).map(drop).map_err(|failure| failure.message);
         self.load(cloud, region).and_then(check).unwrap_err()
     }
 }

@@ -31,7 +31,8 @@ fn attributes(values: &Value) -> &Value {
 }
 
 pub(super) fn candidate(resource: &Resource) -> Option<Candidate> {
-    let (id, values) = (text_of(&resource.values["id"])?, attributes(&resource.values));
+    let id = text_of(&resource.values["id"])?;
+    let values = attributes(&resource.values);
     let mark = |part: &str| {
         let key = format!("{MARK}{part}");
         let words = texts(&values["tags"]).into_iter().chain(texts(&values["annotation"]));
@@ -39,7 +40,7 @@ pub(super) fn candidate(resource: &Resource) -> Option<Candidate> {
         let tagged = words.find_map(|word| word.strip_prefix(&key)?.strip_prefix(':'));
         tagged.or(values["all_metadata"][&key].as_str()).map(String::from)
     };
-    let addresses = texts(values).into_iter().filter(|it| it.parse::<IpAddr>().is_ok());
+    let addresses = texts(values).into_iter().filter(|text| text.parse::<IpAddr>().is_ok());
     let instance = Instance {
         name: text_of(&values["name"]).unwrap_or_else(|| resource.address.clone()),
         mark: mark("cluster")
@@ -67,13 +68,16 @@ pub(super) fn shape(resource: &Resource, wanted: &MachineShape) -> MachineShape 
     let values = attributes(&resource.values);
     let first = |fields: &[&str]| {
         // OpenStack's provider writes "Image not found" for one that has been deleted.
-        fields.iter().filter_map(|it| text_of(&values[it])).find(|it| it != "Image not found")
+        fields
+            .iter()
+            .filter_map(|field| text_of(&values[field]))
+            .find(|text| text != "Image not found")
     };
     let volume = values["block_device"][0]["volume_size"].as_u64();
     MachineShape {
         flavor: first(&["flavor_name", "size", "flavor"]).or_else(|| wanted.flavor.clone()),
         image: first(&["image_name", "image"]).or_else(|| wanted.image.clone()),
-        boot_volume_gib: volume.and_then(|it| it.try_into().ok()).filter(|it| *it > 0),
+        boot_volume_gib: volume.and_then(|size| size.try_into().ok()).filter(|size| *size > 0),
     }
 }
 
@@ -119,11 +123,11 @@ fn keeps(old: &Value, new: &Value) -> bool {
                 || keeps(value, &new[key])
         }),
         (Value::Array(old), Value::Array(new)) => {
-            old.iter().all(|item| new.iter().any(|it| keeps(item, it)))
+            old.iter().all(|item| new.iter().any(|new_item| keeps(item, new_item)))
         }
-        (Value::String(old), Value::String(new)) => {
-            old.lines().all(|line| line.starts_with(MARK) || new.lines().any(|it| it == line))
-        }
+        (Value::String(old), Value::String(new)) => old
+            .lines()
+            .all(|line| line.starts_with(MARK) || new.lines().any(|new_line| new_line == line)),
         _ => old == new || is_nothing(old),
     }
 }

@@ -66,8 +66,8 @@ impl Root {
             let text = format!("{message}; the files are edited, so adopt it again to finish");
             return Err(Failure::new(kind, text));
         }
-        let is_marked = |it: &Instance| {
-            it.id == adoption.instance.id && it.mark.as_ref() == Some(&request.mark)
+        let is_marked = |instance: &Instance| {
+            instance.id == adoption.instance.id && instance.mark.as_ref() == Some(&request.mark)
         };
         let adopted = self.survey().await?.found.remove(&request.name).filter(is_marked);
         let fault = format!("does not give the id and the mark of {}", request.name);
@@ -80,24 +80,25 @@ impl Root {
         survey: Option<&Survey>,
     ) -> Result<(Adoption, Approved), Failure> {
         self.check_state_was_saved()?;
-        let (name, file) = (&request.name, MachinesFile::read(&self.machines_path())?);
+        let name = &request.name;
+        let file = MachinesFile::read(&self.machines_path())?;
         let resources = match survey {
             Some(survey) => survey.resources.clone(),
             None => self.state().await?.resources(),
         };
         let (resource, found) = choose(request, &resources, survey)?;
-        let machines = survey.map_or_else(|| self.machines(&file), |it| Ok(it.living()))?;
+        let machines = survey.map_or_else(|| self.machines(&file), |survey| Ok(survey.living()))?;
         let old = machines.get(name).cloned();
-        let is_other = |it: &Entry| it.id.as_ref() != Some(&found.id);
-        let owner =
-            address::names(&resource.address).find(|it| it != name && machines.contains_key(*it));
+        let is_other = |entry: &Entry| entry.id.as_ref() != Some(&found.id);
+        let owner = address::names(&resource.address)
+            .find(|key| key != name && machines.contains_key(*key));
         if !names::is_dns_name(name) || owner.is_some() || old.as_ref().is_some_and(is_other) {
             return Err(Failure::refused(format!(
                 "{} cannot become {name}, since {} has {} already; check that the site file leads \
                  to the right root module",
                 resource.address,
                 self.machines_path().display(),
-                owner.map_or("another machine of that name".into(), |it| format!("it as {it}"))
+                owner.map_or("another machine of that name".into(), |key| format!("it as {key}"))
             )));
         }
 
@@ -120,12 +121,12 @@ impl Root {
 
         let planned = survey::instance(name, &saved.plan.output()[name]);
         let instance = Instance {
-            host: planned.as_ref().and_then(|it| it.host.clone()),
-            node_provider_id: planned.and_then(|it| it.node_provider_id),
+            host: planned.as_ref().and_then(|planned| planned.host.clone()),
+            node_provider_id: planned.and_then(|planned| planned.node_provider_id),
             ..found
         };
         let parts = saved.plan.resources().into_iter().map(|part| part.address);
-        let parts: Vec<String> = parts.filter(|it| address::is_keyed(it, name)).collect();
+        let parts: Vec<String> = parts.filter(|part| address::is_keyed(part, name)).collect();
         changes.push(format!("record it in {}", self.machines_path().display()));
         changes.push("apply that, which marks the machine in place and replaces nothing".into());
         changes.push(format!(
@@ -152,10 +153,11 @@ impl Root {
         let mut planning =
             Planning { machines: draft.machines.clone(), edits: &edits, ..Planning::default() };
         let left = self.plan(&planning).await?.plan;
-        let key_of = |it: &str| address::keys(it).first().map(|key| key.text.to_owned());
-        let is_source = |it: &&Change| {
-            let is_kin = key_of(from).is_some() && key_of(&it.address) == key_of(from);
-            it.action() == Action::Delete && (it.address == *from || is_kin)
+        let key_of =
+            |resource: &str| address::keys(resource).first().map(|key| key.text.to_owned());
+        let is_source = |change: &&Change| {
+            let is_kin = key_of(from).is_some() && key_of(&change.address) == key_of(from);
+            change.action() == Action::Delete && (change.address == *from || is_kin)
         };
         let sources: Vec<&Change> = left.changes().filter(is_source).collect();
         if sources.iter().all(|source| source.address != *from) {
@@ -172,7 +174,8 @@ impl Root {
         draft.machines.insert(name.clone(), entry);
         planning.machines = draft.machines.clone();
         let arrived = self.plan(&planning).await?.plan;
-        let is_target = |it: &&Change| it.action() == Action::Create && it.is_keyed(name);
+        let is_target =
+            |change: &&Change| change.action() == Action::Create && change.is_keyed(name);
         let pairs = pair(&sources, &arrived.changes().filter(is_target).collect::<Vec<_>>())?;
 
         for edit in &departure.edits {
@@ -237,20 +240,24 @@ fn choose<'a>(
     resources: &'a [Resource],
     survey: Option<&Survey>,
 ) -> Result<(&'a Resource, Instance), Failure> {
-    let is_named = |it: &Resource| request.id.as_ref().is_some_and(|id| it.has_id(id));
-    let machines = resources.iter().filter(|it| candidate::is_machine(it) || is_named(it));
+    let is_named = |resource: &Resource| request.id.as_ref().is_some_and(|id| resource.has_id(id));
+    let machines =
+        resources.iter().filter(|resource| candidate::is_machine(resource) || is_named(resource));
     let describe = |resource: &'a Resource| {
         let mut candidate = candidate::candidate(resource)?;
         let mut listed = survey.into_iter().flat_map(|survey| survey.found.values());
-        if let Some(listed) = listed.find(|it| it.id == candidate.instance.id) {
+        if let Some(listed) = listed.find(|listed| listed.id == candidate.instance.id) {
             candidate.instance = listed.clone();
         }
         Some((resource, candidate))
     };
     let (resources, candidates): (Vec<_>, Vec<Candidate>) = machines.filter_map(describe).unzip();
     let chosen = request.choose(&candidates)?;
-    let both = resources.into_iter().zip(&candidates).find(|(_, it)| std::ptr::eq(*it, chosen));
-    both.map(|(resource, it)| (resource, it.instance.clone()))
+    let both = resources
+        .into_iter()
+        .zip(&candidates)
+        .find(|(_, candidate)| std::ptr::eq(*candidate, chosen));
+    both.map(|(resource, candidate)| (resource, candidate.instance.clone()))
         .ok_or_else(|| Failure::refused("the state has no such machine"))
 }
 
@@ -259,8 +266,8 @@ fn pair(sources: &[&Change], targets: &[&Change]) -> Result<Vec<Move>, Failure> 
     let place = |source: &&Change| {
         let of_type = |all: &[&Change]| -> Vec<String> {
             all.iter()
-                .filter(|it| it.r#type == source.r#type)
-                .map(|it| it.address.clone())
+                .filter(|change| change.r#type == source.r#type)
+                .map(|change| change.address.clone())
                 .collect()
         };
         // Where a type comes twice, the resources' own names must tell them apart.

@@ -45,7 +45,7 @@ impl Root {
             Some(text.get(block.body.get_attribute(key)?.value.span()?)?.to_owned())
         };
         let present: Vec<_> = (body.get_blocks("moved"))
-            .filter_map(|it| Some((it.span()?, (end(it, "from")?, end(it, "to")?))))
+            .filter_map(|block| Some((block.span()?, (end(block, "from")?, end(block, "to")?))))
             .collect();
         for (span, old) in present.iter().rev() {
             if address::is_keyed(&old.1, name) && !moves.contains(old) {
@@ -72,11 +72,13 @@ impl Root {
         let after = uncount(&texts, &block.join("."), index)?;
 
         let module: String = calls.iter().map(|word| format!("{word}.")).collect();
-        let blocks: Vec<String> = after.family.iter().map(|it| format!("{module}{it}")).collect();
+        let blocks: Vec<String> =
+            after.family.iter().map(|name| format!("{module}{name}")).collect();
         let stays = |resource: &Resource| {
             let keys = address::keys(&resource.address);
-            let other = keys.first().filter(|it| !it.is_quoted && it.text != key.text)?;
-            let block = blocks.iter().find(|it| **it == resource.address[..other.span.start])?;
+            let other = keys.first().filter(|other| !other.is_quoted && other.text != key.text)?;
+            let block =
+                blocks.iter().find(|block| **block == resource.address[..other.span.start])?;
             Some((format!("{block}[{}]", other.text), format!("{block}[\"{}\"]", other.text)))
         };
         let moves = resources.iter().filter_map(stays).collect();
@@ -91,12 +93,14 @@ impl Root {
         if !calls.is_empty() {
             let key = calls.iter().skip(1).step_by(2).copied().collect::<Vec<_>>().join(".");
             let record = self.init_record("modules/modules.json");
-            let module = record["Modules"].as_array()?.iter().find(|it| it["Key"] == key)?;
+            let module =
+                record["Modules"].as_array()?.iter().find(|module| module["Key"] == key)?;
             folder.push(module["Dir"].as_str()?);
             (!folder.starts_with(self.data_folder())).then_some(())?;
         }
         let entries = fs::read_dir(fs::canonicalize(folder).ok()?).ok()?.flatten();
-        let is_code = |it: &PathBuf| it.extension().is_some_and(|end| end == "tf" || end == "tofu");
+        let is_code =
+            |path: &PathBuf| path.extension().is_some_and(|end| end == "tf" || end == "tofu");
         let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_code).collect();
         paths.sort();
         Some(paths)

@@ -44,18 +44,20 @@ pub(super) fn uncount(files: &[&str], name: &str, index: u64) -> Option<Uncounte
     let blocks = bodies.iter().enumerate().flat_map(|(file, body)| {
         body.blocks().filter_map(move |block| Counted::read(block, file, files[file]))
     });
-    let (mut family, mut others): (Vec<_>, Vec<_>) = blocks.partition(|it| it.name == name);
+    let (mut family, mut others): (Vec<_>, Vec<_>) = blocks.partition(|block| block.name == name);
     family.first()?;
-    while let Some(at) = others.iter().position(|it| family.iter().any(|kin| kin.goes_with(it))) {
+    while let Some(at) =
+        others.iter().position(|other| family.iter().any(|kin| kin.goes_with(other)))
+    {
         family.push(others.remove(at));
     }
 
     let rewrite = |(file, body): (usize, &Body)| {
-        let here = || family.iter().filter(move |it| it.file == file);
+        let here = || family.iter().filter(move |block| block.file == file);
         let mut references = References {
             text: files[file],
             family: &family,
-            inside: here().map(|it| it.span.clone()).collect(),
+            inside: here().map(|block| block.span.clone()).collect(),
             splices: Vec::new(),
         };
         references.visit_body(body);
@@ -73,7 +75,7 @@ pub(super) fn uncount(files: &[&str], name: &str, index: u64) -> Option<Uncounte
         (text == files[file] || text.parse::<Body>().is_ok()).then_some(text)
     };
     let texts = bodies.iter().enumerate().map(rewrite).collect::<Option<_>>()?;
-    Some(Uncounted { texts, family: family.into_iter().map(|it| it.name).collect() })
+    Some(Uncounted { texts, family: family.into_iter().map(|block| block.name).collect() })
 }
 
 impl<'a> Counted<'a> {
@@ -83,15 +85,17 @@ impl<'a> Counted<'a> {
             ("module", [name]) => format!("module.{}", name.as_str()),
             _ => return None,
         };
-        let argument = ["count", "for_each"].iter().find_map(|it| block.body.get_attribute(it))?;
-        let (key, value) = (argument.key.span()?, argument.value.span()?);
+        let argument =
+            ["count", "for_each"].iter().find_map(|key| block.body.get_attribute(key))?;
+        let key = argument.key.span()?;
+        let value = argument.value.span()?;
         let mut size = text.get(value.clone())?;
         let mut gone = BTreeSet::new();
         if argument.has_key("for_each") {
             let list;
             (size, list) =
                 size.strip_prefix(OPENING)?.strip_suffix(CLOSING)?.rsplit_once(MIDDLE)?;
-            gone = list.split(',').map(|it| it.trim().parse().ok()).collect::<Option<_>>()?;
+            gone = list.split(',').map(|index| index.trim().parse().ok()).collect::<Option<_>>()?;
         }
         let span = block.span()?;
         let text = text.get(span.clone())?;
@@ -139,7 +143,8 @@ impl References<'_> {
     }
 
     fn splice(&self, expression: &Expression) -> Option<Splice> {
-        let (span, text) = (expression.span()?, self.source(expression)?);
+        let span = expression.span()?;
+        let text = self.source(expression)?;
         let is_inside = self.inside.iter().any(|block| block.contains(&span.start));
         let own = |(block, rest): (&str, &str)| format!("{block}[each.value]{rest}");
         match expression {
@@ -156,7 +161,8 @@ impl References<'_> {
                 }
             }
             Expression::FuncCall(call) if is_inside && call.name.name.as_str() == "element" => {
-                let (list, index) = (call.args.get(0)?, call.args.get(1)?);
+                let list = call.args.get(0)?;
+                let index = call.args.get(1)?;
                 (self.source(index)? == "count.index").then_some(())?;
                 Some((span, own(self.splat(self.source(list)?)?)))
             }

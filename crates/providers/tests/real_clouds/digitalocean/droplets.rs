@@ -18,7 +18,8 @@ fn tags(mark: &Mark) -> [String; 2] {
 async fn a_droplet_is_made_as_the_settings_say() {
     let team = Team::new();
     let caller = team.caller_with(|config| {
-        (config.vpc, config.tags) = (Some(VPC.into()), vec!["k8s-nodes".into()]);
+        config.vpc = Some(VPC.into());
+        config.tags = vec!["k8s-nodes".into()];
         config.ssh_keys = vec![KEY.into(), "backup".into(), KEY_FINGERPRINT.into()];
     });
     let user_data = Some("#cloud-config\n".into());
@@ -71,7 +72,7 @@ async fn gpu_droplets_are_listed_and_a_strangers_is_not() {
 #[tokio::test]
 async fn a_droplet_that_fails_to_start_is_deleted_and_made_again() {
     let team = Team::new();
-    team.cloud.set(|it| it.failing_boots = 1);
+    team.cloud.set(|cloud| cloud.failing_boots = 1);
     let caller = team.caller();
     let request = caller.requests(1).remove(0);
     assert_eq!(caller.create(&request).await.unwrap_err().kind, FailureKind::TryLater);
@@ -84,7 +85,7 @@ async fn a_droplet_that_fails_to_start_is_deleted_and_made_again() {
 #[tokio::test]
 async fn a_droplet_that_is_still_being_made_is_deleted_once_it_can_be() {
     let team = Team::new();
-    team.cloud.set(|it| it.boot_time = Duration::MAX);
+    team.cloud.set(|cloud| cloud.boot_time = Duration::MAX);
     let caller = team.caller();
     let request = caller.requests(1).remove(0);
     interrupt(caller.create(&request), "its ID", || caller.recorder.last_id().is_some()).await;
@@ -92,7 +93,7 @@ async fn a_droplet_that_is_still_being_made_is_deleted_once_it_can_be() {
     let (id, restarted) = (caller.recorder.last_id().unwrap(), team.caller());
     let boot = async {
         until("a refused delete", || team.count("DELETE /v2/droplets") > 0).await;
-        team.cloud.set(|it| it.boot_time = Duration::ZERO);
+        team.cloud.set(|cloud| cloud.boot_time = Duration::ZERO);
     };
     tokio::join!(restarted.destroy(&id, &request.mark), boot).0.unwrap();
     assert!(team.cloud.droplets().is_empty());
@@ -106,7 +107,7 @@ async fn destroying_a_duplicate_leaves_the_mark_on_the_real_machine() {
     let [cluster, machine] = tags(&mark);
     let add = || team.cloud.add_droplet("web-01", SIZE, &[&cluster, &machine]).id;
     let (real, duplicate) = (add(), add());
-    team.cloud.set(|it| it.listing_lag = Duration::MAX);
+    team.cloud.set(|cloud| cloud.listing_lag = Duration::MAX);
     caller.destroy(&duplicate.to_string(), &mark).await.unwrap();
     assert_eq!(team.cloud.droplets()[0].tags, tags(&mark));
 
@@ -155,7 +156,7 @@ async fn a_wrong_token_is_sent_once_and_never_shown() {
 #[tokio::test]
 async fn a_used_up_hourly_limit_is_not_waited_out() {
     let team = Team::new();
-    team.cloud.set(|it| it.requests_per_hour = 1);
+    team.cloud.set(|cloud| cloud.requests_per_hour = 1);
     let failure = team.caller().provider.list(&team.context).await.unwrap_err();
     assert_eq!((failure.kind, team.cloud.requests().len()), (FailureKind::Blocked, 2));
 }
@@ -166,7 +167,7 @@ async fn an_imported_droplet_is_adopted_and_can_then_be_destroyed() {
     let caller = team.caller();
     team.cloud.add_droplet("old-1", SIZE, &[]);
     let old = team.cloud.add_droplet("old-1", GPU_SIZE, &["prod", "poolkeeper:machine:earlier"]);
-    team.cloud.change_droplet(old.id, |it| it.volume_ids = vec![VPC_ID.into()]);
+    team.cloud.change_droplet(old.id, |droplet| droplet.volume_ids = vec![VPC_ID.into()]);
     let request = caller.adoption("old-1", &old.private_address());
 
     let found = caller.provider.locate(&team.context, &request).await.unwrap();

@@ -88,18 +88,18 @@ impl Rig for Team {
         match fault {
             Fault::Quota(room) => {
                 let limit = self.cloud.droplets().len() + room as usize;
-                self.cloud.set(|it| it.droplet_limit = limit);
+                self.cloud.set(|cloud| cloud.droplet_limit = limit);
             }
             Fault::LostReply => {
-                self.cloud.set(|it| it.listing_lag = Duration::MAX);
-                self.proxy.inject(1, |it| it.method == "POST", proxy::Fault::LoseReply);
+                self.cloud.set(|cloud| cloud.listing_lag = Duration::MAX);
+                self.proxy.inject(1, |request| request.method == "POST", proxy::Fault::LoseReply);
             }
             Fault::Throttle(times) => self.proxy.inject(times, |_| true, proxy::Fault::status(429)),
             Fault::Outage(times) => self.proxy.inject(times, |_| true, proxy::Fault::status(503)),
             Fault::ExpiredToken => {
                 let token = format!("dop_v1_{:x}", rand::random::<u64>());
                 self.write_token(&token);
-                self.cloud.set(|it| it.token = token);
+                self.cloud.set(|cloud| cloud.token = token);
             }
         }
         Ok(())
@@ -108,7 +108,10 @@ impl Rig for Team {
     async fn heal(&self) {
         self.proxy.heal();
         let Settings { droplet_limit, listing_lag, .. } = Settings::default();
-        self.cloud.set(|it| (it.droplet_limit, it.listing_lag) = (droplet_limit, listing_lag));
+        self.cloud.set(|cloud| {
+            cloud.droplet_limit = droplet_limit;
+            cloud.listing_lag = listing_lag;
+        });
     }
 }
 
@@ -116,7 +119,10 @@ impl Rig for Team {
 async fn passes_the_conformance_suite() {
     let team = Team::new();
     // The suite's several providers share the token, and each keeps only its own pace.
-    team.cloud.set(|it| (it.largest_page, it.requests_per_minute) = (team.page_size(), 1000));
+    team.cloud.set(|cloud| {
+        cloud.largest_page = team.page_size();
+        cloud.requests_per_minute = 1000;
+    });
     assert_eq!(run_cloud(&team, &team.context).await, []);
     let tags = team.cloud.tags();
     assert!(!tags.iter().any(|tag| tag.starts_with("poolkeeper:machine:")), "{tags:?}");

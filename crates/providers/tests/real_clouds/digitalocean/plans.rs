@@ -52,12 +52,12 @@ async fn settings_that_name_nothing_real_are_found_by_doctor() {
             words,
         );
     };
-    check(|it| it.region = "ams4".into(), "did you mean \"ams3\"?").await;
-    check(|it| it.vpc = Some("k8".into()), "did you mean \"k8s\"?").await;
-    check(|it| it.vpc = Some("default-nyc3".into()), "is in nyc3").await;
-    check(|it| it.ssh_keys = vec!["opz".into()], "did you mean \"ops\"?").await;
-    check(|it| it.ssh_keys = vec!["7".into()], "no SSH key").await;
-    check(|it| it.flavor = Some("s-2vcpu-4g".into()), SIZE).await;
+    check(|config| config.region = "ams4".into(), "did you mean \"ams3\"?").await;
+    check(|config| config.vpc = Some("k8".into()), "did you mean \"k8s\"?").await;
+    check(|config| config.vpc = Some("default-nyc3".into()), "is in nyc3").await;
+    check(|config| config.ssh_keys = vec!["opz".into()], "did you mean \"ops\"?").await;
+    check(|config| config.ssh_keys = vec!["7".into()], "no SSH key").await;
+    check(|config| config.flavor = Some("s-2vcpu-4g".into()), SIZE).await;
     let keyless = team.caller_with(|config| config.ssh_keys.clear());
     assert_one(&keyless.preflight(&[]).await, "warning", "root password");
 }
@@ -65,7 +65,7 @@ async fn settings_that_name_nothing_real_are_found_by_doctor() {
 #[tokio::test]
 async fn the_droplet_limit_counts_everybodys_droplets() {
     let team = Team::new();
-    team.cloud.set(|it| it.droplet_limit = 4);
+    team.cloud.set(|cloud| cloud.droplet_limit = 4);
     team.cloud.add_droplet("db", SIZE, &[]);
     team.cloud.add_droplet("training", GPU_SIZE, &[]);
     let caller = team.caller();
@@ -73,6 +73,6 @@ async fn the_droplet_limit_counts_everybodys_droplets() {
     let three = caller.requests(3);
     assert_one(&caller.preflight(&three).await, "blocker quota", "3 droplets, with 2 of 4 left");
 
-    team.cloud.set(|it| it.forbidden = vec!["GET /v2/account".into()]);
+    team.cloud.set(|cloud| cloud.forbidden = vec!["GET /v2/account".into()]);
     assert_one(&caller.preflight(&three).await, "warning quota", "account:read");
 }

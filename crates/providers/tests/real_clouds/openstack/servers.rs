@@ -35,7 +35,8 @@ async fn every_setting_reaches_the_server_and_only_what_was_made_goes_with_it() 
     assert_eq!(driver.preflight(&requests, &[]).await, []);
     let made = driver.make(&requests).await;
 
-    let (server, host) = (stage.server(&made[0].id).await, made[0].host.clone().unwrap());
+    let server = stage.server(&made[0].id).await;
+    let host = made[0].host.clone().unwrap();
     assert_eq!(server["key_name"], KEY_PAIR);
     assert_eq!(server["security_groups"], json!([{"name": SECURITY_GROUP}]));
     assert_eq!(server["OS-EXT-AZ:availability_zone"], ZONES[1]);
@@ -86,7 +87,7 @@ async fn a_pool_is_spread_over_the_zones_across_batches_and_restarts() {
     let servers = stage.project.servers().await.unwrap();
     for zone in ZONES {
         assert_eq!(
-            servers.iter().filter(|it| it["OS-EXT-AZ:availability_zone"] == zone).count(),
+            servers.iter().filter(|server| server["OS-EXT-AZ:availability_zone"] == zone).count(),
             2
         );
     }
@@ -118,7 +119,8 @@ async fn servers_that_are_built_together_are_read_together() {
     let mut made = driver.make(&requests).await;
 
     assert_eq!(stage.count(|seen| seen.path.contains("sort_key=launched_at")), 1);
-    let asked_for = made.iter().filter(|it| stage.count(|seen| seen.path.contains(&it.id)) > 0);
+    let asked_for =
+        made.iter().filter(|instance| stage.count(|seen| seen.path.contains(&instance.id)) > 0);
     assert_eq!(asked_for.count(), 0);
     made.sort_by(|a, b| a.id.cmp(&b.id));
     assert_eq!(driver.list().await.unwrap(), made);

@@ -136,7 +136,7 @@ impl Stage {
         let flavors =
             self.project.member().list(Service::Compute, "/flavors", "flavors").await.unwrap();
         let plain = json!({
-            "flavorRef": flavors.iter().find(|it| it["name"] == FLAVOR).unwrap()["id"],
+            "flavorRef": flavors.iter().find(|flavor| flavor["name"] == FLAVOR).unwrap()["id"],
             "imageRef": self.image_id().await,
             "networks": [{"uuid": self.network_id(NETWORK).await}],
         });
@@ -171,9 +171,14 @@ impl Stage {
 
     /// How many servers, ports, volumes and floating IPs the project has.
     pub async fn stock(&self) -> [usize; 4] {
-        let it = &self.project;
-        let all =
-            tokio::try_join!(it.servers(), it.ports(), it.volumes(), it.floating_ips()).unwrap();
+        let project = &self.project;
+        let all = tokio::try_join!(
+            project.servers(),
+            project.ports(),
+            project.volumes(),
+            project.floating_ips()
+        )
+        .unwrap();
         [all.0.len(), all.1.len(), all.2.len(), all.3.len()]
     }
 }
@@ -207,7 +212,9 @@ impl Driver<'_> {
 }
 
 fn doomed(instances: &[Instance]) -> Vec<DestroyRequest> {
-    let request =
-        |it: &Instance| DestroyRequest { id: it.id.clone(), mark: it.mark.clone().unwrap() };
+    let request = |instance: &Instance| DestroyRequest {
+        id: instance.id.clone(),
+        mark: instance.mark.clone().unwrap(),
+    };
     instances.iter().map(request).collect()
 }

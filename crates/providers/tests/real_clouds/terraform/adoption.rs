@@ -51,7 +51,7 @@ async fn a_middle_machine_is_adopted_and_the_others_stay_as_they_are() {
     let located = site.provider().locate(&site.context, &request).await.unwrap();
     assert_eq!((&located.instance.id, &located.instance.mark), (&ids[1], &None));
     let moved = r#"move terraform_data.worker[1] to terraform_data.machine["old-2"]"#;
-    assert!(located.changes.iter().any(|it| it.contains(moved)), "{:?}", located.changes);
+    assert!(located.changes.iter().any(|change| change.contains(moved)), "{:?}", located.changes);
     assert_eq!(site.files(), files);
 
     let second = site.adopt(2).await.unwrap();

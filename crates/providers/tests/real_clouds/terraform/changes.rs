@@ -74,7 +74,9 @@ async fn unrelated_drift_stops_the_apply_and_changes_nothing() {
     assert!(!created.contains("a-private-value") && !created.contains(".machine["), "{created}");
     assert_fails(&site.destroy(&made).await[0], Blocked, r#"delete terraform_data.dns["web-01"]"#);
     let findings = site.preflight(vec![site.request("web-02")]).await;
-    assert!(matches!(&findings[..], [it] if it.kind == FindingKind::Drift && it.is_blocker()));
+    assert!(
+        matches!(&findings[..], [finding] if finding.kind == FindingKind::Drift && finding.is_blocker())
+    );
     assert_eq!(site.files(), before);
 }
 
@@ -110,7 +112,7 @@ async fn one_failure_in_a_batch_leaves_nothing_and_stops_no_other() {
     assert_fails(&results[1], OutOfQuota, "Quota exceeded for cores");
     let ids = site.ids();
     assert_eq!(ids[r#"terraform_data.machine["web-01"]"#], results[0].as_ref().unwrap().id);
-    assert!(ids.len() == 3 && ids.keys().all(|it| it.contains("web-01")), "{ids:?}");
+    assert!(ids.len() == 3 && ids.keys().all(|address| address.contains("web-01")), "{ids:?}");
     assert_eq!(site.entries(), ["web-01"]);
 }
 
@@ -124,9 +126,9 @@ async fn vanished_machines_are_not_made_anew_and_can_be_removed() {
     names.iter().for_each(|name| site.unsignal(name));
 
     let findings = site.preflight(Vec::new()).await;
-    let gone = findings.iter().filter(|it| it.kind == FindingKind::MachineGone);
-    assert_eq!(gone.map(|it| &*it.object).collect::<Vec<_>>(), names, "{findings:?}");
-    assert!(findings.iter().all(|it| !it.is_blocker()), "{findings:?}");
+    let gone = findings.iter().filter(|finding| finding.kind == FindingKind::MachineGone);
+    assert_eq!(gone.map(|finding| &*finding.object).collect::<Vec<_>>(), names, "{findings:?}");
+    assert!(findings.iter().all(|finding| !finding.is_blocker()), "{findings:?}");
 
     site.make(&["web-04"]).await;
     assert_eq!(

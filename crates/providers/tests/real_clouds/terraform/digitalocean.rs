@@ -27,10 +27,10 @@ async fn droplets_are_made_marked_and_destroyed() {
     let mut typo = CreateRequest { pool: "typo".into(), ..site.request("typo-01") };
     typo.shape.flavor = Some("s-2vcpu-5gb".into());
     let findings = site.preflight(vec![site.request("web-01"), typo]).await;
-    let is_typo = |it: &poolkeeper_model::Finding| {
-        (it.kind, &*it.object) == (FindingKind::UnknownShape, "typo")
+    let is_typo = |finding: &poolkeeper_model::Finding| {
+        (finding.kind, &*finding.object) == (FindingKind::UnknownShape, "typo")
     };
-    assert!(matches!(&findings[..], [it] if is_typo(it)), "{findings:?}");
+    assert!(matches!(&findings[..], [finding] if is_typo(finding)), "{findings:?}");
 
     let request =
         CreateRequest { user_data: Some("#cloud-config\n".into()), ..site.request("web-01") };
@@ -50,9 +50,9 @@ async fn droplets_are_made_marked_and_destroyed() {
     assert!(!message.contains("a-wrong-token"), "{message}");
     site.replace("provider.tf", "a-wrong-token", ocean::TOKEN);
 
-    cloud.change_droplet(droplet.id, |it| it.tags.clear());
+    cloud.change_droplet(droplet.id, |stored| stored.tags.clear());
     assert_fails(&site.destroy(&made).await[0], Refused, "does not bear this machine's mark");
-    cloud.change_droplet(droplet.id, |it| it.tags.clone_from(&droplet.tags));
+    cloud.change_droplet(droplet.id, |stored| stored.tags.clone_from(&droplet.tags));
     assert_eq!(site.destroy(&made).await, [Ok(())]);
     assert!(cloud.droplets().is_empty());
 }

@@ -41,7 +41,10 @@ async fn a_dropped_apply_writes_its_state_and_is_finished_by_the_next() {
         _ = site.await_signal("began-web-01") => {}
     }
     let listed = site.provider().list(&site.context).await.unwrap().instances;
-    assert!(matches!(&listed[..], [it] if it.host.is_none()), "it is half made: {listed:?}");
+    assert!(
+        matches!(&listed[..], [instance] if instance.host.is_none()),
+        "it is half made: {listed:?}"
+    );
 
     site.unsignal("hold");
     let resume = CreateRequest { resume: Some(listed[0].id.clone()), ..site.request("web-01") };
@@ -83,7 +86,9 @@ async fn what_a_killed_program_may_have_made_is_named_and_not_made_again() {
     site.unsignal("hold");
     assert_fails(&site.create(&["web-01"]).await[0], Blocked, doubtful);
     let findings = site.preflight(Vec::new()).await;
-    assert!(findings.iter().any(|it| it.is_blocker() && it.message.contains(doubtful)));
+    assert!(
+        findings.iter().any(|finding| finding.is_blocker() && finding.message.contains(doubtful))
+    );
 
     std::fs::remove_dir_all(site.dir().join(".poolkeeper-apply")).unwrap();
     site.write("errored.tfstate", "{}");

@@ -58,7 +58,8 @@ impl Site {
         module.files().iter().for_each(|(path, text)| site.write(path, text));
         site.write("provider.tf", provider);
         site.run("init");
-        (site.shape.flavor, site.shape.image) = (Some(shape.0.into()), Some(shape.1.into()));
+        site.shape.flavor = Some(shape.0.into());
+        site.shape.image = Some(shape.1.into());
         site
     }
 
@@ -101,8 +102,10 @@ impl Site {
     }
 
     async fn destroy(&self, machines: &[Instance]) -> Vec<Result<(), Failure>> {
-        let request =
-            |it: &Instance| DestroyRequest { id: it.id.clone(), mark: self.mark(&it.name) };
+        let request = |instance: &Instance| DestroyRequest {
+            id: instance.id.clone(),
+            mark: self.mark(&instance.name),
+        };
         let requests = machines.iter().map(request).collect();
         conformance::destroy(&self.provider(), &self.context, requests).await
     }

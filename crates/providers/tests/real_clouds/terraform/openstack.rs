@@ -114,7 +114,7 @@ impl Rig for Roots {
         let api = self.tenancy.project.member();
         let find = async |service, path, key, name: &str| {
             let all = api.list(service, path, key).await.unwrap();
-            id(all.iter().find(|it| it["name"] == name).unwrap())
+            id(all.iter().find(|item| item["name"] == name).unwrap())
         };
         let server = json!({"server": {
             "name": name,
@@ -169,7 +169,10 @@ async fn a_machine_of_many_parts_goes_whole_and_a_failed_one_leaves_none() {
         request
     };
     let findings = site.preflight(vec![with("web-03", "smal")]).await;
-    assert!(matches!(&findings[..], [it] if it.kind == FindingKind::UnknownShape), "{findings:?}");
+    assert!(
+        matches!(&findings[..], [finding] if finding.kind == FindingKind::UnknownShape),
+        "{findings:?}"
+    );
 
     let user_data = "#cloud-config\ntoken: abcdef.0123456789abcdef\n";
     let mut sound = CreateRequest { user_data: Some(user_data.into()), ..site.request("web-01") };
@@ -185,7 +188,8 @@ async fn a_machine_of_many_parts_goes_whole_and_a_failed_one_leaves_none() {
     assert_eq!(project.user_data(&made.id).await.unwrap(), user_data);
     assert!(site.files().values().all(|text| !text.contains("0123456789abcdef\n")));
     let counts = async || {
-        let (ports, addresses) = (project.ports().await, project.floating_ips().await);
+        let ports = project.ports().await;
+        let addresses = project.floating_ips().await;
         [tenancy.servers().await, ports.unwrap(), addresses.unwrap()].map(|all| all.len())
     };
     assert_eq!((counts().await, project.volumes().await.unwrap().len()), ([1, 1, 1], 1));
@@ -232,7 +236,7 @@ async fn a_lost_reply_is_named_and_no_second_server_is_made() {
     assert_fails(&site.create(&["web-01"]).await[0], Blocked, doubtful);
     let servers = tenancy.servers().await;
     assert!(
-        matches!(&servers[..], [it] if it["metadata"]["poolkeeper:machine"] == "uid-of-web-01")
+        matches!(&servers[..], [server] if server["metadata"]["poolkeeper:machine"] == "uid-of-web-01")
     );
 
     site.replace("provider.tf", &tenancy.project.password, "a-wrong-password");

@@ -26,7 +26,8 @@ async fn end_the_clone_once_awaited(site: &Site, caller: &Caller) {
 #[tokio::test]
 async fn a_running_clone_is_finished_and_not_repeated() {
     let site = Site::new();
-    let (request, caller) = (die_while_cloning(&site).await, site.caller());
+    let request = die_while_cloning(&site).await;
+    let caller = site.caller();
     let made = tokio::join!(caller.create(&request), end_the_clone_once_awaited(&site, &caller)).0;
     assert_eq!((Some(made.unwrap().id), site.count("CloneVM_Task")), (request.resume, 1));
     assert_eq!(guestinfo(&site.vcenter.vm(&request.name).unwrap(), "userdata"), "fresh");
@@ -35,7 +36,8 @@ async fn a_running_clone_is_finished_and_not_repeated() {
 #[tokio::test]
 async fn a_running_clone_is_not_absent_and_is_destroyed_when_it_ends() {
     let site = Site::new();
-    let (request, caller) = (die_while_cloning(&site).await, site.caller());
+    let request = die_while_cloning(&site).await;
+    let caller = site.caller();
     let id = request.resume.unwrap();
     assert!(matches!(caller.inspect(&id).await, Presence::Unknown(why) if why.contains("cloning")));
     let destroy = caller.destroy(&id, &request.mark);

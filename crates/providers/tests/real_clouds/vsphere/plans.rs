@@ -52,14 +52,15 @@ async fn settings_that_name_nothing_real_are_found_by_doctor() {
             words,
         );
     };
-    check(|it| it.datacenter = "DC1".into(), "did you mean \"DC0\"?").await;
-    check(|it| it.folder = Some("k9s".into()), "did you mean \"k8s\"?").await;
-    check(|it| it.folder = Some("host".into()), "no folder").await;
-    check(|it| it.resource_pool = "</a>".into(), "no resource pool").await;
-    check(|it| it.datastore = "LocalDS".into(), "did you mean \"LocalDS_0\"?").await;
-    check(|it| it.network = Some("VM network".into()), "did you mean \"VM Network\"?").await;
-    check(|it| it.image = Some("debian".into()), "no template").await;
-    check(|it| it.ssh_key_files = vec!["id".into()], "not a file of public keys").await;
+    check(|config| config.datacenter = "DC1".into(), "did you mean \"DC0\"?").await;
+    check(|config| config.folder = Some("k9s".into()), "did you mean \"k8s\"?").await;
+    check(|config| config.folder = Some("host".into()), "no folder").await;
+    check(|config| config.resource_pool = "</a>".into(), "no resource pool").await;
+    check(|config| config.datastore = "LocalDS".into(), "did you mean \"LocalDS_0\"?").await;
+    check(|config| config.network = Some("VM network".into()), "did you mean \"VM Network\"?")
+        .await;
+    check(|config| config.image = Some("debian".into()), "no template").await;
+    check(|config| config.ssh_key_files = vec!["id".into()], "not a file of public keys").await;
 
     let elsewhere = site.caller_with(|config| config.datacenter = "DC1".into());
     assert!(matches!(elsewhere.inspect("5000-gone").await, Presence::Unknown(_)));
@@ -88,7 +89,8 @@ async fn vcenters_certificate_is_checked_unless_that_is_waived() {
     let list = async |ca_file, insecure| {
         let caller = site.caller_with(|config| {
             config.server = site.vcenter.url().replace("https://", "");
-            (config.ca_file, config.insecure) = (ca_file, insecure);
+            config.ca_file = ca_file;
+            config.insecure = insecure;
         });
         caller.provider.list(&site.context).await
     };

@@ -21,7 +21,8 @@ async fn a_vm_is_made_as_the_settings_say() {
     let caller = site.caller_with(|config| {
         config.resource_pool = format!("Resources/{}", vcsim::RESOURCE_POOL);
         config.network = Some(STANDARD_NETWORK.into());
-        (config.ssh_keys, config.ssh_key_files) = (vec![KEYS[0].into()], vec!["backup.pub".into()]);
+        config.ssh_keys = vec![KEYS[0].into()];
+        config.ssh_key_files = vec!["backup.pub".into()];
     });
     let user_data = Some("#cloud-config\n".into());
     let request =
@@ -49,8 +50,8 @@ async fn a_disk_grows_to_the_pools_size_and_never_shrinks() {
     let site = Site::new();
     let caller = site.caller_with(|config| config.network = Some(DISTRIBUTED_NETWORK.into()));
     let mut requests = caller.requests(2);
-    (requests[0].shape, requests[1].shape) =
-        (shape("large", TEMPLATE, Some(100)), shape("flat", TEMPLATE, None));
+    requests[0].shape = shape("large", TEMPLATE, Some(100));
+    requests[1].shape = shape("flat", TEMPLATE, None);
     for result in caller.create_all(&requests).await {
         result.unwrap();
     }
@@ -68,7 +69,7 @@ async fn link_local_and_container_addresses_are_waited_past() {
     let lease = async {
         until("the boot", || caller.recorder.has_said("guest's address")).await;
         let seen = caller.inspect(&caller.recorder.last_id().unwrap()).await;
-        assert!(matches!(seen, Presence::Present(it) if it.host.is_none()));
+        assert!(matches!(seen, Presence::Present(instance) if instance.host.is_none()));
         site.vcenter.silence_guests(false).unwrap();
     };
     let made = tokio::join!(caller.create(&request), lease).0.unwrap();
@@ -80,7 +81,8 @@ async fn a_vm_with_a_disk_that_is_not_its_own_is_not_destroyed() {
     let site = Site::new();
     let caller = site.caller();
     let request = caller.requests(1).remove(0);
-    let (name, id) = (&request.name, caller.create(&request).await.unwrap().id);
+    let name = &request.name;
+    let id = caller.create(&request).await.unwrap().id;
     let beside_it = format!("[LocalDS_0] {name}/volume.vmdk");
     for (file, is_first_class) in [(&*beside_it, true), ("[LocalDS_0] kubevols/pv.vmdk", false)] {
         site.vcenter.attach_disk(name, file, is_first_class).unwrap();
