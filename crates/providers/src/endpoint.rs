@@ -2,21 +2,23 @@
 
 use std::net::IpAddr;
 
+use poolkeeper_model::Failure;
 use reqwest::Url;
 
 /// A bare host name stands for HTTPS. The error quotes nothing, as a URL may hold a password.
-pub(crate) fn parse(text: &str) -> Result<Url, String> {
+pub(crate) fn parse(text: &str) -> Result<Url, Failure> {
     let whole = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
-    let url = Url::parse(&whole).map_err(|cause| format!("this is not a URL: {cause}"))?;
+    let url = Url::parse(&whole)
+        .map_err(|cause| Failure::refused(format!("this is not a URL: {cause}")))?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let is_local =
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
-        Err("leave the user, the password and the query out of this URL".into())
+        Err(Failure::refused("leave the user, the password and the query out of this URL"))
     } else if url.scheme() == "https" || (url.scheme() == "http" && is_local) {
         Ok(url)
     } else {
-        Err("begin this URL with https://, as credentials are sent to it".into())
+        Err(Failure::refused("begin this URL with https://, as credentials are sent to it"))
     }
 }
 

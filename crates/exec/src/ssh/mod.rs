@@ -60,10 +60,11 @@ struct Shared {
 
 impl Ssh {
     /// Touches no file. Relative paths start at `base`, the site file's folder.
-    pub fn new(config: &SshConfig, base: &Path) -> Result<Self, String> {
+    pub fn new(config: &SshConfig, base: &Path) -> Result<Self, SshError> {
         let mut config = config.clone();
         if let Some(problem) = config.problems().first() {
-            return Err(format!("ssh.{}: {}", problem.path.join("."), problem.message));
+            let message = format!("ssh.{}: {}", problem.path.join("."), problem.message);
+            return Err(SshError::new(SshErrorKind::Unusable, message));
         }
         config.identity_file = config.identity_file.map(|file| resolve_path(base, &file));
         let known_hosts = config.known_hosts_file.as_deref();

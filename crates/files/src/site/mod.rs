@@ -250,8 +250,8 @@ impl Document {
         // One for all, so that a host is logged in to once.
         let ssh = match Ssh::new(&self.ssh, base) {
             Ok(ssh) => ssh,
-            Err(message) => {
-                problems.extend(problems.is_empty().then(|| Problem::at(&["ssh"], message)));
+            Err(error) => {
+                problems.extend(problems.is_empty().then(|| Problem::at(&["ssh"], error.message)));
                 return (backends, details);
             }
         };

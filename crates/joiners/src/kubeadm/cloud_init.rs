@@ -23,9 +23,7 @@ pub(super) async fn user_data(
     tokens: &dyn TokenIssuer,
 ) -> Result<SecretString, Failure> {
     let subject = joiner.subject(&node.name, node.role, Some(mark))?;
-    join_config::check(node, None).map_err(|cause| {
-        Failure::refused(format!("cannot join {}; fix its record: {cause}", node.name))
-    })?;
+    join_config::check_record(node, None)?;
     let (config, containerd) = (&joiner.config, joiner.containerd_files());
     let software = Software::for_any_image(config, node.version, context.cluster.version);
     let (install, variables) = prepare::at_boot(config, &software);

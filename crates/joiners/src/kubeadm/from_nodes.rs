@@ -35,7 +35,7 @@ pub(super) fn sources() -> Binaries {
 }
 
 /// A control-plane host comes first, since a worker's programs are less to be trusted.
-pub(super) fn lender(context: &Context, version: Version) -> Result<Host, String> {
+pub(super) fn lender(context: &Context, version: Version) -> Result<Host, Failure> {
     let alike = context.nodes.iter().filter(|(_, node)| node.version == Some(version));
     let serving = alike.filter_map(|(name, node)| {
         let host = Host {
@@ -48,11 +48,12 @@ pub(super) fn lender(context: &Context, version: Version) -> Result<Host, String
     });
     // Its kubeadm comes along, and must be the cluster's.
     let best = serving.min_by_key(|(is_worker, _)| *is_worker);
-    best.map(|(_, host)| host).filter(|_| minor(version) == minor(context.cluster.version)).ok_or_else(|| {
-        format!(
-            "no working node has Kubernetes {version} and the cluster's kubeadm to copy; give the joiner \
-             install.packages or install.binaries in place of install.fromNodes"
-        )
+    let best = best.filter(|_| minor(version) == minor(context.cluster.version));
+    best.map(|(_, host)| host).ok_or_else(|| {
+        Failure::refused(format!(
+            "no working node has Kubernetes {version} and the cluster's kubeadm to copy; give the \
+             joiner install.packages or install.binaries in place of install.fromNodes"
+        ))
     })
 }
 

@@ -39,9 +39,7 @@ pub(super) async fn run(
 ) -> Result<(), Failure> {
     let node = &request.node;
     let subject = joiner.subject(&node.name, node.role, Some(&request.mark))?;
-    join_config::check(node, request.host.node_address.as_deref()).map_err(|cause| {
-        Failure::refused(format!("cannot join {}; fix its record: {cause}", node.name))
-    })?;
+    join_config::check_record(node, request.host.node_address.as_deref())?;
 
     log.progress(first_look(&request.host));
     let connect = async { Ok::<_, Failure>(joiner.ssh.connect(&request.host).await?) };
@@ -118,7 +116,7 @@ impl Join<'_> {
         facts: &Facts,
         software: &Software,
         context: &Context,
-    ) -> Option<Result<Host, String>> {
+    ) -> Option<Result<Host, Failure>> {
         let lacks_any = facts.state != State::Joined && software.lacks != Lacks::default();
         (lacks_any && self.joiner.config.copies_from_nodes())
             .then(|| from_nodes::lender(context, software.kubelet))
@@ -138,7 +136,9 @@ impl Join<'_> {
         if facts.state != State::Joined {
             problems.extend(preflight::problems(facts, config, software.kubelet, endpoint));
             problems.extend(software.problems(facts, config, context.cluster.version));
-            problems.extend(self.lender(facts, software, context).and_then(Result::err));
+            if let Some(Err(failure)) = self.lender(facts, software, context) {
+                problems.push(failure.message);
+            }
             match self.joiner.containerd_files() {
                 Ok(files) => containerd = files,
                 Err(failure) => problems.push(failure.message),

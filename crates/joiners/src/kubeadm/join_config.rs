@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use poolkeeper_model::{JoinToken, NodeSpec, Version, names};
+use poolkeeper_model::{Failure, JoinToken, NodeSpec, Version, names};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
@@ -30,7 +30,14 @@ pub(crate) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), String
     }
 }
 
-/// Holds the token.
+/// The same check, for values that all come from the Machine's record.
+pub(super) fn check_record(node: &NodeSpec, address: Option<&str>) -> Result<(), Failure> {
+    check(node, address).map_err(|cause| {
+        Failure::refused(format!("cannot join {}; fix its record: {cause}", node.name))
+    })
+}
+
+/// The result contains the bootstrap token, so it must not be logged.
 pub(crate) fn render(
     node: &NodeSpec,
     address: Option<&str>,

@@ -136,7 +136,7 @@ impl Api {
 
     fn url(&self, path: &[&str]) -> Result<Url, Failure> {
         let origin = self.endpoint.trim_end_matches('/').trim_end_matches("/v2");
-        let mut url = endpoint::parse(origin).map_err(Failure::refused)?;
+        let mut url = endpoint::parse(origin)?;
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v2").extend(path);
         }

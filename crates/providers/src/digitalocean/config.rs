@@ -54,14 +54,14 @@ impl Config {
             problems.push(Problem::at(&["region"], message));
         }
         for (index, tag) in self.tags.iter().enumerate() {
-            if let Err(message) = tags::check_own(tag) {
-                problems.push(Problem::at(&["tags", &index.to_string()], message));
+            if let Err(failure) = tags::check_own(tag) {
+                problems.push(Problem::at(&["tags", &index.to_string()], failure.message));
             }
         }
         let (variable, file) = (self.token_env.as_deref(), self.token_file.as_deref());
         problems.extend(secret_source::problem("token", variable, file));
-        if let Some(Err(message)) = self.endpoint.as_deref().map(endpoint::parse) {
-            problems.push(Problem::at(&["endpoint"], message));
+        if let Some(Err(failure)) = self.endpoint.as_deref().map(endpoint::parse) {
+            problems.push(Problem::at(&["endpoint"], failure.message));
         }
         problems
     }

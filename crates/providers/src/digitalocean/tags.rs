@@ -28,11 +28,13 @@ pub fn mark(tags: &[String]) -> Option<Mark> {
 }
 
 /// For a tag in the site file.
-pub fn check_own(tag: &str) -> Result<(), String> {
+pub fn check_own(tag: &str) -> Result<(), Failure> {
     if tag.to_ascii_lowercase().starts_with(PREFIX) {
-        return Err(format!("tags that begin with {PREFIX:?} are the mark; choose another"));
+        return Err(Failure::refused(format!(
+            "tags that begin with {PREFIX:?} are the mark; choose another"
+        )));
     }
-    checked(tag.to_owned()).map(drop).map_err(|failure| failure.message)
+    checked(tag.to_owned()).map(drop)
 }
 
 fn checked(tag: String) -> Result<String, Failure> {

@@ -86,10 +86,10 @@ impl Batch<'_> {
     }
 
     /// The host that an earlier attempt took. While it cannot be seen, no other may be taken.
-    fn resumed(&self, request: &CreateRequest) -> Result<Option<usize>, String> {
+    fn resumed(&self, request: &CreateRequest) -> Result<Option<usize>, Failure> {
         let Some(id) = &request.resume else { return Ok(None) };
         let (index, _) = self.provider.locate(id)?;
-        self.sightings[index].as_ref().map(|_| Some(index)).map_err(String::clone)
+        self.sightings[index].as_ref().map(|_| Some(index)).map_err(Failure::clone)
     }
 
     /// The hosts of the right flavor that are free or cannot be reached.
@@ -126,16 +126,18 @@ impl Batch<'_> {
                     order.reply.finish(Ok(instance(seen.host.clone(), held.clone())));
                     (index, Ok(seen), None)
                 }
-                Standing::Free => (index, Err("its mark could not be written".into()), Some(order)),
+                Standing::Free => {
+                    (index, Err(Failure::refused("its mark could not be written")), Some(order))
+                }
                 _ => (index, Ok(seen), Some(order)),
             },
             Err(failure) if was_free && failure.kind != FailureKind::OutcomeUnknown => {
-                (index, Err(failure.message), Some(order))
+                (index, Err(failure), Some(order))
             }
             // The host bears the mark, or may, so the machine must not get a second one.
-            Err(Failure { message, .. }) => {
-                order.reply.finish(Err(Failure::unknown(&message)));
-                (index, Err(message), None)
+            Err(failure) => {
+                order.reply.finish(Err(Failure::unknown(&failure.message)));
+                (index, Err(failure), None)
             }
         }
     }

@@ -44,16 +44,18 @@ impl StaticProvider {
     }
 
     /// The place in the list of the host that an ID names, and the Machine's UID.
-    fn locate<'a>(&self, id: &'a str) -> Result<(usize, &'a str), String> {
+    fn locate<'a>(&self, id: &'a str) -> Result<(usize, &'a str), Failure> {
         let (name, machine) = parse_id(id)?;
         let index =
             self.config.hosts.iter().position(|host| host.name == name).ok_or_else(|| {
-                format!("the host {name} is no longer in the site file; list it again to reach it")
+                Failure::refused(format!(
+                    "the host {name} is no longer in the site file; list it again to reach it"
+                ))
             })?;
         Ok((index, machine))
     }
 
-    async fn presence(&self, id: &str) -> Result<Presence, String> {
+    async fn presence(&self, id: &str) -> Result<Presence, Failure> {
         let (index, machine) = self.locate(id)?;
         let host = self.config.hosts[index].host();
         let seen = self.surveyor.glance(vec![host]).await.remove(0)?;
@@ -74,13 +76,13 @@ impl StaticProvider {
                 mark.machine, mark.cluster
             ))
         };
-        if parse_id(id).map_err(Failure::refused)?.1 != mark.machine {
+        if parse_id(id)?.1 != mark.machine {
             return Err(not_ours());
         }
         let find = async {
             let host = self.config.hosts[self.locate(id)?.0].host();
             let seen = self.surveyor.make_sure(vec![host.clone()]).await.remove(0)?;
-            Ok::<_, String>((host, seen.standing))
+            Ok::<_, Failure>((host, seen.standing))
         };
         match find.await {
             Err(reason) => log.progress(&format!(
@@ -122,7 +124,7 @@ impl Provider for StaticProvider {
                     listing.instances.push(instance(host, claim));
                 }
                 Ok(_) => {}
-                Err(reason) => drop(listing.unreachable.insert(host.name.clone(), reason)),
+                Err(failure) => _ = listing.unreachable.insert(host.name.clone(), failure.message),
             }
         }
         Ok(Listing { room: Some(room), ..listing })
@@ -130,7 +132,8 @@ impl Provider for StaticProvider {
 
     async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
         let answers = join_all(ids.iter().map(|id| self.presence(id))).await;
-        answers.into_iter().map(|answer| answer.unwrap_or_else(Presence::Unknown)).collect()
+        let unknown = |failure: Failure| Presence::Unknown(failure.message);
+        answers.into_iter().map(|answer| answer.unwrap_or_else(unknown)).collect()
     }
 
     fn listed_host(&self, id: &str) -> Option<Host> {
@@ -188,8 +191,10 @@ fn instance(host: Host, claim: Claim) -> Instance {
 }
 
 /// The host's name and the Machine's UID.
-fn parse_id(id: &str) -> Result<(&str, &str), String> {
+fn parse_id(id: &str) -> Result<(&str, &str), Failure> {
     id.strip_prefix("static://").and_then(|rest| rest.split_once('/')).ok_or_else(|| {
-        format!("{id:?} is not the ID of a static host; check which provider the Machine names")
+        Failure::refused(format!(
+            "{id:?} is not the ID of a static host; check which provider the Machine names"
+        ))
     })
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use poolkeeper_exec::Ssh;
-use poolkeeper_model::Host;
+use poolkeeper_model::{Failure, Host};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
@@ -19,7 +19,7 @@ const COSTLY: Duration = Duration::from_secs(1);
 const RECENT: Duration = Duration::from_secs(15);
 
 /// How a host stands, or why that is not known.
-pub(super) type Sighting = Result<Seen, String>;
+pub(super) type Sighting = Result<Seen, Failure>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Seen {
@@ -37,7 +37,7 @@ pub(super) struct Surveyor {
 }
 
 struct Dead {
-    reason: String,
+    reason: Failure,
     found: Instant,
     /// When the last try began, which may still be going on.
     tried: Instant,
@@ -83,7 +83,7 @@ impl Surveyor {
     }
 
     /// Why the host is thought dead, and whether it is the caller's turn to try it again.
-    fn recall(&self, host: &Host) -> Option<(String, bool)> {
+    fn recall(&self, host: &Host) -> Option<(Failure, bool)> {
         let mut all = self.dead();
         let dead = all.get_mut(&host.name)?;
         let retry = dead.tried.elapsed() >= RECENT;
@@ -97,8 +97,8 @@ impl Surveyor {
         let _turn = self.turn().await;
         let (name, began) = (host.name.clone(), Instant::now());
         let sighting = async {
-            let mut session = self.ssh.connect(&host).await.map_err(|error| error.message)?;
-            let standing = claim::look(&mut session).await.map_err(|failure| failure.message)?;
+            let mut session = self.ssh.connect(&host).await?;
+            let standing = claim::look(&mut session).await?;
             let host_key = Some(session.host_key().to_string());
             Ok(Seen { standing, host: Host { host_key, ..host } })
         };

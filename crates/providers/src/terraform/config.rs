@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use poolkeeper_model::{Catalog, Flavor, Interval, MachineShape, Problem, Resources};
+use poolkeeper_model::{Catalog, Flavor, Interval, MachineShape, Problem, Resources, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -77,10 +77,11 @@ impl Config {
                 add(&["flavors", name, "monthlyPrice"], "write the price in dollars, like 24.5");
             }
         }
-        if let Some(Err(text)) =
-            self.flavor.as_ref().map(|flavor| self.catalog().check("here", flavor))
+        if let (Some(flavor), Some(known)) = (&self.flavor, &self.flavors)
+            && !known.contains_key(flavor)
         {
-            add(&["flavor"], &text.replace("provider here has", "under flavors there is"));
+            let advice = names::suggest(flavor, known.keys().map(String::as_str));
+            add(&["flavor"], &format!("under flavors there is no flavor {flavor:?}; {advice}"));
         }
         problems
     }

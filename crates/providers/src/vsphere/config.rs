@@ -73,7 +73,10 @@ impl Config {
         let mut check = |path: &[&str], result: Result<(), String>| {
             problems.extend(result.err().map(|message| Problem::at(path, message)));
         };
-        check(&["server"], endpoint::parse(&self.server).map(drop));
+        check(
+            &["server"],
+            endpoint::parse(&self.server).map(drop).map_err(|failure| failure.message),
+        );
         if self.insecure && self.ca_file.is_some() {
             check(&["insecure"], Err("this would leave caFile unused; give only one".into()));
         }

@@ -176,7 +176,7 @@ impl Vcenter {
         session: Option<&Session>,
         sending: Sending,
     ) -> Result<(Element, Answer), Error> {
-        let mut url = endpoint::parse(&self.server).map_err(Failure::refused)?;
+        let mut url = endpoint::parse(&self.server)?;
         if url.path() == "/" {
             url.set_path("/sdk");
         }

@@ -85,7 +85,7 @@ impl Join {
         let here = std::env::current_dir()
             .map_err(|error| Error::failed(format!("cannot tell the current folder: {error}")))?;
         let ssh = SshConfig { identity_file: self.identity_file.clone(), ..SshConfig::default() };
-        let ssh = Ssh::new(&ssh, &here).map_err(Error::invalid)?;
+        let ssh = Ssh::new(&ssh, &here).map_err(|error| Error::invalid(error.message))?;
         let settings =
             Settings { checkout, inventory, venv: self.venv.clone(), ..Settings::default() };
         let config = Config { settings, preset: Some(Preset::OpenShift3), ..Config::default() };
