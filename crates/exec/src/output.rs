@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 
+use poolkeeper_model::Failure;
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
 const LONGEST_LINE: usize = 16 * 1024;
@@ -23,9 +24,23 @@ impl Output {
         self.code == Some(0)
     }
 
+    /// Passes on a success. Of a failure, `explain` is given the last `lines` lines.
+    pub fn or_fail(
+        self,
+        lines: usize,
+        explain: impl FnOnce(String) -> Failure,
+    ) -> Result<Self, Failure> {
+        if self.succeeded() { Ok(self) } else { Err(explain(self.last_words(lines))) }
+    }
+
     /// The values of the lines `::KEY VALUE`, which a script prints with `tell`.
     pub fn told<'a>(&'a self, key: &str) -> impl Iterator<Item = &'a str> {
         self.stdout.lines().filter_map(told).filter(move |pair| pair.0 == key).map(|pair| pair.1)
+    }
+
+    /// The same values, each split at its first space. One that has no space is left out.
+    pub fn told_pairs<'a>(&'a self, key: &str) -> impl Iterator<Item = (&'a str, &'a str)> {
+        self.told(key).filter_map(|value| value.split_once(' '))
     }
 
     /// The last value told under this key.

@@ -1,9 +1,9 @@
-//! Making a batch of machines side by side.
+//! What the providers share in answering a batch of jobs.
 
 use std::sync::Arc;
 
 use futures::future::join_all;
-use poolkeeper_model::{CreateRequest, Instance, Job, MachineShape};
+use poolkeeper_model::{CreateRequest, Failure, Instance, Job, MachineShape};
 use tokio::sync::OnceCell;
 
 type Order = Job<CreateRequest, Instance>;
@@ -21,4 +21,8 @@ pub(crate) async fn side_by_side<T, F: Future<Output = ()>>(
         create(job, cell)
     };
     join_all(jobs.into_iter().map(begin)).await;
+}
+
+pub(crate) fn fail_all<Request, Output>(jobs: Vec<Job<Request, Output>>, failure: &Failure) {
+    jobs.into_iter().for_each(|job| job.reply.finish(Err(failure.clone())));
 }

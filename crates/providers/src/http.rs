@@ -8,6 +8,7 @@ use poolkeeper_model::Failure;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Client, Identity, Request, RequestBuilder, StatusCode, Url};
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::pinned::{self, Flaw};
 
@@ -114,7 +115,7 @@ pub(crate) async fn send(request: RequestBuilder, sending: Sending) -> Result<An
 pub(crate) async fn send_judging(
     request: RequestBuilder,
     sending: Sending,
-    is_outage: impl Fn(&Answer) -> bool,
+    is_outage: fn(&Answer) -> bool,
 ) -> Result<Answer, SendError> {
     let (client, request) = request.build_split();
     let request = request.map_err(|error| {
@@ -140,31 +141,26 @@ pub(crate) async fn send_judging(
                     )));
                 }
                 if !connected && cause.contains("corrupt message") {
-                    return Err(Failure::refused(format!(
+                    let text = format!(
                         "{asked}: that port does not speak TLS; check the provider's address"
-                    ))
-                    .into());
+                    );
+                    return Err(Failure::refused(text).into());
                 }
                 (cause, connected, None)
             }
         };
         if acted_on && sending == Sending::Once {
-            return Err(Failure::unknown(format!(
-                "{asked} may or may not have been done: {cause}"
-            ))
-            .into());
+            let text = format!("{asked} may or may not have been done: {cause}");
+            return Err(Failure::unknown(text).into());
         }
         let pause = wait.unwrap_or_default().max(pause(attempt));
         if pause > LONGEST_PAUSE {
             let minutes = pause.as_secs().div_ceil(60);
-            return Err(Failure::blocked(format!(
-                "{asked}: {cause}; try again in {minutes} minutes"
-            ))
-            .into());
+            let text = format!("{asked}: {cause}; try again in {minutes} minutes");
+            return Err(Failure::blocked(text).into());
         } else if attempt == ATTEMPTS {
-            return Err(
-                Failure::try_later(format!("{asked} failed {ATTEMPTS} times: {cause}")).into()
-            );
+            let text = format!("{asked} failed {ATTEMPTS} times: {cause}");
+            return Err(Failure::try_later(text).into());
         }
         tokio::time::sleep(pause).await;
         attempt += 1;
@@ -183,7 +179,7 @@ fn pause(attempt: u32) -> Duration {
 }
 
 /// An address without its user, password and query.
-pub(crate) fn shown(url: &Url) -> String {
+fn shown(url: &Url) -> String {
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
@@ -209,6 +205,27 @@ impl Answer {
                 self.status,
                 error.line(),
                 error.column()
+            ))
+        })
+    }
+
+    /// The value under `key` in its JSON.
+    pub fn field<T: DeserializeOwned>(&self, key: &str) -> Result<T, Failure> {
+        self.take_field(&mut self.json()?, key)
+    }
+
+    /// The same, where the caller has parsed `body` because it needs more of it.
+    pub fn take_field<T: DeserializeOwned>(
+        &self,
+        body: &mut Value,
+        key: &str,
+    ) -> Result<T, Failure> {
+        let value = body.get_mut(key).and_then(|value| T::deserialize(value.take()).ok());
+        value.ok_or_else(|| {
+            Failure::unknown(format!(
+                "{} answered with no {key:?} that can be read; check the endpoint, and any proxy \
+                 on the way",
+                self.asked
             ))
         })
     }

@@ -1,3 +1,4 @@
+use std::io::ErrorKind::UnexpectedEof;
 use std::time::Duration;
 
 use super::shell::Shell;
@@ -9,14 +10,11 @@ pub async fn run_here(
     limit: Duration,
     mut listener: impl FnMut(&str, &str) + Send,
 ) -> Result<Output, ProcessError> {
-    let program = || "sh".to_owned();
-    let mut shell = Shell::start(Program::new("sh").arg("-s")).await?;
+    let program = "sh".to_owned();
+    let mut shell = Shell::start(Program::new(&program).arg("-s")).await?;
     match tokio::time::timeout(limit, shell.run(script, &mut listener)).await {
         Ok(Some(output)) => Ok(output),
-        Ok(None) => Err(ProcessError::Read {
-            program: program(),
-            cause: std::io::ErrorKind::UnexpectedEof.into(),
-        }),
-        Err(_) => Err(ProcessError::TimedOut { program: program(), limit }),
+        Ok(None) => Err(ProcessError::Read { program, cause: UnexpectedEof.into() }),
+        Err(_) => Err(ProcessError::TimedOut { program, limit }),
     }
 }

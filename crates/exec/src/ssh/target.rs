@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use poolkeeper_model::Host;
 
 use super::config::{check_address, check_port, check_user, hop, path_option};
-use super::{HostKey, SshConfig, SshError, SshErrorKind, trust};
+use super::{HostKey, SshConfig, SshError, SshErrorKind};
 
 /// A host with the site's settings filled in, and every value checked.
 #[derive(Clone, Debug)]
@@ -93,14 +93,10 @@ impl Target {
 
     /// The command with which a person can try the same login.
     pub fn by_hand(&self) -> String {
+        let hops = self.through.as_deref().map(Self::as_hops).or(self.jump_host.clone());
         let options = [
             ("-i", self.identity_file.as_ref().map(|file| format!("'{}'", file.display()))),
-            (
-                "-J",
-                self.through
-                    .as_ref()
-                    .map_or(self.jump_host.clone(), |runner| Some(runner.as_hops())),
-            ),
+            ("-J", hops),
             ("-p", self.port.map(|port| port.to_string())),
         ];
         let options =
@@ -119,7 +115,7 @@ impl Target {
 
     /// Its name in the site's known-hosts file.
     pub fn known_name(&self) -> String {
-        trust::known_name(&self.address, self.port)
+        known_name(&self.address, self.port)
     }
 
     pub fn unusable(&self, cause: impl fmt::Display) -> SshError {
@@ -134,5 +130,14 @@ impl fmt::Display for Target {
         } else {
             write!(f, "{} ({})", self.name, self.address)
         }
+    }
+}
+
+/// As OpenSSH writes a host in a known-hosts file.
+pub(super) fn known_name(address: &str, port: Option<u16>) -> String {
+    let address = address.to_ascii_lowercase();
+    match port {
+        None | Some(22) => address,
+        Some(port) => format!("[{address}]:{port}"),
     }
 }

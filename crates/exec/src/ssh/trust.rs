@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::target::known_name;
 use super::{HostKey, SshError, SshErrorKind, Target};
 use crate::{Program, resolve_path};
 
@@ -155,14 +156,6 @@ async fn users_entries(target: &Target) -> Result<Vec<Entry>, SshError> {
         name: name.clone(),
     };
     Ok(files.map(entry).filter(|entry| entry.file.is_file()).collect())
-}
-
-pub(super) fn known_name(address: &str, port: Option<u16>) -> String {
-    let address = address.to_ascii_lowercase();
-    match port {
-        None | Some(22) => address,
-        Some(port) => format!("[{address}]:{port}"),
-    }
 }
 
 /// Makes this the name's only key. The file is locked, so engines that pin at once lose nothing.

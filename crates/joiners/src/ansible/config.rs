@@ -110,12 +110,8 @@ impl Config {
     }
 
     pub(super) fn role(&self, role: Role) -> RoleSettings {
-        let own = self
-            .written()
-            .into_iter()
-            .find(|(of, _)| *of == role)
-            .and_then(|(_, own)| own.cloned())
-            .unwrap_or_default();
+        let own = self.written().into_iter().find(|(of, _)| *of == role);
+        let own = own.and_then(|(_, own)| own.cloned()).unwrap_or_default();
         let mut preset = self.preset.and_then(|preset| preset.role(role)).unwrap_or_default();
         preset.vars.0.extend(own.vars.0);
         RoleSettings {
@@ -142,10 +138,8 @@ impl Config {
         for (role, own) in written {
             let name = role.to_string();
             if self.role(role).playbook.is_none() {
-                problems.push(Problem::at(
-                    &["roles", &name],
-                    "name the playbook that joins such a host",
-                ));
+                let text = "name the playbook that joins such a host";
+                problems.push(Problem::at(&["roles", &name], text));
             }
             for (field, groups) in [
                 ("groups", &own.groups),

@@ -28,11 +28,8 @@ pub struct AnsibleJoiner {
 impl AnsibleJoiner {
     /// Touches no file. Relative paths start at `base`, the site file's folder.
     pub fn new(name: &str, config: Config, ssh: Ssh, base: &Path) -> Self {
-        Self {
-            name: name.to_owned(),
-            runner: Runner::new(config.settings.clone(), ssh, base),
-            config,
-        }
+        let runner = Runner::new(config.settings.clone(), ssh, base);
+        Self { name: name.to_owned(), config, runner }
     }
 
     fn flow<'a>(&'a self, context: &'a Context) -> Flow<'a> {
@@ -47,7 +44,11 @@ impl AnsibleJoiner {
             ("leavePlaybook", settings.leave_playbook)
         };
         playbook.ok_or_else(|| {
-            Failure::refused(format!("the joiner {} has no {field} for the role {role}; add one under its roles.{role} in the site file", self.name))
+            Failure::refused(format!(
+                "the joiner {} has no {field} for the role {role}; add one under its roles.{role} \
+                 in the site file",
+                self.name
+            ))
         })
     }
 
@@ -125,12 +126,8 @@ impl AnsibleJoiner {
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         // A playbook that resets hosts is always limited.
         let settings = RoleSettings { limit: Some(true), ..settings };
-        let mut play = self.play(
-            &playbook,
-            &settings,
-            settings.leave_groups.as_deref().unwrap_or_default(),
-            &targets,
-        );
+        let groups = settings.leave_groups.as_deref().unwrap_or_default();
+        let mut play = self.play(&playbook, &settings, groups, &targets);
         self.add_members(&mut play, context, &inventory);
         spec.steps.push(play);
         flow.release(flow.play(batch, &handle, spec, &[]).await).await.finish(Ok(()));
@@ -156,9 +153,8 @@ impl Joiner for AnsibleJoiner {
                 [Role::Worker, Role::Infra, Role::ControlPlane].map(|role| self.config.role(role));
             let playbooks =
                 roles.iter().flat_map(|role| role.playbook.iter().chain(&role.leave_playbook));
-            self.runner
-                .inspect(&context.cluster.uid, &playbooks.map(String::as_str).collect::<Vec<_>>())
-                .await?;
+            let playbooks: Vec<&str> = playbooks.map(String::as_str).collect();
+            self.runner.inspect(&context.cluster.uid, &playbooks).await?;
         }
         for (role, joining) in prospects
             .iter()
@@ -180,12 +176,8 @@ impl Joiner for AnsibleJoiner {
             if joining {
                 let names: Vec<&str> =
                     alike().map(|prospect| prospect.node.name.as_str()).collect();
-                plays::check_scope(
-                    &inventory,
-                    &settings,
-                    settings.groups.as_deref().unwrap_or_default(),
-                    &names,
-                )?;
+                let groups = settings.groups.as_deref().unwrap_or_default();
+                plays::check_scope(&inventory, &settings, groups, &names)?;
             }
             preflight.runs.push(PlannedRun {
                 playbook,
@@ -207,18 +199,10 @@ impl Joiner for AnsibleJoiner {
         tokens: &dyn TokenIssuer,
     ) {
         let flow = self.flow(context);
-        let mut batch = Batch::new(jobs)
-            .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
-        flow.finish_joins(flow.reattach(&mut batch).await).await;
-        let mut batch = flow.check_newcomers(batch).await;
+        let mut batch = flow.check_newcomers(flow.resume_joins(jobs).await).await;
         for role in batch.iter().map(|(request, _)| request.node.role).collect::<BTreeSet<_>>() {
-            self.join_role(
-                context,
-                role,
-                batch.split_off(|request, _| request.node.role == role),
-                tokens,
-            )
-            .await;
+            let alike = batch.split_off(|request, _| request.node.role == role);
+            self.join_role(context, role, alike, tokens).await;
         }
     }
 

@@ -1,7 +1,7 @@
 //! Handing hosts to a playbook through an overlay, so that the inventory itself is never edited.
 
 use poolkeeper_ansible::Inventory;
-use poolkeeper_ansible::kubespray::Cluster;
+use poolkeeper_ansible::kubespray::{Cluster, Member};
 use poolkeeper_model::{Context, Failure, JoinToken, NodeSpec, Role, names};
 use secrecy::ExposeSecret;
 use serde_json::json;
@@ -9,16 +9,17 @@ use serde_json::json;
 use super::{AnsibleJoiner, RoleSettings};
 use crate::playbook::{Overlay, Play, Target, check_name};
 
+pub(super) fn member(inventory: &Inventory, host: &str) -> Result<Member, Failure> {
+    Cluster(inventory).member(host).map_err(|error| Failure::refused(error.to_string()))
+}
+
 /// The overlay would point a host of the same name somewhere else, or be outranked by it.
 pub(super) fn check_target(inventory: &Inventory, target: &Target) -> Result<(), Failure> {
     check_name(inventory, &target.name)?;
     let Some(host) = target.host.as_ref().filter(|_| inventory.has_host(&target.name)) else {
         return Ok(());
     };
-    let entry = Cluster(inventory)
-        .member(&target.name)
-        .map_err(|error| Failure::refused(error.to_string()))?;
-    if entry.has_address(&host.address) {
+    if member(inventory, &target.name)?.has_address(&host.address) {
         return Ok(());
     }
     Err(Failure::refused(format!(

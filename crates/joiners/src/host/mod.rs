@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use poolkeeper_exec::{Output, Script, is_plain_word};
-use poolkeeper_model::{Disk, Failure, Host, Mark};
+use poolkeeper_exec::{Output, Script, Session, is_plain_word};
+use poolkeeper_model::{Disk, Failure, Host, JoinRequest, Mark, Reporter};
 
 pub(crate) const COMMON: &str = include_str!("common.sh");
 pub(crate) const CONTROL_PLANE: &str = include_str!("control_plane.sh");
@@ -11,6 +11,7 @@ pub(crate) const CONTROL_PLANE: &str = include_str!("control_plane.sh");
 pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(900);
 
 /// The node that a script is about, as `common.sh` wants to be told.
+#[derive(Default)]
 pub(crate) struct Subject {
     name: String,
     /// "CLUSTER MACHINE", or empty for an imported node.
@@ -31,12 +32,45 @@ impl Subject {
         Ok(Self { name: name.into(), mark: words.join(" "), cri_socket: String::new() })
     }
 
+    pub fn joining(request: &JoinRequest) -> Result<Self, Failure> {
+        Self::new(&request.node.name, Some(&request.mark))
+    }
+
+    /// Sets the variables that `common.sh` reads.
     pub fn given(&self, script: Script) -> Script {
         script
             .with("NAME", &self.name)
             .with("MARK", &self.mark)
             .with("CRI_SOCKET", &self.cri_socket)
     }
+
+    /// `common.sh` and then `parts`, about this node.
+    pub fn script(&self, parts: &[&'static str]) -> Script {
+        self.given(Script::new(&[&[COMMON], parts].concat()))
+    }
+}
+
+/// A script that may use the functions of `control_plane.sh`, and is about no one node.
+pub(crate) fn control_plane_script(parts: &[&'static str]) -> Script {
+    Subject::default().script(&[&[CONTROL_PLANE], parts].concat())
+}
+
+/// A listener that passes on what a script tells as its `progress`.
+pub(crate) fn reporting(log: &dyn Reporter) -> impl FnMut(&str, &str) + Send {
+    |key, text| {
+        if key == "progress" {
+            log.progress(text);
+        }
+    }
+}
+
+/// Refuses a script that failed. `what` completes a sentence about the host: "did not join".
+pub(crate) fn require_success(
+    output: Output,
+    session: &Session,
+    what: &str,
+) -> Result<Output, Failure> {
+    output.or_fail(6, |said| Failure::refused(format!("{session} {what}: {said}")))
 }
 
 /// Words for the node that a host turned out to be.

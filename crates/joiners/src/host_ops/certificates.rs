@@ -11,8 +11,8 @@ use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 use x509_parser::x509::AttributeTypeAndValue;
 
 pub(super) fn read(output: &Output) -> Vec<Certificate> {
-    let blocks: Vec<(&str, Vec<u8>)> = (output.told("pem"))
-        .filter_map(|line| line.split_once(' '))
+    let blocks: Vec<(&str, Vec<u8>)> = output
+        .told_pairs("pem")
         .filter_map(|(path, body)| Some((path, BASE64_STANDARD.decode(body).ok()?)))
         .collect();
     let in_file = |path: &str| -> Vec<X509Certificate> {

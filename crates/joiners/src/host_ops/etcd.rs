@@ -38,7 +38,7 @@ async fn call(session: &mut Session, calls: &[Call], seconds: u64) -> Result<Vec
     let output = session.run(&script, Duration::from_secs(seconds + 30)).await?;
     let output = succeeded(output, session, "ask etcd")?;
     let answer = |number: usize| {
-        let mut told = output.told("answer").filter_map(|line| line.split_once(' '));
+        let mut told = output.told_pairs("answer");
         read(told.find(|(own, _)| own.parse() == Ok(number)).map_or("no answer", |(_, text)| text))
     };
     Ok((0..calls.len()).map(answer).collect())
@@ -49,13 +49,8 @@ fn read(text: &str) -> Answer {
         // "curl: (7) Failed to connect to ...", which may go on with general advice.
         let cause = text.strip_prefix("curl: (").and_then(|rest| rest.split_once(") "));
         let cause = cause.map_or(text, |(_, cause)| cause);
-        return Err(cause
-            .split("More details")
-            .next()
-            .unwrap_or(cause)
-            .chars()
-            .take(160)
-            .collect());
+        let cause = cause.split_once("More details").map_or(cause, |(cause, _)| cause);
+        return Err(cause.chars().take(160).collect());
     };
     match value["message"].as_str().filter(|_| !value["code"].is_null()) {
         Some(message) => Err(message.to_owned()),
@@ -173,17 +168,13 @@ impl SshHostOperations {
         let mut cause = "it names no etcd over TLS".to_owned();
         let (own, others) = urls.split_at(urls.len().min(1));
         for (urls, linearizable) in [(own, true), (others, true), (&urls[..], false)] {
-            let ask = |url| {
-                (
-                    format!("{url}/v3/cluster/member/list"),
-                    Some(json!({"linearizable": linearizable})),
-                )
-            };
+            let body = json!({"linearizable": linearizable});
+            let ask = |url| (format!("{url}/v3/cluster/member/list"), Some(body.clone()));
             let calls: Vec<Call> = urls.iter().map(ask).collect();
             if calls.is_empty() {
                 continue;
             }
-            for answer in call(session, &calls, ANSWER_SECONDS).await?.into_iter() {
+            for answer in call(session, &calls, ANSWER_SECONDS).await? {
                 match answer {
                     Ok(list) if list["members"].is_array() => return Ok(list),
                     other => cause = other.err().unwrap_or(cause),
@@ -215,9 +206,8 @@ impl SshHostOperations {
                 )));
             }
         }
-        match post(format!("{url}/v3/cluster/member/remove"), json!({"ID": member.id.to_string()}))
-            .await?
-        {
+        let id = json!({"ID": member.id.to_string()});
+        match post(format!("{url}/v3/cluster/member/remove"), id).await? {
             // etcd also refuses for a few seconds after any member has connected.
             Some(cause) if !cause.contains("member not found") => {
                 Err(Failure::try_later(format!("etcd did not remove {member}: {cause}")))

@@ -65,7 +65,7 @@ fn read(output: &Output) -> HostReport {
     let text = |key| some(key).unwrap_or_default();
     let words = |key| output.fact(key).map(|line| line.split(' ').collect::<Vec<_>>());
     let word = |words: &[&str], at: usize| words.get(at).copied().unwrap_or_default().to_owned();
-    let services = output.told("service").filter_map(|line| line.split_once(' '));
+    let services = output.told_pairs("service");
     HostReport {
         machine_id: text("machine-id"),
         mark: words("record")

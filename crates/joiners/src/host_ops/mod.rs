@@ -19,7 +19,7 @@ use poolkeeper_model::{
 };
 
 pub use self::settings::Settings;
-use crate::host::{COMMON, CONTROL_PLANE, LOCK_WAIT};
+use crate::host::{LOCK_WAIT, control_plane_script as script};
 
 const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(600));
 const HOOK_LIMIT: Duration = Duration::from_mins(10);
@@ -28,12 +28,6 @@ pub struct SshHostOperations {
     settings: Settings,
     ssh: Ssh,
     base: PathBuf,
-}
-
-/// With all that the host scripts share.
-fn script(parts: &[&'static str]) -> Script {
-    let parts = [&[COMMON, CONTROL_PLANE], parts].concat();
-    Script::new(&parts).with("NAME", "").with("MARK", "").with("CRI_SOCKET", "")
 }
 
 fn about_address(endpoint: &str, hands_over: bool) -> Result<Script, Failure> {
@@ -52,12 +46,7 @@ fn as_root(session: Session) -> Result<Session, Failure> {
 }
 
 fn succeeded(output: Output, session: &Session, doing: &str) -> Result<Output, Failure> {
-    match output.succeeded() {
-        true => Ok(output),
-        false => {
-            Err(Failure::refused(format!("cannot {doing} on {session}: {}", output.last_words(6))))
-        }
-    }
+    output.or_fail(6, |said| Failure::refused(format!("cannot {doing} on {session}: {said}")))
 }
 
 impl SshHostOperations {

@@ -21,10 +21,11 @@ fn step(action: &str, certificate: &Certificate, input: &str) -> Script {
 
 /// What a client may do follows from its subject, so that is never taken from a file in doubt.
 fn subject(report: &HostReport, certificate: &Certificate, signer: &HostReport) -> String {
-    let own = report.certified_name().unwrap_or("etcd");
-    let like = signer.certificate(certificate.purpose).and_then(|own| own.contents.as_ref());
+    let own = report.certified_name().unwrap_or("etcd").replace(['/', '+', '\\'], "");
+    let own: String = own.chars().take(64).collect();
+    let like = signer.certificate(certificate.purpose).and_then(|known| known.contents.as_ref());
     let is_in =
-        |group: &str| like.is_some_and(|like| like.organizations.iter().any(|own| own == group));
+        |group: &str| like.is_some_and(|like| like.organizations.iter().any(|name| name == group));
     match certificate.purpose {
         Purpose::ApiServer => "/CN=kube-apiserver".into(),
         Purpose::ApiServerKubeletClient if is_in("kubeadm:cluster-admins") => {
@@ -36,10 +37,7 @@ fn subject(report: &HostReport, certificate: &Certificate, signer: &HostReport) 
         Purpose::FrontProxyClient => "/CN=front-proxy-client".into(),
         Purpose::ApiServerEtcdClient => "/CN=kube-apiserver-etcd-client".into(),
         Purpose::EtcdAdmin => "/CN=kube-etcd-healthcheck-client".into(),
-        _ => format!(
-            "/CN={}",
-            own.replace(['/', '+', '\\'], "").chars().take(64).collect::<String>()
-        ),
+        _ => format!("/CN={own}"),
     }
 }
 

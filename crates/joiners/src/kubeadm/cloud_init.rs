@@ -19,7 +19,8 @@ const MOST_BYTES: usize = 49_149;
 pub(super) async fn user_data(
     joiner: &KubeadmJoiner,
     context: &Context,
-    (node, mark): (&NodeSpec, &Mark),
+    node: &NodeSpec,
+    mark: &Mark,
     tokens: &dyn TokenIssuer,
 ) -> Result<SecretString, Failure> {
     let subject = joiner.subject(&node.name, node.role, Some(mark))?;
@@ -49,13 +50,8 @@ pub(super) async fn user_data(
 
     let join_token = tokens.issue().await?;
     let provider_id = config.external_cloud_provider.then(|| UNKNOWN_ID.into());
-    let document = join_config::render(
-        &NodeSpec { provider_id, ..node.clone() },
-        None,
-        &join_token,
-        config,
-        software.kubeadm,
-    );
+    let node = NodeSpec { provider_id, ..node.clone() };
+    let document = join_config::render(&node, None, &join_token, config, software.kubeadm);
     let script = subject.given(script).with("JOIN_CONFIG", document.to_string()).render();
     let text = format!("{START}{}{END}", script.expose_secret());
     if text.len() > MOST_BYTES {

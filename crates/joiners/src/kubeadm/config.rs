@@ -8,6 +8,9 @@ use serde::Deserialize;
 
 use super::address;
 
+/// Where `fromNodes` puts the programs on a new host. `binaries.sh` removes it.
+pub(super) const COPIES_FOLDER: &str = "/var/lib/poolkeeper/downloads.copied";
+
 /// Joins hosts with `kubeadm join`, over SSH or at first boot.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -95,10 +98,8 @@ impl Config {
             let path = socket.strip_prefix("unix:///");
             if !path.is_some_and(|path| path.split('/').all(is_plain_word)) {
                 let example = "unix:///var/run/crio/crio.sock";
-                report(
-                    &["criSocket"],
-                    format!("{socket:?} is not a socket; write it like {example}"),
-                );
+                let message = format!("{socket:?} is not a socket; write it like {example}");
+                report(&["criSocket"], message);
             }
             if self.containerd_config.is_some() {
                 let message = "with criSocket the runtime is left alone; remove one of the two";
@@ -108,10 +109,8 @@ impl Config {
         let is_image = |image: &str| image.split(['/', ':', '@']).all(is_plain_word);
         if let Some(image) = self.sandbox_image.as_ref().filter(|image| !is_image(image)) {
             let example = "registry.example.com/pause:3.10";
-            report(
-                &["sandboxImage"],
-                format!("{image:?} is not an image; write it like {example}"),
-            );
+            let message = format!("{image:?} is not an image; write it like {example}");
+            report(&["sandboxImage"], message);
         }
         if self.cloud_init && self.copies_from_nodes() {
             let message = "that takes SSH, which cloudInit does without; give packages or binaries";
@@ -149,7 +148,7 @@ type Report<'a> = &'a mut dyn FnMut(&[&str], String);
 
 impl Install {
     pub(super) fn binaries(&self) -> Option<Binaries> {
-        self.binaries.clone().or_else(|| self.from_nodes.then(super::from_nodes::sources))
+        self.binaries.clone().or_else(|| self.from_nodes.then(Binaries::copied))
     }
 
     fn check(&self, report: Report) {
@@ -171,6 +170,19 @@ impl Install {
 }
 
 impl Binaries {
+    /// Where a host finds the programs once they have been copied from another node.
+    fn copied() -> Self {
+        let file = |name: &str| Some(format!("file://{COPIES_FOLDER}/{name}"));
+        Self {
+            kubernetes: file(""),
+            containerd: file("containerd.tgz"),
+            runc: file("runc"),
+            cni_plugins: file("cni.tgz"),
+            crictl: file("crictl.tgz"),
+            sha256: None,
+        }
+    }
+
     fn check(&self, report: Report) {
         let addresses = [
             ("kubernetes", &self.kubernetes),

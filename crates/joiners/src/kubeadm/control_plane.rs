@@ -26,11 +26,8 @@ pub(super) async fn upload_keys(ssh: &Ssh, peers: &Peers) -> Result<SecretString
     let mut session = ssh.connect(peer).await?;
     session.pin()?;
     let output = session.run(&script, LIMIT).await?;
-    if !output.succeeded() {
-        return Err(Failure::try_later(format!(
-            "{session} did not upload the control plane's keys: {}",
-            output.last_words(4)
-        )));
-    }
+    output.or_fail(4, |said| {
+        Failure::try_later(format!("{session} did not upload the control plane's keys: {said}"))
+    })?;
     Ok(key)
 }

@@ -7,32 +7,18 @@ use poolkeeper_model::{Context, Failure, Host, Version};
 use tempfile::NamedTempFile;
 use tokio::sync::Mutex;
 
-use super::Binaries;
+use super::config::COPIES_FOLDER;
 use super::software::minor;
-use crate::host::{COMMON, Subject};
+use crate::host::Subject;
 
 const LIMIT: Duration = Duration::from_mins(30);
-/// `binaries.sh` removes it.
-const FOLDER: &str = "/var/lib/poolkeeper/downloads.copied";
+
 const RECEIVE: &str =
     r#"lock; rm -rf "$FOLDER"; mkdir -p "$FOLDER"; tar -xf - --no-same-owner -C "$FOLDER" <&3"#;
 
 /// The programs of one version, fetched once for all the hosts that need them.
 #[derive(Default)]
 pub(super) struct Copies(Mutex<Option<(Version, NamedTempFile)>>);
-
-/// Where a host finds them once they have been sent.
-pub(super) fn sources() -> Binaries {
-    let file = |name: &str| Some(format!("file://{FOLDER}/{name}"));
-    Binaries {
-        kubernetes: file(""),
-        containerd: file("containerd.tgz"),
-        runc: file("runc"),
-        cni_plugins: file("cni.tgz"),
-        crictl: file("crictl.tgz"),
-        sha256: None,
-    }
-}
 
 /// A control-plane host comes first, since a worker's programs are less to be trusted.
 pub(super) fn lender(context: &Context, version: Version) -> Result<Host, Failure> {
@@ -61,8 +47,10 @@ impl Copies {
     pub async fn send(
         &self,
         ssh: &Ssh,
-        (lender, version): (&Host, Version),
-        (to, subject): (&Session, &Subject),
+        lender: &Host,
+        version: Version,
+        to: &Session,
+        subject: &Subject,
     ) -> Result<(), Failure> {
         let unwritable = |error| {
             Failure::refused(format!("cannot keep the programs in a temporary file: {error}"))
@@ -75,30 +63,19 @@ impl Copies {
                 let mut from = ssh.connect(lender).await?;
                 from.pin()?;
                 let sink = tokio::fs::File::from_std(archive.reopen().map_err(unwritable)?);
-                let output = from
-                    .fetch(&Script::new(&[include_str!("scripts/lend.sh")]), sink, LIMIT)
-                    .await?;
-                if !output.succeeded() {
-                    return Err(Failure::refused(format!(
-                        "cannot copy the programs of {from}: {}",
-                        output.last_words(3)
-                    )));
-                }
+                let script = Script::new(&[include_str!("scripts/lend.sh")]);
+                from.fetch(&script, sink, LIMIT).await?.or_fail(3, |said| {
+                    Failure::refused(format!("cannot copy the programs of {from}: {said}"))
+                })?;
                 archive
             }
         };
-        let data = tokio::fs::File::from_std(
-            kept.insert((version, archive)).1.reopen().map_err(unwritable)?,
-        );
+        let (_, archive) = kept.insert((version, archive));
+        let data = tokio::fs::File::from_std(archive.reopen().map_err(unwritable)?);
         drop(kept);
-        let script = subject.given(Script::new(&[COMMON, RECEIVE]).with("FOLDER", FOLDER));
+        let script = subject.script(&[RECEIVE]).with("FOLDER", COPIES_FOLDER);
         let output = to.send(&script, data, LIMIT, |_, _| {}).await?;
-        match output.succeeded() {
-            true => Ok(()),
-            false => Err(Failure::refused(format!(
-                "cannot copy the programs to {to}: {}",
-                output.last_words(3)
-            ))),
-        }
+        let failed = |said| Failure::refused(format!("cannot copy the programs to {to}: {said}"));
+        output.or_fail(3, failed).map(drop)
     }
 }

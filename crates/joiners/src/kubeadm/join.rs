@@ -1,7 +1,8 @@
 //! One host's join: preflight, prepare and `kubeadm join`, as three scripts over one login.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
+use jiff::Timestamp;
 use poolkeeper_exec::{Output, Script, Session, check_address};
 use poolkeeper_model::{
     Checkpoint, Context, Failure, FailureKind, Host, Interval, JoinRequest, NodeSpec, Reporter,
@@ -15,7 +16,7 @@ use super::{
     COMMON, ContainerdFiles, KubeadmJoiner, LOCK_WAIT, Subject, control_plane, from_nodes,
     join_config, preflight, prepare,
 };
-use crate::host::first_look;
+use crate::host::{first_look, reporting};
 
 const PREFLIGHT_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(60));
 const PREPARE_LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(1800));
@@ -53,10 +54,8 @@ pub(super) async fn run(
     join.pin_host_key(&request.host).await?;
     if let Some(Ok(lender)) = join.lender(&facts, &software, context) {
         log.progress(&format!("copying the programs of {}", lender.name));
-        joiner
-            .copies
-            .send(&joiner.ssh, (&lender, node.version), (&join.session, &join.subject))
-            .await?;
+        let Join { session, subject, .. } = &join;
+        joiner.copies.send(&joiner.ssh, &lender, node.version, session, subject).await?;
     }
     if join.prepare(&facts, &software, containerd).await? == State::Joined {
         return Ok(());
@@ -96,17 +95,21 @@ impl Join<'_> {
                  ConfigMap kube-public/cluster-info"
             ))
         })?;
-        let script = Script::new(&[COMMON, include_str!("scripts/preflight.sh")]);
-        let script = self.subject.given(script).with("API_HOST", host).with("API_PORT", port);
+        let script = self.subject.script(&[include_str!("scripts/preflight.sh")]);
+        let script = script.with("API_HOST", host).with("API_PORT", port);
         let (log, mut ahead) = (self.log, 0);
         let listener = |key: &str, value: &str| match key {
             "progress" => log.progress(value),
             // Compared as it arrives, since the script may go on to wait.
-            "clock" => ahead = value.parse::<i64>().map_or(0, |at| at.saturating_sub(now())),
+            "clock" => {
+                let now = Timestamp::now().as_second();
+                ahead = value.parse::<i64>().map_or(0, |theirs| theirs.saturating_sub(now));
+            }
             _ => {}
         };
         let output = self.session.follow(&script, PREFLIGHT_LIMIT, listener).await?;
-        self.expect_success(&output, "the preflight could not run", FailureKind::Refused)?;
+        let output =
+            self.require_success(output, "the preflight could not run", FailureKind::Refused)?;
         Ok(Facts::read(&output, ahead))
     }
 
@@ -173,7 +176,8 @@ impl Join<'_> {
             _ => "preparing the host".into(),
         });
         let output = self.follow(containerd.given(script), PREPARE_LIMIT).await?;
-        self.expect_success(&output, "preparing the host failed", FailureKind::Refused)?;
+        let output =
+            self.require_success(output, "preparing the host failed", FailureKind::Refused)?;
         Ok(if output.fact("state") == Some("joined") { State::Joined } else { State::Begun })
     }
 
@@ -187,11 +191,11 @@ impl Join<'_> {
         if node.role.holds_quorum() {
             let mut peer = Peer::among(&self.joiner.ssh, &request.peers).await?;
             peer.pin()?;
-            let own = (node.name.as_str(), address.as_deref());
-            address = Some(peer.give(&mut self.session, &self.subject, own).await?);
-            peer.carried()
-                .iter()
-                .for_each(|line| self.log.progress(&format!("carried over {line}")));
+            let given = peer.give(&mut self.session, &self.subject, &node.name, address.as_deref());
+            address = Some(given.await?);
+            for line in peer.carried() {
+                self.log.progress(&format!("carried over {line}"));
+            }
         }
         let join_token = match node.role.holds_quorum() {
             // Its kubelet asks for credentials only after its etcd has joined, so a join that outlives
@@ -199,13 +203,8 @@ impl Join<'_> {
             true => tokens.issue_for(&request.mark.machine, CONTROL_PLANE_TOKEN).await?,
             false => tokens.issue().await?,
         };
-        let mut document = join_config::render(
-            node,
-            request.host.node_address.as_deref(),
-            &join_token,
-            &self.joiner.config,
-            kubeadm,
-        );
+        let (config, node_address) = (&self.joiner.config, request.host.node_address.as_deref());
+        let mut document = join_config::render(node, node_address, &join_token, config, kubeadm);
         let mut script =
             Script::new(&[COMMON, include_str!("scripts/join.sh")]).hiding(&join_token.token);
         if node.role.holds_quorum() {
@@ -221,27 +220,23 @@ impl Join<'_> {
             output.stdout.contains("couldn't validate the identity of the API Server")
                 && !output.stdout.contains("none of the public keys");
         let kind = if is_transient { FailureKind::TryLater } else { FailureKind::Refused };
-        self.expect_success(&output, "kubeadm join failed", kind)
+        self.require_success(output, "kubeadm join failed", kind).map(drop)
     }
 
     async fn follow(&mut self, script: Script, limit: Duration) -> Result<Output, Failure> {
-        self.subject.run(&mut self.session, script, limit, self.log).await
+        Ok(self.session.follow(&self.subject.given(script), limit, reporting(self.log)).await?)
     }
 
-    fn expect_success(
+    fn require_success(
         &self,
-        output: &Output,
+        output: Output,
         what: &str,
         kind: FailureKind,
-    ) -> Result<(), Failure> {
-        if output.succeeded() {
-            return Ok(());
-        }
+    ) -> Result<Output, Failure> {
         let (host, name) = (&self.session, &self.node.name);
-        Err(Failure::new(
-            kind,
-            format!("{host} did not join as {name}; {what}:\n{}", output.last_words(10)),
-        ))
+        output.or_fail(10, |said| {
+            Failure::new(kind, format!("{host} did not join as {name}; {what}:\n{said}"))
+        })
     }
 }
 
@@ -249,9 +244,4 @@ fn split_endpoint(endpoint: &str) -> Option<(&str, &str)> {
     let (host, port) = endpoint.rsplit_once(':')?;
     let host = host.trim_start_matches('[').trim_end_matches(']');
     (check_address(host).is_ok() && port.parse::<u16>().is_ok()).then_some((host, port))
-}
-
-fn now() -> i64 {
-    let since = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    i64::try_from(since.as_secs()).unwrap_or(i64::MAX)
 }

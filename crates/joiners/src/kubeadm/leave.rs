@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use poolkeeper_exec::{Script, SshErrorKind, is_plain_word};
+use poolkeeper_exec::{SshErrorKind, is_plain_word};
 use poolkeeper_model::{Failure, LeaveRequest, Occupant, Reporter};
 
-use super::{COMMON, KubeadmJoiner, LOCK_WAIT};
-use crate::host::{CONTROL_PLANE, other_node};
+use super::{KubeadmJoiner, LOCK_WAIT};
+use crate::host::{CONTROL_PLANE, other_node, reporting};
 
 const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(300));
 
@@ -59,10 +59,11 @@ pub(super) async fn run(
     }
     session.pin()?;
 
-    let script = Script::new(&[COMMON, CONTROL_PLANE, include_str!("scripts/leave.sh")])
+    let script = subject
+        .script(&[CONTROL_PLANE, include_str!("scripts/leave.sh")])
         .with("MACHINE_ID", machine_id)
         .with_flag("QUORUM", request.role.holds_quorum());
-    let output = subject.run(&mut session, script, LIMIT, log).await?;
+    let output = session.follow(&script, LIMIT, reporting(log)).await?;
     let occupant = match output.fact("occupant") {
         Some(found) if found == name => "another machine with the same node name".into(),
         found => other_node(found.unwrap_or_default()),

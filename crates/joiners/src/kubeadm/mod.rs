@@ -22,14 +22,13 @@ mod software;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use poolkeeper_exec::{Output, Script, Session, Ssh, TextError, read_text, resolve_path};
+use poolkeeper_exec::{Script, Ssh, TextError, read_text, resolve_path};
 use poolkeeper_model::{
     Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, NodeSpec,
-    Preflight, Prospects, Reporter, Role, TokenIssuer,
+    Preflight, Prospects, Role, TokenIssuer,
 };
 use secrecy::SecretString;
 use tokio::sync::Semaphore;
@@ -135,7 +134,7 @@ impl Joiner for KubeadmJoiner {
     ) -> Result<Option<SecretString>, Failure> {
         // A control-plane host must join in its turn, and its keys do not belong in user data.
         match self.config.cloud_init && !node.role.holds_quorum() {
-            true => cloud_init::user_data(self, context, (node, mark), tokens).await.map(Some),
+            true => cloud_init::user_data(self, context, node, mark, tokens).await.map(Some),
             false => Ok(None),
         }
     }
@@ -164,22 +163,5 @@ impl Joiner for KubeadmJoiner {
             reply.finish(result);
         };
         join_all(jobs.into_iter().map(leave)).await;
-    }
-}
-
-impl Subject {
-    async fn run(
-        &self,
-        session: &mut Session,
-        script: Script,
-        limit: Duration,
-        log: &dyn Reporter,
-    ) -> Result<Output, Failure> {
-        let listener = |key: &str, value: &str| {
-            if key == "progress" {
-                log.progress(value);
-            }
-        };
-        Ok(session.follow(&self.given(script), limit, listener).await?)
     }
 }

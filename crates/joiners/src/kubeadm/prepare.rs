@@ -58,10 +58,8 @@ pub(super) fn script(config: &Config, facts: &Facts, software: &Software) -> (Sc
         installation.map(|Installation { code, variables }| (code, variables)).unwrap_or_default();
     let parts =
         [COMMON, include_str!("scripts/begin.sh"), code, include_str!("scripts/configure.sh")];
-    (
-        given(Script::new(&parts), config, software, variables).with_flag("INSTALLED", installs),
-        installs,
-    )
+    let script = given(Script::new(&parts), config, software, variables);
+    (script.with_flag("INSTALLED", installs), installs)
 }
 
 pub(super) fn given(

@@ -30,10 +30,7 @@ impl Setup {
         let mut session = ssh.connect(host).await?;
         session.sudo_problem().map_or(Ok(()), |problem| Err(Failure::refused(problem)))?;
         let output = session.run(&Script::new(&[include_str!("scripts/setup.sh")]), LIMIT).await?;
-        match output.succeeded() {
-            true => Ok(Self::read(&output, version)),
-            false => Err(Failure::refused(output.last_words(2))),
-        }
+        Ok(Self::read(&output.or_fail(2, Failure::refused)?, version))
     }
 
     fn read(output: &Output, version: Version) -> Self {
@@ -46,22 +43,18 @@ impl Setup {
                 let minor = format!("v{}.{}/", version.major, version.minor);
                 let own = some("repository")
                     .filter(|url| url.contains("://") && !url.contains("pkgs.k8s.io"));
-                let settings = [
-                    (
-                        "repository",
-                        own.map(|url| {
-                            format!("{}/", url.trim_end_matches('/')).replace(&minor, "v{minor}/")
-                        }),
-                    ),
-                    ("containerdPackage", some("runtime-package").map(str::to_owned)),
-                ];
+                let own = own.map(|url| {
+                    format!("{}/", url.trim_end_matches('/')).replace(&minor, "v{minor}/")
+                });
+                let package = some("runtime-package").map(str::to_owned);
+                let settings = [("repository", own), ("containerdPackage", package)];
                 let settings = settings.into_iter().filter_map(|(key, value)| Some((key, value?)));
                 json!({"packages": {family: settings.collect::<Value>()}})
             }
             // Nothing on a host says where such files came from.
             None => json!({"fromNodes": true}),
         };
-        let files = output.told("registry").filter_map(|line| line.split_once(' '));
+        let files = output.told_pairs("registry");
         let files = files.filter(|(_, path)| is_registry_file(path) && cri_socket.is_none());
         Self {
             install,

@@ -119,10 +119,8 @@ pub(super) fn add_host(
     let inherited = editor.inventory().vars_with(&node.name, &groups).map_err(refusal)?;
     let mut vars = Vars::from_iter([(ADDRESS[1].into(), host.address.clone().into())]);
     vars.extend(host.node_address.clone().map(|address| ("ip".into(), address.into())));
-    let user = host
-        .user
-        .clone()
-        .or(ssh.user.clone().filter(|_| !USER.iter().any(|name| inherited.contains_key(*name))));
+    let inherits_user = USER.iter().any(|name| inherited.contains_key(*name));
+    let user = host.user.clone().or(ssh.user.clone().filter(|_| !inherits_user));
     vars.extend(user.map(|user| (USER[1].into(), user.into())));
     vars.extend(host.port.or(ssh.port).map(|port| (PORT[1].into(), port.into())));
     vars.insert(MARK.into(), uid.into());
@@ -236,10 +234,8 @@ fn with_taints(present: Option<Value>, wanted: &[Taint], dropped: &[Taint]) -> O
             wanted.contains(&old) || !wanted.iter().chain(dropped).any(|new| new.same_slot(&old))
         })
     });
-    let missing: Vec<_> = wanted
-        .iter()
-        .filter(|new| !taints.iter().any(|old| read(old).as_ref() == Some(new)))
-        .collect();
+    let is_missing = |new: &&Taint| !taints.iter().any(|old| read(old).as_ref() == Some(new));
+    let missing: Vec<_> = wanted.iter().filter(is_missing).collect();
     taints.extend(missing.into_iter().map(|taint| taint.to_string().into()));
     Some(taints.into())
 }

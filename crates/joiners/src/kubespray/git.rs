@@ -2,8 +2,8 @@
 //! operator's work tree, index and HEAD are never touched.
 
 use std::ffi::OsStr;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use poolkeeper_ansible::Change;
@@ -38,16 +38,16 @@ async fn attempt(program: Program, input: &[u8]) -> Result<Output, Failure> {
     program.run(input, LIMIT).await.map_err(|error| Failure::refused(error.to_string()))
 }
 
-/// Its standard output. `doing` says what failed, and what to do.
-async fn run(program: Program, input: &[u8], doing: &str) -> Result<String, Failure> {
-    let output = attempt(program, input).await?;
-    match output.succeeded() {
-        true => Ok(output.stdout),
-        false => Err(Failure::refused(format!(
-            "git cannot {doing}:\n{}",
-            without_credentials(&output.last_words(6))
-        ))),
-    }
+/// Returns its standard output. `doing` completes "git cannot", and may add what to do.
+async fn run(program: Program, doing: &str) -> Result<String, Failure> {
+    run_with_input(program, b"", doing).await
+}
+
+async fn run_with_input(program: Program, input: &[u8], doing: &str) -> Result<String, Failure> {
+    let output = attempt(program, input).await?.or_fail(6, |said| {
+        Failure::refused(format!("git cannot {doing}:\n{}", without_credentials(&said)))
+    })?;
+    Ok(output.stdout)
 }
 
 /// A remote's address may have a token in it.
@@ -70,11 +70,10 @@ impl Repository {
             "find a repository around {}, which inventoryChanges: review needs",
             path.display()
         );
-        let found =
-            run(git(folder).args(["rev-parse", "--show-toplevel", "--show-prefix"]), b"", &doing)
-                .await?;
+        let find = git(folder).args(["rev-parse", "--show-toplevel", "--show-prefix"]);
+        let found = run(find, &doing).await?;
         let (top, prefix) = found.split_once('\n').unwrap_or((&found, ""));
-        let remotes = run(git(folder).arg("remote"), b"", "list the remotes").await?;
+        let remotes = run(git(folder).arg("remote"), "list the remotes").await?;
         let split = name
             .split_once('/')
             .filter(|(remote, _)| remotes.lines().any(|known| known == *remote));
@@ -87,41 +86,31 @@ impl Repository {
     pub async fn fetch(&self) -> Result<(), Failure> {
         let Some(remote) = &self.remote else { return Ok(()) };
         let mapping = format!("+refs/heads/{}:refs/remotes/{}", self.branch, self.name);
-        let fetch = git(&self.top).args([
-            "fetch",
-            "--quiet",
-            "--no-tags",
-            "--no-recurse-submodules",
-            "--",
-            remote,
-            &mapping,
-        ]);
+        let fetch =
+            git(&self.top).args(["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]);
+        let fetch = fetch.args(["--", remote, &mapping]);
         let doing = format!(
             "fetch {}; check review.ref in the site file, and that `git fetch` needs no prompt",
             self.name
         );
-        run(fetch, b"", &doing).await.map(drop)
+        run(fetch, &doing).await.map(drop)
     }
 
     pub async fn export(self) -> Result<Export, Failure> {
         let find = git(&self.top)
             .args(["rev-parse", "--verify", "--end-of-options"])
             .arg(format!("{}^{{commit}}", self.name));
-        let commit = run(
-            find,
-            b"",
-            &format!("find {}; fetch it, or correct review.ref in the site file", self.name),
-        )
-        .await?;
+        let doing = format!("find {}; fetch it, or correct review.ref in the site file", self.name);
+        let commit = run(find, &doing).await?;
         let no_folder =
             |cause| Failure::refused(format!("no temporary folder ({cause}); check $TMPDIR"));
         let folder = TempDir::with_prefix("poolkeeper-").map_err(no_folder)?;
         let root = folder.path().canonicalize().map_err(no_folder)?.join("tree");
         let export = Export { repository: self, commit, root, folder };
         let doing = format!("read the files of {}", export.name());
-        run(export.git().args(["read-tree", &export.commit]), b"", &doing).await?;
+        run(export.git().args(["read-tree", &export.commit]), &doing).await?;
         let prefix = format!("--prefix={}/", export.root.display());
-        run(export.git().args(["checkout-index", "--all", &prefix]), b"", &doing).await?;
+        run(export.git().args(["checkout-index", "--all", &prefix]), &doing).await?;
         export.lend_submodules().await;
         Ok(export)
     }
@@ -150,14 +139,10 @@ impl Export {
             git(&self.root).args(["config", "--file", ".gitmodules", "--get-regexp", r"\.path$"]);
         let listed = attempt(list, b"").await.unwrap_or_default().stdout;
         for (_, path) in listed.lines().filter_map(|line| line.split_once(".path ")) {
-            let plain = Path::new(path)
-                .components()
-                .all(|part| matches!(part, std::path::Component::Normal(_)));
+            let plain =
+                Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
             if plain && std::fs::remove_dir(self.root.join(path)).is_ok() {
-                _ = std::os::unix::fs::symlink(
-                    self.repository.top.join(path),
-                    self.root.join(path),
-                );
+                _ = symlink(self.repository.top.join(path), self.root.join(path));
             }
         }
     }
@@ -180,31 +165,21 @@ impl Export {
         for change in changes {
             self.stage(change).await?;
         }
-        let tree = run(self.git().arg("write-tree"), b"", "write the change").await?;
+        let tree = run(self.git().arg("write-tree"), "write the change").await?;
         let message = format!(
             "{title}\n\nProposed by poolkeeper, which goes on once this is on {}.\n",
             self.name()
         );
         let commit = self.git().args(["commit-tree", &tree, "-p", &self.commit]);
-        let commit =
-            run(commit, message.as_bytes(), "commit the change; check user.name and user.email")
-                .await?;
+        let doing = "commit the change; check user.name and user.email";
+        let commit = run_with_input(commit, message.as_bytes(), doing).await?;
         if let Some(remote) = &self.repository.remote {
-            let push = git(&self.repository.top).args([
-                "push",
-                "--quiet",
-                "--",
-                remote,
-                &format!("{commit}:{full}"),
-            ]);
-            run(push, b"", &format!("push {branch} to {remote}")).await?;
+            let mapping = format!("{commit}:{full}");
+            let push = git(&self.repository.top).args(["push", "--quiet", "--", remote, &mapping]);
+            run(push, &format!("push {branch} to {remote}")).await?;
         }
-        run(
-            self.git().args(["branch", "--force", branch, &commit]),
-            b"",
-            &format!("make the branch {branch}"),
-        )
-        .await?;
+        let make = self.git().args(["branch", "--force", branch, &commit]);
+        run(make, &format!("make the branch {branch}")).await?;
         Ok(true)
     }
 
@@ -212,45 +187,29 @@ impl Export {
         // A file that is yet to be made has no real path, but some folder above it has.
         let real = change.path.ancestors().find_map(|above| {
             let rest = change.path.strip_prefix(above).ok()?;
-            Some(
-                above
-                    .canonicalize()
-                    .ok()?
-                    .components()
-                    .chain(rest.components())
-                    .collect::<PathBuf>(),
-            )
+            let above = above.canonicalize().ok()?;
+            Some(above.components().chain(rest.components()).collect::<PathBuf>())
         });
-        let inside = real.as_deref().and_then(|real| real.strip_prefix(&self.root).ok()).ok_or_else(|| {
+        let Some(inside) = real.as_deref().and_then(|real| real.strip_prefix(&self.root).ok())
+        else {
             let name = change.path.strip_prefix(&self.root).unwrap_or(&change.path).display();
-            Failure::refused(format!("{name} is behind a link that leaves the repository, so no branch can change it; move it in"))
-        })?;
+            return Err(Failure::refused(format!(
+                "{name} is behind a link that leaves the repository, so no branch can change it; \
+                 move it in"
+            )));
+        };
         let doing = format!("stage {}", inside.display());
         let Some(content) = &change.after else {
-            return run(
-                self.git().args(["update-index", "--force-remove", "--"]).arg(inside),
-                b"",
-                &doing,
-            )
-            .await
-            .map(drop);
+            let remove = self.git().args(["update-index", "--force-remove", "--"]).arg(inside);
+            return run(remove, &doing).await.map(drop);
         };
-        let blob = run(
-            self.git().args(["hash-object", "-w", "--stdin", "--path"]).arg(inside),
-            content,
-            &doing,
-        )
-        .await?;
+        let store = self.git().args(["hash-object", "-w", "--stdin", "--path"]).arg(inside);
+        let blob = run_with_input(store, content, &doing).await?;
         let executable =
             change.path.metadata().is_ok_and(|file| file.permissions().mode() & 0o100 != 0);
         let mode = if executable { "100755" } else { "100644" };
-        run(
-            self.git().args(["update-index", "--add", "--cacheinfo", mode, &blob]).arg(inside),
-            b"",
-            &doing,
-        )
-        .await
-        .map(drop)
+        let add = self.git().args(["update-index", "--add", "--cacheinfo", mode, &blob]);
+        run(add.arg(inside), &doing).await.map(drop)
     }
 
     /// Runs the site's command, and returns what the operator should hear of it, from a new line.

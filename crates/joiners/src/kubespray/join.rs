@@ -22,11 +22,7 @@ impl KubesprayJoiner {
         tokens: &dyn TokenIssuer,
     ) {
         let flow = self.flow(context);
-        let mut batch = Batch::new(jobs)
-            .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
-        flow.finish_joins(flow.reattach(&mut batch).await).await;
-
-        let batch = self.undo_failed_express(batch).await;
+        let batch = self.undo_failed_express(flow.resume_joins(jobs).await).await;
         let mut workers = flow.check_newcomers(batch).await;
         let members = workers.split_off(|request, _| request.node.role.holds_quorum());
         for mut batch in [members, workers].into_iter().filter(|batch| !batch.is_empty()) {
@@ -102,9 +98,9 @@ impl KubesprayJoiner {
         for (helper, contact) in helpers.iter().zip(contacts) {
             match contact {
                 Ok((host, contact)) => {
-                    uncached.extend(
-                        (!inspection.cached.contains(&helper.name)).then_some(helper.name.as_str()),
-                    );
+                    if !inspection.cached.contains(&helper.name) {
+                        uncached.push(helper.name.as_str());
+                    }
                     others.push(host);
                     spec.hosts.push(contact);
                 }
@@ -136,13 +132,8 @@ impl KubesprayJoiner {
         let peers =
             around.quorum_hosts().into_iter().filter(|host| reached.contains(host)).collect();
         let signer = self.unprepared_signer(&around).await;
-        let scale = around.join(
-            &requests,
-            holds_quorum.then_some(peers),
-            signer,
-            &join_token,
-            inspection.version,
-        );
+        let peers = holds_quorum.then_some(peers);
+        let scale = around.join(&requests, peers, signer, &join_token, inspection.version);
         spec.steps.extend((!uncached.is_empty()).then(|| around.facts(&uncached)));
         spec.steps.push(batch.need(scale)?);
         spec.pinned = true;

@@ -35,15 +35,14 @@ impl KubesprayJoiner {
         let mut left = flow.release(flow.reattach(&mut batch).await).await;
         left.append(flow.check_leavers(&mut batch).await);
         // Kubespray has nothing to do for a dead host that it does not know.
-        left.append(
-            batch.split_off(|_, target| {
-                target.contact.is_none() && !inventory.has_host(&target.name)
-            }),
-        );
+        let is_unknown = |target: &Target| !inventory.has_host(&target.name);
+        left.append(batch.split_off(|_, target| target.contact.is_none() && is_unknown(target)));
         if let Some(played) = self.remove(context, batch, &copy, &around).await {
             left.append(flow.release(played).await);
         }
-        left.need(Ok(()))?;
+        if left.is_empty() {
+            return None;
+        }
         self.strike_off(context, left).await
     }
 
@@ -72,11 +71,8 @@ impl KubesprayJoiner {
         batch.need(runner.inspect(&context.cluster.uid, &[REMOVE]).await)?;
         let (batch, handle) = flow.enlist(batch).await?;
         for reset in [true, false] {
-            let targets: Vec<&Target> = batch
-                .iter()
-                .map(|(_, target)| target)
-                .filter(|target| target.contact.is_some() == reset)
-                .collect();
+            let mut targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
+            targets.retain(|target| target.contact.is_some() == reset);
             // With no hosts named, older releases would remove every node.
             spec.steps.extend((!targets.is_empty()).then(|| around.remove(&targets, reset)));
         }
@@ -97,7 +93,9 @@ impl KubesprayJoiner {
             editor = trial;
             Ok(target)
         });
-        left.need(Ok(()))?;
+        if left.is_empty() {
+            return None;
+        }
         let removed: Vec<&str> = left.iter().map(|(_, target)| target.name.as_str()).collect();
         let title = format!("Remove {} from {}", names::some_of(&removed, 5), context.cluster.name);
         let machines: String = left
@@ -129,9 +127,7 @@ fn target(around: &Surroundings, request: &LeaveRequest) -> Result<Target, Failu
     }
     let key = request.host.as_ref().and_then(|host| host.host_key.clone());
     // A machine that is gone may have left its address to a stranger.
-    let host = around
-        .host_of(entry)
-        .filter(|_| request.host.is_some())
-        .map(|host| Host { host_key: key, ..host });
+    let host = around.host_of(entry).filter(|_| request.host.is_some());
+    let host = host.map(|host| Host { host_key: key, ..host });
     Ok(Target { name: entry.name.clone(), host, contact: None })
 }

@@ -107,9 +107,9 @@ impl Joiner for KubesprayJoiner {
 
     async fn set_pool_labels(&self, pool_labels: &PoolLabels) -> Result<(), Failure> {
         let mut last = self.labelled.lock().await;
-        if let Some(last) = last
-            .as_ref()
-            .filter(|last| last.pool_labels == *pool_labels && last.at.elapsed() < REMEMBER_FOR)
+        if let Some(last) = &*last
+            && last.pool_labels == *pool_labels
+            && last.at.elapsed() < REMEMBER_FOR
         {
             return last.result.clone();
         }
@@ -121,18 +121,17 @@ impl Joiner for KubesprayJoiner {
             self.store.save(&copy, editor, &title, None).await
         };
         let result = change.await;
-        last.insert(LabelledGroup { at: Instant::now(), pool_labels: pool_labels.clone(), result })
-            .result
-            .clone()
+        let pool_labels = pool_labels.clone();
+        *last = Some(LabelledGroup { at: Instant::now(), pool_labels, result: result.clone() });
+        result
     }
 
     async fn known_hosts(&self) -> Vec<KnownHost> {
         let read = async {
             let inventory = self.store.as_last_fetched().await?.read()?;
             let context = Context::default();
-            Ok::<_, Failure>(
-                Surroundings::new(&self.config, &context, Cluster(&inventory))?.known_hosts(),
-            )
+            let around = Surroundings::new(&self.config, &context, Cluster(&inventory))?;
+            Ok::<_, Failure>(around.known_hosts())
         };
         // What is wrong with the inventory is for `preflight` to say.
         read.await.unwrap_or_default()

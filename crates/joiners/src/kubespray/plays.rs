@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{Config, Gathering, refusal};
-use crate::playbook::{CONNECTION, Overlay, Play, Target, host_of};
+use crate::playbook::{CONNECTION, Overlay, Play, Target, distinct, host_of};
 
 pub(super) const FACTS: &str = "playbooks/facts.yml";
 pub(super) const SCALE: &str = "scale.yml";
@@ -86,18 +86,13 @@ impl<'a> Surroundings<'a> {
     pub fn helpers(&self) -> Vec<&Member> {
         let all = (self.config.gather_facts == Gathering::All).then_some(CLUSTER);
         let groups = [CONTROL_PLANE, ETCD, ROUTE_REFLECTORS].into_iter().chain(all);
-        let mut seen = std::collections::HashSet::new();
-        let names =
-            groups.flat_map(|group| self.cluster.hosts_in(group)).filter(|name| seen.insert(*name));
-        names.filter_map(|name| self.member(name)).collect()
+        let names = distinct(groups.flat_map(|group| self.cluster.hosts_in(group)));
+        names.into_iter().filter_map(|name| self.member(name)).collect()
     }
 
     /// The control-plane and etcd hosts.
     pub fn quorum_hosts(&self) -> Vec<&str> {
-        let mut seen = std::collections::HashSet::new();
-        let hosts =
-            [CONTROL_PLANE, ETCD].into_iter().flat_map(|group| self.cluster.hosts_in(group));
-        hosts.filter(|name| seen.insert(*name)).collect()
+        distinct([CONTROL_PLANE, ETCD].into_iter().flat_map(|group| self.cluster.hosts_in(group)))
     }
 
     /// Those that are reached at an address of their own.
@@ -173,11 +168,8 @@ impl<'a> Surroundings<'a> {
         {
             let known =
                 [literal(&member.vars, &["ip"]), self.node_address(member), member.address()];
-            let ip = known
-                .iter()
-                .flatten()
-                .find_map(|text| text.parse().ok())
-                .unwrap_or(IpAddr::from([127, 0, 0, 1]));
+            let ip = known.iter().flatten().find_map(|text| text.parse().ok());
+            let ip = ip.unwrap_or(IpAddr::from([127, 0, 0, 1]));
             let access = literal(&member.vars, &["access_ip"])
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(ip);
@@ -349,9 +341,8 @@ pub(super) fn registration_taints(vars: &Vars) -> impl Iterator<Item = Taint> {
         flags.iter().filter_map(|flag| flag.as_str()?.strip_prefix("--register-with-taints="));
     let mut written: Vec<String> =
         flagged.flat_map(|taints| taints.split(',')).map(str::to_owned).collect();
-    for taint in list(
-        vars.get("kubelet_config_extra_args").and_then(|config| config.get("registerWithTaints")),
-    ) {
+    let config = vars.get("kubelet_config_extra_args");
+    for taint in list(config.and_then(|config| config.get("registerWithTaints"))) {
         let part = |name| taint.get(name).and_then(Value::as_str).unwrap_or_default();
         written.push(format!("{}={}:{}", part("key"), part("value"), part("effect")));
     }

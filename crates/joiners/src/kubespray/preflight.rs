@@ -82,33 +82,23 @@ impl KubesprayJoiner {
 
         let mut preflight = Preflight { express, ..Preflight::default() };
         let mut run = |playbook: &str, hosts: Vec<String>, reaches: Vec<String>| {
+            if hosts.is_empty() {
+                return;
+            }
             let (playbook, on) = (playbook.to_owned(), self.runner.remote());
             let machines = if playbook == REMOVE { &leaving } else { &played };
             let begun = machines.iter().all(|prospect| prospect.handle.is_some());
-            preflight.runs.extend((!hosts.is_empty()).then_some(PlannedRun {
-                playbook,
-                hosts,
-                reaches,
-                on,
-                begun,
-            }));
+            preflight.runs.push(PlannedRun { playbook, hosts, reaches, on, begun });
         };
         let added: Vec<String> =
             joining.iter().map(|prospect| prospect.node.name.clone()).collect();
         if !played.is_empty() {
             let helpers = around.helpers().into_iter().map(|helper| helper.name.clone());
-            run(
-                FACTS,
-                helpers.filter(|name| !cached.contains(name) && !added.contains(name)).collect(),
-                Vec::new(),
-            );
+            let uncached = helpers.filter(|name| !cached.contains(name) && !added.contains(name));
+            run(FACTS, uncached.collect(), Vec::new());
             let first = around.first_control_plane()?.name.clone();
-            let etcd = around
-                .cluster
-                .hosts_in(ETCD)
-                .first()
-                .map(|name| (*name).to_owned())
-                .filter(|name| *name != first);
+            let etcd = around.cluster.hosts_in(ETCD).first().copied();
+            let etcd = etcd.filter(|name| *name != first).map(str::to_owned);
             let signer = self.unprepared_signer(&around).await.map(str::to_owned);
             let mut peers: Vec<String> =
                 around.quorum_hosts().into_iter().map(Into::into).collect();
@@ -141,15 +131,8 @@ impl KubesprayJoiner {
         let unlisted = leaving.iter().filter(|prospect| {
             entry(prospect).is_none() && context.nodes.contains_key(&prospect.node.name)
         });
-        run(
-            REMOVE,
-            removed
-                .iter()
-                .cloned()
-                .chain(unlisted.map(|prospect| prospect.node.name.clone()))
-                .collect(),
-            Vec::new(),
-        );
+        let unlisted = unlisted.map(|prospect| prospect.node.name.clone());
+        run(REMOVE, removed.iter().cloned().chain(unlisted).collect(), Vec::new());
 
         let added: Vec<String> =
             added.into_iter().filter(|name| !inventory.has_host(name)).collect();
@@ -167,9 +150,8 @@ impl KubesprayJoiner {
                     change.path.iter().skip_while(|part| *part != "group_vars").collect();
                 if file.parent().is_some() {
                     let (file, pool) = (file.display(), &node.pool);
-                    preflight
-                        .edits
-                        .push(format!("{file}: set the variables of the pool {pool}{how}"));
+                    let edit = format!("{file}: set the variables of the pool {pool}{how}");
+                    preflight.edits.push(edit);
                 }
             }
         }
@@ -178,16 +160,10 @@ impl KubesprayJoiner {
             members.iter().filter(|member| !member.is_new && inventory.has_host(&member.node.name))
         {
             let mut editor = copy.edit()?;
-            quorum::line_up(
-                &mut editor,
-                &member.node.name,
-                &self.config.pool(&member.node.pool).0,
-            )?;
+            let NodeSpec { name, pool, .. } = &member.node;
+            quorum::line_up(&mut editor, name, &self.config.pool(pool).0)?;
             if !editor.changes().is_empty() {
-                let edit = format!(
-                    "keep {} out of first place, and name its etcd member",
-                    member.node.name
-                );
+                let edit = format!("keep {name} out of first place, and name its etcd member");
                 preflight.edits.push(format!("{file}: {edit}{how}"));
             }
         }
@@ -196,9 +172,8 @@ impl KubesprayJoiner {
             edits::update_labels(&mut editor, &self.config, pool_labels)?;
             if !editor.changes().is_empty() {
                 let (group, _) = self.config.pool(&pool_labels.pool);
-                preflight
-                    .edits
-                    .push(format!("{file}: set the labels and taints of the group {group}{how}"));
+                let edit = format!("{file}: set the labels and taints of the group {group}{how}");
+                preflight.edits.push(edit);
             }
         }
         Ok(preflight)

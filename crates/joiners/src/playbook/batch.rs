@@ -5,14 +5,47 @@ use std::sync::Arc;
 use futures::TryFutureExt;
 use futures::future::join_all;
 use poolkeeper_model::names::natural_key;
-use poolkeeper_model::{Failure, Job, Reporter};
+use poolkeeper_model::{Failure, Job, JoinRequest, LeaveRequest, Reporter};
 
-use super::flow;
+use super::Purpose;
+
+/// What joins and leaves have in common.
+pub(crate) trait PlaybookRequest: Clone + Send + Sync {
+    const PURPOSE: Purpose;
+
+    fn name(&self) -> &str;
+
+    fn handle(&self) -> Option<&str>;
+}
+
+impl PlaybookRequest for JoinRequest {
+    const PURPOSE: Purpose = Purpose::Join;
+
+    fn name(&self) -> &str {
+        &self.node.name
+    }
+
+    fn handle(&self) -> Option<&str> {
+        self.handle.as_deref()
+    }
+}
+
+impl PlaybookRequest for LeaveRequest {
+    const PURPOSE: Purpose = Purpose::Leave;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn handle(&self) -> Option<&str> {
+        self.handle.as_deref()
+    }
+}
 
 /// Each job with what has been found out about it.
 pub(crate) struct Batch<Request, Note = ()>(Vec<(Job<Request, ()>, Note)>);
 
-impl<Request: flow::Request> Batch<Request> {
+impl<Request: PlaybookRequest> Batch<Request> {
     /// Jobs arrive in any order, and an inventory or a branch's name should not depend on it.
     pub fn new(mut jobs: Vec<Job<Request, ()>>) -> Self {
         jobs.sort_by(|a, b| natural_key(a.request.name()).cmp(&natural_key(b.request.name())));

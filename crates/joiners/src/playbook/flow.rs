@@ -4,46 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Checkpoint, Context, Failure, Host, JoinRequest, LeaveRequest, Progress, Reporter, Silent,
+    Checkpoint, Context, Failure, Host, Job, JoinRequest, LeaveRequest, Progress, Reporter, Silent,
 };
 
+use super::batch::PlaybookRequest;
 use super::follow::Ending;
-use super::{Batch, Contact, Found, Handle, Purpose, Runner, Spec, Target, hosts};
+use super::{Batch, Contact, Found, Handle, Runner, Spec, Target, hosts};
 
 /// How long a host that dropped out of a run has to answer again.
 const RETURN_PATIENCE: Duration = Duration::from_secs(90);
-
-pub(crate) trait Request: Clone + Send + Sync {
-    const PURPOSE: Purpose;
-
-    fn name(&self) -> &str;
-
-    fn handle(&self) -> Option<&str>;
-}
-
-impl Request for JoinRequest {
-    const PURPOSE: Purpose = Purpose::Join;
-
-    fn name(&self) -> &str {
-        &self.node.name
-    }
-
-    fn handle(&self) -> Option<&str> {
-        self.handle.as_deref()
-    }
-}
-
-impl Request for LeaveRequest {
-    const PURPOSE: Purpose = Purpose::Leave;
-
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn handle(&self) -> Option<&str> {
-        self.handle.as_deref()
-    }
-}
 
 pub(crate) struct Flow<'a> {
     pub runner: &'a Runner,
@@ -57,9 +26,12 @@ impl Flow<'_> {
 
     /// Sees out the runs that an earlier engine began. Returns the machines whose playbook went
     /// well, and leaves in `batch` those that still need one.
-    pub async fn reattach<R: Request>(&self, batch: &mut Batch<R, Target>) -> Batch<R, Target> {
+    pub async fn reattach<R: PlaybookRequest>(
+        &self,
+        batch: &mut Batch<R, Target>,
+    ) -> Batch<R, Target> {
         let mut played = Batch::default();
-        let mut waiting = batch.split_off(|r, _| r.handle().is_some());
+        let mut waiting = batch.split_off(|request, _| request.handle().is_some());
         loop {
             let first = waiting.iter().find_map(|(request, _)| request.handle().map(str::to_owned));
             let Some(text) = first else { return played };
@@ -72,12 +44,24 @@ impl Flow<'_> {
             let Some(ending) = same.need(ending) else { continue };
             match ending.filter(|_| handle.purpose == R::PURPOSE) {
                 Some(ending) => played.append(self.judge(same, &ending, &[]).await),
-                None => batch.append(
-                    same.each(|_, target, log| async move { let_go(&*log).await.map(|()| target) })
-                        .await,
-                ),
+                None => {
+                    let cleared = same
+                        .each(|_, target, log| async move { let_go(&*log).await.map(|()| target) });
+                    batch.append(cleared.await);
+                }
             }
         }
+    }
+
+    /// Finishes the joins whose playbook an earlier engine began, and returns the rest.
+    pub async fn resume_joins(
+        &self,
+        jobs: Vec<Job<JoinRequest, ()>>,
+    ) -> Batch<JoinRequest, Target> {
+        let mut batch = Batch::new(jobs)
+            .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
+        self.finish_joins(self.reattach(&mut batch).await).await;
+        batch
     }
 
     async fn await_earlier(
@@ -167,7 +151,7 @@ impl Flow<'_> {
     }
 
     /// Names the run in each record before it starts, so that it is never started twice.
-    pub async fn enlist<R: Request>(
+    pub async fn enlist<R: PlaybookRequest>(
         &self,
         mut batch: Batch<R, Target>,
     ) -> Option<(Batch<R, Target>, Handle)> {
@@ -181,7 +165,7 @@ impl Flow<'_> {
 
     /// Runs the playbooks, and returns the machines for which they went well. `others` are the
     /// hosts that they may reach besides.
-    pub async fn play<R: Request>(
+    pub async fn play<R: PlaybookRequest>(
         &self,
         mut batch: Batch<R, Target>,
         handle: &Handle,
@@ -207,7 +191,7 @@ impl Flow<'_> {
     }
 
     /// A passing failure makes the engine try again, with those machines alone.
-    async fn judge<R: Request>(
+    async fn judge<R: PlaybookRequest>(
         &self,
         batch: Batch<R, Target>,
         ending: &Ending,

@@ -41,13 +41,11 @@ impl Ending {
     pub fn result(&self, host: &str) -> Result<(), Shortfall> {
         let (mut failure, unreachable) = match (self.outcomes.get(host), &self.stopped) {
             (Some((_, Outcome::Completed)), _) => return Ok(()),
-            (Some((playbook, Outcome::Failed(text))), _) => {
+            (Some((playbook, Outcome::Failed(text))), _)
+            | (Some((playbook, Outcome::Absent(text))), None) => {
                 (Failure::refused(format!("{playbook}: {text}")), None)
             }
             (_, Some(stopped)) => (stopped.clone(), None),
-            (Some((playbook, Outcome::Absent(text))), _) => {
-                (Failure::refused(format!("{playbook}: {text}")), None)
-            }
             (Some((playbook, Outcome::CutShort(text))), _) => {
                 (Failure::try_later(format!("{playbook}: {text}")), None)
             }

@@ -1,7 +1,7 @@
 //! The name of a detached run, as it is kept in the records of its machines.
 
 use std::fmt;
-use std::hash::{BuildHasher, RandomState};
+
 use std::str::FromStr;
 
 use jiff::Timestamp;
@@ -28,8 +28,7 @@ pub(crate) struct Handle {
 impl Handle {
     pub fn new(purpose: Purpose, place: &str) -> Self {
         let started = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
-        let salt = RandomState::new().hash_one(()) as u32;
-        Self { purpose, started, salt, place: place.to_owned() }
+        Self { purpose, started, salt: rand::random(), place: place.to_owned() }
     }
 
     /// Safe as the name of a folder, whatever the record held.

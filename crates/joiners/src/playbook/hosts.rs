@@ -7,7 +7,7 @@ use poolkeeper_model::{Checkpoint, Failure, Host, JoinRequest, LeaveRequest, Occ
 use serde::Serialize;
 use tokio::time::Instant;
 
-use crate::host::{COMMON, LOCK_WAIT, Subject, other_node};
+use crate::host::{LOCK_WAIT, Subject, other_node, require_success};
 
 const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(60));
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
@@ -73,21 +73,8 @@ fn subject(name: &str, occupant: &Occupant) -> Result<(Subject, String), Failure
     }
 }
 
-fn joining(request: &JoinRequest) -> Result<Subject, Failure> {
-    Subject::new(&request.node.name, Some(&request.mark))
-}
-
-async fn run(
-    session: &mut Session,
-    subject: &Subject,
-    script: Script,
-    what: &str,
-) -> Result<Output, Failure> {
-    let output = session.run(&subject.given(script), LIMIT).await?;
-    match output.succeeded() {
-        true => Ok(output),
-        false => Err(Failure::refused(format!("{session} {what}: {}", output.last_words(6)))),
-    }
+async fn run(session: &mut Session, script: &Script, what: &str) -> Result<Output, Failure> {
+    require_success(session.run(script, LIMIT).await?, session, what)
 }
 
 async fn look(
@@ -98,9 +85,8 @@ async fn look(
     if let Some(problem) = session.sudo_problem() {
         return Err(Failure::refused(format!("{session} is not fit for a playbook: {problem}")));
     }
-    let script =
-        Script::new(&[COMMON, include_str!("scripts/look.sh")]).with("MACHINE_ID", machine_id);
-    run(session, subject, script, "could not be checked").await
+    let script = subject.script(&[include_str!("scripts/look.sh")]).with("MACHINE_ID", machine_id);
+    run(session, &script, "could not be checked").await
 }
 
 /// `None` for a machine whose playbook has run to its end already.
@@ -110,7 +96,7 @@ pub(super) async fn check_newcomer(
     log: &dyn Reporter,
 ) -> Result<Option<Contact>, Failure> {
     log.progress(crate::host::first_look(&request.host));
-    let subject = joining(request)?;
+    let subject = Subject::joining(request)?;
     let mut session = ssh.connect(&request.host).await?;
     let found = look(&mut session, &subject, "").await?;
     let is_resumed = request.node.role.holds_quorum() && found.fact("state").is_some();
@@ -137,10 +123,10 @@ pub(crate) async fn claim(
     request: &JoinRequest,
     set_hostname: bool,
 ) -> Result<(), Failure> {
-    let script = Script::new(&[COMMON, include_str!("scripts/claim.sh")])
-        .with_flag("SET_HOSTNAME", set_hostname);
     let mut session = ssh.connect(&request.host).await?;
-    run(&mut session, &joining(request)?, script, "could not be taken").await.map(drop)
+    let script = Subject::joining(request)?.script(&[include_str!("scripts/claim.sh")]);
+    let script = script.with_flag("SET_HOSTNAME", set_hostname);
+    run(&mut session, &script, "could not be taken").await.map(drop)
 }
 
 /// A clean recap says only that no task failed.
@@ -149,10 +135,10 @@ pub(crate) async fn confirm_joined(
     request: &JoinRequest,
     log: &dyn Reporter,
 ) -> Result<(), Failure> {
-    let script = Script::new(&[COMMON, include_str!("scripts/confirm.sh")]);
     let mut session = ssh.connect(&request.host).await?;
+    let script = Subject::joining(request)?.script(&[include_str!("scripts/confirm.sh")]);
     let what = "is not the node, though its playbook reported no failure";
-    note_machine_id(&run(&mut session, &joining(request)?, script, what).await?, log).await
+    note_machine_id(&run(&mut session, &script, what).await?, log).await
 }
 
 /// A playbook may register the Node without poolkeeper's label, and then this tells whose it is.
@@ -189,10 +175,8 @@ pub(super) async fn check_leaver(
         Err(error) => return out_of_reach(error.into()),
     };
     let found = look(&mut session, &subject, &machine_id).await?;
-    let refusal = match (
-        found.fact("state"),
-        found.fact("quorum").filter(|_| !request.role.holds_quorum()),
-    ) {
+    let quorum = found.fact("quorum").filter(|_| !request.role.holds_quorum());
+    let refusal = match (found.fact("state"), quorum) {
         (None | Some("unrecorded"), _) => return Ok(Found::Nothing),
         (Some("ours" | "played"), None) => {
             return Contact::of(ssh, host, &mut session).map(Found::Node);
@@ -210,7 +194,7 @@ pub(super) async fn check_leaver(
 
 pub(super) async fn release(ssh: &Ssh, request: &LeaveRequest, host: &Host) -> Result<(), Failure> {
     let (subject, _) = subject(&request.name, &request.occupant)?;
-    let script = Script::new(&[COMMON, include_str!("scripts/release.sh")]);
+    let script = subject.script(&[include_str!("scripts/release.sh")]);
     let what = "was not reset, though its playbook reported no failure";
-    run(&mut ssh.connect(host).await?, &subject, script, what).await.map(drop)
+    run(&mut ssh.connect(host).await?, &script, what).await.map(drop)
 }

@@ -147,9 +147,6 @@ impl Runner {
                 .map_err(|error| Failure::unknown(error.to_string()))?,
         };
         let place = self.remote().map(|name| format!("on the runner {name}, ")).unwrap_or_default();
-        match output.succeeded() {
-            true => Ok(output),
-            false => Err(Failure::refused(format!("{place}{}", output.last_words(12)))),
-        }
+        output.or_fail(12, |said| Failure::refused(format!("{place}{said}")))
     }
 }

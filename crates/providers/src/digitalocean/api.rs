@@ -57,7 +57,7 @@ impl Api {
         key: &str,
     ) -> Result<Option<T>, Failure> {
         let answer = self.send(Method::GET, path, &[], None, Sending::Repeatable).await?;
-        if is_not_found(&answer) { Ok(None) } else { field(&accepted(answer)?, key).map(Some) }
+        if is_not_found(&answer) { Ok(None) } else { accepted(answer)?.field(key).map(Some) }
     }
 
     pub async fn get(&self, path: &[&str], query: Query<'_>) -> Result<Answer, Failure> {
@@ -78,7 +78,7 @@ impl Api {
             let answer = accepted(self.get(path, &query).await?)?;
             let mut body: Value = answer.json()?;
             let has_next = body["links"]["pages"]["next"].is_string();
-            items.extend(take::<Vec<T>>(&answer, &mut body, key)?);
+            items.extend(answer.take_field::<Vec<T>>(&mut body, key)?);
             if !has_next {
                 return Ok(items);
             }
@@ -171,19 +171,4 @@ pub fn accepted(answer: Answer) -> Result<Answer, Failure> {
     };
     let (asked, status) = (&answer.asked, answer.status);
     Err(Failure::refused(format!("{asked} answered {status}: {}{advice}", reason(&answer))))
-}
-
-pub fn field<T: DeserializeOwned>(answer: &Answer, key: &str) -> Result<T, Failure> {
-    take(answer, &mut answer.json()?, key)
-}
-
-fn take<T: DeserializeOwned>(answer: &Answer, body: &mut Value, key: &str) -> Result<T, Failure> {
-    let value = body.get_mut(key).and_then(|value| T::deserialize(value.take()).ok());
-    value.ok_or_else(|| {
-        Failure::unknown(format!(
-            "{} answered with no {key:?} that can be read; check the endpoint, and any proxy on \
-             the way",
-            answer.asked
-        ))
-    })
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::api::{accepted, field, reason};
+use super::api::{accepted, reason};
 use super::droplet::Droplet;
 use super::offer::{Placement, Recipe};
 use super::{DigitalOceanProvider, FIRST_PAUSE, LISTING_LAG, tags};
@@ -101,7 +101,7 @@ impl DigitalOceanProvider {
                 "DigitalOcean says: {why}; shrink another pool, or have the team's limit raised"
             )));
         }
-        field(&accepted(answer)?, "droplet")
+        accepted(answer)?.field("droplet")
     }
 
     async fn await_active(

@@ -143,9 +143,8 @@ impl DigitalOceanProvider {
     /// `None` if this team has no such droplet.
     pub(super) async fn droplet(&self, id: &str) -> Result<Option<Droplet>, Failure> {
         if !id.parse().is_ok_and(|number: u64| number.to_string() == id) {
-            return Err(Failure::refused(format!(
-                "{id:?} is not a droplet's ID, which is a number"
-            )));
+            let text = format!("{id:?} is not a droplet's ID, which is a number");
+            return Err(Failure::refused(text));
         }
         let found: Option<Droplet> = self.api.find(&["droplets", id], "droplet").await?;
         Ok(found.filter(|droplet| droplet.status != "archive"))

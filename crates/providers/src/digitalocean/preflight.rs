@@ -7,7 +7,8 @@ use reqwest::StatusCode;
 use serde::Deserialize;
 
 use super::DigitalOceanProvider;
-use super::api::{accepted, field};
+use super::api::accepted;
+use crate::obstacle::Obstacle;
 use crate::quota::{self, Quota};
 
 /// The object of findings that concern every pool. No pool can have this name.
@@ -70,10 +71,9 @@ impl DigitalOceanProvider {
         if let Some(image) = &self.config.image {
             obstacles.extend(self.image(image).await.err());
         }
-        obstacles
-            .into_iter()
-            .map(|obstacle| obstacle.blocker(FindingKind::ProviderUnready, EVERY_POOL))
-            .collect()
+        let blocker =
+            |obstacle: Obstacle| obstacle.blocker(FindingKind::ProviderUnready, EVERY_POOL);
+        obstacles.into_iter().map(blocker).collect()
     }
 
     async fn check_account(&self, requests: &[CreateRequest]) -> Result<Vec<Finding>, Failure> {
@@ -82,7 +82,7 @@ impl DigitalOceanProvider {
             let text = "the droplet limit cannot be checked; give the token the scope account:read";
             return Ok(vec![Finding::warning(FindingKind::Quota, EVERY_POOL, text)]);
         }
-        let account: Account = field(&accepted(answer)?, "account")?;
+        let account: Account = accepted(answer)?.field("account")?;
         if account.status == "locked" {
             let text = format!(
                 "the account is locked ({}); see DigitalOcean's control panel",
@@ -95,7 +95,7 @@ impl DigitalOceanProvider {
         let mut used = 0u64;
         for kind in ["droplets", "gpus"] {
             let answer = self.api.get(&["droplets"], &[("type", kind), ("per_page", "1")]).await?;
-            used = used.saturating_add(field::<Count>(&accepted(answer)?, "meta")?.total);
+            used = used.saturating_add(accepted(answer)?.field::<Count>("meta")?.total);
         }
         let limit = Quota { unit: "droplets", limit: account.droplet_limit, used };
         Ok(quota::check(&[limit], requests, |_, _| 1))

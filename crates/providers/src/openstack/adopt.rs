@@ -64,11 +64,8 @@ impl OpenStackProvider {
             "if Terraform or Heat made the server, take it out of there, or it is made again"
                 .into(),
         ];
-        Ok(Adoption {
-            instance,
-            shape: self.shape_of(&server, boot, &request.shape).await,
-            changes,
-        })
+        let shape = self.shape_of(&server, boot, &request.shape).await;
+        Ok(Adoption { instance, shape, changes })
     }
 
     /// An image that the pool asks for keeps the pool's spelling, so that the node is not outdated.
@@ -94,18 +91,15 @@ impl OpenStackProvider {
 
     /// The tag goes first: alone it means nothing, whereas a mark without it would not be listed.
     pub(super) async fn take_over(&self, request: &AdoptRequest) -> Result<Instance, Failure> {
-        let ((server, instance), tag) = (self.choose(request).await?, tag(&request.mark.cluster));
-        self.session
-            .call(Method::PUT, Compute, &["servers", &server.id, "tags", &tag])
-            .send()
-            .await?;
+        let (server, instance) = self.choose(request).await?;
+        let tag = tag(&request.mark.cluster);
+        let path = ["servers", &server.id, "tags", &tag];
+        self.session.call(Method::PUT, Compute, &path).send().await?;
         if server.mark().as_ref() != Some(&request.mark) {
             self.remark_floating_ips(&server, &request.mark).await?;
             let metadata = json!({"metadata": marking(&request.mark, &request.pool)});
-            self.session
-                .post(Compute, &["servers", &server.id, "metadata"], metadata)
-                .send()
-                .await?;
+            let path = ["servers", &server.id, "metadata"];
+            self.session.post(Compute, &path, metadata).send().await?;
         }
         Ok(Instance { mark: Some(request.mark.clone()), ..instance })
     }

@@ -18,7 +18,7 @@ use super::lookup::Named;
 use super::refusal::{QUOTA_ADVICE, is_about_quota, refusal};
 use super::server::{BOOT_VOLUME, Server, marking, tag};
 use super::service::Service::Compute;
-use super::session::{Microversion, part};
+use super::session::Microversion;
 use super::settings::Settings;
 use super::shape::Shape;
 use super::watch::Among;
@@ -75,7 +75,7 @@ impl OpenStackProvider {
         let (settings, shape) = tokio::try_join!(self.settings(), self.shape(&request.shape))?;
         let settings = settings.checked()?;
         let shape = shape.map_err(Failure::refused)?;
-        let launched = self.order_server(request, (&settings, &shape), zone).await;
+        let launched = self.order_server(request, &settings, &shape, zone).await;
         let is_refused = |failure: &Failure| failure.kind != FailureKind::OutcomeUnknown;
         if settings.subnet_id.is_some() && launched.as_ref().is_err_and(is_refused) {
             self.clear_idle_ports(&request.mark).await?;
@@ -86,7 +86,8 @@ impl OpenStackProvider {
     async fn order_server(
         &self,
         request: &CreateRequest,
-        (settings, shape): (&Settings, &Shape),
+        settings: &Settings,
+        shape: &Shape,
         zone: Option<&str>,
     ) -> Result<String, Failure> {
         let mut body = self.order(request, settings, shape, zone);
@@ -114,7 +115,7 @@ impl OpenStackProvider {
         if !answer.status.is_success() {
             return Err(refusal(Compute, &answer, &secrets));
         }
-        Ok(part::<Named>(&answer, "server")?.id)
+        Ok(answer.field::<Named>("server")?.id)
     }
 
     fn order(
@@ -147,18 +148,18 @@ impl OpenStackProvider {
         } else {
             server["imageRef"] = json!(shape.image.id);
         }
-        let groups: Vec<Value> =
-            settings.security_group_ids.iter().map(|id| json!({"name": id})).collect();
-        let extras = [
-            ("security_groups", (!groups.is_empty()).then(|| json!(groups))),
-            ("key_name", self.config.key_pair.as_ref().map(|name| json!(name))),
-            ("availability_zone", zone.map(|zone| json!(zone))),
-            ("config_drive", self.config.config_drive.then(|| json!(true))),
-        ];
-        for (key, value) in extras {
-            if let Some(value) = value {
-                server[key] = value;
-            }
+        if !settings.security_group_ids.is_empty() {
+            let groups = settings.security_group_ids.iter().map(|id| json!({"name": id}));
+            server["security_groups"] = groups.collect();
+        }
+        if let Some(name) = &self.config.key_pair {
+            server["key_name"] = json!(name);
+        }
+        if let Some(zone) = zone {
+            server["availability_zone"] = json!(zone);
+        }
+        if self.config.config_drive {
+            server["config_drive"] = json!(true);
         }
         match &settings.server_group_id {
             Some(id) => json!({"server": server, "os:scheduler_hints": {"group": id}}),

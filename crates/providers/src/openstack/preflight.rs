@@ -40,9 +40,9 @@ impl OpenStackProvider {
         }
         let servers = self.servers(cluster).await?;
         let mut findings = Vec::new();
-        for server in
-            servers.iter().filter(|server| orders.destroy.iter().any(|order| order.id == server.id))
-        {
+        let is_leaving =
+            |server: &&Server| orders.destroy.iter().any(|order| order.id == server.id);
+        for server in servers.iter().filter(is_leaving) {
             if let Err(locked) = server.check_unlocked() {
                 let pool = server.metadata.get(POOL).unwrap_or(&server.id);
                 findings.push(Finding::blocker(FindingKind::Drift, pool, locked.message));
@@ -66,13 +66,8 @@ impl OpenStackProvider {
         let mut findings: Vec<Finding> =
             problems.map(|(field, text)| unready(field, text)).collect();
         if self.config.volume_type.is_some() {
-            match self
-                .session
-                .get(Compute, &["limits"])
-                .at(Microversion::VOLUME_TYPE)
-                .answer()
-                .await
-            {
+            let probe = self.session.get(Compute, &["limits"]).at(Microversion::VOLUME_TYPE);
+            match probe.answer().await {
                 Err(old) if old.kind == FailureKind::Refused => {
                     findings.push(unready("volumeType", old.message))
                 }
@@ -112,11 +107,8 @@ impl OpenStackProvider {
                     sound.push(request.clone());
                 }
                 Err(text) => {
-                    findings.insert(Finding::blocker(
-                        FindingKind::UnknownShape,
-                        &request.pool,
-                        text,
-                    ));
+                    let pool = &request.pool;
+                    findings.insert(Finding::blocker(FindingKind::UnknownShape, pool, text));
                 }
             }
         }

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use super::OpenStackProvider;
 use super::refusal::tidy;
 use super::service::Service::Compute;
-use super::session::part;
 
 const CLUSTER: &str = "poolkeeper:cluster";
 const MACHINE: &str = "poolkeeper:machine";
@@ -160,7 +159,7 @@ impl OpenStackProvider {
                 return Ok(None);
             }
         }
-        let server: Server = part(&call.judge(answer)?, "server")?;
+        let server: Server = call.judge(answer)?.field("server")?;
         Ok(Some(server).filter(|server| server.status != "DELETED"))
     }
 

@@ -164,7 +164,7 @@ impl Call<'_> {
 
     /// What the answer has under `key`.
     pub async fn read<T: DeserializeOwned>(&self, key: &str) -> Result<T, Failure> {
-        part(&self.send().await?, key)
+        self.send().await?.field(key)
     }
 
     /// Every page of what the answers have under `key`.
@@ -191,14 +191,13 @@ impl Call<'_> {
                 false => Failure::try_later(failure.message),
             })?;
             let mut body: Value = answer.json()?;
-            all.extend(take::<Vec<T>>(&mut body, key, &answer)?);
+            all.extend(answer.take_field::<Vec<T>>(&mut body, key)?);
             match next_marker(&body, key) {
                 None => return Ok(all),
                 Some(marker) if markers.contains(&marker) => {
-                    return Err(Failure::try_later(format!(
-                        "the pages of {} go round",
-                        answer.asked
-                    )));
+                    let text =
+                        format!("the pages of {} link to each other in a loop", answer.asked);
+                    return Err(Failure::try_later(text));
                 }
                 Some(marker) => markers.push(marker),
             }
@@ -208,21 +207,6 @@ impl Call<'_> {
 
 /// Clouds from before Newton know only the second.
 const NOVA_VERSION: [&str; 2] = ["OpenStack-API-Version", "X-OpenStack-Nova-API-Version"];
-
-pub(super) fn part<T: DeserializeOwned>(answer: &Answer, key: &str) -> Result<T, Failure> {
-    take(&mut answer.json()?, key, answer)
-}
-
-fn take<T: DeserializeOwned>(body: &mut Value, key: &str, answer: &Answer) -> Result<T, Failure> {
-    let found = body.get_mut(key).and_then(|part| serde_json::from_value(part.take()).ok());
-    found.ok_or_else(|| {
-        Failure::unknown(format!(
-            "the answer to {} has no {key} in OpenStack's form; check the endpoint, and any proxy \
-             on the way",
-            answer.asked
-        ))
-    })
-}
 
 /// Only the marker is taken from the link, which behind a proxy often names the wrong host.
 fn next_marker(body: &Value, key: &str) -> Option<String> {

@@ -8,7 +8,6 @@ use super::OpenStackProvider;
 use super::lookup::{Found, Named, choose, search};
 use super::server::is_uuid;
 use super::service::Service::{Compute, Image};
-use super::session::part;
 
 /// A [`MachineShape`] in the cloud's own terms.
 #[derive(Clone, Debug)]
@@ -91,7 +90,7 @@ impl OpenStackProvider {
     }
 
     pub(super) async fn image_name(&self, id: &str) -> Option<String> {
-        part(&self.session.get(Image, &["images", id]).send().await.ok()?, "name").ok()
+        self.session.get(Image, &["images", id]).read("name").await.ok()
     }
 }
 

@@ -12,7 +12,6 @@ use super::OpenStackProvider;
 use super::lookup::or_empty;
 use super::server::{BOOT_VOLUME, Metadata, Server, is_uuid, mark_in, marking};
 use super::service::Service;
-use super::session::part;
 
 /// Its value is the server's ID. Only a volume that has it is ever deleted.
 const DOOMED: &str = "poolkeeper:delete-after";
@@ -36,7 +35,7 @@ pub(super) struct Volume {
 impl OpenStackProvider {
     pub(super) async fn volume(&self, id: &str) -> Result<Option<Volume>, Failure> {
         let answer = self.session.get(Service::Volume, &["volumes", id]).unless_missing().await?;
-        answer.map(|answer| part(&answer, "volume")).transpose()
+        answer.map(|answer| answer.field("volume")).transpose()
     }
 
     /// The volume that Nova made on poolkeeper's order, unless someone has since said to keep it.
@@ -127,9 +126,8 @@ impl OpenStackProvider {
             let Some(news) = self.volume(&id).await? else { return Ok(()) };
             // Cinder puts a volume back as it was when its back end finds it busy.
             if news.status == volume.status && matches!(&*news.status, "available" | "error") {
-                return Err(stuck(
-                    refused.map_or("Cinder would not delete it".into(), |failure| failure.message),
-                ));
+                let cause = refused.map(|failure| failure.message);
+                return Err(stuck(cause.unwrap_or("Cinder would not delete it".into())));
             } else if news.status == "available" && began.elapsed() >= limit {
                 return Err(stuck("Cinder keeps giving up on it".into()));
             }

@@ -12,6 +12,7 @@ use super::plan::{Action, malformed};
 use super::preflight::blame;
 use super::root::Root;
 use super::survey::Survey;
+use crate::batch::fail_all;
 
 type Order = Job<CreateRequest, Instance>;
 
@@ -27,12 +28,12 @@ impl Root {
         let waiting = audience(&jobs);
         let _turn = match take_turn(&self.folder, &|text| waiting.tell(text)).await {
             Ok(turn) => turn,
-            Err(failure) => return fail(jobs, &failure),
+            Err(failure) => return fail_all(jobs, &failure),
         };
         // Each round answers at least one.
         while !jobs.is_empty() {
             if let Err(failure) = self.round(context, &mut jobs).await {
-                return fail(jobs, &failure);
+                return fail_all(jobs, &failure);
             }
         }
     }
@@ -229,10 +230,6 @@ fn answer(jobs: &mut Vec<Order>, objection: impl Fn(&CreateRequest) -> Option<Fa
             None => jobs.push(job),
         }
     }
-}
-
-pub(super) fn fail<Request, Output>(jobs: Vec<Job<Request, Output>>, failure: &Failure) {
-    jobs.into_iter().for_each(|job| job.reply.finish(Err(failure.clone())));
 }
 
 async fn checkpoint(job: &Order, id: Option<String>) -> Result<(), Failure> {

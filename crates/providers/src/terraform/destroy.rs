@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use poolkeeper_model::{DestroyRequest, Failure, Job, Presence};
 
 use super::change::{Audience, Standing};
-use super::create::fail;
+
 use super::journal::take_turn;
 use super::log::Diagnostic;
 use super::machines::MachinesFile;
 use super::root::Root;
 use super::survey::Survey;
+use crate::batch::fail_all;
 
 impl Root {
     pub async fn destroy(&self, jobs: Vec<Job<DestroyRequest, ()>>) {
@@ -22,7 +23,7 @@ impl Root {
         };
         let (_turn, standing) = match look.await {
             Ok(both) => both,
-            Err(failure) => return fail(jobs, &failure),
+            Err(failure) => return fail_all(jobs, &failure),
         };
 
         let (mut doomed, mut audience) = (Vec::new(), Audience::default());

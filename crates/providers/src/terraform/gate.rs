@@ -88,9 +88,8 @@ impl Gate<'_> {
         let asked = self.making.iter().chain(&self.removing).next();
         for change in &verdict.held_back {
             if let Some((held, asked)) = self.owner(change).zip(asked) {
-                targets.insert(
-                    change.address.replace(&format!("[{held:?}]"), &format!("[{asked:?}]")),
-                );
+                let (held, asked) = (format!("[{held:?}]"), format!("[{asked:?}]"));
+                targets.insert(change.address.replace(&held, &asked));
             }
         }
         targets.into_iter().collect()
@@ -118,19 +117,14 @@ impl Root {
     pub fn advice(&self, gate: &Gate, changes: &[&Change]) -> String {
         let anyway =
             |change: &&Change| gate.baseline.changes().any(|old| old.address == change.address);
-        match self.stale_file(gate.survey) {
-            Some(advice) => advice,
-            None if changes.iter().any(anyway) => {
-                format!(
-                    "apply or undo these yourself first, starting with `{}`:",
-                    self.command("plan")
-                )
-            }
-            None => {
-                "these follow from the machines; give each machine a resource of its own, keyed \
-                     by its name, or add ignore_changes:"
-                    .into()
-            }
+        if let Some(advice) = self.stale_file(gate.survey) {
+            advice
+        } else if changes.iter().any(anyway) {
+            format!("apply or undo these yourself first, starting with `{}`:", self.command("plan"))
+        } else {
+            "these follow from the machines; give each machine a resource of its own, keyed by \
+             its name, or add ignore_changes:"
+                .into()
         }
     }
 }

@@ -34,6 +34,7 @@ use tokio::sync::{Mutex, OnceCell};
 pub use self::config::{Config, ListedFlavor};
 use self::root::Root;
 use self::survey::Survey;
+use crate::batch::fail_all;
 
 /// The name of both the variable and the output.
 const MACHINES: &str = "poolkeeper_machines";
@@ -115,14 +116,14 @@ impl Provider for TerraformProvider {
     async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
         match self.root().await {
             Ok(root) => root.create(context, jobs).await,
-            Err(failure) => create::fail(jobs, &failure),
+            Err(failure) => fail_all(jobs, &failure),
         }
     }
 
     async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
         match self.root().await {
             Ok(root) => root.destroy(jobs).await,
-            Err(failure) => create::fail(jobs, &failure),
+            Err(failure) => fail_all(jobs, &failure),
         }
     }
 

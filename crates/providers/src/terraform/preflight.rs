@@ -58,11 +58,8 @@ impl Root {
             match self.admit(survey, request) {
                 Ok(()) => make.push(request),
                 Err(failure) => {
-                    findings.push(Finding::blocker(
-                        FindingKind::NotOurs,
-                        &request.pool,
-                        failure.message,
-                    ));
+                    let pool = &request.pool;
+                    findings.push(Finding::blocker(FindingKind::NotOurs, pool, failure.message));
                 }
             }
         }
@@ -100,18 +97,16 @@ impl Root {
         let ours = survey.machines.iter().filter(|(_, entry)| entry.cluster == context.cluster.uid);
         let unwhole = ours.filter(|(name, _)| !survey.is_whole(name));
         let findings = unwhole.map(|(name, entry)| {
-            let (what, advice) = match (&entry.id, survey.found.contains_key(name)) {
-                (Some(id), false) => {
-                    (format!("{id} is gone"), format!("poolkeeper node remove {name}"))
-                }
-                (Some(_), true) => {
-                    ("it is tainted".into(), format!("poolkeeper node remove {name}"))
-                }
-                (None, _) => (
-                    "it is unfinished".into(),
+            let what = match &entry.id {
+                Some(id) if !survey.found.contains_key(name) => &format!("{id} is gone"),
+                Some(_) => "it is tainted",
+                None => "it is unfinished",
+            };
+            let advice = match entry.id {
+                Some(_) => &format!("poolkeeper node remove {name}"),
+                None => {
                     "poolkeeper apply, or if no pool has it, delete its entry and apply the root"
-                        .into(),
-                ),
+                }
             };
             let text = format!(
                 "{what}, and a `{} apply` of your own would make it anew; run: {advice}",

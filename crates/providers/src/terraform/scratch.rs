@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::Once;
 
+use nix::unistd::geteuid;
 use poolkeeper_model::Failure;
 use tempfile::TempDir;
 
@@ -74,7 +75,7 @@ impl Scratch {
 
 fn sweep() {
     for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
-        let is_ours = |facts: fs::Metadata| facts.is_dir() && facts.uid() == our_user();
+        let is_ours = |facts: fs::Metadata| facts.is_dir() && facts.uid() == geteuid().as_raw();
         if entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(is_ours)
             && entry.path().join(IN_USE).exists()
@@ -83,8 +84,4 @@ fn sweep() {
             _ = fs::remove_dir_all(entry.path());
         }
     }
-}
-
-fn our_user() -> u32 {
-    nix::unistd::geteuid().as_raw()
 }

@@ -40,19 +40,16 @@ impl Vcenter {
     /// The properties of an object that is expected to exist.
     pub async fn read_one(&self, object: &Ref, paths: &[&str]) -> Result<Element, Error> {
         let found = self.read(std::slice::from_ref(object), paths).await?.pop();
-        let gone = || {
-            Failure::try_later(format!(
-                "vCenter no longer has the {} {}",
-                object.kind, object.value
-            ))
-        };
+        let Ref { kind, value } = object;
+        let gone = || Failure::try_later(format!("vCenter no longer has the {kind} {value}"));
         Ok(found.ok_or_else(gone)?.properties)
     }
 
     /// The objects of type `kind` that one object's property refers to.
     pub async fn follow(
         &self,
-        (from, property): (&Ref, &str),
+        from: &Ref,
+        property: &str,
         kind: &str,
         paths: &[&str],
     ) -> Result<Vec<Object>, Error> {
@@ -81,7 +78,7 @@ impl Vcenter {
         let view =
             returned(made).reference().ok_or_else(|| Failure::try_later("vCenter made no view"))?;
         let kind = if let [only] = kinds { only } else { "ManagedEntity" };
-        let found = self.follow((&view, "view"), kind, paths).await;
+        let found = self.follow(&view, "view", kind, paths).await;
         // If this fails, the view goes with the session.
         let _ = self.call("DestroyView", &view, Vec::new(), Sending::Repeatable).await;
         found

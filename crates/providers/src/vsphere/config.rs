@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::address::Subnet;
-use super::guestinfo::is_public_key;
+
 use crate::{endpoint, secret_source};
 
 /// Virtual machines cloned from a template, through vCenter.
@@ -110,11 +110,7 @@ impl Config {
 
     pub(super) fn catalog(&self) -> Catalog {
         let flavor = |size: &FlavorSize| {
-            let resources = Resources {
-                cpu_millis: u64::from(size.cpu) * 1000,
-                memory_bytes: u64::from(size.memory_gib) << 30,
-                gpus: 0,
-            };
+            let resources = Resources::listed(Some(size.cpu), Some(size.memory_gib), None);
             Flavor { resources, monthly_price: None }
         };
         let flavors = self.flavors.iter().map(|(name, size)| (name.clone(), flavor(size)));
@@ -128,6 +124,14 @@ impl Config {
     pub(super) fn subnet(&self) -> Option<Subnet> {
         self.subnet.as_ref()?.parse().ok()
     }
+}
+
+pub(super) fn is_public_key(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    let kind = words.next().unwrap_or_default();
+    ["ssh-", "ecdsa-", "sk-"].iter().any(|start| kind.starts_with(start))
+        && words.next().is_some_and(|key| key.starts_with("AAAA"))
+        && !line.trim().contains(char::is_control)
 }
 
 #[cfg(test)]

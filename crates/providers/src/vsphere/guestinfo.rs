@@ -9,17 +9,9 @@ use poolkeeper_model::CreateRequest;
 use secrecy::ExposeSecret;
 use serde_json::{Map, json};
 
-use super::Config;
+use super::config::{Config, is_public_key};
 use super::vm::Vm;
 use crate::obstacle::Obstacle;
-
-pub fn is_public_key(line: &str) -> bool {
-    let mut words = line.split_whitespace();
-    let kind = words.next().unwrap_or_default();
-    ["ssh-", "ecdsa-", "sk-"].iter().any(|start| kind.starts_with(start))
-        && words.next().is_some_and(|key| key.starts_with("AAAA"))
-        && !line.trim().contains(char::is_control)
-}
 
 pub fn ssh_keys(config: &Config, base: &Path) -> Result<Vec<String>, Obstacle> {
     let mut keys: Vec<String> = config.ssh_keys.iter().map(|key| key.trim().into()).collect();

@@ -23,15 +23,8 @@ pub fn read(options: &BTreeMap<&str, &str>, id: &str) -> Option<Mark> {
 /// The instance UUID that a machine is cloned with, so that it can be recorded before it exists.
 pub fn id(mark: &Mark) -> String {
     let own = digest(&format!("{}/{}", mark.cluster, mark.machine));
-    let groups = [&own[..4], &own[4..7], &own[7..10], &own[10..22]];
-    format!(
-        "{}-{}-8{}-8{}-{}",
-        id_prefix(&mark.cluster),
-        groups[0],
-        groups[1],
-        groups[2],
-        groups[3]
-    )
+    let prefix = id_prefix(&mark.cluster);
+    format!("{prefix}-{}-8{}-8{}-{}", &own[..4], &own[4..7], &own[7..10], &own[10..22])
 }
 
 /// What an adopted VM gets in its notes.

@@ -199,12 +199,9 @@ impl Vcenter {
                 answer.asked, answer.status
             );
             let may_have_acted = answer.status.is_success() && sending == Sending::Once;
-            return Err(if may_have_acted {
-                Failure::unknown(text)
-            } else {
-                Failure::refused(text)
-            }
-            .into());
+            let failure =
+                if may_have_acted { Failure::unknown(text) } else { Failure::refused(text) };
+            return Err(failure.into());
         };
         match fault_in(method, &response) {
             Some(error) => Err(error),

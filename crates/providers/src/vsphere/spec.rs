@@ -18,15 +18,9 @@ pub fn clone(template: &Vm, placement: &Placement, mark: &Mark) -> Element {
     }
     config.extend(extra_config(mark::options(mark, &id)));
     let location = [placement.datastore.named("datastore"), placement.pool.named("pool")];
-    branch(
-        "spec",
-        [
-            branch("location", location),
-            leaf("template", false),
-            branch("config", config),
-            leaf("powerOn", false),
-        ],
-    )
+    let location = branch("location", location);
+    let config = branch("config", config);
+    branch("spec", [location, leaf("template", false), config, leaf("powerOn", false)])
 }
 
 /// Readies a clone for its first boot.
@@ -45,8 +39,9 @@ pub fn outfit(vm: &Vm, size: FlavorSize, mut options: Vec<(&'static str, String)
     options.push(("disk.EnableUUID", "TRUE".into()));
     config.extend(extra_config(options));
     // With vApp options, as an imported OVA has, cloud-init would take its OVF data source.
-    config
-        .extend(vm.properties.child("config.vAppConfig").map(|_| leaf("vAppConfigRemoved", true)));
+    if vm.properties.child("config.vAppConfig").is_some() {
+        config.push(leaf("vAppConfigRemoved", true));
+    }
     branch("spec", config)
 }
 

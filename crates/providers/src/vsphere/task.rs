@@ -103,7 +103,7 @@ impl VsphereProvider {
         let user = self.vcenter.session(None).await?.user.clone();
         let manager = self.vcenter.service("taskManager").await?;
         let paths = ["info.descriptionId", "info.state", "info.reason"];
-        let mut tasks = self.vcenter.follow((&manager, "recentTask"), "Task", &paths).await?;
+        let mut tasks = self.vcenter.follow(&manager, "recentTask", "Task", &paths).await?;
         tasks.retain(|task| {
             let info = &task.properties;
             let starter = info.child("info.reason").map_or("", |reason| reason.text_of("userName"));

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use poolkeeper_ansible::Inventory;
-use poolkeeper_ansible::kubespray::{Cluster, Member, literal};
+use poolkeeper_ansible::kubespray::literal;
 use poolkeeper_exec::Script;
 use poolkeeper_model::{Failure, PlannedRun, Role};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use self::run::Pending;
-use super::{AnsibleJoiner, Preset, plays};
-use crate::playbook::{check_name, host_of};
+use super::plays::{check_scope, member};
+use super::{AnsibleJoiner, Preset};
+use crate::playbook::{check_name, distinct, host_of};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
@@ -50,16 +51,7 @@ fn node_of<'a>(nodes: &'a [Node], aliases: &[String]) -> Option<&'a Node> {
 }
 
 fn hosts_in<'a>(inventory: &'a Inventory, groups: &[&str]) -> Vec<&'a str> {
-    let mut seen = std::collections::HashSet::new();
-    groups
-        .iter()
-        .flat_map(|group| inventory.hosts_in(group))
-        .filter(|host| seen.insert(*host))
-        .collect()
-}
-
-fn member(inventory: &Inventory, host: &str) -> Result<Member, Failure> {
-    Cluster(inventory).member(host).map_err(|error| Failure::refused(error.to_string()))
+    distinct(groups.iter().flat_map(|group| inventory.hosts_in(group)))
 }
 
 impl Survey {
@@ -110,38 +102,32 @@ impl AnsibleJoiner {
         let notes = notes.map(|new| format!("{} {remark}", new.name)).collect();
 
         let mut survey = Survey { newcomers, runs: Vec::new(), notes, inventory };
-        let mut runs = Vec::new();
-        if let (role, hosts) = survey.batch()
-            && !hosts.is_empty()
-        {
-            let playbook = self.playbook(role, true)?;
-            let settings = self.config.role(role);
-            self.runner.inspect(&self.workspace(), &[&playbook]).await?;
-            let names: Vec<&str> = hosts.iter().map(|new| new.name.as_str()).collect();
-            for group in settings.groups.iter().flatten().filter(|group| group.starts_with("new_"))
-            {
-                plays::check_scope(
-                    &survey.inventory,
-                    &settings,
-                    std::slice::from_ref(group),
-                    &names,
-                )?;
-            }
-            let reaches = hosts_in(&survey.inventory, &["masters", "etcd", "lb"])
-                .into_iter()
-                .filter(|host| !names.contains(host));
-            let hosts = names.iter().map(|name| (*name).to_owned()).collect();
-            let reaches = reaches.map(str::to_owned).collect();
-            runs.push(PlannedRun {
-                playbook,
-                hosts,
-                reaches,
-                on: self.runner.remote(),
-                begun: false,
-            });
-        }
-        survey.runs = runs;
+        survey.runs = Vec::from_iter(self.planned_run(&survey).await?);
         Ok(survey)
+    }
+
+    /// `None` where no host can join.
+    async fn planned_run(&self, survey: &Survey) -> Result<Option<PlannedRun>, Failure> {
+        let (role, hosts) = survey.batch();
+        if hosts.is_empty() {
+            return Ok(None);
+        }
+        let playbook = self.playbook(role, true)?;
+        let settings = self.config.role(role);
+        self.runner.inspect(&self.workspace(), &[&playbook]).await?;
+        let names: Vec<&str> = hosts.iter().map(|new| new.name.as_str()).collect();
+        for group in settings.groups.iter().flatten().filter(|group| group.starts_with("new_")) {
+            check_scope(&survey.inventory, &settings, std::slice::from_ref(group), &names)?;
+        }
+        let mut reaches = hosts_in(&survey.inventory, &["masters", "etcd", "lb"]);
+        reaches.retain(|host| !names.contains(host));
+        Ok(Some(PlannedRun {
+            playbook,
+            hosts: names.into_iter().map(str::to_owned).collect(),
+            reaches: reaches.into_iter().map(str::to_owned).collect(),
+            on: self.runner.remote(),
+            begun: false,
+        }))
     }
 
     /// Asks the first master that answers.
@@ -200,18 +186,13 @@ impl AnsibleJoiner {
             let script = Script::new(&[
                 r#"tell name "$(uname -n)"; tell name "$(hostname -f 2>/dev/null)""#,
             ]);
-            Ok::<_, Failure>(
-                self.runner.ssh.connect(&host).await?.run(&script, ANSWER_LIMIT).await?,
-            )
+            let mut session = self.runner.ssh.connect(&host).await?;
+            Ok::<_, Failure>(session.run(&script, ANSWER_LIMIT).await?)
         };
         let answer = ask.await;
-        aliases.extend(
-            answer
-                .iter()
-                .flat_map(|output| output.told("name"))
-                .filter(|name| !name.is_empty())
-                .map(str::to_owned),
-        );
+        if let Ok(output) = &answer {
+            aliases.extend(output.told("name").filter(|name| !name.is_empty()).map(str::to_owned));
+        }
         let infra = literal(&entry.vars, &["openshift_node_group_name"])
             .is_some_and(|group| group.contains("infra"));
         let role = if is_master {
@@ -222,11 +203,7 @@ impl AnsibleJoiner {
             Role::Worker
         };
         let problem = answer.err().map(|failure| failure.message);
-        Ok(node_of(nodes, &aliases).is_none().then(|| Newcomer {
-            name: name.into(),
-            role,
-            problem,
-            aliases,
-        }))
+        let is_new = node_of(nodes, &aliases).is_none();
+        Ok(is_new.then(|| Newcomer { name: name.into(), role, problem, aliases }))
     }
 }

@@ -9,8 +9,9 @@ use poolkeeper_model::{Failure, Progress, names};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::{Newcomer, Survey, member, node_of};
+use super::{Newcomer, Survey, node_of};
 use crate::ansible::AnsibleJoiner;
+use crate::ansible::plays::member;
 use crate::playbook::{Contact, Handle, Purpose, Target, host_of};
 
 const READY_PATIENCE: Duration = Duration::from_mins(5);

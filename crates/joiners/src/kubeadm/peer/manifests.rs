@@ -86,12 +86,9 @@ pub(super) fn mounts(pod: &Value) -> Vec<Mount> {
             must_exist: volume["hostPath"]["type"] == "Directory",
         })
     };
-    containers
-        .into_iter()
-        .flatten()
-        .flat_map(|container| items(&container["volumeMounts"]))
-        .filter_map(mount)
-        .collect()
+    let listed =
+        containers.into_iter().flatten().flat_map(|container| items(&container["volumeMounts"]));
+    listed.filter_map(mount).collect()
 }
 
 impl Mount {
@@ -121,7 +118,7 @@ fn replace_word(text: &str, old: &str, new: &str) -> String {
     result + &text[end..]
 }
 
-fn rewritten(value: &Value, rewrite: &impl Fn(&str) -> String) -> Value {
+fn rewritten(value: &Value, rewrite: &dyn Fn(&str) -> String) -> Value {
     match value {
         Value::String(text) => rewrite(text).into(),
         Value::Array(list) => list.iter().map(|item| rewritten(item, rewrite)).collect(),

@@ -6,6 +6,7 @@
 
 mod manifests;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,7 +15,7 @@ use poolkeeper_model::{Failure, Peers, names};
 use serde_json::Value;
 
 use self::manifests::{Identity, Manifests, is_within, mounts};
-use crate::host::{COMMON, CONTROL_PLANE, LOCK_WAIT, Subject};
+use crate::host::{LOCK_WAIT, Subject, control_plane_script};
 
 /// As `common.sh` has them.
 pub(super) const PATCHES: &str = "/var/lib/poolkeeper/patches";
@@ -40,33 +41,22 @@ pub(super) struct Peer {
     needs: Vec<(&'static str, String)>,
 }
 
-fn script(part: &'static str) -> Script {
-    let script = Script::new(&[COMMON, CONTROL_PLANE, part]);
-    script.with("NAME", "").with("MARK", "").with("CRI_SOCKET", "")
-}
-
 fn lines<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| format!("{}\n", item.as_ref())).collect()
 }
 
 async fn run(session: &mut Session, script: &Script, doing: &str) -> Result<Output, Failure> {
     let output = session.run(script, LIMIT).await?;
-    match output.succeeded() {
-        true => Ok(output),
-        false => {
-            Err(Failure::blocked(format!("cannot {doing} on {session}: {}", output.last_words(4))))
-        }
-    }
+    output.or_fail(4, |said| Failure::blocked(format!("cannot {doing} on {session}: {said}")))
 }
 
 /// The kubelet, too, passes over a file that is no pod.
-fn pods_told(output: &Output, key: &str) -> impl Iterator<Item = (String, Value)> {
-    let read = |line: &str| {
-        let (text, file) = line.split_once(' ')?;
+fn pods_told(output: &Output, key: &str) -> BTreeMap<String, Value> {
+    let read = |(text, file): (&str, &str)| {
         let pod: Value = serde_saphyr::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok()?;
         (pod["kind"] == "Pod").then(|| (file.to_owned(), pod))
     };
-    output.told(key).filter_map(read).collect::<Vec<_>>().into_iter()
+    output.told_pairs(key).filter_map(read).collect()
 }
 
 impl Peer {
@@ -83,14 +73,14 @@ impl Peer {
     }
 
     async fn read(mut session: Session, configuration: &str) -> Result<Self, Failure> {
-        let asking = script(include_str!("../scripts/peer_manifests.sh"))
+        let asking = control_plane_script(&[include_str!("../scripts/peer_manifests.sh")])
             .with("CONFIGURATION", configuration);
         let output = run(&mut session, &asking, "compare the static pods with kubeadm's").await?;
         let told = |key| output.fact(key).unwrap_or_default().to_owned();
         let manifests = Manifests {
             host: Identity { name: told("name"), address: told("address") },
-            actual: pods_told(&output, "manifest").collect(),
-            stock: pods_told(&output, "stock").collect(),
+            actual: pods_told(&output, "manifest"),
+            stock: pods_told(&output, "stock"),
         };
         if let Some(file) =
             manifests.stock.keys().find(|file| !manifests.actual.contains_key(*file))
@@ -115,17 +105,13 @@ impl Peer {
             .mounts()
             .into_iter()
             .map(|mount| format!("{} {}", mount.inside, mount.on_host));
+        let mounts =
+            mounts.filter(|pair| pair.split(' ').filter(|path| path.len() > 1).count() == 2);
         let folders = manifests.whole_folders().into_iter().chain(PATCH_FOLDERS.map(String::from));
-        let asking = script(include_str!("../scripts/peer_files.sh"))
+        let asking = control_plane_script(&[include_str!("../scripts/peer_files.sh")])
             .with("PATHS", lines(manifests.named_files()))
             .with("FOLDERS", lines(folders))
-            .with(
-                "MOUNTS",
-                lines(
-                    mounts
-                        .filter(|pair| pair.split(' ').filter(|path| path.len() > 1).count() == 2),
-                ),
-            )
+            .with("MOUNTS", lines(mounts))
             .with("OWN_FILES", OWN_FILES)
             .with("ADDRESS", &manifests.host.address)
             .with("SEAL", seal);
@@ -134,7 +120,7 @@ impl Peer {
 
     async fn find_files(&mut self) -> Result<(), Failure> {
         let output = self.ask_for_files("").await?;
-        let files = output.told("file").filter_map(|line| line.split_once(' '));
+        let files = output.told_pairs("file");
         let (sizes, files): (Vec<u64>, Vec<String>) =
             files.map(|(size, path)| (size.parse().unwrap_or(0), path.to_owned())).unzip();
         if sizes.iter().sum::<u64>() > MOST_BYTES {
@@ -186,11 +172,11 @@ impl Peer {
     /// Fails if the host lacks what cannot be carried. Unless it `seals`, it changes nothing.
     pub async fn check(&self, newcomer: &mut Session, seals: bool) -> Result<Output, Failure> {
         let needs = self.needs.iter().map(|(kind, name)| format!("{kind} {name}"));
-        let asking = script(include_str!("../scripts/newcomer.sh"))
+        let asking = control_plane_script(&[include_str!("../scripts/newcomer.sh")])
             .with("NEEDS", lines(needs))
             .with_flag("SEALS", seals && !self.files.is_empty());
         let output = run(newcomer, &asking, "look for what the control plane needs").await?;
-        let lacking = output.told("lacks").filter_map(|line| line.split_once(' '));
+        let lacking = output.told_pairs("lacks");
         let lacking: Vec<String> = lacking.map(|(kind, name)| self.describe(kind, name)).collect();
         if lacking.is_empty() {
             return Ok(output);
@@ -207,7 +193,8 @@ impl Peer {
         &mut self,
         newcomer: &mut Session,
         subject: &Subject,
-        (name, address): (&str, Option<&str>),
+        name: &str,
+        address: Option<&str>,
     ) -> Result<String, Failure> {
         let found = self.check(newcomer, true).await?;
         let is_same_family =
@@ -240,11 +227,12 @@ impl Peer {
             let text = serde_saphyr::to_string(&value).ok().filter(|_| !path.ends_with(".json"));
             format!("{} {path}", BASE64_STANDARD.encode(text.unwrap_or_else(|| value.to_string())))
         });
-        let giving = Script::new(&[COMMON, include_str!("../scripts/receive.sh")])
+        let giving = subject
+            .script(&[include_str!("../scripts/receive.sh")])
             .with("SEALED", sealed)
             .with("WRITTEN", lines(written))
             .with("FOLDERS", lines(self.manifests.folders_to_make()));
-        run(newcomer, &subject.given(giving), "put the control plane's files in place").await?;
+        run(newcomer, &giving, "put the control plane's files in place").await?;
         Ok(new.address)
     }
 

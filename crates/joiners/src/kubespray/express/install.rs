@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use poolkeeper_exec::{Output, Script, Session, Ssh};
+use poolkeeper_exec::{Script, Session, Ssh};
 use poolkeeper_model::{Failure, Host, JoinRequest, JoinToken, Reporter, TokenIssuer};
 use tokio::sync::Semaphore;
 
@@ -12,7 +12,7 @@ use super::capture::Capture;
 use super::profile::Profile;
 use super::recipe;
 use super::sibling::{PLATFORM, TRANSFER_LIMIT};
-use crate::host::{COMMON, LOCK_WAIT, Subject};
+use crate::host::{LOCK_WAIT, Subject, reporting, require_success};
 use crate::kubeadm::{self, join_config};
 use crate::playbook::{claim, confirm_joined};
 
@@ -42,23 +42,7 @@ pub(super) struct Findings {
 }
 
 fn script(request: &JoinRequest, parts: &[&'static str]) -> Result<Script, Failure> {
-    let subject = Subject::new(&request.node.name, Some(&request.mark))?;
-    Ok(subject.given(Script::new(&[&[COMMON], parts].concat())))
-}
-
-fn reporting(log: &dyn Reporter) -> impl FnMut(&str, &str) + Send {
-    |key, text| {
-        if key == "progress" {
-            log.progress(text);
-        }
-    }
-}
-
-fn judged(output: Output, session: &Session, what: &str) -> Result<Output, Failure> {
-    match output.succeeded() {
-        true => Ok(output),
-        false => Err(Failure::refused(format!("{session} {what}: {}", output.last_words(6)))),
-    }
+    Ok(Subject::joining(request)?.script(parts))
 }
 
 impl Installation<'_> {
@@ -105,7 +89,7 @@ impl Installation<'_> {
         self.log.progress("running kubeadm join");
         let start = self.start(findings, &tokens.issue().await?)?;
         let output = session.follow(&start, LIMIT, reporting(self.log)).await?;
-        judged(output, &session, "did not join")?;
+        require_success(output, &session, "did not join")?;
         drop(session);
         confirm_joined(self.ssh, request, self.log).await
     }
@@ -134,7 +118,7 @@ impl Installation<'_> {
         let archive = archive
             .map_err(|cause| Failure::try_later(format!("cannot read the capture: {cause}")))?;
         let output = session.send(&unpack, archive, TRANSFER_LIMIT, reporting(self.log)).await?;
-        judged(output, session, "could not be set up").map(drop)
+        require_success(output, session, "could not be set up").map(drop)
     }
 
     fn start(&self, findings: &Findings, join_token: &JoinToken) -> Result<Script, Failure> {
@@ -181,5 +165,5 @@ pub(super) async fn undo(
     let undo = script(request, &[NODE, RESOLVER, UNDO])?.with("DIGEST", digest);
     let mut session = ssh.connect(&request.host).await?;
     let output = session.follow(&undo, LIMIT, reporting(log)).await?;
-    Ok(judged(output, &session, "could not be reset")?.fact("capture").map(str::to_owned))
+    Ok(require_success(output, &session, "could not be reset")?.fact("capture").map(str::to_owned))
 }

@@ -94,11 +94,8 @@ impl KubesprayJoiner {
         match self.sibling(stock, profile).await {
             Ok(sibling) => {
                 let anew = refusal.map(|refusal| format!(", to be captured anew since {refusal}"));
-                Ok(format!(
-                    "a copy of the set-up of {}{}",
-                    sibling.recipe.sibling,
-                    anew.unwrap_or_default()
-                ))
+                let sibling = &sibling.recipe.sibling;
+                Ok(format!("a copy of the set-up of {sibling}{}", anew.unwrap_or_default()))
             }
             Err(obstacle) => Err(after(refusal, obstacle)),
         }

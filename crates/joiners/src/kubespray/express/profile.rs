@@ -56,11 +56,8 @@ impl KubesprayJoiner {
 
         let addresses = |member: &Member| -> BTreeSet<String> {
             let given = ["access_ip", "ip"].map(|name| literal(&member.vars, &[name]));
-            given
-                .into_iter()
-                .chain([member.address(), around.node_address(member)])
-                .flatten()
-                .collect()
+            let known = [member.address(), around.node_address(member)];
+            given.into_iter().chain(known).flatten().collect()
         };
         let names = around.cluster.hosts_in(CONTROL_PLANE).into_iter();
         let control_planes: Vec<_> =

@@ -86,12 +86,10 @@ impl Recipe {
 
     /// The first way in which a host is unlike the sibling.
     pub fn mismatch(&self, host: &Platform) -> Option<Obstacle> {
-        self.platform.iter().find(|(name, value)| host.get(*name) != Some(value)).map(
-            |(name, value)| {
-                let own = host.get(name).map_or("unknown", String::as_str);
-                format!("its {name} is {own}, and that of {} is {value}", self.sibling)
-            },
-        )
+        let differs = |(name, value): &(&String, &String)| host.get(*name) != Some(value);
+        let (name, value) = self.platform.iter().find(differs)?;
+        let own = host.get(name).map_or("unknown", String::as_str);
+        Some(format!("its {name} is {own}, and that of {} is {value}", self.sibling))
     }
 
     /// Kubespray keeps each host's own name servers behind the cluster's, except in systemd-resolved.

@@ -11,7 +11,7 @@ use super::profile::Profile;
 use super::recipe::{Recipe, check_upstreams};
 use super::stock::Stock;
 use super::{Obstacle, allowed};
-use crate::host::{COMMON, Subject};
+use crate::host::Subject;
 use crate::kubespray::KubesprayJoiner;
 use crate::kubespray::plays::Surroundings;
 
@@ -106,7 +106,7 @@ impl KubesprayJoiner {
         let freshness = self.freshness(stock, &member.name);
         let script = |parts| {
             subject
-                .given(Script::new(parts))
+                .script(parts)
                 .with("ALLOWED", allowed::patterns())
                 .with("PACKAGES", allowed::PACKAGES)
                 .with("VERSION", profile.node.version.to_string())
@@ -116,14 +116,14 @@ impl KubesprayJoiner {
                 .with("ALIASES", format!("{} {}", member.name, host.address))
                 .with_flag("HAS_APPROVER", profile.has_approver())
         };
-        let told = session.run(&script(&[COMMON, PLATFORM, SURVEY]), SURVEY_LIMIT).await;
+        let told = session.run(&script(&[PLATFORM, SURVEY]), SURVEY_LIMIT).await;
         let told = told.map_err(|error| error.to_string())?;
         if !told.succeeded() {
             return Err(told.last_words(1));
         }
         check_upstreams(&told.told("upstream").collect::<Vec<_>>(), &profile.control_planes)?;
         let recipe = Recipe::new(machine.name(), &told)?;
-        Ok(Sibling { recipe, session, pack: script(&[COMMON, PLATFORM, SURVEY, PACK]) })
+        Ok(Sibling { recipe, session, pack: script(&[PLATFORM, SURVEY, PACK]) })
     }
 }
 

@@ -186,11 +186,10 @@ impl Login {
         let secret = answer.header("X-Subject-Token").ok_or_else(|| {
             Failure::refused(format!("{} gave no token; check any proxy on the way", answer.asked))
         })?;
-        let project_id = token.project.map(|project| project.id).ok_or_else(|| {
-            Failure::refused(format!(
-                "no project is named by {source}; add project_name or project_id"
-            ))
-        })?;
+        let Some(Project { id: project_id }) = token.project else {
+            let text = format!("no project is named by {source}; add project_name or project_id");
+            return Err(Failure::refused(text));
+        };
         let region = choose_region(profile, &token.catalog)?;
         let endpoints = Service::ALL.map(|service| {
             let url = find_endpoint(service, profile, region, &token.catalog);

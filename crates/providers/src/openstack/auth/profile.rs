@@ -149,13 +149,10 @@ impl Profile {
         let bundle = self.entry.get("verify").filter(|_| flag("verify").is_none());
         let insecure = flag("insecure") == Some(true) || flag("verify") == Some(false);
         let cert = self.entry.get("cert");
+        let key = cert.and(self.entry.get("key"));
         Tls {
             ca_file: self.entry.get("cacert").or(bundle).filter(|_| !insecure).map(path),
-            identity: [cert, cert.and(self.entry.get("key"))]
-                .into_iter()
-                .flatten()
-                .map(path)
-                .collect(),
+            identity: cert.into_iter().chain(key).map(path).collect(),
             insecure,
         }
     }

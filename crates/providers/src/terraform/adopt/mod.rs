@@ -50,9 +50,10 @@ impl Root {
             Ok(survey) => self.settle(&survey).map(|()| Some(survey))?,
             Err(failure) => {
                 let note = self.journal().note()?.unwrap_or_default();
-                (note.creates.is_empty() && note.removed.is_empty())
-                    .then_some(None)
-                    .ok_or(failure)?
+                if !note.creates.is_empty() || !note.removed.is_empty() {
+                    return Err(failure);
+                }
+                None
             }
         };
         let (adoption, approved) = self.plan_adoption(request, survey.as_ref()).await?;
@@ -265,10 +266,8 @@ fn choose<'a>(
 fn pair(sources: &[&Change], targets: &[&Change]) -> Result<Vec<Move>, Failure> {
     let place = |source: &&Change| {
         let of_type = |all: &[&Change]| -> Vec<String> {
-            all.iter()
-                .filter(|change| change.r#type == source.r#type)
-                .map(|change| change.address.clone())
-                .collect()
+            let alike = all.iter().filter(|change| change.r#type == source.r#type);
+            alike.map(|change| change.address.clone()).collect()
         };
         // Where a type comes twice, the resources' own names must tell them apart.
         let mut places = of_type(targets);
