@@ -116,8 +116,9 @@ impl Program {
         started.map_err(|cause| ProcessError::Start { program, cause })
     }
 
-    /// Starts a program that must put its affairs in order before it ends. It writes to files, which
-    /// outlast us as a pipe would not, and holds any lock on them for as long as it lives.
+    /// Starts a program that must be allowed to shut down cleanly, as Terraform must to save its
+    /// state. It writes to files, which outlast us as a pipe would not, and holds any lock on them
+    /// for as long as it lives.
     pub fn spawn_gently(self, stdout: File, stderr: File) -> Result<GentleChild, ProcessError> {
         let wanted = self.command.as_std();
         let mut shell = Command::new("/bin/sh");
@@ -150,7 +151,7 @@ impl GentleChild {
     pub async fn wait(&mut self) -> io::Result<ExitStatus> {
         let status = self.child.wait().await?;
         if let Some(mut lifeline) = self.lifeline.take() {
-            // Sends the watcher home, unless it has gone already.
+            // A line on its input makes the watcher exit without sending a signal.
             let _ = lifeline.write_all(b"\n").await;
         }
         Ok(status)

@@ -8,7 +8,8 @@ use tokio::sync::OnceCell;
 
 type Order = Job<CreateRequest, Instance>;
 
-/// Jobs of one shape get the same cell, so that what it comes to is looked up only once.
+/// Runs the creates concurrently. Jobs of one shape get the same cell, so that its flavor and image
+/// are looked up only once.
 pub(crate) async fn side_by_side<T, F: Future<Output = ()>>(
     jobs: Vec<Order>,
     create: impl Fn(Order, Arc<OnceCell<T>>) -> F,

@@ -111,7 +111,8 @@ pub(crate) async fn send(request: RequestBuilder, sending: Sending) -> Result<An
     send_judging(request, sending, |answer| answer.status.is_server_error()).await
 }
 
-/// The same, for an API that also gives its considered answers a 5xx status, as SOAP does.
+/// The same, for an API that also reports ordinary errors with a 5xx status, as SOAP does.
+/// `is_outage` tells those from a server that is failing.
 pub(crate) async fn send_judging(
     request: RequestBuilder,
     sending: Sending,

@@ -10,7 +10,8 @@ use tokio::time::Instant;
 /// Long enough to serve a plan and its batch, short enough for an engine that runs for good.
 const KEPT_FOR: Duration = Duration::from_mins(1);
 
-/// Answers by name. A failure is shared only by those who were waiting for it.
+/// Cached answers by name. A failure is returned only to callers that were already waiting for that
+/// request; later callers ask again.
 pub(crate) struct Memo<T, E = Failure>(Mutex<HashMap<String, Dated<T, E>>>);
 
 type Dated<T, E> = (Instant, Result<T, E>);

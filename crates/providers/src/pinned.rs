@@ -1,4 +1,5 @@
-//! Trust in a CA file as curl and the clouds' own clients give it: a self-signed server may be in it.
+//! Trusts a CA file as curl and the clouds' own clients do: the file may hold a server's own
+//! self-signed certificate.
 
 use std::sync::Arc;
 

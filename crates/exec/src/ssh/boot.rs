@@ -11,8 +11,8 @@ const BOOT_LIMIT: Duration = Duration::from_mins(5);
 /// sshd can be up before cloud-init has made the user, but a key that is wrong should show soon.
 const KEY_LIMIT: Duration = Duration::from_mins(1);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(2);
-/// Until then the image's own set-up may hold the package manager's lock. How it ends is not ours
-/// to judge.
+/// Until then the image's own set-up may hold the package manager's lock. Whether cloud-init
+/// succeeds is ignored.
 const SETTLE: &str = "! have cloud-init || timeout 300 cloud-init status --wait >/dev/null || true";
 
 impl Ssh {

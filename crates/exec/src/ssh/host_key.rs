@@ -16,7 +16,7 @@ const KINDS: [(&str, &str); 5] = [
 /// A host's public key, written as "type base64".
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct HostKey {
-    /// A place in `KINDS`.
+    /// An index into `KINDS`.
     kind: usize,
     blob: Vec<u8>,
 }

@@ -24,7 +24,7 @@ const REMOTE: &str = "sh -c 'echo poolkeeper-is-in; [ \"$(id -u)\" = 0 ] && exec
 
 const REMOTE_AS_USER: &str = "sh -c 'echo poolkeeper-is-in; exec sh -s'";
 
-/// sudo can wait for DNS for a long time on a host that is otherwise well.
+/// sudo can wait for DNS for a long time on a host that is otherwise healthy.
 const SUDO_LIMIT: Duration = Duration::from_secs(60);
 
 /// These override the user's configuration.
@@ -98,7 +98,7 @@ async fn attempt(
     let mut shell = Shell::start(ssh).await.map_err(|error| target.unusable(error))?;
     match timeout(limit, shell.wait_for(GREETING)).await {
         Ok(true) => {}
-        Ok(false) => return Err(explain(target, trust, &shell.complaints().await)),
+        Ok(false) => return Err(explain(target, trust, &shell.stderr().await)),
         Err(_) => return Err(unreachable(target, &format!("no answer in {} s", limit.as_secs()))),
     }
     // ssh has either held the host to the key in the file, or added the one it met.
@@ -112,7 +112,7 @@ async fn attempt(
     let who = Script::new(&["tell uid \"$(id -u)\""]);
     match timeout(SUDO_LIMIT, shell.run(&who, &mut |_, _| {})).await {
         Ok(Some(output)) => Ok(Connection { shell, key, root: output.fact("uid") == Some("0") }),
-        Ok(None) => Err(explain(target, trust, &shell.complaints().await)),
+        Ok(None) => Err(explain(target, trust, &shell.stderr().await)),
         Err(_) => Err(unreachable(target, "it let us in, and then sudo or the shell hung")),
     }
 }
@@ -161,21 +161,21 @@ fn command(
         .arg(if target.wants_root { REMOTE } else { REMOTE_AS_USER })
 }
 
-fn explain(target: &Target, trust: &Trust, complaints: &str) -> SshError {
-    let lines = || complaints.lines().map(str::trim).filter(|line| !line.is_empty());
+fn explain(target: &Target, trust: &Trust, stderr: &str) -> SshError {
+    let lines = || stderr.lines().map(str::trim).filter(|line| !line.is_empty());
     let by_hand = target.by_hand();
-    if complaints.contains("Host key verification failed") {
+    if stderr.contains("Host key verification failed") {
         let offered = lines().find(|line| line.starts_with("SHA256:"));
         let message = match offered {
-            _ if complaints.contains("REVOKED HOST KEY") => format!(
+            _ if stderr.contains("REVOKED HOST KEY") => format!(
                 "{target} offers an SSH host key that is marked as revoked; give it a new one"
             ),
-            Some(offered) if complaints.contains(ALIAS) => {
+            Some(offered) if stderr.contains(ALIAS) => {
                 return trust.refusal(target, offered.trim_end_matches('.'));
             }
             _ if let Some((runner, trust)) =
                 target.through.as_ref().zip(trust.through.as_ref())
-                && complaints.contains(RUNNER_ALIAS) =>
+                && stderr.contains(RUNNER_ALIAS) =>
             {
                 return trust.refusal(runner, offered.unwrap_or("another").trim_end_matches('.'));
             }

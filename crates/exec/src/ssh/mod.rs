@@ -40,7 +40,7 @@ const LOGINS_AT_ONCE: usize = 64;
 const LOGINS_AT_ONCE_BY_JUMP_HOST: usize = 8;
 const MOST_IDLE: usize = 64;
 const IDLE_LIFE: Duration = Duration::from_secs(30);
-/// With the default limit on a login, this keeps the news of a dead host within ten seconds.
+/// With the default limit on a login, this means that a dead host is reported within ten seconds.
 const IDLE_ANSWER_LIMIT: Duration = Duration::from_millis(1500);
 const LOGIN_SECONDS: u16 = 8;
 

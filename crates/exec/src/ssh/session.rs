@@ -37,7 +37,7 @@ impl Session {
         &self.key
     }
 
-    /// Whether the host was held to a key, rather than taken at its word.
+    /// Whether its key was checked against a known one, rather than accepted on first use.
     pub fn was_known(&self) -> bool {
         self.was_known
     }
@@ -97,8 +97,8 @@ impl Session {
                 Ok(output)
             }
             Ok(None) => {
-                let complaints = script.redactor.redact(&connection.shell.complaints().await);
-                let cause = complaints.lines().last().unwrap_or("the connection was closed");
+                let stderr = script.redactor.redact(&connection.shell.stderr().await);
+                let cause = stderr.lines().last().unwrap_or("the connection was closed");
                 Err(self.interrupted(cause.trim_end_matches('.')))
             }
             Err(_) => Err(self.interrupted(&format!("no result after {} s", limit.as_secs()))),

@@ -15,7 +15,7 @@ use crate::process::collect;
 use crate::{Child, Output, ProcessError, Program, Redactor, Script};
 
 /// How long ssh has to say why it ended.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+const STDERR_WAIT: Duration = Duration::from_millis(500);
 const CHUNK: usize = 1 << 20;
 /// The exit status with which ssh reports a failure of its own.
 const SSH_FAILED: i32 = 255;
@@ -24,7 +24,7 @@ pub(super) struct Shell {
     ssh: Child,
     input: ChildStdin,
     output: Lines<ChildStdout>,
-    complaints: JoinHandle<String>,
+    stderr: JoinHandle<String>,
     /// Starts the line that ends a script. It is random so that no output is mistaken for it.
     end: String,
 }
@@ -32,10 +32,10 @@ pub(super) struct Shell {
 impl Shell {
     pub async fn start(ssh: Program) -> Result<Self, ProcessError> {
         let (ssh, input, output, errors) = ssh.spawn().await?;
-        let complaints =
+        let stderr =
             tokio::spawn(async { collect(errors, &Redactor::default()).await.unwrap_or_default() });
         let end = format!("end-{:016x} ", RandomState::new().hash_one(()));
-        Ok(Self { ssh, input, output: Lines::new(output), complaints, end })
+        Ok(Self { ssh, input, output: Lines::new(output), stderr, end })
     }
 
     /// Skips what login scripts print, up to this line. False where the connection ends first.
@@ -92,7 +92,7 @@ impl Shell {
         mut sink: impl AsyncWrite + Unpin,
     ) -> io::Result<Output> {
         self.begin_stream(script, " >&3", "; exit; } 3>&1 1>&2\n").await?;
-        let Self { mut ssh, output, complaints, input: _input, .. } = self;
+        let Self { mut ssh, output, stderr, input: _input, .. } = self;
         let stream = output.into_reader();
         widen(stream.get_ref());
         tokio::io::copy_buf(&mut BufReader::with_capacity(CHUNK, stream), &mut sink).await?;
@@ -101,7 +101,7 @@ impl Shell {
         if code.is_none_or(|code| code == SSH_FAILED) {
             return Err(closed());
         }
-        let said = tokio::time::timeout(LAST_WORDS, complaints).await.ok().and_then(Result::ok);
+        let said = tokio::time::timeout(STDERR_WAIT, stderr).await.ok().and_then(Result::ok);
         let stdout = script.redactor.redact(&said.unwrap_or_default());
         Ok(Output { code, stdout, stderr: String::new() })
     }
@@ -116,8 +116,8 @@ impl Shell {
     }
 
     /// What ssh printed before it ended.
-    pub async fn complaints(self) -> String {
-        let said = tokio::time::timeout(LAST_WORDS, self.complaints).await;
+    pub async fn stderr(self) -> String {
+        let said = tokio::time::timeout(STDERR_WAIT, self.stderr).await;
         said.ok().and_then(Result::ok).unwrap_or_default()
     }
 }

@@ -67,7 +67,7 @@ impl Target {
         })
     }
 
-    /// Two targets with the same one can share a connection.
+    /// Two targets with the same key can share a connection.
     pub fn pool_key(&self) -> (Vec<String>, bool) {
         (self.arguments(), self.wants_root)
     }
@@ -105,7 +105,7 @@ impl Target {
         format!("ssh {}{user}{}", options.collect::<String>(), self.address)
     }
 
-    /// The way to it, as the value of `-J`.
+    /// Its jump hosts and then itself, as the value of `-J`.
     fn as_hops(&self) -> String {
         let before = self.jump_host.as_ref().map(|hops| format!("{hops},")).unwrap_or_default();
         let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();

@@ -84,7 +84,7 @@ impl AnsibleJoiner {
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
         let claimed = flow.claim(batch, settings.set_hostname != Some(false)).await;
-        let (mut batch, handle) = flow.enlist(claimed).await?;
+        let (mut batch, handle) = flow.record_handle(claimed).await?;
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         let mut play = self.play(&playbook, &settings, &groups, &targets);
         for (request, target) in batch.iter() {
@@ -122,7 +122,7 @@ impl AnsibleJoiner {
             batch.sift(|_, target| plays::check_target(&inventory, &target).map(|()| target));
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
-        let (batch, handle) = flow.enlist(batch).await?;
+        let (batch, handle) = flow.record_handle(batch).await?;
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         // A playbook that resets hosts is always limited.
         let settings = RoleSettings { limit: Some(true), ..settings };

@@ -73,7 +73,7 @@ pub(crate) fn require_success(
     output.or_fail(6, |said| Failure::refused(format!("{session} {what}: {said}")))
 }
 
-/// Words for the node that a host turned out to be.
+/// For messages about a host that turned out to be some other node.
 pub(crate) fn other_node(name: &str) -> String {
     if name.is_empty() { "another node".into() } else { format!("another node ({name})") }
 }

@@ -92,9 +92,9 @@ fn health(member: &EtcdMember, list: &Value, status: &Answer, health: &Answer) -
         (Ok(status), _) if number(&status["leader"]).is_none() => {
             MemberHealth::Unhealthy("it has no leader".into())
         }
-        (_, Ok(health)) => {
-            MemberHealth::Unhealthy(health["reason"].as_str().unwrap_or("it says so").into())
-        }
+        (_, Ok(health)) => MemberHealth::Unhealthy(
+            health["reason"].as_str().unwrap_or("it reports itself unhealthy").into(),
+        ),
         (_, Err(cause)) => MemberHealth::Unhealthy(cause.clone()),
     }
 }
@@ -185,9 +185,10 @@ impl SshHostOperations {
     }
 
     pub(super) async fn remove(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure> {
-        let heir = etcd.sound().find(|other| other.id != member.id);
-        let (heir, url) =
-            heir.and_then(|heir| Some((heir, heir.client_url.as_ref()?))).ok_or_else(|| {
+        let successor = etcd.sound().find(|other| other.id != member.id);
+        let (successor, url) = successor
+            .and_then(|successor| Some((successor, successor.client_url.as_ref()?)))
+            .ok_or_else(|| {
                 Failure::blocked(format!("etcd has no healthy member besides {member}"))
             })?;
         let mut session = self.log_in(&etcd.seen_from).await?;
@@ -197,12 +198,12 @@ impl SshHostOperations {
         };
         let leads = etcd.sound().any(|other| other.leader == Some(member.id));
         if let Some(own) = member.client_url.as_ref().filter(|_| leads && member.is_sound()) {
-            let target = json!({"targetID": heir.id.to_string()});
+            let target = json!({"targetID": successor.id.to_string()});
             if let Some(cause) =
                 post(format!("{own}/v3/maintenance/transfer-leadership"), target).await?
             {
                 return Err(Failure::try_later(format!(
-                    "{member} did not hand over the lead: {cause}"
+                    "{member} did not transfer its leadership: {cause}"
                 )));
             }
         }

@@ -45,8 +45,9 @@ pub(super) async fn examine(ssh: &Ssh, host: &Host) -> Result<HostReport, Unexam
     };
     let script = script(&[include_str!("scripts/examine.sh")]);
     let output = session.follow(&script, LIMIT, listener).await;
-    let output =
-        output.map_err(Into::into).and_then(|output| succeeded(output, &session, "look around"));
+    let output = output
+        .map_err(Into::into)
+        .and_then(|output| succeeded(output, &session, "run the health checks"));
     Ok(HostReport {
         host: Host {
             host_key: Some(session.host_key().to_string()),

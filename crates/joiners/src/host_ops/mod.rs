@@ -109,7 +109,7 @@ impl HostOperations for SshHostOperations {
         report: &HostReport,
         host_action: HostAction<'_>,
     ) -> Result<(), Failure> {
-        self.give(report, host_action).await
+        self.repair(report, host_action).await
     }
 
     async fn repoint(&self, host: &Host, change: &Repointing) -> Result<Vec<String>, Failure> {
@@ -118,7 +118,7 @@ impl HostOperations for SshHostOperations {
             .with("SUCCESSOR", perform::places(change.successor.as_slice())?)
             .with("API_SERVERS", perform::places(&change.api_servers)?)
             .with("ETCD_SERVERS", perform::places(&change.etcd_servers)?);
-        let output = self.change(host, &script, "change what names the control plane").await?;
+        let output = self.change(host, &script, "update the control plane's addresses").await?;
         Ok(output.told("changed").map(str::to_owned).collect())
     }
 

@@ -45,7 +45,7 @@ fn with_bootstrap(
 }
 
 impl SshHostOperations {
-    pub(super) async fn give(
+    pub(super) async fn repair(
         &self,
         report: &HostReport,
         host_action: HostAction<'_>,

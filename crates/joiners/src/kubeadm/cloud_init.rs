@@ -110,7 +110,7 @@ mod tests {
         };
         let mark = Mark { cluster: "c".into(), machine: "m".into() };
         let context = Context { cluster, ..Context::default() };
-        let text = user_data(&joiner, &context, (&node, &mark), &Issuer).await.unwrap();
+        let text = user_data(&joiner, &context, &node, &mark, &Issuer).await.unwrap();
         text.expose_secret().to_owned()
     }
 

@@ -1,4 +1,5 @@
-//! The keys that all control-plane hosts share. They travel sealed, through the cluster itself.
+//! The keys that all control-plane hosts share. They travel encrypted, in a Secret of the cluster
+//! itself.
 
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use secrecy::SecretString;
 
 const LIMIT: Duration = Duration::from_secs(120);
 
-/// Has a peer upload them, and returns what opens them. The engine deletes them after the join.
+/// Has a peer upload them, and returns the certificate key that decrypts them. The engine deletes
+/// them after the join.
 pub(super) async fn upload_keys(ssh: &Ssh, peers: &Peers) -> Result<SecretString, Failure> {
     let peer = peers.hosts.first();
     let peer =

@@ -78,7 +78,7 @@ impl Facts {
         }
     }
 
-    /// A well host with nothing of Kubernetes on it.
+    /// A healthy host with nothing of Kubernetes on it.
     #[cfg(test)]
     pub fn bare() -> Self {
         let present = "systemd cgroup2 apt-get curl flock gzip ip iptables sha256sum tar timeout";

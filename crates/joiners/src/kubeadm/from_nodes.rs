@@ -21,7 +21,7 @@ const RECEIVE: &str =
 pub(super) struct Copies(Mutex<Option<(Version, NamedTempFile)>>);
 
 /// A control-plane host comes first, since a worker's programs are less to be trusted.
-pub(super) fn lender(context: &Context, version: Version) -> Result<Host, Failure> {
+pub(super) fn source_node(context: &Context, version: Version) -> Result<Host, Failure> {
     let alike = context.nodes.iter().filter(|(_, node)| node.version == Some(version));
     let serving = alike.filter_map(|(name, node)| {
         let host = Host {
@@ -47,7 +47,7 @@ impl Copies {
     pub async fn send(
         &self,
         ssh: &Ssh,
-        lender: &Host,
+        source_node: &Host,
         version: Version,
         to: &Session,
         subject: &Subject,
@@ -60,7 +60,7 @@ impl Copies {
             Some((_, archive)) => archive,
             None => {
                 let archive = NamedTempFile::new().map_err(unwritable)?;
-                let mut from = ssh.connect(lender).await?;
+                let mut from = ssh.connect(source_node).await?;
                 from.pin()?;
                 let sink = tokio::fs::File::from_std(archive.reopen().map_err(unwritable)?);
                 let script = Script::new(&[include_str!("scripts/lend.sh")]);

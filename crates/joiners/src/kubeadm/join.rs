@@ -52,10 +52,10 @@ pub(super) async fn run(
     let containerd = join.judge(&facts, &software, context, &endpoint)?;
 
     join.pin_host_key(&request.host).await?;
-    if let Some(Ok(lender)) = join.lender(&facts, &software, context) {
-        log.progress(&format!("copying the programs of {}", lender.name));
+    if let Some(Ok(source_node)) = join.source_node(&facts, &software, context) {
+        log.progress(&format!("copying the programs of {}", source_node.name));
         let Join { session, subject, .. } = &join;
-        joiner.copies.send(&joiner.ssh, &lender, node.version, session, subject).await?;
+        joiner.copies.send(&joiner.ssh, &source_node, node.version, session, subject).await?;
     }
     if join.prepare(&facts, &software, containerd).await? == State::Joined {
         return Ok(());
@@ -114,7 +114,7 @@ impl Join<'_> {
     }
 
     /// `None` where nothing is to be copied from another node.
-    fn lender(
+    fn source_node(
         &self,
         facts: &Facts,
         software: &Software,
@@ -122,7 +122,7 @@ impl Join<'_> {
     ) -> Option<Result<Host, Failure>> {
         let lacks_any = facts.state != State::Joined && software.lacks != Lacks::default();
         (lacks_any && self.joiner.config.copies_from_nodes())
-            .then(|| from_nodes::lender(context, software.kubelet))
+            .then(|| from_nodes::source_node(context, software.kubelet))
     }
 
     /// Fails with every problem at once. Otherwise returns the site's files for containerd.
@@ -139,7 +139,7 @@ impl Join<'_> {
         if facts.state != State::Joined {
             problems.extend(preflight::problems(facts, config, software.kubelet, endpoint));
             problems.extend(software.problems(facts, config, context.cluster.version));
-            if let Some(Err(failure)) = self.lender(facts, software, context) {
+            if let Some(Err(failure)) = self.source_node(facts, software, context) {
                 problems.push(failure.message);
             }
             match self.joiner.containerd_files() {

@@ -88,7 +88,7 @@ pub(crate) fn render(
     document
 }
 
-/// `key` opens the cluster's uploaded keys.
+/// `key` decrypts the certificates that a peer has uploaded to the cluster.
 pub(super) fn add_control_plane(
     document: &mut Value,
     node: &NodeSpec,

@@ -92,7 +92,7 @@ impl Software {
         problems
     }
 
-    /// CNI plugins are never missed, since many network add-ons bring their own.
+    /// Missing CNI plugins are no problem, since many network add-ons bring their own.
     fn unsupplied(&self, facts: &Facts, binaries: Option<&Binaries>) -> Vec<String> {
         let mut problems = Vec::new();
         let any_source =

@@ -212,7 +212,8 @@ impl Export {
         run(add.arg(inside), &doing).await.map(drop)
     }
 
-    /// Runs the site's command, and returns what the operator should hear of it, from a new line.
+    /// Runs the site's command, and returns what to tell the operator of it, starting with a
+    /// newline.
     pub async fn open_request(&self, command: &[String], branch: &str, title: &str) -> String {
         let fill = |word: &String| {
             word.replace("{branch}", branch)

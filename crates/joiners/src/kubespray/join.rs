@@ -8,7 +8,7 @@ use poolkeeper_exec::Script;
 use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, TokenIssuer, names};
 
 use super::plays::{FACTS, INSTALL, SCALE, Surroundings};
-use super::store::Copy;
+use super::store::InventoryCopy;
 use super::{ExpressMode, KubesprayJoiner, edits, quorum};
 use crate::playbook::{Batch, Contact, Target, check_name};
 
@@ -38,7 +38,12 @@ impl KubesprayJoiner {
     }
 
     /// Returns the machines that are in the inventory, now or from before.
-    pub(super) async fn admit(&self, context: &Context, mut batch: Joins, copy: &Copy) -> Joins {
+    pub(super) async fn admit(
+        &self,
+        context: &Context,
+        mut batch: Joins,
+        copy: &InventoryCopy,
+    ) -> Joins {
         let read = || {
             let editor = copy.edit()?;
             let around = Surroundings::new(&self.config, context, Cluster(editor.inventory()))?;
@@ -56,7 +61,7 @@ impl KubesprayJoiner {
                 edits::add_host(&mut trial, &self.config, self.runner.ssh.config(), entry)?;
             }
             if node.role.holds_quorum() {
-                quorum::line_up(&mut trial, &node.name, &self.config.pool(&node.pool).0)?;
+                quorum::prepare_entry(&mut trial, &node.name, &self.config.pool(&node.pool).0)?;
             }
             editor = trial;
             Ok((target, present && (!node.role.holds_quorum() || editor.changes().is_empty())))
@@ -79,7 +84,7 @@ impl KubesprayJoiner {
         &self,
         context: &Context,
         mut batch: Joins,
-        copy: &Copy,
+        copy: &InventoryCopy,
         tokens: &dyn TokenIssuer,
     ) -> Option<Joins> {
         let (flow, runner) = (self.flow(context), &self.runner);
@@ -124,7 +129,7 @@ impl KubesprayJoiner {
         }
 
         let batch = self.clear_for_playbook(flow.claim(batch, false).await, &around).await;
-        let (mut batch, handle) = flow.enlist(batch).await?;
+        let (mut batch, handle) = flow.record_handle(batch).await?;
         let join_token =
             batch.need(tokens.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();

@@ -5,7 +5,7 @@ use poolkeeper_ansible::kubespray::{CONTROL_PLANE, Cluster, ETCD};
 use poolkeeper_model::{Context, Failure, Host, Job, LeaveRequest, names};
 
 use super::plays::{REMOVE, Surroundings};
-use super::store::Copy;
+use super::store::InventoryCopy;
 use super::{KubesprayJoiner, edits, quorum, refusal};
 use crate::playbook::{Batch, Target, check_name};
 
@@ -43,11 +43,12 @@ impl KubesprayJoiner {
         if left.is_empty() {
             return None;
         }
-        self.strike_off(context, left).await
+        self.remove_entries(context, left).await
     }
 
-    /// Its etcd member is gone already. So it leaves the inventory first and is reset as a stranger
-    /// to it: Kubespray cannot remove a first host, and fails on a member that it does not find.
+    /// Takes a control-plane or etcd host out of the inventory before its reset, which then treats
+    /// it as an unlisted host. Its etcd member is gone already, and Kubespray cannot remove a first
+    /// host, and fails on a member that it does not find.
     async fn unlist(&self, context: &Context, request: &LeaveRequest) -> Result<(), Failure> {
         let copy = self.store.newest().await?;
         let mut editor = copy.edit()?;
@@ -63,13 +64,13 @@ impl KubesprayJoiner {
         &self,
         context: &Context,
         mut batch: Leaves,
-        copy: &Copy,
+        copy: &InventoryCopy,
         around: &Surroundings<'_>,
     ) -> Option<Leaves> {
         let (flow, runner) = (self.flow(context), &self.runner);
         let mut spec = batch.need(runner.spec(copy.path(), batch.iter().count()))?;
         batch.need(runner.inspect(&context.cluster.uid, &[REMOVE]).await)?;
-        let (batch, handle) = flow.enlist(batch).await?;
+        let (batch, handle) = flow.record_handle(batch).await?;
         for reset in [true, false] {
             let mut targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
             targets.retain(|target| target.contact.is_some() == reset);
@@ -82,7 +83,7 @@ impl KubesprayJoiner {
     }
 
     /// Reads the inventory afresh, since the playbook may have taken long.
-    async fn strike_off(&self, context: &Context, mut left: Leaves) -> Option<()> {
+    async fn remove_entries(&self, context: &Context, mut left: Leaves) -> Option<()> {
         let copy = left.need(self.store.newest().await)?;
         let mut editor = left.need(copy.edit())?;
         let members = left.need(Cluster(editor.inventory()).members().map_err(refusal))?;

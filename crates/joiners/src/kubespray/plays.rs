@@ -64,7 +64,8 @@ impl<'a> Surroundings<'a> {
         })
     }
 
-    /// Records say what the inventory must have, so a checkout that is behind shows.
+    /// Fails if the inventory lacks a host that the records say was joined, as an outdated checkout
+    /// does.
     pub fn check_current(&self, joiner: &str) -> Result<(), Failure> {
         let known: std::collections::HashSet<&str> =
             self.members.iter().map(|member| member.name.as_str()).collect();

@@ -11,7 +11,7 @@ use poolkeeper_model::{
 
 use super::edits::NewHost;
 use super::plays::{FACTS, INSTALL, REMOVE, SCALE, Surroundings};
-use super::store::Copy;
+use super::store::InventoryCopy;
 use super::{Changes, KubesprayJoiner, edits, quorum};
 use crate::playbook::{check_name, check_unused};
 
@@ -19,7 +19,7 @@ impl KubesprayJoiner {
     /// The inventory with the node's entry as a join would make it. It is never saved.
     pub(super) fn with_planned_entry(
         &self,
-        copy: &Copy,
+        copy: &InventoryCopy,
         node: &NodeSpec,
     ) -> Result<Editor, Failure> {
         let mut editor = copy.edit()?;
@@ -161,7 +161,7 @@ impl KubesprayJoiner {
         {
             let mut editor = copy.edit()?;
             let NodeSpec { name, pool, .. } = &member.node;
-            quorum::line_up(&mut editor, name, &self.config.pool(pool).0)?;
+            quorum::prepare_entry(&mut editor, name, &self.config.pool(pool).0)?;
             if !editor.changes().is_empty() {
                 let edit = format!("keep {name} out of first place, and name its etcd member");
                 preflight.edits.push(format!("{file}: {edit}{how}"));

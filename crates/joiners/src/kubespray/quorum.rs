@@ -7,8 +7,8 @@ use poolkeeper_model::{Failure, NodeSpec, Role, keys};
 use super::refusal;
 
 const MEMBER_NAME: &str = "etcd_member_name";
-/// Holds a host, and so its variables, while it changes places.
-const WAITING_ROOM: &str = "poolkeeper_moving";
+/// A group that holds a host, and so keeps its variables, while it is moved between groups.
+const TEMPORARY_GROUP: &str = "poolkeeper_moving";
 
 /// Kubespray's groups for such a node. The first is its pool's parent.
 pub(super) fn groups_for(cluster: Cluster, node: &NodeSpec) -> Vec<&'static str> {
@@ -68,7 +68,11 @@ fn put_another_first(editor: &mut Editor, host: &str) -> Result<(), Error> {
 
 /// Readies the entry of a host that is about to join. In first place, Kubespray would make it a
 /// cluster of its own, with a new CA.
-pub(super) fn line_up(editor: &mut Editor, host: &str, pool_group: &str) -> Result<(), Failure> {
+pub(super) fn prepare_entry(
+    editor: &mut Editor,
+    host: &str,
+    pool_group: &str,
+) -> Result<(), Failure> {
     if Cluster(editor.inventory()).hosts_in(ETCD).contains(&host) {
         // While it joins, Kubespray calls the others etcd1, etcd2 and so on, whatever their names.
         let vars = Cluster(editor.inventory()).member(host).map_err(refusal)?.vars;
@@ -95,10 +99,10 @@ pub(super) fn line_up(editor: &mut Editor, host: &str, pool_group: &str) -> Resu
         [pool_group].into_iter().filter(|group| editor.inventory().has_group(group)).collect();
     for (groups, needs_leader) in [(&own, false), (&pools, false), (&pools, true)] {
         let mut trial = editor.clone();
-        let moved = (trial.add_host(host, &[WAITING_ROOM], &Vars::new()))
+        let moved = (trial.add_host(host, &[TEMPORARY_GROUP], &Vars::new()))
             .and_then(|()| trial.remove_host_from(host, &own))
             .and_then(|()| trial.add_host(host, groups, &Vars::new()))
-            .and_then(|()| trial.remove_host_from(host, &[WAITING_ROOM]))
+            .and_then(|()| trial.remove_host_from(host, &[TEMPORARY_GROUP]))
             .and_then(|()| if needs_leader { put_another_first(&mut trial, host) } else { Ok(()) });
         let is_in =
             |editor: &Editor, group| Cluster(editor.inventory()).hosts_in(group).contains(&host);
@@ -147,7 +151,7 @@ mod tests {
             let folder = tempfile::tempdir().unwrap();
             std::fs::write(folder.path().join(name), text).unwrap();
             let mut editor = Editor::open(&folder.path().join(name), Dialect::Kubespray).unwrap();
-            line_up(&mut editor, "cp1", "pool_cp").unwrap();
+            prepare_entry(&mut editor, "cp1", "pool_cp").unwrap();
             let cluster = Cluster(editor.inventory());
             for group in [CONTROL_PLANE, ETCD] {
                 assert_eq!(cluster.hosts_in(group), ["cp2", "cp3", "cp1"], "{name}");
@@ -158,7 +162,7 @@ mod tests {
                 ["cp1", "etcd2", "etcd3"]
             );
             assert_eq!(var("cp1", "ip"), "10.0.0.1");
-            assert!(!editor.inventory().has_group(WAITING_ROOM));
+            assert!(!editor.inventory().has_group(TEMPORARY_GROUP));
         }
     }
 
@@ -169,7 +173,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("a.ini"), text).unwrap();
         let mut editor = Editor::open(&folder.path().join("a.ini"), Dialect::Kubespray).unwrap();
-        line_up(&mut editor, "new", "pool_etcd").unwrap();
+        prepare_entry(&mut editor, "new", "pool_etcd").unwrap();
         assert_eq!(Cluster(editor.inventory()).hosts_in(ETCD), ["cp1", "new", "cp2"]);
     }
 
@@ -178,6 +182,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("a.ini"), "[kube_control_plane]\ncp1\n").unwrap();
         let mut editor = Editor::open(&folder.path().join("a.ini"), Dialect::Kubespray).unwrap();
-        assert!(line_up(&mut editor, "cp1", "pool_cp").unwrap_err().message.contains("is first"));
+        assert!(
+            prepare_entry(&mut editor, "cp1", "pool_cp").unwrap_err().message.contains("is first")
+        );
     }
 }

@@ -17,13 +17,14 @@ pub(super) struct Store {
     review: Option<Review>,
 }
 
-/// The inventory that counts, on this machine's disk.
-pub(super) struct Copy {
+/// The inventory that runs use, on this machine's disk: the operator's own, or an export of the
+/// reviewed ref.
+pub(super) struct InventoryCopy {
     path: PathBuf,
     export: Option<Export>,
 }
 
-impl Copy {
+impl InventoryCopy {
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -53,32 +54,33 @@ impl Store {
     }
 
     /// Under review this is the ref's inventory, however far behind the operator's work tree is.
-    pub async fn newest(&self) -> Result<Copy, Failure> {
+    pub async fn newest(&self) -> Result<InventoryCopy, Failure> {
         self.copy(true).await
     }
 
     /// Writes nothing to the repository.
-    pub async fn as_last_fetched(&self) -> Result<Copy, Failure> {
+    pub async fn as_last_fetched(&self) -> Result<InventoryCopy, Failure> {
         self.copy(false).await
     }
 
-    async fn copy(&self, fetch: bool) -> Result<Copy, Failure> {
+    async fn copy(&self, fetch: bool) -> Result<InventoryCopy, Failure> {
         let Some(review) = &self.review else {
-            return Ok(Copy { path: self.path.clone(), export: None });
+            return Ok(InventoryCopy { path: self.path.clone(), export: None });
         };
         let (repository, inside) = Repository::around(&self.path, &review.r#ref).await?;
         if fetch {
             repository.fetch().await?;
         }
         let export = repository.export().await?;
-        Ok(Copy { path: export.root().join(inside), export: Some(export) })
+        Ok(InventoryCopy { path: export.root().join(inside), export: Some(export) })
     }
 
-    /// Succeeds once the change counts. Under review it is proposed instead, and blocks. The same
-    /// title and `subject` give the same branch, so that asking again proposes nothing twice.
+    /// Saves the change. Under review it is proposed on a branch instead, and this fails as
+    /// blocked. The same title and `subject` give the same branch, so that asking again proposes
+    /// nothing twice.
     pub async fn save(
         &self,
-        copy: &Copy,
+        copy: &InventoryCopy,
         editor: Editor,
         title: &str,
         subject: Option<&str>,

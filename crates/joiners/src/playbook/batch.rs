@@ -85,7 +85,8 @@ impl<Request, Note> Batch<Request, Note> {
         self.0.drain(..).for_each(|(job, _)| job.reply.finish(result.clone()));
     }
 
-    /// Fails every machine if something that they all need has failed.
+    /// Fails every machine if something that they all need has failed. `None` then, and also where
+    /// the batch is empty.
     pub fn need<T>(&mut self, result: Result<T, Failure>) -> Option<T> {
         result.map_err(|failure| self.finish(Err(failure))).ok().filter(|_| !self.is_empty())
     }
@@ -105,7 +106,8 @@ impl<Request, Note> Batch<Request, Note> {
         Batch(kept.collect())
     }
 
-    /// The same, for all machines at once. One that fails is answered at once.
+    /// The same, for all machines at once. One that fails gets its result without waiting for the
+    /// others.
     pub async fn each<Next, Step>(
         self,
         step: impl Fn(Request, Note, Arc<dyn Reporter>) -> Step,

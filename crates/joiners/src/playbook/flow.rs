@@ -24,7 +24,7 @@ impl Flow<'_> {
         &self.context.cluster.uid
     }
 
-    /// Sees out the runs that an earlier engine began. Returns the machines whose playbook went
+    /// Waits for the runs that an earlier engine began. Returns the machines whose playbook went
     /// well, and leaves in `batch` those that still need one.
     pub async fn reattach<R: PlaybookRequest>(
         &self,
@@ -45,8 +45,9 @@ impl Flow<'_> {
             match ending.filter(|_| handle.purpose == R::PURPOSE) {
                 Some(ending) => played.append(self.judge(same, &ending, &[]).await),
                 None => {
-                    let cleared = same
-                        .each(|_, target, log| async move { let_go(&*log).await.map(|()| target) });
+                    let cleared = same.each(|_, target, log| async move {
+                        clear_handle(&*log).await.map(|()| target)
+                    });
                     batch.append(cleared.await);
                 }
             }
@@ -70,7 +71,8 @@ impl Flow<'_> {
         progress: Progress<'_>,
     ) -> Result<Option<Ending>, Failure> {
         let timeout = self.runner.settings.timeout();
-        // A laptop's name may change, so a run that is here counts whatever its place says.
+        // A laptop's name may change, so a run that is found here is followed even if its handle
+        // names another machine.
         let ending = self.runner.follow(self.cluster(), handle, progress).await?;
         if ending.is_some()
             || handle.age() > timeout
@@ -151,7 +153,7 @@ impl Flow<'_> {
     }
 
     /// Names the run in each record before it starts, so that it is never started twice.
-    pub async fn enlist<R: PlaybookRequest>(
+    pub async fn record_handle<R: PlaybookRequest>(
         &self,
         mut batch: Batch<R, Target>,
     ) -> Option<(Batch<R, Target>, Handle)> {
@@ -190,7 +192,8 @@ impl Flow<'_> {
         }
     }
 
-    /// A passing failure makes the engine try again, with those machines alone.
+    /// Keeps the machines whose playbook succeeded, and fails the rest. A transient failure makes
+    /// the engine try again, with those machines alone.
     async fn judge<R: PlaybookRequest>(
         &self,
         batch: Batch<R, Target>,
@@ -200,7 +203,7 @@ impl Flow<'_> {
         let ssh = &self.runner.ssh;
         let judge = |_, target: Target, log: Arc<dyn Reporter>| async move {
             let Err(shortfall) = ending.result(&target.name) else { return Ok(target) };
-            let_go(&*log).await?;
+            clear_handle(&*log).await?;
             let silent = match &shortfall.unreachable {
                 Some(culprit) if *culprit == target.name => target.host.as_ref(),
                 Some(culprit) => others.iter().find(|host| host.name == *culprit),
@@ -225,21 +228,21 @@ impl Flow<'_> {
             let confirmed = hosts::confirm_joined(ssh, &request, &*log).await;
             // A host that is only out of reach for a moment needs no second playbook.
             if !confirmed.as_ref().is_err_and(|failure| failure.kind.is_transient()) {
-                let_go(&*log).await?;
+                clear_handle(&*log).await?;
             }
             confirmed
         };
         played.each(confirm).await.finish(Ok(()));
     }
 
-    /// Sees that each host that was to be reset is no node any more.
+    /// Checks that each host that was to be reset is no longer a node.
     pub async fn release(
         &self,
         played: Batch<LeaveRequest, Target>,
     ) -> Batch<LeaveRequest, Target> {
         let ssh = &self.runner.ssh;
         let release = |request: LeaveRequest, target: Target, log: Arc<dyn Reporter>| async move {
-            let_go(&*log).await?;
+            clear_handle(&*log).await?;
             let found = hosts::check_leaver(ssh, &request, target.host.as_ref(), &Silent).await?;
             if let (Found::Node(_), Some(host)) = (found, &target.host) {
                 hosts::release(ssh, &request, host).await?;
@@ -251,6 +254,6 @@ impl Flow<'_> {
 }
 
 /// The machine has no run any more, so its token can be revoked.
-async fn let_go(log: &dyn Reporter) -> Result<(), Failure> {
+async fn clear_handle(log: &dyn Reporter) -> Result<(), Failure> {
     log.checkpoint(Checkpoint::Handle(None)).await
 }

@@ -16,7 +16,7 @@ const SPOIL: &str = r#"
     printf '#!/bin/sh\nexec /bin/date -d "1 hour" "$@"\n' >/usr/local/bin/date && chmod 755 /usr/local/bin/date
     touch /run/before
 "#;
-const MEND: &str =
+const UNDO_FAULTS: &str =
     "ip rule del dport 6443 table 7 && umount /proc/meminfo && rm /usr/local/bin/date";
 
 pub async fn a_preflight_reports_everything_and_changes_nothing(world: &World) {
@@ -39,7 +39,7 @@ pub async fn a_preflight_reports_everything_and_changes_nothing(world: &World) {
         "find /etc /usr/local /opt /var/lib/poolkeeper /run/poolkeeper* -newer /run/before";
     assert_eq!(world.shell("spare3", &format!("{changed} 2>/dev/null; true")), "");
     assert!(world.tokens_issued().is_empty());
-    world.shell("spare3", MEND);
+    world.shell("spare3", UNDO_FAULTS);
 
     let mut request = world.request("spare3", "etcd-01", KUBERNETES_VERSION);
     request.node.role = Role::Etcd;

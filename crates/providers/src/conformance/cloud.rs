@@ -40,7 +40,7 @@ pub trait Rig: Sync {
     /// Makes a machine with this name and no mark, and returns its ID.
     async fn make_stranger(&self, name: &str) -> String;
 
-    /// The error says why this fault cannot befall this kind of provider.
+    /// The error says why this fault cannot happen to this kind of provider.
     async fn inject(&self, fault: Fault) -> Result<(), &'static str>;
 
     /// Takes back every fault.
@@ -104,7 +104,7 @@ impl Suite<'_> {
 
     /// Destroys these, after which the counterpart must have exactly `rest`.
     async fn clear(&self, made: &[Instance], rest: &BTreeSet<String>) {
-        for result in destroy(self.provider.as_ref(), self.context, doomed(made)).await {
+        for result in destroy(self.provider.as_ref(), self.context, destroy_requests(made)).await {
             result.expect("a machine is destroyed");
         }
         assert_eq!(
@@ -240,7 +240,7 @@ impl Suite<'_> {
         self.clear(&made, &others).await;
         let seen = neighbour.inspect(&elsewhere, std::slice::from_ref(&other.id)).await;
         assert!(is(&seen[0], &other), "the other cluster's machine is as it was: {seen:?}");
-        let gone = destroy(neighbour.as_ref(), &elsewhere, doomed(&[other])).await;
+        let gone = destroy(neighbour.as_ref(), &elsewhere, destroy_requests(&[other])).await;
         assert_eq!((gone, self.rig.machines().await), (vec![Ok(())], before));
     }
 }
@@ -249,7 +249,7 @@ fn ids(instances: &[Instance]) -> Vec<String> {
     instances.iter().map(|instance| instance.id.clone()).collect()
 }
 
-fn doomed(instances: &[Instance]) -> Vec<DestroyRequest> {
+fn destroy_requests(instances: &[Instance]) -> Vec<DestroyRequest> {
     let request = |instance: &Instance| DestroyRequest {
         id: instance.id.clone(),
         mark: instance.mark.clone().expect("a machine bears its mark"),

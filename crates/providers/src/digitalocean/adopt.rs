@@ -38,7 +38,8 @@ impl DigitalOceanProvider {
         Ok(Adoption { instance: droplet.instance(&self.config), shape, changes })
     }
 
-    /// The cluster's tag goes on last, so that a half-tagged droplet is nobody's.
+    /// The cluster's tag goes on last, so that a droplet whose tagging was interrupted is not
+    /// listed as the cluster's.
     pub(super) async fn take_over(&self, request: &AdoptRequest) -> Result<Instance, Failure> {
         let droplet = self.choose(request).await?;
         let id = droplet.id.to_string();

@@ -34,7 +34,7 @@ pub struct Api {
     client: OnceCell<Client>,
     rejected: Mutex<Option<(SecretString, Instant)>>,
     pace: Mutex<Pace>,
-    seats: Semaphore,
+    slots: Semaphore,
 }
 
 impl Api {
@@ -46,7 +46,7 @@ impl Api {
             client: OnceCell::new(),
             rejected: Mutex::default(),
             pace: Mutex::default(),
-            seats: Semaphore::new(AT_ONCE),
+            slots: Semaphore::new(AT_ONCE),
         }
     }
 
@@ -96,12 +96,12 @@ impl Api {
     ) -> Result<Answer, Failure> {
         let url = self.url(path)?;
         let client = self.client.get_or_try_init(async || http::client(&Tls::default())).await?;
-        let _seat = self.seats.acquire().await;
+        let _slot = self.slots.acquire().await;
         // Twice, in case the token's file was rotated while the first was on its way.
         for _ in 0..2 {
             let token = self.usable_token()?;
             let turn =
-                self.pace.lock().unwrap_or_else(PoisonError::into_inner).book(Instant::now());
+                self.pace.lock().unwrap_or_else(PoisonError::into_inner).reserve(Instant::now());
             tokio::time::sleep_until(turn).await;
             let mut request = client.request(method.clone(), url.clone()).query(query);
             if let Some(body) = body {

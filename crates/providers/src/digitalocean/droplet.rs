@@ -122,7 +122,7 @@ impl DigitalOceanProvider {
         Ok(droplets)
     }
 
-    /// A listing that began after `since`. However many wait, they cause one between them.
+    /// A listing that began after `since`. Concurrent callers share one request.
     pub(super) async fn marked_since(
         &self,
         cluster: &str,

@@ -239,7 +239,7 @@ impl DigitalOceanProvider {
     }
 }
 
-/// Other clouds' "ubuntu-24.04" is too far from "ubuntu-24-04-x64" to count as a slip.
+/// Other clouds' "ubuntu-24.04" is too far from "ubuntu-24-04-x64" to count as a typing mistake.
 fn suggest_image(name: &str, known: BTreeSet<&str>) -> String {
     let bare = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
     match known.iter().find(|image| bare(image).starts_with(&bare(name))) {

@@ -18,7 +18,7 @@ pub fn names_a_machine(tag: &str) -> bool {
     tag.starts_with(MACHINE)
 }
 
-/// Tags of several clusters or machines make a mark that is nobody's.
+/// Tags of several clusters or machines give a mark that matches no Machine.
 pub fn mark(tags: &[String]) -> Option<Mark> {
     let values = |prefix: &str| {
         tags.iter().filter_map(|tag| tag.strip_prefix(prefix)).collect::<Vec<_>>().join(" and ")

@@ -96,7 +96,7 @@ impl OpenStackProvider {
         let path = ["servers", &server.id, "tags", &tag];
         self.session.call(Method::PUT, Compute, &path).send().await?;
         if server.mark().as_ref() != Some(&request.mark) {
-            self.remark_floating_ips(&server, &request.mark).await?;
+            self.update_floating_ip_marks(&server, &request.mark).await?;
             let metadata = json!({"metadata": marking(&request.mark, &request.pool)});
             let path = ["servers", &server.id, "metadata"];
             self.session.post(Compute, &path, metadata).send().await?;

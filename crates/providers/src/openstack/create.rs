@@ -1,5 +1,6 @@
-//! Making servers. One request makes a server with its port and its boot volume, so that whatever
-//! a crash cuts short hangs on a server that bears the mark. Only a port for a subnet comes first.
+//! Making servers. One request makes a server with its port and its boot volume, so that whatever a
+//! crash leaves behind is attached to a server that bears the mark. Only a port for a subnet comes
+//! first.
 
 use std::sync::Arc;
 
@@ -92,7 +93,7 @@ impl OpenStackProvider {
     ) -> Result<String, Failure> {
         let mut body = self.order(request, settings, shape, zone);
         body["server"]["networks"] = self.networks(request, settings).await?;
-        // Nova quotes what it finds fault with.
+        // Nova's errors quote the invalid value, which may be the user data.
         let mut secrets = Redactor::default();
         if let Some(user_data) = &request.user_data {
             let encoded = BASE64_STANDARD.encode(user_data.expose_secret());
@@ -167,7 +168,8 @@ impl OpenStackProvider {
         }
     }
 
-    /// Sees a server through whose ID is on record, so any failure here leaves nothing unknown.
+    /// Waits for the server and completes its set-up. Its ID is already recorded, so no failure
+    /// here leaves an untracked server.
     async fn finish(
         &self,
         request: &CreateRequest,
@@ -181,14 +183,14 @@ impl OpenStackProvider {
             server.is_building() || (server.status == "ACTIVE" && server.addresses.is_empty())
         };
         let deadline = Instant::now() + limit;
-        let mut news = known.filter(|server| !is_pending(server));
-        while news.as_ref().is_none_or(|server| is_pending(server) && Instant::now() < deadline) {
-            news = self.next_news(&mark.cluster, id, Among::Building, deadline).await?;
-            if news.is_none() {
+        let mut latest = known.filter(|server| !is_pending(server));
+        while latest.as_ref().is_none_or(|server| is_pending(server) && Instant::now() < deadline) {
+            latest = self.await_change(&mark.cluster, id, Among::Building, deadline).await?;
+            if latest.is_none() {
                 break;
             }
         }
-        let Some(server) = news.filter(|server| !server.is_going()) else {
+        let Some(server) = latest.filter(|server| !server.is_going()) else {
             return Err(Failure::refused(format!(
                 "something else deleted the server {id} while it was being built; to make another, \
                  run: poolkeeper apply"
@@ -217,8 +219,7 @@ impl OpenStackProvider {
         Err(match self.remove(id, Some(server), mark, reporter).await {
             Ok(()) => failure,
             Err(cause) => {
-                let message =
-                    format!("{failure}; and the server {id} is not cleared away yet: {cause}");
+                let message = format!("{failure}; and the server {id} is not deleted yet: {cause}");
                 Failure::new(failure.kind, message)
             }
         })

@@ -29,7 +29,7 @@ impl OpenStackProvider {
             }
             reporter.progress("waiting for Nova to finish building the server");
             found = self
-                .next_news(&mark.cluster, id, Among::Building, Instant::now() + patience)
+                .await_change(&mark.cluster, id, Among::Building, Instant::now() + patience)
                 .await?;
         }
         self.remove(id, found, mark, reporter).await
@@ -46,7 +46,7 @@ impl OpenStackProvider {
         let had_volume = found.as_ref().map(|server| server.metadata.contains_key(BOOT_VOLUME));
         if let Some(server) = found {
             server.check_unlocked()?;
-            self.doom_boot_volume(&server).await?;
+            self.flag_boot_volume(&server).await?;
             reporter.progress("deleting the server");
             self.delete_server(server, mark).await?;
         }
@@ -84,11 +84,12 @@ impl OpenStackProvider {
                     ))
                 })?;
             }
-            let Some(news) = self.next_news(&mark.cluster, &id, Among::Existing, deadline).await?
+            let Some(latest) =
+                self.await_change(&mark.cluster, &id, Among::Existing, deadline).await?
             else {
                 return Ok(());
             };
-            server = news;
+            server = latest;
             server.check_mark(mark)?;
             if server.has_failed() && !server.is_going() {
                 let fault = server.fault();

@@ -39,7 +39,7 @@ pub(super) fn address_of(server: &Server, all: &[FloatingIp]) -> Option<IpAddr> 
 }
 
 impl OpenStackProvider {
-    /// A cloud need have none at all, unless the settings count on them.
+    /// A cloud without floating IPs gives an empty list, unless the settings ask for one.
     pub(super) async fn floating_ips(
         &self,
         filter: &'static str,
@@ -115,8 +115,8 @@ impl OpenStackProvider {
         }
     }
 
-    /// Has them follow a server that is about to get another mark.
-    pub(super) async fn remark_floating_ips(
+    /// Writes the new mark on the floating IPs of a server that is about to get it.
+    pub(super) async fn update_floating_ip_marks(
         &self,
         server: &Server,
         mark: &Mark,

@@ -72,8 +72,8 @@ pub(super) fn unknown<'a>(
     format!("{owner} has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known))
 }
 
-/// What answers to `wanted` in a listing that may be long. Only if nothing does, all of it, for
-/// near names.
+/// The items of a long listing whose name or ID is `wanted`. If there are none, the whole listing,
+/// so that similar names can be suggested.
 pub(super) async fn search(call: Call<'_>, key: &str, wanted: &str) -> Result<Vec<Named>, Failure> {
     let filter = if is_uuid(wanted) { "id" } else { "name" };
     // Glance reads a colon as the end of an operator.

@@ -22,7 +22,7 @@ const FLOATING_IPS: &str = "floating IPs";
 const VOLUMES: [&str; 2] = ["volumes", "volumes of that type"];
 const GIGABYTES: [&str; 2] = ["GiB of volumes", "GiB of volumes of that type"];
 
-/// A setting's finding has an object that no pool can be named.
+/// A blocker about a setting. Its object has a form that no pool's name can have.
 fn unready(field: &str, text: String) -> Finding {
     Finding::blocker(FindingKind::ProviderUnready, format!("openstack.{field}"), text)
 }

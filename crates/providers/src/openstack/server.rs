@@ -176,7 +176,7 @@ impl OpenStackProvider {
         Ok(servers)
     }
 
-    /// `floating` is Neutron's word, which Nova's may lag behind.
+    /// `floating` comes from Neutron, and is preferred because Nova may not show it yet.
     pub(super) async fn instance(
         &self,
         server: &Server,

@@ -104,7 +104,7 @@ impl Call<'_> {
         Self { version, ..self }
     }
 
-    /// If so, a listing that the cloud does not have, or does not allow, is empty.
+    /// An optional listing is empty where the cloud does not have it, or does not allow it.
     pub fn optional(self, is_optional: bool) -> Self {
         Self { is_optional, ..self }
     }

@@ -1,5 +1,6 @@
-//! Boot volumes. Nova makes them, bare, and deletes them with their servers, but says nothing if
-//! that fails. So one is noted as doomed before its server goes, and is then seen to its end.
+//! Boot volumes. Nova makes them, without metadata, and deletes them with their servers, but says
+//! nothing if that fails. So a volume is flagged for deletion before its server is deleted, and is
+//! then watched until it is gone.
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use super::server::{BOOT_VOLUME, Metadata, Server, is_uuid, mark_in, marking};
 use super::service::Service;
 
 /// Its value is the server's ID. Only a volume that has it is ever deleted.
-const DOOMED: &str = "poolkeeper:delete-after";
+const DELETE_AFTER: &str = "poolkeeper:delete-after";
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
@@ -75,11 +76,11 @@ impl OpenStackProvider {
         self.annotate_boot_volume(server, marking(&request.mark, &request.pool)).await
     }
 
-    pub(super) async fn doom_boot_volume(&self, server: &Server) -> Result<(), Failure> {
-        self.annotate_boot_volume(server, json!({DOOMED: server.id})).await
+    pub(super) async fn flag_boot_volume(&self, server: &Server) -> Result<(), Failure> {
+        self.annotate_boot_volume(server, json!({DELETE_AFTER: server.id})).await
     }
 
-    /// Returns once the doomed volume of a server that is gone is gone too.
+    /// For a server that is gone: returns once its flagged boot volume is gone too.
     pub(super) async fn clear_volumes(
         &self,
         server_id: &str,
@@ -88,22 +89,22 @@ impl OpenStackProvider {
     ) -> Result<(), Failure> {
         let call =
             self.session.get(Service::Volume, &["volumes", "detail"]).optional(may_lack_cinder);
-        let call = call.with("metadata", json!({DOOMED: server_id}).to_string());
+        let call = call.with("metadata", json!({DELETE_AFTER: server_id}).to_string());
         for volume in call.list::<Volume>("volumes").await? {
-            if volume.metadata.get(DOOMED).is_some_and(|id| id == server_id) {
+            if volume.metadata.get(DELETE_AFTER).is_some_and(|id| id == server_id) {
                 reporter.progress("deleting its boot volume");
-                self.see_off(volume, server_id).await?;
+                self.delete_volume(volume, server_id).await?;
             }
         }
         Ok(())
     }
 
-    async fn see_off(&self, mut volume: Volume, server_id: &str) -> Result<(), Failure> {
+    async fn delete_volume(&self, mut volume: Volume, server_id: &str) -> Result<(), Failure> {
         let (id, began, limit) = (volume.id.clone(), Instant::now(), self.config.build_timeout());
         let stuck = |why: String| {
             Failure::blocked(format!(
                 "the server is gone, and its boot volume {id} is not: {why}; delete it, or to keep \
-                 it run: openstack volume unset --property {DOOMED} {id}"
+                 it run: openstack volume unset --property {DELETE_AFTER} {id}"
             ))
         };
         loop {
@@ -123,20 +124,20 @@ impl OpenStackProvider {
                 }
             }
             sleep((began.elapsed() / 4).clamp(Duration::from_millis(250), LONGEST_PAUSE)).await;
-            let Some(news) = self.volume(&id).await? else { return Ok(()) };
+            let Some(latest) = self.volume(&id).await? else { return Ok(()) };
             // Cinder puts a volume back as it was when its back end finds it busy.
-            if news.status == volume.status && matches!(&*news.status, "available" | "error") {
+            if latest.status == volume.status && matches!(&*latest.status, "available" | "error") {
                 let cause = refused.map(|failure| failure.message);
                 return Err(stuck(cause.unwrap_or("Cinder would not delete it".into())));
-            } else if news.status == "available" && began.elapsed() >= limit {
-                return Err(stuck("Cinder keeps giving up on it".into()));
+            } else if latest.status == "available" && began.elapsed() >= limit {
+                return Err(stuck("Cinder keeps abandoning its deletion".into()));
             }
-            volume = news;
+            volume = latest;
         }
     }
 }
 
-/// When Nova tires of waiting for a volume it does not attach it, and only its fault has the ID.
+/// When Nova times out waiting for a volume it does not attach it, and only its fault has the ID.
 fn unfinished_volume(fault: &str) -> Option<&str> {
     let (before, _) = fault.split_once(" did not finish being created")?;
     before.rsplit_once("Volume ").map(|(_, id)| id).filter(|id| is_uuid(id))

@@ -57,7 +57,7 @@ struct Listed {
 impl OpenStackProvider {
     /// Waits until the server may have left `among`, or until the deadline, and asks Nova about it.
     /// A poll only saves requests: what it leaves out is asked for by ID, so it may lag or fail.
-    pub(super) async fn next_news(
+    pub(super) async fn await_change(
         &self,
         cluster: &str,
         id: &str,
@@ -113,8 +113,9 @@ impl OpenStackProvider {
         Poll { began, next_due, ids, built: Vec::new(), gathering_since: None }
     }
 
-    /// Nova asks Neutron as much to describe one server as many. So while others are being built,
-    /// those that are done stay in the poll for a moment, and are then read together.
+    /// Describing one server costs Nova as many Neutron requests as describing many. So while
+    /// others are being built, those that are done stay in the poll for a moment, and are then read
+    /// together.
     async fn gather(&self, cluster: &str, last: &Poll, poll: &mut Poll) {
         let done: HashSet<String> = last.ids.difference(&poll.ids).cloned().collect();
         let since = last.gathering_since.unwrap_or(poll.began);

@@ -30,7 +30,8 @@ impl OpenStackProvider {
         if zones.is_empty() || requests.is_empty() {
             return Ok(places);
         }
-        // Held while listing, so that every other batch's server is in the one or the other.
+        // Held while listing, so that each server of another batch is counted: either it is in the
+        // listing, or its zone is still promised.
         let mut promised = self.places.0.lock().await;
         promised.retain(|place| place.strong_count() > 0);
         let mut taken: HashMap<String, (String, String)> =

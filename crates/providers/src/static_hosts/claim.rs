@@ -15,7 +15,7 @@ pub(super) struct Claim {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum HostState {
     Free,
     Claimed(Claim),
     /// Unclaimed, and some cluster's node.
@@ -38,18 +38,18 @@ impl Claim {
     }
 }
 
-pub(super) async fn look(session: &mut Session) -> Result<Standing, Failure> {
+pub(super) async fn look(session: &mut Session) -> Result<HostState, Failure> {
     run(session, "look", None).await
 }
 
 /// Claims the host if it is free. The answer says who has it now.
-pub(super) async fn take(session: &mut Session, claim: &Claim) -> Result<Standing, Failure> {
+pub(super) async fn take(session: &mut Session, claim: &Claim) -> Result<HostState, Failure> {
     session.pin()?;
     run(session, "take", Some(claim)).await
 }
 
 /// Removes the claim if it is still this one.
-pub(super) async fn release(session: &mut Session, claim: &Claim) -> Result<Standing, Failure> {
+pub(super) async fn release(session: &mut Session, claim: &Claim) -> Result<HostState, Failure> {
     session.pin()?;
     run(session, "release", Some(claim)).await
 }
@@ -58,7 +58,7 @@ async fn run(
     session: &mut Session,
     action: &str,
     claim: Option<&Claim>,
-) -> Result<Standing, Failure> {
+) -> Result<HostState, Failure> {
     if let Some(problem) = session.sudo_problem() {
         return Err(Failure::refused(format!("cannot use {session}: {problem}")));
     }
@@ -76,9 +76,9 @@ async fn run(
         )));
     }
     match (output.fact("claim"), output.fact("node")) {
-        (None, None) => Ok(Standing::Free),
-        (None, Some(_)) => Ok(Standing::Node),
-        (Some(line), _) => Claim::parse(line).map(Standing::Claimed).ok_or_else(|| {
+        (None, None) => Ok(HostState::Free),
+        (None, Some(_)) => Ok(HostState::Node),
+        (Some(line), _) => Claim::parse(line).map(HostState::Claimed).ok_or_else(|| {
             Failure::refused(format!(
                 "the mark on {session} is damaged; if no cluster uses the host, remove \
                  /var/lib/poolkeeper/claim there"

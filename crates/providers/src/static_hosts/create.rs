@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join_all;
 use poolkeeper_model::{Context, CreateRequest, Failure, FailureKind, Host, Instance, Job, names};
 
-use super::claim::{self, Claim, Standing};
+use super::claim::{self, Claim, HostState};
 use super::survey::{Seen, Sighting};
 use super::{ListedHost, StaticProvider, instance, may_be_free};
 
@@ -28,7 +28,7 @@ pub(super) async fn hand_out(provider: &StaticProvider, context: &Context, mut o
 
     let mut orders = batch.serve(orders).await;
     if !orders.is_empty() {
-        batch.try_the_dead_again().await;
+        batch.retry_unreachable().await;
         orders = batch.serve(orders).await;
     }
     for order in orders {
@@ -63,7 +63,7 @@ impl Batch<'_> {
     fn choose(&self, order: &Order, taken: impl Fn(usize) -> bool) -> Option<usize> {
         let request = &order.request;
         let is_ours = |&index: &usize| {
-            matches!(&self.sightings[index], Ok(Seen { standing: Standing::Claimed(claim), .. })
+            matches!(&self.sightings[index], Ok(Seen { state: HostState::Claimed(claim), .. })
                 if claim.mark == request.mark)
         };
         let resumed = self.resumed(request).ok()?;
@@ -113,20 +113,19 @@ impl Batch<'_> {
         let _turn = surveyor.turn().await;
         let attempt = async {
             let mut session = surveyor.ssh.connect(&host).await?;
-            let standing = claim::take(&mut session, &claim).await?;
+            let state = claim::take(&mut session, &claim).await?;
             let host_key = Some(session.host_key().to_string());
-            Ok::<_, Failure>(Seen { standing, host: Host { host_key, ..host } })
+            Ok::<_, Failure>(Seen { state, host: Host { host_key, ..host } })
         };
-        let was_free =
-            matches!(&self.sightings[index], Ok(seen) if seen.standing == Standing::Free);
+        let was_free = matches!(&self.sightings[index], Ok(seen) if seen.state == HostState::Free);
         match attempt.await {
-            Ok(seen) => match &seen.standing {
-                Standing::Claimed(held) if held.mark == claim.mark => {
+            Ok(seen) => match &seen.state {
+                HostState::Claimed(held) if held.mark == claim.mark => {
                     order.reply.reporter().progress(&format!("took the host {}", seen.host.name));
                     order.reply.finish(Ok(instance(seen.host.clone(), held.clone())));
                     (index, Ok(seen), None)
                 }
-                Standing::Free => {
+                HostState::Free => {
                     (index, Err(Failure::refused("its mark could not be written")), Some(order))
                 }
                 _ => (index, Ok(seen), Some(order)),
@@ -142,11 +141,12 @@ impl Batch<'_> {
         }
     }
 
-    async fn try_the_dead_again(&mut self) {
+    async fn retry_unreachable(&mut self) {
         let dead: Vec<usize> =
             (0..self.hosts.len()).filter(|&index| self.sightings[index].is_err()).collect();
         let hosts = dead.iter().map(|&index| self.hosts[index].host()).collect();
-        for (index, sighting) in dead.into_iter().zip(self.provider.surveyor.make_sure(hosts).await)
+        for (index, sighting) in
+            dead.into_iter().zip(self.provider.surveyor.look_afresh(hosts).await)
         {
             self.sightings[index] = sighting;
         }
@@ -184,7 +184,7 @@ fn fitting(hosts: &[ListedHost], request: &CreateRequest) -> impl Iterator<Item 
 }
 
 /// The hosts that [`hand_out`] would give these requests now, by the machine's name.
-pub(super) async fn foretell(
+pub(super) async fn preview(
     provider: &StaticProvider,
     context: &Context,
     requests: &[CreateRequest],

@@ -19,7 +19,7 @@ use poolkeeper_model::{
 };
 use tokio::sync::Mutex;
 
-use self::claim::{Claim, Standing};
+use self::claim::{Claim, HostState};
 pub use self::config::{Config, FlavorSize, ListedHost};
 use self::survey::{Seen, Sighting, Surveyor};
 
@@ -40,10 +40,10 @@ impl StaticProvider {
 
     /// A sighting for each listed host, in order.
     async fn survey(&self) -> Vec<Sighting> {
-        self.surveyor.glance(self.config.hosts.iter().map(ListedHost::host).collect()).await
+        self.surveyor.look_cached(self.config.hosts.iter().map(ListedHost::host).collect()).await
     }
 
-    /// The place in the list of the host that an ID names, and the Machine's UID.
+    /// The index in the site file's list of the host that an ID names, and the Machine's UID.
     fn locate<'a>(&self, id: &'a str) -> Result<(usize, &'a str), Failure> {
         let (name, machine) = parse_id(id)?;
         let index =
@@ -58,9 +58,9 @@ impl StaticProvider {
     async fn presence(&self, id: &str) -> Result<Presence, Failure> {
         let (index, machine) = self.locate(id)?;
         let host = self.config.hosts[index].host();
-        let seen = self.surveyor.glance(vec![host]).await.remove(0)?;
-        Ok(match seen.standing {
-            Standing::Claimed(claim) if claim.mark.machine == machine => {
+        let seen = self.surveyor.look_cached(vec![host]).await.remove(0)?;
+        Ok(match seen.state {
+            HostState::Claimed(claim) if claim.mark.machine == machine => {
                 Presence::Present(Box::new(instance(seen.host, claim)))
             }
             _ => Presence::Absent,
@@ -81,14 +81,14 @@ impl StaticProvider {
         }
         let find = async {
             let host = self.config.hosts[self.locate(id)?.0].host();
-            let seen = self.surveyor.make_sure(vec![host.clone()]).await.remove(0)?;
-            Ok::<_, Failure>((host, seen.standing))
+            let seen = self.surveyor.look_afresh(vec![host.clone()]).await.remove(0)?;
+            Ok::<_, Failure>((host, seen.state))
         };
         match find.await {
             Err(reason) => log.progress(&format!(
                 "given up with its mark still on it: {reason}\nonce it is back, this frees it: {FREE}"
             )),
-            Ok((host, Standing::Claimed(claim))) if claim.mark.machine == mark.machine => {
+            Ok((host, HostState::Claimed(claim))) if claim.mark.machine == mark.machine => {
                 if claim.mark != *mark {
                     return Err(not_ours());
                 }
@@ -118,7 +118,7 @@ impl Provider for StaticProvider {
         for (host, sighting) in self.config.hosts.iter().zip(self.survey().await) {
             room += u32::from(may_be_free(host, &sighting, context));
             match sighting {
-                Ok(Seen { standing: Standing::Claimed(claim), host })
+                Ok(Seen { state: HostState::Claimed(claim), host })
                     if claim.mark.cluster == context.cluster.uid =>
                 {
                     listing.instances.push(instance(host, claim));
@@ -145,7 +145,7 @@ impl Provider for StaticProvider {
         context: &Context,
         requests: &[CreateRequest],
     ) -> BTreeMap<String, Host> {
-        create::foretell(self, context, requests).await
+        create::preview(self, context, requests).await
     }
 
     async fn spare_hosts(&self, context: &Context) -> Vec<Host> {
@@ -176,7 +176,7 @@ impl Provider for StaticProvider {
 fn may_be_free(host: &ListedHost, sighting: &Sighting, context: &Context) -> bool {
     let mut addresses = host.node_address.iter().chain([&host.address]);
     !addresses.any(|address| context.node_addresses.contains(address))
-        && !sighting.as_ref().is_ok_and(|seen| seen.standing != Standing::Free)
+        && !sighting.as_ref().is_ok_and(|seen| seen.state != HostState::Free)
 }
 
 fn instance(host: Host, claim: Claim) -> Instance {

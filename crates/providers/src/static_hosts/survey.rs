@@ -10,7 +10,7 @@ use poolkeeper_model::{Failure, Host};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
-use super::claim::{self, Standing};
+use super::claim::{self, HostState};
 
 const HOSTS_AT_ONCE: usize = 64;
 /// A failure that comes faster than this, such as a refused connection, is cheap to repeat.
@@ -18,12 +18,12 @@ const COSTLY: Duration = Duration::from_secs(1);
 /// How long a costly failure is believed without another try.
 const RECENT: Duration = Duration::from_secs(15);
 
-/// How a host stands, or why that is not known.
+/// Whether a host is free, or why that is not known.
 pub(super) type Sighting = Result<Seen, Failure>;
 
 #[derive(Clone, Debug)]
 pub(super) struct Seen {
-    pub standing: Standing,
+    pub state: HostState,
     /// With the key that it showed.
     pub host: Host,
 }
@@ -55,8 +55,8 @@ impl Surveyor {
 
     /// Answers in order. A host known to be dead is answered for at once, and tried again in the
     /// background, so that a long-running engine sees it come back.
-    pub async fn glance(&self, hosts: Vec<Host>) -> Vec<Sighting> {
-        let glance = |host: Host| async move {
+    pub async fn look_cached(&self, hosts: Vec<Host>) -> Vec<Sighting> {
+        let look_cached = |host: Host| async move {
             let Some((reason, retry)) = self.recall(&host) else { return self.look(host).await };
             if retry {
                 let surveyor = self.clone();
@@ -64,13 +64,13 @@ impl Surveyor {
             }
             Err(reason)
         };
-        join_all(hosts.into_iter().map(glance)).await
+        join_all(hosts.into_iter().map(look_cached)).await
     }
 
-    /// Like `glance`, but waits for another try at a host that has not failed recently. For when
-    /// work would otherwise be given up.
-    pub async fn make_sure(&self, hosts: Vec<Host>) -> Vec<Sighting> {
-        let make_sure = |host: Host| async move {
+    /// Like `look_cached`, but waits for another try at a host that has not failed recently. For
+    /// when work would otherwise be given up.
+    pub async fn look_afresh(&self, hosts: Vec<Host>) -> Vec<Sighting> {
+        let look_afresh = |host: Host| async move {
             let recent = (self.dead().get(&host.name))
                 .filter(|dead| dead.found.elapsed() < RECENT)
                 .map(|dead| dead.reason.clone());
@@ -79,7 +79,7 @@ impl Surveyor {
                 None => self.look(host).await,
             }
         };
-        join_all(hosts.into_iter().map(make_sure)).await
+        join_all(hosts.into_iter().map(look_afresh)).await
     }
 
     /// Why the host is thought dead, and whether it is the caller's turn to try it again.
@@ -98,9 +98,9 @@ impl Surveyor {
         let (name, began) = (host.name.clone(), Instant::now());
         let sighting = async {
             let mut session = self.ssh.connect(&host).await?;
-            let standing = claim::look(&mut session).await?;
+            let state = claim::look(&mut session).await?;
             let host_key = Some(session.host_key().to_string());
-            Ok(Seen { standing, host: Host { host_key, ..host } })
+            Ok(Seen { state, host: Host { host_key, ..host } })
         };
         let sighting: Sighting = sighting.await;
         let now = Instant::now();

@@ -14,12 +14,12 @@ use super::log::Log;
 use super::machines::{Entry, Machines, MachinesFile};
 use super::plan::{Action, Plan};
 use super::root::Root;
-use super::run::{Planning, Saved, Trouble};
+use super::run::{PlanFailure, Planning, Saved};
 use super::survey::Survey;
 use super::{MACHINES, address};
 
 /// The root before a change.
-pub(super) struct Standing {
+pub(super) struct RootState {
     file: MachinesFile,
     pub survey: Survey,
     /// The plan in which no living machine's entry changes.
@@ -33,45 +33,47 @@ pub(super) struct Approved {
     pub removed: Machines,
 }
 
-/// Those who wait for a batch, by the name of their machine.
+/// Where a batch's progress goes: a reporter for each machine, by its name.
 #[derive(Default)]
-pub(super) struct Audience(pub Vec<(String, Arc<dyn Reporter>)>);
+pub(super) struct Reporters(pub Vec<(String, Arc<dyn Reporter>)>);
 
-impl Audience {
+impl Reporters {
     pub fn tell(&self, text: &str) {
         self.0.iter().for_each(|(_, reporter)| reporter.progress(text));
     }
 }
 
 impl Root {
-    pub async fn standing(&self) -> Result<Standing, Trouble> {
-        self.journal().outwait_orphan(&|_| {}).await;
+    pub async fn root_state(&self) -> Result<RootState, PlanFailure> {
+        self.journal().await_orphaned_apply(&|_| {}).await;
         let file = MachinesFile::read(&self.machines_path())?;
         let mut planning = Planning { machines: self.machines(&file)?, ..Planning::default() };
-        // Both refresh the whole root, so they run side by side, in the hope that all entries live.
+        // Both refresh the whole root, so they run concurrently. The baseline assumes that every
+        // entry's machine exists, and is planned again if one does not.
         let (survey, mut baseline) = tokio::join!(self.survey(), self.plan(&planning));
         let survey = survey?;
         if survey.living() != planning.machines {
             planning.machines = survey.living();
             baseline = self.plan(&planning).await;
         }
-        Ok(Standing { file, survey, baseline: baseline?.plan })
+        Ok(RootState { file, survey, baseline: baseline?.plan })
     }
 
-    /// For the holder of the turn: the standing, once any earlier apply is accounted for.
-    pub async fn settled_standing(&self) -> Result<Standing, Trouble> {
-        let mut standing = self.standing().await?;
-        self.settle(&standing.survey)?;
-        standing.file = MachinesFile::read(&self.machines_path())?;
-        if standing.file.machines != standing.survey.machines {
+    /// The root's state, once any earlier apply is accounted for. The caller must hold the lock
+    /// from `take_turn`.
+    pub async fn settled_root_state(&self) -> Result<RootState, PlanFailure> {
+        let mut root_state = self.root_state().await?;
+        self.settle(&root_state.survey)?;
+        root_state.file = MachinesFile::read(&self.machines_path())?;
+        if root_state.file.machines != root_state.survey.machines {
             let path = self.machines_path();
             let text = format!("someone else saved {} meanwhile; try again", path.display());
             return Err(Failure::try_later(text).into());
         }
-        Ok(standing)
+        Ok(root_state)
     }
 
-    /// Closes the journal, unless its apply has left a doubt.
+    /// Closes the journal. Fails if its apply may have made something that the state lacks.
     pub fn settle(&self, survey: &Survey) -> Result<(), Failure> {
         self.check_nothing_is_lost(survey)?;
         if let Some(note) = self.journal().note()? {
@@ -92,14 +94,15 @@ impl Root {
         }
         let entry = survey.machines.get(name).filter(|_| survey.parts_of(name).next().is_some());
         let found = survey.found.get(name).filter(|_| entry.is_some());
-        let is_remarked = found.is_some_and(|instance| {
+        let has_other_mark = found.is_some_and(|instance| {
             instance.mark.as_ref().is_some_and(|mark| *mark != request.mark)
         });
         // A port or a volume whose machine was never made passes to the next of its name.
         let is_free = |entry: &Entry| {
             entry.cluster == request.mark.cluster && entry.id.is_none() && found.is_none()
         };
-        if is_remarked || entry.is_some_and(|entry| !entry.bears(&request.mark) && !is_free(entry))
+        if has_other_mark
+            || entry.is_some_and(|entry| !entry.bears(&request.mark) && !is_free(entry))
         {
             return Err(Failure::refused(format!(
                 "{} has another machine named {name}; give the pool another name pattern, or if that \
@@ -119,12 +122,12 @@ impl Root {
     /// Plans these changes and holds the plan to them. Nothing is written.
     pub async fn approve(
         &self,
-        standing: &Standing,
+        root_state: &RootState,
         make: &[&CreateRequest],
         remove: &BTreeSet<String>,
         locks: bool,
-    ) -> Result<Approved, Trouble> {
-        let Standing { file, survey, baseline } = standing;
+    ) -> Result<Approved, PlanFailure> {
+        let RootState { file, survey, baseline } = root_state;
         let mut planning = Planning { machines: survey.living(), locks, ..Planning::default() };
         let removed =
             remove.iter().filter_map(|name| planning.machines.remove_entry(name)).collect();
@@ -194,12 +197,13 @@ impl Root {
         Ok(())
     }
 
-    /// Writes the files and applies the plan. The journal stays open, and is attended for as long as
-    /// the returned lock is held. After an error, all is as it was.
+    /// Writes the files and applies the plan. The journal stays open. While the returned lock is
+    /// held, other processes see that this one is still in charge of it. After an error, all is as
+    /// it was.
     pub async fn commit(
         &self,
         approved: &Approved,
-        audience: &Audience,
+        reporters: &Reporters,
     ) -> Result<(Log, File), Failure> {
         let Approved { saved, edits, removed } = approved;
         let makes = |action| matches!(action, Action::Create | Action::Replace);
@@ -207,26 +211,26 @@ impl Root {
         let note =
             Note::new(creates.map(|change| change.address.clone()).collect(), removed.clone());
         let journal = self.journal();
-        let (attendance, log) = journal.begin(&note)?;
+        let (note_lock, log) = journal.begin(&note)?;
         // Before the apply, so that a person's own plan never finds a machine without its entry.
         if let Err(failure) = edit::save_all(edits) {
             journal.close()?;
             return Err(failure);
         }
 
-        audience.tell(&format!("running {} apply", self.tool()));
+        reporters.tell(&format!("running {} apply", self.tool()));
         let told = AtomicUsize::new(0);
         let follow = |log: &Log| {
             let from = told.swap(log.steps.len(), Ordering::Relaxed);
             for (verb, target) in log.steps.iter().skip(from) {
                 let concerned =
-                    audience.0.iter().filter(|(name, _)| address::is_keyed(target, name));
+                    reporters.0.iter().filter(|(name, _)| address::is_keyed(target, name));
                 concerned.for_each(|(_, reporter)| reporter.progress(&format!("{verb} {target}")));
             }
         };
         let failure = match self.apply(saved, log, &follow).await {
             Ok(log) if log.never_began() => self.explain("apply", &log.errors),
-            Ok(log) => return Ok((log, attendance)),
+            Ok(log) => return Ok((log, note_lock)),
             Err(failure) => failure,
         };
         edit::undo_all(edits)?;

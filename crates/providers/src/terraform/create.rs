@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use poolkeeper_model::{Checkpoint, Context, CreateRequest, Failure, Instance, Job, names};
 
-use super::change::{Approved, Audience};
+use super::change::{Approved, Reporters};
 use super::journal::take_turn;
 use super::log::{Diagnostic, Log};
 use super::machines::MachinesFile;
@@ -25,7 +25,7 @@ enum Outcome {
 
 impl Root {
     pub async fn create(&self, context: &Context, mut jobs: Vec<Order>) {
-        let waiting = audience(&jobs);
+        let waiting = reporters(&jobs);
         let _turn = match take_turn(&self.folder, &|text| waiting.tell(text)).await {
             Ok(turn) => turn,
             Err(failure) => return fail_all(jobs, &failure),
@@ -40,12 +40,12 @@ impl Root {
 
     /// Takes out of `jobs` those that it answers. An error is the answer for the rest.
     async fn round(&self, context: &Context, jobs: &mut Vec<Order>) -> Result<(), Failure> {
-        audience(&*jobs).tell(&format!("running {} plan", self.tool()));
-        let standing = self.settled_standing().await?;
-        let survey = &standing.survey;
+        reporters(&*jobs).tell(&format!("running {} plan", self.tool()));
+        let root_state = self.settled_root_state().await?;
+        let survey = &root_state.survey;
         answer(jobs, |request| {
             self.admit(survey, request)
-                .and_then(|()| self.spare_node(context, survey, request))
+                .and_then(|()| self.check_node_is_kept(context, survey, request))
                 .err()
         });
         let approved = loop {
@@ -53,22 +53,22 @@ impl Root {
             if requests.is_empty() {
                 return Ok(());
             }
-            match self.approve(&standing, &requests, &BTreeSet::new(), true).await {
+            match self.approve(&root_state, &requests, &BTreeSet::new(), true).await {
                 Ok(approved) => break approved,
-                Err(trouble) => {
+                Err(problem) => {
                     let before = jobs.len();
-                    answer(jobs, |request| blame(self, &trouble, request).map(|own| own.failure));
+                    answer(jobs, |request| blame(self, &problem, request).map(|own| own.failure));
                     if jobs.len() == before {
-                        return Err(trouble.failure);
+                        return Err(problem.failure);
                     }
                 }
             }
         };
 
-        let (log, attendance) = self.commit(&approved, &audience(&*jobs)).await?;
+        let (log, note_lock) = self.commit(&approved, &reporters(&*jobs)).await?;
         let survey = self.survey().await.map_err(|failure| Failure::unknown(failure.message))?;
         let doubt = self.settle(&survey).err();
-        drop(attendance);
+        drop(note_lock);
         let outcome = |job: &Order| self.outcome(&job.request, &approved, &log, &survey);
         let mut outcomes: Vec<Outcome> = jobs.iter().map(outcome).collect();
         let has_culprit = outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed(_)));
@@ -101,12 +101,12 @@ impl Root {
                 }
             }
         }
-        self.clear_away(failed, &survey, doubt.is_none()).await;
+        self.clean_up_failed(failed, &survey, doubt.is_none()).await;
         Ok(())
     }
 
     /// An interrupted create taints a machine that may have booted, and joined by its user data.
-    fn spare_node(
+    fn check_node_is_kept(
         &self,
         context: &Context,
         survey: &Survey,
@@ -171,42 +171,50 @@ impl Root {
         })
     }
 
-    /// Answers for the failed. A sound machine is kept for the next attempt; of the others, whatever
-    /// was made is deleted, since a port or a volume has no record to be found by.
-    async fn clear_away(&self, failed: Vec<(Order, Failure)>, survey: &Survey, may_apply: bool) {
+    /// Finishes the jobs that failed. A machine that is not tainted is kept for the next attempt;
+    /// of the others, whatever was made is deleted, since a port or a volume has no record to be
+    /// found by.
+    async fn clean_up_failed(
+        &self,
+        failed: Vec<(Order, Failure)>,
+        survey: &Survey,
+        may_apply: bool,
+    ) {
         let id_of =
             |job: &Order| survey.found.get(&job.request.name).map(|instance| instance.id.clone());
         let is_sound = |job: &Order| {
             let mut parts = survey.parts_of(&job.request.name);
             id_of(job).is_some_and(|id| parts.any(|part| part.has_id(&id) && !part.tainted))
         };
-        let (kept, wrecks): (Vec<_>, Vec<_>) =
+        let (kept, half_made): (Vec<_>, Vec<_>) =
             failed.into_iter().partition(|(job, _)| !may_apply || is_sound(job));
         for (job, failure) in kept {
             let id = id_of(&job);
             finish(job, id, Err(failure)).await;
         }
-        if wrecks.is_empty() {
+        if half_made.is_empty() {
             return;
         }
         let names: BTreeSet<String> =
-            wrecks.iter().map(|(job, _)| job.request.name.clone()).collect();
-        let waiting = audience(wrecks.iter().map(|(job, _)| job));
-        waiting.tell("clearing away what was made of it");
+            half_made.iter().map(|(job, _)| job.request.name.clone()).collect();
+        let waiting = reporters(half_made.iter().map(|(job, _)| job));
+        waiting.tell("deleting the resources that were made for it");
         let left = async {
             if names.iter().all(|name| survey.parts_of(name).next().is_none()) {
                 return self.forget(&names).map(|()| Default::default());
             }
-            self.remove(&self.settled_standing().await?, &names, &waiting).await
+            self.remove(&self.settled_root_state().await?, &names, &waiting).await
         };
         let left = left.await;
-        for (job, failure) in wrecks {
+        for (job, failure) in half_made {
             let stuck = left.as_ref().map_or_else(Some, |left| left.get(&job.request.name));
             let Some(stuck) = stuck else {
                 job.reply.finish(Err(failure));
                 continue;
             };
-            let text = format!("{failure}; and what was made of it is still there: {stuck}");
+            let text = format!(
+                "{failure}; and the resources that were made for it are still there: {stuck}"
+            );
             let id = id_of(&job);
             let failure = if id.is_some() {
                 Failure::new(failure.kind, text)
@@ -218,9 +226,9 @@ impl Root {
     }
 }
 
-fn audience<'a>(jobs: impl IntoIterator<Item = &'a Order>) -> Audience {
+fn reporters<'a>(jobs: impl IntoIterator<Item = &'a Order>) -> Reporters {
     let listener = |job: &Order| (job.request.name.clone(), job.reply.share_reporter());
-    Audience(jobs.into_iter().map(listener).collect())
+    Reporters(jobs.into_iter().map(listener).collect())
 }
 
 fn answer(jobs: &mut Vec<Order>, objection: impl Fn(&CreateRequest) -> Option<Failure>) {

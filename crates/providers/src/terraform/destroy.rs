@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{DestroyRequest, Failure, Job, Presence};
 
-use super::change::{Audience, Standing};
+use super::change::{Reporters, RootState};
 
 use super::journal::take_turn;
 use super::log::Diagnostic;
@@ -19,36 +19,36 @@ impl Root {
         let look = async {
             let turn = take_turn(&self.folder, &tell).await?;
             tell(&format!("running {} plan", self.tool()));
-            Ok::<_, Failure>((turn, self.settled_standing().await?))
+            Ok::<_, Failure>((turn, self.settled_root_state().await?))
         };
-        let (_turn, standing) = match look.await {
+        let (_turn, root_state) = match look.await {
             Ok(both) => both,
             Err(failure) => return fail_all(jobs, &failure),
         };
 
-        let (mut doomed, mut audience) = (Vec::new(), Audience::default());
+        let (mut leaving, mut reporters) = (Vec::new(), Reporters::default());
         for Job { request, reply } in jobs {
-            match self.doomed_name(&standing.survey, &request) {
+            match self.entry_to_remove(&root_state.survey, &request) {
                 Ok(Some(name)) => {
-                    audience.0.push((name.clone(), reply.share_reporter()));
-                    doomed.push((name, reply));
+                    reporters.0.push((name.clone(), reply.share_reporter()));
+                    leaving.push((name, reply));
                 }
                 other => reply.finish(other.map(drop)),
             }
         }
-        if doomed.is_empty() {
+        if leaving.is_empty() {
             return;
         }
-        let names = doomed.iter().map(|(name, _)| name.clone()).collect();
-        let left = self.remove(&standing, &names, &audience).await;
-        for (name, reply) in doomed {
+        let names = leaving.iter().map(|(name, _)| name.clone()).collect();
+        let left = self.remove(&root_state, &names, &reporters).await;
+        for (name, reply) in leaving {
             let failure = left.as_ref().map_or_else(Some, |left| left.get(&name));
             reply.finish(failure.cloned().map_or(Ok(()), Err));
         }
     }
 
     /// The entry that must go for this request, if any.
-    pub fn doomed_name(
+    pub fn entry_to_remove(
         &self,
         survey: &Survey,
         request: &DestroyRequest,
@@ -73,12 +73,12 @@ impl Root {
     /// Deletes these machines' resources and entries. Returns why, for each that is not gone.
     pub async fn remove(
         &self,
-        standing: &Standing,
+        root_state: &RootState,
         names: &BTreeSet<String>,
-        audience: &Audience,
+        reporters: &Reporters,
     ) -> Result<BTreeMap<String, Failure>, Failure> {
-        let approved = self.approve(standing, &[], names, true).await?;
-        let (log, _attendance) = self.commit(&approved, audience).await?;
+        let approved = self.approve(root_state, &[], names, true).await?;
+        let (log, _note_lock) = self.commit(&approved, reporters).await?;
         // A delete that is not in the saved state will be found by the next refresh.
         let mut left = BTreeMap::new();
         for name in names.iter().filter(|_| !log.errors.is_empty()) {
@@ -88,7 +88,7 @@ impl Root {
             }
             let is_own = |error: &&Diagnostic| {
                 // The error of a delete often has no address, and names the machine's ID.
-                let id = standing.survey.found.get(name).map(|machine| machine.id.as_str());
+                let id = root_state.survey.found.get(name).map(|machine| machine.id.as_str());
                 error.concerns(name)
                     || id.is_some_and(|id| error.summary.contains(id) || error.detail.contains(id))
             };

@@ -10,7 +10,7 @@ use poolkeeper_model::{Failure, FindingKind};
 use super::address;
 use super::plan::{Action, Change, Plan};
 use super::root::Root;
-use super::run::Trouble;
+use super::run::PlanFailure;
 use super::survey::Survey;
 
 const MOST_SHOWN: usize = 20;
@@ -35,12 +35,12 @@ impl Gate<'_> {
         let mut verdict = Verdict::default();
         for change in plan.changes() {
             let name = self.owner(change).filter(|_| change.previous_address.is_none());
-            let heap = match name {
+            let group = match name {
                 Some(name) if self.is_expected(name, change) => &mut verdict.expected,
                 Some(name) if self.is_held_back(name, change) => &mut verdict.held_back,
                 _ => &mut verdict.unexpected,
             };
-            heap.push(change);
+            group.push(change);
         }
         verdict
     }
@@ -98,7 +98,7 @@ impl Gate<'_> {
 
 impl Root {
     /// Refuses a plan for these changes.
-    pub fn drift(&self, changes: &[&Change], advice: &str) -> Trouble {
+    pub fn drift(&self, changes: &[&Change], advice: &str) -> PlanFailure {
         let mut text = format!(
             "the plan for {} would do what poolkeeper did not ask for, so none of it is applied; \
              {advice}",
@@ -110,7 +110,7 @@ impl Root {
         if let Some(more @ 1..) = changes.len().checked_sub(MOST_SHOWN) {
             text += &format!("\n  and {more} more");
         }
-        Trouble { kind: FindingKind::Drift, ..Failure::blocked(text).into() }
+        PlanFailure { kind: FindingKind::Drift, ..Failure::blocked(text).into() }
     }
 
     /// What to do about changes that were not expected.

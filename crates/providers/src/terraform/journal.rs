@@ -33,7 +33,7 @@ pub(super) struct Note {
     pub creates: Vec<String>,
     /// The entries that were taken out of the file for it, and belong there until they are gone.
     pub removed: Machines,
-    /// Only without a restart since then is the log sure to be whole.
+    /// The kernel's boot ID when the apply began. After a reboot the log may lack its end.
     boot: Option<String>,
 }
 
@@ -66,7 +66,7 @@ impl Journal {
         Self { folder: root.join(".poolkeeper-apply") }
     }
 
-    /// Returns the lock to hold while attending the apply, and the log for its output.
+    /// Returns the lock to hold until the apply's result is recorded, and the log for its output.
     pub fn begin(&self, note: &Note) -> Result<(File, File), Failure> {
         let write = || -> io::Result<_> {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.folder)?;
@@ -76,19 +76,20 @@ impl Journal {
             staged.as_file().sync_all()?;
             staged.as_file().lock()?;
             let log = File::create(self.folder.join(LOG))?;
-            let attendance = staged.persist(self.folder.join(NOTE))?;
+            let note_lock = staged.persist(self.folder.join(NOTE))?;
             log.lock()?;
             self.folder
                 .ancestors()
                 .take(2)
                 .try_for_each(|folder| File::open(folder)?.sync_all())?;
-            Ok((attendance, log))
+            Ok((note_lock, log))
         };
         write().map_err(|error| unwritable(&self.folder, &error))
     }
 
     pub fn close(&self) -> Result<(), Failure> {
-        // The note goes first, since without its log it would tell another story.
+        // The note goes first: a note without its log would be read as an apply that began no
+        // create.
         let removed = fs::remove_file(self.folder.join(NOTE));
         match fs::remove_dir_all(&self.folder).and(removed) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
@@ -119,8 +120,9 @@ impl Journal {
         self.is_locked(NOTE)
     }
 
-    /// Until then the state may lack what that apply has made.
-    pub async fn outwait_orphan(&self, progress: Progress<'_>) {
+    /// Waits for an apply whose poolkeeper has died to end. Until then the state may lack what that
+    /// apply has made.
+    pub async fn await_orphaned_apply(&self, progress: Progress<'_>) {
         let is_orphaned = || self.is_locked(LOG) && !self.is_attended();
         if is_orphaned() {
             progress("waiting for an interrupted apply to write its state");
@@ -147,7 +149,7 @@ pub(super) async fn take_turn(root: &Path, progress: Progress<'_>) -> Result<Fil
             tokio::time::sleep(POLL).await;
         }
     }
-    Journal::in_root(root).outwait_orphan(progress).await;
+    Journal::in_root(root).await_orphaned_apply(progress).await;
     Ok(folder)
 }
 

@@ -66,8 +66,8 @@ impl Log {
 
     /// The apply was turned away before it could touch the state.
     pub fn never_began(&self) -> bool {
-        let at_the_door = |error: &Diagnostic| error.is_lock() || error.is_stale_plan();
-        self.steps.is_empty() && self.errors.iter().any(at_the_door)
+        let prevented_start = |error: &Diagnostic| error.is_lock() || error.is_stale_plan();
+        self.steps.is_empty() && self.errors.iter().any(prevented_start)
     }
 }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use poolkeeper_model::{Context, CreateRequest, Failure, Finding, FindingKind, Orders};
 
-use super::change::Standing;
+use super::change::RootState;
 use super::log::Diagnostic;
 use super::root::Root;
-use super::run::Trouble;
+use super::run::PlanFailure;
 
 /// The object of a finding that concerns every pool.
 const EVERY_POOL: &str = "root module";
@@ -19,21 +19,21 @@ impl Root {
         orders: &Orders,
     ) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
-        let standing = &self.standing().await?;
+        let root_state = &self.root_state().await?;
         if orders.is_empty() {
             findings.extend(self.local_state());
-            findings.extend(self.unwhole(context, standing));
+            findings.extend(self.incomplete(context, root_state));
         }
         let tried = async {
             if !self.journal().is_attended() {
-                self.check_nothing_is_lost(&standing.survey)?;
+                self.check_nothing_is_lost(&root_state.survey)?;
             }
-            self.try_out(standing, orders, &mut findings).await
+            self.trial_plan(root_state, orders, &mut findings).await
         };
         match tried.await {
-            Err(trouble) if trouble.failure.kind.is_transient() => return Err(trouble.failure),
-            Err(trouble) => {
-                findings.push(Finding::blocker(trouble.kind, EVERY_POOL, trouble.failure.message))
+            Err(problem) if problem.failure.kind.is_transient() => return Err(problem.failure),
+            Err(problem) => {
+                findings.push(Finding::blocker(problem.kind, EVERY_POOL, problem.failure.message))
             }
             Ok(()) => {}
         }
@@ -42,17 +42,20 @@ impl Root {
         Ok(findings)
     }
 
-    async fn try_out(
+    async fn trial_plan(
         &self,
-        standing: &Standing,
+        root_state: &RootState,
         orders: &Orders,
         findings: &mut Vec<Finding>,
-    ) -> Result<(), Trouble> {
-        let survey = &standing.survey;
+    ) -> Result<(), PlanFailure> {
+        let survey = &root_state.survey;
         // A wrong mark is for the planner to report, and for the destroy to refuse.
-        let doomed =
-            orders.destroy.iter().flat_map(|request| self.doomed_name(survey, request)).flatten();
-        let remove: BTreeSet<String> = doomed.collect();
+        let leaving = orders
+            .destroy
+            .iter()
+            .flat_map(|request| self.entry_to_remove(survey, request))
+            .flatten();
+        let remove: BTreeSet<String> = leaving.collect();
         let mut make = Vec::new();
         for request in orders.create.iter().filter(|request| !remove.contains(&request.name)) {
             match self.admit(survey, request) {
@@ -64,19 +67,19 @@ impl Root {
             }
         }
         loop {
-            let Err(trouble) = self.approve(standing, &make, &remove, false).await else {
+            let Err(problem) = self.approve(root_state, &make, &remove, false).await else {
                 return Ok(());
             };
             let mut stopped = BTreeSet::new();
             for request in &make {
-                if let Some(own) = blame(self, &trouble, request)
+                if let Some(own) = blame(self, &problem, request)
                     && stopped.insert(&request.pool)
                 {
                     findings.push(Finding::blocker(own.kind, &request.pool, own.failure.message));
                 }
             }
             if stopped.is_empty() {
-                return Err(trouble);
+                return Err(problem);
             }
             make.retain(|request| !stopped.contains(&request.pool));
         }
@@ -92,11 +95,11 @@ impl Root {
     }
 
     /// Entries whose machine is gone or half made, which a person's own apply would make anew.
-    fn unwhole(&self, context: &Context, standing: &Standing) -> Vec<Finding> {
-        let survey = &standing.survey;
+    fn incomplete(&self, context: &Context, root_state: &RootState) -> Vec<Finding> {
+        let survey = &root_state.survey;
         let ours = survey.machines.iter().filter(|(_, entry)| entry.cluster == context.cluster.uid);
-        let unwhole = ours.filter(|(name, _)| !survey.is_whole(name));
-        let findings = unwhole.map(|(name, entry)| {
+        let incomplete = ours.filter(|(name, _)| !survey.is_whole(name));
+        let findings = incomplete.map(|(name, entry)| {
             let what = match &entry.id {
                 Some(id) if !survey.found.contains_key(name) => &format!("{id} is gone"),
                 Some(_) => "it is tainted",
@@ -120,13 +123,17 @@ impl Root {
 
 /// This machine's own part in a plan that failed: an error at its resources, or at the look-up of its
 /// flavor or image.
-pub(super) fn blame(root: &Root, trouble: &Trouble, request: &CreateRequest) -> Option<Trouble> {
+pub(super) fn blame(
+    root: &Root,
+    problem: &PlanFailure,
+    request: &CreateRequest,
+) -> Option<PlanFailure> {
     let is_general =
         |error: &Diagnostic| error.kind().is_transient() || error.is_about_credentials();
-    if trouble.errors.iter().any(is_general) {
+    if problem.errors.iter().any(is_general) {
         return None;
     }
-    let at = |key: &str| trouble.errors.iter().find(|error| error.concerns(key));
+    let at = |key: &str| problem.errors.iter().find(|error| error.concerns(key));
     let shape = root.config.with_defaults(&request.shape);
     for (noun, name) in [("flavor", shape.flavor), ("image", shape.image)] {
         if let Some(name) = name
@@ -136,11 +143,11 @@ pub(super) fn blame(root: &Root, trouble: &Trouble, request: &CreateRequest) -> 
                 "the root module cannot find the {noun} {name:?} ({}); name one that the cloud has",
                 error.describe()
             ));
-            return Some(Trouble { kind: FindingKind::UnknownShape, ..failure.into() });
+            return Some(PlanFailure { kind: FindingKind::UnknownShape, ..failure.into() });
         }
     }
     let error = at(&request.name)?;
     let is_shape = error.says(&["flavor", "image", "bootvolumegib"]);
     let kind = if is_shape { FindingKind::UnknownShape } else { FindingKind::ProviderUnready };
-    Some(Trouble { kind, ..root.explain("plan", std::slice::from_ref(error)).into() })
+    Some(PlanFailure { kind, ..root.explain("plan", std::slice::from_ref(error)).into() })
 }

@@ -57,21 +57,21 @@ pub(super) struct Saved {
 }
 
 /// A failure, with what `preflight` and a batch need to know of it.
-pub(super) struct Trouble {
+pub(super) struct PlanFailure {
     pub failure: Failure,
     pub kind: FindingKind,
     pub errors: Vec<Diagnostic>,
 }
 
-impl From<Failure> for Trouble {
+impl From<Failure> for PlanFailure {
     fn from(failure: Failure) -> Self {
         Self { failure, kind: FindingKind::ProviderUnready, errors: Vec::new() }
     }
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        trouble.failure
+impl From<PlanFailure> for Failure {
+    fn from(problem: PlanFailure) -> Self {
+        problem.failure
     }
 }
 
@@ -82,10 +82,10 @@ struct Ran {
 }
 
 impl Root {
-    pub async fn plan(&self, planning: &Planning<'_>) -> Result<Saved, Trouble> {
+    pub async fn plan(&self, planning: &Planning<'_>) -> Result<Saved, PlanFailure> {
         for pause in PAUSES {
             match self.plan_once(planning).await {
-                Err(trouble) if trouble.failure.kind.is_transient() => {
+                Err(problem) if problem.failure.kind.is_transient() => {
                     tokio::time::sleep(pause).await
                 }
                 result => return result,
@@ -94,7 +94,7 @@ impl Root {
         self.plan_once(planning).await
     }
 
-    async fn plan_once(&self, planning: &Planning<'_>) -> Result<Saved, Trouble> {
+    async fn plan_once(&self, planning: &Planning<'_>) -> Result<Saved, PlanFailure> {
         let scratch = Scratch::new()?;
         let mut variables = json!({MACHINES: planning.machines});
         for (name, data) in &planning.user_data {
@@ -109,7 +109,7 @@ impl Root {
 
         let mut program = self.program().await?.in_folder(&folder).arg("plan");
         program = program.args(self.options(planning.locks)).arg("-out").arg(&file);
-        // The last file wins, so ours outweighs the one in the root.
+        // The last file wins, so ours overrides the one in the root.
         for path in self.var_files().chain([variables.clone()]) {
             program = program.arg("-var-file").arg(path);
         }
@@ -121,7 +121,7 @@ impl Root {
             let errors =
                 errors_of(Log::parse(&ran.stdout, &redactor).errors, &ran.stderr, &redactor);
             let failure = self.explain("plan", &errors);
-            return Err(Trouble { errors, ..failure.into() });
+            return Err(PlanFailure { errors, ..failure.into() });
         }
         let show = self.program().await?.in_folder(&folder).args(["show", "-json"]);
         let show = show.args(self.var_file_options("show", None).await?).arg(&file);
@@ -147,7 +147,7 @@ impl Root {
         let program = self.program().await?.arg("apply").args(self.options(true));
         let files = self.var_file_options("apply", Some(&saved.variables)).await?;
         let program = program.args(files).arg(&saved.file);
-        let (stderr, mut complaints) = unnamed_file()?;
+        let (stderr, mut stderr_file) = unnamed_file()?;
         let mut child = self.start(program, log, stderr)?;
         let read = || self.journal().log(&saved.redactor);
         let status = loop {
@@ -158,7 +158,7 @@ impl Root {
         };
         let mut log = read();
         if !status.is_ok_and(|status| status.success()) {
-            let stderr = text_of(&mut complaints).unwrap_or_default();
+            let stderr = text_of(&mut stderr_file).unwrap_or_default();
             log.errors = errors_of(log.errors, &stderr, &saved.redactor);
         }
         Ok(log)

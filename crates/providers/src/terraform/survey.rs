@@ -33,7 +33,7 @@ impl Root {
     }
 
     pub async fn survey(&self) -> Result<Survey, Failure> {
-        self.journal().outwait_orphan(&|_| {}).await;
+        self.journal().await_orphaned_apply(&|_| {}).await;
         self.check_state_was_saved()?;
         let machines = self.machines(&MachinesFile::read(&self.machines_path())?)?;
         let mut planning =
@@ -42,7 +42,7 @@ impl Root {
         planning.machines.values_mut().for_each(|entry| _ = entry.id.get_or_insert_default());
         let saved = match self.plan(&planning).await {
             // An output may look for the part of a machine that is gone; a full plan would make it.
-            Err(trouble) if trouble.errors.iter().any(|error| error.summary == "Invalid index") => {
+            Err(problem) if problem.errors.iter().any(|error| error.summary == "Invalid index") => {
                 planning.refresh_only = false;
                 self.plan(&planning).await
             }
@@ -139,10 +139,10 @@ impl Survey {
         let rows = outputs.into_iter().filter_map(Value::as_object).flatten();
         let existing = rows.filter_map(|(name, row)| {
             let mut instance = instance(name, row)?;
-            let is_it = |resource: &&Resource| {
+            let is_its_resource = |resource: &&Resource| {
                 resource.has_id(&instance.id) && address::is_keyed(&resource.address, name)
             };
-            if resources.iter().find(is_it)?.tainted {
+            if resources.iter().find(is_its_resource)?.tainted {
                 instance.host = None;
             }
             Some((name.clone(), instance))

@@ -1,4 +1,4 @@
-//! Making a VM: record its ID, clone, outfit, power on, and wait for its address.
+//! Making a VM: record its ID, clone, configure, power on, and wait for its address.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,8 +58,8 @@ impl VsphereProvider {
         if vm.is_off() {
             // Not part of the clone, so that a resumed machine boots with a token that is still good.
             let options = guestinfo::options(&self.config, &vm, request, &ssh_keys);
-            let outfit = spec::outfit(&vm, self.config.size_of(&request.shape)?, options);
-            self.vcenter.run("ReconfigVM_Task", &vm.this, vec![outfit]).await?;
+            let first_boot = spec::first_boot(&vm, self.config.size_of(&request.shape)?, options);
+            self.vcenter.run("ReconfigVM_Task", &vm.this, vec![first_boot]).await?;
         }
         if !vm.is_on() {
             reporter.progress("powering on");

@@ -33,7 +33,7 @@ pub struct Vcenter {
     tls: Tls,
     client: OnceCell<Client>,
     login: Mutex<Login>,
-    seats: Semaphore,
+    slots: Semaphore,
 }
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Vcenter {
             tls: Tls { ca_file, insecure: config.insecure, ..Tls::default() },
             client: OnceCell::new(),
             login: Mutex::default(),
-            seats: Semaphore::new(AT_ONCE),
+            slots: Semaphore::new(AT_ONCE),
         }
     }
 
@@ -189,7 +189,7 @@ impl Vcenter {
         }
         let is_outage =
             |answer: &Answer| answer.status.is_server_error() && content(&answer.body).is_none();
-        let _seat = self.seats.acquire().await;
+        let _slot = self.slots.acquire().await;
         let answer =
             http::send_judging(request, sending, is_outage).await.map_err(Failure::from)?;
         let Some(response) = content(&answer.body) else {

@@ -24,7 +24,7 @@ pub fn clone(template: &Vm, placement: &Placement, mark: &Mark) -> Element {
 }
 
 /// Readies a clone for its first boot.
-pub fn outfit(vm: &Vm, size: FlavorSize, mut options: Vec<(&'static str, String)>) -> Element {
+pub fn first_boot(vm: &Vm, size: FlavorSize, mut options: Vec<(&'static str, String)>) -> Element {
     let mut config = vec![
         leaf("numCPUs", size.cpu),
         // The template's may not divide the new number.

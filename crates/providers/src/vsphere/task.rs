@@ -115,7 +115,8 @@ impl VsphereProvider {
         Ok(tasks.into_iter().map(|task| task.this).collect())
     }
 
-    /// Waits out a clone that an earlier attempt may have left running. Later ones cannot be it.
+    /// Waits for any clone that an earlier attempt may have left running. Clones that start later
+    /// cannot be this machine's, and are ignored.
     pub(super) async fn await_clones(
         &self,
         id: &str,

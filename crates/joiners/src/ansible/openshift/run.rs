@@ -17,7 +17,7 @@ use crate::playbook::{Contact, Handle, Purpose, Target, host_of};
 const READY_PATIENCE: Duration = Duration::from_mins(5);
 const ASK_AGAIN_AFTER: Duration = Duration::from_secs(3);
 
-/// A run whose result nobody has heard yet.
+/// A run whose result has not been reported yet.
 #[derive(Serialize, Deserialize)]
 pub struct Pending {
     handle: String,

@@ -2,7 +2,7 @@
 //!
 //! kubeadm brings only the CAs, and what the cluster's configuration says. The rest of what a peer
 //! has is carried over before the join: hand edits as kubeadm patches, the files that they name,
-//! sealed for the new host alone, and the other static pods.
+//! encrypted for the new host alone, and the other static pods.
 
 mod manifests;
 
@@ -23,7 +23,7 @@ const LATER_PODS: &str = "/var/lib/poolkeeper/static-pods";
 const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
 const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(120));
-/// Sealed and encoded, they must fit into a script's output.
+/// Encrypted and encoded, the carried files must fit into a script's output.
 const MOST_BYTES: u64 = 160 << 10;
 /// Where operators keep the patches that they give `kubeadm upgrade`.
 const PATCH_FOLDERS: [&str; 2] = ["/etc/kubernetes/patches", "/etc/kubernetes/kubeadm-patches"];
@@ -98,7 +98,8 @@ impl Peer {
         Ok(peer)
     }
 
-    /// With a seal, it also packs them.
+    /// Lists the files to carry over. Given the new host's `seal`, the peer also encrypts them for
+    /// it.
     async fn ask_for_files(&mut self, seal: &str) -> Result<Output, Failure> {
         let manifests = &self.manifests;
         let mounts = manifests
@@ -236,7 +237,7 @@ impl Peer {
         Ok(new.address)
     }
 
-    /// Before any secret is asked of it.
+    /// Pins its SSH host key, which must happen before any secret is fetched from it.
     pub fn pin(&mut self) -> Result<(), Failure> {
         Ok(self.session.pin()?)
     }

@@ -54,7 +54,8 @@ fn stamp(archive: &File) -> io::Result<Stamp> {
     archive.metadata().map(|facts| (facts.ino(), facts.ctime(), facts.ctime_nsec()))
 }
 
-/// With the key in it, no capture passes for another.
+/// The start of a capture's checksum. It covers the key, so that one capture cannot be passed off
+/// as another.
 fn seal(key: &str, recipe: &Recipe) -> Sha256 {
     Sha256::new_with_prefix(serde_json::json!([key, recipe]).to_string())
 }

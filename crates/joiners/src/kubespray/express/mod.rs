@@ -5,13 +5,13 @@
 //! A check that fails gives an [`Obstacle`].
 
 mod allowed;
+mod baseline;
 mod capture;
 mod install;
 mod outlook;
 mod profile;
 mod recipe;
 mod sibling;
-mod stock;
 mod variables;
 
 use std::sync::Arc;
@@ -22,14 +22,14 @@ use poolkeeper_model::{
 };
 use tokio::sync::Semaphore;
 
+use self::baseline::Baseline;
 use self::capture::Capture;
 pub(super) use self::capture::Captures;
 use self::install::Installation;
 use self::profile::Profile;
-use self::stock::Stock;
 use super::join::Joins;
 use super::plays::Surroundings;
-use super::store::Copy;
+use super::store::InventoryCopy;
 use super::{ExpressMode, KubesprayJoiner};
 use crate::playbook::Target;
 
@@ -39,7 +39,7 @@ type Obstacle = String;
 /// More would only share the same link, and all finish late.
 const COPIES_AT_ONCE: usize = 16;
 
-fn no_other_way(obstacle: &str) -> Failure {
+fn express_required(obstacle: &str) -> Failure {
     Failure::refused(format!(
         "an express join is not possible, since {obstacle}; to allow the playbook, set express: auto"
     ))
@@ -52,11 +52,11 @@ impl KubesprayJoiner {
         &self,
         context: &Context,
         mut batch: Joins,
-        copy: &Copy,
+        copy: &InventoryCopy,
         tokens: &dyn TokenIssuer,
     ) -> Joins {
         let Some(inventory) = batch.need(copy.read()) else { return batch };
-        let Some(stock) = batch.need(self.stock(context, &inventory)) else { return batch };
+        let Some(baseline) = batch.need(self.baseline(context, &inventory)) else { return batch };
         let mut batch = self.admit(context, batch, copy).await;
         let mut workers = batch.split_off(|request, _| {
             !request.node.role.holds_quorum() && request.express != Some(Express::Failed)
@@ -76,7 +76,7 @@ impl KubesprayJoiner {
             let Some(first) = first else { return batch };
             let alike = workers.split_off(|_, (_, other)| key_of(other) == key_of(&first));
             let capture = &match &first {
-                Ok(profile) => self.capture(&stock, profile, &|text| alike.progress(text)).await,
+                Ok(profile) => self.capture(&baseline, profile, &|text| alike.progress(text)).await,
                 Err(obstacle) => Err(obstacle.clone()),
             };
             let join = |request: JoinRequest,
@@ -94,7 +94,7 @@ impl KubesprayJoiner {
                 };
                 let Some(obstacle) = obstacle else { return Ok(None) };
                 if self.config.express == ExpressMode::Always {
-                    return Err(no_other_way(&obstacle));
+                    return Err(express_required(&obstacle));
                 }
                 log.progress(&format!("joining by the playbook, since {obstacle}"));
                 Ok(Some(target))
@@ -103,10 +103,10 @@ impl KubesprayJoiner {
         }
     }
 
-    /// The one that is kept, or else a new one.
+    /// The stored capture for this profile, or else a new one from a sibling.
     async fn capture(
         &self,
-        stock: &Stock<'_>,
+        baseline: &Baseline<'_>,
         profile: &Profile,
         progress: Progress<'_>,
     ) -> Result<Capture, Obstacle> {
@@ -117,7 +117,7 @@ impl KubesprayJoiner {
         };
         refusal.iter().for_each(|refusal| progress(refusal));
         let mut sibling =
-            self.sibling(stock, profile).await.map_err(|obstacle| after(refusal, obstacle))?;
+            self.sibling(baseline, profile).await.map_err(|obstacle| after(refusal, obstacle))?;
         progress(&format!("capturing the set-up of {}", sibling.recipe.sibling));
         sibling.capture(&self.captures, &profile.key).await
     }
@@ -186,7 +186,7 @@ impl KubesprayJoiner {
     }
 }
 
-/// Where a capture was refused, that is the first half of the reason.
+/// Puts the reason why a stored capture was refused, if one was, before the obstacle.
 fn after(refusal: Option<Obstacle>, obstacle: Obstacle) -> Obstacle {
     refusal.map_or(obstacle.clone(), |refusal| format!("{refusal}, and {obstacle}"))
 }

@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use poolkeeper_ansible::kubespray::Cluster;
 use poolkeeper_model::{Context, Express, ExpressJoin, Failure, NodeSpec, Prospect};
 
+use super::baseline::Baseline;
 use super::profile::Profile;
-use super::stock::Stock;
-use super::{Obstacle, after, no_other_way};
+use super::{Obstacle, after, express_required};
 use crate::kubespray::plays::Surroundings;
-use crate::kubespray::store::Copy;
+use crate::kubespray::store::InventoryCopy;
 use crate::kubespray::{ExpressMode, KubesprayJoiner};
 
 impl KubesprayJoiner {
@@ -17,7 +17,7 @@ impl KubesprayJoiner {
     pub(in crate::kubespray) async fn plan_express(
         &self,
         context: &Context,
-        copy: &Copy,
+        copy: &InventoryCopy,
         joining: &[&Prospect],
     ) -> Result<Vec<ExpressJoin>, Failure> {
         let mode = self.config.express;
@@ -30,7 +30,7 @@ impl KubesprayJoiner {
         let mut joins = self.preflight_express(context, copy, &nodes).await?;
         for join in &mut joins {
             match (mode, join.applies) {
-                (ExpressMode::Always, false) => return Err(no_other_way(&join.detail)),
+                (ExpressMode::Always, false) => return Err(express_required(&join.detail)),
                 (ExpressMode::Auto, true) => {
                     join.detail +=
                         "; a host that is unlike it, or fails its proof, gets the playbook";
@@ -45,7 +45,7 @@ impl KubesprayJoiner {
     pub(in crate::kubespray) async fn preflight_express(
         &self,
         context: &Context,
-        copy: &Copy,
+        copy: &InventoryCopy,
         nodes: &[&NodeSpec],
     ) -> Result<Vec<ExpressJoin>, Failure> {
         let mut joins = Vec::new();
@@ -53,7 +53,7 @@ impl KubesprayJoiner {
             return Ok(joins);
         }
         let inventory = copy.read()?;
-        let stock = self.stock(context, &inventory)?;
+        let baseline = self.baseline(context, &inventory)?;
         let mut sources: HashMap<String, Result<String, Obstacle>> = HashMap::new();
         for alike in
             nodes.chunk_by(|a, b| (&a.pool, a.version, &a.shape) == (&b.pool, b.version, &b.shape))
@@ -64,7 +64,7 @@ impl KubesprayJoiner {
             let source = match self.profile(&around, node) {
                 Ok(profile) if sources.contains_key(&profile.key) => sources[&profile.key].clone(),
                 Ok(profile) => {
-                    let source = self.source(&stock, &profile).await;
+                    let source = self.source(&baseline, &profile).await;
                     sources.entry(profile.key).or_insert(source).clone()
                 }
                 Err(obstacle) => Err(obstacle),
@@ -81,7 +81,7 @@ impl KubesprayJoiner {
         Ok(joins)
     }
 
-    async fn source(&self, stock: &Stock<'_>, profile: &Profile) -> Result<String, Obstacle> {
+    async fn source(&self, baseline: &Baseline<'_>, profile: &Profile) -> Result<String, Obstacle> {
         let refusal = match self.captures.open(&profile.key).await {
             Ok(Some(capture)) => {
                 let sibling = &capture.recipe.sibling;
@@ -91,7 +91,7 @@ impl KubesprayJoiner {
             Ok(None) => None,
             Err(refusal) => Some(refusal),
         };
-        match self.sibling(stock, profile).await {
+        match self.sibling(baseline, profile).await {
             Ok(sibling) => {
                 let anew = refusal.map(|refusal| format!(", to be captured anew since {refusal}"));
                 let sibling = &sibling.recipe.sibling;

@@ -6,10 +6,10 @@ use poolkeeper_ansible::kubespray::{Member, ROUTE_REFLECTORS};
 use poolkeeper_exec::{Script, Session};
 use poolkeeper_model::{Host, Machine, MachineShape};
 
+use super::baseline::Baseline;
 use super::capture::{Capture, Captures};
 use super::profile::Profile;
 use super::recipe::{Recipe, check_upstreams};
-use super::stock::Stock;
 use super::{Obstacle, allowed};
 use crate::host::Subject;
 use crate::kubespray::KubesprayJoiner;
@@ -40,12 +40,12 @@ impl KubesprayJoiner {
     /// Changes nothing.
     pub(super) async fn sibling(
         &self,
-        stock: &Stock<'_>,
+        baseline: &Baseline<'_>,
         profile: &Profile,
     ) -> Result<Sibling, Obstacle> {
         let mut obstacle = None;
-        for (member, machine) in self.candidates(&stock.around, profile)? {
-            match self.survey(stock, profile, member, machine).await {
+        for (member, machine) in self.candidates(&baseline.around, profile)? {
+            match self.survey(baseline, profile, member, machine).await {
                 Ok(sibling) => return Ok(sibling),
                 Err(cause) => {
                     obstacle.get_or_insert(format!("{} cannot be copied: {cause}", machine.name()));
@@ -91,19 +91,19 @@ impl KubesprayJoiner {
 
     async fn survey(
         &self,
-        stock: &Stock<'_>,
+        baseline: &Baseline<'_>,
         profile: &Profile,
         member: &Member,
         machine: &Machine,
     ) -> Result<Sibling, Obstacle> {
-        let host = stock.around.host_of(member).ok_or("its ansible_host is a template")?;
+        let host = baseline.around.host_of(member).ok_or("its ansible_host is a template")?;
         let host = Host { host_key: machine.status.host_key.clone(), ..host };
         let mut session =
             self.runner.ssh.connect(&host).await.map_err(|error| error.to_string())?;
         session.sudo_problem().map_or(Ok(()), Err)?;
 
         let subject = Subject::new(machine.name(), None).map_err(|failure| failure.message)?;
-        let freshness = self.freshness(stock, &member.name);
+        let freshness = self.freshness(baseline, &member.name);
         let script = |parts| {
             subject
                 .script(parts)

@@ -82,7 +82,7 @@ pub(super) fn shape(resource: &Resource, wanted: &MachineShape) -> MachineShape 
 }
 
 /// The entry's `adopted`: the types of the machine's resources, and the labels that it must keep.
-pub(super) fn belongings(resource: &Resource, types: &[&str]) -> Value {
+pub(super) fn adopted_attributes(resource: &Resource, types: &[&str]) -> Value {
     let values = attributes(&resource.values);
     let is_theirs = |text: &&str| !text.starts_with(MARK);
     let tags = values["tags"].as_array().into_iter().flatten().filter_map(Value::as_str);
@@ -97,8 +97,8 @@ pub(super) fn belongings(resource: &Resource, types: &[&str]) -> Value {
     })
 }
 
-/// The attributes that an update changes for any other end than the mark. Some changes "in place"
-/// resize or rebuild a machine, and a firewall may go by a tag.
+/// The attributes that an update changes other than to add the mark. Some changes "in place" resize
+/// or rebuild a machine, and a firewall may go by a tag.
 pub(super) fn beyond_marking(update: &Change, mark: &Mark) -> Vec<String> {
     let change = &update.change;
     let (before, after) = (change.before.as_object(), &change.after);

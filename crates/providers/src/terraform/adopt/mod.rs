@@ -1,7 +1,7 @@
 //! Moves a machine of the operator's own into the map.
 //!
-//! Every plan is made in a shadow of the root, so a refusal leaves each file as it was. Every edit
-//! can be made twice, so running it again finishes an adoption that was killed.
+//! Every plan is made in a temporary copy of the root, so a refusal leaves each file as it was.
+//! Every edit can be made twice, so running it again finishes an adoption that was killed.
 
 mod candidate;
 mod moves;
@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use poolkeeper_model::{AdoptRequest, Adoption, Candidate, Failure, Instance, Reporter, names};
 
 use self::moves::Move;
-use super::change::{Approved, Audience};
+use super::change::{Approved, Reporters};
 use super::edit::Edit;
 use super::journal::take_turn;
 use super::machines::{Entry, Machines, MachinesFile};
@@ -33,7 +33,7 @@ struct Draft<'a> {
 
 impl Root {
     pub async fn locate(&self, request: &AdoptRequest) -> Result<Adoption, Failure> {
-        self.journal().outwait_orphan(&|_| {}).await;
+        self.journal().await_orphaned_apply(&|_| {}).await;
         // It fails where an adoption was killed between two files, and the plans say all the rest.
         let survey = self.survey().await.ok();
         Ok(self.plan_adoption(request, survey.as_ref()).await?.0)
@@ -58,9 +58,9 @@ impl Root {
         };
         let (adoption, approved) = self.plan_adoption(request, survey.as_ref()).await?;
         reporter.progress(&format!("running {} apply", self.tool()));
-        let (log, attendance) = self.commit(&approved, &Audience::default()).await?;
+        let (log, note_lock) = self.commit(&approved, &Reporters::default()).await?;
         self.journal().close()?;
-        drop(attendance);
+        drop(note_lock);
         if !log.errors.is_empty() {
             // The state may have the moves by now, so the files must keep them.
             let Failure { kind, message, .. } = self.explain("apply", &log.errors);
@@ -157,8 +157,8 @@ impl Root {
         let key_of =
             |resource: &str| address::keys(resource).first().map(|key| key.text.to_owned());
         let is_source = |change: &&Change| {
-            let is_kin = key_of(from).is_some() && key_of(&change.address) == key_of(from);
-            change.action() == Action::Delete && (change.address == *from || is_kin)
+            let has_same_key = key_of(from).is_some() && key_of(&change.address) == key_of(from);
+            change.action() == Action::Delete && (change.address == *from || has_same_key)
         };
         let sources: Vec<&Change> = left.changes().filter(is_source).collect();
         if sources.iter().all(|source| source.address != *from) {
@@ -171,7 +171,7 @@ impl Root {
         }
 
         let types: Vec<&str> = sources.iter().map(|source| source.r#type.as_str()).collect();
-        entry.adopted = Some(candidate::belongings(draft.resource, &types));
+        entry.adopted = Some(candidate::adopted_attributes(draft.resource, &types));
         draft.machines.insert(name.clone(), entry);
         planning.machines = draft.machines.clone();
         let arrived = self.plan(&planning).await?.plan;

@@ -13,7 +13,7 @@ use super::variables::is_shared;
 use crate::kubespray::KubesprayJoiner;
 use crate::kubespray::plays::Surroundings;
 
-pub(in crate::kubespray) struct Stock<'a> {
+pub(in crate::kubespray) struct Baseline<'a> {
     pub around: Surroundings<'a>,
     /// The files in which each group or host has variables that decide a set-up.
     files: HashMap<Owner, BTreeSet<PathBuf>>,
@@ -35,11 +35,11 @@ fn changed_at(file: &Path) -> Option<i64> {
 }
 
 impl KubesprayJoiner {
-    pub(in crate::kubespray) fn stock<'a>(
+    pub(in crate::kubespray) fn baseline<'a>(
         &'a self,
         context: &'a Context,
         inventory: &'a Inventory,
-    ) -> Result<Stock<'a>, Failure> {
+    ) -> Result<Baseline<'a>, Failure> {
         let mut files: HashMap<Owner, BTreeSet<PathBuf>> = HashMap::new();
         for definition in
             inventory.definitions().into_iter().filter(|definition| is_shared(&definition.name))
@@ -49,20 +49,21 @@ impl KubesprayJoiner {
         let times =
             files.values().flatten().filter_map(|file| Some((file.clone(), changed_at(file)?)));
         let around = Surroundings::new(&self.config, context, Cluster(inventory))?;
-        Ok(Stock { around, changed_at: times.collect(), files })
+        Ok(Baseline { around, changed_at: times.collect(), files })
     }
 
-    pub(super) fn freshness(&self, stock: &Stock, host: &str) -> Freshness {
+    pub(super) fn freshness(&self, baseline: &Baseline, host: &str) -> Freshness {
         if self.config.settings.extra_vars.0.keys().any(|name| is_shared(name)) {
             let complaint =
                 "it is not known to have been set up with the joiner's extraVars".into();
             return Freshness { not_before: i64::MAX, complaint };
         }
+        let read = owners(&baseline.around, host)
+            .into_iter()
+            .filter_map(|owner| baseline.files.get(&owner));
         let read =
-            owners(&stock.around, host).into_iter().filter_map(|owner| stock.files.get(&owner));
-        let read =
-            read.flatten().filter_map(|file| Some((*stock.changed_at.get(file)?, file.clone())));
-        let unread = self.unread_files(&stock.around, host).into_iter();
+            read.flatten().filter_map(|file| Some((*baseline.changed_at.get(file)?, file.clone())));
+        let unread = self.unread_files(&baseline.around, host).into_iter();
         let last = read.chain(unread.filter_map(|file| Some((changed_at(&file)?, file)))).max();
         let (not_before, file) = last.unwrap_or_default();
         let name = file.file_name().unwrap_or("the inventory".as_ref()).display();
