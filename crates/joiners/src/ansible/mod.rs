@@ -11,12 +11,12 @@ use async_trait::async_trait;
 use poolkeeper_exec::Ssh;
 use poolkeeper_model::{
     Batching, Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, PlannedRun,
-    Preflight, Progress, Prospects, Role, TokenIssuer,
+    Preflight, Progress, Prospect, Prospects, Role, TokenIssuer,
 };
 
 pub use self::config::{Config, Preset, RoleSettings, Roles};
 pub use self::openshift::{Newcomer, Pending, Survey};
-use crate::playbook::{Batch, Flow, Runner, Target, check_unused};
+use crate::playbook::{Batch, Flow, Joins, Leaves, Runner, Target, check_unused};
 
 pub struct AnsibleJoiner {
     /// Its name in the site file.
@@ -67,7 +67,7 @@ impl AnsibleJoiner {
         &self,
         context: &Context,
         role: Role,
-        mut batch: Batch<JoinRequest, Target>,
+        mut batch: Joins,
         tokens: &dyn TokenIssuer,
     ) -> Option<()> {
         let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
@@ -104,12 +104,7 @@ impl AnsibleJoiner {
         Some(())
     }
 
-    async fn leave_role(
-        &self,
-        context: &Context,
-        role: Role,
-        mut batch: Batch<LeaveRequest, Target>,
-    ) -> Option<()> {
+    async fn leave_role(&self, context: &Context, role: Role, mut batch: Leaves) -> Option<()> {
         let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
         batch.need(self.check_role(role))?;
         let playbook = self.playbook(role, false);
@@ -161,11 +156,9 @@ impl Joiner for AnsibleJoiner {
             .map(|prospect| (prospect.node.role, prospect.joining))
             .collect::<BTreeSet<_>>()
         {
-            let alike = || {
-                prospects
-                    .iter()
-                    .filter(|prospect| (prospect.node.role, prospect.joining) == (role, joining))
-            };
+            let is_alike =
+                |prospect: &&Prospect| (prospect.node.role, prospect.joining) == (role, joining);
+            let alike = || prospects.iter().filter(is_alike);
             let playbook = match self.playbook(role, joining) {
                 Err(_) if !joining && !alike().any(|prospect| prospect.host_survives) => continue,
                 playbook => playbook?,

@@ -10,9 +10,7 @@ use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, TokenIssuer, na
 use super::plays::{FACTS, INSTALL, SCALE, Surroundings};
 use super::store::InventoryCopy;
 use super::{ExpressMode, KubesprayJoiner, edits, quorum};
-use crate::playbook::{Batch, Contact, Target, check_name};
-
-pub(super) type Joins = Batch<JoinRequest, Target>;
+use crate::playbook::{Contact, Joins, check_name};
 
 impl KubesprayJoiner {
     pub(super) async fn join_batch(

@@ -7,9 +7,7 @@ use poolkeeper_model::{Context, Failure, Host, Job, LeaveRequest, names};
 use super::plays::{REMOVE, Surroundings};
 use super::store::InventoryCopy;
 use super::{KubesprayJoiner, edits, quorum, refusal};
-use crate::playbook::{Batch, Target, check_name};
-
-type Leaves = Batch<LeaveRequest, Target>;
+use crate::playbook::{Batch, Leaves, Target, check_name};
 
 impl KubesprayJoiner {
     pub(super) async fn leave_batch(

@@ -148,12 +148,8 @@ impl<'a> Surroundings<'a> {
                 .iter()
                 .for_each(|host| overlay.put(group, host));
         }
-        for host in self
-            .members
-            .iter()
-            .filter(|member| is_local(member))
-            .filter_map(|member| self.host_of(member))
-        {
+        let local = self.members.iter().filter(|member| is_local(member));
+        for host in local.filter_map(|member| self.host_of(member)) {
             overlay.set(&host.name, CONNECTION, "ssh");
             overlay.set(&host.name, "ansible_host", host.address.as_str());
         }

@@ -61,11 +61,8 @@ impl KubesprayJoiner {
         let express = self.plan_express(context, &copy, &joining).await?;
         let copied: BTreeSet<&String> =
             express.iter().filter(|join| join.applies).flat_map(|join| &join.hosts).collect();
-        let played: Vec<&Prospect> = joining
-            .iter()
-            .copied()
-            .filter(|prospect| !copied.contains(&prospect.node.name))
-            .collect();
+        let mut played = joining.clone();
+        played.retain(|prospect| !copied.contains(&prospect.node.name));
         let (members, workers): (Vec<&Prospect>, Vec<&Prospect>) =
             played.iter().partition(|prospect| prospect.node.role.holds_quorum());
         let playbooks =

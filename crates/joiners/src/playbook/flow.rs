@@ -14,6 +14,9 @@ use super::{Batch, Contact, Found, Handle, Runner, Spec, Target, hosts};
 /// How long a host that dropped out of a run has to answer again.
 const RETURN_PATIENCE: Duration = Duration::from_secs(90);
 
+pub(crate) type Joins = Batch<JoinRequest, Target>;
+pub(crate) type Leaves = Batch<LeaveRequest, Target>;
+
 pub(crate) struct Flow<'a> {
     pub runner: &'a Runner,
     pub context: &'a Context,
@@ -55,10 +58,7 @@ impl Flow<'_> {
     }
 
     /// Finishes the joins whose playbook an earlier engine began, and returns the rest.
-    pub async fn resume_joins(
-        &self,
-        jobs: Vec<Job<JoinRequest, ()>>,
-    ) -> Batch<JoinRequest, Target> {
+    pub async fn resume_joins(&self, jobs: Vec<Job<JoinRequest, ()>>) -> Joins {
         let mut batch = Batch::new(jobs)
             .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
         self.finish_joins(self.reattach(&mut batch).await).await;
@@ -106,10 +106,7 @@ impl Flow<'_> {
     }
 
     /// Drops the hosts that do not answer or are some other node, before a playbook waits for them.
-    pub async fn check_newcomers(
-        &self,
-        batch: Batch<JoinRequest, Target>,
-    ) -> Batch<JoinRequest, Target> {
+    pub async fn check_newcomers(&self, batch: Joins) -> Joins {
         let ssh = &self.runner.ssh;
         let check = |request, target, log: Arc<dyn Reporter>| async move {
             Ok(Target { contact: hosts::check_newcomer(ssh, &request, &*log).await?, ..target })
@@ -119,11 +116,7 @@ impl Flow<'_> {
         batch
     }
 
-    pub async fn claim(
-        &self,
-        batch: Batch<JoinRequest, Target>,
-        set_hostname: bool,
-    ) -> Batch<JoinRequest, Target> {
+    pub async fn claim(&self, batch: Joins, set_hostname: bool) -> Joins {
         let ssh = &self.runner.ssh;
         batch
             .each(|request, target, _| async move {
@@ -133,10 +126,7 @@ impl Flow<'_> {
     }
 
     /// Returns the machines with nothing to undo, and leaves in `batch` those that need a playbook.
-    pub async fn check_leavers(
-        &self,
-        batch: &mut Batch<LeaveRequest, Target>,
-    ) -> Batch<LeaveRequest, Target> {
+    pub async fn check_leavers(&self, batch: &mut Leaves) -> Leaves {
         let ssh = &self.runner.ssh;
         let check = |request, target: Target, log: Arc<dyn Reporter>| async move {
             Ok(match hosts::check_leaver(ssh, &request, target.host.as_ref(), &*log).await? {
@@ -222,7 +212,7 @@ impl Flow<'_> {
         batch.each(judge).await
     }
 
-    pub async fn finish_joins(&self, played: Batch<JoinRequest, Target>) {
+    pub async fn finish_joins(&self, played: Joins) {
         let ssh = &self.runner.ssh;
         let confirm = |request, _, log: Arc<dyn Reporter>| async move {
             let confirmed = hosts::confirm_joined(ssh, &request, &*log).await;
@@ -236,10 +226,7 @@ impl Flow<'_> {
     }
 
     /// Checks that each host that was to be reset is no longer a node.
-    pub async fn release(
-        &self,
-        played: Batch<LeaveRequest, Target>,
-    ) -> Batch<LeaveRequest, Target> {
+    pub async fn release(&self, played: Leaves) -> Leaves {
         let ssh = &self.runner.ssh;
         let release = |request: LeaveRequest, target: Target, log: Arc<dyn Reporter>| async move {
             clear_handle(&*log).await?;

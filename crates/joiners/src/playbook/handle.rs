@@ -1,7 +1,6 @@
 //! The name of a detached run, as it is kept in the records of its machines.
 
 use std::fmt;
-
 use std::str::FromStr;
 
 use jiff::Timestamp;

@@ -14,7 +14,7 @@ mod spec;
 
 pub(crate) use self::batch::Batch;
 pub(crate) use self::entries::{CONNECTION, Target, check_name, check_unused, distinct, host_of};
-pub(crate) use self::flow::Flow;
+pub(crate) use self::flow::{Flow, Joins, Leaves};
 pub(crate) use self::handle::{Handle, Purpose};
 pub(crate) use self::hosts::{Contact, Found, claim, confirm_joined};
 pub(crate) use self::runner::Runner;

@@ -162,9 +162,7 @@ impl DigitalOceanProvider {
     async fn has_failed(&self, id: &str) -> Result<bool, Failure> {
         let actions: Option<Vec<Action>> =
             self.api.find(&["droplets", id, "actions"], "actions").await?;
-        Ok(actions
-            .iter()
-            .flatten()
-            .any(|action| action.kind == "create" && action.status == "errored"))
+        let is_failure = |action: &Action| action.kind == "create" && action.status == "errored";
+        Ok(actions.iter().flatten().any(is_failure))
     }
 }

@@ -30,11 +30,8 @@ const LONGEST_USER_DATA: usize = 65_535;
 
 impl OpenStackProvider {
     pub(super) async fn create_all(&self, cluster: &str, jobs: Vec<Job<CreateRequest, Instance>>) {
-        let fresh: Vec<_> = jobs
-            .iter()
-            .map(|job| &job.request)
-            .filter(|request| request.resume.is_none())
-            .collect();
+        let requests = jobs.iter().map(|job| &job.request);
+        let fresh: Vec<_> = requests.filter(|request| request.resume.is_none()).collect();
         let mut places = self.place(cluster, &fresh).await;
         let work = jobs.into_iter().map(|Job { request, reply }| {
             let place = places.as_mut().map(|all| all.remove(&request.mark.machine));

@@ -94,12 +94,10 @@ impl OpenStackProvider {
     pub(super) async fn clear_ports(&self, server_id: &str, mark: &Mark) -> Result<(), Failure> {
         let project = self.session.project_id().await?;
         for port in self.ports(server_id).await? {
+            let owner = port.field("device_owner").as_str().unwrap_or_default();
             let is_novas = port.name.is_empty()
                 && port.field("description").as_str().is_none_or(str::is_empty)
-                && port
-                    .field("device_owner")
-                    .as_str()
-                    .is_some_and(|owner| owner.starts_with("compute:"))
+                && owner.starts_with("compute:")
                 && port.field("project_id") == &project;
             if port.field("description") == &description(mark)
                 || (is_novas && self.is_on_our_networks(&port).await?)

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use poolkeeper_model::{DestroyRequest, Failure, Job, Presence};
 
 use super::change::{Reporters, RootState};
-
 use super::journal::take_turn;
 use super::log::Diagnostic;
 use super::machines::MachinesFile;

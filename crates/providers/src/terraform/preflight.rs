@@ -50,12 +50,8 @@ impl Root {
     ) -> Result<(), PlanFailure> {
         let survey = &root_state.survey;
         // A wrong mark is for the planner to report, and for the destroy to refuse.
-        let leaving = orders
-            .destroy
-            .iter()
-            .flat_map(|request| self.entry_to_remove(survey, request))
-            .flatten();
-        let remove: BTreeSet<String> = leaving.collect();
+        let entries = orders.destroy.iter().map(|request| self.entry_to_remove(survey, request));
+        let remove: BTreeSet<String> = entries.filter_map(|entry| entry.ok()?).collect();
         let mut make = Vec::new();
         for request in orders.create.iter().filter(|request| !remove.contains(&request.name)) {
             match self.admit(survey, request) {

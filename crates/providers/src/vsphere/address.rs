@@ -18,10 +18,8 @@ impl FromStr for Subnet {
         let parse = |(base, prefix): (&str, &str)| {
             Some(Self { base: base.parse().ok()?, prefix: prefix.parse().ok()? })
         };
-        let subnet = text
-            .split_once('/')
-            .and_then(parse)
-            .filter(|subnet| subnet.prefix <= width(subnet.base));
+        let subnet = text.split_once('/').and_then(parse);
+        let subnet = subnet.filter(|subnet| subnet.prefix <= width(subnet.base));
         subnet.ok_or_else(|| format!("{text:?} is not a subnet; write it like 10.0.8.0/22"))
     }
 }
@@ -74,10 +72,8 @@ pub fn reachable(interfaces: &Element) -> Vec<IpAddr> {
 
 /// IPv4 unless the subnet says otherwise: an IPv6 address tends to come before DHCP has answered.
 pub fn choose(reachable: &[IpAddr], subnet: Option<Subnet>) -> Option<IpAddr> {
-    reachable
-        .iter()
-        .copied()
-        .find(|address| subnet.map_or(address.is_ipv4(), |subnet| subnet.holds(*address)))
+    let fits = |address: &IpAddr| subnet.map_or(address.is_ipv4(), |subnet| subnet.holds(*address));
+    reachable.iter().copied().find(fits)
 }
 
 fn is_local(address: IpAddr) -> bool {

@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::address::Subnet;
-
 use crate::{endpoint, secret_source};
 
 /// Virtual machines cloned from a template, through vCenter.
@@ -73,10 +72,9 @@ impl Config {
         let mut check = |path: &[&str], result: Result<(), String>| {
             problems.extend(result.err().map(|message| Problem::at(path, message)));
         };
-        check(
-            &["server"],
-            endpoint::parse(&self.server).map(drop).map_err(|failure| failure.message),
-        );
+        if let Err(failure) = endpoint::parse(&self.server) {
+            check(&["server"], Err(failure.message));
+        }
         if self.insecure && self.ca_file.is_some() {
             check(&["insecure"], Err("this would leave caFile unused; give only one".into()));
         }

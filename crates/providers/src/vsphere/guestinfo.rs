@@ -9,6 +9,7 @@ use poolkeeper_model::CreateRequest;
 use secrecy::ExposeSecret;
 use serde_json::{Map, json};
 
+use super::address::Subnet;
 use super::config::{Config, is_public_key};
 use super::vm::Vm;
 use crate::obstacle::Obstacle;
@@ -46,8 +47,7 @@ pub fn options(
         // The guest clears its user data, with the join token, once it has read it.
         "redact": ["userdata"],
     });
-    let dhcp =
-        if config.subnet().is_some_and(|subnet| subnet.is_ipv6()) { "dhcp6" } else { "dhcp4" };
+    let dhcp = if config.subnet().is_some_and(Subnet::is_ipv6) { "dhcp6" } else { "dhcp4" };
     let addresses = vm
         .adapters()
         .map(|adapter| adapter.text_of("macAddress"))

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use poolkeeper_model::{Failure, names};
 
 use super::VsphereProvider;
+use super::collector::Object;
 use super::xml::{Element, Ref, branch, leaf};
 use crate::obstacle::Obstacle;
 
@@ -88,14 +89,8 @@ pub struct Placement {
 impl VsphereProvider {
     pub(super) async fn inventory(&self, kinds: &[&str]) -> Result<Inventory, Failure> {
         let objects = self.vcenter.view(&[&FOLDERS, kinds].concat(), &["name", "parent"]).await?;
-        let entries = objects.into_iter().map(|object| {
-            (
-                object.this,
-                (
-                    object.properties.text_of("name").into(),
-                    object.properties.reference_of("parent"),
-                ),
-            )
+        let entries = objects.into_iter().map(|Object { this, properties }| {
+            (this, (properties.text_of("name").into(), properties.reference_of("parent")))
         });
         Ok(Inventory { entries: entries.collect() })
     }

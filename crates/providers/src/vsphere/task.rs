@@ -140,9 +140,6 @@ impl VsphereProvider {
 
 /// A user's name without its domain, which vCenter writes before or after it.
 fn account(user: &str) -> String {
-    user.rsplit('\\')
-        .next()
-        .and_then(|name| name.split('@').next())
-        .unwrap_or_default()
-        .to_lowercase()
+    let name = user.rsplit_once('\\').map_or(user, |(_, name)| name);
+    name.split_once('@').map_or(name, |(name, _)| name).to_lowercase()
 }

@@ -200,11 +200,8 @@ impl Manifests {
     }
 
     pub fn folders_to_make(&self) -> BTreeSet<String> {
-        self.mounts()
-            .into_iter()
-            .filter(|mount| mount.must_exist)
-            .map(|mount| mount.on_host)
-            .collect()
+        let needed = self.mounts().into_iter().filter(|mount| mount.must_exist);
+        needed.map(|mount| mount.on_host).collect()
     }
 
     /// The network interfaces that its other pods are told to use, as kube-vip is.

@@ -27,11 +27,10 @@ use self::capture::Capture;
 pub(super) use self::capture::Captures;
 use self::install::Installation;
 use self::profile::Profile;
-use super::join::Joins;
 use super::plays::Surroundings;
 use super::store::InventoryCopy;
 use super::{ExpressMode, KubesprayJoiner};
-use crate::playbook::Target;
+use crate::playbook::{Joins, Target};
 
 /// Why the playbook is needed, as a clause that follows "since".
 type Obstacle = String;

@@ -71,11 +71,8 @@ impl Recipe {
             resolver_edits: all("resolver-edit").collect(),
         };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-:[]".contains(c);
-        if !recipe
-            .server
-            .strip_prefix("https://")
-            .is_some_and(|server| server.chars().all(is_plain))
-        {
+        let server = recipe.server.strip_prefix("https://");
+        if !server.is_some_and(|server| server.chars().all(is_plain)) {
             return Err("its kubelet.conf names no plain server".into());
         }
         if recipe.end_of_arguments().is_none() || !recipe.kubelet_env.contains(ADDRESS) {
