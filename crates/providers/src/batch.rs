@@ -1,14 +1,15 @@
-//! Making a batch of machines side by side.
+//! What the providers share in answering a batch of jobs.
 
 use std::sync::Arc;
 
 use futures::future::join_all;
-use poolkeeper_model::{CreateRequest, Instance, Job, MachineShape};
+use poolkeeper_model::{CreateRequest, Failure, Instance, Job, MachineShape};
 use tokio::sync::OnceCell;
 
 type Order = Job<CreateRequest, Instance>;
 
-/// Jobs of one shape get the same cell, so that what it comes to is looked up only once.
+/// Runs the creates concurrently. Jobs of one shape get the same cell, so that its flavor and image
+/// are looked up only once.
 pub(crate) async fn side_by_side<T, F: Future<Output = ()>>(
     jobs: Vec<Order>,
     create: impl Fn(Order, Arc<OnceCell<T>>) -> F,
@@ -21,4 +22,8 @@ pub(crate) async fn side_by_side<T, F: Future<Output = ()>>(
         create(job, cell)
     };
     join_all(jobs.into_iter().map(begin)).await;
+}
+
+pub(crate) fn fail_all<Request, Output>(jobs: Vec<Job<Request, Output>>, failure: &Failure) {
+    jobs.into_iter().for_each(|job| job.reply.finish(Err(failure.clone())));
 }

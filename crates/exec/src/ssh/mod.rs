@@ -40,7 +40,7 @@ const LOGINS_AT_ONCE: usize = 64;
 const LOGINS_AT_ONCE_BY_JUMP_HOST: usize = 8;
 const MOST_IDLE: usize = 64;
 const IDLE_LIFE: Duration = Duration::from_secs(30);
-/// With the default limit on a login, this keeps the news of a dead host within ten seconds.
+/// With the default limit on a login, this means that a dead host is reported within ten seconds.
 const IDLE_ANSWER_LIMIT: Duration = Duration::from_millis(1500);
 const LOGIN_SECONDS: u16 = 8;
 
@@ -60,10 +60,11 @@ struct Shared {
 
 impl Ssh {
     /// Touches no file. Relative paths start at `base`, the site file's folder.
-    pub fn new(config: &SshConfig, base: &Path) -> Result<Self, String> {
+    pub fn new(config: &SshConfig, base: &Path) -> Result<Self, SshError> {
         let mut config = config.clone();
         if let Some(problem) = config.problems().first() {
-            return Err(format!("ssh.{}: {}", problem.path.join("."), problem.message));
+            let message = format!("ssh.{}: {}", problem.path.join("."), problem.message);
+            return Err(SshError::new(SshErrorKind::Unusable, message));
         }
         config.identity_file = config.identity_file.map(|file| resolve_path(base, &file));
         let known_hosts = config.known_hosts_file.as_deref();

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use poolkeeper_model::Host;
 
 use super::config::{check_address, check_port, check_user, hop, path_option};
-use super::{HostKey, SshConfig, SshError, SshErrorKind, trust};
+use super::{HostKey, SshConfig, SshError, SshErrorKind};
 
 /// A host with the site's settings filled in, and every value checked.
 #[derive(Clone, Debug)]
@@ -28,7 +28,8 @@ pub(super) struct Target {
 
 impl Target {
     pub fn new(host: &Host, site: &SshConfig) -> Result<Self, SshError> {
-        let (direct, through) = (Self::direct(host, site)?, Self::runner(site)?.map(Box::new));
+        let direct = Self::direct(host, site)?;
+        let through = Self::runner(site)?.map(Box::new);
         let jump_host = direct.jump_host.clone().filter(|_| through.is_none());
         Ok(Self { through, jump_host, ..direct })
     }
@@ -66,7 +67,7 @@ impl Target {
         })
     }
 
-    /// Two targets with the same one can share a connection.
+    /// Two targets with the same key can share a connection.
     pub fn pool_key(&self) -> (Vec<String>, bool) {
         (self.arguments(), self.wants_root)
     }
@@ -92,14 +93,10 @@ impl Target {
 
     /// The command with which a person can try the same login.
     pub fn by_hand(&self) -> String {
+        let hops = self.through.as_deref().map(Self::as_hops).or(self.jump_host.clone());
         let options = [
             ("-i", self.identity_file.as_ref().map(|file| format!("'{}'", file.display()))),
-            (
-                "-J",
-                self.through
-                    .as_ref()
-                    .map_or(self.jump_host.clone(), |runner| Some(runner.as_hops())),
-            ),
+            ("-J", hops),
             ("-p", self.port.map(|port| port.to_string())),
         ];
         let options =
@@ -108,7 +105,7 @@ impl Target {
         format!("ssh {}{user}{}", options.collect::<String>(), self.address)
     }
 
-    /// The way to it, as the value of `-J`.
+    /// Its jump hosts and then itself, as the value of `-J`.
     fn as_hops(&self) -> String {
         let before = self.jump_host.as_ref().map(|hops| format!("{hops},")).unwrap_or_default();
         let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
@@ -118,7 +115,7 @@ impl Target {
 
     /// Its name in the site's known-hosts file.
     pub fn known_name(&self) -> String {
-        trust::known_name(&self.address, self.port)
+        known_name(&self.address, self.port)
     }
 
     pub fn unusable(&self, cause: impl fmt::Display) -> SshError {
@@ -133,5 +130,14 @@ impl fmt::Display for Target {
         } else {
             write!(f, "{} ({})", self.name, self.address)
         }
+    }
+}
+
+/// As OpenSSH writes a host in a known-hosts file.
+pub(super) fn known_name(address: &str, port: Option<u16>) -> String {
+    let address = address.to_ascii_lowercase();
+    match port {
+        None | Some(22) => address,
+        Some(port) => format!("[{address}]:{port}"),
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::target::known_name;
 use super::{HostKey, SshError, SshErrorKind, Target};
 use crate::{Program, resolve_path};
 
@@ -157,14 +158,6 @@ async fn users_entries(target: &Target) -> Result<Vec<Entry>, SshError> {
     Ok(files.map(entry).filter(|entry| entry.file.is_file()).collect())
 }
 
-pub(super) fn known_name(address: &str, port: Option<u16>) -> String {
-    let address = address.to_ascii_lowercase();
-    match port {
-        None | Some(22) => address,
-        Some(port) => format!("[{address}]:{port}"),
-    }
-}
-
 /// Makes this the name's only key. The file is locked, so engines that pin at once lose nothing.
 pub(super) fn pin(file: &Path, name: &str, key: &HostKey) -> io::Result<()> {
     if let Some(folder) = file.parent() {
@@ -172,13 +165,15 @@ pub(super) fn pin(file: &Path, name: &str, key: &HostKey) -> io::Result<()> {
     }
     let mut handle = OpenOptions::new().create(true).append(true).open(file)?;
     handle.lock()?;
-    let (known, line) = (fs::read_to_string(file)?, format!("{name} {key}\n"));
+    let known = fs::read_to_string(file)?;
+    let line = format!("{name} {key}\n");
     let is_its = |known: &str| known.split_whitespace().next() == Some(name);
     if known.split_inclusive('\n').filter(|known| is_its(known)).eq([line.as_str()]) {
         return Ok(());
     }
     // Commented out in place, so that no crash can lose another host's key.
-    let (blanker, mut offset) = (OpenOptions::new().write(true).open(file)?, 0);
+    let blanker = OpenOptions::new().write(true).open(file)?;
+    let mut offset = 0;
     for known in known.split_inclusive('\n') {
         if is_its(known) {
             blanker.write_all_at(b"#", offset)?;

@@ -11,12 +11,12 @@ use async_trait::async_trait;
 use poolkeeper_exec::Ssh;
 use poolkeeper_model::{
     Batching, Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, PlannedRun,
-    Preflight, Progress, Prospects, Role, TokenIssuer,
+    Preflight, Progress, Prospect, Prospects, Role, TokenIssuer,
 };
 
 pub use self::config::{Config, Preset, RoleSettings, Roles};
 pub use self::openshift::{Newcomer, Pending, Survey};
-use crate::playbook::{Batch, Flow, Runner, Target, check_unused};
+use crate::playbook::{Batch, Flow, Joins, Leaves, Runner, Target, check_unused};
 
 pub struct AnsibleJoiner {
     /// Its name in the site file.
@@ -28,11 +28,8 @@ pub struct AnsibleJoiner {
 impl AnsibleJoiner {
     /// Touches no file. Relative paths start at `base`, the site file's folder.
     pub fn new(name: &str, config: Config, ssh: Ssh, base: &Path) -> Self {
-        Self {
-            name: name.to_owned(),
-            runner: Runner::new(config.settings.clone(), ssh, base),
-            config,
-        }
+        let runner = Runner::new(config.settings.clone(), ssh, base);
+        Self { name: name.to_owned(), config, runner }
     }
 
     fn flow<'a>(&'a self, context: &'a Context) -> Flow<'a> {
@@ -47,7 +44,11 @@ impl AnsibleJoiner {
             ("leavePlaybook", settings.leave_playbook)
         };
         playbook.ok_or_else(|| {
-            Failure::refused(format!("the joiner {} has no {field} for the role {role}; add one under its roles.{role} in the site file", self.name))
+            Failure::refused(format!(
+                "the joiner {} has no {field} for the role {role}; add one under its roles.{role} \
+                 in the site file",
+                self.name
+            ))
         })
     }
 
@@ -66,7 +67,7 @@ impl AnsibleJoiner {
         &self,
         context: &Context,
         role: Role,
-        mut batch: Batch<JoinRequest, Target>,
+        mut batch: Joins,
         tokens: &dyn TokenIssuer,
     ) -> Option<()> {
         let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
@@ -83,7 +84,7 @@ impl AnsibleJoiner {
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
         let claimed = flow.claim(batch, settings.set_hostname != Some(false)).await;
-        let (mut batch, handle) = flow.enlist(claimed).await?;
+        let (mut batch, handle) = flow.record_handle(claimed).await?;
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         let mut play = self.play(&playbook, &settings, &groups, &targets);
         for (request, target) in batch.iter() {
@@ -103,12 +104,7 @@ impl AnsibleJoiner {
         Some(())
     }
 
-    async fn leave_role(
-        &self,
-        context: &Context,
-        role: Role,
-        mut batch: Batch<LeaveRequest, Target>,
-    ) -> Option<()> {
+    async fn leave_role(&self, context: &Context, role: Role, mut batch: Leaves) -> Option<()> {
         let (flow, runner, settings) = (self.flow(context), &self.runner, self.config.role(role));
         batch.need(self.check_role(role))?;
         let playbook = self.playbook(role, false);
@@ -121,16 +117,12 @@ impl AnsibleJoiner {
             batch.sift(|_, target| plays::check_target(&inventory, &target).map(|()| target));
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
-        let (batch, handle) = flow.enlist(batch).await?;
+        let (batch, handle) = flow.record_handle(batch).await?;
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         // A playbook that resets hosts is always limited.
         let settings = RoleSettings { limit: Some(true), ..settings };
-        let mut play = self.play(
-            &playbook,
-            &settings,
-            settings.leave_groups.as_deref().unwrap_or_default(),
-            &targets,
-        );
+        let groups = settings.leave_groups.as_deref().unwrap_or_default();
+        let mut play = self.play(&playbook, &settings, groups, &targets);
         self.add_members(&mut play, context, &inventory);
         spec.steps.push(play);
         flow.release(flow.play(batch, &handle, spec, &[]).await).await.finish(Ok(()));
@@ -156,39 +148,38 @@ impl Joiner for AnsibleJoiner {
                 [Role::Worker, Role::Infra, Role::ControlPlane].map(|role| self.config.role(role));
             let playbooks =
                 roles.iter().flat_map(|role| role.playbook.iter().chain(&role.leave_playbook));
-            self.runner
-                .inspect(&context.cluster.uid, &playbooks.map(String::as_str).collect::<Vec<_>>())
-                .await?;
+            let playbooks: Vec<&str> = playbooks.map(String::as_str).collect();
+            self.runner.inspect(&context.cluster.uid, &playbooks).await?;
         }
-        for (role, joining) in
-            prospects.iter().map(|it| (it.node.role, it.joining)).collect::<BTreeSet<_>>()
+        for (role, joining) in prospects
+            .iter()
+            .map(|prospect| (prospect.node.role, prospect.joining))
+            .collect::<BTreeSet<_>>()
         {
-            let alike =
-                || prospects.iter().filter(|it| (it.node.role, it.joining) == (role, joining));
+            let is_alike =
+                |prospect: &&Prospect| (prospect.node.role, prospect.joining) == (role, joining);
+            let alike = || prospects.iter().filter(is_alike);
             let playbook = match self.playbook(role, joining) {
-                Err(_) if !joining && !alike().any(|it| it.host_survives) => continue,
+                Err(_) if !joining && !alike().any(|prospect| prospect.host_survives) => continue,
                 playbook => playbook?,
             };
             self.runner.inspect(&context.cluster.uid, &[&playbook]).await?;
             let settings = self.config.role(role);
             let unlimited = joining && settings.limit == Some(false);
             if joining {
-                let names: Vec<&str> = alike().map(|it| it.node.name.as_str()).collect();
-                plays::check_scope(
-                    &inventory,
-                    &settings,
-                    settings.groups.as_deref().unwrap_or_default(),
-                    &names,
-                )?;
+                let names: Vec<&str> =
+                    alike().map(|prospect| prospect.node.name.as_str()).collect();
+                let groups = settings.groups.as_deref().unwrap_or_default();
+                plays::check_scope(&inventory, &settings, groups, &names)?;
             }
             preflight.runs.push(PlannedRun {
                 playbook,
-                hosts: alike().map(|it| it.node.name.clone()).collect(),
+                hosts: alike().map(|prospect| prospect.node.name.clone()).collect(),
                 reaches: Vec::from_iter(
                     unlimited.then(|| "whichever hosts its plays name".to_owned()),
                 ),
                 on: self.runner.remote(),
-                begun: alike().all(|it| it.handle.is_some()),
+                begun: alike().all(|prospect| prospect.handle.is_some()),
             });
         }
         Ok(preflight)
@@ -201,18 +192,10 @@ impl Joiner for AnsibleJoiner {
         tokens: &dyn TokenIssuer,
     ) {
         let flow = self.flow(context);
-        let mut batch = Batch::new(jobs)
-            .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
-        flow.finish_joins(flow.reattach(&mut batch).await).await;
-        let mut batch = flow.check_newcomers(batch).await;
+        let mut batch = flow.check_newcomers(flow.resume_joins(jobs).await).await;
         for role in batch.iter().map(|(request, _)| request.node.role).collect::<BTreeSet<_>>() {
-            self.join_role(
-                context,
-                role,
-                batch.split_off(|request, _| request.node.role == role),
-                tokens,
-            )
-            .await;
+            let alike = batch.split_off(|request, _| request.node.role == role);
+            self.join_role(context, role, alike, tokens).await;
         }
     }
 

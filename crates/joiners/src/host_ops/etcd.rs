@@ -38,7 +38,7 @@ async fn call(session: &mut Session, calls: &[Call], seconds: u64) -> Result<Vec
     let output = session.run(&script, Duration::from_secs(seconds + 30)).await?;
     let output = succeeded(output, session, "ask etcd")?;
     let answer = |number: usize| {
-        let mut told = output.told("answer").filter_map(|line| line.split_once(' '));
+        let mut told = output.told_pairs("answer");
         read(told.find(|(own, _)| own.parse() == Ok(number)).map_or("no answer", |(_, text)| text))
     };
     Ok((0..calls.len()).map(answer).collect())
@@ -49,13 +49,8 @@ fn read(text: &str) -> Answer {
         // "curl: (7) Failed to connect to ...", which may go on with general advice.
         let cause = text.strip_prefix("curl: (").and_then(|rest| rest.split_once(") "));
         let cause = cause.map_or(text, |(_, cause)| cause);
-        return Err(cause
-            .split("More details")
-            .next()
-            .unwrap_or(cause)
-            .chars()
-            .take(160)
-            .collect());
+        let cause = cause.split_once("More details").map_or(cause, |(cause, _)| cause);
+        return Err(cause.chars().take(160).collect());
     };
     match value["message"].as_str().filter(|_| !value["code"].is_null()) {
         Some(message) => Err(message.to_owned()),
@@ -97,9 +92,9 @@ fn health(member: &EtcdMember, list: &Value, status: &Answer, health: &Answer) -
         (Ok(status), _) if number(&status["leader"]).is_none() => {
             MemberHealth::Unhealthy("it has no leader".into())
         }
-        (_, Ok(health)) => {
-            MemberHealth::Unhealthy(health["reason"].as_str().unwrap_or("it says so").into())
-        }
+        (_, Ok(health)) => MemberHealth::Unhealthy(
+            health["reason"].as_str().unwrap_or("it reports itself unhealthy").into(),
+        ),
         (_, Err(cause)) => MemberHealth::Unhealthy(cause.clone()),
     }
 }
@@ -150,7 +145,8 @@ impl SshHostOperations {
             member.leader = status.as_ref().ok().and_then(|status| number(&status["leader"]));
         }
         let seen_from = Host { host_key: Some(session.host_key().to_string()), ..host.clone() };
-        let mut errors = answers.iter().flatten().flat_map(|it| it["errors"].as_array()).flatten();
+        let mut errors =
+            answers.iter().flatten().flat_map(|answer| answer["errors"].as_array()).flatten();
         let alarm = errors
             .find_map(|error| Some(error.as_str()?.split_once("alarm:")?.1.trim().to_owned()));
         Ok(Etcd { members, alarm, seen_from })
@@ -172,17 +168,13 @@ impl SshHostOperations {
         let mut cause = "it names no etcd over TLS".to_owned();
         let (own, others) = urls.split_at(urls.len().min(1));
         for (urls, linearizable) in [(own, true), (others, true), (&urls[..], false)] {
-            let ask = |url| {
-                (
-                    format!("{url}/v3/cluster/member/list"),
-                    Some(json!({"linearizable": linearizable})),
-                )
-            };
+            let body = json!({"linearizable": linearizable});
+            let ask = |url| (format!("{url}/v3/cluster/member/list"), Some(body.clone()));
             let calls: Vec<Call> = urls.iter().map(ask).collect();
             if calls.is_empty() {
                 continue;
             }
-            for answer in call(session, &calls, ANSWER_SECONDS).await?.into_iter() {
+            for answer in call(session, &calls, ANSWER_SECONDS).await? {
                 match answer {
                     Ok(list) if list["members"].is_array() => return Ok(list),
                     other => cause = other.err().unwrap_or(cause),
@@ -193,9 +185,10 @@ impl SshHostOperations {
     }
 
     pub(super) async fn remove(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure> {
-        let heir = etcd.sound().find(|other| other.id != member.id);
-        let (heir, url) =
-            heir.and_then(|it| Some((it, it.client_url.as_ref()?))).ok_or_else(|| {
+        let successor = etcd.sound().find(|other| other.id != member.id);
+        let (successor, url) = successor
+            .and_then(|successor| Some((successor, successor.client_url.as_ref()?)))
+            .ok_or_else(|| {
                 Failure::blocked(format!("etcd has no healthy member besides {member}"))
             })?;
         let mut session = self.log_in(&etcd.seen_from).await?;
@@ -205,18 +198,17 @@ impl SshHostOperations {
         };
         let leads = etcd.sound().any(|other| other.leader == Some(member.id));
         if let Some(own) = member.client_url.as_ref().filter(|_| leads && member.is_sound()) {
-            let target = json!({"targetID": heir.id.to_string()});
+            let target = json!({"targetID": successor.id.to_string()});
             if let Some(cause) =
                 post(format!("{own}/v3/maintenance/transfer-leadership"), target).await?
             {
                 return Err(Failure::try_later(format!(
-                    "{member} did not hand over the lead: {cause}"
+                    "{member} did not transfer its leadership: {cause}"
                 )));
             }
         }
-        match post(format!("{url}/v3/cluster/member/remove"), json!({"ID": member.id.to_string()}))
-            .await?
-        {
+        let id = json!({"ID": member.id.to_string()});
+        match post(format!("{url}/v3/cluster/member/remove"), id).await? {
             // etcd also refuses for a few seconds after any member has connected.
             Some(cause) if !cause.contains("member not found") => {
                 Err(Failure::try_later(format!("etcd did not remove {member}: {cause}")))

@@ -19,7 +19,7 @@ use poolkeeper_model::{
 };
 
 pub use self::settings::Settings;
-use crate::host::{COMMON, CONTROL_PLANE, LOCK_WAIT};
+use crate::host::{LOCK_WAIT, control_plane_script as script};
 
 const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_secs(600));
 const HOOK_LIMIT: Duration = Duration::from_mins(10);
@@ -30,15 +30,9 @@ pub struct SshHostOperations {
     base: PathBuf,
 }
 
-/// With all that the host scripts share.
-fn script(parts: &[&'static str]) -> Script {
-    let parts = [&[COMMON, CONTROL_PLANE], parts].concat();
-    Script::new(&parts).with("NAME", "").with("MARK", "").with("CRI_SOCKET", "")
-}
-
 fn about_address(endpoint: &str, hands_over: bool) -> Result<Script, Failure> {
-    let (endpoint, part) =
-        (perform::places(&[endpoint.into()])?, include_str!("scripts/endpoint.sh"));
+    let endpoint = perform::places(&[endpoint.into()])?;
+    let part = include_str!("scripts/endpoint.sh");
     let port = endpoint.rsplit(':').next().unwrap_or_default();
     let script = script(&[part]).with("HOST", host_in(&endpoint)).with("PORT", port);
     Ok(script.with_flag("HANDS_OVER", hands_over))
@@ -52,12 +46,7 @@ fn as_root(session: Session) -> Result<Session, Failure> {
 }
 
 fn succeeded(output: Output, session: &Session, doing: &str) -> Result<Output, Failure> {
-    match output.succeeded() {
-        true => Ok(output),
-        false => {
-            Err(Failure::refused(format!("cannot {doing} on {session}: {}", output.last_words(6))))
-        }
-    }
+    output.or_fail(6, |said| Failure::refused(format!("cannot {doing} on {session}: {said}")))
 }
 
 impl SshHostOperations {
@@ -120,7 +109,7 @@ impl HostOperations for SshHostOperations {
         report: &HostReport,
         host_action: HostAction<'_>,
     ) -> Result<(), Failure> {
-        self.give(report, host_action).await
+        self.repair(report, host_action).await
     }
 
     async fn repoint(&self, host: &Host, change: &Repointing) -> Result<Vec<String>, Failure> {
@@ -129,7 +118,7 @@ impl HostOperations for SshHostOperations {
             .with("SUCCESSOR", perform::places(change.successor.as_slice())?)
             .with("API_SERVERS", perform::places(&change.api_servers)?)
             .with("ETCD_SERVERS", perform::places(&change.etcd_servers)?);
-        let output = self.change(host, &script, "change what names the control plane").await?;
+        let output = self.change(host, &script, "update the control plane's addresses").await?;
         Ok(output.told("changed").map(str::to_owned).collect())
     }
 

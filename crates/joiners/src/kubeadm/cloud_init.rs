@@ -19,13 +19,12 @@ const MOST_BYTES: usize = 49_149;
 pub(super) async fn user_data(
     joiner: &KubeadmJoiner,
     context: &Context,
-    (node, mark): (&NodeSpec, &Mark),
+    node: &NodeSpec,
+    mark: &Mark,
     tokens: &dyn TokenIssuer,
 ) -> Result<SecretString, Failure> {
     let subject = joiner.subject(&node.name, node.role, Some(mark))?;
-    join_config::check(node, None).map_err(|cause| {
-        Failure::refused(format!("cannot join {}; fix its record: {cause}", node.name))
-    })?;
+    join_config::check_record(node, None)?;
     let (config, containerd) = (&joiner.config, joiner.containerd_files());
     let software = Software::for_any_image(config, node.version, context.cluster.version);
     let (install, variables) = prepare::at_boot(config, &software);
@@ -51,13 +50,8 @@ pub(super) async fn user_data(
 
     let join_token = tokens.issue().await?;
     let provider_id = config.external_cloud_provider.then(|| UNKNOWN_ID.into());
-    let document = join_config::render(
-        &NodeSpec { provider_id, ..node.clone() },
-        None,
-        &join_token,
-        config,
-        software.kubeadm,
-    );
+    let node = NodeSpec { provider_id, ..node.clone() };
+    let document = join_config::render(&node, None, &join_token, config, software.kubeadm);
     let script = subject.given(script).with("JOIN_CONFIG", document.to_string()).render();
     let text = format!("{START}{}{END}", script.expose_secret());
     if text.len() > MOST_BYTES {
@@ -93,7 +87,8 @@ mod tests {
         }
 
         async fn issue(&self) -> Result<JoinToken, Failure> {
-            let (endpoint, ca_hashes) = (self.endpoint().await?, vec!["sha256:00ff".into()]);
+            let endpoint = self.endpoint().await?;
+            let ca_hashes = vec!["sha256:00ff".into()];
             Ok(JoinToken { endpoint, ca_hashes, token: TOKEN.into() })
         }
     }
@@ -115,7 +110,7 @@ mod tests {
         };
         let mark = Mark { cluster: "c".into(), machine: "m".into() };
         let context = Context { cluster, ..Context::default() };
-        let text = user_data(&joiner, &context, (&node, &mark), &Issuer).await.unwrap();
+        let text = user_data(&joiner, &context, &node, &mark, &Issuer).await.unwrap();
         text.expose_secret().to_owned()
     }
 

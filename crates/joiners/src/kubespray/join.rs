@@ -8,11 +8,9 @@ use poolkeeper_exec::Script;
 use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, TokenIssuer, names};
 
 use super::plays::{FACTS, INSTALL, SCALE, Surroundings};
-use super::store::Copy;
+use super::store::InventoryCopy;
 use super::{ExpressMode, KubesprayJoiner, edits, quorum};
-use crate::playbook::{Batch, Contact, Target, check_name};
-
-pub(super) type Joins = Batch<JoinRequest, Target>;
+use crate::playbook::{Contact, Joins, check_name};
 
 impl KubesprayJoiner {
     pub(super) async fn join_batch(
@@ -22,11 +20,7 @@ impl KubesprayJoiner {
         tokens: &dyn TokenIssuer,
     ) {
         let flow = self.flow(context);
-        let mut batch = Batch::new(jobs)
-            .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
-        flow.finish_joins(flow.reattach(&mut batch).await).await;
-
-        let batch = self.undo_failed_express(batch).await;
+        let batch = self.undo_failed_express(flow.resume_joins(jobs).await).await;
         let mut workers = flow.check_newcomers(batch).await;
         let members = workers.split_off(|request, _| request.node.role.holds_quorum());
         for mut batch in [members, workers].into_iter().filter(|batch| !batch.is_empty()) {
@@ -42,7 +36,12 @@ impl KubesprayJoiner {
     }
 
     /// Returns the machines that are in the inventory, now or from before.
-    pub(super) async fn admit(&self, context: &Context, mut batch: Joins, copy: &Copy) -> Joins {
+    pub(super) async fn admit(
+        &self,
+        context: &Context,
+        mut batch: Joins,
+        copy: &InventoryCopy,
+    ) -> Joins {
         let read = || {
             let editor = copy.edit()?;
             let around = Surroundings::new(&self.config, context, Cluster(editor.inventory()))?;
@@ -60,7 +59,7 @@ impl KubesprayJoiner {
                 edits::add_host(&mut trial, &self.config, self.runner.ssh.config(), entry)?;
             }
             if node.role.holds_quorum() {
-                quorum::line_up(&mut trial, &node.name, &self.config.pool(&node.pool).0)?;
+                quorum::prepare_entry(&mut trial, &node.name, &self.config.pool(&node.pool).0)?;
             }
             editor = trial;
             Ok((target, present && (!node.role.holds_quorum() || editor.changes().is_empty())))
@@ -83,7 +82,7 @@ impl KubesprayJoiner {
         &self,
         context: &Context,
         mut batch: Joins,
-        copy: &Copy,
+        copy: &InventoryCopy,
         tokens: &dyn TokenIssuer,
     ) -> Option<Joins> {
         let (flow, runner) = (self.flow(context), &self.runner);
@@ -102,9 +101,9 @@ impl KubesprayJoiner {
         for (helper, contact) in helpers.iter().zip(contacts) {
             match contact {
                 Ok((host, contact)) => {
-                    uncached.extend(
-                        (!inspection.cached.contains(&helper.name)).then_some(helper.name.as_str()),
-                    );
+                    if !inspection.cached.contains(&helper.name) {
+                        uncached.push(helper.name.as_str());
+                    }
                     others.push(host);
                     spec.hosts.push(contact);
                 }
@@ -128,23 +127,20 @@ impl KubesprayJoiner {
         }
 
         let batch = self.clear_for_playbook(flow.claim(batch, false).await, &around).await;
-        let (mut batch, handle) = flow.enlist(batch).await?;
+        let (mut batch, handle) = flow.record_handle(batch).await?;
         let join_token =
             batch.need(tokens.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();
         let reached: Vec<&str> = others.iter().map(|host| host.name.as_str()).collect();
-        let peers = around.quorum_hosts().into_iter().filter(|it| reached.contains(it)).collect();
+        let peers =
+            around.quorum_hosts().into_iter().filter(|host| reached.contains(host)).collect();
         let signer = self.unprepared_signer(&around).await;
-        let scale = around.join(
-            &requests,
-            holds_quorum.then_some(peers),
-            signer,
-            &join_token,
-            inspection.version,
-        );
+        let peers = holds_quorum.then_some(peers);
+        let scale = around.join(&requests, peers, signer, &join_token, inspection.version);
         spec.steps.extend((!uncached.is_empty()).then(|| around.facts(&uncached)));
         spec.steps.push(batch.need(scale)?);
-        (spec.pinned, spec.ssh.strict) = (true, true);
+        spec.pinned = true;
+        spec.ssh.strict = true;
         Some(flow.play(batch, &handle, spec, &others).await)
     }
 

@@ -5,11 +5,9 @@ use poolkeeper_ansible::kubespray::{CONTROL_PLANE, Cluster, ETCD};
 use poolkeeper_model::{Context, Failure, Host, Job, LeaveRequest, names};
 
 use super::plays::{REMOVE, Surroundings};
-use super::store::Copy;
+use super::store::InventoryCopy;
 use super::{KubesprayJoiner, edits, quorum, refusal};
-use crate::playbook::{Batch, Target, check_name};
-
-type Leaves = Batch<LeaveRequest, Target>;
+use crate::playbook::{Batch, Leaves, Target, check_name};
 
 impl KubesprayJoiner {
     pub(super) async fn leave_batch(
@@ -35,20 +33,20 @@ impl KubesprayJoiner {
         let mut left = flow.release(flow.reattach(&mut batch).await).await;
         left.append(flow.check_leavers(&mut batch).await);
         // Kubespray has nothing to do for a dead host that it does not know.
-        left.append(
-            batch.split_off(|_, target| {
-                target.contact.is_none() && !inventory.has_host(&target.name)
-            }),
-        );
+        let is_unknown = |target: &Target| !inventory.has_host(&target.name);
+        left.append(batch.split_off(|_, target| target.contact.is_none() && is_unknown(target)));
         if let Some(played) = self.remove(context, batch, &copy, &around).await {
             left.append(flow.release(played).await);
         }
-        left.need(Ok(()))?;
-        self.strike_off(context, left).await
+        if left.is_empty() {
+            return None;
+        }
+        self.remove_entries(context, left).await
     }
 
-    /// Its etcd member is gone already. So it leaves the inventory first and is reset as a stranger
-    /// to it: Kubespray cannot remove a first host, and fails on a member that it does not find.
+    /// Takes a control-plane or etcd host out of the inventory before its reset, which then treats
+    /// it as an unlisted host. Its etcd member is gone already, and Kubespray cannot remove a first
+    /// host, and fails on a member that it does not find.
     async fn unlist(&self, context: &Context, request: &LeaveRequest) -> Result<(), Failure> {
         let copy = self.store.newest().await?;
         let mut editor = copy.edit()?;
@@ -64,28 +62,26 @@ impl KubesprayJoiner {
         &self,
         context: &Context,
         mut batch: Leaves,
-        copy: &Copy,
+        copy: &InventoryCopy,
         around: &Surroundings<'_>,
     ) -> Option<Leaves> {
         let (flow, runner) = (self.flow(context), &self.runner);
         let mut spec = batch.need(runner.spec(copy.path(), batch.iter().count()))?;
         batch.need(runner.inspect(&context.cluster.uid, &[REMOVE]).await)?;
-        let (batch, handle) = flow.enlist(batch).await?;
+        let (batch, handle) = flow.record_handle(batch).await?;
         for reset in [true, false] {
-            let targets: Vec<&Target> = batch
-                .iter()
-                .map(|(_, target)| target)
-                .filter(|it| it.contact.is_some() == reset)
-                .collect();
+            let mut targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
+            targets.retain(|target| target.contact.is_some() == reset);
             // With no hosts named, older releases would remove every node.
             spec.steps.extend((!targets.is_empty()).then(|| around.remove(&targets, reset)));
         }
-        (spec.pinned, spec.ssh.strict) = (true, true);
+        spec.pinned = true;
+        spec.ssh.strict = true;
         Some(flow.play(batch, &handle, spec, &[]).await)
     }
 
     /// Reads the inventory afresh, since the playbook may have taken long.
-    async fn strike_off(&self, context: &Context, mut left: Leaves) -> Option<()> {
+    async fn remove_entries(&self, context: &Context, mut left: Leaves) -> Option<()> {
         let copy = left.need(self.store.newest().await)?;
         let mut editor = left.need(copy.edit())?;
         let members = left.need(Cluster(editor.inventory()).members().map_err(refusal))?;
@@ -96,7 +92,9 @@ impl KubesprayJoiner {
             editor = trial;
             Ok(target)
         });
-        left.need(Ok(()))?;
+        if left.is_empty() {
+            return None;
+        }
         let removed: Vec<&str> = left.iter().map(|(_, target)| target.name.as_str()).collect();
         let title = format!("Remove {} from {}", names::some_of(&removed, 5), context.cluster.name);
         let machines: String = left
@@ -128,9 +126,7 @@ fn target(around: &Surroundings, request: &LeaveRequest) -> Result<Target, Failu
     }
     let key = request.host.as_ref().and_then(|host| host.host_key.clone());
     // A machine that is gone may have left its address to a stranger.
-    let host = around
-        .host_of(entry)
-        .filter(|_| request.host.is_some())
-        .map(|host| Host { host_key: key, ..host });
+    let host = around.host_of(entry).filter(|_| request.host.is_some());
+    let host = host.map(|host| Host { host_key: key, ..host });
     Ok(Target { name: entry.name.clone(), host, contact: None })
 }

@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{Config, Gathering, refusal};
-use crate::playbook::{CONNECTION, Overlay, Play, Target, host_of};
+use crate::playbook::{CONNECTION, Overlay, Play, Target, distinct, host_of};
 
 pub(super) const FACTS: &str = "playbooks/facts.yml";
 pub(super) const SCALE: &str = "scale.yml";
@@ -64,10 +64,11 @@ impl<'a> Surroundings<'a> {
         })
     }
 
-    /// Records say what the inventory must have, so a checkout that is behind shows.
+    /// Fails if the inventory lacks a host that the records say was joined, as an outdated checkout
+    /// does.
     pub fn check_current(&self, joiner: &str) -> Result<(), Failure> {
         let known: std::collections::HashSet<&str> =
-            self.members.iter().map(|it| it.name.as_str()).collect();
+            self.members.iter().map(|member| member.name.as_str()).collect();
         let joined =
             self.context.nodes.iter().filter(|(_, node)| node.joiner.as_deref() == Some(joiner));
         let missing: Vec<&str> =
@@ -86,18 +87,13 @@ impl<'a> Surroundings<'a> {
     pub fn helpers(&self) -> Vec<&Member> {
         let all = (self.config.gather_facts == Gathering::All).then_some(CLUSTER);
         let groups = [CONTROL_PLANE, ETCD, ROUTE_REFLECTORS].into_iter().chain(all);
-        let mut seen = std::collections::HashSet::new();
-        let names =
-            groups.flat_map(|group| self.cluster.hosts_in(group)).filter(|name| seen.insert(*name));
-        names.filter_map(|name| self.member(name)).collect()
+        let names = distinct(groups.flat_map(|group| self.cluster.hosts_in(group)));
+        names.into_iter().filter_map(|name| self.member(name)).collect()
     }
 
     /// The control-plane and etcd hosts.
     pub fn quorum_hosts(&self) -> Vec<&str> {
-        let mut seen = std::collections::HashSet::new();
-        let hosts =
-            [CONTROL_PLANE, ETCD].into_iter().flat_map(|group| self.cluster.hosts_in(group));
-        hosts.filter(|name| seen.insert(*name)).collect()
+        distinct([CONTROL_PLANE, ETCD].into_iter().flat_map(|group| self.cluster.hosts_in(group)))
     }
 
     /// Those that are reached at an address of their own.
@@ -113,7 +109,7 @@ impl<'a> Surroundings<'a> {
             Some(KnownHost {
                 aliases: aliases.into_iter().flatten().collect(),
                 node: member.node_name(),
-                role: role.map_or(Role::Worker, |it| it.1),
+                role: role.map_or(Role::Worker, |(_, role)| *role),
                 host,
             })
         };
@@ -152,8 +148,8 @@ impl<'a> Surroundings<'a> {
                 .iter()
                 .for_each(|host| overlay.put(group, host));
         }
-        for host in self.members.iter().filter(|it| is_local(it)).filter_map(|it| self.host_of(it))
-        {
+        let local = self.members.iter().filter(|member| is_local(member));
+        for host in local.filter_map(|member| self.host_of(member)) {
             overlay.set(&host.name, CONNECTION, "ssh");
             overlay.set(&host.name, "ansible_host", host.address.as_str());
         }
@@ -169,11 +165,8 @@ impl<'a> Surroundings<'a> {
         {
             let known =
                 [literal(&member.vars, &["ip"]), self.node_address(member), member.address()];
-            let ip = known
-                .iter()
-                .flatten()
-                .find_map(|text| text.parse().ok())
-                .unwrap_or(IpAddr::from([127, 0, 0, 1]));
+            let ip = known.iter().flatten().find_map(|text| text.parse().ok());
+            let ip = ip.unwrap_or(IpAddr::from([127, 0, 0, 1]));
             let access = literal(&member.vars, &["access_ip"])
                 .and_then(|text| text.parse().ok())
                 .unwrap_or(ip);
@@ -345,9 +338,8 @@ pub(super) fn registration_taints(vars: &Vars) -> impl Iterator<Item = Taint> {
         flags.iter().filter_map(|flag| flag.as_str()?.strip_prefix("--register-with-taints="));
     let mut written: Vec<String> =
         flagged.flat_map(|taints| taints.split(',')).map(str::to_owned).collect();
-    for taint in list(
-        vars.get("kubelet_config_extra_args").and_then(|config| config.get("registerWithTaints")),
-    ) {
+    let config = vars.get("kubelet_config_extra_args");
+    for taint in list(config.and_then(|config| config.get("registerWithTaints"))) {
         let part = |name| taint.get(name).and_then(Value::as_str).unwrap_or_default();
         written.push(format!("{}={}:{}", part("key"), part("value"), part("effect")));
     }

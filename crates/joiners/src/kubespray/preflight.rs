@@ -11,7 +11,7 @@ use poolkeeper_model::{
 
 use super::edits::NewHost;
 use super::plays::{FACTS, INSTALL, REMOVE, SCALE, Surroundings};
-use super::store::Copy;
+use super::store::InventoryCopy;
 use super::{Changes, KubesprayJoiner, edits, quorum};
 use crate::playbook::{check_name, check_unused};
 
@@ -19,7 +19,7 @@ impl KubesprayJoiner {
     /// The inventory with the node's entry as a join would make it. It is never saved.
     pub(super) fn with_planned_entry(
         &self,
-        copy: &Copy,
+        copy: &InventoryCopy,
         node: &NodeSpec,
     ) -> Result<Editor, Failure> {
         let mut editor = copy.edit()?;
@@ -45,24 +45,26 @@ impl KubesprayJoiner {
             around.check_current(&self.name)?;
         }
         let (joining, leaving): (Vec<&Prospect>, Vec<&Prospect>) =
-            work.machines.iter().partition(|it| it.joining);
-        if around.has_etcd_in_pods() && joining.iter().any(|it| it.node.role == Role::Etcd) {
+            work.machines.iter().partition(|prospect| prospect.joining);
+        if around.has_etcd_in_pods()
+            && joining.iter().any(|prospect| prospect.node.role == Role::Etcd)
+        {
             return Err(Failure::refused(
                 "with etcd_deployment_type kubeadm, etcd runs only on control-plane hosts; scale their pool",
             ));
         }
         // Under review, a name may have been freed since the last fetch.
-        joining.iter().try_for_each(|it| match reviewed {
-            true => check_name(&inventory, &it.node.name),
-            false => check_unused(&inventory, it),
+        joining.iter().try_for_each(|prospect| match reviewed {
+            true => check_name(&inventory, &prospect.node.name),
+            false => check_unused(&inventory, prospect),
         })?;
         let express = self.plan_express(context, &copy, &joining).await?;
         let copied: BTreeSet<&String> =
-            express.iter().filter(|it| it.applies).flat_map(|it| &it.hosts).collect();
-        let played: Vec<&Prospect> =
-            joining.iter().copied().filter(|it| !copied.contains(&it.node.name)).collect();
+            express.iter().filter(|join| join.applies).flat_map(|join| &join.hosts).collect();
+        let mut played = joining.clone();
+        played.retain(|prospect| !copied.contains(&prospect.node.name));
         let (members, workers): (Vec<&Prospect>, Vec<&Prospect>) =
-            played.iter().partition(|it| it.node.role.holds_quorum());
+            played.iter().partition(|prospect| prospect.node.role.holds_quorum());
         let playbooks =
             [(FACTS, &played), (SCALE, &workers), (INSTALL, &members), (REMOVE, &leaving)];
         let playbooks: Vec<&str> = playbooks
@@ -77,32 +79,23 @@ impl KubesprayJoiner {
 
         let mut preflight = Preflight { express, ..Preflight::default() };
         let mut run = |playbook: &str, hosts: Vec<String>, reaches: Vec<String>| {
+            if hosts.is_empty() {
+                return;
+            }
             let (playbook, on) = (playbook.to_owned(), self.runner.remote());
             let machines = if playbook == REMOVE { &leaving } else { &played };
-            let begun = machines.iter().all(|it| it.handle.is_some());
-            preflight.runs.extend((!hosts.is_empty()).then_some(PlannedRun {
-                playbook,
-                hosts,
-                reaches,
-                on,
-                begun,
-            }));
+            let begun = machines.iter().all(|prospect| prospect.handle.is_some());
+            preflight.runs.push(PlannedRun { playbook, hosts, reaches, on, begun });
         };
-        let added: Vec<String> = joining.iter().map(|it| it.node.name.clone()).collect();
+        let added: Vec<String> =
+            joining.iter().map(|prospect| prospect.node.name.clone()).collect();
         if !played.is_empty() {
             let helpers = around.helpers().into_iter().map(|helper| helper.name.clone());
-            run(
-                FACTS,
-                helpers.filter(|name| !cached.contains(name) && !added.contains(name)).collect(),
-                Vec::new(),
-            );
+            let uncached = helpers.filter(|name| !cached.contains(name) && !added.contains(name));
+            run(FACTS, uncached.collect(), Vec::new());
             let first = around.first_control_plane()?.name.clone();
-            let etcd = around
-                .cluster
-                .hosts_in(ETCD)
-                .first()
-                .map(|name| (*name).to_owned())
-                .filter(|name| *name != first);
+            let etcd = around.cluster.hosts_in(ETCD).first().copied();
+            let etcd = etcd.filter(|name| *name != first).map(str::to_owned);
             let signer = self.unprepared_signer(&around).await.map(str::to_owned);
             let mut peers: Vec<String> =
                 around.quorum_hosts().into_iter().map(Into::into).collect();
@@ -111,7 +104,8 @@ impl KubesprayJoiner {
                 peers.push(member.node.name.clone());
                 run(INSTALL, peers.clone(), Vec::new());
             }
-            let mut hosts: Vec<String> = workers.iter().map(|it| it.node.name.clone()).collect();
+            let mut hosts: Vec<String> =
+                workers.iter().map(|prospect| prospect.node.name.clone()).collect();
             let mut reaches = Vec::from_iter(etcd);
             if around.needs_control_plane_in_limit() && !hosts.is_empty() {
                 hosts.push(first)
@@ -124,19 +118,18 @@ impl KubesprayJoiner {
             }
             run(SCALE, hosts, reaches);
         }
-        let entry = |it: &&Prospect| {
-            let address = context.nodes.get(&it.node.name).and_then(|node| node.address.as_deref());
-            host_of_node(&around.members, &it.node.name, address).map(|entry| entry.name.clone())
+        let entry = |prospect: &&Prospect| {
+            let address =
+                context.nodes.get(&prospect.node.name).and_then(|node| node.address.as_deref());
+            host_of_node(&around.members, &prospect.node.name, address)
+                .map(|entry| entry.name.clone())
         };
         let removed: Vec<String> = leaving.iter().filter_map(entry).collect();
-        let unlisted = leaving
-            .iter()
-            .filter(|it| entry(it).is_none() && context.nodes.contains_key(&it.node.name));
-        run(
-            REMOVE,
-            removed.iter().cloned().chain(unlisted.map(|it| it.node.name.clone())).collect(),
-            Vec::new(),
-        );
+        let unlisted = leaving.iter().filter(|prospect| {
+            entry(prospect).is_none() && context.nodes.contains_key(&prospect.node.name)
+        });
+        let unlisted = unlisted.map(|prospect| prospect.node.name.clone());
+        run(REMOVE, removed.iter().cloned().chain(unlisted).collect(), Vec::new());
 
         let added: Vec<String> =
             added.into_iter().filter(|name| !inventory.has_host(name)).collect();
@@ -151,28 +144,23 @@ impl KubesprayJoiner {
             let node = &alike[0].node;
             for change in self.with_planned_entry(&copy, node)?.changes() {
                 let file: PathBuf =
-                    change.path.iter().skip_while(|it| *it != "group_vars").collect();
+                    change.path.iter().skip_while(|part| *part != "group_vars").collect();
                 if file.parent().is_some() {
                     let (file, pool) = (file.display(), &node.pool);
-                    preflight
-                        .edits
-                        .push(format!("{file}: set the variables of the pool {pool}{how}"));
+                    let edit = format!("{file}: set the variables of the pool {pool}{how}");
+                    preflight.edits.push(edit);
                 }
             }
         }
         // A host that is to be rebuilt is wiped before it joins, so what would stop that must show now.
-        for member in members.iter().filter(|it| !it.is_new && inventory.has_host(&it.node.name)) {
+        for member in
+            members.iter().filter(|member| !member.is_new && inventory.has_host(&member.node.name))
+        {
             let mut editor = copy.edit()?;
-            quorum::line_up(
-                &mut editor,
-                &member.node.name,
-                &self.config.pool(&member.node.pool).0,
-            )?;
+            let NodeSpec { name, pool, .. } = &member.node;
+            quorum::prepare_entry(&mut editor, name, &self.config.pool(pool).0)?;
             if !editor.changes().is_empty() {
-                let edit = format!(
-                    "keep {} out of first place, and name its etcd member",
-                    member.node.name
-                );
+                let edit = format!("keep {name} out of first place, and name its etcd member");
                 preflight.edits.push(format!("{file}: {edit}{how}"));
             }
         }
@@ -181,9 +169,8 @@ impl KubesprayJoiner {
             edits::update_labels(&mut editor, &self.config, pool_labels)?;
             if !editor.changes().is_empty() {
                 let (group, _) = self.config.pool(&pool_labels.pool);
-                preflight
-                    .edits
-                    .push(format!("{file}: set the labels and taints of the group {group}{how}"));
+                let edit = format!("{file}: set the labels and taints of the group {group}{how}");
+                preflight.edits.push(edit);
             }
         }
         Ok(preflight)

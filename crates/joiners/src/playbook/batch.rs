@@ -5,14 +5,47 @@ use std::sync::Arc;
 use futures::TryFutureExt;
 use futures::future::join_all;
 use poolkeeper_model::names::natural_key;
-use poolkeeper_model::{Failure, Job, Reporter};
+use poolkeeper_model::{Failure, Job, JoinRequest, LeaveRequest, Reporter};
 
-use super::flow;
+use super::Purpose;
+
+/// What joins and leaves have in common.
+pub(crate) trait PlaybookRequest: Clone + Send + Sync {
+    const PURPOSE: Purpose;
+
+    fn name(&self) -> &str;
+
+    fn handle(&self) -> Option<&str>;
+}
+
+impl PlaybookRequest for JoinRequest {
+    const PURPOSE: Purpose = Purpose::Join;
+
+    fn name(&self) -> &str {
+        &self.node.name
+    }
+
+    fn handle(&self) -> Option<&str> {
+        self.handle.as_deref()
+    }
+}
+
+impl PlaybookRequest for LeaveRequest {
+    const PURPOSE: Purpose = Purpose::Leave;
+
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn handle(&self) -> Option<&str> {
+        self.handle.as_deref()
+    }
+}
 
 /// Each job with what has been found out about it.
 pub(crate) struct Batch<Request, Note = ()>(Vec<(Job<Request, ()>, Note)>);
 
-impl<Request: flow::Request> Batch<Request> {
+impl<Request: PlaybookRequest> Batch<Request> {
     /// Jobs arrive in any order, and an inventory or a branch's name should not depend on it.
     pub fn new(mut jobs: Vec<Job<Request, ()>>) -> Self {
         jobs.sort_by(|a, b| natural_key(a.request.name()).cmp(&natural_key(b.request.name())));
@@ -52,7 +85,8 @@ impl<Request, Note> Batch<Request, Note> {
         self.0.drain(..).for_each(|(job, _)| job.reply.finish(result.clone()));
     }
 
-    /// Fails every machine if something that they all need has failed.
+    /// Fails every machine if something that they all need has failed. `None` then, and also where
+    /// the batch is empty.
     pub fn need<T>(&mut self, result: Result<T, Failure>) -> Option<T> {
         result.map_err(|failure| self.finish(Err(failure))).ok().filter(|_| !self.is_empty())
     }
@@ -72,7 +106,8 @@ impl<Request, Note> Batch<Request, Note> {
         Batch(kept.collect())
     }
 
-    /// The same, for all machines at once. One that fails is answered at once.
+    /// The same, for all machines at once. One that fails gets its result without waiting for the
+    /// others.
     pub async fn each<Next, Step>(
         self,
         step: impl Fn(Request, Note, Arc<dyn Reporter>) -> Step,

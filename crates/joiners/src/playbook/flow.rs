@@ -4,46 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Checkpoint, Context, Failure, Host, JoinRequest, LeaveRequest, Progress, Reporter, Silent,
+    Checkpoint, Context, Failure, Host, Job, JoinRequest, LeaveRequest, Progress, Reporter, Silent,
 };
 
+use super::batch::PlaybookRequest;
 use super::follow::Ending;
-use super::{Batch, Contact, Found, Handle, Purpose, Runner, Spec, Target, hosts};
+use super::{Batch, Contact, Found, Handle, Runner, Spec, Target, hosts};
 
 /// How long a host that dropped out of a run has to answer again.
 const RETURN_PATIENCE: Duration = Duration::from_secs(90);
 
-pub(crate) trait Request: Clone + Send + Sync {
-    const PURPOSE: Purpose;
-
-    fn name(&self) -> &str;
-
-    fn handle(&self) -> Option<&str>;
-}
-
-impl Request for JoinRequest {
-    const PURPOSE: Purpose = Purpose::Join;
-
-    fn name(&self) -> &str {
-        &self.node.name
-    }
-
-    fn handle(&self) -> Option<&str> {
-        self.handle.as_deref()
-    }
-}
-
-impl Request for LeaveRequest {
-    const PURPOSE: Purpose = Purpose::Leave;
-
-    fn name(&self) -> &str {
-        &self.name
-    }
-
-    fn handle(&self) -> Option<&str> {
-        self.handle.as_deref()
-    }
-}
+pub(crate) type Joins = Batch<JoinRequest, Target>;
+pub(crate) type Leaves = Batch<LeaveRequest, Target>;
 
 pub(crate) struct Flow<'a> {
     pub runner: &'a Runner,
@@ -55,11 +27,14 @@ impl Flow<'_> {
         &self.context.cluster.uid
     }
 
-    /// Sees out the runs that an earlier engine began. Returns the machines whose playbook went
+    /// Waits for the runs that an earlier engine began. Returns the machines whose playbook went
     /// well, and leaves in `batch` those that still need one.
-    pub async fn reattach<R: Request>(&self, batch: &mut Batch<R, Target>) -> Batch<R, Target> {
-        let (mut played, mut waiting) =
-            (Batch::default(), batch.split_off(|r, _| r.handle().is_some()));
+    pub async fn reattach<R: PlaybookRequest>(
+        &self,
+        batch: &mut Batch<R, Target>,
+    ) -> Batch<R, Target> {
+        let mut played = Batch::default();
+        let mut waiting = batch.split_off(|request, _| request.handle().is_some());
         loop {
             let first = waiting.iter().find_map(|(request, _)| request.handle().map(str::to_owned));
             let Some(text) = first else { return played };
@@ -72,12 +47,22 @@ impl Flow<'_> {
             let Some(ending) = same.need(ending) else { continue };
             match ending.filter(|_| handle.purpose == R::PURPOSE) {
                 Some(ending) => played.append(self.judge(same, &ending, &[]).await),
-                None => batch.append(
-                    same.each(|_, target, log| async move { let_go(&*log).await.map(|()| target) })
-                        .await,
-                ),
+                None => {
+                    let cleared = same.each(|_, target, log| async move {
+                        clear_handle(&*log).await.map(|()| target)
+                    });
+                    batch.append(cleared.await);
+                }
             }
         }
+    }
+
+    /// Finishes the joins whose playbook an earlier engine began, and returns the rest.
+    pub async fn resume_joins(&self, jobs: Vec<Job<JoinRequest, ()>>) -> Joins {
+        let mut batch = Batch::new(jobs)
+            .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
+        self.finish_joins(self.reattach(&mut batch).await).await;
+        batch
     }
 
     async fn await_earlier(
@@ -86,7 +71,8 @@ impl Flow<'_> {
         progress: Progress<'_>,
     ) -> Result<Option<Ending>, Failure> {
         let timeout = self.runner.settings.timeout();
-        // A laptop's name may change, so a run that is here counts whatever its place says.
+        // A laptop's name may change, so a run that is found here is followed even if its handle
+        // names another machine.
         let ending = self.runner.follow(self.cluster(), handle, progress).await?;
         if ending.is_some()
             || handle.age() > timeout
@@ -120,10 +106,7 @@ impl Flow<'_> {
     }
 
     /// Drops the hosts that do not answer or are some other node, before a playbook waits for them.
-    pub async fn check_newcomers(
-        &self,
-        batch: Batch<JoinRequest, Target>,
-    ) -> Batch<JoinRequest, Target> {
+    pub async fn check_newcomers(&self, batch: Joins) -> Joins {
         let ssh = &self.runner.ssh;
         let check = |request, target, log: Arc<dyn Reporter>| async move {
             Ok(Target { contact: hosts::check_newcomer(ssh, &request, &*log).await?, ..target })
@@ -133,11 +116,7 @@ impl Flow<'_> {
         batch
     }
 
-    pub async fn claim(
-        &self,
-        batch: Batch<JoinRequest, Target>,
-        set_hostname: bool,
-    ) -> Batch<JoinRequest, Target> {
+    pub async fn claim(&self, batch: Joins, set_hostname: bool) -> Joins {
         let ssh = &self.runner.ssh;
         batch
             .each(|request, target, _| async move {
@@ -147,10 +126,7 @@ impl Flow<'_> {
     }
 
     /// Returns the machines with nothing to undo, and leaves in `batch` those that need a playbook.
-    pub async fn check_leavers(
-        &self,
-        batch: &mut Batch<LeaveRequest, Target>,
-    ) -> Batch<LeaveRequest, Target> {
+    pub async fn check_leavers(&self, batch: &mut Leaves) -> Leaves {
         let ssh = &self.runner.ssh;
         let check = |request, target: Target, log: Arc<dyn Reporter>| async move {
             Ok(match hosts::check_leaver(ssh, &request, target.host.as_ref(), &*log).await? {
@@ -167,7 +143,7 @@ impl Flow<'_> {
     }
 
     /// Names the run in each record before it starts, so that it is never started twice.
-    pub async fn enlist<R: Request>(
+    pub async fn record_handle<R: PlaybookRequest>(
         &self,
         mut batch: Batch<R, Target>,
     ) -> Option<(Batch<R, Target>, Handle)> {
@@ -181,7 +157,7 @@ impl Flow<'_> {
 
     /// Runs the playbooks, and returns the machines for which they went well. `others` are the
     /// hosts that they may reach besides.
-    pub async fn play<R: Request>(
+    pub async fn play<R: PlaybookRequest>(
         &self,
         mut batch: Batch<R, Target>,
         handle: &Handle,
@@ -206,8 +182,9 @@ impl Flow<'_> {
         }
     }
 
-    /// A passing failure makes the engine try again, with those machines alone.
-    async fn judge<R: Request>(
+    /// Keeps the machines whose playbook succeeded, and fails the rest. A transient failure makes
+    /// the engine try again, with those machines alone.
+    async fn judge<R: PlaybookRequest>(
         &self,
         batch: Batch<R, Target>,
         ending: &Ending,
@@ -216,7 +193,7 @@ impl Flow<'_> {
         let ssh = &self.runner.ssh;
         let judge = |_, target: Target, log: Arc<dyn Reporter>| async move {
             let Err(shortfall) = ending.result(&target.name) else { return Ok(target) };
-            let_go(&*log).await?;
+            clear_handle(&*log).await?;
             let silent = match &shortfall.unreachable {
                 Some(culprit) if *culprit == target.name => target.host.as_ref(),
                 Some(culprit) => others.iter().find(|host| host.name == *culprit),
@@ -235,27 +212,24 @@ impl Flow<'_> {
         batch.each(judge).await
     }
 
-    pub async fn finish_joins(&self, played: Batch<JoinRequest, Target>) {
+    pub async fn finish_joins(&self, played: Joins) {
         let ssh = &self.runner.ssh;
         let confirm = |request, _, log: Arc<dyn Reporter>| async move {
             let confirmed = hosts::confirm_joined(ssh, &request, &*log).await;
             // A host that is only out of reach for a moment needs no second playbook.
             if !confirmed.as_ref().is_err_and(|failure| failure.kind.is_transient()) {
-                let_go(&*log).await?;
+                clear_handle(&*log).await?;
             }
             confirmed
         };
         played.each(confirm).await.finish(Ok(()));
     }
 
-    /// Sees that each host that was to be reset is no node any more.
-    pub async fn release(
-        &self,
-        played: Batch<LeaveRequest, Target>,
-    ) -> Batch<LeaveRequest, Target> {
+    /// Checks that each host that was to be reset is no longer a node.
+    pub async fn release(&self, played: Leaves) -> Leaves {
         let ssh = &self.runner.ssh;
         let release = |request: LeaveRequest, target: Target, log: Arc<dyn Reporter>| async move {
-            let_go(&*log).await?;
+            clear_handle(&*log).await?;
             let found = hosts::check_leaver(ssh, &request, target.host.as_ref(), &Silent).await?;
             if let (Found::Node(_), Some(host)) = (found, &target.host) {
                 hosts::release(ssh, &request, host).await?;
@@ -267,6 +241,6 @@ impl Flow<'_> {
 }
 
 /// The machine has no run any more, so its token can be revoked.
-async fn let_go(log: &dyn Reporter) -> Result<(), Failure> {
+async fn clear_handle(log: &dyn Reporter) -> Result<(), Failure> {
     log.checkpoint(Checkpoint::Handle(None)).await
 }

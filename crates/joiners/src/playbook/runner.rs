@@ -136,7 +136,8 @@ impl Runner {
         if !is_plain_word(cluster) {
             return Err(Failure::refused(format!("{cluster:?} cannot name a cluster's folder")));
         }
-        (request["verb"], request["cluster"]) = (verb.into(), cluster.into());
+        request["verb"] = verb.into();
+        request["cluster"] = cluster.into();
         let message = json!({"modules": MODULES, "request": request}).to_string();
         let script = Script::bare(include_str!("scripts/agent.sh")).with("MESSAGE", message);
         let output = match self.is_remote() {
@@ -146,9 +147,6 @@ impl Runner {
                 .map_err(|error| Failure::unknown(error.to_string()))?,
         };
         let place = self.remote().map(|name| format!("on the runner {name}, ")).unwrap_or_default();
-        match output.succeeded() {
-            true => Ok(output),
-            false => Err(Failure::refused(format!("{place}{}", output.last_words(12)))),
-        }
+        output.or_fail(12, |said| Failure::refused(format!("{place}{said}")))
     }
 }

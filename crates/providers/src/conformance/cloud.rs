@@ -40,7 +40,7 @@ pub trait Rig: Sync {
     /// Makes a machine with this name and no mark, and returns its ID.
     async fn make_stranger(&self, name: &str) -> String;
 
-    /// The error says why this fault cannot befall this kind of provider.
+    /// The error says why this fault cannot happen to this kind of provider.
     async fn inject(&self, fault: Fault) -> Result<(), &'static str>;
 
     /// Takes back every fault.
@@ -104,7 +104,7 @@ impl Suite<'_> {
 
     /// Destroys these, after which the counterpart must have exactly `rest`.
     async fn clear(&self, made: &[Instance], rest: &BTreeSet<String>) {
-        for result in destroy(self.provider.as_ref(), self.context, doomed(made)).await {
+        for result in destroy(self.provider.as_ref(), self.context, destroy_requests(made)).await {
             result.expect("a machine is destroyed");
         }
         assert_eq!(
@@ -132,8 +132,9 @@ impl Suite<'_> {
         let findings =
             self.provider.preflight(self.context, &orders).await.expect("it has a preflight");
         assert_eq!(self.rig.machines().await, before, "a preflight makes nothing");
-        let only_quota =
-            findings.iter().all(|it| !it.is_blocker() || it.kind == FindingKind::Quota);
+        let only_quota = findings
+            .iter()
+            .all(|finding| !finding.is_blocker() || finding.kind == FindingKind::Quota);
         assert!(only_quota, "nothing but the quota stands in the way: {findings:?}");
 
         let made = self.make(&requests[..1]).await;
@@ -218,9 +219,13 @@ impl Suite<'_> {
                 Err(failure) => assert_eq!(failure.kind, FailureKind::Refused, "{failure}"),
             }
         }
-        assert!(made.iter().all(|it| !others.contains(&it.id)), "a namesake is not taken over");
+        assert!(
+            made.iter().all(|instance| !others.contains(&instance.id)),
+            "a namesake is not taken over"
+        );
         let listing = self.provider.list(self.context).await.expect("the machines can be listed");
-        let foreign = listing.instances.iter().find(|it| it.id == stranger || it.id == other.id);
+        let foreign =
+            listing.instances.iter().find(|listed| listed.id == stranger || listed.id == other.id);
         assert_eq!(foreign, None, "a namesake is not listed");
 
         for (id, request) in [(&stranger, &ours[0]), (&other.id, &ours[1])] {
@@ -235,7 +240,7 @@ impl Suite<'_> {
         self.clear(&made, &others).await;
         let seen = neighbour.inspect(&elsewhere, std::slice::from_ref(&other.id)).await;
         assert!(is(&seen[0], &other), "the other cluster's machine is as it was: {seen:?}");
-        let gone = destroy(neighbour.as_ref(), &elsewhere, doomed(&[other])).await;
+        let gone = destroy(neighbour.as_ref(), &elsewhere, destroy_requests(&[other])).await;
         assert_eq!((gone, self.rig.machines().await), (vec![Ok(())], before));
     }
 }
@@ -244,10 +249,10 @@ fn ids(instances: &[Instance]) -> Vec<String> {
     instances.iter().map(|instance| instance.id.clone()).collect()
 }
 
-fn doomed(instances: &[Instance]) -> Vec<DestroyRequest> {
-    let request = |it: &Instance| DestroyRequest {
-        id: it.id.clone(),
-        mark: it.mark.clone().expect("a machine bears its mark"),
+fn destroy_requests(instances: &[Instance]) -> Vec<DestroyRequest> {
+    let request = |instance: &Instance| DestroyRequest {
+        id: instance.id.clone(),
+        mark: instance.mark.clone().expect("a machine bears its mark"),
     };
     instances.iter().map(request).collect()
 }

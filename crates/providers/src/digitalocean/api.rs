@@ -34,7 +34,7 @@ pub struct Api {
     client: OnceCell<Client>,
     rejected: Mutex<Option<(SecretString, Instant)>>,
     pace: Mutex<Pace>,
-    seats: Semaphore,
+    slots: Semaphore,
 }
 
 impl Api {
@@ -46,7 +46,7 @@ impl Api {
             client: OnceCell::new(),
             rejected: Mutex::default(),
             pace: Mutex::default(),
-            seats: Semaphore::new(AT_ONCE),
+            slots: Semaphore::new(AT_ONCE),
         }
     }
 
@@ -57,7 +57,7 @@ impl Api {
         key: &str,
     ) -> Result<Option<T>, Failure> {
         let answer = self.send(Method::GET, path, &[], None, Sending::Repeatable).await?;
-        if is_not_found(&answer) { Ok(None) } else { field(&accepted(answer)?, key).map(Some) }
+        if is_not_found(&answer) { Ok(None) } else { accepted(answer)?.field(key).map(Some) }
     }
 
     pub async fn get(&self, path: &[&str], query: Query<'_>) -> Result<Answer, Failure> {
@@ -78,7 +78,7 @@ impl Api {
             let answer = accepted(self.get(path, &query).await?)?;
             let mut body: Value = answer.json()?;
             let has_next = body["links"]["pages"]["next"].is_string();
-            items.extend(take::<Vec<T>>(&answer, &mut body, key)?);
+            items.extend(answer.take_field::<Vec<T>>(&mut body, key)?);
             if !has_next {
                 return Ok(items);
             }
@@ -96,12 +96,12 @@ impl Api {
     ) -> Result<Answer, Failure> {
         let url = self.url(path)?;
         let client = self.client.get_or_try_init(async || http::client(&Tls::default())).await?;
-        let _seat = self.seats.acquire().await;
+        let _slot = self.slots.acquire().await;
         // Twice, in case the token's file was rotated while the first was on its way.
         for _ in 0..2 {
             let token = self.usable_token()?;
             let turn =
-                self.pace.lock().unwrap_or_else(PoisonError::into_inner).book(Instant::now());
+                self.pace.lock().unwrap_or_else(PoisonError::into_inner).reserve(Instant::now());
             tokio::time::sleep_until(turn).await;
             let mut request = client.request(method.clone(), url.clone()).query(query);
             if let Some(body) = body {
@@ -136,7 +136,7 @@ impl Api {
 
     fn url(&self, path: &[&str]) -> Result<Url, Failure> {
         let origin = self.endpoint.trim_end_matches('/').trim_end_matches("/v2");
-        let mut url = endpoint::parse(origin).map_err(Failure::refused)?;
+        let mut url = endpoint::parse(origin)?;
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().push("v2").extend(path);
         }
@@ -171,19 +171,4 @@ pub fn accepted(answer: Answer) -> Result<Answer, Failure> {
     };
     let (asked, status) = (&answer.asked, answer.status);
     Err(Failure::refused(format!("{asked} answered {status}: {}{advice}", reason(&answer))))
-}
-
-pub fn field<T: DeserializeOwned>(answer: &Answer, key: &str) -> Result<T, Failure> {
-    take(answer, &mut answer.json()?, key)
-}
-
-fn take<T: DeserializeOwned>(answer: &Answer, body: &mut Value, key: &str) -> Result<T, Failure> {
-    let value = body.get_mut(key).and_then(|value| T::deserialize(value.take()).ok());
-    value.ok_or_else(|| {
-        Failure::unknown(format!(
-            "{} answered with no {key:?} that can be read; check the endpoint, and any proxy on \
-             the way",
-            answer.asked
-        ))
-    })
 }

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use super::api::{accepted, field, reason};
+use super::api::{accepted, reason};
 use super::droplet::Droplet;
 use super::offer::{Placement, Recipe};
 use super::{DigitalOceanProvider, FIRST_PAUSE, LISTING_LAG, tags};
@@ -101,7 +101,7 @@ impl DigitalOceanProvider {
                 "DigitalOcean says: {why}; shrink another pool, or have the team's limit raised"
             )));
         }
-        field(&accepted(answer)?, "droplet")
+        accepted(answer)?.field("droplet")
     }
 
     async fn await_active(
@@ -115,7 +115,8 @@ impl DigitalOceanProvider {
         let (mut polling, mut polls) = (Polling::begin(FIRST_PAUSE), 0);
         loop {
             let instance = droplet.instance(&self.config);
-            let is_addressed = instance.host.as_ref().is_some_and(|it| it.node_address.is_some());
+            let is_addressed =
+                instance.host.as_ref().is_some_and(|host| host.node_address.is_some());
             match droplet.status.as_str() {
                 "active" if is_addressed => return droplet.check_mark(mark).map(|()| instance),
                 "off" if polling.has_taken(LISTING_LAG.0) => {
@@ -161,6 +162,7 @@ impl DigitalOceanProvider {
     async fn has_failed(&self, id: &str) -> Result<bool, Failure> {
         let actions: Option<Vec<Action>> =
             self.api.find(&["droplets", id, "actions"], "actions").await?;
-        Ok(actions.iter().flatten().any(|it| it.kind == "create" && it.status == "errored"))
+        let is_failure = |action: &Action| action.kind == "create" && action.status == "errored";
+        Ok(actions.iter().flatten().any(is_failure))
     }
 }

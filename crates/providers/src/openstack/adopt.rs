@@ -16,7 +16,8 @@ impl OpenStackProvider {
         servers.retain(|server| !server.is_going());
         let mut candidates = Vec::new();
         for server in &servers {
-            let addresses = server.addresses.values().flatten().map(|it| it.addr.to_string());
+            let addresses =
+                server.addresses.values().flatten().map(|address| address.addr.to_string());
             let addresses = addresses.collect();
             candidates.push(Candidate { instance: self.instance(server, None).await?, addresses });
         }
@@ -43,11 +44,11 @@ impl OpenStackProvider {
             }
         }
         let own: Vec<_> =
-            self.own_floating_ips(&server).await?.iter().map(|it| it.address).collect();
+            self.own_floating_ips(&server).await?.iter().map(|floating| floating.address).collect();
         for port in self.ports(&server.id).await? {
             let floating = self.floating_ips("port_id", &port.id).await?.into_iter();
-            let bound = floating.filter(|it| it.port_id.as_ref() == Some(&port.id));
-            for address in bound.map(|it| it.address) {
+            let bound = floating.filter(|floating| floating.port_id.as_ref() == Some(&port.id));
+            for address in bound.map(|floating| floating.address) {
                 let list = if own.contains(&address) { &mut goes } else { &mut stays };
                 list.push(format!("the floating IP {address}"));
             }
@@ -63,11 +64,8 @@ impl OpenStackProvider {
             "if Terraform or Heat made the server, take it out of there, or it is made again"
                 .into(),
         ];
-        Ok(Adoption {
-            instance,
-            shape: self.shape_of(&server, boot, &request.shape).await,
-            changes,
-        })
+        let shape = self.shape_of(&server, boot, &request.shape).await;
+        Ok(Adoption { instance, shape, changes })
     }
 
     /// An image that the pool asks for keeps the pool's spelling, so that the node is not outdated.
@@ -78,7 +76,7 @@ impl OpenStackProvider {
         pool: &MachineShape,
     ) -> MachineShape {
         let from_volume =
-            boot.as_ref().and_then(|it| it.volume_image_metadata["image_id"].as_str());
+            boot.as_ref().and_then(|volume| volume.volume_image_metadata["image_id"].as_str());
         let image = match server.image["id"].as_str().or(from_volume) {
             Some(id) if pool.image.as_deref() == Some(id) => pool.image.clone(),
             Some(id) => Some(self.image_name(id).await.unwrap_or_else(|| id.to_owned())),
@@ -93,18 +91,15 @@ impl OpenStackProvider {
 
     /// The tag goes first: alone it means nothing, whereas a mark without it would not be listed.
     pub(super) async fn take_over(&self, request: &AdoptRequest) -> Result<Instance, Failure> {
-        let ((server, instance), tag) = (self.choose(request).await?, tag(&request.mark.cluster));
-        self.session
-            .call(Method::PUT, Compute, &["servers", &server.id, "tags", &tag])
-            .send()
-            .await?;
+        let (server, instance) = self.choose(request).await?;
+        let tag = tag(&request.mark.cluster);
+        let path = ["servers", &server.id, "tags", &tag];
+        self.session.call(Method::PUT, Compute, &path).send().await?;
         if server.mark().as_ref() != Some(&request.mark) {
-            self.remark_floating_ips(&server, &request.mark).await?;
+            self.update_floating_ip_marks(&server, &request.mark).await?;
             let metadata = json!({"metadata": marking(&request.mark, &request.pool)});
-            self.session
-                .post(Compute, &["servers", &server.id, "metadata"], metadata)
-                .send()
-                .await?;
+            let path = ["servers", &server.id, "metadata"];
+            self.session.post(Compute, &path, metadata).send().await?;
         }
         Ok(Instance { mark: Some(request.mark.clone()), ..instance })
     }

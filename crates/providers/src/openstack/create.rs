@@ -1,5 +1,6 @@
-//! Making servers. One request makes a server with its port and its boot volume, so that whatever
-//! a crash cuts short hangs on a server that bears the mark. Only a port for a subnet comes first.
+//! Making servers. One request makes a server with its port and its boot volume, so that whatever a
+//! crash leaves behind is attached to a server that bears the mark. Only a port for a subnet comes
+//! first.
 
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use super::lookup::Named;
 use super::refusal::{QUOTA_ADVICE, is_about_quota, refusal};
 use super::server::{BOOT_VOLUME, Server, marking, tag};
 use super::service::Service::Compute;
-use super::session::{Microversion, part};
+use super::session::Microversion;
 use super::settings::Settings;
 use super::shape::Shape;
 use super::watch::Among;
@@ -29,8 +30,8 @@ const LONGEST_USER_DATA: usize = 65_535;
 
 impl OpenStackProvider {
     pub(super) async fn create_all(&self, cluster: &str, jobs: Vec<Job<CreateRequest, Instance>>) {
-        let fresh: Vec<_> =
-            jobs.iter().map(|job| &job.request).filter(|it| it.resume.is_none()).collect();
+        let requests = jobs.iter().map(|job| &job.request);
+        let fresh: Vec<_> = requests.filter(|request| request.resume.is_none()).collect();
         let mut places = self.place(cluster, &fresh).await;
         let work = jobs.into_iter().map(|Job { request, reply }| {
             let place = places.as_mut().map(|all| all.remove(&request.mark.machine));
@@ -61,7 +62,7 @@ impl OpenStackProvider {
             self.remove(id, found, mark, reporter).await?;
             place = self.place(&mark.cluster, &[request]).await?.remove(&mark.machine);
         }
-        let id = self.launch(request, place.as_ref().map(|it| it.zone.as_str())).await?;
+        let id = self.launch(request, place.as_ref().map(|place| place.zone.as_str())).await?;
         reporter.checkpoint(Checkpoint::ProviderId(id.clone())).await.map_err(|failure| {
             Failure::unknown(format!("the server {id} was made and not recorded: {failure}"))
         })?;
@@ -70,8 +71,9 @@ impl OpenStackProvider {
 
     async fn launch(&self, request: &CreateRequest, zone: Option<&str>) -> Result<String, Failure> {
         let (settings, shape) = tokio::try_join!(self.settings(), self.shape(&request.shape))?;
-        let (settings, shape) = (settings.checked()?, shape.map_err(Failure::refused)?);
-        let launched = self.order_server(request, (&settings, &shape), zone).await;
+        let settings = settings.checked()?;
+        let shape = shape.map_err(Failure::refused)?;
+        let launched = self.order_server(request, &settings, &shape, zone).await;
         let is_refused = |failure: &Failure| failure.kind != FailureKind::OutcomeUnknown;
         if settings.subnet_id.is_some() && launched.as_ref().is_err_and(is_refused) {
             self.clear_idle_ports(&request.mark).await?;
@@ -82,12 +84,13 @@ impl OpenStackProvider {
     async fn order_server(
         &self,
         request: &CreateRequest,
-        (settings, shape): (&Settings, &Shape),
+        settings: &Settings,
+        shape: &Shape,
         zone: Option<&str>,
     ) -> Result<String, Failure> {
         let mut body = self.order(request, settings, shape, zone);
         body["server"]["networks"] = self.networks(request, settings).await?;
-        // Nova quotes what it finds fault with.
+        // Nova's errors quote the invalid value, which may be the user data.
         let mut secrets = Redactor::default();
         if let Some(user_data) = &request.user_data {
             let encoded = BASE64_STANDARD.encode(user_data.expose_secret());
@@ -110,7 +113,7 @@ impl OpenStackProvider {
         if !answer.status.is_success() {
             return Err(refusal(Compute, &answer, &secrets));
         }
-        Ok(part::<Named>(&answer, "server")?.id)
+        Ok(answer.field::<Named>("server")?.id)
     }
 
     fn order(
@@ -143,18 +146,18 @@ impl OpenStackProvider {
         } else {
             server["imageRef"] = json!(shape.image.id);
         }
-        let groups: Vec<Value> =
-            settings.security_group_ids.iter().map(|id| json!({"name": id})).collect();
-        let extras = [
-            ("security_groups", (!groups.is_empty()).then(|| json!(groups))),
-            ("key_name", self.config.key_pair.as_ref().map(|name| json!(name))),
-            ("availability_zone", zone.map(|zone| json!(zone))),
-            ("config_drive", self.config.config_drive.then(|| json!(true))),
-        ];
-        for (key, value) in extras {
-            if let Some(value) = value {
-                server[key] = value;
-            }
+        if !settings.security_group_ids.is_empty() {
+            let groups = settings.security_group_ids.iter().map(|id| json!({"name": id}));
+            server["security_groups"] = groups.collect();
+        }
+        if let Some(name) = &self.config.key_pair {
+            server["key_name"] = json!(name);
+        }
+        if let Some(zone) = zone {
+            server["availability_zone"] = json!(zone);
+        }
+        if self.config.config_drive {
+            server["config_drive"] = json!(true);
         }
         match &settings.server_group_id {
             Some(id) => json!({"server": server, "os:scheduler_hints": {"group": id}}),
@@ -162,7 +165,8 @@ impl OpenStackProvider {
         }
     }
 
-    /// Sees a server through whose ID is on record, so any failure here leaves nothing unknown.
+    /// Waits for the server and completes its set-up. Its ID is already recorded, so no failure
+    /// here leaves an untracked server.
     async fn finish(
         &self,
         request: &CreateRequest,
@@ -172,17 +176,18 @@ impl OpenStackProvider {
     ) -> Result<Instance, Failure> {
         reporter.progress("building the server");
         let (mark, limit) = (&request.mark, self.config.build_timeout());
-        let is_pending =
-            |it: &Server| it.is_building() || (it.status == "ACTIVE" && it.addresses.is_empty());
+        let is_pending = |server: &Server| {
+            server.is_building() || (server.status == "ACTIVE" && server.addresses.is_empty())
+        };
         let deadline = Instant::now() + limit;
-        let mut news = known.filter(|server| !is_pending(server));
-        while news.as_ref().is_none_or(|server| is_pending(server) && Instant::now() < deadline) {
-            news = self.next_news(&mark.cluster, id, Among::Building, deadline).await?;
-            if news.is_none() {
+        let mut latest = known.filter(|server| !is_pending(server));
+        while latest.as_ref().is_none_or(|server| is_pending(server) && Instant::now() < deadline) {
+            latest = self.await_change(&mark.cluster, id, Among::Building, deadline).await?;
+            if latest.is_none() {
                 break;
             }
         }
-        let Some(server) = news.filter(|server| !server.is_going()) else {
+        let Some(server) = latest.filter(|server| !server.is_going()) else {
             return Err(Failure::refused(format!(
                 "something else deleted the server {id} while it was being built; to make another, \
                  run: poolkeeper apply"
@@ -211,8 +216,7 @@ impl OpenStackProvider {
         Err(match self.remove(id, Some(server), mark, reporter).await {
             Ok(()) => failure,
             Err(cause) => {
-                let message =
-                    format!("{failure}; and the server {id} is not cleared away yet: {cause}");
+                let message = format!("{failure}; and the server {id} is not deleted yet: {cause}");
                 Failure::new(failure.kind, message)
             }
         })

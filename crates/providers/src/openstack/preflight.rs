@@ -22,7 +22,7 @@ const FLOATING_IPS: &str = "floating IPs";
 const VOLUMES: [&str; 2] = ["volumes", "volumes of that type"];
 const GIGABYTES: [&str; 2] = ["GiB of volumes", "GiB of volumes of that type"];
 
-/// A setting's finding has an object that no pool can be named.
+/// A blocker about a setting. Its object has a form that no pool's name can have.
 fn unready(field: &str, text: String) -> Finding {
     Finding::blocker(FindingKind::ProviderUnready, format!("openstack.{field}"), text)
 }
@@ -40,9 +40,9 @@ impl OpenStackProvider {
         }
         let servers = self.servers(cluster).await?;
         let mut findings = Vec::new();
-        for server in
-            servers.iter().filter(|it| orders.destroy.iter().any(|order| order.id == it.id))
-        {
+        let is_leaving =
+            |server: &&Server| orders.destroy.iter().any(|order| order.id == server.id);
+        for server in servers.iter().filter(is_leaving) {
             if let Err(locked) = server.check_unlocked() {
                 let pool = server.metadata.get(POOL).unwrap_or(&server.id);
                 findings.push(Finding::blocker(FindingKind::Drift, pool, locked.message));
@@ -50,7 +50,7 @@ impl OpenStackProvider {
         }
         // Settings that only a new server needs must not keep a pool from shrinking.
         let unmade: Vec<CreateRequest> =
-            (orders.create.iter().filter(|it| !is_begun(it, &servers)))
+            (orders.create.iter().filter(|request| !is_begun(request, &servers)))
                 .map(|request| CreateRequest { resume: None, ..request.clone() })
                 .collect();
         if !unmade.is_empty() {
@@ -66,13 +66,8 @@ impl OpenStackProvider {
         let mut findings: Vec<Finding> =
             problems.map(|(field, text)| unready(field, text)).collect();
         if self.config.volume_type.is_some() {
-            match self
-                .session
-                .get(Compute, &["limits"])
-                .at(Microversion::VOLUME_TYPE)
-                .answer()
-                .await
-            {
+            let probe = self.session.get(Compute, &["limits"]).at(Microversion::VOLUME_TYPE);
+            match probe.answer().await {
                 Err(old) if old.kind == FailureKind::Refused => {
                     findings.push(unready("volumeType", old.message))
                 }
@@ -112,11 +107,8 @@ impl OpenStackProvider {
                     sound.push(request.clone());
                 }
                 Err(text) => {
-                    findings.insert(Finding::blocker(
-                        FindingKind::UnknownShape,
-                        &request.pool,
-                        text,
-                    ));
+                    let pool = &request.pool;
+                    findings.insert(Finding::blocker(FindingKind::UnknownShape, pool, text));
                 }
             }
         }
@@ -159,7 +151,7 @@ impl OpenStackProvider {
         };
         let group = group.ok().and_then(Result::ok).flatten();
         let members =
-            group.and_then(|it| it.field("members").as_array().map(|all| all.len() as u64));
+            group.and_then(|group| group.field("members").as_array().map(|all| all.len() as u64));
         let kind = settings.volume_type.as_ref().map(|kind| &kind.name);
         let typed = |unit, what| counted(unit, &cinder[format!("{what}_{}", kind?)]);
         let quotas = [

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use super::OpenStackProvider;
 use super::refusal::tidy;
 use super::service::Service::Compute;
-use super::session::part;
 
 const CLUSTER: &str = "poolkeeper:cluster";
 const MACHINE: &str = "poolkeeper:machine";
@@ -136,8 +135,10 @@ impl Server {
 
     /// On this network if it is on it, and IPv4 if it has that.
     pub fn address(&self, network: Option<&str>, floating: bool) -> Option<IpAddr> {
-        let all =
-            self.addresses.iter().flat_map(|(name, all)| all.iter().map(move |it| (name, it)));
+        let all = self
+            .addresses
+            .iter()
+            .flat_map(|(name, all)| all.iter().map(move |address| (name, address)));
         all.filter(|(_, address)| address.is_floating() == floating)
             .min_by_key(|(name, address)| (Some(name.as_str()) != network, address.addr.is_ipv6()))
             .map(|(_, address)| address.addr)
@@ -158,7 +159,7 @@ impl OpenStackProvider {
                 return Ok(None);
             }
         }
-        let server: Server = part(&call.judge(answer)?, "server")?;
+        let server: Server = call.judge(answer)?.field("server")?;
         Ok(Some(server).filter(|server| server.status != "DELETED"))
     }
 
@@ -166,8 +167,8 @@ impl OpenStackProvider {
     pub(super) async fn servers(&self, cluster: &str) -> Result<Vec<Server>, Failure> {
         let call = self.session.get(Compute, &["servers", "detail"]).with("tags", tag(cluster));
         let mut servers: Vec<Server> = call.list("servers").await?;
-        servers.retain(|it| {
-            !it.is_soft_deleted() && it.mark().is_some_and(|it| it.cluster == cluster)
+        servers.retain(|server| {
+            !server.is_soft_deleted() && server.mark().is_some_and(|mark| mark.cluster == cluster)
         });
         // One that leaves the scheduler's queue between two pages is on both.
         servers.sort_by(|a, b| a.id.cmp(&b.id));
@@ -175,7 +176,7 @@ impl OpenStackProvider {
         Ok(servers)
     }
 
-    /// `floating` is Neutron's word, which Nova's may lag behind.
+    /// `floating` comes from Neutron, and is preferred because Nova may not show it yet.
     pub(super) async fn instance(
         &self,
         server: &Server,

@@ -8,7 +8,6 @@ use super::OpenStackProvider;
 use super::lookup::{Found, Named, choose, search};
 use super::server::is_uuid;
 use super::service::Service::{Compute, Image};
-use super::session::part;
 
 /// A [`MachineShape`] in the cloud's own terms.
 #[derive(Clone, Debug)]
@@ -35,7 +34,8 @@ impl OpenStackProvider {
             };
             (flavor.name.clone(), Flavor { resources, monthly_price: None })
         });
-        let name = |set: &String| choose("flavor", set, &all).map_or(set.clone(), |it| it.name);
+        let name =
+            |set: &String| choose("flavor", set, &all).map_or(set.clone(), |flavor| flavor.name);
         Ok(Catalog {
             flavors: Some(flavors.collect()),
             default_flavor: self.config.flavor.as_ref().map(name),
@@ -90,7 +90,7 @@ impl OpenStackProvider {
     }
 
     pub(super) async fn image_name(&self, id: &str) -> Option<String> {
-        part(&self.session.get(Image, &["images", id]).send().await.ok()?, "name").ok()
+        self.session.get(Image, &["images", id]).read("name").await.ok()
     }
 }
 

@@ -1,5 +1,6 @@
-//! Boot volumes. Nova makes them, bare, and deletes them with their servers, but says nothing if
-//! that fails. So one is noted as doomed before its server goes, and is then seen to its end.
+//! Boot volumes. Nova makes them, without metadata, and deletes them with their servers, but says
+//! nothing if that fails. So a volume is flagged for deletion before its server is deleted, and is
+//! then watched until it is gone.
 
 use std::time::Duration;
 
@@ -12,10 +13,9 @@ use super::OpenStackProvider;
 use super::lookup::or_empty;
 use super::server::{BOOT_VOLUME, Metadata, Server, is_uuid, mark_in, marking};
 use super::service::Service;
-use super::session::part;
 
 /// Its value is the server's ID. Only a volume that has it is ever deleted.
-const DOOMED: &str = "poolkeeper:delete-after";
+const DELETE_AFTER: &str = "poolkeeper:delete-after";
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
@@ -36,7 +36,7 @@ pub(super) struct Volume {
 impl OpenStackProvider {
     pub(super) async fn volume(&self, id: &str) -> Result<Option<Volume>, Failure> {
         let answer = self.session.get(Service::Volume, &["volumes", id]).unless_missing().await?;
-        answer.map(|answer| part(&answer, "volume")).transpose()
+        answer.map(|answer| answer.field("volume")).transpose()
     }
 
     /// The volume that Nova made on poolkeeper's order, unless someone has since said to keep it.
@@ -45,8 +45,8 @@ impl OpenStackProvider {
             return Ok(None);
         }
         let fault = server.fault();
-        let attached = server.volumes.iter().filter(|it| it.delete_on_termination);
-        for id in attached.map(|it| it.id.as_str()).chain(unfinished_volume(&fault)) {
+        let attached = server.volumes.iter().filter(|volume| volume.delete_on_termination);
+        for id in attached.map(|volume| volume.id.as_str()).chain(unfinished_volume(&fault)) {
             let is_ours = |volume: &Volume| match mark_in(&volume.metadata) {
                 Some(mark) => server.mark() == Some(mark),
                 None => volume.name.is_empty() && server.volumes.len() <= 1,
@@ -59,7 +59,9 @@ impl OpenStackProvider {
     }
 
     async fn annotate_boot_volume(&self, server: &Server, metadata: Value) -> Result<(), Failure> {
-        if let Some(volume) = self.boot_volume(server).await?.filter(|it| it.status != "deleting") {
+        if let Some(volume) =
+            self.boot_volume(server).await?.filter(|volume| volume.status != "deleting")
+        {
             let (path, body) = (["volumes", &volume.id, "metadata"], json!({"metadata": metadata}));
             self.session.post(Service::Volume, &path, body).unless_missing().await?;
         }
@@ -74,11 +76,11 @@ impl OpenStackProvider {
         self.annotate_boot_volume(server, marking(&request.mark, &request.pool)).await
     }
 
-    pub(super) async fn doom_boot_volume(&self, server: &Server) -> Result<(), Failure> {
-        self.annotate_boot_volume(server, json!({DOOMED: server.id})).await
+    pub(super) async fn flag_boot_volume(&self, server: &Server) -> Result<(), Failure> {
+        self.annotate_boot_volume(server, json!({DELETE_AFTER: server.id})).await
     }
 
-    /// Returns once the doomed volume of a server that is gone is gone too.
+    /// For a server that is gone: returns once its flagged boot volume is gone too.
     pub(super) async fn clear_volumes(
         &self,
         server_id: &str,
@@ -87,26 +89,26 @@ impl OpenStackProvider {
     ) -> Result<(), Failure> {
         let call =
             self.session.get(Service::Volume, &["volumes", "detail"]).optional(may_lack_cinder);
-        let call = call.with("metadata", json!({DOOMED: server_id}).to_string());
+        let call = call.with("metadata", json!({DELETE_AFTER: server_id}).to_string());
         for volume in call.list::<Volume>("volumes").await? {
-            if volume.metadata.get(DOOMED).is_some_and(|id| id == server_id) {
+            if volume.metadata.get(DELETE_AFTER).is_some_and(|id| id == server_id) {
                 reporter.progress("deleting its boot volume");
-                self.see_off(volume, server_id).await?;
+                self.delete_volume(volume, server_id).await?;
             }
         }
         Ok(())
     }
 
-    async fn see_off(&self, mut volume: Volume, server_id: &str) -> Result<(), Failure> {
+    async fn delete_volume(&self, mut volume: Volume, server_id: &str) -> Result<(), Failure> {
         let (id, began, limit) = (volume.id.clone(), Instant::now(), self.config.build_timeout());
         let stuck = |why: String| {
             Failure::blocked(format!(
                 "the server is gone, and its boot volume {id} is not: {why}; delete it, or to keep \
-                 it run: openstack volume unset --property {DOOMED} {id}"
+                 it run: openstack volume unset --property {DELETE_AFTER} {id}"
             ))
         };
         loop {
-            if volume.attachments.iter().any(|it| it["server_id"] != server_id) {
+            if volume.attachments.iter().any(|attachment| attachment["server_id"] != server_id) {
                 return Err(stuck("another server has it now".into()));
             }
             let mut refused = None;
@@ -122,21 +124,20 @@ impl OpenStackProvider {
                 }
             }
             sleep((began.elapsed() / 4).clamp(Duration::from_millis(250), LONGEST_PAUSE)).await;
-            let Some(news) = self.volume(&id).await? else { return Ok(()) };
+            let Some(latest) = self.volume(&id).await? else { return Ok(()) };
             // Cinder puts a volume back as it was when its back end finds it busy.
-            if news.status == volume.status && matches!(&*news.status, "available" | "error") {
-                return Err(stuck(
-                    refused.map_or("Cinder would not delete it".into(), |it| it.message),
-                ));
-            } else if news.status == "available" && began.elapsed() >= limit {
-                return Err(stuck("Cinder keeps giving up on it".into()));
+            if latest.status == volume.status && matches!(&*latest.status, "available" | "error") {
+                let cause = refused.map(|failure| failure.message);
+                return Err(stuck(cause.unwrap_or("Cinder would not delete it".into())));
+            } else if latest.status == "available" && began.elapsed() >= limit {
+                return Err(stuck("Cinder keeps abandoning its deletion".into()));
             }
-            volume = news;
+            volume = latest;
         }
     }
 }
 
-/// When Nova tires of waiting for a volume it does not attach it, and only its fault has the ID.
+/// When Nova times out waiting for a volume it does not attach it, and only its fault has the ID.
 fn unfinished_volume(fault: &str) -> Option<&str> {
     let (before, _) = fault.split_once(" did not finish being created")?;
     before.rsplit_once("Volume ").map(|(_, id)| id).filter(|id| is_uuid(id))

@@ -19,7 +19,7 @@ use poolkeeper_model::{
 };
 use tokio::sync::Mutex;
 
-use self::claim::{Claim, Standing};
+use self::claim::{Claim, HostState};
 pub use self::config::{Config, FlavorSize, ListedHost};
 use self::survey::{Seen, Sighting, Surveyor};
 
@@ -40,25 +40,27 @@ impl StaticProvider {
 
     /// A sighting for each listed host, in order.
     async fn survey(&self) -> Vec<Sighting> {
-        self.surveyor.glance(self.config.hosts.iter().map(ListedHost::host).collect()).await
+        self.surveyor.look_cached(self.config.hosts.iter().map(ListedHost::host).collect()).await
     }
 
-    /// The place in the list of the host that an ID names, and the Machine's UID.
-    fn locate<'a>(&self, id: &'a str) -> Result<(usize, &'a str), String> {
+    /// The index in the site file's list of the host that an ID names, and the Machine's UID.
+    fn locate<'a>(&self, id: &'a str) -> Result<(usize, &'a str), Failure> {
         let (name, machine) = parse_id(id)?;
         let index =
             self.config.hosts.iter().position(|host| host.name == name).ok_or_else(|| {
-                format!("the host {name} is no longer in the site file; list it again to reach it")
+                Failure::refused(format!(
+                    "the host {name} is no longer in the site file; list it again to reach it"
+                ))
             })?;
         Ok((index, machine))
     }
 
-    async fn presence(&self, id: &str) -> Result<Presence, String> {
+    async fn presence(&self, id: &str) -> Result<Presence, Failure> {
         let (index, machine) = self.locate(id)?;
         let host = self.config.hosts[index].host();
-        let seen = self.surveyor.glance(vec![host]).await.remove(0)?;
-        Ok(match seen.standing {
-            Standing::Claimed(claim) if claim.mark.machine == machine => {
+        let seen = self.surveyor.look_cached(vec![host]).await.remove(0)?;
+        Ok(match seen.state {
+            HostState::Claimed(claim) if claim.mark.machine == machine => {
                 Presence::Present(Box::new(instance(seen.host, claim)))
             }
             _ => Presence::Absent,
@@ -74,19 +76,19 @@ impl StaticProvider {
                 mark.machine, mark.cluster
             ))
         };
-        if parse_id(id).map_err(Failure::refused)?.1 != mark.machine {
+        if parse_id(id)?.1 != mark.machine {
             return Err(not_ours());
         }
         let find = async {
             let host = self.config.hosts[self.locate(id)?.0].host();
-            let seen = self.surveyor.make_sure(vec![host.clone()]).await.remove(0)?;
-            Ok::<_, String>((host, seen.standing))
+            let seen = self.surveyor.look_afresh(vec![host.clone()]).await.remove(0)?;
+            Ok::<_, Failure>((host, seen.state))
         };
         match find.await {
             Err(reason) => log.progress(&format!(
                 "given up with its mark still on it: {reason}\nonce it is back, this frees it: {FREE}"
             )),
-            Ok((host, Standing::Claimed(claim))) if claim.mark.machine == mark.machine => {
+            Ok((host, HostState::Claimed(claim))) if claim.mark.machine == mark.machine => {
                 if claim.mark != *mark {
                     return Err(not_ours());
                 }
@@ -116,13 +118,13 @@ impl Provider for StaticProvider {
         for (host, sighting) in self.config.hosts.iter().zip(self.survey().await) {
             room += u32::from(may_be_free(host, &sighting, context));
             match sighting {
-                Ok(Seen { standing: Standing::Claimed(claim), host })
+                Ok(Seen { state: HostState::Claimed(claim), host })
                     if claim.mark.cluster == context.cluster.uid =>
                 {
                     listing.instances.push(instance(host, claim));
                 }
                 Ok(_) => {}
-                Err(reason) => drop(listing.unreachable.insert(host.name.clone(), reason)),
+                Err(failure) => _ = listing.unreachable.insert(host.name.clone(), failure.message),
             }
         }
         Ok(Listing { room: Some(room), ..listing })
@@ -130,7 +132,8 @@ impl Provider for StaticProvider {
 
     async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
         let answers = join_all(ids.iter().map(|id| self.presence(id))).await;
-        answers.into_iter().map(|answer| answer.unwrap_or_else(Presence::Unknown)).collect()
+        let unknown = |failure: Failure| Presence::Unknown(failure.message);
+        answers.into_iter().map(|answer| answer.unwrap_or_else(unknown)).collect()
     }
 
     fn listed_host(&self, id: &str) -> Option<Host> {
@@ -142,7 +145,7 @@ impl Provider for StaticProvider {
         context: &Context,
         requests: &[CreateRequest],
     ) -> BTreeMap<String, Host> {
-        create::foretell(self, context, requests).await
+        create::preview(self, context, requests).await
     }
 
     async fn spare_hosts(&self, context: &Context) -> Vec<Host> {
@@ -173,7 +176,7 @@ impl Provider for StaticProvider {
 fn may_be_free(host: &ListedHost, sighting: &Sighting, context: &Context) -> bool {
     let mut addresses = host.node_address.iter().chain([&host.address]);
     !addresses.any(|address| context.node_addresses.contains(address))
-        && !sighting.as_ref().is_ok_and(|seen| seen.standing != Standing::Free)
+        && !sighting.as_ref().is_ok_and(|seen| seen.state != HostState::Free)
 }
 
 fn instance(host: Host, claim: Claim) -> Instance {
@@ -188,8 +191,10 @@ fn instance(host: Host, claim: Claim) -> Instance {
 }
 
 /// The host's name and the Machine's UID.
-fn parse_id(id: &str) -> Result<(&str, &str), String> {
+fn parse_id(id: &str) -> Result<(&str, &str), Failure> {
     id.strip_prefix("static://").and_then(|rest| rest.split_once('/')).ok_or_else(|| {
-        format!("{id:?} is not the ID of a static host; check which provider the Machine names")
+        Failure::refused(format!(
+            "{id:?} is not the ID of a static host; check which provider the Machine names"
+        ))
     })
 }

@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use poolkeeper_model::{Catalog, Flavor, Interval, MachineShape, Problem, Resources};
+use poolkeeper_model::{Catalog, Flavor, Interval, MachineShape, Problem, Resources, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -77,8 +77,11 @@ impl Config {
                 add(&["flavors", name, "monthlyPrice"], "write the price in dollars, like 24.5");
             }
         }
-        if let Some(Err(text)) = self.flavor.as_ref().map(|it| self.catalog().check("here", it)) {
-            add(&["flavor"], &text.replace("provider here has", "under flavors there is"));
+        if let (Some(flavor), Some(known)) = (&self.flavor, &self.flavors)
+            && !known.contains_key(flavor)
+        {
+            let advice = names::suggest(flavor, known.keys().map(String::as_str));
+            add(&["flavor"], &format!("under flavors there is no flavor {flavor:?}; {advice}"));
         }
         problems
     }
@@ -133,7 +136,8 @@ mod tests {
             "flavors": {"small": {"monthlyPrice": 19.99}, "odd": {"monthlyPrice": -1}},
         }))
         .unwrap();
-        let paths: Vec<String> = config.problems().iter().map(|it| it.path.join(".")).collect();
+        let paths: Vec<String> =
+            config.problems().iter().map(|problem| problem.path.join(".")).collect();
         let expected =
             "root machinesFile parallelism env.OS_PASSWORD flavors.odd.monthlyPrice flavor";
         assert_eq!(paths.join(" "), expected);

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::{DestroyRequest, Failure, Job, Presence};
 
-use super::change::{Audience, Standing};
-use super::create::fail;
+use super::change::{Reporters, RootState};
 use super::journal::take_turn;
 use super::log::Diagnostic;
 use super::machines::MachinesFile;
 use super::root::Root;
 use super::survey::Survey;
+use crate::batch::fail_all;
 
 impl Root {
     pub async fn destroy(&self, jobs: Vec<Job<DestroyRequest, ()>>) {
@@ -18,46 +18,48 @@ impl Root {
         let look = async {
             let turn = take_turn(&self.folder, &tell).await?;
             tell(&format!("running {} plan", self.tool()));
-            Ok::<_, Failure>((turn, self.settled_standing().await?))
+            Ok::<_, Failure>((turn, self.settled_root_state().await?))
         };
-        let (_turn, standing) = match look.await {
+        let (_turn, root_state) = match look.await {
             Ok(both) => both,
-            Err(failure) => return fail(jobs, &failure),
+            Err(failure) => return fail_all(jobs, &failure),
         };
 
-        let (mut doomed, mut audience) = (Vec::new(), Audience::default());
+        let (mut leaving, mut reporters) = (Vec::new(), Reporters::default());
         for Job { request, reply } in jobs {
-            match self.doomed_name(&standing.survey, &request) {
+            match self.entry_to_remove(&root_state.survey, &request) {
                 Ok(Some(name)) => {
-                    audience.0.push((name.clone(), reply.share_reporter()));
-                    doomed.push((name, reply));
+                    reporters.0.push((name.clone(), reply.share_reporter()));
+                    leaving.push((name, reply));
                 }
                 other => reply.finish(other.map(drop)),
             }
         }
-        if doomed.is_empty() {
+        if leaving.is_empty() {
             return;
         }
-        let names = doomed.iter().map(|(name, _)| name.clone()).collect();
-        let left = self.remove(&standing, &names, &audience).await;
-        for (name, reply) in doomed {
+        let names = leaving.iter().map(|(name, _)| name.clone()).collect();
+        let left = self.remove(&root_state, &names, &reporters).await;
+        for (name, reply) in leaving {
             let failure = left.as_ref().map_or_else(Some, |left| left.get(&name));
             reply.finish(failure.cloned().map_or(Ok(()), Err));
         }
     }
 
     /// The entry that must go for this request, if any.
-    pub fn doomed_name(
+    pub fn entry_to_remove(
         &self,
         survey: &Survey,
         request: &DestroyRequest,
     ) -> Result<Option<String>, Failure> {
         let DestroyRequest { id, mark } = request;
         match self.presence(survey, id) {
-            Presence::Present(it) if it.mark.as_ref() == Some(mark) => Ok(Some(it.name)),
-            Presence::Present(it) => Err(Failure::refused(format!(
+            Presence::Present(instance) if instance.mark.as_ref() == Some(mark) => {
+                Ok(Some(instance.name))
+            }
+            Presence::Present(instance) => Err(Failure::refused(format!(
                 "{id} ({}) does not bear this machine's mark, so poolkeeper will not destroy it",
-                it.name
+                instance.name
             ))),
             Presence::Unknown(reason) => Err(Failure::refused(reason)),
             // What is left of it goes too, unless another machine has been made under its entry.
@@ -70,24 +72,24 @@ impl Root {
     /// Deletes these machines' resources and entries. Returns why, for each that is not gone.
     pub async fn remove(
         &self,
-        standing: &Standing,
+        root_state: &RootState,
         names: &BTreeSet<String>,
-        audience: &Audience,
+        reporters: &Reporters,
     ) -> Result<BTreeMap<String, Failure>, Failure> {
-        let approved = self.approve(standing, &[], names, true).await?;
-        let (log, _attendance) = self.commit(&approved, audience).await?;
+        let approved = self.approve(root_state, &[], names, true).await?;
+        let (log, _note_lock) = self.commit(&approved, reporters).await?;
         // A delete that is not in the saved state will be found by the next refresh.
         let mut left = BTreeMap::new();
         for name in names.iter().filter(|_| !log.errors.is_empty()) {
-            let mut deletes = approved.saved.plan.changes().filter(|it| it.is_keyed(name));
-            if deletes.all(|it| log.deleted.contains(&it.address)) {
+            let mut deletes = approved.saved.plan.changes().filter(|change| change.is_keyed(name));
+            if deletes.all(|change| log.deleted.contains(&change.address)) {
                 continue;
             }
-            let is_own = |it: &&Diagnostic| {
+            let is_own = |error: &&Diagnostic| {
                 // The error of a delete often has no address, and names the machine's ID.
-                let id = standing.survey.found.get(name).map(|machine| machine.id.as_str());
-                it.concerns(name)
-                    || id.is_some_and(|id| it.summary.contains(id) || it.detail.contains(id))
+                let id = root_state.survey.found.get(name).map(|machine| machine.id.as_str());
+                error.concerns(name)
+                    || id.is_some_and(|id| error.summary.contains(id) || error.detail.contains(id))
             };
             let own: Vec<Diagnostic> = log.errors.iter().filter(is_own).cloned().collect();
             let failure = match own.is_empty() {
@@ -106,6 +108,8 @@ impl Root {
 
     /// Drops entries that have no resource.
     pub fn forget(&self, names: &BTreeSet<String>) -> Result<(), Failure> {
-        MachinesFile::update(&self.machines_path(), |all| all.retain(|it, _| !names.contains(it)))
+        MachinesFile::update(&self.machines_path(), |all| {
+            all.retain(|name, _| !names.contains(name))
+        })
     }
 }

@@ -10,7 +10,7 @@ use poolkeeper_model::{Failure, FindingKind};
 use super::address;
 use super::plan::{Action, Change, Plan};
 use super::root::Root;
-use super::run::Trouble;
+use super::run::PlanFailure;
 use super::survey::Survey;
 
 const MOST_SHOWN: usize = 20;
@@ -35,12 +35,12 @@ impl Gate<'_> {
         let mut verdict = Verdict::default();
         for change in plan.changes() {
             let name = self.owner(change).filter(|_| change.previous_address.is_none());
-            let heap = match name {
+            let group = match name {
                 Some(name) if self.is_expected(name, change) => &mut verdict.expected,
                 Some(name) if self.is_held_back(name, change) => &mut verdict.held_back,
                 _ => &mut verdict.unexpected,
             };
-            heap.push(change);
+            group.push(change);
         }
         verdict
     }
@@ -51,7 +51,7 @@ impl Gate<'_> {
     }
 
     fn is_expected(&self, name: &str, change: &Change) -> bool {
-        let anyway = self.baseline.changes().find(|it| it.address == change.address);
+        let anyway = self.baseline.changes().find(|planned| planned.address == change.address);
         let (action, anyway) = (change.action(), anyway.map(Change::action));
         if self.removing.contains(name) {
             return action == Action::Delete && anyway != Some(Action::Delete);
@@ -65,7 +65,7 @@ impl Gate<'_> {
             self.survey.parts_of(name).any(|part| part.has_id(&machine.id) && !part.tainted)
         });
         let is_tainted =
-            self.survey.parts_of(name).any(|it| it.address == change.address && it.tainted);
+            self.survey.parts_of(name).any(|part| part.address == change.address && part.tainted);
         match action {
             Action::Create => was_begun || anyway.is_none(),
             Action::Update | Action::Replace => was_begun && (is_tainted || !is_sound),
@@ -88,9 +88,8 @@ impl Gate<'_> {
         let asked = self.making.iter().chain(&self.removing).next();
         for change in &verdict.held_back {
             if let Some((held, asked)) = self.owner(change).zip(asked) {
-                targets.insert(
-                    change.address.replace(&format!("[{held:?}]"), &format!("[{asked:?}]")),
-                );
+                let (held, asked) = (format!("[{held:?}]"), format!("[{asked:?}]"));
+                targets.insert(change.address.replace(&held, &asked));
             }
         }
         targets.into_iter().collect()
@@ -99,7 +98,7 @@ impl Gate<'_> {
 
 impl Root {
     /// Refuses a plan for these changes.
-    pub fn drift(&self, changes: &[&Change], advice: &str) -> Trouble {
+    pub fn drift(&self, changes: &[&Change], advice: &str) -> PlanFailure {
         let mut text = format!(
             "the plan for {} would do what poolkeeper did not ask for, so none of it is applied; \
              {advice}",
@@ -111,25 +110,21 @@ impl Root {
         if let Some(more @ 1..) = changes.len().checked_sub(MOST_SHOWN) {
             text += &format!("\n  and {more} more");
         }
-        Trouble { kind: FindingKind::Drift, ..Failure::blocked(text).into() }
+        PlanFailure { kind: FindingKind::Drift, ..Failure::blocked(text).into() }
     }
 
     /// What to do about changes that were not expected.
     pub fn advice(&self, gate: &Gate, changes: &[&Change]) -> String {
-        let anyway = |it: &&Change| gate.baseline.changes().any(|old| old.address == it.address);
-        match self.stale_file(gate.survey) {
-            Some(advice) => advice,
-            None if changes.iter().any(anyway) => {
-                format!(
-                    "apply or undo these yourself first, starting with `{}`:",
-                    self.command("plan")
-                )
-            }
-            None => {
-                "these follow from the machines; give each machine a resource of its own, keyed \
-                     by its name, or add ignore_changes:"
-                    .into()
-            }
+        let anyway =
+            |change: &&Change| gate.baseline.changes().any(|old| old.address == change.address);
+        if let Some(advice) = self.stale_file(gate.survey) {
+            advice
+        } else if changes.iter().any(anyway) {
+            format!("apply or undo these yourself first, starting with `{}`:", self.command("plan"))
+        } else {
+            "these follow from the machines; give each machine a resource of its own, keyed by \
+             its name, or add ignore_changes:"
+                .into()
         }
     }
 }

@@ -34,6 +34,7 @@ use tokio::sync::{Mutex, OnceCell};
 pub use self::config::{Config, ListedFlavor};
 use self::root::Root;
 use self::survey::Survey;
+use crate::batch::fail_all;
 
 /// The name of both the variable and the output.
 const MACHINES: &str = "poolkeeper_machines";
@@ -68,7 +69,8 @@ impl TerraformProvider {
         }
         // The steps of a batch ask within moments of each other.
         tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        let (root, began) = (self.root().await?, Instant::now());
+        let root = self.root().await?;
+        let began = Instant::now();
         let was_changing = root.journal().is_attended();
         let survey = root.survey().await.map(Arc::new).map_err(|failure| {
             // A state that is being written may not be readable.
@@ -91,7 +93,9 @@ impl Provider for TerraformProvider {
     }
 
     async fn list(&self, context: &Context) -> Result<Listing, Failure> {
-        let is_ours = |it: &&Instance| it.mark.iter().any(|it| it.cluster == context.cluster.uid);
+        let is_ours = |instance: &&Instance| {
+            instance.mark.iter().any(|mark| mark.cluster == context.cluster.uid)
+        };
         let instances = self.survey().await?.found.values().filter(is_ours).cloned().collect();
         Ok(Listing { instances, ..Listing::default() })
     }
@@ -112,14 +116,14 @@ impl Provider for TerraformProvider {
     async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
         match self.root().await {
             Ok(root) => root.create(context, jobs).await,
-            Err(failure) => create::fail(jobs, &failure),
+            Err(failure) => fail_all(jobs, &failure),
         }
     }
 
     async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
         match self.root().await {
             Ok(root) => root.destroy(jobs).await,
-            Err(failure) => create::fail(jobs, &failure),
+            Err(failure) => fail_all(jobs, &failure),
         }
     }
 

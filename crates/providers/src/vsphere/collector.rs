@@ -20,14 +20,15 @@ impl Vcenter {
     pub async fn read(&self, objects: &[Ref], paths: &[&str]) -> Result<Vec<Object>, Error> {
         let mut left = objects.to_vec();
         while let Some(first) = left.first() {
-            let starts = left.iter().map(|it| branch("objectSet", [it.named("obj")])).collect();
+            let starts =
+                left.iter().map(|object| branch("objectSet", [object.named("obj")])).collect();
             let error = match self.retrieve(&first.kind, paths, starts).await {
                 Ok(found) => return Ok(found),
                 Err(error) => error,
             };
             let gone = match &error {
                 Error::Fault(fault) if error.is("ManagedObjectNotFound") => {
-                    left.iter().position(|it| Some(it) == fault.object.as_ref())
+                    left.iter().position(|object| Some(object) == fault.object.as_ref())
                 }
                 _ => None,
             };
@@ -39,19 +40,16 @@ impl Vcenter {
     /// The properties of an object that is expected to exist.
     pub async fn read_one(&self, object: &Ref, paths: &[&str]) -> Result<Element, Error> {
         let found = self.read(std::slice::from_ref(object), paths).await?.pop();
-        let gone = || {
-            Failure::try_later(format!(
-                "vCenter no longer has the {} {}",
-                object.kind, object.value
-            ))
-        };
+        let Ref { kind, value } = object;
+        let gone = || Failure::try_later(format!("vCenter no longer has the {kind} {value}"));
         Ok(found.ok_or_else(gone)?.properties)
     }
 
     /// The objects of type `kind` that one object's property refers to.
     pub async fn follow(
         &self,
-        (from, property): (&Ref, &str),
+        from: &Ref,
+        property: &str,
         kind: &str,
         paths: &[&str],
     ) -> Result<Vec<Object>, Error> {
@@ -80,7 +78,7 @@ impl Vcenter {
         let view =
             returned(made).reference().ok_or_else(|| Failure::try_later("vCenter made no view"))?;
         let kind = if let [only] = kinds { only } else { "ManagedEntity" };
-        let found = self.follow((&view, "view"), kind, paths).await;
+        let found = self.follow(&view, "view", kind, paths).await;
         // If this fails, the view goes with the session.
         let _ = self.call("DestroyView", &view, Vec::new(), Sending::Repeatable).await;
         found
@@ -94,7 +92,7 @@ impl Vcenter {
     ) -> Result<Vec<Object>, Error> {
         let collector = self.service("propertyCollector").await?;
         let wanted =
-            [leaf("type", kind)].into_iter().chain(paths.iter().map(|it| leaf("pathSet", it)));
+            [leaf("type", kind)].into_iter().chain(paths.iter().map(|path| leaf("pathSet", path)));
         let filter = branch("specSet", [branch("propSet", wanted)].into_iter().chain(starts));
         let arguments = vec![filter, branch("options", [leaf("maxObjects", PAGE)])];
         let mut page =

@@ -6,7 +6,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::address::Subnet;
-use super::guestinfo::is_public_key;
 use crate::{endpoint, secret_source};
 
 /// Virtual machines cloned from a template, through vCenter.
@@ -73,7 +72,9 @@ impl Config {
         let mut check = |path: &[&str], result: Result<(), String>| {
             problems.extend(result.err().map(|message| Problem::at(path, message)));
         };
-        check(&["server"], endpoint::parse(&self.server).map(drop));
+        if let Err(failure) = endpoint::parse(&self.server) {
+            check(&["server"], Err(failure.message));
+        }
         if self.insecure && self.ca_file.is_some() {
             check(&["insecure"], Err("this would leave caFile unused; give only one".into()));
         }
@@ -107,11 +108,7 @@ impl Config {
 
     pub(super) fn catalog(&self) -> Catalog {
         let flavor = |size: &FlavorSize| {
-            let resources = Resources {
-                cpu_millis: u64::from(size.cpu) * 1000,
-                memory_bytes: u64::from(size.memory_gib) << 30,
-                gpus: 0,
-            };
+            let resources = Resources::listed(Some(size.cpu), Some(size.memory_gib), None);
             Flavor { resources, monthly_price: None }
         };
         let flavors = self.flavors.iter().map(|(name, size)| (name.clone(), flavor(size)));
@@ -125,6 +122,14 @@ impl Config {
     pub(super) fn subnet(&self) -> Option<Subnet> {
         self.subnet.as_ref()?.parse().ok()
     }
+}
+
+pub(super) fn is_public_key(line: &str) -> bool {
+    let mut words = line.split_whitespace();
+    let kind = words.next().unwrap_or_default();
+    ["ssh-", "ecdsa-", "sk-"].iter().any(|start| kind.starts_with(start))
+        && words.next().is_some_and(|key| key.starts_with("AAAA"))
+        && !line.trim().contains(char::is_control)
 }
 
 #[cfg(test)]

@@ -33,7 +33,7 @@ pub struct Vcenter {
     tls: Tls,
     client: OnceCell<Client>,
     login: Mutex<Login>,
-    seats: Semaphore,
+    slots: Semaphore,
 }
 
 #[derive(Default)]
@@ -61,7 +61,7 @@ impl Vcenter {
             tls: Tls { ca_file, insecure: config.insecure, ..Tls::default() },
             client: OnceCell::new(),
             login: Mutex::default(),
-            seats: Semaphore::new(AT_ONCE),
+            slots: Semaphore::new(AT_ONCE),
         }
     }
 
@@ -99,7 +99,8 @@ impl Vcenter {
         if let Some(session) = &login.session {
             return Ok(session.clone());
         }
-        let (user, password) = (self.user()?, self.password.read()?);
+        let user = self.user()?;
+        let password = self.password.read()?;
         if let Some((at, failure)) = &login.failed {
             let rejected = login.rejected_password.as_ref().map(ExposeSecret::expose_secret);
             if *at > asked
@@ -158,8 +159,10 @@ impl Vcenter {
         let (response, answer) =
             ask("Login", &service(&content, "sessionManager")?, &credentials).await?;
         let set = answer.headers.get_all(SET_COOKIE).into_iter();
-        let cookies: Vec<&str> = set.filter_map(|it| it.to_str().ok()?.split(';').next()).collect();
-        let cookie = HeaderValue::from_str(&cookies.join("; ")).ok().filter(|it| !it.is_empty());
+        let cookies: Vec<&str> =
+            set.filter_map(|header| header.to_str().ok()?.split(';').next()).collect();
+        let cookie =
+            HeaderValue::from_str(&cookies.join("; ")).ok().filter(|cookie| !cookie.is_empty());
         let none = || Failure::refused("vCenter's Login set no cookie; check any proxy on the way");
         let mut cookie = cookie.ok_or_else(none)?;
         cookie.set_sensitive(true);
@@ -173,7 +176,7 @@ impl Vcenter {
         session: Option<&Session>,
         sending: Sending,
     ) -> Result<(Element, Answer), Error> {
-        let mut url = endpoint::parse(&self.server).map_err(Failure::refused)?;
+        let mut url = endpoint::parse(&self.server)?;
         if url.path() == "/" {
             url.set_path("/sdk");
         }
@@ -184,8 +187,9 @@ impl Vcenter {
         if let Some(session) = session {
             request = request.header(COOKIE, session.cookie.clone());
         }
-        let is_outage = |it: &Answer| it.status.is_server_error() && content(&it.body).is_none();
-        let _seat = self.seats.acquire().await;
+        let is_outage =
+            |answer: &Answer| answer.status.is_server_error() && content(&answer.body).is_none();
+        let _slot = self.slots.acquire().await;
         let answer =
             http::send_judging(request, sending, is_outage).await.map_err(Failure::from)?;
         let Some(response) = content(&answer.body) else {
@@ -195,12 +199,9 @@ impl Vcenter {
                 answer.asked, answer.status
             );
             let may_have_acted = answer.status.is_success() && sending == Sending::Once;
-            return Err(if may_have_acted {
-                Failure::unknown(text)
-            } else {
-                Failure::refused(text)
-            }
-            .into());
+            let failure =
+                if may_have_acted { Failure::unknown(text) } else { Failure::refused(text) };
+            return Err(failure.into());
         };
         match fault_in(method, &response) {
             Some(error) => Err(error),
@@ -241,7 +242,9 @@ fn fault_in(method: &str, response: &Element) -> Option<Error> {
         return Some(Error::fault(method, response.text_of("faultstring"), detail));
     }
     // The property collector reports an expired session as properties that are missing.
-    let missing = response.child("returnval")?.all("objects").flat_map(|it| it.all("missingSet"));
-    let mut errors = missing.filter_map(|it| Some(Error::localized(method, it.child("fault")?)));
+    let missing =
+        response.child("returnval")?.all("objects").flat_map(|object| object.all("missingSet"));
+    let mut errors =
+        missing.filter_map(|property| Some(Error::localized(method, property.child("fault")?)));
     errors.find(|error| error.is("NotAuthenticated"))
 }

@@ -103,7 +103,7 @@ impl VsphereProvider {
         let user = self.vcenter.session(None).await?.user.clone();
         let manager = self.vcenter.service("taskManager").await?;
         let paths = ["info.descriptionId", "info.state", "info.reason"];
-        let mut tasks = self.vcenter.follow((&manager, "recentTask"), "Task", &paths).await?;
+        let mut tasks = self.vcenter.follow(&manager, "recentTask", "Task", &paths).await?;
         tasks.retain(|task| {
             let info = &task.properties;
             let starter = info.child("info.reason").map_or("", |reason| reason.text_of("userName"));
@@ -115,7 +115,8 @@ impl VsphereProvider {
         Ok(tasks.into_iter().map(|task| task.this).collect())
     }
 
-    /// Waits out a clone that an earlier attempt may have left running. Later ones cannot be it.
+    /// Waits for any clone that an earlier attempt may have left running. Clones that start later
+    /// cannot be this machine's, and are ignored.
     pub(super) async fn await_clones(
         &self,
         id: &str,
@@ -139,5 +140,6 @@ impl VsphereProvider {
 
 /// A user's name without its domain, which vCenter writes before or after it.
 fn account(user: &str) -> String {
-    user.rsplit('\\').next().and_then(|it| it.split('@').next()).unwrap_or_default().to_lowercase()
+    let name = user.rsplit_once('\\').map_or(user, |(_, name)| name);
+    name.split_once('@').map_or(name, |(name, _)| name).to_lowercase()
 }

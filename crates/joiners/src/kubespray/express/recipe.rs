@@ -71,7 +71,8 @@ impl Recipe {
             resolver_edits: all("resolver-edit").collect(),
         };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || ".-:[]".contains(c);
-        if !recipe.server.strip_prefix("https://").is_some_and(|it| it.chars().all(is_plain)) {
+        let server = recipe.server.strip_prefix("https://");
+        if !server.is_some_and(|server| server.chars().all(is_plain)) {
             return Err("its kubelet.conf names no plain server".into());
         }
         if recipe.end_of_arguments().is_none() || !recipe.kubelet_env.contains(ADDRESS) {
@@ -82,12 +83,10 @@ impl Recipe {
 
     /// The first way in which a host is unlike the sibling.
     pub fn mismatch(&self, host: &Platform) -> Option<Obstacle> {
-        self.platform.iter().find(|(name, value)| host.get(*name) != Some(value)).map(
-            |(name, value)| {
-                let own = host.get(name).map_or("unknown", String::as_str);
-                format!("its {name} is {own}, and that of {} is {value}", self.sibling)
-            },
-        )
+        let differs = |(name, value): &(&String, &String)| host.get(*name) != Some(value);
+        let (name, value) = self.platform.iter().find(differs)?;
+        let own = host.get(name).map_or("unknown", String::as_str);
+        Some(format!("its {name} is {own}, and that of {} is {value}", self.sibling))
     }
 
     /// Kubespray keeps each host's own name servers behind the cluster's, except in systemd-resolved.

@@ -6,12 +6,12 @@ use poolkeeper_ansible::kubespray::{Member, ROUTE_REFLECTORS};
 use poolkeeper_exec::{Script, Session};
 use poolkeeper_model::{Host, Machine, MachineShape};
 
+use super::baseline::Baseline;
 use super::capture::{Capture, Captures};
 use super::profile::Profile;
 use super::recipe::{Recipe, check_upstreams};
-use super::stock::Stock;
 use super::{Obstacle, allowed};
-use crate::host::{COMMON, Subject};
+use crate::host::Subject;
 use crate::kubespray::KubesprayJoiner;
 use crate::kubespray::plays::Surroundings;
 
@@ -40,12 +40,12 @@ impl KubesprayJoiner {
     /// Changes nothing.
     pub(super) async fn sibling(
         &self,
-        stock: &Stock<'_>,
+        baseline: &Baseline<'_>,
         profile: &Profile,
     ) -> Result<Sibling, Obstacle> {
         let mut obstacle = None;
-        for (member, machine) in self.candidates(&stock.around, profile)? {
-            match self.survey(stock, profile, member, machine).await {
+        for (member, machine) in self.candidates(&baseline.around, profile)? {
+            match self.survey(baseline, profile, member, machine).await {
                 Ok(sibling) => return Ok(sibling),
                 Err(cause) => {
                     obstacle.get_or_insert(format!("{} cannot be copied: {cause}", machine.name()));
@@ -91,22 +91,22 @@ impl KubesprayJoiner {
 
     async fn survey(
         &self,
-        stock: &Stock<'_>,
+        baseline: &Baseline<'_>,
         profile: &Profile,
         member: &Member,
         machine: &Machine,
     ) -> Result<Sibling, Obstacle> {
-        let host = stock.around.host_of(member).ok_or("its ansible_host is a template")?;
+        let host = baseline.around.host_of(member).ok_or("its ansible_host is a template")?;
         let host = Host { host_key: machine.status.host_key.clone(), ..host };
         let mut session =
             self.runner.ssh.connect(&host).await.map_err(|error| error.to_string())?;
         session.sudo_problem().map_or(Ok(()), Err)?;
 
         let subject = Subject::new(machine.name(), None).map_err(|failure| failure.message)?;
-        let freshness = self.freshness(stock, &member.name);
+        let freshness = self.freshness(baseline, &member.name);
         let script = |parts| {
             subject
-                .given(Script::new(parts))
+                .script(parts)
                 .with("ALLOWED", allowed::patterns())
                 .with("PACKAGES", allowed::PACKAGES)
                 .with("VERSION", profile.node.version.to_string())
@@ -116,14 +116,14 @@ impl KubesprayJoiner {
                 .with("ALIASES", format!("{} {}", member.name, host.address))
                 .with_flag("HAS_APPROVER", profile.has_approver())
         };
-        let told = session.run(&script(&[COMMON, PLATFORM, SURVEY]), SURVEY_LIMIT).await;
+        let told = session.run(&script(&[PLATFORM, SURVEY]), SURVEY_LIMIT).await;
         let told = told.map_err(|error| error.to_string())?;
         if !told.succeeded() {
             return Err(told.last_words(1));
         }
         check_upstreams(&told.told("upstream").collect::<Vec<_>>(), &profile.control_planes)?;
         let recipe = Recipe::new(machine.name(), &told)?;
-        Ok(Sibling { recipe, session, pack: script(&[COMMON, PLATFORM, SURVEY, PACK]) })
+        Ok(Sibling { recipe, session, pack: script(&[PLATFORM, SURVEY, PACK]) })
     }
 }
 

@@ -117,7 +117,8 @@ impl Keystone {
     /// Reads the files each time, so that a credential can be changed under a running process.
     async fn log_in(&self, state: &mut State) -> Result<Login, Failure> {
         let profile = Profile::load(&self.config, &self.site, &self.environment)?;
-        let (root, credentials) = (profile.auth_url()?, Credentials::of(&profile)?);
+        let root = profile.auth_url()?;
+        let credentials = Credentials::of(&profile)?;
         let secret = credentials.secret.expose_secret();
         let attempt = (root.clone(), credentials.request.clone(), secret.to_owned());
         if let Some((when, earlier, failure)) = &state.rejected
@@ -127,7 +128,8 @@ impl Keystone {
             return Err(failure.clone());
         }
 
-        let (client, url) = (http::client(&profile.tls())?, format!("{root}/auth/tokens"));
+        let client = http::client(&profile.tls())?;
+        let url = format!("{root}/auth/tokens");
         let request = match &credentials.request {
             Some(body) => client.post(url).json(body),
             None => (client.get(url))
@@ -184,11 +186,10 @@ impl Login {
         let secret = answer.header("X-Subject-Token").ok_or_else(|| {
             Failure::refused(format!("{} gave no token; check any proxy on the way", answer.asked))
         })?;
-        let project_id = token.project.map(|project| project.id).ok_or_else(|| {
-            Failure::refused(format!(
-                "no project is named by {source}; add project_name or project_id"
-            ))
-        })?;
+        let Some(Project { id: project_id }) = token.project else {
+            let text = format!("no project is named by {source}; add project_name or project_id");
+            return Err(Failure::refused(text));
+        };
         let region = choose_region(profile, &token.catalog)?;
         let endpoints = Service::ALL.map(|service| {
             let url = find_endpoint(service, profile, region, &token.catalog);

@@ -1,7 +1,7 @@
 //! Moves a machine of the operator's own into the map.
 //!
-//! Every plan is made in a shadow of the root, so a refusal leaves each file as it was. Every edit
-//! can be made twice, so running it again finishes an adoption that was killed.
+//! Every plan is made in a temporary copy of the root, so a refusal leaves each file as it was.
+//! Every edit can be made twice, so running it again finishes an adoption that was killed.
 
 mod candidate;
 mod moves;
@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use poolkeeper_model::{AdoptRequest, Adoption, Candidate, Failure, Instance, Reporter, names};
 
 use self::moves::Move;
-use super::change::{Approved, Audience};
+use super::change::{Approved, Reporters};
 use super::edit::Edit;
 use super::journal::take_turn;
 use super::machines::{Entry, Machines, MachinesFile};
@@ -33,7 +33,7 @@ struct Draft<'a> {
 
 impl Root {
     pub async fn locate(&self, request: &AdoptRequest) -> Result<Adoption, Failure> {
-        self.journal().outwait_orphan(&|_| {}).await;
+        self.journal().await_orphaned_apply(&|_| {}).await;
         // It fails where an adoption was killed between two files, and the plans say all the rest.
         let survey = self.survey().await.ok();
         Ok(self.plan_adoption(request, survey.as_ref()).await?.0)
@@ -50,24 +50,25 @@ impl Root {
             Ok(survey) => self.settle(&survey).map(|()| Some(survey))?,
             Err(failure) => {
                 let note = self.journal().note()?.unwrap_or_default();
-                (note.creates.is_empty() && note.removed.is_empty())
-                    .then_some(None)
-                    .ok_or(failure)?
+                if !note.creates.is_empty() || !note.removed.is_empty() {
+                    return Err(failure);
+                }
+                None
             }
         };
         let (adoption, approved) = self.plan_adoption(request, survey.as_ref()).await?;
         reporter.progress(&format!("running {} apply", self.tool()));
-        let (log, attendance) = self.commit(&approved, &Audience::default()).await?;
+        let (log, note_lock) = self.commit(&approved, &Reporters::default()).await?;
         self.journal().close()?;
-        drop(attendance);
+        drop(note_lock);
         if !log.errors.is_empty() {
             // The state may have the moves by now, so the files must keep them.
             let Failure { kind, message, .. } = self.explain("apply", &log.errors);
             let text = format!("{message}; the files are edited, so adopt it again to finish");
             return Err(Failure::new(kind, text));
         }
-        let is_marked = |it: &Instance| {
-            it.id == adoption.instance.id && it.mark.as_ref() == Some(&request.mark)
+        let is_marked = |instance: &Instance| {
+            instance.id == adoption.instance.id && instance.mark.as_ref() == Some(&request.mark)
         };
         let adopted = self.survey().await?.found.remove(&request.name).filter(is_marked);
         let fault = format!("does not give the id and the mark of {}", request.name);
@@ -80,24 +81,25 @@ impl Root {
         survey: Option<&Survey>,
     ) -> Result<(Adoption, Approved), Failure> {
         self.check_state_was_saved()?;
-        let (name, file) = (&request.name, MachinesFile::read(&self.machines_path())?);
+        let name = &request.name;
+        let file = MachinesFile::read(&self.machines_path())?;
         let resources = match survey {
             Some(survey) => survey.resources.clone(),
             None => self.state().await?.resources(),
         };
         let (resource, found) = choose(request, &resources, survey)?;
-        let machines = survey.map_or_else(|| self.machines(&file), |it| Ok(it.living()))?;
+        let machines = survey.map_or_else(|| self.machines(&file), |survey| Ok(survey.living()))?;
         let old = machines.get(name).cloned();
-        let is_other = |it: &Entry| it.id.as_ref() != Some(&found.id);
-        let owner =
-            address::names(&resource.address).find(|it| it != name && machines.contains_key(*it));
+        let is_other = |entry: &Entry| entry.id.as_ref() != Some(&found.id);
+        let owner = address::names(&resource.address)
+            .find(|key| key != name && machines.contains_key(*key));
         if !names::is_dns_name(name) || owner.is_some() || old.as_ref().is_some_and(is_other) {
             return Err(Failure::refused(format!(
                 "{} cannot become {name}, since {} has {} already; check that the site file leads \
                  to the right root module",
                 resource.address,
                 self.machines_path().display(),
-                owner.map_or("another machine of that name".into(), |it| format!("it as {it}"))
+                owner.map_or("another machine of that name".into(), |key| format!("it as {key}"))
             )));
         }
 
@@ -120,12 +122,12 @@ impl Root {
 
         let planned = survey::instance(name, &saved.plan.output()[name]);
         let instance = Instance {
-            host: planned.as_ref().and_then(|it| it.host.clone()),
-            node_provider_id: planned.and_then(|it| it.node_provider_id),
+            host: planned.as_ref().and_then(|planned| planned.host.clone()),
+            node_provider_id: planned.and_then(|planned| planned.node_provider_id),
             ..found
         };
         let parts = saved.plan.resources().into_iter().map(|part| part.address);
-        let parts: Vec<String> = parts.filter(|it| address::is_keyed(it, name)).collect();
+        let parts: Vec<String> = parts.filter(|part| address::is_keyed(part, name)).collect();
         changes.push(format!("record it in {}", self.machines_path().display()));
         changes.push("apply that, which marks the machine in place and replaces nothing".into());
         changes.push(format!(
@@ -152,10 +154,11 @@ impl Root {
         let mut planning =
             Planning { machines: draft.machines.clone(), edits: &edits, ..Planning::default() };
         let left = self.plan(&planning).await?.plan;
-        let key_of = |it: &str| address::keys(it).first().map(|key| key.text.to_owned());
-        let is_source = |it: &&Change| {
-            let is_kin = key_of(from).is_some() && key_of(&it.address) == key_of(from);
-            it.action() == Action::Delete && (it.address == *from || is_kin)
+        let key_of =
+            |resource: &str| address::keys(resource).first().map(|key| key.text.to_owned());
+        let is_source = |change: &&Change| {
+            let has_same_key = key_of(from).is_some() && key_of(&change.address) == key_of(from);
+            change.action() == Action::Delete && (change.address == *from || has_same_key)
         };
         let sources: Vec<&Change> = left.changes().filter(is_source).collect();
         if sources.iter().all(|source| source.address != *from) {
@@ -168,11 +171,12 @@ impl Root {
         }
 
         let types: Vec<&str> = sources.iter().map(|source| source.r#type.as_str()).collect();
-        entry.adopted = Some(candidate::belongings(draft.resource, &types));
+        entry.adopted = Some(candidate::adopted_attributes(draft.resource, &types));
         draft.machines.insert(name.clone(), entry);
         planning.machines = draft.machines.clone();
         let arrived = self.plan(&planning).await?.plan;
-        let is_target = |it: &&Change| it.action() == Action::Create && it.is_keyed(name);
+        let is_target =
+            |change: &&Change| change.action() == Action::Create && change.is_keyed(name);
         let pairs = pair(&sources, &arrived.changes().filter(is_target).collect::<Vec<_>>())?;
 
         for edit in &departure.edits {
@@ -237,20 +241,24 @@ fn choose<'a>(
     resources: &'a [Resource],
     survey: Option<&Survey>,
 ) -> Result<(&'a Resource, Instance), Failure> {
-    let is_named = |it: &Resource| request.id.as_ref().is_some_and(|id| it.has_id(id));
-    let machines = resources.iter().filter(|it| candidate::is_machine(it) || is_named(it));
+    let is_named = |resource: &Resource| request.id.as_ref().is_some_and(|id| resource.has_id(id));
+    let machines =
+        resources.iter().filter(|resource| candidate::is_machine(resource) || is_named(resource));
     let describe = |resource: &'a Resource| {
         let mut candidate = candidate::candidate(resource)?;
         let mut listed = survey.into_iter().flat_map(|survey| survey.found.values());
-        if let Some(listed) = listed.find(|it| it.id == candidate.instance.id) {
+        if let Some(listed) = listed.find(|listed| listed.id == candidate.instance.id) {
             candidate.instance = listed.clone();
         }
         Some((resource, candidate))
     };
     let (resources, candidates): (Vec<_>, Vec<Candidate>) = machines.filter_map(describe).unzip();
     let chosen = request.choose(&candidates)?;
-    let both = resources.into_iter().zip(&candidates).find(|(_, it)| std::ptr::eq(*it, chosen));
-    both.map(|(resource, it)| (resource, it.instance.clone()))
+    let both = resources
+        .into_iter()
+        .zip(&candidates)
+        .find(|(_, candidate)| std::ptr::eq(*candidate, chosen));
+    both.map(|(resource, candidate)| (resource, candidate.instance.clone()))
         .ok_or_else(|| Failure::refused("the state has no such machine"))
 }
 
@@ -258,10 +266,8 @@ fn choose<'a>(
 fn pair(sources: &[&Change], targets: &[&Change]) -> Result<Vec<Move>, Failure> {
     let place = |source: &&Change| {
         let of_type = |all: &[&Change]| -> Vec<String> {
-            all.iter()
-                .filter(|it| it.r#type == source.r#type)
-                .map(|it| it.address.clone())
-                .collect()
+            let alike = all.iter().filter(|change| change.r#type == source.r#type);
+            alike.map(|change| change.address.clone()).collect()
         };
         // Where a type comes twice, the resources' own names must tell them apart.
         let mut places = of_type(targets);
