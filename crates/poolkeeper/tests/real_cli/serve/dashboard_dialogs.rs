@@ -109,7 +109,7 @@ fn a_run_that_is_being_cancelled_cannot_seem_kept(
     sandbox: &Sandbox,
     server: &Server,
 ) {
-    sandbox.fault("--throttle-creates 1000");
+    sandbox.fault("--boot-delay 1h");
     let begun = server.call(&format!("POST /api/v1/pools/{POOL}/scale"), json!({"size": 2}));
     let run = format!("runs/{}", begun.is(202)["run"].as_str().unwrap());
     browser.click(&format!("pool scale {POOL} 2"));
