@@ -66,11 +66,13 @@ impl Intent {
     /// Each edit of a Machine, with its name.
     fn edits(&self) -> impl Iterator<Item = (&String, Edit<'_>)> {
         let states = self.machines.iter().map(|(name, state)| {
-            let rejoin = self.rejoin.as_ref().filter(|it| it.0 == *name).map(|it| &it.1);
+            let rejoin =
+                self.rejoin.as_ref().filter(|rejoin| rejoin.0 == *name).map(|rejoin| &rejoin.1);
             (name, Edit::Be(*state, rejoin))
         });
-        let replaced = self.replaced.iter().map(|(name, it)| (name, Edit::Replace(it.as_ref())));
-        let adopted = self.adoption.iter().map(|(name, it)| (name, Edit::Adopt(it)));
+        let replaced =
+            self.replaced.iter().map(|(name, revision)| (name, Edit::Replace(revision.as_ref())));
+        let adopted = self.adoption.iter().map(|(name, adopting)| (name, Edit::Adopt(adopting)));
         let resoaked = self.resoaked.iter().map(|name| (name, Edit::Resoak));
         states.chain(replaced).chain(adopted).chain(resoaked)
     }
@@ -153,7 +155,9 @@ pub(crate) async fn write_intent(
         generations.insert(written.metadata.uid, written.metadata.generation);
     }
     for (name, edit) in intent.edits() {
-        if let Some(old) = snapshot.machines.get(name).filter(|it| approved(&it.spec.pool)) {
+        if let Some(old) =
+            snapshot.machines.get(name).filter(|machine| approved(&machine.spec.pool))
+        {
             let node = snapshot.node_of(old);
             update_if(cluster, old, |live| edit.stands(old, live), |live| edit.write(live, node))
                 .await?;

@@ -53,8 +53,12 @@ async fn reach(site: &SiteFile) -> Result<Cluster> {
         Err(error) if error.is_transient() => error,
         other => return Ok(other?),
     };
-    let listed =
-        site.backends.listed_hosts().await.into_iter().filter(|it| it.role == Role::ControlPlane);
+    let listed = site
+        .backends
+        .listed_hosts()
+        .await
+        .into_iter()
+        .filter(|known| known.role == Role::ControlPlane);
     let listed = listed.map(|known| with_port(&known.host.address, API_PORT));
     access.spares = listed.filter(|place| !access.spares.contains(place)).collect();
     if access.spares.is_empty() {
@@ -114,7 +118,7 @@ impl Session {
             let machines = self.cluster.records::<Machine>().await.unwrap_or_default();
             Arc::make_mut(&mut observed)
                 .recorded
-                .extend(machines.into_iter().map(|it| it.spec.uid));
+                .extend(machines.into_iter().map(|machine| machine.spec.uid));
         }
         observed
     }

@@ -25,13 +25,13 @@ fn row_of_argument(argument: &Arg) -> String {
     let short = argument.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
     let help = argument.get_long_help().or(argument.get_help()).unwrap_or_default().to_string();
     let mut sentences: Vec<String> =
-        help.split("\n\n").map(|it| it.trim_end_matches('.').to_owned()).collect();
-    let choices = argument.get_possible_values().into_iter().filter(|it| !it.is_hide_set());
-    let choices: Vec<String> = choices.map(|it| format!("`{}`", it.get_name())).collect();
+        help.split("\n\n").map(|sentence| sentence.trim_end_matches('.').to_owned()).collect();
+    let choices = argument.get_possible_values().into_iter().filter(|choice| !choice.is_hide_set());
+    let choices: Vec<String> = choices.map(|choice| format!("`{}`", choice.get_name())).collect();
     if argument.get_action().takes_values() {
         sentences.extend((!choices.is_empty()).then(|| format!("One of {}", choices.join(", "))));
         let defaults = argument.get_default_values().iter();
-        sentences.extend(defaults.map(|it| format!("The default is `{}`", it.display())));
+        sentences.extend(defaults.map(|value| format!("The default is `{}`", value.display())));
     }
     sentences.extend(argument.get_env().map(|name| format!("Also `${}`", name.display())));
     let name = format!("{short}{argument}").replace('|', r"\|");
@@ -42,9 +42,9 @@ fn section(mut command: Command) -> String {
     let name = command.get_bin_name().unwrap_or_default().to_owned();
     let usage = command.render_usage().to_string().replace("Usage: ", "");
     let about = command.get_long_about().or(command.get_about()).unwrap_or_default().to_string();
-    let is_its_own = |it: &&Arg| {
-        !it.is_hide_set()
-            && (name == "poolkeeper" || !(it.is_global_set() || it.get_id() == "help"))
+    let is_its_own = |argument: &&Arg| {
+        !argument.is_hide_set()
+            && (name == "poolkeeper" || !(argument.is_global_set() || argument.get_id() == "help"))
     };
     let rows: String = command.get_arguments().filter(is_its_own).map(row_of_argument).collect();
     let head = if rows.is_empty() { "" } else { "\n| Argument | Meaning |\n|---|---|\n" };
@@ -130,7 +130,10 @@ fn the_reference_pages_are_what_the_code_says() {
 fn pages_in(folder: &Path) -> Vec<std::path::PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let below = |path: std::path::PathBuf| if path.is_dir() { pages_in(&path) } else { vec![path] };
-    entries.flat_map(below).filter(|path| path.extension().is_some_and(|it| it == "md")).collect()
+    entries
+        .flat_map(below)
+        .filter(|path| path.extension().is_some_and(|suffix| suffix == "md"))
+        .collect()
 }
 
 /// Each with its text.

@@ -67,7 +67,8 @@ impl Authenticator {
         let bearer = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let bearer = bearer.map(|(_, token)| token);
-        let token = bearer.or(text("x-auth-token")).map(str::trim).filter(|it| !it.is_empty());
+        let token =
+            bearer.or(text("x-auth-token")).map(str::trim).filter(|token| !token.is_empty());
         let token = token.ok_or_else(|| {
             unauthorized(
                 "a token is needed; send it as \"Authorization: Bearer TOKEN\" or X-Auth-Token",

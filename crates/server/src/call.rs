@@ -58,7 +58,7 @@ impl Call {
     }
 
     pub fn any_body<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
-        let kind = self.head.headers.get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let kind = self.head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let kind = kind.and_then(|kind| kind.split(';').next()).unwrap_or_default().trim();
         if !self.body.is_empty() && kind != "application/json" && !kind.ends_with("+json") {
             let message = "send the body as JSON, with \"Content-Type: application/json\"";

@@ -91,7 +91,8 @@ fn error_body(refusal: &Refusal) -> serde_json::Value {
 
 /// A page on a stranger's name can be made to resolve to us. One on an address cannot.
 fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<Authority, Refusal> {
-    let given = headers.get(header::HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
+    let given =
+        headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let authority = given.ok_or_else(|| Refusal::invalid("the request needs a Host header"))?;
     let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
     let mut names = allowed.iter().map(String::as_str).chain(["localhost"]);
@@ -111,7 +112,7 @@ fn check_origin(headers: &HeaderMap, method: &Method, host: &Authority) -> Resul
     };
     let site = headers.get("sec-fetch-site").filter(|_| !method.is_safe());
     match headers.get(header::ORIGIN).is_none_or(is_own)
-        && site.is_none_or(|it| it == "same-origin")
+        && site.is_none_or(|site| site == "same-origin")
     {
         true => Ok(()),
         false => Err(Refusal::forbidden("requests from the pages of other sites are not taken")),

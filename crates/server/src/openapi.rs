@@ -34,7 +34,8 @@ pub(crate) fn document(routes: &[Route]) -> Value {
 }
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
-    let mut describe = |it: Option<Describe>| it.map(|describe| describe(generator).to_value());
+    let mut describe =
+        |schema: Option<Describe>| schema.map(|describe| describe(generator).to_value());
     let content = |schema: &Value| json!({"application/json": {"schema": schema}});
 
     let names = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));

@@ -133,7 +133,7 @@ impl SiteGate {
             return Err(format!("there is no {} {name}", query.kind));
         }
         let objections: Vec<String> =
-            objects.iter().filter_map(|it| self.entry.objection(it)).collect();
+            objects.iter().filter_map(|object| self.entry.objection(object)).collect();
         if objections.is_empty() { Ok(()) } else { Err(names::some_of(&objections, 2)) }
     }
 

@@ -35,7 +35,7 @@ impl KeystoneSettings {
         let url = Url::parse(&format!("{root}/v3/auth/tokens?nocatalog"))
             .map_err(|cause| format!("this is not a URL: {cause}"))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         match url.scheme() == "https" || (url.scheme() == "http" && is_local) {
             true => Ok(url),
             false => Err("begin this URL with https://, as tokens are sent to it".into()),

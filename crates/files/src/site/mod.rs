@@ -208,7 +208,9 @@ impl Document {
     fn problems(&self) -> Vec<Problem> {
         let proof = &self.proof;
         let is_no_image = |image: &Option<String>| {
-            image.as_ref().is_some_and(|it| it.is_empty() || it.contains(char::is_whitespace))
+            image
+                .as_ref()
+                .is_some_and(|image| image.is_empty() || image.contains(char::is_whitespace))
         };
         let rules: [(bool, &[&str], &str); 5] = [
             (
@@ -241,7 +243,9 @@ impl Document {
         let own = broken.map(|(_, path, message)| Problem::at(path, message));
         own.chain(below(&["ssh"], self.ssh.problems()))
             .chain(below(&["controlPlane"], self.control_plane.problems()))
-            .chain(self.keystone.iter().flat_map(|it| below(&["keystone"], it.problems())))
+            .chain(
+                self.keystone.iter().flat_map(|keystone| below(&["keystone"], keystone.problems())),
+            )
             .collect()
     }
 

@@ -37,46 +37,46 @@ impl Entry {
         base: &Path,
     ) -> Result<Arc<dyn Provider>, Vec<Problem>> {
         let mut built: Vec<(&str, Vec<Problem>, Arc<dyn Provider>)> = Vec::new();
-        if let Some(it) = &self.r#static {
+        if let Some(config) = &self.r#static {
             built.push((
                 "static",
-                it.problems(),
-                Arc::new(StaticProvider::new(it.clone(), ssh.clone())),
+                config.problems(),
+                Arc::new(StaticProvider::new(config.clone(), ssh.clone())),
             ));
         }
-        if let Some(it) = &self.terraform {
+        if let Some(config) = &self.terraform {
             built.push((
                 "terraform",
-                it.problems(),
-                Arc::new(TerraformProvider::new(it.clone(), base)),
+                config.problems(),
+                Arc::new(TerraformProvider::new(config.clone(), base)),
             ));
         }
-        if let Some(it) = &self.openstack {
+        if let Some(config) = &self.openstack {
             built.push((
                 "openstack",
-                it.problems(),
-                Arc::new(OpenStackProvider::new(it.clone(), base)),
+                config.problems(),
+                Arc::new(OpenStackProvider::new(config.clone(), base)),
             ));
         }
-        if let Some(it) = &self.digitalocean {
+        if let Some(config) = &self.digitalocean {
             built.push((
                 "digitalocean",
-                it.problems(),
-                Arc::new(DigitalOceanProvider::new(it.clone(), base)),
+                config.problems(),
+                Arc::new(DigitalOceanProvider::new(config.clone(), base)),
             ));
         }
-        if let Some(it) = &self.vsphere {
+        if let Some(config) = &self.vsphere {
             built.push((
                 "vsphere",
-                it.problems(),
-                Arc::new(VsphereProvider::new(it.clone(), base)),
+                config.problems(),
+                Arc::new(VsphereProvider::new(config.clone(), base)),
             ));
         }
-        if let Some(it) = &self.sandbox {
+        if let Some(config) = &self.sandbox {
             built.push((
                 "sandbox",
                 Vec::new(),
-                Arc::new(SandboxProvider::new(resolve_path(base, &it.dir))),
+                Arc::new(SandboxProvider::new(resolve_path(base, &config.dir))),
             ));
         }
         match (built.pop(), built.is_empty()) {

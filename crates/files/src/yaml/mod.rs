@@ -111,5 +111,5 @@ fn may_hold_a_secret(line: &str) -> bool {
     let line = line.to_ascii_lowercase();
     let has_login = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
     has_login
-        || ["pass", "secret", "token", "credential", "_key"].iter().any(|it| line.contains(it))
+        || ["pass", "secret", "token", "credential", "_key"].iter().any(|word| line.contains(word))
 }

@@ -47,7 +47,7 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
     });
     let soaking = staying().filter(|machine| sets_soak && machine.status.roll.soak.is_some());
     let (replaced, resoaked) =
-        (replaced.collect(), soaking.map(|it| it.name().to_owned()).collect());
+        (replaced.collect(), soaking.map(|machine| machine.name().to_owned()).collect());
     Ok(Intent { replaced, resoaked, ..Intent::for_pool(pool) })
 }
 
@@ -114,7 +114,7 @@ fn roll_back(
         }
         Err(cause) => cause,
     };
-    Some(replacements_taken_back(snapshot, pool)).filter(|it| !it.is_empty()).ok_or_else(|| {
+    Some(replacements_taken_back(snapshot, pool)).filter(|states| !states.is_empty()).ok_or_else(|| {
         format!(
             "the pool {0} cannot be rolled back: {cause}; to return to an earlier version, image or \
              flavor, name it with: poolkeeper pool roll {0}",
@@ -134,15 +134,18 @@ fn replacements_taken_back(snapshot: &Snapshot, pool: &NodePool) -> Vec<(String,
         let part = run.and_then(|run| run.spec.approval.pools.get(pool.name()));
         !machine.is_leaving() && part.is_some_and(|part| kept.iter().any(|old| part.may_drain(old)))
     };
-    let staying = machines().filter(|it| !it.is_leaving() || is_kept(it)).count() as u32;
+    let staying =
+        machines().filter(|machine| !machine.is_leaving() || is_kept(machine)).count() as u32;
     let excess = staying.saturating_sub(pool.wanted_size(staying)) as usize;
     // A successor does not make way for a machine that is broken: the pool's sizing then chooses.
     let working =
         kept.iter().filter(|machine| machine.is_working(snapshot.node_of(machine))).count();
     let mut successors: Vec<&Machine> = machines().filter(is_successor).collect();
     successors.sort_by_key(|machine| machine.status.node_uid.is_some());
-    let given_up =
-        successors.into_iter().take(excess.min(working)).map(|it| (it, MachineState::Surplus));
+    let given_up = successors
+        .into_iter()
+        .take(excess.min(working))
+        .map(|machine| (machine, MachineState::Surplus));
     let wishes = kept.iter().map(|&machine| (machine, MachineState::Active)).chain(given_up);
     wishes.map(|(machine, state)| (machine.name().to_owned(), state)).collect()
 }

@@ -32,7 +32,8 @@ impl<'a> Pairing<'a> {
         let candidates: Vec<Member> = single.values().copied().cloned().collect();
         for node in nodes.into_values() {
             let found = host_of_node(&candidates, &node.name, node.address.as_deref());
-            if let Some((name, member)) = found.and_then(|it| single.remove_entry(it.name.as_str()))
+            if let Some((name, member)) =
+                found.and_then(|host| single.remove_entry(host.name.as_str()))
             {
                 pairs.insert(name, (member, node));
             }
@@ -57,9 +58,11 @@ impl<'a> Pairing<'a> {
             self.snapshot
                 .machines
                 .get(name)
-                .is_some_and(|it| !it.spec.external && !it.status.is_joined())
+                .is_some_and(|machine| !machine.spec.external && !machine.status.is_joined())
         };
-        let alone = |it: &&Member| !self.pairs.contains_key(it.name.as_str()) && !joining(&it.name);
+        let alone = |member: &&Member| {
+            !self.pairs.contains_key(member.name.as_str()) && !joining(&member.name)
+        };
         let findings = self.survey.members.iter().filter(alone).map(|Member { name, .. }| {
             let text = format!(
                 "{}: this host is no Node, by name or address; join it with {}, or if it is \
@@ -124,9 +127,15 @@ impl<'a> Pairing<'a> {
             let taints = taints_of(member).filter(|taint| !node.taints.contains(taint));
             let lacking: [(_, _, Vec<String>); 2] = [
                 (FindingKind::LabelMismatch, "label", labels.collect()),
-                (FindingKind::TaintMismatch, "taint", taints.map(|it| it.to_string()).collect()),
+                (
+                    FindingKind::TaintMismatch,
+                    "taint",
+                    taints.map(|taint| taint.to_string()).collect(),
+                ),
             ];
-            for (kind, noun, lacking) in lacking.into_iter().filter(|(.., it)| !it.is_empty()) {
+            for (kind, noun, lacking) in
+                lacking.into_iter().filter(|(.., lacking)| !lacking.is_empty())
+            {
                 let text = format!(
                     "{}: the Node lacks {}, which the next playbook would set; {noun} the Node, or \
                      correct node_{noun}s",
@@ -148,7 +157,8 @@ impl<'a> Pairing<'a> {
             let node = self.pairs.get(member.name.as_str()).map(|(_, node)| node);
             let live = node.and_then(|node| Some((&node.name, node.version?)));
             others.extend(
-                live.filter(|(_, it)| *it != pin).map(|(name, it)| format!("{name} runs {it}")),
+                live.filter(|(_, version)| *version != pin)
+                    .map(|(name, version)| format!("{name} runs {version}")),
             );
         }
         let cluster = self.snapshot.cluster.version;

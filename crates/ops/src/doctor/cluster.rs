@@ -68,7 +68,7 @@ pub async fn join_tokens(session: &Session, checkup: &mut Checkup) {
     let snapshot = &session.snapshot;
     let Ok(tokens) = session.cluster.left_tokens(&awaited_tokens(snapshot)).await else { return };
     let left: Vec<Finding> =
-        tokens.iter().filter_map(|it| it.finding(snapshot.now, "no join needs it")).collect();
+        tokens.iter().filter_map(|token| token.finding(snapshot.now, "no join needs it")).collect();
     if !left.is_empty() && !snapshot.runs.values().any(|run| is_live(run, snapshot.now)) {
         checkup.add("join tokens", left);
     }
@@ -106,11 +106,11 @@ pub async fn joiners(session: &Session, checkup: &mut Checkup) {
         let finding =
             |failure| Finding::blocker(FindingKind::JoinerUnready, name, format!("{failure}"));
         let express = joiner.express(&context, &newcomers(&session.snapshot, name)).await;
-        let stuck = express.iter().filter(|it| it.required && !it.applies).map(|it| {
+        let stuck = express.iter().filter(|join| join.required && !join.applies).map(|join| {
             let message = format!(
                 "the pool {} cannot grow, since express join does not apply and the site has \
                  `express: always`; fix the cause, or set `express: auto`",
-                it.pool
+                join.pool
             );
             Finding::warning(FindingKind::JoinerUnready, name, message)
         });

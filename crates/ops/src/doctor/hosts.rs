@@ -39,7 +39,8 @@ pub async fn examine(
         if diagnostics.hosts.iter().all(|known| known.host.address != *address) {
             let host = Host { name: address.clone(), address: address.clone(), ..Host::default() };
             let report = diagnostics.host_ops.examine(&host).await.ok();
-            let node = report.as_ref().and_then(|it| it.certified_name()).unwrap_or(address);
+            let node =
+                report.as_ref().and_then(|report| report.certified_name()).unwrap_or(address);
             diagnostics.place(node, Role::ControlPlane, address, None);
         }
     }
@@ -60,7 +61,7 @@ pub fn judge(
         return;
     }
     let mut findings: Vec<Finding> =
-        hosts.iter().flat_map(|it| of_host(it, examination, snapshot)).collect();
+        hosts.iter().flat_map(|known| of_host(known, examination, snapshot)).collect();
     let is_about_certificates = |finding: &mut Finding| {
         matches!(finding.kind, FindingKind::StaleCertificate | FindingKind::CertificateExpiring)
     };
@@ -74,7 +75,7 @@ pub fn judge(
     if examination.etcd.is_some() {
         let state = examination.etcd().map(|etcd| {
             let leader =
-                etcd.leader().map(|it| format!(", led by {}", it.name)).unwrap_or_default();
+                etcd.leader().map(|leader| format!(", led by {}", leader.name)).unwrap_or_default();
             format!(
                 ": {} of {} healthy{leader}",
                 etcd.sound().count(),
@@ -107,10 +108,12 @@ fn of_host(
     snapshot: Option<&Snapshot>,
 ) -> Vec<Finding> {
     let name = known.node.as_str();
-    let machine = snapshot.and_then(|it| it.machines.get(name)).map(AsRef::as_ref);
-    let node = snapshot.and_then(|it| it.nodes.get(name)).map(AsRef::as_ref);
+    let machine = snapshot.and_then(|snapshot| snapshot.machines.get(name)).map(AsRef::as_ref);
+    let node = snapshot.and_then(|snapshot| snapshot.nodes.get(name)).map(AsRef::as_ref);
     // What is on its way in or out is the plan's to report.
-    if machine.is_some_and(|it| !it.status.is_joined() || it.status.has_begun_unjoin()) {
+    if machine
+        .is_some_and(|machine| !machine.status.is_joined() || machine.status.has_begun_unjoin())
+    {
         return Vec::new();
     }
     let subject = Subject {
@@ -130,7 +133,10 @@ fn of_host(
                 Some(Ok(report)) if !report.is_set_up => FindingKind::WipedHost,
                 Some(Ok(_)) => FindingKind::NotOurs,
                 // It was made to join without SSH, and works.
-                _ if machine.is_some_and(|it| it.status.has_user_data && it.is_working(node)) => {
+                _ if machine.is_some_and(|machine| {
+                    machine.status.has_user_data && machine.is_working(node)
+                }) =>
+                {
                     return Vec::new();
                 }
                 _ => FindingKind::HostUnreachable,
@@ -154,12 +160,12 @@ fn of_host(
 /// The soonest first.
 fn expiries(examination: &Examination) -> Vec<Expiry> {
     let all = examination.reports().flat_map(|(node, report)| {
-        report.certificates.iter().filter_map(move |it| {
-            let days_left = days_left(it.contents.as_ref()?, examination.now);
+        report.certificates.iter().filter_map(move |certificate| {
+            let days_left = days_left(certificate.contents.as_ref()?, examination.now);
             Some(Expiry {
                 node: node.into(),
-                path: it.path.clone(),
-                purpose: it.purpose,
+                path: certificate.path.clone(),
+                purpose: certificate.purpose,
                 days_left,
             })
         })

@@ -100,7 +100,7 @@ impl Doctor {
             hosts::judge(
                 &known,
                 &examination,
-                session.as_ref().map(|it| &it.snapshot),
+                session.as_ref().map(|session| &session.snapshot),
                 &mut checkup,
             );
             if known.is_empty() && session.is_none() {

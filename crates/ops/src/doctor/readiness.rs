@@ -110,7 +110,7 @@ pub async fn network(session: &Session, checkup: &mut Checkup) {
         });
         let is_fault = |verdict| matches!(verdict, Verdict::Failed | Verdict::BrokenElsewhere);
         let (faults, rest): (Vec<_>, Vec<_>) =
-            checks.into_iter().partition(|it| is_fault(it.verdict));
+            checks.into_iter().partition(|check| is_fault(check.verdict));
         let remarks =
             poolkeeper_cluster::proof::remarks(&rest).into_iter().filter(|_| faults.is_empty());
         findings.extend(remarks.map(unknown));

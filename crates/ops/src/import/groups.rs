@@ -38,7 +38,10 @@ pub fn choose(pairing: &Pairing, snapshot: &Snapshot, known: &BTreeMap<&str, &st
         match (hosts.iter().find_map(|host| taken.get(host)), name) {
             (None, Some(name)) => {
                 taken.extend(hosts.iter().map(|host| (*host, group)));
-                choice.hints.pools.extend(nodes.iter().map(|it| (it.name.clone(), name.clone())));
+                choice
+                    .hints
+                    .pools
+                    .extend(nodes.iter().map(|node| (node.name.clone(), name.clone())));
                 choice.groups.insert(name, group.to_owned());
             }
             (Some(other), _) => choice

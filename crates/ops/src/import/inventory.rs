@@ -33,13 +33,14 @@ pub(super) fn draft(
         )));
     }
     let settings = source.joiner.iter().flat_map(|joiner| &joiner.pools);
-    let known: BTreeMap<&str, &str> =
-        settings.filter_map(|(pool, it)| Some((it.group.as_deref()?, pool.as_str()))).collect();
+    let known: BTreeMap<&str, &str> = settings
+        .filter_map(|(pool, entry)| Some((entry.group.as_deref()?, pool.as_str())))
+        .collect();
     let mut choice = groups::choose(&pairing, snapshot, &known);
     let mut grouping = group_nodes_with(snapshot, &choice.hints);
     let notes = &mut choice.notes;
     choice.groups.retain(|pool, group| {
-        let is_pool = grouping.pools.iter().any(|it| it.name() == pool);
+        let is_pool = grouping.pools.iter().any(|found| found.name() == pool);
         if !is_pool {
             notes.push(format!(
                 "the group {group} is no pool, since its nodes are in pools already"

@@ -73,7 +73,7 @@ async fn read_a_node(
     base: &Path,
 ) -> Option<std::result::Result<(String, Setup), String>> {
     let ready =
-        snapshot.nodes.values().filter(|it| it.has_host && it.readiness == Readiness::Ready);
+        snapshot.nodes.values().filter(|node| node.has_host && node.readiness == Readiness::Ready);
     let node = ready.min_by_key(|node| node.role().holds_quorum())?;
     let (address, version) = (node.address.clone()?, node.version?);
     let config: SshConfig = serde_json::from_value(ssh.clone().into()).ok()?;

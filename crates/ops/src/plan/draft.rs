@@ -29,7 +29,7 @@ impl Plan {
             let (pool, machine) = (&after.pools[&step.pool], after.machines.get(&step.machine));
             step.action == Action::Retire
                 && pool.wanted_size(1) > 0
-                && machine.is_none_or(|it| !pool.is_old(it, after.node_of(it)))
+                && machine.is_none_or(|machine| !pool.is_old(machine, after.node_of(machine)))
         };
         if predicted.steps.iter().any(chooses) {
             after.disruption = match session.cluster.disruption(&after).await {
@@ -47,7 +47,7 @@ impl Plan {
             let diagnostics = session.diagnostics().await?;
             let etcd = quorum::ask_etcd(&diagnostics).await;
             after.site.ailing =
-                etcd.iter().flat_map(|it| quorum::ailing(&diagnostics, before, it)).collect();
+                etcd.iter().flat_map(|etcd| quorum::ailing(&diagnostics, before, etcd)).collect();
             predicted = preview(&after, &intent.scope);
             quorum = QuorumChange::of(&diagnostics, &after, &predicted);
             control_plane =
@@ -99,8 +99,11 @@ impl Plan {
         let mut approval = Approval { losses: intent.losses, ..predicted.approval.clone() };
         let blocked = predicted.blocked_pools();
         approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
-        let mut edited =
-            intent.machines.iter().map(|it| &it.0).chain(intent.replaced.iter().map(|it| &it.0));
+        let mut edited = intent
+            .machines
+            .iter()
+            .map(|edit| &edit.0)
+            .chain(intent.replaced.iter().map(|edit| &edit.0));
         let edits_machines =
             edited.any(|name| before.machines.get(name) != after.machines.get(name));
         let nodes = summary::of_nodes(before, &predicted);
@@ -136,7 +139,7 @@ async fn avoid_claimed_names(
     scope: &Scope,
 ) -> Result<Vec<Report>> {
     let new: Vec<Step> =
-        predicted.steps.iter().filter(|it| it.action == Action::Record).cloned().collect();
+        predicted.steps.iter().filter(|step| step.action == Action::Record).cloned().collect();
     if new.is_empty() {
         return Ok(Vec::new());
     }

@@ -50,8 +50,9 @@ pub fn chart(
                 MachineState::Drained => !departure.is_removal(),
                 _ => true,
             });
-            let was_approved =
-                unchanged.zip(unfinished).is_some_and(|(it, (_, part))| part.may_drain(it));
+            let was_approved = unchanged
+                .zip(unfinished)
+                .is_some_and(|(machine, (_, part))| part.may_drain(machine));
             departure.is_settled =
                 gives_back || was_approved || (!shrinks && (is_rollback || has_begun));
         }
@@ -102,7 +103,9 @@ fn under_way(snapshot: &Snapshot, own: &Approval) -> Vec<Course> {
         .collect();
     let is_emptying = |name: &String| {
         let machine = snapshot.machines.get(name);
-        machine.is_some_and(|it| it.spec.state != MachineState::Active && !it.status.is_drained())
+        machine.is_some_and(|machine| {
+            machine.spec.state != MachineState::Active && !machine.status.is_drained()
+        })
     };
     let emptying = snapshot.machines.iter().filter(|(name, _)| is_emptying(name));
     let pools = whole.iter().copied().chain(emptying.map(|(_, machine)| &machine.spec.pool));
@@ -126,11 +129,14 @@ async fn read(
     others: &[Course],
 ) -> Result<Workloads, Error> {
     let departures = own.iter().chain(others).flat_map(|course| &course.departures);
-    let mut workloads =
-        cluster.workloads(snapshot, &departures.map(|it| it.node.as_str()).collect()).await?;
-    let going =
-        own.iter().flat_map(|course| &course.departures).filter(|it| it.ending != Ending::Kept);
-    let going: BTreeSet<&str> = going.map(|it| it.node.as_str()).collect();
+    let mut workloads = cluster
+        .workloads(snapshot, &departures.map(|departure| departure.node.as_str()).collect())
+        .await?;
+    let going = own
+        .iter()
+        .flat_map(|course| &course.departures)
+        .filter(|departure| departure.ending != Ending::Kept);
+    let going: BTreeSet<&str> = going.map(|departure| departure.node.as_str()).collect();
     cluster.add_storage_systems(&mut workloads, snapshot, &going).await?;
     Ok(workloads)
 }
@@ -155,7 +161,7 @@ pub async fn preflight(
                 let text = format!("there is no forecast of its drains: {error}");
                 let finding = Finding::blocker(FindingKind::Unknown, &course.pool, text);
                 // What was decided before goes on, and its drain stops at every budget and loss.
-                let is_decided = course.departures.iter().all(|it| it.is_settled);
+                let is_decided = course.departures.iter().all(|departure| departure.is_settled);
                 let finding = if is_decided { finding.into_warning() } else { finding };
                 Report { pool: Some(course.pool.clone()), machine: None, finding }
             };

@@ -22,14 +22,17 @@ pub(super) async fn preflight(
     session: &Session,
     courses: &[Course],
 ) -> (BTreeSet<String>, Vec<Report>) {
-    let takes_nodes = |it: &&Course| it.departures.iter().any(|it| it.ending != Ending::Kept);
-    let pools: Vec<&String> = courses.iter().filter(takes_nodes).map(|it| &it.pool).collect();
+    let takes_nodes =
+        |course: &&Course| course.departures.iter().any(|course| course.ending != Ending::Kept);
+    let pools: Vec<&String> =
+        courses.iter().filter(takes_nodes).map(|course| &course.pool).collect();
     let (mut names, mut reports) = (BTreeSet::new(), Vec::new());
     for gate in session.site.backends.gates.iter().filter(|_| !pools.is_empty()) {
         let report =
             |pool: Option<&String>, finding| Report { pool: pool.cloned(), machine: None, finding };
-        reports.extend(idle_gate(session, gate.as_ref()).map(|it| report(None, it)));
-        let held: Vec<&String> = pools.iter().copied().filter(|it| gate.applies_to(it)).collect();
+        reports.extend(idle_gate(session, gate.as_ref()).map(|finding| report(None, finding)));
+        let held: Vec<&String> =
+            pools.iter().copied().filter(|pool| gate.applies_to(pool)).collect();
         if held.is_empty() {
             continue;
         }

@@ -32,7 +32,7 @@ pub async fn left_behind(
             let owned = after
                 .machines
                 .get(&node.name)
-                .map(|it| it.status.owned.clone())
+                .map(|machine| machine.status.owned.clone())
                 .unwrap_or_default();
             let labels = labels.iter().filter(|(key, _)| {
                 !of_pool.contains_key(*key) && keys::reserved_label(key).is_none()

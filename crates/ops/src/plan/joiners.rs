@@ -73,7 +73,8 @@ pub async fn add_surroundings(session: &Session, prospects: &mut Prospects) -> R
         prospects.endpoint = Some(session.cluster.discovery().await?.0);
     }
     let mut joining = prospects.machines.iter().filter(|machine| machine.joining);
-    if let Some(Prospect { node, .. }) = joining.find(|it| it.node.role.holds_quorum()) {
+    if let Some(Prospect { node, .. }) = joining.find(|prospect| prospect.node.role.holds_quorum())
+    {
         let diagnostics = session.diagnostics().await?;
         let is_sound = |known: &&KnownHost| {
             let machine = session.snapshot.machines.get(&known.node);
@@ -100,10 +101,10 @@ fn by_joiner(
 ) -> BTreeMap<String, (BTreeSet<String>, Prospects)> {
     let mut work: BTreeMap<String, (BTreeSet<String>, Prospects)> = BTreeMap::new();
     // Where only room or a toleration is lacking, the rest is asked all the same, so that every blocker shows at once.
-    let stops = preview.reports.iter().filter(|it| {
-        it.finding.is_blocker()
-            && !it.finding.kind.is_shortage()
-            && it.finding.kind != FindingKind::DaemonSetKeptOut
+    let stops = preview.reports.iter().filter(|report| {
+        report.finding.is_blocker()
+            && !report.finding.kind.is_shortage()
+            && report.finding.kind != FindingKind::DaemonSetKeptOut
     });
     let blocked: BTreeSet<&str> = stops.filter_map(|report| report.pool.as_deref()).collect();
     for step in preview.steps.iter().filter(|step| !blocked.contains(step.pool.as_str())) {
@@ -128,8 +129,8 @@ fn by_joiner(
             prospects.label_changes.extend(new);
             continue;
         }
-        let provider =
-            machine.and_then(|it| snapshot.site.providers.get(it.spec.provider.as_ref()?));
+        let provider = machine
+            .and_then(|machine| snapshot.site.providers.get(machine.spec.provider.as_ref()?));
         prospects.machines.push(Prospect {
             node: match machine {
                 Some(machine) => machine.node_spec(pool),

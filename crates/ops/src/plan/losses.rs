@@ -52,7 +52,7 @@ impl OfPool {
         let names: BTreeSet<&String> = steps.iter().map(|step| &step.machine).collect();
         let failed_attempts = names
             .into_iter()
-            .filter_map(|it| before.machines.get(it)?.status.failed_attempt.as_ref());
+            .filter_map(|name| before.machines.get(name)?.status.failed_attempt.as_ref());
         Self {
             fields: pool.spec.drain.losses,
             of_roll: accepted_for_roll(before, pool.name()).unwrap_or_default(),
@@ -103,9 +103,12 @@ impl Acceptances {
     }
 
     pub fn tally(&self, reports: &[Report]) -> Vec<PlannedLoss> {
-        let predicted = reports.iter().filter_map(|it| Some((it.pool.as_ref()?, &it.finding)));
-        let stops =
-            self.pools.iter().flat_map(|(pool, own)| own.stops.iter().map(move |it| (pool, it)));
+        let predicted =
+            reports.iter().filter_map(|report| Some((report.pool.as_ref()?, &report.finding)));
+        let stops = self
+            .pools
+            .iter()
+            .flat_map(|(pool, own)| own.stops.iter().map(move |stop| (pool, stop)));
         let mut met = BTreeSet::new();
         for (pool, finding) in predicted.chain(stops) {
             let Some(loss) = &finding.loss else { continue };

@@ -118,7 +118,8 @@ impl Plan {
         reports.extend(of_gates);
         reports.sort_by(|a, b| a.finding.cmp(&b.finding));
         self.losses = self.acceptances.tally(&reports);
-        for report in reports.into_iter().filter(|it| self.acceptances.is_news(&it.finding)) {
+        for report in reports.into_iter().filter(|report| self.acceptances.is_news(&report.finding))
+        {
             if let Some(pool) = report.pool.filter(|_| report.finding.is_blocker()) {
                 self.approval.pools.remove(&pool);
             }
@@ -127,22 +128,22 @@ impl Plan {
             }
         }
         for (pool, part) in &mut self.approval.pools {
-            let by_flag = self
-                .losses
-                .iter()
-                .filter(|it| it.pool == *pool && it.accepted_by == Some(Source::Command));
+            let by_flag = self.losses.iter().filter(|planned| {
+                planned.pool == *pool && planned.accepted_by == Some(Source::Command)
+            });
             let of_roll = self.acceptances.pools.get(pool).into_iter().flat_map(|own| &own.of_roll);
-            part.accepted = by_flag.map(|it| &it.loss).chain(of_roll).cloned().collect();
+            part.accepted = by_flag.map(|planned| &planned.loss).chain(of_roll).cloned().collect();
         }
         Ok(())
     }
 
     /// What its flags accept, in the pools that can go ahead.
     pub fn newly_accepted(&self) -> BTreeSet<Loss> {
-        let by_flag = self.losses.iter().filter(|it| it.accepted_by == Some(Source::Command));
+        let by_flag =
+            self.losses.iter().filter(|planned| planned.accepted_by == Some(Source::Command));
         by_flag
-            .filter(|it| self.approval.pools.contains_key(&it.pool))
-            .map(|it| it.loss.clone())
+            .filter(|planned| self.approval.pools.contains_key(&planned.pool))
+            .map(|planned| planned.loss.clone())
             .collect()
     }
 
@@ -150,7 +151,7 @@ impl Plan {
     /// others may have moved by then.
     pub fn includes(&self, later: &Self) -> bool {
         let shown: BTreeSet<Loss> =
-            self.approval.pools.values().flat_map(|it| it.accepted.clone()).collect();
+            self.approval.pools.values().flat_map(|part| part.accepted.clone()).collect();
         let mut approval = self.approval.clone();
         approval.pools.values_mut().for_each(|part| part.accepted.clone_from(&shown));
         approval.includes(&later.approval)
@@ -163,9 +164,9 @@ impl Plan {
             PinnedVolume, StorageUnhealthy, Unknown, WillNotFit,
         };
         let is_accepted = |finding: &Finding| {
-            self.losses
-                .iter()
-                .any(|it| it.accepted_by.is_some() && finding.loss.as_ref() == Some(&it.loss))
+            self.losses.iter().any(|planned| {
+                planned.accepted_by.is_some() && finding.loss.as_ref() == Some(&planned.loss)
+            })
         };
         self.findings.iter().find(|finding| match finding.kind {
             _ if finding.is_blocker() => true,

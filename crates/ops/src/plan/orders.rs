@@ -50,7 +50,7 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
             vec![Finding::blocker(FindingKind::ProviderUnready, &name, failure.message)]
         });
         let needs_no_room = |pool: &String| {
-            preview.orders[&name].get(pool).is_some_and(|it| it.orders.create.is_empty())
+            preview.orders[&name].get(pool).is_some_and(|own| own.orders.create.is_empty())
         };
         for finding in findings
             .into_iter()
@@ -88,8 +88,8 @@ pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
     }
     for step in preview.steps.iter().filter(|step| step.action == Action::Destroy) {
         let spec = after.machines.get(&step.machine).map(|machine| &machine.spec);
-        let saved =
-            spec.and_then(|it| price(it.provider.as_ref()?, it.revision.machine.flavor.as_ref()));
+        let saved = spec
+            .and_then(|spec| price(spec.provider.as_ref()?, spec.revision.machine.flavor.as_ref()));
         changes.push((&step.pool, saved.map(|cents| -cents)));
     }
     let mut totals: BTreeMap<&String, Option<i64>> = BTreeMap::new();

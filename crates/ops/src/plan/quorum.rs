@@ -34,9 +34,12 @@ impl Member {
 
 fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> impl Iterator<Item = Finding> {
     [true, false].into_iter().filter_map(move |depends| {
-        let objects = mentions.iter().filter(|it| it.depends == depends).map(|it| &it.object);
-        let objects =
-            Some(names::some_of(&Vec::from_iter(objects), 6)).filter(|it| !it.is_empty())?;
+        let objects = mentions
+            .iter()
+            .filter(|mention| mention.depends == depends)
+            .map(|mention| &mention.object);
+        let objects = Some(names::some_of(&Vec::from_iter(objects), 6))
+            .filter(|objects| !objects.is_empty())?;
         Some(match depends {
             true => Finding::blocker(
                 FindingKind::StaleEndpoint,
@@ -68,7 +71,7 @@ pub fn ailing(
 ) -> impl Iterator<Item = String> {
     let is_ailing = |node: &&String| {
         etcd.member_of(node, &diagnostics.addresses_of(node, snapshot))
-            .is_some_and(|it| !it.is_sound())
+            .is_some_and(|member| !member.is_sound())
     };
     diagnostics.peers("").map(|known| &known.node).filter(is_ailing).cloned()
 }
@@ -76,7 +79,7 @@ pub fn ailing(
 impl QuorumChange {
     pub fn is_in(snapshot: &Snapshot, preview: &Preview) -> bool {
         let mut steps =
-            preview.steps.iter().filter(|it| snapshot.pools[&it.pool].spec.role.holds_quorum());
+            preview.steps.iter().filter(|step| snapshot.pools[&step.pool].spec.role.holds_quorum());
         steps.any(|step| matches!(step.action, Action::Join | Action::Withdraw))
     }
 
@@ -107,7 +110,7 @@ impl QuorumChange {
         let rest = dead.fold(etcd.clone(), |rest, member| rest.without(member.id));
         let living = leaving.iter().filter(|member| member.is_sound()).count();
         let only_the_dead_go =
-            self.leaving.iter().all(|it| it.own(etcd).is_some_and(|own| !own.is_sound()));
+            self.leaving.iter().all(|member| member.own(etcd).is_some_and(|own| !own.is_sound()));
         if !only_the_dead_go || !self.joining.is_empty() {
             rest.check_addition()?;
         }
@@ -144,7 +147,10 @@ impl QuorumChange {
         };
         let is_only_control_plane = |member: &Member| {
             member.role == Role::ControlPlane
-                && after.machines.get(&member.node).is_some_and(|it| it.is_to_be_rebuilt())
+                && after
+                    .machines
+                    .get(&member.node)
+                    .is_some_and(|machine| machine.is_to_be_rebuilt())
                 && diagnostics.peers(&member.node).all(|known| known.role != Role::ControlPlane)
         };
         let count = etcd.as_ref().map_err(String::clone).and_then(|etcd| self.rehearse(etcd));
@@ -181,8 +187,10 @@ impl QuorumChange {
         for member in self.leaving_for_good() {
             let Some(address) = member.addresses.first() else { continue };
             let mut warn = |kind, text| report(member, Finding::warning(kind, &member.node, text));
-            let was_asked =
-                after.machines.get(&member.node).is_some_and(|it| it.status.balancer_asked);
+            let was_asked = after
+                .machines
+                .get(&member.node)
+                .is_some_and(|machine| machine.status.balancer_asked);
             if pauses && member.role == Role::ControlPlane {
                 let text = match was_asked {
                     true => format!(
@@ -222,24 +230,30 @@ impl QuorumChange {
         diagnostics: &Diagnostics<'_>,
         endpoint: &str,
     ) -> Result<Vec<(&'a Member, Finding)>> {
-        let stays = |known: &&KnownHost| self.leaving.iter().all(|it| it.node != known.node);
+        let stays =
+            |known: &&KnownHost| self.leaving.iter().all(|member| member.node != known.node);
         let staying: Vec<&KnownHost> = diagnostics.peers("").filter(stays).collect();
         let hosts: Vec<Host> = staying.iter().map(|known| known.host.clone()).collect();
         let addresses: Vec<String> =
-            staying.iter().flat_map(|it| it.addresses()).cloned().collect();
+            staying.iter().flat_map(|known| known.addresses()).cloned().collect();
         let mut found = Vec::new();
         let mut block = |member: &'a Member, kind, text: String| {
             found.push((member, Finding::blocker(kind, &member.node, text)));
         };
         if let Some((member, known)) = self.members().next().zip(diagnostics.peers("").next())
-            && let Ok(Err(cause)) =
-                diagnostics.host_ops.examine(&known.host).await.map(|it| it.check_one_etcd())
+            && let Ok(Err(cause)) = diagnostics
+                .host_ops
+                .examine(&known.host)
+                .await
+                .map(|report| report.check_one_etcd())
         {
             block(member, FindingKind::Quorum, cause);
         }
         // A host that joins first is made like its peers, and its own step checks again.
-        let is_last_word =
-            self.joining.iter().all(|it| self.leaving.iter().any(|own| own.node == it.node));
+        let is_last_word = self
+            .joining
+            .iter()
+            .all(|member| self.leaving.iter().any(|own| own.node == member.node));
         for member in self.leaving.iter().filter(|_| is_last_word) {
             if let Some(known) = diagnostics.find(&member.node)
                 && let Err(failure) = diagnostics.check_address(endpoint, &known.host, &hosts).await

@@ -25,7 +25,7 @@ pub(super) fn counted_runs(snapshot: &Snapshot) -> BTreeSet<String> {
             run.status
                 .generations
                 .get(&pool.metadata.uid)
-                .is_none_or(|it| *it <= pool.metadata.generation)
+                .is_none_or(|generation| *generation <= pool.metadata.generation)
         };
         run.status.phase == RunPhase::Running
             && is_live(run, snapshot.now)
@@ -80,7 +80,7 @@ impl Plan {
                     .acceptances
                     .pools
                     .get(&course.pool)
-                    .map(|it| it.fields)
+                    .map(|own| own.fields)
                     .unwrap_or_default();
                 accepted.kinds.wait_for_budgets |= self.approval.losses.wait_for_budgets;
             }

@@ -136,7 +136,7 @@ fn left_behind<'a>(
         .spec
         .taints
         .iter()
-        .filter(|taint| !new.spec.taints.iter().any(|it| it.same_slot(taint)));
+        .filter(|taint| !new.spec.taints.iter().any(|kept| kept.same_slot(taint)));
     let taints = dropped.map(|taint| {
         let slot = taint.slot();
         keeping(

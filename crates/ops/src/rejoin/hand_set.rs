@@ -23,8 +23,9 @@ pub(super) fn extras(machine: &Machine, pool: &NodePool, node: &Node) -> Option<
     };
     let labels =
         node.labels.keys().filter(is_extra).map(|key| format!("{key}={}", node.labels[key]));
-    let is_others =
-        |it: &&Taint| !pool.spec.taints.contains(it) && keys::reserved_taint(&it.key).is_none();
+    let is_others = |taint: &&Taint| {
+        !pool.spec.taints.contains(taint) && keys::reserved_taint(&taint.key).is_none()
+    };
     let extras: Vec<String> =
         labels.chain(node.taints.iter().filter(is_others).map(Taint::to_string)).collect();
     (!extras.is_empty()).then(|| {
@@ -44,7 +45,7 @@ pub(super) fn lost(
 ) -> Vec<Finding> {
     let name = &report.host.name;
     let mut settings =
-        usual.map(|it| edited(&report.kubelet_configuration, it)).unwrap_or_default();
+        usual.map(|usual| edited(&report.kubelet_configuration, usual)).unwrap_or_default();
     let flags = report.kubelet_flags.iter().filter(|flag| !HOSTS_OWN.contains(&flag.as_str()));
     settings.extend(flags.map(|flag| format!("--{flag}")));
     let kubelet = (!settings.is_empty()).then(|| {
@@ -55,9 +56,10 @@ pub(super) fn lost(
         )
     });
     let mut peers =
-        examination.reports().filter(|(own, it)| own != name && it.api_server.is_some());
+        examination.reports().filter(|(own, peer)| own != name && peer.api_server.is_some());
     let unlike = peers.next().filter(|_| report.api_server.is_some()).and_then(|(peer, theirs)| {
-        let differing = Some(differences(report, theirs)).filter(|it| !it.is_empty())?;
+        let differing =
+            Some(differences(report, theirs)).filter(|settings| !settings.is_empty())?;
         Some(format!(
             "the rebuild makes it like {peer}, from which it differs in {}",
             differing.join(", ")

@@ -67,13 +67,16 @@ impl Request {
         if let Some((fingerprint, known)) =
             self.host_key.as_ref().zip(diagnostics.find(name).cloned())
         {
-            let was_known =
-                diagnostics.host_ops.examine(&known.host).await.is_ok_and(|it| it.was_known);
+            let was_known = diagnostics
+                .host_ops
+                .examine(&known.host)
+                .await
+                .is_ok_and(|report| report.was_known);
             let key = diagnostics
                 .host_ops
                 .key_with(&known.host, fingerprint)
                 .await
-                .map_err(|it| self.stuck(it))?;
+                .map_err(|failure| self.stuck(failure))?;
             diagnostics.place(name, known.role, &known.host.address, Some(key));
             let text = format!("its SSH host key is now {fingerprint}, which will be trusted");
             causes.extend(
@@ -88,7 +91,8 @@ impl Request {
         {
             report.was_known = false;
         }
-        let mut diagnosis = diagnose(&subject, &examination).map_err(|it| self.stuck(it))?;
+        let mut diagnosis =
+            diagnose(&subject, &examination).map_err(|failure| self.stuck(failure))?;
         // No repair can help there, and a reset may free the disk.
         let full = diagnosis.causes.iter().find(|cause| cause.kind == FindingKind::DiskFull);
         if let Some(full) = full.filter(|_| !diagnosis.repairs.contains(&Repair::Rebuild)) {
@@ -97,20 +101,20 @@ impl Request {
         diagnosis.causes.iter_mut().for_each(|cause| cause.severity = Severity::Warning);
         diagnosis.repairs.extend((!causes.is_empty()).then_some(Repair::TrustKey));
         diagnosis.causes.splice(..0, causes);
-        let report = examination.reports().find(|(own, _)| *own == name).map(|(_, it)| it.clone());
+        let report =
+            examination.reports().find(|(own, _)| *own == name).map(|(_, report)| report.clone());
         Ok(Case { report: report.unwrap_or_default(), examination, diagnosis })
     }
 
     pub(crate) async fn intent(&self, session: &mut Session) -> Result<Intent> {
         let (machine, pool) =
-            session.machine(&self.node).map(|(it, pool)| (it.clone(), pool.clone()))?;
+            session.machine(&self.node).map(|(machine, pool)| (machine.clone(), pool.clone()))?;
         self.check(&machine, &pool)?;
         let view = |name: &&String| session.snapshot.site.providers.get(*name);
-        let moves = machine
-            .spec
-            .provider
-            .iter()
-            .filter(|it| view(it).is_some_and(|it| !it.traits.keeps_hosts));
+        let moves =
+            machine.spec.provider.iter().filter(|provider| {
+                view(provider).is_some_and(|provider| !provider.traits.keeps_hosts)
+            });
         session.observe(moves.cloned().collect()).await;
 
         let (name, node) = (machine.name(), session.snapshot.nodes.get(machine.name()).cloned());

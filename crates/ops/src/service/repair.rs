@@ -73,7 +73,7 @@ fn lately<'a>(snapshot: &'a Snapshot, pool: &'a str) -> impl Iterator<Item = &'a
 fn check_still_due(service: &Service, pool: &NodePool, node: &str) -> Result<()> {
     let is_due = service.store().read(|snapshot| {
         let has_it =
-            |case: &Triage| case.halt.is_none() && case.unready.iter().any(|it| it == node);
+            |case: &Triage| case.halt.is_none() && case.unready.iter().any(|name| name == node);
         is_free(snapshot, pool) && triage(snapshot).iter().any(has_it)
     });
     is_due.then_some(()).ok_or_else(|| Error::blocked("the pool changed while it was looked at"))

@@ -31,18 +31,20 @@ struct Outcome<'a> {
 impl<'a> Outcome<'a> {
     fn new(run: &'a Run, plan: &'a Plan) -> Self {
         // The run knows nothing of the pools that were left out of it.
-        let is_kept = |it: &&Finding| it.is_blocker() || run.is_open() || !plan.repairs.is_empty();
+        let is_kept =
+            |finding: &&Finding| finding.is_blocker() || run.is_open() || !plan.repairs.is_empty();
         // Nor does it always see a machine that outlives its pool, and a script must hear of that.
-        let is_left_running = |it: &&Finding| {
+        let is_left_running = |finding: &&Finding| {
             let settles_it = |step: &Step| {
-                step.machine == it.object
-                    || (step.action == Action::Import && step.pool == it.object)
+                step.machine == finding.object
+                    || (step.action == Action::Import && step.pool == finding.object)
             };
-            it.kind == FindingKind::OrphanedMachine
+            finding.kind == FindingKind::OrphanedMachine
                 && !plan.steps.iter().any(settles_it)
-                && run.status.findings.iter().all(|said| said.object != it.object)
+                && run.status.findings.iter().all(|said| said.object != finding.object)
         };
-        let predicted = plan.findings.iter().filter(|it| is_kept(it) || is_left_running(it));
+        let predicted =
+            plan.findings.iter().filter(|finding| is_kept(finding) || is_left_running(finding));
         let findings = run.status.findings.iter().chain(predicted).cloned().collect();
         Self {
             run: run.name(),
@@ -122,7 +124,8 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
     });
     let is_rolling_back = engine.store().read(|snapshot| {
         let mut pools = run.spec.approval.pools.keys().filter_map(|name| snapshot.pools.get(name));
-        pools.any(|pool| snapshot.machines_of(pool.name()).any(|it| pool.has_rejected(it)))
+        pools
+            .any(|pool| snapshot.machines_of(pool.name()).any(|machine| pool.has_rejected(machine)))
     });
     let (exit, verdict) = verdict(&run, is_rolling_back, session.cluster.now());
     format.print(&outcome, || output::table::lines(pools.into_iter().chain([verdict])))?;
@@ -133,33 +136,36 @@ fn verdict(run: &Run, is_rolling_back: bool, now: jiff::Timestamp) -> (Exit, Str
     const AGAIN: &str = "What it asked for is still recorded; to go on, run: poolkeeper apply";
     const ROLLING_BACK: &str = "Its rollback has not finished; to go on, run: poolkeeper apply";
     let took = output::took(run.spec.started_at, run.status.finished_at.unwrap_or(now));
-    let (exit, word, next) = match run.status.phase {
-        RunPhase::Succeeded => (Exit::Done, style("Done").green(), ""),
-        RunPhase::Failed
-            if run
-                .status
-                .findings
-                .iter()
-                .any(|it| it.kind == FindingKind::RolledBack && it.is_blocker()) =>
-        {
-            match is_rolling_back {
-                true => (Exit::Failed, style("Stopped").red(), ROLLING_BACK),
-                false => (Exit::Failed, style("Rolled back").red(), ""),
+    let (exit, word, next) =
+        match run.status.phase {
+            RunPhase::Succeeded => (Exit::Done, style("Done").green(), ""),
+            RunPhase::Failed
+                if run.status.findings.iter().any(|finding| {
+                    finding.kind == FindingKind::RolledBack && finding.is_blocker()
+                }) =>
+            {
+                match is_rolling_back {
+                    true => (Exit::Failed, style("Stopped").red(), ROLLING_BACK),
+                    false => (Exit::Failed, style("Rolled back").red(), ""),
+                }
             }
-        }
-        RunPhase::Failed => {
-            (Exit::Failed, style("Failed").red(), "Once that is fixed, run: poolkeeper apply")
-        }
-        RunPhase::Blocked
-            if run.status.findings.iter().all(|it| it.is_gate() || !it.is_blocker())
-                && run.status.findings.iter().any(Finding::is_gate) =>
-        {
-            (Exit::Blocked, style("Waiting").yellow(), "")
-        }
-        RunPhase::Blocked => (Exit::Blocked, style("Blocked").yellow(), AGAIN),
-        RunPhase::Cancelled => (Exit::Blocked, style("Cancelled").yellow(), AGAIN),
-        _ => (Exit::Blocked, style("Interrupted").yellow(), AGAIN),
-    };
+            RunPhase::Failed => {
+                (Exit::Failed, style("Failed").red(), "Once that is fixed, run: poolkeeper apply")
+            }
+            RunPhase::Blocked
+                if run
+                    .status
+                    .findings
+                    .iter()
+                    .all(|finding| finding.is_gate() || !finding.is_blocker())
+                    && run.status.findings.iter().any(Finding::is_gate) =>
+            {
+                (Exit::Blocked, style("Waiting").yellow(), "")
+            }
+            RunPhase::Blocked => (Exit::Blocked, style("Blocked").yellow(), AGAIN),
+            RunPhase::Cancelled => (Exit::Blocked, style("Cancelled").yellow(), AGAIN),
+            _ => (Exit::Blocked, style("Interrupted").yellow(), AGAIN),
+        };
     let when = if exit == Exit::Done { "in" } else { "after" };
     (
         exit,

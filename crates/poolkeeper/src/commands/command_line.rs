@@ -17,7 +17,7 @@ pub fn grammar() -> Command {
 /// Every command that is not hidden, each before those below it.
 pub fn documented() -> Vec<Command> {
     fn with_those_below(command: &Command) -> Vec<Command> {
-        let below = command.get_subcommands().filter(|it| !it.is_hide_set());
+        let below = command.get_subcommands().filter(|below| !below.is_hide_set());
         std::iter::once(command.clone()).chain(below.flat_map(with_those_below)).collect()
     }
     let mut all = grammar().disable_help_subcommand(true);

@@ -126,7 +126,10 @@ fn problem(problem: &Problem, diagnosis: &Diagnosis) -> String {
     let fields = [
         ("Task", problem.task.as_ref().zip(problem.line).map(|(task, line)| at_line(task, line))),
         ("Said", problem.message.clone()),
-        (if rescued { "Rescued" } else { "Before" }, earlier.map(|it| at_line(&it.task, it.line))),
+        (
+            if rescued { "Rescued" } else { "Before" },
+            earlier.map(|failure| at_line(&failure.task, failure.line)),
+        ),
         ("Said", earlier.map(|earlier| earlier.message.clone())),
         ("Likely cause", problem.explanation.map(str::to_owned)),
         ("Remedy", problem.remedy.map(str::to_owned)),

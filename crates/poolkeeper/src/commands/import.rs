@@ -157,7 +157,7 @@ impl Import {
         let key = self.ssh_key.as_ref().and_then(|key| std::path::absolute(key).ok());
         let given = [
             ("user", self.ssh_user.clone()),
-            ("identityFile", key.map(|it| it.to_string_lossy().into())),
+            ("identityFile", key.map(|key| key.to_string_lossy().into())),
         ];
         Ok(given
             .into_iter()

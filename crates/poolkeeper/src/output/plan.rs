@@ -39,8 +39,9 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         ));
         let fields = change.iter().flat_map(|change| &change.fields);
         // What a promotion or a rollback records is said by the line below.
-        let is_news =
-            |it: &&FieldChange| !it.field.starts_with("roll.") || it.field == "roll.paused";
+        let is_news = |change: &&FieldChange| {
+            !change.field.starts_with("roll.") || change.field == "roll.paused"
+        };
         lines.extend(fields.filter(is_news).map(field));
         let roll = plan.rolls.iter().find(|roll| roll.pool == *pool);
         lines.extend(
@@ -96,8 +97,9 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
 /// Each is named in full, as this is all that the drains may give up.
 fn accepted_losses(plan: &Plan) -> Vec<String> {
     let by = |is_meant: fn(Source) -> bool| {
-        let meant = plan.losses.iter().filter(move |it| it.accepted_by.is_some_and(is_meant));
-        meant.map(|it| &it.loss)
+        let meant =
+            plan.losses.iter().filter(move |planned| planned.accepted_by.is_some_and(is_meant));
+        meant.map(|planned| &planned.loss)
     };
     let by_flag = if plan.remembers { "Accepted losses, from now on:" } else { "Accepted losses:" };
     let groups = [
@@ -113,8 +115,8 @@ fn accepted_losses(plan: &Plan) -> Vec<String> {
         let count = names::count(remembered, "remembered acceptance");
         lines.push(format!("It uses {count}; see: poolkeeper loss list"));
     }
-    let mut open = plan.losses.iter().filter(|it| it.accepted_by.is_none());
-    if open.any(|it| it.loss.kind == LossKind::DeleteEmptyDirData) {
+    let mut open = plan.losses.iter().filter(|planned| planned.accepted_by.is_none());
+    if open.any(|planned| planned.loss.kind == LossKind::DeleteEmptyDirData) {
         lines.push(
             "Where that is only scratch, add --remember too, and it needs no flag again.".into(),
         );

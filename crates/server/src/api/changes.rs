@@ -49,8 +49,8 @@ impl Terms {
             let named = serde_json::from_value(json!({word: true})).unwrap_or_default();
             if named == Losses::default() {
                 let schema = schemars::schema_for!(Losses);
-                let known = schema.get("properties").and_then(|it| it.as_object());
-                let known = known.into_iter().flat_map(|it| it.keys()).map(String::as_str);
+                let known = schema.get("properties").and_then(|fields| fields.as_object());
+                let known = known.into_iter().flat_map(|fields| fields.keys()).map(String::as_str);
                 let advice = names::suggest(word, known);
                 return Err(Refusal::invalid(format!("accept: {word:?} is no loss; {advice}")));
             }

@@ -60,7 +60,11 @@ pub(super) async fn cluster(Call { state, caller, .. }: Call) -> Reply {
         version: snapshot.cluster.version,
         now: snapshot.now,
         nodes: snapshot.nodes.len(),
-        ready_nodes: snapshot.nodes.values().filter(|it| it.readiness == Readiness::Ready).count(),
+        ready_nodes: snapshot
+            .nodes
+            .values()
+            .filter(|node| node.readiness == Readiness::Ready)
+            .count(),
         joiners: snapshot.site.joiners.keys().cloned().collect(),
         leading,
         caller: caller.name,
@@ -83,7 +87,8 @@ pub(super) async fn nodes(call: Call) -> Reply {
     let (mut nodes, search) = (node_views(&call.state.store.copy()), search.to_lowercase());
     nodes.retain(|node| {
         let mut texts = [&node.name, &node.phase].into_iter().chain(&node.address);
-        (pool.is_none() || node.pool == pool) && texts.any(|it| it.to_lowercase().contains(&search))
+        (pool.is_none() || node.pool == pool)
+            && texts.any(|text| text.to_lowercase().contains(&search))
     });
     let total = nodes.len();
     let nodes = nodes.into_iter().skip(offset).take(limit.unwrap_or(USUAL_PAGE)).collect();

@@ -30,15 +30,15 @@ pub(super) async fn withdraw(call: Call) -> Reply {
     }
     let cluster = call.state.store.cluster();
     let mut withdrawn = cluster.remembered_losses().await?;
-    withdrawn.retain(|it| {
-        object.as_ref().is_none_or(|object| *object == it.loss.object)
-            && kind.as_ref().is_none_or(|kind| *kind == it.loss.kind.to_string())
+    withdrawn.retain(|entry| {
+        object.as_ref().is_none_or(|object| *object == entry.loss.object)
+            && kind.as_ref().is_none_or(|kind| *kind == entry.loss.kind.to_string())
     });
     if let Some(object) = object.filter(|_| withdrawn.is_empty()) {
         let message = format!("no such loss is remembered for {object:?}; see /api/v1/losses");
         return Err(Refusal::not_found(message));
     }
-    let losses: Vec<Loss> = withdrawn.iter().map(|it| it.loss.clone()).collect();
+    let losses: Vec<Loss> = withdrawn.iter().map(|entry| entry.loss.clone()).collect();
     cluster.withdraw_losses(&losses).await?;
     ok(withdrawn)
 }

@@ -81,12 +81,16 @@ pub(super) async fn usage(call: Call) -> Reply {
     };
     for (node, amounts) in &workloads.allocatable {
         for (resource, amount) in shown(amounts) {
-            charge(node, resource, &|it| it.allocatable = it.allocatable.saturating_add(amount));
+            charge(node, resource, &|share| {
+                share.allocatable = share.allocatable.saturating_add(amount)
+            });
         }
     }
     for (node, pod) in workloads.pods.iter().filter_map(|pod| Some((pod.node.as_ref()?, pod))) {
         for (resource, amount) in shown(&pod.needs.requests).chain([("pods", 1)]) {
-            charge(node, resource, &|it| it.requested = it.requested.saturating_add(amount));
+            charge(node, resource, &|share| {
+                share.requested = share.requested.saturating_add(amount)
+            });
         }
     }
     usage.pending_pods = workloads.pods.iter().filter(|pod| pod.node.is_none()).count();
@@ -101,30 +105,32 @@ pub(super) async fn picture(call: Call) -> Reply {
     for pod in workloads.pods.iter().filter(|pod| !pod.stays()) {
         residents.entry(pod.node.as_deref().unwrap_or_default()).or_default().push(pod);
     }
-    let pods_on = |it: &Machine| residents.get(it.name()).map_or(&[][..], Vec::as_slice);
-    let phase = |it: &Machine| it.phase(snapshot.node_of(it));
+    let pods_on = |machine: &Machine| residents.get(machine.name()).map_or(&[][..], Vec::as_slice);
+    let phase = |machine: &Machine| machine.phase(snapshot.node_of(machine));
 
     let side = |mut machines: Vec<&Machine>| {
         let mut revisions: Vec<String> =
-            machines.iter().map(|it| it.spec.revision.to_string()).collect();
+            machines.iter().map(|machine| machine.spec.revision.to_string()).collect();
         revisions.sort();
         revisions.dedup();
         let (node_count, pod_count) =
-            (machines.len(), machines.iter().map(|it| pods_on(it).len()).sum());
-        machines
-            .sort_by_key(|it| matches!(phase(it), Phase::Ready | Phase::Cordoned | Phase::Drained));
+            (machines.len(), machines.iter().map(|machine| pods_on(machine).len()).sum());
+        machines.sort_by_key(|machine| {
+            matches!(phase(machine), Phase::Ready | Phase::Cordoned | Phase::Drained)
+        });
         machines.truncate(NODES_SHOWN);
-        machines.sort_by_key(|it| names::natural_key(it.name()));
-        let tiles = machines.into_iter().map(|it| Tile {
-            name: it.name().to_owned(),
-            phase: phase(it).to_string(),
-            pod_count: pods_on(it).len(),
-            pods: pods_on(it).iter().take(PODS_SHOWN).map(|pod| dot(pod)).collect(),
+        machines.sort_by_key(|machine| names::natural_key(machine.name()));
+        let tiles = machines.into_iter().map(|machine| Tile {
+            name: machine.name().to_owned(),
+            phase: phase(machine).to_string(),
+            pod_count: pods_on(machine).len(),
+            pods: pods_on(machine).iter().take(PODS_SHOWN).map(|pod| dot(pod)).collect(),
         });
         Side { revisions, node_count, pod_count, nodes: tiles.collect() }
     };
-    let (old, new) =
-        snapshot.machines_of(pool.name()).partition(|it| pool.is_old(it, snapshot.node_of(it)));
+    let (old, new) = snapshot
+        .machines_of(pool.name())
+        .partition(|machine| pool.is_old(machine, snapshot.node_of(machine)));
     ok(Picture { old: side(old), new: side(new) })
 }
 

@@ -29,7 +29,7 @@ pub(super) fn is_default(pool: &NodePool) -> bool {
 /// As they were given, but for those that the pool's own fields have the last word on.
 pub(super) fn settings(pool: &NodePool) -> Labels {
     let stored =
-        pool.metadata.annotations.get(SETTINGS).and_then(|it| serde_json::from_str(it).ok());
+        pool.metadata.annotations.get(SETTINGS).and_then(|text| serde_json::from_str(text).ok());
     let mut settings: Labels = stored.unwrap_or_default();
     for (key, is_on) in [(AUTO_SCALING, pool.spec.autoscale), (AUTO_HEALING, pool.spec.auto_repair)]
     {
@@ -63,7 +63,7 @@ impl<'a> Bodies<'a> {
     fn addresses(&self, belongs: impl Fn(&NodePool) -> bool) -> Vec<&String> {
         let pools = self.snapshot.pools.values().filter(|pool| belongs(pool));
         let machines = pools.flat_map(|pool| self.snapshot.machines_of(pool.name()));
-        machines.filter_map(|it| self.snapshot.node_of(it)?.address.as_ref()).collect()
+        machines.filter_map(|machine| self.snapshot.node_of(machine)?.address.as_ref()).collect()
     }
 
     pub fn cluster(&self) -> Value {
@@ -80,7 +80,7 @@ impl<'a> Bodies<'a> {
                     .snapshot
                     .pools
                     .values()
-                    .any(|it| !is_default(it) || it.metadata.generation > 1) =>
+                    .any(|pool| !is_default(pool) || pool.metadata.generation > 1) =>
                 {
                     ("UPDATE_COMPLETE", None)
                 }
@@ -88,7 +88,7 @@ impl<'a> Bodies<'a> {
             };
         let unready = nodes.values().filter(|node| node.readiness != Readiness::Ready);
         let mut health: Labels =
-            unready.map(|it| (format!("{}.Ready", it.name), "False".into())).collect();
+            unready.map(|node| (format!("{}.Ready", node.name), "False".into())).collect();
         let health_status = if health.is_empty() { "HEALTHY" } else { "UNHEALTHY" };
         health.insert("api".into(), "ok".into());
         let flavor = |name: &str| self.snapshot.pools.get(name)?.spec.machine.flavor.as_ref();
@@ -132,8 +132,8 @@ impl<'a> Bodies<'a> {
             (role, given) => given.cloned().unwrap_or(role.to_string()),
         };
         let taints = view.settings.taints.iter();
-        let taints =
-            taints.map(|it| json!({"key": it.key, "value": it.value, "effect": it.effect}));
+        let taints = taints
+            .map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
         json!({
             "uuid": pool.metadata.uid,
             "name": view.name,
@@ -165,6 +165,9 @@ impl<'a> Bodies<'a> {
 
 /// Why it is stuck, or else what it waits for.
 fn status_reason(view: &PoolView) -> Option<&String> {
-    let waits = view.conditions.iter().filter(|it| it.r#type == "Reconciling");
-    [&view.reason].into_iter().chain(waits.map(|it| &it.message)).find(|text| !text.is_empty())
+    let waits = view.conditions.iter().filter(|condition| condition.r#type == "Reconciling");
+    [&view.reason]
+        .into_iter()
+        .chain(waits.map(|condition| &condition.message))
+        .find(|text| !text.is_empty())
 }

@@ -37,7 +37,7 @@ pub(super) fn origin(call: &Call) -> String {
 }
 
 fn compare(a: &Value, b: &Value) -> Ordering {
-    let key = |it: &Value| (it.as_bool(), it.as_u64(), it.as_str().map(str::to_owned));
+    let key = |value: &Value| (value.as_bool(), value.as_u64(), value.as_str().map(str::to_owned));
     key(a).cmp(&key(b))
 }
 

@@ -32,7 +32,7 @@ impl Microversion {
             "latest" => Some(Self::NEWEST),
             number => number.strip_prefix("1.")?.parse().ok().map(Self),
         });
-        asked.filter(|it| (Self::OLDEST..=Self::NEWEST).contains(it)).ok_or_else(|| {
+        asked.filter(|version| (Self::OLDEST..=Self::NEWEST).contains(version)).ok_or_else(|| {
             not_acceptable(format!(
                 "The version {text:?} is not supported. Ask for container-infra {} to {}, or latest.",
                 Self::OLDEST,

@@ -147,10 +147,13 @@ impl NewGroup {
             .map(|tag| Version::reported(tag).ok_or_else(|| bad("kube_tag")));
         let volume = settings
             .get("boot_volume_size")
-            .map(|it| it.parse().map_err(|_| bad("boot_volume_size")));
+            .map(|size| size.parse().map_err(|_| bad("boot_volume_size")));
         // As in Magnum, what is left out is as the cluster's workers have it.
-        let usual =
-            snapshot.pools.get(keys::DEFAULT_WORKER).map(|it| it.spec.clone()).unwrap_or_default();
+        let usual = snapshot
+            .pools
+            .get(keys::DEFAULT_WORKER)
+            .map(|pool| pool.spec.clone())
+            .unwrap_or_default();
         let spec = PoolSpec {
             role: if role == "infra" { Role::Infra } else { Role::Worker },
             size: Some(count),

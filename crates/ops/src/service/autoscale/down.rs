@@ -53,7 +53,8 @@ impl Autoscaler<'_> {
         let workloads =
             self.service.store().cluster().workloads(&snapshot, &BTreeSet::new()).await?;
         let is_spared = |node: &str| self.kept.get(node).is_some_and(|until| now < *until);
-        let idle = idle_nodes(&snapshot, &workloads, is_spared, |it| self.kept.contains_key(it));
+        let idle =
+            idle_nodes(&snapshot, &workloads, is_spared, |node| self.kept.contains_key(node));
         let since = |node: &IdleNode| self.idle_since.get(&node.name).copied().unwrap_or(now);
         self.idle_since = idle.iter().map(|node| (node.name.clone(), since(node))).collect();
 
@@ -61,7 +62,7 @@ impl Autoscaler<'_> {
         let mut is_moving = snapshot
             .machines
             .values()
-            .any(|it| it.is_leaving() && is_in_hand(&snapshot, &it.spec.pool));
+            .any(|machine| machine.is_leaving() && is_in_hand(&snapshot, &machine.spec.pool));
         let pools = snapshot.pools.values().filter(|pool| pool.is_autoscaled());
         for pool in pools.filter(|pool| is_at_rest(&snapshot, pool)) {
             let is_due = |node: &&IdleNode| {
@@ -69,7 +70,7 @@ impl Autoscaler<'_> {
                     && now - self.idle_since[&node.name] >= pool.scale_down_after().0
             };
             let (mut going, used): (Vec<&IdleNode>, Vec<_>) =
-                idle.iter().filter(is_due).partition(|it| it.pods == 0);
+                idle.iter().filter(is_due).partition(|node| node.pods == 0);
             if going.is_empty() && !is_moving {
                 going.extend(used.first());
                 is_moving = !going.is_empty();

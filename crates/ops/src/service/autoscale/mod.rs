@@ -58,7 +58,11 @@ fn is_held(snapshot: &Snapshot, pool: &NodePool) -> bool {
 
 /// Changes whenever the same pods might get another answer.
 fn generations(snapshot: &Snapshot) -> Vec<(String, i64)> {
-    snapshot.pools.values().map(|it| (it.metadata.uid.clone(), it.metadata.generation)).collect()
+    snapshot
+        .pools
+        .values()
+        .map(|pool| (pool.metadata.uid.clone(), pool.metadata.generation))
+        .collect()
 }
 
 impl<'a> Autoscaler<'a> {
@@ -90,7 +94,10 @@ impl<'a> Autoscaler<'a> {
         self.kept.retain(|node, _| snapshot.machines.contains_key(node));
         // One that is given back, by us or by a person, starts its idle time anew.
         self.idle_since.retain(|node, _| {
-            snapshot.machines.get(node).is_some_and(|it| it.is_available(snapshot.node_of(it)))
+            snapshot
+                .machines
+                .get(node)
+                .is_some_and(|machine| machine.is_available(snapshot.node_of(machine)))
         });
     }
 

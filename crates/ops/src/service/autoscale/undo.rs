@@ -47,24 +47,26 @@ fn failure(snapshot: &Snapshot, pool: &NodePool) -> Option<Failure> {
         return None;
     }
 
-    let serves = |it: &&Machine| {
-        it.status.node_uid.is_some() && it.spec.state != MachineState::Removed && it.can_be_kept()
+    let serves = |machine: &&Machine| {
+        machine.status.node_uid.is_some()
+            && machine.spec.state != MachineState::Removed
+            && machine.can_be_kept()
     };
     let serving = || snapshot.machines_of(name).filter(serves);
     let size = (serving().count() as u32)
         .max(pool.spec.min_size.unwrap_or(0))
         .min(pool.spec.max_size.unwrap_or(u32::MAX));
-    let stuck: Vec<&Machine> = serving().filter(|it| it.is_leaving()).collect();
+    let stuck: Vec<&Machine> = serving().filter(|machine| machine.is_leaving()).collect();
     // A later edit of the pool stands, but must not leave a node cordoned that we chose.
     let part = run.spec.approval.pools.get(name)?;
-    let is_ours_to_undo = run.took_up(pool) || stuck.iter().any(|it| part.may_remove(it));
+    let is_ours_to_undo = run.took_up(pool) || stuck.iter().any(|machine| part.may_remove(machine));
     let cause = first_blocker(&run.status.findings)?.in_words();
     (is_ours_to_undo && size != size_of(snapshot, pool)).then(|| Failure {
         pool: name.to_owned(),
         run: run.name().to_owned(),
         cause,
         size,
-        stuck: stuck.iter().map(|it| it.name().to_owned()).collect(),
+        stuck: stuck.iter().map(|machine| machine.name().to_owned()).collect(),
     })
 }
 
@@ -112,8 +114,9 @@ impl Autoscaler<'_> {
         let unborn = session
             .snapshot
             .machines_of(name)
-            .filter(|it| !it.is_leaving() && it.status.node_uid.is_none());
-        let unborn: Vec<String> = unborn.take(excess).map(|it| it.name().to_owned()).collect();
+            .filter(|machine| !machine.is_leaving() && machine.status.node_uid.is_none());
+        let unborn: Vec<String> =
+            unborn.take(excess).map(|machine| machine.name().to_owned()).collect();
         let intent = Change::scale(name, size, unborn.clone()).intent(&mut session).await?;
         let mut plan = Plan::make(&mut session, &intent).await?;
         let admitted =

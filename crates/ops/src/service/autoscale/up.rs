@@ -18,7 +18,7 @@ use crate::{Change, Plan, Result, Session};
 fn may_grow(snapshot: &Snapshot, pool: &NodePool) -> bool {
     let is_under_way = |roll: Roll| {
         let mut parts =
-            snapshot.acting_runs().filter_map(|it| it.spec.approval.pools.get(pool.name()));
+            snapshot.acting_runs().filter_map(|run| run.spec.approval.pools.get(pool.name()));
         let is_approved = parts.any(|part| roll.old.iter().all(|machine| part.may_drain(machine)));
         !pool.spec.roll.paused && (is_approved || roll.soak_began().is_some())
     };
@@ -33,13 +33,14 @@ impl Autoscaler<'_> {
     }
 
     fn is_backed_off(&self, pool: &str) -> bool {
-        self.restraints.get(pool).is_some_and(|it| it.is_backed_off(Instant::now()))
+        self.restraints.get(pool).is_some_and(|restraint| restraint.is_backed_off(Instant::now()))
     }
 
     /// Whether it is still to be seen if the pool can make a node that works.
     fn awaits_proof(&self, snapshot: &Snapshot, pool: &str) -> bool {
-        let is_failing =
-            |it: &Machine| it.status.node_uid.is_none() && it.status.failed_attempt.is_some();
+        let is_failing = |machine: &Machine| {
+            machine.status.node_uid.is_none() && machine.status.failed_attempt.is_some()
+        };
         let is_on_trial = self.restraints.get(pool).is_some_and(Restraint::is_on_trial);
         (is_on_trial && is_in_hand(snapshot, pool)) || snapshot.machines_of(pool).any(is_failing)
     }
@@ -64,7 +65,7 @@ impl Autoscaler<'_> {
         let snapshot = &session.snapshot;
         let open = self.open_pools(snapshot);
         let providers =
-            open.filter_map(|it| snapshot.site.provider_for(it.spec.provider.as_deref()).ok());
+            open.filter_map(|pool| snapshot.site.provider_for(pool.spec.provider.as_deref()).ok());
         let providers: BTreeSet<String> = providers.map(|(name, _)| name.to_owned()).collect();
         session.observe(providers).await;
         let workloads = session.cluster.workloads(&session.snapshot, &BTreeSet::new()).await?;
@@ -132,7 +133,7 @@ impl Autoscaler<'_> {
 
     async fn explain_unmet(&self, snapshot: &Snapshot, pods: &[String]) {
         let autoscaled =
-            snapshot.pools.values().filter(|it| it.is_autoscaled() && !pods.is_empty());
+            snapshot.pools.values().filter(|pool| pool.is_autoscaled() && !pods.is_empty());
         let offers = self.offers(snapshot);
         for pool in autoscaled.filter(|pool| !self.is_backed_off(pool.name())) {
             let spent = format!(

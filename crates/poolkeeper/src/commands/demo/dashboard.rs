@@ -26,7 +26,10 @@ pub async fn start(program: &Path, dir: &Path) -> Result<String> {
     let read = tokio::task::spawn_blocking(|| {
         Deserializer::from_reader(printed?).into_iter::<Value>().next()?.ok()
     });
-    let address =
-        read.await.ok().flatten().and_then(|it| it["dashboard"].as_str().map(str::to_owned));
+    let address = read
+        .await
+        .ok()
+        .flatten()
+        .and_then(|result| result["dashboard"].as_str().map(str::to_owned));
     address.ok_or_else(|| cannot(&format!("see {}", log.display())))
 }

@@ -29,20 +29,22 @@ impl Withdraw {
         let mut chosen = cluster.remembered_losses().await?;
         // One that is pasted from the list without quotes comes as several words.
         let whole = self.names.join(" ");
-        if chosen.iter().any(|it| it.loss.object == whole) {
+        if chosen.iter().any(|entry| entry.loss.object == whole) {
             self.names = vec![whole];
         }
-        let is_called =
-            |it: &Remembered, name: &String| it.loss.object == *name || it.loss.name() == name;
-        let unknown = self.names.iter().filter(|name| !chosen.iter().any(|it| is_called(it, name)));
+        let is_called = |entry: &Remembered, name: &String| {
+            entry.loss.object == *name || entry.loss.name() == name
+        };
+        let unknown =
+            self.names.iter().filter(|name| !chosen.iter().any(|entry| is_called(entry, name)));
         Error::check_input(unknown.map(|name| {
-            let advice = match names::nearest(name, chosen.iter().map(|it| it.loss.name())) {
+            let advice = match names::nearest(name, chosen.iter().map(|entry| entry.loss.name())) {
                 Some(likely) => format!("did you mean {likely:?}?"),
                 None => "see: poolkeeper loss list".into(),
             };
             format!("no loss of {name:?} is remembered; {advice}")
         }))?;
-        chosen.retain(|it| self.all || self.names.iter().any(|name| is_called(it, name)));
+        chosen.retain(|entry| self.all || self.names.iter().any(|name| is_called(entry, name)));
 
         let plan = || match chosen.is_empty() {
             true => "No loss is remembered.".into(),
@@ -57,7 +59,7 @@ impl Withdraw {
         }
         output::tell(plan());
         confirm(self.consent)?;
-        let losses: Vec<Loss> = chosen.iter().map(|it| it.loss.clone()).collect();
+        let losses: Vec<Loss> = chosen.iter().map(|entry| entry.loss.clone()).collect();
         cluster.withdraw_losses(&losses).await?;
         global
             .output

@@ -52,7 +52,7 @@ impl Show {
                 (
                     "Losses",
                     lines(output::plan::by_kind(
-                        approval.pools.values().flat_map(|it| &it.accepted),
+                        approval.pools.values().flat_map(|part| &part.accepted),
                     )),
                 ),
             ]);

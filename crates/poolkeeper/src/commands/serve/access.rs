@@ -57,12 +57,11 @@ impl Access {
             )));
         }
         let given = std::env::var_os(SERVER_TOKEN_VARIABLE)
-            .map(|it| it.to_string_lossy().trim().to_owned());
+            .map(|token| token.to_string_lossy().trim().to_owned());
         let shortest = if is_local { 1 } else { SHORTEST_PUBLIC_TOKEN };
-        if given
-            .as_ref()
-            .is_some_and(|it| it.len() < shortest || !it.bytes().all(|c| c.is_ascii_graphic()))
-        {
+        if given.as_ref().is_some_and(|token| {
+            token.len() < shortest || !token.bytes().all(|c| c.is_ascii_graphic())
+        }) {
             return Err(Error::invalid(format!(
                 "${SERVER_TOKEN_VARIABLE} must be one word of ASCII, and off loopback {SHORTEST_PUBLIC_TOKEN} \
                  characters or more; make one with: openssl rand -hex 24"
