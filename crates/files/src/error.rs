@@ -1,6 +1,6 @@
 use std::fmt;
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// All that is wrong with a file. Each message says what, where, and what to do next.
 #[derive(Debug)]

@@ -84,8 +84,8 @@ impl PoolsFile {
                 }
             };
             let mut pool = NodePool::new(metadata.name, spec);
-            (pool.metadata.labels, pool.metadata.annotations) =
-                (metadata.labels, metadata.annotations);
+            pool.metadata.labels = metadata.labels;
+            pool.metadata.annotations = metadata.annotations;
             let problems = pool.problems().into_iter().chain(clashes(&pool, &pools));
             errors.extend(problems.map(|problem| source.explain(&item, &problem)));
             pools.push((pool, item));

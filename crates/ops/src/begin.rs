@@ -1,7 +1,7 @@
 //! Turns an admitted plan into a Run, and writes its intent.
 
 use poolkeeper_cluster::is_taken_over;
-use poolkeeper_model::{Run, RunPhase, RunSpec};
+use poolkeeper_model::{Interval, Run, RunPhase, RunSpec};
 use poolkeeper_planner::pool_statuses;
 
 use crate::approval::Admitted;
@@ -11,12 +11,14 @@ use crate::{Intent, Plan, Result, Roster, Session};
 
 const LONGEST_COMMAND: usize = 500;
 
-/// Records the approval and then the intent. `asked` says who asks for what, given the time.
+/// Records the approval and then the intent. `asked` has the command and the caller. The `timeout`
+/// counts from when the run is recorded.
 pub async fn begin(
     session: &Session,
     intent: &Intent,
     admitted: Admitted<'_>,
-    asked: impl FnOnce(jiff::Timestamp) -> RunSpec,
+    asked: RunSpec,
+    timeout: Option<Interval>,
 ) -> Result<Run> {
     let (cluster, plan) = (&session.cluster, admitted.plan());
     plan.confirm_quorum(session).await?;
@@ -25,7 +27,8 @@ pub async fn begin(
     cluster.install_crds().await?;
     let started_at = cluster.now();
     let (approval, ailing) = (plan.approval.clone(), session.snapshot.site.ailing.clone());
-    let mut spec = RunSpec { started_at, approval, ailing, ..asked(started_at) };
+    let deadline = timeout.map(|timeout| timeout.after(started_at));
+    let mut spec = RunSpec { started_at, deadline, approval, ailing, ..asked };
     spec.command.truncate(spec.command.floor_char_boundary(LONGEST_COMMAND));
     let run = plan.open_run(session, spec).await?;
     let writing = async {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use poolkeeper_model::Failure;
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
@@ -80,6 +80,16 @@ impl From<poolkeeper_cluster::Error> for Error {
 impl From<poolkeeper_files::Error> for Error {
     fn from(error: poolkeeper_files::Error) -> Self {
         Self { kind: ErrorKind::Invalid, messages: error.0 }
+    }
+}
+
+impl From<poolkeeper_ansible::Error> for Error {
+    fn from(error: poolkeeper_ansible::Error) -> Self {
+        match error.to_string() {
+            text if error.is_conflict() => Self::blocked(text),
+            text if error.is_failed_write() => Self::failed(text),
+            text => Self::invalid(text),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use poolkeeper_cluster::{Cluster, Error as ClusterError};
 use poolkeeper_model::{
@@ -10,7 +11,7 @@ use poolkeeper_model::{
 };
 use poolkeeper_planner::{Scope, transition};
 
-use crate::session::Session;
+use crate::Session;
 
 /// What a change wants the records to say.
 pub struct Intent {
@@ -37,7 +38,7 @@ pub struct Intent {
 }
 
 impl Intent {
-    pub fn new(scope: Scope) -> Self {
+    pub(crate) fn new(scope: Scope) -> Self {
         Self {
             scope,
             pools: Vec::new(),
@@ -53,12 +54,12 @@ impl Intent {
         }
     }
 
-    pub fn for_pool(pool: NodePool) -> Self {
+    pub(crate) fn for_pool(pool: NodePool) -> Self {
         let scope = Scope::pool(pool.name());
         Self { pools: vec![pool], ..Self::new(scope) }
     }
 
-    pub fn for_machine(machine: &Machine, state: MachineState) -> Self {
+    pub(crate) fn for_machine(machine: &Machine, state: MachineState) -> Self {
         let (pool, name) = (machine.spec.pool.clone(), machine.name().to_owned());
         Self { machines: vec![(name.clone(), state)], ..Self::new(Scope::Machine { pool, name }) }
     }
@@ -66,9 +67,8 @@ impl Intent {
     /// Each edit of a Machine, with its name.
     fn edits(&self) -> impl Iterator<Item = (&String, Edit<'_>)> {
         let states = self.machines.iter().map(|(name, state)| {
-            let rejoin =
-                self.rejoin.as_ref().filter(|rejoin| rejoin.0 == *name).map(|rejoin| &rejoin.1);
-            (name, Edit::Be(*state, rejoin))
+            let rejoin = self.rejoin.as_ref().filter(|(node, _)| node == name);
+            (name, Edit::Be(*state, rejoin.map(|(_, rejoin)| rejoin)))
         });
         let replaced =
             self.replaced.iter().map(|(name, revision)| (name, Edit::Replace(revision.as_ref())));
@@ -116,9 +116,9 @@ impl Edit<'_> {
 
 pub(crate) fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
     let mut after = snapshot.clone();
-    after
-        .pools
-        .extend(intent.pools.iter().map(|pool| (pool.name().to_owned(), Arc::new(pool.clone()))));
+    for pool in &intent.pools {
+        after.pools.insert(pool.name().to_owned(), Arc::new(pool.clone()));
+    }
     for (name, edit) in intent.edits() {
         if let Some(machine) = after.machines.get_mut(name) {
             let node = snapshot.node_of(machine);
@@ -172,20 +172,15 @@ async fn update_if<R: poolkeeper_cluster::Record>(
     unchanged: impl Fn(&R) -> bool,
     change: impl Fn(&mut R),
 ) -> Result<R, ClusterError> {
-    let overtaken = std::sync::atomic::AtomicBool::new(false);
+    let overtaken = AtomicBool::new(false);
     let guarded = |live: &mut R| match unchanged(live) {
         true => change(live),
-        false => overtaken.store(true, std::sync::atomic::Ordering::Relaxed),
+        false => overtaken.store(true, Ordering::Relaxed),
     };
     // A change that changes nothing sends nothing, and so would not notice a newer version.
-    let live = cluster
-        .record::<R>(&old.meta().name)
-        .await?
-        .filter(|live| live.meta().uid == old.meta().uid);
-    let written = match live {
-        Some(live) => Some(cluster.update(&live, guarded).await?),
-        None => None,
-    };
+    let live = cluster.record::<R>(&old.meta().name).await?;
     let changed = || ClusterError::Changed(format!("the {} {}", R::KIND, old.meta().name));
-    written.filter(|_| !overtaken.into_inner()).ok_or_else(changed)
+    let live = live.filter(|live| live.meta().uid == old.meta().uid).ok_or_else(changed)?;
+    let written = cluster.update(&live, guarded).await?;
+    if overtaken.into_inner() { Err(changed()) } else { Ok(written) }
 }

@@ -7,6 +7,7 @@ pub mod approval;
 mod begin;
 mod change;
 pub mod doctor;
+pub mod dynamic_inventory;
 mod error;
 pub mod import;
 mod intent;
@@ -18,6 +19,7 @@ pub mod service;
 mod session;
 #[cfg(test)]
 mod testing;
+mod uninstall;
 mod verify;
 
 pub use begin::{begin, has_loose_ends};
@@ -27,4 +29,5 @@ pub use intent::Intent;
 pub use plan::Plan;
 pub use roster::Roster;
 pub use session::{Session, connect};
+pub use uninstall::uninstall;
 pub use verify::verify;

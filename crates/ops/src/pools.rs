@@ -4,19 +4,17 @@ use poolkeeper_model::{Lifecycle, NodePool, PoolSpec, Problem, Snapshot};
 use poolkeeper_planner::Roll;
 use poolkeeper_planner::transition::revision_for;
 
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 /// Marks a pool whose size was last applied from a file that states it.
-pub const SIZE_FROM_FILE: &str = "poolkeeper.dev/size-from-file";
+pub(crate) const SIZE_FROM_FILE: &str = "poolkeeper.dev/size-from-file";
 
 /// Fills in what was left out: from the pool's record where it has one, and else from the site.
 /// Defaults are written down, so that a later upgrade or a second provider changes no pool.
-pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
+pub(crate) fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
     let old = snapshot.pools.get(written.name());
-    let mut pool = old.map_or_else(
-        || NodePool::new(written.name(), Default::default()),
-        |old| NodePool::clone(old),
-    );
+    let blank = || NodePool::new(written.name(), PoolSpec::default());
+    let mut pool = old.map_or_else(blank, |old| NodePool::clone(old));
     let known = std::mem::replace(&mut pool.spec, written.spec.clone());
     pool.metadata.labels.extend(written.metadata.labels.clone());
     pool.metadata.annotations.extend(written.metadata.annotations.clone());
@@ -44,7 +42,8 @@ pub fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
     // them from under the roll, and so end its soak.
     if old.is_some_and(|old| is_rolled(old) && old.asked() == pool.asked()) {
         let (own, running) = (&mut pool.spec.rollout, known.rollout);
-        (own.strategy, own.soak) = (own.strategy.or(running.strategy), own.soak.or(running.soak));
+        own.strategy = own.strategy.or(running.strategy);
+        own.soak = own.soak.or(running.soak);
         own.max_surge = own.max_surge.take().or(running.max_surge);
         own.max_unavailable = own.max_unavailable.take().or(running.max_unavailable);
     }
@@ -74,7 +73,7 @@ fn pin_size(snapshot: &Snapshot, pool: &mut NodePool) {
 }
 
 /// The record with its size written down, if it states none and has machines to replace.
-pub fn sized_for_roll(snapshot: &Snapshot, pool: &NodePool) -> Option<NodePool> {
+pub(crate) fn sized_for_roll(snapshot: &Snapshot, pool: &NodePool) -> Option<NodePool> {
     if pool.spec.size.is_some() || Roll::in_pool(snapshot, pool)?.old.is_empty() {
         return None;
     }
@@ -84,7 +83,7 @@ pub fn sized_for_roll(snapshot: &Snapshot, pool: &NodePool) -> Option<NodePool> 
 }
 
 /// The pool as it must be for any of its machines to be replaced.
-pub fn replaceable(snapshot: &Snapshot, pool: &NodePool) -> Result<NodePool> {
+pub(crate) fn replaceable(snapshot: &Snapshot, pool: &NodePool) -> Result<NodePool> {
     check_active(pool)?;
     let mut pool = pool.clone();
     pin_size(snapshot, &mut pool);
@@ -92,7 +91,7 @@ pub fn replaceable(snapshot: &Snapshot, pool: &NodePool) -> Result<NodePool> {
 }
 
 /// Leave for an even size is given for one size, and ends with it.
-pub fn set_evenness(snapshot: &Snapshot, pool: &mut NodePool, allowed: bool) {
+pub(crate) fn set_evenness(snapshot: &Snapshot, pool: &mut NodePool, allowed: bool) {
     let is_same =
         snapshot.pools.get(pool.name()).is_some_and(|old| old.spec.size == pool.spec.size);
     pool.spec.allow_even_size =
@@ -100,7 +99,7 @@ pub fn set_evenness(snapshot: &Snapshot, pool: &mut NodePool, allowed: bool) {
 }
 
 /// The provider that would be asked for machines, if the pool is new or short of them.
-pub fn provider_to_grow(snapshot: &Snapshot, pool: &NodePool) -> Option<String> {
+pub(crate) fn provider_to_grow(snapshot: &Snapshot, pool: &NodePool) -> Option<String> {
     let (name, _) = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok()?;
     (!snapshot.pools.contains_key(pool.name()) || needs_machines(snapshot, pool))
         .then(|| name.to_owned())
@@ -116,54 +115,46 @@ fn needs_machines(snapshot: &Snapshot, pool: &NodePool) -> bool {
 }
 
 /// Everything that is wrong with the record to be, given the site and the cluster.
-pub fn problems(snapshot: &Snapshot, pool: &NodePool) -> Vec<Problem> {
+pub(crate) fn problems(snapshot: &Snapshot, pool: &NodePool) -> Vec<Problem> {
     let (site, spec) = (&snapshot.site, &pool.spec);
     let mut problems = pool.problems();
     problems.extend(pool.problems_at(site));
-    let mut add = |path: &[&str], message: Option<String>| {
-        problems.extend(message.map(|text| Problem::at(path, text)))
-    };
+    let mut add = |path: &[&str], message: String| problems.push(Problem::at(path, message));
 
     let old = snapshot.pools.get(pool.name());
-    let role = old.map(|old| old.spec.role).filter(|role| *role != spec.role);
-    add(
-        &["spec", "role"],
-        role.map(|role| {
-            format!(
-                "the pool's role is {role} and cannot change; make a new pool for {}",
-                spec.role
-            )
-        }),
-    );
-    if needs_machines(snapshot, pool) {
-        add(
-            &["spec", "provider"],
-            site.provider_for(None).err().filter(|_| spec.provider.is_none()),
+    if let Some(role) = old.map(|old| old.spec.role).filter(|role| *role != spec.role) {
+        let message = format!(
+            "the pool's role is {role} and cannot change; make a new pool for {}",
+            spec.role
         );
-        add(&["spec", "joiner"], site.joiner_for(None).err().filter(|_| spec.joiner.is_none()));
+        add(&["spec", "role"], message);
+    }
+    if needs_machines(snapshot, pool) {
+        if let (None, Err(message)) = (&spec.provider, site.provider_for(None)) {
+            add(&["spec", "provider"], message);
+        }
+        if let (None, Err(message)) = (&spec.joiner, site.joiner_for(None)) {
+            add(&["spec", "joiner"], message);
+        }
     }
     // A flavor that has been withdrawn must not keep its pool from shrinking.
-    let flavor =
-        spec.machine.flavor.as_ref().filter(|flavor| {
-            old.is_none_or(|old| old.spec.machine.flavor.as_ref() != Some(flavor))
-        });
-    if let (Some(flavor), Ok((name, view))) = (flavor, site.provider_for(spec.provider.as_deref()))
+    if let Some(flavor) = &spec.machine.flavor
+        && old.is_none_or(|old| old.spec.machine.flavor != spec.machine.flavor)
+        && let Ok((name, view)) = site.provider_for(spec.provider.as_deref())
+        && let Some(Err(message)) = view.answer().map(|answer| answer.catalog.check(name, flavor))
     {
-        add(
-            &["spec", "machine", "flavor"],
-            view.answer().and_then(|answer| answer.catalog.check(name, flavor).err()),
-        );
+        add(&["spec", "machine", "flavor"], message);
     }
     for (index, node) in spec.imported_nodes.iter().enumerate() {
         // A name that was listed before may have left the pool since, and gone to another.
         let listed = old.is_some_and(|old| old.spec.imported_nodes.contains(node));
-        let home = snapshot
-            .machines
-            .get(node)
-            .map(|machine| &machine.spec.pool)
-            .filter(|home| *home != pool.name() && !listed);
-        let message = home.map(|home| format!("{node} is in the pool {home}; to move it, first run: poolkeeper pool release {home}"));
-        add(&["spec", "importedNodes", &index.to_string()], message);
+        let home = snapshot.machines.get(node).map(|machine| &machine.spec.pool);
+        if let Some(home) = home.filter(|home| *home != pool.name() && !listed) {
+            let message = format!(
+                "{node} is in the pool {home}; to move it, first run: poolkeeper pool release {home}"
+            );
+            add(&["spec", "importedNodes", &index.to_string()], message);
+        }
     }
     problems
 }
@@ -174,7 +165,7 @@ pub fn check(problems: Vec<Problem>) -> Result<()> {
 }
 
 /// A pool on its way out takes no other change: that would quietly finish removing it.
-pub fn check_active(pool: &NodePool) -> Result<()> {
+pub(crate) fn check_active(pool: &NodePool) -> Result<()> {
     let verb = match pool.spec.lifecycle {
         Lifecycle::Active => return Ok(()),
         Lifecycle::Deleting => "delete",

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Roster {
-    pub api_servers: Vec<String>,
+    pub(crate) api_servers: Vec<String>,
     hosts: Vec<Entry>,
 }
 
@@ -42,15 +42,8 @@ impl Roster {
     /// Its own hosts, and those that only the joiners' files name.
     pub async fn hosts(self, site: &SiteFile) -> Vec<KnownHost> {
         let known = |Entry { node, role, address, node_address, port, user, host_key }| {
-            let host = Host {
-                name: String::clone(&node),
-                address,
-                node_address,
-                port,
-                user,
-                host_key,
-                is_new: false,
-            };
+            let name = String::clone(&node);
+            let host = Host { name, address, node_address, port, user, host_key, is_new: false };
             KnownHost { node, role, host, aliases: Vec::new() }
         };
         let mut hosts: Vec<KnownHost> = self.hosts.into_iter().map(known).collect();
@@ -71,8 +64,8 @@ impl Roster {
         if hosts.is_empty() {
             return None;
         }
-        let (roster, path) =
-            (Self { api_servers: cluster.api_servers().await.ok()?, hosts }, path(site));
+        let roster = Self { api_servers: cluster.api_servers().await.ok()?, hosts };
+        let path = path(site);
         if roster != Self::read(site) {
             std::fs::create_dir_all(path.parent()?).ok()?;
             let mut file = tempfile::NamedTempFile::new_in(path.parent()?).ok()?;

@@ -7,13 +7,12 @@ use std::time::Duration;
 use futures::future::join_all;
 use poolkeeper_cluster::{Access, Cluster};
 use poolkeeper_engine::{Diagnostics, Engine};
+use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{
     Instance, Machine, NodePool, Observed, Role, Snapshot, keys, names, with_port,
 };
 
-use crate::Roster;
-use crate::error::{Error, Result};
-use poolkeeper_files::site::SiteFile;
+use crate::{Error, Result, Roster};
 
 /// How long a provider may take before the silence is explained.
 const SLOW_ANSWER: Duration = Duration::from_secs(1);
@@ -68,7 +67,7 @@ async fn reach(site: &SiteFile) -> Result<Cluster> {
 }
 
 /// Awaits an answer, and says what is awaited if that takes a while.
-pub async fn explaining_delay<T>(asking: impl Future<Output = T>, waiting: String) -> T {
+pub(crate) async fn explaining_delay<T>(asking: impl Future<Output = T>, waiting: &str) -> T {
     let mut asking = std::pin::pin!(asking);
     if let Ok(answer) = tokio::time::timeout(SLOW_ANSWER, &mut asking).await {
         return answer;
@@ -85,17 +84,14 @@ impl Session {
     }
 
     /// Asks these providers what they have, unless they have been asked already.
-    pub async fn observe(&mut self, providers: BTreeSet<String>) {
+    pub(crate) async fn observe(&mut self, providers: BTreeSet<String>) {
+        let views = self.snapshot.site.providers.iter();
         let unasked =
-            self.snapshot.site.providers.iter().filter(|(_, view)| view.observed.is_none());
-        let names: Vec<String> = unasked
-            .map(|(name, _)| name)
-            .filter(|name| providers.contains(*name))
-            .cloned()
-            .collect();
+            views.filter(|(name, view)| view.observed.is_none() && providers.contains(*name));
+        let names: Vec<String> = unasked.map(|(name, _)| name.clone()).collect();
         let answers = join_all(names.iter().map(async |name| {
             let waiting = format!("Waiting for provider {name} to list its machines.");
-            explaining_delay(self.site.backends.observe(name, &self.snapshot), waiting).await
+            explaining_delay(self.site.backends.observe(name, &self.snapshot), &waiting).await
         }));
         for (name, answer) in names.iter().zip(answers.await) {
             let answer = match answer {
@@ -116,9 +112,8 @@ impl Session {
         };
         if observed.listing.instances.iter().any(is_unknown) {
             let machines = self.cluster.records::<Machine>().await.unwrap_or_default();
-            Arc::make_mut(&mut observed)
-                .recorded
-                .extend(machines.into_iter().map(|machine| machine.spec.uid));
+            let uids = machines.into_iter().map(|machine| machine.spec.uid);
+            Arc::make_mut(&mut observed).recorded.extend(uids);
         }
         observed
     }
@@ -147,7 +142,7 @@ impl Session {
     }
 
     /// A node's record, and its pool.
-    pub fn machine(&self, name: &str) -> Result<(&Machine, &NodePool)> {
+    pub(crate) fn machine(&self, name: &str) -> Result<(&Machine, &NodePool)> {
         let snapshot = &self.snapshot;
         let Some(machine) = snapshot.machines.get(name) else {
             return Err(self.unreadable("Machine", name).unwrap_or_else(|| self.no_machine(name)));

@@ -74,7 +74,9 @@ impl World {
         self.wait(1);
         let (name, mut run) = (format!("run-{}", self.0.runs.len()), Run::default());
         run.metadata.name.clone_from(&name);
-        (run.spec.caller, run.spec.served, run.spec.started_at) = (caller.into(), true, self.0.now);
+        run.spec.caller = caller.into();
+        run.spec.served = true;
+        run.spec.started_at = self.0.now;
         run.spec.approval.pools.insert("web".into(), PoolApproval::default());
         run.status.phase = phase;
         run.status.generations.insert("pool-uid".into(), self.web().metadata.generation);
@@ -89,8 +91,9 @@ impl World {
     pub fn plan(&self) -> Plan {
         let preview = preview(&self.0, &Scope::pool("web"));
         let mut plan = Plan::default();
-        (plan.findings, plan.approval, plan.steps) =
-            (preview.findings(), preview.approval, preview.steps);
+        plan.findings = preview.findings();
+        plan.approval = preview.approval;
+        plan.steps = preview.steps;
         plan
     }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use poolkeeper_cluster::proof::{Candidate, Check, Expected, Prover};
 use poolkeeper_model::{Failure, Node};
 
-use crate::error::{Error, Result};
-use crate::session::Session;
+use crate::{Error, Result, Session};
 
 struct AsItStands(Arc<Node>);
 
 impl Candidate for AsItStands {
-    async fn node(&self) -> std::result::Result<Arc<Node>, Failure> {
+    async fn node(&self) -> Result<Arc<Node>, Failure> {
         Ok(self.0.clone())
     }
 

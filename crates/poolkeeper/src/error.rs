@@ -22,7 +22,7 @@ impl From<Exit> for ExitCode {
     }
 }
 
-pub type Result<T = Exit> = std::result::Result<T, Error>;
+pub type Result<T = Exit, E = Error> = std::result::Result<T, E>;
 
 impl Exit {
     /// For a plan that is only shown, or whose run has done all that it could.

@@ -5,9 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use clap::Args;
+use poolkeeper_cluster::Cluster;
 use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::Provider;
-use poolkeeper_ops::Session;
+use poolkeeper_ops::{Session, connect};
 
 use crate::error::Result;
 use crate::output::Format;
@@ -59,6 +60,10 @@ impl Global {
             std::mem::take(&mut *self.opened.lock().unwrap_or_else(PoisonError::into_inner));
         let closing = futures::future::join_all(opened.iter().map(|provider| provider.close()));
         _ = tokio::time::timeout(Duration::from_secs(3), closing).await;
+    }
+
+    pub async fn cluster(&self) -> Result<Cluster> {
+        connect(&self.site()?).await
     }
 
     pub async fn session(&self) -> Result<Session> {

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use clap::{Arg, Command};
+use poolkeeper_files::yaml::schema::essence;
+use poolkeeper_files::{pools, site};
 use serde_json::Value;
 
 use crate::commands::command_line;
-use poolkeeper_files::yaml::schema::essence;
-use poolkeeper_files::{pools, site};
 
 const NOTICE: &str =
     "<!-- Made from the code by: POOLKEEPER_REWRITE=1 cargo test --bin poolkeeper reference -->";

@@ -16,6 +16,14 @@ const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
 type Fingerprint = [u8; 32];
 
+/// On a request: the address that it came from.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer(pub IpAddr);
+
+/// On a response: the caller's name, for the log.
+#[derive(Clone)]
+pub(crate) struct AskedBy(pub String);
+
 #[derive(Clone)]
 pub(crate) struct Caller {
     /// As a Run records it.

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, HOST};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use poolkeeper_model::{Losses, NodePool, Snapshot, names};
-use serde::Serialize;
+use poolkeeper_ops::Change;
+use poolkeeper_ops::service::Order;
 use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
 use crate::auth::Caller;
 use crate::state::State;
-use poolkeeper_ops::Change;
-use poolkeeper_ops::service::Order;
 
 pub(crate) type Reply = Result<Response, Refusal>;
 
@@ -27,6 +27,12 @@ pub(crate) struct Call {
     pub path: HashMap<String, String>,
     pub body: Bytes,
 }
+
+/// For a route that takes no body or no query. Otherwise a `dryRun` that was put in the wrong one would
+/// be ignored, and the change made.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Nothing {}
 
 pub(crate) fn json(status: StatusCode, body: impl Serialize) -> Reply {
     Ok((status, axum::Json(body)).into_response())
@@ -40,6 +46,12 @@ impl Call {
     /// What stands in the path for `{name}`.
     pub fn part(&self, name: &str) -> &str {
         self.path.get(name).map_or("", String::as_str)
+    }
+
+    /// The scheme and host by which the client reached us. The guard has checked the host.
+    pub fn origin(&self) -> String {
+        let host = self.head.headers.get(HOST).and_then(|host| host.to_str().ok());
+        format!("{}://{}", self.state.scheme, host.unwrap_or_default())
     }
 
     pub fn query<T: DeserializeOwned>(&self) -> Result<T, Refusal> {
@@ -68,14 +80,13 @@ impl Call {
         serde_json::from_slice::<IgnoredAny>(text)
             .map_err(|cause| Refusal::invalid(format!("the body is not JSON: {cause}")))?;
         // From the text, where a field that is given twice still shows.
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text)).map_err(
-            |error| {
-                Refusal::invalid(match error.path().iter().next() {
-                    Some(_) => format!("{}: {}", error.path(), error.inner()),
-                    None => format!("the body is not as expected: {}", error.inner()),
-                })
-            },
-        )
+        let mut reader = serde_json::Deserializer::from_slice(text);
+        serde_path_to_error::deserialize(&mut reader).map_err(|error| {
+            Refusal::invalid(match error.path().iter().next() {
+                Some(_) => format!("{}: {}", error.path(), error.inner()),
+                None => format!("the body is not as expected: {}", error.inner()),
+            })
+        })
     }
 
     /// The one that the path names.
@@ -88,14 +99,7 @@ impl Call {
     }
 
     pub fn order(&self, change: Change) -> Order {
-        let caller = self.caller.name.clone();
-        Order {
-            change,
-            losses: Losses::default(),
-            remember: false,
-            caller,
-            dry_run: false,
-            approval: None,
-        }
+        let (caller, losses) = (self.caller.name.clone(), Losses::default());
+        Order { change, losses, remember: false, caller, dry_run: false, approval: None }
     }
 }

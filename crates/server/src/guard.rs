@@ -13,6 +13,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::auth::{AskedBy, Peer};
 use crate::state::State;
 use crate::{Refusal, magnum};
 
@@ -24,13 +25,6 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::REFERRER_POLICY, "no-referrer"),
     (header::CACHE_CONTROL, "no-store"),
 ];
-
-#[derive(Clone, Copy)]
-pub(crate) struct Peer(pub IpAddr);
-
-/// On a response, who had asked for it.
-#[derive(Clone)]
-pub(crate) struct AskedBy(pub String);
 
 pub(crate) async fn guard(
     extract::State(state): extract::State<Arc<State>>,
@@ -67,7 +61,7 @@ pub(crate) async fn guard(
     };
     headers.extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
 
-    state.answered.count(status);
+    state.answered.get_or_create(&[("code", status.as_u16())]).inc();
     // A page that polls, or a flood, would drown the rest.
     if (method != Method::GET || refusal.is_some()) && status != StatusCode::TOO_MANY_REQUESTS {
         tracing::info!(

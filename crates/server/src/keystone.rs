@@ -4,10 +4,11 @@ use std::path::Path;
 use std::time::Duration;
 
 use poolkeeper_files::site::KeystoneSettings;
+use poolkeeper_ops::Error;
 use reqwest::{Certificate, Client, StatusCode, Url};
 use serde_json::Value;
 
-use crate::Refusal;
+use crate::{Refusal, tls};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 /// Keystone's own roles. Any other on the project may read.
@@ -24,24 +25,26 @@ pub(crate) struct Member {
     pub may_write: bool,
 }
 
-fn authorities(path: &Path) -> Result<Vec<Certificate>, String> {
-    let pem =
-        std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+fn authorities(path: &Path) -> Result<Vec<Certificate>, Error> {
+    let pem = tls::read(path)?;
     let found = Certificate::from_pem_bundle(&pem).ok().filter(|all| !all.is_empty());
-    found.ok_or_else(|| format!("{} holds no PEM certificate", path.display()))
+    found.ok_or_else(|| Error::invalid(format!("{} holds no PEM certificate", path.display())))
 }
 
 impl Keystone {
-    pub fn new(settings: KeystoneSettings) -> Result<Self, String> {
-        crate::tls::choose_provider();
+    pub fn new(settings: KeystoneSettings) -> Result<Self, Error> {
+        tls::choose_provider();
         // A redirect would carry the token to another host.
         let mut builder =
             Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(ANSWER_LIMIT);
         if let Some(path) = &settings.ca_file {
             builder = builder.tls_certs_only(authorities(path)?);
         }
-        let client = builder.build().map_err(|cause| format!("cannot set up TLS: {cause}"))?;
-        Ok(Self { client, tokens: settings.tokens_url()?, settings })
+        let client = builder
+            .build()
+            .map_err(|cause| Error::invalid(format!("cannot set up TLS: {cause}")))?;
+        let tokens = settings.tokens_url().map_err(|problem| Error::invalid(problem.message))?;
+        Ok(Self { client, tokens, settings })
     }
 
     pub(crate) fn project_id(&self) -> &str {
@@ -79,10 +82,11 @@ impl Keystone {
             None => WRITING_ROLES.iter().any(|name| name.eq_ignore_ascii_case(role)),
         };
         let roles = token["roles"].as_array().into_iter().flatten();
-        let (user, text) =
-            (&token["user"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let user = &token["user"];
+        let [domain, name] =
+            [&user["domain"]["name"], &user["name"]].map(|text| text.as_str().unwrap_or_default());
         Ok(Member {
-            name: format!("{}/{}", text(&user["domain"]["name"]), text(&user["name"])),
+            name: format!("{domain}/{name}"),
             may_write: roles.filter_map(|role| role["name"].as_str()).any(may_write),
         })
     }

@@ -14,6 +14,7 @@ mod magnum;
 mod metrics;
 mod openapi;
 mod refusal;
+mod router;
 mod routes;
 mod state;
 mod tls;
@@ -21,6 +22,7 @@ mod tls;
 mod typescript;
 
 pub use keystone::Keystone;
-pub use listener::{Server, Settings};
+pub use listener::Server;
 use refusal::Refusal;
+pub use state::Settings;
 pub use tls::Tls;

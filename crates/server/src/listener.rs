@@ -17,9 +17,10 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::guard::Peer;
+use crate::auth::Peer;
+use crate::router::router;
 use crate::state::State;
-use crate::{Keystone, Tls, routes};
+use crate::{Settings, Tls};
 
 /// Leaves half of the usual limit on open files to the engine.
 const MOST_CONNECTIONS: usize = 512;
@@ -27,15 +28,6 @@ const MOST_FROM_ONE_ADDRESS: usize = 128;
 /// For a handshake, and for each request's headers. It also ends an idle connection.
 const GREETING_TIME: Duration = Duration::from_secs(15);
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
-
-pub struct Settings {
-    /// Whoever has it may do anything.
-    pub token: String,
-    pub keystone: Option<Keystone>,
-    pub tls: Option<Tls>,
-    /// The names that it goes by, besides localhost and any address.
-    pub hosts: Vec<String>,
-}
 
 pub struct Server {
     listener: TcpListener,
@@ -48,14 +40,13 @@ impl Server {
     }
 
     pub fn url(&self) -> std::io::Result<String> {
-        let scheme = if self.settings.tls.is_some() { "https" } else { "http" };
-        Ok(format!("{scheme}://{}", self.listener.local_addr()?))
+        Ok(format!("{}://{}", self.settings.scheme(), self.listener.local_addr()?))
     }
 
     pub async fn run(mut self, service: Arc<Service>, stop: CancellationToken) {
+        let scheme = self.settings.scheme();
         let mut tls = self.settings.tls.take();
-        let scheme = if tls.is_some() { "https" } else { "http" };
-        let router = routes::router(State::new(service, self.settings, scheme).into());
+        let router = router(State::new(service, self.settings, scheme).into());
         let (slots, open) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), GracefulShutdown::new());
         // Each connection holds a clone of its address's entry.
         let mut peers: HashMap<IpAddr, Arc<()>> = HashMap::new();

@@ -1,31 +1,20 @@
 //! `/metrics`, for Prometheus. The gauges are worked out from the Snapshot at each scrape.
 
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use poolkeeper_cluster::true_phase;
+use poolkeeper_ops::service::Health;
 use prometheus_client::encoding::prometheus_text;
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::call::{Call, Reply};
 use crate::state::pools;
-use poolkeeper_ops::service::Health;
-
-/// Counts answers by their status.
-#[derive(Default)]
-pub(crate) struct Tally(Family<[(&'static str, u16); 1], Counter>);
-
-impl Tally {
-    pub fn count(&self, status: StatusCode) {
-        self.0.get_or_create(&[("code", status.as_u16())]).inc();
-    }
-}
 
 pub(crate) async fn show(Call { state, .. }: Call) -> Reply {
     let snapshot = state.store.copy();
     let mut registry = Registry::with_prefix("poolkeeper");
-    registry.register("http_requests", "Requests answered, by status", state.answered.0.clone());
+    registry.register("http_requests", "Requests answered, by status", state.answered.clone());
     let mut gauges = |name: &str, help: &str| {
         let family = Family::<Vec<(&str, String)>, Gauge>::default();
         registry.register(name, help, family.clone());

@@ -8,7 +8,8 @@ use crate::routes::{Describe, Route};
 
 pub(crate) fn document(routes: &[Route]) -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
-        (settings.definitions_path, settings.meta_schema) = ("/components/schemas".into(), None);
+        settings.definitions_path = "/components/schemas".into();
+        settings.meta_schema = None;
     });
     let (mut generator, mut paths) = (settings.into_generator(), json!({}));
     for route in routes {

@@ -11,12 +11,12 @@ use serde_json::Value;
 const LONGEST_MESSAGE: usize = 2000;
 
 #[derive(Clone, Debug)]
-pub struct Refusal {
-    pub(crate) status: StatusCode,
+pub(crate) struct Refusal {
+    pub status: StatusCode,
     /// What is wrong, where, and what to do next.
-    pub(crate) message: String,
+    pub message: String,
     /// An object with more fields for the body.
-    pub(crate) details: Value,
+    pub details: Value,
 }
 
 macro_rules! constructors {
@@ -28,7 +28,7 @@ macro_rules! constructors {
 }
 
 impl Refusal {
-    pub(crate) fn new(status: StatusCode, message: impl Into<String>) -> Self {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         let mut message = message.into();
         message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
         Self { status, message, details: Value::Null }
@@ -36,7 +36,7 @@ impl Refusal {
 
     /// Why nothing was done, unless something was, or there was nothing to do. `how` says
     /// how this API asks for a remedy.
-    pub(crate) fn of_answer(answer: &Answer, how: fn(Remedy) -> String) -> Option<Self> {
+    pub fn of_answer(answer: &Answer, how: fn(Remedy) -> String) -> Option<Self> {
         let blockers = answer.plan.findings.iter().filter(|finding| finding.is_blocker());
         let blockers =
             blockers.map(|blocker| format!("{}: {}", blocker.object, blocker.advice(how)));

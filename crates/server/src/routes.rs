@@ -1,4 +1,4 @@
-//! The table of routes. One that is in it is authenticated, authorised and documented.
+//! A route, with the right that it needs. Every one is authenticated and authorised in the same way.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,19 +7,15 @@ use std::time::Duration;
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodFilter, get, on};
-use axum::{Router, middleware};
 use futures::future::BoxFuture;
 use poolkeeper_cluster::Permission;
 use poolkeeper_model::GROUP;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use crate::auth::Caller;
+use crate::Refusal;
+use crate::auth::{AskedBy, Caller, Peer};
 use crate::call::{Call, Reply};
-use crate::guard::{AskedBy, Peer, guard};
 use crate::state::State;
-use crate::{Refusal, api, dashboard, magnum, metrics};
-use poolkeeper_ops::service::Health;
 
 const LARGEST_BODY: usize = 64 << 10;
 const BODY_TIME: Duration = Duration::from_secs(10);
@@ -76,7 +72,7 @@ impl Route {
         Self { query: Some(T::json_schema), ..self }
     }
 
-    async fn answer(&self, state: Arc<State>, request: Request) -> Response {
+    pub async fn answer(&self, state: Arc<State>, request: Request) -> Response {
         let Some(&Peer(peer)) = request.extensions().get() else {
             return Refusal::invalid("the request has no sender").into_response();
         };
@@ -113,34 +109,4 @@ impl Route {
         })?;
         (self.handler)(Call { state, caller, head, path, body }).await
     }
-}
-
-pub(crate) fn router(state: Arc<State>) -> Router {
-    let mut router = open_routes(state.clone());
-    let metrics = Route::new(Method::GET, "/metrics", READ_POOLS, metrics::show);
-    for route in api::routes().into_iter().chain(magnum::routes()).chain([metrics]) {
-        let Ok(method) = MethodFilter::try_from(route.method.clone()) else { continue };
-        let (path, route, state) = (route.path.clone(), Arc::new(route), state.clone());
-        let handler =
-            on(method, move |request: Request| async move { route.answer(state, request).await });
-        // Magnum's clients end some paths with a slash.
-        router = router.route(&format!("{path}/"), handler.clone()).route(&path, handler);
-    }
-    router
-        .fallback(async || Refusal::not_found("there is no such route; see /api/v1/openapi.json"))
-        .method_not_allowed_fallback(async |method: Method| {
-            Refusal::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route takes no {method}"))
-        })
-        .layer(middleware::from_fn_with_state(state, guard))
-}
-
-/// These need no token, and say nothing about the cluster.
-fn open_routes(state: Arc<State>) -> Router {
-    let ready = move || async move {
-        match state.service.health() {
-            Health::Unready => Err(Refusal::unavailable("this replica is not ready; see its log")),
-            _ => Ok("ok\n"),
-        }
-    };
-    dashboard::files().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready))
 }

@@ -10,11 +10,26 @@ use poolkeeper_model::{PoolProgress, Snapshot};
 use poolkeeper_ops::doctor::Checkup;
 use poolkeeper_ops::service::{ProviderFlavors, Service};
 use poolkeeper_planner::views::{PoolView, pool_views};
+use prometheus_client::metrics::{counter::Counter, family::Family};
 
 use crate::auth::Authenticator;
 use crate::limits::{Cached, Rate};
-use crate::metrics::Tally;
-use crate::{Refusal, Settings};
+use crate::{Keystone, Refusal, Tls};
+
+pub struct Settings {
+    /// Whoever has it may do anything.
+    pub token: String,
+    pub keystone: Option<Keystone>,
+    pub tls: Option<Tls>,
+    /// The names that it goes by, besides localhost and any address.
+    pub hosts: Vec<String>,
+}
+
+impl Settings {
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+}
 
 pub(crate) struct State {
     pub store: Store,
@@ -25,7 +40,8 @@ pub(crate) struct State {
     pub requests: Rate<IpAddr>,
     /// By caller.
     pub changes: Rate<String>,
-    pub answered: Tally,
+    /// How many requests were answered, by status.
+    pub answered: Family<[(&'static str, u16); 1], Counter>,
     pub flavors: Cached<Vec<ProviderFlavors>>,
     pub checkup: Cached<Checkup>,
     workloads: Cached<Arc<Workloads>>,
@@ -34,17 +50,14 @@ pub(crate) struct State {
 impl State {
     pub fn new(service: Arc<Service>, settings: Settings, scheme: &'static str) -> Self {
         let store = service.store().clone();
+        let Settings { token, keystone, hosts, .. } = settings;
         Self {
-            authenticator: Authenticator::new(
-                store.cluster().clone(),
-                &settings.token,
-                settings.keystone,
-            ),
-            hosts: settings.hosts,
+            authenticator: Authenticator::new(store.cluster().clone(), &token, keystone),
+            hosts,
             scheme,
             requests: Rate::new("requests from your address", 100, 500),
             changes: Rate::new("changes", 2, 60),
-            answered: Tally::default(),
+            answered: Family::default(),
             flavors: Cached::default(),
             checkup: Cached::default(),
             workloads: Cached::default(),
@@ -80,8 +93,9 @@ pub(crate) fn pools(snapshot: &Snapshot) -> Vec<PoolView> {
             && !pool.status.reason.is_empty()
         {
             let status = pool.status.clone();
-            (view.status, view.reason, view.conditions) =
-                (status.phase, status.reason, status.conditions);
+            view.status = status.phase;
+            view.reason = status.reason;
+            view.conditions = status.conditions;
         }
     }
     views

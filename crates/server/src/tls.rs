@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use poolkeeper_ops::{Error, Result};
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -25,27 +26,29 @@ fn modified(files: &[PathBuf; 2]) -> [Option<SystemTime>; 2] {
     files.each_ref().map(|path| path.metadata().ok()?.modified().ok())
 }
 
-fn read(path: &Path) -> Result<Vec<u8>, String> {
-    std::fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path)
+        .map_err(|cause| Error::invalid(format!("cannot read {}: {cause}", path.display())))
 }
 
-fn acceptor([chain_file, key_file]: &[PathBuf; 2]) -> Result<TlsAcceptor, String> {
+fn acceptor([chain_file, key_file]: &[PathBuf; 2]) -> Result<TlsAcceptor> {
     let (chain_name, key_name) = (chain_file.display(), key_file.display());
     let chain: Vec<_> = CertificateDer::pem_slice_iter(&read(chain_file)?).flatten().collect();
     if chain.is_empty() {
-        return Err(format!("{chain_name} holds no PEM certificate"));
+        return Err(Error::invalid(format!("{chain_name} holds no PEM certificate")));
     }
     let key = PrivateKeyDer::from_pem_slice(&read(key_file)?)
-        .map_err(|_| format!("{key_name} holds no PEM private key"))?;
+        .map_err(|_| Error::invalid(format!("{key_name} holds no PEM private key")))?;
     #[allow(deprecated, reason = "the process has one provider, which is kube's")]
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
-    let config =
-        config.map_err(|cause| format!("{key_name} is no key for {chain_name}: {cause}"))?;
+    let config = config.map_err(|cause| {
+        Error::invalid(format!("{key_name} is no key for {chain_name}: {cause}"))
+    })?;
     Ok(Arc::new(config).into())
 }
 
 impl Tls {
-    pub fn load(chain: PathBuf, key: PathBuf) -> Result<Self, String> {
+    pub fn load(chain: PathBuf, key: PathBuf) -> Result<Self> {
         choose_provider();
         let files = [chain, key];
         Ok(Self { read_at: modified(&files), acceptor: acceptor(&files)?, files })
@@ -56,7 +59,7 @@ impl Tls {
         if std::mem::replace(&mut self.read_at, now) != now {
             match acceptor(&self.files) {
                 Ok(renewed) => self.acceptor = renewed,
-                Err(cause) => tracing::warn!(cause, "keeping the earlier certificate"),
+                Err(error) => tracing::warn!(cause = %error, "keeping the earlier certificate"),
             }
         }
         self.acceptor.clone()

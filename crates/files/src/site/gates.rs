@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_cluster::{Cluster, ObjectQuery};
 use poolkeeper_engine::Gate;
-use poolkeeper_exec::{Program, resolve_path};
+use poolkeeper_exec::{ProcessError, Program, resolve_path};
 use poolkeeper_model::{Finding, FindingKind, Interval, Problem, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -154,11 +154,8 @@ impl SiteGate {
         }
         // No record holds a path or a command, and this ends up in one.
         let output = program.run(&[], COMMAND_LIMIT).await.map_err(|error| match error {
-            poolkeeper_exec::ProcessError::TimedOut { .. } => {
-                "its command did not end within a minute".to_owned()
-            }
-            poolkeeper_exec::ProcessError::Start { cause, .. }
-            | poolkeeper_exec::ProcessError::Read { cause, .. } => {
+            ProcessError::TimedOut { .. } => "its command did not end within a minute".to_owned(),
+            ProcessError::Start { cause, .. } | ProcessError::Read { cause, .. } => {
                 format!("its command cannot be run: {cause}")
             }
         })?;

@@ -23,22 +23,24 @@ pub struct KeystoneSettings {
 
 impl KeystoneSettings {
     pub(super) fn problems(&self) -> Vec<Problem> {
-        let url = self.tokens_url().err().map(|message| Problem::at(&["authUrl"], message));
         let project = self.project_id.trim().is_empty().then(|| {
             Problem::at(&["projectID"], "give the project's ID; see: openstack token issue")
         });
-        url.into_iter().chain(project).collect()
+        self.tokens_url().err().into_iter().chain(project).collect()
     }
 
-    pub fn tokens_url(&self) -> Result<Url, String> {
+    pub fn tokens_url(&self) -> Result<Url, Problem> {
         let root = self.auth_url.trim_end_matches('/').trim_end_matches("/v3");
         let url = Url::parse(&format!("{root}/v3/auth/tokens?nocatalog"))
-            .map_err(|cause| format!("this is not a URL: {cause}"))?;
+            .map_err(|cause| Problem::at(&["authUrl"], format!("this is not a URL: {cause}")))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         match url.scheme() == "https" || (url.scheme() == "http" && is_local) {
             true => Ok(url),
-            false => Err("begin this URL with https://, as tokens are sent to it".into()),
+            false => Err(Problem::at(
+                &["authUrl"],
+                "begin this URL with https://, as tokens are sent to it",
+            )),
         }
     }
 }

@@ -197,7 +197,9 @@ fn unfilled(document: &Item) -> impl Iterator<Item = Problem> {
 
 fn below(parents: &[&str], problems: Vec<Problem>) -> impl Iterator<Item = Problem> {
     let parents: Vec<String> = parents.iter().map(|&part| part.to_owned()).collect();
-    problems.into_iter().map(move |p| Problem { path: [parents.clone(), p.path].concat(), ..p })
+    problems
+        .into_iter()
+        .map(move |problem| Problem { path: [parents.clone(), problem.path].concat(), ..problem })
 }
 
 fn one_kind(section: &str, name: &str, kinds: &str) -> Problem {
@@ -304,11 +306,7 @@ mod tests {
     #[test]
     fn an_unfilled_context_does_not_mean_the_current_one() {
         let error = load("kubernetes:\n  context:\n").err().unwrap();
-        assert!(
-            error.to_string().contains(":5:3: kubernetes.context is empty"),
-            "{}",
-            error.to_string()
-        );
+        assert!(error.to_string().contains(":5:3: kubernetes.context is empty"), "{error}");
     }
 
     #[test]

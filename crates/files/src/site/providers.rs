@@ -38,46 +38,28 @@ impl Entry {
     ) -> Result<Arc<dyn Provider>, Vec<Problem>> {
         let mut built: Vec<(&str, Vec<Problem>, Arc<dyn Provider>)> = Vec::new();
         if let Some(config) = &self.r#static {
-            built.push((
-                "static",
-                config.problems(),
-                Arc::new(StaticProvider::new(config.clone(), ssh.clone())),
-            ));
+            let provider = StaticProvider::new(config.clone(), ssh.clone());
+            built.push(("static", config.problems(), Arc::new(provider)));
         }
         if let Some(config) = &self.terraform {
-            built.push((
-                "terraform",
-                config.problems(),
-                Arc::new(TerraformProvider::new(config.clone(), base)),
-            ));
+            let provider = TerraformProvider::new(config.clone(), base);
+            built.push(("terraform", config.problems(), Arc::new(provider)));
         }
         if let Some(config) = &self.openstack {
-            built.push((
-                "openstack",
-                config.problems(),
-                Arc::new(OpenStackProvider::new(config.clone(), base)),
-            ));
+            let provider = OpenStackProvider::new(config.clone(), base);
+            built.push(("openstack", config.problems(), Arc::new(provider)));
         }
         if let Some(config) = &self.digitalocean {
-            built.push((
-                "digitalocean",
-                config.problems(),
-                Arc::new(DigitalOceanProvider::new(config.clone(), base)),
-            ));
+            let provider = DigitalOceanProvider::new(config.clone(), base);
+            built.push(("digitalocean", config.problems(), Arc::new(provider)));
         }
         if let Some(config) = &self.vsphere {
-            built.push((
-                "vsphere",
-                config.problems(),
-                Arc::new(VsphereProvider::new(config.clone(), base)),
-            ));
+            let provider = VsphereProvider::new(config.clone(), base);
+            built.push(("vsphere", config.problems(), Arc::new(provider)));
         }
         if let Some(config) = &self.sandbox {
-            built.push((
-                "sandbox",
-                Vec::new(),
-                Arc::new(SandboxProvider::new(resolve_path(base, &config.dir))),
-            ));
+            let provider = SandboxProvider::new(resolve_path(base, &config.dir));
+            built.push(("sandbox", Vec::new(), Arc::new(provider)));
         }
         match (built.pop(), built.is_empty()) {
             (Some((_, problems, provider)), true) if problems.is_empty() => Ok(provider),

@@ -12,13 +12,13 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 
-pub use self::tree::Item;
+pub(crate) use self::tree::Item;
 use self::tree::Place;
 use crate::error::{Error, Result};
 
 const WIDEST_QUOTE: usize = 160;
 
-pub struct Source {
+pub(crate) struct Source {
     name: String,
     text: String,
 }

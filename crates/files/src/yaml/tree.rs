@@ -78,7 +78,8 @@ impl Item {
         let (mut item, mut place) = (self, self.place);
         for part in path {
             if let Some(entry) = item.entries().iter().find(|entry| entry.key == *part) {
-                (item, place) = (&entry.value, entry.place);
+                item = &entry.value;
+                place = entry.place;
                 if item.text().is_some() && item.place.line == place.line {
                     place.width =
                         (item.place.column + item.place.width).saturating_sub(place.column);
@@ -86,7 +87,8 @@ impl Item {
             } else if let Some(member) =
                 part.parse().ok().and_then(|index: usize| item.items().get(index))
             {
-                (item, place) = (member, member.place);
+                item = member;
+                place = member.place;
             } else {
                 break;
             }
@@ -173,11 +175,8 @@ impl Builder {
                     && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
                 let shape = if null { Shape::Null } else { Shape::Scalar(text.into_owned()) };
                 // Long scalars weigh more, since each alias copies them.
-                let weight = 1 + place.width.max(if let Shape::Scalar(text) = &shape {
-                    text.len()
-                } else {
-                    0
-                }) / 256;
+                let length = if let Shape::Scalar(text) = &shape { text.len() } else { 0 };
+                let weight = 1 + place.width.max(length) / 256;
                 self.nodes += weight;
                 self.add(Item { place, shape, quoted: style != ScalarStyle::Plain }, anchor, weight)
             }
@@ -185,13 +184,8 @@ impl Builder {
                 if self.open.len() >= DEEPEST {
                     return Err((place, too_deep()));
                 }
-                self.open.push(Open {
-                    place,
-                    is_map,
-                    anchor,
-                    nodes_before: self.nodes,
-                    children: Vec::new(),
-                });
+                let (nodes_before, children) = (self.nodes, Vec::new());
+                self.open.push(Open { place, is_map, anchor, nodes_before, children });
                 self.nodes += 1;
                 Ok(())
             }
@@ -202,11 +196,8 @@ impl Builder {
                 } else {
                     Shape::List(open.children)
                 };
-                self.add(
-                    Item { place: open.place, shape, quoted: false },
-                    open.anchor,
-                    self.nodes - open.nodes_before,
-                )
+                let item = Item { place: open.place, shape, quoted: false };
+                self.add(item, open.anchor, self.nodes - open.nodes_before)
             }
             Event::Alias(anchor) => {
                 let inside_itself = || {
@@ -225,10 +216,9 @@ impl Builder {
 
     fn add(&mut self, item: Item, anchor: usize, nodes: usize) -> Result<(), Fault> {
         if self.nodes > MOST_NODES {
-            return Err((
-                item.place,
-                format!("the file expands to more than {MOST_NODES} values; use fewer aliases"),
-            ));
+            let message =
+                format!("the file expands to more than {MOST_NODES} values; use fewer aliases");
+            return Err((item.place, message));
         }
         if anchor != 0 {
             self.anchors.insert(anchor, (item.clone(), nodes));
@@ -270,10 +260,8 @@ fn pair_up(children: Vec<Item>) -> Result<Vec<Entry>, Fault> {
                 return Err((place, format!("{key:?} is given twice; {advice}")));
             }
             _ => {
-                return Err((
-                    place,
-                    "a key must be plain text; is this an unfilled template?".into(),
-                ));
+                let message = "a key must be plain text; is this an unfilled template?";
+                return Err((place, message.into()));
             }
         }
     }

@@ -73,7 +73,8 @@ fn the_controller_goes_on_with_an_approved_roll_until_someone_stops_it() {
 #[test]
 fn a_record_is_no_consent_to_a_change_of_quorum() {
     let mut world = World::new();
-    (world.edit().spec.role, world.edit().spec.size) = (Role::ControlPlane, Some(3));
+    world.edit().spec.role = Role::ControlPlane;
+    world.edit().spec.size = Some(3);
     for name in ["web-01", "web-02"] {
         world.machine(name).spec.role = Role::ControlPlane;
     }
@@ -88,7 +89,8 @@ fn a_node_that_labels_itself_pushes_no_other_out() {
     world.add_run("controller", RunPhase::Succeeded);
     let now = world.0.now;
     let stranger = world.machine("web-02");
-    (stranger.spec.external, stranger.metadata.creation_timestamp) = (true, Some(now));
+    stranger.spec.external = true;
+    stranger.metadata.creation_timestamp = Some(now);
     world.edit().spec.size = Some(1);
     assert_eq!(of_controller(&world), Some(Objection::NodeCameIn));
 }

@@ -7,7 +7,6 @@ mod roll;
 use std::fmt;
 
 use poolkeeper_model::{Labels, NodePool, PoolEdit, RollRequest, Steering};
-use poolkeeper_planner::Scope;
 
 pub use self::pool::from_file;
 use crate::{Intent, Result, Session, rejoin};
@@ -83,15 +82,7 @@ impl Change {
             }
             Self::Roll { pool, request } => roll::roll(session, &pool, request).await,
             Self::Steer { pool, steering } => roll::steer(session, &pool, steering),
-            Self::Apply { pools } => {
-                pools.iter().try_for_each(|name| session.pool(name).map(drop))?;
-                let scope = if pools.is_empty() {
-                    Scope::Everything
-                } else {
-                    Scope::Pools(pools.into_iter().collect())
-                };
-                Ok(pool::apply(&session.snapshot, scope))
-            }
+            Self::Apply { pools } => pool::apply(session, pools),
             Self::Delete { pool } => pool::delete(session, &pool),
             Self::Release { pool } => pool::release(session, &pool),
             Self::Drain { node } => node::drain(session, &node),

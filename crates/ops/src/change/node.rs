@@ -73,8 +73,7 @@ pub async fn replace(session: &mut Session, node: &str) -> Result<Intent> {
     let (machine, pool) = session.machine(node)?;
     if machine.is_leaving() && !machine.spec.replace {
         return Err(Error::invalid(format!(
-            "{0} is being removed; to finish that, run: poolkeeper node remove {0}",
-            node
+            "{node} is being removed; to finish that, run: poolkeeper node remove {node}"
         )));
     }
     let pool = pools::replaceable(&session.snapshot, pool)?;

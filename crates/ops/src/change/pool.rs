@@ -2,7 +2,7 @@
 
 use poolkeeper_files::pools::PoolsFile;
 use poolkeeper_model::{
-    Effect, Labels, Lifecycle, MachineState, NodePool, PoolEdit, Snapshot, Taint, keys, names,
+    Effect, Labels, Lifecycle, MachineState, NodePool, PoolEdit, Taint, keys, names,
 };
 use poolkeeper_planner::Scope;
 
@@ -15,9 +15,8 @@ pub async fn create(session: &mut Session, mut written: NodePool) -> Result<Inte
         let key = keys::role_label(spec.role);
         spec.taints.push(Taint { key, value: String::new(), effect: Effect::NoSchedule });
     }
-    session
-        .observe(pools::provider_to_grow(&session.snapshot, &written).into_iter().collect())
-        .await;
+    let provider = pools::provider_to_grow(&session.snapshot, &written);
+    session.observe(provider.into_iter().collect()).await;
 
     let pool = pools::complete(&session.snapshot, &written);
     // The same command again is fine: it finishes what the first began.
@@ -34,10 +33,19 @@ pub async fn create(session: &mut Session, mut written: NodePool) -> Result<Inte
 }
 
 /// What the records ask for already.
-pub fn apply(snapshot: &Snapshot, scope: Scope) -> Intent {
+pub fn apply(session: &Session, names: Vec<String>) -> Result<Intent> {
+    for name in &names {
+        session.pool(name)?;
+    }
+    let scope = if names.is_empty() {
+        Scope::Everything
+    } else {
+        Scope::Pools(names.into_iter().collect())
+    };
+    let snapshot = &session.snapshot;
     let pools = snapshot.pools.values().filter(|pool| scope.covers(pool.name(), None));
     let pools = pools.filter_map(|pool| pools::sized_for_roll(snapshot, pool)).collect();
-    Intent { pools, ..Intent::new(scope) }
+    Ok(Intent { pools, ..Intent::new(scope) })
 }
 
 pub fn update(
@@ -64,7 +72,8 @@ pub fn scale(
     allow_even: bool,
 ) -> Result<Intent> {
     let mut pool = session.pool(name)?.clone();
-    (pool.spec.size, pool.spec.lifecycle) = (Some(size), Lifecycle::Active);
+    pool.spec.size = Some(size);
+    pool.spec.lifecycle = Lifecycle::Active;
     pools::set_evenness(&session.snapshot, &mut pool, allow_even);
     pools::check(pools::problems(&session.snapshot, &pool))?;
 
@@ -107,17 +116,16 @@ pub fn release(session: &Session, name: &str) -> Result<Intent> {
 
 /// What a file asks for. A problem is shown at its line.
 pub async fn from_file(session: &mut Session, file: &PoolsFile) -> Result<Intent> {
-    let site = &session.snapshot.site;
-    let providers =
-        file.pools().map(|pool| pools::complete(&session.snapshot, pool)).filter_map(|pool| {
-            let has_flavor = pool.spec.machine.flavor.is_some();
-            let named =
-                site.provider_for(pool.spec.provider.as_deref()).ok().filter(|_| has_flavor);
-            named
-                .map(|(name, _)| name.to_owned())
-                .or_else(|| pools::provider_to_grow(&session.snapshot, &pool))
-        });
-    let providers = providers.collect();
+    // A provider is asked if a flavor is to be checked against its catalog, or if the pool may grow.
+    let provider_to_ask = |written: &NodePool| {
+        let pool = pools::complete(&session.snapshot, written);
+        let own = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
+        match own {
+            Ok((name, _)) if pool.spec.machine.flavor.is_some() => Some(name.to_owned()),
+            _ => pools::provider_to_grow(&session.snapshot, &pool),
+        }
+    };
+    let providers = file.pools().filter_map(provider_to_ask).collect();
     session.observe(providers).await;
 
     let snapshot = &session.snapshot;

@@ -25,8 +25,8 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
     spec.machine.flavor = request.flavor.or(spec.machine.flavor.take());
     spec.machine.image = request.image.or(spec.machine.image.take());
     let rollout = &mut spec.rollout;
-    (rollout.strategy, rollout.soak) =
-        (request.strategy.or(rollout.strategy), request.soak.or(rollout.soak));
+    rollout.strategy = request.strategy.or(rollout.strategy);
+    rollout.soak = request.soak.or(rollout.soak);
     rollout.max_surge = request.max_surge.or(rollout.max_surge.take());
     rollout.max_unavailable = request.max_unavailable.or(rollout.max_unavailable.take());
     spec.roll = RollIntent { promoted_at: spec.roll.promoted_at, ..RollIntent::default() };
@@ -46,8 +46,8 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
         Some((machine.name().to_owned(), with_pool))
     });
     let soaking = staying().filter(|machine| sets_soak && machine.status.roll.soak.is_some());
-    let (replaced, resoaked) =
-        (replaced.collect(), soaking.map(|machine| machine.name().to_owned()).collect());
+    let replaced = replaced.collect();
+    let resoaked = soaking.map(|machine| machine.name().to_owned()).collect();
     Ok(Intent { replaced, resoaked, ..Intent::for_pool(pool) })
 }
 
@@ -61,48 +61,45 @@ pub fn steer(session: &Session, name: &str, steering: Steering) -> Result<Intent
     };
     let mut machines = Vec::new();
     match steering {
-        Steering::Promote => promote(&session.snapshot, &mut pool).map_err(Error::invalid)?,
-        Steering::Rollback => {
-            machines = roll_back(&session.snapshot, &mut pool).map_err(Error::invalid)?;
-        }
+        Steering::Promote => promote(&session.snapshot, &mut pool)?,
+        Steering::Rollback => machines = roll_back(&session.snapshot, &mut pool)?,
         Steering::Pause | Steering::Resume => pool.spec.roll.paused = steering == Steering::Pause,
     }
     Ok(Intent { scope, machines, ..Intent::for_pool(pool) })
 }
 
-fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> std::result::Result<(), String> {
+fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> Result<()> {
     let roll = Roll::in_pool(snapshot, pool).filter(|roll| !roll.old.is_empty());
     let name = pool.name().to_owned();
     let began = match roll.map(|roll| (roll.soak_began(), roll.strategy)) {
         // What is left of a promoted roll, if anything, is finished.
         None if pool.spec.roll.promoted_at.is_some() => return Ok(()),
         None => {
-            return Err(format!(
+            return Err(Error::invalid(format!(
                 "the pool {name} is not being rolled, so there is nothing to promote"
-            ));
+            )));
         }
         Some((Some(began), _)) => began,
         Some((None, Strategy::BlueGreen)) if pool.hold().is_none() => {
-            return Err(format!(
+            return Err(Error::invalid(format!(
                 "the roll of {name} has not reached its soak; to take it there, run: poolkeeper pool roll {name}"
-            ));
+            )));
         }
         Some(_) => {
-            return Err(format!(
+            return Err(Error::invalid(format!(
                 "the roll of {name} has no soak to end; to go on, run: poolkeeper apply"
-            ));
+            )));
         }
     };
-    (pool.spec.roll.promoted_at, pool.spec.roll.paused) = (Some(began), false);
+    pool.spec.roll.promoted_at = Some(began);
+    pool.spec.roll.paused = false;
     Ok(())
 }
 
 /// Returns what single machines should be, where a hold on the pool's revision does not say.
-fn roll_back(
-    snapshot: &Snapshot,
-    pool: &mut NodePool,
-) -> std::result::Result<Vec<(String, MachineState)>, String> {
-    (pool.spec.roll.promoted_at, pool.spec.roll.paused) = (None, false);
+fn roll_back(snapshot: &Snapshot, pool: &mut NodePool) -> Result<Vec<(String, MachineState)>> {
+    pool.spec.roll.promoted_at = None;
+    pool.spec.roll.paused = false;
     if pool.hold().is_some() {
         return Ok(Vec::new());
     }
@@ -114,13 +111,15 @@ fn roll_back(
         }
         Err(cause) => cause,
     };
-    Some(replacements_taken_back(snapshot, pool)).filter(|states| !states.is_empty()).ok_or_else(|| {
-        format!(
+    let states = replacements_taken_back(snapshot, pool);
+    if states.is_empty() {
+        return Err(Error::invalid(format!(
             "the pool {0} cannot be rolled back: {cause}; to return to an earlier version, image or \
              flavor, name it with: poolkeeper pool roll {0}",
             pool.name()
-        )
-    })
+        )));
+    }
+    Ok(states)
 }
 
 /// Keeps the machines that were to be replaced by name, and gives up those made in their place.

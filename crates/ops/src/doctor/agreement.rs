@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_ansible::checks::Survey;
 use poolkeeper_ansible::kubespray::{CONTROL_PLANE, Cluster, Member, host_of_node, literal};
+use poolkeeper_model::names::shell_word;
 use poolkeeper_model::{Finding, FindingKind, Labels, Node, Role, Snapshot, Taint, Version, names};
 use serde_json::Value;
-
-use poolkeeper_model::names::shell_word;
 
 /// An inventory's hosts, matched with their Nodes.
 pub struct Pairing<'a> {
@@ -32,9 +31,8 @@ impl<'a> Pairing<'a> {
         let candidates: Vec<Member> = single.values().copied().cloned().collect();
         for node in nodes.into_values() {
             let found = host_of_node(&candidates, &node.name, node.address.as_deref());
-            if let Some((name, member)) =
-                found.and_then(|host| single.remove_entry(host.name.as_str()))
-            {
+            let found = found.and_then(|host| single.remove_entry(host.name.as_str()));
+            if let Some((name, member)) = found {
                 pairs.insert(name, (member, node));
             }
         }
@@ -55,10 +53,8 @@ impl<'a> Pairing<'a> {
     fn hosts_alone(&self) -> Vec<Finding> {
         let control_plane = Cluster(self.survey.inventory).hosts_in(CONTROL_PLANE);
         let joining = |name: &str| {
-            self.snapshot
-                .machines
-                .get(name)
-                .is_some_and(|machine| !machine.spec.external && !machine.status.is_joined())
+            let machine = self.snapshot.machines.get(name);
+            machine.is_some_and(|machine| !machine.spec.external && !machine.status.is_joined())
         };
         let alone = |member: &&Member| {
             !self.pairs.contains_key(member.name.as_str()) && !joining(&member.name)
@@ -154,12 +150,12 @@ impl<'a> Pairing<'a> {
             let pin = literal(&member.vars, &["kube_version"]);
             let Some(pin) = pin.as_deref().and_then(Version::reported) else { continue };
             let (_, others) = by_pin.entry(pin).or_insert((member, Vec::new()));
-            let node = self.pairs.get(member.name.as_str()).map(|(_, node)| node);
-            let live = node.and_then(|node| Some((&node.name, node.version?)));
-            others.extend(
-                live.filter(|(_, version)| *version != pin)
-                    .map(|(name, version)| format!("{name} runs {version}")),
-            );
+            let node = self.pairs.get(member.name.as_str()).map(|(_, node)| *node);
+            if let Some(Node { name, version: Some(version), .. }) = node
+                && *version != pin
+            {
+                others.push(format!("{name} runs {version}"));
+            }
         }
         let cluster = self.snapshot.cluster.version;
         let findings = by_pin.into_iter().filter_map(|(pin, (member, others))| {

@@ -1,17 +1,15 @@
 //! The checks that need the cluster to answer.
 
 use poolkeeper_cluster::{awaited_tokens, is_in_hand, is_live};
+use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{
     Failure, Finding, FindingKind, NodeSpec, Orders, Prospects, Severity, Snapshot, Step, names,
 };
 use poolkeeper_planner::transition::planned_node;
 
 use super::Checkup;
-use crate::error::Result;
 use crate::plan::idle_gate;
-use crate::session::Session;
-use crate::{Change, Plan};
-use poolkeeper_files::site::SiteFile;
+use crate::{Change, Plan, Result, Session};
 
 /// A cluster that does not answer is a finding, so that the other checks are still made.
 pub async fn connect(site: SiteFile, checkup: &mut Checkup) -> Option<Session> {
@@ -84,9 +82,8 @@ pub async fn gates(session: &Session, checkup: &mut Checkup) {
 
 /// Each pool that is not as its records ask, with no run at work on it.
 fn left_undone(snapshot: &Snapshot, steps: &[Step]) -> Vec<Finding> {
-    let pools = steps
-        .chunk_by(|a, b| a.pool == b.pool)
-        .filter(|steps| !is_in_hand(snapshot, &steps[0].pool));
+    let pools = steps.chunk_by(|a, b| a.pool == b.pool);
+    let pools = pools.filter(|steps| !is_in_hand(snapshot, &steps[0].pool));
     let finding = |steps: &[Step]| {
         let mut nodes: Vec<&str> = steps.iter().map(|step| step.machine.as_str()).collect();
         nodes.dedup();

@@ -1,6 +1,7 @@
 //! The checks that log in to hosts: each node's health, etcd, certificates and clocks.
 
 use poolkeeper_engine::Diagnostics;
+use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{
     Examination, Finding, FindingKind, Host, KnownHost, MachineState, Purpose, Role, Snapshot,
     Unexamined, names,
@@ -10,10 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Checkup;
-use crate::Roster;
-use crate::error::Result;
-use crate::session::Session;
-use poolkeeper_files::site::SiteFile;
+use crate::{Result, Roster, Session};
 
 #[derive(Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -67,20 +65,15 @@ pub fn judge(
     };
     let mut certificates: Vec<Finding> = findings.extract_if(.., is_about_certificates).collect();
     certificates.extend(health::expiring_authorities(examination));
-    checkup.add(
-        format!("hosts: {} of {} examined over SSH", examination.reports().count(), hosts.len()),
-        findings,
-    );
+    let examined = examination.reports().count();
+    checkup.add(format!("hosts: {examined} of {} examined over SSH", hosts.len()), findings);
 
     if examination.etcd.is_some() {
         let state = examination.etcd().map(|etcd| {
             let leader =
                 etcd.leader().map(|leader| format!(", led by {}", leader.name)).unwrap_or_default();
-            format!(
-                ": {} of {} healthy{leader}",
-                etcd.sound().count(),
-                names::count(etcd.members.len(), "member")
-            )
+            let members = names::count(etcd.members.len(), "member");
+            format!(": {} of {members} healthy{leader}", etcd.sound().count())
         });
         checkup.add(format!("etcd{}", state.unwrap_or_default()), health::etcd(examination, hosts));
     }
@@ -116,14 +109,8 @@ fn of_host(
     {
         return Vec::new();
     }
-    let subject = Subject {
-        name,
-        role: known.role,
-        is_on_record: snapshot.is_some(),
-        rebuild: false,
-        machine,
-        node,
-    };
+    let (role, is_on_record) = (known.role, snapshot.is_some());
+    let subject = Subject { name, role, is_on_record, rebuild: false, machine, node };
     let mut causes = match diagnose(&subject, examination) {
         Ok(diagnosis) => diagnosis.causes,
         Err(failure) => {
@@ -159,18 +146,15 @@ fn of_host(
 
 /// The soonest first.
 fn expiries(examination: &Examination) -> Vec<Expiry> {
-    let all = examination.reports().flat_map(|(node, report)| {
-        report.certificates.iter().filter_map(move |certificate| {
-            let days_left = days_left(certificate.contents.as_ref()?, examination.now);
-            Some(Expiry {
-                node: node.into(),
-                path: certificate.path.clone(),
-                purpose: certificate.purpose,
-                days_left,
-            })
-        })
-    });
-    let mut all: Vec<Expiry> = all.collect();
+    let mut all = Vec::new();
+    for (node, report) in examination.reports() {
+        for certificate in &report.certificates {
+            let Some(contents) = &certificate.contents else { continue };
+            let (path, purpose) = (certificate.path.clone(), certificate.purpose);
+            let days_left = days_left(contents, examination.now);
+            all.push(Expiry { node: node.into(), path, purpose, days_left });
+        }
+    }
     all.sort_by_key(|expiry| expiry.days_left);
     all
 }

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use poolkeeper_ansible::checks::{FlawKind, Survey};
 use poolkeeper_ansible::{Dialect, Inventory, Vars};
+use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{Finding, FindingKind};
 
-use crate::error::{Error, Result};
-use poolkeeper_files::site::SiteFile;
+use crate::Result;
 
 /// An inventory, with what the site's joiner adds to it.
 pub struct SiteInventory {
@@ -19,7 +19,7 @@ pub struct SiteInventory {
 
 impl SiteInventory {
     pub fn load(path: &Path, site: Option<&SiteFile>) -> Result<Self> {
-        let inventory = Inventory::load(path, Dialect::Kubespray).map_err(unreadable)?;
+        let inventory = Inventory::load(path, Dialect::Kubespray)?;
         let real = path.canonicalize().ok();
         let mut joiners = site.into_iter().flat_map(SiteFile::kubespray_inventories);
         let joiner = joiners.find(|joiner| joiner.settings.inventory.canonicalize().ok() == real);
@@ -29,12 +29,8 @@ impl SiteInventory {
     pub fn survey(&self) -> Result<Survey<'_>> {
         let none = Vars::new();
         let extra = self.joiner.as_ref().map_or(&none, |joiner| &joiner.settings.extra_vars.0);
-        Survey::new(&self.inventory, &self.path, extra).map_err(unreadable)
+        Ok(Survey::new(&self.inventory, &self.path, extra)?)
     }
-}
-
-fn unreadable(error: poolkeeper_ansible::Error) -> Error {
-    Error::invalid(error.to_string())
 }
 
 pub fn flaws(survey: &Survey) -> Vec<Finding> {

@@ -97,12 +97,8 @@ impl Doctor {
         // Another cluster's API server is no reason to look at this one's hosts.
         if let Some(site) = site.as_ref().filter(|_| session.is_some() || checkup.is_outage) {
             let (known, examination) = hosts::examine(site, session.as_ref(), &self.hosts).await?;
-            hosts::judge(
-                &known,
-                &examination,
-                session.as_ref().map(|session| &session.snapshot),
-                &mut checkup,
-            );
+            let snapshot = session.as_ref().map(|session| &session.snapshot);
+            hosts::judge(&known, &examination, snapshot, &mut checkup);
             if known.is_empty() && session.is_none() {
                 tracing::info!(
                     "No host is known to look at over SSH; name a control-plane host with --host.",

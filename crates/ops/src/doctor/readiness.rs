@@ -6,10 +6,8 @@ use poolkeeper_model::{Finding, FindingKind, NodePool, Prospect, Prospects, Read
 use poolkeeper_planner::transition::planned_node;
 
 use super::Checkup;
-use crate::error::Result;
 use crate::plan::add_surroundings;
-use crate::session::Session;
-use crate::verify;
+use crate::{Result, Session, verify};
 
 /// Each as a new worker, by the site's only or default joiner.
 pub async fn spare_hosts(session: &Session, checkup: &mut Checkup) -> Result<()> {
@@ -51,28 +49,30 @@ pub async fn site_file(session: &Session, checkup: &mut Checkup) {
     let (site, snapshot) = (&session.site, &session.snapshot);
     let Ok(found) = session.cluster.installation(snapshot).await else { return };
     let mut findings = Vec::new();
-    let mut report = |object: &str, text: String| {
+    let mut report = |object: &str, text: &str| {
         findings.push(Finding::blocker(FindingKind::SiteMismatch, object, text));
     };
     let lacks_probe =
         site.proof.image.is_none() && site.proof.network_image.is_none() && !found.has_core_dns;
     if let Some(image) = found.mirrored_pause_image.as_ref().filter(|_| lacks_probe) {
-        report(
-            "proof",
-            format!(
-                "the cluster uses a mirror, and the probe would not; set `proof.image: {image}`"
-            ),
+        let text = format!(
+            "the cluster uses a mirror, and the probe would not; set `proof.image: {image}`"
         );
+        report("proof", &text);
     }
     for (name, joiner) in site.kubeadm_joiners() {
         match (&found.cloud_controller, joiner.external_cloud_provider) {
-            (Some(controller), false) => report(name, format!(
-                "the cluster runs {controller}, which would give new nodes no zone or addresses; set \
+            (Some(controller), false) => report(
+                name,
+                &format!(
+                    "the cluster runs {controller}, which would give new nodes no zone or addresses; set \
                  `externalCloudProvider: true` on the joiner"
-            )),
-            (None, true) if !found.has_provider_ids => report(name,
+                ),
+            ),
+            (None, true) if !found.has_provider_ids => report(
+                name,
                 "it has `externalCloudProvider: true`, and no cloud controller manager is seen, so \
-                 new nodes would never be initialised; take that out".into(),
+                 new nodes would never be initialised; take that out",
             ),
             _ => {}
         }
@@ -81,12 +81,10 @@ pub async fn site_file(session: &Session, checkup: &mut Checkup) {
             && joiner.sandbox_image.is_none()
             && joiner.cri_socket.is_none();
         if let Some(image) = found.mirrored_pause_image.as_ref().filter(|_| has_default_image) {
-            report(
-                name,
-                format!(
-                    "the cluster uses a mirror, and a new containerd would not; set `sandboxImage: {image}` on the joiner"
-                ),
+            let text = format!(
+                "the cluster uses a mirror, and a new containerd would not; set `sandboxImage: {image}` on the joiner"
             );
+            report(name, &text);
         }
     }
     if !findings.is_empty() {
@@ -96,8 +94,8 @@ pub async fn site_file(session: &Session, checkup: &mut Checkup) {
 
 /// The whole proof, of every Ready node that has a record.
 pub async fn network(session: &Session, checkup: &mut Checkup) {
-    let (snapshot, prover) =
-        (&session.snapshot, Prover::new(&session.cluster, session.site.proof.clone()));
+    let snapshot = &session.snapshot;
+    let prover = Prover::new(&session.cluster, session.site.proof.clone());
     let nodes = snapshot.machines.values().filter_map(|machine| snapshot.node_of(machine));
     let nodes = Vec::from_iter(nodes.filter(|node| node.readiness == Readiness::Ready));
     let results = join_all(nodes.iter().map(|node| verify(session, &prover, &node.name))).await;

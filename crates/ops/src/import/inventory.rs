@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use poolkeeper_ansible::kubespray::group_of_pool;
+use poolkeeper_files::site::SiteFile;
+use poolkeeper_files::yaml::to_text;
 use poolkeeper_model::Snapshot;
 use poolkeeper_planner::group_nodes_with;
 use serde_json::{Map, Value, json};
@@ -12,9 +14,7 @@ use super::site::{PROVIDERS, Sections, ssh_section};
 use super::{Draft, groups};
 use crate::doctor::agreement::Pairing;
 use crate::doctor::inventory::{SiteInventory, flaws};
-use crate::error::{Error, Result};
-use poolkeeper_files::site::SiteFile;
-use poolkeeper_files::yaml::to_text;
+use crate::{Error, Result};
 
 pub(super) fn draft(
     source: &SiteInventory,
@@ -74,11 +74,8 @@ pub(super) fn draft(
     }
     grouping.notes.append(notes);
     let findings = [pairing.disagreements(), flaws(&survey)].concat();
-    Ok(Draft {
-        grouping,
-        findings,
-        site_sections: Sections { text: site_sections, files: Vec::new() },
-    })
+    let site_sections = Sections { text: site_sections, files: Vec::new() };
+    Ok(Draft { grouping, findings, site_sections })
 }
 
 fn indented(text: &str, by: usize) -> String {

@@ -8,7 +8,7 @@ use poolkeeper_ansible::kubespray::{Cluster, Member, PORT, USER, literal};
 use poolkeeper_exec::SshConfig;
 use serde_json::{Map, Value, json};
 
-use crate::error::{Error, Result};
+use crate::{Error, Result};
 
 const KEY_FILE: [&str; 2] = ["ansible_ssh_private_key_file", "ansible_private_key_file"];
 const SSH_OPTIONS: [&str; 2] = ["ansible_ssh_common_args", "ansible_ssh_extra_args"];

@@ -5,7 +5,7 @@ mod inventory;
 mod kubespray;
 mod site;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use poolkeeper_cluster::Cluster;
 use poolkeeper_files::site::SiteFile;
@@ -22,8 +22,8 @@ pub struct Request<'a> {
     pub site_path: &'a Path,
     /// The site file that is there already, which is kept.
     pub site: Option<&'a SiteFile>,
-    /// The start of a new site file, which says how to reach the cluster.
-    pub site_head: String,
+    /// The kubeconfig for a new site file to name.
+    pub kubeconfig: Option<PathBuf>,
     /// The settings of `ssh` that were given.
     pub ssh: Map<String, Value>,
     pub kubespray: Option<Kubespray>,
@@ -62,7 +62,7 @@ impl Kubespray {
 
 impl Request<'_> {
     pub async fn survey(self, cluster: &Cluster) -> Result<Imported> {
-        let Self { site_path, site, site_head, ssh, kubespray } = self;
+        let Self { site_path, site, kubeconfig, ssh, kubespray } = self;
         let snapshot = cluster.snapshot().await?;
         let Draft { mut grouping, findings, mut site_sections } = match &kubespray {
             Some(Kubespray(source, paths)) => {
@@ -83,7 +83,8 @@ impl Request<'_> {
                     site_sections =
                         site::for_kubeadm(&ssh, (&found, &snapshot), base, notes).await?;
                 }
-                let text = site_head + &site::common(&found, notes)? + &site_sections.text;
+                let head = site::head(cluster, kubeconfig.as_deref())?;
+                let text = head + &site::common(&found, notes)? + &site_sections.text;
                 SiteFile::of_text(&text, site_path)?;
                 Some(text)
             }

@@ -2,15 +2,15 @@
 
 use std::path::Path;
 
-use poolkeeper_cluster::Installation;
+use poolkeeper_cluster::{Cluster, Installation};
 use poolkeeper_exec::{Ssh, SshConfig};
+use poolkeeper_files::yaml::to_text;
 use poolkeeper_joiners::kubeadm::Setup;
-use poolkeeper_model::{Host, Readiness, Snapshot};
+use poolkeeper_model::{Failure, Host, Readiness, Snapshot};
 use serde_json::{Map, Value, json};
 
-use crate::error::Result;
+use crate::Result;
 use crate::session::explaining_delay;
-use poolkeeper_files::yaml::to_text;
 
 const CONTAINERD_CONFIG: &str = "containerd.toml";
 const CONTAINERD_HOSTS: &str = "containerd-hosts";
@@ -38,6 +38,23 @@ const INSTALL_EXAMPLE: &str = "\
 pub(super) struct Sections {
     pub text: String,
     pub files: Vec<(String, String)>,
+}
+
+/// The start of a new site file, which says how to reach the cluster.
+pub(super) fn head(cluster: &Cluster, kubeconfig: Option<&Path>) -> Result<String> {
+    let mut kubernetes = json!({"context": cluster.context()});
+    if let Some(path) = kubeconfig {
+        kubernetes["kubeconfig"] = path.to_string_lossy().into();
+    }
+    // kubeadm calls its context kubernetes-admin@CLUSTER.
+    let name = cluster.context().rsplit('@').next().filter(|name| !name.is_empty());
+    Ok(to_text(&json!({
+        "apiVersion": poolkeeper_model::API_VERSION,
+        "kind": "Site",
+        "cluster": name.unwrap_or("cluster"),
+        "clusterUID": cluster.info().uid,
+        "kubernetes": kubernetes,
+    }))?)
 }
 
 pub(super) fn ssh_section(ssh: &Map<String, Value>) -> Result<String> {
@@ -71,7 +88,7 @@ async fn read_a_node(
     ssh: &Map<String, Value>,
     snapshot: &Snapshot,
     base: &Path,
-) -> Option<std::result::Result<(String, Setup), String>> {
+) -> Option<Result<(String, Setup), Failure>> {
     let ready =
         snapshot.nodes.values().filter(|node| node.has_host && node.readiness == Readiness::Ready);
     let node = ready.min_by_key(|node| node.role().holds_quorum())?;
@@ -79,9 +96,9 @@ async fn read_a_node(
     let config: SshConfig = serde_json::from_value(ssh.clone().into()).ok()?;
     let (ssh, name) = (Ssh::new(&config, base).ok()?, node.name.clone());
     let host = Host { name: name.clone(), address, ..Host::default() };
-    let reading =
-        explaining_delay(Setup::of(&ssh, &host, version), format!("Looking at {name} over SSH."));
-    Some(reading.await.map(|setup| (name, setup)).map_err(|failure| failure.message))
+    let waiting = format!("Looking at {name} over SSH.");
+    let setup = explaining_delay(Setup::of(&ssh, &host, version), &waiting).await;
+    Some(setup.map(|setup| (name, setup)))
 }
 
 pub(super) async fn for_kubeadm(
@@ -95,7 +112,7 @@ pub(super) async fn for_kubeadm(
             notes.push(format!("new nodes will be set up like {node}"));
             Some(setup)
         }
-        Some(Err(cause)) => {
+        Some(Err(Failure { message: cause, .. })) => {
             notes.push(format!(
                 "how the nodes were installed is not known: {cause}\nto have that written too, delete \
                  the site file and import again with --ssh-user and --ssh-key"
@@ -121,12 +138,9 @@ pub(super) async fn for_kubeadm(
     let joiners = to_text(&json!({"joiners": {"kubeadm": {"kubeadm": settings}}}))?;
     let registries =
         registries.into_iter().map(|(path, text)| (format!("{CONTAINERD_HOSTS}/{path}"), text));
+    let config = containerd_config.map(|text| (CONTAINERD_CONFIG.into(), text));
     Ok(Sections {
         text: format!("{}{PROVIDERS}\n{advice}{joiners}", ssh_section(ssh)?),
-        files: containerd_config
-            .map(|text| (CONTAINERD_CONFIG.into(), text))
-            .into_iter()
-            .chain(registries)
-            .collect(),
+        files: config.into_iter().chain(registries).collect(),
     })
 }

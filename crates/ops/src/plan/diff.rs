@@ -45,20 +45,16 @@ pub(super) fn change_of(old: Option<&NodePool>, new: &NodePool) -> Option<PoolCh
         compare("metadata", &json!(old.map(metadata)), &metadata(new), &mut fields);
         fields.retain(|change| !change.field.ends_with(pools::SIZE_FROM_FILE));
     }
-    (action != PoolAction::Update || !fields.is_empty()).then(|| PoolChange {
-        pool: new.name().to_owned(),
-        action,
-        fields,
-    })
+    let is_change = action != PoolAction::Update || !fields.is_empty();
+    is_change.then(|| PoolChange { pool: new.name().to_owned(), action, fields })
 }
 
 fn compare(path: &str, old: &Value, new: &Value, changes: &mut Vec<FieldChange>) {
     if !old.is_object() && !new.is_object() {
-        changes.extend((old != new).then(|| FieldChange {
-            field: path.to_owned(),
-            from: old.clone(),
-            to: new.clone(),
-        }));
+        if old != new {
+            let field = path.to_owned();
+            changes.push(FieldChange { field, from: old.clone(), to: new.clone() });
+        }
         return;
     }
     let keys = |value: &Value| {

@@ -1,10 +1,12 @@
 //! Makes the plan of one intent, up to its forecast.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use poolkeeper_cluster::is_attended;
 use poolkeeper_model::{
-    Action, Approval, Finding, FindingKind, Lifecycle, RunPhase, Snapshot, Step,
+    Action, Approval, Finding, FindingKind, Lifecycle, Machine, MachineState, RunPhase, Snapshot,
+    Step,
 };
 use poolkeeper_planner::{Preview, Report, Scope, preview};
 
@@ -12,11 +14,9 @@ use super::diff::change_of;
 use super::losses::{Acceptances, OfPool};
 use super::quorum::{self, QuorumChange};
 use super::warnings::warnings;
-use super::{Plan, forecast, orders, rolls, summary};
-use crate::error::{Error, Result};
+use super::{Plan, forecast, orders, report_on, rolls, summary};
 use crate::intent::with_intent;
-use crate::session::Session;
-use crate::{Intent, pools};
+use crate::{Error, Intent, Result, Session, pools};
 
 impl Plan {
     pub(super) async fn draft(session: &mut Session, intent: &Intent) -> Result<Self> {
@@ -70,11 +70,9 @@ impl Plan {
         let changes = changes.collect();
         // A rebuild that has begun goes on without another Repair.
         let is_rebuilt =
-            |name| after.machines.get(name).is_some_and(|machine| machine.is_to_be_rebuilt());
-        let repairing = predicted
-            .steps
-            .iter()
-            .filter(|step| step.action == Action::Repair || is_rebuilt(&step.machine));
+            |name: &str| after.machines.get(name).is_some_and(|machine| machine.is_to_be_rebuilt());
+        let is_repair = |step: &&Step| step.action == Action::Repair || is_rebuilt(&step.machine);
+        let repairing = predicted.steps.iter().filter(is_repair);
         let wishes =
             repairing.filter_map(|step| after.machines.get(&step.machine)?.spec.rejoin.as_ref());
         let repairs = wishes.flat_map(|wish| wish.repairs.iter().copied()).collect();
@@ -88,10 +86,8 @@ impl Plan {
         findings.extend(unfinished_runs(before, &predicted.approval));
 
         let of_pool = |pool: &String| {
-            let steps = predicted
-                .steps
-                .chunk_by(|a, b| a.pool == b.pool)
-                .find(|steps| steps[0].pool == *pool);
+            let mut by_pool = predicted.steps.chunk_by(|a, b| a.pool == b.pool);
+            let steps = by_pool.find(|steps| steps[0].pool == *pool);
             (pool.clone(), OfPool::new(before, &after.pools[pool], steps.unwrap_or_default()))
         };
         let pools = predicted.approval.pools.keys().map(of_pool).collect();
@@ -99,11 +95,8 @@ impl Plan {
         let mut approval = Approval { losses: intent.losses, ..predicted.approval.clone() };
         let blocked = predicted.blocked_pools();
         approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
-        let mut edited = intent
-            .machines
-            .iter()
-            .map(|edit| &edit.0)
-            .chain(intent.replaced.iter().map(|edit| &edit.0));
+        let replaced = intent.replaced.iter().map(|(name, _)| name);
+        let mut edited = intent.machines.iter().map(|(name, _)| name).chain(replaced);
         let edits_machines =
             edited.any(|name| before.machines.get(name) != after.machines.get(name));
         let nodes = summary::of_nodes(before, &predicted);
@@ -149,8 +142,7 @@ async fn avoid_claimed_names(
             let text = format!("cannot tell which node names stored data still points at: {error}");
             let pools: BTreeSet<String> = new.into_iter().map(|step| step.pool).collect();
             let report = |pool: String| {
-                let finding = Finding::blocker(FindingKind::Unknown, &pool, &text);
-                Report { pool: Some(pool), machine: None, finding }
+                report_on(&pool, Finding::blocker(FindingKind::Unknown, &pool, &text))
             };
             return Ok(pools.into_iter().map(report).collect());
         }
@@ -180,33 +172,26 @@ fn refuse_unknown_shapes(before: &Snapshot, intent: &Intent, findings: &[Finding
 
 /// A drain or an uncordon must work while a provider is down, and not wait for it either.
 fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String> {
-    let of_machines = |keep: &dyn Fn(&poolkeeper_model::Machine) -> bool| -> BTreeSet<String> {
-        let machines = snapshot.machines.values().filter(|machine| keep(machine));
-        machines
-            .filter_map(|machine| machine.spec.provider.as_ref())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .cloned()
-            .collect()
-    };
+    let provider = |machine: &Arc<Machine>| machine.spec.provider.clone();
     match &intent.scope {
         Scope::Everything => snapshot.site.providers.keys().cloned().collect(),
         Scope::Machine { name, .. } => {
-            let removal = intent
-                .machines
-                .iter()
-                .any(|(_, state)| *state == poolkeeper_model::MachineState::Removed);
-            of_machines(&|machine| {
-                machine.name() == name && (removal || !machine.status.is_joined())
-            })
+            let is_removal =
+                intent.machines.iter().any(|(_, state)| *state == MachineState::Removed);
+            let machine = snapshot.machines.get(name);
+            let machine = machine.filter(|machine| is_removal || !machine.status.is_joined());
+            machine.and_then(provider).into_iter().collect()
         }
         Scope::Pools(names) => {
-            let mut providers = of_machines(&|machine| names.contains(&machine.spec.pool));
+            let machines = snapshot.machines.values();
+            let machines = machines.filter(|machine| names.contains(&machine.spec.pool));
+            let mut providers: BTreeSet<String> = machines.filter_map(provider).collect();
             providers.extend(
                 intent.pools.iter().filter_map(|pool| pools::provider_to_grow(snapshot, pool)),
             );
             // The last chance to point out a machine of the pool's that has lost its record.
-            let ending = intent.pools.iter().filter(|p| p.spec.lifecycle == Lifecycle::Deleting);
+            let ending =
+                intent.pools.iter().filter(|pool| pool.spec.lifecycle == Lifecycle::Deleting);
             providers.extend(ending.filter_map(|pool| pool.spec.provider.clone()));
             providers
         }

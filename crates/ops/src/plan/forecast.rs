@@ -11,7 +11,8 @@ use poolkeeper_model::{
 use poolkeeper_planner::forecast::{Course, courses, forecast};
 use poolkeeper_planner::{Preview, Report, Roll, Scope, preview};
 
-use super::Intent;
+use super::report_on;
+use crate::Intent;
 use crate::session::explaining_delay;
 
 /// The plan's courses, with the drains marked that the forecast may only warn about.
@@ -68,11 +69,14 @@ fn past_the_waits(after: &Snapshot, planned: &Preview) -> Option<Snapshot> {
     let shrinking: Vec<&Arc<NodePool>> = pools
         .filter(|pool| Roll::in_pool(after, pool).is_some_and(|roll| roll.shrinks()))
         .collect();
-    shrinking.first()?;
+    if shrinking.is_empty() {
+        return None;
+    }
     let mut later = after.clone();
     for name in shrinking.into_iter().map(|pool| pool.name()) {
         let spec = &mut Arc::make_mut(later.pools.get_mut(name)?).spec;
-        (spec.roll.paused, spec.roll.promoted_at) = (false, Some(jiff::Timestamp::MAX));
+        spec.roll.paused = false;
+        spec.roll.promoted_at = Some(jiff::Timestamp::MAX);
     }
     Some(later)
 }
@@ -154,7 +158,7 @@ pub async fn preflight(
     }
     let others = under_way(snapshot, scope);
     let reading = read(cluster, snapshot, courses, &others);
-    match explaining_delay(reading, "Reading the cluster's pods for the forecast.".into()).await {
+    match explaining_delay(reading, "Reading the cluster's pods for the forecast.").await {
         Ok(workloads) => forecast(snapshot, &workloads, courses, &others),
         Err(error) => {
             let unmade = |course: &Course| {
@@ -163,7 +167,7 @@ pub async fn preflight(
                 // What was decided before goes on, and its drain stops at every budget and loss.
                 let is_decided = course.departures.iter().all(|departure| departure.is_settled);
                 let finding = if is_decided { finding.into_warning() } else { finding };
-                Report { pool: Some(course.pool.clone()), machine: None, finding }
+                report_on(&course.pool, finding)
             };
             draining().map(unmade).collect()
         }

@@ -8,7 +8,8 @@ use poolkeeper_model::{Finding, FindingKind};
 use poolkeeper_planner::Report;
 use poolkeeper_planner::forecast::Course;
 
-use crate::session::Session;
+use super::report_on;
+use crate::Session;
 
 /// A gate whose pools are misspelt would hold nothing, in silence.
 pub fn idle_gate(session: &Session, gate: &dyn Gate) -> Option<Finding> {
@@ -23,14 +24,13 @@ pub(super) async fn preflight(
     courses: &[Course],
 ) -> (BTreeSet<String>, Vec<Report>) {
     let takes_nodes =
-        |course: &&Course| course.departures.iter().any(|course| course.ending != Ending::Kept);
+        |course: &&Course| course.departures.iter().any(|node| node.ending != Ending::Kept);
     let pools: Vec<&String> =
         courses.iter().filter(takes_nodes).map(|course| &course.pool).collect();
     let (mut names, mut reports) = (BTreeSet::new(), Vec::new());
     for gate in session.site.backends.gates.iter().filter(|_| !pools.is_empty()) {
-        let report =
-            |pool: Option<&String>, finding| Report { pool: pool.cloned(), machine: None, finding };
-        reports.extend(idle_gate(session, gate.as_ref()).map(|finding| report(None, finding)));
+        let idle = idle_gate(session, gate.as_ref());
+        reports.extend(idle.map(|finding| Report { pool: None, machine: None, finding }));
         let held: Vec<&String> =
             pools.iter().copied().filter(|pool| gate.applies_to(pool)).collect();
         if held.is_empty() {
@@ -38,7 +38,7 @@ pub(super) async fn preflight(
         }
         names.insert(gate.name().to_owned());
         if let Some(finding) = gate.examine(&session.cluster).await {
-            reports.extend(held.into_iter().map(|pool| report(Some(pool), finding.clone())));
+            reports.extend(held.into_iter().map(|pool| report_on(pool, finding.clone())));
         }
     }
     (names, reports)

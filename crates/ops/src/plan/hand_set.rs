@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use poolkeeper_model::{Action, Finding, FindingKind, Snapshot, Step, keys, names};
 
-use crate::error::Result;
-use crate::session::Session;
+use crate::{Result, Session};
 
 pub async fn left_behind(
     session: &Session,
@@ -29,11 +28,8 @@ pub async fn left_behind(
         let mut losses: BTreeMap<Vec<String>, Vec<&str>> = BTreeMap::new();
         for node in leaving {
             let (labels, annotations) = by_hand.get(&node.name).cloned().unwrap_or_default();
-            let owned = after
-                .machines
-                .get(&node.name)
-                .map(|machine| machine.status.owned.clone())
-                .unwrap_or_default();
+            let machine = after.machines.get(&node.name);
+            let owned = machine.map(|machine| machine.status.owned.clone()).unwrap_or_default();
             let labels = labels.iter().filter(|(key, _)| {
                 !of_pool.contains_key(*key) && keys::reserved_label(key).is_none()
             });

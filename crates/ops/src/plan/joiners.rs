@@ -6,10 +6,10 @@ use poolkeeper_model::{
     Action, Context, Finding, FindingKind, Host, KnownHost, Peers, Preflight, Prospect, Prospects,
     Role, Snapshot,
 };
-use poolkeeper_planner::{Preview, Report, transition};
+use poolkeeper_planner::{Preview, transition};
 
-use crate::error::Result;
-use crate::session::Session;
+use super::report_on;
+use crate::{Result, Session};
 
 /// A joiner that cannot do its part blocks the pools that need it, before any machine is made.
 pub async fn preflight(
@@ -24,19 +24,14 @@ pub async fn preflight(
     for (name, (pools, mut prospects)) in by_joiner(after, preview, &hosts) {
         let Some(joiner) = session.site.backends.joiners.get(&name) else { continue };
         add_surroundings(session, &mut prospects).await?;
-        let blocker = |pool: &String, object: &String, text| Report {
-            finding: Finding::blocker(FindingKind::JoinerUnready, object, text),
-            pool: Some(pool.clone()),
-            machine: None,
+        let blocker = |pool: &String, object: &String, text| {
+            report_on(pool, Finding::blocker(FindingKind::JoinerUnready, object, text))
         };
         match joiner.preflight(&context, &prospects).await {
             Ok(preflight) => {
                 let unfit = prospects.machines.iter().filter_map(|Prospect { node, .. }| {
-                    Some(blocker(
-                        &node.pool,
-                        &node.name,
-                        preflight.unfit.get(&node.name)?.to_string(),
-                    ))
+                    let failure = preflight.unfit.get(&node.name)?;
+                    Some(blocker(&node.pool, &node.name, failure.to_string()))
                 });
                 preview.reports.extend(unfit);
                 all.append(preflight);
@@ -82,14 +77,10 @@ pub async fn add_surroundings(session: &Session, prospects: &mut Prospects) -> R
                 && !session.snapshot.site.ailing.contains(&known.node)
                 && machine.is_none_or(|machine| machine.status.is_joined())
         };
-        prospects.peers = Peers {
-            hosts: diagnostics
-                .peers(&node.name)
-                .filter(is_sound)
-                .map(|known| known.host.clone())
-                .collect(),
-            configuration: session.cluster.kubeadm_configuration().await?.unwrap_or_default(),
-        };
+        let hosts = diagnostics.peers(&node.name).filter(is_sound);
+        let hosts = hosts.map(|known| known.host.clone()).collect();
+        let configuration = session.cluster.kubeadm_configuration().await?.unwrap_or_default();
+        prospects.peers = Peers { hosts, configuration };
     }
     Ok(())
 }

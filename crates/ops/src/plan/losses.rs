@@ -50,15 +50,12 @@ impl OfPool {
     /// `steps` are the plan's for this pool.
     pub fn new(before: &Snapshot, pool: &NodePool, steps: &[Step]) -> Self {
         let names: BTreeSet<&String> = steps.iter().map(|step| &step.machine).collect();
-        let failed_attempts = names
-            .into_iter()
-            .filter_map(|name| before.machines.get(name)?.status.failed_attempt.as_ref());
+        let machines = names.into_iter().filter_map(|name| before.machines.get(name));
+        let attempts = machines.filter_map(|machine| machine.status.failed_attempt.as_ref());
         Self {
             fields: pool.spec.drain.losses,
             of_roll: accepted_for_roll(before, pool.name()).unwrap_or_default(),
-            stops: failed_attempts
-                .flat_map(|failed_attempt| failed_attempt.failure.findings.clone())
-                .collect(),
+            stops: attempts.flat_map(|attempt| attempt.failure.findings.clone()).collect(),
         }
     }
 }
@@ -66,10 +63,8 @@ impl OfPool {
 /// Each run of a roll hands on all that it was given, so the last one has the whole.
 fn accepted_for_roll(snapshot: &Snapshot, pool: &str) -> Option<BTreeSet<Loss>> {
     Roll::in_pool(snapshot, snapshot.pools.get(pool)?).filter(|roll| !roll.new.is_empty())?;
-    let parts = snapshot
-        .runs
-        .values()
-        .filter_map(|run| Some((run, run.spec.approval.covering(pool, None)?)));
+    let runs = snapshot.runs.values();
+    let parts = runs.filter_map(|run| Some((run, run.spec.approval.covering(pool, None)?)));
     let of_rolls = parts.filter(|(_, part)| part.roll || !part.accepted.is_empty());
     let (run, part) = of_rolls.max_by_key(|(run, _)| run.spec.started_at)?;
     let has_ended = match run.status.phase {

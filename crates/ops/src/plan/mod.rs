@@ -17,7 +17,10 @@ mod warnings;
 
 use std::collections::BTreeSet;
 
-use poolkeeper_model::{Approval, Finding, FindingKind, Loss, Preflight, Repair, Step};
+use poolkeeper_model::{
+    Action, Approval, Finding, FindingKind, Loss, Preflight, Repair, Run, Step,
+};
+use poolkeeper_planner::Report;
 use poolkeeper_planner::forecast::Course;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -128,9 +131,7 @@ impl Plan {
             }
         }
         for (pool, part) in &mut self.approval.pools {
-            let by_flag = self.losses.iter().filter(|planned| {
-                planned.pool == *pool && planned.accepted_by == Some(Source::Command)
-            });
+            let by_flag = accepted_by_flag(&self.losses).filter(|planned| planned.pool == *pool);
             let of_roll = self.acceptances.pools.get(pool).into_iter().flat_map(|own| &own.of_roll);
             part.accepted = by_flag.map(|planned| &planned.loss).chain(of_roll).cloned().collect();
         }
@@ -139,12 +140,31 @@ impl Plan {
 
     /// What its flags accept, in the pools that can go ahead.
     pub fn newly_accepted(&self) -> BTreeSet<Loss> {
-        let by_flag =
-            self.losses.iter().filter(|planned| planned.accepted_by == Some(Source::Command));
-        by_flag
-            .filter(|planned| self.approval.pools.contains_key(&planned.pool))
+        let goes_ahead = |planned: &&PlannedLoss| self.approval.pools.contains_key(&planned.pool);
+        accepted_by_flag(&self.losses)
+            .filter(goes_ahead)
             .map(|planned| planned.loss.clone())
             .collect()
+    }
+
+    /// All that the result of its run should report: the run's own findings, and then those of the plan
+    /// that the run cannot know of.
+    pub fn findings_after(&self, run: &Run) -> Vec<Finding> {
+        // The run knows nothing of the pools that were left out of it.
+        let is_kept =
+            |finding: &Finding| finding.is_blocker() || run.is_open() || !self.repairs.is_empty();
+        // Nor does it always see a machine that outlives its pool, and a script must hear of that.
+        let is_left_running = |Finding { kind, object, .. }: &Finding| {
+            let settles_it = |step: &Step| {
+                step.machine == *object || (step.action == Action::Import && step.pool == *object)
+            };
+            *kind == FindingKind::OrphanedMachine
+                && !self.steps.iter().any(settles_it)
+                && run.status.findings.iter().all(|said| said.object != *object)
+        };
+        let predicted =
+            self.findings.iter().filter(|finding| is_kept(finding) || is_left_running(finding));
+        run.status.findings.iter().chain(predicted).cloned().collect()
     }
 
     /// Whether a yes to this is a yes to a later plan for one of its pools, to which the pods of the
@@ -164,9 +184,8 @@ impl Plan {
             PinnedVolume, StorageUnhealthy, Unknown, WillNotFit,
         };
         let is_accepted = |finding: &Finding| {
-            self.losses.iter().any(|planned| {
-                planned.accepted_by.is_some() && finding.loss.as_ref() == Some(&planned.loss)
-            })
+            let mut accepted = self.losses.iter().filter(|planned| planned.accepted_by.is_some());
+            accepted.any(|planned| finding.loss.as_ref() == Some(&planned.loss))
         };
         self.findings.iter().find(|finding| match finding.kind {
             _ if finding.is_blocker() => true,
@@ -184,12 +203,9 @@ impl Plan {
 
     /// Whether anything can be done, blockers aside.
     pub fn has_work(&self) -> bool {
-        let pools = self
-            .steps
-            .iter()
-            .map(|step| &step.pool)
-            .chain(self.changes.iter().map(|change| &change.pool));
-        pools.into_iter().any(|pool| self.approval.pools.contains_key(pool))
+        let changed = self.changes.iter().map(|change| &change.pool);
+        let mut pools = self.steps.iter().map(|step| &step.pool).chain(changed);
+        pools.any(|pool| self.approval.pools.contains_key(pool))
             || (self.edits_machines && !self.approval.pools.is_empty())
     }
 
@@ -216,11 +232,21 @@ impl Plan {
         self.notes.extend(other.notes);
         self.repairs.extend(other.repairs);
         if !other.control_plane.is_empty() {
-            (self.control_plane, self.quorum) = (other.control_plane, other.quorum);
+            self.control_plane = other.control_plane;
+            self.quorum = other.quorum;
         }
         self.courses.extend(other.courses);
         self.edits_machines |= other.edits_machines;
         self.approval.losses = self.approval.losses.or(other.approval.losses);
         self.approval.pools.extend(other.approval.pools);
     }
+}
+
+fn accepted_by_flag(losses: &[PlannedLoss]) -> impl Iterator<Item = &PlannedLoss> {
+    losses.iter().filter(|planned| planned.accepted_by == Some(Source::Command))
+}
+
+/// A finding about this pool. If it is a blocker, the pool is left out of the approval.
+fn report_on(pool: &str, finding: Finding) -> Report {
+    Report { pool: Some(pool.to_owned()), machine: None, finding }
 }

@@ -8,6 +8,7 @@ use poolkeeper_planner::{PoolOrders, Preview, Report};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::report_on;
 use crate::session::{Session, explaining_delay};
 
 /// How a pool's monthly price changes.
@@ -35,11 +36,8 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
         }
         let provider = session.site.backends.providers.get(name).filter(|_| !all.is_empty())?;
         let waiting = format!("Waiting for provider {name} to check the plan.");
-        Some((
-            name.clone(),
-            pools,
-            explaining_delay(provider.preflight(context, &all), waiting).await,
-        ))
+        let answer = explaining_delay(provider.preflight(context, &all), &waiting).await;
+        Some((name.clone(), pools, answer))
     });
     for (name, pools, answer) in join_all(asking).await.into_iter().flatten() {
         let findings = answer.unwrap_or_else(|failure| {
@@ -52,17 +50,13 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
         let needs_no_room = |pool: &String| {
             preview.orders[&name].get(pool).is_some_and(|own| own.orders.create.is_empty())
         };
-        for finding in findings
-            .into_iter()
-            .filter(|finding| !finding.kind.is_shortage() || !needs_no_room(&finding.object))
-        {
+        for finding in findings {
+            if finding.kind.is_shortage() && needs_no_room(&finding.object) {
+                continue;
+            }
             let is_general = !pools.contains(&finding.object);
             let concerned = pools.iter().filter(|pool| is_general || **pool == finding.object);
-            preview.reports.extend(concerned.map(|pool| Report {
-                pool: Some(pool.clone()),
-                machine: None,
-                finding: finding.clone(),
-            }));
+            preview.reports.extend(concerned.map(|pool| report_on(pool, finding.clone())));
         }
     }
 }
@@ -77,13 +71,10 @@ pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
     let mut changes: Vec<(&String, Option<i64>)> = Vec::new();
     for (provider, by_pool) in &preview.orders {
         for (pool, PoolOrders { orders, in_freed_room, .. }) in by_pool {
-            let new = orders
-                .create
-                .iter()
-                .chain(in_freed_room)
-                .filter(|request| request.resume.is_none());
-            changes
-                .extend(new.map(|request| (pool, price(provider, request.shape.flavor.as_ref()))));
+            let new = orders.create.iter().chain(in_freed_room);
+            for request in new.filter(|request| request.resume.is_none()) {
+                changes.push((pool, price(provider, request.shape.flavor.as_ref())));
+            }
         }
     }
     for step in preview.steps.iter().filter(|step| step.action == Action::Destroy) {
@@ -98,11 +89,8 @@ pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
         *total = total.zip(cents).map(|(total, cents)| total + cents);
     }
     let priced = totals.into_iter().filter_map(|(pool, cents)| {
-        Some(PriceChange {
-            pool: pool.clone(),
-            currency: "USD",
-            monthly_change: cents? as f64 / 100.0,
-        })
+        let monthly_change = cents? as f64 / 100.0;
+        Some(PriceChange { pool: pool.clone(), currency: "USD", monthly_change })
     });
     priced.collect()
 }

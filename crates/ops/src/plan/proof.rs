@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use poolkeeper_cluster::proof::Prover;
 use poolkeeper_model::{Action, Snapshot, Step};
+use poolkeeper_planner::Preview;
 use poolkeeper_planner::transition::recorded;
-use poolkeeper_planner::{Preview, Report};
 
-use super::Plan;
-use crate::Intent;
-use crate::error::Result;
+use super::{Plan, report_on};
 use crate::session::{Session, explaining_delay};
+use crate::{Intent, Result};
 
 pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Preview) -> Result<()> {
     let joins = preview.steps.iter().filter(|step| step.action == Action::Join);
@@ -32,11 +31,9 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
     }
     if !nodes.is_empty() {
         let findings = session.cluster.obstacles_to_proof(&nodes, after).await?;
-        preview.reports.extend(findings.into_iter().map(|finding| Report {
-            pool: Some(finding.object.clone()),
-            machine: None,
-            finding,
-        }));
+        for finding in findings {
+            preview.reports.push(report_on(&finding.object.clone(), finding));
+        }
     }
     Ok(())
 }
@@ -56,7 +53,7 @@ pub async fn try_settings(session: &Session, intent: &Intent, plan: &Plan) -> Re
         };
         let images = Vec::from_iter(BTreeSet::from_iter(growing.iter().filter_map(image_of)));
         let prover = Prover::new(&session.cluster, session.site.proof.clone());
-        let waiting = "Trying the probe pod on a healthy node.".into();
+        let waiting = "Trying the probe pod on a healthy node.";
         explaining_delay(prover.try_settings(snapshot, &images), waiting).await?;
     }
     Ok(())

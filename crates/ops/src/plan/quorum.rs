@@ -3,13 +3,14 @@
 use poolkeeper_cluster::Mention;
 use poolkeeper_engine::Diagnostics;
 use poolkeeper_model::{
-    Action, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, KnownHost, Role, Snapshot,
-    host_in, names,
+    Action, Approval, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, KnownHost, Role,
+    Snapshot, host_in, names,
 };
-use poolkeeper_planner::{Preview, Report, even_size};
+use poolkeeper_planner::{Preview, even_size};
 
-use crate::error::{Error, Result};
+use super::report_on;
 use crate::session::{Session, explaining_delay};
+use crate::{Error, Result};
 
 /// The control-plane and etcd hosts that a plan adds or takes out. One that is rebuilt is in both.
 #[derive(Clone, Debug, Default)]
@@ -32,34 +33,32 @@ impl Member {
     }
 }
 
-fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> impl Iterator<Item = Finding> {
-    [true, false].into_iter().filter_map(move |depends| {
-        let objects = mentions
-            .iter()
-            .filter(|mention| mention.depends == depends)
-            .map(|mention| &mention.object);
-        let objects = Some(names::some_of(&Vec::from_iter(objects), 6))
-            .filter(|objects| !objects.is_empty())?;
-        Some(match depends {
-            true => Finding::blocker(
-                FindingKind::StaleEndpoint,
-                node,
-                format!(
-                    "{objects} would lose the server at {address}; first point that at the load \
-                     balancer, or at a host that stays"
-                ),
-            ),
-            false => Finding::warning(
-                FindingKind::StaleEndpoint,
-                node,
-                format!("{address} is also named in {objects}, which poolkeeper does not change"),
-            ),
-        })
-    })
+/// A blocker for the objects that depend on the address, and a warning for those that only name it.
+fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> Vec<Finding> {
+    let objects = |depends: bool| {
+        let alike = mentions.iter().filter(|mention| mention.depends == depends);
+        let objects = Vec::from_iter(alike.map(|mention| &mention.object));
+        (!objects.is_empty()).then(|| names::some_of(&objects, 6))
+    };
+    let mut findings = Vec::new();
+    if let Some(objects) = objects(true) {
+        let text = format!(
+            "{objects} would lose the server at {address}; first point that at the load balancer, \
+             or at a host that stays"
+        );
+        findings.push(Finding::blocker(FindingKind::StaleEndpoint, node, text));
+    }
+    if let Some(objects) = objects(false) {
+        let text =
+            format!("{address} is also named in {objects}, which poolkeeper does not change");
+        findings.push(Finding::warning(FindingKind::StaleEndpoint, node, text));
+    }
+    findings
 }
 
-pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> std::result::Result<Etcd, String> {
-    let asking = explaining_delay(diagnostics.etcd_without(""), "Asking every etcd member.".into());
+/// The error is the text of a blocker.
+pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> Result<Etcd, String> {
+    let asking = explaining_delay(diagnostics.etcd_without(""), "Asking every etcd member.");
     asking.await.map_err(|failure| failure.message)
 }
 
@@ -100,7 +99,7 @@ impl QuorumChange {
     }
 
     /// Goes through the change in its order: the dead go, the new come, and then the living go.
-    fn rehearse(&self, etcd: &Etcd) -> std::result::Result<usize, String> {
+    fn rehearse(&self, etcd: &Etcd) -> Result<usize, String> {
         etcd.check_quorum()?;
         let own = |members: &[Member]| -> Vec<EtcdMember> {
             members.iter().filter_map(|member| member.own(etcd)).cloned().collect()
@@ -135,15 +134,11 @@ impl QuorumChange {
         &self,
         session: &Session,
         (diagnostics, after): (&Diagnostics<'_>, &Snapshot),
-        etcd: &std::result::Result<Etcd, String>,
+        etcd: &Result<Etcd, String>,
         preview: &mut Preview,
     ) -> Result<Vec<String>> {
         let mut report = |member: &Member, finding| {
-            preview.reports.push(Report {
-                pool: Some(member.pool.clone()),
-                machine: None,
-                finding,
-            });
+            preview.reports.push(report_on(&member.pool, finding));
         };
         let is_only_control_plane = |member: &Member| {
             member.role == Role::ControlPlane
@@ -250,11 +245,11 @@ impl QuorumChange {
             block(member, FindingKind::Quorum, cause);
         }
         // A host that joins first is made like its peers, and its own step checks again.
-        let is_last_word = self
+        let only_rebuilds_join = self
             .joining
             .iter()
             .all(|member| self.leaving.iter().any(|own| own.node == member.node));
-        for member in self.leaving.iter().filter(|_| is_last_word) {
+        for member in self.leaving.iter().filter(|_| only_rebuilds_join) {
             if let Some(known) = diagnostics.find(&member.node)
                 && let Err(failure) = diagnostics.check_address(endpoint, &known.host, &hosts).await
             {
@@ -268,18 +263,14 @@ impl QuorumChange {
         let mentions = session.cluster.mentions_of(&leaving, &addresses).await?;
         for ((member, address), mentions) in members.into_iter().zip(leaving).zip(mentions) {
             let findings = of_mentions(&member.node, address, &mentions);
-            found.extend(findings.map(|finding| (member, finding)));
+            found.extend(findings.into_iter().map(|finding| (member, finding)));
         }
         Ok(found)
     }
 
     /// A person may take minutes to say yes, and without a quorum not even the intent can be written.
-    pub async fn confirm(
-        &self,
-        session: &Session,
-        is_approved: impl Fn(&str) -> bool,
-    ) -> Result<()> {
-        if !self.members().any(|member| is_approved(&member.pool)) {
+    pub async fn confirm(&self, session: &Session, approval: &Approval) -> Result<()> {
+        if !self.members().any(|member| approval.pools.contains_key(&member.pool)) {
             return Ok(());
         }
         let etcd = ask_etcd(&session.diagnostics().await?).await;

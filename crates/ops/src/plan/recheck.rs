@@ -8,8 +8,7 @@ use poolkeeper_model::{Finding, NodePool, Run, RunPhase, RunSpec, Snapshot};
 use tokio::time::{Instant, sleep};
 
 use super::{Plan, forecast, gathered};
-use crate::error::{Error, Result};
-use crate::session::Session;
+use crate::{Error, Result, Session};
 
 /// Longer than a command that was killed while it wrote its intent counts as alive.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -22,10 +21,8 @@ fn takes_nodes(spec: &RunSpec) -> bool {
 pub(super) fn counted_runs(snapshot: &Snapshot) -> BTreeSet<String> {
     let is_in = |run: &Run| {
         let is_current = |pool: &NodePool| {
-            run.status
-                .generations
-                .get(&pool.metadata.uid)
-                .is_none_or(|generation| *generation <= pool.metadata.generation)
+            let written = run.status.generations.get(&pool.metadata.uid);
+            written.is_none_or(|generation| *generation <= pool.metadata.generation)
         };
         run.status.phase == RunPhase::Running
             && is_live(run, snapshot.now)
@@ -42,7 +39,7 @@ fn changed(what: &str) -> Error {
 
 impl Plan {
     pub(crate) async fn confirm_quorum(&self, session: &Session) -> Result<()> {
-        self.quorum.confirm(session, |pool| self.approval.pools.contains_key(pool)).await
+        self.quorum.confirm(session, &self.approval).await
     }
 
     /// For a plan that has waited for an answer, which may have taken long.
@@ -76,28 +73,22 @@ impl Plan {
             for course in &mut courses {
                 let (part, accepted) = (&self.approval.pools[&course.pool], &mut course.accepted);
                 accepted.named = remembered.union(&part.accepted).cloned().collect();
-                accepted.kinds = self
-                    .acceptances
-                    .pools
-                    .get(&course.pool)
-                    .map(|own| own.fields)
-                    .unwrap_or_default();
+                let of_pool = self.acceptances.pools.get(&course.pool);
+                accepted.kinds = of_pool.map(|own| own.fields).unwrap_or_default();
                 accepted.kinds.wait_for_budgets |= self.approval.losses.wait_for_budgets;
             }
         }
         let reports = forecast::preflight(cluster, &now, &self.approval, &courses).await;
         let blockers: Vec<Finding> =
             reports.into_iter().map(|report| report.finding).filter(Finding::is_blocker).collect();
-        let error = changed("the forecast is no longer the one that was approved");
-        match blockers.is_empty() {
-            true => Ok(counted_runs(&now)),
-            false => Err(gathered(&blockers).iter().fold(
-                error,
-                |error, Finding { kind, object, message, .. }| {
-                    error.and(format!("blocker ({kind}) {object}: {message}"))
-                },
-            )),
+        if blockers.is_empty() {
+            return Ok(counted_runs(&now));
         }
+        let mut error = changed("the forecast is no longer the one that was approved");
+        for Finding { kind, object, message, .. } in gathered(&blockers) {
+            error.messages.push(format!("blocker ({kind}) {object}: {message}"));
+        }
+        Err(error)
     }
 
     /// Opens the run, once no other that takes nodes has begun without the forecast counting it. Each

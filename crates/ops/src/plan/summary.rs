@@ -122,13 +122,13 @@ fn of_node(steps: &[Step], snapshot: &Snapshot, preview: &Preview) -> NodeSummar
     NodeSummary { pool, machine, effect, steps: steps_in_full, outline }
 }
 
-fn filled<const N: usize>(sections: [(&'static str, Vec<String>); N]) -> Vec<Section> {
+fn filled(sections: Vec<(&'static str, Vec<String>)>) -> Vec<Section> {
     let filled = sections.into_iter().filter(|(_, lines)| !lines.is_empty());
     filled.map(|(heading, lines)| Section { heading, lines }).collect()
 }
 
 pub(super) fn sections(plan: &Plan) -> Vec<Section> {
-    let mut sections = filled([
+    let mut sections = filled(vec![
         ("Repair", plan.repairs.iter().map(|repair| repair.in_words().into()).collect()),
         ("Control plane", plan.control_plane.clone()),
         ("At the provider", plan.notes.clone()),
@@ -151,7 +151,7 @@ pub fn sections_of(preflight: &Preflight) -> Vec<Section> {
     };
     let hosts = preflight.hosts.iter().map(|(machine, host)| format!("{machine} takes {host}"));
     let hosts = Some(names::some_of(&Vec::from_iter(hosts), 24)).filter(|line| !line.is_empty());
-    filled([
+    filled(vec![
         ("Hosts", Vec::from_iter(hosts)),
         ("Carried over to each new control-plane host", preflight.carried.clone()),
         ("Inventory", preflight.edits.clone()),

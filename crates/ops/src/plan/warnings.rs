@@ -1,7 +1,7 @@
 //! What is allowed in a pool's record, and is likely to surprise.
 
 use poolkeeper_model::{
-    Finding, FindingKind, Machine, Node, NodePool, Owned, PoolSpec, Snapshot, keys, names,
+    Finding, FindingKind, Machine, Node, NodePool, Owned, PoolSpec, Snapshot, Taint, keys, names,
 };
 
 use crate::pools::SIZE_FROM_FILE;
@@ -17,30 +17,24 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
     let old = snapshot.pools.get(pool.name());
     let meta = &pool.metadata;
     let mut warnings = Vec::new();
-    let mut warn = |kind, text: String| warnings.push(Finding::warning(kind, pool.name(), text));
+    let mut warn = |kind, text: &str| warnings.push(Finding::warning(kind, pool.name(), text));
     let spec = &pool.spec;
     let is_new = |wish: fn(&PoolSpec) -> bool| wish(spec) && old.is_none_or(|old| !wish(&old.spec));
     if spec.role.holds_quorum() && is_new(|spec| spec.autoscale || spec.auto_repair) {
         let text = format!("{} hosts are never scaled or repaired unasked", spec.role);
-        warn(FindingKind::SizeOwner, text);
+        warn(FindingKind::SizeOwner, &text);
     } else if is_new(|spec| spec.autoscale && spec.max_size.is_none()) {
-        warn(
-            FindingKind::SizeOwner,
-            "it has no maxSize, so the autoscaler will not grow it".into(),
-        );
+        warn(FindingKind::SizeOwner, "it has no maxSize, so the autoscaler will not grow it");
     }
     if let Some(old) = old.filter(|old| old.spec.size != pool.spec.size) {
         let from_file =
             meta.annotations.get(SIZE_FROM_FILE).filter(|size| size.parse().ok() != pool.spec.size);
-        if GITOPS_KEYS
-            .iter()
-            .any(|key| meta.annotations.contains_key(*key) || meta.labels.contains_key(*key))
-        {
-            warn(
-                FindingKind::SizeOwner,
-                "it is managed from Git, which will undo this if it states a size; change it there"
-                    .into(),
-            );
+        let has_key =
+            |key: &&str| meta.annotations.contains_key(*key) || meta.labels.contains_key(*key);
+        if GITOPS_KEYS.iter().any(has_key) {
+            let text =
+                "it is managed from Git, which will undo this if it states a size; change it there";
+            warn(FindingKind::SizeOwner, text);
         } else if let Some(size) =
             from_file.filter(|_| old.metadata.annotations.contains_key(SIZE_FROM_FILE))
         {
@@ -48,10 +42,10 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
                 "the pools file that was last given to `poolkeeper apply -f` says size {size}, so applying \
                  it again will undo this; change the size there, or leave it out"
             );
-            warn(FindingKind::SizeOwner, text);
+            warn(FindingKind::SizeOwner, &text);
         } else if old.spec.autoscale && pool.is_autoscaled() {
             let text = "it is autoscaled, which may undo this; to hold a size, set its min and max";
-            warn(FindingKind::SizeOwner, text.into());
+            warn(FindingKind::SizeOwner, text);
         }
     }
     if old.is_none()
@@ -59,7 +53,7 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
         && pool.wanted_size(0) == 0
         && pool.spec.imported_nodes.is_empty()
     {
-        warn(FindingKind::SizeOwner, "it states no size, so it starts with no nodes".into());
+        warn(FindingKind::SizeOwner, "it states no size, so it starts with no nodes");
     }
     let is_left = |machine: &&Machine| {
         let node = snapshot.node_of(machine);
@@ -76,37 +70,30 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
             "its imported nodes are left as they are ({}); {remedy}",
             names::some_of(&left, 3)
         );
-        warn(FindingKind::Outdated, text);
+        warn(FindingKind::Outdated, &text);
     }
     for (nodes, command) in old.iter().flat_map(|old| left_behind(snapshot, old, pool)) {
         let nodes = names::some_of(&nodes, 3);
         let text = format!(
             "{nodes} had this from someone else, so it stays; to remove it, run: {command}"
         );
-        warn(FindingKind::NotOurs, text);
+        warn(FindingKind::NotOurs, &text);
     }
     let listed_before =
         |node: &&String| old.is_some_and(|old| old.spec.imported_nodes.contains(node));
-    for node in pool
-        .spec
-        .imported_nodes
-        .iter()
-        .filter(|node| !listed_before(node) && !snapshot.nodes.contains_key(*node))
-    {
-        warn(
-            FindingKind::MachineGone,
-            format!("importedNodes names {node}, and there is no such Node"),
-        );
+    for node in spec.imported_nodes.iter().filter(|node| !listed_before(node)) {
+        if !snapshot.nodes.contains_key(node) {
+            let text = format!("importedNodes names {node}, and there is no such Node");
+            warn(FindingKind::MachineGone, &text);
+        }
     }
     if old.is_none_or(|old| old.metadata.labels != meta.labels)
         && !meta.labels.is_empty()
         && pool.spec.labels.is_empty()
     {
-        warn(
-            FindingKind::InvalidRecord,
-            "metadata.labels go on the record; labels for its nodes belong under spec.labels"
-                .into(),
-        );
+        let text =
+            "metadata.labels go on the record; labels for its nodes belong under spec.labels";
+        warn(FindingKind::InvalidRecord, text);
     }
     warnings
 }
@@ -119,31 +106,27 @@ fn left_behind<'a>(
 ) -> Vec<(Vec<&'a str>, String)> {
     let keeping = |keeps: &dyn Fn(&Owned, &Node) -> bool, verb: &str, what: &str| {
         let machines = snapshot.machines_of(new.name());
-        let kept = machines
-            .filter(|m| snapshot.node_of(m).is_some_and(|node| keeps(&m.status.owned, node)));
+        let kept = machines.filter(|machine| {
+            snapshot.node_of(machine).is_some_and(|node| keeps(&machine.status.owned, node))
+        });
         let command = format!("kubectl {verb} nodes -l {}={} {what}-", keys::POOL, new.name());
         (kept.map(|machine| machine.name()).collect::<Vec<_>>(), command)
     };
-    let labels =
-        old.spec.labels.keys().filter(|key| !new.spec.labels.contains_key(*key)).map(|key| {
-            keeping(
-                &|owned, node| node.labels.contains_key(key) && !owned.labels.contains(key),
-                "label",
-                key,
-            )
-        });
-    let dropped = old
-        .spec
-        .taints
-        .iter()
-        .filter(|taint| !new.spec.taints.iter().any(|kept| kept.same_slot(taint)));
-    let taints = dropped.map(|taint| {
+    let mut left = Vec::new();
+    for key in old.spec.labels.keys().filter(|key| !new.spec.labels.contains_key(*key)) {
+        let keeps = |owned: &Owned, node: &Node| {
+            node.labels.contains_key(key) && !owned.labels.contains(key)
+        };
+        left.push(keeping(&keeps, "label", key));
+    }
+    let is_dropped = |taint: &&Taint| !new.spec.taints.iter().any(|kept| kept.same_slot(taint));
+    for taint in old.spec.taints.iter().filter(is_dropped) {
         let slot = taint.slot();
-        keeping(
-            &|owned, node| node.taints.contains(taint) && !owned.taints.contains(&slot),
-            "taint",
-            &slot,
-        )
-    });
-    labels.chain(taints).filter(|(nodes, _)| !nodes.is_empty()).collect()
+        let keeps = |owned: &Owned, node: &Node| {
+            node.taints.contains(taint) && !owned.taints.contains(&slot)
+        };
+        left.push(keeping(&keeps, "taint", &slot));
+    }
+    left.retain(|(nodes, _)| !nodes.is_empty());
+    left
 }

@@ -72,19 +72,16 @@ impl Request {
                 .examine(&known.host)
                 .await
                 .is_ok_and(|report| report.was_known);
-            let key = diagnostics
-                .host_ops
-                .key_with(&known.host, fingerprint)
-                .await
-                .map_err(|failure| self.stuck(failure))?;
+            let key = diagnostics.host_ops.key_with(&known.host, fingerprint).await;
+            let key = key.map_err(|failure| self.stuck(failure))?;
             diagnostics.place(name, known.role, &known.host.address, Some(key));
             let text = format!("its SSH host key is now {fingerprint}, which will be trusted");
-            causes.extend(
-                (!was_known).then(|| Finding::warning(FindingKind::HostKeyChanged, name, text)),
-            );
+            if !was_known {
+                causes.push(Finding::warning(FindingKind::HostKeyChanged, name, text));
+            }
         }
-        let mut examination =
-            explaining_delay(diagnostics.examine_for(name), format!("Examining {name}.")).await;
+        let waiting = format!("Examining {name}.");
+        let mut examination = explaining_delay(diagnostics.examine_for(name), &waiting).await;
         // A key that is pinned for an address says nothing of whose host that is.
         if let (Some(Ok(report)), Some(_), None) =
             (examination.hosts.get_mut(name), &self.address, &self.host_key)
@@ -107,15 +104,14 @@ impl Request {
     }
 
     pub(crate) async fn intent(&self, session: &mut Session) -> Result<Intent> {
-        let (machine, pool) =
-            session.machine(&self.node).map(|(machine, pool)| (machine.clone(), pool.clone()))?;
-        self.check(&machine, &pool)?;
-        let view = |name: &&String| session.snapshot.site.providers.get(*name);
-        let moves =
-            machine.spec.provider.iter().filter(|provider| {
-                view(provider).is_some_and(|provider| !provider.traits.keeps_hosts)
-            });
-        session.observe(moves.cloned().collect()).await;
+        let (machine, pool) = session.machine(&self.node)?;
+        self.check(machine, pool)?;
+        let (machine, pool) = (machine.clone(), pool.clone());
+        // A cloud may have given the machine another address. A static host's is in the site file.
+        let views = &session.snapshot.site.providers;
+        let is_cloud = |name: &String| views.get(name).is_some_and(|view| !view.traits.keeps_hosts);
+        let cloud = machine.spec.provider.clone().filter(is_cloud);
+        session.observe(cloud.into_iter().collect()).await;
 
         let (name, node) = (machine.name(), session.snapshot.nodes.get(machine.name()).cloned());
         let mut intent = Intent::for_machine(&machine, MachineState::Active);
@@ -146,8 +142,8 @@ impl Request {
                     address: report.host.address,
                     host_key: report.host.host_key.unwrap_or_default(),
                 };
-                (intent.rejoin, intent.findings) =
-                    (Some((name.to_owned(), wish)), diagnosis.causes);
+                intent.rejoin = Some((name.to_owned(), wish));
+                intent.findings = diagnosis.causes;
             }
         }
         intent.findings.extend(node.and_then(|node| hand_set::extras(&machine, &pool, &node)));

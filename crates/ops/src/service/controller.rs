@@ -64,7 +64,8 @@ pub async fn run(service: &Service) {
             } else if let Some(hold) = after_last_run(&snapshot, pool) {
                 tried.hold = Some(hold);
             } else if tried.next <= began && busy.insert(name.clone()) {
-                (tried.next, tried.pause) = (began + tried.pause, LAST_RETRY.min(tried.pause * 2));
+                tried.next = began + tried.pause;
+                tried.pause = LAST_RETRY.min(tried.pause * 2);
                 let (name, of) = (name.clone(), tried.of.clone());
                 planning.push(async move { (reconcile(service, &name).await, name, of) });
             }
@@ -127,10 +128,8 @@ fn awaiting(pool: &NodePool, why: &str) -> Finding {
 fn after_last_run(snapshot: &Snapshot, pool: &NodePool) -> Option<Finding> {
     let run = last_word(snapshot, pool)?;
     if was_stopped(run, snapshot.now) {
-        return Some(awaiting(
-            pool,
-            &format!("run {} was stopped, and left work undone", run.name()),
-        ));
+        let why = format!("run {} was stopped, and left work undone", run.name());
+        return Some(awaiting(pool, &why));
     }
     let is_recent = snapshot.now < AFTER_FAILURE.after(run.status.finished_at?);
     first_blocker(&run.status.findings).filter(|_| is_recent).cloned()
@@ -144,12 +143,8 @@ async fn reconcile(service: &Service, name: &str) -> Result<Option<Finding>> {
     // A command writes its Run before its intent, but the watches may bring them in either order.
     let (runs, now) = (session.cluster.records::<Run>().await?, session.cluster.now());
     let is_news = |run: &Run| {
-        is_live(run, now)
-            || session
-                .snapshot
-                .runs
-                .get(run.name())
-                .is_none_or(|known| known.is_open() != run.is_open())
+        let known = session.snapshot.runs.get(run.name());
+        is_live(run, now) || known.is_none_or(|known| known.is_open() != run.is_open())
     };
     if runs.iter().any(|run| run.spec.approval.pools.contains_key(name) && is_news(run)) {
         return Ok(None);

@@ -35,7 +35,7 @@ pub struct Service {
     standing: watch::Sender<Standing>,
     shown: Shown,
     /// The last Event of each pool and loop, so that a standing reason is given once.
-    said: Mutex<LastEvents>,
+    last_events: Mutex<LastEvents>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,13 +52,8 @@ impl Service {
         let (backends, proof) = (site.backends.clone(), site.proof.clone());
         let engine = Engine::start(cluster, site.offers(), backends, proof).await?;
         let standing = watch::Sender::new(Standing::Cut("starting".into()));
-        Ok(Arc::new(Self {
-            site,
-            engine,
-            standing,
-            shown: Shown::default(),
-            said: Mutex::default(),
-        }))
+        let (shown, last_events) = Default::default();
+        Ok(Arc::new(Self { site, engine, standing, shown, last_events }))
     }
 
     /// Runs the engine and the loops. Returns once the engine has stopped and freed the Lease.
@@ -132,11 +127,8 @@ impl Service {
     async fn session(&self) -> Result<Session> {
         let store = self.store();
         tokio::try_join!(store.catch_up_pools(), store.catch_up_version())?;
-        Ok(Session {
-            site: self.site.clone(),
-            cluster: store.cluster().clone(),
-            snapshot: store.copy(),
-        })
+        let (site, cluster) = (self.site.clone(), store.cluster().clone());
+        Ok(Session { site, cluster, snapshot: store.copy() })
     }
 
     /// `asked` says who asks for what. Returns once this replica's own listings show the run.
@@ -148,16 +140,16 @@ impl Service {
         asked: RunSpec,
     ) -> Result<Run> {
         self.engine.remember(&session.snapshot.site);
-        let run =
-            crate::begin(session, intent, plan, |_| RunSpec { served: true, ..asked }).await?;
+        let asked = RunSpec { served: true, ..asked };
+        let run = crate::begin(session, intent, plan, asked, None).await?;
         self.store().saw(&run);
         // The watch brings them too, a moment later.
         _ = self.store().catch_up_pools().await;
         Ok(run)
     }
 
-    fn said(&self) -> MutexGuard<'_, LastEvents> {
-        self.said.lock().unwrap_or_else(PoisonError::into_inner)
+    fn last_events(&self) -> MutexGuard<'_, LastEvents> {
+        self.last_events.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Records a decision as an Event on the pool, and in the log.
@@ -166,9 +158,9 @@ impl Service {
             Decision::Acted(reason) => (reason, false),
             Decision::Refrained(reason) => (reason, true),
         };
-        let earlier = self.said().insert((pool.to_owned(), by), message.clone());
+        let earlier = self.last_events().insert((pool.to_owned(), by), message.clone());
         let record = self.store().read(|snapshot| {
-            self.said().retain(|(pool, _), _| snapshot.pools.contains_key(pool));
+            self.last_events().retain(|(pool, _), _| snapshot.pools.contains_key(pool));
             snapshot.pools.get(pool).cloned()
         });
         if let Some(record) = record.filter(|_| !is_warning || earlier.as_ref() != Some(&message)) {
@@ -176,10 +168,8 @@ impl Service {
                 true => tracing::warn!(by, pool, reason, "{message}"),
                 false => tracing::info!(by, pool, reason, "{message}"),
             }
-            self.store()
-                .cluster()
-                .publish(Subject::of(&*record), is_warning, reason, &message)
-                .await;
+            let cluster = self.store().cluster();
+            cluster.publish(Subject::of(&*record), is_warning, reason, &message).await;
         }
     }
 }

@@ -45,10 +45,9 @@ pub async fn run(service: &Service) {
                 unready.iter().filter(is_due).min_by_key(|node| unready_since[*node])
             {
                 if let Err(error) = repair(service, &pool, node).await {
-                    let message = format!("cannot repair {node}: {}", error.to_string());
-                    service
-                        .announce(CALLER, &name, Decision::Refrained("NotRepaired"), message)
-                        .await;
+                    let message = format!("cannot repair {node}: {error}");
+                    let decision = Decision::Refrained("NotRepaired");
+                    service.announce(CALLER, &name, decision, message).await;
                 }
                 unready_since.insert(node.clone(), Instant::now());
                 // That may have taken long, so the others are judged afresh.
@@ -80,8 +79,7 @@ fn check_still_due(service: &Service, pool: &NodePool, node: &str) -> Result<()>
 }
 
 async fn repair(service: &Service, pool: &NodePool, node: &str) -> Result<()> {
-    let (name, unready) =
-        (pool.name(), format!("{node} has been unready for {}", pool.repair_after()));
+    let unready = format!("{node} has been unready for {}", pool.repair_after());
     let (reason, message) = match rejoin(service, pool, node).await? {
         Rejoined::InRun(run) => {
             ("Rejoining", format!("{unready}, and is being rejoined (run {run})"))
@@ -89,15 +87,11 @@ async fn repair(service: &Service, pool: &NodePool, node: &str) -> Result<()> {
         Rejoined::Hopeless(cause) => {
             let run = replace(service, pool, node).await?;
             let cause = cause.lines().next().unwrap_or_default();
-            (
-                "Replacing",
-                format!(
-                    "{unready}, and is being replaced (run {run}), as it cannot be rejoined: {cause}"
-                ),
-            )
+            let why = format!("as it cannot be rejoined: {cause}");
+            ("Replacing", format!("{unready}, and is being replaced (run {run}), {why}"))
         }
     };
-    service.announce(CALLER, name, Decision::Acted(reason), message).await;
+    service.announce(CALLER, pool.name(), Decision::Acted(reason), message).await;
     Ok(())
 }
 
@@ -132,9 +126,8 @@ async fn rejoin(service: &Service, pool: &NodePool, node: &str) -> Result<Rejoin
 
 async fn replace(service: &Service, pool: &NodePool, node: &str) -> Result<String> {
     let mut session = service.session().await?;
-    if lately(&session.snapshot, pool.name()).filter(|part| part.only.is_none()).count()
-        >= MOST_REPLACEMENTS
-    {
+    let replacements = lately(&session.snapshot, pool.name()).filter(|part| part.only.is_none());
+    if replacements.count() >= MOST_REPLACEMENTS {
         return Err(Error::blocked(format!(
             "{MOST_REPLACEMENTS} of the pool's nodes were replaced within the hour; see: poolkeeper doctor"
         )));

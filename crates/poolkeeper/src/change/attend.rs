@@ -5,16 +5,15 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use console::style;
-use poolkeeper_model::{Action, Finding, FindingKind, Repair, Run, RunPhase, Snapshot, Step};
+use poolkeeper_model::{Finding, FindingKind, Repair, Run, RunPhase, Snapshot, Step};
+use poolkeeper_ops::plan::{Plan, PoolChange, gathered};
+use poolkeeper_ops::{Roster, Session};
 use poolkeeper_planner::{plan, pool_statuses};
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format, Stream, progress};
-use poolkeeper_ops::Roster;
-use poolkeeper_ops::Session;
-use poolkeeper_ops::plan::{Plan, PoolChange, gathered};
 
 /// The JSON of a changing command.
 #[derive(Serialize)]
@@ -30,29 +29,13 @@ struct Outcome<'a> {
 
 impl<'a> Outcome<'a> {
     fn new(run: &'a Run, plan: &'a Plan) -> Self {
-        // The run knows nothing of the pools that were left out of it.
-        let is_kept =
-            |finding: &&Finding| finding.is_blocker() || run.is_open() || !plan.repairs.is_empty();
-        // Nor does it always see a machine that outlives its pool, and a script must hear of that.
-        let is_left_running = |finding: &&Finding| {
-            let settles_it = |step: &Step| {
-                step.machine == finding.object
-                    || (step.action == Action::Import && step.pool == finding.object)
-            };
-            finding.kind == FindingKind::OrphanedMachine
-                && !plan.steps.iter().any(settles_it)
-                && run.status.findings.iter().all(|said| said.object != finding.object)
-        };
-        let predicted =
-            plan.findings.iter().filter(|finding| is_kept(finding) || is_left_running(finding));
-        let findings = run.status.findings.iter().chain(predicted).cloned().collect();
         Self {
             run: run.name(),
             phase: run.status.phase,
             changes: &plan.changes,
             steps: &plan.steps,
             repairs: &plan.repairs,
-            findings,
+            findings: plan.findings_after(run),
         }
     }
 }
@@ -103,8 +86,8 @@ pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Form
     let pools = engine.store().read(|snapshot| {
         let statuses = pool_statuses(snapshot, &plan(snapshot));
         let touched = |pool: &&String| {
-            steps.iter().any(|s| s.pool == **pool)
-                || approved.changes.iter().any(|c| c.pool == **pool)
+            steps.iter().any(|step| step.pool == **pool)
+                || approved.changes.iter().any(|change| change.pool == **pool)
         };
         let lines = run.spec.approval.pools.keys().filter(touched).map(|name| {
             match (snapshot.pools.get(name), statuses.get(name)) {
@@ -136,43 +119,28 @@ fn verdict(run: &Run, is_rolling_back: bool, now: jiff::Timestamp) -> (Exit, Str
     const AGAIN: &str = "What it asked for is still recorded; to go on, run: poolkeeper apply";
     const ROLLING_BACK: &str = "Its rollback has not finished; to go on, run: poolkeeper apply";
     let took = output::took(run.spec.started_at, run.status.finished_at.unwrap_or(now));
-    let (exit, word, next) =
-        match run.status.phase {
-            RunPhase::Succeeded => (Exit::Done, style("Done").green(), ""),
-            RunPhase::Failed
-                if run.status.findings.iter().any(|finding| {
-                    finding.kind == FindingKind::RolledBack && finding.is_blocker()
-                }) =>
-            {
-                match is_rolling_back {
-                    true => (Exit::Failed, style("Stopped").red(), ROLLING_BACK),
-                    false => (Exit::Failed, style("Rolled back").red(), ""),
-                }
-            }
-            RunPhase::Failed => {
-                (Exit::Failed, style("Failed").red(), "Once that is fixed, run: poolkeeper apply")
-            }
-            RunPhase::Blocked
-                if run
-                    .status
-                    .findings
-                    .iter()
-                    .all(|finding| finding.is_gate() || !finding.is_blocker())
-                    && run.status.findings.iter().any(Finding::is_gate) =>
-            {
-                (Exit::Blocked, style("Waiting").yellow(), "")
-            }
-            RunPhase::Blocked => (Exit::Blocked, style("Blocked").yellow(), AGAIN),
-            RunPhase::Cancelled => (Exit::Blocked, style("Cancelled").yellow(), AGAIN),
-            _ => (Exit::Blocked, style("Interrupted").yellow(), AGAIN),
-        };
+    let findings = &run.status.findings;
+    let is_rollback =
+        |finding: &Finding| finding.kind == FindingKind::RolledBack && finding.is_blocker();
+    let only_waits = findings.iter().any(Finding::is_gate)
+        && findings.iter().all(|finding| finding.is_gate() || !finding.is_blocker());
+    let (exit, word, next) = match run.status.phase {
+        RunPhase::Succeeded => (Exit::Done, style("Done").green(), ""),
+        RunPhase::Failed if findings.iter().any(is_rollback) => match is_rolling_back {
+            true => (Exit::Failed, style("Stopped").red(), ROLLING_BACK),
+            false => (Exit::Failed, style("Rolled back").red(), ""),
+        },
+        RunPhase::Failed => {
+            (Exit::Failed, style("Failed").red(), "Once that is fixed, run: poolkeeper apply")
+        }
+        RunPhase::Blocked if only_waits => (Exit::Blocked, style("Waiting").yellow(), ""),
+        RunPhase::Blocked => (Exit::Blocked, style("Blocked").yellow(), AGAIN),
+        RunPhase::Cancelled => (Exit::Blocked, style("Cancelled").yellow(), AGAIN),
+        _ => (Exit::Blocked, style("Interrupted").yellow(), AGAIN),
+    };
     let when = if exit == Exit::Done { "in" } else { "after" };
-    (
-        exit,
-        format!("{} {when} {took} (run {}).\n{next}", word.bold(), run.name())
-            .trim_end()
-            .to_owned(),
-    )
+    let text = format!("{} {when} {took} (run {}).\n{next}", word.bold(), run.name());
+    (exit, text.trim_end().to_owned())
 }
 
 /// Hands the run to a process that outlives this one and its terminal.
@@ -182,26 +150,16 @@ pub async fn detach(session: &Session, run: &Run, plan: &Plan, format: Format) -
             "cannot leave the run to a background process: {cause}; to go on, run: poolkeeper apply"
         ))
     };
-    let mut child = std::env::current_exe()
-        .and_then(|program| {
-            std::process::Command::new(program)
-                .arg("--site")
-                .arg(&session.site.path)
-                .args(["run", "attend", run.name()])
-                .stdin(Stdio::null())
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .spawn()
-        })
-        .map_err(|error| cannot(error.to_string()))?;
+    let program = std::env::current_exe().map_err(|error| cannot(error.to_string()))?;
+    let mut command = std::process::Command::new(program);
+    command.arg("--site").arg(&session.site.path).args(["run", "attend", run.name()]);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = command.spawn().map_err(|error| cannot(error.to_string()))?;
     // Until the child has signed in, our own exit would make the run look abandoned.
     let run = loop {
         let ended = child.try_wait().map_err(|error| cannot(error.to_string()))?;
-        let run = session
-            .cluster
-            .record::<Run>(run.name())
-            .await?
-            .ok_or_else(|| cannot("its record is gone".into()))?;
+        let run = session.cluster.record::<Run>(run.name()).await?;
+        let run = run.ok_or_else(|| cannot("its record is gone".into()))?;
         if !run.is_open() || run.status.attendant.as_ref().is_some_and(|by| by.pid == child.id()) {
             break run;
         } else if let Some(status) = ended {

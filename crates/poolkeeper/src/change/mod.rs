@@ -79,14 +79,9 @@ pub async fn execute(
     flags: &ChangeFlags,
     format: Format,
 ) -> Result {
-    let asked = |started_at| RunSpec {
-        command: command_line(),
-        caller: caller(),
-        deadline: flags.timeout.map(|timeout| timeout.after(started_at)),
-        ..RunSpec::default()
-    };
+    let asked = RunSpec { command: command_line(), caller: caller(), ..RunSpec::default() };
     let admitted = admit(plan, Approver::Person, &session.snapshot)?;
-    let run = begin(session, intent, admitted, asked).await?;
+    let run = begin(session, intent, admitted, asked, flags.timeout).await?;
     let exit = match flags.detach {
         true => attend::detach(session, &run, plan, format).await?,
         false => attend(session, run.name(), plan, format).await?,
@@ -109,11 +104,7 @@ fn command_line() -> String {
 }
 
 fn caller() -> String {
-    let user =
-        nix::unistd::User::from_uid(nix::unistd::getuid()).ok().flatten().map(|user| user.name);
-    format!(
-        "{}@{}",
-        user.unwrap_or_else(|| nix::unistd::getuid().to_string()),
-        process::this().host
-    )
+    let uid = nix::unistd::getuid();
+    let user = nix::unistd::User::from_uid(uid).ok().flatten();
+    format!("{}@{}", user.map_or(uid.to_string(), |user| user.name), process::this().host)
 }

@@ -1,14 +1,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use poolkeeper_ops::{Change, Intent, from_file};
+use poolkeeper_files::pools::{FILE_NAME, PoolsFile};
+use poolkeeper_ops::{Change, Intent, Session, from_file};
 
 use super::Global;
 use crate::change::{ChangeFlags, LossFlags, carry_out_in};
 use crate::error::{Error, Result};
 use crate::output::{self, shell_word};
-use poolkeeper_files::pools::{FILE_NAME, PoolsFile};
-use poolkeeper_ops::Session;
 
 /// Make the cluster what its pools ask for, finishing whatever was cut short
 ///

@@ -17,13 +17,8 @@ pub struct Completion {
 
 impl Completion {
     pub fn run(self, global: &Global) -> Result {
-        let mut script = Vec::new();
-        clap_complete::generate(
-            self.shell,
-            &mut command_line::grammar(),
-            "poolkeeper",
-            &mut script,
-        );
+        let (mut grammar, mut script) = (command_line::grammar(), Vec::new());
+        clap_complete::generate(self.shell, &mut grammar, "poolkeeper", &mut script);
         let script = String::from_utf8_lossy(&script);
         global.output.print(&json!({"script": script}), || script.to_string())?;
         Ok(Exit::Done)

@@ -38,11 +38,8 @@ impl Doctor {
         let Self { inventory, host: hosts, network } = self;
         let checkup = doctor::Doctor { inventory, hosts, network }.examine(site).await?;
         global.output.print(&checkup, || describe(&checkup))?;
-        Ok(if checkup.findings.iter().any(Finding::is_blocker) {
-            Exit::Blocked
-        } else {
-            Exit::Done
-        })
+        let has_fault = checkup.findings.iter().any(Finding::is_blocker);
+        Ok(if has_fault { Exit::Blocked } else { Exit::Done })
     }
 }
 
@@ -56,16 +53,20 @@ fn describe(checkup: &Checkup) -> String {
         format!("{}  {}", mark.bold(), inert(subject))
     });
     let mut parts = vec![lines(subjects)];
-    parts.extend(
-        (!checkup.express.is_empty()).then(|| lines(checkup.express.iter().map(express_join))),
-    );
-    let findings = &checkup.findings;
-    parts.extend((!findings.is_empty()).then(|| listed(findings, Stream::Results)));
-    let steps = (1..)
-        .zip(&checkup.recovery)
-        .map(|(n, step)| Stream::Results.wrap(&format!("{n}. {}", inert(step)), 3));
-    let heading = "To recover etcd (poolkeeper has changed nothing):".to_owned();
-    parts.extend((!checkup.recovery.is_empty()).then(|| lines([heading].into_iter().chain(steps))));
+    let Checkup { express, findings, recovery, .. } = checkup;
+    if !express.is_empty() {
+        parts.push(lines(express.iter().map(express_join)));
+    }
+    if !findings.is_empty() {
+        parts.push(listed(findings, Stream::Results));
+    }
+    if !recovery.is_empty() {
+        let step = |(number, step): (u32, &String)| {
+            Stream::Results.wrap(&format!("{number}. {}", inert(step)), 3)
+        };
+        let steps = lines((1..).zip(recovery).map(step));
+        parts.push(format!("To recover etcd (poolkeeper has changed nothing):\n{steps}"));
+    }
     let blockers = findings.iter().filter(|finding| finding.is_blocker()).count();
     parts.push(match findings.len() {
         0 => "Nothing was found.".into(),

@@ -77,7 +77,7 @@ impl Import {
         let request = import::Request {
             site_path: &site_path,
             site: site.as_ref(),
-            site_head: self.site_head(&cluster)?,
+            kubeconfig: self.kubeconfig(),
             ssh: self.ssh()?,
             kubespray,
         };
@@ -115,28 +115,25 @@ impl Import {
             }
         }
 
-        let described: Vec<_> = grouping
-            .pools
-            .iter()
-            .map(|pool| json!({"name": pool.name(), "spec": pool.spec}))
-            .collect();
-        let result = json!({"pools": described, "written": written.iter().map(|p| p.to_string_lossy()).collect::<Vec<_>>(), "notes": grouping.notes, "findings": findings});
+        let describe = |pool: &NodePool| json!({"name": pool.name(), "spec": pool.spec});
+        let result = json!({
+            "pools": Vec::from_iter(grouping.pools.iter().map(describe)),
+            "written": Vec::from_iter(written.iter().map(|path| path.to_string_lossy())),
+            "notes": grouping.notes,
+            "findings": findings,
+        });
         global.output.print(&result, || overview(&grouping.pools))?;
-        grouping
-            .notes
-            .iter()
-            .for_each(|note| output::tell(format!("note: {}", output::inert(note))));
+        for note in &grouping.notes {
+            output::tell(format!("note: {}", output::inert(note)));
+        }
         if !findings.is_empty() {
             output::tell(doctor::listed(&findings, Stream::Progress));
         }
         if !self.dry_run {
-            let site = global
-                .site
-                .as_ref()
-                .map(|_| format!(" --site {}", shell_word(&site_path.to_string_lossy())));
+            let site = format!(" --site {}", shell_word(&site_path.to_string_lossy()));
             output::tell(format!(
                 "The cluster is unchanged. To record these pools and label their nodes, run: poolkeeper{} apply -f {}",
-                site.unwrap_or_default(),
+                if global.site.is_some() { site.as_str() } else { "" },
                 shell_word(&pools_path.to_string_lossy())
             ));
         }
@@ -146,31 +143,25 @@ impl Import {
     /// The site file's `ssh`, as far as the flags give it.
     fn ssh(&self) -> Result<Map<String, Value>> {
         if let Some(key) = self.ssh_key.as_ref().filter(|key| !key.is_file()) {
-            return Err(Error::invalid(format!(
-                "there is no file {}; check --ssh-key",
-                key.display()
-            )));
+            let key = key.display();
+            return Err(Error::invalid(format!("there is no file {key}; check --ssh-key")));
         }
         let problem =
             self.ssh_user.as_deref().and_then(|user| poolkeeper_exec::check_user(user).err());
         Error::check_input(problem.map(|problem| format!("--ssh-user: {problem}")))?;
-        let key = self.ssh_key.as_ref().and_then(|key| std::path::absolute(key).ok());
-        let given = [
-            ("user", self.ssh_user.clone()),
-            ("identityFile", key.map(|key| key.to_string_lossy().into())),
-        ];
-        Ok(given
-            .into_iter()
-            .filter_map(|(field, value)| Some((field.into(), value?.into())))
-            .collect())
+        let mut ssh = Map::new();
+        if let Some(user) = &self.ssh_user {
+            ssh.insert("user".into(), json!(user));
+        }
+        if let Some(Ok(key)) = self.ssh_key.as_ref().map(std::path::absolute) {
+            ssh.insert("identityFile".into(), json!(key.to_string_lossy()));
+        }
+        Ok(ssh)
     }
 
     async fn connect(&self) -> Result<Cluster> {
-        let access = Access {
-            kubeconfig: self.kubeconfig.clone(),
-            context: self.context.clone(),
-            spares: Vec::new(),
-        };
+        let (kubeconfig, context) = (self.kubeconfig.clone(), self.context.clone());
+        let access = Access { kubeconfig, context, spares: Vec::new() };
         Ok(Cluster::connect(&access, None).await?)
     }
 
@@ -186,34 +177,11 @@ impl Import {
         Ok(same)
     }
 
-    fn site_head(&self, cluster: &Cluster) -> Result<String> {
-        // A list in $KUBECONFIG is left to the variable.
+    /// The one to name in a new site file. A list in $KUBECONFIG is left to the variable.
+    fn kubeconfig(&self) -> Option<PathBuf> {
         let from_environment =
             std::env::var_os("KUBECONFIG").map(PathBuf::from).filter(|path| path.is_file());
-        let kubeconfig = self
-            .kubeconfig
-            .clone()
-            .or(from_environment)
-            .and_then(|path| std::path::absolute(path).ok());
-        let mut kubernetes = json!({"context": cluster.context()});
-        if let Some(path) = kubeconfig {
-            kubernetes["kubeconfig"] = path.to_string_lossy().into();
-        }
-        // kubeadm calls its context kubernetes-admin@CLUSTER.
-        let name = cluster
-            .context()
-            .rsplit('@')
-            .next()
-            .filter(|name| !name.is_empty())
-            .unwrap_or("cluster");
-        let head = json!({
-            "apiVersion": poolkeeper_model::API_VERSION,
-            "kind": "Site",
-            "cluster": name,
-            "clusterUID": cluster.info().uid,
-            "kubernetes": kubernetes,
-        });
-        output::to_yaml(&head)
+        std::path::absolute(self.kubeconfig.clone().or(from_environment)?).ok()
     }
 }
 

@@ -1,7 +1,9 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
+use poolkeeper_files::site::{self, SiteFile};
 use poolkeeper_model::{Interval, NodePool, PoolSpec, keys};
+use poolkeeper_ops::connect;
 use poolkeeper_sandbox as sandbox;
 use serde_json::json;
 
@@ -10,8 +12,6 @@ use crate::change::{ChangeFlags, Consent};
 use crate::error::{Error, Exit, Result, of_sandbox};
 use crate::output::table::table;
 use crate::output::{self, Format, shell_word};
-use poolkeeper_files::site::{self, SiteFile};
-use poolkeeper_ops::connect;
 
 const FIRST_WORKERS: u32 = 3;
 pub const TIED_TO: &str = "POOLKEEPER_SANDBOX_TIED_TO";
@@ -139,21 +139,14 @@ impl Command {
             Self::Machines(Folder { dir }) => {
                 let machines = sandbox::machines(&dir).await.map_err(of_sandbox)?;
                 format.print(&machines, || {
-                    let rows = machines.iter().map(|m| {
-                        let state = if !m.powered {
-                            "off"
-                        } else if m.joined {
-                            "joined"
-                        } else {
-                            "running"
+                    let rows = machines.iter().map(|machine| {
+                        let state = match (machine.powered, machine.joined) {
+                            (false, _) => "off",
+                            (true, true) => "joined",
+                            (true, false) => "running",
                         };
-                        [
-                            m.name.clone(),
-                            m.pool.clone(),
-                            m.flavor.clone(),
-                            state.into(),
-                            m.id.clone(),
-                        ]
+                        [&machine.name, &machine.pool, &machine.flavor, state, &machine.id]
+                            .map(str::to_owned)
                     });
                     table(["NAME", "POOL", "FLAVOR", "STATE", "ID"], rows)
                 })?;
@@ -233,14 +226,10 @@ impl Up {
         // A sandbox that was up already keeps the pools that it has.
         let first = cluster.record::<NodePool>(keys::DEFAULT_WORKER).await?;
         if first.is_none_or(|pool| pool.status.created_generation.is_none()) {
-            let pool = NodePool::new(
-                keys::DEFAULT_WORKER,
-                PoolSpec { size: Some(FIRST_WORKERS), ..PoolSpec::default() },
-            );
-            let flags = ChangeFlags {
-                consent: Consent { yes: true, dry_run: false },
-                ..ChangeFlags::default()
-            };
+            let spec = PoolSpec { size: Some(FIRST_WORKERS), ..PoolSpec::default() };
+            let pool = NodePool::new(keys::DEFAULT_WORKER, spec);
+            let consent = Consent { yes: true, dry_run: false };
+            let flags = ChangeFlags { consent, ..ChangeFlags::default() };
             let exit = super::pool::create(&Global::aside(site.clone()), pool, &flags).await?;
             if exit != Exit::Done {
                 return Ok(exit);

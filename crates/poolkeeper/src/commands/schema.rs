@@ -1,8 +1,8 @@
 use clap::{Args, ValueEnum};
+use poolkeeper_files::{pools, site};
 
 use super::Global;
 use crate::error::{Exit, Result};
-use poolkeeper_files::{pools, site};
 
 /// Print the JSON Schema of the site file or the pools file, for an editor
 ///

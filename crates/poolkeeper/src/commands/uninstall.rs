@@ -1,12 +1,11 @@
 use clap::Args;
-use poolkeeper_cluster::{Lease, Taken};
 use poolkeeper_model::{Action, Finding, Step, names};
 use poolkeeper_planner::unsafe_to_release;
 use serde_json::json;
 
 use super::Global;
 use crate::change::{Consent, confirm};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Exit, Result};
 use crate::output::{self, Stream, table};
 
 /// Take poolkeeper's records out of the cluster, and leave every machine and Node as it is
@@ -21,10 +20,13 @@ impl Uninstall {
         let session = global.session().await?;
         let (cluster, snapshot) = (&session.cluster, &session.snapshot);
         let steps: Vec<Step> = (snapshot.machines.values())
-            .map(|m| Step::new(Action::Release, &m.spec.pool, m.name()))
+            .map(|machine| Step::new(Action::Release, &machine.spec.pool, machine.name()))
             .collect();
-        let findings: Vec<Finding> =
-            snapshot.machines.values().filter_map(|m| unsafe_to_release(snapshot, m)).collect();
+        let findings: Vec<Finding> = snapshot
+            .machines
+            .values()
+            .filter_map(|machine| unsafe_to_release(snapshot, machine))
+            .collect();
         let result = json!({"steps": steps, "findings": findings});
         if !cluster.has_crds().await? {
             global.output.print(&result, || "poolkeeper has no records in this cluster.".into())?;
@@ -50,33 +52,7 @@ impl Uninstall {
         output::tell(plan(Stream::Progress));
         confirm(self.consent)?;
 
-        let lease = Lease::new(cluster);
-        if let Taken::ByOther(holder) = lease.take().await? {
-            return Err(Error::blocked(format!(
-                "{holder} is at work on this cluster; wait for it, or see: poolkeeper run list"
-            )));
-        }
-        let removal = async {
-            // The question may have stood for a long time.
-            let now = cluster.snapshot().await?;
-            if let Some(finding) =
-                now.machines.values().find_map(|machine| unsafe_to_release(&now, machine))
-            {
-                return Err(Error::blocked(format!("{}: {}", finding.object, finding.message)));
-            }
-            for token in cluster.left_tokens(&Default::default()).await? {
-                cluster.revoke_token(&token).await?;
-            }
-            cluster.forget_losses().await?;
-            cluster.remove_probes(&session.site.proof, None).await?;
-            Ok(cluster.remove_crds().await?)
-        };
-        let removed = tokio::select! {
-            removed = removal => removed,
-            () = lease.keep() => Err(Error::blocked("lost the Lease half-way; run the command again")),
-        };
-        lease.release().await;
-        removed?;
+        poolkeeper_ops::uninstall(&session).await?;
         global
             .output
             .print(&result, || "Uninstalled. To come back, run: poolkeeper import".into())?;

@@ -39,17 +39,12 @@ impl Format {
                 tell(for_people());
                 return Ok(());
             }
-            Self::Json => {
-                serde_json::to_string_pretty(value).map_err(|e| Error::failed(e.to_string()))?
-            }
-            Self::Yaml => to_yaml(value)?,
+            Self::Json => serde_json::to_string_pretty(value)
+                .map_err(|error| Error::failed(error.to_string()))?,
+            Self::Yaml => poolkeeper_files::yaml::to_text(value)?,
         });
         Ok(())
     }
-}
-
-pub fn to_yaml(value: &impl Serialize) -> Result<String> {
-    Ok(poolkeeper_files::yaml::to_text(value)?)
 }
 
 /// Why a result could not be written.
@@ -140,7 +135,8 @@ impl Stream {
 
     pub fn findings(self, findings: &[Finding]) -> Vec<String> {
         const MOST_WARNINGS: usize = 12;
-        let (blockers, warnings): (Vec<_>, Vec<_>) = findings.iter().partition(|f| f.is_blocker());
+        let (blockers, warnings): (Vec<_>, Vec<_>) =
+            findings.iter().partition(|finding| finding.is_blocker());
         let shown = warnings.iter().take(MOST_WARNINGS).chain(&blockers);
         let mut lines: Vec<String> = shown.map(|finding| self.finding(finding)).collect();
         if let Some(more @ 1..) = warnings.len().checked_sub(MOST_WARNINGS) {

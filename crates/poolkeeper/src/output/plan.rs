@@ -15,40 +15,27 @@ const CROWD: usize = 9;
 const NAMES_PER_LINE: usize = 8;
 
 pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
-    let style = stream.style();
+    let (bold, yellow) = (stream.style().bold(), stream.style().yellow());
     let mut lines = Vec::new();
     let mut totals = [0; 3];
-    let pools: BTreeSet<&str> = plan
-        .steps
-        .iter()
-        .map(|step| &*step.pool)
-        .chain(plan.changes.iter().map(|c| &*c.pool))
-        .collect();
+    let changed = plan.changes.iter().map(|change| &*change.pool);
+    let pools: BTreeSet<&str> = plan.steps.iter().map(|step| &*step.pool).chain(changed).collect();
     if !pools.is_empty() {
-        lines.push(format!(
-            "Plan for cluster {}:\n",
-            style.clone().bold().apply_to(&snapshot.cluster.name)
-        ));
+        lines.push(format!("Plan for cluster {}:\n", bold.apply_to(&snapshot.cluster.name)));
     }
     for pool in &pools {
         let change = plan.changes.iter().find(|change| change.pool == *pool);
-        lines.push(format!(
-            "pool {}{}",
-            style.clone().bold().apply_to(pool),
-            change.map(verb).unwrap_or_default()
-        ));
+        let verb = change.map(verb).unwrap_or_default();
+        lines.push(format!("pool {}{verb}", bold.apply_to(pool)));
         let fields = change.iter().flat_map(|change| &change.fields);
         // What a promotion or a rollback records is said by the line below.
         let is_news = |change: &&FieldChange| {
             !change.field.starts_with("roll.") || change.field == "roll.paused"
         };
         lines.extend(fields.filter(is_news).map(field));
-        let roll = plan.rolls.iter().find(|roll| roll.pool == *pool);
-        lines.extend(
-            roll.map(|roll| {
-                format!("    {}", style.clone().yellow().apply_to(inert(&roll.in_words)))
-            }),
-        );
+        if let Some(roll) = plan.rolls.iter().find(|roll| roll.pool == *pool) {
+            lines.push(format!("    {}", yellow.apply_to(inert(&roll.in_words))));
+        }
 
         let rows = Vec::from_iter(plan.nodes.iter().filter(|node| node.pool == *pool));
         let width = rows.iter().map(|row| row.machine.len()).max().unwrap_or(0);
@@ -86,11 +73,9 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         let sign = if total < 0.0 { '-' } else { '+' };
         lines.push(format!("Monthly price{part}: {sign}${:.2}.", total.abs()));
     }
-    lines.extend(
-        accepted_losses(plan)
-            .iter()
-            .map(|line| style.clone().yellow().apply_to(stream.wrap(line, 4)).to_string()),
-    );
+    for line in accepted_losses(plan) {
+        lines.push(yellow.apply_to(stream.wrap(&line, 4)).to_string());
+    }
     lines.join("\n")
 }
 
@@ -185,10 +170,9 @@ fn entries(alike: &[&NodeSummary], width: usize, stream: Stream) -> Vec<String> 
         Effect::Remove => stream.style().red().apply_to("-"),
     };
     if alike.len() < CROWD {
-        return alike
-            .iter()
-            .map(|row| format!("  {sign} {:width$}  {}", row.machine, inert(&row.steps)))
-            .collect();
+        let line =
+            |row: &&NodeSummary| format!("  {sign} {:width$}  {}", row.machine, inert(&row.steps));
+        return alike.iter().map(line).collect();
     }
     let count = names::count(alike.len(), "node");
     let head =
@@ -196,10 +180,8 @@ fn entries(alike: &[&NodeSummary], width: usize, stream: Stream) -> Vec<String> 
     // Whatever is to be removed is named in full.
     let named = alike.chunks(NAMES_PER_LINE).filter(|_| first.effect == Effect::Remove);
     let named = named.map(|rows| {
-        format!(
-            "      {}",
-            rows.iter().map(|row| row.machine.as_str()).collect::<Vec<_>>().join(" ")
-        )
+        let names = Vec::from_iter(rows.iter().map(|row| row.machine.as_str()));
+        format!("      {}", names.join(" "))
     });
     std::iter::once(head).chain(named).collect()
 }

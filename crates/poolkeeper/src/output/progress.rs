@@ -81,14 +81,16 @@ pub fn line(entry: &LogEntry, width: usize) -> String {
 }
 
 /// In the order in which rows get a place when there are too many.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum State {
     Failed,
     Working,
+    #[default]
     Waiting,
     Done,
 }
 
+#[derive(Default)]
 struct Row {
     machine: String,
     last_action: Option<Action>,
@@ -98,6 +100,7 @@ struct Row {
     took: Duration,
 }
 
+#[derive(Default)]
 struct Board {
     rows: Vec<Row>,
     by_machine: HashMap<String, usize>,
@@ -109,13 +112,7 @@ struct Board {
 
 impl Board {
     fn new(steps: &[Step], width: usize) -> Self {
-        let mut board = Self {
-            rows: Vec::new(),
-            by_machine: HashMap::new(),
-            width,
-            notices: Vec::new(),
-            drawn: 0,
-        };
+        let mut board = Self { width, ..Self::default() };
         steps.iter().for_each(|step| board.row(&step.machine).last_action = Some(step.action));
         board
     }
@@ -124,14 +121,7 @@ impl Board {
         let index = *self.by_machine.entry(machine.to_owned()).or_insert(self.rows.len());
         if index == self.rows.len() {
             let (machine, text) = (inert(machine), "waiting".to_owned());
-            self.rows.push(Row {
-                machine,
-                last_action: None,
-                state: State::Waiting,
-                text,
-                began: None,
-                took: Duration::ZERO,
-            });
+            self.rows.push(Row { machine, text, ..Row::default() });
         }
         &mut self.rows[index]
     }

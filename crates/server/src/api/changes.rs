@@ -2,15 +2,15 @@
 
 use axum::http::StatusCode;
 use poolkeeper_model::{Labels, Losses, NewPool, Remedy, Steering, names};
+use poolkeeper_ops::Change;
+use poolkeeper_ops::service::{Order, Outcome};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::Refusal;
-use crate::call::{self, Call, Reply};
+use crate::call::{self, Call, Nothing, Reply};
 use crate::routes::UPDATE_POOL;
-use poolkeeper_ops::Change;
-use poolkeeper_ops::service::{Order, Outcome};
 
 /// A misspelt `dryRun` must not turn into a change, so nothing unknown is let pass.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -37,15 +37,10 @@ pub(super) struct Resize {
     remove: Vec<String>,
 }
 
-/// The body of a route that takes none. Terms that were put there would else be passed over.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Nothing {}
-
 impl Terms {
     fn losses(&self) -> Result<Losses, Refusal> {
-        let words = self.accept.split(',').map(str::trim).filter(|word| !word.is_empty());
-        words.into_iter().try_fold(Losses::default(), |losses, word| {
+        let mut words = self.accept.split(',').map(str::trim).filter(|word| !word.is_empty());
+        words.try_fold(Losses::default(), |losses, word| {
             let named = serde_json::from_value(json!({word: true})).unwrap_or_default();
             if named == Losses::default() {
                 let schema = schemars::schema_for!(Losses);

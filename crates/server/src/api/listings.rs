@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use poolkeeper_model::{Readiness, Version};
+use poolkeeper_ops::service::Health;
 use poolkeeper_planner::views::{NodeView, node_views};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use crate::call::{Call, Reply, ok};
 use crate::routes::UPDATE_POOL;
 use crate::state;
-use poolkeeper_ops::service::Health;
 
 const USUAL_PAGE: usize = 500;
 
@@ -96,15 +96,11 @@ pub(super) async fn nodes(call: Call) -> Reply {
 }
 
 pub(super) async fn flavors(Call { state, .. }: Call) -> Reply {
-    ok(state
-        .flavors
-        .get(Duration::from_secs(30), async { Ok(state.service.flavors().await?) })
-        .await?)
+    let fetch = async { Ok(state.service.flavors().await?) };
+    ok(state.flavors.get(Duration::from_secs(30), fetch).await?)
 }
 
 pub(super) async fn doctor(Call { state, .. }: Call) -> Reply {
-    ok(state
-        .checkup
-        .get(Duration::from_secs(5), async { Ok(state.service.doctor().await?) })
-        .await?)
+    let fetch = async { Ok(state.service.doctor().await?) };
+    ok(state.checkup.get(Duration::from_secs(5), fetch).await?)
 }

@@ -4,9 +4,8 @@ use poolkeeper_model::Loss;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::changes::Nothing;
 use crate::Refusal;
-use crate::call::{Call, Reply, ok};
+use crate::call::{Call, Nothing, Reply, ok};
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

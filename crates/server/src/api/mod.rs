@@ -9,6 +9,8 @@ mod runs;
 use axum::http::Method;
 use poolkeeper_cluster::{Remembered, RunView};
 use poolkeeper_model::{NewPool, PoolEdit, RollRequest, Steering};
+use poolkeeper_ops::doctor::Checkup;
+use poolkeeper_ops::service::{Answer, ProviderFlavors};
 use poolkeeper_planner::views::PoolView;
 use serde_json::Value;
 
@@ -19,8 +21,6 @@ use crate::routes::{
     CREATE_POOL, DELETE_POOL, READ_MACHINES, READ_PODS, READ_POOLS, READ_RUNS, Route,
     UPDATE_MACHINE, UPDATE_POOL, UPDATE_RUN,
 };
-use poolkeeper_ops::doctor::Checkup;
-use poolkeeper_ops::service::{Answer, ProviderFlavors};
 
 pub(crate) fn routes() -> Vec<Route> {
     [readings(), changes()].concat()
@@ -62,54 +62,46 @@ fn readings() -> Vec<Route> {
     ]
 }
 
+impl Route {
+    /// A change that is planned first. All such take the same query, and give the same answer.
+    fn planned(self, summary: &'static str) -> Self {
+        self.asks::<Terms>().gives::<Answer>(summary)
+    }
+}
+
 fn changes() -> Vec<Route> {
     let of_pool = |action: &str| at(&format!("pools/{{pool}}/{action}"));
-    let steer = |steering: Steering, summary| {
+    let steer = |steering: Steering| {
         let handler = move |call| changes::steer(call, steering);
-        (Route::new(Method::POST, of_pool(&steering.to_string()), UPDATE_POOL, handler), summary)
+        Route::new(Method::POST, of_pool(&steering.to_string()), UPDATE_POOL, handler)
     };
-    let one = at("pools/{pool}");
-    let planned = [
-        (
-            Route::new(Method::POST, at("pools"), CREATE_POOL, changes::create).takes::<NewPool>(),
-            "Create a pool",
-        ),
-        (
-            Route::new(Method::PATCH, &one, UPDATE_POOL, changes::update).takes::<PoolEdit>(),
-            "Change a pool's size, bounds, labels or taints",
-        ),
-        (
-            Route::new(Method::DELETE, &one, DELETE_POOL, changes::delete),
-            "Delete a pool and its nodes",
-        ),
-        (
-            Route::new(Method::POST, of_pool("scale"), UPDATE_POOL, changes::scale)
-                .takes::<Resize>(),
-            "Resize a pool",
-        ),
-        (
-            Route::new(Method::POST, of_pool("roll"), UPDATE_POOL, changes::roll)
-                .takes::<RollRequest>(),
-            "Replace a pool's machines",
-        ),
-        (
-            Route::new(Method::POST, of_pool("apply"), UPDATE_POOL, changes::apply),
-            "Approve what the pool's record asks for",
-        ),
-        steer(Steering::Promote, "End a roll's soak, and delete the old machines"),
-        steer(Steering::Rollback, "Go back to a roll's old machines"),
-        steer(Steering::Pause, "Pause a roll"),
-        steer(Steering::Resume, "Go on with a paused roll"),
-        (
-            Route::new(Method::POST, at("nodes/{node}/replace"), UPDATE_MACHINE, changes::replace),
-            "Give a node's place to a new machine",
-        ),
-    ];
-    let planned = planned.map(|(route, summary)| route.asks::<Terms>().gives::<Answer>(summary));
-    let cancel = Route::new(Method::POST, at("runs/{run}/cancel"), UPDATE_RUN, runs::cancel)
-        .gives::<RunView>("Withdraw a run's approval");
-    let withdraw = Route::new(Method::DELETE, at("losses"), UPDATE_POOL, losses::withdraw)
-        .asks::<losses::Withdrawal>()
-        .gives::<Vec<Remembered>>("Withdraw remembered losses, and list those that were");
-    planned.into_iter().chain([cancel, withdraw]).collect()
+    vec![
+        Route::new(Method::POST, at("pools"), CREATE_POOL, changes::create)
+            .takes::<NewPool>()
+            .planned("Create a pool"),
+        Route::new(Method::PATCH, at("pools/{pool}"), UPDATE_POOL, changes::update)
+            .takes::<PoolEdit>()
+            .planned("Change a pool's size, bounds, labels or taints"),
+        Route::new(Method::DELETE, at("pools/{pool}"), DELETE_POOL, changes::delete)
+            .planned("Delete a pool and its nodes"),
+        Route::new(Method::POST, of_pool("scale"), UPDATE_POOL, changes::scale)
+            .takes::<Resize>()
+            .planned("Resize a pool"),
+        Route::new(Method::POST, of_pool("roll"), UPDATE_POOL, changes::roll)
+            .takes::<RollRequest>()
+            .planned("Replace a pool's machines"),
+        Route::new(Method::POST, of_pool("apply"), UPDATE_POOL, changes::apply)
+            .planned("Approve what the pool's record asks for"),
+        steer(Steering::Promote).planned("End a roll's soak, and delete the old machines"),
+        steer(Steering::Rollback).planned("Go back to a roll's old machines"),
+        steer(Steering::Pause).planned("Pause a roll"),
+        steer(Steering::Resume).planned("Go on with a paused roll"),
+        Route::new(Method::POST, at("nodes/{node}/replace"), UPDATE_MACHINE, changes::replace)
+            .planned("Give a node's place to a new machine"),
+        Route::new(Method::POST, at("runs/{run}/cancel"), UPDATE_RUN, runs::cancel)
+            .gives::<RunView>("Withdraw a run's approval"),
+        Route::new(Method::DELETE, at("losses"), UPDATE_POOL, losses::withdraw)
+            .asks::<losses::Withdrawal>()
+            .gives::<Vec<Remembered>>("Withdraw remembered losses, and list those that were"),
+    ]
 }

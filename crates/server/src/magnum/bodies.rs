@@ -1,10 +1,11 @@
 //! The cluster and its pools, in Magnum's fields.
 
+use std::sync::Arc;
+
 use poolkeeper_model::{Labels, NodePool, PoolProgress, Readiness, Role, Snapshot, keys};
 use poolkeeper_planner::views::PoolView;
 use serde_json::{Value, json};
 
-use super::paging::origin;
 use crate::call::Call;
 use crate::{Keystone, state};
 
@@ -56,7 +57,8 @@ impl<'a> Bodies<'a> {
     }
 
     fn links(&self, rest: &str) -> Value {
-        let href = format!("{}/v1/clusters/{}{rest}", origin(self.call), self.snapshot.cluster.uid);
+        let href =
+            format!("{}/v1/clusters/{}{rest}", self.call.origin(), self.snapshot.cluster.uid);
         json!([{"href": href, "rel": "self"}])
     }
 
@@ -72,18 +74,12 @@ impl<'a> Bodies<'a> {
             self.pools.iter().filter(|pool| belongs(pool.role)).map(|pool| pool.size).sum()
         };
         let in_state = |state| self.pools.iter().find(|pool| pool.status.is(state));
+        let was_updated = |pool: &Arc<NodePool>| !is_default(pool) || pool.metadata.generation > 1;
         let (status, reason) =
             match (in_state(PoolProgress::InProgress), in_state(PoolProgress::Failed)) {
                 (Some(pool), _) => ("UPDATE_IN_PROGRESS", Some(format!("nodegroup {}", pool.name))),
                 (_, Some(pool)) => ("UPDATE_FAILED", Some(pool.reason.clone())),
-                _ if self
-                    .snapshot
-                    .pools
-                    .values()
-                    .any(|pool| !is_default(pool) || pool.metadata.generation > 1) =>
-                {
-                    ("UPDATE_COMPLETE", None)
-                }
+                _ if self.snapshot.pools.values().any(was_updated) => ("UPDATE_COMPLETE", None),
                 _ => ("CREATE_COMPLETE", None),
             };
         let unready = nodes.values().filter(|node| node.readiness != Readiness::Ready);

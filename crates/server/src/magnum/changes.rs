@@ -3,6 +3,7 @@
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use poolkeeper_model::{Lifecycle, NodePool, Remedy, Snapshot, keys};
+use poolkeeper_ops::Change;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -11,7 +12,6 @@ use super::requests::{self, NewGroup, Operation};
 use super::{Microversion, named_cluster, named_group};
 use crate::Refusal;
 use crate::call::{self, Call, Reply};
-use poolkeeper_ops::Change;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -18,19 +18,15 @@ use crate::call::{Call, Reply, ok};
 use crate::routes::{CREATE_POOL, DELETE_POOL, READ_POOLS, Route, UPDATE_POOL};
 
 pub(crate) fn routes() -> Vec<Route> {
-    let (groups, group) =
-        ("/v1/clusters/{cluster}/nodegroups", "/v1/clusters/{cluster}/nodegroups/{group}");
+    let resize = "/v1/clusters/{cluster}/actions/resize";
+    let groups = "/v1/clusters/{cluster}/nodegroups";
+    let group = "/v1/clusters/{cluster}/nodegroups/{group}";
     vec![
         Route::new(Method::GET, "/v1", READ_POOLS, root),
         Route::new(Method::GET, "/v1/clusters", READ_POOLS, clusters),
         Route::new(Method::GET, "/v1/clusters/detail", READ_POOLS, clusters),
         Route::new(Method::GET, "/v1/clusters/{cluster}", READ_POOLS, cluster),
-        Route::new(
-            Method::POST,
-            "/v1/clusters/{cluster}/actions/resize",
-            UPDATE_POOL,
-            changes::resize,
-        ),
+        Route::new(Method::POST, resize, UPDATE_POOL, changes::resize),
         Route::new(Method::GET, groups, READ_POOLS, list_groups),
         Route::new(Method::POST, groups, CREATE_POOL, changes::create),
         Route::new(Method::GET, group, READ_POOLS, show_group),
@@ -60,7 +56,7 @@ fn named_group<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a NodePool, R
 
 async fn root(call: Call) -> Reply {
     Microversion::of(&call.head.headers)?;
-    let link = |path| json!([{"href": format!("{}{path}", paging::origin(&call)), "rel": "self"}]);
+    let link = |path| json!([{"href": format!("{}{path}", call.origin()), "rel": "self"}]);
     ok(json!({"id": "v1", "links": link("/v1/"), "clusters": link("/v1/clusters/")}))
 }
 

@@ -2,7 +2,6 @@
 
 use std::cmp::Ordering;
 
-use axum::http::header::HOST;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -28,12 +27,6 @@ struct Query {
 enum Direction {
     Asc,
     Desc,
-}
-
-/// As the client reached us. The guard has checked the host.
-pub(super) fn origin(call: &Call) -> String {
-    let host = call.head.headers.get(HOST).and_then(|host| host.to_str().ok());
-    format!("{}://{}", call.state.scheme, host.unwrap_or_default())
 }
 
 fn compare(a: &Value, b: &Value) -> Ordering {
@@ -70,7 +63,7 @@ pub(super) fn page(call: &Call, name: &str, mut items: Vec<Value>) -> Result<Val
         items.truncate(limit);
         let marker = items.last().and_then(|item| item["uuid"].as_str()).map(str::to_owned);
         let rest = serde_urlencoded::to_string(Query { marker, ..query }).unwrap_or_default();
-        page["next"] = format!("{}{}?{rest}", origin(call), call.head.uri.path()).into();
+        page["next"] = format!("{}{}?{rest}", call.origin(), call.head.uri.path()).into();
     }
     page[name] = items.into();
     Ok(page)

@@ -58,22 +58,24 @@ enum Verb {
 }
 
 fn check_bounds(count: u32, min: Option<u32>, max: Option<u32>) -> Result<(), Refusal> {
-    match (min.filter(|min| *min > count), max.filter(|max| *max < count)) {
-        (Some(min), _) => Err(format!("min_node_count {min} is above node_count {count}.")),
-        (_, Some(max)) => Err(format!("max_node_count {max} is below node_count {count}.")),
-        _ => Ok(()),
-    }
-    .map_err(Refusal::conflict)
+    let message = match (min, max) {
+        (Some(min), _) if min > count => {
+            format!("min_node_count {min} is above node_count {count}.")
+        }
+        (_, Some(max)) if max < count => {
+            format!("max_node_count {max} is below node_count {count}.")
+        }
+        _ => return Ok(()),
+    };
+    Err(Refusal::conflict(message))
 }
 
 pub(super) fn check_zero(count: u32, version: Microversion) -> Result<(), Refusal> {
-    match count == 0 && version < Microversion::ZERO_NODES {
-        true => Err(Refusal::invalid(format!(
-            "A node_count of 0 needs version {}.",
-            Microversion::ZERO_NODES
-        ))),
-        false => Ok(()),
+    let since = Microversion::ZERO_NODES;
+    if count == 0 && version < since {
+        return Err(Refusal::invalid(format!("A node_count of 0 needs version {since}.")));
     }
+    Ok(())
 }
 
 fn check_labels(labels: &Labels) -> Result<(), Refusal> {
@@ -121,10 +123,8 @@ impl NewGroup {
                 "docker_volume_size is not supported. Give the label boot_volume_size instead.",
             ));
         } else if snapshot.pools.contains_key(&self.name) {
-            return Err(Refusal::conflict(format!(
-                "A nodegroup named {} exists already.",
-                self.name
-            )));
+            let message = format!("A nodegroup named {} exists already.", self.name);
+            return Err(Refusal::conflict(message));
         }
         let mut labels = self.node_labels.unwrap_or_default();
         let given_taints = self.node_taints.unwrap_or_default();
@@ -142,12 +142,9 @@ impl NewGroup {
         let settings: Labels = settings.collect();
         let bad =
             |key: &str| Refusal::invalid(format!("The label {key} cannot be {:?}.", settings[key]));
-        let version = settings
-            .get("kube_tag")
-            .map(|tag| Version::reported(tag).ok_or_else(|| bad("kube_tag")));
-        let volume = settings
-            .get("boot_volume_size")
-            .map(|size| size.parse().map_err(|_| bad("boot_volume_size")));
+        let (tag, volume) = (settings.get("kube_tag"), settings.get("boot_volume_size"));
+        let version = tag.map(|tag| Version::reported(tag).ok_or_else(|| bad("kube_tag")));
+        let volume = volume.map(|size| size.parse().map_err(|_| bad("boot_volume_size")));
         // As in Magnum, what is left out is as the cluster's workers have it.
         let usual = snapshot
             .pools
@@ -204,9 +201,8 @@ pub(super) fn edit(
     for operation in patch {
         match operation.path.as_str() {
             "/node_count" => {
-                let size = operation
-                    .value()?
-                    .ok_or_else(|| Refusal::invalid("node_count needs a value."))?;
+                let size = operation.value()?;
+                let size = size.ok_or_else(|| Refusal::invalid("node_count needs a value."))?;
                 check_zero(size, version)?;
                 edit.size = Some(size);
             }
@@ -216,12 +212,10 @@ pub(super) fn edit(
                 version.require(Microversion::NODE_LABELS)?;
                 let mut labels: Labels = operation.value()?.unwrap_or_default();
                 check_labels(&labels)?;
-                let kept = pool
-                    .spec
-                    .labels
-                    .iter()
-                    .filter(|(key, _)| [ROLE_LABEL, GROUP_LABEL].contains(&key.as_str()));
-                labels.extend(kept.map(|(key, value)| (key.clone(), value.clone())));
+                for key in [ROLE_LABEL, GROUP_LABEL] {
+                    labels
+                        .extend(pool.spec.labels.get(key).map(|value| (key.into(), value.clone())));
+                }
                 edit.labels = Some(labels);
             }
             "/node_taints" => {
@@ -229,9 +223,8 @@ pub(super) fn edit(
                 edit.taints = Some(taints(operation.value()?.unwrap_or_default())?);
             }
             path => {
-                let key = path
-                    .strip_prefix("/labels/")
-                    .filter(|key| [AUTO_SCALING, AUTO_HEALING].contains(key));
+                let key = path.strip_prefix("/labels/");
+                let key = key.filter(|key| [AUTO_SCALING, AUTO_HEALING].contains(key));
                 let key = key.ok_or_else(|| {
                     Refusal::invalid(format!(
                         "{path:?} can not be updated. These can: node_count, min_node_count, max_node_count, \
@@ -247,12 +240,9 @@ pub(super) fn edit(
     }
     // A new count is held to its bounds as a resize is.
     if edit.size.is_none() {
-        let spec = &pool.spec;
-        check_bounds(
-            count,
-            edit.min_size.unwrap_or(spec.min_size),
-            edit.max_size.unwrap_or(spec.max_size),
-        )?;
+        let min = edit.min_size.unwrap_or(pool.spec.min_size);
+        let max = edit.max_size.unwrap_or(pool.spec.max_size);
+        check_bounds(count, min, max)?;
     }
     Ok((edit, annotations))
 }

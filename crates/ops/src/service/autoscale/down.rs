@@ -59,10 +59,8 @@ impl Autoscaler<'_> {
         self.idle_since = idle.iter().map(|node| (node.name.clone(), since(node))).collect();
 
         // Pods move off one node at a time, so that each forecast starts from what is so.
-        let mut is_moving = snapshot
-            .machines
-            .values()
-            .any(|machine| machine.is_leaving() && is_in_hand(&snapshot, &machine.spec.pool));
+        let mut leaving = snapshot.machines.values().filter(|machine| machine.is_leaving());
+        let mut is_moving = leaving.any(|machine| is_in_hand(&snapshot, &machine.spec.pool));
         let pools = snapshot.pools.values().filter(|pool| pool.is_autoscaled());
         for pool in pools.filter(|pool| is_at_rest(&snapshot, pool)) {
             let is_due = |node: &&IdleNode| {

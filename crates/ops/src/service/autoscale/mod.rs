@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 use self::restraint::Restraint;
 use self::undo::Attempts;
 use super::Service;
-use crate::error::Result;
+use crate::Result;
 
 const CALLER: &str = "autoscaler";
 const TICK: Duration = Duration::from_secs(1);

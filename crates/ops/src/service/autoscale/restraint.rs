@@ -27,7 +27,7 @@ pub(super) struct Restraint {
     /// By pending pod, how often the pool has been grown for it.
     tries: HashMap<String, u32>,
     /// The pods of a growth that was too small for them all. It counts as a try only if it fails.
-    short_changed: Vec<String>,
+    partly_served: Vec<String>,
 }
 
 /// When the autoscaler's last purchase for the pool failed, if it did.
@@ -51,14 +51,16 @@ impl Restraint {
         }
         let failed_at = last_failure(snapshot, pool);
         if failed_at > self.failed_at {
-            (self.failed_at, self.is_on_trial) = (failed_at, true);
-            let pods = std::mem::take(&mut self.short_changed);
+            self.failed_at = failed_at;
+            self.is_on_trial = true;
+            let pods = std::mem::take(&mut self.partly_served);
             self.count_try(pods);
         }
         let mut machines = snapshot.machines_of(pool.name());
         if self.is_on_trial && machines.any(|machine| machine.status.proven_at > self.failed_at) {
             // Its machines work again, so it was not the pods that were at fault.
-            (self.is_on_trial, self.back_off) = (false, None);
+            self.is_on_trial = false;
+            self.back_off = None;
             self.tries.clear();
         }
         self.tries.retain(|pod, _| pending.contains(pod));
@@ -83,10 +85,10 @@ impl Restraint {
 
     /// `is_enough` if the new nodes are to take all of these pods.
     pub fn note_growth(&mut self, pods: &[String], is_enough: bool) {
-        self.short_changed.clear();
+        self.partly_served.clear();
         match is_enough {
             true => self.count_try(pods.to_vec()),
-            false => self.short_changed = pods.to_vec(),
+            false => self.partly_served = pods.to_vec(),
         }
     }
 
@@ -141,7 +143,8 @@ mod tests {
             run.spec.caller = CALLER.into();
             run.spec.approval.pools.entry("gpu".into()).or_default().create = create;
             run.status.generations.insert(self.pool.metadata.uid.clone(), 1);
-            (run.status.phase, run.status.finished_at) = (phase, self.tick());
+            run.status.phase = phase;
+            run.status.finished_at = self.tick();
             self.snapshot.runs.insert(self.snapshot.now.to_string(), run.into());
         }
 
@@ -157,7 +160,8 @@ mod tests {
 
         fn prove_a_machine(&mut self) {
             let mut machine = Machine::default();
-            (machine.spec.pool, machine.status.proven_at) = ("gpu".into(), self.tick());
+            machine.spec.pool = "gpu".into();
+            machine.status.proven_at = self.tick();
             self.snapshot.machines.insert("gpu-01".into(), machine.into());
         }
 

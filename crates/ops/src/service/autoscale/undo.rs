@@ -111,24 +111,19 @@ impl Autoscaler<'_> {
         let (name, size) = (failure.pool.as_str(), failure.size);
         let mut session = self.service.session().await?;
         let excess = session.snapshot.staying(name).saturating_sub(size) as usize;
-        let unborn = session
-            .snapshot
-            .machines_of(name)
-            .filter(|machine| !machine.is_leaving() && machine.status.node_uid.is_none());
-        let unborn: Vec<String> =
-            unborn.take(excess).map(|machine| machine.name().to_owned()).collect();
-        let intent = Change::scale(name, size, unborn.clone()).intent(&mut session).await?;
+        let staying = session.snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
+        let unjoined = staying.filter(|machine| machine.status.node_uid.is_none());
+        let unjoined: Vec<String> =
+            unjoined.take(excess).map(|machine| machine.name().to_owned()).collect();
+        let intent = Change::scale(name, size, unjoined.clone()).intent(&mut session).await?;
         let mut plan = Plan::make(&mut session, &intent).await?;
         let admitted =
-            admit(&mut plan, Approver::ScaleBack { failed: &unborn }, &session.snapshot)?;
+            admit(&mut plan, Approver::ScaleBack { failed: &unjoined }, &session.snapshot)?;
         let asked = asked_by(CALLER, format!("pool scale {name} {size}, {TAKING_BACK}"));
         let asked = RunSpec { undoes: Some(failure.run.clone()), ..asked };
         let run = self.service.begin(&session, &intent, admitted, asked).await?;
-        let message = format!(
-            "back to {}, {TAKING_BACK} (run {})",
-            names::count(size as usize, "node"),
-            run.name()
-        );
+        let nodes = names::count(size as usize, "node");
+        let message = format!("back to {nodes}, {TAKING_BACK} (run {})", run.name());
         self.service.announce(CALLER, name, Decision::Acted("ScaledBack"), message).await;
         Ok(())
     }

@@ -149,9 +149,8 @@ impl Autoscaler<'_> {
                 None => "the pool is stuck, paused or waiting for approval",
             };
             let message = format!("not grown for {}: {why}", names::some_of(pods, 3));
-            self.service
-                .announce(CALLER, pool.name(), Decision::Refrained("NotScaledUp"), message)
-                .await;
+            let decision = Decision::Refrained("NotScaledUp");
+            self.service.announce(CALLER, pool.name(), decision, message).await;
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use poolkeeper_files::site::FILE_NAME;
 use serde_json::{Deserializer, Value};
 
 use crate::error::{Error, Result};
-use poolkeeper_files::site::FILE_NAME;
 
 /// Returns the dashboard's address, with its token.
 pub async fn start(program: &Path, dir: &Path) -> Result<String> {

@@ -45,12 +45,8 @@ impl Demo {
             std::fs::write(folder.path().join(name), text).map_err(cannot)?;
         }
         let program = std::env::current_exe().map_err(cannot)?;
-        let stage = Stage {
-            dir: folder.path().to_owned(),
-            program,
-            format: global.output,
-            keep: self.keep,
-        };
+        let dir = folder.path().to_owned();
+        let stage = Stage { dir, program, format: global.output, keep: self.keep };
 
         let played = tokio::select! {
             played = self.play(&stage) => played,
@@ -94,14 +90,9 @@ impl Stage {
             };
             let mut command = tokio::process::Command::new(program);
             // Whatever cluster the caller's environment names, the demo touches only its own.
-            command
-                .args(words)
-                .current_dir(&self.dir)
-                .env("KUBECONFIG", self.dir.join("kubeconfig"));
-            command
-                .env("POOLKEEPER_SITE", poolkeeper_files::site::FILE_NAME)
-                .stdin(Stdio::null())
-                .kill_on_drop(true);
+            command.env("KUBECONFIG", self.dir.join("kubeconfig"));
+            command.env("POOLKEEPER_SITE", poolkeeper_files::site::FILE_NAME);
+            command.args(words).current_dir(&self.dir).stdin(Stdio::null()).kill_on_drop(true);
             if !self.keep {
                 // Should the demo be killed, its sandbox goes too.
                 command.env(TIED_TO, std::process::id().to_string());
@@ -109,10 +100,9 @@ impl Stage {
             if self.format != Format::Table {
                 command.stdout(std::io::stderr());
             }
-            let status = command
-                .status()
-                .await
-                .map_err(|error| Error::failed(format!("cannot run `{line}`: {error}")))?;
+            let status = command.status().await;
+            let status =
+                status.map_err(|error| Error::failed(format!("cannot run `{line}`: {error}")))?;
             let expected = if at + 1 == commands.len() { ending } else { Exit::Done };
             if status.code() != Some(expected as i32) {
                 return Err(Error::failed(format!(

@@ -1,8 +1,8 @@
 use clap::Args;
 use poolkeeper_model::names::nearest;
 
+use super::Source;
 use super::edit::{Assignment, Edit, Outcome, assignment};
-use super::{Source, explain};
 use crate::change::Consent;
 use crate::commands::Global;
 use crate::error::{Error, Result};
@@ -39,7 +39,7 @@ impl AddHost {
         }
         Edit { source: &self.source, host, consent: self.consent }.run(global, |editor| {
             let before = editor.inventory().clone();
-            editor.add_host(host, &groups, &vars).map_err(explain)?;
+            editor.add_host(host, &groups, &vars)?;
             let created = groups.iter().filter(|group| !before.has_group(group)).map(|group| {
                 let near = nearest(group, before.groups());
                 let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();

@@ -6,7 +6,7 @@ use std::path::Path;
 use poolkeeper_ansible::{Editor, is_secret, typed_value, without_secrets};
 use serde_json::{Value, json};
 
-use super::{Source, explain, remark, warn_about};
+use super::{Source, remark, warn_about};
 use crate::change::{Consent, confirm};
 use crate::commands::Global;
 use crate::error::{Exit, Result};
@@ -22,7 +22,7 @@ pub struct Assignment {
     typed: String,
 }
 
-pub fn assignment(text: &str) -> std::result::Result<Assignment, String> {
+pub fn assignment(text: &str) -> Result<Assignment, String> {
     let (name, typed) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     Ok(Assignment { name: name.into(), value: typed_value(typed)?, typed: typed.into() })
 }
@@ -59,7 +59,7 @@ impl Edit<'_> {
         let asks = !yes && !dry_run && std::io::stdin().is_terminal();
         let mut tries = 1..MOST_TRIES;
         loop {
-            let mut editor = Editor::open(&path, dialect).map_err(explain)?;
+            let mut editor = Editor::open(&path, dialect)?;
             let before = editor.inventory().clone();
             let mut outcome = edit(&mut editor)?;
             outcome.notes.extend_from_slice(editor.notes());
@@ -84,7 +84,7 @@ impl Edit<'_> {
             }
             match if saves { editor.save() } else { Ok(()) } {
                 Err(error) if error.is_conflict() && !asks && tries.next().is_some() => continue,
-                saved => saved.map_err(explain)?,
+                saved => saved?,
             }
             if !(saves && asks) {
                 present();

@@ -5,7 +5,7 @@ use poolkeeper_ansible::Inventory;
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 
-use super::{Source, explain, warn_about};
+use super::{Source, warn_about};
 use crate::commands::Global;
 use crate::error::{Error, Exit, Result};
 use crate::output::Format;
@@ -32,7 +32,7 @@ pub struct List {
 impl List {
     pub fn run(self, global: &Global) -> Result {
         let (path, dialect) = self.source.locate(global)?;
-        let inventory = Inventory::load(&path, dialect).map_err(explain)?;
+        let inventory = Inventory::load(&path, dialect)?;
         warn_about(&inventory);
         match global.output {
             Format::Json => match print_json(&inventory) {

@@ -10,7 +10,7 @@ use clap::{Args, Subcommand};
 use poolkeeper_ansible::{Dialect, Inventory};
 
 use super::Global;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::output::{self, Stream};
 
 #[derive(Subcommand)]
@@ -48,14 +48,6 @@ impl Source {
         let site = global.site()?;
         let is_kubespray = !site.kubespray_inventories().is_empty();
         Ok((site.inventory()?, if is_kubespray { Dialect::Kubespray } else { Dialect::Ansible }))
-    }
-}
-
-fn explain(error: poolkeeper_ansible::Error) -> Error {
-    match error.to_string() {
-        text if error.is_conflict() => Error::blocked(text),
-        text if error.is_failed_write() => Error::failed(text),
-        text => Error::invalid(text),
     }
 }
 

@@ -2,8 +2,8 @@ use clap::Args;
 use poolkeeper_ansible::Inventory;
 use poolkeeper_model::names::{nearest, suggest};
 
+use super::Source;
 use super::edit::{Assignment, Edit, Outcome, assignment};
-use super::{Source, explain};
 use crate::change::Consent;
 use crate::commands::Global;
 use crate::error::{Error, Result};
@@ -40,7 +40,7 @@ impl RemoveHost {
                     (editor.remove_host_from(host, &groups), format!(" from {}", groups.join(", ")))
                 }
             };
-            removed.map_err(explain)?;
+            removed?;
             Ok(Outcome {
                 notes: Vec::new(),
                 done: format!("Removed {host}{from}"),
@@ -61,7 +61,7 @@ impl RemoveHost {
         let unknown = self.groups.iter().filter(|group| !inventory.has_group(group)).map(|group| {
             format!("the inventory has no group {group:?}; {}", suggest(group, inventory.groups()))
         });
-        let vars = inventory.vars_with(host, &[]).map_err(explain)?;
+        let vars = inventory.vars_with(host, &[])?;
         let unlike =
             self.vars.iter().filter(|var| vars.get(&var.name) != Some(&var.value)).map(|var| {
                 format!(

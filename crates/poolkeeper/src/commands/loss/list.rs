@@ -6,7 +6,6 @@ use super::Global;
 use crate::error::{Exit, Result};
 use crate::output::table::{fitted, table};
 use crate::output::{age, inert};
-use poolkeeper_ops::connect;
 
 /// List the losses that every drain in the cluster may cause
 #[derive(Args)]
@@ -14,7 +13,7 @@ pub struct List {}
 
 impl List {
     pub async fn run(self, global: &Global) -> Result {
-        let cluster = connect(&global.site()?).await?;
+        let cluster = global.cluster().await?;
         let remembered = cluster.remembered_losses().await?;
         global.output.print(&remembered, || match remembered.is_empty() {
             true => {

@@ -6,7 +6,6 @@ use super::{Global, list};
 use crate::change::{Consent, confirm};
 use crate::error::{Error, Exit, Result};
 use crate::output;
-use poolkeeper_ops::connect;
 
 /// Have drains stop again at losses that were remembered
 ///
@@ -25,7 +24,7 @@ pub struct Withdraw {
 
 impl Withdraw {
     pub async fn run(mut self, global: &Global) -> Result {
-        let cluster = connect(&global.site()?).await?;
+        let cluster = global.cluster().await?;
         let mut chosen = cluster.remembered_losses().await?;
         // One that is pasted from the list without quotes comes as several words.
         let whole = self.names.join(" ");

@@ -43,6 +43,6 @@ impl Command {
     }
 }
 
-pub fn parse_address(text: &str) -> std::result::Result<String, String> {
+pub fn parse_address(text: &str) -> Result<String, String> {
     poolkeeper_exec::check_address(text).map(|_| text.to_owned())
 }

@@ -34,7 +34,7 @@ pub struct Rejoin {
     losses: LossFlags,
 }
 
-fn parse_fingerprint(text: &str) -> std::result::Result<String, String> {
+fn parse_fingerprint(text: &str) -> Result<String, String> {
     let digest = text.strip_prefix("SHA256:").unwrap_or(text).trim_end_matches('=');
     match digest.len() == 43
         && digest.chars().all(|c| c.is_ascii_alphanumeric() || "+/".contains(c))

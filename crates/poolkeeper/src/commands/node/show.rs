@@ -54,61 +54,47 @@ impl Details<'_> {
     fn render(&self, node: Option<&Node>, now: jiff::Timestamp) -> String {
         let (view, status) = (&self.view, self.machine.map(|machine| &machine.status));
         let ago = |time| format!("{} ago", age(Some(time), now));
-        let failed_attempt = status.and_then(|status| status.failed_attempt.as_ref());
+        let attempt = status.and_then(|status| status.failed_attempt.as_ref());
+        let failure = attempt.map(|attempt| {
+            let (action, when) = (attempt.action, ago(attempt.at));
+            format!("cannot {action}: {} ({when}, run {})", attempt.failure, attempt.run)
+        });
         let work = status.and_then(|status| status.work.as_ref());
+        let work = work
+            .map(|work| format!("{}, begun {} in run {}", work.action, ago(work.since), work.run));
         let kubelet =
             node.map_or("has no Node".into(), |node| match node.not_ready_reason.as_str() {
                 "" => node.readiness.to_string(),
                 reason => format!("{}: {reason}", node.readiness),
             });
-        let gpus = |free: Resources| {
-            if free.gpus > 0 { format!(", {} GPU", free.gpus) } else { String::new() }
+        let allocatable = self.allocatable.map(|free| match free.gpus {
+            0 => free.to_string(),
+            gpus => format!("{free}, {gpus} GPU"),
+        });
+        let provider = match view.external {
+            true => "none: it is external, and never destroyed".into(),
+            false => or_blank(&view.provider),
         };
+        let labels = self.labels.into_iter().flatten().map(|(key, value)| format!("{key}={value}"));
         let head = fields([
             ("Name", view.name.clone()),
             ("Pool", or_blank(&view.pool)),
             ("Phase", view.phase.clone()),
             ("Kubelet", kubelet),
-            (
-                "Working on",
-                or_blank(
-                    &work.map(|w| format!("{}, begun {} in run {}", w.action, ago(w.since), w.run)),
-                ),
-            ),
-            (
-                "Last failure",
-                or_blank(&failed_attempt.map(|s| {
-                    format!("cannot {}: {} ({}, run {})", s.action, s.failure, ago(s.at), s.run)
-                })),
-            ),
+            ("Working on", or_blank(&work)),
+            ("Last failure", or_blank(&failure)),
             ("Proven", or_blank(&status.and_then(|status| status.proven_at).map(ago))),
             ("Version", or_blank(&view.version)),
             ("Flavor", or_blank(&view.flavor)),
             ("Image", or_blank(&view.image)),
-            (
-                "Allocatable",
-                or_blank(&self.allocatable.map(|free| format!("{free}{}", gpus(free)))),
-            ),
+            ("Allocatable", or_blank(&allocatable)),
             ("Address", or_blank(&view.address)),
-            (
-                "Provider",
-                if view.external {
-                    "none: it is external, and never destroyed".into()
-                } else {
-                    or_blank(&view.provider)
-                },
-            ),
+            ("Provider", provider),
             ("Provider ID", or_blank(&view.provider_id)),
-            (
-                "Labels",
-                lines(
-                    self.labels.into_iter().flatten().map(|(key, value)| format!("{key}={value}")),
-                ),
-            ),
+            ("Labels", lines(labels)),
             ("Taints", lines(self.taints.unwrap_or_default())),
         ]);
-        let findings = failed_attempt
-            .map(|failed_attempt| Stream::Results.findings(&failed_attempt.failure.findings));
+        let findings = attempt.map(|attempt| Stream::Results.findings(&attempt.failure.findings));
         lines([head].into_iter().chain(findings.unwrap_or_default()))
     }
 }

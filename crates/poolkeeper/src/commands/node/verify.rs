@@ -1,11 +1,11 @@
 use clap::Args;
 use poolkeeper_cluster::proof::{Check, Prover, Verdict};
+use poolkeeper_ops::verify;
 use serde_json::json;
 
 use super::Global;
 use crate::error::{Exit, Result};
 use crate::output::table::table;
-use poolkeeper_ops::verify;
 
 /// Prove a node again: its Node, DaemonSets, CSI drivers and disks, and the network from a probe pod
 ///
@@ -39,11 +39,9 @@ impl Verify {
             };
             [check.name, result, &check.detail].map(str::to_owned)
         };
-        global
-            .output
-            .print(&json!({"node": self.node, "passed": passed, "checks": checks}), || {
-                table(["CHECK", "RESULT", "DETAIL"], checks.iter().map(row))
-            })?;
+        let result = json!({"node": self.node, "passed": passed, "checks": checks});
+        let header = ["CHECK", "RESULT", "DETAIL"];
+        global.output.print(&result, || table(header, checks.iter().map(row)))?;
         Ok(if passed { Exit::Done } else { Exit::Failed })
     }
 }

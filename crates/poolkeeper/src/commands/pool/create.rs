@@ -1,11 +1,11 @@
 use clap::{ArgGroup, Args};
 use poolkeeper_model::{Labels, NewPool, NodePool, PoolEdit, Role, Taint, Version};
+use poolkeeper_ops::{Change, Session, pools};
 
 use super::settings::Settings;
 use super::{Global, parse_count, parse_label};
 use crate::change::{ChangeFlags, carry_out_in};
 use crate::error::{Error, Result};
-use poolkeeper_ops::{Change, Session, pools};
 
 /// Make a pool, and wait until its nodes are joined, proven and Ready
 #[derive(Args)]

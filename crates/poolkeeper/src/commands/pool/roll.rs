@@ -1,12 +1,12 @@
 use clap::{Args, ValueEnum};
 use poolkeeper_model::{Amount, Lifecycle, NodePool, RollRequest, Soak, Strategy, Version, names};
+use poolkeeper_ops::{Change, Intent, Plan, Session};
 use serde_json::json;
 
 use super::Global;
 use crate::change::{ChangeFlags, LossFlags, approve, carry_out_in, execute};
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format, Stream};
-use poolkeeper_ops::{Change, Intent, Plan, Session};
 
 /// Replace a pool's machines with ones of another version, image or flavor
 ///

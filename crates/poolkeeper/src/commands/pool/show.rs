@@ -36,17 +36,15 @@ impl Show {
         let next = plan(snapshot);
         let ours = Some(self.name.as_str());
         for pool in pool_views(snapshot, &next).into_iter().filter(|pool| pool.name == self.name) {
-            let nodes = node_views(snapshot)
-                .into_iter()
-                .filter(|node| node.pool.as_deref() == ours)
-                .collect();
+            let mut nodes = node_views(snapshot);
+            nodes.retain(|node| node.pool.as_deref() == ours);
             let reports = next.reports.iter().filter(|report| report.pool.as_deref() == ours);
             let details = Details {
                 pool,
                 spec: &record.spec,
                 soak_ends: Roll::in_pool(snapshot, record).and_then(|roll| roll.soak_ends()),
                 nodes,
-                findings: reports.map(|r| r.finding.clone()).collect(),
+                findings: reports.map(|report| report.finding.clone()).collect(),
             };
             global.output.print(&details, || details.render(snapshot.now))?;
         }
@@ -57,6 +55,7 @@ impl Show {
 impl Details<'_> {
     fn render(&self, now: Timestamp) -> String {
         let pool = &self.pool;
+        let labels = pool.settings.labels.iter().map(|(key, value)| format!("{key}={value}"));
         let head = fields([
             ("Name", pool.name.clone()),
             ("Role", pool.role.to_string()),
@@ -71,10 +70,7 @@ impl Details<'_> {
             ("Image", or_blank(&pool.image)),
             ("Provider", or_blank(&pool.provider)),
             ("Joiner", or_blank(&pool.joiner)),
-            (
-                "Labels",
-                lines(pool.settings.labels.iter().map(|(key, value)| format!("{key}={value}"))),
-            ),
+            ("Labels", lines(labels)),
             ("Taints", lines(&pool.settings.taints)),
             ("Accepts", lines(self.spec.drain.losses.in_words())),
         ]);

@@ -1,12 +1,12 @@
 use clap::{ArgGroup, Args};
 use poolkeeper_model::{PoolEdit, PoolSpec, Taint, names};
+use poolkeeper_ops::Change;
 
 use super::settings::Settings;
 use super::{Global, parse_label};
 use crate::change::{ChangeFlags, LossFlags, carry_out_in};
 use crate::error::{Error, Result};
 use crate::output::shell_word;
-use poolkeeper_ops::Change;
 
 /// Change a pool's labels, taints or bounds, on the nodes that it has
 ///
@@ -52,8 +52,8 @@ enum Edit<T> {
 
 /// Reads kubectl's way of removing: a trailing hyphen.
 fn edit_of<T>(
-    parse: fn(&str) -> std::result::Result<T, String>,
-) -> impl Fn(&str) -> std::result::Result<Edit<T>, String> + Clone {
+    parse: fn(&str) -> Result<T, String>,
+) -> impl Fn(&str) -> Result<Edit<T>, String> + Clone {
     move |text| {
         text.strip_suffix('-')
             .map_or_else(|| parse(text).map(Edit::Set), |key| Ok(Edit::Remove(key.into())))
@@ -110,11 +110,8 @@ impl Update {
                         ![&taint.key, &taint.slot(), &taint.to_string()].contains(&&text)
                     });
                     if spec.taints.len() == before {
-                        return Err(self.lacks(
-                            "taint",
-                            &text,
-                            spec.taints.iter().map(|taint| taint.key.as_str()),
-                        ));
+                        let keys = spec.taints.iter().map(|taint| taint.key.as_str());
+                        return Err(self.lacks("taint", &text, keys));
                     }
                 }
             }
@@ -123,10 +120,7 @@ impl Update {
     }
 
     fn lacks<'a>(&self, what: &str, key: &str, known: impl Iterator<Item = &'a str>) -> Error {
-        Error::invalid(format!(
-            "the pool {} sets no {what} {key:?}; {}",
-            self.name,
-            names::suggest(key, known)
-        ))
+        let advice = names::suggest(key, known);
+        Error::invalid(format!("the pool {} sets no {what} {key:?}; {advice}", self.name))
     }
 }

@@ -1,9 +1,9 @@
 use clap::Args;
+use poolkeeper_ops::{Plan, Session, connect};
 
 use super::Global;
 use crate::change::attend;
 use crate::error::Result;
-use poolkeeper_ops::{Plan, Session, connect};
 
 /// See a run through in the background, for --detach
 #[derive(Args)]

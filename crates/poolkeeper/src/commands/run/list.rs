@@ -5,7 +5,6 @@ use super::{Global, newest_first};
 use crate::error::{Exit, Result};
 use crate::output::age;
 use crate::output::table::{fitted, table};
-use poolkeeper_ops::connect;
 
 /// List the recent runs, newest first
 #[derive(Args)]
@@ -13,7 +12,7 @@ pub struct List {}
 
 impl List {
     pub async fn run(self, global: &Global) -> Result {
-        let cluster = connect(&global.site()?).await?;
+        let cluster = global.cluster().await?;
         let (runs, now) = (newest_first(&cluster).await?, cluster.now());
         let views: Vec<RunView> = runs.iter().map(|run| RunView::new(run, now)).collect();
         global.output.print(&views, || {

@@ -10,7 +10,6 @@ use poolkeeper_model::Run;
 
 use super::Global;
 use crate::error::{Error, Result};
-use poolkeeper_ops::connect;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -43,7 +42,7 @@ struct Which {
 
 impl Which {
     async fn find(&self, global: &Global) -> Result<(Cluster, Run)> {
-        let cluster = connect(&global.site()?).await?;
+        let cluster = global.cluster().await?;
         let mut runs = newest_first(&cluster).await?;
         match self.id.as_str() {
             "last" => runs.truncate(1),

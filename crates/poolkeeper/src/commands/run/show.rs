@@ -33,6 +33,9 @@ impl Show {
             Details { view, approval: &run.spec.approval, findings: &run.status.findings };
         global.output.print(&details, || {
             let Details { view, approval, findings } = &details;
+            let approved =
+                approval.pools.iter().map(|(pool, part)| format!("{pool}: {}", in_words(part)));
+            let losses = approval.pools.values().flat_map(|part| &part.accepted);
             let head = fields([
                 ("ID", view.id.into()),
                 ("Phase", view.phase.to_string()),
@@ -40,21 +43,8 @@ impl Show {
                 ("Caller", view.caller.into()),
                 ("Started", format!("{:.0}", view.started_at)),
                 ("Took", view.took.to_string()),
-                (
-                    "Approved",
-                    lines(
-                        approval
-                            .pools
-                            .iter()
-                            .map(|(pool, part)| format!("{pool}: {}", in_words(part))),
-                    ),
-                ),
-                (
-                    "Losses",
-                    lines(output::plan::by_kind(
-                        approval.pools.values().flat_map(|part| &part.accepted),
-                    )),
-                ),
+                ("Approved", lines(approved)),
+                ("Losses", lines(output::plan::by_kind(losses))),
             ]);
             format!("{head}\n\n{}", lines(Stream::Results.findings(findings)))
         })?;

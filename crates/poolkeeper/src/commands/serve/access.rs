@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use clap::Args;
 use poolkeeper_cluster::random_text;
 use poolkeeper_exec::SERVER_TOKEN_VARIABLE;
+use poolkeeper_files::site::SiteFile;
 use poolkeeper_server::{Keystone, Settings, Tls};
 
 use crate::error::{Error, Result};
-use poolkeeper_files::site::SiteFile;
 
 const SHORTEST_PUBLIC_TOKEN: usize = 20;
 
@@ -26,7 +26,7 @@ pub struct Access {
     allow_host: Vec<String>,
 }
 
-pub fn parse_address(text: &str) -> std::result::Result<SocketAddr, String> {
+pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
     let local = port.map(|port| (Ipv4Addr::LOCALHOST, port).into());
     local
@@ -34,7 +34,7 @@ pub fn parse_address(text: &str) -> std::result::Result<SocketAddr, String> {
         .map_err(|_| "write an address and a port, such as 127.0.0.1:9511".into())
 }
 
-fn parse_host(text: &str) -> std::result::Result<String, String> {
+fn parse_host(text: &str) -> Result<String, String> {
     let name = Some(text.to_lowercase()).filter(|name| poolkeeper_model::names::is_dns_name(name));
     name.ok_or_else(|| "write the name alone, such as pools.example.com".into())
 }
@@ -48,8 +48,7 @@ impl Access {
     ) -> Result<(Settings, Option<String>)> {
         let is_local = address.ip().is_loopback();
         let files = self.tls_cert.clone().zip(self.tls_key.clone());
-        let tls =
-            files.map(|(chain, key)| Tls::load(chain, key)).transpose().map_err(Error::invalid)?;
+        let tls = files.map(|(chain, key)| Tls::load(chain, key)).transpose()?;
         if tls.is_none() && !is_local {
             return Err(Error::invalid(format!(
                 "on {address} tokens would cross the network in the clear; give --tls-cert and --tls-key, \
@@ -70,8 +69,7 @@ impl Access {
         // Off loopback the output is likely to be a log that others read, so nobody gets that token.
         let token = given.clone().unwrap_or_else(|| random_text(40));
         let shown = (given.is_none() && is_local).then(|| token.clone());
-        let keystone =
-            site.keystone.clone().map(Keystone::new).transpose().map_err(Error::invalid)?;
+        let keystone = site.keystone.clone().map(Keystone::new).transpose()?;
         Ok((Settings { token, keystone, tls, hosts: self.allow_host.clone() }, shown))
     }
 }
