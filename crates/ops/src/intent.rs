@@ -28,12 +28,12 @@ pub struct Intent {
     pub adoption: Option<(String, Adopting)>,
     /// A node to bring back, by name.
     pub rejoin: Option<(String, Rejoin)>,
-    /// What the command has found out by itself.
+    /// Findings that were made before planning, such as the diagnosis of a node to rejoin.
     pub findings: Vec<Finding>,
     /// What else will change at a provider, a line each.
     pub notes: Vec<String>,
     pub losses: Losses,
-    /// Whether the losses that those accept are to be accepted from now on.
+    /// Whether the losses that `losses` accepts in this plan are to be accepted from now on.
     pub remembers: bool,
 }
 
@@ -102,7 +102,7 @@ impl Edit<'_> {
         }
     }
 
-    /// Whether what its plan relied on in the record is still so.
+    /// Whether the live record is unchanged in all that the plan of this edit relied on.
     fn stands(&self, planned: &Machine, live: &Machine) -> bool {
         match self {
             Self::Be(..) => {

@@ -90,7 +90,7 @@ pub(crate) fn replaceable(snapshot: &Snapshot, pool: &NodePool) -> Result<NodePo
     Ok(pool)
 }
 
-/// Leave for an even size is given for one size, and ends with it.
+/// Permission for an even number of hosts is given for one size, and lapses when the size changes.
 pub(crate) fn set_evenness(snapshot: &Snapshot, pool: &mut NodePool, allowed: bool) {
     let is_same =
         snapshot.pools.get(pool.name()).is_some_and(|old| old.spec.size == pool.spec.size);

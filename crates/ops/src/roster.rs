@@ -53,7 +53,7 @@ impl Roster {
         hosts
     }
 
-    /// A failure only leaves the earlier one.
+    /// Writes the roster anew. A failure is ignored, and leaves the earlier file in place.
     pub async fn refresh(site: &SiteFile, cluster: &Cluster, snapshot: &Snapshot) -> Option<()> {
         let entry = |KnownHost { node, role, host, .. }| {
             let Host { address, node_address, port, user, host_key, .. } = host;

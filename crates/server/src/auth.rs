@@ -69,7 +69,8 @@ impl Authenticator {
         }
     }
 
-    /// A token is shown to one issuer only: the header that it came in says which.
+    /// A token is sent to only one issuer, Kubernetes or Keystone. The header that it came in says
+    /// which.
     pub async fn identify(&self, headers: &HeaderMap, peer: IpAddr) -> Result<Caller, Refusal> {
         let text = |name: &str| headers.get(name)?.to_str().ok();
         let bearer = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));

@@ -83,7 +83,8 @@ fn error_body(refusal: &Refusal) -> serde_json::Value {
     body
 }
 
-/// A page on a stranger's name can be made to resolve to us. One on an address cannot.
+/// Guards against DNS rebinding: an attacker's name can be made to resolve to us. An IP address
+/// cannot, so any is allowed.
 fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<Authority, Refusal> {
     let given =
         headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
@@ -98,7 +99,8 @@ fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<Authority, Refu
     }
 }
 
-/// No cookie is ever set, so another site's request has no token. This stops it all the same.
+/// Guards against cross-site request forgery. No cookie is ever set, so such a request has no
+/// token, and this is a second line of defence.
 fn check_origin(headers: &HeaderMap, method: &Method, host: &Authority) -> Result<(), Refusal> {
     let is_own = |origin: &HeaderValue| {
         let authority = origin.to_str().ok().and_then(|origin| origin.split_once("://"));

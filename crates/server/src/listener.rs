@@ -54,7 +54,7 @@ impl Server {
             && let Some(accepted) = stop.run_until_cancelled(self.listener.accept()).await
         {
             let Ok((stream, peer)) = accepted else {
-                // Out of files, most likely, which passes.
+                // Most likely the process is out of file descriptors, which is transient.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };

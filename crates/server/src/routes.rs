@@ -74,7 +74,7 @@ impl Route {
 
     pub async fn answer(&self, state: Arc<State>, request: Request) -> Response {
         let Some(&Peer(peer)) = request.extensions().get() else {
-            return Refusal::invalid("the request has no sender").into_response();
+            return Refusal::invalid("the request's source address is not known").into_response();
         };
         match state.authenticator.identify(request.headers(), peer).await {
             Ok(caller) => {

@@ -16,7 +16,7 @@ pub struct Tls {
     acceptor: TlsAcceptor,
 }
 
-/// The binary carries only the one that kube uses.
+/// Installs ring as rustls's crypto provider. It is the only one in the binary, since kube uses it.
 pub(crate) fn choose_provider() {
     #[allow(deprecated, reason = "kube uses ring")]
     let _ = rustls::crypto::ring::default_provider().install_default();
@@ -42,7 +42,7 @@ fn acceptor([chain_file, key_file]: &[PathBuf; 2]) -> Result<TlsAcceptor> {
     #[allow(deprecated, reason = "the process has one provider, which is kube's")]
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
     let config = config.map_err(|cause| {
-        Error::invalid(format!("{key_name} is no key for {chain_name}: {cause}"))
+        Error::invalid(format!("{key_name} is not the key of {chain_name}: {cause}"))
     })?;
     Ok(Arc::new(config).into())
 }

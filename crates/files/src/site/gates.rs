@@ -152,7 +152,7 @@ impl SiteGate {
         if let Some(kubeconfig) = &self.kubeconfig {
             program = program.env("KUBECONFIG", kubeconfig);
         }
-        // No record holds a path or a command, and this ends up in one.
+        // The message is stored in a record, so it must name neither the path nor the command.
         let output = program.run(&[], COMMAND_LIMIT).await.map_err(|error| match error {
             ProcessError::TimedOut { .. } => "its command did not end within a minute".to_owned(),
             ProcessError::Start { cause, .. } | ProcessError::Read { cause, .. } => {

@@ -184,7 +184,8 @@ impl SiteFile {
     }
 }
 
-/// Elsewhere an empty field is one left out. Here that would quietly choose some other cluster.
+/// Refuses empty fields that name the cluster. Elsewhere an empty field counts as left out, but
+/// here that would silently choose some other cluster.
 fn unfilled(document: &Item) -> impl Iterator<Item = Problem> {
     let paths: [&[&str]; 3] =
         [&["clusterUID"], &["kubernetes", "kubeconfig"], &["kubernetes", "context"]];

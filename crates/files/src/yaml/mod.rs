@@ -106,7 +106,8 @@ pub fn to_text(value: &impl serde::Serialize) -> Result<String> {
     serde_saphyr::to_string(value).map_err(|error| Error::new(error.to_string()))
 }
 
-/// None belongs in these files, which is just when there is an error to show on that line.
+/// Such a line is not quoted. A secret does not belong in these files, so its line is likely to be
+/// the very one with an error.
 fn may_hold_a_secret(line: &str) -> bool {
     let line = line.to_ascii_lowercase();
     let has_login = line.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));

@@ -1,4 +1,4 @@
-//! What each kind of caller may approve. It is pure, and no run begins without its word.
+//! What each kind of caller may approve. It is pure, and every run must be admitted here first.
 
 use std::fmt;
 
@@ -15,7 +15,7 @@ pub enum Approver<'a> {
     Person,
     /// A caller of an API who asked for this change without a dry run.
     Unseen(&'a Change),
-    /// The controller, which has only the word of whoever wrote the pool's record.
+    /// The controller, whose only consent is that someone wrote the pool's record.
     Controller {
         pool: &'a NodePool,
     },
@@ -45,7 +45,8 @@ pub enum Objection {
     WorkWaits {
         pool: String,
     },
-    /// A kubelet may give itself the pool's label, so that is nobody's word.
+    /// A Node has appeared in the pool and would displace another. A kubelet can set the pool's
+    /// label on itself, so that is not consent.
     NodeCameIn,
     ChangesQuorum,
     ReplacesMachines,
@@ -70,8 +71,8 @@ impl<'a> Admitted<'a> {
     }
 }
 
-/// Holds the plan against the table, and narrows its approval where the approver gives less.
-/// `snapshot` is the one that it was planned from.
+/// Checks the plan against what this approver may approve, and narrows its approval where the
+/// approver gives less. `snapshot` is the one that it was planned from.
 pub fn admit<'a>(
     plan: &'a mut Plan,
     approver: Approver,
@@ -109,7 +110,7 @@ pub fn admit<'a>(
     objection.map_or(Ok(Admitted(plan)), Err)
 }
 
-/// A gate is none, since a roll was asked to wait there.
+/// A roll that waits for promotion or is paused does not count, since it was asked to wait there.
 pub(crate) fn first_blocker(findings: &[Finding]) -> Option<&Finding> {
     findings.iter().find(|finding| finding.is_fault())
 }
@@ -199,12 +200,14 @@ impl fmt::Display for Objection {
                 f.write_str("the change adds or removes a control-plane or etcd host")
             }
             Self::ReplacesMachines => f.write_str("the change replaces machines"),
-            Self::DrainsAnother { node } => write!(f, "{node} is to be drained first"),
+            Self::DrainsAnother { node } => {
+                write!(f, "the pool has another node to drain first, {node}")
+            }
             Self::RemovesAnother { pool, node } => {
-                write!(f, "{node} is to be removed first; run: {APPLY} {pool}")
+                write!(f, "{node} must be removed first, which needs approval; run: {APPLY} {pool}")
             }
             Self::GrowsPool { pool } => {
-                write!(f, "the pool is to be grown first; run: {APPLY} {pool}")
+                write!(f, "the pool must grow first, which needs approval; run: {APPLY} {pool}")
             }
         }
     }

@@ -101,7 +101,7 @@ pub async fn adopt(
     Ok(intent)
 }
 
-/// With what else will change at the provider, a line each.
+/// Finds the node's machine at the provider. Also returns what else will change there, a line each.
 async fn locate(
     session: &Session,
     machine: &Machine,

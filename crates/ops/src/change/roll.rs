@@ -96,7 +96,8 @@ fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> Result<()> {
     Ok(())
 }
 
-/// Returns what single machines should be, where a hold on the pool's revision does not say.
+/// Holds the pool's new revision. Where machines were replaced by name instead, there is no
+/// revision to hold, and it returns the state that each should go back to.
 fn roll_back(snapshot: &Snapshot, pool: &mut NodePool) -> Result<Vec<(String, MachineState)>> {
     pool.spec.roll.promoted_at = None;
     pool.spec.roll.paused = false;

@@ -17,7 +17,7 @@ pub struct Pairing<'a> {
 }
 
 impl<'a> Pairing<'a> {
-    /// By name, and what is left of both sides by address.
+    /// Matches by name first, and then the remaining hosts and Nodes by address.
     pub fn new(survey: &'a Survey<'a>, snapshot: &'a Snapshot) -> Self {
         let mut nodes: BTreeMap<&str, &Node> =
             snapshot.nodes.values().map(|node| (node.name.as_str(), node.as_ref())).collect();
@@ -61,7 +61,7 @@ impl<'a> Pairing<'a> {
         };
         let findings = self.survey.members.iter().filter(alone).map(|Member { name, .. }| {
             let text = format!(
-                "{}: this host is no Node, by name or address; join it with {}, or if it is \
+                "{}: no Node has this host's name or address; join it with {}, or if it is \
                  gone, run: poolkeeper inventory remove-host -i {} {}",
                 self.survey.place_of_host(name),
                 if control_plane.contains(&name.as_str()) { "cluster.yml" } else { "scale.yml" },
@@ -80,7 +80,7 @@ impl<'a> Pairing<'a> {
         let findings = alone.map(|name| {
             let what = match self.survey.inventory.has_host(name) {
                 true => "this Node's host is in neither kube_node nor kube_control_plane",
-                false => "this Node is no host, by name or address",
+                false => "no host has this Node's name or address",
             };
             let text = format!(
                 "{}: {what}, so playbooks neither upgrade nor remove it; add it to its group, or \

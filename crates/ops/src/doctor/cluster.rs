@@ -61,7 +61,8 @@ pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -
     Ok(())
 }
 
-/// A run that is under way may be using one. Whoever may not list Secrets gets no such check.
+/// Reports join tokens that were left behind, unless a run is under way and may be using one. The
+/// check is skipped for a user who may not list Secrets.
 pub async fn join_tokens(session: &Session, checkup: &mut Checkup) {
     let snapshot = &session.snapshot;
     let Ok(tokens) = session.cluster.left_tokens(&awaited_tokens(snapshot)).await else { return };

@@ -23,7 +23,7 @@ pub struct Expiry {
     days_left: i64,
 }
 
-/// `named` are control-plane hosts that a person knows of.
+/// `named` are the control-plane hosts that were given with `--host`.
 pub async fn examine(
     site: &SiteFile,
     session: Option<&Session>,

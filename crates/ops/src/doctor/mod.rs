@@ -101,7 +101,7 @@ impl Doctor {
             hosts::judge(&known, &examination, snapshot, &mut checkup);
             if known.is_empty() && session.is_none() {
                 tracing::info!(
-                    "No host is known to look at over SSH; name a control-plane host with --host.",
+                    "No host is known to examine over SSH; name a control-plane host with --host.",
                 );
             }
         }

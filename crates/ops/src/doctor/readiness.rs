@@ -9,7 +9,8 @@ use super::Checkup;
 use crate::plan::add_surroundings;
 use crate::{Result, Session, verify};
 
-/// Each as a new worker, by the site's only or default joiner.
+/// Checks whether each spare host could join as a new worker, with the site's only or default
+/// joiner.
 pub async fn spare_hosts(session: &Session, checkup: &mut Checkup) -> Result<()> {
     let (snapshot, backends) = (&session.snapshot, &session.site.backends);
     let context = poolkeeper_engine::context(snapshot);

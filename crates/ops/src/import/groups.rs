@@ -46,9 +46,9 @@ pub fn choose(pairing: &Pairing, snapshot: &Snapshot, known: &BTreeMap<&str, &st
             }
             (Some(other), _) => choice
                 .notes
-                .push(format!("the group {group} is no pool, since it shares hosts with {other}")),
+                .push(format!("the group {group} is not imported as a pool, since it shares hosts with {other}")),
             (None, None) => choice.notes.push(format!(
-                "the group {group} is no pool, since its name gives none that is free; rename it"
+                "the group {group} is not imported as a pool, since no free pool name can be made of its name; rename it"
             )),
         }
     }

@@ -43,7 +43,7 @@ pub(super) fn draft(
         let is_pool = grouping.pools.iter().any(|found| found.name() == pool);
         if !is_pool {
             notes.push(format!(
-                "the group {group} is no pool, since its nodes are in pools already"
+                "the group {group} is not imported as a pool, since its nodes are in pools already"
             ));
         }
         is_pool && *group != group_of_pool(pool) && !known.contains_key(group.as_str())

@@ -110,7 +110,7 @@ fn real(path: &Path) -> PathBuf {
     found.unwrap_or(path)
 }
 
-/// To leave it out counts as a value too.
+/// The most common value of the variable among these hosts. Being unset counts as a value too.
 fn usual(members: &[Member], names: &[&str]) -> Option<String> {
     let mut counts = BTreeMap::new();
     for member in members {

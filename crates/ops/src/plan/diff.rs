@@ -41,7 +41,7 @@ pub(super) fn change_of(old: Option<&NodePool>, new: &NodePool) -> Option<PoolCh
     let mut fields = Vec::new();
     if matches!(action, PoolAction::Create | PoolAction::Update) {
         compare("", &json!(old.map(|old| &old.spec)), &json!(new.spec), &mut fields);
-        let metadata = |pool: &NodePool| json!({"labels": pool.metadata.labels, "annotations": pool.metadata.annotations});
+        let metadata = |NodePool { metadata, .. }: &NodePool| json!({"labels": metadata.labels, "annotations": metadata.annotations});
         compare("metadata", &json!(old.map(metadata)), &metadata(new), &mut fields);
         fields.retain(|change| !change.field.ends_with(pools::SIZE_FROM_FILE));
     }

@@ -123,8 +123,8 @@ impl Plan {
     }
 }
 
-/// Has new machines pass over the names that stored data points at. Returns a blocker for each pool
-/// that grows, if those may not be read.
+/// Keeps new machines from taking a node name that stored data still points at. If those names
+/// cannot be read, it returns a blocker for each pool that grows.
 async fn avoid_claimed_names(
     session: &Session,
     after: &mut Snapshot,
@@ -170,7 +170,8 @@ fn refuse_unknown_shapes(before: &Snapshot, intent: &Intent, findings: &[Finding
     )
 }
 
-/// A drain or an uncordon must work while a provider is down, and not wait for it either.
+/// The providers to ask before planning. A drain or an uncordon asks none, since it must work while
+/// a provider is down, and not wait for it either.
 fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String> {
     let provider = |machine: &Arc<Machine>| machine.spec.provider.clone();
     match &intent.scope {
@@ -208,7 +209,11 @@ fn unfinished_runs(snapshot: &Snapshot, approval: &Approval) -> Vec<Finding> {
             && run.spec.approval.pools.keys().any(concerned)
     });
     let findings = cut_short.map(|run| {
-        let text = format!("it was stopped while writing its intent, so some may be missing; if still wanted, repeat: {}", run.spec.command);
+        let text = format!(
+            "it was stopped while recording what it asked for, so some of that may be missing; if \
+             still wanted, repeat: {}",
+            run.spec.command
+        );
         Finding::warning(FindingKind::UnfinishedRun, run.name(), text)
     });
     findings.collect()

@@ -15,7 +15,8 @@ use super::report_on;
 use crate::Intent;
 use crate::session::explaining_delay;
 
-/// The plan's courses, with the drains marked that the forecast may only warn about.
+/// For each pool, the order in which the plan adds and drains nodes. Drains that were decided
+/// earlier are marked as settled, and the forecast may only warn about those.
 pub fn chart(
     before: &Snapshot,
     after: &Snapshot,
@@ -38,7 +39,8 @@ pub fn chart(
         let shrinks = roll.as_ref().is_some_and(Roll::shrinks);
         let is_as_before =
             before.pools.get(&course.pool).is_some_and(|old| asks_the_same(old, pool));
-        // A size that was lowered in the record itself is no news to `before`, and still is to the run.
+        // A size that was lowered by editing the record is in `before` already, but the earlier run
+        // may never have approved it.
         let unfinished = last_approval(before, &course.pool)
             .filter(|(run, _)| is_as_before && (!shrinks || run.took_up(pool)));
         for departure in &mut course.departures {

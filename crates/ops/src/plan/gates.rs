@@ -11,7 +11,7 @@ use poolkeeper_planner::forecast::Course;
 use super::report_on;
 use crate::Session;
 
-/// A gate whose pools are misspelt would hold nothing, in silence.
+/// Warns of a gate that applies to no pool, since a misspelt pool name would silently disable it.
 pub fn idle_gate(session: &Session, gate: &dyn Gate) -> Option<Finding> {
     let is_idle = !session.snapshot.pools.keys().any(|pool| gate.applies_to(pool));
     let text = "it holds no pool of this cluster; check its `pools` in the site file";

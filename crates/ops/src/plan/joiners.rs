@@ -91,7 +91,8 @@ fn by_joiner(
     hosts: &BTreeMap<String, Host>,
 ) -> BTreeMap<String, (BTreeSet<String>, Prospects)> {
     let mut work: BTreeMap<String, (BTreeSet<String>, Prospects)> = BTreeMap::new();
-    // Where only room or a toleration is lacking, the rest is asked all the same, so that every blocker shows at once.
+    // A pool that lacks only quota, hosts or a toleration is still checked by its joiner, so that
+    // every blocker shows at once.
     let stops = preview.reports.iter().filter(|report| {
         report.finding.is_blocker()
             && !report.finding.kind.is_shortage()

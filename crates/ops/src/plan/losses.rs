@@ -1,4 +1,4 @@
-//! The losses that a plan would meet, each by name, and on whose word it may cause them.
+//! The losses that a plan would cause, each by name, and what accepts each of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -60,7 +60,8 @@ impl OfPool {
     }
 }
 
-/// Each run of a roll hands on all that it was given, so the last one has the whole.
+/// The losses that earlier runs of this roll accepted. Each run inherits those of the one before,
+/// so the last has them all.
 fn accepted_for_roll(snapshot: &Snapshot, pool: &str) -> Option<BTreeSet<Loss>> {
     Roll::in_pool(snapshot, snapshot.pools.get(pool)?).filter(|roll| !roll.new.is_empty())?;
     let runs = snapshot.runs.values();
@@ -120,7 +121,8 @@ impl Acceptances {
         met.into_iter().map(planned).collect()
     }
 
-    /// A remembered loss is no news, unless it is data that this very plan gives up.
+    /// Whether the finding is worth showing. A remembered loss is not, unless it deletes stored
+    /// data.
     pub fn is_news(&self, finding: &Finding) -> bool {
         let is_routine = |loss: &Loss| {
             loss.kind != LossKind::DeleteLocalVolumes && loss.is_within(&self.remembered)

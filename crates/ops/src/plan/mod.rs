@@ -167,8 +167,8 @@ impl Plan {
         run.status.findings.iter().chain(predicted).cloned().collect()
     }
 
-    /// Whether a yes to this is a yes to a later plan for one of its pools, to which the pods of the
-    /// others may have moved by then.
+    /// Whether approving this plan also approves a later plan for one of its pools. Pods may have
+    /// moved between the pools by then, so a loss that was accepted in any pool counts in all.
     pub fn includes(&self, later: &Self) -> bool {
         let shown: BTreeSet<Loss> =
             self.approval.pools.values().flat_map(|part| part.accepted.clone()).collect();

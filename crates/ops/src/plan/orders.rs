@@ -29,7 +29,8 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
         let (mut pools, mut all) = (Vec::new(), Orders::default());
         for (pool, PoolOrders { orders, in_freed_room, .. }) in going {
             pools.push(pool.clone());
-            // One is asked about all the same, or an image that does not exist would show too late.
+            // Where every new machine fits in room that the plan frees, one is still checked, or an
+            // image that does not exist would show too late.
             all.create.extend(in_freed_room.first().filter(|_| orders.create.is_empty()).cloned());
             all.create.extend(orders.create.iter().cloned());
             all.destroy.extend(orders.destroy.iter().cloned());

@@ -38,7 +38,8 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
     Ok(())
 }
 
-/// It may run a pod, so it comes after the answer, and before anything is recorded.
+/// Tries the site's proof settings on a healthy node. That may run a pod, so it comes after the
+/// plan is approved, and before anything is recorded.
 pub async fn try_settings(session: &Session, intent: &Intent, plan: &Plan) -> Result<()> {
     let approved = plan.steps.iter().filter(|step| plan.approval.pools.contains_key(&step.pool));
     let growing = Vec::from_iter(approved.filter(|step| step.action == Action::Record));

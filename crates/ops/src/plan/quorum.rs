@@ -62,7 +62,7 @@ pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> Result<Etcd, String> {
     asking.await.map_err(|failure| failure.message)
 }
 
-/// The machines whose member is not sound, which are the first to go.
+/// The machines whose etcd member is unhealthy, which are the first to go.
 pub fn ailing(
     diagnostics: &Diagnostics,
     snapshot: &Snapshot,
@@ -98,7 +98,8 @@ impl QuorumChange {
         change
     }
 
-    /// Goes through the change in its order: the dead go, the new come, and then the living go.
+    /// Simulates the change in its order: unhealthy members leave, new ones join, and then healthy
+    /// ones leave. Returns how many members etcd would end with, or why the change is unsafe.
     fn rehearse(&self, etcd: &Etcd) -> Result<usize, String> {
         etcd.check_quorum()?;
         let own = |members: &[Member]| -> Vec<EtcdMember> {
@@ -244,7 +245,8 @@ impl QuorumChange {
         {
             block(member, FindingKind::Quorum, cause);
         }
-        // A host that joins first is made like its peers, and its own step checks again.
+        // A new host that joins first gets its peers' settings and may take over the endpoint, so
+        // then only the step that withdraws a host can check this.
         let only_rebuilds_join = self
             .joining
             .iter()

@@ -114,11 +114,11 @@ impl Plan {
             cluster.remove(&run).await?;
             if began.elapsed() > PATIENCE {
                 return Err(changed(&format!(
-                    "run {} is just beginning to take nodes too",
+                    "run {} is starting at the same time, and drains nodes too",
                     rival.name()
                 )));
             }
-            // Unequal, so that two which have both stepped back do not meet again.
+            // A random pause, so that two runs which have both stepped back do not collide again.
             sleep(Duration::from_millis(rand::random_range(50..500))).await;
             counted = self.recheck(session).await?;
         }

@@ -21,7 +21,7 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
     let spec = &pool.spec;
     let is_new = |wish: fn(&PoolSpec) -> bool| wish(spec) && old.is_none_or(|old| !wish(&old.spec));
     if spec.role.holds_quorum() && is_new(|spec| spec.autoscale || spec.auto_repair) {
-        let text = format!("{} hosts are never scaled or repaired unasked", spec.role);
+        let text = format!("{} hosts are never scaled or repaired automatically", spec.role);
         warn(FindingKind::SizeOwner, &text);
     } else if is_new(|spec| spec.autoscale && spec.max_size.is_none()) {
         warn(FindingKind::SizeOwner, "it has no maxSize, so the autoscaler will not grow it");

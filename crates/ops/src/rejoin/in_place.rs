@@ -45,7 +45,8 @@ impl<'a> InPlace<'a> {
         let mut case = request.examine(&mut diagnostics, subject).await?;
         let is_ailing = !case.diagnosis.repairs.is_empty();
         case.diagnosis.repairs.retain(|repair| match repair {
-            // The one needs a token, and the other may need an inventory's review.
+            // New credentials need a join token, and a new address may need the inventory to be
+            // reviewed.
             Repair::RenewCredentials | Repair::Readdress => false,
             other => other.is_in_place() || *other == Repair::TrustKey,
         });

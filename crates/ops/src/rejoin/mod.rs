@@ -27,7 +27,7 @@ pub struct Request {
     pub was_repaired: bool,
 }
 
-/// What was seen, and what is made of it.
+/// The examination of a host, and its diagnosis.
 struct Case {
     examination: Examination,
     report: HostReport,
@@ -122,7 +122,8 @@ impl Request {
             && self.address.is_none()
             && !self.rebuild;
         if !diagnostics.hosts.is_empty() && !is_joining {
-            // One that has begun may have stopped the host's API server, or removed its member.
+            // A rebuild that has begun must go on, since it may have stopped the host's API server,
+            // or removed its etcd member.
             let rebuild =
                 self.rebuild || (machine.is_to_be_rebuilt() && machine.status.carried.is_some());
             let (role, machine) = (machine.spec.role, Some(&machine));

@@ -110,7 +110,7 @@ async fn write_down_sizes(store: &Store) {
         match store.cluster().replace(&*old, &new).await {
             Ok(written) => store.saw(&written),
             Err(error) => {
-                tracing::warn!(pool = old.name(), cause = %error, "cannot write down its size")
+                tracing::warn!(pool = old.name(), cause = %error, "cannot record the pool's size before its roll")
             }
         }
     }

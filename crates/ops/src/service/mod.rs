@@ -174,7 +174,7 @@ impl Service {
     }
 }
 
-/// Each with its Event's reason.
+/// What a loop decided, with the `reason` of the Event that reports it.
 enum Decision {
     Acted(&'static str),
     Refrained(&'static str),

@@ -75,7 +75,9 @@ fn check_still_due(service: &Service, pool: &NodePool, node: &str) -> Result<()>
             |case: &Triage| case.halt.is_none() && case.unready.iter().any(|name| name == node);
         is_free(snapshot, pool) && triage(snapshot).iter().any(has_it)
     });
-    is_due.then_some(()).ok_or_else(|| Error::blocked("the pool changed while it was looked at"))
+    is_due
+        .then_some(())
+        .ok_or_else(|| Error::blocked("the pool changed while the host was being examined"))
 }
 
 async fn repair(service: &Service, pool: &NodePool, node: &str) -> Result<()> {
@@ -97,7 +99,7 @@ async fn repair(service: &Service, pool: &NodePool, node: &str) -> Result<()> {
 
 enum Rejoined {
     InRun(String),
-    /// With why. Any other trouble is no reason to give up a machine.
+    /// It cannot be rejoined, for this reason. Any other error is no reason to replace the machine.
     Hopeless(String),
 }
 

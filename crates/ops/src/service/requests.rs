@@ -19,7 +19,7 @@ const PLANS_REMEMBERED: usize = 32;
 pub struct Order {
     pub change: Change,
     pub losses: Losses,
-    /// Whether what those accept in its plan is accepted from now on.
+    /// Whether the losses that `losses` accepts in this plan are accepted from now on.
     pub remember: bool,
     pub caller: String,
     pub dry_run: bool,
@@ -47,7 +47,8 @@ pub enum Outcome {
     PlanChanged,
 }
 
-/// The plans of recent dry runs. A yes to one also covers what is left of it by then.
+/// The plans of recent dry runs. Approving one also approves whatever part of it is still to be
+/// done.
 #[derive(Default)]
 pub(super) struct Shown(Mutex<VecDeque<(String, Value, Approval)>>);
 

@@ -92,7 +92,7 @@ impl Scaffold {
         if self.dir.exists() && !self.dir.is_dir() {
             let dir = self.dir.display();
             return Err(Error::invalid(format!(
-                "{dir} is no folder; name that of the root module"
+                "{dir} is not a folder; name the root module's folder"
             )));
         }
         let mut files: Vec<_> =

@@ -19,14 +19,12 @@ impl Uninstall {
     pub async fn run(self, global: &Global) -> Result {
         let session = global.session().await?;
         let (cluster, snapshot) = (&session.cluster, &session.snapshot);
-        let steps: Vec<Step> = (snapshot.machines.values())
+        let machines = || snapshot.machines.values();
+        let steps: Vec<Step> = machines()
             .map(|machine| Step::new(Action::Release, &machine.spec.pool, machine.name()))
             .collect();
-        let findings: Vec<Finding> = snapshot
-            .machines
-            .values()
-            .filter_map(|machine| unsafe_to_release(snapshot, machine))
-            .collect();
+        let findings: Vec<Finding> =
+            machines().filter_map(|machine| unsafe_to_release(snapshot, machine)).collect();
         let result = json!({"steps": steps, "findings": findings});
         if !cluster.has_crds().await? {
             global.output.print(&result, || "poolkeeper has no records in this cluster.".into())?;

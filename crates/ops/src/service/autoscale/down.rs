@@ -78,7 +78,8 @@ impl Autoscaler<'_> {
         Ok(())
     }
 
-    /// One that must be kept does not keep the others, whose turn comes at the next look.
+    /// Removes as many of the nodes as it may, halving the batch on an objection. So a node that
+    /// must be kept does not hold up the others, whose turn comes at the next look.
     async fn remove_some(&mut self, pool: &NodePool, mut nodes: Vec<String>) -> Result<()> {
         while !nodes.is_empty() {
             let cause = match self.remove_nodes(pool, &nodes).await {

@@ -19,12 +19,12 @@ use crate::Result;
 
 const CALLER: &str = "autoscaler";
 const TICK: Duration = Duration::from_secs(1);
-/// So that a Deployment's pods make one decision.
+/// How long to wait for more pending pods, so that all of a Deployment's lead to one decision.
 const GATHER: Duration = Duration::from_millis(300);
 const FIRST_RECHECK: Duration = Duration::from_secs(5);
 const LAST_RECHECK: Duration = Duration::from_mins(1);
 
-/// All that it remembers only holds it back, so another replica can start afresh.
+/// Its memory only ever delays a change, so another replica can safely start with none.
 pub struct Autoscaler<'a> {
     service: &'a Service,
     /// By pool.

@@ -11,13 +11,14 @@ use super::{CALLER, has_failed};
 
 const FIRST_BACK_OFF: Duration = Duration::from_mins(1);
 const LAST_BACK_OFF: Duration = Duration::from_mins(30);
-/// Other pods may take the nodes that were made for one. In the end, it is the forecast that is wrong.
+/// How often a pool is grown for one pod. Once is too few, since other pods may take the new nodes.
+/// If it is still pending after this many, the forecast was wrong.
 pub(super) const MOST_TRIES: u32 = 3;
 
-/// One pool's.
+/// One pool's back-off and failed attempts.
 #[derive(Default)]
 pub(super) struct Restraint {
-    /// The pool's UID and machines. What went wrong with others says nothing about these.
+    /// The pool's UID and revision. Failures with another say nothing about this one.
     of: (String, Revision),
     /// Until when it is not grown, and how long that was.
     back_off: Option<(Instant, Duration)>,
@@ -58,7 +59,7 @@ impl Restraint {
         }
         let mut machines = snapshot.machines_of(pool.name());
         if self.is_on_trial && machines.any(|machine| machine.status.proven_at > self.failed_at) {
-            // Its machines work again, so it was not the pods that were at fault.
+            // Its machines work again, so the failed attempts no longer count against the pods.
             self.is_on_trial = false;
             self.back_off = None;
             self.tries.clear();

@@ -112,13 +112,13 @@ impl Autoscaler<'_> {
         let mut session = self.service.session().await?;
         let excess = session.snapshot.staying(name).saturating_sub(size) as usize;
         let staying = session.snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
-        let unjoined = staying.filter(|machine| machine.status.node_uid.is_none());
-        let unjoined: Vec<String> =
-            unjoined.take(excess).map(|machine| machine.name().to_owned()).collect();
-        let intent = Change::scale(name, size, unjoined.clone()).intent(&mut session).await?;
+        let never_joined = staying.filter(|machine| machine.status.node_uid.is_none());
+        let never_joined: Vec<String> =
+            never_joined.take(excess).map(|machine| machine.name().to_owned()).collect();
+        let intent = Change::scale(name, size, never_joined.clone()).intent(&mut session).await?;
         let mut plan = Plan::make(&mut session, &intent).await?;
         let admitted =
-            admit(&mut plan, Approver::ScaleBack { failed: &unjoined }, &session.snapshot)?;
+            admit(&mut plan, Approver::ScaleBack { failed: &never_joined }, &session.snapshot)?;
         let asked = asked_by(CALLER, format!("pool scale {name} {size}, {TAKING_BACK}"));
         let asked = RunSpec { undoes: Some(failure.run.clone()), ..asked };
         let run = self.service.begin(&session, &intent, admitted, asked).await?;

@@ -137,8 +137,8 @@ impl Autoscaler<'_> {
         let offers = self.offers(snapshot);
         for pool in autoscaled.filter(|pool| !self.is_backed_off(pool.name())) {
             let spent = format!(
-                "it has been grown {MOST_TRIES} times in vain; to try again, fix the cause and \
-                 make the pods anew"
+                "it has been grown {MOST_TRIES} times, and the pods are still pending; to try \
+                 again, fix the cause and recreate the pods"
             );
             let why = match offers.iter().find(|offer| offer.pool.name() == pool.name()) {
                 Some(Offer { room: 0, .. }) => "the pool is at its maxSize",

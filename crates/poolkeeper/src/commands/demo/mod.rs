@@ -62,9 +62,18 @@ impl Demo {
             None => None,
         };
         let took = Interval::seconds(began.elapsed().as_secs());
-        global.output.print(&json!({"dir": kept.as_deref().map(Path::to_string_lossy), "dashboard": address}), || match kept.as_ref().zip(address.as_ref()) {
-            Some((dir, address)) => format!("\nThe sandbox is still up, and its dashboard is at\n  {address}\n{}", how_to_use(dir)),
-            None => format!("\nThat took {took}. Next:\n  poolkeeper demo --keep   to try more, with the dashboard\n  poolkeeper import        for your own cluster"),
+        let result =
+            json!({"dir": kept.as_deref().map(Path::to_string_lossy), "dashboard": address});
+        global.output.print(&result, || match kept.as_ref().zip(address.as_ref()) {
+            Some((dir, address)) => format!(
+                "\nThe sandbox is still up, and its dashboard is at\n  {address}\n{}",
+                how_to_use(dir)
+            ),
+            None => format!(
+                "\nThat took {took}. Next:\n  \
+                 poolkeeper demo --keep   to try more, with the dashboard\n  \
+                 poolkeeper import        for your own cluster"
+            ),
         })?;
         Ok(Exit::Done)
     }

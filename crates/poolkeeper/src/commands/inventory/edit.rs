@@ -75,7 +75,8 @@ impl Edit<'_> {
                 outcome.notes.iter().for_each(|note| remark("note", note));
             };
             let saves = !dry_run && !files.is_empty();
-            // It does not name a file of variables that goes with the host.
+            // Deleting the host's file of variables is more than the command names, so that needs a
+            // yes.
             let asks =
                 asks || (!yes && editor.changes().iter().any(|change| change.after.is_none()));
             if saves && asks {

@@ -46,7 +46,7 @@ impl Join {
         if let Some(pending) = joiner.pending() {
             if self.consent.dry_run {
                 return Err(Error::blocked(
-                    "an earlier run has not been seen through; to reattach, leave out --dry-run",
+                    "an earlier run has not finished; to reattach, leave out --dry-run",
                 ));
             }
             output::tell("Reattaching to the playbook of an earlier command.");

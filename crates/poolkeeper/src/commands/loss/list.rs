@@ -17,7 +17,7 @@ impl List {
         let remembered = cluster.remembered_losses().await?;
         global.output.print(&remembered, || match remembered.is_empty() {
             true => {
-                "No loss is remembered. To have one be, give --remember beside its flag.".into()
+                "No loss is remembered. To remember one, give --remember beside its flag.".into()
             }
             false => render(&remembered, cluster.now()),
         })?;

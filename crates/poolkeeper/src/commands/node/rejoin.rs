@@ -102,7 +102,9 @@ impl Rejoin {
         let Some(role) = known.or(self.address.as_ref().map(|_| Role::ControlPlane)) else {
             return Err(outage.and(format!("to repair {name} over SSH alone, give its --address")));
         };
-        output::tell("The API server does not answer, so this goes by SSH alone.");
+        output::tell(
+            "The API server does not answer, so the host is examined and repaired by SSH alone.",
+        );
         let repairs = InPlace::plan(&self.request(), diagnostics, role).await?;
         match self.offer(global, &repairs).await? {
             Offered::OnlyShown => Ok(Exit::Done),

@@ -150,7 +150,13 @@ impl Roll {
             done += usize::from(exit == Exit::Done);
         }
         let (rolled, left) = names.split_at(done);
-        let result = json!({"rolled": rolled, "left": left, "changes": whole.changes, "steps": whole.steps, "findings": whole.findings});
+        let result = json!({
+            "rolled": rolled,
+            "left": left,
+            "changes": whole.changes,
+            "steps": whole.steps,
+            "findings": whole.findings,
+        });
         global.output.print(&result, || match left {
             [] => format!("Rolled {}.", names::count(done, "pool")),
             [stopped] => format!("Stopped at pool {stopped}."),

@@ -66,7 +66,8 @@ impl Access {
                  characters or more; make one with: openssl rand -hex 24"
             )));
         }
-        // Off loopback the output is likely to be a log that others read, so nobody gets that token.
+        // On any other address the output is likely to go to a log that others read, so a generated
+        // token is not shown.
         let token = given.clone().unwrap_or_else(|| random_text(40));
         let shown = (given.is_none() && is_local).then(|| token.clone());
         let keystone = site.keystone.clone().map(Keystone::new).transpose()?;
