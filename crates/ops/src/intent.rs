@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use poolkeeper_cluster::{Cluster, Error as ClusterError};
 use poolkeeper_model::{
@@ -10,7 +11,7 @@ use poolkeeper_model::{
 };
 use poolkeeper_planner::{Scope, transition};
 
-use crate::session::Session;
+use crate::Session;
 
 /// What a change wants the records to say.
 pub struct Intent {
@@ -27,17 +28,17 @@ pub struct Intent {
     pub adoption: Option<(String, Adopting)>,
     /// A node to bring back, by name.
     pub rejoin: Option<(String, Rejoin)>,
-    /// What the command has found out by itself.
+    /// Findings that were made before planning, such as the diagnosis of a node to rejoin.
     pub findings: Vec<Finding>,
     /// What else will change at a provider, a line each.
     pub notes: Vec<String>,
     pub losses: Losses,
-    /// Whether the losses that those accept are to be accepted from now on.
+    /// Whether the losses that `losses` accepts in this plan are to be accepted from now on.
     pub remembers: bool,
 }
 
 impl Intent {
-    pub fn new(scope: Scope) -> Self {
+    pub(crate) fn new(scope: Scope) -> Self {
         Self {
             scope,
             pools: Vec::new(),
@@ -53,12 +54,12 @@ impl Intent {
         }
     }
 
-    pub fn for_pool(pool: NodePool) -> Self {
+    pub(crate) fn for_pool(pool: NodePool) -> Self {
         let scope = Scope::pool(pool.name());
         Self { pools: vec![pool], ..Self::new(scope) }
     }
 
-    pub fn for_machine(machine: &Machine, state: MachineState) -> Self {
+    pub(crate) fn for_machine(machine: &Machine, state: MachineState) -> Self {
         let (pool, name) = (machine.spec.pool.clone(), machine.name().to_owned());
         Self { machines: vec![(name.clone(), state)], ..Self::new(Scope::Machine { pool, name }) }
     }
@@ -66,11 +67,12 @@ impl Intent {
     /// Each edit of a Machine, with its name.
     fn edits(&self) -> impl Iterator<Item = (&String, Edit<'_>)> {
         let states = self.machines.iter().map(|(name, state)| {
-            let rejoin = self.rejoin.as_ref().filter(|it| it.0 == *name).map(|it| &it.1);
-            (name, Edit::Be(*state, rejoin))
+            let rejoin = self.rejoin.as_ref().filter(|(node, _)| node == name);
+            (name, Edit::Be(*state, rejoin.map(|(_, rejoin)| rejoin)))
         });
-        let replaced = self.replaced.iter().map(|(name, it)| (name, Edit::Replace(it.as_ref())));
-        let adopted = self.adoption.iter().map(|(name, it)| (name, Edit::Adopt(it)));
+        let replaced =
+            self.replaced.iter().map(|(name, revision)| (name, Edit::Replace(revision.as_ref())));
+        let adopted = self.adoption.iter().map(|(name, adopting)| (name, Edit::Adopt(adopting)));
         let resoaked = self.resoaked.iter().map(|name| (name, Edit::Resoak));
         states.chain(replaced).chain(adopted).chain(resoaked)
     }
@@ -100,7 +102,7 @@ impl Edit<'_> {
         }
     }
 
-    /// Whether what its plan relied on in the record is still so.
+    /// Whether the live record is unchanged in all that the plan of this edit relied on.
     fn stands(&self, planned: &Machine, live: &Machine) -> bool {
         match self {
             Self::Be(..) => {
@@ -114,9 +116,9 @@ impl Edit<'_> {
 
 pub(crate) fn with_intent(snapshot: &Snapshot, intent: &Intent) -> Snapshot {
     let mut after = snapshot.clone();
-    after
-        .pools
-        .extend(intent.pools.iter().map(|pool| (pool.name().to_owned(), Arc::new(pool.clone()))));
+    for pool in &intent.pools {
+        after.pools.insert(pool.name().to_owned(), Arc::new(pool.clone()));
+    }
     for (name, edit) in intent.edits() {
         if let Some(machine) = after.machines.get_mut(name) {
             let node = snapshot.node_of(machine);
@@ -153,7 +155,9 @@ pub(crate) async fn write_intent(
         generations.insert(written.metadata.uid, written.metadata.generation);
     }
     for (name, edit) in intent.edits() {
-        if let Some(old) = snapshot.machines.get(name).filter(|it| approved(&it.spec.pool)) {
+        if let Some(old) =
+            snapshot.machines.get(name).filter(|machine| approved(&machine.spec.pool))
+        {
             let node = snapshot.node_of(old);
             update_if(cluster, old, |live| edit.stands(old, live), |live| edit.write(live, node))
                 .await?;
@@ -168,20 +172,15 @@ async fn update_if<R: poolkeeper_cluster::Record>(
     unchanged: impl Fn(&R) -> bool,
     change: impl Fn(&mut R),
 ) -> Result<R, ClusterError> {
-    let overtaken = std::sync::atomic::AtomicBool::new(false);
+    let overtaken = AtomicBool::new(false);
     let guarded = |live: &mut R| match unchanged(live) {
         true => change(live),
-        false => overtaken.store(true, std::sync::atomic::Ordering::Relaxed),
+        false => overtaken.store(true, Ordering::Relaxed),
     };
     // A change that changes nothing sends nothing, and so would not notice a newer version.
-    let live = cluster
-        .record::<R>(&old.meta().name)
-        .await?
-        .filter(|live| live.meta().uid == old.meta().uid);
-    let written = match live {
-        Some(live) => Some(cluster.update(&live, guarded).await?),
-        None => None,
-    };
+    let live = cluster.record::<R>(&old.meta().name).await?;
     let changed = || ClusterError::Changed(format!("the {} {}", R::KIND, old.meta().name));
-    written.filter(|_| !overtaken.into_inner()).ok_or_else(changed)
+    let live = live.filter(|live| live.meta().uid == old.meta().uid).ok_or_else(changed)?;
+    let written = cluster.update(&live, guarded).await?;
+    if overtaken.into_inner() { Err(changed()) } else { Ok(written) }
 }

@@ -16,6 +16,14 @@ const TRUSTED_FOR: Duration = Duration::from_secs(10);
 
 type Fingerprint = [u8; 32];
 
+/// On a request: the address that it came from.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer(pub IpAddr);
+
+/// On a response: the caller's name, for the log.
+#[derive(Clone)]
+pub(crate) struct AskedBy(pub String);
+
 #[derive(Clone)]
 pub(crate) struct Caller {
     /// As a Run records it.
@@ -61,13 +69,15 @@ impl Authenticator {
         }
     }
 
-    /// A token is shown to one issuer only: the header that it came in says which.
+    /// A token is sent to only one issuer, Kubernetes or Keystone. The header that it came in says
+    /// which.
     pub async fn identify(&self, headers: &HeaderMap, peer: IpAddr) -> Result<Caller, Refusal> {
         let text = |name: &str| headers.get(name)?.to_str().ok();
         let bearer = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let bearer = bearer.map(|(_, token)| token);
-        let token = bearer.or(text("x-auth-token")).map(str::trim).filter(|it| !it.is_empty());
+        let token =
+            bearer.or(text("x-auth-token")).map(str::trim).filter(|token| !token.is_empty());
         let token = token.ok_or_else(|| {
             unauthorized(
                 "a token is needed; send it as \"Authorization: Bearer TOKEN\" or X-Auth-Token",

@@ -13,6 +13,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
+use crate::auth::{AskedBy, Peer};
 use crate::state::State;
 use crate::{Refusal, magnum};
 
@@ -24,13 +25,6 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (header::REFERRER_POLICY, "no-referrer"),
     (header::CACHE_CONTROL, "no-store"),
 ];
-
-#[derive(Clone, Copy)]
-pub(crate) struct Peer(pub IpAddr);
-
-/// On a response, who had asked for it.
-#[derive(Clone)]
-pub(crate) struct AskedBy(pub String);
 
 pub(crate) async fn guard(
     extract::State(state): extract::State<Arc<State>>,
@@ -67,7 +61,7 @@ pub(crate) async fn guard(
     };
     headers.extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
 
-    state.answered.count(status);
+    state.answered.get_or_create(&[("code", status.as_u16())]).inc();
     // A page that polls, or a flood, would drown the rest.
     if (method != Method::GET || refusal.is_some()) && status != StatusCode::TOO_MANY_REQUESTS {
         tracing::info!(
@@ -89,9 +83,11 @@ fn error_body(refusal: &Refusal) -> serde_json::Value {
     body
 }
 
-/// A page on a stranger's name can be made to resolve to us. One on an address cannot.
+/// Guards against DNS rebinding: an attacker's name can be made to resolve to us. An IP address
+/// cannot, so any is allowed.
 fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<Authority, Refusal> {
-    let given = headers.get(header::HOST).and_then(|it| Authority::try_from(it.as_bytes()).ok());
+    let given =
+        headers.get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
     let authority = given.ok_or_else(|| Refusal::invalid("the request needs a Host header"))?;
     let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
     let mut names = allowed.iter().map(String::as_str).chain(["localhost"]);
@@ -103,7 +99,8 @@ fn check_host(headers: &HeaderMap, allowed: &[String]) -> Result<Authority, Refu
     }
 }
 
-/// No cookie is ever set, so another site's request has no token. This stops it all the same.
+/// Guards against cross-site request forgery. No cookie is ever set, so such a request has no
+/// token, and this is a second line of defence.
 fn check_origin(headers: &HeaderMap, method: &Method, host: &Authority) -> Result<(), Refusal> {
     let is_own = |origin: &HeaderValue| {
         let authority = origin.to_str().ok().and_then(|origin| origin.split_once("://"));
@@ -111,7 +108,7 @@ fn check_origin(headers: &HeaderMap, method: &Method, host: &Authority) -> Resul
     };
     let site = headers.get("sec-fetch-site").filter(|_| !method.is_safe());
     match headers.get(header::ORIGIN).is_none_or(is_own)
-        && site.is_none_or(|it| it == "same-origin")
+        && site.is_none_or(|site| site == "same-origin")
     {
         true => Ok(()),
         false => Err(Refusal::forbidden("requests from the pages of other sites are not taken")),

@@ -8,7 +8,8 @@ use crate::routes::{Describe, Route};
 
 pub(crate) fn document(routes: &[Route]) -> Value {
     let settings = SchemaSettings::draft2020_12().with(|settings| {
-        (settings.definitions_path, settings.meta_schema) = ("/components/schemas".into(), None);
+        settings.definitions_path = "/components/schemas".into();
+        settings.meta_schema = None;
     });
     let (mut generator, mut paths) = (settings.into_generator(), json!({}));
     for route in routes {
@@ -34,7 +35,8 @@ pub(crate) fn document(routes: &[Route]) -> Value {
 }
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
-    let mut describe = |it: Option<Describe>| it.map(|describe| describe(generator).to_value());
+    let mut describe =
+        |schema: Option<Describe>| schema.map(|describe| describe(generator).to_value());
     let content = |schema: &Value| json!({"application/json": {"schema": schema}});
 
     let names = route.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));

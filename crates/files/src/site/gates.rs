@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_cluster::{Cluster, ObjectQuery};
 use poolkeeper_engine::Gate;
-use poolkeeper_exec::{Program, resolve_path};
+use poolkeeper_exec::{ProcessError, Program, resolve_path};
 use poolkeeper_model::{Finding, FindingKind, Interval, Problem, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -133,7 +133,7 @@ impl SiteGate {
             return Err(format!("there is no {} {name}", query.kind));
         }
         let objections: Vec<String> =
-            objects.iter().filter_map(|it| self.entry.objection(it)).collect();
+            objects.iter().filter_map(|object| self.entry.objection(object)).collect();
         if objections.is_empty() { Ok(()) } else { Err(names::some_of(&objections, 2)) }
     }
 
@@ -152,13 +152,10 @@ impl SiteGate {
         if let Some(kubeconfig) = &self.kubeconfig {
             program = program.env("KUBECONFIG", kubeconfig);
         }
-        // No record holds a path or a command, and this ends up in one.
+        // The message is stored in a record, so it must name neither the path nor the command.
         let output = program.run(&[], COMMAND_LIMIT).await.map_err(|error| match error {
-            poolkeeper_exec::ProcessError::TimedOut { .. } => {
-                "its command did not end within a minute".to_owned()
-            }
-            poolkeeper_exec::ProcessError::Start { cause, .. }
-            | poolkeeper_exec::ProcessError::Read { cause, .. } => {
+            ProcessError::TimedOut { .. } => "its command did not end within a minute".to_owned(),
+            ProcessError::Start { cause, .. } | ProcessError::Read { cause, .. } => {
                 format!("its command cannot be run: {cause}")
             }
         })?;

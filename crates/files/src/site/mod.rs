@@ -184,7 +184,8 @@ impl SiteFile {
     }
 }
 
-/// Elsewhere an empty field is one left out. Here that would quietly choose some other cluster.
+/// Refuses empty fields that name the cluster. Elsewhere an empty field counts as left out, but
+/// here that would silently choose some other cluster.
 fn unfilled(document: &Item) -> impl Iterator<Item = Problem> {
     let paths: [&[&str]; 3] =
         [&["clusterUID"], &["kubernetes", "kubeconfig"], &["kubernetes", "context"]];
@@ -197,7 +198,9 @@ fn unfilled(document: &Item) -> impl Iterator<Item = Problem> {
 
 fn below(parents: &[&str], problems: Vec<Problem>) -> impl Iterator<Item = Problem> {
     let parents: Vec<String> = parents.iter().map(|&part| part.to_owned()).collect();
-    problems.into_iter().map(move |p| Problem { path: [parents.clone(), p.path].concat(), ..p })
+    problems
+        .into_iter()
+        .map(move |problem| Problem { path: [parents.clone(), problem.path].concat(), ..problem })
 }
 
 fn one_kind(section: &str, name: &str, kinds: &str) -> Problem {
@@ -208,7 +211,9 @@ impl Document {
     fn problems(&self) -> Vec<Problem> {
         let proof = &self.proof;
         let is_no_image = |image: &Option<String>| {
-            image.as_ref().is_some_and(|it| it.is_empty() || it.contains(char::is_whitespace))
+            image
+                .as_ref()
+                .is_some_and(|image| image.is_empty() || image.contains(char::is_whitespace))
         };
         let rules: [(bool, &[&str], &str); 5] = [
             (
@@ -241,7 +246,9 @@ impl Document {
         let own = broken.map(|(_, path, message)| Problem::at(path, message));
         own.chain(below(&["ssh"], self.ssh.problems()))
             .chain(below(&["controlPlane"], self.control_plane.problems()))
-            .chain(self.keystone.iter().flat_map(|it| below(&["keystone"], it.problems())))
+            .chain(
+                self.keystone.iter().flat_map(|keystone| below(&["keystone"], keystone.problems())),
+            )
             .collect()
     }
 
@@ -300,11 +307,7 @@ mod tests {
     #[test]
     fn an_unfilled_context_does_not_mean_the_current_one() {
         let error = load("kubernetes:\n  context:\n").err().unwrap();
-        assert!(
-            error.to_string().contains(":5:3: kubernetes.context is empty"),
-            "{}",
-            error.to_string()
-        );
+        assert!(error.to_string().contains(":5:3: kubernetes.context is empty"), "{error}");
     }
 
     #[test]

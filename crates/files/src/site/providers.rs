@@ -37,47 +37,29 @@ impl Entry {
         base: &Path,
     ) -> Result<Arc<dyn Provider>, Vec<Problem>> {
         let mut built: Vec<(&str, Vec<Problem>, Arc<dyn Provider>)> = Vec::new();
-        if let Some(it) = &self.r#static {
-            built.push((
-                "static",
-                it.problems(),
-                Arc::new(StaticProvider::new(it.clone(), ssh.clone())),
-            ));
+        if let Some(config) = &self.r#static {
+            let provider = StaticProvider::new(config.clone(), ssh.clone());
+            built.push(("static", config.problems(), Arc::new(provider)));
         }
-        if let Some(it) = &self.terraform {
-            built.push((
-                "terraform",
-                it.problems(),
-                Arc::new(TerraformProvider::new(it.clone(), base)),
-            ));
+        if let Some(config) = &self.terraform {
+            let provider = TerraformProvider::new(config.clone(), base);
+            built.push(("terraform", config.problems(), Arc::new(provider)));
         }
-        if let Some(it) = &self.openstack {
-            built.push((
-                "openstack",
-                it.problems(),
-                Arc::new(OpenStackProvider::new(it.clone(), base)),
-            ));
+        if let Some(config) = &self.openstack {
+            let provider = OpenStackProvider::new(config.clone(), base);
+            built.push(("openstack", config.problems(), Arc::new(provider)));
         }
-        if let Some(it) = &self.digitalocean {
-            built.push((
-                "digitalocean",
-                it.problems(),
-                Arc::new(DigitalOceanProvider::new(it.clone(), base)),
-            ));
+        if let Some(config) = &self.digitalocean {
+            let provider = DigitalOceanProvider::new(config.clone(), base);
+            built.push(("digitalocean", config.problems(), Arc::new(provider)));
         }
-        if let Some(it) = &self.vsphere {
-            built.push((
-                "vsphere",
-                it.problems(),
-                Arc::new(VsphereProvider::new(it.clone(), base)),
-            ));
+        if let Some(config) = &self.vsphere {
+            let provider = VsphereProvider::new(config.clone(), base);
+            built.push(("vsphere", config.problems(), Arc::new(provider)));
         }
-        if let Some(it) = &self.sandbox {
-            built.push((
-                "sandbox",
-                Vec::new(),
-                Arc::new(SandboxProvider::new(resolve_path(base, &it.dir))),
-            ));
+        if let Some(config) = &self.sandbox {
+            let provider = SandboxProvider::new(resolve_path(base, &config.dir));
+            built.push(("sandbox", Vec::new(), Arc::new(provider)));
         }
         match (built.pop(), built.is_empty()) {
             (Some((_, problems, provider)), true) if problems.is_empty() => Ok(provider),

@@ -73,8 +73,7 @@ pub async fn replace(session: &mut Session, node: &str) -> Result<Intent> {
     let (machine, pool) = session.machine(node)?;
     if machine.is_leaving() && !machine.spec.replace {
         return Err(Error::invalid(format!(
-            "{0} is being removed; to finish that, run: poolkeeper node remove {0}",
-            node
+            "{node} is being removed; to finish that, run: poolkeeper node remove {node}"
         )));
     }
     let pool = pools::replaceable(&session.snapshot, pool)?;
@@ -102,7 +101,7 @@ pub async fn adopt(
     Ok(intent)
 }
 
-/// With what else will change at the provider, a line each.
+/// Finds the node's machine at the provider. Also returns what else will change there, a line each.
 async fn locate(
     session: &Session,
     machine: &Machine,

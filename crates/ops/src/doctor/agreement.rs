@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_ansible::checks::Survey;
 use poolkeeper_ansible::kubespray::{CONTROL_PLANE, Cluster, Member, host_of_node, literal};
+use poolkeeper_model::names::shell_word;
 use poolkeeper_model::{Finding, FindingKind, Labels, Node, Role, Snapshot, Taint, Version, names};
 use serde_json::Value;
-
-use poolkeeper_model::names::shell_word;
 
 /// An inventory's hosts, matched with their Nodes.
 pub struct Pairing<'a> {
@@ -18,7 +17,7 @@ pub struct Pairing<'a> {
 }
 
 impl<'a> Pairing<'a> {
-    /// By name, and what is left of both sides by address.
+    /// Matches by name first, and then the remaining hosts and Nodes by address.
     pub fn new(survey: &'a Survey<'a>, snapshot: &'a Snapshot) -> Self {
         let mut nodes: BTreeMap<&str, &Node> =
             snapshot.nodes.values().map(|node| (node.name.as_str(), node.as_ref())).collect();
@@ -32,8 +31,8 @@ impl<'a> Pairing<'a> {
         let candidates: Vec<Member> = single.values().copied().cloned().collect();
         for node in nodes.into_values() {
             let found = host_of_node(&candidates, &node.name, node.address.as_deref());
-            if let Some((name, member)) = found.and_then(|it| single.remove_entry(it.name.as_str()))
-            {
+            let found = found.and_then(|host| single.remove_entry(host.name.as_str()));
+            if let Some((name, member)) = found {
                 pairs.insert(name, (member, node));
             }
         }
@@ -54,15 +53,15 @@ impl<'a> Pairing<'a> {
     fn hosts_alone(&self) -> Vec<Finding> {
         let control_plane = Cluster(self.survey.inventory).hosts_in(CONTROL_PLANE);
         let joining = |name: &str| {
-            self.snapshot
-                .machines
-                .get(name)
-                .is_some_and(|it| !it.spec.external && !it.status.is_joined())
+            let machine = self.snapshot.machines.get(name);
+            machine.is_some_and(|machine| !machine.spec.external && !machine.status.is_joined())
         };
-        let alone = |it: &&Member| !self.pairs.contains_key(it.name.as_str()) && !joining(&it.name);
+        let alone = |member: &&Member| {
+            !self.pairs.contains_key(member.name.as_str()) && !joining(&member.name)
+        };
         let findings = self.survey.members.iter().filter(alone).map(|Member { name, .. }| {
             let text = format!(
-                "{}: this host is no Node, by name or address; join it with {}, or if it is \
+                "{}: no Node has this host's name or address; join it with {}, or if it is \
                  gone, run: poolkeeper inventory remove-host -i {} {}",
                 self.survey.place_of_host(name),
                 if control_plane.contains(&name.as_str()) { "cluster.yml" } else { "scale.yml" },
@@ -81,7 +80,7 @@ impl<'a> Pairing<'a> {
         let findings = alone.map(|name| {
             let what = match self.survey.inventory.has_host(name) {
                 true => "this Node's host is in neither kube_node nor kube_control_plane",
-                false => "this Node is no host, by name or address",
+                false => "no host has this Node's name or address",
             };
             let text = format!(
                 "{}: {what}, so playbooks neither upgrade nor remove it; add it to its group, or \
@@ -124,9 +123,15 @@ impl<'a> Pairing<'a> {
             let taints = taints_of(member).filter(|taint| !node.taints.contains(taint));
             let lacking: [(_, _, Vec<String>); 2] = [
                 (FindingKind::LabelMismatch, "label", labels.collect()),
-                (FindingKind::TaintMismatch, "taint", taints.map(|it| it.to_string()).collect()),
+                (
+                    FindingKind::TaintMismatch,
+                    "taint",
+                    taints.map(|taint| taint.to_string()).collect(),
+                ),
             ];
-            for (kind, noun, lacking) in lacking.into_iter().filter(|(.., it)| !it.is_empty()) {
+            for (kind, noun, lacking) in
+                lacking.into_iter().filter(|(.., lacking)| !lacking.is_empty())
+            {
                 let text = format!(
                     "{}: the Node lacks {}, which the next playbook would set; {noun} the Node, or \
                      correct node_{noun}s",
@@ -145,11 +150,12 @@ impl<'a> Pairing<'a> {
             let pin = literal(&member.vars, &["kube_version"]);
             let Some(pin) = pin.as_deref().and_then(Version::reported) else { continue };
             let (_, others) = by_pin.entry(pin).or_insert((member, Vec::new()));
-            let node = self.pairs.get(member.name.as_str()).map(|(_, node)| node);
-            let live = node.and_then(|node| Some((&node.name, node.version?)));
-            others.extend(
-                live.filter(|(_, it)| *it != pin).map(|(name, it)| format!("{name} runs {it}")),
-            );
+            let node = self.pairs.get(member.name.as_str()).map(|(_, node)| *node);
+            if let Some(Node { name, version: Some(version), .. }) = node
+                && *version != pin
+            {
+                others.push(format!("{name} runs {version}"));
+            }
         }
         let cluster = self.snapshot.cluster.version;
         let findings = by_pin.into_iter().filter_map(|(pin, (member, others))| {

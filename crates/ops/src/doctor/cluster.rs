@@ -1,17 +1,15 @@
 //! The checks that need the cluster to answer.
 
 use poolkeeper_cluster::{awaited_tokens, is_in_hand, is_live};
+use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{
     Failure, Finding, FindingKind, NodeSpec, Orders, Prospects, Severity, Snapshot, Step, names,
 };
 use poolkeeper_planner::transition::planned_node;
 
 use super::Checkup;
-use crate::error::Result;
 use crate::plan::idle_gate;
-use crate::session::Session;
-use crate::{Change, Plan};
-use poolkeeper_files::site::SiteFile;
+use crate::{Change, Plan, Result, Session};
 
 /// A cluster that does not answer is a finding, so that the other checks are still made.
 pub async fn connect(site: SiteFile, checkup: &mut Checkup) -> Option<Session> {
@@ -63,12 +61,13 @@ pub async fn pools_and_providers(session: &mut Session, checkup: &mut Checkup) -
     Ok(())
 }
 
-/// A run that is under way may be using one. Whoever may not list Secrets gets no such check.
+/// Reports join tokens that were left behind, unless a run is under way and may be using one. The
+/// check is skipped for a user who may not list Secrets.
 pub async fn join_tokens(session: &Session, checkup: &mut Checkup) {
     let snapshot = &session.snapshot;
     let Ok(tokens) = session.cluster.left_tokens(&awaited_tokens(snapshot)).await else { return };
     let left: Vec<Finding> =
-        tokens.iter().filter_map(|it| it.finding(snapshot.now, "no join needs it")).collect();
+        tokens.iter().filter_map(|token| token.finding(snapshot.now, "no join needs it")).collect();
     if !left.is_empty() && !snapshot.runs.values().any(|run| is_live(run, snapshot.now)) {
         checkup.add("join tokens", left);
     }
@@ -84,9 +83,8 @@ pub async fn gates(session: &Session, checkup: &mut Checkup) {
 
 /// Each pool that is not as its records ask, with no run at work on it.
 fn left_undone(snapshot: &Snapshot, steps: &[Step]) -> Vec<Finding> {
-    let pools = steps
-        .chunk_by(|a, b| a.pool == b.pool)
-        .filter(|steps| !is_in_hand(snapshot, &steps[0].pool));
+    let pools = steps.chunk_by(|a, b| a.pool == b.pool);
+    let pools = pools.filter(|steps| !is_in_hand(snapshot, &steps[0].pool));
     let finding = |steps: &[Step]| {
         let mut nodes: Vec<&str> = steps.iter().map(|step| step.machine.as_str()).collect();
         nodes.dedup();
@@ -106,11 +104,11 @@ pub async fn joiners(session: &Session, checkup: &mut Checkup) {
         let finding =
             |failure| Finding::blocker(FindingKind::JoinerUnready, name, format!("{failure}"));
         let express = joiner.express(&context, &newcomers(&session.snapshot, name)).await;
-        let stuck = express.iter().filter(|it| it.required && !it.applies).map(|it| {
+        let stuck = express.iter().filter(|join| join.required && !join.applies).map(|join| {
             let message = format!(
                 "the pool {} cannot grow, since express join does not apply and the site has \
                  `express: always`; fix the cause, or set `express: auto`",
-                it.pool
+                join.pool
             );
             Finding::warning(FindingKind::JoinerUnready, name, message)
         });

@@ -1,6 +1,7 @@
 //! The checks that log in to hosts: each node's health, etcd, certificates and clocks.
 
 use poolkeeper_engine::Diagnostics;
+use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{
     Examination, Finding, FindingKind, Host, KnownHost, MachineState, Purpose, Role, Snapshot,
     Unexamined, names,
@@ -10,10 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Checkup;
-use crate::Roster;
-use crate::error::Result;
-use crate::session::Session;
-use poolkeeper_files::site::SiteFile;
+use crate::{Result, Roster, Session};
 
 #[derive(Clone, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -25,7 +23,7 @@ pub struct Expiry {
     days_left: i64,
 }
 
-/// `named` are control-plane hosts that a person knows of.
+/// `named` are the control-plane hosts that were given with `--host`.
 pub async fn examine(
     site: &SiteFile,
     session: Option<&Session>,
@@ -39,7 +37,8 @@ pub async fn examine(
         if diagnostics.hosts.iter().all(|known| known.host.address != *address) {
             let host = Host { name: address.clone(), address: address.clone(), ..Host::default() };
             let report = diagnostics.host_ops.examine(&host).await.ok();
-            let node = report.as_ref().and_then(|it| it.certified_name()).unwrap_or(address);
+            let node =
+                report.as_ref().and_then(|report| report.certified_name()).unwrap_or(address);
             diagnostics.place(node, Role::ControlPlane, address, None);
         }
     }
@@ -60,26 +59,21 @@ pub fn judge(
         return;
     }
     let mut findings: Vec<Finding> =
-        hosts.iter().flat_map(|it| of_host(it, examination, snapshot)).collect();
+        hosts.iter().flat_map(|known| of_host(known, examination, snapshot)).collect();
     let is_about_certificates = |finding: &mut Finding| {
         matches!(finding.kind, FindingKind::StaleCertificate | FindingKind::CertificateExpiring)
     };
     let mut certificates: Vec<Finding> = findings.extract_if(.., is_about_certificates).collect();
     certificates.extend(health::expiring_authorities(examination));
-    checkup.add(
-        format!("hosts: {} of {} examined over SSH", examination.reports().count(), hosts.len()),
-        findings,
-    );
+    let examined = examination.reports().count();
+    checkup.add(format!("hosts: {examined} of {} examined over SSH", hosts.len()), findings);
 
     if examination.etcd.is_some() {
         let state = examination.etcd().map(|etcd| {
             let leader =
-                etcd.leader().map(|it| format!(", led by {}", it.name)).unwrap_or_default();
-            format!(
-                ": {} of {} healthy{leader}",
-                etcd.sound().count(),
-                names::count(etcd.members.len(), "member")
-            )
+                etcd.leader().map(|leader| format!(", led by {}", leader.name)).unwrap_or_default();
+            let members = names::count(etcd.members.len(), "member");
+            format!(": {} of {members} healthy{leader}", etcd.sound().count())
         });
         checkup.add(format!("etcd{}", state.unwrap_or_default()), health::etcd(examination, hosts));
     }
@@ -107,20 +101,16 @@ fn of_host(
     snapshot: Option<&Snapshot>,
 ) -> Vec<Finding> {
     let name = known.node.as_str();
-    let machine = snapshot.and_then(|it| it.machines.get(name)).map(AsRef::as_ref);
-    let node = snapshot.and_then(|it| it.nodes.get(name)).map(AsRef::as_ref);
+    let machine = snapshot.and_then(|snapshot| snapshot.machines.get(name)).map(AsRef::as_ref);
+    let node = snapshot.and_then(|snapshot| snapshot.nodes.get(name)).map(AsRef::as_ref);
     // What is on its way in or out is the plan's to report.
-    if machine.is_some_and(|it| !it.status.is_joined() || it.status.has_begun_unjoin()) {
+    if machine
+        .is_some_and(|machine| !machine.status.is_joined() || machine.status.has_begun_unjoin())
+    {
         return Vec::new();
     }
-    let subject = Subject {
-        name,
-        role: known.role,
-        is_on_record: snapshot.is_some(),
-        rebuild: false,
-        machine,
-        node,
-    };
+    let (role, is_on_record) = (known.role, snapshot.is_some());
+    let subject = Subject { name, role, is_on_record, rebuild: false, machine, node };
     let mut causes = match diagnose(&subject, examination) {
         Ok(diagnosis) => diagnosis.causes,
         Err(failure) => {
@@ -130,7 +120,10 @@ fn of_host(
                 Some(Ok(report)) if !report.is_set_up => FindingKind::WipedHost,
                 Some(Ok(_)) => FindingKind::NotOurs,
                 // It was made to join without SSH, and works.
-                _ if machine.is_some_and(|it| it.status.has_user_data && it.is_working(node)) => {
+                _ if machine.is_some_and(|machine| {
+                    machine.status.has_user_data && machine.is_working(node)
+                }) =>
+                {
                     return Vec::new();
                 }
                 _ => FindingKind::HostUnreachable,
@@ -153,18 +146,15 @@ fn of_host(
 
 /// The soonest first.
 fn expiries(examination: &Examination) -> Vec<Expiry> {
-    let all = examination.reports().flat_map(|(node, report)| {
-        report.certificates.iter().filter_map(move |it| {
-            let days_left = days_left(it.contents.as_ref()?, examination.now);
-            Some(Expiry {
-                node: node.into(),
-                path: it.path.clone(),
-                purpose: it.purpose,
-                days_left,
-            })
-        })
-    });
-    let mut all: Vec<Expiry> = all.collect();
+    let mut all = Vec::new();
+    for (node, report) in examination.reports() {
+        for certificate in &report.certificates {
+            let Some(contents) = &certificate.contents else { continue };
+            let (path, purpose) = (certificate.path.clone(), certificate.purpose);
+            let days_left = days_left(contents, examination.now);
+            all.push(Expiry { node: node.into(), path, purpose, days_left });
+        }
+    }
     all.sort_by_key(|expiry| expiry.days_left);
     all
 }

@@ -38,14 +38,17 @@ pub fn choose(pairing: &Pairing, snapshot: &Snapshot, known: &BTreeMap<&str, &st
         match (hosts.iter().find_map(|host| taken.get(host)), name) {
             (None, Some(name)) => {
                 taken.extend(hosts.iter().map(|host| (*host, group)));
-                choice.hints.pools.extend(nodes.iter().map(|it| (it.name.clone(), name.clone())));
+                choice
+                    .hints
+                    .pools
+                    .extend(nodes.iter().map(|node| (node.name.clone(), name.clone())));
                 choice.groups.insert(name, group.to_owned());
             }
             (Some(other), _) => choice
                 .notes
-                .push(format!("the group {group} is no pool, since it shares hosts with {other}")),
+                .push(format!("the group {group} is not imported as a pool, since it shares hosts with {other}")),
             (None, None) => choice.notes.push(format!(
-                "the group {group} is no pool, since its name gives none that is free; rename it"
+                "the group {group} is not imported as a pool, since no free pool name can be made of its name; rename it"
             )),
         }
     }

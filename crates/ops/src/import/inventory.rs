@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 
 use poolkeeper_ansible::kubespray::group_of_pool;
+use poolkeeper_files::site::SiteFile;
+use poolkeeper_files::yaml::to_text;
 use poolkeeper_model::Snapshot;
 use poolkeeper_planner::group_nodes_with;
 use serde_json::{Map, Value, json};
@@ -12,9 +14,7 @@ use super::site::{PROVIDERS, Sections, ssh_section};
 use super::{Draft, groups};
 use crate::doctor::agreement::Pairing;
 use crate::doctor::inventory::{SiteInventory, flaws};
-use crate::error::{Error, Result};
-use poolkeeper_files::site::SiteFile;
-use poolkeeper_files::yaml::to_text;
+use crate::{Error, Result};
 
 pub(super) fn draft(
     source: &SiteInventory,
@@ -33,16 +33,17 @@ pub(super) fn draft(
         )));
     }
     let settings = source.joiner.iter().flat_map(|joiner| &joiner.pools);
-    let known: BTreeMap<&str, &str> =
-        settings.filter_map(|(pool, it)| Some((it.group.as_deref()?, pool.as_str()))).collect();
+    let known: BTreeMap<&str, &str> = settings
+        .filter_map(|(pool, entry)| Some((entry.group.as_deref()?, pool.as_str())))
+        .collect();
     let mut choice = groups::choose(&pairing, snapshot, &known);
     let mut grouping = group_nodes_with(snapshot, &choice.hints);
     let notes = &mut choice.notes;
     choice.groups.retain(|pool, group| {
-        let is_pool = grouping.pools.iter().any(|it| it.name() == pool);
+        let is_pool = grouping.pools.iter().any(|found| found.name() == pool);
         if !is_pool {
             notes.push(format!(
-                "the group {group} is no pool, since its nodes are in pools already"
+                "the group {group} is not imported as a pool, since its nodes are in pools already"
             ));
         }
         is_pool && *group != group_of_pool(pool) && !known.contains_key(group.as_str())
@@ -73,11 +74,8 @@ pub(super) fn draft(
     }
     grouping.notes.append(notes);
     let findings = [pairing.disagreements(), flaws(&survey)].concat();
-    Ok(Draft {
-        grouping,
-        findings,
-        site_sections: Sections { text: site_sections, files: Vec::new() },
-    })
+    let site_sections = Sections { text: site_sections, files: Vec::new() };
+    Ok(Draft { grouping, findings, site_sections })
 }
 
 fn indented(text: &str, by: usize) -> String {

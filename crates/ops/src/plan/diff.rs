@@ -41,24 +41,20 @@ pub(super) fn change_of(old: Option<&NodePool>, new: &NodePool) -> Option<PoolCh
     let mut fields = Vec::new();
     if matches!(action, PoolAction::Create | PoolAction::Update) {
         compare("", &json!(old.map(|old| &old.spec)), &json!(new.spec), &mut fields);
-        let metadata = |pool: &NodePool| json!({"labels": pool.metadata.labels, "annotations": pool.metadata.annotations});
+        let metadata = |NodePool { metadata, .. }: &NodePool| json!({"labels": metadata.labels, "annotations": metadata.annotations});
         compare("metadata", &json!(old.map(metadata)), &metadata(new), &mut fields);
         fields.retain(|change| !change.field.ends_with(pools::SIZE_FROM_FILE));
     }
-    (action != PoolAction::Update || !fields.is_empty()).then(|| PoolChange {
-        pool: new.name().to_owned(),
-        action,
-        fields,
-    })
+    let is_change = action != PoolAction::Update || !fields.is_empty();
+    is_change.then(|| PoolChange { pool: new.name().to_owned(), action, fields })
 }
 
 fn compare(path: &str, old: &Value, new: &Value, changes: &mut Vec<FieldChange>) {
     if !old.is_object() && !new.is_object() {
-        changes.extend((old != new).then(|| FieldChange {
-            field: path.to_owned(),
-            from: old.clone(),
-            to: new.clone(),
-        }));
+        if old != new {
+            let field = path.to_owned();
+            changes.push(FieldChange { field, from: old.clone(), to: new.clone() });
+        }
         return;
     }
     let keys = |value: &Value| {

@@ -11,10 +11,12 @@ use poolkeeper_model::{
 use poolkeeper_planner::forecast::{Course, courses, forecast};
 use poolkeeper_planner::{Preview, Report, Roll, Scope, preview};
 
-use super::Intent;
+use super::report_on;
+use crate::Intent;
 use crate::session::explaining_delay;
 
-/// The plan's courses, with the drains marked that the forecast may only warn about.
+/// For each pool, the order in which the plan adds and drains nodes. Drains that were decided
+/// earlier are marked as settled, and the forecast may only warn about those.
 pub fn chart(
     before: &Snapshot,
     after: &Snapshot,
@@ -37,7 +39,8 @@ pub fn chart(
         let shrinks = roll.as_ref().is_some_and(Roll::shrinks);
         let is_as_before =
             before.pools.get(&course.pool).is_some_and(|old| asks_the_same(old, pool));
-        // A size that was lowered in the record itself is no news to `before`, and still is to the run.
+        // A size that was lowered by editing the record is in `before` already, but the earlier run
+        // may never have approved it.
         let unfinished = last_approval(before, &course.pool)
             .filter(|(run, _)| is_as_before && (!shrinks || run.took_up(pool)));
         for departure in &mut course.departures {
@@ -50,8 +53,9 @@ pub fn chart(
                 MachineState::Drained => !departure.is_removal(),
                 _ => true,
             });
-            let was_approved =
-                unchanged.zip(unfinished).is_some_and(|(it, (_, part))| part.may_drain(it));
+            let was_approved = unchanged
+                .zip(unfinished)
+                .is_some_and(|(machine, (_, part))| part.may_drain(machine));
             departure.is_settled =
                 gives_back || was_approved || (!shrinks && (is_rollback || has_begun));
         }
@@ -67,11 +71,14 @@ fn past_the_waits(after: &Snapshot, planned: &Preview) -> Option<Snapshot> {
     let shrinking: Vec<&Arc<NodePool>> = pools
         .filter(|pool| Roll::in_pool(after, pool).is_some_and(|roll| roll.shrinks()))
         .collect();
-    shrinking.first()?;
+    if shrinking.is_empty() {
+        return None;
+    }
     let mut later = after.clone();
     for name in shrinking.into_iter().map(|pool| pool.name()) {
         let spec = &mut Arc::make_mut(later.pools.get_mut(name)?).spec;
-        (spec.roll.paused, spec.roll.promoted_at) = (false, Some(jiff::Timestamp::MAX));
+        spec.roll.paused = false;
+        spec.roll.promoted_at = Some(jiff::Timestamp::MAX);
     }
     Some(later)
 }
@@ -102,7 +109,9 @@ fn under_way(snapshot: &Snapshot, own: &Approval) -> Vec<Course> {
         .collect();
     let is_emptying = |name: &String| {
         let machine = snapshot.machines.get(name);
-        machine.is_some_and(|it| it.spec.state != MachineState::Active && !it.status.is_drained())
+        machine.is_some_and(|machine| {
+            machine.spec.state != MachineState::Active && !machine.status.is_drained()
+        })
     };
     let emptying = snapshot.machines.iter().filter(|(name, _)| is_emptying(name));
     let pools = whole.iter().copied().chain(emptying.map(|(_, machine)| &machine.spec.pool));
@@ -126,11 +135,14 @@ async fn read(
     others: &[Course],
 ) -> Result<Workloads, Error> {
     let departures = own.iter().chain(others).flat_map(|course| &course.departures);
-    let mut workloads =
-        cluster.workloads(snapshot, &departures.map(|it| it.node.as_str()).collect()).await?;
-    let going =
-        own.iter().flat_map(|course| &course.departures).filter(|it| it.ending != Ending::Kept);
-    let going: BTreeSet<&str> = going.map(|it| it.node.as_str()).collect();
+    let mut workloads = cluster
+        .workloads(snapshot, &departures.map(|departure| departure.node.as_str()).collect())
+        .await?;
+    let going = own
+        .iter()
+        .flat_map(|course| &course.departures)
+        .filter(|departure| departure.ending != Ending::Kept);
+    let going: BTreeSet<&str> = going.map(|departure| departure.node.as_str()).collect();
     cluster.add_storage_systems(&mut workloads, snapshot, &going).await?;
     Ok(workloads)
 }
@@ -148,16 +160,16 @@ pub async fn preflight(
     }
     let others = under_way(snapshot, scope);
     let reading = read(cluster, snapshot, courses, &others);
-    match explaining_delay(reading, "Reading the cluster's pods for the forecast.".into()).await {
+    match explaining_delay(reading, "Reading the cluster's pods for the forecast.").await {
         Ok(workloads) => forecast(snapshot, &workloads, courses, &others),
         Err(error) => {
             let unmade = |course: &Course| {
                 let text = format!("there is no forecast of its drains: {error}");
                 let finding = Finding::blocker(FindingKind::Unknown, &course.pool, text);
                 // What was decided before goes on, and its drain stops at every budget and loss.
-                let is_decided = course.departures.iter().all(|it| it.is_settled);
+                let is_decided = course.departures.iter().all(|departure| departure.is_settled);
                 let finding = if is_decided { finding.into_warning() } else { finding };
-                Report { pool: Some(course.pool.clone()), machine: None, finding }
+                report_on(&course.pool, finding)
             };
             draining().map(unmade).collect()
         }

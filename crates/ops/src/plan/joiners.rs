@@ -6,10 +6,10 @@ use poolkeeper_model::{
     Action, Context, Finding, FindingKind, Host, KnownHost, Peers, Preflight, Prospect, Prospects,
     Role, Snapshot,
 };
-use poolkeeper_planner::{Preview, Report, transition};
+use poolkeeper_planner::{Preview, transition};
 
-use crate::error::Result;
-use crate::session::Session;
+use super::report_on;
+use crate::{Result, Session};
 
 /// A joiner that cannot do its part blocks the pools that need it, before any machine is made.
 pub async fn preflight(
@@ -24,19 +24,14 @@ pub async fn preflight(
     for (name, (pools, mut prospects)) in by_joiner(after, preview, &hosts) {
         let Some(joiner) = session.site.backends.joiners.get(&name) else { continue };
         add_surroundings(session, &mut prospects).await?;
-        let blocker = |pool: &String, object: &String, text| Report {
-            finding: Finding::blocker(FindingKind::JoinerUnready, object, text),
-            pool: Some(pool.clone()),
-            machine: None,
+        let blocker = |pool: &String, object: &String, text| {
+            report_on(pool, Finding::blocker(FindingKind::JoinerUnready, object, text))
         };
         match joiner.preflight(&context, &prospects).await {
             Ok(preflight) => {
                 let unfit = prospects.machines.iter().filter_map(|Prospect { node, .. }| {
-                    Some(blocker(
-                        &node.pool,
-                        &node.name,
-                        preflight.unfit.get(&node.name)?.to_string(),
-                    ))
+                    let failure = preflight.unfit.get(&node.name)?;
+                    Some(blocker(&node.pool, &node.name, failure.to_string()))
                 });
                 preview.reports.extend(unfit);
                 all.append(preflight);
@@ -73,7 +68,8 @@ pub async fn add_surroundings(session: &Session, prospects: &mut Prospects) -> R
         prospects.endpoint = Some(session.cluster.discovery().await?.0);
     }
     let mut joining = prospects.machines.iter().filter(|machine| machine.joining);
-    if let Some(Prospect { node, .. }) = joining.find(|it| it.node.role.holds_quorum()) {
+    if let Some(Prospect { node, .. }) = joining.find(|prospect| prospect.node.role.holds_quorum())
+    {
         let diagnostics = session.diagnostics().await?;
         let is_sound = |known: &&KnownHost| {
             let machine = session.snapshot.machines.get(&known.node);
@@ -81,14 +77,10 @@ pub async fn add_surroundings(session: &Session, prospects: &mut Prospects) -> R
                 && !session.snapshot.site.ailing.contains(&known.node)
                 && machine.is_none_or(|machine| machine.status.is_joined())
         };
-        prospects.peers = Peers {
-            hosts: diagnostics
-                .peers(&node.name)
-                .filter(is_sound)
-                .map(|known| known.host.clone())
-                .collect(),
-            configuration: session.cluster.kubeadm_configuration().await?.unwrap_or_default(),
-        };
+        let hosts = diagnostics.peers(&node.name).filter(is_sound);
+        let hosts = hosts.map(|known| known.host.clone()).collect();
+        let configuration = session.cluster.kubeadm_configuration().await?.unwrap_or_default();
+        prospects.peers = Peers { hosts, configuration };
     }
     Ok(())
 }
@@ -99,11 +91,12 @@ fn by_joiner(
     hosts: &BTreeMap<String, Host>,
 ) -> BTreeMap<String, (BTreeSet<String>, Prospects)> {
     let mut work: BTreeMap<String, (BTreeSet<String>, Prospects)> = BTreeMap::new();
-    // Where only room or a toleration is lacking, the rest is asked all the same, so that every blocker shows at once.
-    let stops = preview.reports.iter().filter(|it| {
-        it.finding.is_blocker()
-            && !it.finding.kind.is_shortage()
-            && it.finding.kind != FindingKind::DaemonSetKeptOut
+    // A pool that lacks only quota, hosts or a toleration is still checked by its joiner, so that
+    // every blocker shows at once.
+    let stops = preview.reports.iter().filter(|report| {
+        report.finding.is_blocker()
+            && !report.finding.kind.is_shortage()
+            && report.finding.kind != FindingKind::DaemonSetKeptOut
     });
     let blocked: BTreeSet<&str> = stops.filter_map(|report| report.pool.as_deref()).collect();
     for step in preview.steps.iter().filter(|step| !blocked.contains(step.pool.as_str())) {
@@ -128,8 +121,8 @@ fn by_joiner(
             prospects.label_changes.extend(new);
             continue;
         }
-        let provider =
-            machine.and_then(|it| snapshot.site.providers.get(it.spec.provider.as_ref()?));
+        let provider = machine
+            .and_then(|machine| snapshot.site.providers.get(machine.spec.provider.as_ref()?));
         prospects.machines.push(Prospect {
             node: match machine {
                 Some(machine) => machine.node_spec(pool),

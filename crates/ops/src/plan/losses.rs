@@ -1,4 +1,4 @@
-//! The losses that a plan would meet, each by name, and on whose word it may cause them.
+//! The losses that a plan would cause, each by name, and what accepts each of them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -50,26 +50,22 @@ impl OfPool {
     /// `steps` are the plan's for this pool.
     pub fn new(before: &Snapshot, pool: &NodePool, steps: &[Step]) -> Self {
         let names: BTreeSet<&String> = steps.iter().map(|step| &step.machine).collect();
-        let failed_attempts = names
-            .into_iter()
-            .filter_map(|it| before.machines.get(it)?.status.failed_attempt.as_ref());
+        let machines = names.into_iter().filter_map(|name| before.machines.get(name));
+        let attempts = machines.filter_map(|machine| machine.status.failed_attempt.as_ref());
         Self {
             fields: pool.spec.drain.losses,
             of_roll: accepted_for_roll(before, pool.name()).unwrap_or_default(),
-            stops: failed_attempts
-                .flat_map(|failed_attempt| failed_attempt.failure.findings.clone())
-                .collect(),
+            stops: attempts.flat_map(|attempt| attempt.failure.findings.clone()).collect(),
         }
     }
 }
 
-/// Each run of a roll hands on all that it was given, so the last one has the whole.
+/// The losses that earlier runs of this roll accepted. Each run inherits those of the one before,
+/// so the last has them all.
 fn accepted_for_roll(snapshot: &Snapshot, pool: &str) -> Option<BTreeSet<Loss>> {
     Roll::in_pool(snapshot, snapshot.pools.get(pool)?).filter(|roll| !roll.new.is_empty())?;
-    let parts = snapshot
-        .runs
-        .values()
-        .filter_map(|run| Some((run, run.spec.approval.covering(pool, None)?)));
+    let runs = snapshot.runs.values();
+    let parts = runs.filter_map(|run| Some((run, run.spec.approval.covering(pool, None)?)));
     let of_rolls = parts.filter(|(_, part)| part.roll || !part.accepted.is_empty());
     let (run, part) = of_rolls.max_by_key(|(run, _)| run.spec.started_at)?;
     let has_ended = match run.status.phase {
@@ -103,9 +99,12 @@ impl Acceptances {
     }
 
     pub fn tally(&self, reports: &[Report]) -> Vec<PlannedLoss> {
-        let predicted = reports.iter().filter_map(|it| Some((it.pool.as_ref()?, &it.finding)));
-        let stops =
-            self.pools.iter().flat_map(|(pool, own)| own.stops.iter().map(move |it| (pool, it)));
+        let predicted =
+            reports.iter().filter_map(|report| Some((report.pool.as_ref()?, &report.finding)));
+        let stops = self
+            .pools
+            .iter()
+            .flat_map(|(pool, own)| own.stops.iter().map(move |stop| (pool, stop)));
         let mut met = BTreeSet::new();
         for (pool, finding) in predicted.chain(stops) {
             let Some(loss) = &finding.loss else { continue };
@@ -122,7 +121,8 @@ impl Acceptances {
         met.into_iter().map(planned).collect()
     }
 
-    /// A remembered loss is no news, unless it is data that this very plan gives up.
+    /// Whether the finding is worth showing. A remembered loss is not, unless it deletes stored
+    /// data.
     pub fn is_news(&self, finding: &Finding) -> bool {
         let is_routine = |loss: &Loss| {
             loss.kind != LossKind::DeleteLocalVolumes && loss.is_within(&self.remembered)

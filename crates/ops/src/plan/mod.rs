@@ -17,7 +17,10 @@ mod warnings;
 
 use std::collections::BTreeSet;
 
-use poolkeeper_model::{Approval, Finding, FindingKind, Loss, Preflight, Repair, Step};
+use poolkeeper_model::{
+    Action, Approval, Finding, FindingKind, Loss, Preflight, Repair, Run, Step,
+};
+use poolkeeper_planner::Report;
 use poolkeeper_planner::forecast::Course;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -118,7 +121,8 @@ impl Plan {
         reports.extend(of_gates);
         reports.sort_by(|a, b| a.finding.cmp(&b.finding));
         self.losses = self.acceptances.tally(&reports);
-        for report in reports.into_iter().filter(|it| self.acceptances.is_news(&it.finding)) {
+        for report in reports.into_iter().filter(|report| self.acceptances.is_news(&report.finding))
+        {
             if let Some(pool) = report.pool.filter(|_| report.finding.is_blocker()) {
                 self.approval.pools.remove(&pool);
             }
@@ -127,30 +131,47 @@ impl Plan {
             }
         }
         for (pool, part) in &mut self.approval.pools {
-            let by_flag = self
-                .losses
-                .iter()
-                .filter(|it| it.pool == *pool && it.accepted_by == Some(Source::Command));
+            let by_flag = accepted_by_flag(&self.losses).filter(|planned| planned.pool == *pool);
             let of_roll = self.acceptances.pools.get(pool).into_iter().flat_map(|own| &own.of_roll);
-            part.accepted = by_flag.map(|it| &it.loss).chain(of_roll).cloned().collect();
+            part.accepted = by_flag.map(|planned| &planned.loss).chain(of_roll).cloned().collect();
         }
         Ok(())
     }
 
     /// What its flags accept, in the pools that can go ahead.
     pub fn newly_accepted(&self) -> BTreeSet<Loss> {
-        let by_flag = self.losses.iter().filter(|it| it.accepted_by == Some(Source::Command));
-        by_flag
-            .filter(|it| self.approval.pools.contains_key(&it.pool))
-            .map(|it| it.loss.clone())
+        let goes_ahead = |planned: &&PlannedLoss| self.approval.pools.contains_key(&planned.pool);
+        accepted_by_flag(&self.losses)
+            .filter(goes_ahead)
+            .map(|planned| planned.loss.clone())
             .collect()
     }
 
-    /// Whether a yes to this is a yes to a later plan for one of its pools, to which the pods of the
-    /// others may have moved by then.
+    /// All that the result of its run should report: the run's own findings, and then those of the plan
+    /// that the run cannot know of.
+    pub fn findings_after(&self, run: &Run) -> Vec<Finding> {
+        // The run knows nothing of the pools that were left out of it.
+        let is_kept =
+            |finding: &Finding| finding.is_blocker() || run.is_open() || !self.repairs.is_empty();
+        // Nor does it always see a machine that outlives its pool, and a script must hear of that.
+        let is_left_running = |Finding { kind, object, .. }: &Finding| {
+            let settles_it = |step: &Step| {
+                step.machine == *object || (step.action == Action::Import && step.pool == *object)
+            };
+            *kind == FindingKind::OrphanedMachine
+                && !self.steps.iter().any(settles_it)
+                && run.status.findings.iter().all(|said| said.object != *object)
+        };
+        let predicted =
+            self.findings.iter().filter(|finding| is_kept(finding) || is_left_running(finding));
+        run.status.findings.iter().chain(predicted).cloned().collect()
+    }
+
+    /// Whether approving this plan also approves a later plan for one of its pools. Pods may have
+    /// moved between the pools by then, so a loss that was accepted in any pool counts in all.
     pub fn includes(&self, later: &Self) -> bool {
         let shown: BTreeSet<Loss> =
-            self.approval.pools.values().flat_map(|it| it.accepted.clone()).collect();
+            self.approval.pools.values().flat_map(|part| part.accepted.clone()).collect();
         let mut approval = self.approval.clone();
         approval.pools.values_mut().for_each(|part| part.accepted.clone_from(&shown));
         approval.includes(&later.approval)
@@ -163,9 +184,8 @@ impl Plan {
             PinnedVolume, StorageUnhealthy, Unknown, WillNotFit,
         };
         let is_accepted = |finding: &Finding| {
-            self.losses
-                .iter()
-                .any(|it| it.accepted_by.is_some() && finding.loss.as_ref() == Some(&it.loss))
+            let mut accepted = self.losses.iter().filter(|planned| planned.accepted_by.is_some());
+            accepted.any(|planned| finding.loss.as_ref() == Some(&planned.loss))
         };
         self.findings.iter().find(|finding| match finding.kind {
             _ if finding.is_blocker() => true,
@@ -183,12 +203,9 @@ impl Plan {
 
     /// Whether anything can be done, blockers aside.
     pub fn has_work(&self) -> bool {
-        let pools = self
-            .steps
-            .iter()
-            .map(|step| &step.pool)
-            .chain(self.changes.iter().map(|change| &change.pool));
-        pools.into_iter().any(|pool| self.approval.pools.contains_key(pool))
+        let changed = self.changes.iter().map(|change| &change.pool);
+        let mut pools = self.steps.iter().map(|step| &step.pool).chain(changed);
+        pools.any(|pool| self.approval.pools.contains_key(pool))
             || (self.edits_machines && !self.approval.pools.is_empty())
     }
 
@@ -215,11 +232,21 @@ impl Plan {
         self.notes.extend(other.notes);
         self.repairs.extend(other.repairs);
         if !other.control_plane.is_empty() {
-            (self.control_plane, self.quorum) = (other.control_plane, other.quorum);
+            self.control_plane = other.control_plane;
+            self.quorum = other.quorum;
         }
         self.courses.extend(other.courses);
         self.edits_machines |= other.edits_machines;
         self.approval.losses = self.approval.losses.or(other.approval.losses);
         self.approval.pools.extend(other.approval.pools);
     }
+}
+
+fn accepted_by_flag(losses: &[PlannedLoss]) -> impl Iterator<Item = &PlannedLoss> {
+    losses.iter().filter(|planned| planned.accepted_by == Some(Source::Command))
+}
+
+/// A finding about this pool. If it is a blocker, the pool is left out of the approval.
+fn report_on(pool: &str, finding: Finding) -> Report {
+    Report { pool: Some(pool.to_owned()), machine: None, finding }
 }

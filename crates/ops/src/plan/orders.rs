@@ -8,6 +8,7 @@ use poolkeeper_planner::{PoolOrders, Preview, Report};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::report_on;
 use crate::session::{Session, explaining_delay};
 
 /// How a pool's monthly price changes.
@@ -28,18 +29,16 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
         let (mut pools, mut all) = (Vec::new(), Orders::default());
         for (pool, PoolOrders { orders, in_freed_room, .. }) in going {
             pools.push(pool.clone());
-            // One is asked about all the same, or an image that does not exist would show too late.
+            // Where every new machine fits in room that the plan frees, one is still checked, or an
+            // image that does not exist would show too late.
             all.create.extend(in_freed_room.first().filter(|_| orders.create.is_empty()).cloned());
             all.create.extend(orders.create.iter().cloned());
             all.destroy.extend(orders.destroy.iter().cloned());
         }
         let provider = session.site.backends.providers.get(name).filter(|_| !all.is_empty())?;
         let waiting = format!("Waiting for provider {name} to check the plan.");
-        Some((
-            name.clone(),
-            pools,
-            explaining_delay(provider.preflight(context, &all), waiting).await,
-        ))
+        let answer = explaining_delay(provider.preflight(context, &all), &waiting).await;
+        Some((name.clone(), pools, answer))
     });
     for (name, pools, answer) in join_all(asking).await.into_iter().flatten() {
         let findings = answer.unwrap_or_else(|failure| {
@@ -50,19 +49,15 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
             vec![Finding::blocker(FindingKind::ProviderUnready, &name, failure.message)]
         });
         let needs_no_room = |pool: &String| {
-            preview.orders[&name].get(pool).is_some_and(|it| it.orders.create.is_empty())
+            preview.orders[&name].get(pool).is_some_and(|own| own.orders.create.is_empty())
         };
-        for finding in findings
-            .into_iter()
-            .filter(|finding| !finding.kind.is_shortage() || !needs_no_room(&finding.object))
-        {
+        for finding in findings {
+            if finding.kind.is_shortage() && needs_no_room(&finding.object) {
+                continue;
+            }
             let is_general = !pools.contains(&finding.object);
             let concerned = pools.iter().filter(|pool| is_general || **pool == finding.object);
-            preview.reports.extend(concerned.map(|pool| Report {
-                pool: Some(pool.clone()),
-                machine: None,
-                finding: finding.clone(),
-            }));
+            preview.reports.extend(concerned.map(|pool| report_on(pool, finding.clone())));
         }
     }
 }
@@ -77,19 +72,16 @@ pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
     let mut changes: Vec<(&String, Option<i64>)> = Vec::new();
     for (provider, by_pool) in &preview.orders {
         for (pool, PoolOrders { orders, in_freed_room, .. }) in by_pool {
-            let new = orders
-                .create
-                .iter()
-                .chain(in_freed_room)
-                .filter(|request| request.resume.is_none());
-            changes
-                .extend(new.map(|request| (pool, price(provider, request.shape.flavor.as_ref()))));
+            let new = orders.create.iter().chain(in_freed_room);
+            for request in new.filter(|request| request.resume.is_none()) {
+                changes.push((pool, price(provider, request.shape.flavor.as_ref())));
+            }
         }
     }
     for step in preview.steps.iter().filter(|step| step.action == Action::Destroy) {
         let spec = after.machines.get(&step.machine).map(|machine| &machine.spec);
-        let saved =
-            spec.and_then(|it| price(it.provider.as_ref()?, it.revision.machine.flavor.as_ref()));
+        let saved = spec
+            .and_then(|spec| price(spec.provider.as_ref()?, spec.revision.machine.flavor.as_ref()));
         changes.push((&step.pool, saved.map(|cents| -cents)));
     }
     let mut totals: BTreeMap<&String, Option<i64>> = BTreeMap::new();
@@ -98,11 +90,8 @@ pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
         *total = total.zip(cents).map(|(total, cents)| total + cents);
     }
     let priced = totals.into_iter().filter_map(|(pool, cents)| {
-        Some(PriceChange {
-            pool: pool.clone(),
-            currency: "USD",
-            monthly_change: cents? as f64 / 100.0,
-        })
+        let monthly_change = cents? as f64 / 100.0;
+        Some(PriceChange { pool: pool.clone(), currency: "USD", monthly_change })
     });
     priced.collect()
 }

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use poolkeeper_cluster::proof::Prover;
 use poolkeeper_model::{Action, Snapshot, Step};
+use poolkeeper_planner::Preview;
 use poolkeeper_planner::transition::recorded;
-use poolkeeper_planner::{Preview, Report};
 
-use super::Plan;
-use crate::Intent;
-use crate::error::Result;
+use super::{Plan, report_on};
 use crate::session::{Session, explaining_delay};
+use crate::{Intent, Result};
 
 pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Preview) -> Result<()> {
     let joins = preview.steps.iter().filter(|step| step.action == Action::Join);
@@ -32,16 +31,15 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
     }
     if !nodes.is_empty() {
         let findings = session.cluster.obstacles_to_proof(&nodes, after).await?;
-        preview.reports.extend(findings.into_iter().map(|finding| Report {
-            pool: Some(finding.object.clone()),
-            machine: None,
-            finding,
-        }));
+        for finding in findings {
+            preview.reports.push(report_on(&finding.object.clone(), finding));
+        }
     }
     Ok(())
 }
 
-/// It may run a pod, so it comes after the answer, and before anything is recorded.
+/// Tries the site's proof settings on a healthy node. That may run a pod, so it comes after the
+/// plan is approved, and before anything is recorded.
 pub async fn try_settings(session: &Session, intent: &Intent, plan: &Plan) -> Result<()> {
     let approved = plan.steps.iter().filter(|step| plan.approval.pools.contains_key(&step.pool));
     let growing = Vec::from_iter(approved.filter(|step| step.action == Action::Record));
@@ -56,7 +54,7 @@ pub async fn try_settings(session: &Session, intent: &Intent, plan: &Plan) -> Re
         };
         let images = Vec::from_iter(BTreeSet::from_iter(growing.iter().filter_map(image_of)));
         let prover = Prover::new(&session.cluster, session.site.proof.clone());
-        let waiting = "Trying the probe pod on a healthy node.".into();
+        let waiting = "Trying the probe pod on a healthy node.";
         explaining_delay(prover.try_settings(snapshot, &images), waiting).await?;
     }
     Ok(())

@@ -3,13 +3,14 @@
 use poolkeeper_cluster::Mention;
 use poolkeeper_engine::Diagnostics;
 use poolkeeper_model::{
-    Action, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, KnownHost, Role, Snapshot,
-    host_in, names,
+    Action, Approval, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, KnownHost, Role,
+    Snapshot, host_in, names,
 };
-use poolkeeper_planner::{Preview, Report, even_size};
+use poolkeeper_planner::{Preview, even_size};
 
-use crate::error::{Error, Result};
+use super::report_on;
 use crate::session::{Session, explaining_delay};
+use crate::{Error, Result};
 
 /// The control-plane and etcd hosts that a plan adds or takes out. One that is rebuilt is in both.
 #[derive(Clone, Debug, Default)]
@@ -32,35 +33,36 @@ impl Member {
     }
 }
 
-fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> impl Iterator<Item = Finding> {
-    [true, false].into_iter().filter_map(move |depends| {
-        let objects = mentions.iter().filter(|it| it.depends == depends).map(|it| &it.object);
-        let objects =
-            Some(names::some_of(&Vec::from_iter(objects), 6)).filter(|it| !it.is_empty())?;
-        Some(match depends {
-            true => Finding::blocker(
-                FindingKind::StaleEndpoint,
-                node,
-                format!(
-                    "{objects} would lose the server at {address}; first point that at the load \
-                     balancer, or at a host that stays"
-                ),
-            ),
-            false => Finding::warning(
-                FindingKind::StaleEndpoint,
-                node,
-                format!("{address} is also named in {objects}, which poolkeeper does not change"),
-            ),
-        })
-    })
+/// A blocker for the objects that depend on the address, and a warning for those that only name it.
+fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> Vec<Finding> {
+    let objects = |depends: bool| {
+        let alike = mentions.iter().filter(|mention| mention.depends == depends);
+        let objects = Vec::from_iter(alike.map(|mention| &mention.object));
+        (!objects.is_empty()).then(|| names::some_of(&objects, 6))
+    };
+    let mut findings = Vec::new();
+    if let Some(objects) = objects(true) {
+        let text = format!(
+            "{objects} would lose the server at {address}; first point that at the load balancer, \
+             or at a host that stays"
+        );
+        findings.push(Finding::blocker(FindingKind::StaleEndpoint, node, text));
+    }
+    if let Some(objects) = objects(false) {
+        let text =
+            format!("{address} is also named in {objects}, which poolkeeper does not change");
+        findings.push(Finding::warning(FindingKind::StaleEndpoint, node, text));
+    }
+    findings
 }
 
-pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> std::result::Result<Etcd, String> {
-    let asking = explaining_delay(diagnostics.etcd_without(""), "Asking every etcd member.".into());
+/// The error is the text of a blocker.
+pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> Result<Etcd, String> {
+    let asking = explaining_delay(diagnostics.etcd_without(""), "Asking every etcd member.");
     asking.await.map_err(|failure| failure.message)
 }
 
-/// The machines whose member is not sound, which are the first to go.
+/// The machines whose etcd member is unhealthy, which are the first to go.
 pub fn ailing(
     diagnostics: &Diagnostics,
     snapshot: &Snapshot,
@@ -68,7 +70,7 @@ pub fn ailing(
 ) -> impl Iterator<Item = String> {
     let is_ailing = |node: &&String| {
         etcd.member_of(node, &diagnostics.addresses_of(node, snapshot))
-            .is_some_and(|it| !it.is_sound())
+            .is_some_and(|member| !member.is_sound())
     };
     diagnostics.peers("").map(|known| &known.node).filter(is_ailing).cloned()
 }
@@ -76,7 +78,7 @@ pub fn ailing(
 impl QuorumChange {
     pub fn is_in(snapshot: &Snapshot, preview: &Preview) -> bool {
         let mut steps =
-            preview.steps.iter().filter(|it| snapshot.pools[&it.pool].spec.role.holds_quorum());
+            preview.steps.iter().filter(|step| snapshot.pools[&step.pool].spec.role.holds_quorum());
         steps.any(|step| matches!(step.action, Action::Join | Action::Withdraw))
     }
 
@@ -96,8 +98,9 @@ impl QuorumChange {
         change
     }
 
-    /// Goes through the change in its order: the dead go, the new come, and then the living go.
-    fn rehearse(&self, etcd: &Etcd) -> std::result::Result<usize, String> {
+    /// Simulates the change in its order: unhealthy members leave, new ones join, and then healthy
+    /// ones leave. Returns how many members etcd would end with, or why the change is unsafe.
+    fn rehearse(&self, etcd: &Etcd) -> Result<usize, String> {
         etcd.check_quorum()?;
         let own = |members: &[Member]| -> Vec<EtcdMember> {
             members.iter().filter_map(|member| member.own(etcd)).cloned().collect()
@@ -107,7 +110,7 @@ impl QuorumChange {
         let rest = dead.fold(etcd.clone(), |rest, member| rest.without(member.id));
         let living = leaving.iter().filter(|member| member.is_sound()).count();
         let only_the_dead_go =
-            self.leaving.iter().all(|it| it.own(etcd).is_some_and(|own| !own.is_sound()));
+            self.leaving.iter().all(|member| member.own(etcd).is_some_and(|own| !own.is_sound()));
         if !only_the_dead_go || !self.joining.is_empty() {
             rest.check_addition()?;
         }
@@ -132,19 +135,18 @@ impl QuorumChange {
         &self,
         session: &Session,
         (diagnostics, after): (&Diagnostics<'_>, &Snapshot),
-        etcd: &std::result::Result<Etcd, String>,
+        etcd: &Result<Etcd, String>,
         preview: &mut Preview,
     ) -> Result<Vec<String>> {
         let mut report = |member: &Member, finding| {
-            preview.reports.push(Report {
-                pool: Some(member.pool.clone()),
-                machine: None,
-                finding,
-            });
+            preview.reports.push(report_on(&member.pool, finding));
         };
         let is_only_control_plane = |member: &Member| {
             member.role == Role::ControlPlane
-                && after.machines.get(&member.node).is_some_and(|it| it.is_to_be_rebuilt())
+                && after
+                    .machines
+                    .get(&member.node)
+                    .is_some_and(|machine| machine.is_to_be_rebuilt())
                 && diagnostics.peers(&member.node).all(|known| known.role != Role::ControlPlane)
         };
         let count = etcd.as_ref().map_err(String::clone).and_then(|etcd| self.rehearse(etcd));
@@ -181,8 +183,10 @@ impl QuorumChange {
         for member in self.leaving_for_good() {
             let Some(address) = member.addresses.first() else { continue };
             let mut warn = |kind, text| report(member, Finding::warning(kind, &member.node, text));
-            let was_asked =
-                after.machines.get(&member.node).is_some_and(|it| it.status.balancer_asked);
+            let was_asked = after
+                .machines
+                .get(&member.node)
+                .is_some_and(|machine| machine.status.balancer_asked);
             if pauses && member.role == Role::ControlPlane {
                 let text = match was_asked {
                     true => format!(
@@ -222,25 +226,32 @@ impl QuorumChange {
         diagnostics: &Diagnostics<'_>,
         endpoint: &str,
     ) -> Result<Vec<(&'a Member, Finding)>> {
-        let stays = |known: &&KnownHost| self.leaving.iter().all(|it| it.node != known.node);
+        let stays =
+            |known: &&KnownHost| self.leaving.iter().all(|member| member.node != known.node);
         let staying: Vec<&KnownHost> = diagnostics.peers("").filter(stays).collect();
         let hosts: Vec<Host> = staying.iter().map(|known| known.host.clone()).collect();
         let addresses: Vec<String> =
-            staying.iter().flat_map(|it| it.addresses()).cloned().collect();
+            staying.iter().flat_map(|known| known.addresses()).cloned().collect();
         let mut found = Vec::new();
         let mut block = |member: &'a Member, kind, text: String| {
             found.push((member, Finding::blocker(kind, &member.node, text)));
         };
         if let Some((member, known)) = self.members().next().zip(diagnostics.peers("").next())
-            && let Ok(Err(cause)) =
-                diagnostics.host_ops.examine(&known.host).await.map(|it| it.check_one_etcd())
+            && let Ok(Err(cause)) = diagnostics
+                .host_ops
+                .examine(&known.host)
+                .await
+                .map(|report| report.check_one_etcd())
         {
             block(member, FindingKind::Quorum, cause);
         }
-        // A host that joins first is made like its peers, and its own step checks again.
-        let is_last_word =
-            self.joining.iter().all(|it| self.leaving.iter().any(|own| own.node == it.node));
-        for member in self.leaving.iter().filter(|_| is_last_word) {
+        // A new host that joins first gets its peers' settings and may take over the endpoint, so
+        // then only the step that withdraws a host can check this.
+        let only_rebuilds_join = self
+            .joining
+            .iter()
+            .all(|member| self.leaving.iter().any(|own| own.node == member.node));
+        for member in self.leaving.iter().filter(|_| only_rebuilds_join) {
             if let Some(known) = diagnostics.find(&member.node)
                 && let Err(failure) = diagnostics.check_address(endpoint, &known.host, &hosts).await
             {
@@ -254,18 +265,14 @@ impl QuorumChange {
         let mentions = session.cluster.mentions_of(&leaving, &addresses).await?;
         for ((member, address), mentions) in members.into_iter().zip(leaving).zip(mentions) {
             let findings = of_mentions(&member.node, address, &mentions);
-            found.extend(findings.map(|finding| (member, finding)));
+            found.extend(findings.into_iter().map(|finding| (member, finding)));
         }
         Ok(found)
     }
 
     /// A person may take minutes to say yes, and without a quorum not even the intent can be written.
-    pub async fn confirm(
-        &self,
-        session: &Session,
-        is_approved: impl Fn(&str) -> bool,
-    ) -> Result<()> {
-        if !self.members().any(|member| is_approved(&member.pool)) {
+    pub async fn confirm(&self, session: &Session, approval: &Approval) -> Result<()> {
+        if !self.members().any(|member| approval.pools.contains_key(&member.pool)) {
             return Ok(());
         }
         let etcd = ask_etcd(&session.diagnostics().await?).await;

@@ -27,7 +27,7 @@ pub struct Request {
     pub was_repaired: bool,
 }
 
-/// What was seen, and what is made of it.
+/// The examination of a host, and its diagnosis.
 struct Case {
     examination: Examination,
     report: HostReport,
@@ -67,28 +67,29 @@ impl Request {
         if let Some((fingerprint, known)) =
             self.host_key.as_ref().zip(diagnostics.find(name).cloned())
         {
-            let was_known =
-                diagnostics.host_ops.examine(&known.host).await.is_ok_and(|it| it.was_known);
-            let key = diagnostics
+            let was_known = diagnostics
                 .host_ops
-                .key_with(&known.host, fingerprint)
+                .examine(&known.host)
                 .await
-                .map_err(|it| self.stuck(it))?;
+                .is_ok_and(|report| report.was_known);
+            let key = diagnostics.host_ops.key_with(&known.host, fingerprint).await;
+            let key = key.map_err(|failure| self.stuck(failure))?;
             diagnostics.place(name, known.role, &known.host.address, Some(key));
             let text = format!("its SSH host key is now {fingerprint}, which will be trusted");
-            causes.extend(
-                (!was_known).then(|| Finding::warning(FindingKind::HostKeyChanged, name, text)),
-            );
+            if !was_known {
+                causes.push(Finding::warning(FindingKind::HostKeyChanged, name, text));
+            }
         }
-        let mut examination =
-            explaining_delay(diagnostics.examine_for(name), format!("Examining {name}.")).await;
+        let waiting = format!("Examining {name}.");
+        let mut examination = explaining_delay(diagnostics.examine_for(name), &waiting).await;
         // A key that is pinned for an address says nothing of whose host that is.
         if let (Some(Ok(report)), Some(_), None) =
             (examination.hosts.get_mut(name), &self.address, &self.host_key)
         {
             report.was_known = false;
         }
-        let mut diagnosis = diagnose(&subject, &examination).map_err(|it| self.stuck(it))?;
+        let mut diagnosis =
+            diagnose(&subject, &examination).map_err(|failure| self.stuck(failure))?;
         // No repair can help there, and a reset may free the disk.
         let full = diagnosis.causes.iter().find(|cause| cause.kind == FindingKind::DiskFull);
         if let Some(full) = full.filter(|_| !diagnosis.repairs.contains(&Repair::Rebuild)) {
@@ -97,21 +98,20 @@ impl Request {
         diagnosis.causes.iter_mut().for_each(|cause| cause.severity = Severity::Warning);
         diagnosis.repairs.extend((!causes.is_empty()).then_some(Repair::TrustKey));
         diagnosis.causes.splice(..0, causes);
-        let report = examination.reports().find(|(own, _)| *own == name).map(|(_, it)| it.clone());
+        let report =
+            examination.reports().find(|(own, _)| *own == name).map(|(_, report)| report.clone());
         Ok(Case { report: report.unwrap_or_default(), examination, diagnosis })
     }
 
     pub(crate) async fn intent(&self, session: &mut Session) -> Result<Intent> {
-        let (machine, pool) =
-            session.machine(&self.node).map(|(it, pool)| (it.clone(), pool.clone()))?;
-        self.check(&machine, &pool)?;
-        let view = |name: &&String| session.snapshot.site.providers.get(*name);
-        let moves = machine
-            .spec
-            .provider
-            .iter()
-            .filter(|it| view(it).is_some_and(|it| !it.traits.keeps_hosts));
-        session.observe(moves.cloned().collect()).await;
+        let (machine, pool) = session.machine(&self.node)?;
+        self.check(machine, pool)?;
+        let (machine, pool) = (machine.clone(), pool.clone());
+        // A cloud may have given the machine another address. A static host's is in the site file.
+        let views = &session.snapshot.site.providers;
+        let is_cloud = |name: &String| views.get(name).is_some_and(|view| !view.traits.keeps_hosts);
+        let cloud = machine.spec.provider.clone().filter(is_cloud);
+        session.observe(cloud.into_iter().collect()).await;
 
         let (name, node) = (machine.name(), session.snapshot.nodes.get(machine.name()).cloned());
         let mut intent = Intent::for_machine(&machine, MachineState::Active);
@@ -122,7 +122,8 @@ impl Request {
             && self.address.is_none()
             && !self.rebuild;
         if !diagnostics.hosts.is_empty() && !is_joining {
-            // One that has begun may have stopped the host's API server, or removed its member.
+            // A rebuild that has begun must go on, since it may have stopped the host's API server,
+            // or removed its etcd member.
             let rebuild =
                 self.rebuild || (machine.is_to_be_rebuilt() && machine.status.carried.is_some());
             let (role, machine) = (machine.spec.role, Some(&machine));
@@ -142,8 +143,8 @@ impl Request {
                     address: report.host.address,
                     host_key: report.host.host_key.unwrap_or_default(),
                 };
-                (intent.rejoin, intent.findings) =
-                    (Some((name.to_owned(), wish)), diagnosis.causes);
+                intent.rejoin = Some((name.to_owned(), wish));
+                intent.findings = diagnosis.causes;
             }
         }
         intent.findings.extend(node.and_then(|node| hand_set::extras(&machine, &pool, &node)));

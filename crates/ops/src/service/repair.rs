@@ -45,10 +45,9 @@ pub async fn run(service: &Service) {
                 unready.iter().filter(is_due).min_by_key(|node| unready_since[*node])
             {
                 if let Err(error) = repair(service, &pool, node).await {
-                    let message = format!("cannot repair {node}: {}", error.to_string());
-                    service
-                        .announce(CALLER, &name, Decision::Refrained("NotRepaired"), message)
-                        .await;
+                    let message = format!("cannot repair {node}: {error}");
+                    let decision = Decision::Refrained("NotRepaired");
+                    service.announce(CALLER, &name, decision, message).await;
                 }
                 unready_since.insert(node.clone(), Instant::now());
                 // That may have taken long, so the others are judged afresh.
@@ -73,15 +72,16 @@ fn lately<'a>(snapshot: &'a Snapshot, pool: &'a str) -> impl Iterator<Item = &'a
 fn check_still_due(service: &Service, pool: &NodePool, node: &str) -> Result<()> {
     let is_due = service.store().read(|snapshot| {
         let has_it =
-            |case: &Triage| case.halt.is_none() && case.unready.iter().any(|it| it == node);
+            |case: &Triage| case.halt.is_none() && case.unready.iter().any(|name| name == node);
         is_free(snapshot, pool) && triage(snapshot).iter().any(has_it)
     });
-    is_due.then_some(()).ok_or_else(|| Error::blocked("the pool changed while it was looked at"))
+    is_due
+        .then_some(())
+        .ok_or_else(|| Error::blocked("the pool changed while the host was being examined"))
 }
 
 async fn repair(service: &Service, pool: &NodePool, node: &str) -> Result<()> {
-    let (name, unready) =
-        (pool.name(), format!("{node} has been unready for {}", pool.repair_after()));
+    let unready = format!("{node} has been unready for {}", pool.repair_after());
     let (reason, message) = match rejoin(service, pool, node).await? {
         Rejoined::InRun(run) => {
             ("Rejoining", format!("{unready}, and is being rejoined (run {run})"))
@@ -89,21 +89,17 @@ async fn repair(service: &Service, pool: &NodePool, node: &str) -> Result<()> {
         Rejoined::Hopeless(cause) => {
             let run = replace(service, pool, node).await?;
             let cause = cause.lines().next().unwrap_or_default();
-            (
-                "Replacing",
-                format!(
-                    "{unready}, and is being replaced (run {run}), as it cannot be rejoined: {cause}"
-                ),
-            )
+            let why = format!("as it cannot be rejoined: {cause}");
+            ("Replacing", format!("{unready}, and is being replaced (run {run}), {why}"))
         }
     };
-    service.announce(CALLER, name, Decision::Acted(reason), message).await;
+    service.announce(CALLER, pool.name(), Decision::Acted(reason), message).await;
     Ok(())
 }
 
 enum Rejoined {
     InRun(String),
-    /// With why. Any other trouble is no reason to give up a machine.
+    /// It cannot be rejoined, for this reason. Any other error is no reason to replace the machine.
     Hopeless(String),
 }
 
@@ -132,9 +128,8 @@ async fn rejoin(service: &Service, pool: &NodePool, node: &str) -> Result<Rejoin
 
 async fn replace(service: &Service, pool: &NodePool, node: &str) -> Result<String> {
     let mut session = service.session().await?;
-    if lately(&session.snapshot, pool.name()).filter(|part| part.only.is_none()).count()
-        >= MOST_REPLACEMENTS
-    {
+    let replacements = lately(&session.snapshot, pool.name()).filter(|part| part.only.is_none());
+    if replacements.count() >= MOST_REPLACEMENTS {
         return Err(Error::blocked(format!(
             "{MOST_REPLACEMENTS} of the pool's nodes were replaced within the hour; see: poolkeeper doctor"
         )));

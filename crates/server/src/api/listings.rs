@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use poolkeeper_model::{Readiness, Version};
+use poolkeeper_ops::service::Health;
 use poolkeeper_planner::views::{NodeView, node_views};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,6 @@ use serde::{Deserialize, Serialize};
 use crate::call::{Call, Reply, ok};
 use crate::routes::UPDATE_POOL;
 use crate::state;
-use poolkeeper_ops::service::Health;
 
 const USUAL_PAGE: usize = 500;
 
@@ -60,7 +60,11 @@ pub(super) async fn cluster(Call { state, caller, .. }: Call) -> Reply {
         version: snapshot.cluster.version,
         now: snapshot.now,
         nodes: snapshot.nodes.len(),
-        ready_nodes: snapshot.nodes.values().filter(|it| it.readiness == Readiness::Ready).count(),
+        ready_nodes: snapshot
+            .nodes
+            .values()
+            .filter(|node| node.readiness == Readiness::Ready)
+            .count(),
         joiners: snapshot.site.joiners.keys().cloned().collect(),
         leading,
         caller: caller.name,
@@ -83,7 +87,8 @@ pub(super) async fn nodes(call: Call) -> Reply {
     let (mut nodes, search) = (node_views(&call.state.store.copy()), search.to_lowercase());
     nodes.retain(|node| {
         let mut texts = [&node.name, &node.phase].into_iter().chain(&node.address);
-        (pool.is_none() || node.pool == pool) && texts.any(|it| it.to_lowercase().contains(&search))
+        (pool.is_none() || node.pool == pool)
+            && texts.any(|text| text.to_lowercase().contains(&search))
     });
     let total = nodes.len();
     let nodes = nodes.into_iter().skip(offset).take(limit.unwrap_or(USUAL_PAGE)).collect();
@@ -91,15 +96,11 @@ pub(super) async fn nodes(call: Call) -> Reply {
 }
 
 pub(super) async fn flavors(Call { state, .. }: Call) -> Reply {
-    ok(state
-        .flavors
-        .get(Duration::from_secs(30), async { Ok(state.service.flavors().await?) })
-        .await?)
+    let fetch = async { Ok(state.service.flavors().await?) };
+    ok(state.flavors.get(Duration::from_secs(30), fetch).await?)
 }
 
 pub(super) async fn doctor(Call { state, .. }: Call) -> Reply {
-    ok(state
-        .checkup
-        .get(Duration::from_secs(5), async { Ok(state.service.doctor().await?) })
-        .await?)
+    let fetch = async { Ok(state.service.doctor().await?) };
+    ok(state.checkup.get(Duration::from_secs(5), fetch).await?)
 }

@@ -53,15 +53,14 @@ impl Autoscaler<'_> {
         let workloads =
             self.service.store().cluster().workloads(&snapshot, &BTreeSet::new()).await?;
         let is_spared = |node: &str| self.kept.get(node).is_some_and(|until| now < *until);
-        let idle = idle_nodes(&snapshot, &workloads, is_spared, |it| self.kept.contains_key(it));
+        let idle =
+            idle_nodes(&snapshot, &workloads, is_spared, |node| self.kept.contains_key(node));
         let since = |node: &IdleNode| self.idle_since.get(&node.name).copied().unwrap_or(now);
         self.idle_since = idle.iter().map(|node| (node.name.clone(), since(node))).collect();
 
         // Pods move off one node at a time, so that each forecast starts from what is so.
-        let mut is_moving = snapshot
-            .machines
-            .values()
-            .any(|it| it.is_leaving() && is_in_hand(&snapshot, &it.spec.pool));
+        let mut leaving = snapshot.machines.values().filter(|machine| machine.is_leaving());
+        let mut is_moving = leaving.any(|machine| is_in_hand(&snapshot, &machine.spec.pool));
         let pools = snapshot.pools.values().filter(|pool| pool.is_autoscaled());
         for pool in pools.filter(|pool| is_at_rest(&snapshot, pool)) {
             let is_due = |node: &&IdleNode| {
@@ -69,7 +68,7 @@ impl Autoscaler<'_> {
                     && now - self.idle_since[&node.name] >= pool.scale_down_after().0
             };
             let (mut going, used): (Vec<&IdleNode>, Vec<_>) =
-                idle.iter().filter(is_due).partition(|it| it.pods == 0);
+                idle.iter().filter(is_due).partition(|node| node.pods == 0);
             if going.is_empty() && !is_moving {
                 going.extend(used.first());
                 is_moving = !going.is_empty();
@@ -79,7 +78,8 @@ impl Autoscaler<'_> {
         Ok(())
     }
 
-    /// One that must be kept does not keep the others, whose turn comes at the next look.
+    /// Removes as many of the nodes as it may, halving the batch on an objection. So a node that
+    /// must be kept does not hold up the others, whose turn comes at the next look.
     async fn remove_some(&mut self, pool: &NodePool, mut nodes: Vec<String>) -> Result<()> {
         while !nodes.is_empty() {
             let cause = match self.remove_nodes(pool, &nodes).await {

@@ -15,16 +15,16 @@ use tokio::time::{Instant, sleep, timeout};
 use self::restraint::Restraint;
 use self::undo::Attempts;
 use super::Service;
-use crate::error::Result;
+use crate::Result;
 
 const CALLER: &str = "autoscaler";
 const TICK: Duration = Duration::from_secs(1);
-/// So that a Deployment's pods make one decision.
+/// How long to wait for more pending pods, so that all of a Deployment's lead to one decision.
 const GATHER: Duration = Duration::from_millis(300);
 const FIRST_RECHECK: Duration = Duration::from_secs(5);
 const LAST_RECHECK: Duration = Duration::from_mins(1);
 
-/// All that it remembers only holds it back, so another replica can start afresh.
+/// Its memory only ever delays a change, so another replica can safely start with none.
 pub struct Autoscaler<'a> {
     service: &'a Service,
     /// By pool.
@@ -58,7 +58,11 @@ fn is_held(snapshot: &Snapshot, pool: &NodePool) -> bool {
 
 /// Changes whenever the same pods might get another answer.
 fn generations(snapshot: &Snapshot) -> Vec<(String, i64)> {
-    snapshot.pools.values().map(|it| (it.metadata.uid.clone(), it.metadata.generation)).collect()
+    snapshot
+        .pools
+        .values()
+        .map(|pool| (pool.metadata.uid.clone(), pool.metadata.generation))
+        .collect()
 }
 
 impl<'a> Autoscaler<'a> {
@@ -90,7 +94,10 @@ impl<'a> Autoscaler<'a> {
         self.kept.retain(|node, _| snapshot.machines.contains_key(node));
         // One that is given back, by us or by a person, starts its idle time anew.
         self.idle_since.retain(|node, _| {
-            snapshot.machines.get(node).is_some_and(|it| it.is_available(snapshot.node_of(it)))
+            snapshot
+                .machines
+                .get(node)
+                .is_some_and(|machine| machine.is_available(snapshot.node_of(machine)))
         });
     }
 

@@ -11,13 +11,14 @@ use super::{CALLER, has_failed};
 
 const FIRST_BACK_OFF: Duration = Duration::from_mins(1);
 const LAST_BACK_OFF: Duration = Duration::from_mins(30);
-/// Other pods may take the nodes that were made for one. In the end, it is the forecast that is wrong.
+/// How often a pool is grown for one pod. Once is too few, since other pods may take the new nodes.
+/// If it is still pending after this many, the forecast was wrong.
 pub(super) const MOST_TRIES: u32 = 3;
 
-/// One pool's.
+/// One pool's back-off and failed attempts.
 #[derive(Default)]
 pub(super) struct Restraint {
-    /// The pool's UID and machines. What went wrong with others says nothing about these.
+    /// The pool's UID and revision. Failures with another say nothing about this one.
     of: (String, Revision),
     /// Until when it is not grown, and how long that was.
     back_off: Option<(Instant, Duration)>,
@@ -27,7 +28,7 @@ pub(super) struct Restraint {
     /// By pending pod, how often the pool has been grown for it.
     tries: HashMap<String, u32>,
     /// The pods of a growth that was too small for them all. It counts as a try only if it fails.
-    short_changed: Vec<String>,
+    partly_served: Vec<String>,
 }
 
 /// When the autoscaler's last purchase for the pool failed, if it did.
@@ -51,14 +52,16 @@ impl Restraint {
         }
         let failed_at = last_failure(snapshot, pool);
         if failed_at > self.failed_at {
-            (self.failed_at, self.is_on_trial) = (failed_at, true);
-            let pods = std::mem::take(&mut self.short_changed);
+            self.failed_at = failed_at;
+            self.is_on_trial = true;
+            let pods = std::mem::take(&mut self.partly_served);
             self.count_try(pods);
         }
         let mut machines = snapshot.machines_of(pool.name());
         if self.is_on_trial && machines.any(|machine| machine.status.proven_at > self.failed_at) {
-            // Its machines work again, so it was not the pods that were at fault.
-            (self.is_on_trial, self.back_off) = (false, None);
+            // Its machines work again, so the failed attempts no longer count against the pods.
+            self.is_on_trial = false;
+            self.back_off = None;
             self.tries.clear();
         }
         self.tries.retain(|pod, _| pending.contains(pod));
@@ -83,10 +86,10 @@ impl Restraint {
 
     /// `is_enough` if the new nodes are to take all of these pods.
     pub fn note_growth(&mut self, pods: &[String], is_enough: bool) {
-        self.short_changed.clear();
+        self.partly_served.clear();
         match is_enough {
             true => self.count_try(pods.to_vec()),
-            false => self.short_changed = pods.to_vec(),
+            false => self.partly_served = pods.to_vec(),
         }
     }
 
@@ -141,7 +144,8 @@ mod tests {
             run.spec.caller = CALLER.into();
             run.spec.approval.pools.entry("gpu".into()).or_default().create = create;
             run.status.generations.insert(self.pool.metadata.uid.clone(), 1);
-            (run.status.phase, run.status.finished_at) = (phase, self.tick());
+            run.status.phase = phase;
+            run.status.finished_at = self.tick();
             self.snapshot.runs.insert(self.snapshot.now.to_string(), run.into());
         }
 
@@ -157,7 +161,8 @@ mod tests {
 
         fn prove_a_machine(&mut self) {
             let mut machine = Machine::default();
-            (machine.spec.pool, machine.status.proven_at) = ("gpu".into(), self.tick());
+            machine.spec.pool = "gpu".into();
+            machine.status.proven_at = self.tick();
             self.snapshot.machines.insert("gpu-01".into(), machine.into());
         }
 

@@ -47,24 +47,26 @@ fn failure(snapshot: &Snapshot, pool: &NodePool) -> Option<Failure> {
         return None;
     }
 
-    let serves = |it: &&Machine| {
-        it.status.node_uid.is_some() && it.spec.state != MachineState::Removed && it.can_be_kept()
+    let serves = |machine: &&Machine| {
+        machine.status.node_uid.is_some()
+            && machine.spec.state != MachineState::Removed
+            && machine.can_be_kept()
     };
     let serving = || snapshot.machines_of(name).filter(serves);
     let size = (serving().count() as u32)
         .max(pool.spec.min_size.unwrap_or(0))
         .min(pool.spec.max_size.unwrap_or(u32::MAX));
-    let stuck: Vec<&Machine> = serving().filter(|it| it.is_leaving()).collect();
+    let stuck: Vec<&Machine> = serving().filter(|machine| machine.is_leaving()).collect();
     // A later edit of the pool stands, but must not leave a node cordoned that we chose.
     let part = run.spec.approval.pools.get(name)?;
-    let is_ours_to_undo = run.took_up(pool) || stuck.iter().any(|it| part.may_remove(it));
+    let is_ours_to_undo = run.took_up(pool) || stuck.iter().any(|machine| part.may_remove(machine));
     let cause = first_blocker(&run.status.findings)?.in_words();
     (is_ours_to_undo && size != size_of(snapshot, pool)).then(|| Failure {
         pool: name.to_owned(),
         run: run.name().to_owned(),
         cause,
         size,
-        stuck: stuck.iter().map(|it| it.name().to_owned()).collect(),
+        stuck: stuck.iter().map(|machine| machine.name().to_owned()).collect(),
     })
 }
 
@@ -109,23 +111,19 @@ impl Autoscaler<'_> {
         let (name, size) = (failure.pool.as_str(), failure.size);
         let mut session = self.service.session().await?;
         let excess = session.snapshot.staying(name).saturating_sub(size) as usize;
-        let unborn = session
-            .snapshot
-            .machines_of(name)
-            .filter(|it| !it.is_leaving() && it.status.node_uid.is_none());
-        let unborn: Vec<String> = unborn.take(excess).map(|it| it.name().to_owned()).collect();
-        let intent = Change::scale(name, size, unborn.clone()).intent(&mut session).await?;
+        let staying = session.snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
+        let never_joined = staying.filter(|machine| machine.status.node_uid.is_none());
+        let never_joined: Vec<String> =
+            never_joined.take(excess).map(|machine| machine.name().to_owned()).collect();
+        let intent = Change::scale(name, size, never_joined.clone()).intent(&mut session).await?;
         let mut plan = Plan::make(&mut session, &intent).await?;
         let admitted =
-            admit(&mut plan, Approver::ScaleBack { failed: &unborn }, &session.snapshot)?;
+            admit(&mut plan, Approver::ScaleBack { failed: &never_joined }, &session.snapshot)?;
         let asked = asked_by(CALLER, format!("pool scale {name} {size}, {TAKING_BACK}"));
         let asked = RunSpec { undoes: Some(failure.run.clone()), ..asked };
         let run = self.service.begin(&session, &intent, admitted, asked).await?;
-        let message = format!(
-            "back to {}, {TAKING_BACK} (run {})",
-            names::count(size as usize, "node"),
-            run.name()
-        );
+        let nodes = names::count(size as usize, "node");
+        let message = format!("back to {nodes}, {TAKING_BACK} (run {})", run.name());
         self.service.announce(CALLER, name, Decision::Acted("ScaledBack"), message).await;
         Ok(())
     }

@@ -45,12 +45,8 @@ impl Demo {
             std::fs::write(folder.path().join(name), text).map_err(cannot)?;
         }
         let program = std::env::current_exe().map_err(cannot)?;
-        let stage = Stage {
-            dir: folder.path().to_owned(),
-            program,
-            format: global.output,
-            keep: self.keep,
-        };
+        let dir = folder.path().to_owned();
+        let stage = Stage { dir, program, format: global.output, keep: self.keep };
 
         let played = tokio::select! {
             played = self.play(&stage) => played,
@@ -66,9 +62,18 @@ impl Demo {
             None => None,
         };
         let took = Interval::seconds(began.elapsed().as_secs());
-        global.output.print(&json!({"dir": kept.as_deref().map(Path::to_string_lossy), "dashboard": address}), || match kept.as_ref().zip(address.as_ref()) {
-            Some((dir, address)) => format!("\nThe sandbox is still up, and its dashboard is at\n  {address}\n{}", how_to_use(dir)),
-            None => format!("\nThat took {took}. Next:\n  poolkeeper demo --keep   to try more, with the dashboard\n  poolkeeper import        for your own cluster"),
+        let result =
+            json!({"dir": kept.as_deref().map(Path::to_string_lossy), "dashboard": address});
+        global.output.print(&result, || match kept.as_ref().zip(address.as_ref()) {
+            Some((dir, address)) => format!(
+                "\nThe sandbox is still up, and its dashboard is at\n  {address}\n{}",
+                how_to_use(dir)
+            ),
+            None => format!(
+                "\nThat took {took}. Next:\n  \
+                 poolkeeper demo --keep   to try more, with the dashboard\n  \
+                 poolkeeper import        for your own cluster"
+            ),
         })?;
         Ok(Exit::Done)
     }
@@ -94,14 +99,9 @@ impl Stage {
             };
             let mut command = tokio::process::Command::new(program);
             // Whatever cluster the caller's environment names, the demo touches only its own.
-            command
-                .args(words)
-                .current_dir(&self.dir)
-                .env("KUBECONFIG", self.dir.join("kubeconfig"));
-            command
-                .env("POOLKEEPER_SITE", poolkeeper_files::site::FILE_NAME)
-                .stdin(Stdio::null())
-                .kill_on_drop(true);
+            command.env("KUBECONFIG", self.dir.join("kubeconfig"));
+            command.env("POOLKEEPER_SITE", poolkeeper_files::site::FILE_NAME);
+            command.args(words).current_dir(&self.dir).stdin(Stdio::null()).kill_on_drop(true);
             if !self.keep {
                 // Should the demo be killed, its sandbox goes too.
                 command.env(TIED_TO, std::process::id().to_string());
@@ -109,10 +109,9 @@ impl Stage {
             if self.format != Format::Table {
                 command.stdout(std::io::stderr());
             }
-            let status = command
-                .status()
-                .await
-                .map_err(|error| Error::failed(format!("cannot run `{line}`: {error}")))?;
+            let status = command.status().await;
+            let status =
+                status.map_err(|error| Error::failed(format!("cannot run `{line}`: {error}")))?;
             let expected = if at + 1 == commands.len() { ending } else { Exit::Done };
             if status.code() != Some(expected as i32) {
                 return Err(Error::failed(format!(

@@ -6,7 +6,6 @@ use super::Global;
 use crate::error::{Exit, Result};
 use crate::output::table::{fitted, table};
 use crate::output::{age, inert};
-use poolkeeper_ops::connect;
 
 /// List the losses that every drain in the cluster may cause
 #[derive(Args)]
@@ -14,11 +13,11 @@ pub struct List {}
 
 impl List {
     pub async fn run(self, global: &Global) -> Result {
-        let cluster = connect(&global.site()?).await?;
+        let cluster = global.cluster().await?;
         let remembered = cluster.remembered_losses().await?;
         global.output.print(&remembered, || match remembered.is_empty() {
             true => {
-                "No loss is remembered. To have one be, give --remember beside its flag.".into()
+                "No loss is remembered. To remember one, give --remember beside its flag.".into()
             }
             false => render(&remembered, cluster.now()),
         })?;

@@ -34,7 +34,7 @@ pub struct Rejoin {
     losses: LossFlags,
 }
 
-fn parse_fingerprint(text: &str) -> std::result::Result<String, String> {
+fn parse_fingerprint(text: &str) -> Result<String, String> {
     let digest = text.strip_prefix("SHA256:").unwrap_or(text).trim_end_matches('=');
     match digest.len() == 43
         && digest.chars().all(|c| c.is_ascii_alphanumeric() || "+/".contains(c))
@@ -102,7 +102,9 @@ impl Rejoin {
         let Some(role) = known.or(self.address.as_ref().map(|_| Role::ControlPlane)) else {
             return Err(outage.and(format!("to repair {name} over SSH alone, give its --address")));
         };
-        output::tell("The API server does not answer, so this goes by SSH alone.");
+        output::tell(
+            "The API server does not answer, so the host is examined and repaired by SSH alone.",
+        );
         let repairs = InPlace::plan(&self.request(), diagnostics, role).await?;
         match self.offer(global, &repairs).await? {
             Offered::OnlyShown => Ok(Exit::Done),
