@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::num::NonZeroU32;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
@@ -77,7 +77,9 @@ impl<K: Clone + Eq + Hash, C: Clock + Clone + Default> Rate<K, C> {
 }
 
 /// A slow answer that all callers share. The longer it took to get, the longer it is kept.
-pub(crate) struct Cached<T>(tokio::sync::Mutex<Option<(Instant, Result<T, Refusal>)>>);
+pub(crate) struct Cached<T>(Arc<tokio::sync::Mutex<Option<Kept<T>>>>);
+
+type Kept<T> = (Instant, Result<T, Refusal>);
 
 impl<T> Default for Cached<T> {
     fn default() -> Self {
@@ -85,21 +87,28 @@ impl<T> Default for Cached<T> {
     }
 }
 
-impl<T: Clone> Cached<T> {
+impl<T: Clone + Send + 'static> Cached<T> {
     pub async fn get(
         &self,
         at_least: Duration,
-        fetch: impl Future<Output = Result<T, Refusal>>,
+        fetch: impl Future<Output = Result<T, Refusal>> + Send + 'static,
     ) -> Result<T, Refusal> {
-        let mut known = self.0.lock().await;
+        let mut known = self.0.clone().lock_owned().await;
         if let Some((_, answer)) = known.as_ref().filter(|(until, _)| *until > Instant::now()) {
             return answer.clone();
         }
-        let began = Instant::now();
-        let answer = fetch.await;
-        let kept_for = (began.elapsed() * 5).min(Duration::from_mins(1)).max(at_least);
-        *known = Some((Instant::now() + kept_for, answer.clone()));
-        answer
+        // It outlives its caller, or else each one that hangs up could start another.
+        let fetching = tokio::spawn(async move {
+            let began = Instant::now();
+            let answer = fetch.await;
+            let kept_for = (began.elapsed() * 5).min(Duration::from_mins(1)).max(at_least);
+            *known = Some((Instant::now() + kept_for, answer.clone()));
+            answer
+        });
+        let crashed = |error| format!("the request was not finished: {error}");
+        fetching
+            .await
+            .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, crashed(error)))?
     }
 }
 
@@ -120,6 +129,16 @@ mod tests {
         let rate = Rate::new("tries", 2, 3);
         let requests = [(1, 0), (2, 0), (1, 1000), (1, 60_000)];
         assert_eq!(requests.map(|(key, wait)| allowed(&rate, key, wait)), [3, 3, 2, 3]);
+    }
+
+    #[tokio::test]
+    async fn a_caller_that_hangs_up_leaves_its_fetch_to_the_next() {
+        let (cached, long) = (Cached::default(), Duration::from_hours(1));
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        let first = cached.get(long, async { Ok(answered.await.unwrap()) });
+        assert!(tokio::time::timeout(Duration::ZERO, first).await.is_err());
+        answer.send("first").unwrap();
+        assert_eq!(cached.get(long, async { Ok("second") }).await.ok(), Some("first"));
     }
 
     #[test]

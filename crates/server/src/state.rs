@@ -74,8 +74,8 @@ impl State {
 
     /// Pods are read only while somebody looks.
     pub async fn workloads(&self, snapshot: &Snapshot) -> Result<Arc<Workloads>, Refusal> {
-        let (cluster, none) = (self.store.cluster(), [].into());
-        let fetch = async { Ok(cluster.workloads(snapshot, &none).await?.into()) };
+        let (cluster, snapshot) = (self.store.cluster().clone(), snapshot.clone());
+        let fetch = async move { Ok(cluster.workloads(&snapshot, &[].into()).await?.into()) };
         self.workloads.get(Duration::from_millis(500), fetch).await
     }
 }

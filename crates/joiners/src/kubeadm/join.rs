@@ -150,8 +150,8 @@ impl Join<'_> {
         if problems.is_empty() {
             return Ok(containerd);
         }
-        let (host, name, problems) = (&self.session, &self.node.name, problems.join("\n- "));
-        Err(Failure::refused(format!("{host} is not fit to join as {name}:\n- {problems}")))
+        let (host, problems) = (&self.session, problems.join("\n- "));
+        Err(Failure::refused(format!("{host} is not fit to join:\n- {problems}")))
     }
 
     async fn pin_host_key(&mut self, host: &Host) -> Result<(), Failure> {

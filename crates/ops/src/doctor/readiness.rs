@@ -36,7 +36,7 @@ pub async fn spare_hosts(session: &Session, checkup: &mut Checkup) -> Result<()>
             continue;
         };
         let findings = work.machines.iter().filter_map(|Prospect { node, host, .. }| {
-            let text = unfit.get(&node.name)?.message.replace(&format!(" as {}", node.name), "");
+            let text = unfit.get(&node.name)?.message.clone();
             Some(Finding::blocker(FindingKind::JoinerUnready, &host.as_ref()?.name, text))
         });
         let count = names::count(work.machines.len(), "spare host");

@@ -96,11 +96,13 @@ pub(super) async fn nodes(call: Call) -> Reply {
 }
 
 pub(super) async fn flavors(Call { state, .. }: Call) -> Reply {
-    let fetch = async { Ok(state.service.flavors().await?) };
+    let service = state.service.clone();
+    let fetch = async move { Ok(service.flavors().await?) };
     ok(state.flavors.get(Duration::from_secs(30), fetch).await?)
 }
 
 pub(super) async fn doctor(Call { state, .. }: Call) -> Reply {
-    let fetch = async { Ok(state.service.doctor().await?) };
+    let service = state.service.clone();
+    let fetch = async move { Ok(service.doctor().await?) };
     ok(state.checkup.get(Duration::from_secs(5), fetch).await?)
 }
