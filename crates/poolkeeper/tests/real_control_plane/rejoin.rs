@@ -191,7 +191,7 @@ pub fn a_host_that_lost_its_member_joins_afresh(world: &World) {
 
 /// The command is killed when the host has left etcd, and has yet to be reset.
 pub fn a_healthy_host_is_rebuilt_past_a_kill(world: &World) {
-    let subject = "control-plane-01";
+    let subject = "control-plane-02";
     let before = node_uid(world, subject);
     let mut command = world.command(&format!("node rejoin {subject} --rebuild --yes"));
     let mut rebuild = command.stdout(std::process::Stdio::null()).spawn().unwrap();
