@@ -65,10 +65,12 @@ impl Batches {
                     let call =
                         move |context, jobs| async move { provider.create(&context, jobs).await };
                     Booking::Create(seat(engine, &mut self.creates, calls, name, call))
-                } else {
+                } else if matches!(action, Action::Destroy | Action::Discard) {
                     let call =
                         move |context, jobs| async move { provider.destroy(&context, jobs).await };
                     Booking::Destroy(seat(engine, &mut self.destroys, calls, name, call))
+                } else {
+                    Booking::None
                 }
             }
             Some(Backend::Joiner(name)) => {
@@ -85,10 +87,12 @@ impl Batches {
                         issuer.close(&store).await;
                     };
                     Booking::Join(seat(engine, &mut self.joins, calls, name, call))
-                } else {
+                } else if action == Action::Unjoin {
                     let call =
                         move |context, jobs| async move { joiner.leave(&context, jobs).await };
                     Booking::Leave(seat(engine, &mut self.leaves, calls, name, call))
+                } else {
+                    Booking::None
                 }
             }
         }

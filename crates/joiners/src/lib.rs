@@ -1,5 +1,5 @@
-//! Joiners turn machines into nodes and back. Each has a module, and passes the [`conformance`]
-//! suite.
+//! Joiners turn machines into nodes and back. Each has a module. [`conformance`] tries a
+//! joiner against the contract of the trait.
 
 pub mod ansible;
 pub mod conformance;

@@ -88,6 +88,17 @@ impl Action {
         self.effect() == Effect::Membership
     }
 
+    /// Whether pods lose their node by it. Such a step is forecast, and may need a person's approval.
+    pub fn is_disruptive(self) -> bool {
+        use Action::*;
+        match self {
+            Drain | Unjoin | Destroy => true,
+            Record | Import | Adopt | Recover | Create | Join | Announce | Repair | Label
+            | Prove | Uncordon | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon
+            | Settle | Soak | Withdraw | Discard | Forget | Release => false,
+        }
+    }
+
     /// Whether it only writes down what a machine should be.
     pub fn is_choice(self) -> bool {
         self.effect() == Effect::Choice

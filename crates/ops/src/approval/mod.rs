@@ -145,7 +145,7 @@ fn begins_waiting_work(snapshot: &Snapshot, change: &Change) -> Option<Objection
 /// Why writing the record is not consent enough.
 fn needs_a_person(snapshot: &Snapshot, pool: &NodePool, plan: &Plan) -> Option<Objection> {
     let has = |action| plan.steps.iter().any(|step| step.action == action);
-    let takes_nodes = has(Action::Drain) || has(Action::Unjoin) || has(Action::Destroy);
+    let takes_nodes = plan.steps.iter().any(|step| step.action.is_disruptive());
     let is_old = |machine| pool.is_old(machine, snapshot.node_of(machine));
     let runs = snapshot.runs_for(pool);
     let mut standing = runs.iter().take_while(|run| !was_stopped(run, snapshot.now));

@@ -120,7 +120,7 @@ impl Course {
                 preview.relabels.get(name).into_iter().flat_map(|relabel| &relabel.set_taints);
             let taints: Vec<Taint> =
                 new_taints.filter(|taint| taint.effect == Effect::NoExecute).cloned().collect();
-            let is_taken = [Action::Drain, Action::Unjoin, Action::Destroy].into_iter().any(has);
+            let is_taken = steps.iter().any(|step| step.action.is_disruptive());
             if (is_taken && has_served) || is_rebuilt {
                 departures.push(Departure { ending, ..departure });
             } else if node.is_some() && !taints.is_empty() {

@@ -306,7 +306,9 @@ impl World {
                 Some(_) => in_freed_room.push(request),
                 None => orders.create.push(request),
             }
-        } else if let Some(id) = step.instance.clone().or(machine.status.provider_id.clone()) {
+        } else if matches!(step.action, Action::Destroy | Action::Discard)
+            && let Some(id) = step.instance.clone().or(machine.status.provider_id.clone())
+        {
             orders.destroy.push(DestroyRequest { id, mark: machine.mark(cluster) });
             freed.extend(self.surging.contains(&step.pool).then_some(size));
         }
