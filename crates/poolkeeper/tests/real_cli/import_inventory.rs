@@ -115,7 +115,7 @@ fn groups_become_pools_and_disagreements_are_reported(sandbox: &Sandbox) {
     assert_eq!(gpu["taints"], json!(["gpu=true:NoSchedule"]));
     assert_eq!(spec_of(&result, "web")["importedNodes"], json!(["web-1"]));
     assert_eq!(spec_of(&result, "jobs")["importedNodes"], json!(["batch-1"]));
-    assert!(result["notes"].to_string().contains("zone_a is no pool"), "{result}");
+    assert!(result["notes"].to_string().contains("zone_a is not imported as a pool"), "{result}");
 
     let mut findings = found(&result);
     let unlisted = findings
