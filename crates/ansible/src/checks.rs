@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::kubespray::{CLUSTER, Cluster, ETCD, IMPLIED, Member};
+use crate::kubespray::{CLUSTER, Cluster, ETCD, IMPLIED, Member, is_template};
 use crate::{Definition, Inventory, Owner, Vars};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,9 +110,8 @@ impl<'a> Survey<'a> {
         let text = "no host is in kube_control_plane or kube_node, so Kubespray would do nothing; \
                     put the cluster's hosts in those groups";
         let file = self.path.display().to_string();
-        Vec::from_iter(
-            self.members.is_empty().then(|| flaw(FlawKind::NoClusterHosts, CLUSTER, &file, text)),
-        )
+        let flaw = || flaw(FlawKind::NoClusterHosts, CLUSTER, &file, text);
+        Vec::from_iter(self.members.is_empty().then(flaw))
     }
 
     fn groups_as_hosts(&self) -> Vec<Flaw> {
@@ -152,27 +151,19 @@ impl<'a> Survey<'a> {
         const LIST: &str = "node_taints as a list, like [\"gpu=true:NoSchedule\"]";
         let flaws = self.definitions.iter().filter_map(|definition| {
             let name = definition.name.as_str();
-            let text = match (name, shape(&definition.value)) {
-                ("kubelet_node_labels", _) => format!("Kubespray never reads {name}; write {MAP}"),
-                ("kubelet_node_taints", _) => format!("Kubespray never reads {name}; write {LIST}"),
-                ("node_labels", Some(shape)) if shape != "map" => {
-                    format!(
-                        "{name} is a {shape}, which Kubespray skips without a word; write {MAP}"
-                    )
-                }
-                ("node_taints", Some(shape)) if shape != "list" => {
-                    format!(
-                        "{name} is a {shape}, which Kubespray skips without a word; write {LIST}"
-                    )
-                }
+            let (wanted, form) = match name {
+                "node_labels" | "kubelet_node_labels" => ("map", MAP),
+                "node_taints" | "kubelet_node_taints" => ("list", LIST),
                 _ => return None,
             };
-            Some(flaw(
-                FlawKind::IgnoredVariable,
-                name_of(&definition.owner),
-                &place(definition),
-                &text,
-            ))
+            let text = if name.starts_with("kubelet_") {
+                format!("Kubespray never reads {name}; write {form}")
+            } else {
+                let shape = shape(&definition.value).filter(|shape| *shape != wanted)?;
+                format!("{name} is a {shape}, which Kubespray skips without a word; write {form}")
+            };
+            let owner = name_of(&definition.owner);
+            Some(flaw(FlawKind::IgnoredVariable, owner, &place(definition), &text))
         });
         flaws.collect()
     }
@@ -205,13 +196,12 @@ impl<'a> Survey<'a> {
         definitions: &[&Definition],
         members: &HashSet<&str>,
     ) -> Option<String> {
-        let hosts = Cluster(self.inventory).hosts_in(group);
-        let sets_labels = definitions
-            .iter()
-            .any(|definition| definition.name == "node_labels" || definition.name == "node_taints");
+        let cluster = Cluster(self.inventory);
+        let hosts = cluster.hosts_in(group);
+        let mut names = definitions.iter().map(|definition| definition.name.as_str());
+        let sets_labels = names.any(|name| matches!(name, "node_labels" | "node_taints"));
         let respelt = [group.replace('-', "_"), group.replace('_', "-")];
-        let meant =
-            respelt.iter().find(|other| !Cluster(self.inventory).hosts_in(other).is_empty());
+        let meant = respelt.iter().find(|other| !cluster.hosts_in(other).is_empty());
         Some(match (hosts.is_empty(), meant) {
             _ if group == "all" => return None,
             (true, Some(meant)) => format!(
@@ -244,12 +234,8 @@ impl<'a> Survey<'a> {
             "kube_version is not set for {who}, so a run installs whatever the checkout defaults \
              to; set it to the cluster's version in group_vars/k8s_cluster"
         );
-        vec![flaw(
-            FlawKind::UnpinnedVersion,
-            "kube_version",
-            &self.place_of_host(&first.name),
-            &text,
-        )]
+        let place = self.place_of_host(&first.name);
+        vec![flaw(FlawKind::UnpinnedVersion, "kube_version", &place, &text)]
     }
 }
 
@@ -264,9 +250,7 @@ pub fn is_kubesprays(group: &str) -> bool {
 fn shape(value: &Value) -> Option<&'static str> {
     match value {
         Value::Null => None,
-        Value::String(text) if text.is_empty() || text.contains("{{") || text.contains("{%") => {
-            None
-        }
+        Value::String(text) if text.is_empty() || is_template(text) => None,
         Value::Array(items) => (!items.is_empty()).then_some("list"),
         Value::Object(map) => map.keys().any(|key| !key.starts_with("__ansible_")).then_some("map"),
         _ => Some("string"),

@@ -1,6 +1,7 @@
 //! What Kubespray makes of an inventory: its groups under their old and new names, and its hosts'
 //! Nodes and addresses.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::{Error, Inventory, Vars};
@@ -25,10 +26,14 @@ pub fn group_of_pool(pool: &str) -> String {
     format!("pool_{}", pool.replace(['-', '.'], "_"))
 }
 
+pub(crate) fn is_template(text: &str) -> bool {
+    text.contains("{{") || text.contains("{%")
+}
+
 /// A variable's text, unless only Ansible can tell what it is.
 pub fn literal(vars: &Vars, names: &[&str]) -> Option<String> {
     match names.iter().find_map(|name| vars.get(*name))? {
-        Value::String(text) if !text.contains("{{") && !text.contains("{%") => Some(text.clone()),
+        Value::String(text) if !is_template(text) => Some(text.clone()),
         Value::Number(number) => Some(number.to_string()),
         _ => None,
     }
@@ -52,11 +57,8 @@ impl<'a> Cluster<'a> {
     /// In Ansible's order, with those that Kubespray adds at run time last.
     pub fn hosts_in(self, group: &str) -> Vec<&'a str> {
         let sources = IMPLIED.iter().filter(|(name, _)| *name == group).flat_map(|(_, from)| *from);
-        let mut hosts = self.0.hosts_in(group);
-        hosts.extend(sources.flat_map(|source| self.hosts_in(source)));
-        let mut seen = std::collections::HashSet::new();
-        hosts.retain(|host| seen.insert(*host));
-        hosts
+        let added = sources.flat_map(|source| self.hosts_in(source));
+        self.0.hosts_in(group).into_iter().chain(added).unique().collect()
     }
 
     /// The name by which this inventory knows one of Kubespray's groups.
@@ -109,9 +111,7 @@ pub fn host_of_node<'a>(
     name: &str,
     address: Option<&str>,
 ) -> Option<&'a Member> {
-    members.iter().find(|member| member.node_name() == name).or_else(|| {
-        let mut found =
-            members.iter().filter(|member| address.is_some_and(|at| member.has_address(at)));
-        found.next().filter(|_| found.next().is_none())
-    })
+    let by_address = |address| members.iter().filter(move |member| member.has_address(address));
+    let by_name = members.iter().find(|member| member.node_name() == name);
+    by_name.or_else(|| by_address(address?).exactly_one().ok())
 }

@@ -7,6 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
+
 use super::error::{Error, Fault};
 use super::text::Text;
 use super::value::Block;
@@ -92,16 +94,13 @@ fn walk(
     found: &mut Vec<PathBuf>,
 ) -> Result<(), Error> {
     let facts = fs::metadata(path).map_err(|error| Error::unreadable(path, &error))?;
+    let refuse = |cause, remedy| Err(Fault::new(cause, remedy).in_file(path));
     if found.len() > MOST_FILES {
-        return Err(
-            Fault::new("far too many files are around it", "name a smaller folder").in_file(path)
-        );
+        return refuse("far too many files are around it", "name a smaller folder");
     } else if facts.is_file() {
         found.push(path.into());
     } else if above.contains(&(facts.dev(), facts.ino())) {
-        return Err(
-            Fault::new("it links to a folder above itself, a cycle", "remove it").in_file(path)
-        );
+        return refuse("it links to a folder above itself, a cycle", "remove it");
     } else if facts.is_dir() {
         above.push((facts.dev(), facts.ino()));
         for entry in sorted_entries(path)?.iter().filter(|entry| is_wanted(entry)) {
@@ -120,12 +119,11 @@ fn read(path: &Path) -> Result<(Vec<u8>, fs::Metadata), Error> {
         file.take(LARGEST + 1).read_to_end(&mut bytes)?;
         Ok((bytes, facts))
     };
-    match read().map_err(|error| Error::unreadable(path, &error))? {
-        (bytes, _) if bytes.len() as u64 > LARGEST => {
-            Err(Fault::plain("it is over 256 MiB, too large for an inventory").in_file(path))
-        }
-        whole => Ok(whole),
+    let (bytes, facts) = read().map_err(|error| Error::unreadable(path, &error))?;
+    if bytes.len() as u64 > LARGEST {
+        return Err(Fault::plain("it is over 256 MiB, too large for an inventory").in_file(path));
     }
+    Ok((bytes, facts))
 }
 
 fn dynamic(what: &str) -> Fault {
@@ -250,8 +248,7 @@ impl Files {
             let cause = "the folder has no inventory file that Ansible would read";
             return Err(Fault::new(cause, "name the file").in_file(source));
         }
-        let inventories =
-            paths.iter().map(|path| File::inventory(path)).collect::<Result<_, _>>()?;
+        let inventories = paths.iter().map(|path| File::inventory(path)).try_collect()?;
         let mut files =
             Self { source: source.into(), folder: folder.into(), inventories, vars: Vec::new() };
         files.load_vars("group_vars", Owner::Group)?;

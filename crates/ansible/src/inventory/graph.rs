@@ -1,10 +1,10 @@
 //! Hosts and groups, built up by Ansible's rules.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::error::{Error, Fault, quoted};
@@ -215,10 +215,8 @@ impl Graph {
                 ready.extend((waiting[child] == 0).then_some(child));
             }
         }
-        match waiting.iter().position(|parents| *parents > 0) {
-            Some(stuck) => Err(self.cycle_above(stuck, &waiting)),
-            None => Ok(()),
-        }
+        let stuck = waiting.iter().position(|parents| *parents > 0);
+        stuck.map_or(Ok(()), |stuck| Err(self.cycle_above(stuck, &waiting)))
     }
 
     fn cycle_above(&self, stuck: usize, waiting: &[usize]) -> Error {
@@ -265,8 +263,6 @@ impl Graph {
 
     pub fn hosts_in(&self, group: usize) -> Vec<usize> {
         let groups = self.reach([group], |group| self.groups[group].children.keys().copied());
-        let mut seen = HashSet::new();
-        let hosts = groups.into_iter().flat_map(|group| &self.groups[group].hosts).copied();
-        hosts.filter(|host| seen.insert(*host)).collect()
+        groups.into_iter().flat_map(|group| &self.groups[group].hosts).copied().unique().collect()
     }
 }

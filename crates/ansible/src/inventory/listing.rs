@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::{EitherOrBoth, Itertools};
 use serde::ser::{Error as _, SerializeMap};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -30,12 +31,18 @@ pub const RESERVED: [&str; 33] = [
 
 /// Serializes straight from the parsed files, with keys sorted as Ansible sorts them.
 struct Listing<'a>(&'a Inventory);
-struct Meta<'a>(&'a Inventory);
 struct HostVars<'a>(&'a Inventory);
 struct Sorted<'a>(&'a Value);
 
 /// A host's own variables over those of its groups.
 struct Overlaid<'a>(&'a Resolved<'a>, Resolved<'a>);
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Entry<'a> {
+    Group(BTreeMap<&'a str, Vec<&'a str>>),
+    Meta { hostvars: HostVars<'a>, profile: &'a str },
+}
 
 impl Serialize for Listing<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -49,27 +56,12 @@ impl Serialize for Listing<'_> {
                 [("children", children.collect()), ("hosts", hosts.collect())].into();
             lists.retain(|_, names| !names.is_empty());
             if !lists.is_empty() {
-                entries.insert(name.as_str(), Some(lists));
+                entries.insert(name.as_str(), Entry::Group(lists));
             }
         }
-        entries.insert(META, None);
-        let mut map = serializer.serialize_map(Some(entries.len()))?;
-        for (name, lists) in entries {
-            match lists {
-                Some(lists) => map.serialize_entry(name, &lists)?,
-                None => map.serialize_entry(name, &Meta(self.0))?,
-            }
-        }
-        map.end()
-    }
-}
-
-impl Serialize for Meta<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(Some(2))?;
-        map.serialize_entry("hostvars", &HostVars(self.0))?;
-        map.serialize_entry("profile", "inventory_legacy")?;
-        map.end()
+        let meta = Entry::Meta { hostvars: HostVars(self.0), profile: "inventory_legacy" };
+        entries.insert(META, meta);
+        entries.serialize(serializer)
     }
 }
 
@@ -82,12 +74,10 @@ fn listed(vars: Result<Resolved, Error>) -> Result<Resolved, Error> {
 impl Serialize for HostVars<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let inventory = self.0;
-        let mut hosts: Vec<_> = inventory.graph.hosts.iter().collect();
-        hosts.sort_by_key(|(name, _)| *name);
         // Thousands of hosts share a few sets of groups.
         let mut inherited: HashMap<&[usize], Resolved> = HashMap::new();
         let mut map = serializer.serialize_map(None)?;
-        for (name, host) in hosts {
+        for (name, host) in inventory.graph.hosts.iter().sorted_by_key(|(name, _)| *name) {
             let groups = host.groups.as_slice();
             if !inherited.contains_key(groups) {
                 let vars = listed(inventory.inherited(groups, &[])).map_err(S::Error::custom)?;
@@ -104,18 +94,9 @@ impl Serialize for HostVars<'_> {
 
 impl Serialize for Overlaid<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        let mut inherited = self.0.iter().peekable();
-        for (name, value) in &self.1 {
-            while let Some((earlier, value)) = inherited.next_if(|(other, _)| *other <= name) {
-                if earlier != name {
-                    map.serialize_entry(earlier, &Sorted(value))?;
-                }
-            }
-            map.serialize_entry(name, &Sorted(value))?;
-        }
-        inherited.try_for_each(|(name, value)| map.serialize_entry(name, &Sorted(value)))?;
-        map.end()
+        let merged = self.0.iter().merge_join_by(&self.1, |inherited, own| inherited.0.cmp(own.0));
+        let vars = merged.map(EitherOrBoth::into_right);
+        serializer.collect_map(vars.map(|(name, value)| (name, Sorted(value))))
     }
 }
 
@@ -124,10 +105,8 @@ impl Serialize for Sorted<'_> {
         match self.0 {
             Value::Array(items) => serializer.collect_seq(items.iter().map(Sorted)),
             Value::Object(map) => {
-                let mut entries: Vec<_> =
-                    map.iter().map(|(key, value)| (key, Sorted(value))).collect();
-                entries.sort_unstable_by_key(|(key, _)| *key);
-                serializer.collect_map(entries)
+                let entries = map.iter().map(|(key, value)| (key, Sorted(value)));
+                serializer.collect_map(entries.sorted_unstable_by_key(|(key, _)| *key))
             }
             scalar => scalar.serialize(serializer),
         }
@@ -148,8 +127,8 @@ impl Inventory {
     /// From what `ansible-inventory --list` printed, which may be of a dynamic inventory.
     pub fn from_listing(listing: &Value) -> Result<Self, Error> {
         let source: Arc<Path> = Path::new("ansible-inventory --list").into();
-        let malformed =
-            |what: &str| Fault::plain(format!("{what} has the wrong shape")).in_file(&source);
+        let in_source = |fault: Fault| fault.in_file(&source);
+        let malformed = |what: &str| in_source(Fault::plain(format!("{what} has the wrong shape")));
         let names = |list: &Value| -> Option<Vec<String>> {
             serde_json::from_value::<Option<_>>(list.clone()).ok().map(Option::unwrap_or_default)
         };
@@ -163,25 +142,20 @@ impl Inventory {
             Block { file: source.clone(), settings }
         };
         let (mut graph, host_vars) = (Graph::new(), &listing[META]["hostvars"]);
-        let add_host = |graph: &mut Graph, group, name: String| {
-            // A namesake group would be given the variables.
-            let listed = Listed { group, line: 0, block: block(&Value::Null) };
-            graph.add_host(name, None, listed).map_err(|fault| fault.in_file(&source))
-        };
         let groups = listing.as_object().ok_or_else(|| malformed("the listing"))?;
         for (name, entry) in groups.iter().filter(|(name, _)| *name != META) {
             let group = graph.add_group(name);
             let hosts = if entry.is_array() { entry } else { &entry["hosts"] };
             for host in names(hosts).ok_or_else(|| malformed(name))? {
-                add_host(&mut graph, group, host)?;
+                // A namesake group would be given the variables.
+                let listed = Listed { group, line: 0, block: block(&Value::Null) };
+                graph.add_host(host, None, listed).map_err(in_source)?;
             }
             for child in names(&entry["children"]).ok_or_else(|| malformed(name))? {
                 let child = graph.add_group(&child);
                 graph.add_child(group, child, &source, 0);
             }
-            graph
-                .set_group_vars(group, block(&entry["vars"]))
-                .map_err(|fault| fault.in_file(&source))?;
+            graph.set_group_vars(group, block(&entry["vars"])).map_err(in_source)?;
         }
         for (name, host) in &mut graph.hosts {
             if let Some(first) = host.mentions.first_mut() {

@@ -18,6 +18,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 pub use self::editor::{Change, Editor};
@@ -55,6 +56,19 @@ pub struct Definition {
     pub line: usize,
 }
 
+/// How an edit is made. The ways are tried in turn until one changes only what it should.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    /// What an edit created goes with its last entry.
+    Usual,
+    /// Keep an emptied section that something else now refers to.
+    Unpruned,
+    /// In YAML new entries go first, since a line after a block scalar can change its value.
+    Prepend,
+    /// Declare the group once more, since its own declaration is shared through a YAML alias.
+    Afresh,
+}
+
 /// How well a file suits a group's new entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fit {
@@ -87,11 +101,9 @@ fn warn_about(file: &File, graph: &mut Graph) {
         Content::Yaml(document) => &document.warnings,
         Content::Ini(document) => {
             if file.text.has_bom {
-                warn(
-                    1,
-                    "it starts with a byte order mark (BOM), so Ansible will misread its first \
-                     line; save it as UTF-8 without BOM",
-                );
+                let text = "it starts with a byte order mark (BOM), so Ansible will misread its \
+                            first line; save it as UTF-8 without BOM";
+                warn(1, text);
             } else if yaml_rank(&file.path).is_some() {
                 warn(0, "it is not a YAML inventory, and is read as INI");
             }
@@ -103,10 +115,8 @@ fn warn_about(file: &File, graph: &mut Graph) {
 
 /// Of `web`, `web.yml`, `web.yaml` and `web.json`, Ansible reads only the first that exists.
 fn vars_files_in_use(files: &Files, graph: &mut Graph) -> HashMap<Owner, Vec<Arc<VarsFile>>> {
-    let mut ranked: Vec<_> = files.vars.iter().collect();
-    ranked.sort_by_cached_key(|file| yaml_rank(&file.top));
     let mut in_use: HashMap<Owner, Vec<Arc<VarsFile>>> = HashMap::new();
-    for file in ranked {
+    for file in files.vars.iter().sorted_by_cached_key(|file| yaml_rank(&file.top)) {
         let chosen = in_use.entry(file.owner.clone()).or_default();
         match chosen.first().filter(|first| first.top != file.top) {
             Some(first) => {
@@ -149,12 +159,10 @@ impl Inventory {
         for file in &files.vars {
             let Err(error) = &file.read else { continue };
             let is_read = vars_files[&file.owner].iter().any(|used| used.path == file.path);
+            let is_populated = |group| !graph.hosts_in(group).is_empty();
             let has_hosts = match &file.owner {
                 Owner::Host(name) => graph.hosts.contains_key(name),
-                Owner::Group(name) => graph
-                    .groups
-                    .get_index_of(name)
-                    .is_some_and(|group| !graph.hosts_in(group).is_empty()),
+                Owner::Group(name) => graph.groups.get_index_of(name).is_some_and(is_populated),
             };
             if is_read && has_hosts {
                 return Err(error.clone());

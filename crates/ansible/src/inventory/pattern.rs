@@ -80,9 +80,8 @@ impl Range {
             [begin, end] => (begin, end, "1"),
             [begin, end, step] => (begin, end, step),
             _ => {
-                return Err(Fault::plain(
-                    "has a range that is not [begin:end] or [begin:end:step]",
-                ));
+                let cause = "has a range that is not [begin:end] or [begin:end:step]";
+                return Err(Fault::plain(cause));
             }
         };
         let begin = if begin.is_empty() { "0" } else { begin };
@@ -90,10 +89,8 @@ impl Range {
         if end.is_empty() {
             return Err(Fault::new("has a range with no end", "write it as [begin:end]"));
         } else if width > 0 && width != end.len() {
-            return Err(Fault::new(
-                "has a padded range whose ends differ in length",
-                "write it like [01:10]",
-            ));
+            let cause = "has a padded range whose ends differ in length";
+            return Err(Fault::new(cause, "write it like [01:10]"));
         }
         let number = |text: &str| match text.trim().replace('_', "").parse::<i64>() {
             Ok(number) => Ok(i128::from(number)),
@@ -104,10 +101,8 @@ impl Range {
         };
         let (first, last, is_letters) = match (LETTERS.find(begin), LETTERS.find(end)) {
             (Some(first), Some(last)) if first > last => {
-                return Err(Fault::new(
-                    "has a range of letters that runs backwards",
-                    "swap its ends",
-                ));
+                let cause = "has a range of letters that runs backwards";
+                return Err(Fault::new(cause, "swap its ends"));
             }
             (Some(first), Some(last)) => (first as i128, last as i128, true),
             _ => (number(begin)?, number(end)?, false),

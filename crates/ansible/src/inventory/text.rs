@@ -48,17 +48,13 @@ fn is_utf16(bytes: &[u8]) -> bool {
 
 impl Text {
     pub fn decode(mut bytes: Vec<u8>) -> Result<Self, Fault> {
+        let refuse = |cause, line| Err(Fault::new(cause, "save it as UTF-8").at(line));
         if is_utf16(&bytes) {
-            return Err(
-                Fault::new("it is UTF-16, which Ansible cannot read", "save it as UTF-8").at(1)
-            );
+            return refuse("it is UTF-16, which Ansible cannot read", 1);
         }
-        let line_of = |at: usize| 1 + bytes[..at].iter().filter(|byte| **byte == b'\n').count();
-        if bytes.contains(&0) {
-            let line = line_of(bytes.iter().position(|byte| *byte == 0).unwrap_or(0));
-            return Err(
-                Fault::new("it has a NUL byte, so it is not text", "save it as UTF-8").at(line)
-            );
+        if let Some(at) = memchr::memchr(0, &bytes) {
+            let line = 1 + memchr::memchr_iter(b'\n', &bytes[..at]).count();
+            return refuse("it has a NUL byte, so it is not text", line);
         }
         let has_bom = bytes.starts_with(BOM);
         if has_bom {
@@ -71,7 +67,7 @@ impl Text {
         let mut body = String::new();
         for chunk in bytes.utf8_chunks() {
             if chunk.valid().chars().any(|c| stray_byte(c).is_some()) {
-                return Err(Fault::new("it is not UTF-8", "save it as UTF-8").at(1));
+                return refuse("it is not UTF-8", 1);
             }
             body.push_str(chunk.valid());
             let held = |byte: &u8| char::from_u32(STRAY_BYTES + u32::from(*byte));

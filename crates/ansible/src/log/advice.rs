@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::invocation::{Invocation, hosts_pattern, word};
 use super::outcome::headline;
 use super::{Cause, Class, Diagnosis, Host, Problem, State, Verdict, text};
@@ -27,13 +29,10 @@ pub(super) fn advise(diagnosis: &Diagnosis) -> (Vec<Problem>, Vec<String>) {
     // Where there is a recap, a host without a row is from a killed run before this one.
     let hosts = if diagnosis.hosts.is_empty() { &diagnosis.unfinished } else { &diagnosis.hosts };
     let mut problems = failures(hosts, &diagnosis.invocation);
+    let states = [State::CutShort, State::MaybeCutShort];
     match diagnosis.verdict {
         Verdict::Incomplete | Verdict::NoHosts => problems.push(diagnosis.problem_of_the_run()),
-        _ => problems.extend(
-            [State::CutShort, State::MaybeCutShort]
-                .into_iter()
-                .filter_map(|state| cut_short(hosts, state)),
-        ),
+        _ => problems.extend(states.into_iter().filter_map(|state| cut_short(hosts, state))),
     }
     let next = match diagnosis.verdict {
         Verdict::NoHosts => Vec::new(),
@@ -49,8 +48,8 @@ fn failures(hosts: &BTreeMap<String, Host>, invocation: &Invocation) -> Vec<Prob
         let key = (host.state, place, host.cause());
         alike.entry(key).or_insert_with(|| (host, Vec::new())).1.push(name);
     }
-    let mut alike: Vec<_> = alike.into_values().collect();
-    alike.sort_by_key(|(host, _)| (host.state, host.failure.as_ref().map(|failure| failure.line)));
+    let line = |host: &Host| host.failure.as_ref().map(|failure| failure.line);
+    let alike = alike.into_values().sorted_by_key(|(host, _)| (host.state, line(host)));
     let problem = |(host, names): (&Host, Vec<&str>)| {
         let failure = host.failure.as_deref();
         let unreachable = (host.state == State::Unreachable).then_some(Cause::Network);
@@ -70,7 +69,7 @@ fn failures(hosts: &BTreeMap<String, Host>, invocation: &Invocation) -> Vec<Prob
         };
         problem.caused_by(cause)
     };
-    alike.into_iter().take(MOST_PROBLEMS).map(problem).collect()
+    alike.take(MOST_PROBLEMS).map(problem).collect()
 }
 
 fn cut_short(hosts: &BTreeMap<String, Host>, state: State) -> Option<Problem> {
@@ -153,10 +152,10 @@ fn check(cause: Cause, hosts: &[&str], suspects: &[&str], run: &Invocation) -> O
             "kube_control_plane[0]",
             "-b -a '/usr/local/bin/kubeadm certs check-expiration'",
         )),
-        Cause::ExistingNode => {
-            let names: Vec<String> = hosts.iter().map(|host| word(host)).collect();
-            Some(format!("kubectl get node -o wide {}", names.join(" ")))
-        }
+        Cause::ExistingNode => Some(format!(
+            "kubectl get node -o wide {}",
+            hosts.iter().map(|host| word(host)).join(" ")
+        )),
         Cause::BlockedDrain => Some("kubectl get poddisruptionbudgets --all-namespaces".into()),
         Cause::ApiServer => Some("kubectl get --raw '/readyz?verbose'".into()),
         Cause::MissingFacts | Cause::Download | Cause::Checksum | Cause::JoinToken => None,

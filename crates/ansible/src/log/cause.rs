@@ -113,12 +113,8 @@ impl Cause {
         }
         static TASKS: LazyLock<RegexSet> = LazyLock::new(|| set(RULES.map(|rule| rule.1)));
         static WORDS: LazyLock<RegexSet> = LazyLock::new(|| set(RULES.map(|rule| rule.2)));
-        let tasks = TASKS.matches(task.as_bytes());
-        WORDS
-            .matches(said.as_bytes())
-            .iter()
-            .find(|rule| tasks.matched(*rule))
-            .map(|rule| RULES[rule].0)
+        let (tasks, words) = (TASKS.matches(task.as_bytes()), WORDS.matches(said.as_bytes()));
+        words.iter().find(|rule| tasks.matched(*rule)).map(|rule| RULES[rule].0)
     }
 
     pub(super) fn of_unreachable(said: &str) -> Self {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::invocation::Invocation;
@@ -179,7 +180,7 @@ fn gist(error: &str) -> String {
         |line: &&str| line.starts_with("The error appears") || line.starts_with("Origin: ");
     let place = error.lines().skip(lines.len()).find(is_place);
     lines.extend(place.map(|line| line.trim_end_matches(", but may")));
-    lines.iter().map(|line| text::sanitized(line.trim(), 400)).collect::<Vec<_>>().join("\n")
+    lines.iter().map(|line| text::sanitized(line.trim(), 400)).join("\n")
 }
 
 /// The failure that may have ended the run for every host.
@@ -190,10 +191,8 @@ struct Last {
 }
 
 fn last_failure(histories: &BTreeMap<String, HostHistory>, run: &Run) -> Option<Last> {
-    let failures =
-        histories.iter().filter(|(_, history)| history.counts.is_some() || run.rows == 0);
-    let failures =
-        failures.filter_map(|(host, history)| Some((host, history, history.ending().1?)));
+    let counted = histories.iter().filter(|(_, history)| history.counts.is_some() || run.rows == 0);
+    let failures = counted.filter_map(|(host, history)| Some((host, history, history.ending().1?)));
     let (host, history, failure) = failures.max_by_key(|(_, _, failure)| failure.line)?;
     Some(Last { host: host.clone(), counts: history.counts.unwrap_or_default(), failure })
 }
@@ -282,9 +281,6 @@ impl Host {
 
     /// A rescue that ends in a bare `fail` has its cause in the task that it rescued.
     pub fn cause(&self) -> Option<Cause> {
-        [&self.failure, &self.earlier_failure]
-            .into_iter()
-            .flatten()
-            .find_map(|failure| failure.cause)
+        self.failure.iter().chain(&self.earlier_failure).find_map(|failure| failure.cause)
     }
 }

@@ -131,12 +131,9 @@ impl Reader {
         let other_process = self.process.as_deref() != process;
         self.process = process.map(str::to_owned);
         // A run goes on after some errors, such as that of an included file.
-        let ended_it =
-            |error: &String| self.run.at.play == 0 || error.starts_with("User interrupted");
-        if other_process
-            || self.announced.is_some()
-            || self.run.error.as_ref().is_some_and(ended_it)
-        {
+        let ends_it = |error: &str| self.run.at.play == 0 || error.starts_with("User interrupted");
+        let has_ended = self.run.error.as_deref().is_some_and(ends_it);
+        if other_process || self.announced.is_some() || has_ended {
             self.begin_run();
         }
         self.note_activity();

@@ -1,5 +1,6 @@
 //! The words of a failed task, from its result as JSON, as YAML or in the `debug` callback's form.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{pattern, text};
@@ -63,16 +64,14 @@ impl Digest {
     pub fn message(&self, most: usize) -> String {
         const MOST_LINES: usize = 6;
         let message = text::redacted(&self.said[..self.message_length]);
-        let mut lines: Vec<&str> = message.lines().collect();
-        lines.dedup();
+        let mut lines: Vec<&str> = message.lines().dedup().collect();
         if lines.len() > MOST_LINES {
             lines.splice(1..lines.len() - (MOST_LINES - 2), ["…"]);
         }
         let share = most / lines.len().max(1);
         let unused: usize = lines.iter().map(|line| share.saturating_sub(line.len())).sum();
         let long = lines.iter().filter(|line| line.len() > share).count().max(1);
-        let lines = lines.iter().map(|line| text::sanitized(line, share + unused / long));
-        lines.collect::<Vec<_>>().join("\n")
+        lines.iter().map(|line| text::sanitized(line, share + unused / long)).join("\n")
     }
 }
 
@@ -90,7 +89,7 @@ fn fields(result: &str) -> impl Fn(&str) -> Option<String> {
 fn plain(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
-        Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join("\n"),
+        Value::Array(items) => items.iter().map(plain).join("\n"),
         Value::Null => String::new(),
         other => other.to_string(),
     }
@@ -127,11 +126,11 @@ fn of_yaml(result: &str, name: &str) -> Option<String> {
         (indent(line) == base).then(|| value.trim())
     })?;
     let more = lines.take_while(|line| indent(line) > base || line.trim_start().starts_with("- "));
-    let more = more.map(str::trim);
+    let mut more = more.map(str::trim);
     if first.is_empty() || first.starts_with(['|', '>']) {
-        return Some(more.collect::<Vec<_>>().join("\n"));
+        return Some(more.join("\n"));
     }
-    let folded = std::iter::once(first).chain(more).collect::<Vec<_>>().join(" ");
+    let folded = std::iter::once(first).chain(more).join(" ");
     let within = |quote| folded.strip_prefix(quote)?.strip_suffix(quote);
     Some(match (within('\''), within('"')) {
         (Some(text), _) => text.replace("''", "'"),

@@ -153,10 +153,8 @@ impl Counts {
 
     /// How many tasks the host came to. `ok` includes those changed and ignored.
     pub(super) fn tasks(&self) -> u64 {
-        [self.ok, self.unreachable, self.failed, self.skipped, self.rescued]
-            .map(u64::from)
-            .iter()
-            .sum()
+        let counts = [self.ok, self.unreachable, self.failed, self.skipped, self.rescued];
+        counts.into_iter().map(u64::from).sum()
     }
 }
 

@@ -7,22 +7,12 @@ use serde_json::Value;
 
 use crate::inventory::error::{Fault, Kind};
 use crate::inventory::files::{Content, File, Files, VarsFile};
-use crate::inventory::text::{Splice, Text};
-use crate::inventory::{Error, Fit, Vars, ini, yaml};
+use crate::inventory::text::Splice;
+use crate::inventory::{Error, Fit, Vars, Way, ini, yaml};
 
 /// Stops an edit that makes no progress. No edit of a real file takes nearly this many steps.
 const MOST_STEPS: usize = 2000;
 pub const BY_HAND: &str = "edit it by hand";
-
-/// How an edit is made. The ways are tried in turn until one changes only what it should.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Way {
-    Usual,
-    /// Keep an emptied section that something else now refers to.
-    Unpruned,
-    Prepend,
-    Afresh,
-}
 
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
@@ -41,17 +31,8 @@ pub struct Draft {
     pub notes: Vec<String>,
 }
 
-fn ini_edit<'a>(text: &'a Text, document: &'a ini::Document, way: Way) -> ini::edit::Edit<'a> {
-    ini::edit::Edit { text, document, prune: way != Way::Unpruned }
-}
-
-fn yaml_edit<'a>(text: &'a Text, document: &'a yaml::Document, way: Way) -> yaml::edit::Edit<'a> {
-    let (prune, prepend, afresh) = (way != Way::Unpruned, way == Way::Prepend, way == Way::Afresh);
-    yaml::edit::Edit { text, document, prune, prepend, afresh }
-}
-
 impl Step<'_> {
-    fn in_ini(self, edit: &ini::edit::Edit, is_first: bool) -> Option<Vec<Splice>> {
+    fn in_ini(self, edit: ini::Edit, is_first: bool) -> Option<Vec<Splice>> {
         match self {
             Self::RemoveHost { host, group } => edit.remove_host(host, group),
             Self::RemoveGroup { group } => edit.remove_group(group),
@@ -64,7 +45,7 @@ impl Step<'_> {
         }
     }
 
-    fn in_yaml(self, edit: &yaml::edit::Edit, is_first: bool) -> Option<Vec<Splice>> {
+    fn in_yaml(self, edit: yaml::Edit, is_first: bool) -> Option<Vec<Splice>> {
         match self {
             Self::RemoveHost { host, group } => edit.remove_host(host, group),
             Self::RemoveGroup { group } => edit.remove_group(group),
@@ -93,12 +74,13 @@ impl Draft {
     /// The file that suits the group best. For a new group it is the largest.
     pub fn home_of(&self, group: &str) -> usize {
         let rank = |(_, file): &(usize, &Arc<File>)| {
+            let (text, way) = (&file.text, self.way);
             let fit = match &file.content {
-                Content::Ini(document) => ini_edit(&file.text, document, self.way).fit(group),
-                Content::Yaml(document) => yaml_edit(&file.text, document, self.way).fit(group),
+                Content::Ini(document) => ini::Edit { text, document, way }.fit(group),
+                Content::Yaml(document) => yaml::Edit { text, document, way }.fit(group),
                 Content::Vault => return None,
             };
-            Some((fit, if fit == Fit::Nothing { file.text.body.len() } else { 0 }))
+            Some((fit, if fit == Fit::Nothing { text.body.len() } else { 0 }))
         };
         self.files.inventories.iter().enumerate().max_by_key(rank).map_or(0, |(index, _)| index)
     }
@@ -111,11 +93,11 @@ impl Draft {
     pub fn apply(&mut self, index: usize, step: Step) -> Result<bool, Error> {
         for round in 0..MOST_STEPS {
             let file = &self.files.inventories[index];
-            let (text, way) = (&file.text, self.way);
+            let (text, way, is_first) = (&file.text, self.way, round == 0);
             let splices = match &file.content {
-                Content::Ini(document) => step.in_ini(&ini_edit(text, document, way), round == 0),
+                Content::Ini(document) => step.in_ini(ini::Edit { text, document, way }, is_first),
                 Content::Yaml(document) => {
-                    step.in_yaml(&yaml_edit(text, document, way), round == 0)
+                    step.in_yaml(yaml::Edit { text, document, way }, is_first)
                 }
                 Content::Vault => None,
             };
@@ -152,14 +134,11 @@ impl Draft {
             let (file, _) = vars.read.as_ref().map_err(Error::clone)?;
             let Content::Yaml(document) = &file.content else {
                 let remedy = "make the group's variables a folder, with this file in it";
-                return Err(
-                    Fault::new("it is encrypted with Ansible Vault", remedy).in_file(&file.path)
-                );
+                let cause = "it is encrypted with Ansible Vault";
+                return Err(Fault::new(cause, remedy).in_file(&file.path));
             };
-            let Some(splices) = yaml_edit(&file.text, document, self.way).set_top_var(name, value)
-            else {
-                return Ok(());
-            };
+            let edit = yaml::Edit { text: &file.text, document, way: self.way };
+            let Some(splices) = edit.set_top_var(name, value) else { return Ok(()) };
             let read = File::of_vars(&file.path, file.identity, file.text.spliced(splices));
             let read = Ok(read.map_err(|error| broken_by_edit(&file.path, &error))?);
             self.files.vars[index] = Arc::new(VarsFile { read, ..VarsFile::clone(vars) });

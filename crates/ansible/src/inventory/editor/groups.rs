@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Editor;
-use super::draft::{Draft, Step, Way};
+use super::draft::{Draft, Step};
 use super::verify::Scope;
 use crate::inventory::error::quoted;
 use crate::inventory::files::{File, VarsFile};
 use crate::inventory::text::Text;
 use crate::inventory::value::Block;
-use crate::inventory::{Error, Inventory, Owner};
+use crate::inventory::{Error, Inventory, Owner, Way};
 
 /// The file for a group's new variables, where `group_vars` has a folder for the group.
 const IN_FOLDER: &str = "poolkeeper.yml";
@@ -79,11 +79,8 @@ impl Editor {
     pub fn add_group(&mut self, group: &str, parents: &[&str]) -> Result<(), Error> {
         parents.iter().chain([&group]).try_for_each(|name| self.check_group_name(name))?;
         let above = self.inventory.ancestors_of(group);
-        let parents: Vec<&str> = parents
-            .iter()
-            .copied()
-            .filter(|parent| *parent != "all" && !above.contains(parent))
-            .collect();
+        let is_new = |parent: &&str| *parent != "all" && !above.contains(parent);
+        let parents: Vec<&str> = parents.iter().copied().filter(is_new).collect();
         if self.inventory.has_group(group) && parents.is_empty() {
             return Ok(());
         } else if let Some(host) = self.inventory.hosts_in(group).first() {
@@ -115,18 +112,16 @@ impl Editor {
 
     /// An empty group: its sections, its mentions as a child, and its `group_vars`.
     pub fn remove_group(&mut self, group: &str) -> Result<(), Error> {
-        let problem = match self.inventory.graph.groups.get(group) {
-            None => Some("is not a group of this inventory"),
-            Some(_) if ["all", "ungrouped"].contains(&group) => {
-                Some("is a group of every inventory")
-            }
-            Some(found) if !found.hosts.is_empty() => Some("still has hosts; remove them first"),
-            Some(found) => {
-                (!found.children.is_empty()).then_some("still has children; remove them first")
-            }
+        let refuse = |problem| Err(self.refusal(format!("{} {problem}", quoted(group))));
+        let Some(found) = self.inventory.graph.groups.get(group) else {
+            return refuse("is not a group of this inventory");
         };
-        if let Some(problem) = problem {
-            return Err(self.refusal(format!("{} {problem}", quoted(group))));
+        if ["all", "ungrouped"].contains(&group) {
+            return refuse("is a group of every inventory");
+        } else if !found.hosts.is_empty() {
+            return refuse("still has hosts; remove them first");
+        } else if !found.children.is_empty() {
+            return refuse("still has children; remove them first");
         }
         self.edit(
             Scope::Group(group),

@@ -1,25 +1,24 @@
 //! Adding and removing hosts.
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use super::draft::{Draft, Step, Way};
+use itertools::Itertools;
+
+use super::draft::{Draft, Step};
 use super::verify::{Scope, inline_vars};
 use super::{Editor, is_plain_name};
 use crate::inventory::error::quoted;
 use crate::inventory::graph::{ALL, UNGROUPED};
-use crate::inventory::{Error, Inventory, Owner, Vars, pattern};
+use crate::inventory::{Error, Inventory, Owner, Vars, Way, pattern};
 
 /// The file and the group (`all` or `ungrouped`) where most hosts have their variables, in an
 /// inventory that describes its hosts apart from grouping them.
 fn roster(inventory: &Inventory) -> Option<(&Path, &str)> {
-    let mut counts: HashMap<Option<(&Path, usize)>, usize> = HashMap::new();
     let mentions = inventory.graph.hosts.values().flat_map(|host| &host.mentions);
-    for mention in mentions.filter(|mention| !mention.block.settings.is_empty()) {
-        let place =
-            matches!(mention.group, ALL | UNGROUPED).then(|| (&*mention.block.file, mention.group));
-        *counts.entry(place).or_default() += 1;
-    }
+    let described = mentions.filter(|mention| !mention.block.settings.is_empty());
+    let counts = described.counts_by(|mention| {
+        matches!(mention.group, ALL | UNGROUPED).then(|| (&*mention.block.file, mention.group))
+    });
     let (file, group) = counts.into_iter().max_by_key(|(place, count)| (*count, *place))?.0?;
     Some((file, inventory.graph.group_name(group)))
 }
@@ -29,6 +28,13 @@ fn is_in(inventory: &Inventory, host: &str, group: &str) -> bool {
         "all" => inventory.has_host(host),
         _ => inventory.own_groups_of(host).contains(&group),
     }
+}
+
+/// What is wrong with an edit that was to add these variables to the host's.
+fn wrong_vars(before: &Inventory, after: &Inventory, host: &str, vars: &Vars) -> Option<String> {
+    let mut wanted = inline_vars(before, host);
+    wanted.extend(vars.clone());
+    (inline_vars(after, host) != wanted).then(|| "not give the host exactly these variables".into())
 }
 
 fn add_entries(
@@ -100,9 +106,8 @@ impl Editor {
         for group in groups {
             self.check_group_name(group)?;
             if *group == host {
-                return Err(
-                    self.refusal(format!("{} cannot name both a host and a group", quoted(host)))
-                );
+                let cause = format!("{} cannot name both a host and a group", quoted(host));
+                return Err(self.refusal(cause));
             } else if !missing.contains(group) && !is_in(&self.inventory, host, group) {
                 missing.push(group);
             }
@@ -131,16 +136,13 @@ impl Editor {
 
     fn enter(&mut self, host: &str, groups: &[&str], vars: &Vars) -> Result<(), Error> {
         let before = self.inventory.clone();
-        let mut wanted = inline_vars(&before, host);
-        wanted.extend(vars.clone());
         self.edit(
             Scope::Host(host),
             &[Way::Prepend, Way::Afresh],
             |inventory, draft| add_entries(inventory, draft, host, groups, vars),
             |after| match groups.iter().chain(&["all"]).find(|group| !is_in(after, host, group)) {
                 Some(group) => Some(format!("not put the host in the group {}", quoted(group))),
-                None => (inline_vars(after, host) != wanted)
-                    .then(|| "not give the host exactly these variables".into()),
+                None => wrong_vars(&before, after, host, vars),
             },
         )?;
         let is_unasked = |group: &&str| {
@@ -159,16 +161,12 @@ impl Editor {
         if vars.is_empty() {
             return Ok(());
         }
-        let mut wanted = inline_vars(&self.inventory, host);
-        wanted.extend(vars.clone());
+        let before = self.inventory.clone();
         self.edit(
             Scope::Host(host),
             &[Way::Prepend, Way::Afresh],
             |inventory, draft| set_vars(inventory, draft, host, vars),
-            |after| {
-                (inline_vars(after, host) != wanted)
-                    .then(|| "not give the host exactly these variables".into())
-            },
+            |after| wrong_vars(&before, after, host, vars),
         )
     }
 

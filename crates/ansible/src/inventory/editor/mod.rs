@@ -9,13 +9,13 @@ mod verify;
 use std::path::Path;
 use std::sync::Arc;
 
-use self::draft::{Draft, Way, broken_by_edit};
+use self::draft::{Draft, broken_by_edit};
 pub use self::save::Change;
 use self::verify::{Scope, side_effect};
 use super::error::{Fault, quoted};
 use super::files::{Files, VarsFile};
 use super::listing::RESERVED;
-use super::{Dialect, Error, Inventory, Owner};
+use super::{Dialect, Error, Inventory, Owner, Way};
 
 /// Edits are made in memory, and each is checked by reading the result. A refused one changes
 /// nothing.
@@ -128,12 +128,9 @@ impl Draft {
         self.files.vars = others;
         let identity = |vars: &VarsFile| vars.file().and_then(|file| file.identity);
         for file in own {
-            let is_in_link = file
-                .path
-                .ancestors()
-                .skip(1)
-                .take_while(|up| up.starts_with(&file.top))
-                .any(Path::is_symlink);
+            let folders = file.path.ancestors().skip(1);
+            let is_in_link =
+                folders.take_while(|up| up.starts_with(&file.top)).any(Path::is_symlink);
             let is_linked_to = !file.path.is_symlink()
                 && identity(&file).is_some()
                 && self.files.vars.iter().any(|other| identity(other) == identity(&file));

@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use similar::TextDiff;
 use tempfile::NamedTempFile;
 
@@ -82,8 +83,8 @@ impl Change {
         let Some((staged, target)) = staged else {
             fs::remove_file(&self.path)?;
             // Folders that are empty now go too; one that is not refuses.
-            let folders = self.path.ancestors().skip(1).take_while(|folder| *folder != root);
-            _ = folders.into_iter().try_for_each(fs::remove_dir);
+            let mut folders = self.path.ancestors().skip(1).take_while(|folder| *folder != root);
+            _ = folders.try_for_each(fs::remove_dir);
             return Ok(());
         };
         staged.persist(&target)?;
@@ -137,9 +138,8 @@ impl Editor {
             return Ok(());
         };
         if !first.path.is_file() && first.path.exists() {
-            return Err(
-                Fault::plain("it is not a regular file, so it cannot be edited").in_file(source)
-            );
+            let cause = "it is not a regular file, so it cannot be edited";
+            return Err(Fault::plain(cause).in_file(source));
         }
         if let Some(change) = changes.iter().find(|change| change.would_change_encoding()) {
             let cause = "the edit is refused, since the file would begin with a byte order mark";
@@ -157,16 +157,14 @@ impl Editor {
                 .try_for_each(|change| check_unchanged(&change.path, change.before.as_deref()))
         };
         check()?;
-        let staged = changes
-            .iter()
-            .map(|change| change.stage().map_err(|error| unwritable(&change.path, &error)));
-        let staged = staged.collect::<Result<Vec<_>, _>>()?;
+        let stage =
+            |change: &Change| change.stage().map_err(|error| unwritable(&change.path, &error));
+        let staged: Vec<_> = changes.iter().map(stage).try_collect()?;
         // Again, since a text editor takes no lock and staging waits for the disk.
         check()?;
         changes.iter().zip(staged).try_for_each(|(change, staged)| {
-            change
-                .commit(staged, &self.original.folder)
-                .map_err(|error| unwritable(&change.path, &error))
+            let committed = change.commit(staged, &self.original.folder);
+            committed.map_err(|error| unwritable(&change.path, &error))
         })
     }
 }

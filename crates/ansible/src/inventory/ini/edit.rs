@@ -5,13 +5,12 @@ use serde_json::Value;
 use super::{Document, Entry, Kind, Section, python, words};
 use crate::inventory::text::{ADDED, Splice, Text};
 use crate::inventory::value::needs_escape;
-use crate::inventory::{Fit, Vars, pattern};
+use crate::inventory::{Fit, Vars, Way, pattern};
 
 pub struct Edit<'a> {
     pub text: &'a Text,
     pub document: &'a Document,
-    /// Whether a section that an edit created goes with its last entry.
-    pub prune: bool,
+    pub way: Way,
 }
 
 /// The text that Ansible reads as this value: bare where that is safe.
@@ -78,8 +77,8 @@ impl Edit<'_> {
         let text = self.text;
         let mut lines = Vec::new();
         if let Some(header) = section.header {
-            let is_emptied = entries.len() == section.entries.len();
-            if with_header || self.prune && is_emptied && text.line(header.start).contains(ADDED) {
+            let may_prune = self.way != Way::Unpruned && entries.len() == section.entries.len();
+            if with_header || may_prune && text.line(header.start).contains(ADDED) {
                 let gap = text.previous_end(header.start).filter(|at| text.line(*at).is_empty());
                 lines.extend(gap.into_iter().chain([header.start]));
             }

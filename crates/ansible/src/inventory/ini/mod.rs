@@ -1,6 +1,6 @@
 //! Ansible's INI dialect.
 
-pub mod edit;
+mod edit;
 pub mod python;
 mod words;
 
@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use self::edit::Edit;
 use super::error::{Fault, quoted};
 use super::graph::{Graph, Listed};
 use super::text::Text;
@@ -104,11 +105,9 @@ fn header(line: &str) -> Result<Option<(&str, Kind)>, Fault> {
 }
 
 fn setting(name: &str, value: &str, line: usize) -> Result<Setting, Fault> {
-    let value = python::typed(value).map_err(|fault| Fault {
-        cause: format!("in {}: {}", quoted(name), fault.cause),
-        ..fault
-    })?;
-    Ok(Setting { name: name.into(), value, line })
+    let named =
+        |fault: Fault| Fault { cause: format!("in {}: {}", quoted(name), fault.cause), ..fault };
+    Ok(Setting { name: name.into(), value: python::typed(value).map_err(named)?, line })
 }
 
 fn host_line(text: &str, line: usize) -> Result<(String, Vec<Setting>), Fault> {
@@ -120,9 +119,8 @@ fn host_line(text: &str, line: usize) -> Result<(String, Vec<Setting>), Fault> {
     }
     let mut settings = Vec::with_capacity(words.len());
     for word in words {
-        let Some((name, value)) = word.split_once('=') else {
-            return Err(not_an_assignment(&word, &settings));
-        };
+        let (name, value) =
+            word.split_once('=').ok_or_else(|| not_an_assignment(&word, &settings))?;
         settings.push(setting(name, value, line)?);
     }
     Ok((pattern, settings))
@@ -197,8 +195,7 @@ impl Document {
                 if open.kind == Kind::Vars && has_swallowed_comment(&line, &settings) {
                     let cause =
                         format!("the text from # on is part of the value of {}", quoted(&name));
-                    warnings
-                        .push(Fault::new(cause, "put a comment on its own line").at(place.line));
+                    warnings.push(fault(Fault::new(cause, "put a comment on its own line")));
                 }
                 open.entries.push(Entry { place, name, settings: settings.into() });
             }
@@ -225,18 +222,13 @@ impl Document {
                 }
             }
             for Entry { place, name, settings } in &section.entries {
+                let line = place.line;
                 let block = Block { file: file.clone(), settings: settings.clone() };
                 match (section.kind, graph.groups.get_index_of(name)) {
-                    (Kind::Hosts, _) => {
-                        graph.add_hosts(name, Listed { group, line: place.line, block })?;
-                    }
+                    (Kind::Hosts, _) => graph.add_hosts(name, Listed { group, line, block })?,
                     (Kind::Vars, _) => graph.set_group_vars(group, block)?,
-                    (Kind::Children, Some(child)) => {
-                        graph.add_child(group, child, file, place.line);
-                    }
-                    (Kind::Children, None) => {
-                        as_child.entry(name).or_default().push((group, place.line));
-                    }
+                    (Kind::Children, Some(child)) => graph.add_child(group, child, file, line),
+                    (Kind::Children, None) => as_child.entry(name).or_default().push((group, line)),
                 }
             }
         }

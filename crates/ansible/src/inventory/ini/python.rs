@@ -1,5 +1,6 @@
 //! Python's literals, which give the values of an INI inventory their types.
 
+use itertools::Itertools;
 use serde_json::{Map, Number, Value, json};
 
 use crate::inventory::error::Fault;
@@ -22,19 +23,16 @@ pub fn typed(text: &str) -> Result<Value, Fault> {
 
 /// A literal that [`typed`] reads back as this value.
 pub fn literal(value: &Value) -> String {
-    let list = |items: Vec<String>| items.join(", ");
     match value {
         Value::Null => "None".into(),
         Value::Bool(true) => "True".into(),
         Value::Bool(false) => "False".into(),
         Value::Number(number) => number.to_string(),
         Value::String(text) => double_quoted(text),
-        Value::Array(items) => format!("[{}]", list(items.iter().map(literal).collect())),
+        Value::Array(items) => format!("[{}]", items.iter().map(literal).join(", ")),
         Value::Object(map) => {
-            let pair = |(key, value): (&String, _)| {
-                format!("{}: {}", literal(&key.as_str().into()), literal(value))
-            };
-            format!("{{{}}}", list(map.iter().map(pair).collect()))
+            let pair = |(key, value): (&String, _)| double_quoted(key) + ": " + &literal(value);
+            format!("{{{}}}", map.iter().map(pair).join(", "))
         }
     }
 }
@@ -122,11 +120,10 @@ impl Reader<'_> {
         if !self.take(":") {
             let items = self.items(key)?;
             self.is_unhashable |= items.iter().any(|(_, is_hashable)| !is_hashable);
-            let mut members: Vec<Value> = items.into_iter().map(|(value, _)| value).collect();
+            let members = items.into_iter().map(|(value, _)| value);
             // Python's order is by hash: sorted for small numbers, and by chance for text.
-            members.sort_by_cached_key(|value| (value.as_i64(), value.to_string()));
-            members.dedup();
-            return Some(members.into());
+            let members = members.sorted_by_cached_key(|value| (value.as_i64(), value.to_string()));
+            return Some(members.dedup().collect());
         }
         let mut map = Map::new();
         loop {
@@ -169,9 +166,8 @@ impl Reader<'_> {
         let number = self.number(is_negative)?;
         let size = number.as_f64()?;
         if self.take_imaginary_unit() {
-            return Some(
-                if is_negative { format!("(-0{size}j)") } else { format!("{size}j") }.into(),
-            );
+            let text = if is_negative { format!("(-0{size}j)") } else { format!("{size}j") };
+            return Some(text.into());
         }
         let Some(sign) = ["+", "-"].into_iter().find(|sign| self.take(sign)) else {
             return Some(number);

@@ -6,17 +6,12 @@ use super::Document;
 use super::render::New;
 use super::tree::{Entry, Node, Shape};
 use crate::inventory::text::{Splice, Text};
-use crate::inventory::{Fit, Vars, pattern};
+use crate::inventory::{Fit, Vars, Way, pattern};
 
 pub struct Edit<'a> {
     pub text: &'a Text,
     pub document: &'a Document,
-    /// Whether what an edit created goes with its last entry.
-    pub prune: bool,
-    /// New entries go first, since a line after a block scalar can change its value.
-    pub prepend: bool,
-    /// Declare the group once more, since its own declaration is shared through an alias.
-    pub afresh: bool,
+    pub way: Way,
 }
 
 fn written<'a>(map: &'a Node, key: &str) -> Option<&'a Entry> {
@@ -64,13 +59,11 @@ impl<'a> Edit<'a> {
     fn add_below(&self, mut holder: Option<&'a Entry>, mut new: New) -> Option<Vec<Splice>> {
         while let Some((key, keys)) = new.keys.split_first() {
             let map = holder.map(|holder| &*holder.value).or(self.document.root.as_deref());
-            match map.and_then(|map| written(map, key)) {
-                Some(entry) => {
-                    holder = Some(entry);
-                    new.keys = keys;
-                }
-                None => return self.put(holder, new),
-            }
+            let Some(entry) = map.and_then(|map| written(map, key)) else {
+                return self.put(holder, new);
+            };
+            holder = Some(entry);
+            new.keys = keys;
         }
         None
     }
@@ -78,7 +71,7 @@ impl<'a> Edit<'a> {
     /// Adds `keys` to the group, declaring it where the file has its other groups.
     fn add_to(&self, group: &str, keys: &[&str], value: Option<&Value>) -> Option<Vec<Splice>> {
         let home = self.home(group, keys.first().copied().unwrap_or_default());
-        if let Some(home) = home.filter(|_| !self.afresh) {
+        if let Some(home) = home.filter(|_| self.way != Way::Afresh) {
             return self.add_below(Some(home), New { keys, value });
         }
         let top = |name| self.document.root.as_deref().and_then(|root| written(root, name));
@@ -150,10 +143,8 @@ impl<'a> Edit<'a> {
 
     /// Changes or removes a variable that the file has.
     pub fn set_var(&self, group: &str, name: &str, value: Option<&Value>) -> Option<Vec<Splice>> {
-        let mut vars = self
-            .declarations_of(group)
-            .into_iter()
-            .filter_map(|declaration| declaration.value.get("vars"));
+        let declarations = self.declarations_of(group).into_iter();
+        let mut vars = declarations.filter_map(|declaration| declaration.value.get("vars"));
         self.set(Some(vars.rfind(|vars| vars.value.get(name).is_some())?), name, value)
     }
 

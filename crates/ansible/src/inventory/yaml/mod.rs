@@ -1,6 +1,6 @@
 //! YAML and JSON, as Ansible's loader reads them.
 
-pub mod edit;
+mod edit;
 pub mod groups;
 mod render;
 mod scalar;
@@ -13,8 +13,10 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span, StructureStyle, Tag};
+use itertools::Itertools;
 use serde_json::{Value, json};
 
+pub use self::edit::Edit;
 use self::scalar::Scalar;
 use self::tree::{Entry, Node, Shape};
 use super::error::{Fault, Kind, quoted};
@@ -218,10 +220,8 @@ impl Builder<'_> {
             }
             None if text == "<<" && self.is_at_key() => return Ok(Shape::Merge),
             None if (text == "<<" || text == "=") && !self.is_at_key() => {
-                return Err(Fault::new(
-                    format!("a bare {text} is not a valid YAML value"),
-                    "quote it",
-                ));
+                let cause = format!("a bare {text} is not a valid YAML value");
+                return Err(Fault::new(cause, "quote it"));
             }
             None | Some("!" | "!unsafe") => {
                 scalar::resolve(text)?.map_or_else(|| Scalar::Text(text.into()), Scalar::Other)
@@ -272,8 +272,7 @@ impl Builder<'_> {
 
     fn entries(&mut self, children: Vec<Arc<Node>>) -> Result<Vec<Entry>, Fault> {
         let mut entries = Vec::with_capacity(children.len() / 2);
-        let mut children = children.into_iter();
-        while let (Some(key), Some(value)) = (children.next(), children.next()) {
+        for (key, value) in children.into_iter().tuples() {
             let entry = Entry { key, value };
             let fault = |cause, remedy| Err(Fault::new(cause, remedy).at(entry.key.line));
             if matches!(entry.key.target().shape, Shape::Map(_) | Shape::List(_)) {
@@ -287,15 +286,12 @@ impl Builder<'_> {
             }
             entries.push(entry);
         }
-        if entries.len() > 1 {
-            let mut seen = HashSet::with_capacity(entries.len());
-            for entry in
-                entries.iter().filter(|entry| !entry.is_merge() && !seen.insert(entry.name()))
-            {
-                let cause = format!("the key {} is repeated", quoted(&entry.name()));
-                let warning = Fault::new(cause, "only the last counts").at(entry.key.line);
-                self.document.warnings.push(warning);
-            }
+        let mut seen = HashSet::with_capacity(entries.len());
+        let own = entries.iter().filter(|entry| !entry.is_merge());
+        for entry in own.filter(|entry| !seen.insert(entry.name())) {
+            let cause = format!("the key {} is repeated", quoted(&entry.name()));
+            let warning = Fault::new(cause, "only the last counts").at(entry.key.line);
+            self.document.warnings.push(warning);
         }
         Ok(entries)
     }

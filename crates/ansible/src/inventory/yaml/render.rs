@@ -1,5 +1,6 @@
 //! New YAML, in the manner of the text around it.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::inventory::text::ADDED;
@@ -71,14 +72,13 @@ impl Style<'_> {
         match value {
             Value::String(text) => self.text(text, self.value_quote, in_flow),
             Value::Array(items) => {
-                let items: Vec<_> = items.iter().map(|item| self.inline(item, true)).collect();
-                format!("[{}]", items.join(", "))
+                format!("[{}]", items.iter().map(|item| self.inline(item, true)).join(", "))
             }
             Value::Object(map) => {
                 let pair = |(key, value): (&String, _)| {
                     format!("{}: {}", self.text(key, Quote::None, true), self.inline(value, true))
                 };
-                format!("{{{}}}", map.iter().map(pair).collect::<Vec<_>>().join(", "))
+                format!("{{{}}}", map.iter().map(pair).join(", "))
             }
             // YAML 1.1 takes `1e21` for text.
             other => match other.to_string().split_once('e').filter(|_| other.is_f64()) {

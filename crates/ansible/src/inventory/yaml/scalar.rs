@@ -41,9 +41,8 @@ pub fn convert(kind: &str, text: &str) -> Result<Scalar, Fault> {
         "timestamp" => timestamp(text)?,
         _ => return Err(Fault::new(format!("the tag !!{kind} cannot be listed"), "remove it")),
     };
-    value
-        .map(Scalar::Other)
-        .ok_or_else(|| Fault::new(format!("the value is not a valid !!{kind}"), "remove the tag"))
+    let invalid = || Fault::new(format!("the value is not a valid !!{kind}"), "remove the tag");
+    value.map(Scalar::Other).ok_or_else(invalid)
 }
 
 fn unsigned(text: &str) -> (&str, bool) {

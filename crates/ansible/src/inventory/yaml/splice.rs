@@ -4,9 +4,12 @@
 //! same after a host was added. So an addition leaves a trace of what it replaced: a comment in
 //! block style, and a number of spaces before the closing brace in flow style.
 
+use itertools::Itertools;
+
 use super::edit::Edit;
 use super::render::{New, Quote, Style};
 use super::tree::{Entry, Node, Shape};
+use crate::inventory::Way;
 use crate::inventory::text::{ADDED, Splice};
 
 /// Goes in front of a value that had to give way to a block of entries.
@@ -25,7 +28,11 @@ pub struct Member<'a> {
     pub value: &'a Node,
 }
 
-impl Member<'_> {
+impl<'a> Member<'a> {
+    fn of(entry: &'a Entry) -> Self {
+        Self { key: Some(&entry.key), value: &entry.value }
+    }
+
     fn start(&self) -> usize {
         self.key.unwrap_or(self.value).start
     }
@@ -33,10 +40,7 @@ impl Member<'_> {
 
 pub fn members(node: &Node) -> Vec<Member<'_>> {
     match &node.shape {
-        Shape::Map(entries) => entries
-            .iter()
-            .map(|entry| Member { key: Some(&entry.key), value: &entry.value })
-            .collect(),
+        Shape::Map(entries) => entries.iter().map(Member::of).collect(),
         Shape::List(items) => items.iter().map(|value| Member { key: None, value }).collect(),
         _ => Vec::new(),
     }
@@ -82,10 +86,8 @@ impl<'a> Edit<'a> {
     fn step(&self) -> usize {
         let nested = |entry: &Entry| {
             let first = entry.value.written().first().filter(|_| !entry.value.is_flow)?;
-            self.text
-                .indent(first.key.start)
-                .len()
-                .checked_sub(self.text.indent(entry.key.start).len())
+            let indent = |entry: &Entry| self.text.indent(entry.key.start).len();
+            indent(first).checked_sub(indent(entry))
         };
         let mut top = self.document.root.iter().flat_map(|root| root.written());
         top.find_map(nested).filter(|step| *step > 0).unwrap_or(2)
@@ -97,14 +99,13 @@ impl<'a> Edit<'a> {
         let value = neighbour.map(|neighbour| neighbour.value);
         let inner = value.map_or(&[][..], Node::written);
         let texts = inner.iter().map(|entry| &*entry.value).chain(value);
-        let quotes: Vec<_> = texts.filter(|node| node.text().is_some()).map(quote).collect();
-        let is_alike = |first: &Quote| quotes.iter().all(|other| other == first);
+        let mut quotes = texts.filter(|node| node.text().is_some()).map(quote);
         let empty = value.map(|value| self.source(value));
         Style {
             is_json: self.document.is_json,
             step: self.step(),
             key_quote: neighbour.and_then(|neighbour| neighbour.key).map(quote).unwrap_or_default(),
-            value_quote: quotes.first().copied().filter(is_alike).unwrap_or_default(),
+            value_quote: quotes.all_equal_value().unwrap_or_default(),
             empty: empty.filter(|text| ["{}", "null", "~"].contains(text)).unwrap_or_default(),
             maps_on_one_line: !inner.is_empty() && value.is_some_and(|value| value.is_flow),
         }
@@ -127,7 +128,7 @@ impl<'a> Edit<'a> {
     pub(super) fn put(&self, holder: Option<&Entry>, new: New) -> Option<Vec<Splice>> {
         let node = holder.map(|holder| &*holder.value).or(self.document.root.as_deref());
         let own = node.map_or(&[][..], Node::written).iter().rfind(|entry| !entry.is_merge());
-        let style = self.style(own.map(|last| Member { key: Some(&last.key), value: &last.value }));
+        let style = self.style(own.map(Member::of));
         if let Some(map @ Node { shape: Shape::Map(entries), is_flow, .. }) = node {
             let is_opened_up = entries.is_empty()
                 && self.source(map) == "{}"
@@ -135,7 +136,7 @@ impl<'a> Edit<'a> {
                     holder.key.line == map.line && !self.is_in_flow(&holder.key)
                 });
             if !is_opened_up {
-                let index = if self.prepend { 0 } else { entries.len() };
+                let index = if self.way == Way::Prepend { 0 } else { entries.len() };
                 return match is_flow {
                     true => self.insert_in_flow(map, index, style.flow(new)),
                     false => self.insert_in_block(map, index, &style.block(new, false)),
@@ -228,10 +229,8 @@ impl<'a> Edit<'a> {
         }
         let Some(last) = members.last().copied() else {
             let is_one_line = node.end <= text.line_end(node.start);
-            return Some(vec![Splice::insert(
-                if is_one_line { node.end - 1 } else { node.start + 1 },
-                new,
-            )]);
+            let at = if is_one_line { node.end - 1 } else { node.start + 1 };
+            return Some(vec![Splice::insert(at, new)]);
         };
         let end = self.end_of(last);
         if !self.has_own_lines(last) {
@@ -256,10 +255,8 @@ impl<'a> Edit<'a> {
 
     /// Before a map's closing brace, where its opening one has none after it.
     fn trailing_spaces(&self, map: &Node, all: &[Member]) -> usize {
-        let is_tight = self
-            .source(map)
-            .strip_prefix('{')
-            .is_some_and(|rest| !rest.starts_with(char::is_whitespace));
+        let inside = self.source(map).strip_prefix('{');
+        let is_tight = inside.is_some_and(|rest| !rest.starts_with(char::is_whitespace));
         let gap = all.last().and_then(|last| self.text.body.get(self.end_of(*last)..map.end - 1));
         gap.filter(|gap| is_tight && gap.bytes().all(|byte| byte == b' ')).map_or(0, str::len)
     }
@@ -270,7 +267,7 @@ impl<'a> Edit<'a> {
             node.written().get(index).map(|entry| entry.key.clone())
         };
         let (all, holder) = (members(node), above.last().and_then(key_at));
-        let holder = holder.filter(|_| self.prune);
+        let holder = holder.filter(|_| self.way != Way::Unpruned);
         if node.is_flow {
             let spaces = self.trailing_spaces(node, &all);
             let restore = |old: &str| Some(vec![Splice(node.start..node.end, old.into())]);
@@ -306,16 +303,12 @@ impl<'a> Edit<'a> {
                 };
                 if is_as_it_was {
                     going.clone_from(&all);
-                    splices.push(Splice::delete(
-                        key.end + head.len()..key.end + head.len() + WAS.len(),
-                    ));
+                    let note = key.end + head.len();
+                    splices.push(Splice::delete(note..note + WAS.len()));
                 }
             }
-            if all.len() == 1
-                && splices.is_empty()
-                && node.anchor != 0
-                && self.document.merged.contains(&node.anchor)
-            {
+            let is_merged = node.anchor != 0 && self.document.merged.contains(&node.anchor);
+            if all.len() == 1 && splices.is_empty() && is_merged {
                 let line = self.text.rest_of_line(key.end);
                 let code = line.split_once(" #").map_or(line, |(code, _)| code).trim_end();
                 splices.push(Splice::insert(key.end + code.len(), " {}"));
@@ -353,7 +346,7 @@ impl<'a> Edit<'a> {
     /// Repeats an entry under other keys, in place of its own.
     pub(super) fn rekey(&self, entry: &Entry, keys: &[String]) -> Option<Vec<Splice>> {
         let (text, in_flow) = (self.text, self.is_in_flow(&entry.key));
-        let member = Member { key: Some(&entry.key), value: &entry.value };
+        let member = Member::of(entry);
         let (style, end) = (self.style(Some(member)), self.end_of(member));
         let mut keys = keys.iter().map(|key| style.text(key, style.key_quote, in_flow));
         let mut splices = vec![Splice(entry.key.start..entry.key.end, keys.next()?)];

@@ -124,11 +124,10 @@ impl Node {
             Shape::Scalar(Scalar::Other(value)) => value.clone(),
             Shape::Merge => "<<".into(),
             Shape::List(items) => items.iter().map(|item| item.value()).collect(),
-            Shape::Map(_) => self
-                .entries()
-                .into_iter()
-                .map(|(name, entry)| (name, entry.value.value()))
-                .collect(),
+            Shape::Map(_) => {
+                let entries = self.entries().into_iter();
+                entries.map(|(name, entry)| (name, entry.value.value())).collect()
+            }
             Shape::Alias(target) => target.value(),
         }
     }
