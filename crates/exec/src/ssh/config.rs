@@ -43,10 +43,8 @@ impl SshConfig {
             ("knownHostsFile", self.known_hosts_file.as_deref().map(check_path)),
             ("connectTimeoutSeconds", self.connect_timeout_seconds.map(no_time)),
         ];
-        let problem = |(field, result): (_, Option<Result<(), String>>)| {
-            Some(Problem::at(&[field], result?.err()?))
-        };
-        checks.into_iter().filter_map(problem).collect()
+        let checks = checks.into_iter();
+        checks.filter_map(|(field, result)| Some(Problem::at(&[field], result?.err()?))).collect()
     }
 }
 

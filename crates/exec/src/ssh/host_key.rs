@@ -1,7 +1,7 @@
-use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
+use derive_more::Display;
 use sha2::{Digest, Sha256};
 
 /// Each kind of key with the signature algorithms that use it, best first.
@@ -14,7 +14,8 @@ const KINDS: [(&str, &str); 5] = [
 ];
 
 /// A host's public key, written as "type base64".
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, Display, PartialEq, Eq, PartialOrd, Ord)]
+#[display("{} {}", KINDS[*kind].0, BASE64_STANDARD.encode(blob))]
 pub struct HostKey {
     /// An index into `KINDS`.
     kind: usize,
@@ -53,12 +54,6 @@ impl FromStr for HostKey {
              /etc/ssh/ssh_host_ed25519_key.pub: \"ssh-ed25519 AAAA...\""
                 .to_owned()
         })
-    }
-}
-
-impl fmt::Display for HostKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", KINDS[self.kind].0, BASE64_STANDARD.encode(&self.blob))
     }
 }
 

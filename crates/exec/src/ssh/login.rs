@@ -173,8 +173,7 @@ fn explain(target: &Target, trust: &Trust, stderr: &str) -> SshError {
             Some(offered) if stderr.contains(ALIAS) => {
                 return trust.refusal(target, offered.trim_end_matches('.'));
             }
-            _ if let Some((runner, trust)) =
-                target.through.as_ref().zip(trust.through.as_ref())
+            _ if let (Some(runner), Some(trust)) = (&target.through, &trust.through)
                 && stderr.contains(RUNNER_ALIAS) =>
             {
                 return trust.refusal(runner, offered.unwrap_or("another").trim_end_matches('.'));

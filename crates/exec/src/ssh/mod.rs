@@ -17,9 +17,10 @@ mod trust;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use poolkeeper_model::Host;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -69,11 +70,8 @@ impl Ssh {
         config.identity_file = config.identity_file.map(|file| resolve_path(base, &file));
         let known_hosts = config.known_hosts_file.as_deref();
         let known_hosts = known_hosts.unwrap_or(Path::new(".poolkeeper/known_hosts"));
-        let logins = if config.jump_host.is_some() || config.runner.is_some() {
-            LOGINS_AT_ONCE_BY_JUMP_HOST
-        } else {
-            LOGINS_AT_ONCE
-        };
+        let is_indirect = config.jump_host.is_some() || config.runner.is_some();
+        let logins = if is_indirect { LOGINS_AT_ONCE_BY_JUMP_HOST } else { LOGINS_AT_ONCE };
         Ok(Self(Arc::new(Shared {
             known_hosts: resolve_path(base, known_hosts),
             logins: Semaphore::new(logins),
@@ -133,7 +131,7 @@ impl Ssh {
     }
 
     async fn reuse(&self, target: &Target, trust: &Trust) -> Option<Connection> {
-        let (mut connection, _) = self.idle().remove(&target.pool_key())?;
+        let (mut connection, _) = self.0.idle.lock().remove(&target.pool_key())?;
         if !trust.accepts(&connection.key) {
             return None;
         }
@@ -143,7 +141,7 @@ impl Ssh {
     }
 
     fn keep(&self, target: &Target, connection: Connection) {
-        let mut idle = self.idle();
+        let mut idle = self.0.idle.lock();
         // Without root the next caller logs in again, and so sees a fixed sudo.
         if let Ok(runtime) = Handle::try_current()
             && idle.len() < MOST_IDLE
@@ -155,13 +153,9 @@ impl Ssh {
             runtime.spawn(async move {
                 tokio::time::sleep_until(until).await;
                 if let Some(shared) = shared.upgrade() {
-                    Self(shared).idle().retain(|_, (_, closes)| *closes > until);
+                    shared.idle.lock().retain(|_, (_, closes)| *closes > until);
                 }
             });
         }
-    }
-
-    fn idle(&self) -> MutexGuard<'_, Idle> {
-        self.0.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

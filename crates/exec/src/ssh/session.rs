@@ -1,14 +1,17 @@
+use std::io;
 use std::time::Duration;
-use std::{fmt, io};
 
+use derive_more::Display;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::login::Connection;
 use super::shell::Shell;
-use super::{HostKey, Ssh, SshError, SshErrorKind, Target, trust};
+use super::{HostKey, Ssh, SshError, SshErrorKind, Target, Trust, trust};
 use crate::{Output, Script};
 
 /// A login to one host. It displays as the host's name and address.
+#[derive(Display)]
+#[display("{target}")]
 pub struct Session {
     ssh: Ssh,
     target: Target,
@@ -21,12 +24,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub(super) fn new(
-        ssh: Ssh,
-        target: Target,
-        connection: Connection,
-        trust: &trust::Trust,
-    ) -> Self {
+    pub(super) fn new(ssh: Ssh, target: Target, connection: Connection, trust: &Trust) -> Self {
         let (first_contact, was_known) = (trust.is_first_contact(), !trust.keys.is_empty());
         let (key, root) = (connection.key.clone(), connection.root);
         Self { ssh, target, key, root, first_contact, was_known, connection: Some(connection) }
@@ -91,18 +89,14 @@ impl Session {
         let Some(mut connection) = self.connection.take() else {
             return Err(self.interrupted("the connection was lost earlier"));
         };
-        match tokio::time::timeout(limit, connection.shell.run(script, &mut listener)).await {
-            Ok(Some(output)) => {
-                self.connection = Some(connection);
-                Ok(output)
-            }
-            Ok(None) => {
-                let stderr = script.redactor.redact(&connection.shell.stderr().await);
-                let cause = stderr.lines().last().unwrap_or("the connection was closed");
-                Err(self.interrupted(cause.trim_end_matches('.')))
-            }
-            Err(_) => Err(self.interrupted(&format!("no result after {} s", limit.as_secs()))),
-        }
+        let run = connection.shell.run(script, &mut listener);
+        let Some(output) = self.within(limit, async { Ok(run.await) }).await? else {
+            let stderr = script.redactor.redact(&connection.shell.stderr().await);
+            let cause = stderr.lines().last().unwrap_or("the connection was closed");
+            return Err(self.interrupted(cause.trim_end_matches('.')));
+        };
+        self.connection = Some(connection);
+        Ok(output)
     }
 
     /// Runs a script that reads `data` from its descriptor 3.
@@ -135,12 +129,12 @@ impl Session {
         Ok(self.ssh.connect_for_bulk(&target).await?.shell)
     }
 
-    async fn within(
+    async fn within<T>(
         &self,
         limit: Duration,
-        transfer: impl Future<Output = io::Result<Output>>,
-    ) -> Result<Output, SshError> {
-        match tokio::time::timeout(limit, transfer).await {
+        work: impl Future<Output = io::Result<T>>,
+    ) -> Result<T, SshError> {
+        match tokio::time::timeout(limit, work).await {
             Ok(result) => result.map_err(|cause| self.interrupted(&cause.to_string())),
             Err(_) => Err(self.interrupted(&format!("no result after {} s", limit.as_secs()))),
         }
@@ -153,12 +147,6 @@ impl Session {
             self.target.by_hand()
         );
         SshError::new(SshErrorKind::Interrupted, message)
-    }
-}
-
-impl fmt::Display for Session {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.target.fmt(f)
     }
 }
 

@@ -29,9 +29,8 @@ pub(super) struct Target {
 impl Target {
     pub fn new(host: &Host, site: &SshConfig) -> Result<Self, SshError> {
         let direct = Self::direct(host, site)?;
-        let through = Self::runner(site)?.map(Box::new);
-        let jump_host = direct.jump_host.clone().filter(|_| through.is_none());
-        Ok(Self { through, jump_host, ..direct })
+        let Some(runner) = Self::runner(site)? else { return Ok(direct) };
+        Ok(Self { through: Some(runner.into()), jump_host: None, ..direct })
     }
 
     pub fn runner(site: &SshConfig) -> Result<Option<Self>, SshError> {
@@ -84,11 +83,8 @@ impl Target {
             ("-l", self.user.clone()),
             ("--", Some(self.address.clone())),
         ];
-        options
-            .into_iter()
-            .filter_map(|(flag, value)| Some([flag.into(), value?]))
-            .flatten()
-            .collect()
+        let given = options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?]));
+        given.flatten().collect()
     }
 
     /// The command with which a person can try the same login.

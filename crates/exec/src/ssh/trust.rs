@@ -6,6 +6,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::target::known_name;
 use super::{HostKey, SshError, SshErrorKind, Target};
 use crate::{Program, resolve_path};
@@ -106,7 +108,6 @@ impl Trust {
     }
 
     pub fn refusal(&self, target: &Target, offered: &str) -> SshError {
-        let expected: Vec<_> = self.keys.iter().map(HostKey::fingerprint).collect();
         let (holder, remedy) = match &self.source {
             Source::Pinned(Entry { file, name }) | Source::User(Entry { file, name }) => (
                 file.display().to_string(),
@@ -123,7 +124,7 @@ impl Trust {
             "the SSH host key of {target} has changed: it offers {offered}, and {holder} has {}. \
              Another machine may have its address. If the host was reinstalled, check the new \
              fingerprint on its console, then {remedy}",
-            expected.join(" or ")
+            self.keys.iter().map(HostKey::fingerprint).join(" or ")
         );
         SshError::new(SshErrorKind::HostKey, message)
     }
@@ -151,11 +152,8 @@ async fn users_entries(target: &Target) -> Result<Vec<Entry>, SshError> {
     });
     let lists = ["userknownhostsfile", "globalknownhostsfile"].into_iter().filter_map(setting);
     let files = lists.flat_map(str::split_whitespace);
-    let entry = |file: &str| Entry {
-        file: resolve_path(Path::new(""), Path::new(file)),
-        name: name.clone(),
-    };
-    Ok(files.map(entry).filter(|entry| entry.file.is_file()).collect())
+    let files = files.map(|file| resolve_path(Path::new(""), Path::new(file)));
+    Ok(files.filter(|file| file.is_file()).map(|file| Entry { file, name: name.clone() }).collect())
 }
 
 /// Makes this the name's only key. The file is locked, so engines that pin at once lose nothing.
