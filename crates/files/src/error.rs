@@ -1,9 +1,10 @@
-use std::fmt;
+use derive_more::Display;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// All that is wrong with a file. Each message says what, where, and what to do next.
-#[derive(Debug)]
+#[derive(Debug, Display)]
+#[display("{}", _0.join("\n"))]
 pub struct Error(pub Vec<String>);
 
 impl Error {
@@ -15,11 +16,5 @@ impl Error {
     pub(crate) fn check(messages: impl IntoIterator<Item = String>) -> Result<()> {
         let messages = Vec::from_iter(messages);
         if messages.is_empty() { Ok(()) } else { Err(Self(messages)) }
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join("\n"))
     }
 }

@@ -71,7 +71,7 @@ impl PoolsFile {
         if documents.is_empty() {
             return Err(Error::new(format!(
                 "{} has no NodePool in it; `poolkeeper import` writes a file to start from",
-                source.name()
+                source.name
             )));
         }
         let (mut pools, mut errors) = (Vec::<(NodePool, Item)>::new(), Vec::new());

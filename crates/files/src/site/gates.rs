@@ -58,12 +58,8 @@ impl Entry {
             return Err(Problem::at(&[&["gates", name], &fields[..]].concat(), message));
         }
         let kubeconfig = kubeconfig.map(|path| resolve_path(base, path));
-        Ok(Arc::new(SiteGate {
-            name: name.into(),
-            entry: self.clone(),
-            folder: base.into(),
-            kubeconfig,
-        }))
+        let (name, folder) = (name.to_owned(), base.to_owned());
+        Ok(Arc::new(SiteGate { name, entry: self.clone(), folder, kubeconfig }))
     }
 
     fn problem(&self) -> Option<(Vec<&'static str>, String)> {
@@ -82,12 +78,10 @@ impl Entry {
             (Some(_), None, _) => {
                 at(None, "a gate on an object needs either a condition or a field")
             }
-            (None, Some(command), (None, None, None)) => {
-                match command.first().is_none_or(String::is_empty) {
-                    true => at(Some("command"), "name a program, as in [./check.sh, --quick]"),
-                    false => None,
-                }
-            }
+            (None, Some(command), (None, None, None)) => match command.first() {
+                Some(program) if !program.is_empty() => None,
+                _ => at(Some("command"), "name a program, as in [./check.sh, --quick]"),
+            },
             (None, Some(_), _) => {
                 at(None, "a command passes by its exit status; remove condition, field and equals")
             }

@@ -48,7 +48,7 @@ impl Entry {
     ) -> Result<Arc<dyn Joiner>, Vec<Problem>> {
         let check = |kind, problems: Vec<Problem>| match problems.is_empty() {
             true => Ok(()),
-            false => Err(Vec::from_iter(below(&["joiners", name, kind], problems))),
+            false => Err(below(&["joiners", name, kind], problems)),
         };
         Ok(match (&self.kubeadm, &self.kubespray, &self.ansible, &self.sandbox) {
             (Some(config), None, None, None) => {

@@ -31,16 +31,14 @@ impl KeystoneSettings {
 
     pub fn tokens_url(&self) -> Result<Url, Problem> {
         let root = self.auth_url.trim_end_matches('/').trim_end_matches("/v3");
+        let problem = |message: &str| Problem::at(&["authUrl"], message);
         let url = Url::parse(&format!("{root}/v3/auth/tokens?nocatalog"))
-            .map_err(|cause| Problem::at(&["authUrl"], format!("this is not a URL: {cause}")))?;
+            .map_err(|cause| problem(&format!("this is not a URL: {cause}")))?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         match url.scheme() == "https" || (url.scheme() == "http" && is_local) {
             true => Ok(url),
-            false => Err(Problem::at(
-                &["authUrl"],
-                "begin this URL with https://, as tokens are sent to it",
-            )),
+            false => Err(problem("begin this URL with https://, as tokens are sent to it")),
         }
     }
 }

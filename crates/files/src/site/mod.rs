@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use poolkeeper_cluster::{Access, proof};
 use poolkeeper_engine::Backends;
 use poolkeeper_exec::{Ssh, SshConfig, resolve_path};
@@ -117,7 +118,7 @@ impl SiteFile {
             let count = names::count(documents.len(), "document");
             return Err(Error::new(format!(
                 "{} has {count}; a site file has one, of kind Site, as `poolkeeper import` writes it",
-                source.name()
+                source.name
             )));
         };
         let document: Document = source.take(item, "Site")?;
@@ -169,13 +170,10 @@ impl SiteFile {
 
     fn only<T>(&self, found: Vec<T>, what: &str) -> Result<T> {
         let count = if found.is_empty() { "no" } else { "more than one" };
-        let [only] = found.try_into().map_err(|_| {
-            Error::new(format!(
-                "{} has {count} {what}; name an inventory with -i",
-                self.path.display()
-            ))
-        })?;
-        Ok(only)
+        let path = self.path.display();
+        let refusal =
+            |_| Error::new(format!("{path} has {count} {what}; name an inventory with -i"));
+        found.into_iter().exactly_one().map_err(refusal)
     }
 
     /// What the planner may know of the site.
@@ -196,11 +194,11 @@ fn unfilled(document: &Item) -> impl Iterator<Item = Problem> {
     })
 }
 
-fn below(parents: &[&str], problems: Vec<Problem>) -> impl Iterator<Item = Problem> {
-    let parents: Vec<String> = parents.iter().map(|&part| part.to_owned()).collect();
+fn below(parents: &[&str], mut problems: Vec<Problem>) -> Vec<Problem> {
+    for problem in &mut problems {
+        problem.path.splice(..0, parents.iter().map(|&part| part.to_owned()));
+    }
     problems
-        .into_iter()
-        .map(move |problem| Problem { path: [parents.clone(), problem.path].concat(), ..problem })
 }
 
 fn one_kind(section: &str, name: &str, kinds: &str) -> Problem {
@@ -210,11 +208,7 @@ fn one_kind(section: &str, name: &str, kinds: &str) -> Problem {
 impl Document {
     fn problems(&self) -> Vec<Problem> {
         let proof = &self.proof;
-        let is_no_image = |image: &Option<String>| {
-            image
-                .as_ref()
-                .is_some_and(|image| image.is_empty() || image.contains(char::is_whitespace))
-        };
+        let is_no_image = |image: &str| image.is_empty() || image.contains(char::is_whitespace);
         let rules: [(bool, &[&str], &str); 5] = [
             (
                 self.cluster.trim().is_empty() || self.cluster.contains(char::is_control),
@@ -222,12 +216,12 @@ impl Document {
                 "the cluster needs a name on one line, such as prod",
             ),
             (
-                is_no_image(&proof.network_image),
+                proof.network_image.as_deref().is_some_and(is_no_image),
                 &["proof", "networkImage"],
                 "this is not an image; write one like registry.example.com/coredns:v1.12.1",
             ),
             (
-                is_no_image(&proof.image),
+                proof.image.as_deref().is_some_and(is_no_image),
                 &["proof", "image"],
                 "this is not an image; write one like registry.example.com/pause:3.10",
             ),
@@ -244,11 +238,10 @@ impl Document {
         ];
         let broken = rules.into_iter().filter(|(broken, ..)| *broken);
         let own = broken.map(|(_, path, message)| Problem::at(path, message));
+        let keystone = self.keystone.iter().flat_map(KeystoneSettings::problems);
         own.chain(below(&["ssh"], self.ssh.problems()))
             .chain(below(&["controlPlane"], self.control_plane.problems()))
-            .chain(
-                self.keystone.iter().flat_map(|keystone| below(&["keystone"], keystone.problems())),
-            )
+            .chain(below(&["keystone"], keystone.collect()))
             .collect()
     }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use poolkeeper_exec::{Ssh, resolve_path};
 use poolkeeper_model::{Problem, Provider};
 use poolkeeper_providers::digitalocean::{self, DigitalOceanProvider};
@@ -61,12 +62,10 @@ impl Entry {
             let provider = SandboxProvider::new(resolve_path(base, &config.dir));
             built.push(("sandbox", Vec::new(), Arc::new(provider)));
         }
-        match (built.pop(), built.is_empty()) {
-            (Some((_, problems, provider)), true) if problems.is_empty() => Ok(provider),
-            (Some((kind, problems, _)), true) => {
-                Err(below(&["providers", name, kind], problems).collect())
-            }
-            _ => Err(vec![super::one_kind("providers", name, KINDS)]),
+        match built.into_iter().exactly_one() {
+            Ok((_, problems, provider)) if problems.is_empty() => Ok(provider),
+            Ok((kind, problems, _)) => Err(below(&["providers", name, kind], problems)),
+            Err(_) => Err(vec![super::one_kind("providers", name, KINDS)]),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Holds a YAML tree to a JSON schema. The schema says what each scalar is meant to be, so
 //! `gpu: true` is a fine label and `version: 1.30` keeps its zero.
 
+use itertools::Itertools;
 use poolkeeper_model::names;
 use serde_json::{Map, Value};
 
@@ -67,10 +68,8 @@ impl Faults {
             }
             (Shape::List(_) | Shape::Null, Some("array")) => {
                 let each = format!("each item of {name}");
-                item.items()
-                    .iter()
-                    .map(|item| self.value(item, &schema["items"], &each, item.place))
-                    .collect()
+                let items = item.items().iter();
+                items.map(|item| self.value(item, &schema["items"], &each, item.place)).collect()
             }
             (Shape::Null, Some("string")) => self.word("", item.place, schema, name),
             (Shape::Scalar(text), Some("string")) => self.word(text, item.place, schema, name),
@@ -139,13 +138,10 @@ impl Faults {
     fn word(&mut self, text: &str, place: Place, schema: &Value, name: &str) -> Value {
         let Some(words) = schema["enum"].as_array() else { return text.into() };
         let words = || words.iter().filter_map(Value::as_str);
-        match words().find(|word| folded(word) == folded(text)) {
-            Some(word) => word.into(),
-            None => self.add(
-                place,
-                format!("{name} cannot be {text:?}; {}", names::suggest(text, words())),
-            ),
+        if let Some(word) = words().find(|word| folded(word) == folded(text)) {
+            return word.into();
         }
+        self.add(place, format!("{name} cannot be {text:?}; {}", names::suggest(text, words())))
     }
 
     fn number(&mut self, text: &str, place: Place, schema: &Value, name: &str) -> Value {
@@ -181,7 +177,7 @@ fn advise(key: &str, fields: &Map<String, Value>) -> String {
         other => other,
     };
     let has_it = |parent: &&str| essence(&fields[*parent]).0["properties"].get(key).is_some();
-    match known().filter(has_it).collect::<Vec<_>>().join(" or ") {
+    match known().filter(has_it).join(" or ") {
         homes if homes.is_empty() => names::suggest(alias, known()),
         homes => format!("it belongs under {homes}"),
     }

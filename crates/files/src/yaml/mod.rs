@@ -19,7 +19,7 @@ use crate::error::{Error, Result};
 const WIDEST_QUOTE: usize = 160;
 
 pub(crate) struct Source {
-    name: String,
+    pub name: String,
     text: String,
 }
 
@@ -36,10 +36,6 @@ impl Source {
 
     pub fn of_text(name: &str, text: &str) -> Self {
         Self { name: name.to_owned(), text: text.to_owned() }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
     }
 
     /// The documents that are not empty.

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use granit_parser::{Event, Parser, ScalarStyle, Span};
+use itertools::Itertools;
 
 const DEEPEST: usize = 32;
 /// Counts what aliases expand to, so that an alias bomb is refused at once.
@@ -190,20 +191,18 @@ impl Builder {
                 Ok(())
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Some(open) = self.open.pop() else { return Ok(()) };
-                let shape = if open.is_map {
-                    Shape::Map(pair_up(open.children)?)
-                } else {
-                    Shape::List(open.children)
+                let Some(Open { place, is_map, anchor, nodes_before, children }) = self.open.pop()
+                else {
+                    return Ok(());
                 };
-                let item = Item { place: open.place, shape, quoted: false };
-                self.add(item, open.anchor, self.nodes - open.nodes_before)
+                let shape =
+                    if is_map { Shape::Map(pair_up(children)?) } else { Shape::List(children) };
+                self.add(Item { place, shape, quoted: false }, anchor, self.nodes - nodes_before)
             }
             Event::Alias(anchor) => {
-                let inside_itself = || {
-                    (place, "this alias is inside its own anchor; write the value out".to_owned())
-                };
-                let (item, nodes) = self.anchors.get(&anchor).cloned().ok_or_else(inside_itself)?;
+                let inside_itself = "this alias is inside its own anchor; write the value out";
+                let anchored = self.anchors.get(&anchor).cloned();
+                let (item, nodes) = anchored.ok_or_else(|| (place, inside_itself.to_owned()))?;
                 if self.open.len() + depth(&item) > DEEPEST {
                     return Err((place, too_deep()));
                 }
@@ -240,8 +239,7 @@ fn depth(item: &Item) -> usize {
 /// Turns keys and values into entries, with `<<` merged in.
 fn pair_up(children: Vec<Item>) -> Result<Vec<Entry>, Fault> {
     let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-    let mut children = children.into_iter();
-    while let (Some(key), Some(value)) = (children.next(), children.next()) {
+    for (key, value) in children.into_iter().tuples() {
         let place = key.place;
         match (key.shape, &value.shape) {
             (Shape::Scalar(key), Shape::Map(_) | Shape::List(_)) if key == "<<" => {
@@ -252,10 +250,9 @@ fn pair_up(children: Vec<Item>) -> Result<Vec<Entry>, Fault> {
                 entries.push(Entry { key, place, value })
             }
             (Shape::Scalar(key), _) => {
-                let advice = if key == "apiVersion" {
-                    "put a line of --- between documents"
-                } else {
-                    "keep one"
+                let advice = match key.as_str() {
+                    "apiVersion" => "put a line of --- between documents",
+                    _ => "keep one",
                 };
                 return Err((place, format!("{key:?} is given twice; {advice}")));
             }
