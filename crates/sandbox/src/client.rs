@@ -11,6 +11,7 @@ use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
+use crate::error::is_absent;
 use crate::layout::Layout;
 use crate::protocol::{MachineEntry, Mishap, Request};
 use crate::{Error, Faults};
@@ -68,9 +69,8 @@ impl Client {
     }
 
     fn explain(&self, cause: io::Error) -> Error {
-        use ErrorKind::{ConnectionRefused, NotADirectory, NotFound};
         let dir = self.layout.dir.clone();
-        if !matches!(cause.kind(), NotFound | NotADirectory | ConnectionRefused) {
+        if !is_absent(&cause) && cause.kind() != ErrorKind::ConnectionRefused {
             Error::file("reach the sandbox in", &dir)(cause)
         } else if self.layout.settings().exists() {
             let failure = std::fs::read_to_string(self.layout.failure());

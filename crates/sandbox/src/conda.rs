@@ -112,11 +112,8 @@ pub fn cache_dir() -> PathBuf {
 
 /// Returns the folder that holds the package's `bin`, downloading it first if the cache lacks it.
 pub async fn fetch(package: &Package, cache: &Path) -> Result<PathBuf, Error> {
-    let channels = match std::env::var("CONDA_CHANNEL_ALIAS") {
-        Ok(alias) if !alias.is_empty() => alias,
-        _ => DEFAULT_CHANNEL_ALIAS.into(),
-    };
-    fetch_from(&channels, package, cache).await
+    let alias = std::env::var("CONDA_CHANNEL_ALIAS").ok().filter(|alias| !alias.is_empty());
+    fetch_from(alias.as_deref().unwrap_or(DEFAULT_CHANNEL_ALIAS), package, cache).await
 }
 
 async fn fetch_from(channels: &str, package: &Package, cache: &Path) -> Result<PathBuf, Error> {
@@ -173,10 +170,9 @@ async fn download(
     bar: &ProgressBar,
 ) -> Result<(), Error> {
     let base = channels.trim_end_matches('/');
-    let url = Url::parse(&format!("{base}/{CHANNEL}/{}/{}", package.subdir, package.file_name()))
-        .map_err(|error| {
-        package.undownloadable(format!("the channel is not a URL ({error})"))
-    })?;
+    let url = format!("{base}/{CHANNEL}/{}/{}", package.subdir, package.file_name());
+    let url = Url::parse(&url)
+        .map_err(|error| package.undownloadable(format!("the channel is not a URL ({error})")))?;
     crate::install_tls();
     let client = reqwest::Client::builder()
         .user_agent(concat!("poolkeeper/", env!("CARGO_PKG_VERSION")))

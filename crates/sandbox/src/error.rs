@@ -85,6 +85,11 @@ fn up_command(dir: &Path) -> String {
     format!("poolkeeper sandbox up {}", shell_word(&dir.to_string_lossy()))
 }
 
+/// Whether the error says that nothing is at the path.
+pub(crate) fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+}
+
 /// An error with its causes, which HTTP clients keep out of their own message.
 pub(crate) fn with_causes(error: &dyn std::error::Error) -> String {
     let mut text = error.to_string();

@@ -11,24 +11,11 @@ use tokio::sync::OnceCell;
 
 use crate::Faults;
 use crate::client::{Client, wait_up_to};
-use crate::protocol::{Credentials, Departure, Progress, Request, Target, UserData};
+use crate::protocol::{Credentials, Departure, JoinOrder, Progress, Request, Target, UserData};
 
 /// Starts and stops the simulated kubelets of a running sandbox, for any provider's machines.
 pub struct SandboxJoiner {
     client: Client,
-}
-
-/// One token for a whole batch, issued only if some machine needs it.
-struct SharedToken<'a> {
-    tokens: &'a dyn TokenIssuer,
-    issued: OnceCell<Result<Credentials, Failure>>,
-}
-
-impl SharedToken<'_> {
-    async fn get(&self) -> Result<Credentials, Failure> {
-        let issue = || async { self.tokens.issue().await.map(Credentials::from) };
-        self.issued.get_or_init(issue).await.clone()
-    }
 }
 
 impl SandboxJoiner {
@@ -36,25 +23,28 @@ impl SandboxJoiner {
         Self { client: Client::new(&dir) }
     }
 
+    /// `shared` is one token for a whole batch, issued only if some machine needs it.
     async fn join_one(
         &self,
         request: &JoinRequest,
-        shared: &SharedToken<'_>,
+        tokens: &dyn TokenIssuer,
+        shared: &OnceCell<Result<Credentials, Failure>>,
         reporter: &dyn Reporter,
     ) -> Result<(), Failure> {
+        let issue = || async { tokens.issue().await.map(Credentials::from) };
         let mut join_token = None;
         let mut reported = false;
         loop {
-            let join = Request::Join {
+            let order = JoinOrder {
                 id: request.provider_id.clone(),
                 mark: request.mark.clone(),
                 node: (&request.node).into(),
                 guest: request.into(),
                 join_token: join_token.take(),
             };
-            match self.client.ask(&join).await? {
+            match self.client.ask(&Request::Join(order)).await? {
                 Progress::Joined => return Ok(()),
-                Progress::NeedsToken => join_token = Some(shared.get().await?),
+                Progress::NeedsToken => join_token = Some(shared.get_or_init(issue).await.clone()?),
                 Progress::Wait(delay) => {
                     if !std::mem::replace(&mut reported, true) {
                         reporter.progress("starting the kubelet");
@@ -106,9 +96,9 @@ impl Joiner for SandboxJoiner {
     }
 
     async fn join(&self, _: &Context, jobs: Vec<Job<JoinRequest, ()>>, tokens: &dyn TokenIssuer) {
-        let shared = &SharedToken { tokens, issued: OnceCell::new() };
+        let shared = &OnceCell::new();
         let work = jobs.into_iter().map(|Job { request, reply }| async move {
-            let result = self.join_one(&request, shared, reply.reporter()).await;
+            let result = self.join_one(&request, tokens, shared, reply.reporter()).await;
             reply.finish(result);
         });
         work.collect::<FuturesUnordered<_>>().collect().await

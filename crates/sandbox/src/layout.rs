@@ -1,14 +1,15 @@
 //! The files in a sandbox's folder, and how to tell them from anybody else's.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use kube::config::Kubeconfig;
 
-use crate::Error;
+use crate::error::{Error, is_absent};
 
 /// The name of the kubeconfig's cluster, user and context.
 pub const KUBECONFIG_NAME: &str = "poolkeeper-sandbox";
@@ -150,11 +151,7 @@ joiners:
             }
         }
         match fs::remove_dir_all(self.state()) {
-            Err(error)
-                if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
-            {
-                Err(Error::file("remove", &self.state())(error))
-            }
+            Err(error) if !is_absent(&error) => Err(Error::file("remove", &self.state())(error)),
             _ => Ok(()),
         }
     }
@@ -168,8 +165,7 @@ joiners:
             file.read_to_end(&mut end)
         });
         let end = String::from_utf8_lossy(&end);
-        let lines: Vec<_> = end.lines().filter(|line| !line.trim().is_empty()).collect();
-        match lines[lines.len().saturating_sub(10)..].join("\n  ") {
+        match end.lines().filter(|line| !line.trim().is_empty()).tail(10).join("\n  ") {
             tail if tail.is_empty() => format!("{} is empty.", path.display()),
             tail => format!("The end of {}:\n  {tail}", path.display()),
         }

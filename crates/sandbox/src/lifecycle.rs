@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,7 @@ use tokio::time::{sleep, timeout};
 use crate::binaries::Binaries;
 use crate::client::Client;
 use crate::daemon::Settings;
+use crate::error::is_absent;
 use crate::layout::{Layout, write_file};
 use crate::protocol::Request;
 use crate::{Error, Faults, lock};
@@ -136,16 +137,12 @@ async fn pause(layout: &Layout, started: Instant) -> Result<(), Error> {
 /// The pid file, if a daemon holds its lock.
 fn running_daemon(layout: &Layout) -> Result<Option<File>, Error> {
     let path = layout.pid_file();
-    match File::open(&path) {
-        Ok(file) => {
-            let free = lock::try_acquire(&file).map_err(Error::file("lock", &path))?;
-            Ok((!free).then_some(file))
-        }
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            Ok(None)
-        }
-        Err(cause) => Err(Error::file("open", &path)(cause)),
-    }
+    let file = match File::open(&path) {
+        Err(error) if is_absent(&error) => return Ok(None),
+        opened => opened.map_err(Error::file("open", &path))?,
+    };
+    let free = lock::try_acquire(&file).map_err(Error::file("lock", &path))?;
+    Ok((!free).then_some(file))
 }
 
 async fn stop_daemon(layout: &Layout) -> Result<(), Error> {

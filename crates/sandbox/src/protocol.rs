@@ -40,13 +40,7 @@ pub enum Request {
         mark: Mark,
     },
     /// [`Progress`].
-    Join {
-        id: String,
-        mark: Mark,
-        node: Registration,
-        guest: Guest,
-        join_token: Option<Credentials>,
-    },
+    Join(JoinOrder),
     /// [`Departure`].
     Leave {
         target: Target,
@@ -84,6 +78,15 @@ pub struct Order {
     pub shape: MachineShape,
     pub user_data: Option<String>,
     pub resume: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct JoinOrder {
+    pub id: String,
+    pub mark: Mark,
+    pub node: Registration,
+    pub guest: Guest,
+    pub join_token: Option<Credentials>,
 }
 
 /// A machine as the provider sees it.

@@ -4,10 +4,11 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use k8s_openapi::api::core::v1::Node;
+use kube::Api;
 use kube::api::PostParams;
-use kube::{Api, Client};
 use poolkeeper_model::Failure;
 
+use super::control_plane::ControlPlane;
 use super::node_object::is_ready;
 use crate::error::with_causes;
 use crate::protocol::Credentials;
@@ -15,15 +16,9 @@ use crate::protocol::Credentials;
 /// The API server learns of a new token through a watch, so it may not know it at once.
 const TOKEN_PATIENCE: Duration = Duration::from_secs(5);
 
-pub struct Admission {
-    pub client: Client,
-    pub endpoint: String,
-    pub ca_hash: String,
-}
-
-impl Admission {
+impl ControlPlane {
     /// Whether the machine with this machine ID may become the Node `name`.
-    pub async fn check(
+    pub async fn admit(
         &self,
         name: &str,
         machine_id: &str,
@@ -31,10 +26,8 @@ impl Admission {
     ) -> Result<(), Failure> {
         let refuse = |reason: &str| Err(Failure::refused(format!("{name} cannot join: {reason}")));
         let unreachable = |error: kube::Error| {
-            Failure::try_later(format!(
-                "{name} cannot join: the API server: {}",
-                with_causes(&error)
-            ))
+            let cause = with_causes(&error);
+            Failure::try_later(format!("{name} cannot join: the API server: {cause}"))
         };
         if join_token.endpoint != self.endpoint {
             let (given, own) = (&join_token.endpoint, &self.endpoint);

@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::Ipv4Addr;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
+use parking_lot::{Mutex, MutexGuard};
 use poolkeeper_model::{Failure, Mark, Resources, names};
 
-use super::admission::Admission;
+use super::control_plane::ControlPlane;
 use super::kubelet::Kubelets;
 use super::machine::{Delay, Machine, Member, Membership};
 use super::node_object::Hardware;
-use super::{locked, random_hex};
+use super::random_hex;
 use crate::faults::{Faults, take_fault};
 use crate::flavor;
 use crate::protocol::{Guest, Inventory, MachineEntry, Mishap, Order, Server, UserData};
@@ -24,9 +26,10 @@ const DEFAULT_IMAGE: &str = "default";
 const DEFAULT_DISK_GIB: u32 = 40;
 
 pub struct Cloud {
+    /// It is never poisoned: a panic in one request must not take the whole sandbox with it.
     state: Mutex<CloudState>,
     pub kubelets: Arc<Kubelets>,
-    pub admission: Admission,
+    pub plane: ControlPlane,
 }
 
 #[derive(Default)]
@@ -138,22 +141,16 @@ impl CloudState {
         let is_meant = |machine: &&Machine| machine.name == name_or_id || machine.id == name_or_id;
         let ids: Vec<_> =
             self.machines.values().filter(is_meant).map(|machine| machine.id.clone()).collect();
-        let id = match &ids[..] {
-            [id] => id,
-            [] => return Err(self.no_such_machine(name_or_id)),
-            _ => {
-                let ids = ids.join(" or ");
-                let message = format!("several machines are named {name_or_id}; choose {ids}");
-                return Err(Failure::refused(message));
+        let message = match &ids[..] {
+            [id] => return self.machine(id),
+            [] => {
+                let known = self.machines.values().map(|machine| machine.name.as_str());
+                let hint = names::suggest(name_or_id, known);
+                format!("the sandbox has no machine {name_or_id:?}; {hint}")
             }
+            _ => format!("several machines are named {name_or_id}; choose {}", ids.join(" or ")),
         };
-        self.machine(id)
-    }
-
-    fn no_such_machine(&self, name: &str) -> Failure {
-        let hint =
-            names::suggest(name, self.machines.values().map(|machine| machine.name.as_str()));
-        Failure::refused(format!("the sandbox has no machine {name:?}; {hint}"))
+        Err(Failure::refused(message))
     }
 
     pub fn machine(&mut self, id: &str) -> Result<&mut Machine, Failure> {
@@ -166,16 +163,12 @@ impl CloudState {
 pub const INJECTED: &str = "(an injected fault; `poolkeeper sandbox fault DIR` clears them)";
 
 impl Cloud {
-    pub fn new(kubelets: Arc<Kubelets>, admission: Admission) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), kubelets, admission })
+    pub fn new(kubelets: Arc<Kubelets>, plane: ControlPlane) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), kubelets, plane })
     }
 
     pub fn state(&self) -> MutexGuard<'_, CloudState> {
-        locked(&self.state)
-    }
-
-    pub fn faults(&self) -> Faults {
-        self.state().faults.clone()
+        self.state.lock()
     }
 
     pub fn set_faults(&self, faults: Faults) {
@@ -192,9 +185,7 @@ impl Cloud {
     }
 
     pub fn entries(&self) -> Vec<MachineEntry> {
-        let mut entries: Vec<_> = self.state().own().map(Machine::entry).collect();
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
-        entries
+        self.state().own().map(Machine::entry).sorted_by(|a, b| a.name.cmp(&b.name)).collect()
     }
 
     pub fn list(&self, cluster: &str) -> Result<Inventory, Failure> {

@@ -9,28 +9,21 @@ use tokio::time::sleep;
 use super::cloud::{Cloud, INJECTED};
 use super::machine::{Delay, Machine, Member, Membership};
 use crate::faults::take_fault;
-use crate::protocol::{Credentials, Departure, Guest, Progress, Registration, Target, UserData};
+use crate::protocol::{Credentials, Departure, JoinOrder, Progress, Target, UserData};
 
 /// How often a machine is checked when there is no known delay to wait for.
 const POLL: Duration = Duration::from_millis(100);
 
 impl Cloud {
     /// Takes a join one step further. Asking again is harmless.
-    pub async fn join(
-        self: &Arc<Self>,
-        id: &str,
-        mark: Mark,
-        node: Registration,
-        guest: Guest,
-        join_token: Option<Credentials>,
-    ) -> Result<Progress, Failure> {
+    pub async fn join(self: &Arc<Self>, order: JoinOrder) -> Result<Progress, Failure> {
+        let JoinOrder { id, mark, node, guest, join_token } = order;
         let member = Member { node, mark };
-        self.state().receive(id, &member, guest)?;
-        if let (Progress::NeedsToken, Some(join_token)) = (self.progress(id, &member)?, join_token)
-        {
-            self.begin_join(id, member.clone(), &join_token).await?;
+        self.state().receive(&id, &member, guest)?;
+        if let (Progress::NeedsToken, Some(token)) = (self.progress(&id, &member)?, join_token) {
+            self.begin_join(&id, member.clone(), &token).await?;
         }
-        self.progress(id, &member)
+        self.progress(&id, &member)
     }
 
     fn progress(&self, id: &str, wanted: &Member) -> Result<Progress, Failure> {
@@ -63,7 +56,7 @@ impl Cloud {
     ) -> Result<(), Failure> {
         let name = member.node.name.clone();
         let machine_id = self.state().machine(id)?.hardware.machine_id.clone();
-        self.admission.check(&name, &machine_id, join_token).await?;
+        self.plane.admit(&name, &machine_id, join_token).await?;
 
         let mut state = self.state();
         if state.machine(id)?.member().is_some() {
@@ -86,7 +79,8 @@ impl Cloud {
         let machine = state.machine(id)?;
         machine.hardware.has_gpu_driver = !missing_gpus;
         machine.membership = Membership::Joining(member, Delay::start(delay));
-        tokio::spawn(self.clone().finish_join_in_time(id.to_owned()));
+        let (cloud, id) = (self.clone(), id.to_owned());
+        tokio::spawn(async move { cloud.wait_on(&id, |machine| cloud.finish_join(machine)).await });
         Ok(())
     }
 
@@ -101,10 +95,6 @@ impl Cloud {
         machine.membership = Membership::Joined(member.clone());
         machine.sync_kubelet(&self.kubelets);
         None
-    }
-
-    async fn finish_join_in_time(self: Arc<Self>, id: String) {
-        self.wait_on(&id, |machine| self.finish_join(machine)).await;
     }
 
     /// Does what the user data asks, once, when the machine has booted.

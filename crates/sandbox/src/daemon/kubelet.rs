@@ -1,9 +1,8 @@
 //! Simulated kubelets: each is a task that registers its Node and keeps it Ready.
 
 use std::collections::{HashMap, HashSet};
-use std::net::Ipv4Addr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -13,13 +12,14 @@ use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::{PartialObjectMeta, Request};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::node_object::{self, Hardware};
-use super::{device_plugin, locked, random_hex};
+use super::{device_plugin, random_hex};
 use crate::protocol::Registration;
 
 pub const RETRY: Duration = Duration::from_millis(500);
@@ -43,7 +43,7 @@ pub struct Kubelets {
 /// One run of a kubelet, from its start until its machine leaves or loses power.
 pub struct Kubelet {
     node: Registration,
-    hardware: Hardware,
+    pub hardware: Hardware,
     pub boot_id: String,
     /// Asks it to look at its Node, which may be gone or marked as unreachable.
     recheck: Notify,
@@ -92,37 +92,32 @@ impl Kubelets {
     }
 
     pub fn start(self: &Arc<Self>, node: Registration, hardware: Hardware) -> RunningKubelet {
-        let boot_id = random_hex::<16>();
-        let kubelet = Arc::new(Kubelet {
-            node,
-            hardware,
-            boot_id,
-            recheck: Notify::new(),
-            awaits_device_plugin: false.into(),
-        });
+        let (boot_id, recheck) = (random_hex::<16>(), Notify::new());
+        let awaits_device_plugin = AtomicBool::new(false);
+        let kubelet = Arc::new(Kubelet { node, hardware, boot_id, recheck, awaits_device_plugin });
         let task = tokio::spawn(kubelet.clone().run(self.clone())).abort_handle();
         RunningKubelet { task, kubelet, all: self.clone() }
     }
 
     /// The kubelet that runs the Node's pods, if one does.
     pub fn on(&self, node: &str) -> Option<Arc<Kubelet>> {
-        locked(&self.registered).get(node).cloned()
+        self.registered.lock().get(node).cloned()
     }
 
     pub fn count(&self) -> usize {
-        locked(&self.registered).len()
+        self.registered.lock().len()
     }
 
     fn node_grace(&self) -> Duration {
-        *locked(&self.node_grace)
+        *self.node_grace.lock()
     }
 
     pub fn set_node_grace(&self, grace: Duration) {
-        *locked(&self.node_grace) = grace;
+        *self.node_grace.lock() = grace;
     }
 
     fn withdraw(&self, kubelet: &Arc<Kubelet>) {
-        let mut registered = locked(&self.registered);
+        let mut registered = self.registered.lock();
         if registered.get(&kubelet.node.name).is_some_and(|found| Arc::ptr_eq(found, kubelet)) {
             registered.remove(&kubelet.node.name);
         }
@@ -144,7 +139,7 @@ impl Kubelets {
                     listed_ready.extend(node_object::is_ready(&node).then(|| node.name_any()));
                 }
                 Ok(Event::InitDone) => {
-                    let registered = locked(&self.registered);
+                    let registered = self.registered.lock();
                     let unready =
                         registered.iter().filter(|(name, _)| !listed_ready.contains(*name));
                     unready.for_each(|(_, kubelet)| kubelet.recheck.notify_one());
@@ -170,15 +165,11 @@ fn heartbeat_period(nodes: usize, grace: Duration) -> Duration {
 }
 
 impl Kubelet {
-    pub fn address(&self) -> Ipv4Addr {
-        self.hardware.address
-    }
-
     async fn run(self: Arc<Self>, all: Arc<Kubelets>) {
         let name = &self.node.name;
         let uid = self.retry("registering", || self.register(&all)).await;
         let _presence = Presence(&all, &self);
-        locked(&all.registered).insert(name.clone(), self.clone());
+        all.registered.lock().insert(name.clone(), self.clone());
         let _ = all.arrivals.send(name.clone());
 
         // The watch could tell it nothing until now, so it looks for itself once.

@@ -25,11 +25,11 @@ mod pods;
 mod processes;
 mod server;
 
+use std::convert::Infallible;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -38,7 +38,6 @@ use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use self::admission::Admission;
 use self::cloud::Cloud;
 use self::kubelet::Kubelets;
 use self::processes::Processes;
@@ -89,7 +88,7 @@ pub async fn serve(dir: &Path) -> Result<(), Error> {
     let mut processes = Processes::new(&layout)?;
     let outcome = tokio::select! {
         stop = told_to_stop(&layout, &pid_file, settings.tied_to) => stop,
-        error = run(&layout, &settings, &mut processes) => Err(error),
+        Err(error) = run(&layout, &settings, &mut processes) => Err(error),
     };
     processes.stop().await;
     match outcome {
@@ -105,22 +104,18 @@ pub async fn serve(dir: &Path) -> Result<(), Error> {
 }
 
 /// Returns only when something has failed for good.
-async fn run(layout: &Layout, settings: &Settings, processes: &mut Processes) -> Error {
-    let start = async {
-        let plane = control_plane::start(layout, settings, processes).await?;
-        layout.publish(&plane.kubeconfig, &settings.binaries.kubectl)?;
-        Ok((plane, server::listen(layout)?))
-    };
-    let (plane, listener) = match start.await {
-        Ok(started) => started,
-        Err(error) => return error,
-    };
+async fn run(
+    layout: &Layout,
+    settings: &Settings,
+    processes: &mut Processes,
+) -> Result<Infallible, Error> {
+    let plane = control_plane::start(layout, settings, processes).await?;
+    layout.publish(&plane.kubeconfig, &settings.binaries.kubectl)?;
+    let listener = server::listen(layout)?;
     log!("ready, with the API server at {}", plane.endpoint);
 
     let (kubelets, arrivals) = Kubelets::new(plane.client.clone(), settings.first_node_grace());
-    let admission =
-        Admission { client: plane.client, endpoint: plane.endpoint, ca_hash: plane.ca_hash };
-    let cloud = Cloud::new(kubelets.clone(), admission);
+    let cloud = Cloud::new(kubelets.clone(), plane);
     // Tasks of their own, so that a burst of events never delays a request or the order to stop.
     let mut tasks = tokio::task::JoinSet::new();
     tasks.spawn(kubelets.clone().watch_nodes());
@@ -128,26 +123,25 @@ async fn run(layout: &Layout, settings: &Settings, processes: &mut Processes) ->
     tasks.spawn(cloud_controller::run(cloud.clone(), kubelets.client.clone()));
     tasks.spawn(server::accept(listener, cloud));
     tokio::select! {
-        error = supervise(processes, settings, &kubelets) => error,
-        ended = tasks.join_next() => Error::Daemon(format!("the simulation ended: {ended:?}")),
+        failed = supervise(processes, settings, &kubelets) => failed,
+        ended = tasks.join_next() => Err(Error::Daemon(format!("the simulation ended: {ended:?}"))),
     }
 }
 
 /// Keeps the control plane running, and lengthens the default node grace when it is outgrown.
-async fn supervise(processes: &mut Processes, settings: &Settings, kubelets: &Kubelets) -> Error {
+async fn supervise(
+    processes: &mut Processes,
+    settings: &Settings,
+    kubelets: &Kubelets,
+) -> Result<Infallible, Error> {
     let mut may_lengthen = settings.node_grace.is_none();
     loop {
         sleep(Duration::from_millis(500)).await;
-        if let Err(error) = processes.restart_ended() {
-            return error;
-        }
+        processes.restart_ended()?;
         if may_lengthen && kubelets.count() > LARGE_CLUSTER {
             may_lengthen = false;
             log!("more than {LARGE_CLUSTER} nodes: the node grace becomes {LARGE_NODE_GRACE:?}");
-            let subject = components::controller_manager(settings, LARGE_NODE_GRACE);
-            if let Err(error) = processes.replace(subject).await {
-                return error;
-            }
+            processes.replace(components::controller_manager(settings, LARGE_NODE_GRACE)).await?;
             kubelets.set_node_grace(LARGE_NODE_GRACE);
         }
     }
@@ -201,11 +195,6 @@ fn has_ended(pid: u32) -> bool {
         .is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('Z')));
     let probe = i32::try_from(pid).map(|pid| nix::sys::signal::kill(Pid::from_raw(pid), None));
     is_zombie || matches!(probe, Err(_) | Ok(Err(Errno::ESRCH)))
-}
-
-/// A panic in one request must not take the whole sandbox with it.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn random_hex<const BYTES: usize>() -> String {

@@ -58,9 +58,7 @@ pub fn next(pod: &Pod, runtime: &Runtime) -> Next {
 
     if let Some(stopping_for) = runtime.stopping_for {
         let seconds = pod.annotations().get(STOP_SECONDS).and_then(|text| text.parse().ok());
-        let needs = seconds
-            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
-            .unwrap_or_default();
+        let needs = Duration::try_from_secs_f64(seconds.unwrap_or(0.0)).unwrap_or_default();
         if stopping_for < needs && !has_ended {
             return Next { again_in: Some(needs - stopping_for), ..Next::default() };
         }
@@ -172,11 +170,8 @@ impl Report<'_> {
     fn containers_are_current(&self) -> bool {
         let reported = self.reported.container_statuses.iter().flatten();
         let reported = reported.map(|status| (Some(&status.image), status.restart_count));
-        let wanted = self
-            .spec
-            .containers
-            .iter()
-            .map(|container| (container.image.as_ref(), self.runtime.restarts));
+        let containers = self.spec.containers.iter();
+        let wanted = containers.map(|container| (container.image.as_ref(), self.runtime.restarts));
         self.reported.phase.as_deref() == Some(self.stage.phase()) && reported.eq(wanted)
     }
 

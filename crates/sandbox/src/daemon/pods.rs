@@ -185,7 +185,7 @@ impl Worker {
         }
         Runtime {
             address: self.address,
-            node_address: kubelet.address(),
+            node_address: kubelet.hardware.address,
             started_at: run.started_at,
             running_for: run.since.elapsed(),
             stopping_for: self.stopping.map(|since| since.elapsed()),

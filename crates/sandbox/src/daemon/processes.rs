@@ -97,19 +97,7 @@ impl Processes {
         if !matches!(self.guard.try_wait(), Ok(None)) {
             return Err(guard_ended());
         }
-        self.first_ended().map_or(Ok(()), |(index, status)| self.restart(index, status))
-    }
-
-    /// Starts a component in the place of the one that has its name.
-    pub async fn replace(&mut self, component: Component) -> Result<(), Error> {
-        let namesake = |running: &Running| running.component.name == component.name;
-        if let Some(index) = self.running.iter().position(namesake) {
-            let _ = self.running.remove(index).child.kill().await;
-        }
-        self.start(component)
-    }
-
-    fn restart(&mut self, index: usize, status: ExitStatus) -> Result<(), Error> {
+        let Some((index, status)) = self.first_ended() else { return Ok(()) };
         let old = &self.running[index];
         log!("{} ended ({status})", old.component.name);
         let restarts = if old.since.elapsed() < SETTLED_AFTER { old.restarts + 1 } else { 1 };
@@ -122,6 +110,15 @@ impl Processes {
         running.since = Instant::now();
         running.restarts = restarts;
         Ok(())
+    }
+
+    /// Starts a component in the place of the one that has its name.
+    pub async fn replace(&mut self, component: Component) -> Result<(), Error> {
+        let namesake = |running: &Running| running.component.name == component.name;
+        if let Some(index) = self.running.iter().position(namesake) {
+            let _ = self.running.remove(index).child.kill().await;
+        }
+        self.start(component)
     }
 
     fn first_ended(&mut self) -> Option<(usize, ExitStatus)> {

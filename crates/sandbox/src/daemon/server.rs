@@ -48,7 +48,7 @@ async fn serve_connection(mut stream: UnixStream, cloud: Arc<Cloud>) -> io::Resu
 
 async fn answer(request: Request, cloud: &Arc<Cloud>) -> serde_json::Result<Vec<u8>> {
     match request {
-        Request::Faults => encode(Ok(cloud.faults())),
+        Request::Faults => encode(Ok(&cloud.state().faults)),
         Request::SetFaults(faults) => {
             cloud.set_faults(faults);
             encode(Ok(()))
@@ -59,9 +59,7 @@ async fn answer(request: Request, cloud: &Arc<Cloud>) -> serde_json::Result<Vec<
         Request::Inspect(ids) => encode(Ok(cloud.inspect(&ids))),
         Request::Create(order) => encode(cloud.create(order)),
         Request::Destroy { id, mark } => encode(cloud.destroy(&id, &mark)),
-        Request::Join { id, mark, node, guest, join_token } => {
-            encode(cloud.join(&id, mark, node, guest, join_token).await)
-        }
+        Request::Join(order) => encode(cloud.join(order).await),
         Request::Leave { target, must_reset } => encode(cloud.leave(&target, must_reset)),
     }
 }
