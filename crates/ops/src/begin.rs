@@ -16,13 +16,13 @@ const LONGEST_COMMAND: usize = 500;
 pub async fn begin(
     session: &Session,
     intent: &Intent,
-    admitted: Admitted<'_>,
+    plan: Admitted<'_>,
     asked: RunSpec,
     timeout: Option<Interval>,
 ) -> Result<Run> {
-    let (cluster, plan) = (&session.cluster, admitted.plan());
+    let cluster = &session.cluster;
     plan.confirm_quorum(session).await?;
-    try_settings(session, intent, plan).await?;
+    try_settings(session, intent, &plan).await?;
     Roster::refresh(&session.site, cluster, &session.snapshot).await;
     cluster.install_crds().await?;
     let started_at = cluster.now();
@@ -54,9 +54,8 @@ pub async fn has_loose_ends(session: &Session, plan: &Plan) -> Result<bool> {
     let covered = |pool: &String| plan.approval.covering(pool, None).is_some();
     let abandoned = snapshot.runs.values().any(|run| is_taken_over(snapshot, run, &plan.approval));
     let statuses = pool_statuses(snapshot, &poolkeeper_planner::plan(snapshot));
-    let outdated = snapshot
-        .pools
-        .iter()
-        .any(|(name, pool)| covered(name) && statuses.get(name) != Some(&pool.status));
+    let mut pools = snapshot.pools.iter();
+    let outdated =
+        pools.any(|(name, pool)| covered(name) && statuses.get(name) != Some(&pool.status));
     Ok(abandoned || outdated || (snapshot.pools.is_empty() && !session.cluster.has_crds().await?))
 }

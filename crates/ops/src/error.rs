@@ -1,7 +1,6 @@
 //! Why an operation did not happen. The command line and the server each map the kind to a status.
 
-use std::fmt;
-
+use derive_more::Display;
 use poolkeeper_model::Failure;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -17,7 +16,8 @@ pub enum ErrorKind {
     Failed,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Display)]
+#[display("{}", messages.join("\n"))]
 pub struct Error {
     pub kind: ErrorKind,
     /// Each says what is wrong, where, and what to do next.
@@ -55,12 +55,6 @@ impl Error {
     pub fn and(mut self, message: String) -> Self {
         self.messages.push(message);
         self
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.messages.join("\n"))
     }
 }
 

@@ -1,7 +1,6 @@
 //! What each kind of caller may approve. It is pure, and every run must be admitted here first.
 
-use std::fmt;
-
+use derive_more::{Deref, Display};
 use poolkeeper_cluster::{is_in_hand, was_stopped};
 use poolkeeper_model::{Action, Finding, Machine, NodePool, PoolApproval, Snapshot};
 use poolkeeper_planner::Roll;
@@ -16,60 +15,52 @@ pub enum Approver<'a> {
     /// A caller of an API who asked for this change without a dry run.
     Unseen(&'a Change),
     /// The controller, whose only consent is that someone wrote the pool's record.
-    Controller {
-        pool: &'a NodePool,
-    },
+    Controller { pool: &'a NodePool },
     /// The autoscaler, for pending pods.
     ScaleUp,
     /// The autoscaler, for these idle nodes.
-    ScaleDown {
-        idle: &'a [String],
-    },
+    ScaleDown { idle: &'a [String] },
     /// The autoscaler, for these machines that it bought and that never became nodes.
-    ScaleBack {
-        failed: &'a [String],
-    },
+    ScaleBack { failed: &'a [String] },
+    /// Auto-repair, to bring an unready node back.
     AutoRejoin,
-    AutoReplace {
-        pool: &'a str,
-        node: &'a str,
-    },
+    /// Auto-repair, for this node that cannot be brought back.
+    AutoReplace { pool: &'a str, node: &'a str },
 }
 
+const APPLY: &str = "poolkeeper apply --pool";
+
 /// Why a plan is more than its approver may approve.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Display, PartialEq)]
 pub enum Objection {
     /// A blocker, or for a scale-down even a doubt.
+    #[display("{}", _0.in_words())]
     Finding(Box<Finding>),
     /// It would begin work in this pool that waits for a person.
-    WorkWaits {
-        pool: String,
-    },
+    #[display(
+        "the pool {pool} has work that waits for approval, which this change would begin; \
+         use the dashboard, or run: {APPLY} {pool}"
+    )]
+    WorkWaits { pool: String },
     /// A Node has appeared in the pool and would displace another. A kubelet can set the pool's
     /// label on itself, so that is not consent.
+    #[display("a Node has come into the pool, and another would have to go")]
     NodeCameIn,
+    #[display("the change adds or removes a control-plane or etcd host")]
     ChangesQuorum,
+    #[display("the change replaces machines")]
     ReplacesMachines,
-    DrainsAnother {
-        node: String,
-    },
-    RemovesAnother {
-        pool: String,
-        node: String,
-    },
-    GrowsPool {
-        pool: String,
-    },
+    #[display("the pool has another node to drain first, {node}")]
+    DrainsAnother { node: String },
+    #[display("{node} must be removed first, which needs approval; run: {APPLY} {pool}")]
+    RemovesAnother { pool: String, node: String },
+    #[display("the pool must grow first, which needs approval; run: {APPLY} {pool}")]
+    GrowsPool { pool: String },
 }
 
 /// A plan that may begin.
+#[derive(Deref)]
 pub struct Admitted<'a>(&'a Plan);
-
-impl<'a> Admitted<'a> {
-    pub(crate) fn plan(&self) -> &'a Plan {
-        self.0
-    }
-}
 
 /// Checks the plan against what this approver may approve, and narrows its approval where the
 /// approver gives less. `snapshot` is the one that it was planned from.
@@ -181,36 +172,6 @@ fn removes_another(plan: &Plan, is_own: impl Fn(&str) -> bool) -> Option<Objecti
         let node = part.remove.keys().find(|node| !is_own(node))?;
         Some(Objection::RemovesAnother { pool: pool.clone(), node: node.clone() })
     })
-}
-
-impl fmt::Display for Objection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const APPLY: &str = "poolkeeper apply --pool";
-        match self {
-            Self::Finding(finding) => f.write_str(&finding.in_words()),
-            Self::WorkWaits { pool } => write!(
-                f,
-                "the pool {pool} has work that waits for approval, which this change would begin; \
-                 use the dashboard, or run: {APPLY} {pool}"
-            ),
-            Self::NodeCameIn => {
-                f.write_str("a Node has come into the pool, and another would have to go")
-            }
-            Self::ChangesQuorum => {
-                f.write_str("the change adds or removes a control-plane or etcd host")
-            }
-            Self::ReplacesMachines => f.write_str("the change replaces machines"),
-            Self::DrainsAnother { node } => {
-                write!(f, "the pool has another node to drain first, {node}")
-            }
-            Self::RemovesAnother { pool, node } => {
-                write!(f, "{node} must be removed first, which needs approval; run: {APPLY} {pool}")
-            }
-            Self::GrowsPool { pool } => {
-                write!(f, "the pool must grow first, which needs approval; run: {APPLY} {pool}")
-            }
-        }
-    }
 }
 
 impl From<Objection> for Error {

@@ -4,64 +4,50 @@ mod node;
 mod pool;
 mod roll;
 
-use std::fmt;
-
+use derive_more::Display;
+use itertools::Itertools;
 use poolkeeper_model::{Labels, NodePool, PoolEdit, RollRequest, Steering};
 
 pub use self::pool::from_file;
 use crate::{Intent, Result, Session, rejoin};
 
-#[derive(Clone, Debug)]
+/// It is displayed much as it would be typed, for the Run's record.
+#[derive(Clone, Debug, Display)]
 pub enum Change {
+    #[display("pool create {} --size {}", _0.name(), _0.wanted_size(0))]
     Create(Box<NodePool>),
-    Update {
-        pool: String,
-        edit: PoolEdit,
-        annotations: Labels,
-    },
+    #[display("pool update {pool}{}", if_given(", at size ", edit.size))]
+    Update { pool: String, edit: PoolEdit, annotations: Labels },
     /// The nodes in `remove` are among those that go.
-    Scale {
-        pool: String,
-        size: u32,
-        remove: Vec<String>,
-        allow_even: bool,
-    },
-    Roll {
-        pool: String,
-        request: RollRequest,
-    },
-    Steer {
-        pool: String,
-        steering: Steering,
-    },
+    #[display("pool scale {pool} {size}{}", if_given(" --remove ", remove))]
+    Scale { pool: String, size: u32, remove: Vec<String>, allow_even: bool },
+    #[display(
+        "pool roll {pool}{}{}{}",
+        if_given(" --version ", request.version),
+        if_given(" --flavor ", &request.flavor),
+        if_given(" --image ", &request.image)
+    )]
+    Roll { pool: String, request: RollRequest },
+    #[display("pool {steering} {pool}")]
+    Steer { pool: String, steering: Steering },
     /// What the records of these pools ask for already. With none named, all pools.
-    Apply {
-        pools: Vec<String>,
-    },
-    Delete {
-        pool: String,
-    },
-    Release {
-        pool: String,
-    },
-    Drain {
-        node: String,
-    },
-    Uncordon {
-        node: String,
-    },
-    Remove {
-        node: String,
-        allow_even: bool,
-    },
-    Replace {
-        node: String,
-    },
-    Adopt {
-        node: String,
-        provider: Option<String>,
-        id: Option<String>,
-    },
+    #[display("apply{}", if_given(", for pool ", pools))]
+    Apply { pools: Vec<String> },
+    #[display("pool delete {pool}")]
+    Delete { pool: String },
+    #[display("pool release {pool}")]
+    Release { pool: String },
+    #[display("node drain {node}")]
+    Drain { node: String },
+    #[display("node uncordon {node}")]
+    Uncordon { node: String },
+    #[display("node remove {node}")]
+    Remove { node: String, allow_even: bool },
+    #[display("node replace {node}")]
+    Replace { node: String },
+    #[display("node adopt {node}")]
+    Adopt { node: String, provider: Option<String>, id: Option<String> },
+    #[display("node rejoin {}", _0.node)]
     Rejoin(rejoin::Request),
 }
 
@@ -97,42 +83,8 @@ impl Change {
     }
 }
 
-/// Much as it would be typed, for the Run's record.
-impl fmt::Display for Change {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Create(pool) => {
-                write!(f, "pool create {} --size {}", pool.name(), pool.wanted_size(0))
-            }
-            Self::Update { pool, edit: PoolEdit { size: Some(size), .. }, .. } => {
-                write!(f, "pool update {pool}, at size {size}")
-            }
-            Self::Update { pool, .. } => write!(f, "pool update {pool}"),
-            Self::Scale { pool, size, remove, .. } if remove.is_empty() => {
-                write!(f, "pool scale {pool} {size}")
-            }
-            Self::Scale { pool, size, remove, .. } => {
-                write!(f, "pool scale {pool} {size} --remove {}", remove.join(","))
-            }
-            Self::Roll { pool, request: RollRequest { version, flavor, image, .. } } => {
-                write!(f, "pool roll {pool}")?;
-                let version = version.map(|version| version.to_string());
-                let named = [("version", &version), ("flavor", flavor), ("image", image)];
-                let mut given =
-                    named.iter().filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
-                given.try_for_each(|(flag, value)| write!(f, " --{flag} {value}"))
-            }
-            Self::Steer { pool, steering } => write!(f, "pool {steering} {pool}"),
-            Self::Apply { pools } if pools.is_empty() => write!(f, "apply"),
-            Self::Apply { pools } => write!(f, "apply, for pool {}", pools.join(",")),
-            Self::Delete { pool } => write!(f, "pool delete {pool}"),
-            Self::Release { pool } => write!(f, "pool release {pool}"),
-            Self::Drain { node } => write!(f, "node drain {node}"),
-            Self::Uncordon { node } => write!(f, "node uncordon {node}"),
-            Self::Remove { node, .. } => write!(f, "node remove {node}"),
-            Self::Replace { node } => write!(f, "node replace {node}"),
-            Self::Adopt { node, .. } => write!(f, "node adopt {node}"),
-            Self::Rejoin(request) => write!(f, "node rejoin {}", request.node),
-        }
-    }
+/// The values after their lead, or nothing if there are none.
+fn if_given(lead: &str, values: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let mut values = values.into_iter().peekable();
+    if values.peek().is_some() { format!("{lead}{}", values.join(",")) } else { String::new() }
 }
