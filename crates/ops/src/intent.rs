@@ -155,13 +155,10 @@ pub(crate) async fn write_intent(
         generations.insert(written.metadata.uid, written.metadata.generation);
     }
     for (name, edit) in intent.edits() {
-        if let Some(old) =
-            snapshot.machines.get(name).filter(|machine| approved(&machine.spec.pool))
-        {
-            let node = snapshot.node_of(old);
-            update_if(cluster, old, |live| edit.stands(old, live), |live| edit.write(live, node))
-                .await?;
-        }
+        let old = snapshot.machines.get(name).filter(|machine| approved(&machine.spec.pool));
+        let Some(old) = old else { continue };
+        let write = |live: &mut Machine| edit.write(live, snapshot.node_of(old));
+        update_if(cluster, old, |live| edit.stands(old, live), write).await?;
     }
     Ok(generations)
 }

@@ -49,13 +49,12 @@ pub(crate) fn complete(snapshot: &Snapshot, written: &NodePool) -> NodePool {
     }
     // A pool of imported nodes chooses its provider when it first grows.
     if old.is_none() && pool.spec.imported_nodes.is_empty() {
-        let site = &snapshot.site;
         pool.spec.machine = revision_for(snapshot, &pool).machine;
-        let spec = &mut pool.spec;
-        spec.provider =
-            spec.provider.take().or(site.provider_for(None).ok().map(|(name, _)| name.into()));
-        spec.joiner =
-            spec.joiner.take().or(site.joiner_for(None).ok().map(|(name, _)| name.into()));
+        let (site, spec) = (&snapshot.site, &mut pool.spec);
+        let provider = site.provider_for(None).ok().map(|(name, _)| name.into());
+        let joiner = site.joiner_for(None).ok().map(|(name, _)| name.into());
+        spec.provider = spec.provider.take().or(provider);
+        spec.joiner = spec.joiner.take().or(joiner);
     }
     pool
 }
@@ -98,11 +97,15 @@ pub(crate) fn set_evenness(snapshot: &Snapshot, pool: &mut NodePool, allowed: bo
         pool.spec.role.holds_quorum() && (allowed || (is_same && pool.spec.allow_even_size));
 }
 
+/// The provider that the pool names, or else the site's only one.
+pub(crate) fn provider_of(snapshot: &Snapshot, pool: &NodePool) -> Option<String> {
+    snapshot.site.provider_for(pool.spec.provider.as_deref()).ok().map(|(name, _)| name.to_owned())
+}
+
 /// The provider that would be asked for machines, if the pool is new or short of them.
 pub(crate) fn provider_to_grow(snapshot: &Snapshot, pool: &NodePool) -> Option<String> {
-    let (name, _) = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok()?;
-    (!snapshot.pools.contains_key(pool.name()) || needs_machines(snapshot, pool))
-        .then(|| name.to_owned())
+    let is_new = !snapshot.pools.contains_key(pool.name());
+    provider_of(snapshot, pool).filter(|_| is_new || needs_machines(snapshot, pool))
 }
 
 fn needs_machines(snapshot: &Snapshot, pool: &NodePool) -> bool {
@@ -123,10 +126,9 @@ pub(crate) fn problems(snapshot: &Snapshot, pool: &NodePool) -> Vec<Problem> {
 
     let old = snapshot.pools.get(pool.name());
     if let Some(role) = old.map(|old| old.spec.role).filter(|role| *role != spec.role) {
-        let message = format!(
-            "the pool's role is {role} and cannot change; make a new pool for {}",
-            spec.role
-        );
+        let new = spec.role;
+        let message =
+            format!("the pool's role is {role} and cannot change; make a new pool for {new}");
         add(&["spec", "role"], message);
     }
     if needs_machines(snapshot, pool) {

@@ -52,12 +52,8 @@ async fn reach(site: &SiteFile) -> Result<Cluster> {
         Err(error) if error.is_transient() => error,
         other => return Ok(other?),
     };
-    let listed = site
-        .backends
-        .listed_hosts()
-        .await
-        .into_iter()
-        .filter(|known| known.role == Role::ControlPlane);
+    let listed = site.backends.listed_hosts().await;
+    let listed = listed.iter().filter(|known| known.role == Role::ControlPlane);
     let listed = listed.map(|known| with_port(&known.host.address, API_PORT));
     access.spares = listed.filter(|place| !access.spares.contains(place)).collect();
     if access.spares.is_empty() {

@@ -17,9 +17,8 @@ pub async fn uninstall(session: &Session) -> Result<()> {
     let removal = async {
         // The prompt may have waited for a long time, so the machines are checked again.
         let now = cluster.snapshot().await?;
-        if let Some(finding) =
-            now.machines.values().find_map(|machine| unsafe_to_release(&now, machine))
-        {
+        let objection = now.machines.values().find_map(|machine| unsafe_to_release(&now, machine));
+        if let Some(finding) = objection {
             return Err(Error::blocked(format!("{}: {}", finding.object, finding.message)));
         }
         for token in cluster.left_tokens(&Default::default()).await? {

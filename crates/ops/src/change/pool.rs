@@ -119,10 +119,9 @@ pub async fn from_file(session: &mut Session, file: &PoolsFile) -> Result<Intent
     // A provider is asked if a flavor is to be checked against its catalog, or if the pool may grow.
     let provider_to_ask = |written: &NodePool| {
         let pool = pools::complete(&session.snapshot, written);
-        let own = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
-        match own {
-            Ok((name, _)) if pool.spec.machine.flavor.is_some() => Some(name.to_owned()),
-            _ => pools::provider_to_grow(&session.snapshot, &pool),
+        match pool.spec.machine.flavor {
+            Some(_) => pools::provider_of(&session.snapshot, &pool),
+            None => pools::provider_to_grow(&session.snapshot, &pool),
         }
     };
     let providers = file.pools().filter_map(provider_to_ask).collect();

@@ -1,5 +1,6 @@
 //! The intent of a roll, and of steering one that has begun.
 
+use itertools::Itertools;
 use poolkeeper_model::{
     Machine, MachineState, NodePool, RollIntent, RollRequest, Snapshot, Steering, Strategy,
 };
@@ -31,9 +32,7 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
     rollout.max_unavailable = request.max_unavailable.or(rollout.max_unavailable.take());
     spec.roll = RollIntent { promoted_at: spec.roll.promoted_at, ..RollIntent::default() };
 
-    let provider = session.snapshot.site.provider_for(pool.spec.provider.as_deref());
-    let provider = provider.ok().map(|(name, _)| name.to_owned());
-    session.observe(provider.into_iter().collect()).await;
+    session.observe(pools::provider_of(&session.snapshot, &pool).into_iter().collect()).await;
     let snapshot = &session.snapshot;
     pools::check(pools::problems(snapshot, &pool))?;
     let staying = || snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
@@ -70,28 +69,20 @@ pub fn steer(session: &Session, name: &str, steering: Steering) -> Result<Intent
 
 fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> Result<()> {
     let roll = Roll::in_pool(snapshot, pool).filter(|roll| !roll.old.is_empty());
-    let name = pool.name().to_owned();
+    let name = pool.name();
     let began = match roll.map(|roll| (roll.soak_began(), roll.strategy)) {
         // What is left of a promoted roll, if anything, is finished.
         None if pool.spec.roll.promoted_at.is_some() => return Ok(()),
-        None => {
-            return Err(Error::invalid(format!(
-                "the pool {name} is not being rolled, so there is nothing to promote"
-            )));
-        }
-        Some((Some(began), _)) => began,
-        Some((None, Strategy::BlueGreen)) if pool.hold().is_none() => {
-            return Err(Error::invalid(format!(
-                "the roll of {name} has not reached its soak; to take it there, run: poolkeeper pool roll {name}"
-            )));
-        }
+        None => Err(format!("the pool {name} is not being rolled, so there is nothing to promote")),
+        Some((Some(began), _)) => Ok(began),
+        Some((None, Strategy::BlueGreen)) if pool.hold().is_none() => Err(format!(
+            "the roll of {name} has not reached its soak; to take it there, run: poolkeeper pool roll {name}"
+        )),
         Some(_) => {
-            return Err(Error::invalid(format!(
-                "the roll of {name} has no soak to end; to go on, run: poolkeeper apply"
-            )));
+            Err(format!("the roll of {name} has no soak to end; to go on, run: poolkeeper apply"))
         }
     };
-    pool.spec.roll.promoted_at = Some(began);
+    pool.spec.roll.promoted_at = Some(began.map_err(Error::invalid)?);
     pool.spec.roll.paused = false;
     Ok(())
 }
@@ -140,12 +131,10 @@ fn replacements_taken_back(snapshot: &Snapshot, pool: &NodePool) -> Vec<(String,
     // A successor does not make way for a machine that is broken: the pool's sizing then chooses.
     let working =
         kept.iter().filter(|machine| machine.is_working(snapshot.node_of(machine))).count();
-    let mut successors: Vec<&Machine> = machines().filter(is_successor).collect();
-    successors.sort_by_key(|machine| machine.status.node_uid.is_some());
-    let given_up = successors
-        .into_iter()
-        .take(excess.min(working))
-        .map(|machine| (machine, MachineState::Surplus));
+    let successors = machines().filter(is_successor);
+    let successors = successors.sorted_by_key(|machine| machine.status.node_uid.is_some());
+    let given_up =
+        successors.take(excess.min(working)).map(|machine| (machine, MachineState::Surplus));
     let wishes = kept.iter().map(|&machine| (machine, MachineState::Active)).chain(given_up);
     wishes.map(|(machine, state)| (machine.name().to_owned(), state)).collect()
 }

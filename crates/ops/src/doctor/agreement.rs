@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use poolkeeper_ansible::checks::Survey;
 use poolkeeper_ansible::kubespray::{CONTROL_PLANE, Cluster, Member, host_of_node, literal};
 use poolkeeper_model::names::shell_word;
@@ -40,14 +41,8 @@ impl<'a> Pairing<'a> {
     }
 
     pub fn disagreements(&self) -> Vec<Finding> {
-        let checks = [
-            Self::hosts_alone,
-            Self::nodes_alone,
-            Self::roles,
-            Self::labels_and_taints,
-            Self::versions,
-        ];
-        checks.into_iter().flat_map(|check| check(self)).collect()
+        let unpaired = [self.hosts_alone(), self.nodes_alone()].concat();
+        [unpaired, self.roles(), self.labels_and_taints(), self.versions()].concat()
     }
 
     fn hosts_alone(&self) -> Vec<Finding> {
@@ -113,30 +108,23 @@ impl<'a> Pairing<'a> {
     fn labels_and_taints(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         for (member, node) in self.pairs.values() {
-            let labels = labels_of(member).into_iter().filter_map(|(key, wanted)| {
+            let mut labels = labels_of(member).into_iter().filter_map(|(key, wanted)| {
                 match node.labels.get(&key) {
                     Some(live) if *live == wanted => None,
                     Some(live) => Some(format!("{key}={wanted} (it has {live:?})")),
                     None => Some(format!("{key}={wanted}")),
                 }
             });
-            let taints = taints_of(member).filter(|taint| !node.taints.contains(taint));
-            let lacking: [(_, _, Vec<String>); 2] = [
-                (FindingKind::LabelMismatch, "label", labels.collect()),
-                (
-                    FindingKind::TaintMismatch,
-                    "taint",
-                    taints.map(|taint| taint.to_string()).collect(),
-                ),
+            let mut taints = taints_of(member).filter(|taint| !node.taints.contains(taint));
+            let lacking = [
+                (FindingKind::LabelMismatch, "label", labels.join(", ")),
+                (FindingKind::TaintMismatch, "taint", taints.join(", ")),
             ];
-            for (kind, noun, lacking) in
-                lacking.into_iter().filter(|(.., lacking)| !lacking.is_empty())
-            {
+            for (kind, noun, list) in lacking.into_iter().filter(|(.., list)| !list.is_empty()) {
                 let text = format!(
-                    "{}: the Node lacks {}, which the next playbook would set; {noun} the Node, or \
+                    "{}: the Node lacks {list}, which the next playbook would set; {noun} the Node, or \
                      correct node_{noun}s",
-                    self.survey.place_of_variable(member, &format!("node_{noun}s")),
-                    lacking.join(", ")
+                    self.survey.place_of_variable(member, &format!("node_{noun}s"))
                 );
                 findings.push(Finding::warning(kind, &node.name, text));
             }

@@ -3,8 +3,8 @@
 use poolkeeper_engine::Diagnostics;
 use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{
-    Examination, Finding, FindingKind, Host, KnownHost, MachineState, Purpose, Role, Snapshot,
-    Unexamined, names,
+    Examination, Finding, FindingKind, Host, KnownHost, Machine, MachineState, Purpose, Role,
+    Snapshot, Unexamined, names,
 };
 use poolkeeper_planner::health::{self, Subject, days_left, diagnose};
 use schemars::JsonSchema;
@@ -70,10 +70,9 @@ pub fn judge(
 
     if examination.etcd.is_some() {
         let state = examination.etcd().map(|etcd| {
-            let leader =
-                etcd.leader().map(|leader| format!(", led by {}", leader.name)).unwrap_or_default();
+            let leader = etcd.leader().map(|leader| format!(", led by {}", leader.name));
             let members = names::count(etcd.members.len(), "member");
-            format!(": {} of {members} healthy{leader}", etcd.sound().count())
+            format!(": {} of {members} healthy{}", etcd.sound().count(), leader.unwrap_or_default())
         });
         checkup.add(format!("etcd{}", state.unwrap_or_default()), health::etcd(examination, hosts));
     }
@@ -104,9 +103,8 @@ fn of_host(
     let machine = snapshot.and_then(|snapshot| snapshot.machines.get(name)).map(AsRef::as_ref);
     let node = snapshot.and_then(|snapshot| snapshot.nodes.get(name)).map(AsRef::as_ref);
     // What is on its way in or out is the plan's to report.
-    if machine
-        .is_some_and(|machine| !machine.status.is_joined() || machine.status.has_begun_unjoin())
-    {
+    let status = machine.map(|machine| &machine.status);
+    if status.is_some_and(|status| !status.is_joined() || status.has_begun_unjoin()) {
         return Vec::new();
     }
     let (role, is_on_record) = (known.role, snapshot.is_some());
@@ -114,18 +112,15 @@ fn of_host(
     let mut causes = match diagnose(&subject, examination) {
         Ok(diagnosis) => diagnosis.causes,
         Err(failure) => {
+            let needs_no_ssh =
+                |machine: &Machine| machine.status.has_user_data && machine.is_working(node);
             let kind = match examination.hosts.get(name) {
                 Some(Err(Unexamined::HostKey(_))) => FindingKind::HostKeyChanged,
                 Some(Ok(report)) if report.is_foreign => return Vec::new(),
                 Some(Ok(report)) if !report.is_set_up => FindingKind::WipedHost,
                 Some(Ok(_)) => FindingKind::NotOurs,
                 // It was made to join without SSH, and works.
-                _ if machine.is_some_and(|machine| {
-                    machine.status.has_user_data && machine.is_working(node)
-                }) =>
-                {
-                    return Vec::new();
-                }
+                _ if machine.is_some_and(needs_no_ssh) => return Vec::new(),
                 _ => FindingKind::HostUnreachable,
             };
             return vec![Finding::blocker(kind, name, failure.message)];

@@ -1,7 +1,7 @@
 //! The checks of whether nodes work, and whether new ones would.
 
 use futures::future::join_all;
-use poolkeeper_cluster::proof::{Prover, Verdict};
+use poolkeeper_cluster::proof::{Check, Prover, Verdict, remarks};
 use poolkeeper_model::{Finding, FindingKind, NodePool, Prospect, Prospects, Readiness, names};
 use poolkeeper_planner::transition::planned_node;
 
@@ -107,12 +107,10 @@ pub async fn network(session: &Session, checkup: &mut Checkup) {
             findings.push(unknown(error.to_string()));
             Vec::new()
         });
-        let is_fault = |verdict| matches!(verdict, Verdict::Failed | Verdict::BrokenElsewhere);
-        let (faults, rest): (Vec<_>, Vec<_>) =
-            checks.into_iter().partition(|check| is_fault(check.verdict));
-        let remarks =
-            poolkeeper_cluster::proof::remarks(&rest).into_iter().filter(|_| faults.is_empty());
-        findings.extend(remarks.map(unknown));
+        let is_fault =
+            |check: &Check| matches!(check.verdict, Verdict::Failed | Verdict::BrokenElsewhere);
+        let (faults, rest): (Vec<_>, Vec<_>) = checks.into_iter().partition(is_fault);
+        findings.extend(remarks(&rest).into_iter().filter(|_| faults.is_empty()).map(unknown));
         findings.extend(faults.into_iter().map(|check| match check.passed {
             true => unknown(check.detail),
             false => Finding::blocker(FindingKind::ProofFailed, &node.name, check.detail),

@@ -38,10 +38,8 @@ pub fn choose(pairing: &Pairing, snapshot: &Snapshot, known: &BTreeMap<&str, &st
         match (hosts.iter().find_map(|host| taken.get(host)), name) {
             (None, Some(name)) => {
                 taken.extend(hosts.iter().map(|host| (*host, group)));
-                choice
-                    .hints
-                    .pools
-                    .extend(nodes.iter().map(|node| (node.name.clone(), name.clone())));
+                let homes = nodes.iter().map(|node| (node.name.clone(), name.clone()));
+                choice.hints.pools.extend(homes);
                 choice.groups.insert(name, group.to_owned());
             }
             (Some(other), _) => choice
@@ -77,12 +75,8 @@ fn candidates<'a>(
     let rank = |group: &str| {
         let above = survey.inventory.ancestors_of(group);
         let is_below = above.contains(&NODES) || above.contains(&cluster.own_name(NODES));
-        let reasons = [
-            known.contains_key(group),
-            group.starts_with("pool_"),
-            labelled.contains(group),
-            is_below,
-        ];
+        let is_named_so = group.starts_with("pool_");
+        let reasons = [known.contains_key(group), is_named_so, labelled.contains(group), is_below];
         reasons.iter().position(|holds| *holds)
     };
     // The site file takes no other name.
@@ -122,10 +116,6 @@ fn etcd_workers(pairing: &Pairing) -> Option<String> {
     let nodes = hosts.iter().filter_map(|host| Some(pairing.pairs.get(host)?.1));
     let workers: Vec<&str> =
         nodes.filter(|node| !node.role().holds_quorum()).map(|node| node.name.as_str()).collect();
-    (!workers.is_empty()).then(|| {
-        format!(
-            "these workers are etcd members too, so do not scale them away: {}",
-            names::some_of(&workers, 5)
-        )
-    })
+    let listed = (!workers.is_empty()).then(|| names::some_of(&workers, 5))?;
+    Some(format!("these workers are etcd members too, so do not scale them away: {listed}"))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use poolkeeper_ansible::kubespray::group_of_pool;
 use poolkeeper_files::site::SiteFile;
 use poolkeeper_files::yaml::to_text;
@@ -10,7 +11,7 @@ use poolkeeper_planner::group_nodes_with;
 use serde_json::{Map, Value, json};
 
 use super::kubespray::{self, Paths};
-use super::site::{PROVIDERS, Sections, ssh_section};
+use super::site::{PROVIDERS, ssh_section};
 use super::{Draft, groups};
 use crate::doctor::agreement::Pairing;
 use crate::doctor::inventory::{SiteInventory, flaws};
@@ -74,10 +75,9 @@ pub(super) fn draft(
     }
     grouping.notes.append(notes);
     let findings = [pairing.disagreements(), flaws(&survey)].concat();
-    let site_sections = Sections { text: site_sections, files: Vec::new() };
     Ok(Draft { grouping, findings, site_sections })
 }
 
 fn indented(text: &str, by: usize) -> String {
-    Vec::from_iter(text.lines().map(|line| format!("{:by$}{line}", ""))).join("\n")
+    text.lines().map(|line| format!("{:by$}{line}", "")).join("\n")
 }

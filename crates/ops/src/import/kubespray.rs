@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use poolkeeper_ansible::checks::Survey;
 use poolkeeper_ansible::kubespray::{Cluster, Member, PORT, USER, literal};
 use poolkeeper_exec::SshConfig;
@@ -71,10 +72,9 @@ impl Paths {
         let options = usual(&SSH_OPTIONS).unwrap_or_default();
         let jump_host = bastion(survey).or_else(|| proxy_jump(&options));
         if jump_host.is_none() && options.contains("ProxyCommand") {
-            notes.push(
-                "the inventory logs in through a ProxyCommand; name its host as ssh.jumpHost"
-                    .into(),
-            );
+            let note =
+                "the inventory logs in through a ProxyCommand; name its host as ssh.jumpHost";
+            notes.push(note.into());
         }
         let port =
             usual(&PORT).and_then(|port| port.parse::<u16>().ok()).filter(|port| *port != 22);
@@ -112,11 +112,8 @@ fn real(path: &Path) -> PathBuf {
 
 /// The most common value of the variable among these hosts. Being unset counts as a value too.
 fn usual(members: &[Member], names: &[&str]) -> Option<String> {
-    let mut counts = BTreeMap::new();
-    for member in members {
-        *counts.entry(literal(&member.vars, names)).or_insert(0) += 1;
-    }
-    counts.into_iter().max_by_key(|(_, count)| *count)?.0
+    let counts = members.iter().counts_by(|member| literal(&member.vars, names));
+    counts.into_iter().map(|(value, count)| (count, value)).max()?.1
 }
 
 /// Kubespray goes through the first host of that group.

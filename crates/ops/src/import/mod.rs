@@ -14,7 +14,6 @@ use poolkeeper_planner::{Grouping, group_nodes};
 use serde_json::{Map, Value};
 
 use self::kubespray::Paths;
-use self::site::Sections;
 use crate::Result;
 use crate::doctor::inventory::SiteInventory;
 
@@ -46,7 +45,7 @@ struct Draft {
     grouping: Grouping,
     findings: Vec<Finding>,
     /// The ssh, providers and joiners of a new site file.
-    site_sections: Sections,
+    site_sections: String,
 }
 
 impl Kubespray {
@@ -71,29 +70,27 @@ impl Request<'_> {
             None => Draft {
                 grouping: group_nodes(&snapshot),
                 findings: Vec::new(),
-                site_sections: Sections::default(),
+                site_sections: String::new(),
             },
         };
-        let site_text = match site {
-            Some(_) => None,
-            None => {
-                let (found, notes) = (cluster.installation(&snapshot).await?, &mut grouping.notes);
-                if kubespray.is_none() {
-                    let base = site_path.parent().unwrap_or(Path::new(""));
-                    site_sections =
-                        site::for_kubeadm(&ssh, (&found, &snapshot), base, notes).await?;
-                }
-                let head = site::head(cluster, kubeconfig.as_deref())?;
-                let text = head + &site::common(&found, notes)? + &site_sections.text;
-                SiteFile::of_text(&text, site_path)?;
-                Some(text)
-            }
-        };
-        if site_text.is_some() && !snapshot.machines.values().all(|machine| machine.spec.external) {
+        if site.is_some() {
+            return Ok(Imported { grouping, findings, site_text: None, side_files: Vec::new() });
+        }
+        let (found, notes) = (cluster.installation(&snapshot).await?, &mut grouping.notes);
+        let mut side_files = Vec::new();
+        if kubespray.is_none() {
+            let base = site_path.parent().unwrap_or(Path::new(""));
+            (site_sections, side_files) =
+                site::for_kubeadm(&ssh, (&found, &snapshot), base, notes).await?;
+        }
+        let head = site::head(cluster, kubeconfig.as_deref())?;
+        let text = head + &site::common(&found, notes)? + &site_sections;
+        SiteFile::of_text(&text, site_path)?;
+        if !snapshot.machines.values().all(|machine| machine.spec.external) {
             let note = "the cluster's records name providers and joiners of an earlier site file; \
                         copy those into the new one";
-            grouping.notes.push(note.into());
+            notes.push(note.into());
         }
-        Ok(Imported { grouping, findings, site_text, side_files: site_sections.files })
+        Ok(Imported { grouping, findings, site_text: Some(text), side_files })
     }
 }

@@ -33,13 +33,6 @@ const INSTALL_EXAMPLE: &str = "\
 # kubeadm joiner `install: {packages: {}}`.
 ";
 
-/// Sections of the site file, and the files beside it that they name.
-#[derive(Default)]
-pub(super) struct Sections {
-    pub text: String,
-    pub files: Vec<(String, String)>,
-}
-
 /// The start of a new site file, which says how to reach the cluster.
 pub(super) fn head(cluster: &Cluster, kubeconfig: Option<&Path>) -> Result<String> {
     let mut kubernetes = json!({"context": cluster.context()});
@@ -101,12 +94,13 @@ async fn read_a_node(
     Some(setup.map(|setup| (name, setup)))
 }
 
+/// Sections of the site file, and the files beside it that they name.
 pub(super) async fn for_kubeadm(
     ssh: &Map<String, Value>,
     (found, snapshot): (&Installation, &Snapshot),
     base: &Path,
     notes: &mut Vec<String>,
-) -> Result<Sections> {
+) -> Result<(String, Vec<(String, String)>)> {
     let setup = match read_a_node(ssh, snapshot, base).await {
         Some(Ok((node, setup))) => {
             notes.push(format!("new nodes will be set up like {node}"));
@@ -139,8 +133,6 @@ pub(super) async fn for_kubeadm(
     let registries =
         registries.into_iter().map(|(path, text)| (format!("{CONTAINERD_HOSTS}/{path}"), text));
     let config = containerd_config.map(|text| (CONTAINERD_CONFIG.into(), text));
-    Ok(Sections {
-        text: format!("{}{PROVIDERS}\n{advice}{joiners}", ssh_section(ssh)?),
-        files: config.into_iter().chain(registries).collect(),
-    })
+    let text = format!("{}{PROVIDERS}\n{advice}{joiners}", ssh_section(ssh)?);
+    Ok((text, config.into_iter().chain(registries).collect()))
 }

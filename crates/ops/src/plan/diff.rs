@@ -1,9 +1,10 @@
 //! How a pool's record would change, field by field.
 
+use itertools::Itertools;
 use poolkeeper_model::{Lifecycle, NodePool};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::pools;
 
@@ -57,12 +58,7 @@ fn compare(path: &str, old: &Value, new: &Value, changes: &mut Vec<FieldChange>)
         }
         return;
     }
-    let keys = |value: &Value| {
-        value.as_object().map(|map| map.keys().cloned().collect()).unwrap_or_default()
-    };
-    let (kept, mut dropped): (Vec<String>, Vec<String>) = (keys(new), keys(old));
-    dropped.retain(|key| !kept.contains(key));
-    for key in kept.iter().chain(&dropped) {
+    for key in [new, old].into_iter().filter_map(Value::as_object).flat_map(Map::keys).unique() {
         let path = if path.is_empty() { key.clone() } else { format!("{path}.{key}") };
         compare(&path, &old[key], &new[key], changes);
     }

@@ -14,7 +14,7 @@ use super::diff::change_of;
 use super::losses::{Acceptances, OfPool};
 use super::quorum::{self, QuorumChange};
 use super::warnings::warnings;
-use super::{Plan, forecast, orders, report_on, rolls, summary};
+use super::{Plan, forecast, is_to_be_rebuilt, orders, report_on, rolls, summary};
 use crate::intent::with_intent;
 use crate::{Error, Intent, Result, Session, pools};
 
@@ -69,19 +69,16 @@ impl Plan {
             .filter_map(|pool| change_of(before.pools.get(pool.name()).map(AsRef::as_ref), pool));
         let changes = changes.collect();
         // A rebuild that has begun goes on without another Repair.
-        let is_rebuilt =
-            |name: &str| after.machines.get(name).is_some_and(|machine| machine.is_to_be_rebuilt());
-        let is_repair = |step: &&Step| step.action == Action::Repair || is_rebuilt(&step.machine);
+        let is_repair =
+            |step: &&Step| step.action == Action::Repair || is_to_be_rebuilt(&after, &step.machine);
         let repairing = predicted.steps.iter().filter(is_repair);
         let wishes =
             repairing.filter_map(|step| after.machines.get(&step.machine)?.spec.rejoin.as_ref());
         let repairs = wishes.flat_map(|wish| wish.repairs.iter().copied()).collect();
         let mut findings = [intent.findings.clone(), predicted.findings()].concat();
-        let mut warnings: Vec<Finding> =
-            intent.pools.iter().flat_map(|pool| warnings(before, pool)).collect();
-        warnings
-            .retain(|finding| finding.kind != FindingKind::Outdated || intent.replaced.is_empty());
-        findings.extend(warnings);
+        let is_apt =
+            |finding: &Finding| finding.kind != FindingKind::Outdated || intent.replaced.is_empty();
+        findings.extend(intent.pools.iter().flat_map(|pool| warnings(before, pool)).filter(is_apt));
         findings.extend(super::hand_set::left_behind(session, &after, &predicted.steps).await?);
         findings.extend(unfinished_runs(before, &predicted.approval));
 
@@ -99,9 +96,8 @@ impl Plan {
         let mut edited = intent.machines.iter().map(|(name, _)| name).chain(replaced);
         let edits_machines =
             edited.any(|name| before.machines.get(name) != after.machines.get(name));
-        let nodes = summary::of_nodes(before, &predicted);
         Ok(Self {
-            nodes,
+            nodes: summary::of_nodes(before, &predicted),
             changes,
             findings,
             preflight,
@@ -160,14 +156,10 @@ fn refuse_unknown_shapes(before: &Snapshot, intent: &Intent, findings: &[Finding
         let old = before.pools.get(name).map(|pool| &pool.spec.machine);
         intent.pools.iter().any(|pool| pool.name() == name && old != Some(&pool.spec.machine))
     };
-    let unknown = findings.iter().filter(|finding| {
-        finding.kind == FindingKind::UnknownShape
-            && finding.is_blocker()
-            && reshaped(&finding.object)
-    });
-    Error::check_input(
-        unknown.map(|finding| format!("pool {}: {}", finding.object, finding.message)),
-    )
+    let blockers = findings.iter().filter(|finding| finding.is_blocker());
+    let unknown = blockers.filter(|finding| finding.kind == FindingKind::UnknownShape);
+    let named = unknown.filter(|finding| reshaped(&finding.object));
+    Error::check_input(named.map(|finding| format!("pool {}: {}", finding.object, finding.message)))
 }
 
 /// The providers to ask before planning. A drain or an uncordon asks none, since it must work while
@@ -186,15 +178,13 @@ fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String>
         Scope::Pools(names) => {
             let machines = snapshot.machines.values();
             let machines = machines.filter(|machine| names.contains(&machine.spec.pool));
-            let mut providers: BTreeSet<String> = machines.filter_map(provider).collect();
-            providers.extend(
-                intent.pools.iter().filter_map(|pool| pools::provider_to_grow(snapshot, pool)),
-            );
+            let growing =
+                intent.pools.iter().filter_map(|pool| pools::provider_to_grow(snapshot, pool));
             // The last chance to point out a machine of the pool's that has lost its record.
             let ending =
                 intent.pools.iter().filter(|pool| pool.spec.lifecycle == Lifecycle::Deleting);
-            providers.extend(ending.filter_map(|pool| pool.spec.provider.clone()));
-            providers
+            let ending = ending.filter_map(|pool| pool.spec.provider.clone());
+            machines.filter_map(provider).chain(growing).chain(ending).collect()
         }
     }
 }

@@ -68,19 +68,14 @@ pub fn chart(
 fn past_the_waits(after: &Snapshot, planned: &Preview) -> Option<Snapshot> {
     let waiting = planned.reports.iter().filter(|report| report.finding.is_gate());
     let pools = waiting.filter_map(|report| after.pools.get(report.pool.as_ref()?));
-    let shrinking: Vec<&Arc<NodePool>> = pools
-        .filter(|pool| Roll::in_pool(after, pool).is_some_and(|roll| roll.shrinks()))
-        .collect();
-    if shrinking.is_empty() {
-        return None;
-    }
-    let mut later = after.clone();
-    for name in shrinking.into_iter().map(|pool| pool.name()) {
-        let spec = &mut Arc::make_mut(later.pools.get_mut(name)?).spec;
+    let mut later = None;
+    for pool in pools.filter(|pool| Roll::in_pool(after, pool).is_some_and(|roll| roll.shrinks())) {
+        let later = later.get_or_insert_with(|| after.clone());
+        let spec = &mut Arc::make_mut(later.pools.get_mut(pool.name())?).spec;
         spec.roll.paused = false;
         spec.roll.promoted_at = Some(jiff::Timestamp::MAX);
     }
-    Some(later)
+    later
 }
 
 fn asks_the_same(old: &NodePool, new: &NodePool) -> bool {
@@ -103,13 +98,10 @@ fn last_approval<'a>(snapshot: &'a Snapshot, pool: &str) -> Option<(&'a Run, &'a
 fn under_way(snapshot: &Snapshot, own: &Approval) -> Vec<Course> {
     let live = snapshot.runs.values().filter(|run| is_live(run, snapshot.now));
     let parts = live.flat_map(|run| &run.spec.approval.pools);
-    let whole: BTreeSet<&String> = parts
-        .filter(|(_, part)| part.takes_nodes() && part.only.is_none())
-        .map(|(pool, _)| pool)
-        .collect();
+    let whole = parts.filter(|(_, part)| part.takes_nodes() && part.only.is_none());
+    let whole: BTreeSet<&String> = whole.map(|(pool, _)| pool).collect();
     let is_emptying = |name: &String| {
-        let machine = snapshot.machines.get(name);
-        machine.is_some_and(|machine| {
+        snapshot.machines.get(name).is_some_and(|machine| {
             machine.spec.state != MachineState::Active && !machine.status.is_drained()
         })
     };
@@ -135,13 +127,10 @@ async fn read(
     others: &[Course],
 ) -> Result<Workloads, Error> {
     let departures = own.iter().chain(others).flat_map(|course| &course.departures);
-    let mut workloads = cluster
-        .workloads(snapshot, &departures.map(|departure| departure.node.as_str()).collect())
-        .await?;
-    let going = own
-        .iter()
-        .flat_map(|course| &course.departures)
-        .filter(|departure| departure.ending != Ending::Kept);
+    let drained = departures.map(|departure| departure.node.as_str()).collect();
+    let mut workloads = cluster.workloads(snapshot, &drained).await?;
+    let departures = own.iter().flat_map(|course| &course.departures);
+    let going = departures.filter(|departure| departure.ending != Ending::Kept);
     let going: BTreeSet<&str> = going.map(|departure| departure.node.as_str()).collect();
     cluster.add_storage_systems(&mut workloads, snapshot, &going).await?;
     Ok(workloads)

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use poolkeeper_model::{Action, Finding, FindingKind, Snapshot, Step, keys, names};
 
+use super::is_to_be_rebuilt;
 use crate::{Result, Session};
 
 pub async fn left_behind(
@@ -15,10 +16,8 @@ pub async fn left_behind(
     for steps in steps.chunk_by(|a, b| a.pool == b.pool) {
         let pool = &after.pools[&steps[0].pool];
         // A rebuilt node gets back what it had.
-        let is_rebuilt =
-            |name| after.machines.get(name).is_some_and(|machine| machine.is_to_be_rebuilt());
-        let leaving =
-            steps.iter().filter(|step| step.action == Action::Unjoin && !is_rebuilt(&step.machine));
+        let unjoins = steps.iter().filter(|step| step.action == Action::Unjoin);
+        let leaving = unjoins.filter(|step| !is_to_be_rebuilt(after, &step.machine));
         let leaving = Vec::from_iter(leaving.filter_map(|step| after.nodes.get(&step.machine)));
         if leaving.is_empty() || steps.iter().all(|step| step.action != Action::Join) {
             continue;

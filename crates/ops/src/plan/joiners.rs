@@ -8,7 +8,7 @@ use poolkeeper_model::{
 };
 use poolkeeper_planner::{Preview, transition};
 
-use super::report_on;
+use super::{is_to_be_rebuilt, report_on};
 use crate::{Result, Session};
 
 /// A joiner that cannot do its part blocks the pools that need it, before any machine is made.
@@ -53,9 +53,8 @@ async fn spare_hosts(
     let mut hosts = BTreeMap::new();
     for (name, by_pool) in &preview.orders {
         let requests = Vec::from_iter(by_pool.values().flat_map(|own| own.orders.create.clone()));
-        if let Some(provider) =
-            session.site.backends.providers.get(name).filter(|_| !requests.is_empty())
-        {
+        let provider = session.site.backends.providers.get(name);
+        if let Some(provider) = provider.filter(|_| !requests.is_empty()) {
             hosts.extend(provider.hosts_for(context, &requests).await);
         }
     }
@@ -106,7 +105,7 @@ fn by_joiner(
         let concerned = match step.action {
             Action::Label => pool_labels.is_some(),
             // A rebuild resets the host without its joiner.
-            Action::Unjoin => machine.is_none_or(|machine| !machine.is_to_be_rebuilt()),
+            Action::Unjoin => !is_to_be_rebuilt(snapshot, &step.machine),
             action => action == Action::Join,
         };
         let named = machine.map_or(pool.spec.joiner.as_deref(), |machine| machine.joiner(pool));

@@ -101,10 +101,8 @@ impl Acceptances {
     pub fn tally(&self, reports: &[Report]) -> Vec<PlannedLoss> {
         let predicted =
             reports.iter().filter_map(|report| Some((report.pool.as_ref()?, &report.finding)));
-        let stops = self
-            .pools
-            .iter()
-            .flat_map(|(pool, own)| own.stops.iter().map(move |stop| (pool, stop)));
+        let pools = self.pools.iter();
+        let stops = pools.flat_map(|(pool, own)| own.stops.iter().map(move |stop| (pool, stop)));
         let mut met = BTreeSet::new();
         for (pool, finding) in predicted.chain(stops) {
             let Some(loss) = &finding.loss else { continue };

@@ -18,7 +18,7 @@ mod warnings;
 use std::collections::BTreeSet;
 
 use poolkeeper_model::{
-    Action, Approval, Finding, FindingKind, Loss, Preflight, Repair, Run, Step,
+    Action, Approval, Finding, FindingKind, Loss, Preflight, Repair, Run, Snapshot, Step,
 };
 use poolkeeper_planner::Report;
 use poolkeeper_planner::forecast::Course;
@@ -141,10 +141,8 @@ impl Plan {
     /// What its flags accept, in the pools that can go ahead.
     pub fn newly_accepted(&self) -> BTreeSet<Loss> {
         let goes_ahead = |planned: &&PlannedLoss| self.approval.pools.contains_key(&planned.pool);
-        accepted_by_flag(&self.losses)
-            .filter(goes_ahead)
-            .map(|planned| planned.loss.clone())
-            .collect()
+        let accepted = accepted_by_flag(&self.losses).filter(goes_ahead);
+        accepted.map(|planned| planned.loss.clone()).collect()
     }
 
     /// All that the result of its run should report: the run's own findings, and then those of the plan
@@ -244,6 +242,10 @@ impl Plan {
 
 fn accepted_by_flag(losses: &[PlannedLoss]) -> impl Iterator<Item = &PlannedLoss> {
     losses.iter().filter(|planned| planned.accepted_by == Some(Source::Command))
+}
+
+fn is_to_be_rebuilt(snapshot: &Snapshot, node: &str) -> bool {
+    snapshot.machines.get(node).is_some_and(|machine| machine.is_to_be_rebuilt())
 }
 
 /// A finding about this pool. If it is a blocker, the pool is left out of the approval.

@@ -69,12 +69,16 @@ pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
         let flavor = flavor.or(catalog.default_flavor.as_ref())?;
         catalog.flavors.as_ref()?.get(flavor)?.monthly_price.map(i64::from)
     };
-    let mut changes: Vec<(&String, Option<i64>)> = Vec::new();
+    let mut totals: BTreeMap<String, Option<i64>> = BTreeMap::new();
+    let mut add = |pool: &String, cents: Option<i64>| {
+        let total = totals.entry(pool.clone()).or_insert(Some(0));
+        *total = total.zip(cents).map(|(total, cents)| total + cents);
+    };
     for (provider, by_pool) in &preview.orders {
         for (pool, PoolOrders { orders, in_freed_room, .. }) in by_pool {
             let new = orders.create.iter().chain(in_freed_room);
             for request in new.filter(|request| request.resume.is_none()) {
-                changes.push((pool, price(provider, request.shape.flavor.as_ref())));
+                add(pool, price(provider, request.shape.flavor.as_ref()));
             }
         }
     }
@@ -82,16 +86,10 @@ pub fn prices(after: &Snapshot, preview: &Preview) -> Vec<PriceChange> {
         let spec = after.machines.get(&step.machine).map(|machine| &machine.spec);
         let saved = spec
             .and_then(|spec| price(spec.provider.as_ref()?, spec.revision.machine.flavor.as_ref()));
-        changes.push((&step.pool, saved.map(|cents| -cents)));
-    }
-    let mut totals: BTreeMap<&String, Option<i64>> = BTreeMap::new();
-    for (pool, cents) in changes {
-        let total = totals.entry(pool).or_insert(Some(0));
-        *total = total.zip(cents).map(|(total, cents)| total + cents);
+        add(&step.pool, saved.map(|cents| -cents));
     }
     let priced = totals.into_iter().filter_map(|(pool, cents)| {
-        let monthly_change = cents? as f64 / 100.0;
-        Some(PriceChange { pool: pool.clone(), currency: "USD", monthly_change })
+        Some(PriceChange { pool, currency: "USD", monthly_change: cents? as f64 / 100.0 })
     });
     priced.collect()
 }

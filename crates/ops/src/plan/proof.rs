@@ -30,8 +30,7 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
         nodes.push((machine.node_spec(pool), flavor.unwrap_or_default()));
     }
     if !nodes.is_empty() {
-        let findings = session.cluster.obstacles_to_proof(&nodes, after).await?;
-        for finding in findings {
+        for finding in session.cluster.obstacles_to_proof(&nodes, after).await? {
             preview.reports.push(report_on(&finding.object.clone(), finding));
         }
     }
@@ -48,8 +47,7 @@ pub async fn try_settings(session: &Session, intent: &Intent, plan: &Plan) -> Re
         let image_of = |step: &&Step| {
             let asked = intent.pools.iter().find(|pool| pool.name() == step.pool);
             let pool = asked.or(snapshot.pools.get(&step.pool).map(AsRef::as_ref))?;
-            let named = pool.spec.joiner.as_deref();
-            let (joiner, _) = snapshot.site.joiner_for(named).ok()?;
+            let (joiner, _) = snapshot.site.joiner_for(pool.spec.joiner.as_deref()).ok()?;
             session.site.kubeadm_joiners().get(joiner)?.sandbox_image.as_deref()
         };
         let images = Vec::from_iter(BTreeSet::from_iter(growing.iter().filter_map(image_of)));

@@ -3,12 +3,12 @@
 use poolkeeper_cluster::Mention;
 use poolkeeper_engine::Diagnostics;
 use poolkeeper_model::{
-    Action, Approval, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, KnownHost, Role,
-    Snapshot, host_in, names,
+    Action, Approval, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, Role, Snapshot,
+    host_in, names,
 };
 use poolkeeper_planner::{Preview, even_size};
 
-use super::report_on;
+use super::{is_to_be_rebuilt, report_on};
 use crate::session::{Session, explaining_delay};
 use crate::{Error, Result};
 
@@ -143,10 +143,7 @@ impl QuorumChange {
         };
         let is_only_control_plane = |member: &Member| {
             member.role == Role::ControlPlane
-                && after
-                    .machines
-                    .get(&member.node)
-                    .is_some_and(|machine| machine.is_to_be_rebuilt())
+                && is_to_be_rebuilt(after, &member.node)
                 && diagnostics.peers(&member.node).all(|known| known.role != Role::ControlPlane)
         };
         let count = etcd.as_ref().map_err(String::clone).and_then(|etcd| self.rehearse(etcd));
@@ -183,10 +180,8 @@ impl QuorumChange {
         for member in self.leaving_for_good() {
             let Some(address) = member.addresses.first() else { continue };
             let mut warn = |kind, text| report(member, Finding::warning(kind, &member.node, text));
-            let was_asked = after
-                .machines
-                .get(&member.node)
-                .is_some_and(|machine| machine.status.balancer_asked);
+            let machine = after.machines.get(&member.node);
+            let was_asked = machine.is_some_and(|machine| machine.status.balancer_asked);
             if pauses && member.role == Role::ControlPlane {
                 let text = match was_asked {
                     true => format!(
@@ -209,12 +204,9 @@ impl QuorumChange {
         for (member, finding) in self.obstacles(session, diagnostics, &endpoint).await? {
             report(member, finding);
         }
+        let members = names::count(etcd.members.len(), "member");
         Ok(vec![
-            format!(
-                "etcd has {}, {} healthy",
-                names::count(etcd.members.len(), "member"),
-                etcd.sound().count()
-            ),
+            format!("etcd has {members}, {} healthy", etcd.sound().count()),
             "hosts change one at a time, each after a health check and a snapshot".into(),
         ])
     }
@@ -226,9 +218,8 @@ impl QuorumChange {
         diagnostics: &Diagnostics<'_>,
         endpoint: &str,
     ) -> Result<Vec<(&'a Member, Finding)>> {
-        let stays =
-            |known: &&KnownHost| self.leaving.iter().all(|member| member.node != known.node);
-        let staying: Vec<&KnownHost> = diagnostics.peers("").filter(stays).collect();
+        let leaves = |node: &String| self.leaving.iter().any(|member| member.node == *node);
+        let staying = Vec::from_iter(diagnostics.peers("").filter(|known| !leaves(&known.node)));
         let hosts: Vec<Host> = staying.iter().map(|known| known.host.clone()).collect();
         let addresses: Vec<String> =
             staying.iter().flat_map(|known| known.addresses()).cloned().collect();
@@ -237,20 +228,14 @@ impl QuorumChange {
             found.push((member, Finding::blocker(kind, &member.node, text)));
         };
         if let Some((member, known)) = self.members().next().zip(diagnostics.peers("").next())
-            && let Ok(Err(cause)) = diagnostics
-                .host_ops
-                .examine(&known.host)
-                .await
-                .map(|report| report.check_one_etcd())
+            && let Ok(report) = diagnostics.host_ops.examine(&known.host).await
+            && let Err(cause) = report.check_one_etcd()
         {
             block(member, FindingKind::Quorum, cause);
         }
         // A new host that joins first gets its peers' settings and may take over the endpoint, so
         // then only the step that withdraws a host can check this.
-        let only_rebuilds_join = self
-            .joining
-            .iter()
-            .all(|member| self.leaving.iter().any(|own| own.node == member.node));
+        let only_rebuilds_join = self.joining.iter().all(|member| leaves(&member.node));
         for member in self.leaving.iter().filter(|_| only_rebuilds_join) {
             if let Some(known) = diagnostics.find(&member.node)
                 && let Err(failure) = diagnostics.check_address(endpoint, &known.host, &hosts).await
@@ -258,10 +243,9 @@ impl QuorumChange {
                 block(member, FindingKind::StaleEndpoint, failure.message);
             }
         }
-        let (members, leaving): (Vec<_>, Vec<_>) = self
-            .leaving_for_good()
-            .filter_map(|member| Some((member, member.addresses.first()?.as_str())))
-            .unzip();
+        let address = |member: &'a Member| Some((member, member.addresses.first()?.as_str()));
+        let (members, leaving): (Vec<_>, Vec<_>) =
+            self.leaving_for_good().filter_map(address).unzip();
         let mentions = session.cluster.mentions_of(&leaving, &addresses).await?;
         for ((member, address), mentions) in members.into_iter().zip(leaving).zip(mentions) {
             let findings = of_mentions(&member.node, address, &mentions);

@@ -42,11 +42,8 @@ fn describe(after: &Snapshot, pool: &NodePool, roll: &Roll) -> String {
     let (count, revision) = (names::count(roll.old.len(), "machine"), revision_for(after, pool));
     let way = match (roll.strategy, roll.soak()) {
         (Strategy::Surge, _) => {
-            format!(
-                "by surge: up to {} extra and {} unavailable",
-                rollout.surge(size),
-                rollout.unavailable(size)
-            )
+            let (extra, unavailable) = (rollout.surge(size), rollout.unavailable(size));
+            format!("by surge: up to {extra} extra and {unavailable} unavailable")
         }
         _ if roll.is_rollback() => "once the others are proven".into(),
         _ if roll.is_promoted() => "blue/green, ending its soak".into(),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use poolkeeper_model::{
     Action, ExpressJoin, Finding, FindingKind, PlannedRun, Preflight, Snapshot, Step, names,
 };
@@ -110,13 +111,9 @@ fn of_node(steps: &[Step], snapshot: &Snapshot, preview: &Preview) -> NodeSummar
         Effect::Change
     };
     let [steps_in_full, outline] = [true, false].map(|with_id| {
-        let words = Vec::from_iter(steps.iter().filter_map(|step| words(step, with_id)));
+        let words = steps.iter().filter_map(|step| words(step, with_id)).join(", ");
         // A blocker stops it straight after a step that has no word of its own.
-        if words.is_empty() && has(Action::Retire) {
-            "mark for removal".into()
-        } else {
-            words.join(", ")
-        }
+        if words.is_empty() && has(Action::Retire) { "mark for removal".into() } else { words }
     });
     let (pool, machine) = (steps[0].pool.clone(), machine.to_owned());
     NodeSummary { pool, machine, effect, steps: steps_in_full, outline }
@@ -147,7 +144,7 @@ pub fn sections_of(preflight: &Preflight) -> Vec<Section> {
             run.on.as_ref().map(|runner| format!("from {runner}")),
             run.begun.then(|| "begun earlier, and reattached to".to_owned()),
         ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+        parts.into_iter().flatten().join("; ")
     };
     let hosts = preflight.hosts.iter().map(|(machine, host)| format!("{machine} takes {host}"));
     let hosts = Some(names::some_of(&Vec::from_iter(hosts), 24)).filter(|line| !line.is_empty());

@@ -48,11 +48,8 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
             warn(FindingKind::SizeOwner, text);
         }
     }
-    if old.is_none()
-        && pool.spec.size.is_none()
-        && pool.wanted_size(0) == 0
-        && pool.spec.imported_nodes.is_empty()
-    {
+    let starts_empty = pool.wanted_size(0) == 0 && spec.imported_nodes.is_empty();
+    if old.is_none() && spec.size.is_none() && starts_empty {
         warn(FindingKind::SizeOwner, "it states no size, so it starts with no nodes");
     }
     let is_left = |machine: &&Machine| {
@@ -66,10 +63,8 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
             true => "upgrade them in place, or replace each with: poolkeeper node replace".into(),
             false => format!("to replace them, run: poolkeeper pool roll {}", pool.name()),
         };
-        let text = format!(
-            "its imported nodes are left as they are ({}); {remedy}",
-            names::some_of(&left, 3)
-        );
+        let left = names::some_of(&left, 3);
+        let text = format!("its imported nodes are left as they are ({left}); {remedy}");
         warn(FindingKind::Outdated, &text);
     }
     for (nodes, command) in old.iter().flat_map(|old| left_behind(snapshot, old, pool)) {
@@ -87,10 +82,8 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
             warn(FindingKind::MachineGone, &text);
         }
     }
-    if old.is_none_or(|old| old.metadata.labels != meta.labels)
-        && !meta.labels.is_empty()
-        && pool.spec.labels.is_empty()
-    {
+    let is_relabelled = old.is_none_or(|old| old.metadata.labels != meta.labels);
+    if is_relabelled && !meta.labels.is_empty() && spec.labels.is_empty() {
         let text =
             "metadata.labels go on the record; labels for its nodes belong under spec.labels";
         warn(FindingKind::InvalidRecord, text);

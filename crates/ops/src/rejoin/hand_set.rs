@@ -58,12 +58,9 @@ pub(super) fn lost(
     let mut peers =
         examination.reports().filter(|(own, peer)| own != name && peer.api_server.is_some());
     let unlike = peers.next().filter(|_| report.api_server.is_some()).and_then(|(peer, theirs)| {
-        let differing =
-            Some(differences(report, theirs)).filter(|settings| !settings.is_empty())?;
-        Some(format!(
-            "the rebuild makes it like {peer}, from which it differs in {}",
-            differing.join(", ")
-        ))
+        let differing = differences(report, theirs);
+        let list = (!differing.is_empty()).then(|| differing.join(", "))?;
+        Some(format!("the rebuild makes it like {peer}, from which it differs in {list}"))
     });
     let texts = kubelet.into_iter().chain(unlike);
     texts.map(|text| Finding::warning(FindingKind::HandSetting, name, text)).collect()

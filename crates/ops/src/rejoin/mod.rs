@@ -56,27 +56,21 @@ impl Request {
         if let Some(address) = &self.address {
             let mut others = diagnostics.hosts.iter().filter(|known| known.node != name);
             if let Some(other) = others.find(|known| known.addresses().any(|own| own == address)) {
-                return Err(Error::invalid(format!(
-                    "{address} is the address of {}; check --address",
-                    other.node
-                )));
+                let text = format!("{address} is the address of {}; check --address", other.node);
+                return Err(Error::invalid(text));
             }
             diagnostics.place(name, subject.role, address, None);
         }
         let mut causes = Vec::new();
-        if let Some((fingerprint, known)) =
-            self.host_key.as_ref().zip(diagnostics.find(name).cloned())
+        if let Some(fingerprint) = &self.host_key
+            && let Some(known) = diagnostics.find(name).cloned()
         {
-            let was_known = diagnostics
-                .host_ops
-                .examine(&known.host)
-                .await
-                .is_ok_and(|report| report.was_known);
+            let report = diagnostics.host_ops.examine(&known.host).await;
             let key = diagnostics.host_ops.key_with(&known.host, fingerprint).await;
             let key = key.map_err(|failure| self.stuck(failure))?;
             diagnostics.place(name, known.role, &known.host.address, Some(key));
             let text = format!("its SSH host key is now {fingerprint}, which will be trusted");
-            if !was_known {
+            if !report.is_ok_and(|report| report.was_known) {
                 causes.push(Finding::warning(FindingKind::HostKeyChanged, name, text));
             }
         }
@@ -117,10 +111,8 @@ impl Request {
         let mut intent = Intent::for_machine(&machine, MachineState::Active);
         let mut diagnostics = session.diagnostics().await?;
         // A simulated node has only its cordon to go wrong, and a join that is under way goes on.
-        let is_joining = !machine.status.is_joined()
-            && self.host_key.is_none()
-            && self.address.is_none()
-            && !self.rebuild;
+        let has_flags = self.host_key.is_some() || self.address.is_some() || self.rebuild;
+        let is_joining = !machine.status.is_joined() && !has_flags;
         if !diagnostics.hosts.is_empty() && !is_joining {
             // A rebuild that has begun must go on, since it may have stopped the host's API server,
             // or removed its etcd member.

@@ -11,7 +11,7 @@ use poolkeeper_model::{Finding, FindingKind, Interval, NodePool, Run, Snapshot};
 use poolkeeper_planner::{Scope, plan, pool_statuses};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Decision, Service, asked_by};
+use super::{Decision, Service, asked_by, identity};
 use crate::approval::{Approver, Objection, admit, first_blocker};
 use crate::{Intent, Plan, Result, pools};
 
@@ -31,10 +31,6 @@ struct Attempts {
     next: Instant,
     /// Why the last one began no run.
     hold: Option<Finding>,
-}
-
-fn identity(pool: &NodePool) -> (String, i64) {
-    (pool.metadata.uid.clone(), pool.metadata.generation)
 }
 
 pub async fn run(service: &Service) {
@@ -101,10 +97,9 @@ pub async fn run(service: &Service) {
 /// A pool that states no size is rolled at the one that it has, as a command would do it.
 async fn write_down_sizes(store: &Store) {
     let sized: Vec<(Arc<NodePool>, NodePool)> = store.read(|snapshot| {
-        let pools = snapshot.pools.values();
-        pools
-            .filter_map(|pool| Some((pool.clone(), pools::sized_for_roll(snapshot, pool)?)))
-            .collect()
+        let sized =
+            |pool: &Arc<NodePool>| Some((pool.clone(), pools::sized_for_roll(snapshot, pool)?));
+        snapshot.pools.values().filter_map(sized).collect()
     });
     for (old, new) in sized {
         match store.cluster().replace(&*old, &new).await {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use poolkeeper_model::{Flavor, Observed};
+use poolkeeper_model::Flavor;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -48,8 +48,7 @@ async fn flavors(service: &Service) -> Result<Vec<ProviderFlavors>> {
         monthly_price: monthly_price.map(|cents| f64::from(cents) / 100.0),
     };
     let providers = session.snapshot.site.providers.iter().map(|(name, provider)| {
-        let catalog =
-            provider.answer().map(|Observed { catalog, .. }| catalog.clone()).unwrap_or_default();
+        let catalog = provider.answer().map(|answer| answer.catalog.clone()).unwrap_or_default();
         ProviderFlavors {
             provider: name.clone(),
             flavors: catalog.flavors.map(|flavors| flavors.iter().map(view).collect()),

@@ -1,6 +1,5 @@
 //! What the server logs of the engine's doings.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use poolkeeper_cluster::Store;
@@ -31,14 +30,13 @@ pub async fn standing(mut standing: watch::Receiver<Standing>) {
 
 /// Logs each run as it begins and ends, whoever began it.
 pub async fn runs(store: &Store) {
-    let phases = |snapshot: &Snapshot| -> HashMap<String, RunPhase> {
-        snapshot.runs.iter().map(|(name, run)| (name.clone(), run.status.phase)).collect()
-    };
-    let (mut known, mut changes) = (store.read(phases), store.changes());
+    let all_runs = |snapshot: &Snapshot| snapshot.runs.clone();
+    let (mut known, mut changes) = (store.read(all_runs), store.changes());
     while changes.changed().await.is_ok() {
-        let (runs, now) = store.read(|snapshot| (snapshot.runs.clone(), phases(snapshot)));
+        let runs = store.read(all_runs);
         for (run, Run { spec, status, .. }) in runs.iter().map(|(name, run)| (name, &**run)) {
-            if status.phase != RunPhase::Pending && known.get(run) != Some(&status.phase) {
+            let earlier = known.get(run).map(|known| known.status.phase);
+            if status.phase != RunPhase::Pending && earlier != Some(status.phase) {
                 let cause = first_blocker(&status.findings).map(Finding::in_words);
                 let (phase, caller) = (status.phase.to_string(), &spec.caller);
                 match cause {
@@ -47,7 +45,7 @@ pub async fn runs(store: &Store) {
                 }
             }
         }
-        known = now;
+        known = runs;
         sleep(GATHER).await;
     }
 }

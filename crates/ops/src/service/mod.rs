@@ -9,12 +9,14 @@ mod repair;
 mod requests;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use poolkeeper_cluster::{Cluster, Store, Subject};
+use parking_lot::Mutex;
+use poolkeeper_cluster::{Cluster, Store, Subject, is_in_hand};
 use poolkeeper_engine::{Engine, Standing};
 use poolkeeper_files::site::SiteFile;
-use poolkeeper_model::{Run, RunSpec};
+use poolkeeper_model::{NodePool, Run, RunSpec, Snapshot};
+use poolkeeper_planner::Roll;
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -27,15 +29,13 @@ use crate::approval::Admitted;
 use crate::doctor::{Checkup, Doctor};
 use crate::{Error, Intent, Result, Session};
 
-type LastEvents = HashMap<(String, &'static str), String>;
-
 pub struct Service {
     site: SiteFile,
     engine: Engine,
     standing: watch::Sender<Standing>,
     shown: Shown,
     /// The last Event of each pool and loop, so that a standing reason is given once.
-    last_events: Mutex<LastEvents>,
+    last_events: Mutex<HashMap<(String, &'static str), String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -148,19 +148,15 @@ impl Service {
         Ok(run)
     }
 
-    fn last_events(&self) -> MutexGuard<'_, LastEvents> {
-        self.last_events.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Records a decision as an Event on the pool, and in the log.
     async fn announce(&self, by: &'static str, pool: &str, decision: Decision, message: String) {
         let (reason, is_warning) = match decision {
             Decision::Acted(reason) => (reason, false),
             Decision::Refrained(reason) => (reason, true),
         };
-        let earlier = self.last_events().insert((pool.to_owned(), by), message.clone());
+        let earlier = self.last_events.lock().insert((pool.to_owned(), by), message.clone());
         let record = self.store().read(|snapshot| {
-            self.last_events().retain(|(pool, _), _| snapshot.pools.contains_key(pool));
+            self.last_events.lock().retain(|(pool, _), _| snapshot.pools.contains_key(pool));
             snapshot.pools.get(pool).cloned()
         });
         if let Some(record) = record.filter(|_| !is_warning || earlier.as_ref() != Some(&message)) {
@@ -178,6 +174,15 @@ impl Service {
 enum Decision {
     Acted(&'static str),
     Refrained(&'static str),
+}
+
+fn identity(pool: &NodePool) -> (String, i64) {
+    (pool.metadata.uid.clone(), pool.metadata.generation)
+}
+
+/// Whether the pool has neither a run at work on it nor a roll.
+fn is_free(snapshot: &Snapshot, pool: &NodePool) -> bool {
+    !is_in_hand(snapshot, pool.name()) && Roll::in_pool(snapshot, pool).is_none()
 }
 
 fn asked_by(caller: &str, command: String) -> RunSpec {

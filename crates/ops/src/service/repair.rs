@@ -3,13 +3,11 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use poolkeeper_cluster::is_in_hand;
 use poolkeeper_model::{NodePool, PoolApproval, Run, Snapshot};
-use poolkeeper_planner::Roll;
 use poolkeeper_planner::triage::{Triage, triage};
 use tokio::time::{Instant, sleep};
 
-use super::{Decision, Service, asked_by};
+use super::{Decision, Service, asked_by, is_free};
 use crate::approval::{Approver, admit};
 use crate::{Change, Error, ErrorKind, Plan, Result, rejoin};
 
@@ -35,31 +33,23 @@ pub async fn run(service: &Service) {
                 service.announce(CALLER, &name, Decision::Refrained("RepairHalted"), message).await;
                 continue;
             }
+            // One repair at a time, and none that would carry on a roll.
             let pool = service.store().read(|snapshot| {
-                let pool = snapshot.pools.get(&name).filter(|pool| is_free(snapshot, pool));
-                pool.cloned()
+                snapshot.pools.get(&name).filter(|pool| is_free(snapshot, pool)).cloned()
             });
             let Some(pool) = pool else { continue };
             let is_due = |node: &&String| now - unready_since[*node] >= pool.repair_after().0;
-            if let Some(node) =
-                unready.iter().filter(is_due).min_by_key(|node| unready_since[*node])
-            {
-                if let Err(error) = repair(service, &pool, node).await {
-                    let message = format!("cannot repair {node}: {error}");
-                    let decision = Decision::Refrained("NotRepaired");
-                    service.announce(CALLER, &name, decision, message).await;
-                }
-                unready_since.insert(node.clone(), Instant::now());
-                // That may have taken long, so the others are judged afresh.
-                break;
+            let longest = unready.iter().filter(is_due).min_by_key(|node| unready_since[*node]);
+            let Some(node) = longest else { continue };
+            if let Err(error) = repair(service, &pool, node).await {
+                let message = format!("cannot repair {node}: {error}");
+                service.announce(CALLER, &name, Decision::Refrained("NotRepaired"), message).await;
             }
+            unready_since.insert(node.clone(), Instant::now());
+            // That may have taken long, so the others are judged afresh.
+            break;
         }
     }
-}
-
-/// One repair at a time, and none that would carry on a roll.
-fn is_free(snapshot: &Snapshot, pool: &NodePool) -> bool {
-    !is_in_hand(snapshot, pool.name()) && Roll::in_pool(snapshot, pool).is_none()
 }
 
 /// What auto-repair has lately been approved to do in the pool.
@@ -121,9 +111,8 @@ async fn rejoin(service: &Service, pool: &NodePool, node: &str) -> Result<Rejoin
     let mut plan = Plan::make(&mut session, &intent).await?;
     let admitted = admit(&mut plan, Approver::AutoRejoin, &session.snapshot)?;
     check_still_due(service, pool, node)?;
-    let run =
-        service.begin(&session, &intent, admitted, asked_by(CALLER, change.to_string())).await?;
-    Ok(Rejoined::InRun(run.metadata.name))
+    let asked = asked_by(CALLER, change.to_string());
+    Ok(Rejoined::InRun(service.begin(&session, &intent, admitted, asked).await?.metadata.name))
 }
 
 async fn replace(service: &Service, pool: &NodePool, node: &str) -> Result<String> {
@@ -140,9 +129,8 @@ async fn replace(service: &Service, pool: &NodePool, node: &str) -> Result<Strin
     let approver = Approver::AutoReplace { pool: pool.name(), node };
     let admitted = admit(&mut plan, approver, &session.snapshot)?;
     check_still_due(service, pool, node)?;
-    let run =
-        service.begin(&session, &intent, admitted, asked_by(CALLER, change.to_string())).await?;
-    Ok(run.metadata.name)
+    let asked = asked_by(CALLER, change.to_string());
+    Ok(service.begin(&session, &intent, admitted, asked).await?.metadata.name)
 }
 
 #[cfg(test)]

@@ -1,8 +1,9 @@
 //! Changes that the callers of the APIs ask for.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use poolkeeper_model::{Approval, Losses};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -53,10 +54,6 @@ pub enum Outcome {
 pub(super) struct Shown(Mutex<VecDeque<(String, Value, Approval)>>);
 
 impl Shown {
-    fn all(&self) -> MutexGuard<'_, VecDeque<(String, Value, Approval)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// What the records would be changed to, and what may be lost.
     fn terms(plan: &Plan) -> Value {
         json!([plan.changes, plan.approval.losses, plan.remembers])
@@ -67,7 +64,7 @@ impl Shown {
     }
 
     fn keep(&self, plan: &Plan) {
-        let mut all = self.all();
+        let mut all = self.0.lock();
         all.push_front((Self::digest(plan), Self::terms(plan), plan.approval.clone()));
         all.truncate(PLANS_REMEMBERED);
     }
@@ -76,7 +73,7 @@ impl Shown {
         let includes = |(own, terms, approval): &(String, Value, Approval)| {
             own == digest && *terms == Self::terms(plan) && approval.includes(&plan.approval)
         };
-        digest == Self::digest(plan) || self.all().iter().any(includes)
+        digest == Self::digest(plan) || self.0.lock().iter().any(includes)
     }
 }
 
@@ -92,29 +89,28 @@ impl Service {
             order.change.intent(&mut session).await?.accepting(order.losses, order.remember);
         let mut plan = Plan::make(&mut session, &intent).await?;
         let is_as_shown = |digest: &String| self.shown.covers(digest, &plan);
-        let not_begun = if plan.is_blocked() {
-            Some(Outcome::Blocked)
+        let outcome = if plan.is_blocked() {
+            Outcome::Blocked
         } else if !plan.has_work() {
-            Some(Outcome::NothingToDo)
+            Outcome::NothingToDo
         } else if order.dry_run {
-            Some(Outcome::Planned)
+            Outcome::Planned
+        } else if order.approval.iter().all(is_as_shown) {
+            Outcome::Begun
         } else {
-            (!order.approval.iter().all(is_as_shown)).then_some(Outcome::PlanChanged)
+            Outcome::PlanChanged
         };
         let has_seen_it = order.dry_run || order.approval.is_some();
         let approver = if has_seen_it { Approver::Person } else { Approver::Unseen(&order.change) };
         let admitted = admit(&mut plan, approver, &session.snapshot)?;
 
         let mut run = None;
-        match not_begun {
-            None => {
-                let asked = asked_by(&order.caller, order.change.to_string());
-                run = Some(self.begin(&session, &intent, admitted, asked).await?.metadata.name);
-            }
-            Some(Outcome::Planned | Outcome::PlanChanged) => self.shown.keep(&plan),
-            Some(_) => {}
+        if outcome == Outcome::Begun {
+            let asked = asked_by(&order.caller, order.change.to_string());
+            run = Some(self.begin(&session, &intent, admitted, asked).await?.metadata.name);
+        } else if matches!(outcome, Outcome::Planned | Outcome::PlanChanged) {
+            self.shown.keep(&plan);
         }
-        let outcome = not_begun.unwrap_or(Outcome::Begun);
         Ok(Answer { outcome, run, approval: Shown::digest(&plan), plan })
     }
 }

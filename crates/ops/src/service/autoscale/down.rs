@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::{Autoscaler, CALLER, LAST_RECHECK, TICK, is_held};
 use crate::approval::{Approver, admit};
-use crate::service::{Decision, asked_by};
+use crate::service::{Decision, asked_by, is_free};
 use crate::{Change, Plan, Result};
 
 const SPARED_FOR: Duration = Duration::from_mins(5);
@@ -36,9 +36,8 @@ fn is_any_rolling(snapshot: &Snapshot) -> bool {
 
 fn is_at_rest(snapshot: &Snapshot, pool: &NodePool) -> bool {
     let staying = snapshot.staying(pool.name());
-    !is_in_hand(snapshot, pool.name())
+    is_free(snapshot, pool)
         && !is_held(snapshot, pool)
-        && Roll::in_pool(snapshot, pool).is_none()
         && pool.wanted_size(staying) == staying
         && !is_any_rolling(snapshot)
 }
@@ -122,11 +121,11 @@ impl Autoscaler<'_> {
         // So that they are kept after all, should the pool grow before they have left.
         intent.machines.iter_mut().for_each(|(_, state)| *state = MachineState::Surplus);
         let mut plan = Plan::make(&mut session, &intent).await?;
-        let admitted =
-            match admit(&mut plan, Approver::ScaleDown { idle: nodes }, &session.snapshot) {
-                Ok(admitted) => admitted,
-                Err(objection) => return Ok(Some(objection.to_string())),
-            };
+        let approver = Approver::ScaleDown { idle: nodes };
+        let admitted = match admit(&mut plan, approver, &session.snapshot) {
+            Ok(admitted) => admitted,
+            Err(objection) => return Ok(Some(objection.to_string())),
+        };
         let asked = asked_by(CALLER, change.to_string());
         let run = self.service.begin(&session, &intent, admitted, asked).await?;
         self.idle_since.retain(|node, _| !nodes.contains(node));

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use self::restraint::Restraint;
 use self::undo::Attempts;
-use super::Service;
+use super::{Service, identity};
 use crate::Result;
 
 const CALLER: &str = "autoscaler";
@@ -45,6 +45,11 @@ fn size_of(snapshot: &Snapshot, pool: &NodePool) -> u32 {
     pool.wanted_size(snapshot.staying(pool.name()))
 }
 
+fn own_runs<'a>(snapshot: &'a Snapshot, pool: &NodePool) -> impl Iterator<Item = &'a Run> {
+    let ours = snapshot.runs.values().map(AsRef::as_ref).filter(|run| run.spec.caller == CALLER);
+    ours.filter(|run| run.status.generations.contains_key(&pool.metadata.uid))
+}
+
 fn has_failed(run: &Run) -> bool {
     matches!(run.status.phase, RunPhase::Failed | RunPhase::Blocked)
 }
@@ -58,11 +63,7 @@ fn is_held(snapshot: &Snapshot, pool: &NodePool) -> bool {
 
 /// Changes whenever the same pods might get another answer.
 fn generations(snapshot: &Snapshot) -> Vec<(String, i64)> {
-    snapshot
-        .pools
-        .values()
-        .map(|pool| (pool.metadata.uid.clone(), pool.metadata.generation))
-        .collect()
+    snapshot.pools.values().map(|pool| identity(pool)).collect()
 }
 
 impl<'a> Autoscaler<'a> {
@@ -94,10 +95,8 @@ impl<'a> Autoscaler<'a> {
         self.kept.retain(|node, _| snapshot.machines.contains_key(node));
         // One that is given back, by us or by a person, starts its idle time anew.
         self.idle_since.retain(|node, _| {
-            snapshot
-                .machines
-                .get(node)
-                .is_some_and(|machine| machine.is_available(snapshot.node_of(machine)))
+            let machine = snapshot.machines.get(node);
+            machine.is_some_and(|machine| machine.is_available(snapshot.node_of(machine)))
         });
     }
 

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use poolkeeper_model::{NodePool, Revision, Run, Snapshot};
 use tokio::time::Instant;
 
-use super::{CALLER, has_failed};
+use super::{has_failed, own_runs};
 
 const FIRST_BACK_OFF: Duration = Duration::from_mins(1);
 const LAST_BACK_OFF: Duration = Duration::from_mins(30);
@@ -33,12 +33,9 @@ pub(super) struct Restraint {
 
 /// When the autoscaler's last purchase for the pool failed, if it did.
 fn last_failure(snapshot: &Snapshot, pool: &NodePool) -> Option<Timestamp> {
-    let is_purchase = |run: &&Run| {
-        run.spec.caller == CALLER
-            && run.status.generations.contains_key(&pool.metadata.uid)
-            && run.spec.approval.pools.get(pool.name()).is_some_and(|part| part.create > 0)
-    };
-    let purchases = snapshot.runs.values().map(AsRef::as_ref).filter(is_purchase);
+    let buys =
+        |run: &&Run| run.spec.approval.pools.get(pool.name()).is_some_and(|part| part.create > 0);
+    let purchases = own_runs(snapshot, pool).filter(buys);
     let last = purchases.max_by_key(|run| (run.status.finished_at, has_failed(run)))?;
     last.status.finished_at.filter(|_| has_failed(last))
 }
@@ -111,6 +108,7 @@ mod tests {
     use poolkeeper_model::{Interval, Machine, PoolSpec, RunPhase};
 
     use super::*;
+    use crate::service::autoscale::CALLER;
 
     struct Scene {
         snapshot: Snapshot,

@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use poolkeeper_cluster::is_in_hand;
-use poolkeeper_model::{Machine, MachineState, NodePool, Run, RunSpec, Snapshot, names};
-use poolkeeper_planner::Roll;
+use poolkeeper_model::{Machine, MachineState, NodePool, RunSpec, Snapshot, names};
 use tokio::time::Instant;
 
-use super::{Autoscaler, CALLER, FIRST_RECHECK, LAST_RECHECK, has_failed, size_of};
+use super::{Autoscaler, CALLER, FIRST_RECHECK, LAST_RECHECK, has_failed, own_runs, size_of};
 use crate::approval::{Approver, admit, first_blocker};
-use crate::service::{Decision, asked_by};
+use crate::service::{Decision, asked_by, is_free};
 use crate::{Change, Plan, Result};
 
 const TAKING_BACK: &str = "to take back what did not work";
@@ -35,15 +33,9 @@ pub(super) struct Attempts {
 
 fn failure(snapshot: &Snapshot, pool: &NodePool) -> Option<Failure> {
     let name = pool.name();
-    let is_ours = |run: &&Run| {
-        run.spec.caller == CALLER && run.status.generations.contains_key(&pool.metadata.uid)
-    };
-    let ours = snapshot.runs.values().map(AsRef::as_ref).filter(is_ours);
+    let ours = own_runs(snapshot, pool);
     let run = ours.max_by_key(|run| run.spec.started_at).filter(|run| has_failed(run))?;
-    if run.spec.undoes.is_some()
-        || is_in_hand(snapshot, name)
-        || Roll::in_pool(snapshot, pool).is_some()
-    {
+    if run.spec.undoes.is_some() || !is_free(snapshot, pool) {
         return None;
     }
 

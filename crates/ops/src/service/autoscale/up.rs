@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::restraint::{MOST_TRIES, Restraint};
 use super::{Autoscaler, CALLER, is_held, size_of};
 use crate::approval::{Approver, admit, first_blocker};
+use crate::pools::provider_of;
 use crate::service::{Decision, asked_by};
 use crate::{Change, Plan, Result, Session};
 
@@ -62,11 +63,8 @@ impl Autoscaler<'_> {
     /// Says whether any pool is growing.
     pub(super) async fn grow(&mut self) -> Result<bool> {
         let mut session = self.service.session().await?;
-        let snapshot = &session.snapshot;
-        let open = self.open_pools(snapshot);
-        let providers =
-            open.filter_map(|pool| snapshot.site.provider_for(pool.spec.provider.as_deref()).ok());
-        let providers: BTreeSet<String> = providers.map(|(name, _)| name.to_owned()).collect();
+        let open = self.open_pools(&session.snapshot);
+        let providers = open.filter_map(|pool| provider_of(&session.snapshot, pool)).collect();
         session.observe(providers).await;
         let workloads = session.cluster.workloads(&session.snapshot, &BTreeSet::new()).await?;
 
