@@ -1,10 +1,11 @@
 //! The options that every command takes, and what they open.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Args;
+use parking_lot::Mutex;
 use poolkeeper_cluster::Cluster;
 use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::Provider;
@@ -49,15 +50,13 @@ impl Global {
 
     pub fn site(&self) -> Result<SiteFile> {
         let site = SiteFile::load(self.site.as_deref())?;
-        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
-        opened.extend(site.backends.providers.values().cloned());
+        self.opened.lock().extend(site.backends.providers.values().cloned());
         Ok(site)
     }
 
     /// A cloud that does not answer must not keep the command from ending.
     pub async fn close(&self) {
-        let opened =
-            std::mem::take(&mut *self.opened.lock().unwrap_or_else(PoisonError::into_inner));
+        let opened = std::mem::take(&mut *self.opened.lock());
         let closing = futures::future::join_all(opened.iter().map(|provider| provider.close()));
         _ = tokio::time::timeout(Duration::from_secs(3), closing).await;
     }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::{Arg, Command};
+use itertools::Itertools;
 use poolkeeper_files::yaml::schema::essence;
 use poolkeeper_files::{pools, site};
 use serde_json::Value;
@@ -18,7 +19,7 @@ fn plain(text: &str) -> String {
 }
 
 fn cell(text: &str) -> String {
-    plain(&text.split_whitespace().collect::<Vec<_>>().join(" "))
+    plain(&text.split_whitespace().join(" "))
 }
 
 fn row_of_argument(argument: &Arg) -> String {
@@ -130,10 +131,8 @@ fn the_reference_pages_are_what_the_code_says() {
 fn pages_in(folder: &Path) -> Vec<std::path::PathBuf> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let below = |path: std::path::PathBuf| if path.is_dir() { pages_in(&path) } else { vec![path] };
-    entries
-        .flat_map(below)
-        .filter(|path| path.extension().is_some_and(|suffix| suffix == "md"))
-        .collect()
+    let files = entries.flat_map(below);
+    files.filter(|path| path.extension().is_some_and(|suffix| suffix == "md")).collect()
 }
 
 /// Each with its text.

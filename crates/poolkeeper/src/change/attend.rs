@@ -53,10 +53,8 @@ pub async fn interrupted() {
 
 pub async fn attend(session: &Session, name: &str, approved: &Plan, format: Format) -> Result {
     let engine = session.engine().await?;
-    let steps: Vec<Step> = (approved.steps.iter())
-        .filter(|step| approved.approval.pools.contains_key(&step.pool))
-        .cloned()
-        .collect();
+    let mut steps = approved.steps.clone();
+    steps.retain(|step| approved.approval.pools.contains_key(&step.pool));
     let (log, entries) = tokio::sync::mpsc::unbounded_channel();
     output::tell("");
     let (run, ()) =
@@ -172,6 +170,5 @@ pub async fn detach(session: &Session, run: &Run, plan: &Plan, format: Format) -
             "Run {0} goes on in the background. To watch it, run: poolkeeper run logs {0} --follow",
             run.name()
         )
-    })?;
-    Ok(Exit::Done)
+    })
 }

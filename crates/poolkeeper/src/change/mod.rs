@@ -16,11 +16,10 @@ use crate::error::{Exit, Result};
 use crate::global::Global;
 use crate::output::{self, Format, Stream};
 
-/// Plans, and prints the plan as the command's result.
-pub async fn show_plan(session: &mut Session, intent: &Intent, format: Format) -> Result<Plan> {
-    let plan = Plan::make(session, intent).await?;
-    format.print(&plan, || output::plan::render(&plan, &session.snapshot, Stream::Results))?;
-    Ok(plan)
+/// Prints the plan as the command's result.
+pub fn show_plan(plan: &Plan, session: &Session, format: Format) -> Result {
+    format.print(plan, || output::plan::render(plan, &session.snapshot, Stream::Results))?;
+    Ok(Exit::of_plan(plan))
 }
 
 pub async fn carry_out(
@@ -41,18 +40,18 @@ pub async fn carry_out_in(
     flags: &ChangeFlags,
     format: Format,
 ) -> Result {
-    if flags.consent.dry_run {
-        return Ok(Exit::of_plan(&show_plan(&mut session, &intent, format).await?));
-    }
     let mut plan = Plan::make(&mut session, &intent).await?;
+    if flags.consent.dry_run {
+        return show_plan(&plan, &session, format);
+    }
     let tidying =
         flags.consent.yes && !plan.is_blocked() && has_loose_ends(&session, &plan).await?;
     if !plan.has_work() && !tidying {
-        format.print(&plan, || output::plan::render(&plan, &session.snapshot, Stream::Results))?;
+        let exit = show_plan(&plan, &session, format)?;
         if plan.is_blocked() {
             output::tell("Nothing was changed.");
         }
-        return Ok(Exit::of_plan(&plan));
+        return Ok(exit);
     }
     output::tell(output::plan::render(&plan, &session.snapshot, Stream::Progress));
     if plan.is_blocked() {

@@ -3,7 +3,7 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use super::{Global, command_line};
-use crate::error::{Exit, Result};
+use crate::error::Result;
 
 /// Print a shell's script that completes commands and flags
 ///
@@ -20,7 +20,6 @@ impl Completion {
         let (mut grammar, mut script) = (command_line::grammar(), Vec::new());
         clap_complete::generate(self.shell, &mut grammar, "poolkeeper", &mut script);
         let script = String::from_utf8_lossy(&script);
-        global.output.print(&json!({"script": script}), || script.to_string())?;
-        Ok(Exit::Done)
+        global.output.print(&json!({"script": script}), || script.to_string())
     }
 }

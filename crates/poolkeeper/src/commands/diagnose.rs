@@ -43,7 +43,7 @@ impl Diagnose {
         match global.output {
             // For thousands of hosts, the whole text would take more memory than the diagnosis.
             Format::Json => _ = stream_json(&diagnosis),
-            format => format.print(&diagnosis, || describe(&diagnosis))?,
+            format => return format.print(&diagnosis, || describe(&diagnosis)),
         }
         Ok(Exit::Done)
     }
@@ -122,14 +122,12 @@ fn problem(problem: &Problem, diagnosis: &Diagnosis) -> String {
     let at_line = |task: &str, line| format!("{task} (line {line})");
     let earlier = problem.earlier_failure.as_deref();
     let first = problem.hosts.first().and_then(|name| diagnosis.hosts.get(name));
-    let rescued = first.is_some_and(|host| host.counts.rescued > 0);
+    let before =
+        if first.is_some_and(|host| host.counts.rescued > 0) { "Rescued" } else { "Before" };
     let fields = [
         ("Task", problem.task.as_ref().zip(problem.line).map(|(task, line)| at_line(task, line))),
         ("Said", problem.message.clone()),
-        (
-            if rescued { "Rescued" } else { "Before" },
-            earlier.map(|failure| at_line(&failure.task, failure.line)),
-        ),
+        (before, earlier.map(|failure| at_line(&failure.task, failure.line))),
         ("Said", earlier.map(|earlier| earlier.message.clone())),
         ("Likely cause", problem.explanation.map(str::to_owned)),
         ("Remedy", problem.remedy.map(str::to_owned)),

@@ -7,7 +7,7 @@ use poolkeeper_ops::dynamic_inventory::listing;
 use serde_json::{Value, json};
 
 use super::Global;
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::output::Format;
 
 /// Print the cluster's Nodes as an Ansible inventory, with a group for each pool
@@ -41,7 +41,6 @@ impl DynamicInventory {
             None => listing,
         };
         let format = if self.global.output == Format::Yaml { Format::Yaml } else { Format::Json };
-        format.print(&answer, String::new)?;
-        Ok(Exit::Done)
+        format.print(&answer, String::new)
     }
 }

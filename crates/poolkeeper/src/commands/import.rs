@@ -188,14 +188,9 @@ impl Import {
 fn overview(pools: &[NodePool]) -> String {
     let rows = pools.iter().map(|pool| {
         let spec = &pool.spec;
+        let (size, version) = (or_blank(&spec.size), or_blank(&spec.version));
         let nodes = names::some_of(&spec.imported_nodes, 4);
-        [
-            pool.name().to_owned(),
-            spec.role.to_string(),
-            or_blank(&spec.size),
-            or_blank(&spec.version),
-            nodes,
-        ]
+        [pool.name().to_owned(), spec.role.to_string(), size, version, nodes]
     });
     table(["POOL", "ROLE", "SIZE", "VERSION", "IMPORTED"], rows)
 }

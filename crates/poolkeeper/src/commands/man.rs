@@ -4,7 +4,7 @@ use clap::Args;
 use serde_json::json;
 
 use super::{Global, command_line};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
 use crate::output::file::write_atomically;
 
 /// Write a man page for each command
@@ -28,7 +28,6 @@ impl Man {
             files.push(path.display().to_string());
         }
         let told = || format!("Wrote {} pages to {}.", files.len(), self.dir.display());
-        global.output.print(&json!({"files": files}), told)?;
-        Ok(Exit::Done)
+        global.output.print(&json!({"files": files}), told)
     }
 }

@@ -107,7 +107,7 @@ impl Command {
             Command::Diagnose(command) => command.run(global),
             Command::Serve(command) => command.run(global).await,
             Command::Inventory(command) => command.run(global).await,
-            Command::Terraform(command) => command.run(global),
+            Command::Terraform(terraform::Command::Scaffold(command)) => command.run(global),
             Command::Sandbox(command) => command.run(global).await,
             Command::Uninstall(command) => command.run(global).await,
             Command::Completion(command) => command.run(global),

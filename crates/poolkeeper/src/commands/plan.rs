@@ -20,8 +20,8 @@ pub struct Plan {
 impl Plan {
     pub async fn run(self, global: &Global) -> Result {
         let (mut session, intent) = self.source.read(global).await?;
-        let plan = show_plan(&mut session, &self.losses.given_to(intent), global.output).await?;
-        Ok(match Exit::of_plan(&plan) {
+        let plan = poolkeeper_ops::Plan::make(&mut session, &self.losses.given_to(intent)).await?;
+        Ok(match show_plan(&plan, &session, global.output)? {
             Exit::Done if self.exit_code && plan.has_work() => Exit::Changes,
             exit => exit,
         })

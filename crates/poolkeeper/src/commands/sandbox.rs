@@ -129,12 +129,11 @@ impl Command {
     pub async fn run(self, global: &Global) -> Result {
         let format = global.output;
         match self {
-            Self::Up(up) => return up.run(format).await,
+            Self::Up(up) => up.run(format).await,
             Self::Down(Folder { dir }) => {
                 sandbox::down(&dir).await.map_err(of_sandbox)?;
-                format.print(&json!({"dir": dir.to_string_lossy(), "up": false}), || {
-                    "The sandbox is down.".into()
-                })?;
+                let result = json!({"dir": dir.to_string_lossy(), "up": false});
+                format.print(&result, || "The sandbox is down.".into())
             }
             Self::Machines(Folder { dir }) => {
                 let machines = sandbox::machines(&dir).await.map_err(of_sandbox)?;
@@ -149,17 +148,13 @@ impl Command {
                             .map(str::to_owned)
                     });
                     table(["NAME", "POOL", "FLAVOR", "STATE", "ID"], rows)
-                })?;
+                })
             }
             Self::Fault(fault) => {
                 let faults = fault.faults();
                 sandbox::set_faults(&fault.folder.dir, &faults).await.map_err(of_sandbox)?;
-                let said = if faults == Default::default() {
-                    "Faults are cleared."
-                } else {
-                    "Faults are set."
-                };
-                format.print(&faults, || said.into())?;
+                let state = if faults == Default::default() { "cleared" } else { "set" };
+                format.print(&faults, || format!("Faults are {state}."))
             }
             Self::Machine { folder: Folder { dir }, name, mishap } => {
                 let (done, said) = match mishap {
@@ -171,11 +166,12 @@ impl Command {
                     }
                 };
                 done.map_err(of_sandbox)?;
-                format.print(&json!({"name": name}), || format!("{name} {said}."))?;
+                format.print(&json!({"name": name}), || format!("{name} {said}."))
             }
-            Self::Serve(Folder { dir }) => sandbox::serve(&dir).await.map_err(of_sandbox)?,
+            Self::Serve(Folder { dir }) => {
+                sandbox::serve(&dir).await.map(|()| Exit::Done).map_err(of_sandbox)
+            }
         }
-        Ok(Exit::Done)
     }
 }
 
@@ -214,11 +210,8 @@ impl Up {
         };
         let dir = &self.folder.dir;
         let place = std::path::absolute(dir).unwrap_or(dir.clone());
-        output::tell(format!(
-            "Starting a sandbox in {}\n{}\n",
-            place.display(),
-            sandbox::SIMULATED
-        ));
+        let notice = sandbox::SIMULATED;
+        output::tell(format!("Starting a sandbox in {}\n{notice}\n", place.display()));
         sandbox::up(dir, &options).await.map_err(of_sandbox)?;
 
         let site = dir.join(site::FILE_NAME);
@@ -241,8 +234,7 @@ impl Up {
             // A program has started it, and knows what to do with it.
             Some(_) => "The sandbox is up.".into(),
             None => format!("The sandbox is up. {}", how_to_use(dir)),
-        })?;
-        Ok(Exit::Done)
+        })
     }
 }
 

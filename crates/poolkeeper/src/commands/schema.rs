@@ -2,7 +2,7 @@ use clap::{Args, ValueEnum};
 use poolkeeper_files::{pools, site};
 
 use super::Global;
-use crate::error::{Exit, Result};
+use crate::error::Result;
 
 /// Print the JSON Schema of the site file or the pools file, for an editor
 ///
@@ -27,7 +27,6 @@ impl Schema {
             File::Site => site::schema(),
             File::Pools => pools::schema(),
         };
-        global.output.print(&schema, || format!("{schema:#}"))?;
-        Ok(Exit::Done)
+        global.output.print(&schema, || format!("{schema:#}"))
     }
 }

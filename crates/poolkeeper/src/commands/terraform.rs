@@ -8,20 +8,13 @@ use serde_json::json;
 
 use super::Global;
 use crate::change::{Consent, confirm};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
 use crate::output::file::write_atomically;
 use crate::output::{self, Format, Stream, shell_word};
 
 #[derive(Subcommand)]
 pub enum Command {
     Scaffold(Scaffold),
-}
-
-impl Command {
-    pub fn run(self, global: &Global) -> Result {
-        let Self::Scaffold(command) = self;
-        command.run(global)
-    }
 }
 
 /// Write a pool module into a root module, for the terraform provider
@@ -48,7 +41,7 @@ enum Cloud {
 }
 
 impl Scaffold {
-    fn run(self, global: &Global) -> Result {
+    pub fn run(self, global: &Global) -> Result {
         let module = match self.cloud {
             Cloud::Openstack => scaffold::OPENSTACK,
             Cloud::Digitalocean => scaffold::DIGITALOCEAN,
@@ -83,8 +76,7 @@ impl Scaffold {
             _ => self.next_steps(&module, &site),
         }));
         let result = json!({"changed": writes, "files": paths, "site": site});
-        global.output.print(&result, String::new)?;
-        Ok(Exit::Done)
+        global.output.print(&result, String::new)
     }
 
     /// A file with the very text is passed over, so that an interrupted scaffold can be finished.

@@ -27,8 +27,9 @@ impl Uninstall {
             machines().filter_map(|machine| unsafe_to_release(snapshot, machine)).collect();
         let result = json!({"steps": steps, "findings": findings});
         if !cluster.has_crds().await? {
-            global.output.print(&result, || "poolkeeper has no records in this cluster.".into())?;
-            return Ok(Exit::Done);
+            return global
+                .output
+                .print(&result, || "poolkeeper has no records in this cluster.".into());
         }
 
         let plan = |stream: Stream| {
@@ -51,9 +52,7 @@ impl Uninstall {
         confirm(self.consent)?;
 
         poolkeeper_ops::uninstall(&session).await?;
-        global
-            .output
-            .print(&result, || "Uninstalled. To come back, run: poolkeeper import".into())?;
-        Ok(Exit::Done)
+        let said = "Uninstalled. To come back, run: poolkeeper import";
+        global.output.print(&result, || said.into())
     }
 }

@@ -19,8 +19,6 @@ pub fn to_terminal() {
 /// For the server: a JSON object on each line.
 pub fn as_json() {
     let lines = fmt::layer().json().flatten_event(true).with_target(false);
-    _ = tracing_subscriber::registry()
-        .with(lines.with_writer(std::io::stderr))
-        .with(ours())
-        .try_init();
+    let lines = lines.with_writer(std::io::stderr);
+    _ = tracing_subscriber::registry().with(lines).with(ours()).try_init();
 }

@@ -12,6 +12,7 @@ use std::sync::OnceLock;
 
 use clap::ValueEnum;
 use console::{Style, Term};
+use itertools::Itertools;
 use jiff::Timestamp;
 pub use poolkeeper_model::names::shell_word;
 use poolkeeper_model::{Finding, Interval, LossKind, Remedy};
@@ -31,19 +32,17 @@ pub enum Format {
 }
 
 impl Format {
-    /// Prints a command's result: `value` for programs, or `for_people`.
-    pub fn print(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result<()> {
-        show(match self {
-            Self::Table => for_people(),
-            Self::Aside => {
-                tell(for_people());
-                return Ok(());
-            }
-            Self::Json => serde_json::to_string_pretty(value)
-                .map_err(|error| Error::failed(error.to_string()))?,
-            Self::Yaml => poolkeeper_files::yaml::to_text(value)?,
-        });
-        Ok(())
+    /// Prints a command's result: `value` for programs, or `for_people`. Returns [`Exit::Done`],
+    /// since most commands end with this.
+    pub fn print(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result {
+        let failed = |error: serde_json::Error| Error::failed(error.to_string());
+        match self {
+            Self::Table => show(for_people()),
+            Self::Aside => tell(for_people()),
+            Self::Json => show(serde_json::to_string_pretty(value).map_err(failed)?),
+            Self::Yaml => show(poolkeeper_files::yaml::to_text(value)?),
+        }
+        Ok(Exit::Done)
     }
 }
 
@@ -96,7 +95,7 @@ pub fn report(error: &Error) -> Exit {
 
 /// Text from records, hosts and files, with nothing in it that a terminal would act on.
 pub fn inert(text: &str) -> String {
-    text.split('\n').map(poolkeeper_ansible::log::inert).collect::<Vec<_>>().join("\n")
+    text.split('\n').map(poolkeeper_ansible::log::inert).join("\n")
 }
 
 /// Which stream some text is for, since only one of them may be a terminal.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use poolkeeper_model::{Loss, LossKind, Snapshot, names};
 use poolkeeper_ops::plan::{
     Effect, FieldChange, NodeSummary, Plan, PoolAction, PoolChange, Section, Source, gathered,
@@ -17,7 +18,7 @@ const NAMES_PER_LINE: usize = 8;
 pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
     let (bold, yellow) = (stream.style().bold(), stream.style().yellow());
     let mut lines = Vec::new();
-    let mut totals = [0; 3];
+    let (mut added, mut altered, mut removed) = (0, 0, 0);
     let changed = plan.changes.iter().map(|change| &*change.pool);
     let pools: BTreeSet<&str> = plan.steps.iter().map(|step| &*step.pool).chain(changed).collect();
     if !pools.is_empty() {
@@ -40,12 +41,11 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
         let rows = Vec::from_iter(plan.nodes.iter().filter(|node| node.pool == *pool));
         let width = rows.iter().map(|row| row.machine.len()).max().unwrap_or(0);
         for alike in rows.chunk_by(|a, b| a.steps == b.steps) {
-            let total = match alike[0].effect {
-                Effect::Add => &mut totals[0],
-                Effect::Change | Effect::Drain => &mut totals[1],
-                Effect::Remove => &mut totals[2],
-            };
-            *total += alike.len();
+            match alike[0].effect {
+                Effect::Add => added += alike.len(),
+                Effect::Change | Effect::Drain => altered += alike.len(),
+                Effect::Remove => removed += alike.len(),
+            }
             lines.extend(entries(alike, width, stream));
         }
         lines.push(String::new());
@@ -55,12 +55,11 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
     let findings = stream.findings(&gathered(&plan.findings));
     let spacer = (!findings.is_empty()).then(String::new);
     lines.extend(findings.into_iter().chain(spacer));
-    let [add, change, remove] = totals;
     lines.push(match pools.is_empty() {
         true if plan.is_blocked() => "Nothing can be done until that is cleared.".into(),
         true => "Nothing to do.".into(),
-        false if totals == [0; 3] => "No node changes.".into(),
-        false => format!("Nodes: {add} to add, {change} to change, {remove} to remove."),
+        false if added + altered + removed == 0 => "No node changes.".into(),
+        false => format!("Nodes: {added} to add, {altered} to change, {removed} to remove."),
     });
     if !plan.prices.is_empty() {
         let total: f64 = plan.prices.iter().map(|price| price.monthly_change).sum();
@@ -81,21 +80,20 @@ pub fn render(plan: &Plan, snapshot: &Snapshot, stream: Stream) -> String {
 
 /// Each is named in full, as this is all that the drains may give up.
 fn accepted_losses(plan: &Plan) -> Vec<String> {
-    let by = |is_meant: fn(Source) -> bool| {
-        let meant =
-            plan.losses.iter().filter(move |planned| planned.accepted_by.is_some_and(is_meant));
+    let by = |source: Source| {
+        let meant = plan.losses.iter().filter(move |planned| planned.accepted_by == Some(source));
         meant.map(|planned| &planned.loss)
     };
     let by_flag = if plan.remembers { "Accepted losses, from now on:" } else { "Accepted losses:" };
     let groups = [
-        (by_flag, by(|source| source == Source::Command)),
-        ("Accepted earlier in this roll:", by(|source| source == Source::Roll)),
-        ("Accepted by the pool:", by(|source| source == Source::Pool)),
+        (by_flag, by(Source::Command)),
+        ("Accepted earlier in this roll:", by(Source::Roll)),
+        ("Accepted by the pool:", by(Source::Pool)),
     ];
     let sections =
         groups.into_iter().flat_map(|(heading, losses)| section(heading, by_kind(losses)));
     let mut lines: Vec<String> = sections.filter(|line| !line.is_empty()).collect();
-    let remembered = BTreeSet::from_iter(by(|source| source == Source::Cluster)).len();
+    let remembered = BTreeSet::from_iter(by(Source::Cluster)).len();
     if remembered > 0 {
         let count = names::count(remembered, "remembered acceptance");
         lines.push(format!("It uses {count}; see: poolkeeper loss list"));
@@ -113,9 +111,8 @@ fn accepted_losses(plan: &Plan) -> Vec<String> {
 pub fn by_kind<'a>(losses: impl Iterator<Item = &'a Loss>) -> Vec<String> {
     let losses = Vec::from_iter(BTreeSet::from_iter(losses));
     let line = |alike: &[&Loss]| {
-        let mut objects: Vec<&str> = alike.iter().map(|loss| loss.object.as_str()).collect();
-        objects.dedup();
-        format!("{}: {}", alike[0].kind.in_words(), objects.join(", "))
+        let objects = alike.iter().map(|loss| &loss.object).dedup().join(", ");
+        format!("{}: {objects}", alike[0].kind.in_words())
     };
     losses.chunk_by(|a, b| a.kind == b.kind).map(line).collect()
 }
@@ -179,9 +176,7 @@ fn entries(alike: &[&NodeSummary], width: usize, stream: Stream) -> Vec<String> 
         format!("  {sign} {count}, {} to {}: {}", first.machine, last.machine, inert(&first.steps));
     // Whatever is to be removed is named in full.
     let named = alike.chunks(NAMES_PER_LINE).filter(|_| first.effect == Effect::Remove);
-    let named = named.map(|rows| {
-        let names = Vec::from_iter(rows.iter().map(|row| row.machine.as_str()));
-        format!("      {}", names.join(" "))
-    });
+    let named =
+        named.map(|rows| format!("      {}", rows.iter().map(|row| &row.machine).join(" ")));
     std::iter::once(head).chain(named).collect()
 }

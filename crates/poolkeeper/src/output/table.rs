@@ -1,6 +1,7 @@
 //! Columns as kubectl prints them: no borders, so that awk and grep work.
 
 use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
+use itertools::Itertools;
 
 use super::{Stream, inert};
 
@@ -20,13 +21,13 @@ pub fn table<const N: usize>(
     let roomy = widths.iter().sum::<usize>() + 3 * (N - 1);
     let cramped = Term::stdout().size_checked().is_some_and(|(_, room)| roomy > room.into());
     let gap = if cramped { "  " } else { "   " };
-    let lines = rows.iter().enumerate().map(|(number, row)| {
-        let cells =
+    let mut lines = rows.iter().enumerate().map(|(number, row)| {
+        let mut cells =
             row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
-        let line = cells.collect::<Vec<_>>().join(gap).trim_end().to_owned();
+        let line = cells.join(gap).trim_end().to_owned();
         if number == 0 { style(line).bold().to_string() } else { line }
     });
-    lines.collect::<Vec<_>>().join("\n")
+    lines.join("\n")
 }
 
 /// Cuts lines that would wrap on a terminal. A pipe gets them whole.
@@ -40,14 +41,14 @@ pub fn fitted(table: String) -> String {
 /// A name and a value on each line. Empty values are left out.
 pub fn fields<const N: usize>(fields: [(&str, String); N]) -> String {
     let width = fields.iter().map(|(name, _)| name.len() + 1).max().unwrap_or(0);
-    let lines = fields.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
+    let mut lines = fields.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| {
         let value = inert(value).replace('\n', &format!("\n{}  ", " ".repeat(width)));
         let name = style(format!("{:width$}", format!("{name}:"))).bold();
         Stream::Results.wrap(&format!("{name}  {value}"), width + 2)
     });
-    lines.collect::<Vec<_>>().join("\n")
+    lines.join("\n")
 }
 
-pub fn lines(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join("\n")
+pub fn lines(items: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    items.into_iter().join("\n")
 }

@@ -1,6 +1,7 @@
 //! Breaking long lines between words, for terminals.
 
 use console::measure_text_width;
+use itertools::Itertools;
 
 /// What follows these is a command to copy, and so stays on one line.
 const BEFORE_A_COMMAND: [&str; 4] = ["run:", "see:", "try:", "repeat:"];
@@ -31,13 +32,8 @@ fn pieces(line: &str) -> Vec<String> {
     while let Some(word) = words.next() {
         pieces.push(word.to_owned());
         if BEFORE_A_COMMAND.contains(&word) {
-            let mut command = Vec::new();
-            for word in words.by_ref() {
-                command.push(word);
-                if word.ends_with(';') {
-                    break;
-                }
-            }
+            let command =
+                words.by_ref().take_while_inclusive(|word| !word.ends_with(';')).collect_vec();
             pieces.extend((!command.is_empty()).then(|| command.join(" ")));
         }
     }

@@ -12,10 +12,8 @@ use crate::error::{Error, Result};
 pub async fn start(program: &Path, dir: &Path) -> Result<String> {
     let (site, log) = (dir.join(FILE_NAME), dir.join("serve.log"));
     let cannot = |cause: &dyn std::fmt::Display| {
-        Error::failed(format!(
-            "the sandbox is up in {}, but its dashboard is not: {cause}",
-            dir.display()
-        ))
+        let dir = dir.display();
+        Error::failed(format!("the sandbox is up in {dir}, but its dashboard is not: {cause}"))
     };
     let mut serve = Command::new(program);
     serve.args(["serve", "--listen=127.0.0.1:0", "--output=json", "--site"]).arg(&site);
@@ -24,12 +22,8 @@ pub async fn start(program: &Path, dir: &Path) -> Result<String> {
     let child = serve.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors).spawn();
     let printed = child.map_err(|error| cannot(&error))?.stdout;
     let read = tokio::task::spawn_blocking(|| {
-        Deserializer::from_reader(printed?).into_iter::<Value>().next()?.ok()
+        let result = Deserializer::from_reader(printed?).into_iter::<Value>().next()?.ok()?;
+        result["dashboard"].as_str().map(str::to_owned)
     });
-    let address = read
-        .await
-        .ok()
-        .flatten()
-        .and_then(|result| result["dashboard"].as_str().map(str::to_owned));
-    address.ok_or_else(|| cannot(&format!("see {}", log.display())))
+    read.await.ok().flatten().ok_or_else(|| cannot(&format!("see {}", log.display())))
 }

@@ -49,7 +49,7 @@ impl Demo {
         let stage = Stage { dir, program, format: global.output, keep: self.keep };
 
         let played = tokio::select! {
-            played = self.play(&stage) => played,
+            played = stage.play() => played,
             _ = tokio::signal::ctrl_c() => Err(Error::blocked("the demo was interrupted")),
         };
         if played.is_err() {
@@ -74,28 +74,26 @@ impl Demo {
                  poolkeeper demo --keep   to try more, with the dashboard\n  \
                  poolkeeper import        for your own cluster"
             ),
-        })?;
-        Ok(Exit::Done)
-    }
-
-    async fn play(&self, stage: &Stage) -> Result<()> {
-        for scene in SCENES.into_iter().chain((!self.keep).then_some(CLEAN_UP)) {
-            stage.show(scene).await?;
-        }
-        Ok(())
+        })
     }
 }
 
 impl Stage {
+    async fn play(&self) -> Result<()> {
+        for scene in SCENES.into_iter().chain((!self.keep).then_some(CLEAN_UP)) {
+            self.show(scene).await?;
+        }
+        Ok(())
+    }
+
     async fn show(&self, Scene { title, commands, ending }: Scene) -> Result<()> {
         self.say(format!("\n{}", style(format!("# {title}")).cyan().bold()));
         for (at, line) in commands.iter().enumerate() {
             self.say(format!("\n{}", style(format!("$ {line}")).bold()));
             let mut words = line.split(' ');
-            let program = if words.next() == Some("kubectl") {
-                self.dir.join("bin/kubectl")
-            } else {
-                self.program.clone()
+            let program = match words.next() {
+                Some("kubectl") => self.dir.join("bin/kubectl"),
+                _ => self.program.clone(),
             };
             let mut command = tokio::process::Command::new(program);
             // Whatever cluster the caller's environment names, the demo touches only its own.

@@ -29,8 +29,7 @@ pub struct AddHost {
 
 impl AddHost {
     pub fn run(self, global: &Global) -> Result {
-        let (host, groups) =
-            (&self.host, self.groups.iter().map(String::as_str).collect::<Vec<_>>());
+        let (host, groups) = (&self.host, Vec::from_iter(self.groups.iter().map(String::as_str)));
         let mut vars = poolkeeper_ansible::Vars::new();
         for Assignment { name, value, .. } in &self.vars {
             if vars.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Source, remark, warn_about};
 use crate::change::{Consent, confirm};
 use crate::commands::Global;
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::output::{self, Format, Stream};
 
 /// How often an edit that nobody is asked about starts again after someone else's save.
@@ -99,8 +99,7 @@ impl Edit<'_> {
             let result = json!({
                 "host": self.host, "changed": saves, "files": files, "diff": diff, "notes": outcome.notes,
             });
-            global.output.print(&result, String::new)?;
-            return Ok(Exit::Done);
+            return global.output.print(&result, String::new);
         }
     }
 }

@@ -57,10 +57,8 @@ impl Join {
         let result = json!({"hosts": survey.newcomers, "runs": survey.runs, "notes": survey.notes});
         let plan = || {
             let mut lines = rows(&survey.newcomers, "join");
-            lines.extend(output::plan::sections(&sections_of(&Preflight {
-                runs: survey.runs.clone(),
-                ..Preflight::default()
-            })));
+            let preflight = Preflight { runs: survey.runs.clone(), ..Preflight::default() };
+            lines.extend(output::plan::sections(&sections_of(&preflight)));
             lines.extend(survey.notes.iter().map(|note| format!("note: {}", inert(note))));
             lines.extend(
                 survey.newcomers.is_empty().then(|| "Every host is a node. Nothing to do.".into()),
@@ -99,9 +97,8 @@ fn has_problem(newcomers: &[Newcomer]) -> bool {
 
 async fn finish(global: &Global, joiner: &AnsibleJoiner, pending: Pending) -> Result {
     let hosts = joiner.finish(pending, &|text| output::tell(inert(text))).await.map_err(failed)?;
-    global
-        .output
-        .print(&json!({"hosts": hosts}), || table::lines(rows(&hosts, "joined, and Ready")))?;
+    let describe = || table::lines(rows(&hosts, "joined, and Ready"));
+    global.output.print(&json!({"hosts": hosts}), describe)?;
     Ok(if has_problem(&hosts) { Exit::Failed } else { Exit::Done })
 }
 
@@ -110,12 +107,8 @@ fn rows(newcomers: &[Newcomer], otherwise: &str) -> Vec<String> {
     let width = newcomers.iter().map(|new| new.name.len()).max().unwrap_or(0);
     let row = |new: &Newcomer| {
         let (sign, text) = new.problem.as_ref().map_or(("+", otherwise), |problem| ("!", problem));
-        inert(&format!(
-            "  {sign} {:width$}  {:13}  {}",
-            new.name,
-            new.role.to_string(),
-            text.replace('\n', "\n      ")
-        ))
+        let (role, text) = (new.role.to_string(), text.replace('\n', "\n      "));
+        inert(&format!("  {sign} {:width$}  {role:13}  {text}", new.name))
     };
     newcomers.iter().map(row).chain((!newcomers.is_empty()).then(String::new)).collect()
 }

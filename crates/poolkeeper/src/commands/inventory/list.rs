@@ -37,13 +37,12 @@ impl List {
         match global.output {
             Format::Json => match print_json(&inventory) {
                 Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-                    return Err(Error::failed(format!("cannot print the listing: {error}")));
+                    Err(Error::failed(format!("cannot print the listing: {error}")))
                 }
-                _ => {}
+                _ => Ok(Exit::Done),
             },
-            format => format.print(&inventory.listing(), || hosts_table(&inventory))?,
+            format => format.print(&inventory.listing(), || hosts_table(&inventory)),
         }
-        Ok(Exit::Done)
     }
 }
 

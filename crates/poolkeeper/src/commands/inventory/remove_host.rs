@@ -30,8 +30,7 @@ pub struct RemoveHost {
 
 impl RemoveHost {
     pub fn run(self, global: &Global) -> Result {
-        let (host, groups) =
-            (&self.host, self.groups.iter().map(String::as_str).collect::<Vec<_>>());
+        let (host, groups) = (&self.host, Vec::from_iter(self.groups.iter().map(String::as_str)));
         Edit { source: &self.source, host, consent: self.consent }.run(global, |editor| {
             self.check(editor.inventory())?;
             let (removed, from) = match groups[..] {
@@ -62,13 +61,12 @@ impl RemoveHost {
             format!("the inventory has no group {group:?}; {}", suggest(group, inventory.groups()))
         });
         let vars = inventory.vars_with(host, &[])?;
-        let unlike =
-            self.vars.iter().filter(|var| vars.get(&var.name) != Some(&var.value)).map(|var| {
-                format!(
-                    "{host} does not have that value for {}; check that it is the host you mean",
-                    var.name
-                )
-            });
+        let unlike = self.vars.iter().filter(|var| vars.get(&var.name) != Some(&var.value));
+        let unlike = unlike.map(|Assignment { name, .. }| {
+            format!(
+                "{host} does not have that value for {name}; check that it is the host you mean"
+            )
+        });
         Error::check_input(unknown.chain(unlike))
     }
 }

@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use poolkeeper_cluster::Remembered;
 
 use super::Global;
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::output::table::{fitted, table};
 use crate::output::{age, inert};
 
@@ -20,8 +20,7 @@ impl List {
                 "No loss is remembered. To remember one, give --remember beside its flag.".into()
             }
             false => render(&remembered, cluster.now()),
-        })?;
-        Ok(Exit::Done)
+        })
     }
 }
 

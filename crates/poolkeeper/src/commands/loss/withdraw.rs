@@ -4,7 +4,7 @@ use poolkeeper_model::{Loss, names};
 
 use super::{Global, list};
 use crate::change::{Consent, confirm};
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
 use crate::output;
 
 /// Have drains stop again at losses that were remembered
@@ -53,16 +53,13 @@ impl Withdraw {
             ),
         };
         if self.consent.dry_run || chosen.is_empty() {
-            global.output.print(&chosen, plan)?;
-            return Ok(Exit::Done);
+            return global.output.print(&chosen, plan);
         }
         output::tell(plan());
         confirm(self.consent)?;
         let losses: Vec<Loss> = chosen.iter().map(|entry| entry.loss.clone()).collect();
         cluster.withdraw_losses(&losses).await?;
-        global
-            .output
-            .print(&chosen, || format!("Withdrew {}.", names::count(losses.len(), "acceptance")))?;
-        Ok(Exit::Done)
+        let count = names::count(losses.len(), "acceptance");
+        global.output.print(&chosen, || format!("Withdrew {count}."))
     }
 }

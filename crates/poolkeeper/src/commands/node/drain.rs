@@ -21,7 +21,6 @@ pub struct Drain {
 
 impl Drain {
     pub async fn run(self, global: &Global) -> Result {
-        let change = Change::Drain { node: self.node };
-        carry_out(global, change, &self.flags, self.losses).await
+        carry_out(global, Change::Drain { node: self.node }, &self.flags, self.losses).await
     }
 }

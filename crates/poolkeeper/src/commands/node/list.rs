@@ -3,7 +3,7 @@ use jiff::Timestamp;
 use poolkeeper_planner::views::{NodeView, node_views};
 
 use super::Global;
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::output::table::{fitted, table};
 use crate::output::{age, or_blank};
 
@@ -42,7 +42,6 @@ impl List {
                 session.pool(pool)?;
             }
         }
-        global.output.print(&nodes, || node_table(&nodes, session.snapshot.now))?;
-        Ok(Exit::Done)
+        global.output.print(&nodes, || node_table(&nodes, session.snapshot.now))
     }
 }

@@ -36,14 +36,12 @@ pub struct Rejoin {
 
 fn parse_fingerprint(text: &str) -> Result<String, String> {
     let digest = text.strip_prefix("SHA256:").unwrap_or(text).trim_end_matches('=');
-    match digest.len() == 43
-        && digest.chars().all(|c| c.is_ascii_alphanumeric() || "+/".contains(c))
-    {
-        true => Ok(format!("SHA256:{digest}")),
-        false => {
-            Err("give it as SHA256:..., from: ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub"
-                .into())
-        }
+    let is_base64 = digest.chars().all(|c| c.is_ascii_alphanumeric() || "+/".contains(c));
+    let advice = "give it as SHA256:..., from: ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub";
+    if is_base64 && digest.len() == 43 {
+        Ok(format!("SHA256:{digest}"))
+    } else {
+        Err(advice.into())
     }
 }
 
@@ -145,7 +143,7 @@ impl Rejoin {
 
     fn done(&self, global: &Global, words: &str) -> Result {
         let result = json!({"steps": [], "findings": []});
-        global.output.print(&result, || format!("{} {words}.", self.node)).map(|()| Exit::Done)
+        global.output.print(&result, || format!("{} {words}.", self.node))
     }
 
     async fn offer(&self, global: &Global, in_place: &InPlace<'_>) -> Result<Offered> {

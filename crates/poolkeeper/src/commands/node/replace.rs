@@ -21,7 +21,6 @@ pub struct Replace {
 
 impl Replace {
     pub async fn run(self, global: &Global) -> Result {
-        let change = Change::Replace { node: self.node };
-        carry_out(global, change, &self.flags, self.losses).await
+        carry_out(global, Change::Replace { node: self.node }, &self.flags, self.losses).await
     }
 }

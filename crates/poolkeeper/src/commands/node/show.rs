@@ -4,7 +4,7 @@ use poolkeeper_planner::views::NodeView;
 use serde::Serialize;
 
 use super::Global;
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::output::table::{fields, lines};
 use crate::output::{Stream, age, or_blank};
 
@@ -30,13 +30,11 @@ impl Show {
         let session = global.session().await?;
         let snapshot = &session.snapshot;
         let machine = snapshot.machines.get(&self.node).map(AsRef::as_ref);
-        let (view, node) = match (machine, snapshot.nodes.get(&self.node)) {
-            (Some(machine), _) => (
-                NodeView::of_machine(machine, snapshot.node_of(machine)),
-                snapshot.node_of(machine),
-            ),
-            (None, Some(node)) => (NodeView::of_unmanaged(node), Some(node.as_ref())),
-            (None, None) => return Err(session.no_machine(&self.node)),
+        let named = snapshot.nodes.get(&self.node).map(AsRef::as_ref);
+        let node = machine.map_or(named, |machine| snapshot.node_of(machine));
+        let view = match machine {
+            Some(machine) => NodeView::of_machine(machine, node),
+            None => NodeView::of_unmanaged(node.ok_or_else(|| session.no_machine(&self.node))?),
         };
         let details = Details {
             view,
@@ -45,8 +43,7 @@ impl Show {
             allocatable: node.map(|node| node.allocatable),
             machine,
         };
-        global.output.print(&details, || details.render(node, snapshot.now))?;
-        Ok(Exit::Done)
+        global.output.print(&details, || details.render(node, snapshot.now))
     }
 }
 

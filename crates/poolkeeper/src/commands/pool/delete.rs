@@ -20,7 +20,6 @@ pub struct Delete {
 
 impl Delete {
     pub async fn run(self, global: &Global) -> Result {
-        let change = Change::Delete { pool: self.name };
-        carry_out(global, change, &self.flags, self.losses).await
+        carry_out(global, Change::Delete { pool: self.name }, &self.flags, self.losses).await
     }
 }

@@ -34,10 +34,9 @@ impl List {
                     age(pool.created_at, snapshot.now),
                 ]
             });
-            fitted(table(
-                ["NAME", "ROLE", "READY", "MIN", "MAX", "VERSION", "FLAVOR", "STATUS", "AGE"],
-                rows,
-            ))
+            let header =
+                ["NAME", "ROLE", "READY", "MIN", "MAX", "VERSION", "FLAVOR", "STATUS", "AGE"];
+            fitted(table(header, rows))
         })?;
 
         // Pools that cannot be listed must not pass for pools that do not exist.

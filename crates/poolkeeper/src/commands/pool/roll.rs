@@ -4,7 +4,7 @@ use poolkeeper_ops::{Change, Intent, Plan, Session};
 use serde_json::json;
 
 use super::Global;
-use crate::change::{ChangeFlags, LossFlags, approve, carry_out_in, execute};
+use crate::change::{ChangeFlags, LossFlags, approve, carry_out_in, execute, show_plan};
 use crate::error::{Error, Exit, Result};
 use crate::output::{self, Format, Stream};
 
@@ -57,14 +57,15 @@ enum Way {
 
 impl Roll {
     pub async fn run(self, global: &Global) -> Result {
-        let strategy = self.strategy()?;
+        // Flags that contradict each other are refused before the cluster is asked.
+        self.strategy()?;
         let mut session = global.session().await?;
         match &self.name {
             Some(name) => {
-                let intent = self.intent(&mut session, name, strategy).await?;
+                let intent = self.intent(&mut session, name).await?;
                 carry_out_in(session, intent, &self.flags, global.output).await
             }
-            None => self.roll_all(global, session, strategy).await,
+            None => self.roll_all(global, session).await,
         }
     }
 
@@ -85,17 +86,12 @@ impl Roll {
         }
     }
 
-    async fn intent(
-        &self,
-        session: &mut Session,
-        name: &str,
-        strategy: Option<Strategy>,
-    ) -> Result<Intent> {
+    async fn intent(&self, session: &mut Session, name: &str) -> Result<Intent> {
         let request = RollRequest {
             version: self.version,
             flavor: self.flavor.clone(),
             image: self.image.clone(),
-            strategy,
+            strategy: self.strategy()?,
             soak: self.soak,
             max_surge: self.max_surge.clone(),
             max_unavailable: self.max_unavailable.clone(),
@@ -105,12 +101,7 @@ impl Roll {
     }
 
     /// One question for all, and then a run for each, so that a pool is not changed before its turn.
-    async fn roll_all(
-        &self,
-        global: &Global,
-        mut session: Session,
-        strategy: Option<Strategy>,
-    ) -> Result {
+    async fn roll_all(&self, global: &Global, mut session: Session) -> Result {
         let rolls = |pool: &&NodePool| {
             !pool.spec.role.holds_quorum() && pool.spec.lifecycle == Lifecycle::Active
         };
@@ -118,15 +109,13 @@ impl Roll {
         let names: Vec<String> = pools.map(|pool| pool.name().to_owned()).collect();
         let mut intents = Vec::new();
         for name in &names {
-            intents.push(self.intent(&mut session, name, strategy).await?);
+            intents.push(self.intent(&mut session, name).await?);
         }
         let mut whole = Plan::in_turn(&mut session, &intents).await?;
-        let render = |stream| output::plan::render(&whole, &session.snapshot, stream);
         if self.flags.consent.dry_run || whole.is_blocked() || !whole.has_work() {
-            global.output.print(&whole, || render(Stream::Results))?;
-            return Ok(Exit::of_plan(&whole));
+            return show_plan(&whole, &session, global.output);
         }
-        output::tell(render(Stream::Progress));
+        output::tell(output::plan::render(&whole, &session.snapshot, Stream::Progress));
         approve(&mut whole, self.flags.consent)?;
 
         let (mut done, mut exit) = (0, Exit::Done);
@@ -134,7 +123,7 @@ impl Roll {
             && let Some(name) = names.get(done)
         {
             let mut session = global.session().await?;
-            let intent = self.intent(&mut session, name, strategy).await?;
+            let intent = self.intent(&mut session, name).await?;
             let mut plan = Plan::make(&mut session, &intent).await?;
             plan.remembers = whole.remembers;
             exit = if plan.is_blocked() || !whole.includes(&plan) {

@@ -30,12 +30,7 @@ pub struct Scale {
 
 impl Scale {
     pub async fn run(self, global: &Global) -> Result {
-        let change = Change::Scale {
-            pool: self.name,
-            size: self.size,
-            remove: self.remove,
-            allow_even: self.allow_even,
-        };
-        carry_out(global, change, &self.flags, self.losses).await
+        let Self { name: pool, size, remove, allow_even, flags, losses } = self;
+        carry_out(global, Change::Scale { pool, size, remove, allow_even }, &flags, losses).await
     }
 }

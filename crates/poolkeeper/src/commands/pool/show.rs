@@ -1,4 +1,5 @@
 use clap::Args;
+use itertools::Itertools;
 use jiff::Timestamp;
 use poolkeeper_model::Finding;
 use poolkeeper_planner::views::{NodeView, PoolView, node_views, pool_views};
@@ -77,6 +78,6 @@ impl Details<'_> {
         let nodes = (!self.nodes.is_empty()).then(|| node_table(&self.nodes, now));
         let findings =
             (!self.findings.is_empty()).then(|| lines(Stream::Results.findings(&self.findings)));
-        [Some(head), nodes, findings].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+        [Some(head), nodes, findings].into_iter().flatten().join("\n\n")
     }
 }

@@ -63,10 +63,9 @@ fn edit_of<T>(
 impl Update {
     pub async fn run(self, global: &Global) -> Result {
         let named = [("version", &self.version), ("flavor", &self.flavor), ("image", &self.image)];
-        let flags = named
-            .into_iter()
-            .filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_word(value.as_ref()?))));
-        let flags: String = flags.collect();
+        let given = named.into_iter().filter_map(|(flag, value)| Some((flag, value.as_ref()?)));
+        let flags: String =
+            given.map(|(flag, value)| format!(" --{flag} {}", shell_word(value))).collect();
         if !flags.is_empty() {
             return Err(Error::invalid(format!(
                 "another flavor, image or version means new machines; to replace them, run: poolkeeper pool roll {}{flags}",

@@ -4,7 +4,7 @@ use poolkeeper_model::RunPhase;
 
 use super::{Global, Which};
 use crate::change::{Consent, confirm};
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::output;
 
 /// Withdraw a run's approval, so that none of its steps starts any more
@@ -24,11 +24,8 @@ impl Cancel {
         let (cluster, mut run) = self.which.find(global).await?;
         let was_open = run.is_open();
         if was_open {
-            output::tell(format!(
-                "Plan: cancel run {} ({}).",
-                run.name(),
-                output::inert(&run.spec.command)
-            ));
+            let command = output::inert(&run.spec.command);
+            output::tell(format!("Plan: cancel run {} ({command}).", run.name()));
             if !self.consent.dry_run {
                 confirm(self.consent)?;
                 run = cluster.cancel_run(&run).await?;
@@ -42,7 +39,6 @@ impl Cancel {
             ),
             _ if run.is_open() => "Nothing was changed.".into(),
             phase => format!("Run {} has ended already: {phase}.", view.id),
-        })?;
-        Ok(Exit::Done)
+        })
     }
 }

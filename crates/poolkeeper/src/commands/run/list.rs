@@ -2,7 +2,7 @@ use clap::Args;
 use poolkeeper_cluster::RunView;
 
 use super::{Global, newest_first};
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::output::age;
 use crate::output::table::{fitted, table};
 
@@ -17,18 +17,11 @@ impl List {
         let views: Vec<RunView> = runs.iter().map(|run| RunView::new(run, now)).collect();
         global.output.print(&views, || {
             let rows = views.iter().map(|run| {
-                let age = age(Some(run.started_at), now);
-                [
-                    run.id.into(),
-                    run.phase.to_string(),
-                    age,
-                    run.took.to_string(),
-                    run.caller.into(),
-                    run.command.into(),
-                ]
+                let (age, took) = (age(Some(run.started_at), now), run.took.to_string());
+                [run.id, &run.phase.to_string(), &age, &took, run.caller, run.command]
+                    .map(str::to_owned)
             });
             fitted(table(["ID", "PHASE", "AGE", "TOOK", "CALLER", "COMMAND"], rows))
-        })?;
-        Ok(Exit::Done)
+        })
     }
 }

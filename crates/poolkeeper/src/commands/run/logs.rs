@@ -70,18 +70,16 @@ async fn reattach(global: &Global, run: &Run) -> Result<()> {
         let pool = snapshot.pools.get(&machine.spec.pool);
         let joiner = pool.and_then(|pool| snapshot.site.joiner_for(machine.joiner(pool)).ok());
         let is_its = machine.status.work.as_ref().is_some_and(|work| work.run == run.name());
-        detached.extend(
-            joiner.map(|(name, _)| name).zip(machine.status.handle.as_ref().filter(|_| is_its)),
-        );
+        let handle = machine.status.handle.as_ref().filter(|_| is_its);
+        detached.extend(joiner.map(|(name, _)| name).zip(handle));
     }
     let context = poolkeeper_engine::context(snapshot);
+    let tell = |text: &str| output::tell(output::inert(text));
     for (joiner, handle) in &detached {
         output::tell("Its command has ended, and left a playbook running:");
-        let outcomes = session.site.backends.joiners[*joiner]
-            .watch(&context, handle, &|text| output::tell(output::inert(text)))
-            .await;
+        let outcomes = session.site.backends.joiners[*joiner].watch(&context, handle, &tell).await;
         let outcomes = outcomes.map_err(|failure| Error::blocked(failure.message))?;
-        outcomes.iter().for_each(|line| output::tell(output::inert(line)));
+        outcomes.iter().for_each(|line| tell(line));
     }
     if !detached.is_empty() {
         output::tell("To finish the job, run: poolkeeper apply");

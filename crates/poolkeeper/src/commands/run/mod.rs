@@ -5,6 +5,7 @@ mod logs;
 mod show;
 
 use clap::{Args, Subcommand};
+use itertools::Itertools;
 use poolkeeper_cluster::Cluster;
 use poolkeeper_model::Run;
 
@@ -44,20 +45,17 @@ impl Which {
     async fn find(&self, global: &Global) -> Result<(Cluster, Run)> {
         let cluster = global.cluster().await?;
         let mut runs = newest_first(&cluster).await?;
-        match self.id.as_str() {
+        let id = self.id.as_str();
+        match id {
             "last" => runs.truncate(1),
-            id => runs.retain(|run| run.name() == id || run.name().ends_with(&format!("-{id}"))),
+            _ => runs.retain(|run| run.name() == id || run.name().ends_with(&format!("-{id}"))),
         }
-        match <[Run; 1]>::try_from(runs) {
-            Ok([run]) => Ok((cluster, run)),
-            Err(runs) if runs.is_empty() => Err(Error::invalid(format!(
-                "there is no run {:?}; see: poolkeeper run list",
-                self.id
-            ))),
-            Err(_) => {
-                Err(Error::invalid(format!("several runs end in {:?}; give the whole ID", self.id)))
-            }
-        }
+        let problem = match runs.into_iter().at_most_one() {
+            Ok(Some(run)) => return Ok((cluster, run)),
+            Ok(None) => format!("there is no run {id:?}; see: poolkeeper run list"),
+            Err(_) => format!("several runs end in {id:?}; give the whole ID"),
+        };
+        Err(Error::invalid(problem))
     }
 }
 

@@ -1,12 +1,13 @@
 use std::collections::BTreeMap;
 
 use clap::Args;
+use itertools::Itertools;
 use poolkeeper_cluster::RunView;
 use poolkeeper_model::{Approval, Finding, PoolApproval, names};
 use serde::Serialize;
 
 use super::{Global, Which};
-use crate::error::{Exit, Result};
+use crate::error::Result;
 use crate::output::table::{fields, lines};
 use crate::output::{self, Stream};
 
@@ -47,8 +48,7 @@ impl Show {
                 ("Losses", lines(output::plan::by_kind(losses))),
             ]);
             format!("{head}\n\n{}", lines(Stream::Results.findings(findings)))
-        })?;
-        Ok(Exit::Done)
+        })
     }
 }
 
@@ -69,10 +69,6 @@ fn in_words(part: &PoolApproval) -> String {
         part.release.then(|| "release its machines".into()),
         part.delete.then(|| "delete the pool".into()),
     ];
-    let parts: Vec<String> = parts.into_iter().flatten().collect();
-    if parts.is_empty() {
-        "nothing that adds, drains or removes a node".into()
-    } else {
-        parts.join("; ")
-    }
+    let words = parts.into_iter().flatten().join("; ");
+    if words.is_empty() { "nothing that adds, drains or removes a node".into() } else { words }
 }

@@ -29,9 +29,8 @@ pub struct Access {
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
     let local = port.map(|port| (Ipv4Addr::LOCALHOST, port).into());
-    local
-        .or_else(|_| text.parse())
-        .map_err(|_| "write an address and a port, such as 127.0.0.1:9511".into())
+    let address = local.or_else(|_| text.parse());
+    address.map_err(|_| "write an address and a port, such as 127.0.0.1:9511".into())
 }
 
 fn parse_host(text: &str) -> Result<String, String> {
@@ -58,9 +57,8 @@ impl Access {
         let given = std::env::var_os(SERVER_TOKEN_VARIABLE)
             .map(|token| token.to_string_lossy().trim().to_owned());
         let shortest = if is_local { 1 } else { SHORTEST_PUBLIC_TOKEN };
-        if given.as_ref().is_some_and(|token| {
-            token.len() < shortest || !token.bytes().all(|c| c.is_ascii_graphic())
-        }) {
+        let is_word = |token: &String| token.bytes().all(|c| c.is_ascii_graphic());
+        if given.as_ref().is_some_and(|token| token.len() < shortest || !is_word(token)) {
             return Err(Error::invalid(format!(
                 "${SERVER_TOKEN_VARIABLE} must be one word of ASCII, and off loopback {SHORTEST_PUBLIC_TOKEN} \
                  characters or more; make one with: openssl rand -hex 24"
