@@ -106,7 +106,8 @@ impl Target {
         let before = self.jump_host.as_ref().map(|hops| format!("{hops},")).unwrap_or_default();
         let user = self.user.as_ref().map(|user| format!("{user}@")).unwrap_or_default();
         let port = self.port.map(|port| format!(":{port}")).unwrap_or_default();
-        format!("{before}{user}{}{port}", self.address)
+        let (open, close) = if self.address.contains(':') { ("[", "]") } else { ("", "") };
+        format!("{before}{user}{open}{}{close}{port}", self.address)
     }
 
     /// Its name in the site's known-hosts file.
@@ -135,5 +136,19 @@ pub(super) fn known_name(address: &str, port: Option<u16>) -> String {
     match port {
         None | Some(22) => address,
         Some(port) => format!("[{address}]:{port}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advised_login_goes_through_the_runner_as_it_was_written() {
+        for runner in ["ops@runner:2222", "[fd00::1]:22", "[fd00::1]"] {
+            let site = SshConfig { runner: Some(runner.into()), ..SshConfig::default() };
+            let target = Target::new(&hop("web", "host").unwrap(), &site).unwrap();
+            assert_eq!(target.by_hand(), format!("ssh -J {runner} web"));
+        }
     }
 }
