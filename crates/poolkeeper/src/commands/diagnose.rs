@@ -1,5 +1,4 @@
 use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::path::PathBuf;
 
 use clap::Args;
@@ -7,9 +6,9 @@ use console::{Style, style};
 use poolkeeper_ansible::log::{self, Class, Diagnosis, Host, Problem, State, Verdict};
 
 use super::Global;
-use crate::error::{Error, Exit, Result};
+use crate::error::{Error, Result};
 use crate::output::table::{fitted, lines, table};
-use crate::output::{Format, Stream};
+use crate::output::Stream;
 
 /// The rest are counted, and those in trouble come first.
 const MOST_ROWS: usize = 40;
@@ -40,20 +39,8 @@ impl Diagnose {
                  uncompressed output of ansible-playbook's default callback"
             )));
         }
-        match global.output {
-            // For thousands of hosts, the whole text would take more memory than the diagnosis.
-            Format::Json => _ = stream_json(&diagnosis),
-            format => return format.print(&diagnosis, || describe(&diagnosis)),
-        }
-        Ok(Exit::Done)
+        global.output.print(&diagnosis, || describe(&diagnosis))
     }
-}
-
-fn stream_json(diagnosis: &Diagnosis) -> std::io::Result<()> {
-    let mut results = BufWriter::new(std::io::stdout().lock());
-    serde_json::to_writer_pretty(&mut results, diagnosis)?;
-    writeln!(results)?;
-    results.flush()
 }
 
 fn describe(diagnosis: &Diagnosis) -> String {

@@ -35,11 +35,10 @@ impl Format {
     /// Prints a command's result: `value` for programs, or `for_people`. Returns [`Exit::Done`],
     /// since most commands end with this.
     pub fn print(self, value: &impl Serialize, for_people: impl FnOnce() -> String) -> Result {
-        let failed = |error: serde_json::Error| Error::failed(error.to_string());
         match self {
             Self::Table => show(for_people()),
             Self::Aside => tell(for_people()),
-            Self::Json => show(serde_json::to_string_pretty(value).map_err(failed)?),
+            Self::Json => stream_json(value).unwrap_or_else(|error| _ = UNDELIVERED.set(error)),
             Self::Yaml => show(poolkeeper_files::yaml::to_text(value)?),
         }
         Ok(Exit::Done)
@@ -56,6 +55,14 @@ pub fn show(text: impl AsRef<str>) {
     {
         _ = UNDELIVERED.set(error);
     }
+}
+
+/// For thousands of hosts or steps, the whole text would take more memory than the value.
+fn stream_json(value: &impl Serialize) -> io::Result<()> {
+    let mut results = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut results, value)?;
+    writeln!(results)?;
+    results.flush()
 }
 
 pub fn is_unread() -> bool {

@@ -34,6 +34,11 @@ Then run, from the playbooks' folder and with your other options:
     let folder = Folder::new();
     let output = Running::with_input(folder.command("diagnose -"), log).wait().exits(0);
     assert_eq!(output.stdout, report);
+
+    folder.write("log", log);
+    let full_disk = std::fs::File::create("/dev/full").unwrap();
+    let unwritten = folder.command("diagnose log -o json").stdout(full_disk).output().unwrap();
+    assert_eq!(unwritten.status.code(), Some(1));
 }
 
 #[test]
