@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use futures::{Stream, TryStreamExt};
 use http::Method;
+use kube::core::ListMeta;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -16,6 +17,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// After this long without an answer, the server is asked whether it is still there.
 const SLOW: Duration = Duration::from_millis(1500);
 const PAGE: u32 = 2500;
+/// For a request about each of many objects.
+pub(crate) const ASKED_AT_ONCE: usize = 8;
 /// How often a request that the server turned away unread (429) is sent again.
 const THROTTLE_RETRIES: u32 = 5;
 /// Enough for a Deployment, whose controller writes its status at every change of its pods.
@@ -52,19 +55,14 @@ impl Cluster {
     ) -> impl Stream<Item = Result<Vec<T>, Error>> + use<'a, T> {
         #[derive(Deserialize)]
         struct Page<T> {
-            metadata: Position,
+            metadata: ListMeta,
             items: Option<Vec<T>>,
-        }
-        #[derive(Deserialize)]
-        struct Position {
-            #[serde(default)]
-            r#continue: String,
         }
         futures::stream::try_unfold(Some(String::new()), move |position| async move {
             let Some(position) = position else { return Ok(None) };
             let query = format!("{path}?limit={PAGE}&continue={position}&{selector}");
             let page: Page<T> = self.get(&query).await?;
-            let next = Some(page.metadata.r#continue).filter(|next| !next.is_empty());
+            let next = page.metadata.continue_.filter(|next| !next.is_empty());
             Ok(Some((page.items.unwrap_or_default(), next)))
         })
     }
@@ -127,9 +125,8 @@ impl Cluster {
             if has_moved && method == Method::GET && attempt <= THROTTLE_RETRIES {
                 continue;
             }
-            if attempt > THROTTLE_RETRIES
-                || result.as_ref().err().and_then(Error::code) != Some(429)
-            {
+            let is_throttled = result.as_ref().is_err_and(|error| error.code() == Some(429));
+            if attempt > THROTTLE_RETRIES || !is_throttled {
                 return result;
             }
             tokio::time::sleep(Duration::from_millis(100 << attempt)).await;

@@ -15,16 +15,16 @@ use crate::watch::kind;
 #[serde(default)]
 pub(crate) struct Budget {
     pub metadata: Metadata,
-    spec: Spec,
-    status: Status,
+    pub spec: Spec,
+    pub status: Status,
 }
 kind!(Budget, "PodDisruptionBudget", "/apis/policy/v1/poddisruptionbudgets");
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Spec {
-    min_available: Option<Amount>,
-    max_unavailable: Option<Amount>,
+pub(crate) struct Spec {
+    pub min_available: Option<Amount>,
+    pub max_unavailable: Option<Amount>,
     /// `None` matches no pod, and an empty selector the whole namespace.
     #[serde(deserialize_with = "selector")]
     selector: Option<Selector>,
@@ -33,10 +33,10 @@ struct Spec {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Status {
+pub(crate) struct Status {
     observed_generation: i64,
-    disruptions_allowed: i32,
-    current_healthy: i32,
+    pub disruptions_allowed: i32,
+    pub current_healthy: i32,
     desired_healthy: i32,
     expected_pods: i32,
     conditions: Option<Vec<Condition>>,
@@ -63,19 +63,6 @@ impl Budget {
             (None, Some(least @ Amount::Percent(_))) => least.number() == Ok(100),
             (None, least) => least.is_none(),
         }
-    }
-
-    /// Its minAvailable and its maxUnavailable.
-    pub fn bounds(&self) -> (Option<Amount>, Option<Amount>) {
-        (self.spec.min_available.clone(), self.spec.max_unavailable.clone())
-    }
-
-    pub fn allowance(&self) -> i32 {
-        self.status.disruptions_allowed
-    }
-
-    pub fn healthy(&self) -> i32 {
-        self.status.current_healthy
     }
 
     fn is_current(&self) -> bool {
@@ -111,24 +98,22 @@ impl Budget {
             false => pods,
         };
         let (rule, expected, needed) = match (max_unavailable, min_available) {
-            (Some(most), _) => (
-                format!("maxUnavailable: {most}"),
-                scale,
-                scale.saturating_sub(most.of(scale, true)),
-            ),
+            (Some(most), _) => {
+                let needed = scale.saturating_sub(most.of(scale, true));
+                (format!("maxUnavailable: {most}"), scale, needed)
+            }
             (_, Some(least @ Amount::Nodes(count))) => {
                 (format!("minAvailable: {least}"), pods, *count)
             }
             (_, Some(least)) => (format!("minAvailable: {least}"), scale, least.of(scale, true)),
             (None, None) => ("neither minAvailable nor maxUnavailable".into(), 0, 0),
         };
-        let frees_unhealthy = self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow";
         workloads::Budget {
             name: self.metadata.full_name(),
             rule,
             expected,
             needed,
-            frees_unhealthy,
+            frees_unhealthy: self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
             always_needs_all: self.always_needs_all(),
             manager: None,
         }

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use tokio::sync::Semaphore;
 
 use crate::error::root_cause;
+use crate::objects::Object;
 use crate::servers::Servers;
 use crate::{Error, SYSTEM_NAMESPACE};
 
@@ -82,13 +83,9 @@ impl Cluster {
     }
 
     async fn read_identity(&self) -> Result<(String, Version, SignedDuration), Error> {
-        #[derive(Deserialize)]
-        struct Namespace {
-            metadata: Meta,
-        }
         let namespace = format!("/api/v1/namespaces/{SYSTEM_NAMESPACE}");
         let (system, version, clock_offset) =
-            tokio::try_join!(self.get::<Namespace>(&namespace), self.live_version(), async {
+            tokio::try_join!(self.get::<Object<Meta>>(&namespace), self.live_version(), async {
                 Ok(self.read_clock().await.unwrap_or_default())
             })?;
         Ok((system.metadata.uid, version, clock_offset))

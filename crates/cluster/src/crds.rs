@@ -54,9 +54,8 @@ fn structural(mut schema: Value) -> Value {
 fn definition(kind: &str, spec: Value, status: Value, columns: &[(&str, &str, &str)]) -> Value {
     let singular = kind.to_lowercase();
     let columns = columns.iter().chain(&[("Age", "date", ".metadata.creationTimestamp")]);
-    let columns: Vec<Value> = columns
-        .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}))
-        .collect();
+    let columns =
+        columns.map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}));
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -77,7 +76,7 @@ fn definition(kind: &str, spec: Value, status: Value, columns: &[(&str, &str, &s
                 "name": VERSION,
                 "served": true,
                 "storage": true,
-                "additionalPrinterColumns": columns,
+                "additionalPrinterColumns": columns.collect::<Value>(),
                 "schema": {"openAPIV3Schema": {
                     "type": "object",
                     "required": ["spec"],

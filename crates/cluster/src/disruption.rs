@@ -1,9 +1,10 @@
 //! What draining each node would cost, for a scale-down's choice.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::pin::pin;
 
 use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use poolkeeper_model::{Disruption, Snapshot};
 
 use crate::budgets::Budget;
@@ -22,10 +23,7 @@ impl Cluster {
             self.list_all::<Volume>(),
             self.storage_systems()
         )?;
-        let mut by_namespace: HashMap<&str, Vec<&Budget>> = HashMap::new();
-        for budget in &budgets {
-            by_namespace.entry(&budget.metadata.namespace).or_default().push(budget);
-        }
+        let by_namespace = budgets.iter().into_group_map_by(|budget| &*budget.metadata.namespace);
 
         let mut costs: BTreeMap<String, Disruption> = BTreeMap::new();
         let pages = self.pages::<Pod>(Pod::PATH, "");

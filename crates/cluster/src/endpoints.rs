@@ -31,11 +31,8 @@ impl Cluster {
     pub async fn api_servers(&self) -> Result<Vec<String>, Error> {
         let slice = self.find::<EndpointSlice>(SERVERS).await?.unwrap_or_default();
         let port = slice.ports.and_then(|ports| ports.first()?.port?.try_into().ok());
-        let places: Vec<String> = slice
-            .endpoints
-            .iter()
-            .filter_map(|endpoint| Some(with_port(endpoint.addresses.first()?, port?)))
-            .collect();
+        let hosts = slice.endpoints.iter().filter_map(|endpoint| endpoint.addresses.first());
+        let places: Vec<String> = hosts.filter_map(|host| Some(with_port(host, port?))).collect();
         self.servers.learn(places.clone());
         Ok(places)
     }

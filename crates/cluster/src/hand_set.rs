@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 
 use kube::api::ObjectMeta;
 use poolkeeper_model::{Labels, Node, keys};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use crate::nodes::path_of;
+use crate::objects::Object;
 use crate::{Cluster, Error};
 
 /// The programs through which a person edits an object, by the start of their field manager's name.
@@ -20,11 +21,6 @@ const OF_THE_HOST: [&str; 12] = [
     "volume.kubernetes.io", "kubectl.kubernetes.io", "flannel.alpha.coreos.com", "projectcalico.org",
     "cilium.io", "k8s.ovn.org", "ovn.kubernetes.io", "nfd.node.kubernetes.io",
 ];
-
-#[derive(Deserialize)]
-struct Listed {
-    metadata: ObjectMeta,
-}
 
 /// Those of `all` that an editor owns. `field` says what they are: `labels` or `annotations`.
 fn edited(node: &ObjectMeta, field: &str, all: Labels) -> Labels {
@@ -50,8 +46,8 @@ impl Cluster {
     /// For each Node of the pool, the labels and the annotations that were set by hand.
     pub async fn hand_set(&self, pool: &str) -> Result<BTreeMap<String, (Labels, Labels)>, Error> {
         let selector = format!("labelSelector={}%3D{pool}", keys::POOL);
-        let nodes: Vec<Listed> = self.list("/api/v1/nodes", &selector).await?;
-        let read = |Listed { metadata: mut node }| {
+        let nodes: Vec<Object<ObjectMeta>> = self.list("/api/v1/nodes", &selector).await?;
+        let read = |Object { metadata: mut node }: Object<ObjectMeta>| {
             let labels = node.labels.take().unwrap_or_default();
             let labels = edited(&node, "labels", labels);
             let annotations = edited(&node, "annotations", lasting_annotations(&node));
@@ -62,7 +58,7 @@ impl Cluster {
 
     /// Those that the Node's successor on the same host should have too.
     pub async fn lasting_annotations(&self, node: &Node) -> Result<Labels, Error> {
-        let found = self.find::<Listed>(&format!("/api/v1/nodes/{}", node.name)).await?;
+        let found = self.find::<Object<ObjectMeta>>(&path_of(&node.name)).await?;
         Ok(found.map(|node| lasting_annotations(&node.metadata)).unwrap_or_default())
     }
 
@@ -75,7 +71,7 @@ impl Cluster {
         let (own, mut lacking) = (self.lasting_annotations(node).await?, annotations.clone());
         lacking.retain(|key, _| !own.contains_key(key));
         let patch = json!({"metadata": {"uid": node.uid, "annotations": lacking}});
-        self.patch::<IgnoredAny>(&format!("/api/v1/nodes/{}", node.name), &patch).await.map(drop)
+        self.patch::<IgnoredAny>(&path_of(&node.name), &patch).await.map(drop)
     }
 }
 

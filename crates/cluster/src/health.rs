@@ -2,18 +2,18 @@
 
 use std::collections::BTreeSet;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use k8s_openapi::api::autoscaling::v1::Scale;
 use poolkeeper_model::{Accepted, LossKind, Workload, names};
-use serde::Deserialize;
 
-use crate::api::label_query;
-use crate::pods::{Metadata, Owner, Pod, pods_in};
+use crate::api::{ASKED_AT_ONCE, label_query};
+use crate::objects::Object;
+use crate::pods::{Owner, Pod, pods_in};
 use crate::storage::Volume;
 use crate::{Error, ObjectQuery, Store};
 
 const KINDS: [&str; 3] = ["Deployment", "ReplicaSet", "StatefulSet"];
-const ASKED_AT_ONCE: usize = 8;
 
 /// How a workload stands, by its pods themselves: its own status lags behind an eviction.
 #[derive(Clone, Copy, Debug, Default)]
@@ -30,11 +30,6 @@ impl Health {
     pub fn unready(self) -> u32 {
         self.wanted.saturating_sub(self.ready + self.stranded)
     }
-}
-
-#[derive(Deserialize)]
-struct Object {
-    metadata: Metadata,
 }
 
 fn owned_by(owner: &Owner, namespace: &str) -> Workload {
@@ -70,9 +65,8 @@ impl Store {
     pub async fn workloads_on(&self, node: &str) -> Result<Vec<Workload>, Error> {
         let pods: Vec<Pod> = self.cluster().pods_on(node).await?;
         let owners: BTreeSet<Workload> = pods.iter().filter_map(watched_owner).collect();
-        let tops: Vec<_> = owners.into_iter().map(|owner| self.topmost(owner)).collect();
-        let tops: BTreeSet<Workload> =
-            futures::stream::iter(tops).buffered(ASKED_AT_ONCE).try_collect().await?;
+        let tops = stream::iter(owners.into_iter().map(|owner| self.topmost(owner)).collect_vec());
+        let tops: BTreeSet<Workload> = tops.buffered(ASKED_AT_ONCE).try_collect().await?;
         let mut workloads = Vec::from_iter(tops);
         let health = self.health_of(&workloads, &Accepted::default()).await?;
         for (workload, health) in workloads.iter_mut().zip(health) {
@@ -98,9 +92,8 @@ impl Store {
         workloads: &[Workload],
         accepted: &Accepted,
     ) -> Result<Vec<Health>, Error> {
-        let asking: Vec<_> =
-            workloads.iter().map(|workload| self.health(workload, accepted)).collect();
-        futures::stream::iter(asking).buffered(ASKED_AT_ONCE).try_collect().await
+        let asking = workloads.iter().map(|workload| self.health(workload, accepted));
+        stream::iter(asking.collect_vec()).buffered(ASKED_AT_ONCE).try_collect().await
     }
 
     async fn health(&self, workload: &Workload, accepted: &Accepted) -> Result<Health, Error> {
@@ -154,9 +147,7 @@ impl Store {
         };
         let stated = match cluster.objects(&query).await {
             Ok(found) => found.first().map_or(Some(0), |owner| {
-                ["replicas", "instances"]
-                    .into_iter()
-                    .find_map(|field| owner["spec"][field].as_u64())
+                owner["spec"]["replicas"].as_u64().or(owner["spec"]["instances"].as_u64())
             }),
             Err(error) if error.is_transient() => return Err(error),
             Err(_) => None,

@@ -1,8 +1,8 @@
 //! What the cluster shows of how it was installed, which new nodes must agree with.
 
-use kube::core::PartialObjectMeta;
 use poolkeeper_model::{Snapshot, Version, host_in};
 
+use crate::objects::Object;
 use crate::{Cluster, Error};
 
 const PUBLIC_REGISTRIES: [&str; 2] = ["registry.k8s.io", "k8s.gcr.io"];
@@ -37,30 +37,23 @@ fn pause_tag(cluster: Version) -> &'static str {
 impl Cluster {
     pub async fn installation(&self, snapshot: &Snapshot) -> Result<Installation, Error> {
         let (pods, daemon_sets, deployments, kubeadm) = tokio::try_join!(
-            self.list::<PartialObjectMeta>(
+            self.list::<Object>(
                 "/api/v1/namespaces/kube-system/pods",
                 "labelSelector=!controller-revision-hash"
             ),
-            self.list::<PartialObjectMeta>("/apis/apps/v1/daemonsets", ""),
-            self.list::<PartialObjectMeta>("/apis/apps/v1/deployments", ""),
+            self.list::<Object>("/apis/apps/v1/daemonsets", ""),
+            self.list::<Object>("/apis/apps/v1/deployments", ""),
             self.kubeadm_settings(),
         )?;
         let named = |parts: &[&str]| {
+            // kube-vip's so-called cloud provider only hands out addresses to Services.
+            let matches = |name: &str| {
+                parts.iter().any(|part| name.contains(part)) && !name.contains("kube-vip-cloud")
+            };
             let kinds = [("DaemonSet", &daemon_sets), ("Deployment", &deployments), ("Pod", &pods)];
             kinds.into_iter().find_map(|(kind, objects)| {
-                objects.iter().find_map(|object| {
-                    let (namespace, name) = (&object.metadata.namespace, &object.metadata.name);
-                    // kube-vip's so-called cloud provider only hands out addresses to Services.
-                    let matches = |name: &&str| {
-                        parts.iter().any(|part| name.contains(part))
-                            && !name.contains("kube-vip-cloud")
-                    };
-                    Some(format!(
-                        "{kind} {}/{}",
-                        namespace.as_ref()?,
-                        name.as_deref().filter(matches)?
-                    ))
-                })
+                let found = objects.iter().find(|object| matches(&object.metadata.name))?;
+                Some(format!("{kind} {}", found.metadata.full_name()))
             })
         };
         let mirror =
@@ -68,11 +61,9 @@ impl Cluster {
 
         let endpoint = self.discovery().await.ok().map(|(endpoint, _)| endpoint);
         let is_a_host = |host: &str| {
+            let mut nodes = snapshot.nodes.values();
             ["localhost", "127.0.0.1", "::1"].contains(&host)
-                || snapshot
-                    .nodes
-                    .values()
-                    .any(|node| node.name == host || node.address.as_deref() == Some(host))
+                || nodes.any(|node| node.name == host || node.address.as_deref() == Some(host))
         };
         Ok(Installation {
             mirrored_pause_image: match mirror {

@@ -3,13 +3,13 @@
 //! A replica that holds it does both. A command only acts, so one replica writes itself in beside it
 //! as its deputy: that one decides meanwhile, and is the next holder.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use http::Method;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1;
 use kube::ResourceExt;
+use parking_lot::Mutex;
 use poolkeeper_model::{Interval, Process};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -135,13 +135,9 @@ impl Lease {
         &self.identity
     }
 
-    fn held(&self) -> MutexGuard<'_, Option<Held>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Whether it is safe to act this moment.
     pub fn is_held(&self) -> bool {
-        self.held().as_ref().is_some_and(|Held { renewed: (steady, wall), .. }| {
+        self.held.lock().as_ref().is_some_and(|Held { renewed: (steady, wall), .. }| {
             steady.elapsed() < ACT_FOR && wall.elapsed().unwrap_or_default() < ACT_FOR
         })
     }
@@ -214,7 +210,7 @@ impl Lease {
         let (method, path) =
             if version.is_none() { (Method::POST, collection()) } else { (Method::PATCH, path()) };
         let written = Stored(self.cluster.send(method, &path, Some(&body)).await?);
-        *self.held() = Some(Held { version: written.version(), is_command, renewed });
+        *self.held.lock() = Some(Held { version: written.version(), is_command, renewed });
         Ok(())
     }
 
@@ -232,7 +228,7 @@ impl Lease {
             let renewal = tokio::time::timeout(RENEW_EVERY * 2, self.renew());
             // After a long stop someone else may have acted, so a late renewal does not count.
             if !self.is_held() || matches!(renewal.await, Ok(Ok(false))) {
-                *self.held() = None;
+                *self.held.lock() = None;
                 return;
             }
         }
@@ -240,7 +236,7 @@ impl Lease {
 
     /// Says whether it is still ours.
     async fn renew(&self) -> Result<bool, Error> {
-        let held = self.held().as_ref().map(|held| (held.version.clone(), held.is_command));
+        let held = self.held.lock().as_ref().map(|held| (held.version.clone(), held.is_command));
         let Some((mut version, is_command)) = held else { return Ok(false) };
         loop {
             match self.write(version, is_command).await {
@@ -257,7 +253,7 @@ impl Lease {
 
     /// Gives up our place, as the holder or as its deputy. Should that fail, it expires by itself.
     pub async fn release(&self) {
-        *self.held() = None;
+        *self.held.lock() = None;
         _ = retry_on_conflict(|_| self.withdraw()).await;
     }
 

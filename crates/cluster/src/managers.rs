@@ -138,10 +138,9 @@ impl<'a> Managers<'a> {
         }
         let path = format!("/api/v1/namespaces/{}", pod.metadata.namespace);
         let home = if_readable(self.cluster.get::<Object>(&path).await)?.unwrap_or_default();
-        let found = webhooks
-            .iter()
-            .find(|webhook| webhook.namespace_selector.matches(&home.metadata.labels));
-        Ok(found.map(|webhook| webhook.name.as_str()))
+        let applies =
+            |webhook: &&Webhook| webhook.namespace_selector.matches(&home.metadata.labels);
+        Ok(webhooks.iter().find(applies).map(|webhook| webhook.name.as_str()))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::ContainerImage;
 use poolkeeper_model::{
     Effect, Labels, Node, Readiness, Resources, Snapshot, Taint, Version, keys, quantity,
@@ -130,19 +131,15 @@ impl From<WireNode> for Node {
             None => (Readiness::NotReady, "its kubelet has not reported yet".into()),
         };
         let address = |kind| status.addresses.iter().find(|address| address.r#type == kind);
+        let address = address("InternalIP").or(address("ExternalIP"));
+        let attached = status.volumes_attached.into_iter().map(|volume| volume.name);
         let runtime = status.node_info.container_runtime_version.split("://").next();
         let tainted_at = |reasons: &[&str]| {
-            let is_for = |taint: &&WireTaint| {
-                taint
-                    .key
-                    .strip_prefix("node.kubernetes.io/")
-                    .is_some_and(|reason| reasons.contains(&reason))
+            let added = |taint: &WireTaint| {
+                let reason = taint.key.strip_prefix("node.kubernetes.io/")?;
+                taint.time_added.as_ref().filter(|_| reasons.contains(&reason))?.parse().ok()
             };
-            spec.taints
-                .iter()
-                .filter(is_for)
-                .filter_map(|taint| taint.time_added.as_ref()?.parse().ok())
-                .min()
+            spec.taints.iter().filter_map(added).min()
         };
         let hold = spec.taints.iter().find(|taint| taint.is_hold() && spec.unschedulable);
         let unschedulable =
@@ -160,18 +157,12 @@ impl From<WireNode> for Node {
             readiness,
             not_ready_reason,
             version: Version::reported(&status.node_info.kubelet_version),
-            address: address("InternalIP")
-                .or(address("ExternalIP"))
-                .map(|found| found.address.clone()),
+            address: address.map(|found| found.address.clone()),
             provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()),
             machine_id: status.node_info.machine_id,
             capacity: resources(&status.capacity),
             allocatable: resources(&status.allocatable),
-            volumes_attached: status
-                .volumes_attached
-                .into_iter()
-                .map(|volume| volume.name)
-                .collect(),
+            volumes_attached: attached.collect(),
             scale_down_disabled: metadata.annotations.scale_down_disabled.as_deref()
                 == Some("true"),
         }
@@ -211,8 +202,7 @@ impl WireNode {
                 }
                 taint
             };
-            patch["spec"]["taints"] =
-                json!(new.taints.into_iter().map(as_stored).collect::<Vec<_>>());
+            patch["spec"]["taints"] = json!(new.taints.into_iter().map(as_stored).collect_vec());
         }
         Some(patch)
     }

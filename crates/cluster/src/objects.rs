@@ -1,5 +1,6 @@
 //! Objects of kinds that are known only by name, or that a cluster may not have at all.
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use poolkeeper_model::{Labels, names};
 use schemars::JsonSchema;
@@ -8,7 +9,14 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 use crate::error::{if_found, if_readable};
+use crate::pods::Metadata;
 use crate::{Cluster, Error};
+
+/// Any object, of which only the metadata is read.
+#[derive(Deserialize)]
+pub(crate) struct Object<Meta = Metadata> {
+    pub metadata: Meta,
+}
 
 /// One object by its name, or all of a kind that have some labels.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -32,10 +40,8 @@ impl ObjectQuery {
     pub fn problem(&self) -> Option<(&'static str, String)> {
         let parts: Vec<&str> = self.api_version.split('/').collect();
         if parts.len() > 2 || !parts.into_iter().all(names::is_dns_name) {
-            return Some((
-                "apiVersion",
-                "this is not an API version; write one like apps/v1".into(),
-            ));
+            let problem = "this is not an API version; write one like apps/v1";
+            return Some(("apiVersion", problem.into()));
         }
         for (field, name) in [("namespace", &self.namespace), ("name", &self.name)] {
             if let Some(name) = name.as_ref().filter(|name| !names::is_dns_name(name)) {
@@ -57,21 +63,19 @@ impl Cluster {
         }
         let root =
             format!("/{}/{api_version}", if api_version.contains('/') { "apis" } else { "api" });
-        let mut offered =
-            self.find::<APIResourceList>(&root).await?.into_iter().flat_map(|list| list.resources);
-        let resource = offered
-            .find(|resource| resource.kind == *kind && !resource.name.contains('/'))
-            .ok_or_else(|| {
-                Error::Unusable(format!(
-                    "the cluster has no {kind} in {api_version}; see: kubectl api-resources"
-                ))
-            })?;
+        let offered = self.find::<APIResourceList>(&root).await?.unwrap_or_default().resources;
+        let Some(resource) =
+            offered.iter().find(|resource| resource.kind == *kind && !resource.name.contains('/'))
+        else {
+            return Err(Error::Unusable(format!(
+                "the cluster has no {kind} in {api_version}; see: kubectl api-resources"
+            )));
+        };
         let namespace = namespace.as_ref().filter(|_| resource.namespaced);
         let within = namespace.map(|name| format!("/namespaces/{name}")).unwrap_or_default();
-        let labels: Vec<String> =
-            labels.iter().map(|(key, value)| format!("{key}%3D{value}")).collect();
+        let labels = labels.iter().map(|(key, value)| format!("{key}%3D{value}")).join(",");
         let named = name.as_ref().map(|name| format!("metadata.name%3D{name}")).unwrap_or_default();
-        let selectors = format!("labelSelector={}&fieldSelector={named}", labels.join(","));
+        let selectors = format!("labelSelector={labels}&fieldSelector={named}");
         self.list(&format!("{root}{within}/{}", resource.name), &selectors).await
     }
 

@@ -2,9 +2,8 @@
 
 mod host_paths;
 pub mod spec;
+mod startup;
 mod volumes;
-
-use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use poolkeeper_model::{Labels, Taint};
@@ -12,6 +11,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::spec::Spec;
+use self::startup::ContainerStatus;
+pub(crate) use self::volumes::HostPath;
 use crate::watch::{Kind, kind};
 use crate::{Cluster, Error, operators};
 
@@ -76,8 +77,12 @@ pub(crate) struct Owner {
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Status {
     pub phase: String,
-    pub message: String,
-    pub container_statuses: Vec<Container>,
+    pub reason: String,
+    message: String,
+    #[serde(rename = "podIP")]
+    pub address: String,
+    init_container_statuses: Vec<ContainerStatus>,
+    container_statuses: Vec<ContainerStatus>,
     conditions: Vec<Condition>,
 }
 
@@ -89,20 +94,6 @@ pub(crate) struct Condition {
     pub reason: String,
     message: String,
     last_transition_time: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Container {
-    /// Has one of the keys waiting, running and terminated.
-    pub state: BTreeMap<String, ContainerState>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct ContainerState {
-    pub reason: String,
-    pub message: String,
 }
 
 impl Metadata {
@@ -203,13 +194,6 @@ impl Pod {
         let is_unready =
             |condition: &&Condition| condition.r#type == "Ready" && condition.status != "True";
         self.status.conditions.iter().find(is_unready)?.last_transition_time
-    }
-
-    /// Whether a container has failed to start or to keep running, and waits for another try.
-    pub fn is_backing_off(&self) -> bool {
-        let containers = self.status.container_statuses.iter();
-        let mut waiting = containers.filter_map(|container| container.state.get("waiting"));
-        waiting.any(|state| state.reason.contains("BackOff") || state.reason.contains("Err"))
     }
 
     /// The annotation by which it asks not to be evicted.

@@ -9,12 +9,8 @@ use poolkeeper_model::Process;
 pub fn this() -> Process {
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let pid = std::process::id();
-    Process {
-        host,
-        pid,
-        space: space().unwrap_or_default(),
-        started: start_time(pid).unwrap_or_default(),
-    }
+    let started = start_time(pid).unwrap_or_default();
+    Process { host, pid, space: space().unwrap_or_default(), started }
 }
 
 /// True only when that is certain, which needs Linux and the same boot and PID namespace.

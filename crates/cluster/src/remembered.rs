@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
 use poolkeeper_model::Loss;
@@ -45,9 +46,7 @@ impl Cluster {
     }
 
     pub async fn remembered_losses(&self) -> Result<Vec<Remembered>, Error> {
-        let mut all: Vec<Remembered> = self.entries().await?.into_values().collect();
-        all.sort();
-        Ok(all)
+        Ok(self.entries().await?.into_values().sorted().collect())
     }
 
     /// For a plan or a drain. Without the right to read them none is accepted, which is the safe side.

@@ -9,7 +9,7 @@ use poolkeeper_model::{
 };
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::records::path_of;
 use crate::{Cluster, Error, process, random_text};
@@ -137,8 +137,7 @@ impl Cluster {
 
     /// Says that this process is waiting for the run.
     pub async fn attend_run(&self, name: &str) -> Result<Run, Error> {
-        let patch: Value =
-            json!({"status": {"attendant": process::this(), "attendedAt": self.now()}});
+        let patch = json!({"status": {"attendant": process::this(), "attendedAt": self.now()}});
         self.send(http::Method::PATCH, &path_of::<Run>(name), Some(&patch)).await
     }
 

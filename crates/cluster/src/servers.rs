@@ -1,11 +1,12 @@
 //! Which API server is asked. Where the kubeconfig's is down, another of the same cluster stands in.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::select_ok;
+use parking_lot::Mutex;
 use poolkeeper_model::host_in;
 use tokio::sync::watch;
 
@@ -41,10 +42,8 @@ struct Known {
 impl Server {
     pub async fn is_ready(&self) -> bool {
         let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
-        matches!(
-            tokio::time::timeout(PROBE_LIMIT, self.client.request_text(request)).await,
-            Ok(Ok(_))
-        )
+        let answer = tokio::time::timeout(PROBE_LIMIT, self.client.request_text(request)).await;
+        matches!(answer, Ok(Ok(_)))
     }
 }
 
@@ -56,10 +55,6 @@ impl Servers {
         Ok(Self { config, named, current, known: Mutex::default(), choosing: Default::default() })
     }
 
-    fn known(&self) -> MutexGuard<'_, Known> {
-        self.known.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn current(&self) -> Server {
         self.current.borrow().clone()
     }
@@ -67,12 +62,12 @@ impl Servers {
     /// Credentials go only to a server that the cluster's own CA vouches for.
     pub fn learn(&self, places: impl IntoIterator<Item = String>) {
         if self.config.root_cert.is_some() && !self.config.accept_invalid_certs {
-            self.known().spares.extend(places);
+            self.known.lock().spares.extend(places);
         }
     }
 
     pub fn avoid(&self, hosts: &[String]) {
-        self.known().avoided = hosts.iter().cloned().collect();
+        self.known.lock().avoided = hosts.iter().cloned().collect();
     }
 
     /// Returns once another server has taken this one's place.
@@ -82,7 +77,7 @@ impl Servers {
 
     /// Moves to another server if this one is not ready and that one is. Goes on if it is dropped.
     pub async fn reconsider(self: &Arc<Self>, doubted: &Server) -> bool {
-        if self.known().spares.is_empty() {
+        if self.known.lock().spares.is_empty() {
             return false;
         }
         let (this, doubted) = (self.clone(), doubted.clone());
@@ -98,11 +93,11 @@ impl Servers {
     }
 
     async fn choose(&self, doubted: &Server) {
-        let is_avoided = |server: &Server| self.known().avoided.contains(host_in(&server.url));
+        let is_avoided = |server: &Server| self.known.lock().avoided.contains(host_in(&server.url));
         if self.current().url != doubted.url || (!is_avoided(doubted) && doubted.is_ready().await) {
             return;
         }
-        let spares = self.known().spares.clone();
+        let spares = self.known.lock().spares.clone();
         let others =
             spares.iter().filter_map(|place| self.spare(place)).chain([self.named.clone()]);
         let probes: Vec<_> = (others

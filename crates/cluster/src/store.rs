@@ -1,10 +1,11 @@
 //! A Snapshot that is kept current by one watch of each kind, and by our own writes.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use parking_lot::Mutex;
 use poolkeeper_model::{Machine, Node, NodePool, Run, Site, Snapshot};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -120,12 +121,8 @@ impl State {
 }
 
 impl Shared {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn edit(&self, edit: impl FnOnce(&mut State) -> bool) {
-        if edit(&mut self.state()) {
+        if edit(&mut self.state.lock()) {
             self.changed.send_replace(());
         }
     }
@@ -171,7 +168,7 @@ impl Shared {
                         take(change.unwrap_or(Change::Broken));
                     }
                     _ = restart.changed() => {
-                        if shared.state().outages.get(T::KIND) == Some(&Outage::Awaited) {
+                        if shared.state.lock().outages.get(T::KIND) == Some(&Outage::Awaited) {
                             changes = shared.cluster.watch(T::PATH, None);
                         }
                     }
@@ -211,7 +208,7 @@ impl Store {
 
     /// Looks at the Snapshot as of now. The closure must not call back into the store.
     pub fn read<T>(&self, look: impl FnOnce(&Snapshot) -> T) -> T {
-        let mut state = self.shared.state();
+        let mut state = self.shared.state.lock();
         state.snapshot.now = self.shared.cluster.now();
         look(&state.snapshot)
     }
@@ -270,7 +267,7 @@ impl Store {
 
     /// Reads the pools and machines afresh: a watch may show a run before the intent that it wrote.
     pub async fn catch_up(&self) -> Result<(), Error> {
-        let (cluster, heard) = (self.cluster(), self.shared.state().heard(Machine::KIND));
+        let (cluster, heard) = (self.cluster(), self.shared.state.lock().heard(Machine::KIND));
         let (pools, machines) =
             tokio::try_join!(cluster.all::<NodePool>(), cluster.all::<Machine>())?;
         self.shared.edit(|state| {
@@ -284,11 +281,11 @@ impl Store {
 
     /// Restarts broken watches now that the API server answers, since only they report deletions.
     async fn restart_broken_watches(&self) {
-        self.shared.state().outages.values_mut().for_each(|lapse| *lapse = Outage::Awaited);
+        self.shared.state.lock().outages.values_mut().for_each(|lapse| *lapse = Outage::Awaited);
         let mut changes = self.changes();
         self.shared.restart.send_replace(());
         let is_awaited =
-            || self.shared.state().outages.values().any(|lapse| *lapse == Outage::Awaited);
+            || self.shared.state.lock().outages.values().any(|lapse| *lapse == Outage::Awaited);
         let listed = async { while is_awaited() && changes.changed().await.is_ok() {} };
         _ = tokio::time::timeout(LONGEST_WAIT_FOR_WATCHES, listed).await;
     }
@@ -296,7 +293,7 @@ impl Store {
     /// Reads the pools afresh, so that what another replica has just answered for shows here too.
     pub async fn catch_up_pools(&self) -> Result<(), Error> {
         loop {
-            let removals = self.shared.state().pools_removed;
+            let removals = self.shared.state.lock().pools_removed;
             let pools = self.cluster().all::<NodePool>().await?;
             let mut is_current = false;
             self.shared.edit(|state| {

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use sha2::{Digest, Sha256};
+use x509_parser::pem::Pem;
 
 use crate::pods::Metadata;
 use crate::{Cluster, Error, SYSTEM_NAMESPACE, random_text};
@@ -107,11 +108,8 @@ impl Cluster {
     }
 
     pub async fn revoke_tokens(&self, purpose: &TokenUse) -> Result<(), Error> {
-        self.delete(
-            &format!("{}?labelSelector={LABEL}%3D{}", secrets(), purpose.label()),
-            json!({}),
-        )
-        .await
+        let path = format!("{}?labelSelector={LABEL}%3D{}", secrets(), purpose.label());
+        self.delete(&path, json!({})).await
     }
 
     /// Our tokens, but for those with these labels.
@@ -139,11 +137,8 @@ pub fn awaited_tokens(snapshot: &Snapshot) -> HashSet<String> {
     let handles = machines().filter_map(|machine| machine.status.handle.clone());
     let handles = handles.chain(joining.map(|machine| machine.spec.uid.clone()));
     let running = handles.map(|handle| TokenUse::Work(handle, Interval::default()).label());
-    booting
-        .filter(|machine| !machine.is_leaving())
-        .map(|machine| machine.spec.uid.clone())
-        .chain(running)
-        .collect()
+    let booting = booting.filter(|machine| !machine.is_leaving());
+    booting.map(|machine| machine.spec.uid.clone()).chain(running).collect()
 }
 
 /// A token that nothing needs any more. Its name is half of it, and is never shown.
@@ -183,14 +178,11 @@ fn read_discovery(kubeconfig: &str) -> Option<(String, Vec<String>)> {
     let server: http::Uri = cluster.server?.parse().ok()?;
     let endpoint = format!("{}:{}", server.host()?, server.port_u16().unwrap_or(443));
     let bundle = STANDARD.decode(cluster.certificate_authority_data?).ok()?;
-    let pin = |pem: x509_parser::pem::Pem| {
-        Some(format!(
-            "sha256:{}",
-            hex::encode(Sha256::digest(pem.parse_x509().ok()?.public_key().raw))
-        ))
+    let pin = |pem: Pem| {
+        let digest = Sha256::digest(pem.parse_x509().ok()?.public_key().raw);
+        Some(format!("sha256:{}", hex::encode(digest)))
     };
-    let pins: Vec<String> = x509_parser::pem::Pem::iter_from_buffer(&bundle)
-        .map(|pem| pin(pem.ok()?))
-        .collect::<Option<_>>()?;
+    let pins: Vec<String> =
+        Pem::iter_from_buffer(&bundle).map(|pem| pin(pem.ok()?)).collect::<Option<_>>()?;
     (!pins.is_empty()).then_some((endpoint, pins))
 }

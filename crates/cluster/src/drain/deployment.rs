@@ -44,19 +44,13 @@ pub(crate) struct Spec {
     paused: bool,
     selector: LabelSelector,
     strategy: Strategy,
-    template: Template,
+    template: Pod,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 struct Strategy {
     r#type: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Template {
-    spec: pods::Spec,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -88,9 +82,8 @@ fn apps(namespace: &str, plural: &str) -> String {
 }
 
 fn controller_among<'a>(owners: &'a [Owner], kind: &str) -> Option<&'a Owner> {
-    owners
-        .iter()
-        .find(|owner| owner.controller && owner.api_version == "apps/v1" && owner.kind == kind)
+    let mut controllers = owners.iter().filter(|owner| owner.controller);
+    controllers.find(|owner| owner.api_version == "apps/v1" && owner.kind == kind)
 }
 
 /// What a ReplicaSet counts as one of its replicas.
@@ -131,9 +124,8 @@ impl Deployment {
     /// The patch that takes our label off, and our claim on the count, with which a later
     /// server-side apply would conflict.
     pub fn unmark_patch(&self) -> Value {
-        let others =
-            self.metadata.managed_fields.iter().filter(|entry| entry["manager"] != MANAGER);
-        let others: Vec<&Value> = others.collect();
+        let all = self.metadata.managed_fields.iter();
+        let others: Vec<&Value> = all.filter(|entry| entry["manager"] != MANAGER).collect();
         json!({"metadata": {"labels": {keys::SURGED_FOR: null}, "managedFields": others}})
     }
 }
@@ -185,10 +177,9 @@ impl Cluster {
     ) -> Result<LoneReplica, Error> {
         let Deployment { metadata, spec, status } = deployment;
         let namespace = deployment.namespace();
-        let (pods, autoscalers) = (
-            pods_in(namespace),
-            format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers"),
-        );
+        let pods = pods_in(namespace);
+        let autoscalers =
+            format!("/apis/autoscaling/v2/namespaces/{namespace}/horizontalpodautoscalers");
         let (neighbours, autoscalers, exclusive_claim) = tokio::try_join!(
             self.list::<Pod>(&pods, ""),
             self.list::<Related>(&autoscalers, ""),
@@ -199,11 +190,10 @@ impl Cluster {
             target.kind == "Deployment" && target.name == metadata.name
         });
         let mut others = neighbours.iter().filter(|other| other.metadata.uid != pod.metadata.uid);
-        let (min_available, max_unavailable) = budget.bounds();
         let operator = metadata.owner_references.iter().find(|owner| owner.controller);
         Ok(LoneReplica {
-            min_available,
-            max_unavailable,
+            min_available: budget.spec.min_available.clone(),
+            max_unavailable: budget.spec.max_unavailable.clone(),
             shares_budget: others.any(|other| is_active(other) && budget.covers(other)),
             unready: !pod.is_serving(),
             may_return: pod.tolerates_cordon() || !spec.template.spec.node_name.is_empty(),

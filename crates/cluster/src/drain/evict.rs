@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{FutureExt, StreamExt, TryFutureExt};
+use futures::{FutureExt, StreamExt, TryFutureExt, stream};
 use poolkeeper_model::workloads::{Cover, Manager, Stance};
 use poolkeeper_model::{Failure, Finding, FindingKind, LossKind, MachineState, Node, Reporter};
 use serde::de::IgnoredAny;
@@ -191,10 +191,8 @@ impl Drain<'_> {
             }
             let passed = limit_to_allowance(&mut due);
             let evictions: Vec<_> = due.into_iter().map(|holdout| self.evict(holdout)).collect();
-            let new: Vec<_> = futures::stream::iter(evictions)
-                .buffer_unordered(PARALLEL_EVICTIONS)
-                .collect()
-                .await;
+            let new: Vec<_> =
+                stream::iter(evictions).buffer_unordered(PARALLEL_EVICTIONS).collect().await;
             if new.iter().any(|(_, answer)| matches!(answer, Answer::Accepted)) {
                 progress = Instant::now();
             }
@@ -304,7 +302,8 @@ impl Drain<'_> {
             Some(queue) => queue.in_turn(request).await,
             None => request.await,
         };
-        let by_budget = |error: &Error| !holdout.budgets.is_empty() && is_budgets_answer(error);
+        let budget = holdout.budgets.first();
+        let by_budget = |error: &Error| budget.is_some() && is_budgets_answer(error);
         if self.may_break(holdout) && result.as_ref().is_err_and(by_budget) {
             result = cluster.delete(&pod.path(), options).await;
         }
@@ -312,10 +311,7 @@ impl Drain<'_> {
             Err(error) if error.code() != Some(404) => Answer::Refused(Refusal {
                 at: Instant::now(),
                 since: holdout.refusal.map_or_else(Instant::now, |earlier| earlier.since),
-                budget_version: holdout
-                    .budgets
-                    .first()
-                    .map(|budget| budget.metadata.resource_version.clone()),
+                budget_version: budget.map(|budget| budget.metadata.resource_version.clone()),
                 error,
             }),
             _ => Answer::Accepted,

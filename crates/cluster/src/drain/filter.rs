@@ -9,6 +9,7 @@ use poolkeeper_model::{Accepted, Finding, FindingKind, Interval, Node, Readiness
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::jobs::Job;
+use crate::api::ASKED_AT_ONCE;
 use crate::budgets::Budget;
 use crate::managers::evident_cover;
 use crate::operators;
@@ -17,7 +18,6 @@ use crate::{Cluster, Error};
 
 /// How long past its grace period a pod is waited for on a node that cannot stop it.
 const OVERDUE: Interval = Interval::seconds(60);
-const ASKED_AT_ONCE: usize = 8;
 /// The kinds that name each of their ReplicaSets after themselves and the value of this label.
 const HASH_LABELS: [(&str, &str); 2] =
     [("pod-template-hash", "Deployment"), ("rollouts-pod-template-hash", "Rollout")];
@@ -126,11 +126,10 @@ impl Filter {
             return Vec::new();
         }
         let empty_dirs: Vec<String> = pod.empty_dirs().into_iter().map(Into::into).collect();
+        let is_bare = pod.controller().is_none() || daemon_set == Some(false);
         let mut harms =
             Vec::from_iter((!empty_dirs.is_empty()).then_some(Harm::EmptyDirs(empty_dirs)));
-        harms.extend(
-            (pod.controller().is_none() || daemon_set == Some(false)).then_some(Harm::Bare),
-        );
+        harms.extend(is_bare.then_some(Harm::Bare));
         // On a node that is down, its work has been interrupted already.
         if node.is_some_and(|node| node.readiness == Readiness::Ready) {
             harms.extend(pod.stay_request().map(Harm::AsksToStay));
@@ -197,6 +196,7 @@ impl Filter {
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
     use poolkeeper_model::Losses;
     use serde_json::{Value, json};
 
@@ -213,11 +213,7 @@ mod tests {
         let node = Node { readiness, ..Node::default() };
         let now = "2026-01-01T00:10:00Z".parse().unwrap();
         match filter.fate(&serde_json::from_value(pod).unwrap(), Some(&node), now, accepted) {
-            Fate::Refuse(findings) => findings
-                .iter()
-                .map(|finding| finding.kind.to_string())
-                .collect::<Vec<_>>()
-                .join(" "),
+            Fate::Refuse(findings) => findings.iter().map(|finding| finding.kind).join(" "),
             other => format!("{other:?}"),
         }
     }

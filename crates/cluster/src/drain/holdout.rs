@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::{self, Cover, Manager, Stance};
 use poolkeeper_model::{Finding, FindingKind, Interval, LossKind, names};
 use tokio::time::Instant;
@@ -15,7 +16,7 @@ use crate::budgets::Budget;
 use crate::operators::{self, known_manager};
 use crate::pods::Pod;
 
-const BREAKING: &[LossKind] = &[LossKind::IgnoreBudgets];
+const BREAKING: [LossKind; 1] = [LossKind::IgnoreBudgets];
 
 /// How often a refused eviction is retried when no watch reports a change.
 pub(super) const RETRY_EVERY: Duration = Duration::from_secs(5);
@@ -73,13 +74,12 @@ pub(super) fn describe(holdouts: &[Holdout]) -> String {
     }
     let awaited = holdouts.iter().find_map(|holdout| {
         let pod = holdout.pod.metadata.full_name();
-        match (holdout.refusing_budget(), &holdout.cover.manager) {
-            (Some(budget), Some(manager)) => Some(format!(
-                "budget {}, which is up to {}",
-                budget.metadata.full_name(),
-                manager.name
-            )),
-            (Some(budget), None) => Some(format!("budget {}", budget.metadata.full_name())),
+        let budget = holdout.refusing_budget().map(|budget| budget.metadata.full_name());
+        match (budget, &holdout.cover.manager) {
+            (Some(budget), Some(manager)) => {
+                Some(format!("budget {budget}, which is up to {}", manager.name))
+            }
+            (Some(budget), None) => Some(format!("budget {budget}")),
             _ if holdout.running.is_some() => Some(format!("{pod} to finish its Job")),
             _ => holdout.is_held_by_webhook().then(|| format!("a webhook to let {pod} go")),
         }
@@ -100,11 +100,12 @@ pub(super) fn limit_to_allowance(due: &mut Vec<&Holdout>) -> Vec<(String, String
         let Some(budget) = holdout.refusing_budget().filter(|_| counts) else { return true };
         let asked = asked.entry(&budget.metadata.uid).or_default();
         *asked += 1;
-        if *asked > budget.allowance() {
+        let is_allowed = *asked <= budget.status.disruptions_allowed;
+        if !is_allowed {
             passed
                 .push((holdout.pod.metadata.uid.clone(), budget.metadata.resource_version.clone()));
         }
-        *asked <= budget.allowance()
+        is_allowed
     });
     passed
 }
@@ -140,9 +141,8 @@ impl<'a> Holdout<'a> {
         let is_awaited = matches!(self.stance, Stance::Wait | Stance::BreakLate)
             && self.refusing_budget().is_some();
         (is_awaited || self.is_held_by_webhook()).then(|| {
-            known_manager(&self.pod.metadata.labels)
-                .map_or(operators::PATIENCE, |manager| manager.patience)
-                .0
+            let manager = known_manager(&self.pod.metadata.labels);
+            manager.map_or(operators::PATIENCE, |manager| manager.patience).0
         })
     }
 
@@ -163,10 +163,8 @@ impl<'a> Holdout<'a> {
     }
 
     fn refusing_budget(&self) -> Option<&Budget> {
-        self.budgets
-            .first()
-            .copied()
-            .filter(|_| self.refusal.is_some_and(|refusal| is_budgets_answer(&refusal.error)))
+        let error = &self.refusal?.error;
+        self.budgets.first().copied().filter(|_| is_budgets_answer(error))
     }
 
     /// The budget that an operator may be lifting by a switchover.
@@ -212,24 +210,24 @@ impl<'a> Holdout<'a> {
     }
 
     /// Why its budget refuses, and what can be accepted to go on.
-    fn advice(&self, budget: &Budget) -> (String, &'static [LossKind]) {
+    fn advice(&self, budget: &Budget) -> (String, Vec<LossKind>) {
         match (&self.cover.manager, self.stance) {
             (Some(Manager { name, advice, guards_data: true, .. }), _) => {
                 let text = format!(
                     "it guards stored data, so no flag breaks it, and {name} has not lifted it; {advice}"
                 );
-                (text, &[])
+                (text, Vec::new())
             }
             (Some(Manager { name, advice, .. }), _) => {
-                (format!("{name} has not lifted it; {advice}"), BREAKING)
+                (format!("{name} has not lifted it; {advice}"), BREAKING.into())
             }
             (None, _) if self.is_on_dead_node && !budget.never_allows() => {
                 let text = "it counts the pods of that dead node until Kubernetes gives up on them, \
                             usually after 5 minutes";
-                (text.into(), BREAKING)
+                (text.into(), BREAKING.into())
             }
-            (None, Stance::Wait) => (budget.why_it_refuses(), BREAKING),
-            (None, _) => (budget.why_it_refuses(), &workloads::Budget::REMEDIES),
+            (None, Stance::Wait) => (budget.why_it_refuses(), BREAKING.into()),
+            (None, _) => (budget.why_it_refuses(), workloads::Budget::REMEDIES.into()),
         }
     }
 
@@ -242,21 +240,18 @@ impl<'a> Holdout<'a> {
                  {} events",
                 self.pod.metadata.namespace
             );
-            return Finding::blocker(FindingKind::BudgetBlocks, pod, text)
-                .offering(BREAKING.to_vec());
+            return Finding::blocker(FindingKind::BudgetBlocks, pod, text).offering(BREAKING);
         }
         let (kind, text) = match (self.refusing_budget(), self.refusal) {
             (Some(_), _) if self.is_overlapped() => {
-                let mut names: Vec<_> =
-                    self.budgets.iter().map(|budget| budget.metadata.full_name()).collect();
-                names.sort();
+                let names = self.budgets.iter().map(|budget| budget.metadata.full_name());
                 let text = format!(
                     "it is under several budgets ({}), and Kubernetes evicts no such pod; narrow \
                      their selectors",
-                    names.join(", ")
+                    names.sorted().join(", ")
                 );
                 return Finding::blocker(FindingKind::OverlappingBudgets, pod, text)
-                    .offering(BREAKING.to_vec());
+                    .offering(BREAKING);
             }
             (Some(budget), _) if self.budget_of_a_cut_eviction().is_some() => {
                 let text = format!(
@@ -275,8 +270,7 @@ impl<'a> Holdout<'a> {
                     budget.metadata.full_name(),
                     unsurged.unwrap_or_default()
                 );
-                return Finding::blocker(FindingKind::BudgetBlocks, pod, text)
-                    .offering(remedies.to_vec());
+                return Finding::blocker(FindingKind::BudgetBlocks, pod, text).offering(remedies);
             }
             (None, Some(refusal)) => {
                 let known =

@@ -81,11 +81,9 @@ impl Job {
             Some("Ignore") => true,
             Some("FailJob" | "FailIndex") => false,
             _ => {
+                let per_index = self.spec.backoff_limit_per_index;
                 self.status.failed + self.status.active.max(1) <= self.spec.backoff_limit
-                    && self
-                        .spec
-                        .backoff_limit_per_index
-                        .is_none_or(|most| failures.unwrap_or(0) < most)
+                    && per_index.is_none_or(|most| failures.unwrap_or(0) < most)
             }
         }
     }

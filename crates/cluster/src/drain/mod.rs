@@ -17,6 +17,7 @@ mod volumes;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::Ending;
 use poolkeeper_model::{Accepted, Failure, Finding, Node, Readiness, Reporter, names};
 use tokio::time::Instant;
@@ -98,11 +99,8 @@ impl Drain<'_> {
         if node.as_ref().is_some_and(|node| !node.unschedulable) {
             return Ok(Some("someone has uncordoned it".into()));
         }
-        let budgets: Vec<Budget> =
-            match pods.iter().any(|pod| filter::may_return(pod) || pod.is_per_node()) {
-                true => cluster.list_all::<Budget>().await?,
-                false => Vec::new(),
-            };
+        let may_stay = pods.iter().any(|pod| filter::may_return(pod) || pod.is_per_node());
+        let budgets = if may_stay { cluster.list_all::<Budget>().await? } else { Vec::new() };
         let mut filter = Filter::default();
         filter.look_up(cluster, pods.iter()).await?;
         let stays = |pod: &&Pod| {
@@ -140,13 +138,15 @@ pub fn is_dead(node: Option<&Node>) -> bool {
     node.is_none_or(|node| node.readiness == Readiness::Unreachable)
 }
 
+fn some_objects(findings: &[Finding]) -> String {
+    names::some_of(&findings.iter().map(|finding| &finding.object).dedup().collect_vec(), 3)
+}
+
 pub fn blocked(mut findings: Vec<Finding>) -> Failure {
     const MOST_FINDINGS: usize = 100;
     findings.sort();
     findings.dedup();
-    let mut objects: Vec<&str> = findings.iter().map(|finding| finding.object.as_str()).collect();
-    objects.dedup();
-    let message = format!("held up by {}; the node stays cordoned", names::some_of(&objects, 3));
+    let message = format!("held up by {}; the node stays cordoned", some_objects(&findings));
     findings.truncate(MOST_FINDINGS);
     Failure { findings, ..Failure::blocked(message) }
 }

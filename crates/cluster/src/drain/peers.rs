@@ -28,11 +28,8 @@ impl Drain<'_> {
         });
         let node_of =
             |pod: &Pod| self.store.read(|now| now.nodes.get(&pod.spec.node_name).cloned());
-        let serves_on_cordoned_node = |pod: &Pod| {
-            pod.is_serving()
-                && !pod.is_terminating()
-                && node_of(pod).is_some_and(|node| node.unschedulable)
-        };
+        let serves_on_cordoned_node =
+            |pod: &Pod| pod.is_serving() && node_of(pod).is_some_and(|node| node.unschedulable);
         if peers.is_empty() || !peers.iter().all(serves_on_cordoned_node) {
             return Ok(false);
         }

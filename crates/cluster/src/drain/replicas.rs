@@ -59,15 +59,17 @@ impl Copies<'_> {
             || (!self.is_last(volume) && accepted.covers(&volume.redundancy()))
     }
 
+    fn can_copy(&self, volume: &ReplicatedVolume) -> bool {
+        self.replicated.can_copy(volume, |node| self.going.contains(node))
+    }
+
     /// Those with a copy here that Longhorn could move.
     fn movable(&self) -> Vec<&ReplicatedVolume> {
         let is_live = |(node, state): &(String, CopyState)| {
             node == self.drain.node && matches!(state, CopyState::Good | CopyState::Building)
         };
-        let here =
-            self.replicated.volumes.iter().filter(|volume| volume.copies.iter().any(is_live));
-        here.filter(|volume| self.replicated.can_copy(volume, |node| self.going.contains(node)))
-            .collect()
+        let all = self.replicated.volumes.iter();
+        all.filter(|volume| volume.copies.iter().any(is_live) && self.can_copy(volume)).collect()
     }
 
     fn holds_copies(&self) -> bool {
@@ -167,14 +169,12 @@ impl Drain<'_> {
             );
             copies.finding(volume, &trouble)
         };
+        let any_is_detached = unhealed.iter().copied().any(is_detached);
         let mut healing = Healing {
             takes_part: copies.holds_copies(),
             findings: unhealed.iter().map(finding).collect(),
             is_rebuilding: unhealed.iter().any(|volume| volume.is_building()),
-            patience: unhealed
-                .iter()
-                .any(|volume| is_detached(volume))
-                .then_some(DETACHED_PATIENCE),
+            patience: any_is_detached.then_some(DETACHED_PATIENCE),
         };
         self.add_osds(&mut healing, &systems.osds).await?;
         Ok(healing)
@@ -194,11 +194,8 @@ impl Drain<'_> {
             |osd: &Osd| osd.host() == Some(self.node) || pods.iter().any(|pod| osd.runs(pod));
         for osd in osds.iter().filter(|osd| osd.is_down() && !is_own(osd)) {
             let text = "this OSD is down, and no node with another goes meanwhile; bring it back, or purge it";
-            healing.findings.push(Finding::blocker(
-                FindingKind::StorageUnhealthy,
-                osd.name(),
-                text,
-            ));
+            let finding = Finding::blocker(FindingKind::StorageUnhealthy, osd.name(), text);
+            healing.findings.push(finding);
         }
         Ok(())
     }
@@ -226,11 +223,9 @@ impl Drain<'_> {
             let limit = self.limit(progress, patience);
             if !is_asked || Instant::now() >= limit {
                 let trouble = format!("Longhorn has not moved its copy off {}", self.node);
-                let mut findings: Vec<Finding> = needed
-                    .iter()
-                    .filter(|_| is_asked)
-                    .map(|volume| copies.finding(volume, &trouble))
-                    .collect();
+                let unmoved = needed.iter().filter(|_| is_asked);
+                let mut findings: Vec<Finding> =
+                    unmoved.map(|volume| copies.finding(volume, &trouble)).collect();
                 findings.extend(copies.last_copies().iter().map(|stored| stored.finding(false)));
                 if !findings.is_empty() {
                     return Err(blocked(findings));
@@ -255,17 +250,12 @@ impl Drain<'_> {
             let mut is_done = cluster.close_to_replicas(&longhorn, self.node, false).await?;
             let mut is_budget_waived = false;
             for volume in copies.unguarded().filter(|_| !copies.is_down) {
-                let can_copy =
-                    copies.replicated.can_copy(volume, |node| copies.going.contains(node));
-                match holders(volume).next().filter(|_| can_copy && !copies.is_last(volume)) {
+                let can_copy = copies.can_copy(volume) && !copies.is_last(volume);
+                if let Some(node) = holders(volume).next().filter(|_| can_copy) {
                     // The copy here has failed, and the good ones are on nodes that wait their turn.
-                    Some(node) => {
-                        is_done &= cluster.close_to_replicas(&longhorn, node, true).await?
-                    }
-                    None => {
-                        is_budget_waived |=
-                            self.accepted.covers(&volume.last_copy(self.node).loss())
-                    }
+                    is_done &= cluster.close_to_replicas(&longhorn, node, true).await?;
+                } else {
+                    is_budget_waived |= self.accepted.covers(&volume.last_copy(self.node).loss());
                 }
             }
             // The budget also keeps the pod for the volumes that it serves.

@@ -120,7 +120,7 @@ impl Cluster {
         let namespace = deployment.namespace();
         let path = format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
         let budgets: Vec<Budget> = self.list(&path, "").await?;
-        let mut with_a_spare = budgets.iter().filter(|budget| budget.healthy() > 1);
+        let mut with_a_spare = budgets.iter().filter(|budget| budget.status.current_healthy > 1);
         Ok(with_a_spare.any(|budget| pods.iter().any(|pod| budget.covers(pod))))
     }
 

@@ -1,5 +1,6 @@
 //! The data that would go with the machine, read live.
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::{Data, Ending, Stored};
 use poolkeeper_model::{Checkpoint, Failure, Reporter};
 
@@ -24,12 +25,11 @@ impl Drain<'_> {
         let found = self.host_data(pods, &volumes).await?.into_iter().filter_map(|stored| {
             if let Data::HostPath(data) = stored.data { Some(data) } else { None }
         });
-        let found: Vec<_> = found.collect();
+        let found = found.collect_vec();
         if found.is_empty() {
-            Ok(())
-        } else {
-            reporter.checkpoint(Checkpoint::HostData(found)).await
+            return Ok(());
         }
+        reporter.checkpoint(Checkpoint::HostData(found)).await
     }
 
     async fn host_data(&self, pods: &[&Pod], volumes: &[Volume]) -> Result<Vec<Stored>, Error> {
@@ -38,7 +38,7 @@ impl Drain<'_> {
         filter.look_up(self.store.cluster(), writers.into_iter()).await?;
         Ok(self.store.read(|snapshot| {
             let homes = Homes::new(snapshot, [self.node]);
-            let kept_by = |pod: &&Pod| homes.host_data(pod, &claims, || filter.workload(pod));
+            let kept_by = |pod: &&Pod| homes.host_data(pod, &claims, &filter.workload(pod));
             pods.iter().flat_map(kept_by).collect()
         }))
     }
@@ -65,9 +65,7 @@ impl Drain<'_> {
         stored.retain(|stored| {
             stored.is_lost_by(self.ending) && !self.accepted.covers(&stored.loss())
         });
-        stored.sort();
-        stored.dedup();
-        Ok(stored)
+        Ok(stored.into_iter().sorted().dedup().collect())
     }
 
     /// Every loss that nobody has accepted, if the machine went now. Longhorn's copies are

@@ -79,13 +79,12 @@ impl<'a> Surges<'a> {
         let Some(node_uid) = &self.node_uid else { return false };
         let is_news = |Refused { pod, budget, at }: &Refused| {
             let earlier = self.declined.get(&pod.metadata.uid);
-            (budget.healthy() <= 1 || budget.never_allows())
+            (budget.status.current_healthy <= 1 || budget.never_allows())
                 && !self.going.contains_key(&pod.metadata.uid)
                 && earlier.is_none_or(|earlier| earlier.at.is_some_and(|then| then < *at))
         };
         refused.retain(is_news);
-        let starts: Vec<_> =
-            refused.iter().map(|refusal| start(self.cluster, node_uid, refusal)).collect();
+        let starts = refused.iter().map(|refusal| start(self.cluster, node_uid, refusal));
         let (starts, before) = (join_all(starts).await, self.going.len());
         for (refused, start) in refused.iter().zip(starts) {
             let uid = refused.pod.metadata.uid.clone();
@@ -131,9 +130,8 @@ impl<'a> Surges<'a> {
                 surge.first_may_go = surge.successor.is_some();
             }
         }
-        let over: Vec<Surge> = over.iter().filter_map(|uid| self.going.remove(uid)).collect();
-        let ending: Vec<_> = over.into_iter().map(|surge| surge.end(cluster)).collect();
-        join_all(ending).await.into_iter().collect()
+        let over = over.iter().filter_map(|uid| self.going.remove(uid));
+        join_all(over.map(|surge| surge.end(cluster))).await.into_iter().collect()
     }
 
     /// The Deployment whose second replica this pod must wait for.
@@ -151,9 +149,7 @@ impl<'a> Surges<'a> {
         if self.going.is_empty() {
             return std::future::pending().await;
         }
-        let watches: Vec<_> =
-            self.going.values_mut().map(|surge| Box::pin(surge.watch.changed())).collect();
-        select_all(watches).await;
+        select_all(self.going.values_mut().map(|surge| Box::pin(surge.watch.changed()))).await;
     }
 }
 

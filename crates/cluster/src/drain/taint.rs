@@ -1,6 +1,6 @@
 //! A NoExecute taint is a drain that asks no budget, so it is held to the same rules beforehand.
 
-use poolkeeper_model::{Failure, Finding, FindingKind, Reporter, Taint, names};
+use poolkeeper_model::{Failure, Finding, FindingKind, Reporter, Taint};
 
 use super::Drain;
 use super::filter::{Fate, Filter};
@@ -42,10 +42,7 @@ impl Drain<'_> {
         if findings.is_empty() {
             return self.record_host_data(&evicted, reporter).await;
         }
-        let mut objects: Vec<&str> =
-            findings.iter().map(|finding| finding.object.as_str()).collect();
-        objects.dedup();
-        let message = format!("the taint {taint} would evict {}", names::some_of(&objects, 3));
+        let message = format!("the taint {taint} would evict {}", super::some_objects(&findings));
         Err(Failure { message, ..super::blocked(findings) })
     }
 }

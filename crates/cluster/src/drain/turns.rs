@@ -1,9 +1,10 @@
 //! What the drains of one process share about each budget.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// An eviction that takes longer is backing off in the API server or waiting for a webhook, and no
@@ -23,7 +24,7 @@ pub(super) struct Queue {
 impl Queue {
     /// The same queue for everyone, for as long as anyone holds it.
     pub fn of(budget_uid: &str) -> Arc<Self> {
-        let mut queues = QUEUES.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queues = QUEUES.lock();
         queues.get(budget_uid).and_then(Weak::upgrade).unwrap_or_else(|| {
             let queue = Arc::default();
             queues.retain(|_, queue| queue.strong_count() > 0);
@@ -41,13 +42,13 @@ impl Queue {
             Ok(result) => result?,
             Err(_) => eviction.await?,
         }
-        *self.last_eviction.lock().unwrap_or_else(PoisonError::into_inner) = Some(Instant::now());
+        *self.last_eviction.lock() = Some(Instant::now());
         Ok(())
     }
 
     /// When the budget last let a pod go, from any node.
     pub fn last_eviction(&self) -> Option<Instant> {
-        *self.last_eviction.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.last_eviction.lock()
     }
 }
 

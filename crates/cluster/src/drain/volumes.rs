@@ -45,20 +45,14 @@ fn attached<'a>(
         let volume = volumes.iter().find(|volume| volume.attached_name().as_ref() == Some(name));
         volume.map_or(name, |volume| &volume.metadata.name)
     });
-    let by_attachment =
-        attachments.filter(|attachment| attachment.spec.node_name == node.name).map(|attachment| {
-            attachment
-                .spec
-                .source
-                .persistent_volume_name
-                .as_ref()
-                .unwrap_or(&attachment.metadata.name)
-        });
+    let here = attachments.filter(|attachment| attachment.spec.node_name == node.name);
+    let by_attachment = here.map(|Attachment { metadata, spec }| {
+        spec.source.persistent_volume_name.as_ref().unwrap_or(&metadata.name)
+    });
     let mut names: BTreeSet<String> = by_status.cloned().chain(by_attachment.cloned()).collect();
     let kept: HashSet<String> = staying.iter().flat_map(|pod| pod.claims()).collect();
-    for volume in
-        volumes.iter().filter(|volume| volume.claim().is_some_and(|claim| kept.contains(&claim)))
-    {
+    let is_kept = |volume: &&Volume| volume.claim().is_some_and(|claim| kept.contains(&claim));
+    for volume in volumes.iter().filter(is_kept) {
         names.remove(&volume.metadata.name);
     }
     names
@@ -78,13 +72,12 @@ impl Drain<'_> {
         let mut changes = self.store.changes();
         let limit = self.limit(Instant::now(), PATIENCE);
         loop {
-            let node = self.watched_node();
-            let Some(node) = node.as_deref() else { return Ok(()) };
+            let Some(node) = &self.watched_node() else { return Ok(()) };
             let left =
                 attached(node, attachments.iter(), volumes.as_deref().unwrap_or(&[]), &staying);
             if left.is_empty() {
                 return Ok(());
-            } else if is_dead(Some(node)) {
+            } else if is_dead(Some(node.as_ref())) {
                 reporter.progress("the node is dead, so its volumes detach only once it is gone");
                 return Ok(());
             } else if volumes.is_none() {

@@ -9,6 +9,7 @@ use poolkeeper_model::workloads::{
 use poolkeeper_model::{Labels, keys, quantity};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::Metadata;
 use super::volumes::{Mount, Volume};
@@ -29,14 +30,15 @@ pub(crate) struct Spec {
     pub(super) volumes: Vec<Volume>,
     pub(super) priority_class_name: String,
     pub(super) restart_policy: String,
-    containers: Vec<Container>,
+    pub containers: Vec<Container>,
+    pub image_pull_secrets: Vec<Value>,
     init_containers: Vec<Container>,
     overhead: Amounts,
     resources: Resources,
     node_selector: Labels,
     affinity: Affinity,
     topology_spread_constraints: Vec<Constraint>,
-    host_network: bool,
+    pub host_network: bool,
     #[serde(rename = "priority")]
     rank: i32,
     preemption_policy: String,
@@ -47,11 +49,21 @@ pub(crate) struct Spec {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Container {
+pub(crate) struct Container {
+    pub(super) name: String,
+    pub image: String,
+    pub command: Vec<String>,
+    pub(super) readiness_probe: Readiness,
     resources: Resources,
     ports: Vec<Port>,
     restart_policy: String,
     volume_mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Readiness {
+    pub initial_delay_seconds: i64,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -147,14 +159,13 @@ impl Term {
                 |key: &String| Some(Requirement::new(key, Operator::In, &[pod.labels.get(key)?]));
             selector.match_expressions.extend(self.match_label_keys.iter().filter_map(own));
         }
-        let is_local = self.namespaces.is_empty() && self.namespace_selector.is_none();
+        let mut namespaces = self.namespaces.clone();
+        if namespaces.is_empty() && self.namespace_selector.is_none() {
+            namespaces.push(pod.namespace.clone());
+        }
         PodTerm {
             selector,
-            namespaces: if is_local {
-                vec![pod.namespace.clone()]
-            } else {
-                self.namespaces.clone()
-            },
+            namespaces,
             namespace_selector: self.namespace_selector.clone(),
             topology_key: self.topology_key.clone(),
         }
@@ -175,16 +186,14 @@ impl Spec {
     pub fn needs(&self, pod: &Metadata, volumes: Vec<Vec<NodeTerm>>) -> Needs {
         let Affinity { nodes, near, apart } = &self.affinity;
         let constraints = self.topology_spread_constraints.iter();
-        let spread =
-            constraints.filter(|rule| rule.when_unsatisfiable == "DoNotSchedule").map(|rule| {
-                Spread {
-                    term: rule.counted(pod),
-                    max_skew: rule.max_skew,
-                    min_domains: rule.min_domains,
-                    honours_affinity: rule.node_affinity_policy != "Ignore",
-                    honours_taints: rule.node_taints_policy == "Honor",
-                }
-            });
+        let binding = constraints.filter(|rule| rule.when_unsatisfiable == "DoNotSchedule");
+        let spread = binding.map(|rule| Spread {
+            term: rule.counted(pod),
+            max_skew: rule.max_skew,
+            min_domains: rule.min_domains,
+            honours_affinity: rule.node_affinity_policy != "Ignore",
+            honours_taints: rule.node_taints_policy == "Honor",
+        });
         Needs {
             requests: self.requests(),
             placement: Placement {

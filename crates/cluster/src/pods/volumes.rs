@@ -24,8 +24,8 @@ struct EmptyDir {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct HostPath {
-    path: String,
+pub(crate) struct HostPath {
+    pub path: String,
     r#type: String,
 }
 
@@ -98,9 +98,8 @@ impl Pod {
                 self.spec.mounts().filter(|mount| mount.name == *name).collect();
             let writable = mounts.iter().filter(|mount| !mount.read_only);
             // Only a read-only mount shows that nothing is written.
-            let below = writable
-                .map(|mount| mount.sub_path.as_str())
-                .chain(mounts.is_empty().then_some(""));
+            let unmounted = mounts.is_empty().then_some("");
+            let below = writable.map(|mount| mount.sub_path.as_str()).chain(unmounted);
             below
                 .map(|below| host_paths::cleaned(&format!("{}/{below}", folder.path)))
                 .collect::<Vec<_>>()

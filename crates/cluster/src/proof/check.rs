@@ -1,5 +1,6 @@
 //! The result of one check.
 
+use itertools::Itertools;
 use poolkeeper_model::Failure;
 use serde::Serialize;
 
@@ -60,8 +61,7 @@ pub fn failure_of(checks: &[Check]) -> Option<Failure> {
     let told = [Verdict::Failed, Verdict::BrokenElsewhere]
         .into_iter()
         .flat_map(|verdict| checks.iter().filter(move |check| check.verdict == verdict));
-    let details: Vec<&str> = told.map(|check| check.detail.as_str()).collect();
-    Some(Failure::refused(details.join("; ")))
+    Some(Failure::refused(told.map(|check| &check.detail).join("; ")))
 }
 
 /// The caveats of a proof that passed: each check that was not made, or that fails everywhere.
@@ -70,8 +70,8 @@ pub fn remarks(checks: &[Check]) -> Vec<String> {
     let unmade: Vec<&Check> =
         checks.iter().filter(|check| check.verdict == Verdict::NotChecked).collect();
     let unmade = unmade.chunk_by(|a, b| a.detail == b.detail).map(|alike| {
-        let names: Vec<&str> = alike.iter().map(|check| check.name).collect();
-        let names = names.join(", ").replace(&NETWORK_CHECKS.join(", "), "network");
+        let names = alike.iter().map(|check| check.name).join(", ");
+        let names = names.replace(&NETWORK_CHECKS.join(", "), "network");
         format!("{names} not checked, as {}", alike[0].detail)
     });
     broken.map(|check| check.detail.clone()).chain(unmade).collect()

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::Placement;
-use poolkeeper_model::{Labels, Node, Taint, keys, names};
-use serde::Deserialize;
+use poolkeeper_model::{Labels, Node, keys, names};
 
-use super::pods::Pod;
 use super::{Check, Verdict};
-use crate::pods::Metadata;
-use crate::storage::Controller;
+use crate::pods::Pod;
+use crate::storage::{Controller, Templated};
 use crate::{Cluster, Error};
 
 pub(super) const NAME: &str = "daemonsets";
@@ -26,37 +25,19 @@ pub(super) struct DaemonSet {
     pub ready: u32,
 }
 
-#[derive(Deserialize)]
-struct Listed {
-    #[serde(flatten)]
-    controller: Controller,
-    #[serde(default)]
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Status {
-    number_ready: u32,
-}
-
 impl Cluster {
     pub(super) async fn daemon_sets(&self) -> Result<Vec<DaemonSet>, Error> {
-        let listed: Vec<Listed> = self.list("/apis/apps/v1/daemonsets", "").await?;
+        let listed: Vec<Controller> = self.list("/apis/apps/v1/daemonsets", "").await?;
         let live = listed.into_iter().filter(|set| {
-            let Metadata { deletion_timestamp, .. } = set.controller.metadata;
-            deletion_timestamp.is_none() && set.controller.spec.template.spec.node_name.is_empty()
+            set.metadata.deletion_timestamp.is_none() && set.spec.template.spec.node_name.is_empty()
         });
-        let read = |Listed { controller, status }| {
-            let template = controller.spec.template;
-            DaemonSet {
-                name: controller.metadata.full_name(),
-                uid: controller.metadata.uid,
-                placement: template.spec.needs(&template.metadata, Vec::new()).placement,
-                host_paths: template.host_paths().collect(),
-                pod_labels: template.metadata.labels,
-                ready: status.number_ready,
-            }
+        let read = |Controller { metadata, spec: Templated { template, .. }, status }| DaemonSet {
+            name: metadata.full_name(),
+            uid: metadata.uid,
+            placement: template.spec.needs(&template.metadata, Vec::new()).placement,
+            host_paths: template.host_paths().collect(),
+            pod_labels: template.metadata.labels,
+            ready: status.ready_replicas,
         };
         Ok(live.map(read).collect())
     }
@@ -66,9 +47,8 @@ impl DaemonSet {
     pub fn runs_on(&self, node: &Node) -> bool {
         // Its controller adds tolerations for some of these, and the others will be lifted.
         let lasting = node.taints.iter().filter(|taint| keys::reserved_taint(&taint.key).is_none());
-        let lasting: Vec<Taint> = lasting.cloned().collect();
         self.placement.selects(&node.name, &node.labels)
-            && self.placement.barred_by(&lasting).is_none()
+            && self.placement.barred_by(&lasting.cloned().collect_vec()).is_none()
     }
 
     pub fn mounts(&self, folder: &str) -> bool {
@@ -76,7 +56,7 @@ impl DaemonSet {
     }
 
     pub fn is_ready_among<'a>(&self, mut pods: impl Iterator<Item = &'a Pod>) -> bool {
-        pods.any(|pod| pod.is_of(&self.uid) && pod.is_ready())
+        pods.any(|pod| pod.is_of(&self.uid) && pod.is_serving())
     }
 
     fn is_on_any(&self, peers: &[Arc<Vec<Pod>>]) -> bool {
@@ -86,7 +66,7 @@ impl DaemonSet {
     /// `peers` has the pods of each node that it is compared with.
     fn is_healthy_on(&self, peers: &[Arc<Vec<Pod>>]) -> bool {
         let own = peers.iter().flat_map(|pods| pods.iter()).filter(|pod| pod.is_of(&self.uid));
-        let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = own.partition(|pod| pod.is_ready());
+        let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = own.partition(|pod| pod.is_serving());
         match ready.len() + unready.len() {
             0 => self.ready > 0,
             _ => ready.len() > unready.len(),

@@ -6,7 +6,7 @@ use poolkeeper_model::Labels;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::pods::Pod;
+use crate::pods::Pod;
 use crate::{Cluster, Error};
 
 const SYSTEM: &str = "/api/v1/namespaces/kube-system";
@@ -59,7 +59,7 @@ impl Cluster {
         let selector = service.spec.selector.iter().map(|(key, value)| format!("{key}%3D{value}"));
         let selector = format!("labelSelector={}", Vec::from_iter(selector).join(","));
         let mut pods: Vec<Pod> = self.list(&format!("{SYSTEM}/pods"), &selector).await?;
-        pods.sort_by_key(|pod| !pod.is_ready());
+        pods.sort_by_key(|pod| !pod.is_serving());
 
         dns.service = address(service);
         dns.program = pods.iter().find_map(|pod| {
@@ -73,7 +73,7 @@ impl Cluster {
         });
         let place =
             |pod: &Pod| Some((pod.spec.node_name.clone(), pod.status.address.parse().ok()?));
-        dns.pods = pods.iter().filter(|pod| pod.is_ready()).filter_map(place).collect();
+        dns.pods = pods.iter().filter(|pod| pod.is_serving()).filter_map(place).collect();
         Ok(dns)
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use k8s_openapi::api::storage::v1::CSINode;
 use poolkeeper_model::Node;
 
@@ -42,12 +43,11 @@ pub(super) fn wanted(node: &Node, sets: &[DaemonSet], peers: &[Arc<Drivers>]) ->
 }
 
 pub(super) fn judge(wanted: &Drivers, registered: &Drivers) -> Check {
-    let missing: Vec<&str> = wanted.difference(registered).map(String::as_str).collect();
+    let missing = wanted.difference(registered).join(" and ");
     if !missing.is_empty() {
         let detail = format!(
-            "other nodes have the CSI driver {}, and it has not, so it cannot mount those volumes; \
-             see the log of that driver's pod there",
-            missing.join(" and ")
+            "other nodes have the CSI driver {missing}, and it has not, so it cannot mount those \
+             volumes; see the log of that driver's pod there"
         );
         return Check::fail(NAME, detail);
     }

@@ -11,35 +11,26 @@ const LATER_LABELS: [&str; 3] = ["feature.node.kubernetes.io", "nvidia.com", "am
 
 struct AddOn {
     what: &'static str,
-    is_for_gpus: bool,
     matches: fn(&DaemonSet) -> bool,
 }
 
-const ADD_ONS: [AddOn; 6] = [
-    AddOn {
-        what: "the network add-on",
-        is_for_gpus: false,
-        matches: |set| set.mounts("/cni/net.d"),
-    },
+const ADD_ONS: [AddOn; 3] = [
+    AddOn { what: "the network add-on", matches: |set| set.mounts("/cni/net.d") },
     AddOn {
         what: "kube-proxy",
-        is_for_gpus: false,
         matches: |set| set.pod_labels.get("k8s-app").is_some_and(|app| app == "kube-proxy"),
     },
     AddOn {
         what: "the node's DNS cache",
-        is_for_gpus: false,
         matches: |set| set.name.replace('-', "").ends_with("nodelocaldns"),
     },
-    AddOn { what: "the GPU device plugin", is_for_gpus: true, matches: is_gpu_plugin },
-    AddOn {
-        what: "the GPU driver",
-        is_for_gpus: true,
-        matches: |set| set.name.contains("nvidia-driver"),
-    },
+];
+
+const GPU_ADD_ONS: [AddOn; 3] = [
+    AddOn { what: "the GPU device plugin", matches: is_gpu_plugin },
+    AddOn { what: "the GPU driver", matches: |set| set.name.contains("nvidia-driver") },
     AddOn {
         what: "the GPU operator's feature discovery",
-        is_for_gpus: true,
         matches: |set| set.name.contains("gpu-operator-node-feature-discovery"),
     },
 ];
@@ -69,17 +60,16 @@ fn would_select(set: &DaemonSet, node: &NodeSpec) -> bool {
 fn judge(sets: &[DaemonSet], node: &NodeSpec, has_gpus: bool) -> Vec<Finding> {
     let mut taints = node.taints.clone();
     taints.retain(|taint| taint.key != keys::UNPROVEN);
-    let barred = |add_on: &AddOn| {
+    let barred = |add_on: &AddOn, is_for_gpus: bool| {
         let own = sets.iter().filter(|set| (add_on.matches)(set) && would_select(set, node));
         // Where several DaemonSets do this job, it is enough that one tolerates the taints.
         let barred = own.map(|set| Some((set, set.placement.barred_by(&taints)?)));
         let (set, taint) = *barred.collect::<Option<Vec<_>>>()?.first()?;
         let (namespace, name) = set.name.split_once('/')?;
-        let other_key =
-            match add_on.is_for_gpus && taints.iter().all(|taint| taint.key != keys::GPU) {
-                true => format!(", or taint the pool {}:NoSchedule instead", keys::GPU),
-                false => String::new(),
-            };
+        let other_key = match is_for_gpus && taints.iter().all(|taint| taint.key != keys::GPU) {
+            true => format!(", or taint the pool {}:NoSchedule instead", keys::GPU),
+            false => String::new(),
+        };
         let text = format!(
             "its taint {taint} keeps out {}, the DaemonSet {}, which its nodes need; add \
              a toleration with `kubectl -n {namespace} edit daemonset {name}`{other_key}",
@@ -87,7 +77,8 @@ fn judge(sets: &[DaemonSet], node: &NodeSpec, has_gpus: bool) -> Vec<Finding> {
         );
         Some(Finding::blocker(FindingKind::DaemonSetKeptOut, &node.pool, text))
     };
-    ADD_ONS.iter().filter(|add_on| has_gpus || !add_on.is_for_gpus).filter_map(barred).collect()
+    let of_gpus = GPU_ADD_ONS.iter().filter(|_| has_gpus).filter_map(|add_on| barred(add_on, true));
+    ADD_ONS.iter().filter_map(|add_on| barred(add_on, false)).chain(of_gpus).collect()
 }
 
 impl Cluster {

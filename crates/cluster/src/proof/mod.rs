@@ -10,7 +10,6 @@ mod network;
 mod node;
 mod paths;
 mod peers;
-mod pods;
 mod probe;
 mod probing;
 mod prover;

@@ -8,6 +8,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use futures::future::join_all;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1;
 use simple_dns::{CLASS, Name, Packet, PacketFlag, Question, RCODE, TYPE};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -15,8 +16,8 @@ use tokio::time::timeout;
 
 use super::dns::Dns;
 use super::paths::{Answers, Path};
-use super::pods::Pod;
 use super::probe::NETWORK_CONTAINER;
+use crate::pods::Pod;
 use crate::{Cluster, Error};
 
 /// Where a probe answers another.
@@ -63,15 +64,12 @@ impl Routes {
     }
 
     fn question(&self) -> Vec<u8> {
-        let (parts, zone): (Vec<String>, _) = match self.looked_up {
-            IpAddr::V4(address) => {
-                (address.octets().map(|octet| octet.to_string()).into(), "in-addr")
-            }
+        let name = match self.looked_up {
+            IpAddr::V4(address) => address.octets().iter().rev().join(".") + ".in-addr.arpa",
             IpAddr::V6(address) => {
-                (hex::encode(address.octets()).chars().map(String::from).collect(), "ip6")
+                hex::encode(address.octets()).chars().rev().join(".") + ".ip6.arpa"
             }
         };
-        let name = format!("{}.{zone}.arpa", Vec::from_iter(parts.into_iter().rev()).join("."));
         let mut packet = Packet::new_query(1);
         packet.set_flags(PacketFlag::RECURSION_DESIRED);
         let name = Name::new_unchecked(&name);
@@ -113,9 +111,7 @@ impl Cluster {
         paths: &[Path],
         limit: Duration,
     ) -> Result<Answers, Error> {
-        let replies = join_all(Vec::from_iter(
-            paths.iter().map(|path| self.try_path(pod, routes, *path, limit)),
-        ));
+        let replies = join_all(paths.iter().map(|path| self.try_path(pod, routes, *path, limit)));
         let replies: Vec<Reply> = replies.await.into_iter().collect::<Result<_, _>>()?;
         let replies = || paths.iter().copied().zip(replies.iter().copied());
         // A name server that is not the cluster's replies too, without the record.
@@ -136,10 +132,8 @@ impl Cluster {
     ) -> Result<Reply, Error> {
         let port = path as u16;
         if path == Path::Inbound {
-            return match self
-                .through_server(&format!("{}:{port}/proxy/health", pod.path()), limit)
-                .await
-            {
+            let health = format!("{}:{port}/proxy/health", pod.path());
+            return match self.through_server(&health, limit).await {
                 Ok(_) => Ok(Reply::Record),
                 Err(error) if error.code() == Some(403) => Err(error),
                 Err(_) => Ok(Reply::None),

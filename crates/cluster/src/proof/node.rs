@@ -164,10 +164,9 @@ fn size(node: &Node, flavor: Resources) -> Check {
     } else if free.cpu_millis < share(flavor.cpu_millis, LEAST_ALLOCATABLE_PERCENT).max(1)
         || free.memory_bytes < share(flavor.memory_bytes, LEAST_ALLOCATABLE_PERCENT).max(1)
     {
-        Check::fail(
-            NAME,
-            format!("only {free} of {has} is allocatable; check the kubelet's reservations"),
-        )
+        let detail =
+            format!("only {free} of {has} is allocatable; check the kubelet's reservations");
+        Check::fail(NAME, detail)
     } else {
         Check::pass(NAME, format!("{free} allocatable"))
     }

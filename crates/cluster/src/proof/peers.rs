@@ -29,16 +29,13 @@ impl Peers {
             Some(Vec::from_iter(found.map(|(node, _)| node.clone())))
                 .filter(|nodes| !nodes.is_empty())
         };
-        match first(&|_, own| is_sibling(own)) {
-            Some(nodes) => Self { nodes, are_siblings: true },
-            None => Self {
-                nodes: (first(&|node, _| is_alike(node)))
-                    .or_else(|| first(&|node, _| node.role() != Role::ControlPlane))
-                    .or_else(|| first(&|_, _| true))
-                    .unwrap_or_default(),
-                are_siblings: false,
-            },
-        }
+        let siblings = first(&|_, own| is_sibling(own));
+        let are_siblings = siblings.is_some();
+        let nodes = siblings
+            .or_else(|| first(&|node, _| is_alike(node)))
+            .or_else(|| first(&|node, _| node.role() != Role::ControlPlane))
+            .or_else(|| first(&|_, _| true));
+        Self { nodes: nodes.unwrap_or_default(), are_siblings }
     }
 
     pub(super) fn siblings(&self) -> &[Arc<Node>] {

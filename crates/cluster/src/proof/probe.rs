@@ -8,8 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::Settings;
 use super::dns::CoreDns;
-use super::pods::Pod;
-use crate::pods::{PROBE_LABEL, PROBE_PREFIX, pods_in};
+use crate::pods::{PROBE_LABEL, PROBE_PREFIX, Pod, pods_in};
 use crate::watch::Mirror;
 use crate::{Cluster, Error};
 
@@ -197,10 +196,11 @@ impl Probe<'_> {
                 }
                 waiting(unpullable);
             } else if is_quiet {
-                let warning =
-                    cluster.last_event(pod).await.filter(|event| event.r#type == "Warning");
+                let event = cluster.last_event(pod).await;
+                let warning = event.filter(|event| event.type_.as_deref() == Some("Warning"));
                 let overdue = (began.elapsed() > SLOW_START).then(|| pod.state());
-                if let Some(why) = warning.map(|event| event.message).or(overdue) {
+                let warned = warning.map(|event| event.message.unwrap_or_default());
+                if let Some(why) = warned.or(overdue) {
                     waiting(Unstarted::Failed(why));
                 }
             }

@@ -12,10 +12,10 @@ use super::check::NETWORK_CHECKS;
 use super::dns::{CoreDns, Dns};
 use super::network::Routes;
 use super::paths::{self, Control, Evidence, Path};
-use super::pods::Pod;
 use super::probe::{Probe, Unstarted};
 use super::recent::Recent;
 use super::{Check, Peers, Settings, Verdict, disks};
+use crate::pods::Pod;
 use crate::{Cluster, Error};
 
 const POD: &str = "pod";
@@ -294,10 +294,9 @@ impl Probing<'_> {
             _ => known.get(path) != Some(&true),
         };
         let open: Vec<Path> = probe.routes.paths().filter(is_open).collect();
-        let cluster = self.cluster;
-        for (path, works) in
-            cluster.try_paths((&probe.pod, &probe.routes), &open, attempt.answer_within).await?
-        {
+        let answers =
+            self.cluster.try_paths((&probe.pod, &probe.routes), &open, attempt.answer_within);
+        for (path, works) in answers.await? {
             *known.entry(path).or_default() |= works;
         }
         Ok(())

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Event;
 use poolkeeper_model::{Failure, Node, Readiness};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep_until};
@@ -10,10 +11,10 @@ use tokio::time::{Instant, sleep_until};
 use super::daemons::{self, DaemonSet};
 use super::dns::Dns;
 use super::drivers::{self, Drivers};
-use super::pods::Pod;
 use super::probing::{Probed, Probing};
 use super::recent::Recent;
 use super::{Check, Expected, Settings, node};
+use crate::pods::Pod;
 use crate::watch::{Kind, Mirror};
 use crate::{Cluster, Error};
 
@@ -118,7 +119,7 @@ impl Prover {
             let has_network = (add_ons[0].passed && !add_ons[0].pending)
                 || Instant::now() >= began + timeout.0 / 2
                 || !candidate.is_awaited()
-                || (!on_host.is_empty() && on_host.iter().all(|pod| pod.is_ready()));
+                || (!on_host.is_empty() && on_host.iter().all(|pod| pod.is_serving()));
             if is_ready && has_network && due.borrow().is_none() {
                 due.send_replace(Some(node.clone()));
             }
@@ -160,11 +161,10 @@ impl Prover {
     }
 
     async fn any_is_pulling(&self, pods: &[&Pod]) -> bool {
+        let is_pull = |event: Event| event.reason.as_deref() == Some("Pulling");
         for pod in pods {
-            let may_pull = !pod.is_ready() && pod.unpullable_image().is_none();
-            if may_pull
-                && self.cluster.last_event(pod).await.is_some_and(|event| event.reason == "Pulling")
-            {
+            let may_pull = !pod.is_serving() && pod.unpullable_image().is_none();
+            if may_pull && self.cluster.last_event(pod).await.is_some_and(is_pull) {
                 return true;
             }
         }
@@ -199,15 +199,13 @@ impl Prover {
         let of_drivers = async {
             let mut theirs = Vec::new();
             for peer in peers {
-                theirs.push(
-                    self.peers_drivers.get(&peer.name, cluster.drivers_on(&peer.name)).await?,
-                );
+                let drivers = cluster.drivers_on(&peer.name);
+                theirs.push(self.peers_drivers.get(&peer.name, drivers).await?);
             }
             let wanted = drivers::wanted(node, &sets().await?, &theirs);
-            let own = if wanted.is_empty() {
-                Drivers::new()
-            } else {
-                cluster.drivers_on(&node.name).await?
+            let own = match wanted.is_empty() {
+                true => Drivers::new(),
+                false => cluster.drivers_on(&node.name).await?,
             };
             Ok(drivers::judge(&wanted, &own))
         };

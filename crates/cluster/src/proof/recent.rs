@@ -11,13 +11,8 @@ use crate::Error;
 
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub(super) struct Recent<T>(Mutex<HashMap<String, (Instant, Arc<T>)>>);
-
-impl<T> Default for Recent<T> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
 
 impl<T> Recent<T> {
     /// Runs `read` only if the last answer for this key is too old.

@@ -30,10 +30,8 @@ impl<'a> Claims<'a> {
 
     /// Lists of terms, of each of which a node must match one.
     pub fn reach(&self, pod: &Pod) -> Vec<Vec<NodeTerm>> {
-        let each = self
-            .kept_by(pod)
-            .flat_map(|volume| by_labels(volume).chain([volume.node_terms().to_vec()]));
-        each.filter(|terms| !terms.is_empty()).collect()
+        let terms_of = |volume: &'a Volume| by_labels(volume).chain([volume.node_terms().to_vec()]);
+        self.kept_by(pod).flat_map(terms_of).filter(|terms| !terms.is_empty()).collect()
     }
 
     pub fn pin(&self, pod: &Pod, node: &Node) -> Option<String> {

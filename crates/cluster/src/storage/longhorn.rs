@@ -1,7 +1,8 @@
 //! Longhorn's own records of its volumes, replicas and nodes, and its eviction of a node's replicas.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::{CopyState, Replicated, ReplicatedVolume};
 use poolkeeper_model::{Interval, Labels, MachineState, Readiness, Snapshot};
 use serde::Deserialize;
@@ -105,22 +106,13 @@ struct NodeSpec {
     disks: Option<BTreeMap<String, NodeSpec>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Setting {
-    value: String,
-}
-
 impl Replica {
     fn state(&self, snapshot: &Snapshot) -> CopyState {
-        let spec = &self.spec;
+        let (spec, node) = (&self.spec, snapshot.nodes.get(&self.spec.node));
         // The replica of a detached volume is not marked failed when its node goes.
         let is_sound = spec.failed_at.is_empty()
             && self.metadata.deletion_timestamp.is_none()
-            && snapshot
-                .nodes
-                .get(&spec.node)
-                .is_some_and(|node| node.readiness == Readiness::Ready);
+            && node.is_some_and(|node| node.readiness == Readiness::Ready);
         if is_sound && !spec.healthy_at.is_empty() {
             CopyState::Good
         } else if is_sound && spec.desire_state != "stopped" {
@@ -156,9 +148,8 @@ impl Longhorn {
     }
 
     pub fn is_detached(&self, volume: &str) -> bool {
-        self.volumes
-            .iter()
-            .any(|known| known.metadata.name == volume && known.status.state == "detached")
+        let mut detached = self.volumes.iter().filter(|known| known.status.state == "detached");
+        detached.any(|known| known.metadata.name == volume)
     }
 
     pub fn has_attached_any_to(&self, node: &str) -> bool {
@@ -177,14 +168,13 @@ impl Longhorn {
     }
 
     pub fn replicated(&self, snapshot: &Snapshot) -> Replicated {
-        let mut copies: HashMap<&str, Vec<(String, CopyState)>> = HashMap::new();
         let is_placed = |replica: &&Replica| {
             !replica.spec.node.is_empty() && replica.spec.active != Some(false)
         };
-        for replica in self.replicas.iter().filter(is_placed) {
-            let copy = (replica.spec.node.clone(), replica.state(snapshot));
-            copies.entry(&replica.spec.volume_name).or_default().push(copy);
-        }
+        let placed = self.replicas.iter().filter(is_placed).map(|replica| {
+            (&*replica.spec.volume_name, (replica.spec.node.clone(), replica.state(snapshot)))
+        });
+        let mut copies = placed.into_group_map();
         let wanted =
             self.volumes.iter().filter(|volume| volume.metadata.deletion_timestamp.is_none());
         let volumes = wanted.map(|Volume { metadata, spec, status }| {
@@ -209,10 +199,8 @@ impl Longhorn {
     /// Longhorn puts no replica on a cordoned node.
     fn open_nodes(&self, snapshot: &Snapshot) -> BTreeSet<String> {
         let taking = self.nodes.iter().filter(|node| node.spec.takes_replicas());
-        let pools: BTreeSet<&String> = self
-            .node_names()
-            .filter_map(|name| Some(&snapshot.machines.get(name)?.spec.pool))
-            .collect();
+        let machines = self.node_names().filter_map(|name| snapshot.machines.get(name));
+        let pools: BTreeSet<&String> = machines.map(|machine| &machine.spec.pool).collect();
         let is_set_up = |name: &str| {
             let has_disks =
                 |node: &Node| node.spec.disks.as_ref().is_none_or(|disks| !disks.is_empty());
@@ -224,9 +212,8 @@ impl Longhorn {
                 && machine.status.proven_at.is_some_and(|at| snapshot.now < START_UP.after(at))
                 && !is_set_up(machine.name())
         });
-        let names = taking
-            .map(|node| node.metadata.name.as_str())
-            .chain(coming.map(|machine| machine.name()));
+        let taking = taking.map(|node| node.metadata.name.as_str());
+        let names = taking.chain(coming.map(|machine| machine.name()));
         let works = |name: &&str| {
             let node = snapshot.nodes.get(*name);
             node.is_some_and(|node| node.readiness == Readiness::Ready && !node.unschedulable)
@@ -249,8 +236,8 @@ impl Cluster {
         };
         let setting = format!("{API}/namespaces/{namespace}/settings/replica-soft-anti-affinity");
         let (volumes, setting) =
-            tokio::try_join!(self.list(&volumes, ""), self.find::<Setting>(&setting))?;
-        let shares_nodes = setting.is_some_and(|setting| setting.value == "true");
+            tokio::try_join!(self.list(&volumes, ""), self.find::<Value>(&setting))?;
+        let shares_nodes = setting.is_some_and(|setting| setting["value"] == "true");
         Ok(Longhorn { volumes, replicas, nodes, shares_nodes })
     }
 

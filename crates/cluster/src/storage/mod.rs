@@ -14,7 +14,7 @@ use poolkeeper_model::{Node, Snapshot, keys};
 pub(crate) use self::claims::Claims;
 pub(crate) use self::longhorn::Longhorn;
 pub(crate) use self::rook::Osd;
-pub(crate) use self::traces::{Controller, Traces};
+pub(crate) use self::traces::{Controller, Templated, Traces};
 pub(crate) use self::volumes::Volume;
 use crate::pods::Pod;
 use crate::{Cluster, Error};
@@ -61,14 +61,12 @@ impl<'a> Homes<'a> {
     /// The local volumes on them, whether or not a pod is using those.
     pub fn volumes(&self, volumes: &[Volume]) -> Vec<Stored> {
         let mut found = BTreeSet::new();
+        let named = |name: &String| self.by_name.get(name.as_str()).copied();
         for volume in volumes.iter().filter(|volume| volume.holds_local_data()) {
             // Nearly every local volume names its node, which saves comparing it with every node.
             let suspects: Vec<&Node> = match volume.goes_by_labels() {
                 true => self.nodes.clone(),
-                false => volume
-                    .names()
-                    .filter_map(|name| self.by_name.get(name.as_str()).copied())
-                    .collect(),
+                false => volume.names().filter_map(named).collect(),
             };
             let pinned = suspects.into_iter().filter(|node| volume.is_pinned_to(node));
             let lost =
@@ -80,16 +78,11 @@ impl<'a> Homes<'a> {
     }
 
     /// What a pod keeps on one of them: where it is, or has been, or is waiting to be.
-    pub fn host_data(
-        &self,
-        pod: &Pod,
-        claims: &Claims,
-        workload: impl Fn() -> String,
-    ) -> Vec<Stored> {
+    pub fn host_data(&self, pod: &Pod, claims: &Claims, workload: &str) -> Vec<Stored> {
         let bound = Some(pod.spec.node_name.as_str()).filter(|name| !name.is_empty());
         let home = bound.or(pod.spec.named_node()).filter(|_| pod.may_store());
         let Some(node) = home.and_then(|name| self.called(name)) else { return Vec::new() };
-        let found = claims.host_data(pod, &workload()).into_iter();
+        let found = claims.host_data(pod, workload).into_iter();
         found.map(|data| Stored { node: node.into(), data: Data::HostPath(data) }).collect()
     }
 

@@ -1,34 +1,18 @@
 //! Rook's OSDs. Each is a Deployment, which names its node if it is on that node's own disks.
 
+use derive_more::Deref;
 use poolkeeper_model::workloads::Data;
 use serde::Deserialize;
 
-use crate::pods::{Metadata, Pod};
+use super::Controller;
+use crate::pods::Pod;
 use crate::{Cluster, Error};
 
 const APP: &str = "rook-ceph-osd";
 const ID: &str = "ceph-osd-id";
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Osd {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Spec {
-    replicas: u32,
-    template: Pod,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Status {
-    ready_replicas: u32,
-}
+#[derive(Deref, Deserialize)]
+pub(crate) struct Osd(Controller);
 
 impl Osd {
     /// `None` for one on a volume that can move.
@@ -41,10 +25,8 @@ impl Osd {
     }
 
     pub fn data(&self) -> Data {
-        let labelled = [&self.metadata, &self.spec.template.metadata].into_iter();
-        let id =
-            labelled.filter_map(|meta| meta.labels.get(ID)).next().map_or("ID", String::as_str);
-        Data::Osd { deployment: self.name(), id: id.into() }
+        let id = self.metadata.labels.get(ID).or(self.spec.template.metadata.labels.get(ID));
+        Data::Osd { deployment: self.name(), id: id.map_or("ID", String::as_str).into() }
     }
 
     /// One that is scaled to none is being purged.

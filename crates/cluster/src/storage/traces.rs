@@ -24,11 +24,23 @@ const FIRST_POD_DELAY: SignedDuration = SignedDuration::from_secs(10);
 pub(crate) struct Controller {
     pub metadata: Metadata,
     pub spec: Templated,
+    #[serde(default)]
+    pub status: Counts,
 }
 
 #[derive(Deserialize)]
 pub(crate) struct Templated {
+    #[serde(default)]
+    pub replicas: u32,
     pub template: Pod,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Counts {
+    /// A DaemonSet calls it numberReady.
+    #[serde(alias = "numberReady")]
+    pub ready_replicas: u32,
 }
 
 impl Controller {
@@ -85,9 +97,8 @@ impl Vacated {
             return Some(Self { name, labels: node.labels.clone(), taints, since, has_node: true });
         }
         // Its labels went with its Node, so those that the pool does not give are a sibling's.
-        let sibling = snapshot
-            .machines_of(pool.name())
-            .find_map(|machine| snapshot.nodes.get(machine.name()));
+        let mut siblings = snapshot.machines_of(pool.name());
+        let sibling = siblings.find_map(|machine| snapshot.nodes.get(machine.name()));
         let mut labels = sibling.map(|node| node.labels.clone()).unwrap_or_default();
         labels.entry("kubernetes.io/os".into()).or_insert_with(|| "linux".into());
         labels.extend(machine.node_labels(pool));

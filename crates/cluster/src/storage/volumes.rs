@@ -5,8 +5,8 @@ use poolkeeper_model::{Node, Snapshot, keys};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::pods::Metadata;
 use crate::pods::spec::Terms;
+use crate::pods::{HostPath, Metadata};
 use crate::watch::kind;
 
 /// Drivers that delete a node's claims and volumes when its Node object is deleted.
@@ -27,15 +27,10 @@ struct VolumeSpec {
     claim_ref: Option<Metadata>,
     csi: Option<Csi>,
     local: Option<IgnoredAny>,
-    host_path: Option<Folder>,
+    host_path: Option<HostPath>,
     #[serde(rename = "persistentVolumeReclaimPolicy")]
     reclaim_policy: String,
     node_affinity: Affinity,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-struct Folder {
-    path: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

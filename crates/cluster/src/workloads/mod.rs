@@ -11,6 +11,7 @@ use poolkeeper_model::{Snapshot, SurgeRefusal};
 use serde::Deserialize;
 
 use self::reader::Reader;
+use crate::api::ASKED_AT_ONCE;
 use crate::budgets::Budget;
 use crate::managers::{Managers, evident_manager};
 use crate::nodes::WireNode;
@@ -19,8 +20,6 @@ use crate::pods::{Metadata, Pod};
 use crate::storage::{Claims, Controller, Homes, Traces, Volume};
 use crate::watch::Kind;
 use crate::{Cluster, Error};
-
-const ASKED_AT_ONCE: usize = 8;
 
 /// A Node or a Namespace.
 #[derive(Default, Deserialize)]
@@ -66,11 +65,9 @@ impl Cluster {
         let daemons = daemon_sets.iter().filter(|set| set.spec.template.may_store());
         // A workload that names its node keeps its data there also while it is scaled to none.
         for template in templates.into_iter().chain(daemons.map(|set| set.pod("DaemonSet"))) {
-            stored.extend(
-                homes.host_data(&template, &reader.claims, || reader.filter.workload(&template)),
-            );
+            let workload = reader.filter.workload(&template);
+            stored.extend(homes.host_data(&template, &reader.claims, &workload));
             if template.daemon_set().is_some() {
-                let workload = reader.filter.workload(&template);
                 stored.extend(traces.of_daemon(&template, &workload, &reader.claims));
             }
         }
@@ -86,10 +83,9 @@ impl Cluster {
                 |pod: &&Pod| is_drained(pod) && (counts(pod) || pod.has_host_path());
             reader.filter.look_up(self, pods.iter().filter(is_of_interest)).await?;
             for pod in pods {
-                stored
-                    .extend(homes.host_data(&pod, &reader.claims, || reader.filter.workload(&pod)));
                 if pod.may_store() {
                     let workload = reader.filter.workload(&pod);
+                    stored.extend(homes.host_data(&pod, &reader.claims, &workload));
                     stored.extend(traces.of_predecessor(&pod, &workload, &reader.claims));
                 }
                 if !counts(&pod) {
@@ -139,15 +135,13 @@ impl Cluster {
             read[at].second_replica = answer;
         }
 
+        let labelled = |Place { metadata, .. }| (metadata.name, metadata.labels);
         Ok(Workloads {
             pods: read,
             budgets: terms,
             daemons: daemon_sets.into_iter().map(daemon).collect(),
             allocatable: nodes,
-            namespaces: namespaces
-                .into_iter()
-                .map(|namespace| (namespace.metadata.name, namespace.metadata.labels))
-                .collect(),
+            namespaces: namespaces.into_iter().map(labelled).collect(),
             stored,
             ..Workloads::default()
         })
@@ -168,9 +162,8 @@ impl Cluster {
 
     async fn allocatable(&self) -> Result<BTreeMap<String, Quantities>, Error> {
         let nodes = self.list::<Place>(WireNode::PATH, "").await?.into_iter();
-        Ok(nodes
-            .map(|node| (node.metadata.name, spec::quantities(&node.status.allocatable)))
-            .collect())
+        let read = |node: Place| (node.metadata.name, spec::quantities(&node.status.allocatable));
+        Ok(nodes.map(read).collect())
     }
 
     /// `None` unless the pod is seen to be a Deployment's only replica.

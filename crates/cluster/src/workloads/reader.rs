@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use poolkeeper_model::workloads::{self, Harm, Health, Needs, Tie};
 use poolkeeper_model::{Accepted, Interval, Labels, Node, Readiness};
@@ -29,14 +30,11 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(now: Timestamp, budgets: &'a [Budget], claims: Claims<'a>) -> Self {
-        let mut by_namespace: HashMap<&str, Vec<usize>> = HashMap::new();
-        for (index, budget) in budgets.iter().enumerate() {
-            by_namespace.entry(&budget.metadata.namespace).or_default().push(index);
-        }
+        let namespaces = budgets.iter().map(|budget| budget.metadata.namespace.as_str());
         Self {
             now,
             budgets,
-            by_namespace,
+            by_namespace: namespaces.zip(0..).into_group_map(),
             covering: HashMap::new(),
             claims,
             filter: Filter::default(),

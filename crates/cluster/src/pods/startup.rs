@@ -1,62 +1,16 @@
 //! How far a pod has got with starting.
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Event;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::pods::{Condition, Metadata, pods_in};
-use crate::watch::kind;
+use super::{Metadata, Pod};
 use crate::{Cluster, Error};
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub(super) struct Pod {
-    pub metadata: Metadata,
-    pub spec: Spec,
-    pub status: Status,
-}
-kind!(Pod, "Pod", "/api/v1/pods");
-
-#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub(super) struct Spec {
-    pub node_name: String,
-    pub host_network: bool,
-    pub containers: Vec<Container>,
-    pub image_pull_secrets: Vec<Value>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Container {
-    name: String,
-    pub image: String,
-    pub command: Vec<String>,
-    readiness_probe: Readiness,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Readiness {
-    initial_delay_seconds: i64,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Status {
-    pub phase: String,
-    pub reason: String,
-    message: String,
-    #[serde(rename = "podIP")]
-    pub address: String,
-    conditions: Vec<Condition>,
-    init_container_statuses: Vec<ContainerStatus>,
-    container_statuses: Vec<ContainerStatus>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct ContainerStatus {
+pub(super) struct ContainerStatus {
     name: String,
     image: String,
     ready: bool,
@@ -82,20 +36,7 @@ struct Detail {
     started_at: Option<Timestamp>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub(super) struct Event {
-    pub reason: String,
-    pub message: String,
-    pub r#type: String,
-    last_timestamp: Option<Timestamp>,
-}
-
 impl Pod {
-    pub fn path(&self) -> String {
-        format!("{}/{}", pods_in(&self.metadata.namespace), self.metadata.name)
-    }
-
     pub fn is_of(&self, daemon_set_uid: &str) -> bool {
         self.metadata.owner_references.iter().any(|owner| owner.uid == daemon_set_uid)
     }
@@ -104,10 +45,11 @@ impl Pod {
         self.metadata.owner_references.iter().any(|owner| owner.kind == "DaemonSet")
     }
 
-    pub fn is_ready(&self) -> bool {
-        let is_ready =
-            |condition: &Condition| condition.r#type == "Ready" && condition.status == "True";
-        self.metadata.deletion_timestamp.is_none() && self.status.conditions.iter().any(is_ready)
+    /// Whether a container has failed to start or to keep running, and waits for another try.
+    pub fn is_backing_off(&self) -> bool {
+        let containers = self.status.container_statuses.iter();
+        let mut waiting = containers.filter_map(|container| container.state.waiting.as_ref());
+        waiting.any(|state| state.reason.contains("BackOff") || state.reason.contains("Err"))
     }
 
     fn statuses(&self) -> impl Iterator<Item = &ContainerStatus> {
@@ -142,7 +84,7 @@ impl Pod {
                 !container.started || age < SignedDuration::from_secs(delay)
             })
         };
-        !self.is_ready()
+        !self.is_serving()
             && (self.status.init_container_statuses.iter().any(prepares)
                 || self.status.container_statuses.iter().any(warms_up))
     }
@@ -168,11 +110,9 @@ impl Pod {
     pub fn state(&self) -> String {
         let stopped =
             self.statuses().flat_map(|status| [&status.state.waiting, &status.state.terminated]);
-        let mut stopped: Vec<&Detail> =
-            stopped.flatten().filter(|state| state.reason != "Completed").collect();
+        let stopped = stopped.flatten().filter(|state| state.reason != "Completed");
         // The other containers only wait for the one that has something to say.
-        stopped.sort_by_key(|state| state.message.is_empty());
-        let words = match stopped.first() {
+        let words = match stopped.min_by_key(|state| state.message.is_empty()) {
             Some(state) => format!("{} {}", state.reason, state.message),
             None if self.status.phase == "Running" => "Running, and not Ready".into(),
             None => format!("{} {}", self.status.phase, self.status.message),
@@ -187,20 +127,19 @@ impl Cluster {
     pub async fn delete_network_daemons(&self, node: &str) -> Result<(), Error> {
         for pod in self.pods_on::<Pod>(node).await? {
             if pod.is_daemon() && pod.spec.host_network {
-                let options = json!({"gracePeriodSeconds": 0});
-                self.delete(&pod.path(), options).await?;
+                self.delete(&pod.path(), json!({"gracePeriodSeconds": 0})).await?;
             }
         }
         Ok(())
     }
 
     /// Only an Event tells a slow pull from a pod that cannot be made.
-    pub(super) async fn last_event(&self, pod: &Pod) -> Option<Event> {
+    pub(crate) async fn last_event(&self, pod: &Pod) -> Option<Event> {
         let Metadata { namespace, uid, .. } = &pod.metadata;
         let path = format!("/api/v1/namespaces/{namespace}/events");
         let only = format!("fieldSelector=involvedObject.uid%3D{uid}");
         let events: Vec<Event> = self.list(&path, &only).await.ok()?;
-        events.into_iter().max_by_key(|event| event.last_timestamp)
+        events.into_iter().max_by_key(|event| event.last_timestamp.clone())
     }
 }
 
