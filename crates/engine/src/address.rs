@@ -18,9 +18,8 @@ impl Diagnostics<'_> {
         if !own.holds && own.keepers.is_empty() {
             return Ok(own);
         }
-        let others = join_all(Vec::from_iter(
-            staying.iter().map(|host| self.host_ops.view_address(host, endpoint)),
-        ));
+        let others =
+            join_all(staying.iter().map(|host| self.host_ops.view_address(host, endpoint)));
         let address = host_in(endpoint);
         if others.await.into_iter().flatten().any(|other| other.holds || !other.keepers.is_empty())
             || (own.keepers.is_empty() && self.is_kept_by_daemon_set(address).await?)

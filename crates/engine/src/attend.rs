@@ -7,16 +7,16 @@ use poolkeeper_cluster::{ATTEND_EVERY, Error, Taken};
 use poolkeeper_model::{Interval, LogEntry, Run, RunPhase};
 use poolkeeper_planner::timed_out;
 use tokio::sync::mpsc::UnboundedSender;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::Engine;
 use crate::lead::{Leader, Term};
 
 const ASK_FOR_LEASE_EVERY: Duration = Duration::from_millis(500);
 /// Long enough for an API server to restart.
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+const OUTAGE_PATIENCE: Interval = Interval::seconds(60);
 /// For etcd and the API servers to restart in turn, as a playbook has them do.
-const PLANNED_OUTAGE_PATIENCE: Duration = Duration::from_mins(5);
+const PLANNED_OUTAGE_PATIENCE: Interval = Interval::seconds(5 * 60);
 /// A drain gives up at the deadline, and needs a moment to record what held it.
 const DEADLINE_GRACE: Interval = Interval::seconds(1);
 pub(crate) const PARTING_TIMEOUT: Duration = Duration::from_secs(5);
@@ -112,11 +112,8 @@ impl Engine {
                             machine.spec.role.holds_quorum() && machine.status.work.is_some()
                         })
                     });
-                    let patience = Interval(if is_planned {
-                        PLANNED_OUTAGE_PATIENCE
-                    } else {
-                        OUTAGE_PATIENCE
-                    });
+                    let patience =
+                        if is_planned { PLANNED_OUTAGE_PATIENCE } else { OUTAGE_PATIENCE };
                     let since = *failing_since.get_or_insert_with(|| {
                         self.0.journal.tell(name, format!("{error} (trying again for {patience})"));
                         Instant::now()
@@ -132,9 +129,7 @@ impl Engine {
 
     async fn deadline(&self, name: &str) {
         match self.run(name).ok().and_then(|run| run.spec.deadline) {
-            Some(deadline) => {
-                tokio::time::sleep_until(self.instant_of(DEADLINE_GRACE.after(deadline))).await
-            }
+            Some(deadline) => sleep_until(self.instant_of(DEADLINE_GRACE.after(deadline))).await,
             None => std::future::pending().await,
         }
     }

@@ -107,18 +107,16 @@ impl Backends {
             let mut attempt = 1;
             loop {
                 let asking = ask(provider.as_ref(), &context, &recorded, &uids);
-                match tokio::time::timeout(LISTING_TIMEOUT, asking).await {
-                    Ok(Ok(observed)) => {
+                let silent = |_| format!("no answer in {}s", LISTING_TIMEOUT.as_secs());
+                match tokio::time::timeout(LISTING_TIMEOUT, asking).await.map_err(silent)? {
+                    Ok(observed) => {
                         return Ok(Observed { asked_at, recorded: uids, ..observed }.into());
                     }
-                    Ok(Err(failure))
-                        if failure.kind.is_transient() && attempt < LISTING_ATTEMPTS =>
-                    {
+                    Err(failure) if failure.kind.is_transient() && attempt < LISTING_ATTEMPTS => {
                         tokio::time::sleep(Duration::from_millis(250) * attempt).await;
                         attempt += 1;
                     }
-                    Ok(Err(failure)) => return Err(failure.message),
-                    Err(_) => return Err(format!("no answer in {}s", LISTING_TIMEOUT.as_secs())),
+                    Err(failure) => return Err(failure.message),
                 }
             }
         }
@@ -133,13 +131,12 @@ impl Backends {
         // A machine that lost its record names no provider, and its Node still names its flavor.
         let pools = || snapshot.pools.get(&machine.spec.pool)?.spec.provider.as_ref();
         let flavor = &machine.spec.revision.machine.flavor;
-        let asked = machine.spec.provider.as_ref().or_else(pools).zip(flavor.clone()).map(
-            |(name, flavor)| {
-                let answer = snapshot.site.providers.get(name).and_then(ProviderView::answer);
-                let known = answer.map(|answer| answer.catalog.resources(&flavor));
-                (flavor, known.ok_or_else(|| (self.provider(name), context(snapshot))))
-            },
-        );
+        let provider = machine.spec.provider.as_ref().or_else(pools);
+        let asked = provider.zip(flavor.clone()).map(|(name, flavor)| {
+            let answer = snapshot.site.providers.get(name).and_then(ProviderView::answer);
+            let known = answer.map(|answer| answer.catalog.resources(&flavor));
+            (flavor, known.ok_or_else(|| (self.provider(name), context(snapshot))))
+        });
         async move {
             match asked {
                 None => Ok(Resources::default()),
@@ -168,10 +165,8 @@ async fn unlist_the_destroyed(
         listing.instances.iter().filter(is_stray).map(|instance| instance.id.clone()).collect();
     if !ids.is_empty() {
         let answers = ids.iter().zip(provider.inspect(context, &ids).await);
-        let gone: HashSet<&String> = answers
-            .filter(|(_, presence)| *presence == Presence::Absent)
-            .map(|(id, _)| id)
-            .collect();
+        let absent = answers.filter(|(_, presence)| *presence == Presence::Absent);
+        let gone: HashSet<&String> = absent.map(|(id, _)| id).collect();
         listing.instances.retain(|instance| !gone.contains(&instance.id));
     }
 }

@@ -57,44 +57,38 @@ pub(crate) struct Batches {
 impl Batches {
     pub fn book(&mut self, engine: &Engine, action: Action, backend: Option<&Backend>) -> Booking {
         let (backends, calls) = (&engine.0.backends, &mut self.calls);
-        match backend {
-            None => Booking::None,
-            Some(Backend::Provider(name)) => {
+        match (backend, action) {
+            (Some(Backend::Provider(name)), Action::Create) => {
                 let Ok(provider) = backends.provider(name) else { return Booking::None };
-                if action == Action::Create {
-                    let call =
-                        move |context, jobs| async move { provider.create(&context, jobs).await };
-                    Booking::Create(seat(engine, &mut self.creates, calls, name, call))
-                } else if matches!(action, Action::Destroy | Action::Discard) {
-                    let call =
-                        move |context, jobs| async move { provider.destroy(&context, jobs).await };
-                    Booking::Destroy(seat(engine, &mut self.destroys, calls, name, call))
-                } else {
-                    Booking::None
-                }
+                let call =
+                    move |context, jobs| async move { provider.create(&context, jobs).await };
+                Booking::Create(seat(engine, &mut self.creates, calls, name, call))
             }
-            Some(Backend::Joiner(name)) => {
+            (Some(Backend::Provider(name)), Action::Destroy | Action::Discard) => {
+                let Ok(provider) = backends.provider(name) else { return Booking::None };
+                let call =
+                    move |context, jobs| async move { provider.destroy(&context, jobs).await };
+                Booking::Destroy(seat(engine, &mut self.destroys, calls, name, call))
+            }
+            (Some(Backend::Joiner(name)), Action::Join) => {
                 let Ok(joiner) = backends.joiner(name) else { return Booking::None };
-                if action == Action::Join {
-                    let mut issuer = Issuer::new(engine.cluster(), TokenUse::Batch(random_text(8)));
-                    let store = engine.store().clone();
-                    let call = move |context, jobs: Vec<Job<JoinRequest, ()>>| async move {
-                        issuer.inherit(jobs.iter().filter_map(|job| job.request.handle.clone()));
-                        let members =
-                            jobs.iter().filter(|job| job.request.node.role.holds_quorum());
-                        issuer.inherit(members.map(|job| job.request.mark.machine.clone()));
-                        joiner.join(&context, jobs, &issuer).await;
-                        issuer.close(&store).await;
-                    };
-                    Booking::Join(seat(engine, &mut self.joins, calls, name, call))
-                } else if action == Action::Unjoin {
-                    let call =
-                        move |context, jobs| async move { joiner.leave(&context, jobs).await };
-                    Booking::Leave(seat(engine, &mut self.leaves, calls, name, call))
-                } else {
-                    Booking::None
-                }
+                let mut issuer = Issuer::new(engine.cluster(), TokenUse::Batch(random_text(8)));
+                let store = engine.store().clone();
+                let call = move |context, jobs: Vec<Job<JoinRequest, ()>>| async move {
+                    issuer.inherit(jobs.iter().filter_map(|job| job.request.handle.clone()));
+                    let members = jobs.iter().filter(|job| job.request.node.role.holds_quorum());
+                    issuer.inherit(members.map(|job| job.request.mark.machine.clone()));
+                    joiner.join(&context, jobs, &issuer).await;
+                    issuer.close(&store).await;
+                };
+                Booking::Join(seat(engine, &mut self.joins, calls, name, call))
             }
+            (Some(Backend::Joiner(name)), Action::Unjoin) => {
+                let Ok(joiner) = backends.joiner(name) else { return Booking::None };
+                let call = move |context, jobs| async move { joiner.leave(&context, jobs).await };
+                Booking::Leave(seat(engine, &mut self.leaves, calls, name, call))
+            }
+            _ => Booking::None,
         }
     }
 

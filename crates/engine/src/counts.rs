@@ -1,8 +1,8 @@
 //! How many machines each run has made, carried from engine to engine so that its approval never stretches.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use poolkeeper_cluster::Error;
 use poolkeeper_model::Run;
 
@@ -12,20 +12,16 @@ impl Engine {
     /// Takes over how many machines each open run has made under earlier engines.
     pub(crate) fn inherit_counts(&self) {
         self.store().amend(|snapshot| {
-            let mut counts: BTreeMap<(String, String), u32> = BTreeMap::new();
-            for spec in snapshot.machines.values().map(|machine| &machine.spec) {
-                let run = spec.created_by.as_ref().and_then(|run| snapshot.runs.get(run));
-                if let Some(run) = run.filter(|run| run.is_open()) {
-                    *counts.entry((run.name().to_owned(), spec.pool.clone())).or_default() += 1;
-                }
-            }
-            let saved = snapshot.runs.values().filter(|run| run.is_open()).flat_map(|run| {
-                run.status
-                    .made
-                    .iter()
-                    .map(|(pool, count)| ((run.name().to_owned(), pool.clone()), *count))
+            let made = snapshot.machines.values().filter_map(|machine| {
+                let run = snapshot.runs.get(machine.spec.created_by.as_ref()?)?;
+                run.is_open().then(|| (run.name().to_owned(), machine.spec.pool.clone()))
             });
-            for (key, count) in counts.into_iter().chain(saved) {
+            let counts = made.counts().into_iter().map(|(key, count)| (key, count as u32));
+            let saved = snapshot.runs.values().filter(|run| run.is_open()).flat_map(|run| {
+                let made = run.status.made.iter();
+                made.map(|(pool, count)| ((run.name().to_owned(), pool.clone()), *count))
+            });
+            for (key, count) in counts.chain(saved) {
                 let known = snapshot.made.entry(key).or_default();
                 *known = count.max(*known);
             }
@@ -42,9 +38,8 @@ impl Engine {
             unsaved.collect()
         });
         for (run, pool, count) in unsaved {
-            self.store()
-                .update(&*run, |run| _ = run.status.made.insert(pool.clone(), count))
-                .await?;
+            let save = |run: &mut Run| _ = run.status.made.insert(pool.clone(), count);
+            self.store().update(&*run, save).await?;
         }
         Ok(())
     }

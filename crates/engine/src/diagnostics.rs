@@ -2,10 +2,11 @@
 //! API server, so that `doctor` and `node rejoin` still work when that is down.
 
 use futures::StreamExt;
+use itertools::Itertools;
 use poolkeeper_cluster::Cluster;
 use poolkeeper_model::{
-    Etcd, Examination, Failure, Host, HostAction, HostOperations, HostReport, KnownHost, Progress,
-    Repair, Role, Snapshot, TokenIssuer, host_in,
+    Etcd, Examination, Failure, Host, HostAction, HostOperations, HostReport, KnownHost, Machine,
+    Progress, Repair, Role, Snapshot, TokenIssuer, host_in,
 };
 use poolkeeper_planner::health::{Diagnosis, signer_for};
 
@@ -45,6 +46,11 @@ impl<'a> Diagnostics<'a> {
         self.hosts.push(KnownHost { node: node.into(), role, host, aliases });
     }
 
+    /// `None` unless the host answers, and is this machine.
+    pub(crate) async fn report_of(&self, host: &Host, machine: &Machine) -> Option<HostReport> {
+        self.host_ops.examine(host).await.ok().filter(|report| report.is_of(machine))
+    }
+
     /// A host knows best at which address its etcd is a member.
     pub fn learn_from(&mut self, report: &HostReport) {
         for known in self.hosts.iter_mut().filter(|known| known.node == report.host.name) {
@@ -61,16 +67,9 @@ impl<'a> Diagnostics<'a> {
     pub fn addresses_of(&self, node: &str, snapshot: &Snapshot) -> Vec<String> {
         let own = (snapshot.nodes.get(node).and_then(|node| node.address.as_ref()).into_iter())
             .chain(self.find(node).into_iter().flat_map(KnownHost::addresses));
-        let is_anothers = |address: &&String| {
-            snapshot
-                .nodes
-                .values()
-                .any(|other| other.name != node && other.address.as_ref() == Some(address))
-        };
-        let mut addresses: Vec<String> =
-            own.filter(|address| !is_anothers(address)).cloned().collect();
-        addresses.dedup();
-        addresses
+        let others = || snapshot.nodes.values().filter(|other| other.name != node);
+        let is_anothers = |address| others().any(|other| other.address.as_ref() == Some(address));
+        own.filter(|address| !is_anothers(*address)).dedup().cloned().collect()
     }
 
     /// Whether this endpoint is something in front of the API servers, and not one of them.
@@ -84,9 +83,7 @@ impl<'a> Diagnostics<'a> {
 
     /// As seen from the hosts besides this node.
     pub async fn etcd_without(&self, node: &str) -> Result<Etcd, Failure> {
-        self.host_ops
-            .etcd(&self.peers(node).map(|peer| peer.host.clone()).collect::<Vec<_>>())
-            .await
+        self.host_ops.etcd(&self.peers(node).map(|peer| peer.host.clone()).collect_vec()).await
     }
 
     /// With a control-plane or etcd host among them, etcd is asked too.
@@ -158,9 +155,8 @@ impl<'a> Diagnostics<'a> {
                     // Without an API server there is no token. Its turn comes once that is back.
                     if let Some(tokens) = tokens {
                         let join_token = tokens.issue().await?;
-                        self.host_ops
-                            .perform(subject, HostAction::RenewCredentials(&join_token))
-                            .await?;
+                        let renewal = HostAction::RenewCredentials(&join_token);
+                        self.host_ops.perform(subject, renewal).await?;
                     }
                 }
                 Repair::StartServices => perform(HostAction::StartServices).await?,

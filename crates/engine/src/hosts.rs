@@ -18,18 +18,13 @@ impl Backends {
         if !snapshot.nodes.values().any(|node| node.has_host) {
             return Vec::new();
         }
-        let mut listed: BTreeMap<String, KnownHost> = self
-            .listed_hosts()
-            .await
-            .into_iter()
-            .map(|known| (known.node.clone(), known))
-            .collect();
+        let listed = self.listed_hosts().await.into_iter();
+        let mut listed: BTreeMap<String, KnownHost> =
+            listed.map(|known| (known.node.clone(), known)).collect();
         let real = snapshot.nodes.values().filter(|node| node.has_host);
         let mut roles: BTreeMap<&str, Role> = real.map(|node| (&*node.name, node.role())).collect();
-        let joined = snapshot
-            .machines
-            .values()
-            .filter(|machine| machine.status.has_begun_join() && !machine.status.is_unjoined());
+        let begun = snapshot.machines.values().filter(|machine| machine.status.has_begun_join());
+        let joined = begun.filter(|machine| !machine.status.is_unjoined());
         roles.extend(joined.map(|machine| (machine.name(), machine.spec.role)));
 
         let known = |(name, role): (&str, Role)| {

@@ -1,8 +1,8 @@
 //! Each run's log: shown at once to a local attendant, and written to its record in batches.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use poolkeeper_cluster::{Error, Store};
 use poolkeeper_model::{LogEntry, Run, Stage, Step};
 use tokio::sync::mpsc::UnboundedSender;
@@ -37,29 +37,23 @@ impl Journal {
         Self { store, logs: Mutex::default() }
     }
 
-    fn logs(&self) -> MutexGuard<'_, HashMap<String, Log>> {
-        self.logs.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn listen(&self, run: &str, listener: Option<UnboundedSender<LogEntry>>) {
-        self.logs().entry(run.to_owned()).or_default().listener = listener;
+        self.logs.lock().entry(run.to_owned()).or_default().listener = listener;
     }
 
     /// Takes in what another engine has written.
     pub fn catch_up(&self, run: &Run) {
-        let mut logs = self.logs();
+        let mut logs = self.logs.lock();
         let log = logs.entry(run.name().to_owned()).or_default();
         let known = log.last_number;
-        run.status
-            .log
-            .iter()
-            .filter(|entry| entry.number > known)
-            .for_each(|entry| log.show(entry));
+        for entry in run.status.log.iter().filter(|entry| entry.number > known) {
+            log.show(entry);
+        }
     }
 
     pub fn note(&self, run: &str, step: &Step, stage: Stage, text: &str) {
         let text = text[..text.floor_char_boundary(LONGEST_TEXT)].to_owned();
-        let mut logs = self.logs();
+        let mut logs = self.logs.lock();
         let log = logs.entry(run.to_owned()).or_default();
         let (number, at) = (log.last_number + 1, self.store.cluster().now());
         let (machine, action) = (step.machine.clone(), Some(step.action));
@@ -71,16 +65,16 @@ impl Journal {
     /// Tells the local attendant something that is no part of the run's log.
     pub fn tell(&self, run: &str, text: String) {
         let entry = LogEntry { at: self.store.cluster().now(), text, ..LogEntry::default() };
-        self.logs().entry(run.to_owned()).or_default().show(&entry);
+        self.logs.lock().entry(run.to_owned()).or_default().show(&entry);
     }
 
     /// Lets go of the logs that are all written, and that nobody here listens to.
     pub fn forget(&self) {
-        self.logs().retain(|_, log| log.listener.is_some() || !log.unwritten.is_empty());
+        self.logs.lock().retain(|_, log| log.listener.is_some() || !log.unwritten.is_empty());
     }
 
     pub async fn flush(&self) -> Result<(), Error> {
-        let unwritten: Vec<(String, Vec<LogEntry>)> = (self.logs().iter())
+        let unwritten: Vec<(String, Vec<LogEntry>)> = (self.logs.lock().iter())
             .filter(|(_, log)| !log.unwritten.is_empty())
             .map(|(run, log)| (run.clone(), log.unwritten.clone()))
             .collect();
@@ -89,7 +83,7 @@ impl Journal {
                 self.store.update(&*run, |run| append(&mut run.status.log, &entries)).await?;
             }
             let last = entries.last().map_or(0, |entry| entry.number);
-            self.logs().entry(name).or_default().unwritten.retain(|entry| entry.number > last);
+            self.logs.lock().entry(name).or_default().unwritten.retain(|entry| entry.number > last);
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! What providers have just said of new machines, so that a join need not ask again.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use poolkeeper_model::{Instance, Mark};
 use tokio::time::Instant;
 
@@ -28,7 +28,7 @@ impl JustMade {
     }
 
     fn fresh(&self) -> MutexGuard<'_, HashMap<String, (Instant, Instance)>> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         all.retain(|_, (since, _)| since.elapsed() < FRESH_FOR);
         all
     }

@@ -241,10 +241,9 @@ impl Leader {
         });
     }
 
-    fn list(&mut self, snapshot: &Snapshot, providers: BTreeSet<String>) {
-        for provider in
-            providers.into_iter().filter(|provider| self.listing.insert(provider.clone()))
-        {
+    fn list(&mut self, snapshot: &Snapshot, mut providers: BTreeSet<String>) {
+        providers.retain(|provider| self.listing.insert(provider.clone()));
+        for provider in providers {
             let asking = self.engine.0.backends.observe(&provider, snapshot);
             self.tasks.spawn(async move { News::Listed(provider, asking.await) });
         }
@@ -258,9 +257,8 @@ impl Leader {
         self.caught_up.clear();
         self.destroyed.clear();
         engine.store().amend(|snapshot| {
-            snapshot
-                .made
-                .retain(|(run, _), _| snapshot.runs.get(run).is_some_and(|open| open.is_open()));
+            let is_open = |run: &String| snapshot.runs.get(run).is_some_and(|run| run.is_open());
+            snapshot.made.retain(|(run, _), _| is_open(run));
             snapshot.site.ailing.clear();
             snapshot.site.providers.values_mut().for_each(|view| view.observed = None);
         });
@@ -275,10 +273,8 @@ impl Leader {
         }
         // A drain starts over when more may be lost than at its start, or less.
         for (machine, work) in &self.working {
-            if work
-                .grounds
-                .as_ref()
-                .is_some_and(|grounds| *grounds != Grounds::of(snapshot, machine))
+            if let Some(grounds) = &work.grounds
+                && *grounds != Grounds::of(snapshot, machine)
             {
                 work.stop.cancel();
             }
@@ -293,10 +289,8 @@ impl Leader {
             let work = InFlight { run: run.clone(), grounds, stop: stop.clone() };
             self.working.insert(step.machine.clone(), work);
             if let Some(Backend::Provider(provider)) = backend
-                && snapshot
-                    .machines
-                    .get(&step.machine)
-                    .is_some_and(|m| m.status.unknown_since.is_some())
+                && let Some(machine) = snapshot.machines.get(&step.machine)
+                && machine.status.unknown_since.is_some()
             {
                 self.unsure.insert(provider);
             }
@@ -351,15 +345,12 @@ impl Leader {
                         self.destroyed.insert((provider.clone(), id.clone()));
                     }
                     // A host that was wiped has its mark again, under the same ID.
-                    let made = snapshot
-                        .machines
-                        .get(&step.machine)
-                        .filter(|machine| machine.status.is_created());
-                    if let Some(id) = made
-                        .and_then(|machine| machine.status.provider_id.clone())
-                        .filter(|_| step.action == Action::Create)
+                    if step.action == Action::Create
+                        && let Some(machine) = snapshot.machines.get(&step.machine)
+                        && machine.status.is_created()
+                        && let Some(id) = &machine.status.provider_id
                     {
-                        snapshot.site.relist(&id);
+                        snapshot.site.relist(id);
                     }
                     // A listing that failed earlier says nothing about the next one.
                     if matches!(step.action, Action::Create | Action::Recover) {

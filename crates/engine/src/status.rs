@@ -146,9 +146,8 @@ impl Engine {
         self.sweep_tokens().await.unwrap_or_else(|error| {
             let text = format!("cannot make sure that its join tokens are revoked: {error}");
             let has_joined = run.spec.approval.pools.values().any(|part| part.create > 0);
-            Vec::from_iter(
-                has_joined.then(|| Finding::warning(FindingKind::JoinTokenLeft, run.name(), text)),
-            )
+            let warning = Finding::warning(FindingKind::JoinTokenLeft, run.name(), text);
+            Vec::from_iter(has_joined.then_some(warning))
         })
     }
 }

@@ -40,10 +40,8 @@ impl Grounds {
 /// A run's approval never changes, so its name stands for it.
 impl PartialEq for Grounds {
     fn eq(&self, other: &Self) -> bool {
-        let names = |grounds: &'_ Self| {
-            Vec::from_iter(grounds.runs.iter().map(|run| run.name().to_owned()))
-        };
-        self.kinds == other.kinds && names(self) == names(other)
+        let names = self.runs.iter().map(|run| run.name());
+        self.kinds == other.kinds && names.eq(other.runs.iter().map(|run| run.name()))
     }
 }
 

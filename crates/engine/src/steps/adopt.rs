@@ -4,14 +4,14 @@ use poolkeeper_model::Failure;
 use poolkeeper_planner::transition::Outcome;
 
 use super::Task;
+use super::node::no_node;
 
 impl Task {
     pub(super) async fn adopt(&self) -> Result<Outcome, Failure> {
         let (machine, context) = (self.machine(), self.context());
         let withdrawn = || Failure::refused("its record no longer asks for that");
         let adopting = machine.spec.adopting.as_ref().ok_or_else(withdrawn)?;
-        let node =
-            self.live_node().await?.ok_or_else(|| Failure::try_later("its Node has gone"))?;
+        let node = self.live_node().await?.ok_or_else(no_node)?;
         let provider = self.engine.0.backends.provider(&adopting.provider)?;
         let request = machine.adopt_request(&self.pool, &node, &context.cluster.uid);
 
@@ -20,10 +20,8 @@ impl Task {
             snapshot.other_owner(&found, &adopting.provider, &machine).map(str::to_owned)
         });
         if let Some(owner) = owner {
-            return Err(Failure::refused(format!(
-                "{} is the machine of the node {owner}",
-                found.id
-            )));
+            let text = format!("{} is the machine of the node {owner}", found.id);
+            return Err(Failure::refused(text));
         }
         Ok(Outcome::Adopted(provider.adopt(&context, &request, self).await?.into()))
     }

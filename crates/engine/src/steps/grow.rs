@@ -5,7 +5,6 @@ use std::sync::Arc;
 use poolkeeper_cluster::TokenUse;
 use poolkeeper_model::{
     CreateRequest, Express, Failure, FailureKind, Host, Instance, Interval, JoinRequest, Presence,
-    Reporter,
 };
 use poolkeeper_planner::transition::{Fact, Outcome};
 
@@ -135,19 +134,12 @@ impl Task {
 
     /// The machine needs its token until its kubelet has credentials, which only its Node shows.
     async fn await_node(&self) -> Result<(), Failure> {
-        let machine = self.machine();
-        if self.node().is_none() {
-            self.progress("waiting for it to boot and join");
-        }
-        let registered = self.engine.store().wait_for(|now| now.node_of(&machine).map(drop));
-        tokio::time::timeout(BOOT_LIMIT.0, registered).await.map_err(|_| {
-            Failure::refused(format!(
-                "its Node did not register within {BOOT_LIMIT}; the cause is on its console and in \
-                 /var/log/cloud-init-output.log; user data runs only once, so to try another \
-                 machine, first run: poolkeeper node remove {}",
-                machine.name()
-            ))
-        })
+        let advice = format!(
+            "the cause is on its console and in /var/log/cloud-init-output.log; user data runs only \
+             once, so to try another machine, first run: poolkeeper node remove {}",
+            self.machine().name()
+        );
+        self.await_registration(BOOT_LIMIT, "waiting for it to boot and join", &advice).await
     }
 
     /// The host, held to the key that was recorded at first contact.
@@ -171,10 +163,8 @@ impl Task {
     pub(super) async fn revoke_own_token(&self) -> Result<(), Failure> {
         let machine = self.machine();
         if machine.status.has_user_data {
-            self.engine
-                .cluster()
-                .revoke_tokens(&TokenUse::Machine(machine.spec.uid.clone()))
-                .await?;
+            let purpose = TokenUse::Machine(machine.spec.uid.clone());
+            self.engine.cluster().revoke_tokens(&purpose).await?;
         }
         Ok(())
     }

@@ -17,10 +17,11 @@ mod shrink;
 mod turn;
 mod withdraw;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use poolkeeper_cluster::{Error, random_text};
 use poolkeeper_model::{
     Action, Checkpoint, ClusterInfo, Context, Failure, Instance, Machine, Node, NodePool, Presence,
@@ -70,12 +71,12 @@ pub(crate) enum Ended {
 impl Task {
     pub fn new(engine: &Engine, snapshot: &Snapshot, step: &Step, run: &str) -> Option<Arc<Self>> {
         let (pool, name) = (snapshot.pools.get(&step.pool)?, &step.machine);
-        let machine = if step.action == Action::Record {
-            transition::recorded(snapshot, pool, name, &random_text(24), run).into()
-        } else if step.action == Action::Import {
-            transition::imported(pool, snapshot.nodes.get(name)?).into()
-        } else {
-            snapshot.machines.get(name)?.clone()
+        let machine = match step.action {
+            Action::Record => {
+                transition::recorded(snapshot, pool, name, &random_text(24), run).into()
+            }
+            Action::Import => transition::imported(pool, snapshot.nodes.get(name)?).into(),
+            _ => snapshot.machines.get(name)?.clone(),
         };
         Some(Arc::new(Self {
             engine: engine.clone(),
@@ -91,17 +92,12 @@ impl Task {
     }
 
     pub async fn run(self: Arc<Self>, booking: Booking, stop: CancellationToken) -> Ended {
-        let error = match self.carry_out(booking, stop).await {
+        match self.carry_out(booking, stop).await {
             Ok(ended) => return ended,
             Err(error) if !error.is_transient() => return Ended::Unrecordable(error),
-            Err(error) => error,
-        };
-        tokio::time::sleep(if error.is_conflict() {
-            PAUSE_AFTER_CONFLICT
-        } else {
-            PAUSE_AFTER_OUTAGE
-        })
-        .await;
+            Err(error) if error.is_conflict() => tokio::time::sleep(PAUSE_AFTER_CONFLICT).await,
+            Err(_) => tokio::time::sleep(PAUSE_AFTER_OUTAGE).await,
+        }
         Ended::Recorded
     }
 
@@ -152,10 +148,10 @@ impl Task {
                 self.reset(!before.status.has_begun_unjoin()).await
             }
             (Create, Booking::Create(seat)) => self.create(seat).await,
-            (Join, Booking::Join(seat)) => self
-                .or_fall_back(self.join(seat, before.status.has_begun_join()).await)
-                .await
-                .map(done),
+            (Join, Booking::Join(seat)) => {
+                let joined = self.join(seat, before.status.has_begun_join()).await;
+                self.or_fall_back(joined).await.map(done)
+            }
             (Unjoin, Booking::Leave(seat)) => {
                 self.unjoin(seat, !before.status.has_begun_unjoin()).await.map(done)
             }
@@ -186,7 +182,7 @@ impl Task {
     }
 
     fn machine(&self) -> Arc<Machine> {
-        self.machine.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.machine.lock().clone()
     }
 
     /// The machine's own Node, as the watch has it.
@@ -253,7 +249,7 @@ impl Task {
 #[async_trait]
 impl Reporter for Task {
     fn progress(&self, text: &str) {
-        let mut last = self.last_progress.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last_progress.lock();
         if *last != text {
             text.clone_into(&mut last);
             self.note(Stage::Working, text);

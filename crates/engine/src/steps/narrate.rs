@@ -1,8 +1,8 @@
 //! What the log and Events say about each step.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use poolkeeper_model::Action::{self, *};
 use poolkeeper_model::{LogEntry, Machine, Node, Stage, Step};
 use poolkeeper_planner::transition::Outcome;
@@ -123,7 +123,7 @@ impl Milestones {
     }
 
     fn admit_at(&self, now: Instant) -> bool {
-        let mut spent_until = self.spent_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut spent_until = self.spent_until.lock();
         let after_this = now.max(*spent_until) + Self::THEN_EVERY;
         let has_room = after_this <= now + Self::THEN_EVERY * Self::BURST;
         if has_room {

@@ -2,6 +2,7 @@
 //! cluster's ConfigMaps, and the files on every host.
 
 use futures::StreamExt;
+use itertools::Itertools;
 use poolkeeper_model::{
     Balancer, Etcd, Failure, HostReport, KnownHost, Readiness, Repointing, Reporter, Role, names,
     with_port,
@@ -37,16 +38,12 @@ impl Task {
         };
         self.engine.cluster().api_servers().await?;
         if let Some(server) = &report.api_server {
-            match diagnostics.host_ops.balancer() {
+            let host_ops = diagnostics.host_ops;
+            match host_ops.balancer() {
                 Balancer::Pause if self.is_balanced(diagnostics).await? => {
                     self.progress(&format!("add {} to the load balancer", server.address));
                 }
-                _ => {
-                    diagnostics
-                        .host_ops
-                        .tell_balancer(true, &self.step.machine, &server.address)
-                        .await?
-                }
+                _ => host_ops.tell_balancer(true, &self.step.machine, &server.address).await?,
             }
         }
         self.repoint(diagnostics, &change, false).await
@@ -101,10 +98,8 @@ impl Task {
         let mut results = Vec::new();
         // An API server may have to restart, so one at a time.
         for known in servers {
-            self.progress(&format!(
-                "updating {}, whose API server may have to restart",
-                known.node
-            ));
+            let node = &known.node;
+            self.progress(&format!("updating {node}, whose API server may have to restart"));
             let result = diagnostics.host_ops.repoint(&known.host, change).await;
             if let (Err(failure), Some(Readiness::Ready)) = (&result, readiness(known)) {
                 return Err(failure.clone());
@@ -115,15 +110,10 @@ impl Task {
         if !maps.is_empty() {
             self.progress(&format!("changed the ConfigMaps {}", maps.join(", ")));
         }
-        let visits: Vec<_> =
-            (others.into_iter())
-                .map(|known| async move {
-                    (known, diagnostics.host_ops.repoint(&known.host, change).await)
-                })
-                .collect();
-        results.extend(
-            futures::stream::iter(visits).buffered(HOSTS_AT_ONCE).collect::<Vec<_>>().await,
-        );
+        let visits = others.iter().map(|known| diagnostics.host_ops.repoint(&known.host, change));
+        let visits = futures::stream::iter(visits.collect_vec()).buffered(HOSTS_AT_ONCE);
+        let visited: Vec<_> = visits.collect().await;
+        results.extend(others.into_iter().zip(visited));
 
         let mut missed: Vec<&str> = dead.iter().map(|known| known.node.as_str()).collect();
         let mut changed = Vec::new();

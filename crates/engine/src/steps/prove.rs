@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use poolkeeper_cluster::Error;
 use poolkeeper_cluster::proof::{Candidate, Expected, failure_of, remarks};
-use poolkeeper_model::{Failure, Node, Reporter};
+use poolkeeper_model::{Failure, Interval, Node, Reporter};
 use poolkeeper_planner::transition::{Fact, Outcome};
 
 use super::Task;
@@ -14,15 +14,17 @@ impl Task {
     pub(super) async fn prove(&self) -> Result<Outcome, Failure> {
         let (parts, machine) = (&self.engine.0, self.machine());
         let flavor = parts.store.read(|now| parts.backends.flavor_of(&machine, now)).await?;
-        self.await_registration().await?;
+        let (limit, advice) =
+            (parts.prover.settings.timeout, "on the host, see: journalctl -u kubelet");
+        self.await_registration(limit, "waiting for its Node", advice).await?;
         let expected = parts.store.read(|now| Expected::of(&machine, &self.pool, flavor, now));
         let uid = self.node().ok_or_else(no_node)?.uid.clone();
         let checks = parts.prover.prove(self, &expected).await?;
         failure_of(&checks).map_or(Ok(()), Err)?;
 
         let node = self.node().filter(|node| node.uid == uid).ok_or_else(no_node)?;
-        if let Some(carried) =
-            machine.status.carried.as_ref().filter(|carried| !carried.annotations.is_empty())
+        if let Some(carried) = &machine.status.carried
+            && !carried.annotations.is_empty()
         {
             self.engine.cluster().restore_annotations(&node, &carried.annotations).await?;
         }
@@ -34,17 +36,20 @@ impl Task {
         Ok(Outcome::Proven { node_uid: uid, remarks: remarks(&checks) })
     }
 
-    async fn await_registration(&self) -> Result<(), Failure> {
-        let (machine, limit) = (self.machine(), self.engine.0.prover.settings.timeout);
+    pub(super) async fn await_registration(
+        &self,
+        limit: Interval,
+        waiting: &str,
+        advice: &str,
+    ) -> Result<(), Failure> {
+        let machine = self.machine();
         if self.node().is_none() {
-            self.progress("waiting for its Node");
+            self.progress(waiting);
         }
         let registered = self.engine.store().wait_for(|now| now.node_of(&machine).map(drop));
-        tokio::time::timeout(limit.0, registered).await.map_err(|_| {
-            Failure::refused(format!(
-                "its Node did not register within {limit}; on the host, see: journalctl -u kubelet"
-            ))
-        })
+        let late =
+            |_| Failure::refused(format!("its Node did not register within {limit}; {advice}"));
+        tokio::time::timeout(limit.0, registered).await.map_err(late)
     }
 
     pub(super) async fn remove_probes(&self) -> Result<(), Error> {

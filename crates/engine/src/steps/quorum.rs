@@ -44,10 +44,8 @@ impl Task {
 
     pub(super) fn unsafe_now(&self, cause: String) -> Failure {
         let findings = vec![Finding::blocker(FindingKind::Quorum, &self.step.machine, cause)];
-        Failure {
-            findings,
-            ..Failure::blocked("it is not safe to change the control plane or etcd now")
-        }
+        let message = "it is not safe to change the control plane or etcd now";
+        Failure { findings, ..Failure::blocked(message) }
     }
 
     /// etcd and this node's member, once they are as `rule` wants them.
@@ -59,10 +57,8 @@ impl Task {
     ) -> Result<(Etcd, Option<EtcdMember>), Failure> {
         let (name, addresses) = (&self.step.machine, self.addresses(diagnostics));
         persist(patience, || async {
-            let etcd = diagnostics
-                .etcd_without(name)
-                .await
-                .map_err(|failure| self.unsafe_now(failure.message))?;
+            let etcd = diagnostics.etcd_without(name).await;
+            let etcd = etcd.map_err(|failure| self.unsafe_now(failure.message))?;
             let own = etcd.member_of(name, &addresses).cloned();
             rule(&etcd, own.as_ref()).map_err(|cause| self.unsafe_now(cause))?;
             Ok((etcd, own))
@@ -81,25 +77,22 @@ impl Task {
         Ok(())
     }
 
+    pub(super) fn is_staying(&self, node: &str) -> bool {
+        let store = self.engine.store();
+        store.read(|now| now.machines.get(node).is_none_or(|machine| !machine.is_leaving()))
+    }
+
     /// The other hosts whose API server is ready. There is at least one, and those that stay come first.
     pub(super) async fn ready_peers(
         &self,
         diagnostics: &Diagnostics<'_>,
     ) -> Result<Vec<HostReport>, Failure> {
-        let is_staying = |node: &str| {
-            self.engine
-                .store()
-                .read(|now| now.machines.get(node).is_none_or(|machine| !machine.is_leaving()))
-        };
-        let mut peers: Vec<_> = diagnostics
-            .peers(&self.step.machine)
-            .filter(|known| known.role == Role::ControlPlane)
-            .collect();
-        peers.sort_by_key(|known| !is_staying(&known.node));
+        let mut peers: Vec<_> = diagnostics.peers(&self.step.machine).collect();
+        peers.retain(|known| known.role == Role::ControlPlane);
+        peers.sort_by_key(|known| !self.is_staying(&known.node));
         persist(BEFORE_A_CHANGE, || async {
             let visits = peers.iter().map(|known| diagnostics.host_ops.examine(&known.host));
-            let reports =
-                futures::future::join_all(visits.collect::<Vec<_>>()).await.into_iter().flatten();
+            let reports = futures::future::join_all(visits).await.into_iter().flatten();
             let ready: Vec<_> = reports
                 .filter(|report| report.api_server.as_ref().is_some_and(|server| server.is_ready))
                 .collect();
@@ -125,12 +118,8 @@ impl Task {
         let earlier = match is_retry && host.host_key.is_some() {
             true => {
                 diagnostics.host_ops.await_idle(host).await?;
-                diagnostics
-                    .host_ops
-                    .examine(&Host { name: machine.name().into(), ..host.clone() })
-                    .await
-                    .ok()
-                    .filter(|report| report.is_of(&machine))
+                let host = Host { name: machine.name().into(), ..host.clone() };
+                diagnostics.report_of(&host, &machine).await
             }
             false => None,
         };
@@ -157,10 +146,8 @@ impl Task {
                 persist(BEFORE_A_CHANGE, || diagnostics.host_ops.remove_member(&etcd, own)).await?;
             }
             if let Some(earlier) = earlier.filter(|report| own.is_some() || report.is_set_up) {
-                diagnostics
-                    .host_ops
-                    .perform(&earlier, HostAction::Reset { holds_quorum: true })
-                    .await?;
+                let reset = HostAction::Reset { holds_quorum: true };
+                diagnostics.host_ops.perform(&earlier, reset).await?;
                 if let Some(node) = self.live_node().await? {
                     self.engine.store().delete_node(&node).await?;
                 }
@@ -182,23 +169,17 @@ impl Task {
             diagnostics.find(name).ok_or_else(|| Failure::try_later("its address is not known"))?;
         self.progress("waiting for its API server and etcd member");
         persist(AFTER_A_CHANGE, || async {
-            let report = diagnostics
-                .host_ops
-                .examine(&known.host)
-                .await
-                .map_err(|unexamined| unexamined.into_failure(name))?;
+            let report = diagnostics.host_ops.examine(&known.host).await;
+            let report = report.map_err(|unexamined| unexamined.into_failure(name))?;
+            let unwell = |fault: &str| Failure::refused(format!("{fault}; see: poolkeeper doctor"));
             if report.api_server.as_ref().is_some_and(|server| !server.is_ready) {
-                return Err(Failure::refused(
-                    "its API server is not ready; see: poolkeeper doctor",
-                ));
+                return Err(unwell("its API server is not ready"));
             } else if report.etcd.is_some() {
                 let etcd = diagnostics.host_ops.etcd(std::slice::from_ref(&known.host)).await?;
                 let own = etcd.member_of(name, &report.etcd_addresses());
                 let fault = own.map_or(Some("etcd has no member for it".into()), EtcdMember::fault);
                 let fault = fault.or(etcd.leader().is_none().then(|| "etcd has no leader".into()));
-                fault.map_or(Ok(()), |fault| {
-                    Err(Failure::refused(format!("{fault}; see: poolkeeper doctor")))
-                })?;
+                fault.map_or(Ok(()), |fault| Err(unwell(&fault)))?;
             }
             Ok(report)
         })
@@ -216,14 +197,10 @@ impl Task {
 
     pub(super) fn tell_of_etcd(&self, etcd: &Etcd) {
         let count = poolkeeper_model::names::count(etcd.members.len(), "member");
-        match (etcd.check_whole(), etcd.leader()) {
-            (Ok(()), Some(leader)) => {
-                self.progress(&format!("etcd has {count}, all healthy, led by {leader}"))
-            }
-            _ => self.progress(&format!(
-                "etcd has {count}, {} healthy; for the rest, see: poolkeeper doctor",
-                etcd.sound().count()
-            )),
-        }
+        let health = match (etcd.check_whole(), etcd.leader()) {
+            (Ok(()), Some(leader)) => format!("all healthy, led by {leader}"),
+            _ => format!("{} healthy; for the rest, see: poolkeeper doctor", etcd.sound().count()),
+        };
+        self.progress(&format!("etcd has {count}, {health}"));
     }
 }

@@ -1,8 +1,6 @@
 //! A step's writes to Machine records. Each is one of [`transition`]'s, and steps have no other way
 //! to write, so the simulators see every change that the engine can make.
 
-use std::sync::PoisonError;
-
 use poolkeeper_cluster::{Error, Subject};
 use poolkeeper_model::{Action, Failure, Machine, Reporter, Stage, Work};
 use poolkeeper_planner::transition::{self, Fact, Outcome};
@@ -123,6 +121,6 @@ impl Task {
 
     fn keep(&self, machine: Machine) {
         self.engine.store().saw(&machine);
-        *self.machine.lock().unwrap_or_else(PoisonError::into_inner) = machine.into();
+        *self.machine.lock() = machine.into();
     }
 }

@@ -1,6 +1,6 @@
 //! A roll's own steps: watching the workloads that it has moved, and turning back.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -56,10 +56,9 @@ impl Task {
     fn awaited(&self, now: &Snapshot) -> Awaited {
         let revision = revision_for(now, &self.pool);
         let all = now.machines_of(&self.step.pool).filter_map(|m| m.status.roll.awaited.as_ref());
-        let all = all
-            .filter(|awaited| awaited.revision == revision)
-            .flat_map(|awaited| awaited.workloads.clone());
-        Awaited { workloads: Workload::best_readings(all.collect()), revision }
+        let current = all.filter(|awaited| awaited.revision == revision);
+        let workloads = current.flat_map(|awaited| awaited.workloads.clone()).collect();
+        Awaited { workloads: Workload::best_readings(workloads), revision }
     }
 
     /// Else a roll without surge would go on past workloads that fail on the new machines.
@@ -101,7 +100,7 @@ impl Task {
         ends: impl Fn(&Snapshot) -> Timestamp,
     ) -> Result<Vec<Workload>, Failure> {
         let (store, patience) = (self.engine.store(), self.pool.spec.rollout.health_timeout());
-        let mut ailing_since: HashMap<usize, Instant> = HashMap::new();
+        let mut ailing_since: BTreeMap<usize, Instant> = BTreeMap::new();
         loop {
             let health = store.health_of(workloads, accepted).await?;
             let short_by = |at: usize| health[at].unready().saturating_sub(workloads[at].unready);
@@ -109,18 +108,16 @@ impl Task {
             let (pending, ailing): (Vec<_>, Vec<_>) = short.partition(|&at| {
                 short_by(at) <= health[at].pending && accepted.covers(&pending_pods(&workloads[at]))
             });
-            let ailing: BTreeMap<usize, Instant> = ailing
-                .into_iter()
-                .map(|at| (at, ailing_since.get(&at).copied().unwrap_or_else(Instant::now)))
-                .collect();
-            ailing_since = ailing.clone().into_iter().collect();
+            ailing_since.retain(|at, _| ailing.contains(at));
+            for &at in &ailing {
+                ailing_since.entry(at).or_insert_with(Instant::now);
+            }
 
-            let overdue = ailing.iter().filter(|(_, since)| since.elapsed() >= patience.0);
+            let overdue = ailing_since.iter().filter(|(_, since)| since.elapsed() >= patience.0);
             let findings: Vec<Finding> = overdue
                 .map(|(&at, _)| {
-                    let (Workload { kind, namespace, name, .. }, health) =
-                        (&workloads[at], health[at]);
-                    let is_pending = short_by(at) <= health.pending;
+                    let (workload, health) = (&workloads[at], health[at]);
+                    let Workload { kind, namespace, name, .. } = workload;
                     let text = format!(
                         "{} of its {} replicas are Ready, {patience} after moving; see: kubectl -n \
                          {namespace} describe {} {name}",
@@ -129,8 +126,8 @@ impl Task {
                         kind.to_lowercase()
                     );
                     let finding =
-                        Finding::blocker(FindingKind::Unhealthy, full_name(&workloads[at]), text);
-                    let loss = is_pending.then(|| pending_pods(&workloads[at]));
+                        Finding::blocker(FindingKind::Unhealthy, full_name(workload), text);
+                    let loss = (short_by(at) <= health.pending).then(|| pending_pods(workload));
                     Finding { loss, ..finding }.offering_its_loss()
                 })
                 .collect();
@@ -141,7 +138,7 @@ impl Task {
             let (now, end) = store.read(|now| (now.now, ends(now)));
             if !ailing.is_empty() {
                 let names: Vec<String> =
-                    ailing.keys().map(|&at| full_name(&workloads[at])).collect();
+                    ailing.iter().map(|&at| full_name(&workloads[at])).collect();
                 self.progress(&format!("waiting for {} to be Ready", names::some_of(&names, 3)));
                 tokio::time::sleep(LOOK_AGAIN_AFTER).await;
             } else if !pending.is_empty() && now < scheduled_by {

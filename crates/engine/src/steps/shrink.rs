@@ -152,12 +152,8 @@ impl Task {
             // One whose rebuild was given up has no Node.
             let rebuilt = machine.status.address.clone().filter(|_| !machine.status.is_joined());
             let address = self.live_node().await?.and_then(|node| node.address).or(rebuilt);
-            let host = address.map(|address| Host {
-                name: machine.name().into(),
-                address,
-                ..Host::default()
-            });
-            return Ok((host, true));
+            let at = |address| Host { name: machine.name().into(), address, ..Host::default() };
+            return Ok((address.map(at), true));
         }
         let Some(id) = &machine.status.provider_id else { return Ok((None, false)) };
         let keeps_hosts = self.provider()?.traits().keeps_hosts;

@@ -1,6 +1,6 @@
 //! Taking nodes one at a time where storage or the site's gates need that, each once all is well.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_cluster::drain::{Drain, Healing, STORAGE_PATIENCE, blocked};
@@ -99,7 +99,7 @@ impl Task {
         let is_patient = turn.as_deref() != Some(self.run.name());
         let result = self.await_health(drain, drain.healing(pool).await?, gates, is_patient).await;
         *turn = result.is_err().then(|| self.run.name().to_owned());
-        *self.turn.lock().unwrap_or_else(PoisonError::into_inner) = Some(turn);
+        *self.turn.lock() = Some(turn);
         result
     }
 
@@ -151,11 +151,8 @@ impl Task {
             let has_failed = |watched: &&Watched| {
                 watched.passing_since.is_none() && is_over(began, watched.gate.timeout().0)
             };
-            let is_stuck = !healing.findings.is_empty()
-                && is_over(
-                    last_rebuild,
-                    drain.patience.or(healing.patience).unwrap_or(STORAGE_PATIENCE),
-                );
+            let patience = drain.patience.or(healing.patience).unwrap_or(STORAGE_PATIENCE);
+            let is_stuck = !healing.findings.is_empty() && is_over(last_rebuild, patience);
             let is_late =
                 drain.deadline.is_some_and(|deadline| Instant::now() + LOOK_EVERY >= deadline);
             if is_stuck || is_late || unsteady.iter().any(has_failed) {

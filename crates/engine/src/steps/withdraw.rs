@@ -23,12 +23,7 @@ impl Task {
         self.confirm_drained(false).await?;
         let (mut diagnostics, machine) = (self.diagnostics().await?, self.machine());
         let report = match diagnostics.find(machine.name()) {
-            Some(known) => diagnostics
-                .host_ops
-                .examine(&known.host)
-                .await
-                .ok()
-                .filter(|report| report.is_of(&machine)),
+            Some(known) => diagnostics.report_of(&known.host, &machine).await,
             None => None,
         };
         report.iter().for_each(|report| diagnostics.learn_from(report));
@@ -80,12 +75,9 @@ impl Task {
     ) -> Result<(), Failure> {
         let Some(report) = leaver.report else { return Ok(()) };
         let (endpoint, _) = self.engine.cluster().discovery().await?;
-        let stays = |peer: &&HostReport| {
-            let machine =
-                self.engine.store().read(|now| now.machines.get(&peer.host.name).cloned());
-            machine.is_none_or(|machine| !machine.is_leaving())
-        };
-        let staying: Vec<Host> = peers.iter().filter(stays).map(|peer| peer.host.clone()).collect();
+        let hosts = peers.iter().map(|peer| &peer.host);
+        let staying: Vec<Host> =
+            hosts.filter(|host| self.is_staying(&host.name)).cloned().collect();
         let own = leaver.diagnostics.check_address(&endpoint, &report.host, &staying).await?;
         if !own.keepers.is_empty() {
             self.progress(&format!("leaving the address {endpoint} to the other hosts"));
@@ -118,9 +110,7 @@ impl Task {
         let rule = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
             Some(own) => etcd.check_removal(own),
             None if leaver.report.is_some() => etcd.check_quorum(),
-            None => etcd
-                .check_quorum()
-                .and_then(|()| check_accounted_for(etcd, &leaver.diagnostics.hosts)),
+            None => etcd.check_quorum().and(check_accounted_for(etcd, &leaver.diagnostics.hosts)),
         };
         self.etcd_when(leaver.diagnostics, BEFORE_A_CHANGE, rule).await
     }
@@ -136,14 +126,14 @@ impl Task {
         let diagnostics = leaver.diagnostics;
         let (etcd, own) = self.etcd_that_can_spare(leaver).await?;
         self.back_up(diagnostics, &etcd, &peers[0].host).await?;
+        let endpoint_answers = || self.endpoint_answers(diagnostics, &peers[0].host);
         // Some load balancers never answer the hosts behind them.
-        let has_answered = self.endpoint_answers(diagnostics, &peers[0].host).await.is_ok();
+        let has_answered = endpoint_answers().await.is_ok();
         let staying = own.as_ref().map_or(etcd.clone(), |own| etcd.without(own.id));
         self.point_away(diagnostics, leaver.addresses.clone(), peers, &staying).await?;
 
-        if let Some(report) =
-            leaver.report.filter(|_| self.machine().spec.role == Role::ControlPlane)
-        {
+        let has_api_server = self.machine().spec.role == Role::ControlPlane;
+        if let Some(report) = leaver.report.filter(|_| has_api_server) {
             // Repointing takes a while, and this is the first thing that would be missed.
             self.etcd_that_can_spare(leaver).await?;
             self.progress("stopping its API server");
@@ -161,9 +151,7 @@ impl Task {
         };
         self.tell_of_etcd(&self.etcd_when(diagnostics, AFTER_A_CHANGE, is_gone).await?.0);
         if has_answered {
-            let endpoint =
-                persist(AFTER_A_CHANGE, || self.endpoint_answers(diagnostics, &peers[0].host))
-                    .await?;
+            let endpoint = persist(AFTER_A_CHANGE, endpoint_answers).await?;
             self.progress(&format!("the API answers at {endpoint}"));
         }
         Ok(())
