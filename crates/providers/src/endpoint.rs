@@ -22,6 +22,15 @@ pub(crate) fn parse(text: &str) -> Result<Url, Failure> {
     }
 }
 
+/// Each part is escaped, so none can lead elsewhere.
+pub(crate) fn below(root: &Url, parts: &[&str]) -> Url {
+    let mut url = root.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(parts);
+    }
+    url
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -37,17 +37,12 @@ pub(crate) enum Sending {
 }
 
 /// Why a request got no answer to judge.
-#[derive(Debug)]
+#[derive(Debug, derive_more::From)]
 pub(crate) enum SendError {
     /// The server's certificate is not trusted. The caller may know where the CA file is set.
     Untrusted(String),
+    #[from]
     Failed(Failure),
-}
-
-impl From<Failure> for SendError {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
 }
 
 impl From<SendError> for Failure {
@@ -77,8 +72,7 @@ pub(crate) fn client(tls: &Tls) -> Result<Client, Failure> {
         .connect_timeout(CONNECT_LIMIT)
         .timeout(ANSWER_LIMIT)
         .tls_danger_accept_invalid_certs(tls.insecure);
-    let parts: Vec<Vec<u8>> =
-        tls.identity.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
+    let parts = tls.identity.iter().map(|path| read(path)).collect::<Result<Vec<_>, _>>()?;
     let identity = (!parts.is_empty()).then(|| parts.join(&b'\n'));
     let no_pair = || {
         Failure::refused(format!("{} and its key are not a PEM pair", tls.identity[0].display()))

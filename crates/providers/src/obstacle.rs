@@ -2,11 +2,12 @@
 
 use poolkeeper_model::{Failure, Finding, FindingKind};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::From)]
 pub(crate) enum Obstacle {
     /// A setting or a pool asks for something that cannot be had.
     Unfit(String),
     /// The provider could not be asked.
+    #[from]
     Failed(Failure),
 }
 
@@ -31,12 +32,6 @@ pub(crate) fn named_or_default<'a>(
              default {field} for the provider in the site file"
         ))
     })
-}
-
-impl From<Failure> for Obstacle {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
 }
 
 impl From<Obstacle> for Failure {

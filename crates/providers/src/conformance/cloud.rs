@@ -107,11 +107,8 @@ impl Suite<'_> {
         for result in destroy(self.provider.as_ref(), self.context, destroy_requests(made)).await {
             result.expect("a machine is destroyed");
         }
-        assert_eq!(
-            self.rig.machines().await,
-            *rest,
-            "only what was asked for is gone, and all of it"
-        );
+        let left = self.rig.machines().await;
+        assert_eq!(left, *rest, "only what was asked for is gone, and all of it");
     }
 
     async fn lists_over_several_pages(&self) {
@@ -219,10 +216,7 @@ impl Suite<'_> {
                 Err(failure) => assert_eq!(failure.kind, FailureKind::Refused, "{failure}"),
             }
         }
-        assert!(
-            made.iter().all(|instance| !others.contains(&instance.id)),
-            "a namesake is not taken over"
-        );
+        assert!(ids(&made).iter().all(|id| !others.contains(id)), "a namesake is not taken over");
         let listing = self.provider.list(self.context).await.expect("the machines can be listed");
         let foreign =
             listing.instances.iter().find(|listed| listed.id == stranger || listed.id == other.id);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures::future::join_all;
+use itertools::Itertools;
 use poolkeeper_model::{
     Context, CreateRequest, DestroyRequest, Failure, FailureKind, Instance, Job, MachineShape,
     Mark, Presence, Provider, Silent,
@@ -20,11 +21,8 @@ pub async fn run(provider: &dyn Provider, context: &Context, shape: &MachineShap
     provider.catalog(context).await.expect("the catalog can be read");
 
     let requests = requests(context, shape, 2);
-    let made: Vec<Instance> = create(provider, context, requests.clone())
-        .await
-        .into_iter()
-        .map(|result| result.expect("each machine of a batch is made"))
-        .collect();
+    let results = create(provider, context, requests.clone()).await.into_iter();
+    let made = results.collect::<Result<Vec<_>, _>>().expect("each machine of a batch is made");
     for (request, instance) in requests.iter().zip(&made) {
         assert_eq!(instance.name, request.name, "a machine has the name that was asked for");
         assert_eq!(instance.mark.as_ref(), Some(&request.mark), "a machine bears its mark");
@@ -124,19 +122,14 @@ async fn expect_listed(
     requests: &[CreateRequest],
     ids: &[String],
 ) {
-    let mut wanted = ids.to_vec();
-    wanted.sort();
+    let wanted = ids.iter().sorted().collect_vec();
+    let marks = requests.iter().map(|request| Some(request.mark.clone())).collect_vec();
     let deadline = Instant::now() + provider.traits().listing_lag.0;
     loop {
         let overdue = Instant::now() >= deadline;
         let listing = provider.list(context).await.expect("the machines can be listed");
-        let mut listed: Vec<String> = (listing.instances.into_iter())
-            .filter(|instance| {
-                requests.iter().any(|ours| instance.mark.as_ref() == Some(&ours.mark))
-            })
-            .map(|instance| instance.id)
-            .collect();
-        listed.sort();
+        let ours = listing.instances.iter().filter(|instance| marks.contains(&instance.mark));
+        let listed = ours.map(|instance| &instance.id).sorted().collect_vec();
         if listed == wanted {
             return;
         }

@@ -10,18 +10,12 @@ use super::{DigitalOceanProvider, tags};
 use crate::http::Sending;
 
 impl DigitalOceanProvider {
-    pub(super) async fn describe_adoption(
-        &self,
-        request: &AdoptRequest,
-    ) -> Result<Adoption, Failure> {
+    pub(super) async fn find_adoption(&self, request: &AdoptRequest) -> Result<Adoption, Failure> {
         let droplet = self.choose(request).await?;
-        let (id, mark) = (droplet.id, &request.mark);
+        let cluster = tags::of_cluster(&request.mark.cluster)?;
+        let machine = tags::of_machine(&request.mark.machine)?;
         let mut changes = vec![
-            format!(
-                "tag droplet {id} with {} and {}",
-                tags::of_cluster(&mark.cluster)?,
-                tags::of_machine(&mark.machine)?
-            ),
+            format!("tag droplet {} with {cluster} and {machine}", droplet.id),
             "when the node is removed, the droplet is deleted with its disk; its snapshots stay"
                 .to_owned(),
         ];
@@ -42,17 +36,15 @@ impl DigitalOceanProvider {
     /// listed as the cluster's.
     pub(super) async fn take_over(&self, request: &AdoptRequest) -> Result<Instance, Failure> {
         let droplet = self.choose(request).await?;
-        let id = droplet.id.to_string();
+        let (id, present) = (droplet.id.to_string(), droplet.tags());
         let mark =
             [tags::of_machine(&request.mark.machine)?, tags::of_cluster(&request.mark.cluster)?];
         let resources = json!({"resources": [{"resource_id": id, "resource_type": "droplet"}]});
-        for old in
-            droplet.tags().iter().filter(|tag| tags::names_a_machine(tag) && **tag != mark[0])
-        {
+        for old in present.iter().filter(|tag| tags::names_a_machine(tag) && **tag != mark[0]) {
             self.change(Method::DELETE, &["tags", old, "resources"], &resources).await?;
             self.delete_if_empty(old).await?;
         }
-        for tag in mark.iter().filter(|tag| !droplet.tags().contains(tag)) {
+        for tag in mark.iter().filter(|tag| !present.contains(tag)) {
             if self.api.find::<Value>(&["tags", tag], "tag").await?.is_none() {
                 self.change(Method::POST, &["tags"], &json!({"name": tag})).await?;
             }

@@ -1,11 +1,11 @@
 //! Requests to the API: the token, the pace, pages and errors.
 
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use poolkeeper_model::Failure;
-use reqwest::{Client, Method, StatusCode, Url};
+use reqwest::{Client, Method, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -56,7 +56,7 @@ impl Api {
         path: &[&str],
         key: &str,
     ) -> Result<Option<T>, Failure> {
-        let answer = self.send(Method::GET, path, &[], None, Sending::Repeatable).await?;
+        let answer = self.get(path, &[]).await?;
         if is_not_found(&answer) { Ok(None) } else { accepted(answer)?.field(key).map(Some) }
     }
 
@@ -94,14 +94,14 @@ impl Api {
         body: Option<&Value>,
         sending: Sending,
     ) -> Result<Answer, Failure> {
-        let url = self.url(path)?;
+        let origin = self.endpoint.trim_end_matches('/').trim_end_matches("/v2");
+        let url = endpoint::below(&endpoint::parse(origin)?, &[&["v2"], path].concat());
         let client = self.client.get_or_try_init(async || http::client(&Tls::default())).await?;
         let _slot = self.slots.acquire().await;
         // Twice, in case the token's file was rotated while the first was on its way.
         for _ in 0..2 {
             let token = self.usable_token()?;
-            let turn =
-                self.pace.lock().unwrap_or_else(PoisonError::into_inner).reserve(Instant::now());
+            let turn = self.pace.lock().reserve(Instant::now());
             tokio::time::sleep_until(turn).await;
             let mut request = client.request(method.clone(), url.clone()).query(query);
             if let Some(body) = body {
@@ -111,16 +111,14 @@ impl Api {
             if answer.status != StatusCode::UNAUTHORIZED {
                 return Ok(answer);
             }
-            *self.rejected.lock().unwrap_or_else(PoisonError::into_inner) =
-                Some((token, Instant::now()));
+            *self.rejected.lock() = Some((token, Instant::now()));
         }
         Err(self.rejection())
     }
 
     fn usable_token(&self) -> Result<SecretString, Failure> {
         let token = self.token.read()?;
-        let rejected = self.rejected.lock().unwrap_or_else(PoisonError::into_inner);
-        let is_rejected = rejected.as_ref().is_some_and(|(known, at)| {
+        let is_rejected = self.rejected.lock().as_ref().is_some_and(|(known, at)| {
             known.expose_secret() == token.expose_secret() && at.elapsed() < REJECTION
         });
         if is_rejected { Err(self.rejection()) } else { Ok(token) }
@@ -132,15 +130,6 @@ impl Api {
              make a new one under API in the control panel",
             self.token
         ))
-    }
-
-    fn url(&self, path: &[&str]) -> Result<Url, Failure> {
-        let origin = self.endpoint.trim_end_matches('/').trim_end_matches("/v2");
-        let mut url = endpoint::parse(origin)?;
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("v2").extend(path);
-        }
-        Ok(url)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use poolkeeper_model::{Checkpoint, CreateRequest, Failure, Instance, Job, Mark, Reporter};
+use poolkeeper_model::{Checkpoint, CreateRequest, Failure, Instance, Mark, Reporter};
 use reqwest::Method;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
@@ -15,7 +15,6 @@ use super::api::{accepted, reason};
 use super::droplet::Droplet;
 use super::offer::{Placement, Recipe};
 use super::{DigitalOceanProvider, FIRST_PAUSE, LISTING_LAG, tags};
-use crate::batch::side_by_side;
 use crate::http::Sending;
 use crate::obstacle::Obstacle;
 use crate::polling::Polling;
@@ -36,32 +35,24 @@ struct Action {
 }
 
 impl DigitalOceanProvider {
-    pub(super) async fn create_all(&self, jobs: Vec<Job<CreateRequest, Instance>>) {
-        side_by_side(jobs, |Job { request, reply }, order| async move {
-            let result = self.create_one(&request, &order, reply.reporter()).await;
-            reply.finish(result);
-        })
-        .await;
-    }
-
-    async fn create_one(
+    pub(super) async fn create_one(
         &self,
-        request: &CreateRequest,
-        order: &Order,
-        reporter: &dyn Reporter,
+        request: CreateRequest,
+        order: Arc<Order>,
+        reporter: Arc<dyn Reporter>,
     ) -> Result<Instance, Failure> {
         if let Some(id) = &request.resume
             && let Some(begun) = self.recorded(&request.mark.cluster, id).await?
         {
             begun.check_mark(&request.mark)?;
-            return self.await_active(begun, &request.mark, reporter).await;
+            return self.await_active(begun, &request.mark, &*reporter).await;
         }
         let look_up = async || Ok((self.placement().await?, self.recipe(&request.shape).await?));
         let (placement, recipe) = order.get_or_init(look_up).await.clone()?;
-        let droplet = self.order(request, &placement, &recipe).await?;
+        let droplet = self.order(&request, &placement, &recipe).await?;
         let stored = reporter.checkpoint(Checkpoint::ProviderId(droplet.id.to_string())).await;
         stored.map_err(|failure| Failure::unknown(failure.message))?;
-        self.await_active(droplet, &request.mark, reporter).await
+        self.await_active(droplet, &request.mark, &*reporter).await
     }
 
     async fn order(
@@ -149,9 +140,8 @@ impl DigitalOceanProvider {
             match seen {
                 Some(seen) => droplet = seen,
                 None if polling.has_taken(LISTING_LAG.0) => {
-                    return Err(Failure::try_later(format!(
-                        "droplet {id} vanished as it was made"
-                    )));
+                    let text = format!("droplet {id} vanished as it was made");
+                    return Err(Failure::try_later(text));
                 }
                 // A new droplet can be unknown even by its ID for a moment.
                 None => {}

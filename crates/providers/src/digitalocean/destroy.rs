@@ -1,5 +1,6 @@
 //! Deleting a droplet, and the tag that was made for it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::{DestroyRequest, Failure, Mark, Reporter};
@@ -18,8 +19,8 @@ const DELETE_LIMIT: Duration = Duration::from_mins(10);
 impl DigitalOceanProvider {
     pub(super) async fn destroy_one(
         &self,
-        DestroyRequest { id, mark }: &DestroyRequest,
-        reporter: &dyn Reporter,
+        DestroyRequest { ref id, ref mark }: DestroyRequest,
+        reporter: Arc<dyn Reporter>,
     ) -> Result<(), Failure> {
         let mut gone_by = Instant::now();
         if let Some(droplet) = self.recorded(&mark.cluster, id).await? {

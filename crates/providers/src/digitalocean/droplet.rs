@@ -74,9 +74,7 @@ impl Droplet {
     /// The first: a reserved address comes after the droplet's own.
     fn address(&self, kind: AddressKind) -> Option<String> {
         let kind = if kind == AddressKind::Public { "public" } else { "private" };
-        self.networks()
-            .find(|network| network.kind == kind)
-            .map(|network| network.ip_address.clone())
+        Some(self.networks().find(|network| network.kind == kind)?.ip_address.clone())
     }
 
     pub fn instance(&self, config: &Config) -> Instance {

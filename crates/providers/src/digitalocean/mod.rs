@@ -28,6 +28,7 @@ use self::api::Api;
 pub use self::config::{AddressKind, Config};
 use self::droplet::Sighting;
 use self::offer::{Placement, Size};
+use crate::batch::{answer_each, presences, side_by_side};
 use crate::memo::Memo;
 use crate::obstacle::Obstacle;
 
@@ -79,12 +80,7 @@ impl Provider for DigitalOceanProvider {
 
     async fn inspect(&self, context: &Context, ids: &[String]) -> Vec<Presence> {
         let found = join_all(ids.iter().map(|id| self.recorded(&context.cluster.uid, id))).await;
-        let presence = |found: Result<Option<droplet::Droplet>, Failure>| match found {
-            Ok(Some(droplet)) => Presence::Present(droplet.instance(&self.config).into()),
-            Ok(None) => Presence::Absent,
-            Err(failure) => Presence::Unknown(failure.message),
-        };
-        found.into_iter().map(presence).collect()
+        presences(found, |droplet| droplet.instance(&self.config))
     }
 
     async fn preflight(&self, _: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
@@ -92,19 +88,16 @@ impl Provider for DigitalOceanProvider {
     }
 
     async fn create(&self, _: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
-        self.create_all(jobs).await;
+        side_by_side(jobs, |request, cell, reporter| self.create_one(request, cell, reporter))
+            .await;
     }
 
     async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
-        let work = jobs.into_iter().map(|Job { request, reply }| async move {
-            let result = self.destroy_one(&request, reply.reporter()).await;
-            reply.finish(result);
-        });
-        join_all(work).await;
+        answer_each(jobs, |request, reporter| self.destroy_one(request, reporter)).await;
     }
 
     async fn locate(&self, _: &Context, request: &AdoptRequest) -> Result<Adoption, Failure> {
-        self.describe_adoption(request).await
+        self.find_adoption(request).await
     }
 
     async fn adopt(

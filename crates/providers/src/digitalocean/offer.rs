@@ -71,7 +71,7 @@ struct Key {
 /// What every droplet of the provider gets.
 pub struct Placement {
     pub vpc: Option<String>,
-    pub ssh_keys: Vec<u64>,
+    pub ssh_keys: BTreeSet<u64>,
 }
 
 /// What a pool's droplets are made from.
@@ -99,10 +99,9 @@ impl DigitalOceanProvider {
     }
 
     pub(super) async fn recipe(&self, shape: &MachineShape) -> Result<Recipe, Obstacle> {
-        let size =
-            self.size(named_or_default("flavor", &shape.flavor, &self.config.flavor)?).await?;
-        let image =
-            self.image(named_or_default("image", &shape.image, &self.config.image)?).await?;
+        let config = &self.config;
+        let size = self.size(named_or_default("flavor", &shape.flavor, &config.flavor)?).await?;
+        let image = self.image(named_or_default("image", &shape.image, &config.image)?).await?;
         let Size { slug, disk, .. } = &size;
         if let Some(least) = image.min_disk_size.filter(|least| least > disk) {
             return Err(Obstacle::Unfit(format!(
@@ -194,27 +193,26 @@ impl DigitalOceanProvider {
         };
         let vpcs: Vec<Vpc> = self.api.all(&["vpcs"], &[], "vpcs").await?;
         let here = vpcs.iter().filter(|vpc| vpc.region == *region).map(|vpc| vpc.name.as_str());
-        Err(Obstacle::Unfit(
-            match vpcs.iter().find(|vpc| vpc.id == *wanted || vpc.name == *wanted) {
-                Some(vpc) if vpc.region == *region => return Ok(Some(vpc.id.clone())),
-                Some(vpc) => format!(
-                    "the VPC {wanted:?} is in {}, not {region}; change vpc or region in the site file",
-                    vpc.region
-                ),
-                None => format!("{region} has no VPC {wanted:?}; {}", names::suggest(wanted, here)),
-            },
-        ))
+        let named = vpcs.iter().find(|vpc| vpc.id == *wanted || vpc.name == *wanted);
+        Err(Obstacle::Unfit(match named {
+            Some(vpc) if vpc.region == *region => return Ok(Some(vpc.id.clone())),
+            Some(vpc) => format!(
+                "the VPC {wanted:?} is in {}, not {region}; change vpc or region in the site file",
+                vpc.region
+            ),
+            None => format!("{region} has no VPC {wanted:?}; {}", names::suggest(wanted, here)),
+        }))
     }
 
     /// Keys may be listed only ten times a minute, so that is done only for a name, and once.
-    async fn ssh_keys(&self) -> Result<Vec<u64>, Obstacle> {
-        let (mut ids, mut listed) = (Vec::new(), None);
+    async fn ssh_keys(&self) -> Result<BTreeSet<u64>, Obstacle> {
+        let (mut ids, mut listed) = (BTreeSet::new(), None);
         for wanted in &self.config.ssh_keys {
             if is_id_or_fingerprint(wanted)
                 && let Some(Key { id, .. }) =
                     self.api.find(&["account", "keys", wanted], "ssh_key").await?
             {
-                ids.push(id);
+                ids.insert(id);
                 continue;
             }
             let keys: &Vec<Key> = match &mut listed {
@@ -224,7 +222,7 @@ impl DigitalOceanProvider {
             let named: Vec<u64> =
                 keys.iter().filter(|key| key.name == *wanted).map(|key| key.id).collect();
             match named[..] {
-                [only] => ids.push(only),
+                [only] => _ = ids.insert(only),
                 [] => {
                     let advice = names::suggest(wanted, keys.iter().map(|key| key.name.as_str()));
                     let text = format!("the team has no SSH key {wanted:?}; {advice}");
@@ -233,8 +231,6 @@ impl DigitalOceanProvider {
                 _ => return Err(Obstacle::Unfit(ambiguous("SSH keys", wanted, named.into_iter()))),
             }
         }
-        ids.sort_unstable();
-        ids.dedup();
         Ok(ids)
     }
 }

@@ -8,7 +8,6 @@ use serde::Deserialize;
 
 use super::DigitalOceanProvider;
 use super::api::accepted;
-use crate::obstacle::Obstacle;
 use crate::quota::{self, Quota};
 
 /// The object of findings that concern every pool. No pool can have this name.
@@ -71,9 +70,8 @@ impl DigitalOceanProvider {
         if let Some(image) = &self.config.image {
             obstacles.extend(self.image(image).await.err());
         }
-        let blocker =
-            |obstacle: Obstacle| obstacle.blocker(FindingKind::ProviderUnready, EVERY_POOL);
-        obstacles.into_iter().map(blocker).collect()
+        let kind = FindingKind::ProviderUnready;
+        obstacles.into_iter().map(|obstacle| obstacle.blocker(kind, EVERY_POOL)).collect()
     }
 
     async fn check_account(&self, requests: &[CreateRequest]) -> Result<Vec<Finding>, Failure> {

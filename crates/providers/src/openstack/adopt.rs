@@ -16,9 +16,8 @@ impl OpenStackProvider {
         servers.retain(|server| !server.is_going());
         let mut candidates = Vec::new();
         for server in &servers {
-            let addresses =
-                server.addresses.values().flatten().map(|address| address.addr.to_string());
-            let addresses = addresses.collect();
+            let addresses = server.addresses.values().flatten();
+            let addresses = addresses.map(|address| address.addr.to_string()).collect();
             candidates.push(Candidate { instance: self.instance(server, None).await?, addresses });
         }
         let instance = request.choose(&candidates)?.instance.clone();
@@ -43,22 +42,20 @@ impl OpenStackProvider {
                 boot.get_or_insert(volume);
             }
         }
-        let own: Vec<_> =
-            self.own_floating_ips(&server).await?.iter().map(|floating| floating.address).collect();
+        let own = self.own_floating_ips(&server).await?;
         for port in self.ports(&server.id).await? {
             let floating = self.floating_ips("port_id", &port.id).await?.into_iter();
             let bound = floating.filter(|floating| floating.port_id.as_ref() == Some(&port.id));
             for address in bound.map(|floating| floating.address) {
-                let list = if own.contains(&address) { &mut goes } else { &mut stays };
+                let is_own = own.iter().any(|floating| floating.address == address);
+                let list = if is_own { &mut goes } else { &mut stays };
                 list.push(format!("the floating IP {address}"));
             }
         }
         stays.push("any port that was made beforehand".to_owned());
+        let Server { name, id, .. } = &server;
         let changes = vec![
-            format!(
-                "tag the server {} ({}), and put the mark in its metadata",
-                server.name, server.id
-            ),
+            format!("tag the server {name} ({id}), and put the mark in its metadata"),
             format!("deleted with the server, when it is removed: {}", goes.join(", ")),
             format!("kept then: {}", stays.join(", ")),
             "if Terraform or Heat made the server, take it out of there, or it is made again"

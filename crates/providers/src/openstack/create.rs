@@ -5,10 +5,9 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use futures::future::join_all;
 use poolkeeper_exec::Redactor;
 use poolkeeper_model::{
-    Checkpoint, CreateRequest, Failure, FailureKind, Instance, Interval, Job, Reporter,
+    Checkpoint, CreateRequest, Failure, FailureKind, Instance, Interval, Reporter,
 };
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
@@ -24,25 +23,22 @@ use super::settings::Settings;
 use super::shape::Shape;
 use super::watch::Among;
 use super::zones::Place;
+use crate::batch::{Order, answer_each};
 
 /// Nova's limit, after encoding.
 const LONGEST_USER_DATA: usize = 65_535;
 
 impl OpenStackProvider {
-    pub(super) async fn create_all(&self, cluster: &str, jobs: Vec<Job<CreateRequest, Instance>>) {
+    pub(super) async fn create_all(&self, cluster: &str, jobs: Vec<Order>) {
         let requests = jobs.iter().map(|job| &job.request);
         let fresh: Vec<_> = requests.filter(|request| request.resume.is_none()).collect();
         let mut places = self.place(cluster, &fresh).await;
-        let work = jobs.into_iter().map(|Job { request, reply }| {
+        let begin = |request: CreateRequest, reporter: Arc<dyn Reporter>| {
             let place = places.as_mut().map(|all| all.remove(&request.mark.machine));
             let place = place.map_err(|failure| failure.clone());
-            async move {
-                let result =
-                    async { self.create_one(&request, place?, reply.reporter()).await }.await;
-                reply.finish(result);
-            }
-        });
-        join_all(work).await;
+            async move { self.create_one(&request, place?, &*reporter).await }
+        };
+        answer_each(jobs, begin).await;
     }
 
     async fn create_one(
@@ -201,7 +197,7 @@ impl OpenStackProvider {
                 Interval(limit)
             )),
             "ACTIVE" => {
-                self.mark_boot_volume(&server, request).await?;
+                self.annotate_boot_volume(&server, marking(mark, &request.pool)).await?;
                 self.allow_address_pairs(id).await?;
                 let floating = self.provide_floating_ip(&server, mark, reporter).await?;
                 return self.instance(&server, floating).await;
@@ -213,13 +209,11 @@ impl OpenStackProvider {
             }
         };
         server.check_mark(mark)?;
-        Err(match self.remove(id, Some(server), mark, reporter).await {
-            Ok(()) => failure,
-            Err(cause) => {
-                let message = format!("{failure}; and the server {id} is not deleted yet: {cause}");
-                Failure::new(failure.kind, message)
-            }
-        })
+        self.remove(id, Some(server), mark, reporter).await.map_err(|cause| {
+            let message = format!("{failure}; and the server {id} is not deleted yet: {cause}");
+            Failure::new(failure.kind, message)
+        })?;
+        Err(failure)
     }
 }
 

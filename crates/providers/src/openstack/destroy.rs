@@ -1,6 +1,7 @@
 //! Deleting a server, and then what was made for it. Every step can be repeated after a crash,
 //! also when the server is gone already.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -16,8 +17,8 @@ use super::watch::Among;
 impl OpenStackProvider {
     pub(super) async fn destroy_one(
         &self,
-        DestroyRequest { id, mark }: &DestroyRequest,
-        reporter: &dyn Reporter,
+        DestroyRequest { ref id, ref mark }: DestroyRequest,
+        reporter: Arc<dyn Reporter>,
     ) -> Result<(), Failure> {
         let mut found = self.server(id).await?;
         while let Some(server) = &found {
@@ -28,11 +29,10 @@ impl OpenStackProvider {
                 break;
             }
             reporter.progress("waiting for Nova to finish building the server");
-            found = self
-                .await_change(&mark.cluster, id, Among::Building, Instant::now() + patience)
-                .await?;
+            let deadline = Instant::now() + patience;
+            found = self.await_change(&mark.cluster, id, Among::Building, deadline).await?;
         }
-        self.remove(id, found, mark, reporter).await
+        self.remove(id, found, mark, &*reporter).await
     }
 
     /// `found` is what Nova has just said of the ID, and its mark has been checked.
@@ -84,18 +84,13 @@ impl OpenStackProvider {
                     ))
                 })?;
             }
-            let Some(latest) =
-                self.await_change(&mark.cluster, &id, Among::Existing, deadline).await?
-            else {
-                return Ok(());
-            };
+            let latest = self.await_change(&mark.cluster, &id, Among::Existing, deadline).await?;
+            let Some(latest) = latest else { return Ok(()) };
             server = latest;
             server.check_mark(mark)?;
             if server.has_failed() && !server.is_going() {
-                let fault = server.fault();
-                return Err(Failure::try_later(format!(
-                    "Nova could not delete the server {id}: {fault}"
-                )));
+                let text = format!("Nova could not delete the server {id}: {}", server.fault());
+                return Err(Failure::try_later(text));
             } else if Instant::now() >= deadline {
                 return Err(Failure::blocked(format!(
                     "Nova did not delete the server {id} in {}; ask the cloud's operator why",

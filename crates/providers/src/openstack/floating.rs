@@ -33,9 +33,8 @@ pub(super) fn address_of(server: &Server, all: &[FloatingIp]) -> Option<IpAddr> 
     let leads_here = |floating: &FloatingIp| {
         server.addresses.values().flatten().any(|own| Some(own.addr) == floating.fixed_ip_address)
     };
-    all.iter()
-        .find(|floating| floating.description == wanted && leads_here(floating))
-        .map(|floating| floating.address)
+    let own = all.iter().find(|floating| floating.description == wanted && leads_here(floating))?;
+    Some(own.address)
 }
 
 impl OpenStackProvider {
@@ -60,12 +59,10 @@ impl OpenStackProvider {
         &self,
         server: &Server,
     ) -> Result<Option<IpAddr>, Failure> {
-        match (server.mark(), &self.config.floating_network) {
-            (Some(mark), Some(_)) => {
-                Ok(address_of(server, &self.made_for(&server.id, &mark).await?))
-            }
-            _ => Ok(None),
+        if self.config.floating_network.is_none() {
+            return Ok(None);
         }
+        Ok(address_of(server, &self.own_floating_ips(server).await?))
     }
 
     /// Where the settings ask for one, and unless an earlier attempt has made it.
@@ -109,10 +106,8 @@ impl OpenStackProvider {
         &self,
         server: &Server,
     ) -> Result<Vec<FloatingIp>, Failure> {
-        match server.mark() {
-            Some(mark) => self.made_for(&server.id, &mark).await,
-            None => Ok(Vec::new()),
-        }
+        let Some(mark) = server.mark() else { return Ok(Vec::new()) };
+        self.made_for(&server.id, &mark).await
     }
 
     /// Writes the new mark on the floating IPs of a server that is about to get it.

@@ -1,5 +1,6 @@
 //! From a name or an ID to the one thing that has it.
 
+use itertools::Itertools;
 use poolkeeper_model::{Failure, names};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
@@ -33,10 +34,6 @@ impl Named {
     pub fn number(&self, name: &str) -> u64 {
         self.field(name).as_u64().unwrap_or(0)
     }
-
-    pub fn answers_to(&self, wanted: &str) -> bool {
-        self.id == wanted || self.name == wanted
-    }
 }
 
 /// An ID outweighs a name.
@@ -65,9 +62,7 @@ pub(super) fn unknown<'a>(
     wanted: &str,
     known: impl Iterator<Item = &'a str>,
 ) -> String {
-    let mut known: Vec<&str> = known.filter(|name| !name.is_empty()).collect();
-    known.sort_unstable();
-    known.dedup();
+    let known = known.filter(|name| !name.is_empty()).sorted().dedup().collect_vec();
     let advice = if known.is_empty() { ", so make it first" } else { "" };
     format!("{owner} has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known))
 }
@@ -79,7 +74,7 @@ pub(super) async fn search(call: Call<'_>, key: &str, wanted: &str) -> Result<Ve
     // Glance reads a colon as the end of an operator.
     if !wanted.contains(':') {
         let mut found: Vec<Named> = call.clone().with(filter, wanted).list(key).await?;
-        found.retain(|named| named.answers_to(wanted));
+        found.retain(|named| named.id == wanted || named.name == wanted);
         if !found.is_empty() {
             return Ok(found);
         }

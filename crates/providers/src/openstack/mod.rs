@@ -25,9 +25,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::future::join_all;
 use poolkeeper_model::{
-    AdoptRequest, Adoption, Batching, Catalog, Context, CreateRequest, DestroyRequest, Failure,
-    Finding, Instance, Interval, Job, Listing, Orders, Presence, Provider, ProviderTraits,
-    Reporter,
+    AdoptRequest, Adoption, Catalog, Context, CreateRequest, DestroyRequest, Failure, Finding,
+    Instance, Interval, Job, Listing, Orders, Presence, Provider, ProviderTraits, Reporter,
 };
 use tokio::sync::Semaphore;
 
@@ -37,6 +36,7 @@ pub use self::config::Config;
 use self::lookup::Named;
 use self::session::Session;
 use self::settings::Settings;
+use crate::batch::{answer_each, presences};
 use crate::memo::Memo;
 
 /// Fewer than all requests, so that a large batch's first servers are seen while its last wait.
@@ -77,19 +77,18 @@ impl OpenStackProvider {
         }
     }
 
-    async fn presence(&self, id: &str) -> Result<Presence, Failure> {
+    async fn find(&self, id: &str) -> Result<Option<Instance>, Failure> {
         let Some(server) = self.server(id).await?.filter(|server| !server.is_soft_deleted()) else {
-            return Ok(Presence::Absent);
+            return Ok(None);
         };
-        let floating = self.floating_address(&server).await?;
-        Ok(Presence::Present(Box::new(self.instance(&server, floating).await?)))
+        self.instance(&server, self.floating_address(&server).await?).await.map(Some)
     }
 }
 
 #[async_trait]
 impl Provider for OpenStackProvider {
     fn traits(&self) -> ProviderTraits {
-        ProviderTraits { batching: Batching::Eager, listing_lag: LISTING_LAG, keeps_hosts: false }
+        ProviderTraits { listing_lag: LISTING_LAG, ..ProviderTraits::default() }
     }
 
     async fn catalog(&self, _: &Context) -> Result<Catalog, Failure> {
@@ -112,18 +111,11 @@ impl Provider for OpenStackProvider {
     }
 
     async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
-        let answers = join_all(ids.iter().map(|id| self.presence(id))).await.into_iter();
-        answers
-            .map(|answer| answer.unwrap_or_else(|failure| Presence::Unknown(failure.message)))
-            .collect()
+        presences(join_all(ids.iter().map(|id| self.find(id))).await, |instance| instance)
     }
 
     async fn preflight(&self, context: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
-        let mut findings = self.obstacles(&context.cluster.uid, orders).await?;
-        if orders.is_empty() {
-            findings.extend(self.stray_ports(&context.cluster.uid).await?);
-        }
-        Ok(findings)
+        self.obstacles(&context.cluster.uid, orders).await
     }
 
     async fn create(&self, context: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
@@ -131,11 +123,7 @@ impl Provider for OpenStackProvider {
     }
 
     async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
-        let work = jobs.into_iter().map(|Job { request, reply }| async move {
-            let result = self.destroy_one(&request, reply.reporter()).await;
-            reply.finish(result);
-        });
-        join_all(work).await;
+        answer_each(jobs, |request, reporter| self.destroy_one(request, reporter)).await;
     }
 
     async fn locate(&self, _: &Context, request: &AdoptRequest) -> Result<Adoption, Failure> {

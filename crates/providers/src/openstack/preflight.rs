@@ -36,7 +36,7 @@ impl OpenStackProvider {
         if orders.is_empty() {
             let (settings, defaults) =
                 tokio::try_join!(self.check_settings(), self.check_defaults())?;
-            return Ok([settings, defaults].concat());
+            return Ok([settings, defaults, self.stray_ports(cluster).await?].concat());
         }
         let servers = self.servers(cluster).await?;
         let mut findings = Vec::new();
@@ -63,8 +63,7 @@ impl OpenStackProvider {
 
     async fn check_settings(&self) -> Result<Vec<Finding>, Failure> {
         let problems = self.settings().await?.problems.into_iter();
-        let mut findings: Vec<Finding> =
-            problems.map(|(field, text)| unready(field, text)).collect();
+        let mut findings: Vec<_> = problems.map(|(field, text)| unready(field, text)).collect();
         if self.config.volume_type.is_some() {
             let probe = self.session.get(Compute, &["limits"]).at(Microversion::VOLUME_TYPE);
             match probe.answer().await {
@@ -96,14 +95,11 @@ impl OpenStackProvider {
     }
 
     async fn check_room(&self, requests: &[CreateRequest]) -> Result<Vec<Finding>, Failure> {
-        let (mut shapes, mut findings) = (Vec::new(), BTreeSet::new());
-        let mut sound = Vec::new();
+        let (mut shapes, mut sound, mut findings) = (Vec::new(), Vec::new(), BTreeSet::new());
         for request in requests {
             match self.shape(&request.shape).await? {
                 Ok(shape) => {
-                    if shapes.iter().all(|(known, _)| *known != &request.shape) {
-                        shapes.push((&request.shape, shape));
-                    }
+                    shapes.push((&request.shape, shape));
                     sound.push(request.clone());
                 }
                 Err(text) => {
@@ -150,8 +146,7 @@ impl OpenStackProvider {
             Some(Quota { unit, limit: nova[limit].as_u64()?, used: used? })
         };
         let group = group.ok().and_then(Result::ok).flatten();
-        let members =
-            group.and_then(|group| group.field("members").as_array().map(|all| all.len() as u64));
+        let members = group.and_then(|group| Some(group.field("members").as_array()?.len() as u64));
         let kind = settings.volume_type.as_ref().map(|kind| &kind.name);
         let typed = |unit, what| counted(unit, &cinder[format!("{what}_{}", kind?)]);
         let quotas = [

@@ -83,7 +83,7 @@ pub(super) fn is_uuid(text: &str) -> bool {
 }
 
 impl Address {
-    pub fn is_floating(&self) -> bool {
+    fn is_floating(&self) -> bool {
         self.kind.as_deref() == Some("floating")
     }
 }
@@ -135,11 +135,9 @@ impl Server {
 
     /// On this network if it is on it, and IPv4 if it has that.
     pub fn address(&self, network: Option<&str>, floating: bool) -> Option<IpAddr> {
-        let all = self
-            .addresses
-            .iter()
-            .flat_map(|(name, all)| all.iter().map(move |address| (name, address)));
-        all.filter(|(_, address)| address.is_floating() == floating)
+        (self.addresses.iter())
+            .flat_map(|(name, all)| all.iter().map(move |address| (name, address)))
+            .filter(|(_, address)| address.is_floating() == floating)
             .min_by_key(|(name, address)| (Some(name.as_str()) != network, address.addr.is_ipv6()))
             .map(|(_, address)| address.addr)
     }

@@ -1,18 +1,20 @@
-use std::fmt;
-
 use reqwest::Url;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+use crate::endpoint::below;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumIter)]
 pub(super) enum Service {
+    #[strum(to_string = "Nova")]
     Compute,
+    #[strum(to_string = "Neutron")]
     Network,
+    #[strum(to_string = "Glance")]
     Image,
+    #[strum(to_string = "Cinder")]
     Volume,
 }
 
 impl Service {
-    pub const ALL: [Self; 4] = [Self::Compute, Self::Network, Self::Image, Self::Volume];
-
     /// What a catalog may call it, best first.
     pub fn types(self) -> &'static [&'static str] {
         match self {
@@ -38,26 +40,6 @@ impl Service {
             Self::Image => below(&endpoint, &["v2"]),
             Self::Volume => below(&endpoint, &["v3", project_id]),
         }
-    }
-}
-
-/// Each part is escaped, so none can lead elsewhere.
-pub(super) fn below(root: &Url, parts: &[&str]) -> Url {
-    let mut url = root.clone();
-    if let Ok(mut path) = url.path_segments_mut() {
-        path.pop_if_empty().extend(parts);
-    }
-    url
-}
-
-impl fmt::Display for Service {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            Self::Compute => "Nova",
-            Self::Network => "Neutron",
-            Self::Image => "Glance",
-            Self::Volume => "Cinder",
-        })
     }
 }
 

@@ -9,7 +9,8 @@ use tokio::sync::Semaphore;
 
 use super::auth::{Keystone, Login};
 use super::refusal::refusal;
-use super::service::{Service, below};
+use super::service::Service;
+use crate::endpoint::below;
 use crate::http::{self, Answer, Sending};
 
 const REQUESTS_AT_ONCE: usize = 24;

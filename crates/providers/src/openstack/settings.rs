@@ -176,8 +176,7 @@ impl OpenStackProvider {
         let available = all.iter().filter(|zone| zone["zoneState"]["available"] == true);
         let known: Vec<&str> = available.filter_map(|zone| zone["zoneName"].as_str()).collect();
         let lacking = self.config.zones.iter().find(|zone| !known.contains(&zone.as_str()));
-        Ok(lacking.map_or(Ok(()), |zone| {
-            Err(unknown("the project", "available zone", zone, known.into_iter()))
-        }))
+        let Some(zone) = lacking else { return Ok(Ok(())) };
+        Ok(Err(unknown("the project", "available zone", zone, known.into_iter())))
     }
 }

@@ -4,14 +4,14 @@
 
 use std::time::Duration;
 
-use poolkeeper_model::{CreateRequest, Failure, Interval, Reporter};
+use poolkeeper_model::{Failure, Interval, Reporter};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::OpenStackProvider;
 use super::lookup::or_empty;
-use super::server::{BOOT_VOLUME, Metadata, Server, is_uuid, mark_in, marking};
+use super::server::{BOOT_VOLUME, Metadata, Server, is_uuid, mark_in};
 use super::service::Service;
 
 /// Its value is the server's ID. Only a volume that has it is ever deleted.
@@ -58,22 +58,17 @@ impl OpenStackProvider {
         Ok(None)
     }
 
-    async fn annotate_boot_volume(&self, server: &Server, metadata: Value) -> Result<(), Failure> {
-        if let Some(volume) =
-            self.boot_volume(server).await?.filter(|volume| volume.status != "deleting")
-        {
+    pub(super) async fn annotate_boot_volume(
+        &self,
+        server: &Server,
+        metadata: Value,
+    ) -> Result<(), Failure> {
+        let boot = self.boot_volume(server).await?;
+        if let Some(volume) = boot.filter(|volume| volume.status != "deleting") {
             let (path, body) = (["volumes", &volume.id, "metadata"], json!({"metadata": metadata}));
             self.session.post(Service::Volume, &path, body).unless_missing().await?;
         }
         Ok(())
-    }
-
-    pub(super) async fn mark_boot_volume(
-        &self,
-        server: &Server,
-        request: &CreateRequest,
-    ) -> Result<(), Failure> {
-        self.annotate_boot_volume(server, marking(&request.mark, &request.pool)).await
     }
 
     pub(super) async fn flag_boot_volume(&self, server: &Server) -> Result<(), Failure> {
@@ -87,10 +82,9 @@ impl OpenStackProvider {
         may_lack_cinder: bool,
         reporter: &dyn Reporter,
     ) -> Result<(), Failure> {
-        let call =
-            self.session.get(Service::Volume, &["volumes", "detail"]).optional(may_lack_cinder);
+        let call = self.session.get(Service::Volume, &["volumes", "detail"]);
         let call = call.with("metadata", json!({DELETE_AFTER: server_id}).to_string());
-        for volume in call.list::<Volume>("volumes").await? {
+        for volume in call.optional(may_lack_cinder).list::<Volume>("volumes").await? {
             if volume.metadata.get(DELETE_AFTER).is_some_and(|id| id == server_id) {
                 reporter.progress("deleting its boot volume");
                 self.delete_volume(volume, server_id).await?;

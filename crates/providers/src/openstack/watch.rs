@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use poolkeeper_model::Failure;
-use serde::Deserialize;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::OpenStackProvider;
+use super::lookup::Named;
 use super::server::{Server, tag};
 use super::service::Service::Compute;
 
@@ -37,21 +37,15 @@ impl Among {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Polls(Mutex<HashMap<(String, Among), Arc<Poll>>>);
+pub(super) type Polls = Mutex<HashMap<(String, Among), Arc<Poll>>>;
 
-struct Poll {
+pub(super) struct Poll {
     began: Instant,
     next_due: Instant,
     ids: HashSet<String>,
     /// The latest servers to turn ACTIVE, if this poll has read them.
     built: Vec<Server>,
     gathering_since: Option<Instant>,
-}
-
-#[derive(Deserialize)]
-struct Listed {
-    id: String,
 }
 
 impl OpenStackProvider {
@@ -79,7 +73,7 @@ impl OpenStackProvider {
     async fn next_poll(&self, cluster: &str, among: Among) -> Arc<Poll> {
         let (asked, key) = (Instant::now(), (cluster.to_owned(), among));
         loop {
-            let mut polls = self.polls.0.lock().await;
+            let mut polls = self.polls.lock().await;
             let last = polls.get(&key).cloned();
             let due = match &last {
                 Some(poll) if poll.began >= asked => return poll.clone(),
@@ -105,7 +99,7 @@ impl OpenStackProvider {
         if among == Among::Building {
             call = call.with("status", "BUILD");
         }
-        let listed: Vec<Listed> = call.list("servers").await.unwrap_or_default();
+        let listed: Vec<Named> = call.list("servers").await.unwrap_or_default();
         // A cloud that is slow to answer is asked less often.
         let pause = (began.elapsed() * 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         let ids = listed.into_iter().map(|server| server.id).collect();

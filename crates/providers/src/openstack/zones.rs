@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use itertools::Itertools;
 use poolkeeper_model::{CreateRequest, Failure};
 use tokio::sync::Mutex;
 
@@ -16,8 +17,7 @@ pub(super) struct Place {
     pub zone: String,
 }
 
-#[derive(Default)]
-pub(super) struct Places(Mutex<Vec<Weak<Place>>>);
+pub(super) type Places = Mutex<Vec<Weak<Place>>>;
 
 impl OpenStackProvider {
     /// A place for each machine by its UID, or none where the settings name no zone.
@@ -32,7 +32,7 @@ impl OpenStackProvider {
         }
         // Held while listing, so that each server of another batch is counted: either it is in the
         // listing, or its zone is still promised.
-        let mut promised = self.places.0.lock().await;
+        let mut promised = self.places.lock().await;
         promised.retain(|place| place.strong_count() > 0);
         let mut taken: HashMap<String, (String, String)> =
             (promised.iter().filter_map(Weak::upgrade))
@@ -46,10 +46,7 @@ impl OpenStackProvider {
                 taken.entry(mark.machine).or_insert_with(|| (pool.clone(), zone.clone()));
             }
         }
-        let mut counts: HashMap<(&str, &str), usize> = HashMap::new();
-        for (pool, zone) in taken.values() {
-            *counts.entry((pool, zone)).or_default() += 1;
-        }
+        let mut counts = taken.values().counts_by(|(pool, zone)| (pool.as_str(), zone.as_str()));
         for CreateRequest { pool, mark, .. } in requests {
             let count = |zone: &&String| counts.get(&(pool, zone)).copied().unwrap_or(0);
             let Some(zone) = zones.iter().min_by_key(count) else { continue };

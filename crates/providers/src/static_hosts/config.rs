@@ -93,7 +93,10 @@ impl Config {
     pub(super) fn catalog(&self) -> Catalog {
         let named = self.hosts.iter().filter_map(|host| host.flavor.clone());
         let named = named.map(|name| (name, Flavor::default()));
-        let sized = self.flavors.iter().flatten().map(|(name, size)| (name.clone(), size.flavor()));
+        let sized = self.flavors.iter().flatten().map(|(name, size)| {
+            let resources = Resources::listed(size.cpu, size.memory_gib, size.gpus);
+            (name.clone(), Flavor { resources, monthly_price: None })
+        });
         Catalog { flavors: Some(named.chain(sized).collect()), ..Catalog::default() }
     }
 }
@@ -109,13 +112,6 @@ impl ListedHost {
             node_address: self.node_address.clone(),
             is_new: false,
         }
-    }
-}
-
-impl FlavorSize {
-    fn flavor(&self) -> Flavor {
-        let resources = Resources::listed(self.cpu, self.memory_gib, self.gpus);
-        Flavor { resources, monthly_price: None }
     }
 }
 

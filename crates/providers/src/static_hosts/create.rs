@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use poolkeeper_model::{Context, CreateRequest, Failure, FailureKind, Host, Instance, Job, names};
+use itertools::Itertools;
+use poolkeeper_model::{Context, CreateRequest, Failure, FailureKind, Host, names};
 
 use super::claim::{self, Claim, HostState};
 use super::survey::{Seen, Sighting};
 use super::{ListedHost, StaticProvider, instance, may_be_free};
-
-type Order = Job<CreateRequest, Instance>;
+use crate::batch::Order;
 
 struct Batch<'a> {
     provider: &'a StaticProvider,
@@ -142,12 +142,10 @@ impl Batch<'_> {
     }
 
     async fn retry_unreachable(&mut self) {
-        let dead: Vec<usize> =
-            (0..self.hosts.len()).filter(|&index| self.sightings[index].is_err()).collect();
+        let dead = self.sightings.iter().positions(Result::is_err).collect_vec();
         let hosts = dead.iter().map(|&index| self.hosts[index].host()).collect();
-        for (index, sighting) in
-            dead.into_iter().zip(self.provider.surveyor.look_afresh(hosts).await)
-        {
+        let sightings = self.provider.surveyor.look_afresh(hosts).await;
+        for (index, sighting) in dead.into_iter().zip(sightings) {
             self.sightings[index] = sighting;
         }
     }
@@ -179,8 +177,8 @@ impl Batch<'_> {
 /// flavor for last, since they may be the only ones with GPUs.
 fn fitting(hosts: &[ListedHost], request: &CreateRequest) -> impl Iterator<Item = usize> {
     let wanted = &request.shape.flavor;
-    let exact = (0..hosts.len()).filter(move |&at| hosts[at].flavor == *wanted);
-    exact.chain((0..hosts.len()).filter(move |&at| wanted.is_none() && hosts[at].flavor.is_some()))
+    let exact = hosts.iter().positions(move |host| host.flavor == *wanted);
+    exact.chain(hosts.iter().positions(move |host| wanted.is_none() && host.flavor.is_some()))
 }
 
 /// The hosts that [`hand_out`] would give these requests now, by the machine's name.
@@ -196,13 +194,12 @@ pub(super) async fn preview(
     requests
         .sort_by_key(|request| (request.shape.flavor.is_none(), names::natural_key(&request.name)));
     let mut taken = BTreeSet::new();
-    let mut choose = |request: &CreateRequest| {
-        let at = batch
-            .candidates(request)
-            .find(|&at| batch.sightings[at].is_ok() && taken.insert(at))?;
+    let choose = |request: &CreateRequest| {
+        let mut candidates = batch.candidates(request);
+        let at = candidates.find(|&at| batch.sightings[at].is_ok() && taken.insert(at))?;
         Some((request.name.clone(), hosts[at].host()))
     };
-    requests.into_iter().filter_map(&mut choose).collect()
+    requests.into_iter().filter_map(choose).collect()
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod create;
 mod survey;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::future::join_all;
@@ -22,6 +23,7 @@ use tokio::sync::Mutex;
 use self::claim::{Claim, HostState};
 pub use self::config::{Config, FlavorSize, ListedHost};
 use self::survey::{Seen, Sighting, Surveyor};
+use crate::batch::{answer_each, presences};
 
 /// What to run on a host that was given up while it could not be reached.
 const FREE: &str = "sudo kubeadm reset -f; sudo rm -rf /var/lib/poolkeeper";
@@ -46,29 +48,30 @@ impl StaticProvider {
     /// The index in the site file's list of the host that an ID names, and the Machine's UID.
     fn locate<'a>(&self, id: &'a str) -> Result<(usize, &'a str), Failure> {
         let (name, machine) = parse_id(id)?;
-        let index =
-            self.config.hosts.iter().position(|host| host.name == name).ok_or_else(|| {
-                Failure::refused(format!(
-                    "the host {name} is no longer in the site file; list it again to reach it"
-                ))
-            })?;
-        Ok((index, machine))
+        let index = self.config.hosts.iter().position(|host| host.name == name);
+        index.map(|index| (index, machine)).ok_or_else(|| {
+            Failure::refused(format!(
+                "the host {name} is no longer in the site file; list it again to reach it"
+            ))
+        })
     }
 
-    async fn presence(&self, id: &str) -> Result<Presence, Failure> {
+    async fn find(&self, id: &str) -> Result<Option<(Host, Claim)>, Failure> {
         let (index, machine) = self.locate(id)?;
         let host = self.config.hosts[index].host();
         let seen = self.surveyor.look_cached(vec![host]).await.remove(0)?;
         Ok(match seen.state {
-            HostState::Claimed(claim) if claim.mark.machine == machine => {
-                Presence::Present(Box::new(instance(seen.host, claim)))
-            }
-            _ => Presence::Absent,
+            HostState::Claimed(claim) if claim.mark.machine == machine => Some((seen.host, claim)),
+            _ => None,
         })
     }
 
-    async fn release(&self, request: &DestroyRequest, log: &dyn Reporter) -> Result<(), Failure> {
-        let DestroyRequest { id, mark } = request;
+    async fn release(
+        &self,
+        request: DestroyRequest,
+        log: Arc<dyn Reporter>,
+    ) -> Result<(), Failure> {
+        let DestroyRequest { id, mark } = &request;
         let not_ours = || {
             Failure::refused(format!(
                 "{id} does not bear the mark of Machine {} in cluster {}, and was left alone; \
@@ -131,9 +134,8 @@ impl Provider for StaticProvider {
     }
 
     async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
-        let answers = join_all(ids.iter().map(|id| self.presence(id))).await;
-        let unknown = |failure: Failure| Presence::Unknown(failure.message);
-        answers.into_iter().map(|answer| answer.unwrap_or_else(unknown)).collect()
+        let found = join_all(ids.iter().map(|id| self.find(id))).await;
+        presences(found, |(host, claim)| instance(host, claim))
     }
 
     fn listed_host(&self, id: &str) -> Option<Host> {
@@ -164,11 +166,7 @@ impl Provider for StaticProvider {
     }
 
     async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
-        let release = |job: Job<DestroyRequest, ()>| async move {
-            let result = self.release(&job.request, job.reply.reporter()).await;
-            job.reply.finish(result);
-        };
-        join_all(jobs.into_iter().map(release)).await;
+        answer_each(jobs, |request, reporter| self.release(request, reporter)).await;
     }
 }
 
@@ -179,15 +177,9 @@ fn may_be_free(host: &ListedHost, sighting: &Sighting, context: &Context) -> boo
         && !sighting.as_ref().is_ok_and(|seen| seen.state != HostState::Free)
 }
 
-fn instance(host: Host, claim: Claim) -> Instance {
-    let id = format!("static://{}/{}", host.name, claim.mark.machine);
-    Instance {
-        id,
-        name: claim.name,
-        mark: Some(claim.mark),
-        host: Some(host),
-        node_provider_id: None,
-    }
+fn instance(host: Host, Claim { mark, name }: Claim) -> Instance {
+    let id = format!("static://{}/{}", host.name, mark.machine);
+    Instance { id, name, mark: Some(mark), host: Some(host), node_provider_id: None }
 }
 
 /// The host's name and the Machine's UID.

@@ -1,10 +1,11 @@
 //! Looking at many hosts at once, without waiting for a dead one twice.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
+use parking_lot::Mutex;
 use poolkeeper_exec::Ssh;
 use poolkeeper_model::{Failure, Host};
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -71,7 +72,7 @@ impl Surveyor {
     /// when work would otherwise be given up.
     pub async fn look_afresh(&self, hosts: Vec<Host>) -> Vec<Sighting> {
         let look_afresh = |host: Host| async move {
-            let recent = (self.dead().get(&host.name))
+            let recent = (self.dead.lock().get(&host.name))
                 .filter(|dead| dead.found.elapsed() < RECENT)
                 .map(|dead| dead.reason.clone());
             match recent {
@@ -84,7 +85,7 @@ impl Surveyor {
 
     /// Why the host is thought dead, and whether it is the caller's turn to try it again.
     fn recall(&self, host: &Host) -> Option<(Failure, bool)> {
-        let mut all = self.dead();
+        let mut all = self.dead.lock();
         let dead = all.get_mut(&host.name)?;
         let retry = dead.tried.elapsed() >= RECENT;
         if retry {
@@ -104,16 +105,13 @@ impl Surveyor {
         };
         let sighting: Sighting = sighting.await;
         let now = Instant::now();
+        let mut dead = self.dead.lock();
         match &sighting {
             Err(reason) if now - began >= COSTLY => {
-                self.dead().insert(name, Dead { reason: reason.clone(), found: now, tried: now })
+                dead.insert(name, Dead { reason: reason.clone(), found: now, tried: now })
             }
-            _ => self.dead().remove(&name),
+            _ => dead.remove(&name),
         };
         sighting
-    }
-
-    fn dead(&self) -> MutexGuard<'_, HashMap<String, Dead>> {
-        self.dead.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -7,18 +7,12 @@ use super::xml::Ref;
 use super::{VsphereProvider, spec};
 
 impl VsphereProvider {
-    pub(super) async fn describe_adoption(
-        &self,
-        request: &AdoptRequest,
-    ) -> Result<Adoption, Failure> {
+    pub(super) async fn find_adoption(&self, request: &AdoptRequest) -> Result<Adoption, Failure> {
         let vm = self.choose(request).await?;
-        let foreign = vm.foreign_disks();
+        let (name, foreign) = (vm.name(), vm.foreign_disks());
         let own = names::count(vm.disks().len() - foreign.len(), "disk");
         let mut changes = vec![
-            format!(
-                "add the mark to the extraConfig of the VM {}, and a line to its notes",
-                vm.name()
-            ),
+            format!("add the mark to the extraConfig of the VM {name}, and a line to its notes"),
             format!(
                 "when the node is removed, the VM is destroyed with its {own} and its snapshots"
             ),
@@ -33,9 +27,8 @@ impl VsphereProvider {
 
     pub(super) async fn take_over(&self, request: &AdoptRequest) -> Result<Instance, Failure> {
         let vm = self.choose(request).await?;
-        self.vcenter
-            .run("ReconfigVM_Task", &vm.this, vec![spec::adoption(&vm, &request.mark)])
-            .await?;
+        let marking = spec::adoption(&vm, &request.mark);
+        self.vcenter.run("ReconfigVM_Task", &vm.this, vec![marking]).await?;
         let marked = self.vm(&vm.this).await?;
         marked.check_mark(&request.mark).map(|()| marked.instance(&self.config))
     }
@@ -62,7 +55,7 @@ impl VsphereProvider {
             "runtime.powerState",
             "guest.net",
         ];
-        let all = self.vcenter.view(&["VirtualMachine"], &paths).await?.into_iter().map(Vm::from);
+        let all = self.vcenter.view(&["VirtualMachine"], &paths).await?.into_iter().map(Vm);
         let all: Vec<Vm> = all.filter(|vm| !vm.is_template() && !vm.id().is_empty()).collect();
         let vm = self.vm(&self.choose_among(request, &all)?).await?;
         self.choose_among(request, std::slice::from_ref(&vm))?;

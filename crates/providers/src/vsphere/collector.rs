@@ -3,7 +3,7 @@
 use poolkeeper_model::Failure;
 
 use super::fault::Error;
-use super::soap::{Vcenter, returned};
+use super::soap::Vcenter;
 use super::xml::{Element, Ref, branch, leaf};
 use crate::http::Sending;
 
@@ -73,10 +73,8 @@ impl Vcenter {
         arguments.extend(kinds.iter().map(|kind| leaf("type", kind)));
         arguments.push(leaf("recursive", true));
         let manager = self.service("viewManager").await?;
-        let made =
-            self.call("CreateContainerView", &manager, arguments, Sending::Repeatable).await?;
-        let view =
-            returned(made).reference().ok_or_else(|| Failure::try_later("vCenter made no view"))?;
+        let made = self.call("CreateContainerView", &manager, arguments, Sending::Repeatable).await;
+        let view = made?.reference().ok_or_else(|| Failure::try_later("vCenter made no view"))?;
         let kind = if let [only] = kinds { only } else { "ManagedEntity" };
         let found = self.follow(&view, "view", kind, paths).await;
         // If this fails, the view goes with the session.
@@ -99,9 +97,8 @@ impl Vcenter {
             self.call("RetrievePropertiesEx", &collector, arguments, Sending::Repeatable).await?;
         let mut found = Vec::new();
         loop {
-            let result = returned(page);
-            let token = result.text_of("token").to_owned();
-            found.extend(result.children.into_iter().filter_map(object));
+            let token = page.text_of("token").to_owned();
+            found.extend(page.children.into_iter().filter_map(object));
             if token.is_empty() {
                 return Ok(found);
             }

@@ -107,11 +107,10 @@ impl Config {
     }
 
     pub(super) fn catalog(&self) -> Catalog {
-        let flavor = |size: &FlavorSize| {
+        let flavors = self.flavors.iter().map(|(name, size)| {
             let resources = Resources::listed(Some(size.cpu), Some(size.memory_gib), None);
-            Flavor { resources, monthly_price: None }
-        };
-        let flavors = self.flavors.iter().map(|(name, size)| (name.clone(), flavor(size)));
+            (name.clone(), Flavor { resources, monthly_price: None })
+        });
         Catalog {
             flavors: Some(flavors.collect()),
             default_flavor: self.flavor.clone(),

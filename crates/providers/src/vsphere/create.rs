@@ -3,15 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use poolkeeper_model::{Checkpoint, CreateRequest, Failure, Instance, Job, Reporter};
+use poolkeeper_model::{Checkpoint, CreateRequest, Failure, Instance, Reporter};
 use tokio::sync::OnceCell;
 
 use super::recipe::Recipe;
-use super::soap::returned;
 use super::vm::Vm;
 use super::xml::leaf;
 use super::{FIRST_PAUSE, VsphereProvider, guestinfo, mark, spec};
-use crate::batch::side_by_side;
 use crate::http::Sending;
 use crate::obstacle::Obstacle;
 use crate::polling::Polling;
@@ -23,24 +21,16 @@ const CLONE: &str = "CloneVM_Task";
 type SharedRecipe = OnceCell<Result<Arc<Recipe>, Obstacle>>;
 
 impl VsphereProvider {
-    pub(super) async fn create_all(&self, jobs: Vec<Job<CreateRequest, Instance>>) {
-        side_by_side(jobs, |Job { request, reply }, recipe| async move {
-            let result = self.create_one(&request, &recipe, reply.reporter()).await;
-            reply.finish(result);
-        })
-        .await;
-    }
-
-    async fn create_one(
+    pub(super) async fn create_one(
         &self,
-        request: &CreateRequest,
-        recipe: &SharedRecipe,
-        reporter: &dyn Reporter,
+        request: CreateRequest,
+        recipe: Arc<SharedRecipe>,
+        reporter: Arc<dyn Reporter>,
     ) -> Result<Instance, Failure> {
         let ssh_keys = guestinfo::ssh_keys(&self.config, &self.base)?;
         let id = request.resume.clone().unwrap_or_else(|| mark::id(&request.mark));
         let begun = match request.resume {
-            Some(_) => self.find_settled(&id, reporter).await?,
+            Some(_) => self.find_settled(&id, &*reporter).await?,
             None => self.find(&id).await?,
         };
         let vm = match begun {
@@ -52,12 +42,12 @@ impl VsphereProvider {
             None => {
                 let look_up = async || self.recipe(&request.shape).await.map(Arc::new);
                 let recipe = recipe.get_or_init(look_up).await.clone()?;
-                self.clone_template(request, &recipe, reporter).await?
+                self.clone_template(&request, &recipe, &*reporter).await?
             }
         };
         if vm.is_off() {
             // Not part of the clone, so that a resumed machine boots with a token that is still good.
-            let options = guestinfo::options(&self.config, &vm, request, &ssh_keys);
+            let options = guestinfo::options(&self.config, &vm, &request, &ssh_keys);
             let first_boot = spec::first_boot(&vm, self.config.size_of(&request.shape)?, options);
             self.vcenter.run("ReconfigVM_Task", &vm.this, vec![first_boot]).await?;
         }
@@ -68,7 +58,7 @@ impl VsphereProvider {
                 _ => {}
             }
         }
-        self.await_address(&vm, reporter).await
+        self.await_address(&vm, &*reporter).await
     }
 
     async fn clone_template(
@@ -109,7 +99,7 @@ impl VsphereProvider {
         let arguments = vec![self.placement().await?.folder.named("entity"), leaf("name", name)];
         let index = self.vcenter.service("searchIndex").await?;
         let found = self.vcenter.call("FindChild", &index, arguments, Sending::Repeatable).await?;
-        let found = returned(found).reference().filter(|child| child.kind == "VirtualMachine");
+        let found = found.reference().filter(|child| child.kind == "VirtualMachine");
         Ok(self.vms(found.as_slice()).await?.pop())
     }
 

@@ -1,5 +1,7 @@
 //! Powering a VM off and destroying it, with no disk but its own.
 
+use std::sync::Arc;
+
 use poolkeeper_model::{DestroyRequest, Failure, Mark, Reporter, names};
 
 use super::VsphereProvider;
@@ -8,10 +10,10 @@ use super::vm::Vm;
 impl VsphereProvider {
     pub(super) async fn destroy_one(
         &self,
-        DestroyRequest { id, mark }: &DestroyRequest,
-        reporter: &dyn Reporter,
+        DestroyRequest { ref id, ref mark }: DestroyRequest,
+        reporter: Arc<dyn Reporter>,
     ) -> Result<(), Failure> {
-        let Some(vm) = self.find_settled(id, reporter).await? else { return Ok(()) };
+        let Some(vm) = self.find_settled(id, &*reporter).await? else { return Ok(()) };
         check(&vm, mark)?;
         if !vm.is_off() {
             reporter.progress("powering off");
@@ -23,7 +25,7 @@ impl VsphereProvider {
         reporter.progress("deleting the VM and its disks");
         let result = self.vcenter.run("Destroy_Task", &vm.this, Vec::new()).await;
         // A request that had to be repeated fails if the first did the work.
-        if self.vms(&[vm.this]).await?.is_empty() {
+        if self.vms(std::slice::from_ref(&vm.this)).await?.is_empty() {
             return Ok(());
         }
         result?;

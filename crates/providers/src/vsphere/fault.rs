@@ -1,10 +1,12 @@
 //! vCenter's faults, and what each means for the work that met it.
 
+use itertools::Itertools;
 use poolkeeper_model::Failure;
 
 use super::xml::{Element, Ref};
 use crate::obstacle::Obstacle;
 
+#[derive(derive_more::From)]
 pub enum Error {
     Fault(Box<Fault>),
     Failed(Failure),
@@ -25,8 +27,7 @@ impl Error {
     pub fn fault(method: &str, message: &str, detail: Option<&Element>) -> Self {
         let detail = detail.cloned().unwrap_or_default();
         let kind = detail.kind.as_deref().unwrap_or(detail.name.trim_end_matches("Fault"));
-        let lines = message.split(char::is_control).filter(|line| !line.is_empty());
-        let message = lines.collect::<Vec<_>>().join(" ");
+        let message = message.split(char::is_control).filter(|line| !line.is_empty()).join(" ");
         Self::Fault(Box::new(Fault {
             kind: kind.rsplit(':').next().unwrap_or_default().into(),
             object: detail.reference_of("obj").or(detail.reference_of("object")),
@@ -46,12 +47,6 @@ impl Error {
     }
 }
 
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
-}
-
 impl From<Error> for Obstacle {
     fn from(error: Error) -> Self {
         Self::Failed(error.into())
@@ -64,9 +59,8 @@ impl From<Error> for Failure {
             Error::Failed(failure) => return failure,
             Error::Fault(fault) => *fault,
         };
-        let parts = [kind.as_str(), &message].into_iter().filter(|part| !part.is_empty());
-        let text =
-            format!("vCenter's {method} failed with {}", parts.collect::<Vec<_>>().join(": "));
+        let cause = [&kind, &message].into_iter().filter(|part| !part.is_empty()).join(": ");
+        let text = format!("vCenter's {method} failed with {cause}");
         match kind.as_str() {
             "NoDiskSpace" | "InsufficientStorageSpace" => {
                 Self::out_of_quota(format!("{text}; free some space, or name another datastore"))
@@ -76,8 +70,7 @@ impl From<Error> for Failure {
             )),
             "NoPermission" => Self::refused(format!(
                 "{text}; give the user the privilege {privilege} on {}",
-                object
-                    .map_or("it".into(), |object| format!("the {} {}", object.kind, object.value))
+                object.map_or("it".into(), |Ref { kind, value }| format!("the {kind} {value}"))
             )),
             "TaskInProgress"
             | "ConcurrentAccess"

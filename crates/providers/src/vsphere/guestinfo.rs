@@ -19,9 +19,8 @@ pub fn ssh_keys(config: &Config, base: &Path) -> Result<Vec<String>, Obstacle> {
     for path in config.ssh_key_files.iter().map(|path| resolve_path(base, path)) {
         let text = poolkeeper_exec::read_text(&path)
             .map_err(|cause| Obstacle::Unfit(format!("cannot read {}: {cause}", path.display())))?;
-        let lines =
-            text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let lines: Vec<&str> = lines.collect();
+        let mut lines: Vec<&str> = text.lines().map(str::trim).collect();
+        lines.retain(|line| !line.is_empty() && !line.starts_with('#'));
         if lines.is_empty() || !lines.iter().all(|line| is_public_key(line)) {
             return Err(Obstacle::Unfit(format!(
                 "{} is not a file of public keys; name the .pub file under sshKeyFiles",
@@ -48,11 +47,8 @@ pub fn options(
         "redact": ["userdata"],
     });
     let dhcp = if config.subnet().is_some_and(Subnet::is_ipv6) { "dhcp6" } else { "dhcp4" };
-    let addresses = vm
-        .adapters()
-        .map(|adapter| adapter.text_of("macAddress"))
-        .filter(|address| !address.is_empty());
-    let adapters: Map<_, _> = (addresses.enumerate())
+    let addresses = vm.adapters().map(|adapter| adapter.text_of("macAddress"));
+    let adapters: Map<_, _> = (addresses.filter(|address| !address.is_empty()).enumerate())
         .map(|(index, address)| {
             let name = format!("eth{index}");
             // By default DHCP knows a guest by /etc/machine-id, which clones may share.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use poolkeeper_model::{Failure, names};
 
 use super::VsphereProvider;
@@ -17,7 +18,7 @@ const DEEPEST: usize = 100;
 
 /// Names and parents.
 pub struct Inventory {
-    entries: BTreeMap<Ref, (String, Option<Ref>)>,
+    pub entries: BTreeMap<Ref, (String, Option<Ref>)>,
 }
 
 impl Inventory {
@@ -51,27 +52,17 @@ impl Inventory {
             [] => {
                 let last = |path| str::rsplit(path, '/').next().unwrap_or_default();
                 let shown = |path| if wanted.contains('/') { path } else { last(path) };
-                let mut known: Vec<&str> = all.iter().map(|(_, path)| shown(path)).collect();
-                known.sort_unstable();
-                known.dedup();
+                let known = all.iter().map(|(_, path)| shown(path)).sorted().dedup();
                 let place = if within.is_empty() { "vCenter" } else { within };
-                format!(
-                    "{place} has no {noun} {wanted:?} that this user can see; {}",
-                    names::suggest(wanted, known)
-                )
+                let advice = names::suggest(wanted, known);
+                format!("{place} has no {noun} {wanted:?} that this user can see; {advice}")
             }
             _ => {
                 let paths: Vec<&str> = found.iter().map(|(_, path)| path.as_str()).collect();
-                format!(
-                    "there is more than one {noun} {wanted:?}; write one of {}",
-                    names::some_of(&paths, 8)
-                )
+                let paths = names::some_of(&paths, 8);
+                format!("there is more than one {noun} {wanted:?}; write one of {paths}")
             }
         }))
-    }
-
-    pub fn retain(&mut self, keep: impl Fn(&Ref) -> bool) {
-        self.entries.retain(|object, _| keep(object));
     }
 }
 

@@ -34,7 +34,7 @@ pub use self::config::{Config, FlavorSize};
 use self::inventory::Placement;
 use self::soap::Vcenter;
 use self::task::Clones;
-use self::vm::Vm;
+use crate::batch::{answer_each, presences, side_by_side};
 use crate::memo::Memo;
 use crate::obstacle::Obstacle;
 
@@ -85,12 +85,8 @@ impl Provider for VsphereProvider {
     }
 
     async fn inspect(&self, _: &Context, ids: &[String]) -> Vec<Presence> {
-        let presence = |found: Result<Option<Vm>, Failure>| match found {
-            Ok(Some(vm)) => Presence::Present(vm.instance(&self.config).into()),
-            Ok(None) => Presence::Absent,
-            Err(failure) => Presence::Unknown(failure.message),
-        };
-        join_all(ids.iter().map(|id| self.find_now(id))).await.into_iter().map(presence).collect()
+        let found = join_all(ids.iter().map(|id| self.find_now(id))).await;
+        presences(found, |vm| vm.instance(&self.config))
     }
 
     async fn preflight(&self, _: &Context, orders: &Orders) -> Result<Vec<Finding>, Failure> {
@@ -98,15 +94,12 @@ impl Provider for VsphereProvider {
     }
 
     async fn create(&self, _: &Context, jobs: Vec<Job<CreateRequest, Instance>>) {
-        self.create_all(jobs).await;
+        side_by_side(jobs, |request, cell, reporter| self.create_one(request, cell, reporter))
+            .await;
     }
 
     async fn destroy(&self, _: &Context, jobs: Vec<Job<DestroyRequest, ()>>) {
-        let work = jobs.into_iter().map(|Job { request, reply }| async move {
-            let result = self.destroy_one(&request, reply.reporter()).await;
-            reply.finish(result);
-        });
-        join_all(work).await;
+        answer_each(jobs, |request, reporter| self.destroy_one(request, reporter)).await;
     }
 
     async fn close(&self) {
@@ -114,7 +107,7 @@ impl Provider for VsphereProvider {
     }
 
     async fn locate(&self, _: &Context, request: &AdoptRequest) -> Result<Adoption, Failure> {
-        self.describe_adoption(request).await
+        self.find_adoption(request).await
     }
 
     async fn adopt(

@@ -58,8 +58,8 @@ impl VsphereProvider {
             // Among namesakes, and in suggestions, only real templates count.
             Err(_) => {
                 let templates = self.templates().await?;
-                inventory
-                    .retain(|object| object.kind != "VirtualMachine" || templates.contains(object));
+                let counts = |this: &Ref| this.kind != "VirtualMachine" || templates.contains(this);
+                inventory.entries.retain(|object, _| counts(object));
                 find(&inventory)?
             }
         };

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use poolkeeper_exec::resolve_path;
 use poolkeeper_model::Failure;
 use reqwest::Client;
@@ -70,7 +71,7 @@ impl Vcenter {
         service(&self.session(None).await?.content, name)
     }
 
-    /// The method's response. Arguments are in the order of the WSDL.
+    /// The method's one return value; empty if there is none. Arguments are in the WSDL's order.
     pub async fn call(
         &self,
         method: &str,
@@ -88,7 +89,7 @@ impl Vcenter {
             }
             result => result,
         };
-        result.map(|(response, _)| response)
+        result.map(|(returned, _)| returned)
     }
 
     /// Those who ask while a login is under way share its result.
@@ -149,24 +150,22 @@ impl Vcenter {
             self.post(method, &envelope(method, this, arguments), None, Sending::Repeatable).await
         };
         let instance = Ref { kind: "ServiceInstance".into(), value: "ServiceInstance".into() };
-        let content = returned(ask("RetrieveServiceContent", &instance, &[]).await?.0);
+        let (content, _) = ask("RetrieveServiceContent", &instance, &[]).await?;
         if content.child("about").is_none_or(|about| about.text_of("apiType") != "VirtualCenter") {
             let text = "the server is not a vCenter, and only a vCenter can clone; name the one \
                         that manages this host";
             return Err(Failure::refused(text).into());
         }
         let credentials = [leaf("userName", user), leaf("password", password.expose_secret())];
-        let (response, answer) =
+        let (user, answer) =
             ask("Login", &service(&content, "sessionManager")?, &credentials).await?;
         let set = answer.headers.get_all(SET_COOKIE).into_iter();
-        let cookies: Vec<&str> =
-            set.filter_map(|header| header.to_str().ok()?.split(';').next()).collect();
-        let cookie =
-            HeaderValue::from_str(&cookies.join("; ")).ok().filter(|cookie| !cookie.is_empty());
+        let cookies = set.filter_map(|header| header.to_str().ok()?.split(';').next()).join("; ");
+        let cookie = HeaderValue::from_str(&cookies).ok().filter(|cookie| !cookie.is_empty());
         let none = || Failure::refused("vCenter's Login set no cookie; check any proxy on the way");
         let mut cookie = cookie.ok_or_else(none)?;
         cookie.set_sensitive(true);
-        Ok(Session { cookie, content, user: returned(response).text_of("userName").into() })
+        Ok(Session { cookie, content, user: user.text_of("userName").into() })
     }
 
     async fn post(
@@ -203,16 +202,12 @@ impl Vcenter {
                 if may_have_acted { Failure::unknown(text) } else { Failure::refused(text) };
             return Err(failure.into());
         };
-        match fault_in(method, &response) {
-            Some(error) => Err(error),
-            None => Ok((response, answer)),
+        if let Some(error) = fault_in(method, &response) {
+            return Err(error);
         }
+        let returned = response.children.into_iter().find(|child| child.name == "returnval");
+        Ok((returned.unwrap_or_default(), answer))
     }
-}
-
-/// A response's one return value; empty if there is none.
-pub fn returned(response: Element) -> Element {
-    response.children.into_iter().find(|child| child.name == "returnval").unwrap_or_default()
 }
 
 fn service(content: &Element, name: &str) -> Result<Ref, Failure> {

@@ -1,13 +1,13 @@
 //! Tasks, which vCenter runs on whether or not anyone waits for them.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use poolkeeper_model::{Failure, Progress, Reporter};
 
 use super::fault::Error;
-use super::soap::{Vcenter, returned};
+use super::soap::Vcenter;
 use super::xml::{Element, Ref};
 use super::{FIRST_PAUSE, VsphereProvider};
 use crate::http::Sending;
@@ -23,7 +23,7 @@ impl Vcenter {
         arguments: Vec<Element>,
         sending: Sending,
     ) -> Result<Ref, Error> {
-        let task = returned(self.call(method, this, arguments, sending).await?).reference();
+        let task = self.call(method, this, arguments, sending).await?.reference();
         Ok(task.ok_or_else(|| Failure::unknown(format!("vCenter's {method} named no task")))?)
     }
 
@@ -69,7 +69,7 @@ fn still_running(task: &Ref) -> Failure {
 }
 
 /// The clone tasks that this process is waiting for, each with the ID of its machine.
-#[derive(Default)]
+#[derive(Default, derive_more::Deref)]
 pub struct Clones(Mutex<BTreeSet<(Ref, String)>>);
 
 pub struct Attended<'a>(&'a Clones, (Ref, String));
@@ -83,10 +83,6 @@ impl Clones {
 
     fn makes_another(&self, task: &Ref, id: &str) -> bool {
         self.lock().iter().any(|(known, made)| known == task && made != id)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeSet<(Ref, String)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

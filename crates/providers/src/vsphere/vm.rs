@@ -1,12 +1,11 @@
 //! Virtual machines as vCenter shows them, and the ways of finding them.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use poolkeeper_model::{Failure, Host, Instance, Mark, Reporter};
 
 use super::collector::Object;
-use super::soap::returned;
 use super::xml::{Element, Ref, leaf};
 use super::{Config, VsphereProvider, address, mark};
 use crate::http::Sending;
@@ -27,16 +26,8 @@ const PROPERTIES: [&str; 13] = [
     "guest.net",
 ];
 
-pub struct Vm {
-    pub this: Ref,
-    pub properties: Element,
-}
-
-impl From<Object> for Vm {
-    fn from(Object { this, properties }: Object) -> Self {
-        Self { this, properties }
-    }
-}
+#[derive(derive_more::Deref)]
+pub struct Vm(pub Object);
 
 impl Vm {
     /// Its instance UUID. Empty while vCenter cannot read its files.
@@ -63,9 +54,8 @@ impl Vm {
     /// A node that somebody has turned into a template is theirs.
     pub fn mark(&self) -> Option<Mark> {
         let options = self.items("config.extraConfig");
-        let options: BTreeMap<_, _> =
-            options.map(|option| (option.text_of("key"), option.text_of("value"))).collect();
-        mark::read(&options, self.id()).filter(|_| !self.is_template())
+        let options = options.map(|option| (option.text_of("key"), option.text_of("value")));
+        mark::read(&options.collect(), self.id()).filter(|_| !self.is_template())
     }
 
     pub fn check_mark(&self, mark: &Mark) -> Result<(), Failure> {
@@ -82,10 +72,8 @@ impl Vm {
     /// The boot disk is the first.
     pub fn disks(&self) -> Vec<&Element> {
         let devices = self.items("config.hardware.device");
-        let mut disks: Vec<_> =
-            devices.filter(|device| device.kind.as_deref() == Some("VirtualDisk")).collect();
-        disks.sort_by_key(|disk| disk.value_of::<i32>("key"));
-        disks
+        let disks = devices.filter(|device| device.kind.as_deref() == Some("VirtualDisk"));
+        disks.sorted_by_key(|disk| disk.value_of::<i32>("key")).collect()
     }
 
     pub fn adapters(&self) -> impl Iterator<Item = &Element> {
@@ -100,11 +88,9 @@ impl Vm {
     pub fn foreign_disks(&self) -> Vec<&str> {
         let home = folder_of(self.properties.text_of("config.files.vmPathName"));
         let is_foreign = |disk: &&Element| {
-            let backing = disk.child("backing");
+            let backing = disk.child("backing").and_then(|backing| backing.kind.as_ref());
             disk.child("vDiskId").is_some()
-                || backing
-                    .and_then(|backing| backing.kind.as_ref())
-                    .is_none_or(|kind| kind.contains("Raw"))
+                || backing.is_none_or(|kind| kind.contains("Raw"))
                 || folder_of(file_of(disk)) != home
         };
         self.disks().into_iter().filter(is_foreign).map(file_of).collect()
@@ -155,12 +141,12 @@ fn folder_of(file: &str) -> &str {
 
 impl VsphereProvider {
     pub(super) async fn vms(&self, references: &[Ref]) -> Result<Vec<Vm>, Failure> {
-        Ok(self.vcenter.read(references, &PROPERTIES).await?.into_iter().map(Vm::from).collect())
+        Ok(self.vcenter.read(references, &PROPERTIES).await?.into_iter().map(Vm).collect())
     }
 
     pub(super) async fn vm(&self, reference: &Ref) -> Result<Vm, Failure> {
         let properties = self.vcenter.read_one(reference, &PROPERTIES).await?;
-        Ok(Vm { this: reference.clone(), properties })
+        Ok(Vm(Object { this: reference.clone(), properties }))
     }
 
     pub(super) async fn marked(&self, cluster: &str) -> Result<Vec<Vm>, Failure> {
@@ -180,7 +166,7 @@ impl VsphereProvider {
         let index = self.vcenter.service("searchIndex").await?;
         let arguments = vec![leaf("uuid", id), leaf("vmSearch", true), leaf("instanceUuid", true)];
         let found = self.vcenter.call("FindByUuid", &index, arguments, Sending::Repeatable).await?;
-        match self.vms(returned(found).reference().as_slice()).await?.pop() {
+        match self.vms(found.reference().as_slice()).await?.pop() {
             Some(vm) if vm.id().is_empty() => Err(Failure::try_later(format!(
                 "vCenter cannot read the VM {}; check its host and its datastore",
                 vm.name()

@@ -13,6 +13,7 @@ use reqwest::{Client, StatusCode, Url};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::Value;
+use strum::IntoEnumIterator;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -191,7 +192,7 @@ impl Login {
             return Err(Failure::refused(text));
         };
         let region = choose_region(profile, &token.catalog)?;
-        let endpoints = Service::ALL.map(|service| {
+        let endpoints = Service::iter().map(|service| {
             let url = find_endpoint(service, profile, region, &token.catalog);
             (service, url.map(|url| service.versioned(url, &project_id)))
         });
@@ -201,8 +202,8 @@ impl Login {
         Ok(Self {
             client,
             token: sensitive(secret)?,
+            endpoints: endpoints.collect(),
             project_id,
-            endpoints: endpoints.into(),
             renew_at: SystemTime::now() + (life - RENEWAL_MARGIN.min(life / 2)),
         })
     }

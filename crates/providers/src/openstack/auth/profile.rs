@@ -98,9 +98,8 @@ impl Profile {
         let Some(region) = self.region.as_deref().filter(|_| !listed.is_empty()) else {
             return Ok(());
         };
-        let values =
-            self.entry.regions.iter().find(|entry| entry.get("name") == Some(region)).cloned();
-        let values = values.ok_or_else(|| {
+        let values = self.entry.regions.iter().find(|entry| entry.get("name") == Some(region));
+        let values = values.cloned().ok_or_else(|| {
             let advice = names::suggest(region, listed);
             Failure::refused(format!("{} has no region {region:?}; {advice}", self.source))
         })?;
