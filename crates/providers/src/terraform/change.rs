@@ -92,16 +92,14 @@ impl Root {
         if !names::is_dns_name(name) {
             return Err(Failure::refused(format!("{name:?} is not the name of a Node")));
         }
-        let entry = survey.machines.get(name).filter(|_| survey.parts_of(name).next().is_some());
+        let entry = survey.machines.get(name).filter(|_| survey.has_parts(name));
         let found = survey.found.get(name).filter(|_| entry.is_some());
-        let has_other_mark = found.is_some_and(|instance| {
-            instance.mark.as_ref().is_some_and(|mark| *mark != request.mark)
-        });
+        let mark = found.and_then(|instance| instance.mark.as_ref());
         // A port or a volume whose machine was never made passes to the next of its name.
         let is_free = |entry: &Entry| {
             entry.cluster == request.mark.cluster && entry.id.is_none() && found.is_none()
         };
-        if has_other_mark
+        if mark.is_some_and(|mark| *mark != request.mark)
             || entry.is_some_and(|entry| !entry.bears(&request.mark) && !is_free(entry))
         {
             return Err(Failure::refused(format!(
@@ -208,10 +206,9 @@ impl Root {
         let Approved { saved, edits, removed } = approved;
         let makes = |action| matches!(action, Action::Create | Action::Replace);
         let creates = saved.plan.changes().filter(|change| makes(change.action()));
-        let note =
-            Note::new(creates.map(|change| change.address.clone()).collect(), removed.clone());
+        let creates = creates.map(|change| change.address.clone()).collect();
         let journal = self.journal();
-        let (note_lock, log) = journal.begin(&note)?;
+        let (note_lock, log) = journal.begin(&Note::new(creates, removed.clone()))?;
         // Before the apply, so that a person's own plan never finds a machine without its entry.
         if let Err(failure) = edit::save_all(edits) {
             journal.close()?;

@@ -87,9 +87,12 @@ impl Config {
     }
 
     pub(super) fn catalog(&self) -> Catalog {
-        let flavors = self.flavors.as_ref().map(|flavors| {
-            flavors.iter().map(|(name, listed)| (name.clone(), listed.flavor())).collect()
-        });
+        let flavor = |(name, listed): (&String, &ListedFlavor)| {
+            let resources = Resources::listed(listed.cpu, listed.memory_gib, listed.gpus);
+            let monthly_price = listed.monthly_price.map(|price| (price * 100.0).round() as u32);
+            (name.clone(), Flavor { resources, monthly_price })
+        };
+        let flavors = self.flavors.as_ref().map(|flavors| flavors.iter().map(flavor).collect());
         Catalog { flavors, default_flavor: self.flavor.clone(), default_image: self.image.clone() }
     }
 
@@ -112,14 +115,6 @@ pub(super) fn names_a_secret(variable: &str) -> bool {
     let has = |word: &&str| name.split('_').any(|part| part == *word);
     ["PASSWORD", "PASSPHRASE", "SECRET", "TOKEN"].iter().any(has)
         && !["FILE", "PATH", "URL"].iter().any(has)
-}
-
-impl ListedFlavor {
-    fn flavor(&self) -> Flavor {
-        let resources = Resources::listed(self.cpu, self.memory_gib, self.gpus);
-        let monthly_price = self.monthly_price.map(|dollars| (dollars * 100.0).round() as u32);
-        Flavor { resources, monthly_price }
-    }
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use poolkeeper_model::{Checkpoint, Context, CreateRequest, Failure, Instance, Job, names};
+use poolkeeper_model::{Checkpoint, Context, CreateRequest, Failure, FailureKind, Instance, names};
 
 use super::change::{Approved, Reporters};
 use super::journal::take_turn;
@@ -12,9 +12,7 @@ use super::plan::{Action, malformed};
 use super::preflight::blame;
 use super::root::Root;
 use super::survey::Survey;
-use crate::batch::fail_all;
-
-type Order = Job<CreateRequest, Instance>;
+use crate::batch::{Order, fail_all};
 
 enum Outcome {
     Whole(Instance),
@@ -44,9 +42,8 @@ impl Root {
         let root_state = self.settled_root_state().await?;
         let survey = &root_state.survey;
         answer(jobs, |request| {
-            self.admit(survey, request)
-                .and_then(|()| self.check_node_is_kept(context, survey, request))
-                .err()
+            let refusal = self.admit(survey, request).err();
+            refusal.or_else(|| self.check_node_is_kept(context, survey, request).err())
         });
         let approved = loop {
             let requests: Vec<&CreateRequest> = jobs.iter().map(|job| &job.request).collect();
@@ -87,18 +84,12 @@ impl Root {
         let mut failed = Vec::new();
         for (job, outcome) in std::mem::take(jobs).into_iter().zip(outcomes) {
             match outcome {
-                Outcome::Whole(instance) => {
-                    finish(job, Some(instance.id.clone()), Ok(instance)).await
-                }
+                Outcome::Whole(instance) => finish(job, &survey, Ok(instance)).await,
                 Outcome::Failed(failure) => failed.push((job, failure)),
-                Outcome::HeldUp => {
-                    let begun =
-                        survey.found.get(&job.request.name).map(|instance| instance.id.clone());
-                    match checkpoint(&job, begun).await {
-                        Ok(()) => jobs.push(job),
-                        Err(failure) => job.reply.finish(Err(failure)),
-                    }
-                }
+                Outcome::HeldUp => match checkpoint(&job, &survey).await {
+                    Ok(()) => jobs.push(job),
+                    Err(failure) => job.reply.finish(Err(failure)),
+                },
             }
         }
         self.clean_up_failed(failed, &survey, doubt.is_none()).await;
@@ -180,17 +171,11 @@ impl Root {
         survey: &Survey,
         may_apply: bool,
     ) {
-        let id_of =
-            |job: &Order| survey.found.get(&job.request.name).map(|instance| instance.id.clone());
-        let is_sound = |job: &Order| {
-            let mut parts = survey.parts_of(&job.request.name);
-            id_of(job).is_some_and(|id| parts.any(|part| part.has_id(&id) && !part.tainted))
-        };
+        let is_sound = |job: &Order| survey.is_sound(&job.request.name);
         let (kept, half_made): (Vec<_>, Vec<_>) =
             failed.into_iter().partition(|(job, _)| !may_apply || is_sound(job));
         for (job, failure) in kept {
-            let id = id_of(&job);
-            finish(job, id, Err(failure)).await;
+            finish(job, survey, Err(failure)).await;
         }
         if half_made.is_empty() {
             return;
@@ -200,7 +185,7 @@ impl Root {
         let waiting = reporters(half_made.iter().map(|(job, _)| job));
         waiting.tell("deleting the resources that were made for it");
         let left = async {
-            if names.iter().all(|name| survey.parts_of(name).next().is_none()) {
+            if names.iter().all(|name| !survey.has_parts(name)) {
                 return self.forget(&names).map(|()| Default::default());
             }
             self.remove(&self.settled_root_state().await?, &names, &waiting).await
@@ -215,13 +200,9 @@ impl Root {
             let text = format!(
                 "{failure}; and the resources that were made for it are still there: {stuck}"
             );
-            let id = id_of(&job);
-            let failure = if id.is_some() {
-                Failure::new(failure.kind, text)
-            } else {
-                Failure::unknown(text)
-            };
-            finish(job, id, Err(failure)).await;
+            let has_id = survey.id_of(&job.request.name).is_some();
+            let kind = if has_id { failure.kind } else { FailureKind::OutcomeUnknown };
+            finish(job, survey, Err(Failure::new(kind, text))).await;
         }
     }
 }
@@ -240,13 +221,13 @@ fn answer(jobs: &mut Vec<Order>, objection: impl Fn(&CreateRequest) -> Option<Fa
     }
 }
 
-async fn checkpoint(job: &Order, id: Option<String>) -> Result<(), Failure> {
-    let Some(id) = id else { return Ok(()) };
-    let stored = job.reply.reporter().checkpoint(Checkpoint::ProviderId(id)).await;
+async fn checkpoint(job: &Order, survey: &Survey) -> Result<(), Failure> {
+    let Some(id) = survey.id_of(&job.request.name) else { return Ok(()) };
+    let stored = job.reply.reporter().checkpoint(Checkpoint::ProviderId(id.into())).await;
     stored.map_err(|failure| Failure::unknown(failure.message))
 }
 
-async fn finish(job: Order, id: Option<String>, result: Result<Instance, Failure>) {
-    let stored = checkpoint(&job, id).await;
+async fn finish(job: Order, survey: &Survey, result: Result<Instance, Failure>) {
+    let stored = checkpoint(&job, survey).await;
     job.reply.finish(stored.and(result));
 }

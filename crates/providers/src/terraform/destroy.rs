@@ -87,7 +87,7 @@ impl Root {
             }
             let is_own = |error: &&Diagnostic| {
                 // The error of a delete often has no address, and names the machine's ID.
-                let id = root_state.survey.found.get(name).map(|machine| machine.id.as_str());
+                let id = root_state.survey.id_of(name);
                 error.concerns(name)
                     || id.is_some_and(|id| error.summary.contains(id) || error.detail.contains(id))
             };

@@ -58,12 +58,9 @@ impl Gate<'_> {
         } else if !self.making.contains(name) {
             return false;
         }
-        let was_begun =
-            self.survey.machines.contains_key(name) && self.survey.parts_of(name).next().is_some();
+        let was_begun = self.survey.machines.contains_key(name) && self.survey.has_parts(name);
         // What holds the ID of a machine that is made anew must follow it.
-        let is_sound = self.survey.found.get(name).is_some_and(|machine| {
-            self.survey.parts_of(name).any(|part| part.has_id(&machine.id) && !part.tainted)
-        });
+        let is_sound = self.survey.is_sound(name);
         let is_tainted =
             self.survey.parts_of(name).any(|part| part.address == change.address && part.tainted);
         match action {

@@ -78,10 +78,9 @@ impl Journal {
             let log = File::create(self.folder.join(LOG))?;
             let note_lock = staged.persist(self.folder.join(NOTE))?;
             log.lock()?;
-            self.folder
-                .ancestors()
-                .take(2)
-                .try_for_each(|folder| File::open(folder)?.sync_all())?;
+            for folder in self.folder.ancestors().take(2) {
+                File::open(folder)?.sync_all()?;
+            }
             Ok((note_lock, log))
         };
         write().map_err(|error| unwritable(&self.folder, &error))
@@ -112,8 +111,7 @@ impl Journal {
     }
 
     pub fn log(&self, redactor: &Redactor) -> Log {
-        let bytes = fs::read(self.folder.join(LOG)).unwrap_or_default();
-        Log::parse(&String::from_utf8_lossy(&bytes), redactor)
+        Log::parse(&fs::read(self.folder.join(LOG)).unwrap_or_default(), redactor)
     }
 
     pub fn is_attended(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use poolkeeper_exec::Redactor;
 use poolkeeper_model::FailureKind;
 use serde_json::Value;
@@ -33,8 +34,8 @@ pub(super) struct Diagnostic {
 
 impl Log {
     /// Lines that are no events, or are only half written, are passed over.
-    pub fn parse(text: &str, redactor: &Redactor) -> Self {
-        let mut log = Self::default();
+    pub fn parse(bytes: &[u8], redactor: &Redactor) -> Self {
+        let (mut log, text) = (Self::default(), String::from_utf8_lossy(bytes));
         for event in text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
             let text = |pointer: &str| event.pointer(pointer).and_then(Value::as_str);
             let address = text("/hook/resource/addr").unwrap_or_default().to_owned();
@@ -75,8 +76,7 @@ impl Diagnostic {
     /// The providers' errors are free text, so these are found by whole words.
     pub fn says(&self, phrases: &[&str]) -> bool {
         let text = format!(" {} {} ", self.summary, self.detail).to_lowercase();
-        let words: Vec<&str> = text.split(|c: char| !c.is_alphanumeric()).collect();
-        let text = words.join(" ");
+        let text = text.replace(|c: char| !c.is_alphanumeric(), " ");
         phrases.iter().any(|phrase| text.contains(&format!(" {phrase} ")))
     }
 
@@ -114,10 +114,7 @@ impl Diagnostic {
         let unanswered = ["eof", "connection reset", "broken pipe", "timeout", "timed out"];
         let cut_short = ["canceled", "cancelled", "deadline exceeded", "plugin did not respond"];
         let failed_within = ["500", "502", "504", "internal server error", "bad gateway"];
-        !self.is_quota()
-            && [&unanswered[..], &cut_short, &failed_within]
-                .iter()
-                .any(|phrases| self.says(phrases))
+        !self.is_quota() && self.says(&[&unanswered[..], &cut_short, &failed_within].concat())
     }
 
     fn is_quota(&self) -> bool {
@@ -152,8 +149,8 @@ impl Diagnostic {
     pub fn describe(&self) -> String {
         let place = self.address.as_ref().or(self.place.as_ref()).map(String::as_str);
         let parts = [place.unwrap_or_default(), &self.summary, &self.detail];
-        let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
-        let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let text = parts.into_iter().filter(|part| !part.is_empty()).join(": ");
+        let text = text.split_whitespace().join(" ");
         let text = text.trim_end_matches('.').replace(char::is_control, "");
         match text.char_indices().nth(LONGEST_ERROR) {
             Some((end, _)) => format!("{} [cut]", &text[..end]),

@@ -17,7 +17,7 @@ const COMMENT: &str = "Written by poolkeeper. Commit it, and change it only thro
 /// By the name of the Node.
 pub(super) type Machines = BTreeMap<String, Entry>;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Entry {
     pub cluster: String,
     pub machine: String,
@@ -43,9 +43,7 @@ impl Entry {
             flavor: shape.flavor,
             image: shape.image,
             boot_volume_gib: shape.boot_volume_gib,
-            id: None,
-            adopted: None,
-            unknown: BTreeMap::new(),
+            ..Self::default()
         }
     }
 

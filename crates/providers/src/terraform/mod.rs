@@ -57,7 +57,7 @@ impl TerraformProvider {
     }
 
     async fn root(&self) -> Result<&Root, Failure> {
-        self.root.get_or_try_init(async || Root::open(&self.config, &self.base)).await
+        self.root.get_or_try_init(async || Root::open(self.config.clone(), &self.base)).await
     }
 
     /// One that began after this call did. Each refreshes the whole root, so callers share it.

@@ -18,13 +18,13 @@ pub(super) struct Plan {
     output_changes: Value,
     /// After the refresh.
     prior_state: State,
-    configuration: Configuration,
+    configuration: Rooted<Declarations>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Configuration {
-    root_module: Declarations,
+struct Rooted<T> {
+    root_module: T,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,13 +37,7 @@ struct Declarations {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct State {
-    values: Values,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Values {
-    root_module: Module,
+    values: Rooted<Module>,
 }
 
 #[derive(Default, Deserialize)]
@@ -111,12 +105,10 @@ impl State {
     pub fn resources(&self) -> Vec<Resource> {
         let (mut modules, mut found) = (vec![&self.values.root_module], Vec::new());
         while let Some(module) = modules.pop() {
-            found.extend(
-                module.resources.iter().filter(|resource| resource.mode == "managed").cloned(),
-            );
+            found.extend(module.resources.iter().filter(|resource| resource.mode == "managed"));
             modules.extend(&module.child_modules);
         }
-        found
+        found.into_iter().cloned().collect()
     }
 }
 

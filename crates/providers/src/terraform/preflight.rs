@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use poolkeeper_model::{Context, CreateRequest, Failure, Finding, FindingKind, Orders};
 
 use super::change::RootState;
@@ -37,9 +38,7 @@ impl Root {
             }
             Ok(()) => {}
         }
-        findings.sort();
-        findings.dedup();
-        Ok(findings)
+        Ok(findings.into_iter().sorted().dedup().collect())
     }
 
     async fn trial_plan(

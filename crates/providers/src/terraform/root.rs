@@ -23,7 +23,7 @@ pub(super) struct Root {
 }
 
 impl Root {
-    pub fn open(config: &Config, base: &Path) -> Result<Self, Failure> {
+    pub fn open(config: Config, base: &Path) -> Result<Self, Failure> {
         let base = std::path::absolute(base.join(".")).unwrap_or_else(|_| base.to_owned());
         let named = resolve_path(&base, &config.root);
         let folder = fs::canonicalize(&named).ok().filter(|folder| has_configuration(folder));
@@ -34,14 +34,8 @@ impl Root {
                 named.display()
             ))
         })?;
-        let program = find_program(config, &base, &folder)?;
-        Ok(Self {
-            config: config.clone(),
-            base,
-            folder,
-            program,
-            workspace_exists: OnceCell::new(),
-        })
+        let program = find_program(&config, &base, &folder)?;
+        Ok(Self { config, base, folder, program, workspace_exists: OnceCell::new() })
     }
 
     /// The folder, for messages.

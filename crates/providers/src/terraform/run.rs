@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::PathBuf;
+use std::process::Output;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use itertools::Itertools;
 use poolkeeper_exec::{Program, Redactor};
 use poolkeeper_model::{Failure, FailureKind, FindingKind, names};
 use secrecy::{ExposeSecret, SecretString};
@@ -23,13 +25,8 @@ use super::root::Root;
 use super::scratch::Scratch;
 use super::{MACHINES, USER_DATA};
 
-/// Between the attempts at a plan that a busy cloud turned away.
-const PAUSES: [Duration; 4] = [
-    Duration::from_millis(500),
-    Duration::from_secs(1),
-    Duration::from_secs(2),
-    Duration::from_secs(4),
-];
+/// Between the attempts at a plan that a busy cloud turned away. It doubles each time.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const FOLLOW: Duration = Duration::from_millis(400);
 /// Masking anything shorter would garble the errors, and hide no secret.
 const SHORTEST_SECRET: usize = 8;
@@ -75,15 +72,9 @@ impl From<PlanFailure> for Failure {
     }
 }
 
-struct Ran {
-    succeeded: bool,
-    stdout: String,
-    stderr: String,
-}
-
 impl Root {
     pub async fn plan(&self, planning: &Planning<'_>) -> Result<Saved, PlanFailure> {
-        for pause in PAUSES {
+        for pause in [1, 2, 4, 8].map(|factor| FIRST_PAUSE * factor) {
             match self.plan_once(planning).await {
                 Err(problem) if problem.failure.kind.is_transient() => {
                     tokio::time::sleep(pause).await
@@ -117,7 +108,7 @@ impl Root {
         program = program.args(planning.targets.iter().map(|target| format!("-target={target}")));
         let ran = self.run(program).await?;
         let redactor = redactor(planning.user_data.values());
-        if !ran.succeeded {
+        if !ran.status.success() {
             let errors =
                 errors_of(Log::parse(&ran.stdout, &redactor).errors, &ran.stderr, &redactor);
             let failure = self.explain("plan", &errors);
@@ -158,7 +149,7 @@ impl Root {
         };
         let mut log = read();
         if !status.is_ok_and(|status| status.success()) {
-            let stderr = text_of(&mut stderr_file).unwrap_or_default();
+            let stderr = contents(&mut stderr_file).unwrap_or_default();
             log.errors = errors_of(log.errors, &stderr, &saved.redactor);
         }
         Ok(log)
@@ -173,24 +164,21 @@ impl Root {
         ["-json".into(), "-input=false".into(), lock].into_iter().chain(parallelism).collect()
     }
 
-    async fn run(&self, program: Program) -> Result<Ran, Failure> {
+    async fn run(&self, program: Program) -> Result<Output, Failure> {
         let ((out, mut stdout), (err, mut stderr)) = (unnamed_file()?, unnamed_file()?);
         let status = self.start(program, out, err)?.wait().await;
         let ran = status.and_then(|status| {
-            let stdout = text_of(&mut stdout)?;
-            let stderr = text_of(&mut stderr)?;
-            Ok(Ran { succeeded: status.success(), stdout, stderr })
+            Ok(Output { status, stdout: contents(&mut stdout)?, stderr: contents(&mut stderr)? })
         });
         ran.map_err(|error| Failure::refused(format!("cannot read from {}: {error}", self.tool())))
     }
 
     pub async fn output_of(&self, program: Program) -> Result<String, Failure> {
-        match self.run(program.env("TF_CLI_ARGS", "-no-color")).await? {
-            Ran { succeeded: true, stdout, .. } => Ok(stdout),
-            Ran { stderr, .. } => {
-                Err(self.explain("read the state", &errors_of(Vec::new(), &stderr, &redactor([]))))
-            }
+        let ran = self.run(program.env("TF_CLI_ARGS", "-no-color")).await?;
+        if ran.status.success() {
+            return Ok(String::from_utf8_lossy(&ran.stdout).into_owned());
         }
+        Err(self.explain("read the state", &errors_of(Vec::new(), &ran.stderr, &redactor([]))))
     }
 
     async fn json_of<T: DeserializeOwned>(&self, program: Program) -> Result<T, Failure> {
@@ -223,13 +211,8 @@ impl Root {
                 error.describe()
             ));
         }
-        let mut distinct: Vec<&Diagnostic> = Vec::new();
-        for error in errors {
-            if distinct.iter().all(|seen| seen.summary != error.summary) {
-                distinct.push(error);
-            }
-        }
-        let texts: Vec<String> = distinct.iter().map(|error| error.describe()).collect();
+        let distinct = errors.iter().unique_by(|error| &error.summary);
+        let texts = distinct.map(Diagnostic::describe).collect_vec();
         let kinds = || errors.iter().map(Diagnostic::kind);
         let kind = kinds().find(|kind| !kind.is_transient()).or(kinds().next());
         let kind = kind.unwrap_or(FailureKind::Refused);
@@ -259,10 +242,11 @@ impl Root {
 }
 
 /// A program that failed without an event has said why on standard error, or was killed.
-fn errors_of(errors: Vec<Diagnostic>, stderr: &str, redactor: &Redactor) -> Vec<Diagnostic> {
+fn errors_of(errors: Vec<Diagnostic>, stderr: &[u8], redactor: &Redactor) -> Vec<Diagnostic> {
     if !errors.is_empty() {
         return errors;
     }
+    let stderr = String::from_utf8_lossy(stderr);
     let from = stderr.find("Error: ").map_or(0, |at| at + "Error: ".len());
     let summary = match stderr[from..].trim() {
         "" => "it ended without saying why".into(),
@@ -292,9 +276,9 @@ fn unnamed_file() -> Result<(File, File), Failure> {
     both.map_err(|error| unwritable(&std::env::temp_dir(), &error))
 }
 
-fn text_of(file: &mut File) -> io::Result<String> {
+fn contents(file: &mut File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind()?;
     file.read_to_end(&mut bytes)?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(bytes)
 }

@@ -56,13 +56,11 @@ impl Module {
     /// Paths from the root, with their text. The call comes last, so that it never leads nowhere.
     pub fn files(&self) -> Vec<(String, String)> {
         let folder = format!("modules/poolkeeper-{}", self.name);
+        let call = CALL.replace("FOLDER", &folder).replace("  # SETTINGS", self.settings);
         vec![
             (format!("{folder}/contract.tf"), CONTRACT.into()),
             (format!("{folder}/main.tf"), self.main.into()),
-            (
-                CALL_FILE.into(),
-                CALL.replace("FOLDER", &folder).replace("  # SETTINGS", self.settings),
-            ),
+            (CALL_FILE.into(), call),
         ]
     }
 }

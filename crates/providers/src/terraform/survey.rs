@@ -148,8 +148,7 @@ impl Survey {
             Some((name.clone(), instance))
         });
         let found = existing.collect();
-        let vanished: BTreeSet<String> =
-            plan.vanished().map(|change| change.address.clone()).collect();
+        let vanished: BTreeSet<_> = plan.vanished().map(|change| change.address.clone()).collect();
         let is_listed =
             |resource: &String| address::names(resource).any(|name| machines.contains_key(name));
         let has_any =
@@ -162,6 +161,20 @@ impl Survey {
         self.resources.iter().filter(move |part| address::is_keyed(&part.address, name))
     }
 
+    pub fn has_parts(&self, name: &str) -> bool {
+        self.parts_of(name).next().is_some()
+    }
+
+    pub fn id_of(&self, name: &str) -> Option<&str> {
+        self.found.get(name).map(|machine| machine.id.as_str())
+    }
+
+    /// The machine exists, and its own resource is not tainted.
+    pub fn is_sound(&self, name: &str) -> bool {
+        let Some(id) = self.id_of(name) else { return false };
+        self.parts_of(name).any(|part| part.has_id(id) && !part.tainted)
+    }
+
     /// It was finished once, and is there still.
     pub fn is_whole(&self, name: &str) -> bool {
         self.machines.get(name).is_some_and(|entry| entry.id.is_some())
@@ -172,7 +185,7 @@ impl Survey {
     /// The entries that have any resource. The others would only be made anew, unasked.
     pub fn living(&self) -> Machines {
         let mut machines = self.machines.clone();
-        machines.retain(|name, _| self.parts_of(name).next().is_some());
+        machines.retain(|name, _| self.has_parts(name));
         machines
     }
 }

@@ -33,19 +33,18 @@ fn attributes(values: &Value) -> &Value {
 pub(super) fn candidate(resource: &Resource) -> Option<Candidate> {
     let id = text_of(&resource.values["id"])?;
     let values = attributes(&resource.values);
-    let mark = |part: &str| {
-        let key = format!("{MARK}{part}");
+    let part = |name: &str| {
+        let key = format!("{MARK}{name}");
         let words = texts(&values["tags"]).into_iter().chain(texts(&values["annotation"]));
         let mut words = words.flat_map(str::split_whitespace);
         let tagged = words.find_map(|word| word.strip_prefix(&key)?.strip_prefix(':'));
         tagged.or(values["all_metadata"][&key].as_str()).map(String::from)
     };
+    let mark = part("cluster").zip(part("machine"));
     let addresses = texts(values).into_iter().filter(|text| text.parse::<IpAddr>().is_ok());
     let instance = Instance {
         name: text_of(&values["name"]).unwrap_or_else(|| resource.address.clone()),
-        mark: mark("cluster")
-            .zip(mark("machine"))
-            .map(|(cluster, machine)| Mark { cluster, machine }),
+        mark: mark.map(|(cluster, machine)| Mark { cluster, machine }),
         host: None,
         // Only its last part is compared, and that is the ID.
         node_provider_id: Some(id.clone()),
@@ -68,10 +67,8 @@ pub(super) fn shape(resource: &Resource, wanted: &MachineShape) -> MachineShape 
     let values = attributes(&resource.values);
     let first = |fields: &[&str]| {
         // OpenStack's provider writes "Image not found" for one that has been deleted.
-        fields
-            .iter()
-            .filter_map(|field| text_of(&values[field]))
-            .find(|text| text != "Image not found")
+        let mut given = fields.iter().filter_map(|field| text_of(&values[field]));
+        given.find(|text| text != "Image not found")
     };
     let volume = values["block_device"][0]["volume_size"].as_u64();
     MachineShape {

@@ -22,15 +22,6 @@ use super::run::Planning;
 use super::survey::{self, Survey};
 use super::{MACHINES, address};
 
-/// The edits of an adoption, as they are worked out.
-struct Draft<'a> {
-    request: &'a AdoptRequest,
-    resource: &'a Resource,
-    machines: Machines,
-    edits: Vec<Edit>,
-    changes: Vec<String>,
-}
-
 impl Root {
     pub async fn locate(&self, request: &AdoptRequest) -> Result<Adoption, Failure> {
         self.journal().await_orphaned_apply(&|_| {}).await;
@@ -88,7 +79,8 @@ impl Root {
             None => self.state().await?.resources(),
         };
         let (resource, found) = choose(request, &resources, survey)?;
-        let machines = survey.map_or_else(|| self.machines(&file), |survey| Ok(survey.living()))?;
+        let mut machines =
+            survey.map_or_else(|| self.machines(&file), |survey| Ok(survey.living()))?;
         let old = machines.get(name).cloned();
         let is_other = |entry: &Entry| entry.id.as_ref() != Some(&found.id);
         let owner = address::names(&resource.address)
@@ -106,15 +98,15 @@ impl Root {
         let shape = candidate::shape(resource, &request.shape);
         let mut entry = Entry::new(&request.mark, &request.pool, shape.clone());
         entry.id = Some(found.id.clone());
-        let mut draft = Draft { request, resource, machines, edits: vec![], changes: vec![] };
-        match old.filter(|_| address::is_keyed(&resource.address, name)) {
+        let kept = old.filter(|_| address::is_keyed(&resource.address, name));
+        let (mut edits, mut changes) = match kept {
             Some(old) => {
                 let Entry { cluster, machine, pool, .. } = entry;
-                draft.machines.insert(name.clone(), Entry { cluster, machine, pool, ..old });
+                machines.insert(name.clone(), Entry { cluster, machine, pool, ..old });
+                (Vec::new(), Vec::new())
             }
-            None => self.draft_move(&mut draft, &resources, entry).await?,
-        }
-        let Draft { machines, mut edits, mut changes, .. } = draft;
+            None => self.draft_move(name, resource, &resources, &mut machines, entry).await?,
+        };
         edits.push(file.edit(&machines));
         edits.retain(Edit::changes_something);
         let saved = self.plan(&Planning { machines, edits: &edits, ..Planning::default() }).await?;
@@ -139,20 +131,22 @@ impl Root {
     }
 
     /// Two plans tell what moves where: what is deleted once the machine has left its old place, and
-    /// what is created once it has an entry.
+    /// what is created once it has an entry. Returns the edits, and a line on each change.
     async fn draft_move(
         &self,
-        draft: &mut Draft<'_>,
+        name: &str,
+        resource: &Resource,
         resources: &[Resource],
+        machines: &mut Machines,
         mut entry: Entry,
-    ) -> Result<(), Failure> {
-        let (name, from) = (&draft.request.name, &draft.resource.address);
+    ) -> Result<(Vec<Edit>, Vec<String>), Failure> {
+        let from = &resource.address;
         let departure = self.departure(resources, from).unwrap_or_default();
         let mut edits = departure.edits.clone();
         edits.push(self.moved_file(name, &departure.moves)?);
-        draft.machines.remove(name);
+        machines.remove(name);
         let mut planning =
-            Planning { machines: draft.machines.clone(), edits: &edits, ..Planning::default() };
+            Planning { machines: machines.clone(), edits: &edits, ..Planning::default() };
         let left = self.plan(&planning).await?.plan;
         let key_of =
             |resource: &str| address::keys(resource).first().map(|key| key.text.to_owned());
@@ -171,16 +165,17 @@ impl Root {
         }
 
         let types: Vec<&str> = sources.iter().map(|source| source.r#type.as_str()).collect();
-        entry.adopted = Some(candidate::adopted_attributes(draft.resource, &types));
-        draft.machines.insert(name.clone(), entry);
-        planning.machines = draft.machines.clone();
+        entry.adopted = Some(candidate::adopted_attributes(resource, &types));
+        machines.insert(name.into(), entry);
+        planning.machines = machines.clone();
         let arrived = self.plan(&planning).await?.plan;
         let is_target =
             |change: &&Change| change.action() == Action::Create && change.is_keyed(name);
         let pairs = pair(&sources, &arrived.changes().filter(is_target).collect::<Vec<_>>())?;
 
+        let mut changes = Vec::new();
         for edit in &departure.edits {
-            draft.changes.push(format!(
+            changes.push(format!(
                 "edit {}, so that {} has a for_each over the numbers of its count, less this one",
                 edit.path.display(),
                 departure.blocks.join(" and ")
@@ -189,10 +184,9 @@ impl Root {
         let moves: BTreeSet<Move> = departure.moves.into_iter().chain(pairs.clone()).collect();
         let moved = self.moved_file(name, &moves)?;
         let line = |(from, to): &Move| format!("move {from} to {to}, in {}", moved.path.display());
-        draft.changes.extend(pairs.iter().map(line));
+        changes.extend(pairs.iter().map(line));
         // The moves come first: without the rest they fail a plan, where the rest alone would delete.
-        draft.edits = [moved].into_iter().chain(departure.edits).collect();
-        Ok(())
+        Ok(([moved].into_iter().chain(departure.edits).collect(), changes))
     }
 
     /// Nothing may happen but our moves, and the marking of this machine.
@@ -254,12 +248,9 @@ fn choose<'a>(
     };
     let (resources, candidates): (Vec<_>, Vec<Candidate>) = machines.filter_map(describe).unzip();
     let chosen = request.choose(&candidates)?;
-    let both = resources
-        .into_iter()
-        .zip(&candidates)
-        .find(|(_, candidate)| std::ptr::eq(*candidate, chosen));
-    both.map(|(resource, candidate)| (resource, candidate.instance.clone()))
-        .ok_or_else(|| Failure::refused("the state has no such machine"))
+    let found =
+        candidates.element_offset(chosen).map(|at| (resources[at], chosen.instance.clone()));
+    found.ok_or_else(|| Failure::refused("the state has no such machine"))
 }
 
 /// Gives each resource the one place of its type.
