@@ -1,5 +1,7 @@
 //! Taking over the machine behind an imported Node.
 
+use itertools::Itertools;
+
 use crate::{Failure, Instance, MachineShape, Mark, names};
 
 #[derive(Clone, Debug)]
@@ -43,8 +45,7 @@ impl AdoptRequest {
     /// The one candidate that is the Node. A name alone proves nothing, and neither does a private
     /// address alone, which another network may have too.
     pub fn choose<'a>(&self, candidates: &'a [Candidate]) -> Result<&'a Candidate, Failure> {
-        let found: Vec<&Candidate> =
-            candidates.iter().filter(|candidate| self.fits(candidate)).collect();
+        let found = candidates.iter().filter(|candidate| self.fits(candidate)).collect_vec();
         let [only] = found[..] else {
             return Err(Failure::refused(self.explain(candidates, &found)));
         };
@@ -80,33 +81,27 @@ impl AdoptRequest {
 
     fn explain(&self, candidates: &[Candidate], found: &[&Candidate]) -> String {
         let list = |some: &[&Candidate]| {
-            let name = |candidate: &&Candidate| {
-                format!("{} ({})", candidate.instance.id, candidate.instance.name)
-            };
-            let names: Vec<String> = some.iter().map(name).collect();
-            names::some_of(&names, 5)
+            let instances = some.iter().map(|candidate| &candidate.instance);
+            let names = instances.map(|Instance { id, name, .. }| format!("{id} ({name})"));
+            names::some_of(&names.collect_vec(), 5)
         };
         let (name, address) = (&self.name, self.address.as_deref().unwrap_or("none"));
-        let near: Vec<&Candidate> =
-            candidates.iter().filter(|candidate| self.has_address(candidate)).collect();
-        let named = self
-            .id
-            .as_ref()
-            .map(|id| candidates.iter().any(|candidate| candidate.instance.id == *id));
-        let id = self.id.as_deref().unwrap_or_default();
-        match (&self.node_provider_id, named) {
+        let near = candidates.iter().filter(|candidate| self.has_address(candidate)).collect_vec();
+        match (&self.node_provider_id, self.id.as_deref()) {
             _ if !found.is_empty() => {
                 format!("several machines could be {name}: {}; choose one with --id", list(found))
             }
-            (_, Some(false)) => format!("the provider has no machine {id:?}; check --id"),
-            (Some(own), _) => format!(
+            (_, Some(id)) if candidates.iter().all(|candidate| candidate.instance.id != id) => {
+                format!("the provider has no machine {id:?}; check --id")
+            }
+            (Some(own), id) => format!(
                 "the Node's providerID is {own}, and {}; check that the site file leads to the \
                  right project and region",
-                named.map_or("the provider has no such machine".into(), |_| format!(
+                id.map_or("the provider has no such machine".into(), |id| format!(
                     "{id} is not that"
                 ))
             ),
-            (None, Some(true)) => {
+            (None, Some(id)) => {
                 format!("{id} does not have the Node's address ({address}), so it is not {name}")
             }
             (None, None) if near.is_empty() => format!(

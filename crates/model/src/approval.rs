@@ -67,14 +67,12 @@ impl Approval {
         other.pools.iter().all(|(pool, part)| {
             self.pools.get(pool).is_some_and(|own| {
                 let named = |(name, uid): (&String, &String)| own.remove.get(name) == Some(uid);
+                let drained = |(name, uid): (&String, &String)| own.drain.get(name) == Some(uid);
                 part.create <= own.create
                     && (part.create == 0 || part.revision == own.revision)
                     && part.accepted.iter().all(|loss| loss.is_within(&own.accepted))
                     && part.remove.iter().all(named)
-                    && part
-                        .drain
-                        .iter()
-                        .all(|entry| named(entry) || own.drain.get(entry.0) == Some(entry.1))
+                    && part.drain.iter().all(|entry| named(entry) || drained(entry))
                     && part.discard.is_subset(&own.discard)
                     && part.adopt.iter().all(|(name, id)| own.adopt.get(name) == Some(id))
                     && part.rollback <= own.rollback

@@ -21,9 +21,7 @@ impl Disk {
             Some(inodes) if inodes < LEAST_INODES => format!("{inodes} inodes"),
             _ => return None,
         };
-        Some(format!(
-            "the disk of {} is full, with {left} left; free some or enlarge it",
-            self.place
-        ))
+        let place = &self.place;
+        Some(format!("the disk of {place} is full, with {left} left; free some or enlarge it"))
     }
 }

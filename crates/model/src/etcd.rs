@@ -108,11 +108,8 @@ impl Etcd {
         let is_there = |member: &&EtcdMember| {
             member.peer_urls.iter().any(|url| addresses.iter().any(|own| own == host_in(url)))
         };
-        let mut members = self.members.iter();
-        members
-            .clone()
-            .find(is_there)
-            .or_else(|| members.find(|member| member.name == node && !member.is_sound()))
+        let has_moved = |member: &&EtcdMember| member.name == node && !member.is_sound();
+        self.members.iter().find(is_there).or_else(|| self.members.iter().find(has_moved))
     }
 
     pub fn without(&self, id: u64) -> Self {
@@ -139,12 +136,11 @@ impl Etcd {
     }
 
     pub fn check_alarm(&self) -> Result<(), String> {
-        self.alarm.as_ref().map_or(Ok(()), |alarm| {
-            Err(format!(
-                "etcd has raised an alarm ({alarm}), and takes no writes; for NOSPACE, run `etcdctl \
-                 compact`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`"
-            ))
-        })
+        let Some(alarm) = &self.alarm else { return Ok(()) };
+        Err(format!(
+            "etcd has raised an alarm ({alarm}), and takes no writes; for NOSPACE, run `etcdctl \
+             compact`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`"
+        ))
     }
 
     fn check_members(&self) -> Result<(), String> {

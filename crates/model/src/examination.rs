@@ -204,13 +204,13 @@ impl HostReport {
         self.certificates.iter().find(|certificate| certificate.purpose == purpose)
     }
 
+    pub fn contents(&self, purpose: Purpose) -> Option<&Contents> {
+        self.certificate(purpose)?.contents.as_ref()
+    }
+
     /// The Node that its kubelet's certificate is for.
     pub fn certified_name(&self) -> Option<&str> {
-        self.certificate(Purpose::Kubelet)?
-            .contents
-            .as_ref()?
-            .common_name
-            .strip_prefix("system:node:")
+        self.contents(Purpose::Kubelet)?.common_name.strip_prefix("system:node:")
     }
 
     /// Whether it bears the machine's mark or machine ID, and has not become another node.
@@ -239,13 +239,12 @@ impl HostReport {
     pub fn check_one_etcd(&self) -> Result<(), String> {
         let mut others = self.api_server.iter().flat_map(|server| &server.other_etcd_servers);
         let is_here = |url: &&String| self.addresses.iter().any(|own| own == crate::host_in(url));
-        others.find(is_here).map_or(Ok(()), |url| {
-            Err(format!(
-                "{} is a member of a second etcd cluster ({url}), whose quorum poolkeeper does not \
-                 guard; change the control plane the way it was installed",
-                self.host.name
-            ))
-        })
+        let Some(url) = others.find(is_here) else { return Ok(()) };
+        Err(format!(
+            "{} is a member of a second etcd cluster ({url}), whose quorum poolkeeper does not \
+             guard; change the control plane the way it was installed",
+            self.host.name
+        ))
     }
 
     /// Where its addresses could not be listed, it has any.

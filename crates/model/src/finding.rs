@@ -142,14 +142,7 @@ impl FindingKind {
 impl Finding {
     pub fn blocker(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {
         let (object, message) = (object.into(), text.into());
-        Self {
-            severity: Severity::Blocker,
-            kind,
-            object,
-            message,
-            loss: None,
-            remedies: Vec::new(),
-        }
+        Self { severity: Severity::Blocker, kind, object, message, loss: None, remedies: vec![] }
     }
 
     pub fn warning(kind: FindingKind, object: impl Into<String>, text: impl Into<String>) -> Self {

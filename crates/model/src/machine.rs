@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::workloads::HostData;
 use crate::{
     Action, AdoptRequest, Awaited, Carried, CreateRequest, Departure, DrainState, Failure, Labels,
-    MachineShape, Mark, Membership, Meta, Node, NodePool, NodeSpec, Provisioning, Readiness,
-    Rejoin, Repair, Role, Soak, Version, Workload, is_default, keys, names,
+    MachineShape, Mark, Membership, Meta, Node, NodePool, NodeSpec, Provisioning, Rejoin, Repair,
+    Role, Soak, Version, Workload, is_default, keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -316,7 +316,7 @@ impl Machine {
 
     /// Whether it counts towards its pool's capacity.
     pub fn is_working(&self, node: Option<&Node>) -> bool {
-        node.is_some_and(|node| node.readiness == Readiness::Ready && self.is_proven(node))
+        node.is_some_and(|node| node.is_ready() && self.is_proven(node))
     }
 
     /// Whether it takes pods, and is meant to.
@@ -356,36 +356,25 @@ impl Machine {
 
     /// How its Node should register.
     pub fn node_spec(&self, pool: &NodePool) -> NodeSpec {
-        let carried = self.status.carried.as_ref();
+        let carried_version = self.status.carried.as_ref().and_then(|carried| carried.version);
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/".contains(c);
         NodeSpec {
             name: self.name().to_owned(),
             pool: self.spec.pool.clone(),
             role: self.spec.role,
-            version: carried
-                .and_then(|carried| carried.version)
-                .unwrap_or(self.spec.revision.version),
+            version: carried_version.unwrap_or(self.spec.revision.version),
             shape: self.spec.revision.machine.clone(),
             labels: self.node_labels(pool),
             taints: pool.spec.taints.iter().cloned().chain([keys::startup_taint()]).collect(),
             // It becomes a flag of the kubelet.
-            provider_id: self
-                .status
-                .node_provider_id
-                .clone()
-                .filter(|id| id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:/".contains(c))),
+            provider_id: self.status.node_provider_id.clone().filter(|id| id.chars().all(is_plain)),
         }
     }
 
     pub fn phase(&self, node: Option<&Node>) -> Phase {
         let status = &self.status;
-        if let Some(failed_attempt) =
-            status.failed_attempt.as_ref().filter(|_| status.work.is_none())
-        {
-            return if failed_attempt.failure.kind.is_blockage() {
-                Phase::Blocked
-            } else {
-                Phase::Failed
-            };
+        if let (Some(attempt), None) = (&status.failed_attempt, &status.work) {
+            return if attempt.failure.kind.is_blockage() { Phase::Blocked } else { Phase::Failed };
         }
         let cordoned = node.is_some_and(|node| node.unschedulable);
         if self.is_leaving() && (status.is_unjoined() || !status.has_begun_join()) {

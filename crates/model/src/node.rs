@@ -76,6 +76,10 @@ pub struct Disruption {
 }
 
 impl Node {
+    pub fn is_ready(&self) -> bool {
+        self.readiness == Readiness::Ready
+    }
+
     pub fn is_unproven(&self) -> bool {
         self.taints.iter().any(|taint| taint.key == keys::UNPROVEN)
     }

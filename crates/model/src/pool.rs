@@ -208,12 +208,11 @@ impl NodePool {
 
     /// How many machines are wanted, given how many are staying now.
     pub fn wanted_size(&self, current: u32) -> u32 {
+        let (min, max) = (self.spec.min_size.unwrap_or(0), self.spec.max_size.unwrap_or(u32::MAX));
         match (self.spec.lifecycle, self.spec.size) {
             (Lifecycle::Deleting, _) => 0,
             (_, Some(size)) => size,
-            (_, None) => current
-                .max(self.spec.min_size.unwrap_or(0))
-                .min(self.spec.max_size.unwrap_or(u32::MAX)),
+            (_, None) => current.max(min).min(max),
         }
     }
 

@@ -24,7 +24,7 @@ impl Problem {
 struct Problems(Vec<Problem>);
 
 impl Problems {
-    fn add(&mut self, path: &[&str], message: String) {
+    fn add(&mut self, path: &[&str], message: impl Into<String>) {
         self.0.push(Problem::at(&[&["spec"], path].concat(), message));
     }
 
@@ -106,20 +106,16 @@ fn check_sizes(spec: &PoolSpec, found: &mut Problems) {
         }
     }
     let (min, max) = (spec.min_size.unwrap_or(0), spec.max_size.unwrap_or(u32::MAX));
-    match spec.size {
-        _ if min > max => found.add(
-            &["minSize"],
-            format!("minSize {min} is above maxSize {max}; lower the one or raise the other"),
-        ),
-        Some(size) if size < min => found.add(
-            &["size"],
-            format!("size {size} is below minSize {min}; choose {min} or more, or lower minSize"),
-        ),
-        Some(size) if size > max => found.add(
-            &["size"],
-            format!("size {size} is above maxSize {max}; choose {max} or fewer, or raise maxSize"),
-        ),
-        _ => {}
+    if min > max {
+        let message =
+            format!("minSize {min} is above maxSize {max}; lower the one or raise the other");
+        found.add(&["minSize"], message);
+    } else if let Some(size) = spec.size.filter(|size| !(min..=max).contains(size)) {
+        let problem = match size < min {
+            true => format!("below minSize {min}; choose {min} or more, or lower minSize"),
+            false => format!("above maxSize {max}; choose {max} or fewer, or raise maxSize"),
+        };
+        found.add(&["size"], format!("size {size} is {problem}"));
     }
 }
 
@@ -155,7 +151,7 @@ fn check_machines(spec: &PoolSpec, found: &mut Problems) {
     }
     if spec.machine.boot_volume_gib == Some(0) {
         let message = "a boot volume cannot be 0 GiB; give a size, or leave the field out";
-        found.add(&["machine", "bootVolumeGiB"], message.into());
+        found.add(&["machine", "bootVolumeGiB"], message);
     }
     if let Some(pattern) = &spec.name_pattern {
         found.check(&["namePattern"], names::check_name_pattern(pattern));
@@ -178,20 +174,18 @@ fn check_rollout(spec: &PoolSpec, found: &mut Problems) {
         zeroes += u32::from(number == Ok(0));
         found.check(&["rollout", field], number);
     }
+    let path = ["rollout", "drainBatch"];
     match rollout.drain_batch.as_ref().map(Amount::number) {
-        Some(Ok(0)) => found.add(
-            &["rollout", "drainBatch"],
-            "a batch of none drains nothing; give 1 or more".into(),
-        ),
-        Some(number) => found.check(&["rollout", "drainBatch"], number),
+        Some(Ok(0)) => found.add(&path, "a batch of none drains nothing; give 1 or more"),
+        Some(number) => found.check(&path, number),
         None => {}
     }
     if rollout.health_timeout().0.is_zero() {
-        found.add(&["rollout", "healthTimeout"], "no pod is Ready in no time; try 5m".into());
+        found.add(&["rollout", "healthTimeout"], "no pod is Ready in no time; try 5m");
     }
     if zeroes == 2 {
         let message = "maxSurge and maxUnavailable cannot both be zero; raise one of them";
-        found.add(&["rollout", "maxSurge"], message.into());
+        found.add(&["rollout", "maxSurge"], message);
     }
 }
 

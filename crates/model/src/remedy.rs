@@ -1,16 +1,18 @@
 //! Ways past a finding that are asked for differently in each place: by a flag, a parameter of the
 //! API, a control on the dashboard, or a field of the pool.
 
+use derive_more::From;
 use serde::{Deserialize, Serialize};
 
 use crate::LossKind;
 
 /// Each is stored under the name of the pool's field that grants it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, From)]
 #[serde(rename_all = "camelCase")]
 pub enum Remedy {
     AllowEvenSize,
     #[serde(untagged)]
+    #[from]
     Accept(LossKind),
 }
 
@@ -38,12 +40,6 @@ impl Remedy {
             Self::AllowEvenSize => "set the pool's spec.allowEvenSize".into(),
             Self::Accept(kind) => format!("set the pool's spec.drain.{kind}"),
         }
-    }
-}
-
-impl From<LossKind> for Remedy {
-    fn from(kind: LossKind) -> Self {
-        Self::Accept(kind)
     }
 }
 

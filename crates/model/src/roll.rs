@@ -47,9 +47,11 @@ pub enum Strategy {
 }
 
 /// The longer is the greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Soak {
+    #[strum(transparent)]
     For(Interval),
+    #[strum(to_string = "manual")]
     Manual,
 }
 stored_as_text!(Soak);
@@ -65,17 +67,8 @@ impl FromStr for Soak {
     }
 }
 
-impl fmt::Display for Soak {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::For(interval) => interval.fmt(f),
-            Self::Manual => f.pad("manual"),
-        }
-    }
-}
-
 /// A number of nodes, or a share of the pool such as "25%".
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(untagged, expecting = "expected a number of nodes, or a percentage such as \"25%\"")]
 pub enum Amount {
     Nodes(u32),
@@ -98,15 +91,6 @@ impl FromStr for Amount {
     fn from_str(text: &str) -> Result<Self, String> {
         let amount = text.parse().map_or_else(|_| Self::Percent(text.into()), Self::Nodes);
         amount.number().map(|_| amount)
-    }
-}
-
-impl fmt::Display for Amount {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nodes(count) => count.fmt(f),
-            Self::Percent(text) => f.pad(text),
-        }
     }
 }
 
@@ -241,10 +225,8 @@ impl fmt::Display for Revision {
 impl NodePool {
     /// The revision that the spec states.
     pub fn asked(&self) -> Revision {
-        Revision {
-            version: self.spec.version.unwrap_or_default(),
-            machine: self.spec.machine.clone(),
-        }
+        let version = self.spec.version.unwrap_or_default();
+        Revision { version, machine: self.spec.machine.clone() }
     }
 
     /// The hold on the revision that the spec states, if that was rolled back.

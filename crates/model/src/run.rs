@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use derive_more::Display;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -76,8 +77,9 @@ pub enum RunPhase {
 displayed_as_stored!(RunPhase);
 
 /// Names one process for good: a PID alone is reused.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, Display)]
 #[serde(default)]
+#[display("{host} (pid {pid})")]
 pub struct Process {
     pub host: String,
     pub pid: u32,
@@ -132,11 +134,5 @@ impl Run {
 
     pub fn is_open(&self) -> bool {
         matches!(self.status.phase, RunPhase::Pending | RunPhase::Running)
-    }
-}
-
-impl std::fmt::Display for Process {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} (pid {})", self.host, self.pid)
     }
 }

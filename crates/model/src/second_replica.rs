@@ -1,8 +1,6 @@
 //! Whether a Deployment's only replica may be given a second, so that its budget lets it go. The
 //! forecast and the drain both ask here, and so agree.
 
-use std::fmt;
-
 use crate::Amount;
 
 /// The pod of a Deployment that wants one replica, under exactly one budget, which refuses it.
@@ -27,18 +25,28 @@ pub struct LoneReplica {
     pub rolling_out: bool,
 }
 
-/// Why no second replica is started.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// Why no second replica is started. It reads as a clause after "no second replica is started, as".
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 pub enum SurgeRefusal {
+    #[display("the budget would let neither of two go")]
     BudgetStillRefuses,
+    #[display("the budget covers other pods, which could go in this one's place")]
     SharedBudget,
+    #[display("the HorizontalPodAutoscaler {_0} sets its Deployment's replicas")]
     Autoscaled(String),
+    #[display("its Deployment is controlled by a {_0}")]
     Operated(String),
+    #[display("its Deployment's Recreate strategy says that two must not run at once")]
     Recreates,
+    #[display("its claim {_0} can be mounted on only one node (ReadWriteOnce)")]
     ExclusiveClaim(String),
+    #[display("its nodeName or its toleration of the cordon could put that on the same node")]
     MayReturn,
+    #[display("its Deployment is paused")]
     Paused,
+    #[display("its Deployment is in the middle of a rollout")]
     RollingOut,
+    #[display("the first is not Ready")]
     Unready,
 }
 
@@ -72,34 +80,6 @@ impl LoneReplica {
             (Some(most), _) => most.of(2, true) >= 1,
             (None, Some(fewest)) => fewest.of(2, true) <= 1,
             (None, None) => false,
-        }
-    }
-}
-
-/// A clause that follows "no second replica is started, as".
-impl fmt::Display for SurgeRefusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::BudgetStillRefuses => f.write_str("the budget would let neither of two go"),
-            Self::SharedBudget => {
-                f.write_str("the budget covers other pods, which could go in this one's place")
-            }
-            Self::Autoscaled(name) => {
-                write!(f, "the HorizontalPodAutoscaler {name} sets its Deployment's replicas")
-            }
-            Self::Operated(kind) => write!(f, "its Deployment is controlled by a {kind}"),
-            Self::Recreates => {
-                f.write_str("its Deployment's Recreate strategy says that two must not run at once")
-            }
-            Self::ExclusiveClaim(name) => {
-                write!(f, "its claim {name} can be mounted on only one node (ReadWriteOnce)")
-            }
-            Self::MayReturn => f.write_str(
-                "its nodeName or its toleration of the cordon could put that on the same node",
-            ),
-            Self::Paused => f.write_str("its Deployment is paused"),
-            Self::RollingOut => f.write_str("its Deployment is in the middle of a rollout"),
-            Self::Unready => f.write_str("the first is not Ready"),
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -170,7 +171,7 @@ fn choose<'a, T>(
     let known = || entries.keys().map(String::as_str);
     let found = match name {
         Some(name) => entries.get_key_value(name),
-        None => entries.iter().next().filter(|_| entries.len() == 1),
+        None => entries.iter().exactly_one().ok(),
     };
     found.map(|(name, entry)| (name.as_str(), entry)).ok_or_else(|| match name {
         _ if entries.is_empty() => format!("the site file has no {what}; add one under {what}s"),
@@ -236,10 +237,8 @@ impl Snapshot {
 
     /// The runs that were about the pool as it is now, the newest first.
     pub fn runs_for(&self, pool: &NodePool) -> Vec<&Run> {
-        let mut runs: Vec<&Run> =
-            self.runs.values().map(Arc::as_ref).filter(|run| run.took_up(pool)).collect();
-        runs.sort_by_key(|run| std::cmp::Reverse(run.spec.started_at));
-        runs
+        let runs = self.runs.values().map(Arc::as_ref).filter(|run| run.took_up(pool));
+        runs.sorted_by_key(|run| std::cmp::Reverse(run.spec.started_at)).collect()
     }
 
     pub fn acting_runs(&self) -> impl Iterator<Item = &Run> {

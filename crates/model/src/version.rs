@@ -1,8 +1,10 @@
-use std::fmt;
 use std::str::FromStr;
 
 /// A Kubernetes release, such as 1.34.3.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display,
+)]
+#[display("{major}.{minor}.{patch}")]
 pub struct Version {
     pub major: u32,
     pub minor: u32,
@@ -52,12 +54,6 @@ impl FromStr for Version {
             )),
             _ => Err(format!("{text:?} is not a Kubernetes version; write it like 1.34.3")),
         }
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
     }
 }
 

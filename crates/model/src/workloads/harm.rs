@@ -74,11 +74,9 @@ impl Harm {
             ),
         };
         let loss = self.loss(workload);
-        match is_accepted {
-            true => Finding { loss, ..Finding::warning(kind, pod, harm) },
-            false => {
-                Finding { loss, ..Finding::blocker(kind, pod, harm + advice) }.offering_its_loss()
-            }
+        if is_accepted {
+            return Finding { loss, ..Finding::warning(kind, pod, harm) };
         }
+        Finding { loss, ..Finding::blocker(kind, pod, harm + advice) }.offering_its_loss()
     }
 }

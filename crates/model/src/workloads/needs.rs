@@ -88,11 +88,14 @@ impl Placement {
         self.tolerations.iter().any(|toleration| toleration.covers(taint))
     }
 
+    pub fn tolerates_for_good(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.covers_for_good(taint))
+    }
+
     /// The first of the taints that keeps it off a node.
     pub fn barred_by<'a>(&self, taints: &'a [Taint]) -> Option<&'a Taint> {
-        taints
-            .iter()
-            .find(|taint| taint.effect != Effect::PreferNoSchedule && !self.tolerates(taint))
+        let mut binding = taints.iter().filter(|taint| taint.effect != Effect::PreferNoSchedule);
+        binding.find(|taint| !self.tolerates(taint))
     }
 }
 

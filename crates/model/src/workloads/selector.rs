@@ -45,11 +45,8 @@ pub struct NodeTerm {
 
 impl Requirement {
     pub fn new(key: &str, operator: Operator, values: &[&str]) -> Self {
-        Self {
-            key: key.into(),
-            operator,
-            values: values.iter().map(|&value| value.into()).collect(),
-        }
+        let values = values.iter().map(|&value| value.into()).collect();
+        Self { key: key.into(), operator, values }
     }
 
     fn admits(&self, value: Option<&str>) -> bool {

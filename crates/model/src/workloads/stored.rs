@@ -72,9 +72,8 @@ impl Stored {
         match (ending, &self.data) {
             (Ending::Kept, _) | (Ending::Rebuilt, Data::HostPath(_) | Data::LeftBehind(_)) => false,
             (Ending::Rebuilt, Data::Volume { ends_with_node, .. }) => *ends_with_node,
-            (Ending::Rebuilt, Data::Osd { .. } | Data::LastCopy { .. }) | (Ending::Removed, _) => {
-                true
-            }
+            (Ending::Rebuilt, Data::Osd { .. } | Data::LastCopy { .. }) => true,
+            (Ending::Removed, _) => true,
         }
     }
 
@@ -137,10 +136,8 @@ impl Stored {
                 "; purge it afterwards, as no other node with an OSD goes while it is down".into(),
             ),
             Data::LastCopy { claim, .. } => {
-                let of = claim
-                    .as_ref()
-                    .map(|name| format!(" (of the claim {name})"))
-                    .unwrap_or_default();
+                let of =
+                    claim.as_ref().map_or(String::new(), |name| format!(" (of the claim {name})"));
                 (
                     format!("this Longhorn volume{of} has its last good copy on {node}"),
                     "give Longhorn a working node with room to rebuild it on, and bring this one back \
