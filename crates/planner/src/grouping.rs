@@ -73,11 +73,9 @@ pub fn group_nodes_with(snapshot: &Snapshot, hints: &Hints) -> Grouping {
     }
 
     for pool in snapshot.pools.values().filter(|pool| pool.spec.lifecycle != Lifecycle::Active) {
-        groups.remove(pool.name());
-        notes.push(format!(
-            "the pool {} is being deleted or released, and is left out",
-            pool.name()
-        ));
+        let name = pool.name();
+        groups.remove(name);
+        notes.push(format!("the pool {name} is being deleted or released, and is left out"));
     }
 
     let pools = groups.into_iter().map(|(name, (role, nodes))| {
@@ -107,9 +105,8 @@ fn pool_of(node: &Node, hints: &Hints) -> String {
     if node.role().holds_quorum() {
         return node.role().to_string();
     }
-    if let Some(pool) =
-        hints.pools.get(&node.name).filter(|_| !node.labels.contains_key(keys::POOL))
-    {
+    let is_labelled = node.labels.contains_key(keys::POOL);
+    if let Some(pool) = hints.pools.get(&node.name).filter(|_| !is_labelled) {
         return pool.clone();
     }
     let named = POOL_KEYS.iter().filter_map(|key| node.labels.get(*key)).map(String::as_str);

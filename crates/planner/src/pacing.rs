@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use itertools::Itertools;
 use poolkeeper_model::{Action, Backend, Batching, Snapshot, Step};
 
 /// Each drain holds watches open, and more at once would only queue behind the same budgets.
@@ -17,22 +18,17 @@ pub(crate) fn pace(snapshot: &Snapshot, admitted: &mut Vec<(Step, String)>) {
     let (recovering, leaving) = (pools_with(Action::Recover), pools_with(Action::Unjoin));
     let exclusive = |step: &Step| {
         let site = &snapshot.site;
-        snapshot.backend_of(step).filter(|backend| {
-            let batching = match backend {
-                Backend::Provider(name) => {
-                    site.providers.get(name).map(|view| view.traits.batching)
-                }
-                Backend::Joiner(name) => site.joiners.get(name).map(|traits| traits.batching),
-            };
-            batching == Some(Batching::Exclusive)
-        })
+        let backend = snapshot.backend_of(step)?;
+        let batching = match &backend {
+            Backend::Provider(name) => site.providers.get(name)?.traits.batching,
+            Backend::Joiner(name) => site.joiners.get(name)?.batching,
+        };
+        (batching == Batching::Exclusive).then_some(backend)
     };
     let occupied: HashSet<Backend> = snapshot.busy.values().filter_map(exclusive).collect();
     let mut starting: HashMap<Backend, Action> = HashMap::new();
-    let mut drains: HashMap<String, usize> = HashMap::new();
-    for step in snapshot.busy.values().filter(|step| step.action == Action::Drain) {
-        *drains.entry(step.pool.clone()).or_default() += 1;
-    }
+    let draining = snapshot.busy.values().filter(|step| step.action == Action::Drain);
+    let mut drains = draining.counts_by(|step| step.pool.clone());
 
     admitted.retain(|(step, _)| match exclusive(step) {
         // One long run for the whole batch, not one for each machine as it comes.

@@ -24,13 +24,9 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
     let mut members = machines_by_pool(snapshot);
     let mut unrecorded = unrecorded_nodes(snapshot);
     let marked = marked_instances(snapshot);
-    let mut names = Names::new(snapshot);
-    let resizing: HashSet<&str> = snapshot
-        .busy
-        .values()
-        .filter(|step| sizing::changes_count(step.action))
-        .map(|step| step.pool.as_str())
-        .collect();
+    let mut names = Names::default();
+    let counting = snapshot.busy.values().filter(|step| sizing::changes_count(step.action));
+    let resizing: HashSet<&str> = counting.map(|step| step.pool.as_str()).collect();
     let working: HashSet<&str> = snapshot.busy.values().map(|step| step.pool.as_str()).collect();
 
     for pool in snapshot.pools.values() {
@@ -210,11 +206,8 @@ pub fn unsafe_to_release(snapshot: &Snapshot, machine: &Machine) -> Option<Findi
 fn report_left_behind(pool: &NodePool, unrecorded: &[&Node], next: &mut Next) {
     for node in unrecorded.iter().filter(|node| node.labels.contains_key(keys::MACHINE)) {
         let text = "it has lost its record, so deleting its pool leaves it running as a node";
-        next.report(
-            pool.name(),
-            None,
-            Finding::warning(FindingKind::OrphanedMachine, &node.name, text),
-        );
+        let finding = Finding::warning(FindingKind::OrphanedMachine, &node.name, text);
+        next.report(pool.name(), None, finding);
     }
 }
 
@@ -259,10 +252,7 @@ fn report_hold(pool: &NodePool, next: &mut Next) {
             hold.rejected,
             pool.name()
         );
-        next.report(
-            pool.name(),
-            None,
-            Finding::warning(FindingKind::RolledBack, pool.name(), text),
-        );
+        let finding = Finding::warning(FindingKind::RolledBack, pool.name(), text);
+        next.report(pool.name(), None, finding);
     }
 }

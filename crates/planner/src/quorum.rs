@@ -4,8 +4,9 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use itertools::Itertools;
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Machine, NodePool, Readiness, Remedy, Role, Snapshot, Step, names,
+    Action, Finding, FindingKind, Machine, NodePool, Remedy, Role, Snapshot, Step, names,
 };
 
 use crate::next::{Next, Wait};
@@ -22,8 +23,7 @@ pub(crate) fn resize<'a>(
     let is_old = |machine: &Machine| pool.is_old(machine, None) && !machine.is_leaving();
     let (old, others): (Vec<&Machine>, Vec<&Machine>) =
         machines.iter().partition(|machine| is_old(machine));
-    let new: Vec<&Machine> =
-        others.iter().copied().filter(|machine| !machine.is_leaving()).collect();
+    let new = others.iter().copied().filter(|machine| !machine.is_leaving()).collect_vec();
     if new.len() as u32 != pool.wanted_size(new.len() as u32) {
         return sizing::resize(snapshot, pool, &others, names, next);
     }
@@ -52,7 +52,7 @@ pub(crate) fn resize<'a>(
 }
 
 fn is_down(snapshot: &Snapshot, machine: &Machine) -> bool {
-    snapshot.node_of(machine).is_none_or(|node| node.readiness != Readiness::Ready)
+    snapshot.node_of(machine).is_none_or(|node| !node.is_ready())
         || snapshot.site.ailing.contains(machine.name())
 }
 
@@ -68,11 +68,8 @@ pub(crate) fn take_turns(snapshot: &Snapshot, next: &mut Next) {
         machine.spec.role.holds_quorum() && snapshot.pools.contains_key(&machine.spec.pool)
     });
     let ranked = hosts.filter_map(|machine| Some((urgency(snapshot, machine)?, machine)));
-    let Some((_, first)) =
-        ranked.min_by_key(|(rank, machine)| (*rank, names::natural_key(machine.name())))
-    else {
-        return;
-    };
+    let first = ranked.min_by_key(|(rank, machine)| (*rank, names::natural_key(machine.name())));
+    let Some((_, first)) = first else { return };
     let name = first.name();
     let must_wait = |step: &mut Step| step.machine != name && needs_its_turn(snapshot, step);
     let held: Vec<Step> = next.steps.extract_if(.., must_wait).collect();
@@ -86,16 +83,13 @@ pub(crate) fn take_turns(snapshot: &Snapshot, next: &mut Next) {
             next.waits.push(Wait { pool, machine, reason: reason.clone(), until: None });
         } else {
             let text = format!("{reason}; to finish with that one, run: poolkeeper apply");
-            next.report(
-                &pool,
-                Some(&machine),
-                Finding::blocker(FindingKind::Quorum, &machine, text),
-            );
+            let finding = Finding::blocker(FindingKind::Quorum, &machine, text);
+            next.report(&pool, Some(&machine), finding);
         }
     }
 }
 
-fn is_approved(snapshot: &Snapshot, machine: &Machine) -> bool {
+pub(crate) fn is_approved(snapshot: &Snapshot, machine: &Machine) -> bool {
     let (pool, name) = (&machine.spec.pool, Some(machine.name()));
     snapshot.acting_runs().any(|run| run.spec.approval.covering(pool, name).is_some())
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use poolkeeper_model::{Labels, Machine, Node, NodePool, Owned, PoolLabels, Taint, keys};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,14 +36,11 @@ impl Relabel {
             !taints.iter().any(|wanted| wanted.same_slot(taint))
                 && owned.taints.contains(&taint.slot())
         };
+        let provider_id = machine.status.node_provider_id.clone();
         Self {
             set_labels: labels,
             remove_labels,
-            set_provider_id: machine
-                .status
-                .node_provider_id
-                .clone()
-                .filter(|_| node.provider_id.is_none()),
+            set_provider_id: provider_id.filter(|_| node.provider_id.is_none()),
             set_taints: taints.iter().filter(|t| !node.taints.contains(t)).cloned().collect(),
             remove_taints: node.taints.iter().filter(unwanted).cloned().collect(),
         }
@@ -56,17 +54,15 @@ impl Relabel {
     pub fn pool_labels(&self, pool: &NodePool) -> Option<PoolLabels> {
         let sets = self.set_labels.keys().any(|key| pool.spec.labels.contains_key(key));
         let is_pools = |taint: &&Taint| taint.key != keys::OUTGOING;
-        let dropped_taints: Vec<Taint> =
-            self.remove_taints.iter().filter(is_pools).cloned().collect();
+        let dropped_taints = self.remove_taints.iter().filter(is_pools).cloned().collect_vec();
         let drops = !self.remove_labels.is_empty() || !dropped_taints.is_empty();
-        (sets || drops || self.set_taints.iter().any(|taint| is_pools(&taint))).then(|| {
-            PoolLabels {
-                pool: pool.name().to_owned(),
-                labels: pool.spec.labels.clone(),
-                taints: pool.spec.taints.clone(),
-                dropped_labels: self.remove_labels.clone(),
-                dropped_taints,
-            }
+        let taints = self.set_taints.iter().any(|taint| is_pools(&taint));
+        (sets || drops || taints).then(|| PoolLabels {
+            pool: pool.name().to_owned(),
+            labels: pool.spec.labels.clone(),
+            taints: pool.spec.taints.clone(),
+            dropped_labels: self.remove_labels.clone(),
+            dropped_taints,
         })
     }
 
@@ -104,8 +100,6 @@ impl fmt::Display for Relabel {
             ("set providerID", self.set_provider_id.clone().unwrap_or_default()),
         ];
         let changed = parts.iter().filter(|(_, changes)| !changes.is_empty());
-        f.write_str(
-            &Vec::from_iter(changed.map(|(verb, changes)| format!("{verb} {changes}"))).join(", "),
-        )
+        f.write_str(&changed.map(|(verb, changes)| format!("{verb} {changes}")).join(", "))
     }
 }

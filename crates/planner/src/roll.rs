@@ -45,15 +45,14 @@ impl<'a> Roll<'a> {
         let (leaving, staying): (Vec<_>, Vec<_>) = sorted.into_iter().partition(|m| m.is_leaving());
         let size = pool.wanted_size(staying.len() as u32);
         let (old, new) = staying.into_iter().partition(is_old);
-        let strategy =
-            if outgoing.iter().all(|machine| machine.spec.replace && !pool.has_moved_from(machine))
-            {
-                Strategy::Surge
-            } else if outgoing.iter().any(|machine| machine.status.roll.soak.is_some()) {
-                Strategy::BlueGreen
-            } else {
-                pool.spec.rollout.strategy()
-            };
+        let is_named = |machine: &&Machine| machine.spec.replace && !pool.has_moved_from(machine);
+        let strategy = if outgoing.iter().all(is_named) {
+            Strategy::Surge
+        } else if outgoing.iter().any(|machine| machine.status.roll.soak.is_some()) {
+            Strategy::BlueGreen
+        } else {
+            pool.spec.rollout.strategy()
+        };
         Some(Self { snapshot, pool, old, new, leaving, strategy, size })
     }
 
@@ -138,10 +137,8 @@ impl<'a> Roll<'a> {
         let running = self.snapshot.node_of(first).and_then(|node| node.version);
         // What an imported machine was made from is not known, so the pool's own shape is the nearest.
         let shape = if first.spec.external { &rejected } else { &first.spec.revision };
-        let previous = Revision {
-            version: running.unwrap_or(first.spec.revision.version),
-            machine: shape.machine.clone(),
-        };
+        let version = running.unwrap_or(first.spec.revision.version);
+        let previous = Revision { version, machine: shape.machine.clone() };
 
         let earlier = pool.asking_for(&previous);
         let (kept, later): (Vec<_>, Vec<_>) = blue().partition(|m| {
@@ -293,10 +290,8 @@ impl<'a> Turn<'_, 'a> {
         let is_open = |m: &&Machine| snapshot.node_of(m).is_some_and(|node| !node.unschedulable);
         if old.iter().any(|machine| !machine.spec.state.is_of_roll() || is_open(machine)) {
             // All of blue is closed before any is drained, so that no pod moves twice.
-            self.choose(
-                Action::Supersede,
-                old.iter().copied().filter(|m| !m.spec.state.is_of_roll()),
-            );
+            let unchosen = old.iter().copied().filter(|machine| !machine.spec.state.is_of_roll());
+            self.choose(Action::Supersede, unchosen);
         } else if old.iter().all(|machine| roll.is_settled(machine)) {
             self.soak_and_retire();
         } else if !troubled {
@@ -312,10 +307,7 @@ impl<'a> Turn<'_, 'a> {
         let roll @ Roll { pool, old, .. } = self.roll;
         let Some((&last, others)) = old.split_last() else { return };
         let name = pool.name();
-        if roll
-            .soak_began()
-            .is_none_or(|began| last.status.roll.soaked_at.is_some_and(|at| at >= began))
-        {
+        if roll.soak_began().is_none_or(|began| last.status.roll.soaked_at >= Some(began)) {
             let retired = if others.is_empty() { old } else { others };
             self.choose(Action::Retire, retired.iter().copied());
         } else if roll.soak_ends().is_none() {
@@ -356,10 +348,8 @@ impl<'a> Turn<'_, 'a> {
             })
         };
         if !working.iter().any(lacks_taint) {
-            self.choose(
-                Action::Vacate,
-                idle.into_iter().chain(working.into_iter().take(spare)).take(room),
-            );
+            let dispensable = idle.into_iter().chain(working.into_iter().take(spare));
+            self.choose(Action::Vacate, dispensable.take(room));
         }
         if spare == 0 && !old.is_empty() {
             self.report_unavailable();

@@ -1,8 +1,7 @@
 //! One turn of the engine's loop, without its I/O: plan, check, and judge which runs have ended.
 
 use poolkeeper_model::{
-    Action, Finding, FindingKind, LogEntry, Readiness, Run, RunPhase, Severity, Snapshot, Stage,
-    Step,
+    Action, Finding, FindingKind, LogEntry, Run, RunPhase, Severity, Snapshot, Stage, Step,
 };
 
 use crate::lifecycle::to_give_up;
@@ -74,9 +73,7 @@ pub fn timed_out(snapshot: &Snapshot, run: &Run) -> Vec<Finding> {
             }
             // A run that is shorter than the proof's own limit would never say why.
             let node = snapshot.nodes.get(&step.machine);
-            if step.action == Action::Prove
-                && node.is_none_or(|node| node.readiness != Readiness::Ready)
-            {
+            if step.action == Action::Prove && node.is_none_or(|node| !node.is_ready()) {
                 text += &format!(", with no Ready Node; {}", to_give_up(&step.machine));
             }
             findings.push(Finding::blocker(FindingKind::TimedOut, &step.machine, text));
@@ -103,11 +100,8 @@ fn moment_of(action: Action) -> String {
 /// What a wait was last seen waiting for, in whichever run's log.
 fn last_progress<'a>(snapshot: &'a Snapshot, step: &Step) -> Option<&'a LogEntry> {
     let is_wait = matches!(step.action, Action::Drain | Action::Settle | Action::Prove);
-    let entries = snapshot
-        .runs
-        .values()
-        .filter(|run| is_wait && run.is_open())
-        .flat_map(|run| &run.status.log);
+    let runs = snapshot.runs.values().filter(|run| is_wait && run.is_open());
+    let entries = runs.flat_map(|run| &run.status.log);
     let own = entries.filter(|entry| entry.machine == step.machine).max_by_key(|entry| entry.at);
     own.filter(|entry| entry.stage == Stage::Working && entry.action == Some(step.action))
 }
@@ -140,12 +134,10 @@ fn judge(snapshot: &Snapshot, run: &Run, next: &Next, refused: &[(&Step, Refusal
     findings.sort();
     findings.dedup();
 
-    let blockers = || findings.iter().filter(|finding| finding.is_blocker());
-    let phase = if blockers()
-        .any(|finding| matches!(finding.kind, FindingKind::StepFailed | FindingKind::RolledBack))
-    {
+    let is_failure = |kind| matches!(kind, FindingKind::StepFailed | FindingKind::RolledBack);
+    let phase = if findings.iter().any(|finding| finding.is_blocker() && is_failure(finding.kind)) {
         RunPhase::Failed
-    } else if blockers().next().is_some() {
+    } else if findings.iter().any(Finding::is_blocker) {
         RunPhase::Blocked
     } else {
         RunPhase::Succeeded
@@ -156,11 +148,10 @@ fn judge(snapshot: &Snapshot, run: &Run, next: &Next, refused: &[(&Step, Refusal
 fn explain(step: &Step, refusal: &Refusal) -> Finding {
     let (action, verb, machine) = (step.action, step.action.verb(), &step.machine);
     match refusal {
-        Refusal::Unsafe(reason) => Finding::blocker(
-            FindingKind::StepFailed,
-            machine,
-            format!("the safety check refused to {verb} it: {reason}"),
-        ),
+        Refusal::Unsafe(reason) => {
+            let text = format!("the safety check refused to {verb} it: {reason}");
+            Finding::blocker(FindingKind::StepFailed, machine, text)
+        }
         Refusal::NotApproved if action == Action::Discard => Finding::warning(
             FindingKind::DuplicateMachine,
             machine,

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Machine, MachineState, NodePool, PoolApproval, Readiness, Run,
-    Snapshot, Step, names,
+    Action, Finding, FindingKind, Machine, MachineState, NodePool, PoolApproval, Run, Snapshot,
+    Step, names,
 };
 
 use crate::lifecycle::can_be_dropped;
@@ -17,18 +17,13 @@ pub(crate) fn changes_count(action: Action) -> bool {
 }
 
 /// Hands out node names that nothing in the Snapshot uses.
-pub(crate) struct Names<'a> {
-    snapshot: &'a Snapshot,
+#[derive(Default)]
+pub(crate) struct Names {
     taken: Option<HashSet<String>>,
 }
 
-impl<'a> Names<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, taken: None }
-    }
-
-    fn take(&mut self, pattern: &str, count: usize) -> Vec<String> {
-        let snapshot = self.snapshot;
+impl Names {
+    fn take(&mut self, snapshot: &Snapshot, pattern: &str, count: usize) -> Vec<String> {
         let taken = self.taken.get_or_insert_with(|| {
             let answers = snapshot.site.providers.values().filter_map(|view| view.answer());
             let instances = answers.flat_map(|answer| &answer.listing.instances);
@@ -118,7 +113,7 @@ pub(crate) fn grow(
     }
     match can_grow(snapshot, pool) {
         Ok(()) => {
-            let new = names.take(&pool.name_pattern(), count);
+            let new = names.take(snapshot, &pool.name_pattern(), count);
             next.steps.extend(new.iter().map(|name| Step::new(Action::Record, pool.name(), name)));
         }
         Err((kind, text)) => {
@@ -169,7 +164,7 @@ fn removal_order<'a>(
     let health = match node {
         None if !machine.status.is_created() => 0,
         None => 1,
-        Some(node) if node.readiness != Readiness::Ready => 2,
+        Some(node) if !node.is_ready() => 2,
         Some(_) if snapshot.site.ailing.contains(machine.name()) => 2,
         Some(node) if !machine.is_proven(node) => 3,
         Some(_) => 4,

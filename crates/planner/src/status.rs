@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use itertools::Itertools;
 use poolkeeper_model::{
-    Condition, Finding, FindingKind, Lifecycle, Machine, NodePool, PoolPhase, PoolProgress,
-    PoolStatus, Snapshot, keys,
+    Condition, FailedAttempt, Finding, FindingKind, Lifecycle, Machine, NodePool, PoolPhase,
+    PoolProgress, PoolStatus, Snapshot, keys,
 };
 
 use crate::next::Next;
 use crate::plan::machines_by_pool;
+use crate::quorum::is_approved;
 
 /// The status of every pool, given what the planner made of the same Snapshot.
 pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolStatus> {
     let members = machines_by_pool(snapshot);
+    let gates = next.reports.iter().filter(|report| report.finding.is_gate());
+    let gates: HashMap<&str, &Finding> =
+        gates.filter_map(|report| Some((report.pool.as_deref()?, &report.finding))).collect();
     let unsettled: HashSet<&str> = (next.steps.iter().chain(snapshot.busy.values()))
         .map(|step| step.pool.as_str())
         .chain(next.waits.iter().map(|wait| wait.pool.as_str()))
-        .chain(
-            next.reports
-                .iter()
-                .filter(|report| report.finding.is_gate())
-                .filter_map(|report| report.pool.as_deref()),
-        )
+        .chain(gates.keys().copied())
         .collect();
     let mut blockers: HashMap<&str, String> = HashMap::new();
     for report in next.reports.iter().filter(|report| report.finding.is_fault()) {
@@ -29,9 +29,6 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
             blockers.entry(pool).or_insert_with(|| report.finding.in_words());
         }
     }
-    let gates = next.reports.iter().filter(|report| report.finding.is_gate());
-    let gates: HashMap<&str, &Finding> =
-        gates.filter_map(|report| Some((report.pool.as_deref()?, &report.finding))).collect();
     let statuses = snapshot.pools.iter().map(|(name, pool)| {
         let machines = members.get(name.as_str()).map_or(&[][..], Vec::as_slice);
         let settled = !unsettled.contains(name.as_str());
@@ -48,13 +45,9 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
 /// The failure that an ended run left behind, while no run is trying again.
 fn given_up(snapshot: &Snapshot, machines: &[&Machine]) -> Option<String> {
     machines.iter().find_map(|machine| {
-        let failed_attempt = machine.status.failed_attempt.as_ref()?;
-        let (pool, name) = (&machine.spec.pool, machine.name());
-        let retried =
-            snapshot.acting_runs().any(|r| r.spec.approval.covering(pool, Some(name)).is_some());
-        (!retried).then(|| {
-            format!("{name}: cannot {}: {}", failed_attempt.action, failed_attempt.failure)
-        })
+        let FailedAttempt { action, failure, .. } = machine.status.failed_attempt.as_ref()?;
+        let name = machine.name();
+        (!is_approved(snapshot, machine)).then(|| format!("{name}: cannot {action}: {failure}"))
     })
 }
 
@@ -132,8 +125,7 @@ fn status_of(
     // Those of a newer poolkeeper, or of another controller.
     let is_foreign =
         |condition: &&Condition| conditions.iter().all(|own| own.r#type != condition.r#type);
-    conditions
-        .extend(pool.status.conditions.iter().filter(is_foreign).cloned().collect::<Vec<_>>());
+    conditions.extend(pool.status.conditions.iter().filter(is_foreign).cloned().collect_vec());
     PoolStatus {
         phase: PoolPhase::new(verb, state),
         reason,

@@ -1,6 +1,6 @@
 //! Which nodes auto-repair may treat, and when it must keep its hands off.
 
-use poolkeeper_model::{Machine, MachineState, Readiness, Snapshot};
+use poolkeeper_model::{Machine, MachineState, Node, Snapshot};
 
 /// One pool that opts in, and has unready nodes.
 #[derive(Debug, PartialEq)]
@@ -21,14 +21,12 @@ pub fn triage(snapshot: &Snapshot) -> Vec<Triage> {
     let has_served = |machine: &&Machine| {
         machine.spec.state == MachineState::Active && machine.status.node_uid.is_some()
     };
-    let is_unready = |machine: &&Machine| {
-        snapshot.node_of(machine).is_none_or(|node| node.readiness != Readiness::Ready)
-    };
+    let is_unready = |machine: &&Machine| !snapshot.node_of(machine).is_some_and(Node::is_ready);
     let serving = || snapshot.machines.values().map(AsRef::as_ref).filter(has_served);
     let strangers =
         || snapshot.nodes.values().filter(|node| !snapshot.machines.contains_key(&node.name));
     let everywhere = std::cell::LazyCell::new(|| {
-        let others = strangers().filter(|node| node.readiness != Readiness::Ready).count();
+        let others = strangers().filter(|node| !node.is_ready()).count();
         (serving().filter(is_unready).count() + others, serving().count() + strangers().count())
     });
 
@@ -54,7 +52,7 @@ pub fn triage(snapshot: &Snapshot) -> Vec<Triage> {
 
 #[cfg(test)]
 mod tests {
-    use poolkeeper_model::{Node, NodePool, PoolSpec};
+    use poolkeeper_model::{NodePool, PoolSpec, Readiness};
 
     use super::*;
     use crate::transition::imported;

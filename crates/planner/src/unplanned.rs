@@ -54,21 +54,19 @@ pub(crate) fn report(
             report(None, Finding::warning(FindingKind::ProviderUnreachable, host, text));
         }
         for instance in &answer.listing.instances {
-            let unrecorded = instance.mark.as_ref().is_some_and(|mark| {
+            let mark = instance.mark.as_ref();
+            let unrecorded = mark.is_some_and(|mark| {
                 mark.cluster == snapshot.cluster.uid && !recorded.contains(mark.machine.as_str())
             });
-            let was_recorded =
-                instance.mark.as_ref().is_some_and(|mark| answer.recorded.contains(&mark.machine));
+            let was_recorded = mark.is_some_and(|mark| answer.recorded.contains(&mark.machine));
             // One that is a Node was released or imported again, and is somebody's to keep.
             let is_node = snapshot.nodes.get(&instance.name).is_some_and(|node| {
                 let uid = node.labels.get(keys::MACHINE);
-                uid.is_none() || uid == instance.mark.as_ref().map(|mark| &mark.machine)
+                uid.is_none() || uid == mark.map(|mark| &mark.machine)
             });
             let lost_its_record = snapshot.machines.get(&instance.name).is_some_and(|machine| {
-                let was_ours = snapshot
-                    .node_of(machine)
-                    .is_some_and(|node| node.labels.contains_key(keys::MACHINE));
-                machine.spec.external && was_ours
+                let was_ours = |node: &Node| node.labels.contains_key(keys::MACHINE);
+                machine.spec.external && snapshot.node_of(machine).is_some_and(was_ours)
             });
             if unrecorded && is_node && lost_its_record && !view.traits.keeps_hosts {
                 let text = format!(

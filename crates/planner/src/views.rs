@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Condition, Machine, Node, PoolPhase, PoolSettings, Readiness, Revision, Role, Snapshot,
-    Strategy, Version, names,
+    Condition, Machine, Node, PoolPhase, PoolSettings, Revision, Role, Snapshot, Strategy, Version,
+    names,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -151,7 +151,7 @@ impl NodeView {
         Self {
             name: node.name.clone(),
             phase: "Unmanaged".into(),
-            ready: node.readiness == Readiness::Ready,
+            ready: node.is_ready(),
             cordoned: node.unschedulable,
             external: true,
             version: node.version,

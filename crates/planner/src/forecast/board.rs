@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use poolkeeper_model::names;
 use poolkeeper_model::workloads::Spread;
 
@@ -73,11 +74,8 @@ impl<'a> Board<'a> {
     pub fn new(layout: &'a Layout<'a>) -> Self {
         let world = layout.world;
         let whole = world.hosts.iter().map(|host| {
-            layout
-                .resources
-                .iter()
-                .map(|name| host.allocatable.get(*name).copied().unwrap_or(0))
-                .collect()
+            let amount = |name: &&str| host.allocatable.get(*name).copied().unwrap_or(0);
+            layout.resources.iter().map(amount).collect()
         });
         let whole: Vec<Vec<i64>> = whole.collect();
         let mut board = Self {
@@ -167,11 +165,8 @@ impl<'a> Board<'a> {
         } else if !self.has_company(class, host) {
             Some(Misfit::Affinity)
         } else {
-            let is_even = class
-                .spread
-                .iter()
-                .all(|&(tally, spread)| self.stays_even(class, tally, spread, host));
-            (!is_even).then_some(Misfit::Spread)
+            let is_even = |&(tally, spread): &_| self.stays_even(class, tally, spread, host);
+            (!class.spread.iter().all(is_even)).then_some(Misfit::Spread)
         }
     }
 
@@ -190,10 +185,8 @@ impl<'a> Board<'a> {
                 self.tallies[*tally].counts.is_empty() && class.counted_in.contains(tally)
             })
         };
-        class
-            .near
-            .iter()
-            .all(|&tally| self.count(tally, host).is_some_and(|count| count > 0 || is_first()))
+        let mut counts = class.near.iter().map(|&tally| self.count(tally, host));
+        counts.all(|count| count.is_some_and(|count| count > 0 || is_first()))
     }
 
     fn stays_even(&self, class: &Class, tally: usize, spread: &Spread, host: usize) -> bool {
@@ -206,11 +199,7 @@ impl<'a> Board<'a> {
     /// From 0 to 100, with the pod on it. The default scheduler prefers more.
     pub fn emptiness(&self, class: &Class, host: usize) -> i64 {
         let left = |resource: usize| {
-            let asked = class
-                .requests
-                .iter()
-                .find(|request| request.0 == resource)
-                .map_or(0, |request| request.1);
+            let asked = class.request(resource).unwrap_or(0);
             let free = self.free[host][resource].saturating_sub(asked).max(0);
             free.saturating_mul(50) / self.whole[host][resource].max(1)
         };
@@ -265,14 +254,10 @@ impl<'a> Board<'a> {
             };
             *causes.entry(cause).or_default() += 1;
         }
-        let causes = causes
-            .into_iter()
-            .map(|((_, words), nodes)| format!("{words} {}", names::count(nodes, "node")));
-        let causes: Vec<String> = causes.collect();
         if causes.is_empty() {
-            "no other node takes pods".into()
-        } else {
-            names::some_of(&causes, 4)
+            return "no other node takes pods".into();
         }
+        let in_words = |((_, words), nodes)| format!("{words} {}", names::count(nodes, "node"));
+        names::some_of(&causes.into_iter().map(in_words).collect_vec(), 4)
     }
 }

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::{Ending, Pod};
 use poolkeeper_model::{
-    Accepted, Action, Effect, Finding, NodePool, Readiness, Snapshot, Step, Strategy, Taint,
+    Accepted, Action, Effect, Finding, NodePool, Snapshot, Step, Strategy, Taint,
 };
 
 use super::newcomers::{Newcomer, Pattern};
@@ -46,9 +47,7 @@ impl Departure {
     }
 
     pub(super) fn evicts(&self, pod: &Pod) -> bool {
-        let tolerations = &pod.needs.placement.tolerations;
-        let is_borne =
-            |taint| tolerations.iter().any(|toleration| toleration.covers_for_good(taint));
+        let is_borne = |taint| pod.needs.placement.tolerates_for_good(taint);
         self.taints.is_empty() || !self.taints.iter().all(is_borne)
     }
 }
@@ -76,6 +75,11 @@ pub fn courses(after: &Snapshot, preview: &Preview) -> Vec<Course> {
 }
 
 impl Course {
+    /// Whether it has a departure that was decided earlier, or one that was not.
+    pub(super) fn has_departure(&self, is_settled: bool) -> bool {
+        self.departures.iter().any(|departure| departure.is_settled == is_settled)
+    }
+
     /// With only some of its departures, each as if it were yet to be decided.
     pub(super) fn afresh(&self, keeps: fn(&Departure) -> bool) -> Self {
         let mut course = self.clone();
@@ -99,8 +103,8 @@ impl Course {
         for steps in steps.chunk_by(|a, b| a.machine == b.machine) {
             let name = &steps[0].machine;
             let has = |action| steps.iter().any(|step| step.action == action);
-            relabels
-                .extend(preview.relabels.get(name).map(|relabel| (name.clone(), relabel.clone())));
+            let relabel = preview.relabels.get(name);
+            relabels.extend(relabel.map(|relabel| (name.clone(), relabel.clone())));
             let (machine, node) = (after.machines.get(name), after.nodes.get(name));
             let is_rebuilt = (has(Action::Repair) || has(Action::Unjoin))
                 && machine.is_some_and(|machine| machine.is_to_be_rebuilt());
@@ -111,13 +115,12 @@ impl Course {
             } else {
                 Ending::Kept
             };
-            let is_down = node.is_none_or(|node| node.readiness != Readiness::Ready);
+            let is_down = node.is_none_or(|node| !node.is_ready());
             let departure = Departure { node: name.clone(), is_down, ..Departure::default() };
             // A machine whose Node has been deleted still has its disks.
             let has_served =
                 node.is_some() || machine.is_some_and(|machine| machine.status.has_begun_join());
-            let new_taints =
-                preview.relabels.get(name).into_iter().flat_map(|relabel| &relabel.set_taints);
+            let new_taints = relabel.into_iter().flat_map(|relabel| &relabel.set_taints);
             let taints: Vec<Taint> =
                 new_taints.filter(|taint| taint.effect == Effect::NoExecute).cloned().collect();
             let is_taken = steps.iter().any(|step| step.action.is_disruptive());
@@ -130,8 +133,7 @@ impl Course {
             }
         }
 
-        let unborn: Vec<&String> =
-            arrivals.iter().filter(|name| !after.nodes.contains_key(*name)).collect();
+        let unborn = arrivals.iter().filter(|name| !after.nodes.contains_key(*name)).collect_vec();
         let newcomers = match unborn.is_empty() {
             true => Vec::new(),
             false => Pattern::of(after, pool, &departures).newcomers(&unborn),
@@ -144,8 +146,7 @@ impl Course {
                 |node| after.machines.get(node).is_some_and(|machine| machine.is_leaving());
             !rolled.is_empty() && departure.is_removal() && !is_chosen(&departure.node)
         };
-        let (surplus, others): (Vec<&Departure>, Vec<&Departure>) =
-            others.into_iter().partition(awaits_roll);
+        let (surplus, others): (Vec<_>, Vec<_>) = others.into_iter().partition(awaits_roll);
         let mut first = Wave::of(&others);
         let last = (!surplus.is_empty()).then(|| Wave { is_roll: true, ..Wave::of(&surplus) });
         let rolling = match roll.filter(|_| !rolled.is_empty()) {
@@ -219,8 +220,7 @@ fn surge(
     let (extra, short) = (rollout.surge(size) as usize, rollout.unavailable(size) as usize);
     let is_working =
         |departure: &&Departure| !departure.is_down && !after.nodes[&departure.node].unschedulable;
-    let (working, idle): (Vec<&Departure>, Vec<&Departure>) =
-        old.iter().copied().partition(is_working);
+    let (working, idle): (Vec<_>, Vec<_>) = old.iter().copied().partition(is_working);
     let size = size as usize;
     let mut serving = size.saturating_sub(new.len());
     let (mut working, mut idle, mut new) = (working.into_iter(), idle.into_iter(), new.into_iter());

@@ -139,11 +139,8 @@ fn on_their_way(snapshot: &Snapshot, pool: &NodePool) -> usize {
     };
     // No pod should wait for the outcome of each new try at it.
     let has_failed = |machine: &Machine| {
-        machine
-            .status
-            .failed_attempt
-            .as_ref()
-            .is_some_and(|failed_attempt| !failed_attempt.failure.kind.is_transient())
+        let failed_attempt = machine.status.failed_attempt.as_ref();
+        failed_attempt.is_some_and(|failed_attempt| !failed_attempt.failure.kind.is_transient())
     };
     let staying = snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
     let wanted = pool.wanted_size(snapshot.staying(name)) as usize;

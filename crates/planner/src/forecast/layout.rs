@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use poolkeeper_model::Labels;
 use poolkeeper_model::workloads::{Needs, Placement, Pod, PodTerm, Selector, Spread};
 
@@ -41,6 +42,12 @@ pub(super) struct Class<'a> {
     pub spread: Vec<(usize, &'a Spread)>,
 }
 
+impl Class<'_> {
+    pub fn request(&self, resource: usize) -> Option<i64> {
+        self.requests.iter().find(|(asked, _)| *asked == resource).map(|(_, amount)| *amount)
+    }
+}
+
 /// A way to group hosts into domains, such as zones.
 pub(super) struct Topology {
     /// By host. `None` where it does not count.
@@ -62,11 +69,13 @@ struct Numbering<T> {
     items: Vec<T>,
 }
 
-impl<T: Clone + Eq + Hash> Numbering<T> {
-    fn new() -> Self {
+impl<T> Default for Numbering<T> {
+    fn default() -> Self {
         Self { numbers: HashMap::new(), items: Vec::new() }
     }
+}
 
+impl<T: Clone + Eq + Hash> Numbering<T> {
     fn of(&mut self, item: T) -> usize {
         *self.numbers.entry(item).or_insert_with_key(|item| {
             self.items.push(item.clone());
@@ -93,6 +102,7 @@ enum Counted<'a> {
     Repelling(&'a PodTerm),
 }
 
+#[derive(Default)]
 struct Builder<'a> {
     resources: Numbering<&'a str>,
     placements: Numbering<&'a Placement>,
@@ -102,12 +112,7 @@ struct Builder<'a> {
 
 impl<'a> Layout<'a> {
     pub fn new(world: &'a World<'a>) -> Self {
-        let mut builder = Builder {
-            resources: Numbering::new(),
-            placements: Numbering::new(),
-            groupings: Numbering::new(),
-            tallies: Numbering::new(),
-        };
+        let mut builder = Builder::default();
         _ = ["cpu", "memory", "pods"].map(|name| builder.resources.of(name));
         let mut own: HashMap<*const Needs, Class> = HashMap::new();
         for (pod, _) in &world.pods {
@@ -115,7 +120,7 @@ impl<'a> Layout<'a> {
         }
 
         let index = Index::new(&builder.tallies.items);
-        let (mut classes, mut kinds) = (Vec::new(), Numbering::new());
+        let (mut classes, mut kinds) = (Vec::new(), Numbering::default());
         let class_of = world.pods.iter().map(|(pod, _)| {
             let (needs, matched) = (Arc::as_ptr(&pod.needs), index.matched_by(pod, world));
             let number = kinds.of((needs, matched));
@@ -131,16 +136,12 @@ impl<'a> Layout<'a> {
             }
             number
         });
+        let groupings = &builder.groupings.items;
         Self {
             world,
             class_of: class_of.collect(),
             classes,
-            topologies: builder
-                .groupings
-                .items
-                .iter()
-                .map(|grouping| grouping.topology(world))
-                .collect(),
+            topologies: groupings.iter().map(|grouping| grouping.topology(world)).collect(),
             tallies: builder.tallies.items.iter().map(|(_, topology)| *topology).collect(),
             candidates: vec![OnceCell::new(); builder.placements.items.len()],
             resources: builder.resources.items,
@@ -178,13 +179,10 @@ impl<'a> Builder<'a> {
         let requests = requests.chain([(PODS, 1)]).collect();
         let mut tally = |counted, grouping| self.tallies.of((counted, self.groupings.of(grouping)));
         let Placement { node_selector, node_affinity, tolerations, .. } = &needs.placement;
+        let topology_keys = needs.spread.iter().map(|spread| spread.term.topology_key.as_str());
         let spread = needs.spread.iter().map(|spread| {
             let grouping = Grouping {
-                also_labelled: needs
-                    .spread
-                    .iter()
-                    .map(|spread| spread.term.topology_key.as_str())
-                    .collect(),
+                also_labelled: topology_keys.clone().collect(),
                 selected_by: spread.honours_affinity.then(|| Placement {
                     node_selector: node_selector.clone(),
                     node_affinity: node_affinity.clone(),
@@ -219,26 +217,16 @@ impl<'a> Builder<'a> {
 
 impl Grouping<'_> {
     fn topology(&self, world: &World) -> Topology {
-        let mut domains = Numbering::new();
+        let mut domains = Numbering::default();
+        let (selector, tolerator) = (self.selected_by.as_ref(), self.tolerated_by.as_ref());
         let domain_of = world.hosts.iter().map(|host| {
             let counts = self.also_labelled.iter().all(|key| host.labels.contains_key(*key))
-                && self
-                    .selected_by
-                    .as_ref()
-                    .is_none_or(|placement| placement.selects(host.name, &host.labels))
-                && self
-                    .tolerated_by
-                    .as_ref()
-                    .is_none_or(|placement| placement.barred_by(&host.taints).is_none());
+                && selector.is_none_or(|placement| placement.selects(host.name, &host.labels))
+                && tolerator.is_none_or(|placement| placement.barred_by(&host.taints).is_none());
             host.labels.get(self.key).filter(|_| counts).map(|value| domains.of(value) as u32)
         });
-        Topology {
-            domain_of: domain_of.collect(),
-            skips_closed: self
-                .tolerated_by
-                .as_ref()
-                .is_some_and(|placement| !placement.tolerates(&cordon())),
-        }
+        let skips_closed = tolerator.is_some_and(|placement| !placement.tolerates(&cordon()));
+        Topology { domain_of: domain_of.collect(), skips_closed }
     }
 }
 
@@ -282,20 +270,12 @@ impl<'a> Index<'a> {
             .flat_map(|label| [(Some(pod.namespace.as_str()), label), (None, label)]);
         let near = anchors.filter_map(|anchor| self.0.get(&anchor)).flatten();
         let matched = near.filter(|(_, terms)| terms.iter().all(|term| matches(term, pod, home)));
-        let mut tallies: Vec<usize> = matched.map(|(tally, _)| *tally).collect();
-        tallies.sort_unstable();
-        tallies.dedup();
-        tallies
+        matched.map(|(tally, _)| *tally).sorted_unstable().dedup().collect()
     }
 }
 
 fn matches(term: &PodTerm, pod: &Pod, home: Option<&Labels>) -> bool {
-    let by_labels = || {
-        term.namespace_selector
-            .as_ref()
-            .zip(home)
-            .is_some_and(|(selector, home)| selector.matches(home))
-    };
-    (term.namespaces.contains(&pod.namespace) || by_labels())
+    let selects_home = |selector: &Selector| home.is_some_and(|home| selector.matches(home));
+    (term.namespaces.contains(&pod.namespace) || term.namespace_selector.iter().any(selects_home))
         && term.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
 }

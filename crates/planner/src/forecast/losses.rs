@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::{Budget, Cover, Harm, Pod, Stance, Tie, Workloads};
 use poolkeeper_model::{Accepted, Finding, FindingKind, names};
 
@@ -11,10 +12,8 @@ use crate::Report;
 
 pub(super) fn by_node<'a>(courses: &[&'a Course]) -> HashMap<&'a str, (&'a Course, &'a Departure)> {
     let departures = courses.iter().flat_map(|&course| {
-        course
-            .departures
-            .iter()
-            .map(move |departure| (departure.node.as_str(), (course, departure)))
+        let own = course.departures.iter();
+        own.map(move |departure| (departure.node.as_str(), (course, departure)))
     });
     departures.collect()
 }
@@ -29,8 +28,7 @@ pub(super) fn forecast_for(workloads: &Workloads, courses: &[&Course]) -> Vec<Re
             continue;
         };
         in_use.insert(&course.pool);
-        let budgets: Vec<&Budget> =
-            pod.budgets.iter().map(|&index| &workloads.budgets[index]).collect();
+        let budgets = pod.budgets.iter().map(|&index| &workloads.budgets[index]).collect_vec();
         let findings = (harms(pod, &course.accepted, departure).into_iter())
             .chain(unasked_budgets(pod, &budgets, &course.accepted, departure))
             .chain(doubts(pod, departure));

@@ -26,6 +26,7 @@ mod world;
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::Workloads;
 use poolkeeper_model::{Finding, Snapshot};
 
@@ -51,11 +52,9 @@ pub fn forecast(
         reports.extend(storage::forecast_for(workloads, &going, under_way));
         reports.extend(rehearse_beside(snapshot, workloads, &going, under_way));
         let blockers = reports.iter().filter(|report| report.finding.is_blocker());
-        let mut blocked: BTreeSet<String> =
-            blockers.filter_map(|report| report.pool.clone()).collect();
-        blocked.extend(
-            going.iter().filter(|course| course.is_blocked).map(|course| course.pool.clone()),
-        );
+        let held = going.iter().filter(|course| course.is_blocked).map(|course| &course.pool);
+        let blocked: BTreeSet<String> =
+            blockers.filter_map(|report| report.pool.as_ref()).chain(held).cloned().collect();
         if blocked.is_empty() {
             settled.extend(reports);
             break;
@@ -74,14 +73,13 @@ fn rehearse_beside(
     own: &[&Course],
     under_way: &[Course],
 ) -> Vec<Report> {
-    let takers: Vec<&Course> =
-        own.iter().copied().filter(|course| !course.departures.is_empty()).collect();
+    let takers = own.iter().filter(|course| !course.departures.is_empty()).collect_vec();
     let others: Vec<Course> = (under_way.iter().filter(|course| !course.departures.is_empty()))
         .filter_map(|course| Some(course.under_way(&takers.first()?.accepted)))
         .collect();
     let others: Vec<&Course> = others.iter().collect();
     let all = verdict::forecast_for(snapshot, workloads, &[&others, own].concat());
-    let (theirs, mut reports): (Vec<Report>, Vec<Report>) = (all.into_iter())
+    let (mut theirs, mut reports): (Vec<Report>, Vec<Report>) = (all.into_iter())
         .partition(|report| report.pool.as_ref().is_some_and(|pool| pool.starts_with(UNDER_WAY)));
     hold_new_against_settled(snapshot, workloads, own, &others, &mut reports);
     if theirs.is_empty() {
@@ -92,17 +90,13 @@ fn rehearse_beside(
         let is_same = |old: &Finding| (old.kind, &old.loss) == (new.kind, &new.loss);
         alone.iter().any(|old| is_same(&old.finding) && old.finding.severity <= new.severity)
     };
-    for Report { pool, mut finding, .. } in
-        theirs.into_iter().filter(|report| !is_known(&report.finding))
-    {
+    theirs.retain(|report| !is_known(&report.finding));
+    for Report { pool, mut finding, .. } in theirs {
         finding.message =
             format!("together with {}, {}", pool.unwrap_or_default(), finding.message);
-        reports.extend(takers.iter().map(|course| {
-            course.report(
-                course.departures.iter().any(|departure| !departure.is_settled),
-                finding.clone(),
-            )
-        }));
+        for course in &takers {
+            reports.push(course.report(course.has_departure(false), finding.clone()));
+        }
     }
     reports
 }
@@ -116,11 +110,8 @@ fn hold_new_against_settled(
     others: &[&Course],
     reports: &mut Vec<Report>,
 ) {
-    let has = |course: &Course, settled| {
-        course.departures.iter().any(|departure| departure.is_settled == settled)
-    };
-    let takers: Vec<&Course> = own.iter().copied().filter(|course| has(course, false)).collect();
-    if takers.is_empty() || !own.iter().any(|course| has(course, true)) {
+    let takers = own.iter().filter(|course| course.has_departure(false)).collect_vec();
+    if takers.is_empty() || !own.iter().any(|course| course.has_departure(true)) {
         return;
     }
     let blockers = |keeps| {

@@ -3,9 +3,7 @@
 use std::cmp::Reverse;
 
 use poolkeeper_model::workloads::Quantities;
-use poolkeeper_model::{
-    Labels, Machine, Node, NodePool, Readiness, Resources, Snapshot, Taint, keys, names,
-};
+use poolkeeper_model::{Labels, Machine, Node, NodePool, Resources, Snapshot, Taint, keys, names};
 
 use super::Departure;
 use crate::transition::revision_for;
@@ -51,7 +49,7 @@ pub(super) struct Pattern<'a> {
 
 /// Whether it still offers all that it has.
 fn is_sound(node: &Node) -> bool {
-    node.readiness == Readiness::Ready && node.allocatable.gpus >= node.capacity.gpus
+    node.is_ready() && node.allocatable.gpus >= node.capacity.gpus
 }
 
 impl<'a> Pattern<'a> {
@@ -92,18 +90,14 @@ impl<'a> Pattern<'a> {
         let sibling = siblings.min_by_key(|(machine, node)| {
             (machine.spec.pool != pool.name(), Reverse(node.allocatable.gpus))
         });
-        let size =
-            match (sibling, listed.filter(|size| size.cpu_millis > 0 && size.memory_bytes > 0)) {
-                (Some((_, node)), _) => Size::Sibling(node.name.clone()),
-                (None, Some(resources)) => {
-                    let mut flavors = catalog
-                        .iter()
-                        .flat_map(|catalog| &catalog.flavors)
-                        .flat_map(|flavors| flavors.values());
-                    Size::Flavor(resources, flavors.any(|flavor| flavor.resources.gpus > 0))
-                }
-                (None, None) => Size::Unknown,
-            };
+        let mut flavors = catalog.iter().flat_map(|catalog| &catalog.flavors).flatten();
+        let counts_gpus = flavors.any(|(_, flavor)| flavor.resources.gpus > 0);
+        let known = listed.filter(|size| size.cpu_millis > 0 && size.memory_bytes > 0);
+        let size = match (sibling, known) {
+            (Some((_, node)), _) => Size::Sibling(node.name.clone()),
+            (None, Some(resources)) => Size::Flavor(resources, counts_gpus),
+            (None, None) => Size::Unknown,
+        };
         // A cloud controller has its own name for a flavor, which only a node of that flavor shows.
         let by_cloud = sibling.and_then(|(_, node)| node.labels.get(keys::BETA_INSTANCE_TYPE));
         let instance_type = match by_cloud {

@@ -189,10 +189,8 @@ impl<'a> Rehearsal<'a> {
         let layout = self.layout;
         let difficulty = |&(pod, _): &Move| {
             let class = layout.class(pod);
-            let asked = |resource| {
-                class.requests.iter().find(|request| request.0 == resource).map(|request| request.1)
-            };
-            (std::cmp::Reverse(layout.candidates(class).len()), asked(CPU), asked(MEMORY))
+            let choice = layout.candidates(class).len();
+            (std::cmp::Reverse(choice), class.request(CPU), class.request(MEMORY))
         };
         if self.number % 7 < 2 {
             queue.sort_by_cached_key(difficulty);
@@ -226,9 +224,8 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn try_to_evict(&mut self, it @ (pod, host): Move, is_prompt: bool) -> bool {
-        let by_taint = self.world.hosts[host]
-            .departure
-            .is_some_and(|(_, departure)| !departure.taints.is_empty());
+        let departure = self.world.hosts[host].departure;
+        let by_taint = departure.is_some_and(|(_, departure)| !departure.taints.is_empty());
         if by_taint || self.refusing_budget(pod).is_none() {
             self.evict(it, is_prompt);
             return true;
@@ -360,11 +357,8 @@ impl<'a> Rehearsal<'a> {
                 _ => {
                     let reason = reasons.entry(self.layout.class_of[at]);
                     let reason = reason.or_insert_with(|| self.scheduler.board.explain(class));
-                    self.troubles.push(Trouble {
-                        pod: at,
-                        host,
-                        matter: Matter::Stranded(reason.clone()),
-                    });
+                    let matter = Matter::Stranded(reason.clone());
+                    self.troubles.push(Trouble { pod: at, host, matter });
                 }
             }
         }

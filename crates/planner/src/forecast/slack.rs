@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 
 use poolkeeper_model::Snapshot;
-use poolkeeper_model::workloads::{Health, Workloads};
+use poolkeeper_model::workloads::Workloads;
 
 use super::board::Board;
 use super::layout::Layout;
-use super::world::{Outlook, Presence, World};
+use super::world::{Outlook, Presence, World, ready_by_budget};
 
 /// As cluster-autoscaler has it.
 const IDLE_BELOW_PERCENT: i64 = 50;
@@ -83,11 +83,7 @@ pub fn idle_nodes(
 /// By budget, whether it allows no disruption now. Its operator may answer a cordon with a
 /// switchover, which a little spare room is no reason for.
 fn tight_budgets(workloads: &Workloads) -> Vec<bool> {
-    let mut healthy = vec![0; workloads.budgets.len()];
-    for pod in workloads.pods.iter().filter(|pod| pod.health == Health::Ready) {
-        pod.budgets.iter().for_each(|&budget| healthy[budget] += 1);
-    }
-    let counted = workloads.budgets.iter().zip(healthy);
+    let counted = ready_by_budget(workloads);
     counted.map(|(budget, healthy)| budget.expected == 0 || healthy <= budget.needed).collect()
 }
 

@@ -64,10 +64,8 @@ fn parting(workloads: &Workloads, stored: &Stored, departure: &Departure) -> Opt
 
 /// A plain drain moves no copy, and Longhorn's default policy holds the node of a volume's last one.
 fn guarded_copy(volume: &ReplicatedVolume, course: &Course) -> Option<Report> {
-    let mut kept = course
-        .departures
-        .iter()
-        .filter(|departure| departure.ending == Ending::Kept && departure.taints.is_empty());
+    let drained = course.departures.iter().filter(|departure| departure.taints.is_empty());
+    let mut kept = drained.filter(|departure| departure.ending == Ending::Kept);
     let Departure { node, .. } =
         kept.find(|departure| volume.has_last_copy_on(&departure.node, |_| false))?;
     let text = format!(
@@ -104,28 +102,18 @@ fn copies(
         return lost;
     }
     let nodes = names::some_of(&Vec::from_iter(holders.iter().map(|holder| &holder.node)), 4);
-    let finding = match can_copy {
-        true => {
-            let last =
-                holders.iter().find(|holder| volume.has_last_copy_on(&holder.node, |_| false));
-            let text = match last {
-                Some(Departure { node, .. }) => format!(
-                    "its last good copy is on {node}, which does not go until Longhorn has built another"
-                ),
-                None => format!(
-                    "Longhorn is asked to move its copies off {nodes} first, a node at a time"
-                ),
-            };
-            Finding::warning(FindingKind::VolumeCopies, &volume.name, text)
-        }
-        false => {
-            let text = format!(
-                "no other node can take its copies from {nodes}, so it is left with fewer than the {} \
-                 that it should have",
-                volume.wanted
-            );
-            Finding::warning(FindingKind::StorageUnhealthy, &volume.name, text)
-        }
+    let last = holders.iter().find(|holder| volume.has_last_copy_on(&holder.node, |_| false));
+    let text = match last {
+        _ if !can_copy => format!(
+            "no other node can take its copies from {nodes}, so it is left with fewer than the {} \
+             that it should have",
+            volume.wanted
+        ),
+        Some(Departure { node, .. }) => format!(
+            "its last good copy is on {node}, which does not go until Longhorn has built another"
+        ),
+        None => format!("Longhorn is asked to move its copies off {nodes} first, a node at a time"),
     };
-    vec![course.report(false, finding)]
+    let kind = if can_copy { FindingKind::VolumeCopies } else { FindingKind::StorageUnhealthy };
+    vec![course.report(false, Finding::warning(kind, &volume.name, text))]
 }

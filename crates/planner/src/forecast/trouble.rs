@@ -114,19 +114,9 @@ impl<'a> Case<'a> {
 
     /// Kubernetes deletes it from its dead node before a drain gives up, and asks no budget.
     fn is_fading(&self) -> bool {
-        let taint = Taint {
-            key: "node.kubernetes.io/unreachable".into(),
-            value: String::new(),
-            effect: Effect::NoExecute,
-        };
-        self.departure.is_down
-            && !self
-                .pod
-                .needs
-                .placement
-                .tolerations
-                .iter()
-                .any(|toleration| toleration.covers_for_good(&taint))
+        let key = "node.kubernetes.io/unreachable".into();
+        let taint = Taint { key, value: String::new(), effect: Effect::NoExecute };
+        self.departure.is_down && !self.pod.needs.placement.tolerates_for_good(&taint)
     }
 
     pub fn blocks(&self) -> bool {
@@ -145,11 +135,9 @@ impl<'a> Case<'a> {
                 (kind, budget.name.clone(), self.refusal(budget, cause, pods))
             }
             Matter::Stranded(reason) => {
-                let kind = self
-                    .pod
-                    .pinned_by
-                    .as_ref()
-                    .map_or(FindingKind::WillNotFit, |_| FindingKind::PinnedVolume);
+                let is_pinned = self.pod.pinned_by.is_some();
+                let kind =
+                    if is_pinned { FindingKind::PinnedVolume } else { FindingKind::WillNotFit };
                 (kind, self.pod.full_name(), self.stranding(reason))
             }
             Matter::Preempts => {
@@ -191,15 +179,12 @@ impl<'a> Case<'a> {
     }
 
     fn stranding(&self, reason: &str) -> String {
+        let node = &self.departure.node;
         if self.awaits_its_node() {
-            let node = &self.departure.node;
             return format!("it can run only on {node}, and waits as Pending until that is back");
         }
         let (why, remedy) = match &self.pod.pinned_by {
-            Some(volume) => (
-                format!("its volume {volume} is stored on {}", self.departure.node),
-                "move the data",
-            ),
+            Some(volume) => (format!("its volume {volume} is stored on {node}"), "move the data"),
             None => (reason.into(), "add nodes that it can use, or relax what it asks for"),
         };
         format!("its replacement will be left Pending, as {why}; {remedy}")
@@ -237,11 +222,9 @@ impl<'a> Case<'a> {
         let pods = names::some_of(pods, 2);
         match (budget.stance(&self.course.accepted), &budget.manager) {
             (Stance::Break, _) => format!("it will be broken to delete {pods}: {why}"),
-            (Stance::BreakLate, _) => {
-                format!(
-                    "unless it is lifted within a minute, it will be broken to delete {pods}: {why}"
-                )
-            }
+            (Stance::BreakLate, _) => format!(
+                "unless it is lifted within a minute, it will be broken to delete {pods}: {why}"
+            ),
             // Without the pods, so that one operator's budgets share a line.
             (Stance::Wait, Some(manager)) => format!(
                 "it is managed by {}, so the drain cordons the node and waits for it to allow the eviction",
@@ -251,9 +234,7 @@ impl<'a> Case<'a> {
             (Stance::Honour, _) if self.is_fading() => {
                 format!("it holds {pods} on a dead node until Kubernetes gives up on that: {why}")
             }
-            (Stance::Honour, _) => {
-                format!("it will not let {pods} go: {why}; {remedy}")
-            }
+            (Stance::Honour, _) => format!("it will not let {pods} go: {why}; {remedy}"),
         }
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use poolkeeper_model::Snapshot;
-use poolkeeper_model::workloads::{Health, Workloads};
+use poolkeeper_model::workloads::Workloads;
 
 use super::Course;
 use super::board::Board;
 use super::layout::Layout;
 use super::rehearsal::Rehearsal;
 use super::trouble::{Case, Certainty, Subject};
-use super::world::{Outlook, World};
+use super::world::{Outlook, World, ready_by_budget};
 use crate::Report;
 
 /// Enough for every pairing of an order, a pace and a scheduler's whim, twice.
@@ -42,10 +42,8 @@ pub(super) fn forecast_for(
     }
     for pool in courses.iter().map(|course| course.pool.as_str()) {
         let best = outcomes.iter().min_by_key(|cases| weight(cases, pool));
-        verdict.tell(
-            best.into_iter().flatten().filter(|case| case.course.pool == pool),
-            Certainty::Sure,
-        );
+        let own = best.into_iter().flatten().filter(|case| case.course.pool == pool);
+        verdict.tell(own, Certainty::Sure);
     }
     for cases in &outcomes {
         verdict.tell(cases.iter(), Certainty::ByChance);
@@ -59,32 +57,20 @@ pub(super) fn forecast_for(
 }
 
 /// Those in which anything differs from the hopeful one.
-fn gloomy_outlooks(
-    workloads: &Workloads,
-    courses: &[&Course],
-) -> impl Iterator<Item = Outlook> + use<> {
-    let mut ready = vec![0; workloads.budgets.len()];
-    for pod in workloads.pods.iter().filter(|pod| pod.health == Health::Ready) {
-        pod.budgets.iter().for_each(|&budget| ready[budget] += 1);
-    }
-    let is_short =
-        workloads.budgets.iter().zip(ready).any(|(budget, ready)| ready < budget.expected);
+fn gloomy_outlooks(workloads: &Workloads, courses: &[&Course]) -> Vec<Outlook> {
+    let is_short = ready_by_budget(workloads).any(|(budget, ready)| ready < budget.expected);
     let grows = courses.iter().any(|course| !course.newcomers.is_empty());
     let mut pairs = courses.iter().flat_map(|course| course.newcomers.windows(2));
     let varies = pairs.any(|pair| pair[0].guessed_labels != pair[1].guessed_labels);
-    (is_short || grows)
-        .then_some(Outlook::Lean)
-        .into_iter()
-        .chain(varies.then_some(Outlook::Uniform))
+    let lean = (is_short || grows).then_some(Outlook::Lean);
+    lean.into_iter().chain(varies.then_some(Outlook::Uniform)).collect()
 }
 
 fn rehearse<'a>(world: &World<'a>) -> Vec<Vec<Case<'a>>> {
     let layout = Layout::new(world);
     let board = Board::new(&layout);
-    let moves = world
-        .pods
-        .iter()
-        .filter(|(_, host)| host.is_none_or(|index| world.hosts[index].departure.is_some()));
+    let is_drained = |host: usize| world.hosts[host].departure.is_some();
+    let moves = world.pods.iter().filter(|(_, host)| host.is_none_or(is_drained));
     let cost = 1 + moves.count() + (world.pods.len() + world.hosts.len()) / COPIES_PER_MOVE;
     let times = (EFFORT / cost).clamp(FEWEST_REHEARSALS, MOST_REHEARSALS);
     let play = |number| Rehearsal::play(&layout, board.clone(), number).into_iter();

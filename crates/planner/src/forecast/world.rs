@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
-use poolkeeper_model::workloads::{Pod, Quantities, Tie, Workloads};
-use poolkeeper_model::{Effect, Labels, Node, Readiness, Snapshot, Taint, keys};
+use itertools::Itertools;
+use poolkeeper_model::workloads::{Budget, Health, Pod, Quantities, Tie, Workloads};
+use poolkeeper_model::{Effect, Labels, Node, Snapshot, Taint, keys};
 
 use super::course::Wave;
 use super::newcomers::Newcomer;
@@ -50,11 +51,16 @@ pub(super) struct World<'a> {
 }
 
 pub(super) fn cordon() -> Taint {
-    Taint {
-        key: "node.kubernetes.io/unschedulable".into(),
-        value: String::new(),
-        effect: Effect::NoSchedule,
+    Taint { key: keys::CORDON.into(), value: String::new(), effect: Effect::NoSchedule }
+}
+
+/// Each budget, with how many of its pods are Ready.
+pub(super) fn ready_by_budget(workloads: &Workloads) -> impl Iterator<Item = (&Budget, u32)> {
+    let mut ready = vec![0; workloads.budgets.len()];
+    for pod in workloads.pods.iter().filter(|pod| pod.health == Health::Ready) {
+        pod.budgets.iter().for_each(|&budget| ready[budget] += 1);
     }
+    workloads.budgets.iter().zip(ready)
 }
 
 impl<'a> World<'a> {
@@ -64,11 +70,8 @@ impl<'a> World<'a> {
         courses: &[&'a Course],
         outlook: Outlook,
     ) -> Self {
-        let relabels: HashMap<&String, &Relabel> = courses
-            .iter()
-            .flat_map(|course| &course.relabels)
-            .map(|(name, value)| (name, value))
-            .collect();
+        let relabels = courses.iter().flat_map(|course| &course.relabels);
+        let relabels: HashMap<_, _> = relabels.map(|(name, relabel)| (name, relabel)).collect();
         let opening: HashSet<&String> =
             courses.iter().flat_map(|course| &course.waves).flat_map(|wave| &wave.opens).collect();
         let existing = snapshot.nodes.iter().map(|(name, node)| {
@@ -84,10 +87,8 @@ impl<'a> World<'a> {
             None => Some((pod, None)),
         };
         let mut pods: Vec<_> = workloads.pods.iter().filter_map(placed).collect();
-        let mut static_pods: HashMap<Option<&String>, Vec<&Pod>> = HashMap::new();
-        for pod in workloads.pods.iter().filter(|pod| pod.tie == Tie::Static) {
-            static_pods.entry(pod.node.as_ref()).or_default().push(pod);
-        }
+        let static_pods = workloads.pods.iter().filter(|pod| pod.tie == Tie::Static);
+        let static_pods = static_pods.into_group_map_by(|pod| pod.node.as_ref());
         for &course in courses {
             for newcomer in &course.newcomers {
                 let host = Host::coming(newcomer, &course.newcomers[0], workloads, outlook);
@@ -149,20 +150,16 @@ impl<'a> Host<'a> {
             }
             None => (Cow::Borrowed(&node.labels), node.taints.clone()),
         };
-        let cordon = cordon().key;
         let is_transient =
             |key: &str| key == keys::UNPROVEN || key == "node.kubernetes.io/not-ready";
-        taints.retain(|taint| taint.key != cordon && !(opens && is_transient(&taint.key)));
-        let is_open = !opens && !node.unschedulable && node.readiness == Readiness::Ready;
+        taints.retain(|taint| taint.key != keys::CORDON && !(opens && is_transient(&taint.key)));
+        let is_open = !opens && !node.unschedulable && node.is_ready();
+        let allocatable = workloads.allocatable.get(&node.name).map(Cow::Borrowed);
         Self {
             name: &node.name,
             labels,
             taints,
-            allocatable: workloads
-                .allocatable
-                .get(&node.name)
-                .map(Cow::Borrowed)
-                .unwrap_or_default(),
+            allocatable: allocatable.unwrap_or_default(),
             presence: if is_open { Presence::Open } else { Presence::Closed },
             departure: None,
         }

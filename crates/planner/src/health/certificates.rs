@@ -33,11 +33,7 @@ fn reference(examination: &Examination, authority: Purpose) -> BTreeSet<&str> {
     }
     let mut votes: BTreeMap<&BTreeSet<String>, (u32, u32, u32)> = BTreeMap::new();
     for (name, report) in examination.reports() {
-        let Some(contents) =
-            report.certificate(authority).and_then(|certificate| certificate.contents.as_ref())
-        else {
-            continue;
-        };
+        let Some(contents) = report.contents(authority) else { continue };
         let member =
             examination.etcd().and_then(|etcd| etcd.member_of(name, &report.etcd_addresses()));
         let works = member.is_some_and(|member| member.is_sound())
@@ -145,10 +141,8 @@ fn fault(
 
 fn covers(contents: &Contents, name: &str) -> bool {
     let wildcard = name.split_once('.').map(|(_, domain)| format!("*.{domain}"));
-    contents
-        .names
-        .iter()
-        .any(|own| own.eq_ignore_ascii_case(name) || Some(own) == wildcard.as_ref())
+    let fits = |own: &String| own.eq_ignore_ascii_case(name) || Some(own) == wildcard.as_ref();
+    contents.names.iter().any(fits)
 }
 
 /// A short-lived certificate is always near its end, so it gets a tenth of its life as notice.
@@ -198,13 +192,11 @@ fn successors_names(
         return names;
     }
     let others = examination.reports().filter(|(name, _)| *name != node);
-    let alike: Vec<&Contents> = others
-        .filter_map(|(_, report)| report.certificate(certificate.purpose)?.contents.as_ref())
-        .collect();
+    let alike: Vec<&Contents> =
+        others.filter_map(|(_, report)| report.contents(certificate.purpose)).collect();
     let is_a_hosts = |name: &String| {
-        examination
-            .reports()
-            .any(|(other, report)| other == name || report.addresses.contains(name))
+        let mut hosts = examination.reports();
+        hosts.any(|(other, report)| other == name || report.addresses.contains(name))
     };
     let shared = alike.first().into_iter().flat_map(|first| &first.names);
     let shared =

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use itertools::Itertools;
 use poolkeeper_model::{
     Etcd, EtcdMember, Examination, Finding, FindingKind, HostReport, KnownHost, MemberHealth, Role,
     Snapshot, host_in, names,
@@ -20,11 +21,8 @@ fn node_of<'a>(
         let reported = report.map(HostReport::etcd_addresses).unwrap_or_default();
         known.addresses().chain(&reported).any(|address| address == member.address())
     };
-    hosts
-        .iter()
-        .find(has_it)
-        .or_else(|| hosts.iter().find(|known| known.node == member.name))
-        .map(|known| known.node.as_str())
+    let by_name = || hosts.iter().find(|known| known.node == member.name);
+    hosts.iter().find(has_it).or_else(by_name).map(|known| known.node.as_str())
 }
 
 pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
@@ -42,12 +40,11 @@ pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
         }
     };
     if !etcd.has_quorum() {
-        let faults: Vec<String> = etcd.members.iter().filter_map(EtcdMember::fault).collect();
         let text = format!(
             "{} of {} healthy, so nothing can be written: {}; follow the recovery procedure",
             etcd.sound().count(),
             names::count(etcd.voters(), "member"),
-            faults.join("; ")
+            etcd.members.iter().filter_map(EtcdMember::fault).join("; ")
         );
         return vec![Finding::blocker(FindingKind::QuorumLost, "etcd", text)];
     }
@@ -79,24 +76,17 @@ pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
         findings.push(Finding::blocker(FindingKind::EtcdUnhealthy, "etcd", text));
     }
     findings.extend(strays(examination, etcd));
-    let forced = examination
-        .reports()
-        .filter_map(|(name, report)| Some((name, report.check_unforced().err()?)));
-    findings.extend(
-        forced.map(|(name, text)| Finding::blocker(FindingKind::EtcdUnhealthy, name, text)),
-    );
+    findings.extend(examination.reports().filter_map(|(name, report)| {
+        Some(Finding::blocker(FindingKind::EtcdUnhealthy, name, report.check_unforced().err()?))
+    }));
     findings
 }
 
 /// API servers that still list a member which has gone.
 fn strays(examination: &Examination, etcd: &Etcd) -> Vec<Finding> {
-    let is_member = |host: &str| {
-        let urls = etcd
-            .members
-            .iter()
-            .flat_map(|member| member.client_url.iter().chain(&member.peer_urls));
-        urls.map(|url| host_in(url)).any(|own| own == host)
-    };
+    let urls =
+        etcd.members.iter().flat_map(|member| member.client_url.iter().chain(&member.peer_urls));
+    let is_member = |host: &str| urls.clone().any(|url| host_in(url) == host);
     let stray = |(name, report): (&str, &HostReport)| {
         let listed = &report.api_server.as_ref()?.etcd_servers;
         let (known, gone): (Vec<&String>, Vec<&String>) =
@@ -193,13 +183,11 @@ pub fn recovery(examination: &Examination, hosts: &[KnownHost]) -> Vec<String> {
 
 /// Each host against most of the others, so that a wrong clock on this machine accuses nobody.
 pub fn clocks(examination: &Examination) -> Vec<Finding> {
-    let mut all: Vec<i64> =
-        examination.reports().map(|(_, report)| report.clock_ahead_seconds).collect();
-    all.push(0);
-    all.sort_unstable();
-    let middle = all[all.len() / 2];
     let readings = examination.reports().map(|(name, report)| (name, report.clock_ahead_seconds));
-    let skewed = readings.chain([("this machine", 0)]).filter_map(|(name, ahead)| {
+    let readings = readings.chain([("this machine", 0)]);
+    let all = readings.clone().map(|(_, ahead)| ahead).sorted().collect_vec();
+    let middle = all[all.len() / 2];
+    let skewed = readings.filter_map(|(name, ahead)| {
         let (seconds, side) =
             (ahead.abs_diff(middle), if ahead > middle { "ahead of" } else { "behind" });
         let text = format!(
@@ -222,10 +210,9 @@ pub fn versions(snapshot: &Snapshot) -> Vec<Finding> {
     let control_plane = snapshot.nodes.values().filter(|node| node.role() == Role::ControlPlane);
     let mixed: BTreeSet<_> = control_plane.filter_map(|node| node.version).collect();
     let mixed = (mixed.len() > 1).then(|| {
-        let all: Vec<String> = mixed.iter().map(ToString::to_string).collect();
         let text = format!(
             "its kubelets are at {}; finish the upgrade, with `kubeadm upgrade node` or upgrade-cluster.yml",
-            all.join(" and ")
+            mixed.iter().join(" and ")
         );
         Finding::warning(FindingKind::VersionMismatch, "the control plane", text)
     });

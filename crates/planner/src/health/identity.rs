@@ -1,6 +1,6 @@
 //! Whether the host that answered is the node's, and one that poolkeeper understands.
 
-use poolkeeper_model::{Failure, HostReport, Readiness};
+use poolkeeper_model::{Failure, HostReport};
 
 use super::Subject;
 
@@ -14,8 +14,7 @@ pub(super) fn check(subject: &Subject, report: &HostReport) -> Result<(), Failur
         None => (!is_same && is_in_use).then(|| "in use as something else".into()),
     };
     let lives_elsewhere = node.is_some_and(|node| {
-        node.readiness == Readiness::Ready
-            && node.address.as_ref().is_some_and(|address| !report.has(address))
+        node.is_ready() && node.address.as_ref().is_some_and(|address| !report.has(address))
     });
     let doubt = if let Some(other) = other {
         format!(

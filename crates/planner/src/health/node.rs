@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use poolkeeper_model::{
     Disk, Examination, Failure, Finding, FindingKind, HostReport, Machine, MemberHealth, Node,
-    Purpose, Readiness, Repair, Repointing, Role, host_in,
+    Purpose, Repair, Repointing, Role, host_in,
 };
 
 use super::certificates::{self, Flaw};
@@ -61,9 +61,8 @@ pub fn diagnose(subject: &Subject, examination: &Examination) -> Result<Diagnosi
     case.node_object();
     let mut found = case.found;
     let full = report.disks.iter().filter(|_| report.is_set_up).find_map(Disk::shortage);
-    found
-        .causes
-        .extend(full.map(|text| Finding::blocker(FindingKind::DiskFull, subject.name, text)));
+    let full = full.map(|text| Finding::blocker(FindingKind::DiskFull, subject.name, text));
+    found.causes.extend(full);
     if subject.rebuild || found.repairs.contains(&Repair::Rebuild) {
         if report.holds_quorum() && !subject.role.holds_quorum() {
             return Err(Failure::blocked(
@@ -74,9 +73,8 @@ pub fn diagnose(subject: &Subject, examination: &Examination) -> Result<Diagnosi
         found.repairs = [Repair::Rebuild].into();
     } else if found.repairs.contains(&Repair::RenewCredentials) {
         // That starts them too, and the kubelet afresh.
-        found
-            .repairs
-            .retain(|repair| !matches!(repair, Repair::StartServices | Repair::RestartKubelet));
+        found.repairs.remove(&Repair::StartServices);
+        found.repairs.remove(&Repair::RestartKubelet);
     }
     Ok(found)
 }
@@ -100,7 +98,7 @@ impl Case<'_> {
     }
 
     fn is_ready(&self) -> bool {
-        self.subject.node.is_some_and(|node| node.readiness == Readiness::Ready)
+        self.subject.node.is_some_and(Node::is_ready)
     }
 
     fn wiped(&mut self) {
@@ -117,35 +115,26 @@ impl Case<'_> {
     /// The one that it is reached at, unless that is translated on the way.
     fn new_address(&self) -> String {
         let host = &self.report.host;
-        let mut wanted = host
-            .node_address
-            .iter()
-            .chain([&host.address])
-            .filter(|address| self.report.has(address));
-        wanted.next().or(self.report.addresses.first()).cloned().unwrap_or_default()
+        let mut addresses = host.node_address.iter().chain([&host.address]);
+        let wanted = addresses.find(|address| self.report.has(address));
+        wanted.or(self.report.addresses.first()).cloned().unwrap_or_default()
     }
 
     fn address(&mut self) {
         let report = self.report;
+        let failing_server = report.api_server.as_ref().filter(|server| !server.is_ready);
         let own = [
             report.node_ip.as_ref(),
             report.etcd.as_ref().map(|etcd| &etcd.listens_on),
             // What works may give out an address that its cloud translates.
-            report
-                .api_server
-                .as_ref()
-                .filter(|server| !server.is_ready && report.etcd.is_none())
-                .map(|server| &server.address),
+            failing_server.filter(|_| report.etcd.is_none()).map(|server| &server.address),
             self.known_address().filter(|_| !self.is_ready() && !report.holds_quorum()),
         ];
         let is_address = |text: &&String| {
             text.parse().is_ok_and(|address: std::net::IpAddr| !address.is_unspecified())
         };
-        let Some(old) =
-            own.into_iter().flatten().filter(is_address).find(|address| !self.report.has(address))
-        else {
-            return;
-        };
+        let old = own.into_iter().flatten().filter(is_address).find(|address| !report.has(address));
+        let Some(old) = old else { return };
         let (old, new) = (old.clone(), self.new_address());
         // Certificates, manifests and etcd's membership all hold a control-plane host's address.
         let repair =
@@ -190,11 +179,8 @@ impl Case<'_> {
         ];
         for (unit, kind) in units.into_iter().flatten() {
             if report.services.get(unit) == Some(&false) {
-                self.note(
-                    kind,
-                    format!("the service {unit} is not running"),
-                    Repair::StartServices,
-                );
+                let evidence = format!("the service {unit} is not running");
+                self.note(kind, evidence, Repair::StartServices);
             }
         }
     }
@@ -210,10 +196,8 @@ impl Case<'_> {
     /// A host that was away while the control plane changed has missed that.
     fn endpoints(&mut self) {
         let (present, report) = (&self.examination.api_servers, self.report);
-        let Some(endpoint) = self.examination.endpoint.as_ref().filter(|_| !present.is_empty())
-        else {
-            return;
-        };
+        let endpoint = self.examination.endpoint.as_ref().filter(|_| !present.is_empty());
+        let Some(endpoint) = endpoint else { return };
         let mut gone: Vec<String> =
             report.proxied.iter().filter(|address| !present.contains(address)).cloned().collect();
         // With none in common, a proxy that works has other addresses for the same hosts.
@@ -235,12 +219,10 @@ impl Case<'_> {
         if !gone.is_empty() {
             let evidence = format!("{}, where no API server is", evidence.join(" and "));
             self.note(FindingKind::StaleEndpoint, evidence, Repair::Repoint);
-            let port = self
-                .examination
-                .reports()
-                .find_map(|(_, report)| Some(report.api_server.as_ref()?.port));
-            let with_port =
-                |address: &String| poolkeeper_model::with_port(address, port.unwrap_or(6443));
+            let mut reports = self.examination.reports();
+            let server = reports.find_map(|(_, report)| report.api_server.as_ref());
+            let port = server.map_or(6443, |server| server.port);
+            let with_port = |address: &String| poolkeeper_model::with_port(address, port);
             self.found.repointing = Repointing {
                 gone,
                 successor: Some(endpoint.clone()),
@@ -296,7 +278,7 @@ impl Case<'_> {
                                 pods that are still there may be restarted, with new addresses";
                 self.note(FindingKind::NodeMissing, evidence.into(), Repair::RestartKubelet);
             }
-            Some(node) if node.readiness != Readiness::Ready && !is_explained => {
+            Some(node) if !node.is_ready() && !is_explained => {
                 let mut evidence = format!("it is {} ({})", node.readiness, node.not_ready_reason);
                 if !report.complaint.is_empty() {
                     evidence += &format!(", and the kubelet last said: {}", report.complaint);

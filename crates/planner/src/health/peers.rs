@@ -7,21 +7,16 @@ use poolkeeper_model::{Examination, Finding, FindingKind, HostReport, names};
 /// The settings in which the two differ, by name.
 pub fn differences(one: &HostReport, other: &HostReport) -> Vec<String> {
     let names: BTreeSet<&String> = one.settings.keys().chain(other.settings.keys()).collect();
-    names
-        .into_iter()
-        .filter(|name| one.settings.get(*name) != other.settings.get(*name))
-        .cloned()
-        .collect()
+    let differs = |name: &&String| one.settings.get(*name) != other.settings.get(*name);
+    names.into_iter().filter(differs).cloned().collect()
 }
 
 /// Each host against the one that most others are like. Of two, the one with more is taken for right.
 pub fn unlike_peers(examination: &Examination) -> Vec<Finding> {
     let servers = || examination.reports().filter(|(_, report)| report.api_server.is_some());
     let standing = |(_, report): &(&str, &HostReport)| {
-        (
-            servers().filter(|(_, other)| other.settings == report.settings).count(),
-            report.settings.len(),
-        )
+        let alike = servers().filter(|(_, other)| other.settings == report.settings);
+        (alike.count(), report.settings.len())
     };
     let Some((model_name, model)) = servers().max_by_key(standing) else { return Vec::new() };
     let finding = |(name, report): (&str, &HostReport)| {

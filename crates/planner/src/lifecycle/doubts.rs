@@ -1,6 +1,6 @@
 //! Where the provider, the site file or the Node does not agree with a machine's record.
 
-use poolkeeper_model::{Action, FindingKind, Interval, Observed, Readiness, keys};
+use poolkeeper_model::{Action, FindingKind, Interval, Node, Observed, keys};
 
 use super::{Decision, LOOKING, Subject};
 
@@ -41,7 +41,7 @@ impl Subject<'_> {
                  poolkeeper apply",
                 self.provider
             );
-            if self.node.is_some_and(|node| node.readiness != Readiness::Ready) {
+            if self.node.is_some_and(|node| !node.is_ready()) {
                 text += "; if it has been destroyed, first run: kubectl delete node ";
             } else {
                 text += "; if it has lost its mark, to treat it as external, run: kubectl delete \
@@ -117,7 +117,7 @@ impl Subject<'_> {
         let id = self.machine.status.provider_id.as_ref()?;
         self.answer?.absent.contains(id).then(|| {
             // To a cloud, a machine in another project is one that does not exist.
-            let doubt = match self.node.is_some_and(|node| node.readiness == Readiness::Ready) {
+            let doubt = match self.node.is_some_and(Node::is_ready) {
                 true => {
                     "its Node is still Ready, so check that the credentials are for the right \
                          project and region; if it has only just gone, run"

@@ -45,9 +45,8 @@ pub(crate) fn advance(
     marked: &Marked,
     next: &mut Next,
 ) {
-    for &machine in
-        machines.iter().filter(|machine| !directions.passed_over.contains(machine.name()))
-    {
+    let passed_over = &directions.passed_over;
+    for &machine in machines.iter().filter(|machine| !passed_over.contains(machine.name())) {
         let soaking = directions.soaking == Some(machine.name());
         if let Some(step) = snapshot.busy.get(machine.name()) {
             if is_unwanted(step, machine, soaking) {

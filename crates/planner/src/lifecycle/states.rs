@@ -2,7 +2,6 @@
 
 use poolkeeper_model::{
     Action, Departure, DrainState, FindingKind, MachineState, Membership, Node, Provisioning,
-    Readiness,
 };
 
 use super::Decision::{self, Do, DoTo};
@@ -113,17 +112,14 @@ impl Subject<'_> {
         if loose_ends || !Relabel::between(self.machine, self.pool, node).is_empty() {
             return Do(Action::Label);
         }
-        self.gone().unwrap_or_else(|| match node.readiness {
-Readiness::Ready => Decision::Rest,
-readiness => self.warn(
-FindingKind::NodeNotReady,
-format!(
-                    "the node is {readiness} ({}); to find out why and repair it, run: poolkeeper node \
-                     rejoin {name}",
-                    node.not_ready_reason
-                ),
-),
-})
+        if node.is_ready() {
+            return self.gone().unwrap_or(Decision::Rest);
+        }
+        let text = format!(
+            "the node is {} ({}); to find out why and repair it, run: poolkeeper node rejoin {name}",
+            node.readiness, node.not_ready_reason
+        );
+        self.gone().unwrap_or_else(|| self.warn(FindingKind::NodeNotReady, text))
     }
 
     fn leave(&self) -> Decision {
@@ -133,9 +129,8 @@ format!(
             Provisioning::Pending | Provisioning::Created => {
                 let stranger =
                     || self.stranger().filter(|_| status.is_joined() && !status.is_unjoined());
-                if let Some(stop) =
-                    self.missing_means().or_else(|| self.remarked()).or_else(stranger)
-                {
+                let obstacle = self.missing_means().or_else(|| self.remarked()).or_else(stranger);
+                if let Some(stop) = obstacle {
                     return stop;
                 }
                 let may_hold_pods = status.has_begun_join() || self.node.is_some();

@@ -117,18 +117,14 @@ fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview 
     world.snapshot.acting = [String::new()].into();
 
     let sizes = snapshot.pools.values().map(|pool| pool.spec.size.unwrap_or(0) as usize);
-    for _ in
-        0..MOST_ROUNDS + MOST_ROUNDS_PER_NODE * (snapshot.machines.len() + sizes.max().unwrap_or(0))
-    {
+    let nodes = snapshot.machines.len() + sizes.max().unwrap_or(0);
+    for _ in 0..MOST_ROUNDS + MOST_ROUNDS_PER_NODE * nodes {
         let mut next = plan_for(&world.snapshot, |pool| scope.covers(pool, None));
         next.steps.retain(|step| scope.covers(&step.pool, Some(&step.machine)));
         next.waits.retain(|wait| scope.covers(&wait.pool, Some(&wait.machine)));
         if next.steps.is_empty() && next.waits.is_empty() {
-            let concerns = |report: &Report| {
-                report
-                    .pool
-                    .as_ref()
-                    .is_none_or(|pool| scope.covers(pool, report.machine.as_deref()))
+            let concerns = |Report { pool, machine, .. }: &Report| {
+                pool.as_ref().is_none_or(|pool| scope.covers(pool, machine.as_deref()))
             };
             world.preview.reports.extend(next.reports.into_iter().filter(concerns));
             next.emptied.retain(|pool| scope.covers(pool, None));
@@ -148,17 +144,16 @@ fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview 
     }
     // What a roll has drained is looked at once more when it leaves.
     let mut drained = BTreeSet::new();
-    preview
-        .steps
-        .retain(|step| step.action != Action::Drain || drained.insert(step.machine.clone()));
-    preview.reports.extend(over_quota(snapshot, &preview.orders));
-    preview.steps.sort_by(|a, b| {
+    let steps = &mut preview.steps;
+    steps.retain(|step| step.action != Action::Drain || drained.insert(step.machine.clone()));
+    steps.sort_by(|a, b| {
         (&a.pool, names::natural_key(&a.machine)).cmp(&(&b.pool, names::natural_key(&b.machine)))
     });
-    preview.steps.dedup_by(|later, earlier| {
+    steps.dedup_by(|later, earlier| {
         (later.action, earlier.action) == (Action::Recover, Action::Recover)
             && later.machine == earlier.machine
     });
+    preview.reports.extend(over_quota(snapshot, &preview.orders));
     preview
 }
 
@@ -280,10 +275,9 @@ impl World {
     /// The machine that a create would finish. One that failed and was cleared away is made anew.
     fn begun(&self, machine: &Machine) -> Option<String> {
         let view = self.snapshot.site.providers.get(machine.spec.provider.as_ref()?);
-        let is_absent = |id: &String| {
-            view.and_then(|view| view.answer()).is_some_and(|answer| answer.absent.contains(id))
-        };
-        machine.status.provider_id.clone().filter(|id| !is_absent(id))
+        let answer = view.and_then(|view| view.answer());
+        let id = machine.status.provider_id.clone();
+        id.filter(|id| answer.is_none_or(|answer| !answer.absent.contains(id)))
     }
 
     fn order(&mut self, step: &Step) {
