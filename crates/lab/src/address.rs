@@ -24,9 +24,11 @@ pub fn hosts_file() -> String {
     format!("127.0.0.1 localhost\n{GATEWAY} registry.lab files.lab api.lab\n")
 }
 
-/// What a host was made for. It may have become something else since.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What a host was made for. It may have become something else since. Its text begins a host's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::AsRefStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Role {
+    #[strum(to_string = "cp")]
     ControlPlane,
     Worker,
     Spare,
@@ -34,14 +36,6 @@ pub enum Role {
 
 impl Role {
     const ALL: [Role; 3] = [Role::ControlPlane, Role::Worker, Role::Spare];
-
-    fn prefix(self) -> &'static str {
-        match self {
-            Role::ControlPlane => "cp",
-            Role::Worker => "worker",
-            Role::Spare => "spare",
-        }
-    }
 
     /// The last octet before the role's first host, and how many hosts follow it.
     fn range(self) -> (u8, u8) {
@@ -78,7 +72,7 @@ impl Host {
 
     pub(crate) fn named(name: &str) -> Option<Host> {
         Role::ALL.into_iter().find_map(|role| {
-            let number = name.strip_prefix(role.prefix())?.parse().ok()?;
+            let number = name.strip_prefix(role.as_ref())?.parse().ok()?;
             let host = Host { role, number };
             ((1..=role.range().1).contains(&number) && host.name() == name).then_some(host)
         })
@@ -89,7 +83,7 @@ impl Host {
     }
 
     pub fn name(self) -> String {
-        format!("{}{}", self.role.prefix(), self.number)
+        format!("{}{}", self.role.as_ref(), self.number)
     }
 
     pub fn address(self) -> Ipv4Addr {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -25,8 +26,8 @@ impl Cgroup {
     /// The group under which labs are made, or why this machine's layout will not do.
     pub fn parent_of_labs() -> Result<Cgroup> {
         let mount = Path::new(MOUNT);
-        let (folders, controllers) = match fs::read_to_string(mount.join("cgroup.subtree_control"))
-        {
+        let version_2 = fs::read_to_string(mount.join("cgroup.subtree_control"));
+        let (folders, controllers) = match version_2 {
             // Version 2 gives no controllers to the children of a group with processes, such as the caller's.
             Ok(enabled) => (vec![mount.to_owned()], enabled),
             Err(_) => {
@@ -35,8 +36,7 @@ impl Cgroup {
                 let mut mounted = hierarchies(&own);
                 mounted.retain(|(name, _)| mount.join(name).is_dir());
                 let folders = mounted.iter().map(|(name, own)| mount.join(name).join(own));
-                let names: Vec<_> = mounted.iter().map(|(name, _)| *name).collect();
-                (folders.collect(), names.join(" "))
+                (folders.collect(), mounted.iter().map(|(name, _)| name).join(" "))
             }
         };
         for needed in KUBELET_NEEDS {
@@ -81,10 +81,9 @@ impl Cgroup {
         for folder in &self.folders {
             let available = fs::read_to_string(folder.join("cgroup.controllers"));
             for controller in available.unwrap_or_default().split_whitespace() {
+                let context = || format!("cannot enable {controller} in {}", folder.display());
                 fs::write(folder.join("cgroup.subtree_control"), format!("+{controller}"))
-                    .with_context(|| {
-                        format!("cannot enable {controller} in {}", folder.display())
-                    })?;
+                    .with_context(context)?;
             }
         }
         Ok(())
@@ -159,25 +158,18 @@ fn create(folder: &Path) -> std::io::Result<()> {
 
 fn subfolders(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries
-        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-        .map(|entry| entry.path())
-        .collect()
+    let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    folders.map(|entry| entry.path()).collect()
 }
 
 /// From `/proc/PID/cgroup`: the name that each hierarchy is mounted by, and the process's place in it.
 fn hierarchies(listing: &str) -> Vec<(&str, &str)> {
-    listing
-        .lines()
-        .filter_map(|line| {
-            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-            let name = match controllers {
-                "" => "unified",
-                named => named.trim_start_matches("name="),
-            };
-            Some((name, path.trim_start_matches('/')))
-        })
-        .collect()
+    let found = listing.lines().filter_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let name = if controllers.is_empty() { "unified" } else { controllers };
+        Some((name.trim_start_matches("name="), path.trim_start_matches('/')))
+    });
+    found.collect()
 }
 
 #[cfg(test)]

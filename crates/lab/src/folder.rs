@@ -6,6 +6,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 use crate::address::{self, GATEWAY, Host};
 use crate::step::{Log, remove, write};
@@ -138,10 +139,7 @@ impl Folder {
     /// The hosts that have a disk, control planes first.
     pub fn hosts(&self) -> Vec<Host> {
         let entries = fs::read_dir(self.disks()).into_iter().flatten().flatten();
-        let mut hosts: Vec<_> =
-            entries.filter_map(|entry| Host::named(entry.file_name().to_str()?)).collect();
-        hosts.sort();
-        hosts
+        entries.filter_map(|entry| Host::named(entry.file_name().to_str()?)).sorted().collect()
     }
 }
 

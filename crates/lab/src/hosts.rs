@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 use crate::Lab;
 use crate::address::{GATEWAY, Host, REGISTRY, Role};
@@ -35,8 +36,7 @@ impl Lab {
             // The API may be down or the Node deleted, which is when someone most wants to get in.
             .or_else(|| find(&|host| self.was_joined_as(host, node)))
             .with_context(|| {
-                let names: Vec<_> = hosts.iter().map(|host| host.name()).collect();
-                let names = names.join(", ");
+                let names = hosts.iter().join(", ");
                 format!("the lab has no host or Node named {node:?}; its hosts are {names}")
             })
     }
@@ -236,8 +236,7 @@ fn shell_line(words: &[impl AsRef<str>]) -> Option<String> {
         [line] => Some(line.as_ref().to_owned()),
         _ => {
             let quote = |word: &str| format!("'{}'", word.replace('\'', r"'\''"));
-            let quoted: Vec<_> = words.iter().map(|word| quote(word.as_ref())).collect();
-            Some(quoted.join(" "))
+            Some(words.iter().map(|word| quote(word.as_ref())).join(" "))
         }
     }
 }

@@ -68,10 +68,7 @@ impl Lab {
     /// Ends the lab in `dir`, if there is one, and deletes its disks. Its logs and site files stay.
     pub fn down(dir: impl AsRef<Path>) -> Result<()> {
         let folder = Folder::at(dir.as_ref())?;
-        match Record::read(&folder)? {
-            Some(record) => tear_down(&folder, &record),
-            None => Ok(()),
-        }
+        Record::read(&folder)?.map_or(Ok(()), |record| tear_down(&folder, &record))
     }
 
     /// The lab's folder, as an absolute path.

@@ -48,7 +48,10 @@ pub use parts::{
 };
 pub use server_thread::ServerThread;
 pub use setup::Options;
+pub use step::in_parallel;
 pub use venv::Venv;
+
+const IS_LINUX_64: bool = cfg!(all(target_os = "linux", target_arch = "x86_64"));
 
 /// An image that does nothing, and ends at once when asked to.
 pub const PAUSE_IMAGE: &str = "registry.lab:5000/pause:3.10.1";

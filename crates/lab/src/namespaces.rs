@@ -77,10 +77,8 @@ impl Init {
     /// A system tool in all of the lab's namespaces. What it leaves running ends with the lab.
     pub fn tool(self, program: impl AsRef<OsStr>) -> Command {
         let mut command = tool("nsenter");
-        command
-            .arg(format!("--target={}", self.pid))
-            .args(["--net", "--mount", "--pid", "--"])
-            .arg(program);
+        command.arg(format!("--target={}", self.pid));
+        command.args(["--net", "--mount", "--pid", "--"]).arg(program);
         command
     }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 use crate::cgroup::Cgroup;
 use crate::step::{SYSTEM_PATH, output, tool};
@@ -24,22 +25,18 @@ const NEEDED: [(&str, &str); 9] = [
 /// `needed` has programs or files, each with the Debian package that has it.
 pub(crate) fn require_tools(who: &str, needed: &[(&str, &str)]) -> Result<()> {
     let exists = |file| SYSTEM_PATH.split(':').any(|dir| Path::new(dir).join(file).exists());
-    let missing: Vec<_> =
-        needed.iter().filter(|(file, _)| !exists(file)).map(|(_, package)| *package).collect();
+    let missing = needed.iter().filter(|(file, _)| !exists(file));
+    let missing = missing.map(|(_, package)| package).join(" ");
     ensure!(
         missing.is_empty(),
-        "{who} needs more tools; on Debian, run: apt-get install {}",
-        missing.join(" ")
+        "{who} needs more tools; on Debian, run: apt-get install {missing}"
     );
     Ok(())
 }
 
 /// Says why no lab can run on this machine, if none can.
 pub fn check_machine() -> Result<()> {
-    ensure!(
-        cfg!(all(target_os = "linux", target_arch = "x86_64")),
-        "the lab needs Linux on x86-64"
-    );
+    ensure!(crate::IS_LINUX_64, "the lab needs Linux on x86-64");
     ensure!(nix::unistd::geteuid().is_root(), "the lab needs root, to make namespaces and cgroups");
     require_tools("the lab", &NEEDED)?;
     Cgroup::parent_of_labs()?;

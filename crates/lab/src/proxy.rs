@@ -1,7 +1,7 @@
 //! A loopback proxy in front of a cloud's APIs, which records requests and injects faults.
 
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -9,13 +9,15 @@ use axum::body::{Body, Bytes};
 use axum::extract::Request;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use tokio::sync::oneshot;
+use parking_lot::Mutex;
+
+use crate::server_thread::{ServerThread, spawn_http};
 
 /// Has a port for each upstream origin, and writes its own origins in place of theirs in every
 /// answer, so that a catalog or a link to the next page leads back through it. It stops when dropped.
 pub struct Proxy {
     shared: Arc<Shared>,
-    _stop: oneshot::Sender<()>,
+    _server: ServerThread,
 }
 
 /// A request as the proxy met it.
@@ -82,7 +84,6 @@ impl Proxy {
             let is_local = matches!(url.host_str(), Some("127.0.0.1" | "localhost"));
             ensure!(is_local, "{url} is not on loopback");
             let listener = TcpListener::bind("127.0.0.1:0")?;
-            listener.set_nonblocking(true)?;
             let own = format!("http://{}", listener.local_addr()?);
             origins.push((url.origin().ascii_serialization(), own));
             listeners.push(listener);
@@ -93,18 +94,15 @@ impl Proxy {
             .tls_danger_accept_invalid_certs(true)
             .build()?;
         let shared = Arc::new(Shared { origins, client, traffic: Mutex::default() });
-        let (stop, stopped) = oneshot::channel();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        for (index, listener) in listeners.into_iter().enumerate() {
-            let shared = shared.clone();
-            let handle = move |request: Request| async move { shared.handle(index, request).await };
-            runtime.spawn(async move {
-                let listener = tokio::net::TcpListener::from_std(listener)?;
-                axum::serve(listener, axum::Router::new().fallback(handle)).await
-            });
-        }
-        std::thread::spawn(move || runtime.block_on(stopped));
-        Ok(Self { shared, _stop: stop })
+        let served = shared.clone();
+        let server = ServerThread::start(move || {
+            listeners.into_iter().enumerate().try_for_each(|(index, listener)| {
+                let shared = served.clone();
+                let handle = move |request: Request| shared.handle(index, request);
+                spawn_http(listener, axum::Router::new().fallback(handle))
+            })
+        })?;
+        Ok(Self { shared, _server: server })
     }
 
     /// The text, with each upstream's origin replaced by the proxy's.
@@ -119,30 +117,27 @@ impl Proxy {
         matches: impl Fn(&Seen) -> bool + Send + 'static,
         fault: Fault,
     ) {
-        self.shared.traffic().rules.push(Rule { matches: Box::new(matches), fault, left: times });
+        let rule = Rule { matches: Box::new(matches), fault, left: times };
+        self.shared.traffic.lock().rules.push(rule);
     }
 
     /// Takes back every fault.
     pub fn heal(&self) {
-        self.shared.traffic().rules.clear();
+        self.shared.traffic.lock().rules.clear();
     }
 
     /// Every request so far.
     pub fn seen(&self) -> Vec<Seen> {
-        self.shared.traffic().seen.clone()
+        self.shared.traffic.lock().seen.clone()
     }
 
     /// How many requests have met a fault. One that the upstream acts on counts once it has.
     pub fn struck(&self) -> u32 {
-        self.shared.traffic().struck
+        self.shared.traffic.lock().struck
     }
 }
 
 impl Shared {
-    fn traffic(&self) -> MutexGuard<'_, Traffic> {
-        self.traffic.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn through(&self, text: &str) -> String {
         self.origins.iter().fold(text.to_owned(), |text, (theirs, ours)| text.replace(theirs, ours))
     }
@@ -159,7 +154,7 @@ impl Shared {
         };
         let fault = self.record(&seen);
         if let Some(Fault::Answer { status, headers, body }) = fault {
-            self.traffic().struck += 1;
+            self.traffic.lock().struck += 1;
             let status = StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY);
             return (status, axum::response::AppendHeaders(headers), body).into_response();
         }
@@ -172,14 +167,10 @@ impl Shared {
         // In a task of its own, so that the upstream acts even if the client has died meanwhile.
         let exchange = tokio::spawn(async {
             let answer = sending.await?;
-            Ok::<_, reqwest::Error>((
-                answer.status(),
-                answer.headers().clone(),
-                answer.text().await?,
-            ))
+            anyhow::Ok((answer.status(), answer.headers().clone(), answer.text().await?))
         });
         let Ok(Ok((status, headers, body))) = exchange.await else { return broken() };
-        self.traffic().struck += u32::from(fault.is_some());
+        self.traffic.lock().struck += u32::from(fault.is_some());
         let body = match fault {
             Some(Fault::LoseReply) => return broken(),
             Some(Fault::Hang) => std::future::pending().await,
@@ -190,7 +181,7 @@ impl Shared {
     }
 
     fn record(&self, seen: &Seen) -> Option<Fault> {
-        let mut traffic = self.traffic();
+        let mut traffic = self.traffic.lock();
         traffic.seen.push(seen.clone());
         let rule = traffic.rules.iter_mut().find(|rule| rule.left > 0 && (rule.matches)(seen))?;
         rule.left -= 1;

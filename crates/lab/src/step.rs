@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 /// Where the lab's own tools are found, whatever the caller's `PATH` is.
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -26,12 +27,8 @@ pub fn tool(program: impl AsRef<OsStr>) -> Command {
 pub fn output(command: &mut Command) -> Result<String> {
     let program = command.get_program().to_string_lossy().into_owned();
     let output = command.output().with_context(|| format!("cannot start {program}"))?;
-    ensure!(
-        output.status.success(),
-        "{}: {}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr).trim_end()
-    );
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{}: {}", output.status, said.trim_end());
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
@@ -51,9 +48,7 @@ pub fn wait_for(
 ) -> Result<()> {
     let started = Instant::now();
     while !condition()? {
-        if started.elapsed() > limit {
-            bail!("waited {} s for {what}", limit.as_secs());
-        }
+        ensure!(started.elapsed() <= limit, "waited {} s for {what}", limit.as_secs());
         thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(10), MAX_PAUSE));
     }
     Ok(())
@@ -85,6 +80,8 @@ pub fn block_on<T: Send>(work: impl Future<Output = T> + Send) -> Result<T> {
 }
 
 /// A file that collects the output of commands.
+#[derive(derive_more::Display)]
+#[display("{}", path.display())]
 pub struct Log {
     path: PathBuf,
 }
@@ -95,11 +92,8 @@ impl Log {
     }
 
     pub fn open(&self) -> Result<File> {
-        File::options()
-            .create(true)
-            .append(true)
-            .open(&self.path)
-            .with_context(|| format!("cannot write {}", self.path.display()))
+        let file = File::options().create(true).append(true).open(&self.path);
+        file.with_context(|| format!("cannot write {self}"))
     }
 
     pub fn note(&self, text: &str) -> Result<()> {
@@ -108,11 +102,9 @@ impl Log {
 
     /// Runs a command with its output in this log.
     pub fn run(&self, command: &mut Command) -> Result<()> {
-        let status = command
-            .stdout(self.open()?)
-            .stderr(self.open()?)
-            .status()
-            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        let status = command.stdout(self.open()?).stderr(self.open()?).status();
+        let status =
+            status.with_context(|| format!("cannot start {}", command.get_program().display()))?;
         ensure!(status.success(), "{status}; {}", self.ending());
         Ok(())
     }
@@ -124,19 +116,8 @@ impl Log {
     /// Where the log is and how it ends, for an error message.
     pub fn ending(&self) -> String {
         let text = self.text();
-        let lines: Vec<_> = text.lines().collect();
-        let mut ending = format!("the log is {}", self.path.display());
-        for line in &lines[lines.len().saturating_sub(QUOTED_LINES)..] {
-            ending.push_str("\n  | ");
-            ending.push_str(line);
-        }
-        ending
-    }
-}
-
-impl std::fmt::Display for Log {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.path.display().fmt(f)
+        let quoted = text.lines().tail(QUOTED_LINES).map(|line| format!("\n  | {line}")).join("");
+        format!("the log is {self}{quoted}")
     }
 }
 

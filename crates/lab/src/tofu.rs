@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Result;
+use itertools::Itertools;
 use poolkeeper_sandbox::conda::{Format, Package};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -91,16 +92,12 @@ impl Root {
     }
 
     fn make(tool: Tool) -> Result<Self> {
-        anyhow::ensure!(
-            cfg!(all(target_os = "linux", target_arch = "x86_64")),
-            "it needs linux-64"
-        );
-        let (program, host) = match tool {
-            Tool::Tofu => (conda_package(&TOFU)?.join("bin/tofu"), "registry.opentofu.org"),
-            Tool::Terraform => {
-                (conda_package(&TERRAFORM)?.join("bin/terraform"), "registry.terraform.io")
-            }
+        anyhow::ensure!(crate::IS_LINUX_64, "it needs linux-64");
+        let (package, program, host) = match tool {
+            Tool::Tofu => (TOFU, "bin/tofu", "registry.opentofu.org"),
+            Tool::Terraform => (TERRAFORM, "bin/terraform", "registry.terraform.io"),
         };
+        let program = conda_package(&package)?.join(program);
         let root = Self { folder: TempDir::new()?, program };
         let mirror = root.beside("mirror");
         for (address, package, path) in PROVIDERS {
@@ -128,9 +125,7 @@ impl Root {
     }
 
     pub fn write(&self, name: &str, text: &str) {
-        let path = self.dir().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
+        write(&self.dir().join(name), text).unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -189,7 +184,7 @@ impl Root {
         let all = |list: &Value| list.as_array().cloned().unwrap_or_default();
         for block in all(&state["resources"]).iter().filter(|block| block["mode"] == "managed") {
             let words = ["module", "type", "name"].map(|field| block[field].as_str());
-            let address = words.into_iter().flatten().collect::<Vec<_>>().join(".");
+            let address = words.into_iter().flatten().join(".");
             for instance in all(&block["instances"]) {
                 let key =
                     instance.get("index_key").map(|key| format!("[{key}]")).unwrap_or_default();

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -144,7 +144,7 @@ impl Vcsim {
     }
 
     fn ask<T: DeserializeOwned>(&self, command: Value) -> Result<T> {
-        let (input, output) = &mut *self.pipes.lock().unwrap_or_else(PoisonError::into_inner);
+        let (input, output) = &mut *self.pipes.lock();
         // If it has ended, reading says why.
         let _ = writeln!(input, "{command}");
         read(output, &self.folder)

@@ -202,8 +202,8 @@ impl Account {
 
     pub fn settle(&mut self) {
         let Settings { boot_time, delete_time, .. } = self.settings;
-        self.droplets
-            .retain(|_, droplet| droplet.deleted.is_none_or(|at| at.elapsed() < delete_time));
+        let lingers = |deleted: Instant| deleted.elapsed() < delete_time;
+        self.droplets.retain(|_, droplet| droplet.deleted.is_none_or(lingers));
         for action in self.actions.iter_mut().filter(|action| action.status == "in-progress") {
             match self.droplets.get_mut(&action.droplet) {
                 Some(droplet) if droplet.born.elapsed() < boot_time => {}

@@ -147,10 +147,9 @@ fn route(
         ("GET", ["tags", name]) => Reply::one("tag", Some(tag(account, name))),
         ("DELETE", ["tags", name]) => {
             account.tags.remove(*name);
-            account
-                .droplets
-                .values_mut()
-                .for_each(|droplet| droplet.tags.retain(|tag| tag != name));
+            for droplet in account.droplets.values_mut() {
+                droplet.tags.retain(|tag| tag != name);
+            }
             Reply::empty()
         }
         ("POST" | "DELETE", ["tags", name, "resources"]) => {
@@ -205,9 +204,8 @@ fn create_droplets(account: &mut Account, query: &Query, body: &Value) -> Outcom
     if !(1..=10).contains(&names.len()) {
         return Err(Reply::invalid("You may create from 1 to 10 droplets at a time."));
     } else if account.droplets.len() + names.len() > account.settings.droplet_limit {
-        return Err(Reply::invalid(
-            "creating this/these droplet(s) will exceed your droplet limit",
-        ));
+        let message = "creating this/these droplet(s) will exceed your droplet limit";
+        return Err(Reply::invalid(message));
     }
     let (mut droplets, mut actions) = (Vec::new(), Vec::new());
     for name in names {
@@ -218,10 +216,9 @@ fn create_droplets(account: &mut Account, query: &Query, body: &Value) -> Outcom
         let href = query.address.replace("/droplets", &format!("/actions/{id}"));
         actions.push(json!({"id": id, "rel": "create", "href": href}));
     }
-    let (key, made) = if several.is_some() {
-        ("droplets", json!(droplets))
-    } else {
-        ("droplet", droplets.remove(0))
+    let (key, made) = match several {
+        Some(_) => ("droplets", json!(droplets)),
+        None => ("droplet", droplets.remove(0)),
     };
     Reply::with(202, json!({key: made, "links": {"actions": actions}}))
 }
@@ -302,10 +299,7 @@ fn tag_name(name: &Value) -> Result<String, Reply> {
 }
 
 fn tag(account: &Account, name: &str) -> Value {
-    let count = account
-        .droplets
-        .values()
-        .filter(|droplet| droplet.tags.iter().any(|tag| tag == name))
-        .count();
+    let has_it = |droplet: &&Droplet| droplet.tags.iter().any(|tag| tag == name);
+    let count = account.droplets.values().filter(has_it).count();
     json!({"name": name, "resources": {"count": count, "droplets": {"count": count}}})
 }

@@ -6,18 +6,19 @@ mod offer;
 mod reply;
 
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, Uri};
+use parking_lot::{Mutex, MutexGuard};
 
 use self::account::Account;
 pub use self::account::{Droplet, Settings};
 pub use self::offer::{
     GPU_SIZE, IMAGE, KEY, KEY_FINGERPRINT, KEY_ID, REGION, SIZE, SNAPSHOT, SNAPSHOT_ID, VPC, VPC_ID,
 };
-use crate::ServerThread;
+use crate::server_thread::{ServerThread, spawn_http};
 
 pub const TOKEN: &str = "dop_v1_only-the-stand-in-takes-this";
 
@@ -41,7 +42,6 @@ impl DigitalOcean {
         });
         let checker = checker.transpose()?;
         let listener = TcpListener::bind(("127.0.0.1", checker.map_or(0, |(_, own)| own)))?;
-        listener.set_nonblocking(true)?;
         let port = checker.map_or(listener.local_addr()?.port(), |(proxy, _)| proxy);
         let url = format!("http://127.0.0.1:{port}");
 
@@ -50,16 +50,8 @@ impl DigitalOcean {
         let handler = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
             api::serve(&mut lock(&shared), &origin, &method, &uri, &headers, &body)
         };
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let server = ServerThread::spawn(move |stopped| {
-            runtime.block_on(async {
-                let Ok(listener) = tokio::net::TcpListener::from_std(listener) else { return };
-                tokio::select! {
-                    _ = axum::serve(listener, axum::Router::new().fallback(handler)) => {}
-                    _ = stopped => {}
-                }
-            });
-        });
+        let router = axum::Router::new().fallback(handler);
+        let server = ServerThread::start(|| spawn_http(listener, router))?;
         Ok(Self { url, account, _server: server })
     }
 
@@ -107,7 +99,7 @@ impl DigitalOcean {
 
 /// Locks the account, and first completes the boots and deletions that are due.
 fn lock(account: &Mutex<Account>) -> MutexGuard<'_, Account> {
-    let mut account = account.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut account = account.lock();
     account.settle();
     account
 }

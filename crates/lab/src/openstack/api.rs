@@ -1,10 +1,11 @@
 //! Raw requests to a cloud, as one user in one project.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -75,11 +76,8 @@ impl Api {
     pub(super) fn new(endpoints: Endpoints, login: Login) -> Result<Api> {
         poolkeeper_sandbox::install_tls();
         // No kept connections: each belongs to one test's runtime, and tests share this client.
-        let client = Client::builder()
-            .no_proxy()
-            .pool_max_idle_per_host(0)
-            .timeout(REQUEST_LIMIT)
-            .build()?;
+        let client = Client::builder().no_proxy().pool_max_idle_per_host(0);
+        let client = client.timeout(REQUEST_LIMIT).build()?;
         Ok(Api { client, endpoints, login, token: Arc::default() })
     }
 
@@ -142,7 +140,7 @@ impl Api {
             }
             request.send().await
         };
-        let known = self.token.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let known = self.token.lock().clone();
         let first = match known {
             Some(token) => Some(send(token).await?),
             None => None,
@@ -181,11 +179,10 @@ impl Api {
         }});
         let request = self.to(Method::POST, Service::Identity, "/auth/tokens").json(&body);
         let reply = request.send().await?;
-        let token = reply.headers().get("X-Subject-Token");
+        let refusal = || format!("cannot log in as {user}: {}", reply.status());
         let token =
-            token.with_context(|| format!("cannot log in as {user}: {}", reply.status()))?;
-        let token = token.to_str()?.to_owned();
-        *self.token.lock().unwrap_or_else(PoisonError::into_inner) = Some(token.clone());
+            reply.headers().get("X-Subject-Token").with_context(refusal)?.to_str()?.to_owned();
+        *self.token.lock() = Some(token.clone());
         Ok(token)
     }
 

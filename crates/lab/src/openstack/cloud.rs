@@ -63,10 +63,8 @@ impl Cloud {
     fn start_with(folder: &Path, nova_page: Option<u32>) -> Result<Cloud> {
         let parts = parts::openstack::prepare()?;
         step("start OpenStack", || {
-            DirBuilder::new()
-                .mode(0o700)
-                .create(folder)
-                .with_context(|| format!("cannot make {}", folder.display()))?;
+            let made = DirBuilder::new().mode(0o700).create(folder);
+            made.with_context(|| format!("cannot make {}", folder.display()))?;
             let log = Log::new(folder.join("supervisor.log"));
             let mut command = parts.run(folder);
             command.args(nova_page.map(|items| items.to_string()));

@@ -29,14 +29,11 @@ impl CloudLab {
     pub fn up(dir: &Path, daemon: Vec<OsString>, poolkeeper: &Path) -> Result<CloudLab> {
         let lab = CloudLab { folder: Folder::at(dir)? };
         let clouds = lab.claim()?;
-        match lab.fill(clouds, daemon, poolkeeper) {
-            Ok(()) => Ok(lab),
-            Err(error) => {
-                // The cloud has stopped by itself. If it failed, its logs stay until `down`.
-                let _ = block_on(sandbox::down(dir));
-                Err(error)
-            }
-        }
+        lab.fill(clouds, daemon, poolkeeper).inspect_err(|_| {
+            // The cloud has stopped by itself. If it failed, its logs stay until `down`.
+            let _ = block_on(sandbox::down(dir));
+        })?;
+        Ok(lab)
     }
 
     /// The lab that `up` made or began in `dir`, whether or not it still runs.
@@ -90,11 +87,8 @@ impl CloudLab {
             earlier.down()?;
         }
         for path in [CLOUDS, FOLDER, SITE, KUBECONFIG, POOLKEEPER].map(|name| dir.join(name)) {
-            ensure!(
-                fs::symlink_metadata(&path).is_err(),
-                "{} is in the way; choose another folder",
-                path.display()
-            );
+            let is_free = fs::symlink_metadata(&path).is_err();
+            ensure!(is_free, "{} is in the way; choose another folder", path.display());
         }
         let begin = || {
             fs::create_dir_all(dir)?;

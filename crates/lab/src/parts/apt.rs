@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 
 use super::cache::{Build, sha256_of};
 use crate::prerequisites::KEYRING;
@@ -31,17 +32,13 @@ impl Mirror {
         let address = debian_archive(&sources).context(
             "apt knows no Debian mirror; run `apt-get update`, or add a Debian source to apt",
         )?;
-        Ok(Mirror {
-            address: address.to_owned(),
-            settings: transport_settings(&output(tool("apt-config").arg("dump"))?),
-        })
+        let settings = transport_settings(&output(tool("apt-config").arg("dump"))?);
+        Ok(Mirror { address: address.to_owned(), settings })
     }
 
     /// Downloads the packages, checks them, and unpacks their files into the part.
     pub fn unpack(&self, packages: &[Deb], build: &Build) -> Result<()> {
-        let mut suites: Vec<_> = packages.iter().map(|package| package.suite).collect();
-        suites.sort_unstable();
-        suites.dedup();
+        let suites = packages.iter().map(|package| package.suite).sorted().dedup().collect_vec();
         let state = self.read_lists(&suites, build)?;
         packages.iter().try_for_each(|package| {
             unpack(package, &state, build).with_context(|| {

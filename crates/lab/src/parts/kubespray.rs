@@ -29,10 +29,8 @@ pub fn prepare(checkout: &Path) -> Result<(Parts, PathBuf)> {
         let usual = super::prepare(KUBERNETES_VERSION)?;
         let files = files(&cache, &usual.files)?;
         let images = images(&cache, &usual)?;
-        Ok((
-            Parts { rootfs: joined(rootfs)?, installed: None, files, images, ..usual },
-            joined(venv)?,
-        ))
+        let parts = Parts { rootfs: joined(rootfs)?, installed: None, files, images, ..usual };
+        Ok((parts, joined(venv)?))
     })
 }
 
@@ -70,16 +68,10 @@ fn venv(cache: &Cache, requirements: &Path) -> Result<PathBuf> {
         build.log.run(tool(build.target.join("bin/pip")).args(install).arg(requirements))?;
         // Where Python may not write bytecode, each of Ansible's forks would compile its imports anew.
         // Most files are in collections that Kubespray never loads.
-        let compile = [
-            "-m",
-            "compileall",
-            "-q",
-            "-x",
-            "ansible_test|ansible_collections/(?!ansible/.*/plugins/)",
-        ];
-        build.log.run(
-            tool(build.target.join("bin/python")).args(compile).arg(build.target.join("lib")),
-        )?;
+        let unused = "ansible_test|ansible_collections/(?!ansible/.*/plugins/)";
+        let mut compile = tool(build.target.join("bin/python"));
+        compile.args(["-m", "compileall", "-q", "-x", unused]).arg(build.target.join("lib"));
+        build.log.run(&mut compile)?;
 
         // The scripts name their interpreter by its whole path, which changes as the part is finished.
         let (now, later) = (build.target.to_string_lossy(), build.finished.to_string_lossy());

@@ -77,13 +77,8 @@ pub fn prepare(version: &str) -> Result<Parts> {
             })?;
         let rootfs = joined(rootfs)?;
         let images = images(&cache, &rootfs, &debian, release)?;
-        Ok(Parts {
-            version: release.version.into(),
-            rootfs,
-            installed: Some(installed),
-            files,
-            images,
-        })
+        let version = release.version.into();
+        Ok(Parts { version, rootfs, installed: Some(installed), files, images })
     })
 }
 

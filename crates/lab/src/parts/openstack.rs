@@ -53,10 +53,8 @@ pub fn prepare() -> Result<Parts> {
         // Most files are never imported. The rest get their bytecode as the template is built.
         let install = ["install", "--no-compile", "--no-deps", "--requirement"];
         let mut pip = tool(build.target.join("bin/pip"));
-        build
-            .log
-            .run(pip.args(install).arg(requirements))
-            .context("it needs Python 3.11 or later, and a package index that pip can reach")
+        let installed = build.log.run(pip.args(install).arg(requirements));
+        installed.context("it needs Python 3.11 or later, and a package index that pip can reach")
     })?;
     let scripts = cache.part("openstack-scripts", &SCRIPTS.map(|(_, text)| text), |build| {
         SCRIPTS.iter().try_for_each(|(file, text)| write(&build.target.join(file), text))

@@ -42,15 +42,9 @@ const PACKAGES: [Deb; 4] = [
     ),
 ];
 
-/// Says why it cannot be built on this machine, if it cannot.
-fn check_machine() -> Result<()> {
-    ensure!(cfg!(all(target_os = "linux", target_arch = "x86_64")), "vcsim needs Linux on x86-64");
-    ensure!(Path::new(KEYRING).exists(), "vcsim needs apt, and the package debian-archive-keyring");
-    Ok(())
-}
-
 pub fn program() -> Result<PathBuf> {
-    check_machine()?;
+    ensure!(crate::IS_LINUX_64, "vcsim needs Linux on x86-64");
+    ensure!(Path::new(KEYRING).exists(), "vcsim needs apt, and the package debian-archive-keyring");
     let cache = Cache::open()?;
     let recipe =
         [&SOURCES.map(|(_, text)| text)[..], &PACKAGES.map(|package| package.sha256)].concat();

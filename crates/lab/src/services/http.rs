@@ -4,13 +4,15 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::Router;
+use axum::body::Body;
+use axum::http::{StatusCode, Uri};
+use axum::response::Response;
 use tokio::fs::{self, File};
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::io::AsyncReadExt;
 
 use crate::parts::oci;
 
-const MAX_REQUEST: u64 = 64 * 1024;
 const CHUNK: usize = 1024 * 1024;
 
 pub struct Roots {
@@ -53,18 +55,18 @@ fn route(target: &str) -> Option<Route<'_>> {
     }
 }
 
-struct Found {
-    headers: String,
-    body: Option<File>,
+/// Answers GET and HEAD.
+pub fn router(roots: Roots) -> Router {
+    let roots = Arc::new(roots);
+    let answer =
+        move |uri: Uri| async move { find(uri.path(), &roots).await.ok_or(StatusCode::NOT_FOUND) };
+    Router::new().fallback(axum::routing::get(answer))
 }
 
-async fn find(target: &str, roots: &Roots) -> Option<Found> {
+async fn find(target: &str, roots: &Roots) -> Option<Response> {
     let bytes = "application/octet-stream";
     let (path, kind, digest) = match route(target)? {
-        Route::Registry => {
-            let headers = "Content-Length: 0\r\n".to_owned();
-            return Some(Found { headers, body: None });
-        }
+        Route::Registry => return Some(Response::default()),
         Route::File { path } => (roots.files.join(path), bytes, None),
         Route::Blob { digest } => {
             (oci::blob(&roots.images, digest), bytes, Some(digest.to_owned()))
@@ -81,40 +83,22 @@ async fn find(target: &str, roots: &Roots) -> Option<Found> {
     };
     let file = File::open(path).await.ok()?;
     let size = file.metadata().await.ok().filter(|found| found.is_file())?.len();
-    let mut headers = format!("Content-Type: {kind}\r\nContent-Length: {size}\r\n");
+    let mut found = Response::builder().header("Content-Type", kind).header("Content-Length", size);
     if let Some(digest) = digest {
-        headers.push_str(&format!("Docker-Content-Digest: {digest}\r\n"));
+        found = found.header("Docker-Content-Digest", digest);
     }
-    Some(Found { headers, body: Some(file) })
-}
-
-/// Answers one request, and closes the connection.
-pub async fn answer(mut client: TcpStream, roots: Arc<Roots>) -> io::Result<()> {
-    let mut lines = BufReader::new((&mut client).take(MAX_REQUEST)).lines();
-    let request = lines.next_line().await?.unwrap_or_default();
-    while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-
-    let mut words = request.split(' ');
-    let (method, target) = (words.next().unwrap_or(""), words.next().unwrap_or(""));
-    let found = match method {
-        "GET" | "HEAD" => find(target, &roots).await.ok_or("404 Not Found"),
-        _ => Err("405 Method Not Allowed"),
-    };
-    let (status, headers) = match &found {
-        Ok(found) => ("200 OK", found.headers.as_str()),
-        Err(status) => (*status, "Content-Length: 0\r\n"),
-    };
-    let head = format!("HTTP/1.1 {status}\r\n{headers}Connection: close\r\n\r\n");
-    client.write_all(head.as_bytes()).await?;
-    if let ("GET", Ok(Found { body: Some(file), .. })) = (method, found) {
-        tokio::io::copy_buf(&mut BufReader::with_capacity(CHUNK, file), &mut client).await?;
-    }
-    client.shutdown().await
+    let chunks = futures::stream::try_unfold(file, |mut file| async move {
+        let mut chunk = Vec::with_capacity(CHUNK);
+        let read = file.read_buf(&mut chunk).await?;
+        io::Result::Ok((read > 0).then_some((chunk, file)))
+    });
+    found.header("Connection", "close").body(Body::from_stream(chunks)).ok()
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::net::TcpListener;
+    use tokio::io::AsyncWriteExt;
+    use tokio::net::{TcpListener, TcpStream};
 
     use super::*;
     use crate::step::write;
@@ -140,36 +124,36 @@ mod tests {
         }
     }
 
-    async fn ask(roots: &Arc<Roots>, request: &str) -> String {
+    /// The answer as it was sent, but for its date.
+    async fn ask(router: &Router, request: &str) -> String {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        tokio::spawn(answer(listener.accept().await.unwrap().0, Arc::clone(roots)));
-        let request = format!("{request} HTTP/1.1\r\nHost: lab\r\n\r\n");
+        tokio::spawn(axum::serve(listener, router.clone()).into_future());
+        let request = format!("{request} HTTP/1.1\r\nHost: lab\r\nConnection: close\r\n\r\n");
         client.write_all(request.as_bytes()).await.unwrap();
         let mut response = String::new();
         client.read_to_string(&mut response).await.unwrap();
-        response
+        response.split_inclusive('\n').filter(|line| !line.starts_with("date:")).collect()
     }
 
     #[tokio::test]
     async fn a_manifest_is_the_same_by_tag_and_by_digest() {
         let folder = tempfile::tempdir().unwrap();
-        let roots = Arc::new(Roots {
-            files: folder.path().join("files"),
-            images: folder.path().join("images"),
-        });
+        let roots =
+            Roots { files: folder.path().join("files"), images: folder.path().join("images") };
         write(&oci::tag(&roots.images, "pause", "1"), "sha256:ab").unwrap();
         write(&oci::blob(&roots.images, "sha256:ab"), "{}").unwrap();
         write(&roots.files.join("runc/runc.amd64"), "runc").unwrap();
 
-        let by_tag = ask(&roots, "GET /v2/pause/manifests/1").await;
-        assert!(by_tag.contains("Docker-Content-Digest: sha256:ab\r\n"), "{by_tag}");
+        let router = router(roots);
+        let by_tag = ask(&router, "GET /v2/pause/manifests/1").await;
+        assert!(by_tag.contains("docker-content-digest: sha256:ab\r\n"), "{by_tag}");
         assert!(by_tag.contains(oci::MANIFEST), "{by_tag}");
-        assert_eq!(by_tag, ask(&roots, "GET /v2/pause/manifests/sha256:ab").await);
-        assert_eq!(by_tag, ask(&roots, "HEAD /v2/pause/manifests/1").await + "{}");
+        assert_eq!(by_tag, ask(&router, "GET /v2/pause/manifests/sha256:ab").await);
+        assert_eq!(by_tag, ask(&router, "HEAD /v2/pause/manifests/1").await + "{}");
 
-        assert!(ask(&roots, "GET /runc/runc.amd64").await.ends_with("\r\n\r\nrunc"));
-        assert!(ask(&roots, "GET /runc").await.starts_with("HTTP/1.1 404"));
-        assert!(ask(&roots, "PUT /runc/runc.amd64").await.starts_with("HTTP/1.1 405"));
+        assert!(ask(&router, "GET /runc/runc.amd64").await.ends_with("\r\n\r\nrunc"));
+        assert!(ask(&router, "GET /runc").await.starts_with("HTTP/1.1 404"));
+        assert!(ask(&router, "PUT /runc/runc.amd64").await.starts_with("HTTP/1.1 405"));
     }
 }

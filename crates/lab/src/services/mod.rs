@@ -6,32 +6,30 @@ mod relay;
 
 use std::convert::Infallible;
 use std::fs::File;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use nix::sched::{CloneFlags, setns};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 
 use crate::address::{API_PORT, GATEWAY, HTTP_PORT};
+use crate::server_thread::{register, spawn_http};
 use crate::step::{output, wait_for};
 use crate::{Lab, ServerThread};
 
 /// Serves the lab from this process. Returns once all ports are open.
 pub fn start_thread(lab: &Lab) -> Result<ServerThread> {
     let lab = Lab::open(lab.dir())?;
-    let (report, reported) = std::sync::mpsc::channel();
-    let thread = ServerThread::spawn(move |stopped| {
-        let served = serve(lab, async {
-            let _ = report.send(Ok(()));
-            let _ = stopped.await;
-        });
-        let _ = report.send(served);
-    });
-    reported.recv()??;
-    Ok(thread)
+    ServerThread::start(move || {
+        lab.enter_network()?;
+        let (api, web) = (register(listen(API_PORT)?)?, listen(HTTP_PORT)?);
+        let parts = &lab.record.parts;
+        let roots = http::Roots { files: parts.files.clone(), images: parts.images.clone() };
+        tokio::spawn(accept(api, move |client| balancer::forward(client, backends(&lab))));
+        spawn_http(web, http::router(roots))
+    })
 }
 
 /// Starts `poolkeeper-lab serve`, which lasts as long as the lab.
@@ -48,54 +46,34 @@ pub fn start_process(lab: &Lab, lab_binary: &Path) -> Result<()> {
 }
 
 impl Lab {
-    /// Serves the lab on the calling thread until the lab ends. [`Lab::up_detached`] starts this.
+    /// Serves the lab until it ends. [`Lab::up_detached`] starts this.
     pub fn serve(self) -> Result<()> {
-        let init = self.record.init;
-        serve(self, async {
-            while init.is_alive() {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        })
+        let _server = start_thread(&self)?;
+        while self.record.init.is_alive() {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+        Ok(())
+    }
+
+    /// Moves the calling thread into the lab's network for good.
+    fn enter_network(&self) -> Result<()> {
+        let network = File::open(self.record.init.network())?;
+        setns(network, CloneFlags::CLONE_NEWNET).context("cannot enter the lab's network")
     }
 }
 
-/// Moves the calling thread into the lab's network for good. `until` is first polled once all ports are open.
-fn serve(lab: Lab, until: impl Future<Output = ()>) -> Result<()> {
-    let network = File::open(lab.record.init.network())?;
-    setns(network, CloneFlags::CLONE_NEWNET).context("cannot enter the lab's network")?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let roots = Arc::new(http::Roots {
-        files: lab.record.parts.files.clone(),
-        images: lab.record.parts.images.clone(),
-    });
-    // Any host may become a control plane. One that is off has no cgroup, and is not worth waiting for.
-    let backends = || -> Vec<SocketAddr> {
-        let hosts = lab.hosts().into_iter();
-        hosts
-            .filter(|host| lab.cgroup_of(*host).exists())
-            .map(|host| (host.address(), API_PORT).into())
-            .collect()
-    };
-    runtime.block_on(async {
-        let api = listen(API_PORT).await?;
-        let web = listen(HTTP_PORT).await?;
-        tokio::select! {
-            () = until => {}
-            _ = accept(api, |client| balancer::forward(client, backends())) => {}
-            _ = accept(web, |client| http::answer(client, Arc::clone(&roots))) => {}
-        }
-        Ok(())
-    })
+/// Any host may become a control plane. One that is off has no cgroup, and is not worth waiting for.
+fn backends(lab: &Lab) -> Vec<SocketAddr> {
+    let hosts = lab.hosts().into_iter().filter(|host| lab.cgroup_of(*host).exists());
+    hosts.map(|host| (host.address(), API_PORT).into()).collect()
 }
 
-async fn listen(port: u16) -> Result<TcpListener> {
-    TcpListener::bind((GATEWAY, port))
-        .await
-        .with_context(|| format!("cannot listen on {GATEWAY}:{port}"))
+fn listen(port: u16) -> Result<TcpListener> {
+    TcpListener::bind((GATEWAY, port)).with_context(|| format!("cannot listen on {GATEWAY}:{port}"))
 }
 
 /// A connection that fails is its client's to report.
-async fn accept<F>(listener: TcpListener, handle: impl Fn(TcpStream) -> F) -> Infallible
+async fn accept<F>(listener: tokio::net::TcpListener, handle: impl Fn(TcpStream) -> F) -> Infallible
 where
     F: Future<Output = std::io::Result<()>> + Send + 'static,
 {

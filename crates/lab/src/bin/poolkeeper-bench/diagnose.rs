@@ -57,10 +57,8 @@ impl Diagnose {
             self.write(log, piece)?;
             let took = timed(|| {
                 let result = String::from_utf8(diagnose(log)?)?;
-                ensure!(
-                    result.contains("\"last_failed_task\": \"The last\""),
-                    "{name} was misjudged"
-                );
+                let is_right = result.contains("\"last_failed_task\": \"The last\"");
+                ensure!(is_right, "{name} was misjudged");
                 Ok(())
             })?;
             eprintln!("bench: {name}: {took:.2?}; the peak so far is {:.1} MB", peak_megabytes()?);
@@ -72,13 +70,9 @@ impl Diagnose {
         let ours = |_| timed(|| diagnose(&usual));
         let pattern = "^(TASK|fatal|failed)|: ok=";
         let grep = |_| timed(|| run(Command::new("grep").args(["-cE", pattern]).arg(&usual)));
-        let title = format!(
-            "A log of {} MB; peak memory {peak:.1} MB over its {} shapes",
-            self.megabytes,
-            SHAPES.len()
-        );
+        let (size, shapes) = (self.megabytes, SHAPES.len());
         Report::of_rounds(
-            title,
+            format!("A log of {size} MB; peak memory {peak:.1} MB over its {shapes} shapes"),
             self.rounds,
             &[("`poolkeeper diagnose`", &ours), ("`grep -cE`", &grep)],
         )

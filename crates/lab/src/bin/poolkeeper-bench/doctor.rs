@@ -4,10 +4,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
-use poolkeeper_lab::{Lab, Options};
 use serde_json::Value;
 
-use crate::process::run;
+use crate::process::run_line;
 use crate::report::{Report, timed};
 
 /// `doctor` on a lab cluster, beside a bare login to every host at once. Needs root
@@ -24,27 +23,19 @@ pub struct Doctor {
 impl Doctor {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
         let (folder, spares) = (tempfile::tempdir()?, self.nodes as usize - 1);
-        let options = Options {
-            workers: 0,
-            spares,
-            poolkeeper: Some(poolkeeper.into()),
-            ..Options::default()
-        };
-        let lab = Lab::up(folder.path(), &options)?;
+        let lab = crate::lab_in(folder.path(), poolkeeper, 0, spares)?;
         // A few at a time, since all of them install their software on the same processors.
-        run(lab.poolkeeper().args(["pool", "create", "web", "--size=0", "--yes"]))?;
+        run_line(lab.poolkeeper(), "pool create web --size=0 --yes")?;
         for size in (5..spares).step_by(5).chain([spares]) {
-            run(lab.poolkeeper().args(["pool", "scale", "web", &size.to_string(), "--yes"]))?;
+            run_line(lab.poolkeeper(), &format!("pool scale web {size} --yes"))?;
         }
         let doctor = || {
             let result: Value =
-                serde_json::from_slice(&run(lab.poolkeeper().args(["doctor", "--output=json"]))?)?;
+                serde_json::from_slice(&run_line(lab.poolkeeper(), "doctor --output=json")?)?;
             let certificates =
                 result["certificates"].as_array().context("doctor lists no certificates")?;
-            let seen = certificates
-                .iter()
-                .filter(|certificate| certificate["purpose"] == "kubelet")
-                .count();
+            let is_kubelets = |certificate: &&Value| certificate["purpose"] == "kubelet";
+            let seen = certificates.iter().filter(is_kubelets).count();
             ensure!(seen == self.nodes as usize, "doctor examined {seen} hosts");
             Ok(())
         };

@@ -48,12 +48,8 @@ struct Stage<'a> {
 
 impl<'a> Stage<'a> {
     fn set(sandbox: &'a Sandbox, crowd: &'a Crowd, size: Size) -> Result<Self> {
-        let stage = Self {
-            poolkeeper: sandbox.poolkeeper,
-            site: sandbox.dir.join("crowd.yaml"),
-            size,
-            crowd,
-        };
+        let site = sandbox.dir.join("crowd.yaml");
+        let stage = Self { poolkeeper: sandbox.poolkeeper, site, size, crowd };
         sandbox.write_site(&stage.site, &crowd.kubeconfig())?;
         // Any changing command installs the CRDs.
         run(&mut stage.command("pool create first --size=0 --yes"))?;
@@ -110,10 +106,8 @@ impl<'a> Stage<'a> {
 impl Forecast {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
         let size = Size { nodes: self.nodes, pods: self.pods, pools: 1 };
-        ensure!(
-            (3..=100).contains(&(self.pods / self.nodes)),
-            "give from 3 to 100 pods for each node"
-        );
+        let pods_per_node = self.pods / self.nodes;
+        ensure!((3..=100).contains(&pods_per_node), "give from 3 to 100 pods for each node");
         Sandbox::within(poolkeeper, |sandbox| {
             let crowd = Crowd::start()?;
             let stage = Stage::set(sandbox, &crowd, size)?;

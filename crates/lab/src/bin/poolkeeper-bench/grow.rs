@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use serde_json::json;
 
-use crate::process::{Background, cost_of, processor_seconds, run};
+use crate::process::{Background, cost_of, processor_seconds, run, run_line};
 use crate::report::Report;
 use crate::sandbox::Sandbox;
 
@@ -60,13 +60,10 @@ impl Grow {
         work: impl FnOnce(&Sandbox) -> Result<T>,
     ) -> Result<T> {
         Sandbox::within(poolkeeper, |sandbox| {
-            run(sandbox.poolkeeper().args(["pool", "create", "bulk", "--size=0", "--yes"]))?;
+            run_line(sandbox.poolkeeper(), "pool create bulk --size=0 --yes")?;
             let result = work(sandbox)?;
-            let ready = run(sandbox.kubectl().args([
-                "get",
-                "nodepool/bulk",
-                "-ojsonpath={.status.ready}",
-            ]))?;
+            let ready =
+                run_line(sandbox.kubectl(), "get nodepool/bulk -ojsonpath={.status.ready}")?;
             ensure!(ready == self.nodes.to_string().as_bytes(), "not every node is ready");
             Ok(result)
         })
@@ -76,10 +73,8 @@ impl Grow {
     fn count_writes(&self, sandbox: &Sandbox) -> Result<usize> {
         let (site, log) = (sandbox.dir.join("proxied.yaml"), sandbox.dir.join("proxy.log"));
         let mut proxy = sandbox.kubectl();
-        proxy
-            .args(["proxy", "--port=0", "-v=6"])
-            .stdout(Stdio::piped())
-            .stderr(File::create(&log)?);
+        proxy.args(["proxy", "--port=0", "-v=6"]);
+        proxy.stdout(Stdio::piped()).stderr(File::create(&log)?);
         let mut proxy = Background::with_streams(&mut proxy)?;
         let greeting =
             proxy.0.stdout.as_mut().and_then(|output| BufReader::new(output).lines().next());
@@ -98,10 +93,8 @@ impl Grow {
         proxied.arg("--site").arg(site);
         run(&mut self.scale(proxied))?;
         let log = fs::read_to_string(log)?;
-        let writes = WRITES
-            .iter()
-            .map(|verb| log.matches(&format!("\"Response\" verb=\"{verb}\"")).count())
-            .sum();
+        let count = |verb| log.matches(&format!("\"Response\" verb=\"{verb}\"")).count();
+        let writes = WRITES.map(count).iter().sum();
         ensure!(writes >= self.nodes as usize, "the proxy's log does not show the requests");
         Ok(writes)
     }

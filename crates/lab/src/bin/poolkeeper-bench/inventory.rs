@@ -30,18 +30,18 @@ impl Inventory {
         let (venv, folder) = (Venv::with(&[])?, tempfile::tempdir()?);
         self.write(folder.path())?;
         let ours = |file: &str| {
-            run(Command::new(poolkeeper)
-                .args(["inventory", "list", "-i", file])
-                .current_dir(&folder))
+            let list = ["inventory", "list", "-i", file];
+            run(Command::new(poolkeeper).args(list).current_dir(&folder))
         };
         let theirs = |file: &str| {
             run(venv.command("ansible-inventory").args(["--list", "-i", file]).current_dir(&folder))
         };
         for file in ["hosts.ini", "hosts.yaml"] {
-            let listings =
-                [ours(file)?, theirs(file)?].map(|json| serde_json::from_slice::<Value>(&json));
-            let [ours, theirs] = listings;
-            ensure!(ours? == theirs?, "the two listings of {file} differ");
+            let parse = |json: Vec<u8>| serde_json::from_slice::<Value>(&json);
+            ensure!(
+                parse(ours(file)?)? == parse(theirs(file)?)?,
+                "the two listings of {file} differ"
+            );
         }
         Report::of_rounds(
             format!("{} hosts, beside ansible-core {VERSION}", self.hosts),
@@ -66,10 +66,8 @@ impl Inventory {
         }
         yaml += "  children:\n    kube_node:\n      children:\n";
         fs::create_dir(folder.join("group_vars"))?;
-        fs::write(
-            folder.join("group_vars/all.yml"),
-            "ansible_user: ubuntu\nkube_version: 1.34.3\n",
-        )?;
+        let variables = "ansible_user: ubuntu\nkube_version: 1.34.3\n";
+        fs::write(folder.join("group_vars/all.yml"), variables)?;
         for (number, hosts) in names.chunks(POOL_SIZE).enumerate() {
             let pool = format!("pool_{number}");
             ini += &format!("[kube_node:children]\n{pool}\n[{pool}]\n{}\n", hosts.join("\n"));

@@ -3,12 +3,12 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::{Args, value_parser};
-use poolkeeper_lab::{BUSYBOX_IMAGE, KUBERNETES_VERSION, Lab, Options, PAUSE_IMAGE};
+use poolkeeper_lab::{BUSYBOX_IMAGE, KUBERNETES_VERSION, Lab, PAUSE_IMAGE, in_parallel};
 use serde_json::json;
 
-use crate::process::run;
+use crate::process::{run, run_line};
 use crate::report::{Report, timed};
 
 /// From command to proven nodes in the lab, beside a bare `kubeadm join` and a pod on each. Needs root
@@ -25,32 +25,23 @@ pub struct Join {
 impl Join {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
         let folder = tempfile::tempdir()?;
-        let options = Options {
-            workers: 0,
-            spares: self.nodes.into(),
-            poolkeeper: Some(poolkeeper.into()),
-            ..Options::default()
-        };
-        let lab = Lab::up(folder.path(), &options)?;
+        let nodes = self.nodes;
+        let lab = crate::lab_in(folder.path(), poolkeeper, 0, nodes.into())?;
         // Made ahead, so that the baseline never waits for its token to be signed.
         let join = lab.shell("cp1", "kubeadm token create --print-join-command")?;
 
-        let create = format!("`poolkeeper pool create --size {}`", self.nodes);
+        let create = format!("`poolkeeper pool create --size {nodes}`");
+        let by_hand = |round, checks| self.by_hand(&lab, join.trim(), round, checks);
         let mut report = Report::of_rounds(
             format!(
-                "{} more of Kubernetes {KUBERNETES_VERSION}, on hosts that have the software",
-                self.nodes
+                "{nodes} more of Kubernetes {KUBERNETES_VERSION}, on hosts that have the software"
             ),
             self.rounds,
             // poolkeeper warms up first, and so installs the software for both.
             &[
                 (&create, &|round| self.with_poolkeeper(&lab, round)),
-                ("`kubeadm join`, Ready, then a pod", &|round| {
-                    self.by_hand(&lab, join.trim(), round, false)
-                }),
-                ("the same, with the checks of the proof", &|round| {
-                    self.by_hand(&lab, join.trim(), round, true)
-                }),
+                ("`kubeadm join`, Ready, then a pod", &|round| by_hand(round, false)),
+                ("the same, with the checks of the proof", &|round| by_hand(round, true)),
             ],
         )?;
         let [own, bare, checked] = [0, 1, 2].map(|row| report.median_of(row));
@@ -73,13 +64,8 @@ impl Join {
 
     /// On every host at once, with the name of its Node.
     fn on_each(&self, round: u32, work: impl Fn(&str, &str) -> Result<()> + Sync) -> Result<()> {
-        let work = |number| work(&format!("spare{number}"), &format!("bare{round}-{number}"));
-        std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                (1..=self.nodes).map(|number| scope.spawn(move || work(number))).collect();
-            threads.into_iter().try_for_each(|thread| {
-                thread.join().map_err(|_| anyhow!("a thread has panicked"))?
-            })
+        in_parallel(&Vec::from_iter(1..=self.nodes), |number| {
+            work(&format!("spare{number}"), &format!("bare{round}-{number}"))
         })
     }
 
@@ -108,10 +94,8 @@ impl Join {
         self.on_each(round, |host, name| {
             kubectl(lab, &format!("delete pod {name} --ignore-not-found"))?;
             // poolkeeper's own reset removes the pod network too.
-            lab.shell(
-                host,
-                "kubeadm reset --force && ip link delete cni0 && ip link delete flannel.1",
-            )?;
+            let reset = "kubeadm reset --force && ip link delete cni0 && ip link delete flannel.1";
+            lab.shell(host, reset)?;
             lab.shell(host, "rm -rf /var/lib/cni /run/flannel /etc/cni/net.d/*")?;
             kubectl(lab, &format!("delete node {name}"))
         })?;
@@ -120,7 +104,7 @@ impl Join {
 }
 
 fn kubectl(lab: &Lab, line: &str) -> Result<()> {
-    run(lab.kubectl().args(line.split(' '))).map(drop)
+    run_line(lab.kubectl(), line).map(drop)
 }
 
 /// What the proof asks of a node, on which a pod of the same name runs.

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::{Args, value_parser};
 use poolkeeper_lab::{Host, Lab, Options, Playbooks, Role};
 
-use crate::process::{Background, run};
+use crate::process::{Background, run, run_line};
 use crate::report::{Report, timed};
 
 const POOL: &str = "bench";
@@ -75,10 +75,8 @@ impl Kubespray {
 
             stage.list_hosts()?;
             let facts = timed(|| stage.play("playbooks/facts.yml", &[]))?;
-            let limit = [
-                format!("--limit={}", stage.names().join(",")),
-                format!("--forks={}", self.nodes.max(5)),
-            ];
+            let (names, forks) = (stage.names().join(","), self.nodes.max(5));
+            let limit = [format!("--limit={names}"), format!("--forks={forks}")];
             let (ready, whole) = stage.add(|| stage.play("scale.yml", &limit))?;
             report.add("bare `scale.yml --limit`, until Ready", ready.as_secs_f64());
             report.add("the same, to its end", whole.as_secs_f64());
@@ -89,10 +87,8 @@ impl Kubespray {
                     .add("bare `facts.yml` and `scale.yml --limit`", (facts + whole).as_secs_f64());
             }
         }
-        let mut conclusion = format!(
-            "An express join is Ready {:.1} times as soon.",
-            report.median_of(3) / report.median_of(0)
-        );
+        let speed = report.median_of(3) / report.median_of(0);
+        let mut conclusion = format!("An express join is Ready {speed:.1} times as soon.");
         if self.nodes == 1 {
             let share = report.median_of(5) / report.median_of(6);
             conclusion += &format!(
@@ -156,39 +152,29 @@ impl Stage {
             })
         });
         let whole = timed(work).and_then(|time| {
-            run(self.lab.kubectl().args([
-                "wait",
-                "nodes",
-                "--all",
-                "--for=condition=Ready",
-                "--timeout=2m",
-            ]))?;
+            run_line(self.lab.kubectl(), "wait nodes --all --for=condition=Ready --timeout=2m")?;
             Ok(time)
         });
         drop(watch);
         let ready = ready.join().ok().flatten();
         self.clear()?;
         let whole = whole?;
-        ensure!(ready.is_some(), "not every new Node was seen to be Ready");
-        Ok((ready.unwrap_or_default(), whole))
+        Ok((ready.context("not every new Node was seen to be Ready")?, whole))
     }
 
     /// Far quicker than `remove-node.yml`, and it leaves nothing on a host for the next round.
     fn clear(&self) -> Result<()> {
         self.hosts.iter().try_for_each(|host| self.lab.wipe(&host.name()))?;
-        let delete = |what: &str, names: &[String]| {
-            run(self.lab.kubectl().args(["delete", "--ignore-not-found", what]).args(names))
+        let delete = |what: String| {
+            run_line(self.lab.kubectl(), &format!("delete --ignore-not-found {what}"))
         };
-        delete("nodepools", &[POOL.into()])?;
-        delete("machines.poolkeeper.dev", &self.names())?;
-        delete("nodes", &self.names())?;
+        let names = self.names().join(" ");
+        delete(format!("nodepools {POOL}"))?;
+        delete(format!("machines.poolkeeper.dev {names}"))?;
+        delete(format!("nodes {names}"))?;
         // The next round's Nodes have the same names, and must not find these pods.
         for name in self.names() {
-            delete(
-                "pods",
-                &["-A", "--force", &format!("--field-selector=spec.nodeName={name}")]
-                    .map(Into::into),
-            )?;
+            delete(format!("pods -A --force --field-selector=spec.nodeName={name}"))?;
         }
         fs::write(self.lab.dir().join(INVENTORY), &self.inventory)?;
         for file in [&format!("inventory/group_vars/pool_{POOL}.yml"), ".poolkeeper/known_hosts"] {

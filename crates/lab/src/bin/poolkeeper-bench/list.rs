@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 use clap::{Args, value_parser};
 
-use crate::process::run;
+use crate::process::run_line;
 use crate::report::{Report, timed};
 use crate::sandbox::Sandbox;
 
@@ -20,18 +20,13 @@ pub struct List {
 impl List {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
         Sandbox::within(poolkeeper, |sandbox| {
-            run(sandbox.poolkeeper().args(["pool", "create", "web", "--size=3", "--yes"]))?;
+            run_line(sandbox.poolkeeper(), "pool create web --size=3 --yes")?;
+            let ours = |_| timed(|| run_line(sandbox.poolkeeper(), "pool list"));
+            let theirs = |_| timed(|| run_line(sandbox.kubectl(), "get nodes"));
             Report::of_rounds(
                 "Listing a cluster of six nodes".into(),
                 self.rounds,
-                &[
-                    ("`poolkeeper pool list`", &|_| {
-                        timed(|| run(sandbox.poolkeeper().args(["pool", "list"])))
-                    }),
-                    ("`kubectl get nodes`", &|_| {
-                        timed(|| run(sandbox.kubectl().args(["get", "nodes"])))
-                    }),
-                ],
+                &[("`poolkeeper pool list`", &ours), ("`kubectl get nodes`", &theirs)],
             )
         })
     }

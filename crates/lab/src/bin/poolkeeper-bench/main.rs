@@ -20,11 +20,12 @@ mod report;
 mod sandbox;
 mod serve;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
+use poolkeeper_lab::{Lab, Options};
 
 /// Time poolkeeper beside a baseline, and print the figures as Markdown
 #[derive(Parser)]
@@ -92,11 +93,8 @@ fn all_runs(kubespray: Option<&str>) -> Vec<Vec<String>> {
     let by_playbook = kubespray.into_iter().flat_map(|checkout| {
         [vec!["kubespray", checkout], vec!["kubespray", checkout, "--nodes=10"]]
     });
-    plain
-        .chain(larger)
-        .chain(by_playbook)
-        .map(|words| words.into_iter().map(Into::into).collect())
-        .collect()
+    let runs = plain.chain(larger).chain(by_playbook);
+    runs.map(|words| words.into_iter().map(Into::into).collect()).collect()
 }
 
 /// Each in a process of its own, since some read what all of their children have used. One that
@@ -118,6 +116,12 @@ fn poolkeeper() -> Result<PathBuf> {
     let path = this.with_file_name("poolkeeper");
     ensure!(path.is_file(), "no poolkeeper at {}; use scripts/bench", path.display());
     Ok(path)
+}
+
+/// With one control plane, and imported by this poolkeeper.
+fn lab_in(dir: &Path, poolkeeper: &Path, workers: usize, spares: usize) -> Result<Lab> {
+    let poolkeeper = Some(poolkeeper.into());
+    Lab::up(dir, &Options { workers, spares, poolkeeper, ..Options::default() })
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +12,7 @@ use poolkeeper_lab::openstack::{self, Cloud, FLAVOR, IMAGE, NETWORK, Project, Qu
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::process::run;
+use crate::process::run_line;
 use crate::report::{Report, timed};
 use crate::sandbox::Sandbox;
 
@@ -43,16 +42,10 @@ impl OpenStack {
         let (folder, runtime) = (tempfile::tempdir()?, Runtime::new()?);
         let cloud = Cloud::start_with_full_pages(&folder.path().join("cloud"))?;
         let project = runtime.block_on(cloud.project(Quotas::servers(self.servers.into())))?;
-        let site = &folder.path().join("site");
-        fs::create_dir(site)?;
-        fs::write(site.join("clouds.yaml"), project.clouds_yaml(&cloud.auth_url()))?;
-
-        let sandbox = &Sandbox { poolkeeper, dir: site };
-        sandbox.up(false)?;
-        let contest = Contest { sandbox, servers: self.servers, runtime, project };
-        let report = contest.hold(self.rounds);
-        sandbox.down()?;
-        report
+        Sandbox::within(poolkeeper, |sandbox| {
+            fs::write(sandbox.dir.join("clouds.yaml"), project.clouds_yaml(&cloud.auth_url()))?;
+            Contest { sandbox, servers: self.servers, runtime, project }.hold(self.rounds)
+        })
     }
 }
 
@@ -65,10 +58,8 @@ impl Contest<'_> {
             "flavor": FLAVOR,
             "image": IMAGE,
         });
-        let (file, providers) = (
-            self.sandbox.dir.join("poolkeeper.yaml"),
-            format!("providers:\n  lab: {{openstack: {settings}}}"),
-        );
+        let file = self.sandbox.dir.join("poolkeeper.yaml");
+        let providers = format!("providers:\n  lab: {{openstack: {settings}}}");
         fs::write(&file, fs::read_to_string(&file)?.replace("providers:", &providers))?;
         let order = self.runtime.block_on(self.bare_order())?;
         let mut report = Report::of_rounds(
@@ -87,18 +78,11 @@ impl Contest<'_> {
         Ok(report)
     }
 
-    fn poolkeeper(&self, words: &[&str]) -> Command {
-        let mut command = self.sandbox.poolkeeper();
-        command.args(words).arg("--yes");
-        command
-    }
-
     fn with_poolkeeper(&self, pool: &str) -> Result<Duration> {
-        let size = format!("--size={}", self.servers);
-        let mut create = self.poolkeeper(&["pool", "create", pool, &size, "--provider=lab"]);
-        let time = timed(|| run(&mut create))?;
+        let create = format!("pool create {pool} --size={} --provider=lab --yes", self.servers);
+        let time = timed(|| run_line(self.sandbox.poolkeeper(), &create))?;
         self.expect_all_active()?;
-        run(&mut self.poolkeeper(&["pool", "delete", pool]))?;
+        run_line(self.sandbox.poolkeeper(), &format!("pool delete {pool} --yes"))?;
         Ok(time)
     }
 

@@ -5,7 +5,7 @@ use std::io::{Read, Seek};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 /// Linux counts processor time in hundredths of a second, whatever its timer.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -22,7 +22,12 @@ pub fn run(command: &mut Command) -> Result<Vec<u8>> {
         String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(2000)..]).into_owned()
     };
     let (stdout, stderr) = (ending(&output.stdout), ending(&output.stderr));
-    anyhow::bail!("{command:?} ended with {}:\n{stdout}{stderr}", output.status)
+    bail!("{command:?} ended with {}:\n{stdout}{stderr}", output.status)
+}
+
+/// The same, with more arguments: the line, split at its spaces.
+pub fn run_line(mut command: Command, line: &str) -> Result<Vec<u8>> {
+    run(command.args(line.split(' ')))
 }
 
 /// It ends when it is dropped.
@@ -95,10 +100,9 @@ pub fn cost_of(command: &Command, output: impl Into<Stdio>) -> Result<Cost> {
     timed.envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
     let began = Instant::now();
     let status = timed.stdin(Stdio::null()).stdout(output).stderr(errors.try_clone()?).status();
-    let (status, time) = (
-        status.with_context(|| format!("cannot start {TIME}; install the package time"))?,
-        began.elapsed(),
-    );
+    let time = began.elapsed();
+    let status =
+        status.with_context(|| format!("cannot start {TIME}; install the package time"))?;
 
     let mut said = String::new();
     errors.rewind()?;
@@ -107,8 +111,6 @@ pub fn cost_of(command: &Command, output: impl Into<Stdio>) -> Result<Cost> {
     ensure!(status.success(), "{command:?} ended with {status}:\n{ending}");
     let figures = fs::read_to_string(figures.path())?;
     let figures: Vec<f64> = figures.split_whitespace().map(str::parse).collect::<Result<_, _>>()?;
-    let &[user, system, kibibytes] = figures.as_slice() else {
-        anyhow::bail!("{TIME} gave no figures")
-    };
+    let &[user, system, kibibytes] = figures.as_slice() else { bail!("{TIME} gave no figures") };
     Ok(Cost { time, processor_seconds: user + system, peak_megabytes: megabytes(kibibytes) })
 }

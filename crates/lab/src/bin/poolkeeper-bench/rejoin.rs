@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Args, value_parser};
-use poolkeeper_lab::{Lab, Options};
 
-use crate::process::run;
+use crate::process::{run, run_line};
 use crate::report::{Report, timed};
 
 const NODE: &str = "worker1";
@@ -23,12 +22,10 @@ pub struct Rejoin {
 impl Rejoin {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
         let folder = tempfile::tempdir()?;
-        let options =
-            Options { spares: 0, poolkeeper: Some(poolkeeper.into()), ..Options::default() };
-        let lab = Lab::up(folder.path(), &options)?;
+        let lab = crate::lab_in(folder.path(), poolkeeper, 1, 0)?;
         // Made ahead, so that the baseline never waits for its token to be signed.
         let join = lab.shell("cp1", "kubeadm token create --print-join-command")?;
-        let kubectl = |line: &str| run(lab.kubectl().args(line.split(' ')));
+        let kubectl = |line: &str| run_line(lab.kubectl(), line);
 
         // Each begins with the same pods on the node, and the same fault.
         let round = |repair: &dyn Fn() -> Result<Vec<u8>>| -> Result<Duration> {

@@ -10,7 +10,7 @@ use clap::{Args, value_parser};
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::process::{Background, run};
+use crate::process::{Background, run, run_line};
 use crate::report::Report;
 use crate::sandbox::Sandbox;
 
@@ -44,23 +44,16 @@ impl Serve {
             Background::start(sandbox.poolkeeper().args(["serve", "--listen=127.0.0.1:0"]))?;
 
         let runtime = Runtime::new()?;
+        let machines = || runtime.block_on(poolkeeper_sandbox::machines(sandbox.dir));
         let until_made = |command: &mut Command| {
             let (began, _command) = (Instant::now(), Background::start(command)?);
-            while runtime
-                .block_on(poolkeeper_sandbox::machines(sandbox.dir))?
-                .iter()
-                .all(|machine| machine.pool != "gpu")
-            {
+            while machines()?.iter().all(|machine| machine.pool != "gpu") {
                 ensure!(began.elapsed() < PATIENCE, "no machine was made");
                 sleep(Duration::from_millis(25));
             }
             let time = began.elapsed();
-            run(sandbox.kubectl().args([
-                "wait",
-                "nodepool/gpu",
-                "--for=jsonpath={.status.ready}=1",
-            ]))?;
-            run(sandbox.kubectl().args(["delete", "pod", "train", "--ignore-not-found"]))?;
+            run_line(sandbox.kubectl(), "wait nodepool/gpu --for=jsonpath={.status.ready}=1")?;
+            run_line(sandbox.kubectl(), "delete pod train --ignore-not-found")?;
             change("pool scale gpu 0")?;
             Ok(time)
         };
@@ -83,15 +76,11 @@ impl Serve {
     }
 
     fn idle_costs(&self, sandbox: &Sandbox, server: &Background) -> Result<String> {
-        let written = || {
-            let versions = |what: &[&str]| {
-                run(sandbox.kubectl().arg("get").args(what).arg("-ojsonpath={..resourceVersion}"))
-            };
-            anyhow::Ok([
-                versions(&[RECORDS])?,
-                versions(&["events", "--field-selector=source=poolkeeper"])?,
-            ])
+        let versions = |what| {
+            run_line(sandbox.kubectl(), &format!("get {what} -ojsonpath={{..resourceVersion}}"))
         };
+        let events = "events --field-selector=source=poolkeeper";
+        let written = || anyhow::Ok([versions(RECORDS)?, versions(events)?]);
         let kubectl = Background::start(sandbox.kubectl().args(["get", "nodes", "--watch"]))?;
         // For the server to finish its writes, and kubectl its listing.
         sleep(Duration::from_secs(10));

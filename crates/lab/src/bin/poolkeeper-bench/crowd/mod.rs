@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
+use itertools::Itertools;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -115,9 +116,8 @@ impl Crowd {
 
     pub fn kubectl(&self) -> Command {
         let mut command = Command::new(&self.kubectl);
-        command
-            .env("KUBECONFIG", self.kubeconfig())
-            .env("KUBECACHEDIR", self.folder.path().join("cache"));
+        command.env("KUBECONFIG", self.kubeconfig());
+        command.env("KUBECACHEDIR", self.folder.path().join("cache"));
         command
     }
 
@@ -125,10 +125,8 @@ impl Crowd {
     pub fn sizes(&self) -> Result<String> {
         let kilobytes =
             |path: &str| anyhow::Ok(self.get(path, "application/json")?.len() as f64 / 1000.0);
-        let (node, pod) = (
-            kilobytes("/api/v1/nodes?limit=1")?,
-            kilobytes("/api/v1/namespaces/team-000/pods?limit=1")?,
-        );
+        let node = kilobytes("/api/v1/nodes?limit=1")?;
+        let pod = kilobytes("/api/v1/namespaces/team-000/pods?limit=1")?;
         Ok(format!("As JSON, a Node has {node:.1} kB and a pod {pod:.1} kB."))
     }
 
@@ -165,11 +163,8 @@ impl Crowd {
 
     /// `manager` is the name under which the server notes who set each field.
     fn write(&self, method: Method, path: &str, manager: &str, body: &Value) -> Result<Value> {
-        let kind = if method == Method::PATCH {
-            "application/merge-patch+json"
-        } else {
-            "application/json"
-        };
+        let is_patch = method == Method::PATCH;
+        let kind = if is_patch { "application/merge-patch+json" } else { "application/json" };
         let request =
             self.request(method, path).header("Content-Type", kind).header("User-Agent", manager);
         Ok(serde_json::from_slice(&self.send(request.body(body.to_string()))?)?)
@@ -181,9 +176,8 @@ impl Crowd {
 
     /// Each object with its key below /registry.
     fn store(&self, objects: impl Iterator<Item = (String, Vec<u8>)>) -> Result<()> {
-        let mut objects = objects.peekable();
-        while objects.peek().is_some() {
-            let puts = objects.by_ref().take(PUTS_AT_ONCE).map(|(key, value)| {
+        for batch in &objects.chunks(PUTS_AT_ONCE) {
+            let puts = batch.map(|(key, value)| {
                 json!({"requestPut": {"key": STANDARD.encode(format!("/registry/{key}")), "value": STANDARD.encode(value)}})
             });
             let body = json!({"success": puts.collect::<Vec<_>>()});

@@ -49,10 +49,8 @@ impl Crowd {
         let record = |kind: &str, number: u32, name: String, spec: Value, status: Value| {
             let metadata = json!({"name": name, "uid": uid(RECORDS, number), "generation": 1, "creationTimestamp": SINCE});
             let record = json!({"apiVersion": "poolkeeper.dev/v1", "kind": kind, "metadata": metadata, "spec": spec, "status": status});
-            (
-                format!("poolkeeper.dev/{}s/{name}", kind.to_lowercase()),
-                record.to_string().into_bytes(),
-            )
+            let key = format!("poolkeeper.dev/{}s/{name}", kind.to_lowercase());
+            (key, record.to_string().into_bytes())
         };
         self.store((0..nodes).map(|node| {
             let revision = json!({"version": KUBERNETES_VERSION, "flavor": "large"});
@@ -80,10 +78,9 @@ impl Crowd {
             let template =
                 Template::of(self, "/api/v1/namespaces/kube-system/pods", &pod, pod_status())?;
             self.store((0..size.nodes).map(|node| {
-                let bytes = template.fill(
-                    &uid(PODS, size.pods + index * size.nodes + node),
-                    &[(NODE, node), (POD, node), (APP, 99_990 + index)],
-                );
+                let uid = uid(PODS, size.pods + index * size.nodes + node);
+                let bytes =
+                    template.fill(&uid, &[(NODE, node), (POD, node), (APP, 99_990 + index)]);
                 (format!("pods/kube-system/{name}-{node:06}"), bytes)
             }))?;
         }
@@ -109,10 +106,8 @@ impl Crowd {
         self.store((0..count).map(|pod| {
             let (app, node) = (pod / REPLICAS, pod % size.nodes);
             let template = &templates[if pod + 1 == count { 3 } else { app as usize % 3 }];
-            let bytes = template.fill(
-                &uid(PODS, pod),
-                &[(POD, pod), (APP, app), (TEAM, app % TEAMS), (NODE, node)],
-            );
+            let numbers = [(POD, pod), (APP, app), (TEAM, app % TEAMS), (NODE, node)];
+            let bytes = template.fill(&uid(PODS, pod), &numbers);
             (format!("pods/team-{:03}/app-{app:05}-{pod:06}", app % TEAMS), bytes)
         }))?;
 
@@ -122,12 +117,8 @@ impl Crowd {
             "observedGeneration": 1, "disruptionsAllowed": 1, "currentHealthy": REPLICAS,
             "desiredHealthy": REPLICAS - 1, "expectedPods": REPLICAS,
         });
-        let template = Template::of(
-            self,
-            &format!("/apis/policy/v1/{home}/poddisruptionbudgets"),
-            &budget,
-            status,
-        )?;
+        let budgets = format!("/apis/policy/v1/{home}/poddisruptionbudgets");
+        let template = Template::of(self, &budgets, &budget, status)?;
         self.store((0..count / REPLICAS).map(|app| {
             let bytes = template.fill(&uid(BUDGETS, app), &[(APP, app), (TEAM, app % TEAMS)]);
             (format!("poddisruptionbudgets/team-{:03}/app-{app:05}", app % TEAMS), bytes)

@@ -1,6 +1,7 @@
 //! An object as the API server stores it, with blanks of fixed width, so that no length in it changes.
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -26,11 +27,7 @@ pub fn uid(kind: u8, number: u32) -> String {
 }
 
 fn places<'a>(bytes: &'a [u8], text: &'a str) -> impl Iterator<Item = usize> + 'a {
-    bytes
-        .windows(text.len())
-        .enumerate()
-        .filter(move |(_, window)| *window == text.as_bytes())
-        .map(|(at, _)| at)
+    bytes.windows(text.len()).positions(move |window| window == text.as_bytes())
 }
 
 impl Template {
@@ -50,9 +47,8 @@ impl Template {
         crowd.write(Method::DELETE, &path, "bench", &json!({"gracePeriodSeconds": 0}))?;
 
         // Each blank follows a hyphen, which tells it from bytes that only happen to be alike.
-        let after_hyphen = |blank| {
-            places(&bytes, &format!("-{blank}")).map(|at| (at + 1, blank)).collect::<Vec<_>>()
-        };
+        let after_hyphen =
+            |blank| places(&bytes, &format!("-{blank}")).map(|at| (at + 1, blank)).collect_vec();
         let blanks = BLANKS.into_iter().flat_map(after_hyphen).collect();
         let uid_at = places(&bytes, field("uid")?).next().context("the object has no UID")?;
         Ok(Self { bytes, blanks, uid_at })
