@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
-use axum::http::{HeaderMap, StatusCode};
 use poolkeeper_cluster::{Cluster, Permission, User};
 use sha2::{Digest, Sha256};
 
@@ -53,10 +53,6 @@ fn fingerprint(token: &str) -> Fingerprint {
     Sha256::digest(token).into()
 }
 
-fn unauthorized(message: &str) -> Refusal {
-    Refusal::new(StatusCode::UNAUTHORIZED, message)
-}
-
 impl Authenticator {
     pub fn new(cluster: Cluster, own_token: &str, keystone: Option<Keystone>) -> Self {
         Self {
@@ -75,14 +71,12 @@ impl Authenticator {
         let text = |name: &str| headers.get(name)?.to_str().ok();
         let bearer = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
         let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let bearer = bearer.map(|(_, token)| token);
-        let token =
-            bearer.or(text("x-auth-token")).map(str::trim).filter(|token| !token.is_empty());
-        let token = token.ok_or_else(|| {
-            unauthorized(
+        let token = bearer.map(|(_, token)| token).or(text("x-auth-token")).map(str::trim);
+        let Some(token) = token.filter(|token| !token.is_empty()) else {
+            return Err(Refusal::unauthorized(
                 "a token is needed; send it as \"Authorization: Bearer TOKEN\" or X-Auth-Token",
-            )
-        })?;
+            ));
+        };
 
         let print = fingerprint(token);
         let caller = |name: String, power| Caller { name, token: print, power };
@@ -100,7 +94,8 @@ impl Authenticator {
             None => (self.cluster.owner_of(token).await.map_err(unchecked)?)
                 .map(|user| caller(format!("kubernetes:{}", user.name()), Power::Rbac(user))),
         };
-        let found = found.ok_or_else(|| unauthorized("the token is wrong or has expired"))?;
+        let found =
+            found.ok_or_else(|| Refusal::unauthorized("the token is wrong or has expired"))?;
         self.known.keep(print, found.clone(), TRUSTED_FOR);
         Ok(found)
     }

@@ -107,9 +107,8 @@ fn check_origin(headers: &HeaderMap, method: &Method, host: &Authority) -> Resul
         authority.is_some_and(|(_, authority)| authority.eq_ignore_ascii_case(host.as_str()))
     };
     let site = headers.get("sec-fetch-site").filter(|_| !method.is_safe());
-    match headers.get(header::ORIGIN).is_none_or(is_own)
-        && site.is_none_or(|site| site == "same-origin")
-    {
+    let is_same_origin = site.is_none_or(|site| site == "same-origin");
+    match headers.get(header::ORIGIN).is_none_or(is_own) && is_same_origin {
         true => Ok(()),
         false => Err(Refusal::forbidden("requests from the pages of other sites are not taken")),
     }

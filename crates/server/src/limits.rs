@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::num::NonZeroU32;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
@@ -12,6 +12,7 @@ use governor::middleware::NoOpMiddleware;
 use governor::state::keyed::HashMapStateStore;
 use governor::state::{InMemoryState, NotKeyed};
 use governor::{Quota, RateLimiter};
+use parking_lot::Mutex;
 
 use crate::Refusal;
 
@@ -28,12 +29,12 @@ impl<K, V> Default for Recent<K, V> {
 
 impl<K: Eq + Hash, V: Clone> Recent<K, V> {
     pub fn get(&self, key: &K) -> Option<V> {
-        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = self.0.lock();
         all.get(key).filter(|(until, _)| *until > Instant::now()).map(|(_, value)| value.clone())
     }
 
     pub fn keep(&self, key: K, value: V, time: Duration) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.0.lock();
         if all.len() >= MOST_KEYS {
             all.clear();
         }
@@ -105,10 +106,10 @@ impl<T: Clone + Send + 'static> Cached<T> {
             *known = Some((Instant::now() + kept_for, answer.clone()));
             answer
         });
-        let crashed = |error| format!("the request was not finished: {error}");
-        fetching
-            .await
-            .map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, crashed(error)))?
+        fetching.await.map_err(|error| {
+            let message = format!("the request was not finished: {error}");
+            Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+        })?
     }
 }
 

@@ -70,9 +70,8 @@ impl Server {
                 match acceptor {
                     None => converse(stream, router, watcher).await,
                     Some(acceptor) => {
-                        if let Ok(Ok(stream)) =
-                            timeout(GREETING_TIME, acceptor.accept(stream)).await
-                        {
+                        let handshake = timeout(GREETING_TIME, acceptor.accept(stream));
+                        if let Ok(Ok(stream)) = handshake.await {
                             converse(stream, router, watcher).await;
                         }
                     }

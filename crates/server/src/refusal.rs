@@ -52,8 +52,10 @@ impl Refusal {
 
     constructors! {
         invalid: BAD_REQUEST,
+        unauthorized: UNAUTHORIZED,
         forbidden: FORBIDDEN,
         not_found: NOT_FOUND,
+        not_acceptable: NOT_ACCEPTABLE,
         conflict: CONFLICT,
         unavailable: SERVICE_UNAVAILABLE,
     }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode};
 use axum::routing::{MethodFilter, get, on};
-use axum::{Router, middleware};
+use axum::{Extension, Router, middleware};
 use poolkeeper_ops::service::Health;
 
+use crate::auth::Peer;
 use crate::guard::guard;
 use crate::routes::{READ_POOLS, Route};
 use crate::state::State;
@@ -19,8 +20,9 @@ pub(crate) fn router(state: Arc<State>) -> Router {
     for route in api::routes().into_iter().chain(magnum::routes()).chain([metrics]) {
         let Ok(method) = MethodFilter::try_from(route.method.clone()) else { continue };
         let (path, route, state) = (route.path.clone(), Arc::new(route), state.clone());
-        let handler =
-            on(method, move |request: Request| async move { route.answer(state, request).await });
+        let handler = on(method, move |Extension(Peer(peer)), request: Request| async move {
+            route.answer(state, peer, request).await
+        });
         // Magnum's clients end some paths with a slash.
         router = router.route(&format!("{path}/"), handler.clone()).route(&path, handler);
     }

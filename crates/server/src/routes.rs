@@ -1,19 +1,20 @@
 //! A route, with the right that it needs. Every one is authenticated and authorised in the same way.
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequestParts, Path, Request};
 use axum::http::{Method, StatusCode};
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use futures::future::BoxFuture;
 use poolkeeper_cluster::Permission;
 use poolkeeper_model::GROUP;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use crate::Refusal;
-use crate::auth::{AskedBy, Caller, Peer};
+use crate::auth::{AskedBy, Caller};
 use crate::call::{Call, Reply};
 use crate::state::State;
 
@@ -72,17 +73,10 @@ impl Route {
         Self { query: Some(T::json_schema), ..self }
     }
 
-    pub async fn answer(&self, state: Arc<State>, request: Request) -> Response {
-        let Some(&Peer(peer)) = request.extensions().get() else {
-            return Refusal::invalid("the request's source address is not known").into_response();
-        };
-        match state.authenticator.identify(request.headers(), peer).await {
-            Ok(caller) => {
-                let asked_by = axum::Extension(AskedBy(caller.name.clone()));
-                (asked_by, self.serve(state, caller, request).await).into_response()
-            }
-            Err(refusal) => refusal.into_response(),
-        }
+    pub async fn answer(&self, state: Arc<State>, peer: IpAddr, request: Request) -> Reply {
+        let caller = state.authenticator.identify(request.headers(), peer).await?;
+        let asked_by = axum::Extension(AskedBy(caller.name.clone()));
+        Ok((asked_by, self.serve(state, caller, request).await).into_response())
     }
 
     async fn serve(&self, state: Arc<State>, caller: Caller, request: Request) -> Reply {

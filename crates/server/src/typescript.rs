@@ -1,5 +1,6 @@
 //! Holds the dashboard's types to the API's. `POOLKEEPER_REWRITE=1` writes them anew.
 
+use itertools::Itertools;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
@@ -9,18 +10,14 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn either(types: impl Iterator<Item = String>) -> String {
-    Vec::from_iter(types).join(" | ")
-}
-
 fn type_of(schema: &Value) -> String {
     match (schema["$ref"].as_str(), schema.get("anyOf").or(schema.get("oneOf"))) {
         (Some(path), _) => path.rsplit('/').next().unwrap().into(),
-        (_, Some(choices)) => either(items(choices).map(type_of)),
+        (_, Some(choices)) => items(choices).map(type_of).join(" | "),
         _ if schema["const"].is_string() => schema["const"].to_string(),
-        _ if schema["enum"].is_array() => either(items(&schema["enum"]).map(Value::to_string)),
+        _ if schema["enum"].is_array() => items(&schema["enum"]).join(" | "),
         _ if schema["type"].is_array() => {
-            either(items(&schema["type"]).map(|kind| of_kind(kind, schema)))
+            items(&schema["type"]).map(|kind| of_kind(kind, schema)).join(" | ")
         }
         _ => of_kind(&schema["type"], schema),
     }
@@ -32,9 +29,7 @@ fn of_kind(kind: &Value, schema: &Value) -> String {
         format!("    {name}{}: {};\n", if is_always_there { "" } else { "?" }, type_of(field))
     };
     match (kind.as_str(), schema["properties"].as_object()) {
-        (Some("object"), Some(fields)) => {
-            format!("{{\n{}  }}", String::from_iter(fields.iter().map(field)))
-        }
+        (Some("object"), Some(fields)) => format!("{{\n{}  }}", fields.iter().map(field).join("")),
         (Some("object"), None) => {
             format!("Record<string, {}>", type_of(&schema["additionalProperties"]))
         }

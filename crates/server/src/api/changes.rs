@@ -63,21 +63,17 @@ fn as_parameter(remedy: Remedy) -> String {
 
 async fn submit(call: &Call, change: Change) -> Reply {
     let terms: Terms = call.query()?;
-    let (losses, dry_run, approval) = (terms.losses()?, terms.dry_run, terms.approval);
-    if terms.remember && losses == Losses::default() {
-        return Err(Refusal::invalid(
-            "remember: there is nothing to remember; name a loss in accept",
-        ));
-    } else if terms.remember
-        && !call.state.authenticator.allows(&call.caller, UPDATE_POOL, None).await?
-    {
-        let message = format!(
-            "{} may not update every pool, which remembering a loss needs",
-            call.caller.name
-        );
+    let losses = terms.losses()?;
+    let Terms { dry_run, approval, remember, .. } = terms;
+    if remember && losses == Losses::default() {
+        let message = "remember: there is nothing to remember; name a loss in accept";
+        return Err(Refusal::invalid(message));
+    } else if remember && !call.state.authenticator.allows(&call.caller, UPDATE_POOL, None).await? {
+        let name = &call.caller.name;
+        let message = format!("{name} may not update every pool, which remembering a loss needs");
         return Err(Refusal::forbidden(message));
     }
-    let order = Order { losses, remember: terms.remember, dry_run, approval, ..call.order(change) };
+    let order = Order { losses, remember, dry_run, approval, ..call.order(change) };
     let answer = call.state.service.submit(order).await?;
     match (Refusal::of_answer(&answer, as_parameter).filter(|_| !dry_run), answer.outcome) {
         (Some(refusal), _) => Err(Refusal { details: json!(answer), ..refusal }),

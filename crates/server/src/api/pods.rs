@@ -1,7 +1,8 @@
 //! The routes that need the cluster's pods.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use poolkeeper_model::workloads::{Health, Pod, Quantities};
 use poolkeeper_model::{Machine, Phase, keys, names};
 use schemars::JsonSchema;
@@ -73,24 +74,22 @@ pub(super) async fn usage(call: Call) -> Reply {
     let snapshot = call.state.store.copy();
     let workloads = call.state.workloads(&snapshot).await?;
     let mut usage = Usage { pods: workloads.pods.len(), ..Usage::default() };
-    let mut charge = |node: &String, resource, change: &dyn Fn(&mut Share)| {
+    let mut charge = |node: &String, resource, more: Share| {
         if let Some(machine) = snapshot.machines.get(node) {
             let pool = usage.pools.entry(machine.spec.pool.clone()).or_default();
-            change(pool.entry(resource).or_default());
+            let share = pool.entry(resource).or_default();
+            share.requested = share.requested.saturating_add(more.requested);
+            share.allocatable = share.allocatable.saturating_add(more.allocatable);
         }
     };
     for (node, amounts) in &workloads.allocatable {
-        for (resource, amount) in shown(amounts) {
-            charge(node, resource, &|share| {
-                share.allocatable = share.allocatable.saturating_add(amount)
-            });
+        for (resource, allocatable) in shown(amounts) {
+            charge(node, resource, Share { requested: 0, allocatable });
         }
     }
     for (node, pod) in workloads.pods.iter().filter_map(|pod| Some((pod.node.as_ref()?, pod))) {
-        for (resource, amount) in shown(&pod.needs.requests).chain([("pods", 1)]) {
-            charge(node, resource, &|share| {
-                share.requested = share.requested.saturating_add(amount)
-            });
+        for (resource, requested) in shown(&pod.needs.requests).chain([("pods", 1)]) {
+            charge(node, resource, Share { requested, allocatable: 0 });
         }
     }
     usage.pending_pods = workloads.pods.iter().filter(|pod| pod.node.is_none()).count();
@@ -101,18 +100,14 @@ pub(super) async fn picture(call: Call) -> Reply {
     let snapshot = call.state.store.copy();
     let pool = call.pool(&snapshot)?;
     let workloads = call.state.workloads(&snapshot).await?;
-    let mut residents: HashMap<&str, Vec<&Pod>> = HashMap::new();
-    for pod in workloads.pods.iter().filter(|pod| !pod.stays()) {
-        residents.entry(pod.node.as_deref().unwrap_or_default()).or_default().push(pod);
-    }
+    let movable = workloads.pods.iter().filter(|pod| !pod.stays());
+    let residents = movable.into_group_map_by(|pod| pod.node.as_deref().unwrap_or_default());
     let pods_on = |machine: &Machine| residents.get(machine.name()).map_or(&[][..], Vec::as_slice);
     let phase = |machine: &Machine| machine.phase(snapshot.node_of(machine));
 
     let side = |mut machines: Vec<&Machine>| {
-        let mut revisions: Vec<String> =
-            machines.iter().map(|machine| machine.spec.revision.to_string()).collect();
-        revisions.sort();
-        revisions.dedup();
+        let revisions = machines.iter().map(|machine| machine.spec.revision.to_string());
+        let revisions = revisions.sorted().dedup().collect();
         let (node_count, pod_count) =
             (machines.len(), machines.iter().map(|machine| pods_on(machine).len()).sum());
         machines.sort_by_key(|machine| {

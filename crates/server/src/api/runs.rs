@@ -1,7 +1,6 @@
 //! The routes about runs.
 
-use std::sync::Arc;
-
+use itertools::Itertools;
 use poolkeeper_cluster::RunView;
 use poolkeeper_model::{Finding, LogEntry, Run};
 use schemars::JsonSchema;
@@ -34,9 +33,9 @@ async fn named(call: &Call) -> Result<Run, Refusal> {
 
 pub(super) async fn list(call: Call) -> Reply {
     let store = &call.state.store;
-    let mut runs: Vec<Arc<Run>> = store.read(|snapshot| snapshot.runs.values().cloned().collect());
+    let mut runs = store.read(|snapshot| snapshot.runs.values().cloned().collect_vec());
     runs.sort_by_key(|run| std::cmp::Reverse(run.spec.started_at));
-    ok(runs.iter().map(|run| RunView::new(run, store.cluster().now())).collect::<Vec<_>>())
+    ok(runs.iter().map(|run| RunView::new(run, store.cluster().now())).collect_vec())
 }
 
 pub(super) async fn show(call: Call) -> Reply {

@@ -41,12 +41,6 @@ pub(super) fn settings(pool: &NodePool) -> Labels {
     settings
 }
 
-pub(super) fn node_labels(pool: &NodePool) -> Labels {
-    let mut labels = pool.spec.labels.clone();
-    labels.retain(|key, _| key != ROLE_LABEL && key != GROUP_LABEL);
-    labels
-}
-
 impl<'a> Bodies<'a> {
     pub fn new(call: &'a Call, snapshot: &'a Snapshot) -> Self {
         Self { call, snapshot, pools: state::pools(snapshot) }
@@ -127,6 +121,8 @@ impl<'a> Bodies<'a> {
             (Role::ControlPlane, _) => "master".to_owned(),
             (role, given) => given.cloned().unwrap_or(role.to_string()),
         };
+        let mut node_labels = pool.spec.labels.clone();
+        node_labels.retain(|key, _| key != ROLE_LABEL && key != GROUP_LABEL);
         let taints = view.settings.taints.iter();
         let taints = taints
             .map(|taint| json!({"key": taint.key, "value": taint.value, "effect": taint.effect}));
@@ -149,7 +145,7 @@ impl<'a> Bodies<'a> {
             "labels_added": settings(pool),
             "labels_overridden": {},
             "labels_skipped": {},
-            "node_labels": node_labels(pool),
+            "node_labels": node_labels,
             "node_taints": taints.collect::<Vec<_>>(),
             "docker_volume_size": null,
             "stack_id": null,
@@ -162,8 +158,6 @@ impl<'a> Bodies<'a> {
 /// Why it is stuck, or else what it waits for.
 fn status_reason(view: &PoolView) -> Option<&String> {
     let waits = view.conditions.iter().filter(|condition| condition.r#type == "Reconciling");
-    [&view.reason]
-        .into_iter()
-        .chain(waits.map(|condition| &condition.message))
-        .find(|text| !text.is_empty())
+    let messages = waits.map(|condition| &condition.message);
+    [&view.reason].into_iter().chain(messages).find(|text| !text.is_empty())
 }

@@ -39,13 +39,12 @@ pub(crate) fn routes() -> Vec<Route> {
 async fn named_cluster(call: &Call, since: Microversion) -> Result<Snapshot, Refusal> {
     Microversion::of(&call.head.headers)?.require(since)?;
     let (snapshot, name) = (call.state.snapshot().await?, call.part("cluster"));
-    match name == snapshot.cluster.name || name == snapshot.cluster.uid {
-        true => Ok(snapshot),
-        false => Err(Refusal::not_found(format!(
-            "Cluster {name} could not be found. This server has only {}.",
-            snapshot.cluster.name
-        ))),
+    let own = &snapshot.cluster.name;
+    if name != own && name != snapshot.cluster.uid {
+        let message = format!("Cluster {name} could not be found. This server has only {own}.");
+        return Err(Refusal::not_found(message));
     }
+    Ok(snapshot)
 }
 
 fn named_group<'a>(snapshot: &'a Snapshot, name: &str) -> Result<&'a NodePool, Refusal> {

@@ -1,7 +1,5 @@
 //! Filtering, sorting and paging a collection as Magnum does.
 
-use std::cmp::Ordering;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -29,9 +27,8 @@ enum Direction {
     Desc,
 }
 
-fn compare(a: &Value, b: &Value) -> Ordering {
-    let key = |value: &Value| (value.as_bool(), value.as_u64(), value.as_str().map(str::to_owned));
-    key(a).cmp(&key(b))
+fn sortable(value: &Value) -> (Option<bool>, Option<u64>, Option<String>) {
+    (value.as_bool(), value.as_u64(), value.as_str().map(str::to_owned))
 }
 
 pub(super) fn page(call: &Call, name: &str, mut items: Vec<Value>) -> Result<Value, Refusal> {
@@ -45,15 +42,13 @@ pub(super) fn page(call: &Call, name: &str, mut items: Vec<Value>) -> Result<Val
     if items.first().is_some_and(|item| item.get(key).is_none()) {
         return Err(Refusal::invalid(format!("The sort_key {key:?} is not a field of {name}.")));
     }
-    items.sort_by(|a, b| compare(&a[key], &b[key]).then_with(|| compare(&a["name"], &b["name"])));
+    items.sort_by_key(|item| (sortable(&item[key]), sortable(&item["name"])));
     if query.sort_dir == Some(Direction::Desc) {
         items.reverse();
     }
     if let Some(marker) = &query.marker {
-        let at = items.iter().position(|item| item["uuid"] == *marker);
-        let at = at.ok_or_else(|| {
-            Refusal::not_found(format!("The marker {marker} could not be found."))
-        })?;
+        let missing = || Refusal::not_found(format!("The marker {marker} could not be found."));
+        let at = items.iter().position(|item| item["uuid"] == *marker).ok_or_else(missing)?;
         items.drain(..=at);
     }
     items.retain(|item| query.role.as_ref().is_none_or(|role| item["role"] == *role));

@@ -1,8 +1,6 @@
 //! Microversions, and the shape of an error.
 
-use std::fmt;
-
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue};
 use poolkeeper_cluster::random_text;
 use serde_json::{Value, json};
 
@@ -13,7 +11,8 @@ const VERSION_HEADER: &str = "openstack-api-version";
 const SERVICE_NAMES: [&str; 2] = ["container-infra", "container-infrastructure-management"];
 
 /// The number after "1.".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("1.{_0}")]
 pub(crate) struct Microversion(u32);
 
 impl Microversion {
@@ -33,7 +32,7 @@ impl Microversion {
             number => number.strip_prefix("1.")?.parse().ok().map(Self),
         });
         asked.filter(|version| (Self::OLDEST..=Self::NEWEST).contains(version)).ok_or_else(|| {
-            not_acceptable(format!(
+            Refusal::not_acceptable(format!(
                 "The version {text:?} is not supported. Ask for container-infra {} to {}, or latest.",
                 Self::OLDEST,
                 Self::NEWEST
@@ -44,22 +43,12 @@ impl Microversion {
     pub fn require(self, since: Self) -> Result<(), Refusal> {
         match self >= since {
             true => Ok(()),
-            false => Err(not_acceptable(format!(
+            false => Err(Refusal::not_acceptable(format!(
                 "This needs version {since}, and {self} was asked for. Send \"OpenStack-API-Version: \
                  container-infra latest\"."
             ))),
         }
     }
-}
-
-impl fmt::Display for Microversion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "1.{}", self.0)
-    }
-}
-
-fn not_acceptable(message: String) -> Refusal {
-    Refusal::new(StatusCode::NOT_ACCEPTABLE, message)
 }
 
 pub(crate) fn is_its_path(path: &str) -> bool {

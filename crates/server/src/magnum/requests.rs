@@ -58,16 +58,12 @@ enum Verb {
 }
 
 fn check_bounds(count: u32, min: Option<u32>, max: Option<u32>) -> Result<(), Refusal> {
-    let message = match (min, max) {
-        (Some(min), _) if min > count => {
-            format!("min_node_count {min} is above node_count {count}.")
-        }
-        (_, Some(max)) if max < count => {
-            format!("max_node_count {max} is below node_count {count}.")
-        }
+    let bound = match (min, max) {
+        (Some(min), _) if min > count => format!("min_node_count {min} is above"),
+        (_, Some(max)) if max < count => format!("max_node_count {max} is below"),
         _ => return Ok(()),
     };
-    Err(Refusal::conflict(message))
+    Err(Refusal::conflict(format!("{bound} node_count {count}.")))
 }
 
 pub(super) fn check_zero(count: u32, version: Microversion) -> Result<(), Refusal> {
@@ -146,11 +142,8 @@ impl NewGroup {
         let version = tag.map(|tag| Version::reported(tag).ok_or_else(|| bad("kube_tag")));
         let volume = volume.map(|size| size.parse().map_err(|_| bad("boot_volume_size")));
         // As in Magnum, what is left out is as the cluster's workers have it.
-        let usual = snapshot
-            .pools
-            .get(keys::DEFAULT_WORKER)
-            .map(|pool| pool.spec.clone())
-            .unwrap_or_default();
+        let workers = snapshot.pools.get(keys::DEFAULT_WORKER);
+        let usual = workers.map(|pool| pool.spec.clone()).unwrap_or_default();
         let spec = PoolSpec {
             role: if role == "infra" { Role::Infra } else { Role::Worker },
             size: Some(count),
