@@ -1,10 +1,11 @@
 //! One suite that every [`Joiner`] must pass. It is for tests, and panics at the first breach.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::join_all;
+use parking_lot::Mutex;
 use poolkeeper_model::{
     Checkpoint, Context, Express, Failure, FailureKind, Job, JoinRequest, Joiner, LeaveRequest,
     Mark, NodeSpec, Occupant, Reporter, TokenIssuer,
@@ -82,7 +83,7 @@ pub async fn join(
         .unzip();
     joiner.join(context, jobs, tokens).await;
     for (request, recorder) in requests.iter_mut().zip(recorder) {
-        for checkpoint in recorder.0.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
+        for checkpoint in recorder.0.lock().drain(..) {
             match checkpoint {
                 Checkpoint::HostData(_) => panic!("only a drain records host data"),
                 Checkpoint::ProviderId(id) => request.provider_id = id,
@@ -102,10 +103,8 @@ pub async fn leave(
     context: &Context,
     requests: Vec<LeaveRequest>,
 ) -> Vec<Result<(), Failure>> {
-    let (jobs, results): (_, Vec<_>) = requests
-        .into_iter()
-        .map(|request| Job::new(request, Arc::new(Recorder::default())))
-        .unzip();
+    let job = |request| Job::new(request, Arc::new(Recorder::default()));
+    let (jobs, results): (_, Vec<_>) = requests.into_iter().map(job).unzip();
     joiner.leave(context, jobs).await;
     join_all(results).await
 }
@@ -146,7 +145,7 @@ impl Reporter for Recorder {
     fn progress(&self, _: &str) {}
 
     async fn checkpoint(&self, checkpoint: Checkpoint) -> Result<(), Failure> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(checkpoint);
+        self.0.lock().push(checkpoint);
         Ok(())
     }
 }

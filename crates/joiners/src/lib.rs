@@ -8,3 +8,21 @@ pub mod host_ops;
 pub mod kubeadm;
 pub mod kubespray;
 pub mod playbook;
+
+#[cfg(test)]
+mod samples {
+    use poolkeeper_model::{NodeSpec, Role, Version, keys};
+
+    pub fn worker(name: &str, version: Version) -> NodeSpec {
+        NodeSpec {
+            name: name.into(),
+            pool: "web".into(),
+            role: Role::Worker,
+            version,
+            shape: Default::default(),
+            labels: Default::default(),
+            taints: vec![keys::startup_taint()],
+            provider_id: None,
+        }
+    }
+}

@@ -63,13 +63,10 @@ impl Preset {
     fn role(self, role: Role) -> Option<RoleSettings> {
         const NODE: &str = "playbooks/openshift-node/scaleup.yml";
         // Hosts get the cluster's variables from OSEv3.
+        const GROUPS: &[&str] = &["new_nodes", "OSEv3"];
         let (playbook, groups, members, kind): (_, &[&str], &[&str], _) = match (self, role) {
-            (Self::OpenShift3, Role::Worker) => {
-                (NODE, &["new_nodes", "OSEv3"], &["nodes"], Some("compute"))
-            }
-            (Self::OpenShift3, Role::Infra) => {
-                (NODE, &["new_nodes", "OSEv3"], &["nodes"], Some("infra"))
-            }
+            (Self::OpenShift3, Role::Worker) => (NODE, GROUPS, &["nodes"], Some("compute")),
+            (Self::OpenShift3, Role::Infra) => (NODE, GROUPS, &["nodes"], Some("infra")),
             (Self::OpenShift3, Role::ControlPlane) => (
                 "playbooks/openshift-master/scaleup.yml",
                 &["new_masters", "new_nodes", "OSEv3"],
@@ -100,42 +97,38 @@ impl Preset {
 }
 
 impl Config {
-    fn written(&self) -> [(Role, Option<&RoleSettings>); 3] {
-        let roles = &self.roles;
-        [
-            (Role::Worker, roles.worker.as_ref()),
-            (Role::Infra, roles.infra.as_ref()),
-            (Role::ControlPlane, roles.control_plane.as_ref()),
-        ]
+    /// The roles that the site file has settings for.
+    fn written(&self) -> impl Iterator<Item = (Role, &RoleSettings)> {
+        let Roles { worker, infra, control_plane } = &self.roles;
+        let all =
+            [(Role::Worker, worker), (Role::Infra, infra), (Role::ControlPlane, control_plane)];
+        all.into_iter().filter_map(|(role, own)| Some((role, own.as_ref()?)))
     }
 
     pub(super) fn role(&self, role: Role) -> RoleSettings {
-        let own = self.written().into_iter().find(|(of, _)| *of == role);
-        let own = own.and_then(|(_, own)| own.cloned()).unwrap_or_default();
+        let own = self.written().find(|(of, _)| *of == role);
+        let own = own.map(|(_, own)| own.clone()).unwrap_or_default();
         let mut preset = self.preset.and_then(|preset| preset.role(role)).unwrap_or_default();
         preset.vars.0.extend(own.vars.0);
         RoleSettings {
             playbook: own.playbook.or(preset.playbook),
             groups: own.groups.or(preset.groups),
-            leave_playbook: own.leave_playbook,
-            leave_groups: own.leave_groups,
             member_groups: own.member_groups.or(preset.member_groups),
             vars: preset.vars,
             limit: own.limit.or(preset.limit),
             r#become: own.r#become.or(preset.r#become),
             join_token: own.join_token.or(preset.join_token),
-            set_hostname: own.set_hostname,
+            ..own
         }
     }
 
     pub fn problems(&self) -> Vec<Problem> {
         let mut problems = self.settings.problems();
-        let written = self.written().into_iter().filter_map(|(role, own)| Some((role, own?)));
-        if self.preset.is_none() && written.clone().next().is_none() {
+        if self.preset.is_none() && self.written().next().is_none() {
             let text = "name a preset, or a playbook for a role: roles: {worker: {playbook: add.yml, groups: [new_nodes]}}";
             problems.push(Problem::at(&["roles"], text));
         }
-        for (role, own) in written {
+        for (role, own) in self.written() {
             let name = role.to_string();
             if self.role(role).playbook.is_none() {
                 let text = "name the playbook that joins such a host";

@@ -4,10 +4,10 @@ mod config;
 mod openshift;
 mod plays;
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use async_trait::async_trait;
+use itertools::Itertools;
 use poolkeeper_exec::Ssh;
 use poolkeeper_model::{
     Batching, Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, PlannedRun,
@@ -38,10 +38,9 @@ impl AnsibleJoiner {
 
     fn playbook(&self, role: Role, joining: bool) -> Result<String, Failure> {
         let settings = self.config.role(role);
-        let (field, playbook) = if joining {
-            ("playbook", settings.playbook)
-        } else {
-            ("leavePlaybook", settings.leave_playbook)
+        let (field, playbook) = match joining {
+            true => ("playbook", settings.playbook),
+            false => ("leavePlaybook", settings.leave_playbook),
         };
         playbook.ok_or_else(|| {
             Failure::refused(format!(
@@ -54,13 +53,8 @@ impl AnsibleJoiner {
 
     /// An unknown playbook cannot be held to the rules that keep a quorum.
     fn check_role(&self, role: Role) -> Result<(), Failure> {
-        match self.traits().serves(role) {
-            true => Ok(()),
-            false => Err(Failure::refused(format!(
-                "the joiner {} adds and removes no {role} hosts",
-                self.name
-            ))),
-        }
+        let refusal = || format!("the joiner {} adds and removes no {role} hosts", self.name);
+        if self.traits().serves(role) { Ok(()) } else { Err(Failure::refused(refusal())) }
     }
 
     async fn join_role(
@@ -79,8 +73,7 @@ impl AnsibleJoiner {
             batch.sift(|_, target| plays::check_target(&inventory, &target).map(|()| target));
         let groups = settings.groups.clone().unwrap_or_default();
         let names: Vec<&str> = batch.iter().map(|(_, target)| target.name.as_str()).collect();
-        let scope = plays::check_scope(&inventory, &settings, &groups, &names);
-        batch.need(scope)?;
+        batch.need(plays::check_scope(&inventory, &settings, &groups, &names))?;
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
         let claimed = flow.claim(batch, settings.set_hostname != Some(false)).await;
@@ -151,14 +144,9 @@ impl Joiner for AnsibleJoiner {
             let playbooks: Vec<&str> = playbooks.map(String::as_str).collect();
             self.runner.inspect(&context.cluster.uid, &playbooks).await?;
         }
-        for (role, joining) in prospects
-            .iter()
-            .map(|prospect| (prospect.node.role, prospect.joining))
-            .collect::<BTreeSet<_>>()
-        {
-            let is_alike =
-                |prospect: &&Prospect| (prospect.node.role, prospect.joining) == (role, joining);
-            let alike = || prospects.iter().filter(is_alike);
+        let kind = |prospect: &Prospect| (prospect.node.role, prospect.joining);
+        for (role, joining) in prospects.iter().map(kind).sorted().dedup() {
+            let alike = || prospects.iter().filter(|prospect| kind(prospect) == (role, joining));
             let playbook = match self.playbook(role, joining) {
                 Err(_) if !joining && !alike().any(|prospect| prospect.host_survives) => continue,
                 playbook => playbook?,
@@ -166,18 +154,16 @@ impl Joiner for AnsibleJoiner {
             self.runner.inspect(&context.cluster.uid, &[&playbook]).await?;
             let settings = self.config.role(role);
             let unlimited = joining && settings.limit == Some(false);
+            let reaches = unlimited.then(|| "whichever hosts its plays name".to_owned());
             if joining {
-                let names: Vec<&str> =
-                    alike().map(|prospect| prospect.node.name.as_str()).collect();
+                let names = alike().map(|prospect| prospect.node.name.as_str()).collect_vec();
                 let groups = settings.groups.as_deref().unwrap_or_default();
                 plays::check_scope(&inventory, &settings, groups, &names)?;
             }
             preflight.runs.push(PlannedRun {
                 playbook,
                 hosts: alike().map(|prospect| prospect.node.name.clone()).collect(),
-                reaches: Vec::from_iter(
-                    unlimited.then(|| "whichever hosts its plays name".to_owned()),
-                ),
+                reaches: Vec::from_iter(reaches),
                 on: self.runner.remote(),
                 begun: alike().all(|prospect| prospect.handle.is_some()),
             });
@@ -193,7 +179,7 @@ impl Joiner for AnsibleJoiner {
     ) {
         let flow = self.flow(context);
         let mut batch = flow.check_newcomers(flow.resume_joins(jobs).await).await;
-        for role in batch.iter().map(|(request, _)| request.node.role).collect::<BTreeSet<_>>() {
+        for role in batch.iter().map(|(request, _)| request.node.role).sorted().dedup() {
             let alike = batch.split_off(|request, _| request.node.role == role);
             self.join_role(context, role, alike, tokens).await;
         }
@@ -207,9 +193,9 @@ impl Joiner for AnsibleJoiner {
         flow.release(flow.reattach(&mut batch).await).await.finish(Ok(()));
         flow.check_leavers(&mut batch).await.finish(Ok(()));
         batch.split_off(|_, target| target.contact.is_none()).finish(Ok(()));
-        for role in batch.iter().map(|(request, _)| request.role).collect::<BTreeSet<_>>() {
-            self.leave_role(context, role, batch.split_off(|request, _| request.role == role))
-                .await;
+        for role in batch.iter().map(|(request, _)| request.role).sorted().dedup() {
+            let alike = batch.split_off(|request, _| request.role == role);
+            self.leave_role(context, role, alike).await;
         }
     }
 

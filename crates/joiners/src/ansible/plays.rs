@@ -97,18 +97,17 @@ impl AnsibleJoiner {
     /// Adds the hosts of earlier runs, which no inventory file has.
     pub(super) fn add_members(&self, play: &mut Play, context: &Context, inventory: &Inventory) {
         let roles = [Role::Worker, Role::Infra].map(|role| (role, self.config.role(role)));
-        for (name, node) in
-            context.nodes.iter().filter(|(_, node)| node.joiner.as_ref() == Some(&self.name))
-        {
-            let role =
-                roles.iter().find(|(role, _)| *role == node.role).map(|(_, settings)| settings);
+        let joined =
+            context.nodes.iter().filter(|(_, node)| node.joiner.as_ref() == Some(&self.name));
+        for (name, node) in joined {
+            let role = roles.iter().find(|(role, _)| *role == node.role);
             // A Node reports its own address, so only an IP address is taken from it.
             let address =
                 node.address.as_ref().and_then(|address| address.parse::<std::net::IpAddr>().ok());
             let is_new = !inventory.has_host(name)
                 && check_name(inventory, name).is_ok()
                 && !play.targets.contains(name);
-            let (Some(role), Some(address), true) = (role, address, is_new) else { continue };
+            let (Some((_, role)), Some(address), true) = (role, address, is_new) else { continue };
             for group in role.member_groups.iter().flatten() {
                 play.overlay.put(group, name);
                 play.overlay.set(name, "ansible_host", address.to_string());

@@ -49,15 +49,12 @@ fn contents(chain: &[X509Certificate], authorities: &[X509Certificate]) -> Optio
         format!("sha256:{}", hex::encode(Sha256::digest(certificate.public_key().raw)))
     };
     let names = first.subject_alternative_name().ok().flatten();
+    let names = names.iter().flat_map(|extension| &extension.value.general_names);
     Some(Contents {
         pins: chain.iter().map(pin).collect(),
         common_name: first.subject().iter_common_name().find_map(text).unwrap_or_default(),
         organizations: first.subject().iter_organization().filter_map(text).collect(),
-        names: names
-            .iter()
-            .flat_map(|extension| &extension.value.general_names)
-            .filter_map(name)
-            .collect(),
+        names: names.filter_map(name).collect(),
         not_before: Timestamp::from_second(first.validity().not_before.timestamp()).ok()?,
         not_after: Timestamp::from_second(first.validity().not_after.timestamp())
             .unwrap_or(Timestamp::MAX),

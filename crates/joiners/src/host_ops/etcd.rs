@@ -1,10 +1,10 @@
 //! etcd's members, asked and changed through its JSON gateway from one of the cluster's own hosts.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use itertools::Itertools;
 use poolkeeper_exec::Session;
 use poolkeeper_model::{Etcd, EtcdMember, Failure, Host, MemberHealth, host_in, with_port};
 use serde_json::{Value, json};
@@ -33,7 +33,7 @@ async fn call(session: &mut Session, calls: &[Call], seconds: u64) -> Result<Vec
         format!("{url} {}", body.as_ref().map(Value::to_string).unwrap_or_default())
     };
     let script = script(&[GATEWAY, "make_calls"])
-        .with("CALLS", calls.iter().map(line).collect::<Vec<_>>().join("\n"))
+        .with("CALLS", calls.iter().map(line).join("\n"))
         .with("SECONDS_EACH", seconds.to_string());
     let output = session.run(&script, Duration::from_secs(seconds + 30)).await?;
     let output = succeeded(output, session, "ask etcd")?;
@@ -116,8 +116,8 @@ impl SshHostOperations {
         }
         let worth = |etcd: &Etcd| (etcd.members.len() > 1, etcd.sound().count());
         found.into_iter().max_by_key(worth).ok_or_else(|| {
-            causes.sort();
-            let cause = causes.first().map_or("no control-plane host is known", String::as_str);
+            let cause =
+                causes.iter().min().map_or("no control-plane host is known", String::as_str);
             Failure::blocked(format!("no etcd member can be asked: {cause}"))
         })
     }
@@ -140,9 +140,8 @@ impl SshHostOperations {
         let started = members.iter_mut().filter(|member| member.client_url.is_some());
         for (member, [status, own]) in started.zip(answers.as_chunks().0) {
             member.health = health(member, &list, status, own);
-            member.raft_index =
-                status.as_ref().ok().and_then(|status| number(&status["raftIndex"]));
-            member.leader = status.as_ref().ok().and_then(|status| number(&status["leader"]));
+            let told = |field: &str| number(&status.as_ref().ok()?[field]);
+            (member.raft_index, member.leader) = (told("raftIndex"), told("leader"));
         }
         let seen_from = Host { host_key: Some(session.host_key().to_string()), ..host.clone() };
         let mut errors =
@@ -161,10 +160,8 @@ impl SshHostOperations {
         let peers = listed("peers").filter_map(|entry| entry.split_once('='));
         let peers =
             peers.map(|(_, url)| format!("https://{}", with_port(host_in(url), CLIENT_PORT)));
-        let mut seen = BTreeSet::new();
-        let urls: Vec<String> = (listed("endpoints").map(str::to_owned).chain(peers))
-            .filter(|url| is_url(url) && seen.insert(url.clone()))
-            .collect();
+        let urls = listed("endpoints").map(str::to_owned).chain(peers);
+        let urls: Vec<String> = urls.filter(|url| is_url(url)).unique().collect();
         let mut cause = "it names no etcd over TLS".to_owned();
         let (own, others) = urls.split_at(urls.len().min(1));
         for (urls, linearizable) in [(own, true), (others, true), (&urls[..], false)] {
@@ -185,12 +182,9 @@ impl SshHostOperations {
     }
 
     pub(super) async fn remove(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure> {
-        let successor = etcd.sound().find(|other| other.id != member.id);
-        let (successor, url) = successor
-            .and_then(|successor| Some((successor, successor.client_url.as_ref()?)))
-            .ok_or_else(|| {
-                Failure::blocked(format!("etcd has no healthy member besides {member}"))
-            })?;
+        let alone = || Failure::blocked(format!("etcd has no healthy member besides {member}"));
+        let successor = etcd.sound().find(|other| other.id != member.id).ok_or_else(alone)?;
+        let url = successor.client_url.as_ref().ok_or_else(alone)?;
         let mut session = self.log_in(&etcd.seen_from).await?;
         let mut post = async |url: String, body: Value| {
             let answer = call(&mut session, &[(url, Some(body))], CHANGE_SECONDS).await?.pop();
@@ -199,12 +193,10 @@ impl SshHostOperations {
         let leads = etcd.sound().any(|other| other.leader == Some(member.id));
         if let Some(own) = member.client_url.as_ref().filter(|_| leads && member.is_sound()) {
             let target = json!({"targetID": successor.id.to_string()});
-            if let Some(cause) =
-                post(format!("{own}/v3/maintenance/transfer-leadership"), target).await?
-            {
-                return Err(Failure::try_later(format!(
-                    "{member} did not transfer its leadership: {cause}"
-                )));
+            let transfer = format!("{own}/v3/maintenance/transfer-leadership");
+            if let Some(cause) = post(transfer, target).await? {
+                let message = format!("{member} did not transfer its leadership: {cause}");
+                return Err(Failure::try_later(message));
             }
         }
         let id = json!({"ID": member.id.to_string()});

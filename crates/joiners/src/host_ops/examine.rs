@@ -44,16 +44,11 @@ pub(super) async fn examine(ssh: &Ssh, host: &Host) -> Result<HostReport, Unexam
         }
     };
     let script = script(&[include_str!("scripts/examine.sh")]);
-    let output = session.follow(&script, LIMIT, listener).await;
-    let output = output
-        .map_err(Into::into)
-        .and_then(|output| succeeded(output, &session, "run the health checks"));
+    let output = session.follow(&script, LIMIT, listener).await.map_err(Into::into);
+    let output = output.and_then(|output| succeeded(output, &session, "run the health checks"));
+    let host_key = Some(session.host_key().to_string());
     Ok(HostReport {
-        host: Host {
-            host_key: Some(session.host_key().to_string()),
-            is_new: false,
-            ..host.clone()
-        },
+        host: Host { host_key, is_new: false, ..host.clone() },
         key_fingerprint: session.host_key().fingerprint(),
         was_known: session.was_known(),
         clock_ahead_seconds: ahead,

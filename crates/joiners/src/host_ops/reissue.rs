@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use poolkeeper_exec::Script;
 use poolkeeper_model::{Certificate, Failure, HostReport, Purpose};
 
@@ -53,12 +54,8 @@ fn extensions(purpose: Purpose, names: &[String]) -> String {
         Ok(address) => Some(format!("IP:{address}")),
         Err(_) => is_plain(name).then(|| format!("DNS:{name}")),
     };
-    let names: Vec<String> = names.iter().filter_map(entry).collect();
-    let names = if names.is_empty() {
-        String::new()
-    } else {
-        format!("subjectAltName={}", names.join(","))
-    };
+    let names = names.iter().filter_map(entry).join(",");
+    let names = if names.is_empty() { names } else { format!("subjectAltName={names}") };
     format!(
         "basicConstraints=critical,CA:FALSE\nkeyUsage=critical,digitalSignature,keyEncipherment\n\
          extendedKeyUsage={usage}\n{names}"
@@ -106,10 +103,8 @@ impl SshHostOperations {
             let sealed = self.certify(donor, step("seal", right, &seal)).await?;
             self.certify(report, step("unseal", authority, &sealed)).await?;
             if !self.certify(report, step("trust", authority, &public)).await?.is_empty() {
-                let text = format!(
-                    "on {}, {} is not the key of {}",
-                    donor.host.name, right.key_path, right.path
-                );
+                let (host, Certificate { key_path, path, .. }) = (&donor.host.name, right);
+                let text = format!("on {host}, {key_path} is not the key of {path}");
                 return Err(Failure::refused(text));
             }
         }

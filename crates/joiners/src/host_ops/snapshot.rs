@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
 use poolkeeper_exec::resolve_path;
 use poolkeeper_model::{Etcd, Failure, Host};
 use tempfile::NamedTempFile;
@@ -83,8 +84,6 @@ fn end_copy(file: NamedTempFile, size: Option<u64>, path: &Path) -> io::Result<(
 fn prune(folder: &Path, keep: usize) -> io::Result<()> {
     let names =
         fs::read_dir(folder)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let mut own: Vec<String> =
-        names.filter(|name| name.starts_with(PREFIX) && name.ends_with("Z.db")).collect();
-    own.sort();
-    own.iter().rev().skip(keep).try_for_each(|name| fs::remove_file(folder.join(name)))
+    let own = names.filter(|name| name.starts_with(PREFIX) && name.ends_with("Z.db"));
+    own.sorted().rev().skip(keep).try_for_each(|name| fs::remove_file(folder.join(name)))
 }

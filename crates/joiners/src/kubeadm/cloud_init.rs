@@ -28,6 +28,8 @@ pub(super) async fn user_data(
     let (config, containerd) = (&joiner.config, joiner.containerd_files());
     let software = Software::for_any_image(config, node.version, context.cluster.version);
     let (install, variables) = prepare::at_boot(config, &software);
+    let find_id =
+        if config.external_cloud_provider { include_str!("scripts/provider_id.sh") } else { "" };
     // In a subshell, since preparing ends early on a host that has joined, and sets its own trap.
     let parts = [
         &[COMMON, "(", include_str!("scripts/begin.sh"), include_str!("scripts/boot.sh")],
@@ -36,11 +38,7 @@ pub(super) async fn user_data(
             "require_all",
             include_str!("scripts/configure.sh"),
             ")",
-            if config.external_cloud_provider {
-                include_str!("scripts/provider_id.sh")
-            } else {
-                ""
-            },
+            find_id,
             include_str!("scripts/join.sh"),
         ],
     ];
@@ -71,10 +69,11 @@ mod tests {
 
     use async_trait::async_trait;
     use poolkeeper_exec::{Ssh, SshConfig};
-    use poolkeeper_model::{ClusterInfo, JoinToken, Role, Version, keys};
+    use poolkeeper_model::{ClusterInfo, JoinToken, Version};
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::samples::worker;
 
     const TOKEN: &str = "abcdef.0123456789abcdef";
 
@@ -98,16 +97,7 @@ mod tests {
         let joiner =
             KubeadmJoiner::new(serde_json::from_value(config).unwrap(), ssh, Path::new("/"));
         let cluster = ClusterInfo { version: Version::new(1, 34, 3), ..ClusterInfo::default() };
-        let node = NodeSpec {
-            provider_id: None,
-            shape: Default::default(),
-            name: "web-01".into(),
-            pool: "web".into(),
-            role: Role::Worker,
-            version: Version::new(1, 33, 5),
-            labels: Default::default(),
-            taints: vec![keys::startup_taint()],
-        };
+        let node = worker("web-01", Version::new(1, 33, 5));
         let mark = Mark { cluster: "c".into(), machine: "m".into() };
         let context = Context { cluster, ..Context::default() };
         let text = user_data(&joiner, &context, &node, &mark, &Issuer).await.unwrap();

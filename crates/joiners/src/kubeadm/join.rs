@@ -5,8 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use poolkeeper_exec::{Output, Script, Session, check_address};
 use poolkeeper_model::{
-    Checkpoint, Context, Failure, FailureKind, Host, Interval, JoinRequest, NodeSpec, Reporter,
-    Silent, TokenIssuer, Version,
+    Checkpoint, Context, Failure, FailureKind, Host, Interval, JoinRequest, NodeSpec, Prospect,
+    Prospects, Reporter, Silent, TokenIssuer, Version,
 };
 
 use super::facts::{Facts, State};
@@ -25,6 +25,9 @@ const CONTROL_PLANE_TOKEN: Interval = Interval::seconds(15 * 60);
 
 struct Join<'a> {
     joiner: &'a KubeadmJoiner,
+    context: &'a Context,
+    /// The API server's address for nodes.
+    endpoint: &'a str,
     node: &'a NodeSpec,
     subject: Subject,
     session: Session,
@@ -45,14 +48,14 @@ pub(super) async fn run(
     log.progress(first_look(&request.host));
     let connect = async { Ok::<_, Failure>(joiner.ssh.connect(&request.host).await?) };
     let (session, endpoint) = tokio::try_join!(connect, tokens.endpoint())?;
-    let mut join = Join { joiner, node, subject, session, log };
-    let facts = join.gather_facts(&endpoint).await?;
-    let cluster = context.cluster.version;
-    let software = Software::choose(&facts, &joiner.config, node.version, cluster);
-    let containerd = join.judge(&facts, &software, context, &endpoint)?;
+    let mut join = Join { joiner, context, endpoint: &endpoint, node, subject, session, log };
+    let (facts, software, containerd) = join.preflight().await?;
 
-    join.pin_host_key(&request.host).await?;
-    if let Some(Ok(source_node)) = join.source_node(&facts, &software, context) {
+    join.session.pin()?;
+    if request.host.host_key.is_none() {
+        log.checkpoint(Checkpoint::HostKey(join.session.host_key().to_string())).await?;
+    }
+    if let Some(Ok(source_node)) = join.source_node(&facts, &software) {
         log.progress(&format!("copying the programs of {}", source_node.name));
         let Join { session, subject, .. } = &join;
         joiner.copies.send(&joiner.ssh, &source_node, node.version, session, subject).await?;
@@ -60,7 +63,7 @@ pub(super) async fn run(
     if join.prepare(&facts, &software, containerd).await? == State::Joined {
         return Ok(());
     }
-    let kubeadm = software.kubeadm;
+    let (kubeadm, cluster) = (software.kubeadm, context.cluster.version);
     log.progress(&if minor(kubeadm) == minor(cluster) {
         "running kubeadm join".to_owned()
     } else {
@@ -73,22 +76,25 @@ pub(super) async fn run(
 pub(super) async fn check(
     joiner: &KubeadmJoiner,
     context: &Context,
-    node: &NodeSpec,
-    host: &Host,
-    endpoint: &str,
-) -> Result<Session, Failure> {
+    work: &Prospects,
+    prospect: &Prospect,
+    peer: Option<&Peer>,
+) -> Result<(), Failure> {
+    let (Some(host), Some(endpoint)) = (&prospect.host, &work.endpoint) else { return Ok(()) };
+    let node = &prospect.node;
     let subject = joiner.subject(&node.name, node.role, None)?;
-    let cluster = context.cluster.version;
     let session = joiner.ssh.connect(host).await?;
-    let mut join = Join { joiner, node, subject, session, log: &Silent };
-    let facts = join.gather_facts(endpoint).await?;
-    let software = Software::choose(&facts, &joiner.config, node.version, cluster);
-    join.judge(&facts, &software, context, endpoint)?;
-    Ok(join.session)
+    let mut join = Join { joiner, context, endpoint, node, subject, session, log: &Silent };
+    join.preflight().await?;
+    match peer.filter(|_| node.role.holds_quorum()) {
+        Some(peer) => peer.check(&mut join.session, false).await.map(drop),
+        None => Ok(()),
+    }
 }
 
 impl Join<'_> {
-    async fn gather_facts(&mut self, endpoint: &str) -> Result<Facts, Failure> {
+    async fn gather_facts(&mut self) -> Result<Facts, Failure> {
+        let endpoint = self.endpoint;
         let (host, port) = split_endpoint(endpoint).ok_or_else(|| {
             Failure::refused(format!(
                 "the API server's address for nodes, {endpoint:?}, is not HOST:PORT; fix it in the \
@@ -114,32 +120,23 @@ impl Join<'_> {
     }
 
     /// `None` where nothing is to be copied from another node.
-    fn source_node(
-        &self,
-        facts: &Facts,
-        software: &Software,
-        context: &Context,
-    ) -> Option<Result<Host, Failure>> {
+    fn source_node(&self, facts: &Facts, software: &Software) -> Option<Result<Host, Failure>> {
         let lacks_any = facts.state != State::Joined && software.lacks != Lacks::default();
         (lacks_any && self.joiner.config.copies_from_nodes())
-            .then(|| from_nodes::source_node(context, software.kubelet))
+            .then(|| from_nodes::source_node(self.context, software.kubelet))
     }
 
-    /// Fails with every problem at once. Otherwise returns the site's files for containerd.
-    fn judge(
-        &self,
-        facts: &Facts,
-        software: &Software,
-        context: &Context,
-        endpoint: &str,
-    ) -> Result<ContainerdFiles, Failure> {
-        let config = &self.joiner.config;
+    /// Fails with every problem at once. Otherwise also returns the site's files for containerd.
+    async fn preflight(&mut self) -> Result<(Facts, Software, ContainerdFiles), Failure> {
+        let (config, cluster) = (&self.joiner.config, self.context.cluster.version);
+        let facts = self.gather_facts().await?;
+        let software = Software::choose(&facts, config, self.node.version, cluster);
         let mut problems = Vec::from_iter(self.session.sudo_problem());
         let mut containerd = ContainerdFiles::default();
         if facts.state != State::Joined {
-            problems.extend(preflight::problems(facts, config, software.kubelet, endpoint));
-            problems.extend(software.problems(facts, config, context.cluster.version));
-            if let Some(Err(failure)) = self.source_node(facts, software, context) {
+            problems.extend(preflight::problems(&facts, config, software.kubelet, self.endpoint));
+            problems.extend(software.problems(&facts, config, cluster));
+            if let Some(Err(failure)) = self.source_node(&facts, &software) {
                 problems.push(failure.message);
             }
             match self.joiner.containerd_files() {
@@ -148,18 +145,10 @@ impl Join<'_> {
             }
         }
         if problems.is_empty() {
-            return Ok(containerd);
+            return Ok((facts, software, containerd));
         }
         let (host, problems) = (&self.session, problems.join("\n- "));
         Err(Failure::refused(format!("{host} is not fit to join:\n- {problems}")))
-    }
-
-    async fn pin_host_key(&mut self, host: &Host) -> Result<(), Failure> {
-        self.session.pin()?;
-        if host.host_key.is_none() {
-            self.log.checkpoint(Checkpoint::HostKey(self.session.host_key().to_string())).await?;
-        }
-        Ok(())
     }
 
     /// Says whether the host turned out to have joined already.
@@ -190,7 +179,6 @@ impl Join<'_> {
         let (node, mut address) = (self.node, request.host.node_address.clone());
         if node.role.holds_quorum() {
             let mut peer = Peer::among(&self.joiner.ssh, &request.peers).await?;
-            peer.pin()?;
             let given = peer.give(&mut self.session, &self.subject, &node.name, address.as_deref());
             address = Some(given.await?);
             for line in peer.carried() {

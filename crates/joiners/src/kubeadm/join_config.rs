@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use poolkeeper_model::{Failure, JoinToken, NodeSpec, Version, names};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -45,8 +46,8 @@ pub(crate) fn render(
     config: &Config,
     kubeadm: Version,
 ) -> Value {
-    let labels = node.kubelet_labels().into_iter().map(|(key, value)| format!("{key}={value}"));
-    let labels = Some(labels.collect::<Vec<_>>().join(",")).filter(|labels| !labels.is_empty());
+    let mut labels = node.kubelet_labels().into_iter().map(|(key, value)| format!("{key}={value}"));
+    let labels = Some(labels.join(",")).filter(|labels| !labels.is_empty());
     let flags = [
         ("node-labels", labels),
         ("provider-id", node.provider_id.clone()),
@@ -100,7 +101,7 @@ pub(super) fn add_control_plane(
         document["controlPlane"]["localAPIEndpoint"] = json!({"advertiseAddress": address});
     }
     // kubeadm taints a control-plane host only when it has long been registered.
-    let taints = node.taints.iter().map(ToString::to_string).collect::<Vec<_>>().join(",");
+    let taints = node.taints.iter().join(",");
     match &mut document["nodeRegistration"]["kubeletExtraArgs"] {
         Value::Array(flags) => flags.push(json!({"name": "register-with-taints", "value": taints})),
         flags => flags["register-with-taints"] = taints.into(),
@@ -109,24 +110,16 @@ pub(super) fn add_control_plane(
 
 #[cfg(test)]
 mod tests {
-    use poolkeeper_model::{Role, keys};
 
     use super::*;
+    use crate::samples::worker;
 
     const ADDRESS: Option<&str> = Some("10.0.0.5");
 
     fn node() -> NodeSpec {
         let labels = [("tier", "web"), ("node-role.kubernetes.io/worker", "")];
-        NodeSpec {
-            provider_id: None,
-            shape: Default::default(),
-            name: "web-01".into(),
-            pool: "web".into(),
-            role: Role::Worker,
-            version: Version::new(1, 30, 0),
-            labels: labels.map(|(key, value)| (key.into(), value.into())).into(),
-            taints: vec![keys::startup_taint()],
-        }
+        let labels = labels.map(|(key, value)| (key.into(), value.into())).into();
+        NodeSpec { labels, ..worker("web-01", Version::new(1, 30, 0)) }
     }
 
     #[test]

@@ -73,10 +73,9 @@ impl KubeadmJoiner {
 
     fn containerd_files(&self) -> Result<ContainerdFiles, Failure> {
         let read =
-            |field: &str, path: &Option<PathBuf>, read: fn(&Path) -> Result<String, TextError>| {
-                let Some(path) = path.as_ref().map(|path| resolve_path(&self.base, path)) else {
-                    return Ok(String::new());
-                };
+            |field: &str, path: &Option<PathBuf>, read: fn(&Path) -> Result<_, TextError>| {
+                let Some(path) = path else { return Ok(String::new()) };
+                let path = resolve_path(&self.base, path);
                 read(&path).map_err(|cause| {
                     let path = path.display();
                     Failure::refused(format!(

@@ -43,6 +43,7 @@ const RPM: Family = Family {
 };
 
 /// The part of the script that installs, and its variables.
+#[derive(Default)]
 struct Installation {
     code: &'static str,
     variables: Variables,
@@ -54,8 +55,7 @@ type Variables = Vec<(&'static str, String)>;
 pub(super) fn script(config: &Config, facts: &Facts, software: &Software) -> (Script, bool) {
     let installation = installation(config, facts, software);
     let installs = installation.is_some();
-    let (code, variables) =
-        installation.map(|Installation { code, variables }| (code, variables)).unwrap_or_default();
+    let Installation { code, variables } = installation.unwrap_or_default();
     let parts =
         [COMMON, include_str!("scripts/begin.sh"), code, include_str!("scripts/configure.sh")];
     let script = given(Script::new(&parts), config, software, variables);

@@ -115,13 +115,12 @@ impl Config {
                 };
                 problems.extend(problem.map(|text| Problem::at(&["pools", pool, field], text)));
             }
-            for name in ["node_labels", "node_taints"]
-                .into_iter()
-                .filter(|name| settings.vars.0.contains_key(*name))
-            {
-                let text =
-                    format!("{name} comes from the pool's own labels and taints; set it there");
-                problems.push(Problem::at(&["pools", pool, "vars", name], text));
+            for name in ["node_labels", "node_taints"] {
+                if settings.vars.0.contains_key(name) {
+                    let text =
+                        format!("{name} comes from the pool's own labels and taints; set it there");
+                    problems.push(Problem::at(&["pools", pool, "vars", name], text));
+                }
             }
         }
         problems

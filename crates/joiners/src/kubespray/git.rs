@@ -25,8 +25,8 @@ pub(super) struct Repository {
 /// A ref's files in a temporary folder.
 pub(super) struct Export {
     repository: Repository,
-    commit: String,
-    root: PathBuf,
+    pub commit: String,
+    pub root: PathBuf,
     folder: TempDir,
 }
 
@@ -117,16 +117,8 @@ impl Repository {
 }
 
 impl Export {
-    pub fn root(&self) -> &Path {
-        &self.root
-    }
-
     pub fn name(&self) -> &str {
         &self.repository.name
-    }
-
-    pub fn commit(&self) -> &str {
-        &self.commit
     }
 
     fn git(&self) -> Program {
@@ -224,17 +216,14 @@ impl Export {
         let top = &self.repository.top;
         let program = if program.contains('/') { top.join(program) } else { program.into() };
         let program = Program::new(program).args(arguments.iter().map(fill)).in_folder(top);
-        match attempt(program, b"").await {
+        let cause = match attempt(program, b"").await {
             Ok(output) if output.succeeded() => {
-                output.stdout.lines().last().map(|line| format!("\n{line}")).unwrap_or_default()
+                let last = output.stdout.lines().last();
+                return last.map(|line| format!("\n{line}")).unwrap_or_default();
             }
-            Ok(output) => format!(
-                "\nreview.command failed, so open the pull request yourself: {}",
-                without_credentials(&output.last_words(3))
-            ),
-            Err(failure) => {
-                format!("\nreview.command failed, so open the pull request yourself: {failure}")
-            }
-        }
+            Ok(output) => without_credentials(&output.last_words(3)),
+            Err(failure) => failure.message,
+        };
+        format!("\nreview.command failed, so open the pull request yourself: {cause}")
     }
 }

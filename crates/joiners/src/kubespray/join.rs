@@ -88,7 +88,7 @@ impl KubesprayJoiner {
         let (flow, runner) = (self.flow(context), &self.runner);
         let inventory = batch.need(copy.read())?;
         let around = batch.need(Surroundings::new(&self.config, context, Cluster(&inventory)))?;
-        let mut spec = batch.need(runner.spec(copy.path(), batch.iter().count()))?;
+        let mut spec = batch.need(runner.spec(&copy.path, batch.iter().count()))?;
         let holds_quorum = batch.iter().any(|(request, _)| request.node.role.holds_quorum());
         let playbooks = [FACTS, if holds_quorum { INSTALL } else { SCALE }];
         let inspection = batch.need(runner.inspect(&context.cluster.uid, &playbooks).await)?;

@@ -66,7 +66,7 @@ impl KubesprayJoiner {
         around: &Surroundings<'_>,
     ) -> Option<Leaves> {
         let (flow, runner) = (self.flow(context), &self.runner);
-        let mut spec = batch.need(runner.spec(copy.path(), batch.iter().count()))?;
+        let mut spec = batch.need(runner.spec(&copy.path, batch.iter().count()))?;
         batch.need(runner.inspect(&context.cluster.uid, &[REMOVE]).await)?;
         let (batch, handle) = flow.record_handle(batch).await?;
         for reset in [true, false] {
@@ -113,7 +113,7 @@ fn target(around: &Surroundings, request: &LeaveRequest) -> Result<Target, Failu
         // Some other host of the inventory may have its name.
         let name = format!("{}-unlisted", request.name);
         check_name(inventory, &name)?;
-        return Ok(Target { name, host: request.host.clone(), contact: None });
+        return Ok(Target::new(&name, request.host.clone()));
     };
     check_name(inventory, &entry.name)?;
     let holds = |group: &&str| around.cluster.hosts_in(group).contains(&entry.name.as_str());
@@ -128,5 +128,5 @@ fn target(around: &Surroundings, request: &LeaveRequest) -> Result<Target, Failu
     // A machine that is gone may have left its address to a stranger.
     let host = around.host_of(entry).filter(|_| request.host.is_some());
     let host = host.map(|host| Host { host_key: key, ..host });
-    Ok(Target { name: entry.name.clone(), host, contact: None })
+    Ok(Target::new(&entry.name, host))
 }

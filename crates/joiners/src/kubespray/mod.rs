@@ -51,11 +51,8 @@ struct LabelledGroup {
 
 fn refusal(error: poolkeeper_ansible::Error) -> Failure {
     // Reading it again is all that someone else's save calls for.
-    if error.is_conflict() {
-        Failure::try_later(error.to_string())
-    } else {
-        Failure::refused(error.to_string())
-    }
+    let make = if error.is_conflict() { Failure::try_later } else { Failure::refused };
+    make(error.to_string())
 }
 
 impl KubesprayJoiner {
@@ -63,7 +60,7 @@ impl KubesprayJoiner {
     pub fn new(name: &str, config: Config, ssh: Ssh, base: &Path) -> Self {
         let runner = Runner::new(config.settings.clone(), ssh, base);
         let review = (config.inventory_changes == Changes::Review).then(|| config.review.clone());
-        let store = Store::new(runner.settings.inventory.clone(), review);
+        let store = Store { path: runner.settings.inventory.clone(), review };
         let captures = Captures::in_folder(state_folder().join("captures"));
         Self { name: name.to_owned(), config, runner, store, captures, labelled: Mutex::default() }
     }

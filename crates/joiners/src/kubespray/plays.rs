@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use itertools::Itertools;
 use poolkeeper_ansible::Vars;
 use poolkeeper_ansible::kubespray::{
     CLUSTER, CONTROL_PLANE, Cluster, ETCD, IMPLIED, Member, NODES, ROUTE_REFLECTORS, literal,
@@ -13,7 +14,7 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{Config, Gathering, refusal};
-use crate::playbook::{CONNECTION, Overlay, Play, Target, distinct, host_of};
+use crate::playbook::{CONNECTION, Overlay, Play, Target, host_of};
 
 pub(super) const FACTS: &str = "playbooks/facts.yml";
 pub(super) const SCALE: &str = "scale.yml";
@@ -87,13 +88,14 @@ impl<'a> Surroundings<'a> {
     pub fn helpers(&self) -> Vec<&Member> {
         let all = (self.config.gather_facts == Gathering::All).then_some(CLUSTER);
         let groups = [CONTROL_PLANE, ETCD, ROUTE_REFLECTORS].into_iter().chain(all);
-        let names = distinct(groups.flat_map(|group| self.cluster.hosts_in(group)));
-        names.into_iter().filter_map(|name| self.member(name)).collect()
+        let names = groups.flat_map(|group| self.cluster.hosts_in(group)).unique();
+        names.filter_map(|name| self.member(name)).collect()
     }
 
     /// The control-plane and etcd hosts.
     pub fn quorum_hosts(&self) -> Vec<&str> {
-        distinct([CONTROL_PLANE, ETCD].into_iter().flat_map(|group| self.cluster.hosts_in(group)))
+        let groups = [CONTROL_PLANE, ETCD].map(|group| self.cluster.hosts_in(group));
+        groups.into_iter().flatten().unique().collect()
     }
 
     /// Those that are reached at an address of their own.
@@ -144,9 +146,8 @@ impl<'a> Surroundings<'a> {
         let mut overlay = Overlay::default();
         for (group, _) in IMPLIED {
             let declared = self.cluster.0.hosts_in(group).len();
-            self.cluster.hosts_in(group)[declared..]
-                .iter()
-                .for_each(|host| overlay.put(group, host));
+            let implied = &self.cluster.hosts_in(group)[declared..];
+            implied.iter().for_each(|host| overlay.put(group, host));
         }
         let local = self.members.iter().filter(|member| is_local(member));
         for host in local.filter_map(|member| self.host_of(member)) {
@@ -167,14 +168,10 @@ impl<'a> Surroundings<'a> {
                 [literal(&member.vars, &["ip"]), self.node_address(member), member.address()];
             let ip = known.iter().flatten().find_map(|text| text.parse().ok());
             let ip = ip.unwrap_or(IpAddr::from([127, 0, 0, 1]));
-            let access = literal(&member.vars, &["access_ip"])
-                .and_then(|text| text.parse().ok())
-                .unwrap_or(ip);
-            let (v4, v6) = if ip.is_ipv4() {
-                (json!({"address": ip}), json!({}))
-            } else {
-                (json!({}), json!({"address": ip}))
-            };
+            let access = literal(&member.vars, &["access_ip"]);
+            let access = access.and_then(|text| text.parse().ok()).unwrap_or(ip);
+            let (own, none) = (json!({"address": ip}), json!({}));
+            let (v4, v6) = if ip.is_ipv4() { (own, none) } else { (none, own) };
             let facts = [
                 ("ansible_default_ipv4", v4),
                 ("ansible_default_ipv6", v6),
@@ -352,6 +349,7 @@ mod tests {
     use poolkeeper_model::{Mark, NodeSpec};
 
     use super::*;
+    use crate::samples::worker;
 
     /// The play that adds `new` to a flannel cluster.
     fn scale(unprepared_signer: Option<&str>, kubespray: Version) -> Play {
@@ -366,16 +364,7 @@ mod tests {
         let around = Surroundings::new(&config, &context, Cluster(&inventory)).unwrap();
         assert_eq!(around.etcd_signer().unwrap().name, "etcd1");
         let request = JoinRequest {
-            node: NodeSpec {
-                name: "new".into(),
-                pool: "web".into(),
-                role: Role::Worker,
-                version: Version::new(1, 30, 4),
-                shape: Default::default(),
-                labels: Default::default(),
-                taints: Vec::new(),
-                provider_id: None,
-            },
+            node: NodeSpec { taints: Vec::new(), ..worker("new", Version::new(1, 30, 4)) },
             mark: Mark { cluster: "cluster".into(), machine: "machine".into() },
             provider_id: "new".into(),
             host: Host::default(),

@@ -1,7 +1,8 @@
 //! Where the inventory is read from and written to: its own place, or a Git ref under review.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use itertools::Itertools;
 use poolkeeper_ansible::{Dialect, Editor, Inventory, without_secrets};
 use poolkeeper_model::{Failure, Finding, FindingKind};
 use sha2::{Digest, Sha256};
@@ -13,22 +14,18 @@ use super::{Review, refusal};
 const LONGEST_DIFF: usize = 8000;
 
 pub(super) struct Store {
-    path: PathBuf,
-    review: Option<Review>,
+    pub path: PathBuf,
+    pub review: Option<Review>,
 }
 
 /// The inventory that runs use, on this machine's disk: the operator's own, or an export of the
 /// reviewed ref.
 pub(super) struct InventoryCopy {
-    path: PathBuf,
+    pub path: PathBuf,
     export: Option<Export>,
 }
 
 impl InventoryCopy {
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
     pub fn read(&self) -> Result<Inventory, Failure> {
         Inventory::load(&self.path, Dialect::Kubespray).map_err(|error| self.explain(error))
     }
@@ -41,7 +38,7 @@ impl InventoryCopy {
     fn explain(&self, error: poolkeeper_ansible::Error) -> Failure {
         let mut failure = refusal(error);
         if let Some(export) = &self.export {
-            let folder = format!("{}/", export.root().display());
+            let folder = format!("{}/", export.root.display());
             failure.message = failure.message.replace(&folder, &format!("{}:", export.name()));
         }
         failure
@@ -49,10 +46,6 @@ impl InventoryCopy {
 }
 
 impl Store {
-    pub fn new(path: PathBuf, review: Option<Review>) -> Self {
-        Self { path, review }
-    }
-
     /// Under review this is the ref's inventory, however far behind the operator's work tree is.
     pub async fn newest(&self) -> Result<InventoryCopy, Failure> {
         self.copy(true).await
@@ -72,7 +65,7 @@ impl Store {
             repository.fetch().await?;
         }
         let export = repository.export().await?;
-        Ok(InventoryCopy { path: export.root().join(inside), export: Some(export) })
+        Ok(InventoryCopy { path: export.root.join(inside), export: Some(export) })
     }
 
     /// Saves the change. Under review it is proposed on a branch instead, and this fails as
@@ -90,16 +83,12 @@ impl Store {
         else {
             return editor.save().map_err(refusal);
         };
-        let diff = without_secrets(&editor.diff(export.root(), 0));
-        let subject = subject.map_or_else(|| format!("{} {diff}", export.commit()), str::to_owned);
-        let words = title
-            .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
-            .filter(|word| !word.is_empty());
-        let slug = words.take(2).collect::<Vec<_>>().join("-").to_ascii_lowercase();
-        let branch = format!(
-            "poolkeeper/{slug}-{}",
-            &hex::encode(Sha256::digest(title.to_owned() + &subject))[..8]
-        );
+        let diff = without_secrets(&editor.diff(&export.root, 0));
+        let subject = subject.map_or_else(|| format!("{} {diff}", export.commit), str::to_owned);
+        let words = title.split(|c: char| !c.is_ascii_alphanumeric() && c != '-');
+        let slug = words.filter(|word| !word.is_empty()).take(2).join("-").to_ascii_lowercase();
+        let digest = hex::encode(Sha256::digest(title.to_owned() + &subject));
+        let branch = format!("poolkeeper/{slug}-{}", &digest[..8]);
 
         let mut news = String::new();
         if export.propose(&branch, title, &changes).await? {

@@ -59,7 +59,7 @@ impl<Request, Note> Default for Batch<Request, Note> {
     }
 }
 
-impl<Request, Note> Batch<Request, Note> {
+impl<Request: Clone, Note> Batch<Request, Note> {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -108,26 +108,18 @@ impl<Request, Note> Batch<Request, Note> {
 
     /// The same, for all machines at once. One that fails gets its result without waiting for the
     /// others.
-    pub async fn each<Next, Step>(
+    pub async fn each<Next, Step: Future<Output = Result<Next, Failure>>>(
         self,
         step: impl Fn(Request, Note, Arc<dyn Reporter>) -> Step,
-    ) -> Batch<Request, Next>
-    where
-        Request: Clone,
-        Step: Future<Output = Result<Next, Failure>>,
-    {
+    ) -> Batch<Request, Next> {
         self.each_unless_done(|request, note, log| step(request, note, log).map_ok(Some)).await
     }
 
     /// The same, where `None` says that a machine needs nothing more.
-    pub async fn each_unless_done<Next, Step>(
+    pub async fn each_unless_done<Next, Step: Future<Output = Result<Option<Next>, Failure>>>(
         self,
         step: impl Fn(Request, Note, Arc<dyn Reporter>) -> Step,
-    ) -> Batch<Request, Next>
-    where
-        Request: Clone,
-        Step: Future<Output = Result<Option<Next>, Failure>>,
-    {
+    ) -> Batch<Request, Next> {
         let steps = self.0.into_iter().map(|(job, note)| {
             let step = step(job.request.clone(), note, job.reply.share_reporter());
             async move {

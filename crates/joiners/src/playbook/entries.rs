@@ -1,7 +1,5 @@
 //! Between an inventory's hosts and poolkeeper's.
 
-use std::collections::HashSet;
-
 use poolkeeper_ansible::kubespray::{ADDRESS, Member, PORT, USER, literal};
 use poolkeeper_ansible::{Inventory, Vars};
 use poolkeeper_exec::is_plain_word;
@@ -76,10 +74,4 @@ pub(crate) fn host_of(entry: &Member, otherwise: Option<String>) -> Option<Host>
         user: literal(&entry.vars, &USER),
         ..Host::default()
     })
-}
-
-/// The hosts in the order given, each only once.
-pub(crate) fn distinct<'a>(hosts: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut seen = HashSet::new();
-    hosts.filter(|host| seen.insert(*host)).collect()
 }

@@ -39,9 +39,7 @@ impl Flow<'_> {
             let first = waiting.iter().find_map(|(request, _)| request.handle().map(str::to_owned));
             let Some(text) = first else { return played };
             let mut same = waiting.split_off(|request, _| request.handle() == Some(&text));
-            let Some(handle) = same.need(text.parse::<Handle>()) else {
-                continue;
-            };
+            let Some(handle) = same.need(text.parse::<Handle>()) else { continue };
             same.progress(&format!("reattaching to the playbook that began {} ago", handle.age()));
             let ending = self.await_earlier(&handle, &|text| same.progress(text)).await;
             let Some(ending) = same.need(ending) else { continue };
@@ -118,11 +116,10 @@ impl Flow<'_> {
 
     pub async fn claim(&self, batch: Joins, set_hostname: bool) -> Joins {
         let ssh = &self.runner.ssh;
-        batch
-            .each(|request, target, _| async move {
-                hosts::claim(ssh, &request, set_hostname).await.map(|()| target)
-            })
-            .await
+        let claim = |request, target, _| async move {
+            hosts::claim(ssh, &request, set_hostname).await.map(|()| target)
+        };
+        batch.each(claim).await
     }
 
     /// Returns the machines with nothing to undo, and leaves in `batch` those that need a playbook.
@@ -136,9 +133,8 @@ impl Flow<'_> {
             })
         };
         let mut checked = std::mem::take(batch).each(check).await;
-        *batch = checked
-            .split_off(|_, (_, needs_playbook)| *needs_playbook)
-            .sift(|_, (target, _)| Ok(target));
+        let unfinished = checked.split_off(|_, (_, needs_playbook)| *needs_playbook);
+        *batch = unfinished.sift(|_, (target, _)| Ok(target));
         checked.sift(|_, (target, _)| Ok(target))
     }
 
@@ -200,10 +196,8 @@ impl Flow<'_> {
                 None => None,
             };
             let Some(host) = silent else { return Err(shortfall.failure) };
-            log.progress(&format!(
-                "{} dropped out of the run; waiting for it to answer",
-                host.name
-            ));
+            let name = &host.name;
+            log.progress(&format!("{name} dropped out of the run; waiting for it to answer"));
             Err(match Contact::awaited(ssh, host, RETURN_PATIENCE).await {
                 true => shortfall.failure,
                 false => Failure::refused(shortfall.failure.message),

@@ -1,21 +1,23 @@
 //! The name of a detached run, as it is kept in the records of its machines.
 
-use std::fmt;
 use std::str::FromStr;
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use poolkeeper_model::{Failure, Interval};
 
 const STAMP: &str = "%Y%m%dT%H%M%S%z";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Purpose {
     Join,
     Leave,
 }
 
 /// Written as `join-20300101T120000+0000-1a2b3c4d on PLACE`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{} on {place}", self.id())]
 pub(crate) struct Handle {
     pub purpose: Purpose,
     pub started: Timestamp,
@@ -32,18 +34,11 @@ impl Handle {
 
     /// Safe as the name of a folder, whatever the record held.
     pub fn id(&self) -> String {
-        let purpose = if self.purpose == Purpose::Join { "join" } else { "leave" };
-        format!("{purpose}-{}-{:08x}", self.started.strftime(STAMP), self.salt)
+        format!("{}-{}-{:08x}", self.purpose, self.started.strftime(STAMP), self.salt)
     }
 
     pub fn age(&self) -> Interval {
         Interval::between(self.started, Timestamp::now())
-    }
-}
-
-impl fmt::Display for Handle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on {}", self.id(), self.place)
     }
 }
 
@@ -53,12 +48,9 @@ impl FromStr for Handle {
     fn from_str(text: &str) -> Result<Self, Failure> {
         let parse = || {
             let (id, place) = text.split_once(" on ")?;
-            let [purpose, started, salt] = id.split('-').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let purposes = [("join", Purpose::Join), ("leave", Purpose::Leave)];
+            let [purpose, started, salt] = id.split('-').collect_array()?;
             Some(Self {
-                purpose: purposes.into_iter().find(|(word, _)| *word == purpose)?.1,
+                purpose: purpose.parse().ok()?,
                 started: Timestamp::strptime(STAMP, started).ok()?,
                 salt: u32::from_str_radix(salt, 16).ok()?,
                 place: place.to_owned(),

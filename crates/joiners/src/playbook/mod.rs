@@ -13,7 +13,7 @@ mod settings;
 mod spec;
 
 pub(crate) use self::batch::Batch;
-pub(crate) use self::entries::{CONNECTION, Target, check_name, check_unused, distinct, host_of};
+pub(crate) use self::entries::{CONNECTION, Target, check_name, check_unused, host_of};
 pub(crate) use self::flow::{Flow, Joins, Leaves};
 pub(crate) use self::handle::{Handle, Purpose};
 pub(crate) use self::hosts::{Contact, Found, claim, confirm_joined};

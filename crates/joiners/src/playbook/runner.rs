@@ -75,7 +75,6 @@ impl Runner {
         Ok(Spec {
             checkout: settings.checkout.clone(),
             venv: settings.venv.clone(),
-            pinned: false,
             vault_password_file: settings.vault_password_file.clone(),
             timeout_seconds: settings.timeout().0.as_secs(),
             forks: targets.clamp(*FORKS.start(), *FORKS.end()),
@@ -87,9 +86,7 @@ impl Runner {
                 identity_file: ssh.identity_file.clone().filter(|_| local),
                 jump_host: ssh.jump_host.clone().filter(|_| local),
             },
-            hosts: Vec::new(),
-            forget: Vec::new(),
-            steps: Vec::new(),
+            ..Spec::default()
         })
     }
 

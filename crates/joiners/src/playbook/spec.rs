@@ -11,7 +11,7 @@ use super::Contact;
 use super::files::File;
 
 /// It may hold a join token, so it has no `Debug`.
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Spec {
     pub checkout: PathBuf,
     pub venv: Option<PathBuf>,
@@ -31,7 +31,7 @@ pub(crate) struct Spec {
     pub steps: Vec<Play>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub(crate) struct Transport {
     /// No host but those in `hosts` is to be reached. Otherwise others are pinned at first contact.
     pub strict: bool,

@@ -6,6 +6,7 @@ mod run;
 use std::time::Duration;
 
 use futures::future::join_all;
+use itertools::Itertools;
 use poolkeeper_ansible::Inventory;
 use poolkeeper_ansible::kubespray::literal;
 use poolkeeper_exec::Script;
@@ -16,7 +17,7 @@ use sha2::{Digest, Sha256};
 pub use self::run::Pending;
 use super::plays::{check_scope, member};
 use super::{AnsibleJoiner, Preset};
-use crate::playbook::{check_name, distinct, host_of};
+use crate::playbook::{check_name, host_of};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(60);
 
@@ -51,7 +52,7 @@ fn node_of<'a>(nodes: &'a [Node], aliases: &[String]) -> Option<&'a Node> {
 }
 
 fn hosts_in<'a>(inventory: &'a Inventory, groups: &[&str]) -> Vec<&'a str> {
-    distinct(groups.iter().flat_map(|group| inventory.hosts_in(group)))
+    groups.iter().flat_map(|group| inventory.hosts_in(group)).unique().collect()
 }
 
 impl Survey {
@@ -83,15 +84,12 @@ impl AnsibleJoiner {
         let nodes = self.nodes(&inventory).await?;
         let masters = hosts_in(&inventory, &["masters", "new_masters"]);
         let hosts = hosts_in(&inventory, &["masters", "new_masters", "nodes", "new_nodes"]);
-        let found = join_all(
-            hosts.iter().map(|host| self.examine(&inventory, host, masters.contains(host), &nodes)),
-        )
-        .await;
-        let newcomers: Vec<Newcomer> =
-            found.into_iter().filter_map(Result::transpose).collect::<Result<_, _>>()?;
-        if let Some(first) = masters.first().filter(|first| {
-            newcomers.iter().any(|new| new.name == **first && new.problem.is_none())
-        }) {
+        let examine = |host| self.examine(&inventory, host, masters.contains(&host), &nodes);
+        let found = join_all(hosts.into_iter().map(examine)).await;
+        let newcomers: Vec<Newcomer> = found.into_iter().flatten_ok().try_collect()?;
+        if let Some(first) = masters.first()
+            && newcomers.iter().any(|new| new.name == *first && new.problem.is_none())
+        {
             return Err(Failure::refused(format!(
                 "{first} is new and first in masters, where the playbooks look for the cluster; move it to the end"
             )));
@@ -169,11 +167,8 @@ impl AnsibleJoiner {
         nodes: &[Node],
     ) -> Result<Option<Newcomer>, Failure> {
         let entry = member(inventory, name)?;
-        let given = [
-            Some(name.to_owned()),
-            entry.address(),
-            literal(&entry.vars, &["openshift_kubelet_name_override"]),
-        ];
+        let chosen = literal(&entry.vars, &["openshift_kubelet_name_override"]);
+        let given = [Some(name.to_owned()), entry.address(), chosen];
         let mut aliases: Vec<String> = given.into_iter().flatten().collect();
         if node_of(nodes, &aliases).is_some() {
             return Ok(None);
@@ -193,14 +188,10 @@ impl AnsibleJoiner {
         if let Ok(output) = &answer {
             aliases.extend(output.told("name").filter(|name| !name.is_empty()).map(str::to_owned));
         }
-        let infra = literal(&entry.vars, &["openshift_node_group_name"])
-            .is_some_and(|group| group.contains("infra"));
-        let role = if is_master {
-            Role::ControlPlane
-        } else if infra {
-            Role::Infra
-        } else {
-            Role::Worker
+        let role = match literal(&entry.vars, &["openshift_node_group_name"]) {
+            _ if is_master => Role::ControlPlane,
+            Some(group) if group.contains("infra") => Role::Infra,
+            _ => Role::Worker,
         };
         let problem = answer.err().map(|failure| failure.message);
         let is_new = node_of(nodes, &aliases).is_none();

@@ -216,9 +216,8 @@ impl Manifests {
     pub fn patches_for(&self, new: &Identity) -> BTreeMap<String, Value> {
         // Another flag with this address names a server that merely runs on that host.
         let is_about_itself = |(name, _): (&str, &str)| {
-            ["advertise", "bind-address", "listen-", "external-hostname"]
-                .iter()
-                .any(|part| name.contains(part))
+            let parts = ["advertise", "bind-address", "listen-", "external-hostname"];
+            parts.iter().any(|part| name.contains(part))
         };
         let readdress = |text: &str| match flag(text).is_none_or(is_about_itself) {
             true => replace_word(text, &self.host.address, &new.address),
@@ -232,17 +231,15 @@ impl Manifests {
             };
             if name == ETCD {
                 // Its command has the membership, which only the join knows. A flag's last value counts.
-                let added = words(actual).filter(|word| !usual.contains(word));
-                for word in added.filter(|word| {
-                    flag(word).is_some_and(|(name, _)| !MEMBERSHIP_FLAGS.contains(&name))
-                }) {
-                    add("/spec/containers/0/command/-".into(), &readdress(word).into());
+                for word in words(actual).filter(|word| !usual.contains(word)) {
+                    if flag(word).is_some_and(|(name, _)| !MEMBERSHIP_FLAGS.contains(&name)) {
+                        add("/spec/containers/0/command/-".into(), &readdress(word).into());
+                    }
                 }
-                let container = spec["containers"][0].as_object().into_iter().flatten();
-                for (key, value) in
-                    container.filter(|(key, _)| !["command", "args"].contains(&key.as_str()))
-                {
-                    add(format!("/spec/containers/0/{key}"), value);
+                for (key, value) in spec["containers"][0].as_object().into_iter().flatten() {
+                    if !["command", "args"].contains(&key.as_str()) {
+                        add(format!("/spec/containers/0/{key}"), value);
+                    }
                 }
                 add("/spec/volumes".into(), &spec["volumes"]);
             } else {
@@ -250,10 +247,8 @@ impl Manifests {
             }
             (format!("{name}+json.json"), steps.into())
         };
-        self.components()
-            .filter(|(_, actual, stock)| actual["spec"] != stock["spec"])
-            .map(patch)
-            .collect()
+        let edited = self.components().filter(|(_, actual, stock)| actual["spec"] != stock["spec"]);
+        edited.map(patch).collect()
     }
 
     /// One of its other pods, as the new host is to run it.

@@ -102,10 +102,8 @@ impl Peer {
     /// it.
     async fn ask_for_files(&mut self, seal: &str) -> Result<Output, Failure> {
         let manifests = &self.manifests;
-        let mounts = manifests
-            .mounts()
-            .into_iter()
-            .map(|mount| format!("{} {}", mount.inside, mount.on_host));
+        let mounts = manifests.mounts().into_iter();
+        let mounts = mounts.map(|mount| format!("{} {}", mount.inside, mount.on_host));
         let mounts =
             mounts.filter(|pair| pair.split(' ').filter(|path| path.len() > 1).count() == 2);
         let folders = manifests.whole_folders().into_iter().chain(PATCH_FOLDERS.map(String::from));
@@ -157,7 +155,8 @@ impl Peer {
 
     /// What a new host must have by itself, a line each.
     pub fn needed(&self) -> Vec<String> {
-        self.needs.iter().map(|(kind, name)| self.describe(kind, name)).collect()
+        let needs = self.needs.iter().map(|(kind, name)| self.describe(kind, name));
+        needs.map(|what| format!("a new host must have {what}")).collect()
     }
 
     fn describe(&self, kind: &str, name: &str) -> String {
@@ -197,15 +196,16 @@ impl Peer {
         name: &str,
         address: Option<&str>,
     ) -> Result<String, Failure> {
+        // Its SSH host key must be pinned before any secret is fetched from it.
+        self.session.pin()?;
         let found = self.check(newcomer, true).await?;
         let is_same_family =
             |own: &&str| own.contains(':') == self.manifests.host.address.contains(':');
-        let address =
-            address.or_else(|| found.told("address").find(is_same_family)).ok_or_else(|| {
-                Failure::blocked(format!(
-                    "{newcomer} has no default route; give it a nodeAddress in the site file"
-                ))
-            })?;
+        let Some(address) = address.or_else(|| found.told("address").find(is_same_family)) else {
+            return Err(Failure::blocked(format!(
+                "{newcomer} has no default route; give it a nodeAddress in the site file"
+            )));
+        };
         let new = Identity { name: name.into(), address: address.into() };
         let sealed = match found.fact("seal") {
             Some(seal) => {
@@ -235,11 +235,6 @@ impl Peer {
             .with("FOLDERS", lines(self.manifests.folders_to_make()));
         run(newcomer, &giving, "put the control plane's files in place").await?;
         Ok(new.address)
-    }
-
-    /// Pins its SSH host key, which must happen before any secret is fetched from it.
-    pub fn pin(&mut self) -> Result<(), Failure> {
-        Ok(self.session.pin()?)
     }
 }
 

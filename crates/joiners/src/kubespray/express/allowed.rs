@@ -6,7 +6,8 @@ use std::io;
 use tar::EntryType;
 
 /// A `*` stands for part of one name. A folder comes before its files, and without its contents.
-const PATHS: &str = "
+/// A shell expands them too.
+pub(super) const PATHS: &str = "
     usr/local/bin/containerd usr/local/bin/containerd-shim* usr/local/bin/containerd-stress
     usr/local/bin/ctr usr/local/bin/runc
     usr/local/bin/crictl usr/local/bin/nerdctl usr/local/bin/kubelet usr/local/bin/kubeadm
@@ -45,11 +46,6 @@ pub(super) const PACKAGES: &str = "apparmor apparmor-parser apt-transport-https 
     ebtables gnupg iproute iproute2 ipset iptables iptables-nft iputils iputils-ping ipvsadm \
     libseccomp libseccomp2 mergerfs nftables nss openssl python3-apt python3-libselinux rsync \
     socat software-properties-common tar unzip xfsprogs";
-
-/// For a shell to expand.
-pub(super) fn patterns() -> &'static str {
-    PATHS
-}
 
 fn is_allowed(path: &str) -> bool {
     let fits = |(pattern, name): (&str, &str)| match pattern.split_once('*') {

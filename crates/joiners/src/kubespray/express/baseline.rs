@@ -41,10 +41,10 @@ impl KubesprayJoiner {
         inventory: &'a Inventory,
     ) -> Result<Baseline<'a>, Failure> {
         let mut files: HashMap<Owner, BTreeSet<PathBuf>> = HashMap::new();
-        for definition in
-            inventory.definitions().into_iter().filter(|definition| is_shared(&definition.name))
-        {
-            files.entry(definition.owner).or_default().insert(definition.file);
+        for definition in inventory.definitions() {
+            if is_shared(&definition.name) {
+                files.entry(definition.owner).or_default().insert(definition.file);
+            }
         }
         let times =
             files.values().flatten().filter_map(|file| Some((file.clone(), changed_at(file)?)));
@@ -58,11 +58,9 @@ impl KubesprayJoiner {
                 "it is not known to have been set up with the joiner's extraVars".into();
             return Freshness { not_before: i64::MAX, complaint };
         }
-        let read = owners(&baseline.around, host)
-            .into_iter()
-            .filter_map(|owner| baseline.files.get(&owner));
-        let read =
-            read.flatten().filter_map(|file| Some((*baseline.changed_at.get(file)?, file.clone())));
+        let owners = owners(&baseline.around, host);
+        let read = owners.iter().filter_map(|owner| baseline.files.get(owner)).flatten();
+        let read = read.filter_map(|file| Some((*baseline.changed_at.get(file)?, file.clone())));
         let unread = self.unread_files(&baseline.around, host).into_iter();
         let last = read.chain(unread.filter_map(|file| Some((changed_at(&file)?, file)))).max();
         let (not_before, file) = last.unwrap_or_default();

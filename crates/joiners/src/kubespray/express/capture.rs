@@ -5,9 +5,11 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader, Seek};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use itertools::Itertools;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
@@ -106,7 +108,7 @@ impl Captures {
         let seal = seal(key, &recipe);
         let stamp = stamp(&archive)?;
         let claim = hex::encode(seal.clone().chain_update(&sha256).finalize());
-        let mut verified = self.verified.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut verified = self.verified.lock();
         if verified.get(&claim) != Some(&stamp)
             && checksum(seal, &archive).map_err(damage_in(ARCHIVE))? != sha256
         {
@@ -153,9 +155,7 @@ impl Captures {
         let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
         let dated = entries
             .filter_map(|entry| Some((entry.metadata().ok()?.modified().ok()?, entry.path())));
-        let mut dated: Vec<_> = dated.collect();
-        dated.sort();
-        dated.iter().rev().skip(MOST_KEPT).for_each(|(_, old)| _ = fs::remove_dir_all(old));
+        dated.sorted().rev().skip(MOST_KEPT).for_each(|(_, old)| _ = fs::remove_dir_all(old));
     }
 }
 

@@ -178,20 +178,16 @@ impl Profile {
 
 #[cfg(test)]
 mod tests {
-    use poolkeeper_model::{Role, Version};
+    use poolkeeper_model::Version;
 
     use super::*;
+    use crate::samples::worker;
 
     fn labels_from(vars: Value) -> Result<Vec<String>, Obstacle> {
         let node = NodeSpec {
-            provider_id: None,
-            name: "web-01".into(),
-            pool: "web".into(),
-            role: Role::Worker,
-            version: Version::new(1, 34, 3),
-            shape: Default::default(),
             labels: [("node-role.kubernetes.io/worker".into(), String::new())].into(),
             taints: vec!["a=pool:NoSchedule".parse().unwrap()],
+            ..worker("web-01", Version::new(1, 34, 3))
         };
         with_inventory_labels(&node, vars.as_object().unwrap()).map(|node| node.kubelet_flags())
     }

@@ -104,9 +104,8 @@ impl Recipe {
     /// A top-level value of the kubelet's configuration.
     pub fn kubelet_setting(&self, name: &str) -> Option<&str> {
         let mut lines = self.kubelet_config.lines().filter_map(|line| line.split_once(':'));
-        lines
-            .rfind(|(key, _)| key.trim_end() == name)
-            .map(|(_, value)| value.trim().trim_matches(['"', '\'']))
+        let (_, value) = lines.rfind(|(key, _)| key.trim_end() == name)?;
+        Some(value.trim().trim_matches(['"', '\'']))
     }
 
     /// The name server that the kubelet gives to pods.

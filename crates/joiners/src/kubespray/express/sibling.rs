@@ -107,7 +107,7 @@ impl KubesprayJoiner {
         let script = |parts| {
             subject
                 .script(parts)
-                .with("ALLOWED", allowed::patterns())
+                .with("ALLOWED", allowed::PATHS)
                 .with("PACKAGES", allowed::PACKAGES)
                 .with("VERSION", profile.node.version.to_string())
                 .with("DIGEST", profile.variables.digest())
