@@ -360,7 +360,7 @@ impl Leader {
                     }
                 });
                 if let Ended::Unrecordable(error) = ended {
-                    let text = format!("cannot {}: {error}", step.action);
+                    let text = format!("cannot {}: {error}", step.action.verb());
                     let findings =
                         vec![Finding::blocker(FindingKind::StepFailed, step.machine, text)];
                     let verdict = Verdict { run, phase: RunPhase::Failed, findings };

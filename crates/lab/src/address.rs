@@ -25,10 +25,10 @@ pub fn hosts_file() -> String {
 }
 
 /// What a host was made for. It may have become something else since. Its text begins a host's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::AsRefStr)]
-#[strum(serialize_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display(rename_all = "lowercase")]
 pub enum Role {
-    #[strum(to_string = "cp")]
+    #[display("cp")]
     ControlPlane,
     Worker,
     Spare,
@@ -72,7 +72,7 @@ impl Host {
 
     pub(crate) fn named(name: &str) -> Option<Host> {
         Role::ALL.into_iter().find_map(|role| {
-            let number = name.strip_prefix(role.as_ref())?.parse().ok()?;
+            let number = name.strip_prefix(&role.to_string())?.parse().ok()?;
             let host = Host { role, number };
             ((1..=role.range().1).contains(&number) && host.name() == name).then_some(host)
         })
@@ -83,7 +83,7 @@ impl Host {
     }
 
     pub fn name(self) -> String {
-        format!("{}{}", self.role.as_ref(), self.number)
+        format!("{}{}", self.role, self.number)
     }
 
     pub fn address(self) -> Ipv4Addr {

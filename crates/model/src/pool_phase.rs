@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 #[schemars(inline)]
 pub struct PoolPhase(String);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
+#[display(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum PoolProgress {
     InProgress,
     Complete,

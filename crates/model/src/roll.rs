@@ -47,11 +47,10 @@ pub enum Strategy {
 }
 
 /// The longer is the greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
 pub enum Soak {
-    #[strum(transparent)]
     For(Interval),
-    #[strum(to_string = "manual")]
+    #[display("manual")]
     Manual,
 }
 stored_as_text!(Soak);
@@ -160,7 +159,9 @@ pub struct RollIntent {
 /// While the pool asks for `rejected`, its machines are made from `previous`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
+    /// The revision that was rolled back.
     pub rejected: Revision,
+    /// The revision that the pool went back to.
     pub previous: Revision,
     /// Those of unfinished rolls between the two, whose machines are given up as well.
     #[serde(default, skip_serializing_if = "is_default")]

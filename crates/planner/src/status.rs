@@ -46,8 +46,8 @@ pub fn pool_statuses(snapshot: &Snapshot, next: &Next) -> BTreeMap<String, PoolS
 fn given_up(snapshot: &Snapshot, machines: &[&Machine]) -> Option<String> {
     machines.iter().find_map(|machine| {
         let FailedAttempt { action, failure, .. } = machine.status.failed_attempt.as_ref()?;
-        let name = machine.name();
-        (!is_approved(snapshot, machine)).then(|| format!("{name}: cannot {action}: {failure}"))
+        let (name, verb) = (machine.name(), action.verb());
+        (!is_approved(snapshot, machine)).then(|| format!("{name}: cannot {verb}: {failure}"))
     })
 }
 

@@ -7,8 +7,8 @@ use poolkeeper_model::workloads::{
     Spread, Toleration,
 };
 use poolkeeper_model::{Labels, keys, quantity};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::Metadata;
@@ -52,12 +52,18 @@ pub(crate) struct Spec {
 pub(crate) struct Container {
     pub(super) name: String,
     pub image: String,
+    /// Only its first word: the rest can be a long script, in each of thousands of pods.
+    #[serde(deserialize_with = "first_word")]
     pub command: Vec<String>,
     pub(super) readiness_probe: Readiness,
     resources: Resources,
     ports: Vec<Port>,
     restart_policy: String,
     volume_mounts: Vec<Mount>,
+}
+
+fn first_word<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Ok(Vec::from_iter(Vec::<String>::deserialize(deserializer)?.first().cloned()))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

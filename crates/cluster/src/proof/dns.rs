@@ -67,7 +67,7 @@ impl Cluster {
                 pod.spec.containers.iter().find(|container| container.image.contains("coredns"))?;
             Some(CoreDns {
                 image: own.image.clone(),
-                command: own.command.iter().take(1).cloned().collect(),
+                command: own.command.clone(),
                 pull_secrets: pod.spec.image_pull_secrets.clone(),
             })
         });

@@ -2,21 +2,22 @@
 
 use std::str::FromStr;
 
+use derive_more::Display;
 use itertools::Itertools;
 use jiff::Timestamp;
 use poolkeeper_model::{Failure, Interval};
 
 const STAMP: &str = "%Y%m%dT%H%M%S%z";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, derive_more::FromStr)]
+#[display(rename_all = "lowercase")]
 pub(crate) enum Purpose {
     Join,
     Leave,
 }
 
 /// Written as `join-20300101T120000+0000-1a2b3c4d on PLACE`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
 #[display("{} on {place}", self.id())]
 pub(crate) struct Handle {
     pub purpose: Purpose,

@@ -1,8 +1,9 @@
 //! Single decisions, each on a world that is set up for it.
 
 use poolkeeper_model::{
-    Action, Adopting, Departure, Disruption, DrainState, FindingKind, MachineState, MachineStatus,
-    Node, PoolApproval, PoolSpec, Readiness, Repair, Run, RunPhase, Step, keys,
+    Action, Adopting, Departure, Disruption, DrainState, FailedAttempt, Failure, FindingKind,
+    MachineState, MachineStatus, Node, PoolApproval, PoolSpec, Readiness, Repair, Run, RunPhase,
+    Step, keys,
 };
 use poolkeeper_planner::{
     Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview, timed_out,
@@ -233,6 +234,21 @@ fn status_is_in_progress_until_every_node_is_proven() {
     assert_eq!(status(&world), ("CREATE_COMPLETE".into(), 1));
     world.node("web-01").unwrap().taints.push(keys::startup_taint());
     assert_eq!(status(&world), ("CREATE_IN_PROGRESS".into(), 0));
+}
+
+#[test]
+fn a_pools_status_names_a_failed_step_in_todays_word() {
+    let mut world = with_web(1);
+    let failed = FailedAttempt {
+        action: Action::Repair,
+        run: "ended".into(),
+        at: world.snapshot.now,
+        attempts: 1,
+        failure: Failure::refused("no login"),
+    };
+    world.machine("web-01").status.failed_attempt = Some(failed);
+    let status = pool_statuses(&world.snapshot, &plan(&world.snapshot)).remove("web").unwrap();
+    assert_eq!(status.reason, "web-01: cannot repair: no login");
 }
 
 #[test]

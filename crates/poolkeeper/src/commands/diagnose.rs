@@ -7,8 +7,8 @@ use poolkeeper_ansible::log::{self, Class, Diagnosis, Host, Problem, State, Verd
 
 use super::Global;
 use crate::error::{Error, Result};
-use crate::output::table::{fitted, lines, table};
 use crate::output::Stream;
+use crate::output::table::{fitted, lines, table};
 
 /// The rest are counted, and those in trouble come first.
 const MOST_ROWS: usize = 40;

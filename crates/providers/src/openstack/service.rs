@@ -2,19 +2,21 @@ use reqwest::Url;
 
 use crate::endpoint::below;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumIter)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, derive_more::Display)]
 pub(super) enum Service {
-    #[strum(to_string = "Nova")]
+    #[display("Nova")]
     Compute,
-    #[strum(to_string = "Neutron")]
+    #[display("Neutron")]
     Network,
-    #[strum(to_string = "Glance")]
+    #[display("Glance")]
     Image,
-    #[strum(to_string = "Cinder")]
+    #[display("Cinder")]
     Volume,
 }
 
 impl Service {
+    pub const ALL: [Self; 4] = [Self::Compute, Self::Network, Self::Image, Self::Volume];
+
     /// What a catalog may call it, best first.
     pub fn types(self) -> &'static [&'static str] {
         match self {

@@ -89,7 +89,8 @@ impl Config {
     pub(super) fn catalog(&self) -> Catalog {
         let flavor = |(name, listed): (&String, &ListedFlavor)| {
             let resources = Resources::listed(listed.cpu, listed.memory_gib, listed.gpus);
-            let monthly_price = listed.monthly_price.map(|price| (price * 100.0).round() as u32);
+            let monthly_price =
+                listed.monthly_price.map(|dollars| (dollars * 100.0).round() as u32);
             (name.clone(), Flavor { resources, monthly_price })
         };
         let flavors = self.flavors.as_ref().map(|flavors| flavors.iter().map(flavor).collect());

@@ -35,7 +35,8 @@ pub(super) struct Diagnostic {
 impl Log {
     /// Lines that are no events, or are only half written, are passed over.
     pub fn parse(bytes: &[u8], redactor: &Redactor) -> Self {
-        let (mut log, text) = (Self::default(), String::from_utf8_lossy(bytes));
+        let mut log = Self::default();
+        let text = String::from_utf8_lossy(bytes);
         for event in text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok()) {
             let text = |pointer: &str| event.pointer(pointer).and_then(Value::as_str);
             let address = text("/hook/resource/addr").unwrap_or_default().to_owned();

@@ -25,8 +25,8 @@ use super::root::Root;
 use super::scratch::Scratch;
 use super::{MACHINES, USER_DATA};
 
-/// Between the attempts at a plan that a busy cloud turned away. It doubles each time.
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
+/// Between the attempts at a plan that a busy cloud turned away.
+const PAUSES_IN_MILLISECONDS: [u64; 4] = [500, 1000, 2000, 4000];
 const FOLLOW: Duration = Duration::from_millis(400);
 /// Masking anything shorter would garble the errors, and hide no secret.
 const SHORTEST_SECRET: usize = 8;
@@ -74,7 +74,7 @@ impl From<PlanFailure> for Failure {
 
 impl Root {
     pub async fn plan(&self, planning: &Planning<'_>) -> Result<Saved, PlanFailure> {
-        for pause in [1, 2, 4, 8].map(|factor| FIRST_PAUSE * factor) {
+        for pause in PAUSES_IN_MILLISECONDS.map(Duration::from_millis) {
             match self.plan_once(planning).await {
                 Err(problem) if problem.failure.kind.is_transient() => {
                     tokio::time::sleep(pause).await

@@ -157,7 +157,7 @@ impl Vcenter {
             return Err(Failure::refused(text).into());
         }
         let credentials = [leaf("userName", user), leaf("password", password.expose_secret())];
-        let (user, answer) =
+        let (login, answer) =
             ask("Login", &service(&content, "sessionManager")?, &credentials).await?;
         let set = answer.headers.get_all(SET_COOKIE).into_iter();
         let cookies = set.filter_map(|header| header.to_str().ok()?.split(';').next()).join("; ");
@@ -165,7 +165,7 @@ impl Vcenter {
         let none = || Failure::refused("vCenter's Login set no cookie; check any proxy on the way");
         let mut cookie = cookie.ok_or_else(none)?;
         cookie.set_sensitive(true);
-        Ok(Session { cookie, content, user: user.text_of("userName").into() })
+        Ok(Session { cookie, content, user: login.text_of("userName").into() })
     }
 
     async fn post(

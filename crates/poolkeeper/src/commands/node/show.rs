@@ -53,12 +53,13 @@ impl Details<'_> {
         let ago = |time| format!("{} ago", age(Some(time), now));
         let attempt = status.and_then(|status| status.failed_attempt.as_ref());
         let failure = attempt.map(|attempt| {
-            let (action, when) = (attempt.action, ago(attempt.at));
+            let (action, when) = (attempt.action.verb(), ago(attempt.at));
             format!("cannot {action}: {} ({when}, run {})", attempt.failure, attempt.run)
         });
         let work = status.and_then(|status| status.work.as_ref());
-        let work = work
-            .map(|work| format!("{}, begun {} in run {}", work.action, ago(work.since), work.run));
+        let work = work.map(|work| {
+            format!("{}, begun {} in run {}", work.action.verb(), ago(work.since), work.run)
+        });
         let kubelet =
             node.map_or("has no Node".into(), |node| match node.not_ready_reason.as_str() {
                 "" => node.readiness.to_string(),

@@ -13,7 +13,6 @@ use reqwest::{Client, StatusCode, Url};
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::Value;
-use strum::IntoEnumIterator;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -192,7 +191,7 @@ impl Login {
             return Err(Failure::refused(text));
         };
         let region = choose_region(profile, &token.catalog)?;
-        let endpoints = Service::iter().map(|service| {
+        let endpoints = Service::ALL.into_iter().map(|service| {
             let url = find_endpoint(service, profile, region, &token.catalog);
             (service, url.map(|url| service.versioned(url, &project_id)))
         });
