@@ -87,6 +87,8 @@ impl Folder {
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         // No test may fall back on the kubeconfig of whoever runs it.
         command.env("KUBECONFIG", self.path("kubeconfig"));
+        // A test's sandbox is small, and has memory to spare for a third less processor time.
+        command.env("GOGC", "400");
         command
     }
 

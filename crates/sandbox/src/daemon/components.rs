@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::Settings;
 use super::processes::Component;
-use super::{Settings, USUAL_NODE_GRACE};
 
 pub const API_SERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
@@ -25,17 +25,9 @@ const CLIENT_FLAGS: [&str; 5] = [
     "--kube-api-burst=4000",
 ];
 
-fn component(
-    settings: &Settings,
-    name: &'static str,
-    program: &Path,
-    arguments: &[&str],
-) -> Component {
-    // Only a small sandbox can have a short grace, and it has memory to spare for a third less CPU.
-    let is_small = settings.first_node_grace() < USUAL_NODE_GRACE;
-    let heap_growth = if is_small { 400 } else { 100 };
+fn component(name: &'static str, program: &Path, arguments: &[&str]) -> Component {
     let arguments = arguments.iter().map(|&argument| argument.into()).collect();
-    Component { name, program: program.to_owned(), arguments, heap_growth, sockets: &[] }
+    Component { name, program: program.to_owned(), arguments, sockets: &[] }
 }
 
 pub fn etcd(settings: &Settings) -> Component {
@@ -55,7 +47,7 @@ pub fn etcd(settings: &Settings) -> Component {
         "--snapshot-count=10000",
     ];
     let sockets = &[ETCD_CLIENTS, ETCD_PEERS];
-    Component { sockets, ..component(settings, "etcd", &settings.binaries.etcd, &arguments) }
+    Component { sockets, ..component("etcd", &settings.binaries.etcd, &arguments) }
 }
 
 pub fn api_server(settings: &Settings, port: u16) -> Component {
@@ -84,7 +76,7 @@ pub fn api_server(settings: &Settings, port: u16) -> Component {
         "--max-mutating-requests-inflight=1000",
         "--profiling=false",
     ];
-    component(settings, API_SERVER, &settings.binaries.api_server, &arguments)
+    component(API_SERVER, &settings.binaries.api_server, &arguments)
 }
 
 pub fn controller_manager(settings: &Settings, grace: Duration) -> Component {
@@ -101,9 +93,9 @@ pub fn controller_manager(settings: &Settings, grace: Duration) -> Component {
         "--flex-volume-plugin-dir=volume-plugins",
     ];
     let arguments = [&CLIENT_FLAGS[..], &own].concat();
-    component(settings, CONTROLLER_MANAGER, &settings.binaries.controller_manager, &arguments)
+    component(CONTROLLER_MANAGER, &settings.binaries.controller_manager, &arguments)
 }
 
 pub fn scheduler(settings: &Settings) -> Component {
-    component(settings, SCHEDULER, &settings.binaries.scheduler, &CLIENT_FLAGS)
+    component(SCHEDULER, &settings.binaries.scheduler, &CLIENT_FLAGS)
 }

@@ -19,8 +19,6 @@ pub struct Component {
     pub program: PathBuf,
     /// Paths in them start at the state folder.
     pub arguments: Vec<String>,
-    /// Go's GOGC: by how many percent its heap grows between collections.
-    pub heap_growth: u32,
     /// Unix sockets that it leaves behind when killed, and then cannot bind again.
     pub sockets: &'static [&'static str],
 }
@@ -67,8 +65,8 @@ impl Processes {
         let log = || open().map_err(Error::file("open", &path));
         let group = self.guard.id().and_then(|pid| pid.try_into().ok()).ok_or_else(guard_ended)?;
         // The environment could reconfigure them: etcd reads any ETCD_ variable as a flag.
-        let inherited =
-            std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH");
+        let harmless = ["PATH", "LD_LIBRARY_PATH", "GOGC"].into_iter();
+        let inherited = harmless.filter_map(|name| Some((name, std::env::var_os(name)?)));
         for socket in component.sockets {
             let _ = std::fs::remove_file(self.layout.state().join(socket));
         }
@@ -78,7 +76,6 @@ impl Processes {
             .current_dir(self.layout.state())
             .env_clear()
             .envs(inherited)
-            .env("GOGC", component.heap_growth.to_string())
             .process_group(group)
             .stdin(Stdio::null())
             .stdout(log()?)
