@@ -1,5 +1,5 @@
 //! The control plane as a pool, and nodes that are brought back, with real etcd and kubelets. It is
-//! a program of its own so that it runs alone: a starved etcd member is an unhealthy one.
+//! a program of its own so that no other lab runs beside it: a starved etcd member is an unhealthy one.
 
 #[macro_use]
 #[path = "../support/scenarios.rs"]
