@@ -59,7 +59,7 @@ function text(form, name) {
  * @returns {object}
  */
 function sizes(form) {
-  const [size, minSize, maxSize] = ["size", "minSize", "maxSize"].map((it) => (text(form, it) ? Number(form.get(it)) : null));
+  const [size, minSize, maxSize] = ["size", "minSize", "maxSize"].map((key) => (text(form, key) ? Number(form.get(key)) : null));
   return { size, minSize, maxSize, autoscale: form.has("autoscale"), autoRepair: form.has("autoRepair") };
 }
 
@@ -107,9 +107,9 @@ function flavorFields(pool) {
   }
   /** @param {Offer[]} offers */
   function offer(offers) {
-    choose(offers.find((it) => it.provider === pool?.provider) ?? offers[0]);
+    choose(offers.find((offer) => offer.provider === pool?.provider) ?? offers[0]);
     if (pool || offers.length < 2) return;
-    const control = select("provider", offers.map((it) => [it.provider]));
+    const control = select("provider", offers.map((offer) => [offer.provider]));
     control.addEventListener("change", () => choose(offers[control.selectedIndex]));
     fill(provider, "Provider", control);
     provider.hidden = false;
@@ -127,14 +127,14 @@ export function create({ joiners }) {
       field("Name", h("input", { name: "name", required: true, placeholder: "gpu-workers", autocomplete: "off" })),
       field("Role", select("role", [["worker"], ["infra"]])),
       flavorFields(null),
-      joiners.length > 1 && field("Joiner", select("joiner", joiners.map((it) => [it])), true),
+      joiners.length > 1 && field("Joiner", select("joiner", joiners.map((joiner) => [joiner])), true),
       field("Image", h("input", { name: "image", placeholder: "The provider's default" }), true),
       sizeFields({ size: 1, minSize: null, maxSize: null, autoscale: false, autoRepair: false }),
       field("Labels", h("input", { name: "labels", placeholder: "gpu=true, tier=batch" })),
       field("Taints", h("input", { name: "taints", placeholder: "gpu=true:NoSchedule" })),
     ],
     order(form) {
-      const words = ["name", "role", "provider", "joiner", "flavor", "image"].map((it) => [it, text(form, it)]);
+      const words = ["name", "role", "provider", "joiner", "flavor", "image"].map((key) => [key, text(form, key)]);
       const labels = Object.fromEntries(list(form, "labels").map(keyAndValue));
       const body = { ...Object.fromEntries(words), ...sizes(form), labels, taints: list(form, "taints") };
       return { method: "POST", path: "pools", body };
@@ -167,7 +167,7 @@ export function roll(pool) {
       field("Soak, for blue/green", h("input", { name: "soak", placeholder: "10m, or manual" })),
     ],
     order(form) {
-      const body = Object.fromEntries(["version", "image", "flavor", "strategy", "soak"].map((it) => [it, text(form, it)]));
+      const body = Object.fromEntries(["version", "image", "flavor", "strategy", "soak"].map((key) => [key, text(form, key)]));
       return { method: "POST", path: `pools/${pool.name}/roll`, body };
     },
     then: `#/pools/${pool.name}`,

@@ -25,7 +25,7 @@ function isDark() {
 function drawBar(cluster) {
   document.documentElement.dataset.theme = isDark() ? "dark" : "light";
   const section = SECTIONS.filter(([, href]) => location.hash.startsWith(href)).at(-1) ?? SECTIONS[0];
-  const links = SECTIONS.map((it) => h("a", { href: it[1], "aria-current": it === section && "page" }, it[0]));
+  const links = SECTIONS.map((entry) => h("a", { href: entry[1], "aria-current": entry === section && "page" }, entry[0]));
   const switchTheme = () => {
     localStorage.setItem(THEME, isDark() ? "light" : "dark");
     drawBar(cluster);

@@ -74,7 +74,7 @@ export function propose({ title, verb, fields, order, then, typed }) {
     inputs.hidden = true;
     back.hidden = !fields;
     wordField.hidden = !(canBegin && typed);
-    next.className = typed || plan.steps.some((it) => it.action === "unjoin") ? "danger" : "primary";
+    next.className = typed || plan.steps.some((step) => step.action === "unjoin") ? "danger" : "primary";
     next.textContent = verb;
     next.disabled = !canBegin;
     // Not the confirming button: a second Enter must not approve a plan unread.

@@ -17,9 +17,9 @@ export function doctorPage() {
     fill(
       report,
       found.length > 0 ? card("Findings", findings(found)) : h("p", { class: "notice good" }, "Nothing was found."),
-      recovery.length > 0 && card("To recover etcd", h("ol", { class: "plain" }, recovery.map((it) => h("li", {}, it)))),
-      express.length > 0 && card("Express join", h("ul", { class: "plain" }, express.map((it) => h("li", {}, outlook(it))))),
-      card("Looked at", h("ul", { class: "plain" }, checked.map((it) => h("li", {}, it)))),
+      recovery.length > 0 && card("To recover etcd", h("ol", { class: "plain" }, recovery.map((step) => h("li", {}, step)))),
+      express.length > 0 && card("Express join", h("ul", { class: "plain" }, express.map((joiner) => h("li", {}, outlook(joiner))))),
+      card("Looked at", h("ul", { class: "plain" }, checked.map((subject) => h("li", {}, subject)))),
     );
   }
 

@@ -38,7 +38,7 @@ export function fill(parent, ...children) {
   const fresh = [...h("div", {}, children).childNodes];
   const present = parent.childNodes;
   if (fresh.length === present.length && fresh.every((node, at) => node.isEqualNode(present[at]))) return;
-  const identity = (/** @type {Element} */ it) => it.getAttribute("href") ?? it.getAttribute("aria-label") ?? it.textContent;
+  const identity = (/** @type {Element} */ control) => control.getAttribute("href") ?? control.getAttribute("aria-label") ?? control.textContent;
   const active = document.activeElement;
   const focused = active && parent.contains(active) ? identity(active) : null;
   parent.replaceChildren(...fresh);

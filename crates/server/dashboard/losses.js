@@ -37,9 +37,9 @@ export function lossInWords(kind) {
  * @returns {HTMLElement[]}
  */
 function acceptedAlready(losses) {
-  return groupBy(losses, (it) => `${it.acceptedBy} ${it.kind}`).map((alike) => {
+  return groupBy(losses, (loss) => `${loss.acceptedBy} ${loss.kind}`).map((alike) => {
     const [{ kind, acceptedBy }] = alike;
-    const objects = someOf(alike.map((it) => it.object));
+    const objects = someOf(alike.map((loss) => loss.object));
     return h("p", { class: "accepted" }, `${GROUNDS[acceptedBy ?? ""]}: `, h("strong", {}, lossInWords(kind)), h("small", {}, objects));
   });
 }
@@ -81,7 +81,7 @@ export function lossChooser(onChange) {
    */
   function offer(kind, open) {
     // All of them: a tick accepts no loss that was not shown.
-    const objects = open.filter((it) => it.kind === kind).map((it) => it.object).join(", ");
+    const objects = open.filter((loss) => loss.kind === kind).map((loss) => loss.object).join(", ");
     const toggle = () => ticked.delete(kind) || ticked.add(kind);
     const words = h("span", {}, h("strong", {}, lossInWords(kind)), h("small", {}, objects || "This plan has no need of it."));
     return h("label", { class: kind === "waitForBudgets" ? "check" : "check loss" }, box(kind, ticked.has(kind), toggle), words);
@@ -97,22 +97,22 @@ export function lossChooser(onChange) {
   /** @param {PlannedLoss[]} losses */
   function show(losses) {
     listed = losses;
-    const isOpen = (/** @type {PlannedLoss} */ it) => [null, "command"].includes(it.acceptedBy);
+    const isOpen = (/** @type {PlannedLoss} */ loss) => [null, "command"].includes(loss.acceptedBy);
     const open = losses.filter(isOpen);
     // One that is ticked stays, so that it can be unticked.
-    const needed = new Set([...open.map((it) => it.kind), ...ticked]);
-    const kinds = [...new Set([...Object.keys(KINDS), ...needed])].filter((it) => needed.has(it));
-    const isUnsettled = open.some((it) => it.kind !== "waitForBudgets" && !ticked.has(it.kind));
+    const needed = new Set([...open.map((loss) => loss.kind), ...ticked]);
+    const kinds = [...new Set([...Object.keys(KINDS), ...needed])].filter((kind) => needed.has(kind));
+    const isUnsettled = open.some((loss) => loss.kind !== "waitForBudgets" && !ticked.has(loss.kind));
     const focused = root.contains(document.activeElement) && document.activeElement?.getAttribute("name");
     fill(
       root,
       losses.length + kinds.length > 0 && h("h3", {}, "Losses"),
-      acceptedAlready(losses.filter((it) => !isOpen(it))),
+      acceptedAlready(losses.filter((loss) => !isOpen(loss))),
       kinds.map((kind) => offer(kind, open)),
       ticked.size > 0 && rememberOffer(),
       isUnsettled && h("p", { class: "quiet" }, "No drain goes past a loss that is not accepted."),
     );
-    if (focused) [...root.querySelectorAll("input")].find((it) => it.name === focused)?.focus({ preventScroll: true });
+    if (focused) [...root.querySelectorAll("input")].find((input) => input.name === focused)?.focus({ preventScroll: true });
   }
 
   function clear() {

@@ -23,10 +23,10 @@ function figure(name, value, detail) {
  * @returns {[Child, Child]}
  */
 function requested(usage, resource, unit, unitName) {
-  const shares = Object.values(usage?.pools ?? {}).map((it) => it[resource]);
-  const sum = (/** @type {keyof Share} */ part) => shares.reduce((total, it) => total + it[part], 0) / unit;
+  const shares = Object.values(usage?.pools ?? {}).map((used) => used[resource]);
+  const sum = (/** @type {keyof Share} */ part) => shares.reduce((total, share) => total + share[part], 0) / unit;
   const [asked, whole] = [sum("requested"), sum("allocatable")];
-  const short = (/** @type {number} */ it) => it.toLocaleString("en", { maximumFractionDigits: 1 });
+  const short = (/** @type {number} */ amount) => amount.toLocaleString("en", { maximumFractionDigits: 1 });
   return whole ? [`${Math.round((100 * asked) / whole)}%`, `${short(asked)} of ${short(whole)} ${unitName}`] : ["–", ""];
 }
 
@@ -47,7 +47,7 @@ export function overview() {
     /** @type {[Pool[], Run[] | null]} */
     const [all, recent] = await Promise.all([get("pools"), ifAllowed(get("runs"))]);
     latest = all;
-    const troubled = all.filter((it) => it.reason).length;
+    const troubled = all.filter((pool) => pool.reason).length;
     fill(
       heading,
       h("div", {}, h("h1", {}, cluster.name), h("p", { class: "quiet" }, `Kubernetes ${cluster.version}`)),
@@ -69,7 +69,7 @@ export function overview() {
         sizeOf(pool),
         [pool.version, h("small", {}, pool.flavor)],
         [meter("CPU", shares.cpu), meter("Memory", shares.memory), meter("GPU", shares.gpus)],
-        cluster.mayChange && button("Resize", () => resize(latest.find((it) => it.name === pool.name) ?? pool), { about: pool.name }),
+        cluster.mayChange && button("Resize", () => resize(latest.find((other) => other.name === pool.name) ?? pool), { about: pool.name }),
       ];
     });
     const none = "No pools yet. To describe the nodes that the cluster has, run: poolkeeper import";

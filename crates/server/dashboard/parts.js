@@ -14,7 +14,7 @@ const TONES = {
  * @returns {HTMLElement}
  */
 export function badge(word) {
-  const tone = Object.keys(TONES).find((it) => TONES[it].includes(word)) ?? "busy";
+  const tone = Object.keys(TONES).find((name) => TONES[name].includes(word)) ?? "busy";
   return h("span", { class: `badge ${tone}` }, word);
 }
 
@@ -25,7 +25,7 @@ export function badge(word) {
 export function stateOf({ status, conditions, paused, roll, ready, size, rolledBack }) {
   if (status.endsWith("FAILED")) return "Needs attention";
   if (status.endsWith("COMPLETE")) return ready < size ? "Degraded" : rolledBack ? "Rolled back" : "Ready";
-  if (conditions.some((it) => it.reason === "AwaitingApproval")) return "Awaiting approval";
+  if (conditions.some((condition) => condition.reason === "AwaitingApproval")) return "Awaiting approval";
   if (status.startsWith("DELETE")) return "Deleting";
   if (roll) return paused ? "Paused" : roll.soaking ? "Soaking" : roll.rollback ? "Rolling back" : "Rolling";
   return status.startsWith("CREATE") ? "Creating" : "Updating";
@@ -115,8 +115,8 @@ export function sizeOf({ ready, size, leaving, minSize, maxSize }) {
  */
 export function table(headings, rows, ifEmpty) {
   if (rows.length === 0) return h("p", { class: "empty" }, ifEmpty);
-  const head = h("tr", {}, headings.map((it) => h("th", { scope: "col" }, it)));
-  const body = rows.map((cells) => h("tr", {}, cells.map((it) => h("td", {}, it))));
+  const head = h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)));
+  const body = rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))));
   return h("div", { class: "scroller" }, h("table", {}, h("thead", {}, head), h("tbody", {}, body)));
 }
 
@@ -137,7 +137,7 @@ export function card(title, body, aside = null) {
 function findingRow(alike) {
   const [{ severity, kind, object, message, loss }] = alike;
   const subject = loss?.object ?? object;
-  const members = [...new Set(alike.map((it) => it.object))].filter((it) => !subject.endsWith(it));
+  const members = [...new Set(alike.map((finding) => finding.object))].filter((object) => !subject.endsWith(object));
   const detail = [h("p", {}, message), members.length > 0 && h("small", {}, someOf(members))];
   return h("li", {}, badge(severity), h("div", {}, h("strong", {}, subject), " ", h("small", {}, kind), detail));
 }
@@ -149,7 +149,7 @@ function findingRow(alike) {
 export function findings(all) {
   const MOST = 200;
   const sorted = [...all].sort((a, b) => a.severity.localeCompare(b.severity));
-  const groups = groupBy(sorted, (it, at) => (it.loss ? `${it.severity} ${it.kind} ${it.loss.object}` : at));
+  const groups = groupBy(sorted, (finding, at) => (finding.loss ? `${finding.severity} ${finding.kind} ${finding.loss.object}` : at));
   const more = groups.length > MOST && h("li", {}, `and ${groups.length - MOST} more`);
   return all.length > 0 && h("ul", { class: "findings" }, groups.slice(0, MOST).map(findingRow), more);
 }

@@ -50,7 +50,7 @@ function column(colour, { revisions, nodes, nodeCount, podCount }) {
  */
 function stages({ strategy, soaking, soakEndsAt, old }, picture, now) {
   if (strategy === "Surge") return h("span", { class: "quiet" }, `By surge, with ${count(old, "node")} to go`);
-  const isMoving = picture.old.nodes.some((it) => ["Cordoned", "Draining", "Drained"].includes(it.phase));
+  const isMoving = picture.old.nodes.some((node) => ["Cordoned", "Draining", "Drained"].includes(node.phase));
   const at = soaking ? 2 : old === 0 ? 3 : isMoving ? 1 : 0;
   const soak = !soaking ? "Soak" : soakEndsAt ? `Soak, ${span(now, soakEndsAt)} left` : "Soak until promoted";
   const stage = (/** @type {string} */ words, /** @type {number} */ own) =>
@@ -63,7 +63,7 @@ export function pictureOfPool() {
   const root = h("div");
   /** @type {{owner?: string, place: DOMRect, at: number}[]} */
   let departed = [];
-  const dots = () => new Map([.../** @type {NodeListOf<HTMLElement>} */ (root.querySelectorAll(".pod"))].map((it) => [it.title, it]));
+  const dots = () => new Map([.../** @type {NodeListOf<HTMLElement>} */ (root.querySelectorAll(".pod"))].map((dot) => [dot.title, dot]));
 
   /**
    * A new pod flies in from where one of the same owner last was.
@@ -71,14 +71,14 @@ export function pictureOfPool() {
    */
   function animate(redraw) {
     const at = Date.now();
-    const before = new Map([...dots()].map(([name, it]) => [name, { owner: it.dataset.owner, place: it.getBoundingClientRect(), at }]));
+    const before = new Map([...dots()].map(([name, dot]) => [name, { owner: dot.dataset.owner, place: dot.getBoundingClientRect(), at }]));
     redraw();
     const after = dots();
-    departed = departed.filter((it) => at - it.at < REMEMBERED_MS);
-    for (const [name, it] of before) if (!after.has(name)) departed.push(it);
+    departed = departed.filter((gone) => at - gone.at < REMEMBERED_MS);
+    for (const [name, dot] of before) if (!after.has(name)) departed.push(dot);
     if (matchMedia("(prefers-reduced-motion: reduce)").matches) return;
     for (const [name, dot] of after) {
-      const index = before.has(name) ? -1 : departed.findIndex((it) => it.owner === dot.dataset.owner);
+      const index = before.has(name) ? -1 : departed.findIndex((gone) => gone.owner === dot.dataset.owner);
       if (index < 0) continue;
       const [from, to] = [departed.splice(index, 1)[0].place, dot.getBoundingClientRect()];
       dot.animate([{ translate: `${from.x - to.x}px ${from.y - to.y}px` }, { translate: "0 0" }], { duration: 700, easing: "ease-in-out" });

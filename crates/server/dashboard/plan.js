@@ -38,11 +38,11 @@ function rows(plan) {
  * @returns {Child}
  */
 export function planView(plan) {
-  const fields = plan.changes.flatMap((change) => change.fields).filter((it) => !/^roll\.(hold|promotedAt)/.test(it.field));
-  const price = plan.prices.reduce((sum, it) => sum + it.monthlyChange, 0);
+  const fields = plan.changes.flatMap((change) => change.fields).filter(({ field }) => !/^roll\.(hold|promotedAt)/.test(field));
+  const price = plan.prices.reduce((sum, pool) => sum + pool.monthlyChange, 0);
   const lines = [
-    ...plan.changes.filter((it) => it.action === "delete").map((it) => `The pool ${it.pool} is deleted.`),
-    ...plan.rolls.map((it) => `It ${it.summary}.`),
+    ...plan.changes.filter((change) => change.action === "delete").map((change) => `The pool ${change.pool} is deleted.`),
+    ...plan.rolls.map((roll) => `It ${roll.summary}.`),
     ...plan.sections.flatMap(({ heading, lines }) => lines.map((line) => `${heading}: ${line}`)),
     plan.prices.length > 0 && `Monthly price: ${price < 0 ? "−" : "+"}$${Math.abs(price).toFixed(2)}.`,
   ];
@@ -50,8 +50,8 @@ export function planView(plan) {
     h("dt", {}, field),
     h("dd", {}, from !== null && `${shown(from)} → `, h("strong", {}, shown(to))),
   ];
-  const drains = plan.steps.some((it) => it.action === "drain");
-  const isClean = drains && !plan.losses && plan.findings.every((it) => ["awaiting-promotion", "size-owner"].includes(it.kind));
+  const drains = plan.steps.some((step) => step.action === "drain");
+  const isClean = drains && !plan.losses && plan.findings.every((finding) => ["awaiting-promotion", "size-owner"].includes(finding.kind));
   return [
     h("h3", {}, "Plan"),
     lines.map((line) => line && h("p", {}, line)),

@@ -33,7 +33,7 @@ function actions(pool) {
  * @returns {Child}
  */
 function facts(pool) {
-  const chips = (/** @type {string[]} */ texts) => texts.length > 0 && texts.map((it) => h("code", { class: "chip" }, it));
+  const chips = (/** @type {string[]} */ texts) => texts.length > 0 && texts.map((text) => h("code", { class: "chip" }, text));
   /** @type {[string, Child][]} */
   const all = [
     ["Nodes ready", sizeOf(pool)],
@@ -115,12 +115,12 @@ export function poolPage(name) {
     const [found, all] = await Promise.all([get(`pools/${name}`), ifAllowed(get("runs")), nodes.refresh(cluster)]);
     pool = found;
     // In a large cluster the pods take longer, and the page does not wait for them.
-    if (!asking) asking = get(`pools/${name}/picture`).catch(() => null).then((it) => picture.show(pool, it, cluster.now)).finally(() => (asking = null));
+    if (!asking) asking = get(`pools/${name}/picture`).catch(() => null).then((answer) => picture.show(pool, answer, cluster.now)).finally(() => (asking = null));
     const title = h("div", {}, h("h1", {}, pool.name, badge(stateOf(pool))), h("p", { class: "quiet" }, `${pool.role} pool · ${pool.status}`));
     fill(heading, title, h("div", { class: "buttons" }, cluster.mayChange && actions(() => pool)));
     fill(reason, pool.reason && h("p", { class: pool.status.endsWith("FAILED") ? "notice bad" : "notice warn" }, pool.reason));
     fill(summary, facts(pool));
-    fill(runs, all && card("Runs", runTable(all.filter((it) => it.pools.includes(name)).slice(0, 5), cluster)));
+    fill(runs, all && card("Runs", runTable(all.filter((run) => run.pools.includes(name)).slice(0, 5), cluster)));
   }
   return { title: name, root: h("div", {}, heading, reason, summary, picture.root, nodes.root, runs), refresh };
 }

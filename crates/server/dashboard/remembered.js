@@ -25,12 +25,12 @@ export function lossesPage() {
   async function refresh({ now, mayChange }) {
     /** @type {RememberedLoss[]} */
     const all = await get("losses");
-    const rows = all.map((it) => [
-      h("strong", {}, it.object),
-      lossInWords(it.kind) + (it.volumes ? ` (${it.volumes.join(", ")})` : ""),
-      it.by,
-      it.at && `${span(it.at, now)} ago`,
-      mayChange && button("Withdraw", () => withdraw(it), { about: it.object }),
+    const rows = all.map((loss) => [
+      h("strong", {}, loss.object),
+      lossInWords(loss.kind) + (loss.volumes ? ` (${loss.volumes.join(", ")})` : ""),
+      loss.by,
+      loss.at && `${span(loss.at, now)} ago`,
+      mayChange && button("Withdraw", () => withdraw(loss), { about: loss.object }),
     ]);
     const none = "None is remembered. When you accept a loss in a plan, you can tick “Remember” too.";
     fill(list, table(["For", "A drain may", "Accepted by", "When", ""], rows, none));

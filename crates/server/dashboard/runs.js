@@ -68,7 +68,7 @@ export function runPage(id) {
   async function refresh(cluster) {
     /** @type {RunDetail} */
     const run = await get(`runs/${id}`, { after: `${after}` });
-    const about = [`Run ${run.id}, asked by ${run.caller}, for `, run.pools.map((it) => [h("a", { href: `#/pools/${it}` }, it), " "])];
+    const about = [`Run ${run.id}, asked by ${run.caller}, for `, run.pools.map((pool) => [h("a", { href: `#/pools/${pool}` }, pool), " "])];
     const title = h("div", {}, h("h1", {}, run.command, outcome(run)), h("p", { class: "quiet" }, about));
     fill(heading, title, cluster.mayChange && run.phase === "Running" && button("Cancel run", () => cancel(id), { kind: "risky" }));
     fill(found, run.findings.length > 0 && card("Findings", findings(run.findings)));

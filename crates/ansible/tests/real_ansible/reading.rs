@@ -155,7 +155,7 @@ fn kubespray_ignores_ini_files_and_credentials_in_a_folder() {
 }
 
 #[test]
-fn variables_can_be_foreseen_for_hosts_and_groups_that_do_not_exist() {
+fn variables_can_be_worked_out_for_hosts_and_groups_that_do_not_exist() {
     let case = Case::of(&[
         ("hosts", "[top:children]\nlow\n[low]\nw1\n[top:vars]\na=1\nb=1\n"),
         ("group_vars/later.yml", "\nb: 2\n"),

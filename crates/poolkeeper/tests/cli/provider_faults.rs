@@ -174,8 +174,8 @@ fn a_machine_with_a_strangers_mark_is_left_alone(sandbox: &Sandbox) {
     sandbox.run("apply --yes").exits(3).says("not-ours");
     assert_eq!(sandbox.machines(), before);
 
-    sandbox.ok("pool create foreseen --size 1 --yes");
-    sandbox.harm("foreseen-01", "remark");
-    let plan = sandbox.run("pool delete foreseen --dry-run").exits(3);
-    plan.says("foreseen-01  mark for removal").says("not-ours");
+    sandbox.ok("pool create remarked --size 1 --yes");
+    sandbox.harm("remarked-01", "remark");
+    let plan = sandbox.run("pool delete remarked --dry-run").exits(3);
+    plan.says("remarked-01  mark for removal").says("not-ours");
 }

@@ -10,7 +10,7 @@ use crate::support::Sandbox;
 use crate::support::drain::*;
 
 #[test]
-fn plans_foresee_their_drains() {
+fn plans_forecast_their_drains() {
     Sandbox::up().play(&[
         every_obstacle_is_named_before_anything_is_written,
         a_roll_is_judged_on_the_nodes_that_it_will_make,

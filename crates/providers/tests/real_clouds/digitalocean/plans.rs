@@ -15,7 +15,7 @@ async fn the_catalog_has_resources_and_prices() {
 }
 
 #[tokio::test]
-async fn a_shape_that_cannot_be_had_is_foreseen() {
+async fn a_shape_that_cannot_be_had_blocks_the_plan() {
     let team = Team::new();
     let caller = team.caller();
     let cases = [

@@ -6,7 +6,7 @@ use super::Site;
 use crate::caller::{assert_one, shape};
 
 #[tokio::test]
-async fn what_cannot_be_cloned_is_foreseen() {
+async fn what_cannot_be_cloned_blocks_the_plan() {
     let site = Site::new();
     let caller = site.caller();
     site.vcenter.add_vm("ubunti", None).unwrap();
