@@ -162,7 +162,9 @@ impl Leader {
                 next_tick = began + TICK;
                 unless_transient(self.engine.write_statuses(statuses).await)?;
             }
-            unless_transient(self.engine.delete_pools(&round.deletable).await)?;
+            for step in &round.admitted_wide {
+                unless_transient(self.engine.perform_wide(step).await)?;
+            }
             for verdict in &round.verdicts {
                 unless_transient(self.engine.conclude(verdict).await)?;
             }

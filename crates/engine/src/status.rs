@@ -57,15 +57,6 @@ impl Engine {
         Ok(())
     }
 
-    pub(crate) async fn delete_pools(&self, names: &[String]) -> Result<(), Error> {
-        for name in names {
-            if let Some(pool) = self.store().read(|snapshot| snapshot.pools.get(name).cloned()) {
-                self.store().remove(&*pool).await?;
-            }
-        }
-        Ok(())
-    }
-
     /// Ends a run, and the abandoned ones whose work it has taken over.
     pub(crate) async fn conclude(&self, verdict: &Verdict) -> Result<(), Error> {
         let (store, cluster) = (self.store(), self.cluster());

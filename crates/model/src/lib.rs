@@ -84,7 +84,7 @@ pub use second_replica::{LoneReplica, SurgeRefusal};
 pub use snapshot::{
     Backend, ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot,
 };
-pub use step::{Action, Step};
+pub use step::{Action, Step, WideStep};
 pub use taint::{Effect, Taint};
 pub use version::Version;
 

@@ -128,3 +128,19 @@ impl Step {
         Self { action, pool: pool.to_owned(), machine: machine.to_owned(), instance: None }
     }
 }
+
+/// A step whose target is a pool or the whole cluster, and no one machine. Each variant names its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum WideStep {
+    /// Delete the record of a pool that was being deleted or released, and has no machine left.
+    DeletePool(String),
+}
+
+impl WideStep {
+    /// Whether its target is this pool, or includes it.
+    pub fn concerns(&self, pool: &str) -> bool {
+        match self {
+            Self::DeletePool(own) => own == pool,
+        }
+    }
+}

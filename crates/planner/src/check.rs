@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use poolkeeper_model::{
-    Action, Lifecycle, Machine, MachineState, NodePool, PoolApproval, Run, Snapshot, Step,
+    Action, Lifecycle, Machine, MachineState, NodePool, PoolApproval, Run, Snapshot, Step, WideStep,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +80,28 @@ impl<'a> Check<'a> {
             *self.old.entry(pool.name()).or_default() -= u32::from(retires_old);
         }
         Ok(run)
+    }
+
+    pub fn admit_wide(&self, step: &WideStep) -> Result<(), Refusal> {
+        let snapshot = self.snapshot;
+        match step {
+            WideStep::DeletePool(name) => {
+                let approves =
+                    |run: &Run| run.spec.approval.pools.get(name).is_some_and(|part| part.delete);
+                if !snapshot.acting_runs().any(approves) {
+                    return Err(Refusal::NotApproved);
+                }
+                let lifecycle = snapshot.pools.get(name).map(|pool| pool.spec.lifecycle);
+                let has_machines = snapshot.machines_of(name).next().is_some()
+                    || snapshot.busy.values().any(|step| step.pool == *name)
+                    || snapshot.invalid.values().any(|record| record.pool.as_ref() == Some(name));
+                match lifecycle {
+                    None | Some(Lifecycle::Active) => Err(Refusal::Unsafe(NO_INTENT)),
+                    Some(_) if has_machines => Err(Refusal::Unsafe("it still has machines")),
+                    Some(_) => Ok(()),
+                }
+            }
+        }
     }
 
     fn approves(

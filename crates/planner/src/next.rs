@@ -1,21 +1,20 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use poolkeeper_model::{Finding, Step};
+use poolkeeper_model::{Finding, Step, WideStep};
 
 /// What should happen now, and why the rest cannot yet.
 #[derive(Debug, Default)]
 pub struct Next {
     /// At most one for each machine. They may run at the same time.
     pub steps: Vec<Step>,
+    pub wide_steps: Vec<WideStep>,
     pub waits: Vec<Wait>,
     pub reports: Vec<Report>,
     /// Busy machines whose drain or proof is no longer wanted.
     pub withdrawn: Vec<String>,
     /// Providers whose listing is too old to decide on.
     pub stale: BTreeSet<String>,
-    /// Pools that were being deleted or released and have no machine left.
-    pub emptied: Vec<String>,
 }
 
 /// A machine whose next step will come without anyone's help.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use poolkeeper_model::names::some_of;
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Snapshot, Step, keys,
+    Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Snapshot, Step, WideStep,
+    keys,
 };
 
 use crate::lifecycle::{self, Directions, Marked};
@@ -43,7 +44,9 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
             report_left_behind(pool, &nodes, &mut next);
         }
         if pool.spec.lifecycle != Lifecycle::Active && machines.is_empty() {
-            next.emptied.extend((!working.contains(pool.name())).then(|| pool.name().to_owned()));
+            if !working.contains(pool.name()) {
+                next.wide_steps.push(WideStep::DeletePool(pool.name().to_owned()));
+            }
         } else if pool.spec.lifecycle == Lifecycle::Releasing {
             for machine in machines.iter().filter(|m| !snapshot.busy.contains_key(m.name())) {
                 match unsafe_to_release(snapshot, machine) {

@@ -2,6 +2,7 @@
 
 use poolkeeper_model::{
     Action, Finding, FindingKind, LogEntry, Run, RunPhase, Severity, Snapshot, Stage, Step,
+    WideStep,
 };
 
 use crate::lifecycle::to_give_up;
@@ -14,8 +15,7 @@ pub struct Round {
     pub next: Next,
     /// The steps to start, each with the run that approved it.
     pub admitted: Vec<(Step, String)>,
-    /// The emptied pools whose records a run has approved deleting.
-    pub deletable: Vec<String>,
+    pub admitted_wide: Vec<WideStep>,
     pub verdicts: Vec<Verdict>,
 }
 
@@ -28,8 +28,19 @@ pub struct Verdict {
 }
 
 pub fn round(snapshot: &Snapshot) -> Round {
-    let next = plan(snapshot);
+    let mut next = plan(snapshot);
     let mut check = Check::new(snapshot);
+    let mut admitted_wide = Vec::new();
+    for step in next.wide_steps.clone() {
+        match (check.admit_wide(&step), &step) {
+            (Ok(()), _) => admitted_wide.push(step),
+            (Err(Refusal::NotApproved), _) => {}
+            (Err(Refusal::Unsafe(reason)), WideStep::DeletePool(pool)) => {
+                let text = format!("the safety check refused to delete it: {reason}");
+                next.report(pool, None, Finding::blocker(FindingKind::StepFailed, pool, text));
+            }
+        }
+    }
     let (mut admitted, mut refused) = (Vec::new(), Vec::new());
     for step in &next.steps {
         match check.admit(step) {
@@ -37,11 +48,6 @@ pub fn round(snapshot: &Snapshot) -> Round {
             Err(refusal) => refused.push((step, refusal)),
         }
     }
-    let may_delete = |pool: &&String| {
-        let mut parts = snapshot.acting_runs().filter_map(|run| run.spec.approval.pools.get(*pool));
-        parts.any(|part| part.delete)
-    };
-    let deletable: Vec<String> = next.emptied.iter().filter(may_delete).cloned().collect();
 
     let going = || admitted.iter().map(|(step, _)| step).chain(snapshot.busy.values());
     let is_over = |run: &&Run| {
@@ -52,13 +58,15 @@ pub fn round(snapshot: &Snapshot) -> Round {
             |step: &Step| changes_count(step.action) && approval.pools.contains_key(&step.pool);
         !going().any(|step| covers(&step.pool, &step.machine) || held(step))
             && !next.waits.iter().any(|wait| covers(&wait.pool, &wait.machine))
-            && !deletable.iter().any(|pool| approval.pools.contains_key(pool))
+            && !admitted_wide
+                .iter()
+                .any(|step| approval.pools.keys().any(|pool| step.concerns(pool)))
     };
     let over = snapshot.acting_runs().filter(is_over);
     let verdicts = over.map(|run| judge(snapshot, run, &next, &refused)).collect();
 
     pace(snapshot, &mut admitted);
-    Round { next, admitted, deletable, verdicts }
+    Round { next, admitted, admitted_wide, verdicts }
 }
 
 /// The findings of a run whose time is up.

@@ -3,7 +3,6 @@
 mod accepted;
 mod adopt;
 mod grow;
-
 mod narrate;
 mod node;
 mod pointers;
@@ -15,6 +14,7 @@ mod repair;
 mod roll;
 mod shrink;
 mod turn;
+mod wide;
 mod withdraw;
 
 use std::sync::Arc;

@@ -43,8 +43,11 @@ pub async fn run(service: &Service) {
         let (began, mut snapshot) = (Instant::now(), store.copy());
         let next = plan(&snapshot);
         let steps = next.steps.iter().map(|step| &step.pool);
-        let unsettled: HashSet<&String> =
-            steps.chain(next.waits.iter().map(|wait| &wait.pool)).chain(&next.emptied).collect();
+        let is_targeted = |pool: &&String| next.wide_steps.iter().any(|step| step.concerns(pool));
+        let unsettled: HashSet<&String> = steps
+            .chain(next.waits.iter().map(|wait| &wait.pool))
+            .chain(snapshot.pools.keys().filter(is_targeted))
+            .collect();
         attempts.retain(|name, tried| {
             snapshot.pools.get(name).is_some_and(|pool| identity(pool) == tried.of)
                 && (unsettled.contains(name) || is_in_hand(&snapshot, name))

@@ -51,8 +51,6 @@ pub struct Preview {
     pub reports: Vec<Report>,
     /// What each Label step changes, by machine.
     pub relabels: BTreeMap<String, Relabel>,
-    /// The pools whose records would be deleted.
-    pub emptied: Vec<String>,
     /// What providers would be asked for, by provider and pool.
     pub orders: BTreeMap<String, BTreeMap<String, PoolOrders>>,
     /// Says yes to exactly these steps.
@@ -127,8 +125,6 @@ fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview 
                 pool.as_ref().is_none_or(|pool| scope.covers(pool, machine.as_deref()))
             };
             world.preview.reports.extend(next.reports.into_iter().filter(concerns));
-            next.emptied.retain(|pool| scope.covers(pool, None));
-            world.preview.emptied = next.emptied;
             break;
         }
         for step in next.steps {

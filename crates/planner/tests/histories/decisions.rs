@@ -2,8 +2,8 @@
 
 use poolkeeper_model::{
     Action, Adopting, Departure, Disruption, DrainState, FailedAttempt, Failure, FindingKind,
-    MachineState, MachineStatus, Node, PoolApproval, PoolSpec, Readiness, Repair, Run, RunPhase,
-    Step, keys,
+    Lifecycle, MachineState, MachineStatus, Node, PoolApproval, PoolSpec, Readiness, Repair, Run,
+    RunPhase, Step, WideStep, keys,
 };
 use poolkeeper_planner::{
     Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview, timed_out,
@@ -170,6 +170,25 @@ fn the_check_refuses_what_a_wrong_planner_might_ask() {
     );
     world.machine("cp1").status.departure = Departure::Withdrawn;
     assert_eq!(reset(&mut world, None), because("it has not been drained"));
+}
+
+#[test]
+fn the_check_lets_a_pool_go_only_when_that_was_asked_for_approved_and_it_is_empty() {
+    let mut world = with_web(1);
+    let step = WideStep::DeletePool("web".into());
+    let verdict = |world: &World| Check::new(&world.snapshot).admit_wide(&step).err();
+    assert_eq!(verdict(&world), Some(Refusal::NotApproved));
+
+    let mut run = Run::default();
+    let part = PoolApproval { delete: true, ..PoolApproval::default() };
+    run.spec.approval.pools.insert("web".into(), part);
+    world.snapshot.runs = [("run".into(), run.into())].into();
+    world.snapshot.acting = ["run".into()].into();
+    assert_eq!(verdict(&world), Some(Refusal::Unsafe("its record does not ask for its removal")));
+    world.spec("web").lifecycle = Lifecycle::Deleting;
+    assert_eq!(verdict(&world), Some(Refusal::Unsafe("it still has machines")));
+    world.snapshot.machines.remove("web-01");
+    assert_eq!(verdict(&world), None);
 }
 
 #[test]

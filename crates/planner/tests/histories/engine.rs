@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use poolkeeper_model::{
     Action, Failure, Finding, Machine, MachineState, Node, NodePool, Readiness, Run, RunPhase,
-    Step, Work, keys,
+    Step, WideStep, Work, keys,
 };
 use poolkeeper_planner::transition::{self, Fact, Outcome};
 use poolkeeper_planner::{Relabel, Scope, pool_statuses, preview, round};
@@ -125,7 +125,7 @@ impl Engine<'_> {
             self.world.learn(&flight.step.machine, &flight.pool, Fact::Dropped);
         } else if !round.next.stale.is_empty() {
             self.world.list();
-        } else if let Some(pool) = round.deletable.first() {
+        } else if let Some(WideStep::DeletePool(pool)) = round.admitted_wide.first() {
             self.world.snapshot.pools.remove(pool);
         } else if self.flights.is_empty() {
             let until = round.next.waits.iter().filter_map(|wait| wait.until).min();
