@@ -172,7 +172,7 @@ fn over_quota(
             let text = format!(
                 "it needs {} and provider {provider} has room for {room}; choose a smaller size, \
                  shrink another pool first, or give the provider more hosts or quota; a roll needs none \
-                 with --max-surge 0",
+                 if its maximum surge is 0",
                 names::count(count as usize, "new machine")
             );
             let finding = Finding::blocker(snapshot.site.shortage_at(provider), pool, text);
