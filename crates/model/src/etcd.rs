@@ -1,6 +1,8 @@
 //! etcd's members as each answered for itself, and the rules that keep their quorum.
 
-use crate::{Host, names};
+use itertools::Itertools;
+
+use crate::{Failure, Host, names};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Etcd {
@@ -35,6 +37,52 @@ pub enum MemberHealth {
     Replaced,
     #[default]
     Unstarted,
+}
+
+/// Why etcd is not safe to change: the rule that is broken, and what shows it.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum EtcdHazard {
+    #[error(transparent)]
+    Unasked(#[from] Failure),
+    #[error(
+        "etcd has lost its quorum: {sound} of {} healthy; for the way back, run: poolkeeper doctor",
+        names::count(*voters, "member")
+    )]
+    NoQuorum { sound: usize, voters: usize },
+    #[error("etcd's members do not agree on a leader")]
+    NoLeader,
+    #[error(
+        "etcd has raised an alarm ({0}), and takes no writes; for NOSPACE, run `etcdctl \
+         compact`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`"
+    )]
+    Alarm(String),
+    #[error(
+        "{}; first bring it back with `poolkeeper node rejoin`, or give its place to a new \
+         host with `poolkeeper node replace`; see: poolkeeper doctor",
+        .0.iter().filter_map(EtcdMember::fault).join(", and ")
+    )]
+    Unsound(Vec<EtcdMember>),
+    #[error("{0} is etcd's only member; add another first")]
+    OnlyMember(Box<EtcdMember>),
+    #[error("etcd has a member in its place already, {0}; see: poolkeeper doctor")]
+    PlaceTaken(Box<EtcdMember>),
+    #[error("etcd still lists {0}")]
+    StillListed(Box<EtcdMember>),
+    #[error(
+        "the etcd member {0} is at no known host's address, and may be this one's; make its \
+         host answer SSH, or remove that member with etcdctl"
+    )]
+    Unaccounted(Box<EtcdMember>),
+    #[error(
+        "etcd on {host} would drop every other member at its next start; take force-new-cluster \
+         out of /etc/kubernetes/manifests/etcd.yaml or /etc/etcd.env there"
+    )]
+    ForcesNewCluster { host: String },
+    #[error(
+        "{host} is a member of a second etcd cluster ({url}), whose quorum poolkeeper does not \
+         guard; change the control plane the way it was installed"
+    )]
+    SecondCluster { host: String, url: String },
 }
 
 /// The host in `https://HOST:PORT` or `HOST:PORT`, without an IPv6 address's brackets.
@@ -117,56 +165,40 @@ impl Etcd {
         Self { members, ..self.clone() }
     }
 
-    pub fn check_quorum(&self) -> Result<(), String> {
-        match self.has_quorum() {
-            true => Ok(()),
-            false => Err(format!(
-                "etcd has lost its quorum: {} of {} healthy; for the way back, run: poolkeeper doctor",
-                self.sound().count(),
-                names::count(self.voters(), "member")
-            )),
-        }
+    pub fn check_quorum(&self) -> Result<(), EtcdHazard> {
+        let (sound, voters) = (self.sound().count(), self.voters());
+        if self.has_quorum() { Ok(()) } else { Err(EtcdHazard::NoQuorum { sound, voters }) }
     }
 
     /// All members are present and started, none is a learner, and there is one leader.
-    pub fn check_whole(&self) -> Result<(), String> {
+    pub fn check_whole(&self) -> Result<(), EtcdHazard> {
         self.check_quorum()?;
         self.check_members()?;
-        self.leader().map(drop).ok_or_else(|| "etcd's members do not agree on a leader".into())
+        self.leader().map(drop).ok_or(EtcdHazard::NoLeader)
     }
 
-    pub fn check_alarm(&self) -> Result<(), String> {
-        let Some(alarm) = &self.alarm else { return Ok(()) };
-        Err(format!(
-            "etcd has raised an alarm ({alarm}), and takes no writes; for NOSPACE, run `etcdctl \
-             compact`, `etcdctl defrag --cluster` and `etcdctl alarm disarm`"
-        ))
+    pub fn check_alarm(&self) -> Result<(), EtcdHazard> {
+        self.alarm.clone().map_or(Ok(()), |alarm| Err(EtcdHazard::Alarm(alarm)))
     }
 
-    fn check_members(&self) -> Result<(), String> {
+    fn check_members(&self) -> Result<(), EtcdHazard> {
         self.check_alarm()?;
-        let faults: Vec<String> = self.members.iter().filter_map(EtcdMember::fault).collect();
-        match faults.is_empty() {
-            true => Ok(()),
-            false => Err(format!(
-                "{}; first bring it back with `poolkeeper node rejoin`, or give its place to a new \
-                 host with `poolkeeper node replace`; see: poolkeeper doctor",
-                faults.join(", and ")
-            )),
-        }
+        let unsound =
+            self.members.iter().filter(|member| !member.is_sound()).cloned().collect_vec();
+        if unsound.is_empty() { Ok(()) } else { Err(EtcdHazard::Unsound(unsound)) }
     }
 
     /// A member that is added raises the quorum before it can vote.
-    pub fn check_addition(&self) -> Result<(), String> {
+    pub fn check_addition(&self) -> Result<(), EtcdHazard> {
         self.check_quorum()?;
         self.check_members()
     }
 
     /// One that is not sound has no vote to lose. A sound one may go only while all others are too.
-    pub fn check_removal(&self, member: &EtcdMember) -> Result<(), String> {
+    pub fn check_removal(&self, member: &EtcdMember) -> Result<(), EtcdHazard> {
         self.check_quorum()?;
         if self.members.len() == 1 {
-            return Err(format!("{member} is etcd's only member; add another first"));
+            return Err(EtcdHazard::OnlyMember(member.clone().into()));
         }
         if member.is_sound() { self.check_members() } else { Ok(()) }
     }

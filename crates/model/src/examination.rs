@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Disk, Etcd, Failure, Host, Machine, Mark, Role, Version};
+use crate::{Disk, Etcd, EtcdHazard, Failure, Host, Machine, Mark, Role, Version};
 
 /// A node, and where to log in to it.
 #[derive(Clone, Debug, PartialEq)]
@@ -224,27 +224,19 @@ impl HostReport {
         self.etcd.is_some() || self.api_server.is_some()
     }
 
-    pub fn check_unforced(&self) -> Result<(), String> {
+    pub fn check_unforced(&self) -> Result<(), EtcdHazard> {
         match self.etcd.as_ref().is_some_and(|etcd| etcd.forces_new_cluster) {
             false => Ok(()),
-            true => Err(format!(
-                "etcd on {} would drop every other member at its next start; take force-new-cluster \
-                 out of /etc/kubernetes/manifests/etcd.yaml or /etc/etcd.env there",
-                self.host.name
-            )),
+            true => Err(EtcdHazard::ForcesNewCluster { host: self.host.name.clone() }),
         }
     }
 
     /// poolkeeper guards one etcd cluster, and would leave a second with a dead member.
-    pub fn check_one_etcd(&self) -> Result<(), String> {
+    pub fn check_one_etcd(&self) -> Result<(), EtcdHazard> {
         let mut others = self.api_server.iter().flat_map(|server| &server.other_etcd_servers);
         let is_here = |url: &&String| self.addresses.iter().any(|own| own == crate::host_in(url));
         let Some(url) = others.find(is_here) else { return Ok(()) };
-        Err(format!(
-            "{} is a member of a second etcd cluster ({url}), whose quorum poolkeeper does not \
-             guard; change the control plane the way it was installed",
-            self.host.name
-        ))
+        Err(EtcdHazard::SecondCluster { host: self.host.name.clone(), url: url.clone() })
     }
 
     /// Where its addresses could not be listed, it has any.

@@ -43,7 +43,7 @@ pub mod workloads;
 pub use adoption::{AdoptRequest, Adoption, Candidate};
 pub use approval::{Approval, PoolApproval};
 pub use disk::Disk;
-pub use etcd::{Etcd, EtcdMember, MemberHealth, host_in, with_port};
+pub use etcd::{Etcd, EtcdHazard, EtcdMember, MemberHealth, host_in, with_port};
 pub use examination::{
     ApiServer, Certificate, Contents, Examination, HostReport, KnownHost, LocalEtcd, Purpose,
     Unexamined,

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Etcd, EtcdMember, Failure, Finding, FindingKind, Host, HostAction, HostReport, Peers, Reporter,
-    Role, Snapshot,
+    Etcd, EtcdHazard, EtcdMember, Failure, Finding, FindingKind, Host, HostAction, HostReport,
+    Peers, Reporter, Role, Snapshot,
 };
 use tokio::time::Instant;
 
@@ -42,10 +42,10 @@ impl Task {
         self.engine.store().read(|snapshot| diagnostics.addresses_of(&self.step.machine, snapshot))
     }
 
-    pub(super) fn unsafe_now(&self, cause: String) -> Failure {
-        let findings = vec![Finding::blocker(FindingKind::Quorum, &self.step.machine, cause)];
+    pub(super) fn unsafe_now(&self, cause: impl ToString) -> Failure {
+        let finding = Finding::blocker(FindingKind::Quorum, &self.step.machine, cause.to_string());
         let message = "it is not safe to change the control plane or etcd now";
-        Failure { findings, ..Failure::blocked(message) }
+        Failure { findings: vec![finding], ..Failure::blocked(message) }
     }
 
     /// etcd and this node's member, once they are as `rule` wants them.
@@ -53,12 +53,12 @@ impl Task {
         &self,
         diagnostics: &Diagnostics<'_>,
         patience: Duration,
-        rule: impl Fn(&Etcd, Option<&EtcdMember>) -> Result<(), String>,
+        rule: impl Fn(&Etcd, Option<&EtcdMember>) -> Result<(), EtcdHazard>,
     ) -> Result<(Etcd, Option<EtcdMember>), Failure> {
         let (name, addresses) = (&self.step.machine, self.addresses(diagnostics));
         persist(patience, || async {
             let etcd = diagnostics.etcd_without(name).await;
-            let etcd = etcd.map_err(|failure| self.unsafe_now(failure.message))?;
+            let etcd = etcd.map_err(|failure| self.unsafe_now(failure))?;
             let own = etcd.member_of(name, &addresses).cloned();
             rule(&etcd, own.as_ref()).map_err(|cause| self.unsafe_now(cause))?;
             Ok((etcd, own))
@@ -97,7 +97,7 @@ impl Task {
                 .filter(|report| report.api_server.as_ref().is_some_and(|server| server.is_ready))
                 .collect();
             let none = "no other control-plane host has a ready API server; see: poolkeeper doctor";
-            if ready.is_empty() { Err(self.unsafe_now(none.into())) } else { Ok(ready) }
+            if ready.is_empty() { Err(self.unsafe_now(none)) } else { Ok(ready) }
         })
         .await
     }
@@ -126,9 +126,7 @@ impl Task {
         earlier.iter().for_each(|report| diagnostics.learn_from(report));
         self.progress("checking every etcd member");
         let rule = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
-            Some(own) if earlier.is_none() => Err(format!(
-                "etcd has a member in its place already, {own}; see: poolkeeper doctor"
-            )),
+            Some(own) if earlier.is_none() => Err(EtcdHazard::PlaceTaken(own.clone().into())),
             Some(own) => etcd.check_quorum().and(etcd.without(own.id).check_addition()),
             None => etcd.check_addition(),
         };

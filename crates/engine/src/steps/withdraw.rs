@@ -1,7 +1,8 @@
 //! Taking a host out of the control plane and etcd, for good or to rebuild it.
 
 use poolkeeper_model::{
-    Balancer, Etcd, EtcdMember, Failure, Host, HostAction, HostReport, KnownHost, Reporter, Role,
+    Balancer, Etcd, EtcdHazard, EtcdMember, Failure, Host, HostAction, HostReport, KnownHost,
+    Reporter, Role,
 };
 use poolkeeper_planner::transition::Fact;
 
@@ -146,7 +147,7 @@ impl Task {
         })
         .await?;
         let is_gone = |etcd: &Etcd, own: Option<&EtcdMember>| match own {
-            Some(own) => Err(format!("etcd still lists {own}")),
+            Some(own) => Err(EtcdHazard::StillListed(own.clone().into())),
             None => etcd.check_quorum(),
         };
         self.tell_of_etcd(&self.etcd_when(diagnostics, AFTER_A_CHANGE, is_gone).await?.0);
@@ -159,18 +160,13 @@ impl Task {
 }
 
 /// A host that cannot be asked may be a member under an address that is not known to be its own.
-fn check_accounted_for(etcd: &Etcd, hosts: &[KnownHost]) -> Result<(), String> {
+fn check_accounted_for(etcd: &Etcd, hosts: &[KnownHost]) -> Result<(), EtcdHazard> {
     let host_of = |member: &EtcdMember| {
         hosts.iter().find(|known| known.addresses().any(|own| own == member.address()))
     };
     let is_external = etcd.members.iter().all(|member| {
         host_of(member).is_none() && hosts.iter().all(|host| host.node != member.name)
     });
-    match etcd.sound().find(|member| host_of(member).is_none()).filter(|_| !is_external) {
-        Some(member) => Err(format!(
-            "the etcd member {member} is at no known host's address, and may be this one's; make its \
-             host answer SSH, or remove that member with etcdctl"
-        )),
-        None => Ok(()),
-    }
+    let stray = etcd.sound().find(|member| host_of(member).is_none()).filter(|_| !is_external);
+    stray.map_or(Ok(()), |member| Err(EtcdHazard::Unaccounted(member.clone().into())))
 }

@@ -3,8 +3,8 @@
 use poolkeeper_cluster::Mention;
 use poolkeeper_engine::Diagnostics;
 use poolkeeper_model::{
-    Action, Approval, Balancer, Etcd, EtcdMember, Finding, FindingKind, Host, Role, Snapshot,
-    host_in, names,
+    Action, Approval, Balancer, Etcd, EtcdHazard, EtcdMember, Finding, FindingKind, Host, Role,
+    Snapshot, host_in, names,
 };
 use poolkeeper_planner::{Preview, even_size};
 
@@ -56,10 +56,10 @@ fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> Vec<Finding> 
     findings
 }
 
-/// The error is the text of a blocker.
-pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> Result<Etcd, String> {
+/// The error becomes a blocker.
+pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> Result<Etcd, EtcdHazard> {
     let asking = explaining_delay(diagnostics.etcd_without(""), "Asking every etcd member.");
-    asking.await.map_err(|failure| failure.message)
+    Ok(asking.await?)
 }
 
 /// The machines whose etcd member is unhealthy, which are the first to go.
@@ -100,7 +100,7 @@ impl QuorumChange {
 
     /// Simulates the change in its order: unhealthy members leave, new ones join, and then healthy
     /// ones leave. Returns how many members etcd would end with, or why the change is unsafe.
-    fn rehearse(&self, etcd: &Etcd) -> Result<usize, String> {
+    fn rehearse(&self, etcd: &Etcd) -> Result<usize, EtcdHazard> {
         etcd.check_quorum()?;
         let own = |members: &[Member]| -> Vec<EtcdMember> {
             members.iter().filter_map(|member| member.own(etcd)).cloned().collect()
@@ -135,7 +135,7 @@ impl QuorumChange {
         &self,
         session: &Session,
         (diagnostics, after): (&Diagnostics<'_>, &Snapshot),
-        etcd: &Result<Etcd, String>,
+        etcd: &Result<Etcd, EtcdHazard>,
         preview: &mut Preview,
     ) -> Result<Vec<String>> {
         let mut report = |member: &Member, finding| {
@@ -146,7 +146,7 @@ impl QuorumChange {
                 && is_to_be_rebuilt(after, &member.node)
                 && diagnostics.peers(&member.node).all(|known| known.role != Role::ControlPlane)
         };
-        let count = etcd.as_ref().map_err(String::clone).and_then(|etcd| self.rehearse(etcd));
+        let count = etcd.as_ref().map_err(EtcdHazard::clone).and_then(|etcd| self.rehearse(etcd));
         for member in self.members() {
             let blocker =
                 |text: String| Some(Finding::blocker(FindingKind::Quorum, &member.pool, text));
@@ -156,7 +156,7 @@ impl QuorumChange {
                      run `poolkeeper pool scale {} 3`, or repair it in place",
                     member.node, member.pool
                 )),
-                Err(cause) => blocker(cause.clone()),
+                Err(cause) => blocker(cause.to_string()),
                 Ok(_) if member.role != Role::Etcd => None,
                 Ok(0) => blocker("etcd would have no member".into()),
                 Ok(count) => {
@@ -231,7 +231,7 @@ impl QuorumChange {
             && let Ok(report) = diagnostics.host_ops.examine(&known.host).await
             && let Err(cause) = report.check_one_etcd()
         {
-            block(member, FindingKind::Quorum, cause);
+            block(member, FindingKind::Quorum, cause.to_string());
         }
         // A new host that joins first gets its peers' settings and may take over the endpoint, so
         // then only the step that withdraws a host can check this.

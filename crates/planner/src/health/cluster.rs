@@ -72,12 +72,13 @@ pub fn etcd(examination: &Examination, hosts: &[KnownHost]) -> Vec<Finding> {
     let leaderless = (findings.is_empty() && etcd.leader().is_none()).then(|| {
         "its members do not agree on a leader; if that lasts, check the network between them".into()
     });
-    if let Some(text) = etcd.check_alarm().err().or(leaderless) {
+    if let Some(text) = etcd.check_alarm().err().map(|alarm| alarm.to_string()).or(leaderless) {
         findings.push(Finding::blocker(FindingKind::EtcdUnhealthy, "etcd", text));
     }
     findings.extend(strays(examination, etcd));
     findings.extend(examination.reports().filter_map(|(name, report)| {
-        Some(Finding::blocker(FindingKind::EtcdUnhealthy, name, report.check_unforced().err()?))
+        let hazard = report.check_unforced().err()?;
+        Some(Finding::blocker(FindingKind::EtcdUnhealthy, name, hazard.to_string()))
     }));
     findings
 }
