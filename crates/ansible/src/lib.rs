@@ -7,6 +7,6 @@ pub mod log;
 mod secrets;
 
 pub use inventory::{
-    Change, Definition, Dialect, Editor, Error, Inventory, Owner, Vars, typed_value,
+    Change, Definition, Dialect, Editor, Error, Fault, Inventory, Owner, Vars, typed_value,
 };
 pub use secrets::{is_secret, without_secrets};

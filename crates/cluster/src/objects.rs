@@ -51,7 +51,7 @@ impl ObjectQuery {
         let checked = self.labels.iter().try_for_each(|(key, value)| {
             names::check_label_key(key).and(names::check_label_value(value))
         });
-        checked.err().map(|problem| ("labels", problem))
+        checked.err().map(|problem| ("labels", problem.into()))
     }
 }
 

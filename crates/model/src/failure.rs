@@ -62,3 +62,15 @@ impl Failure {
         Self::new(FailureKind::OutcomeUnknown, message)
     }
 }
+
+/// What is wrong with a value that someone wrote, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::From, thiserror::Error)]
+#[error("{0}")]
+#[from(String, &str)]
+pub struct Invalid(pub String);
+
+impl From<Invalid> for String {
+    fn from(invalid: Invalid) -> Self {
+        invalid.0
+    }
+}

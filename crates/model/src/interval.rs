@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
+use crate::Invalid;
+
 /// A length of time as people write it: `90s`, `10m`, `1h30m`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Interval(pub Duration);
@@ -27,13 +29,13 @@ impl Interval {
 }
 
 impl FromStr for Interval {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let parsed = text.parse::<SignedDuration>().ok().and_then(|d| Duration::try_from(d).ok());
-        parsed.filter(|duration| *duration <= LONGEST).map(Self).ok_or_else(|| {
-            format!("{text:?} is not a duration of up to a year; write it like 90s, 10m or 1h30m")
-        })
+        let advice = "is not a duration of up to a year; write it like 90s, 10m or 1h30m";
+        let interval = parsed.filter(|duration| *duration <= LONGEST).map(Self);
+        interval.ok_or_else(|| Invalid(format!("{text:?} {advice}")))
     }
 }
 

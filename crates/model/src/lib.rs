@@ -48,7 +48,7 @@ pub use examination::{
     ApiServer, Certificate, Contents, Examination, HostReport, KnownHost, LocalEtcd, Purpose,
     Unexamined,
 };
-pub use failure::{Failure, FailureKind};
+pub use failure::{Failure, FailureKind, Invalid};
 pub use finding::{Finding, FindingKind, Severity};
 pub use host_ops::{AddressView, Balancer, HostAction, HostOperations, Repointing};
 pub use interval::Interval;

@@ -413,6 +413,6 @@ impl Machine {
         if !self.spec.external && self.spec.provider.is_none() {
             return Some("spec.provider is missing".into());
         }
-        names::check_pool_name(&self.spec.pool).err()
+        names::check_pool_name(&self.spec.pool).err().map(String::from)
     }
 }

@@ -1,5 +1,7 @@
 //! Kubernetes' rules for names and labels, and help with near misses.
 
+use crate::Invalid;
+
 /// Leaves room for `-NNNNN` in a node name, which must also fit a label value.
 pub const MAX_POOL_NAME: usize = 57;
 /// Where a name pattern puts the number, which has two digits or more.
@@ -32,35 +34,35 @@ pub fn to_pool_name(text: &str) -> Option<String> {
     (!name.is_empty()).then(|| name.to_owned())
 }
 
-pub fn check_pool_name(name: &str) -> Result<(), String> {
+pub fn check_pool_name(name: &str) -> Result<(), Invalid> {
     if is_dns_label(name) && name.len() <= MAX_POOL_NAME {
         return Ok(());
     }
     let attempt = to_pool_name(name).map(|name| format!("; try {name:?}")).unwrap_or_default();
-    Err(format!(
+    Err(Invalid(format!(
         "{name:?} is not a valid pool name: use up to {MAX_POOL_NAME} lower-case letters, digits \
          and inner hyphens{attempt}"
-    ))
+    )))
 }
 
-pub fn check_label_key(key: &str) -> Result<(), String> {
+pub fn check_label_key(key: &str) -> Result<(), Invalid> {
     let valid = match key.split_once('/') {
         Some((prefix, name)) => is_dns_name(prefix) && is_label_word(name),
         None => is_label_word(key),
     };
     valid.then_some(()).ok_or_else(|| {
-        format!(
+        Invalid(format!(
             "{key:?} is not a valid key: use up to 63 letters, digits and inner '-', '_' or '.', \
              after an optional prefix such as example.com/"
-        )
+        ))
     })
 }
 
-pub fn check_label_value(value: &str) -> Result<(), String> {
+pub fn check_label_value(value: &str) -> Result<(), Invalid> {
     (value.is_empty() || is_label_word(value)).then_some(()).ok_or_else(|| {
-        format!(
+        Invalid(format!(
             "{value:?} is not a valid value: use up to 63 letters, digits and inner '-', '_' or '.'"
-        )
+        ))
     })
 }
 
@@ -75,15 +77,15 @@ pub fn node_name(pattern: &str, number: u32) -> String {
     pattern.replace(NUMBER, &format!("{number:02}"))
 }
 
-pub fn check_name_pattern(pattern: &str) -> Result<(), String> {
+pub fn check_name_pattern(pattern: &str) -> Result<(), Invalid> {
     let longest = node_name(pattern, 99_999);
     if pattern.matches(NUMBER).count() == 1 && longest.len() <= 63 && is_dns_name(&longest) {
         return Ok(());
     }
-    Err(format!(
+    Err(Invalid(format!(
         "{pattern:?} is not a valid name pattern: write a lower-case host name of up to 62 \
          characters with {NUMBER} once in it, such as \"prod-web-{NUMBER}\""
-    ))
+    )))
 }
 
 /// Orders `web-9` before `web-10`.
@@ -153,7 +155,7 @@ mod tests {
     #[test]
     fn a_bad_pool_name_comes_with_a_good_one() {
         assert_eq!(check_pool_name("gpu-workers"), Ok(()));
-        assert!(check_pool_name("GPU_Workers!").unwrap_err().ends_with("try \"gpu-workers\""));
+        assert!(check_pool_name("GPU_Workers!").unwrap_err().0.ends_with("try \"gpu-workers\""));
         for name in ["", "-a", "a.b", "é", &"a".repeat(58)] {
             assert!(check_pool_name(name).is_err(), "{name}");
         }

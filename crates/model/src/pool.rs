@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Interval, Labels, Losses, Meta, PoolPhase, RollIntent, Rollout, Taint, Version, is_default,
-    keys, names,
+    Interval, Invalid, Labels, Losses, Meta, PoolPhase, RollIntent, Rollout, Taint, Version,
+    is_default, keys, names,
 };
 
 /// Longer than a reboot, or a lull between two jobs.
@@ -106,12 +106,12 @@ impl Role {
 }
 
 impl FromStr for Role {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         serde_json::from_value(text.to_ascii_lowercase().into()).map_err(|_| {
             let roles = ["worker", "infra", "control-plane", "etcd"];
-            format!("{text:?} is not a role; {}", names::suggest(text, roles))
+            Invalid(format!("{text:?} is not a role; {}", names::suggest(text, roles)))
         })
     }
 }

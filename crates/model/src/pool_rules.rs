@@ -1,6 +1,6 @@
 //! What makes a NodePool valid. Files, flags and records read from the cluster all pass here.
 
-use crate::{Amount, Lifecycle, NodePool, PoolSpec, Site, keys, names};
+use crate::{Amount, Invalid, Lifecycle, NodePool, PoolSpec, Site, keys, names};
 
 /// Kubernetes' own limit on the nodes of one cluster.
 const LARGEST_POOL: u32 = 5000;
@@ -28,7 +28,7 @@ impl Problems {
         self.0.push(Problem::at(&[&["spec"], path].concat(), message));
     }
 
-    fn check<T>(&mut self, path: &[&str], result: Result<T, String>) {
+    fn check<T>(&mut self, path: &[&str], result: Result<T, Invalid>) {
         if let Err(message) = result {
             self.add(path, message);
         }

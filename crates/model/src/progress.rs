@@ -8,7 +8,7 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::{MachineStatus, is_default};
+use crate::{Invalid, MachineStatus, is_default};
 
 /// Whether the machine exists at its provider.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,13 +135,13 @@ macro_rules! stored_as_flags {
         }
 
         impl TryFrom<$flags> for $state {
-            type Error = String;
+            type Error = Invalid;
 
-            fn try_from(flags: $flags) -> Result<Self, String> {
+            fn try_from(flags: $flags) -> Result<Self, Invalid> {
                 let mut states = [$(Self::$variant $({ $field: $value })?),*].into_iter();
                 states.find(|&state| $flags::from(state) == flags).ok_or_else(|| {
                     let set = serde_json::json!(flags);
-                    format!("its status has {set}, without the steps that come before that")
+                    Invalid(format!("its status has {set}, without the steps that come before that"))
                 })
             }
         }

@@ -7,8 +7,8 @@ use secrecy::SecretString;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AdoptRequest, Adoption, Batching, Context, Failure, Finding, Interval, Job, MachineShape,
-    Reporter, Resources, names,
+    AdoptRequest, Adoption, Batching, Context, Failure, Finding, Interval, Invalid, Job,
+    MachineShape, Reporter, Resources, names,
 };
 
 /// Any call may be dropped at any moment, and any may run beside any other.
@@ -138,12 +138,12 @@ impl Catalog {
         known.map(|flavor| flavor.resources).unwrap_or_default()
     }
 
-    pub fn check(&self, provider: &str, flavor: &str) -> Result<(), String> {
+    pub fn check(&self, provider: &str, flavor: &str) -> Result<(), Invalid> {
         match &self.flavors {
-            Some(known) if !known.contains_key(flavor) => Err(format!(
+            Some(known) if !known.contains_key(flavor) => Err(Invalid(format!(
                 "provider {provider} has no flavor {flavor:?}; {}",
                 names::suggest(flavor, known.keys().map(String::as_str))
-            )),
+            ))),
             _ => Ok(()),
         }
     }

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Interval, Lifecycle, Machine, MachineShape, Node, NodePool, Revision, is_default};
+use crate::{
+    Interval, Invalid, Lifecycle, Machine, MachineShape, Node, NodePool, Revision, is_default,
+};
 
 const HEALTH_TIMEOUT: Interval = Interval::seconds(5 * 60);
 const DRAIN_BATCH_PERCENT: u32 = 25;
@@ -56,13 +58,13 @@ pub enum Soak {
 stored_as_text!(Soak);
 
 impl FromStr for Soak {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         if text.eq_ignore_ascii_case("manual") {
             return Ok(Self::Manual);
         }
-        text.parse().map(Self::For).map_err(|error| format!("{error}, or \"manual\""))
+        text.parse().map(Self::For).map_err(|error| Invalid(format!("{error}, or \"manual\"")))
     }
 }
 
@@ -85,9 +87,9 @@ impl JsonSchema for Amount {
 }
 
 impl FromStr for Amount {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let amount = text.parse().map_or_else(|_| Self::Percent(text.into()), Self::Nodes);
         amount.number().map(|_| amount)
     }
@@ -95,14 +97,16 @@ impl FromStr for Amount {
 
 impl Amount {
     /// The nodes, or the percentage.
-    pub fn number(&self) -> Result<u32, String> {
+    pub fn number(&self) -> Result<u32, Invalid> {
         match self {
             Self::Nodes(nodes) => Ok(*nodes),
             Self::Percent(text) => text
                 .strip_suffix('%')
                 .and_then(|number| number.parse().ok())
                 .filter(|percent| *percent <= 100)
-                .ok_or(format!("{text:?} is not a number of nodes, or a percentage up to 100%")),
+                .ok_or(Invalid(format!(
+                    "{text:?} is not a number of nodes, or a percentage up to 100%"
+                ))),
         }
     }
 

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Catalog, Disruption, Finding, FindingKind, Instance, JoinerTraits, Listing, Machine,
-    Node, NodePool, ProviderTraits, Role, Run, Step, Version, names,
+    Action, Catalog, Disruption, Finding, FindingKind, Instance, Invalid, JoinerTraits, Listing,
+    Machine, Node, NodePool, ProviderTraits, Role, Run, Step, Version, names,
 };
 
 /// Maps are ordered, so that the same input always gives the same plan.
@@ -133,11 +133,11 @@ impl Site {
         }
     }
 
-    pub fn provider_for(&self, name: Option<&str>) -> Result<(&str, &ProviderView), String> {
+    pub fn provider_for(&self, name: Option<&str>) -> Result<(&str, &ProviderView), Invalid> {
         choose("provider", &self.providers, name)
     }
 
-    pub fn joiner_for(&self, name: Option<&str>) -> Result<(&str, &JoinerTraits), String> {
+    pub fn joiner_for(&self, name: Option<&str>) -> Result<(&str, &JoinerTraits), Invalid> {
         choose("joiner", &self.joiners, name)
     }
 
@@ -167,23 +167,24 @@ fn choose<'a, T>(
     what: &str,
     entries: &'a BTreeMap<String, T>,
     name: Option<&str>,
-) -> Result<(&'a str, &'a T), String> {
+) -> Result<(&'a str, &'a T), Invalid> {
     let known = || entries.keys().map(String::as_str);
     let found = match name {
         Some(name) => entries.get_key_value(name),
         None => entries.iter().exactly_one().ok(),
     };
-    found.map(|(name, entry)| (name.as_str(), entry)).ok_or_else(|| match name {
+    Err(Invalid(match (found, name) {
+        (Some((name, entry)), _) => return Ok((name, entry)),
         _ if entries.is_empty() => format!("the site file has no {what}; add one under {what}s"),
-        Some(name) => {
+        (None, Some(name)) => {
             format!("the site file has no {what} {name:?}; {}", names::suggest(name, known()))
         }
-        None => format!(
+        (None, None) => format!(
             "the site file has several {what}s, so the pool must name one of {}, as `{what}` in its \
              file or with --{what} when it is created",
             names::some_of(&known().collect::<Vec<_>>(), 16)
         ),
-    })
+    }))
 }
 
 impl Snapshot {

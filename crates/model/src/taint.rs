@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::names;
+use crate::{Invalid, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Effect {
@@ -14,17 +14,17 @@ pub enum Effect {
 displayed_as_stored!(Effect);
 
 impl FromStr for Effect {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         match text.to_ascii_lowercase().as_str() {
             "noschedule" => Ok(Self::NoSchedule),
             "prefernoschedule" => Ok(Self::PreferNoSchedule),
             "noexecute" => Ok(Self::NoExecute),
-            _ => Err(format!(
+            _ => Err(Invalid(format!(
                 "{text:?} is not a taint effect; {}",
                 names::suggest(text, ["NoSchedule", "PreferNoSchedule", "NoExecute"])
-            )),
+            ))),
         }
     }
 }
@@ -50,11 +50,13 @@ impl Taint {
 }
 
 impl FromStr for Taint {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let Some((pair, effect)) = text.rsplit_once(':') else {
-            return Err(format!("the taint {text:?} has no effect; try \"{text}:NoSchedule\""));
+            return Err(Invalid(format!(
+                "the taint {text:?} has no effect; try \"{text}:NoSchedule\""
+            )));
         };
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
         names::check_label_key(key)?;
@@ -85,7 +87,7 @@ mod tests {
 
     #[test]
     fn says_how_to_mend_a_taint() {
-        let error = |text: &str| text.parse::<Taint>().unwrap_err();
+        let error = |text: &str| text.parse::<Taint>().unwrap_err().0;
         assert!(error("gpu=true").ends_with("try \"gpu=true:NoSchedule\""));
         assert!(error("gpu:NoSchedul").ends_with("did you mean \"NoSchedule\"?"));
         assert!(error("=x:NoSchedule").contains("not a valid key"));

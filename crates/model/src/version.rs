@@ -1,5 +1,7 @@
 use std::str::FromStr;
 
+use crate::Invalid;
+
 /// A Kubernetes release, such as 1.34.3.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, derive_more::Display,
@@ -23,18 +25,18 @@ impl Version {
     }
 
     /// Holds a kubelet of this version to the skew policy. Patch releases do not count.
-    pub fn check_skew(self, control_plane: Version) -> Result<(), String> {
+    pub fn check_skew(self, control_plane: Version) -> Result<(), Invalid> {
         if (self.major, self.minor) > (control_plane.major, control_plane.minor) {
-            Err(format!(
+            Err(Invalid(format!(
                 "kubelet {self} would be newer than the control plane ({control_plane}); upgrade \
                  the control plane first, a minor version at a time: with `kubeadm upgrade apply \
                  v{self}`, or Kubespray's `upgrade-cluster.yml --limit kube_control_plane:etcd`"
-            ))
+            )))
         } else if self.major != control_plane.major || control_plane.minor - self.minor > 3 {
-            Err(format!(
+            Err(Invalid(format!(
                 "kubelet {self} would be more than three minor versions behind the control plane \
                  ({control_plane}); choose a newer version"
-            ))
+            )))
         } else {
             Ok(())
         }
@@ -42,17 +44,19 @@ impl Version {
 }
 
 impl FromStr for Version {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let digits = text.strip_prefix(['v', 'V']).unwrap_or(text);
         let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
         match digits.split('.').map(number).collect::<Option<Vec<u32>>>().as_deref() {
             Some(&[major, minor, patch]) => Ok(Self { major, minor, patch }),
-            Some(&[_, _]) => Err(format!(
+            Some(&[_, _]) => Err(Invalid(format!(
                 "the version {text:?} has no patch number; name one release, such as {digits}.0"
-            )),
-            _ => Err(format!("{text:?} is not a Kubernetes version; write it like 1.34.3")),
+            ))),
+            _ => {
+                Err(Invalid(format!("{text:?} is not a Kubernetes version; write it like 1.34.3")))
+            }
         }
     }
 }
@@ -65,7 +69,7 @@ mod tests {
     fn reads_written_and_reported_versions() {
         assert_eq!("v1.34.3".parse(), Ok(Version::new(1, 34, 3)));
         assert_eq!(Version::reported("v1.30.2+k3s1\n"), Some(Version::new(1, 30, 2)));
-        assert!("1.30".parse::<Version>().unwrap_err().contains("such as 1.30.0"));
+        assert!("1.30".parse::<Version>().unwrap_err().0.contains("such as 1.30.0"));
         assert!("1.34.3; reboot".parse::<Version>().is_err());
     }
 

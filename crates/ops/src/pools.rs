@@ -133,10 +133,10 @@ pub(crate) fn problems(snapshot: &Snapshot, pool: &NodePool) -> Vec<Problem> {
     }
     if needs_machines(snapshot, pool) {
         if let (None, Err(message)) = (&spec.provider, site.provider_for(None)) {
-            add(&["spec", "provider"], message);
+            add(&["spec", "provider"], message.into());
         }
         if let (None, Err(message)) = (&spec.joiner, site.joiner_for(None)) {
-            add(&["spec", "joiner"], message);
+            add(&["spec", "joiner"], message.into());
         }
     }
     // A flavor that has been withdrawn must not keep its pool from shrinking.
@@ -145,7 +145,7 @@ pub(crate) fn problems(snapshot: &Snapshot, pool: &NodePool) -> Vec<Problem> {
         && let Ok((name, view)) = site.provider_for(spec.provider.as_deref())
         && let Some(Err(message)) = view.answer().map(|answer| answer.catalog.check(name, flavor))
     {
-        add(&["spec", "machine", "flavor"], message);
+        add(&["spec", "machine", "flavor"], message.into());
     }
     for (index, node) in spec.imported_nodes.iter().enumerate() {
         // A name that was listed before may have left the pool since, and gone to another.

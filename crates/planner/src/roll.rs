@@ -122,7 +122,7 @@ impl<'a> Roll<'a> {
     }
 
     /// What rolling back would record, or why that is not possible.
-    pub fn rejection(&self) -> Result<Hold, String> {
+    pub fn rejection(&self) -> Result<Hold, &'static str> {
         let (pool, rejected) = (self.pool, self.pool.asked());
         let is_blue = |m: &&&Machine| {
             m.can_be_kept() && !m.spec.replace && pool.is_old(m, self.snapshot.node_of(m))

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Machine, MachineState, NodePool, PoolApproval, Run, Snapshot,
-    Step, names,
+    Action, Finding, FindingKind, Invalid, Machine, MachineState, NodePool, PoolApproval, Run,
+    Snapshot, Step, names,
 };
 
 use crate::lifecycle::can_be_dropped;
@@ -122,18 +122,18 @@ pub(crate) fn grow(
     }
 }
 
-fn can_grow(snapshot: &Snapshot, pool: &NodePool) -> Result<(), (FindingKind, String)> {
+fn can_grow(snapshot: &Snapshot, pool: &NodePool) -> Result<(), (FindingKind, Invalid)> {
     let invalid = |text| (FindingKind::InvalidRecord, text);
     let site = &snapshot.site;
     let (provider, view) = site.provider_for(pool.spec.provider.as_deref()).map_err(invalid)?;
     site.joiner_for(pool.spec.joiner.as_deref()).map_err(invalid)?;
     let revision = revision_for(snapshot, pool);
     if pool.has_rejected(&recorded(snapshot, pool, "", "", "")) {
-        return Err(invalid(format!(
+        return Err(invalid(Invalid(format!(
             "its revision was rolled back, and what its imported nodes were made from is not known; \
              name an image or flavor with: poolkeeper pool roll {}",
             pool.name()
-        )));
+        ))));
     }
     let skew = revision.version.check_skew(snapshot.cluster.version);
     skew.map_err(|text| (FindingKind::VersionSkew, text))?;

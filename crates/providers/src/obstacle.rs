@@ -1,10 +1,11 @@
 //! Lets one look-up serve both a plan, which reports what is wrong, and a create, which fails.
 
-use poolkeeper_model::{Failure, Finding, FindingKind};
+use poolkeeper_model::{Failure, Finding, FindingKind, Invalid};
 
 #[derive(Clone, Debug, derive_more::From)]
 pub(crate) enum Obstacle {
     /// A setting or a pool asks for something that cannot be had.
+    #[from(Invalid)]
     Unfit(String),
     /// The provider could not be asked.
     #[from]

@@ -47,31 +47,31 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// An error in a file whose name the caller knows.
+/// An error in a value, or in a file whose name the caller knows.
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Fault {
-    pub kind: Kind,
+pub struct Fault {
+    pub(super) kind: Kind,
     /// Zero where it is about the whole file.
-    pub line: usize,
-    pub cause: String,
-    pub remedy: Option<&'static str>,
+    pub(super) line: usize,
+    pub(super) cause: String,
+    pub(super) remedy: Option<&'static str>,
 }
 
 impl Fault {
-    pub fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
+    pub(super) fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
         Self { remedy: Some(remedy), ..Self::plain(cause) }
     }
 
     /// One that has no remedy to offer.
-    pub fn plain(cause: impl Into<String>) -> Self {
+    pub(super) fn plain(cause: impl Into<String>) -> Self {
         Self { kind: Kind::Input, line: 0, cause: cause.into(), remedy: None }
     }
 
-    pub fn at(self, line: usize) -> Self {
+    pub(super) fn at(self, line: usize) -> Self {
         Self { line, ..self }
     }
 
-    pub fn in_file(self, file: &Path) -> Error {
+    pub(super) fn in_file(self, file: &Path) -> Error {
         Error { file: file.into(), fault: self }
     }
 }
@@ -82,6 +82,8 @@ impl fmt::Display for Fault {
         self.remedy.map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
     }
 }
+
+impl std::error::Error for Fault {}
 
 /// A name from a file, short enough for a message.
 pub(super) fn quoted(name: &str) -> String {

@@ -22,8 +22,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 pub use self::editor::{Change, Editor};
-pub use self::error::Error;
-use self::error::Fault;
+pub use self::error::{Error, Fault};
 use self::files::{Content, File, Files, VarsFile, yaml_rank};
 use self::graph::{ALL, Graph, UNGROUPED};
 use self::value::{Block, Resolved, assignments};
@@ -86,8 +85,8 @@ pub struct Inventory {
 }
 
 /// What Ansible makes of the value in `key=value` on an INI host line, once its quotes are gone.
-pub fn typed_value(text: &str) -> Result<Value, String> {
-    ini::python::typed(text).map_err(|fault| fault.to_string())
+pub fn typed_value(text: &str) -> Result<Value, Fault> {
+    ini::python::typed(text)
 }
 
 fn owned(vars: Resolved) -> Vars {

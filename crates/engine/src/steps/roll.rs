@@ -170,7 +170,7 @@ impl Task {
     pub(super) async fn reject(&self) -> Result<(), Failure> {
         let store = self.engine.store();
         let hold = store.read(|now| Roll::in_pool(now, &self.pool).map(|roll| roll.rejection()));
-        let hold = hold.unwrap_or(Err("its roll is over".into())).map_err(Failure::refused)?;
+        let hold = hold.unwrap_or(Err("its roll is over")).map_err(Failure::refused)?;
         store.update(&*self.pool, |pool| pool.spec.roll.hold = Some(hold.clone())).await?;
         Ok(())
     }

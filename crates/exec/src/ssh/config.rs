@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use poolkeeper_model::{Host, Problem};
+use poolkeeper_model::{Host, Invalid, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -31,7 +31,7 @@ pub struct SshConfig {
 impl SshConfig {
     pub fn problems(&self) -> Vec<Problem> {
         let no_time = |seconds| match seconds {
-            0 => Err("no host answers in 0 seconds; give 1 or more".to_owned()),
+            0 => Err("no host answers in 0 seconds; give 1 or more".into()),
             _ => Ok(()),
         };
         let checks = [
@@ -49,43 +49,47 @@ impl SshConfig {
 }
 
 /// An IP address, a DNS name, or a name from ~/.ssh/config.
-pub fn check_address(address: &str) -> Result<(), String> {
+pub fn check_address(address: &str) -> Result<(), Invalid> {
     if address.parse::<IpAddr>().is_ok() || (is_plain_word(address) && address.len() <= 253) {
         return Ok(());
     }
-    Err(format!(
+    Err(Invalid(format!(
         "{address:?} is not a host's address; give an IP address or a name, such as 10.0.0.5, \
          without a user or a port"
-    ))
+    )))
 }
 
-pub fn check_user(user: &str) -> Result<(), String> {
+pub fn check_user(user: &str) -> Result<(), Invalid> {
     // Directory services name their users like ops@example.org.
     if user.trim_start_matches('_').split('@').all(is_plain_word) {
         return Ok(());
     }
-    Err(format!("{user:?} is not a user name; use letters, digits, '.', '_' and '-', like ubuntu"))
+    Err(Invalid(format!(
+        "{user:?} is not a user name; use letters, digits, '.', '_' and '-', like ubuntu"
+    )))
 }
 
-pub fn check_port(port: u16) -> Result<(), String> {
+pub fn check_port(port: u16) -> Result<(), Invalid> {
     if port == 0 { Err("0 is not a port; SSH usually listens on 22".into()) } else { Ok(()) }
 }
 
-fn check_path(path: &Path) -> Result<(), String> {
+fn check_path(path: &Path) -> Result<(), Invalid> {
     match path.to_str() {
         Some("") => Err("the path is empty; name a file, or leave the field out".into()),
         // ssh would expand these, and has no way to escape them all.
         Some(text) if !text.contains(['"', '\\', '\n', '\0']) && !text.contains("${") => Ok(()),
-        _ => Err(format!("ssh cannot be given the path {path:?}; use one without \", \\ or ${{")),
+        _ => Err(Invalid(format!(
+            "ssh cannot be given the path {path:?}; use one without \", \\ or ${{"
+        ))),
     }
 }
 
-fn check_jump_hosts(hops: &str) -> Result<(), String> {
+fn check_jump_hosts(hops: &str) -> Result<(), Invalid> {
     hops.split(',').try_for_each(|text| hop(text, "jump host").map(drop))
 }
 
 /// Reads `[user@]host[:port]`. ssh builds a shell command from it, so it is held to a narrow form.
-pub(super) fn hop(text: &str, what: &str) -> Result<Host, String> {
+pub(super) fn hop(text: &str, what: &str) -> Result<Host, Invalid> {
     let read = || {
         let (user, place) =
             text.rsplit_once('@').map_or((None, text), |(user, place)| (Some(user), place));
@@ -105,9 +109,8 @@ pub(super) fn hop(text: &str, what: &str) -> Result<Host, String> {
         let user = user.map(str::to_owned);
         Some(Host { name, address, port, user, ..Host::default() })
     };
-    read().ok_or_else(|| {
-        format!("{text:?} is not a {what}; write it like ops@bastion.example.org:22")
-    })
+    let advice = "write it like ops@bastion.example.org:22";
+    read().ok_or_else(|| Invalid(format!("{text:?} is not a {what}; {advice}")))
 }
 
 /// A path as the value of an `-o` option, where ssh splits at spaces and expands `%`.

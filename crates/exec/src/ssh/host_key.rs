@@ -2,6 +2,7 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use derive_more::Display;
+use poolkeeper_model::Invalid;
 use sha2::{Digest, Sha256};
 
 /// Each kind of key with the signature algorithms that use it, best first.
@@ -38,9 +39,9 @@ impl HostKey {
 }
 
 impl FromStr for HostKey {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let read = || {
             let mut words = text.split_whitespace();
             let name = words.next()?;
@@ -52,7 +53,7 @@ impl FromStr for HostKey {
         read().ok_or_else(|| {
             "this is not an SSH host key; give its type and its text, as in the host's \
              /etc/ssh/ssh_host_ed25519_key.pub: \"ssh-ed25519 AAAA...\""
-                .to_owned()
+                .into()
         })
     }
 }

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use poolkeeper_model::Host;
+use poolkeeper_model::{Host, Invalid};
 
 use super::config::{check_address, check_port, check_user, hop, path_option};
 use super::{HostKey, SshConfig, SshError, SshErrorKind};
@@ -35,13 +35,13 @@ impl Target {
 
     pub fn runner(site: &SshConfig) -> Result<Option<Self>, SshError> {
         let Some(runner) = &site.runner else { return Ok(None) };
-        let host =
-            hop(runner, "runner").map_err(|text| SshError::new(SshErrorKind::Unusable, text))?;
+        let unusable = |Invalid(text)| SshError::new(SshErrorKind::Unusable, text);
+        let host = hop(runner, "runner").map_err(unusable)?;
         Ok(Some(Self { port: host.port, wants_root: false, ..Self::direct(&host, site)? }))
     }
 
     fn direct(host: &Host, site: &SshConfig) -> Result<Self, SshError> {
-        let checked = || -> Result<_, String> {
+        let checked = || -> Result<_, Invalid> {
             check_address(&host.address)?;
             host.user.as_deref().map(check_user).transpose()?;
             host.port.map(check_port).transpose()?;

@@ -1,6 +1,6 @@
 //! Download addresses with placeholders.
 
-use poolkeeper_model::Version;
+use poolkeeper_model::{Invalid, Version};
 
 pub(super) fn expand(pattern: &str, version: Version, arch: &str) -> String {
     pattern
@@ -13,25 +13,27 @@ pub(super) fn join(folder: &str, file: &str) -> String {
     format!("{}/{file}", folder.trim_end_matches('/'))
 }
 
-pub(super) fn check_pattern(pattern: &str) -> Result<(), String> {
+pub(super) fn check_pattern(pattern: &str) -> Result<(), Invalid> {
     check_form(pattern)?;
     if expand(pattern, Version::default(), "").contains(['{', '}']) {
-        return Err(format!(
+        return Err(Invalid(format!(
             "{pattern:?} has an unknown placeholder; there are {{version}}, {{minor}} and {{arch}}"
-        ));
+        )));
     }
     Ok(())
 }
 
-pub(super) fn check(address: &str) -> Result<(), String> {
+pub(super) fn check(address: &str) -> Result<(), Invalid> {
     check_form(address)?;
     if address.contains(['{', '}']) {
-        return Err(format!("{address:?} must be one file's address; fill in its placeholders"));
+        return Err(Invalid(format!(
+            "{address:?} must be one file's address; fill in its placeholders"
+        )));
     }
     Ok(())
 }
 
-fn check_form(address: &str) -> Result<(), String> {
+fn check_form(address: &str) -> Result<(), Invalid> {
     let rest = ["https://", "http://", "file://"].iter().find_map(|s| address.strip_prefix(s));
     // The address is not repeated here, because it holds a password.
     if rest.and_then(|rest| rest.split('/').next()).is_some_and(|host| host.contains('@')) {
@@ -42,10 +44,10 @@ fn check_form(address: &str) -> Result<(), String> {
     let plain = |c: char| c.is_ascii_graphic() && !"\"'\\#".contains(c);
     match rest {
         Some(rest) if !rest.is_empty() && rest.chars().all(plain) => Ok(()),
-        _ => Err(format!(
+        _ => Err(Invalid(format!(
             "{address:?} is not an address to download from; start it with https://, http:// or \
              file://, and use no spaces or quotes"
-        )),
+        ))),
     }
 }
 
@@ -65,6 +67,6 @@ mod tests {
         {
             assert!(check_pattern(wrong).is_err(), "{wrong}");
         }
-        assert!(!check_pattern("https://me:hunter2@a/b").unwrap_err().contains("hunter2"));
+        assert!(!check_pattern("https://me:hunter2@a/b").unwrap_err().0.contains("hunter2"));
     }
 }

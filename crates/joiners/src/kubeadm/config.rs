@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use poolkeeper_exec::is_plain_word;
-use poolkeeper_model::Problem;
+use poolkeeper_model::{Invalid, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -192,13 +192,13 @@ impl Binaries {
             ("crictl", &self.crictl),
         ];
         for (field, pattern) in addresses {
-            if let Some(Err(message)) = pattern.as_deref().map(address::check_pattern) {
+            if let Some(Err(Invalid(message))) = pattern.as_deref().map(address::check_pattern) {
                 report(&["binaries", field], message);
             }
         }
         for (file, sum) in self.sha256.iter().flatten() {
             let path = ["binaries", "sha256", file];
-            if let Err(message) = address::check(file) {
+            if let Err(Invalid(message)) = address::check(file) {
                 report(&path, message);
             } else if sum.len() != 64 || !sum.bytes().all(|byte| byte.is_ascii_hexdigit()) {
                 report(&path, format!("{sum:?} is not a checksum; give sha256sum's 64 hex digits"));
@@ -210,7 +210,7 @@ impl Binaries {
 impl Repository {
     fn check(&self, kind: &str, report: Report) {
         for (field, pattern) in [("repository", &self.repository), ("key", &self.key)] {
-            if let Some(Err(message)) = pattern.as_deref().map(address::check_pattern) {
+            if let Some(Err(Invalid(message))) = pattern.as_deref().map(address::check_pattern) {
                 report(&["packages", kind, field], message);
             }
         }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use itertools::Itertools;
-use poolkeeper_model::{Failure, JoinToken, NodeSpec, Version, names};
+use poolkeeper_model::{Failure, Invalid, JoinToken, NodeSpec, Version, names};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
@@ -14,9 +14,9 @@ use super::software::V1BETA4;
 const DISCOVERY_LIMIT: &str = "1m0s";
 
 /// kubeadm copies these values unquoted into the kubelet's flags, so they are checked again here.
-pub(crate) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), String> {
+pub(crate) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), Invalid> {
     if !names::is_dns_name(&node.name) {
-        return Err(format!("{:?} is not a Node's name", node.name));
+        return Err(Invalid(format!("{:?} is not a Node's name", node.name)));
     }
     let taints = node.taints.iter().map(|taint| (&taint.key, &taint.value));
     for (key, value) in node.labels.iter().chain(taints) {
@@ -25,7 +25,7 @@ pub(crate) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), String
     }
     match address {
         Some(address) if address.parse::<IpAddr>().is_err() => {
-            Err(format!("the node address {address:?} is not an IP address"))
+            Err(Invalid(format!("the node address {address:?} is not an IP address")))
         }
         _ => Ok(()),
     }

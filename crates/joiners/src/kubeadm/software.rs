@@ -60,7 +60,7 @@ impl Software {
 
     /// What stands between the host and this software: a line for each, with its remedy.
     pub fn problems(&self, facts: &Facts, config: &Config, cluster: Version) -> Vec<String> {
-        let mut problems = Vec::from_iter(self.kubelet.check_skew(cluster).err());
+        let mut problems = Vec::from_iter(self.kubelet.check_skew(cluster).err().map(String::from));
         if cluster < OLDEST {
             problems.push(format!("the cluster is at {cluster}; upgrade it to 1.28 or later"));
         }

@@ -111,7 +111,7 @@ impl Config {
                         "{group} has other pools' hosts too; name a group of the pool's own"
                     ))
                 } else {
-                    check_group(group).err()
+                    check_group(group).err().map(String::from)
                 };
                 problems.extend(problem.map(|text| Problem::at(&["pools", pool, field], text)));
             }

@@ -1,6 +1,6 @@
 //! The intent of each change to one node.
 
-use poolkeeper_model::{Adopting, Failure, FailureKind, Machine, MachineState, NodePool};
+use poolkeeper_model::{Adopting, Failure, FailureKind, Invalid, Machine, MachineState, NodePool};
 use poolkeeper_planner::Scope;
 
 use crate::{Error, Intent, Result, Session, pools};
@@ -121,7 +121,7 @@ async fn locate(
             ))
         })?;
     let named = provider.or(pool.spec.provider.as_deref());
-    let (provider, _) = snapshot.site.provider_for(named).map_err(|text| {
+    let (provider, _) = snapshot.site.provider_for(named).map_err(|Invalid(text)| {
         Error::invalid(if named.is_some() { text } else { format!("{text}, or give --provider") })
     })?;
 

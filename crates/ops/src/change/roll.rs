@@ -96,7 +96,7 @@ fn roll_back(snapshot: &Snapshot, pool: &mut NodePool) -> Result<Vec<(String, Ma
         return Ok(Vec::new());
     }
     let roll = Roll::in_pool(snapshot, pool);
-    let cause = match roll.map_or(Err("it is not being rolled".into()), |roll| roll.rejection()) {
+    let cause = match roll.map_or(Err("it is not being rolled"), |roll| roll.rejection()) {
         Ok(hold) => {
             pool.spec.roll.hold = Some(hold);
             return Ok(Vec::new());

@@ -184,7 +184,7 @@ impl<'a> Subject<'a> {
         Some(self.stop(kind, text))
     }
 
-    fn stop(&self, kind: FindingKind, text: String) -> Decision {
+    fn stop(&self, kind: FindingKind, text: impl Into<String>) -> Decision {
         Decision::Report(Finding::blocker(kind, self.machine.name(), text))
     }
 

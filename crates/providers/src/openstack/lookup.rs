@@ -1,7 +1,7 @@
 //! From a name or an ID to the one thing that has it.
 
 use itertools::Itertools;
-use poolkeeper_model::{Failure, names};
+use poolkeeper_model::{Failure, Invalid, names};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
@@ -9,7 +9,7 @@ use super::server::is_uuid;
 use super::session::Call;
 
 /// The outer error is a cloud that could not be asked. The inner one says what is wrong with the name.
-pub(super) type Found<T> = Result<Result<T, String>, Failure>;
+pub(super) type Found<T> = Result<Result<T, Invalid>, Failure>;
 
 /// Anything that a service lists.
 #[derive(Clone, Debug, Deserialize)]
@@ -37,7 +37,7 @@ impl Named {
 }
 
 /// An ID outweighs a name.
-pub(super) fn choose(noun: &str, wanted: &str, all: &[Named]) -> Result<Named, String> {
+pub(super) fn choose(noun: &str, wanted: &str, all: &[Named]) -> Result<Named, Invalid> {
     let by_id = all.iter().find(|named| named.id == wanted);
     let by_name: Vec<&Named> = all.iter().filter(|named| named.name == wanted).collect();
     match (by_id, &by_name[..]) {
@@ -47,11 +47,11 @@ pub(super) fn choose(noun: &str, wanted: &str, all: &[Named]) -> Result<Named, S
         }
         (None, several) => {
             let ids: Vec<&str> = several.iter().map(|named| named.id.as_str()).collect();
-            Err(format!(
+            Err(Invalid(format!(
                 "{} are named {wanted:?} ({}); give the ID of one",
                 names::count(ids.len(), noun),
                 names::some_of(&ids, 4)
-            ))
+            )))
         }
     }
 }
@@ -61,10 +61,10 @@ pub(super) fn unknown<'a>(
     noun: &str,
     wanted: &str,
     known: impl Iterator<Item = &'a str>,
-) -> String {
+) -> Invalid {
     let known = known.filter(|name| !name.is_empty()).sorted().dedup().collect_vec();
     let advice = if known.is_empty() { ", so make it first" } else { "" };
-    format!("{owner} has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known))
+    Invalid(format!("{owner} has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known)))
 }
 
 /// The items of a long listing whose name or ID is `wanted`. If there are none, the whole listing,

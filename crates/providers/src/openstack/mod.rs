@@ -26,7 +26,8 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use poolkeeper_model::{
     AdoptRequest, Adoption, Catalog, Context, CreateRequest, DestroyRequest, Failure, Finding,
-    Instance, Interval, Job, Listing, Orders, Presence, Provider, ProviderTraits, Reporter,
+    Instance, Interval, Invalid, Job, Listing, Orders, Presence, Provider, ProviderTraits,
+    Reporter,
 };
 use tokio::sync::Semaphore;
 
@@ -48,8 +49,8 @@ pub struct OpenStackProvider {
     config: Config,
     session: Session,
     flavors: Memo<Arc<[Named]>>,
-    images: Memo<Result<Named, String>>,
-    network: Memo<Result<Named, String>>,
+    images: Memo<Result<Named, Invalid>>,
+    network: Memo<Result<Named, Invalid>>,
     settings: Memo<Settings>,
     polls: watch::Polls,
     places: zones::Places,

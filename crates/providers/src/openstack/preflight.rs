@@ -23,7 +23,7 @@ const VOLUMES: [&str; 2] = ["volumes", "volumes of that type"];
 const GIGABYTES: [&str; 2] = ["GiB of volumes", "GiB of volumes of that type"];
 
 /// A blocker about a setting. Its object has a form that no pool's name can have.
-fn unready(field: &str, text: String) -> Finding {
+fn unready(field: &str, text: impl Into<String>) -> Finding {
     Finding::blocker(FindingKind::ProviderUnready, format!("openstack.{field}"), text)
 }
 
@@ -87,7 +87,7 @@ impl OpenStackProvider {
         for name in self.config.gpus.keys() {
             let problem = self.flavor(name).await?.map_or_else(Some, |flavor| {
                 let text = format!("{name:?} is an ID; give the flavor's name, {:?}", flavor.name);
-                (flavor.name != *name).then_some(text)
+                (flavor.name != *name).then_some(text.into())
             });
             findings.extend(problem.map(|text| unready("gpus", text)));
         }

@@ -1,6 +1,6 @@
 //! What the site file's names stand for in the cloud.
 
-use poolkeeper_model::{Failure, names};
+use poolkeeper_model::{Failure, Invalid, names};
 use serde_json::Value;
 
 use super::OpenStackProvider;
@@ -17,11 +17,11 @@ pub(super) struct Settings {
     pub floating_network_id: Option<String>,
     pub volume_type: Option<Named>,
     /// Each field that names nothing real, with what to do. The rest is good only if there is none.
-    pub problems: Vec<(&'static str, String)>,
+    pub problems: Vec<(&'static str, Invalid)>,
 }
 
 impl Settings {
-    fn take<T>(&mut self, field: &'static str, found: Result<T, String>) -> Option<T> {
+    fn take<T>(&mut self, field: &'static str, found: Result<T, Invalid>) -> Option<T> {
         found.map_err(|text| self.problems.push((field, text))).ok()
     }
 
@@ -81,10 +81,10 @@ impl OpenStackProvider {
         Ok(match &all[..] {
             [only] => Ok(only.clone()),
             [] => Err("the project has no network; make one, and name it".into()),
-            _ => Err(format!(
+            _ => Err(Invalid(format!(
                 "the project has several networks; name one of {}",
                 names::some_of(&known, 8)
-            )),
+            ))),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use poolkeeper_model::{Catalog, Failure, Flavor, MachineShape, Resources};
+use poolkeeper_model::{Catalog, Failure, Flavor, Invalid, MachineShape, Resources};
 
 use super::OpenStackProvider;
 use super::lookup::{Found, Named, choose, search};
@@ -72,10 +72,10 @@ impl OpenStackProvider {
     /// What the pool leaves out comes from the settings.
     pub(super) async fn shape(&self, wanted: &MachineShape) -> Found<Shape> {
         let missing = |what: &str| {
-            Ok(Err(format!(
+            Ok(Err(Invalid(format!(
                 "no {what} is named; give the pool one with --{what} or machine.{what}, or set \
                  {what} in the provider's settings"
-            )))
+            ))))
         };
         let Some(flavor) = wanted.flavor.as_ref().or(self.config.flavor.as_ref()) else {
             return missing("flavor");
@@ -98,38 +98,38 @@ fn is_active(image: &Named) -> bool {
     image.field("status") == "active"
 }
 
-fn usable(image: Named) -> Result<Named, String> {
+fn usable(image: Named) -> Result<Named, Invalid> {
     if is_active(&image) {
         return Ok(image);
     }
     let status = image.field("status").as_str().unwrap_or("not active");
-    Err(format!(
+    Err(Invalid(format!(
         "the image {:?} is {status}, so nothing can boot from it; choose another",
         image.name
-    ))
+    )))
 }
 
 impl Shape {
-    fn checked(self) -> Result<Self, String> {
+    fn checked(self) -> Result<Self, Invalid> {
         let (flavor, image) = (&self.flavor.name, &self.image.name);
         let bytes = self.image.number("size").max(self.image.number("virtual_size"));
         let least = self.image.number("min_disk").max(bytes.div_ceil(1 << 30));
         let (memory, least_memory) = (self.flavor.number("ram"), self.image.number("min_ram"));
         match (self.volume_gib, self.flavor.number("disk")) {
-            _ if memory < least_memory => Err(format!(
+            _ if memory < least_memory => Err(Invalid(format!(
                 "the image {image:?} needs {least_memory} MiB of memory, and the flavor {flavor:?} \
                  has {memory}; choose a larger flavor"
-            )),
-            (Some(size), _) if u64::from(size) < least => Err(format!(
+            ))),
+            (Some(size), _) if u64::from(size) < least => Err(Invalid(format!(
                 "the image {image:?} needs {least} GiB of disk, and bootVolumeGiB is {size}; raise it"
-            )),
-            (None, 0) => Err(format!(
+            ))),
+            (None, 0) => Err(Invalid(format!(
                 "the flavor {flavor:?} has no disk of its own; set the pool's machine.bootVolumeGiB"
-            )),
-            (None, disk) if disk < least => Err(format!(
+            ))),
+            (None, disk) if disk < least => Err(Invalid(format!(
                 "the image {image:?} needs {least} GiB of disk, and the flavor {flavor:?} has \
                  {disk}; choose a larger flavor, or set the pool's machine.bootVolumeGiB"
-            )),
+            ))),
             _ => Ok(self),
         }
     }

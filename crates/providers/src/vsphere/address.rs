@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use poolkeeper_model::Invalid;
+
 use super::xml::Element;
 
 #[derive(Clone, Copy, Debug)]
@@ -12,15 +14,16 @@ pub struct Subnet {
 }
 
 impl FromStr for Subnet {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let parse = |(base, prefix): (&str, &str)| {
             Some(Self { base: base.parse().ok()?, prefix: prefix.parse().ok()? })
         };
         let subnet = text.split_once('/').and_then(parse);
         let subnet = subnet.filter(|subnet| subnet.prefix <= width(subnet.base));
-        subnet.ok_or_else(|| format!("{text:?} is not a subnet; write it like 10.0.8.0/22"))
+        subnet
+            .ok_or_else(|| Invalid(format!("{text:?} is not a subnet; write it like 10.0.8.0/22")))
     }
 }
 

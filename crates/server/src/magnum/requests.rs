@@ -1,8 +1,8 @@
 //! What Magnum's clients send, and the checks that Magnum answers with a conflict.
 
 use poolkeeper_model::{
-    Effect, Labels, MachineShape, NodePool, PoolEdit, PoolSpec, Role, Snapshot, Taint, Version,
-    keys, names,
+    Effect, Invalid, Labels, MachineShape, NodePool, PoolEdit, PoolSpec, Role, Snapshot, Taint,
+    Version, keys, names,
 };
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -79,7 +79,7 @@ fn check_labels(labels: &Labels) -> Result<(), Refusal> {
         let checked = names::check_label_key(key).and(names::check_label_value(value));
         let reserved = format!("{key} is in a namespace where a kubelet may not set labels.");
         checked
-            .and(keys::kubelet_may_set(key).then_some(()).ok_or(reserved))
+            .and(keys::kubelet_may_set(key).then_some(()).ok_or(Invalid(reserved)))
             .map_err(|cause| Refusal::conflict(format!("node_labels: {cause}")))
     })
 }
@@ -90,7 +90,7 @@ fn taints(given: Vec<GivenTaint>) -> Result<Vec<Taint>, Refusal> {
         names::check_label_key(&key).and(names::check_label_value(&value))?;
         Ok(Taint { key, value, effect })
     };
-    let taints: Result<_, String> = given.into_iter().map(read).collect();
+    let taints: Result<_, Invalid> = given.into_iter().map(read).collect();
     taints.map_err(|cause| Refusal::conflict(format!("node_taints: {cause}")))
 }
 

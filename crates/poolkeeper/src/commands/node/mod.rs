@@ -9,6 +9,7 @@ mod uncordon;
 mod verify;
 
 use clap::Subcommand;
+use poolkeeper_model::Invalid;
 
 use super::Global;
 use crate::error::Result;
@@ -43,6 +44,6 @@ impl Command {
     }
 }
 
-pub fn parse_address(text: &str) -> Result<String, String> {
+pub fn parse_address(text: &str) -> Result<String, Invalid> {
     poolkeeper_exec::check_address(text).map(|_| text.to_owned())
 }

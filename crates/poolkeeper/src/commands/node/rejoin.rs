@@ -34,15 +34,11 @@ pub struct Rejoin {
     losses: LossFlags,
 }
 
-fn parse_fingerprint(text: &str) -> Result<String, String> {
+fn parse_fingerprint(text: &str) -> Result<String, &'static str> {
     let digest = text.strip_prefix("SHA256:").unwrap_or(text).trim_end_matches('=');
     let is_base64 = digest.chars().all(|c| c.is_ascii_alphanumeric() || "+/".contains(c));
     let advice = "give it as SHA256:..., from: ssh-keygen -lf /etc/ssh/ssh_host_ed25519_key.pub";
-    if is_base64 && digest.len() == 43 {
-        Ok(format!("SHA256:{digest}"))
-    } else {
-        Err(advice.into())
-    }
+    if is_base64 && digest.len() == 43 { Ok(format!("SHA256:{digest}")) } else { Err(advice) }
 }
 
 /// What came of offering the repairs that need only SSH.

@@ -10,7 +10,7 @@ mod steer;
 mod update;
 
 use clap::Subcommand;
-use poolkeeper_model::{Steering, names};
+use poolkeeper_model::{Invalid, Steering, names};
 
 pub(super) use self::create::create;
 use super::Global;
@@ -56,7 +56,7 @@ impl Command {
     }
 }
 
-fn parse_label(text: &str) -> Result<(String, String), String> {
+fn parse_label(text: &str) -> Result<(String, String), Invalid> {
     let (key, value) =
         text.split_once('=').ok_or_else(|| format!("a label is KEY=VALUE; try \"{text}=true\""))?;
     names::check_label_key(key)?;
@@ -64,6 +64,6 @@ fn parse_label(text: &str) -> Result<(String, String), String> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-fn parse_count(text: &str) -> Result<u32, String> {
-    text.parse().map_err(|_| "write a number of nodes: 0 or more, such as 3".to_owned())
+fn parse_count(text: &str) -> Result<u32, Invalid> {
+    text.parse().map_err(|_| "write a number of nodes: 0 or more, such as 3".into())
 }

@@ -1,5 +1,5 @@
 use clap::{ArgGroup, Args};
-use poolkeeper_model::{PoolEdit, PoolSpec, Taint, names};
+use poolkeeper_model::{Invalid, PoolEdit, PoolSpec, Taint, names};
 use poolkeeper_ops::Change;
 
 use super::settings::Settings;
@@ -52,8 +52,8 @@ enum Edit<T> {
 
 /// Reads kubectl's way of removing: a trailing hyphen.
 fn edit_of<T>(
-    parse: fn(&str) -> Result<T, String>,
-) -> impl Fn(&str) -> Result<Edit<T>, String> + Clone {
+    parse: fn(&str) -> Result<T, Invalid>,
+) -> impl Fn(&str) -> Result<Edit<T>, Invalid> + Clone {
     move |text| {
         text.strip_suffix('-')
             .map_or_else(|| parse(text).map(Edit::Set), |key| Ok(Edit::Remove(key.into())))

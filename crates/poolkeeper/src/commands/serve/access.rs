@@ -26,16 +26,16 @@ pub struct Access {
     allow_host: Vec<String>,
 }
 
-pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
+pub fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
     let local = port.map(|port| (Ipv4Addr::LOCALHOST, port).into());
     let address = local.or_else(|_| text.parse());
-    address.map_err(|_| "write an address and a port, such as 127.0.0.1:9511".into())
+    address.map_err(|_| "write an address and a port, such as 127.0.0.1:9511")
 }
 
-fn parse_host(text: &str) -> Result<String, String> {
+fn parse_host(text: &str) -> Result<String, &'static str> {
     let name = Some(text.to_lowercase()).filter(|name| poolkeeper_model::names::is_dns_name(name));
-    name.ok_or_else(|| "write the name alone, such as pools.example.com".into())
+    name.ok_or("write the name alone, such as pools.example.com")
 }
 
 impl Access {
