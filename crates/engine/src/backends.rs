@@ -94,7 +94,7 @@ impl Backends {
         &self,
         name: &str,
         snapshot: &Snapshot,
-    ) -> impl Future<Output = Result<Arc<Observed>, String>> + use<> {
+    ) -> impl Future<Output = Result<Arc<Observed>, Failure>> + use<> {
         let (provider, context, asked_at) = (self.provider(name), context(snapshot), snapshot.now);
         let recorded: Vec<(String, Mark)> = (snapshot.machines.values())
             .filter(|m| m.spec.provider.as_deref() == Some(name) && !m.status.is_destroyed())
@@ -103,11 +103,12 @@ impl Backends {
         let uids: BTreeSet<String> =
             snapshot.machines.values().map(|m| m.spec.uid.clone()).collect();
         async move {
-            let provider = provider.map_err(|failure| failure.message)?;
+            let provider = provider?;
             let mut attempt = 1;
             loop {
                 let asking = ask(provider.as_ref(), &context, &recorded, &uids);
-                let silent = |_| format!("no answer in {}s", LISTING_TIMEOUT.as_secs());
+                let silent =
+                    |_| Failure::try_later(format!("no answer in {}s", LISTING_TIMEOUT.as_secs()));
                 match tokio::time::timeout(LISTING_TIMEOUT, asking).await.map_err(silent)? {
                     Ok(observed) => {
                         return Ok(Observed { asked_at, recorded: uids, ..observed }.into());
@@ -116,7 +117,7 @@ impl Backends {
                         tokio::time::sleep(Duration::from_millis(250) * attempt).await;
                         attempt += 1;
                     }
-                    Err(failure) => return Err(failure.message),
+                    Err(failure) => return Err(failure),
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use poolkeeper_cluster::Cluster;
-use poolkeeper_model::{Finding, Interval};
+use poolkeeper_model::{Failure, Finding, Interval};
 
 #[async_trait]
 pub trait Gate: Send + Sync {
@@ -20,5 +20,5 @@ pub trait Gate: Send + Sync {
     async fn examine(&self, cluster: &Cluster) -> Option<Finding>;
 
     /// Asks once, before this node is taken. The error says what was seen instead.
-    async fn check(&self, cluster: &Cluster, pool: &str, node: &str) -> Result<(), String>;
+    async fn check(&self, cluster: &Cluster, pool: &str, node: &str) -> Result<(), Failure>;
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use poolkeeper_cluster::{Error, is_attended};
 use poolkeeper_model::{
-    Action, Backend, Finding, FindingKind, Observed, Run, RunPhase, Snapshot, Step,
+    Action, Backend, Failure, Finding, FindingKind, Observed, Run, RunPhase, Snapshot, Step,
 };
 use poolkeeper_planner::{Round, Verdict, pool_statuses, round};
 use tokio::task::JoinSet;
@@ -58,7 +58,7 @@ struct InFlight {
 
 enum News {
     Step(Step, Ended),
-    Listed(String, Result<Arc<Observed>, String>),
+    Listed(String, Result<Arc<Observed>, Failure>),
     BatchOver,
 }
 

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Action, Catalog, Disruption, Finding, FindingKind, Instance, Invalid, JoinerTraits, Listing,
-    Machine, Node, NodePool, ProviderTraits, Role, Run, Step, Version, names,
+    Action, Catalog, Disruption, Failure, Finding, FindingKind, Instance, Invalid, JoinerTraits,
+    Listing, Machine, Node, NodePool, ProviderTraits, Role, Run, Step, Version, names,
 };
 
 /// Maps are ordered, so that the same input always gives the same plan.
@@ -97,7 +97,7 @@ pub struct Limits {
 pub struct ProviderView {
     pub traits: ProviderTraits,
     /// `None` until the provider has been asked. The error says why it did not answer.
-    pub observed: Option<Result<Arc<Observed>, String>>,
+    pub observed: Option<Result<Arc<Observed>, Failure>>,
 }
 
 /// What a provider said of itself.

@@ -53,7 +53,7 @@ fn is_in_mid_turn(snapshot: &Snapshot, machine: &Machine) -> bool {
 struct Watched<'a> {
     gate: &'a dyn Gate,
     passing_since: Option<Instant>,
-    last_failure: Option<String>,
+    last_failure: Option<Failure>,
 }
 
 impl Watched<'_> {
@@ -63,7 +63,7 @@ impl Watched<'_> {
 
     fn finding(&self) -> Finding {
         let seen = match &self.last_failure {
-            Some(failure) => failure.clone(),
+            Some(failure) => failure.to_string(),
             None => format!("it has not yet passed for {}", self.gate.steady_for()),
         };
         let text = format!("{seen}; no node goes until this gate of the site file passes");

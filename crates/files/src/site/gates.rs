@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use poolkeeper_cluster::{Cluster, ObjectQuery};
 use poolkeeper_engine::Gate;
 use poolkeeper_exec::{ProcessError, Program, resolve_path};
-use poolkeeper_model::{Finding, FindingKind, Interval, Problem, names};
+use poolkeeper_model::{Failure, Finding, FindingKind, Interval, Problem, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -120,24 +120,25 @@ impl Entry {
 }
 
 impl SiteGate {
-    async fn look(&self, cluster: &Cluster, query: &ObjectQuery) -> Result<(), String> {
-        let objects = cluster.objects(query).await.map_err(|error| error.to_string())?;
+    async fn look(&self, cluster: &Cluster, query: &ObjectQuery) -> Result<(), Failure> {
+        let objects = cluster.objects(query).await?;
         if objects.is_empty() {
             let name = query.name.as_deref().unwrap_or("with those labels");
-            return Err(format!("there is no {} {name}", query.kind));
+            return Err(Failure::blocked(format!("there is no {} {name}", query.kind)));
         }
         let objections: Vec<String> =
             objects.iter().filter_map(|object| self.entry.objection(object)).collect();
-        if objections.is_empty() { Ok(()) } else { Err(names::some_of(&objections, 2)) }
+        let seen = names::some_of(&objections, 2);
+        if objections.is_empty() { Ok(()) } else { Err(Failure::blocked(seen)) }
     }
 
     fn program(&self, name: &str) -> PathBuf {
         if name.contains('/') { resolve_path(&self.folder, Path::new(name)) } else { name.into() }
     }
 
-    async fn run(&self, command: &[String], pool: &str, node: &str) -> Result<(), String> {
+    async fn run(&self, command: &[String], pool: &str, node: &str) -> Result<(), Failure> {
         let Some((name, arguments)) = command.split_first() else {
-            return Err("it has no command".into());
+            return Err(Failure::refused("it has no command"));
         };
         let mut program =
             (Program::new(self.program(name)).args(arguments).in_folder(&self.folder))
@@ -148,19 +149,21 @@ impl SiteGate {
         }
         // The message is stored in a record, so it must name neither the path nor the command.
         let output = program.run(&[], COMMAND_LIMIT).await.map_err(|error| match error {
-            ProcessError::TimedOut { .. } => "its command did not end within a minute".to_owned(),
+            ProcessError::TimedOut { .. } => {
+                Failure::blocked("its command did not end within a minute")
+            }
             ProcessError::Start { cause, .. } | ProcessError::Read { cause, .. } => {
-                format!("its command cannot be run: {cause}")
+                Failure::blocked(format!("its command cannot be run: {cause}"))
             }
         })?;
         if output.succeeded() {
             return Ok(());
         }
         let ending = output.code.map_or("was killed".into(), |code| format!("exited {code}"));
-        Err(match output.last_words(1) {
+        Err(Failure::blocked(match output.last_words(1) {
             words if words.is_empty() => format!("its command {ending}"),
             words => format!("its command {ending}: {words}"),
-        })
+        }))
     }
 }
 
@@ -197,12 +200,14 @@ impl Gate for SiteGate {
         Some(Finding::blocker(FindingKind::GateFailed, &self.name, text))
     }
 
-    async fn check(&self, cluster: &Cluster, pool: &str, node: &str) -> Result<(), String> {
+    async fn check(&self, cluster: &Cluster, pool: &str, node: &str) -> Result<(), Failure> {
         let result = match &self.entry.object {
             Some(query) => self.look(cluster, query).await,
             None => self.run(self.entry.command.as_deref().unwrap_or_default(), pool, node).await,
         };
-        result.map_err(|reason| reason[..reason.floor_char_boundary(LONGEST_REASON)].to_owned())
+        result.map_err(|Failure { kind, message, .. }| {
+            Failure::new(kind, &message[..message.floor_char_boundary(LONGEST_REASON)])
+        })
     }
 }
 

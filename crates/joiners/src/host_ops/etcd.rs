@@ -18,7 +18,7 @@ const CHANGE_SECONDS: u64 = 20;
 const CLIENT_PORT: u16 = 2379;
 
 /// The JSON of a success, or else what went wrong.
-type Answer = Result<Value, String>;
+type Answer = Result<Value, Failure>;
 
 /// A URL, and the body if it is a POST.
 type Call = (String, Option<Value>);
@@ -50,10 +50,10 @@ fn read(text: &str) -> Answer {
         let cause = text.strip_prefix("curl: (").and_then(|rest| rest.split_once(") "));
         let cause = cause.map_or(text, |(_, cause)| cause);
         let cause = cause.split_once("More details").map_or(cause, |(cause, _)| cause);
-        return Err(cause.chars().take(160).collect());
+        return Err(Failure::try_later(cause.chars().take(160).collect::<String>()));
     };
     match value["message"].as_str().filter(|_| !value["code"].is_null()) {
-        Some(message) => Err(message.to_owned()),
+        Some(message) => Err(Failure::try_later(message)),
         None => Ok(value),
     }
 }
@@ -87,7 +87,7 @@ fn health(member: &EtcdMember, list: &Value, status: &Answer, health: &Answer) -
     };
     match (status, health) {
         (Ok(status), _) if is_another(status) => MemberHealth::Replaced,
-        (Err(cause), _) => MemberHealth::Unhealthy(cause.clone()),
+        (Err(cause), _) => MemberHealth::Unhealthy(cause.to_string()),
         (_, Ok(health)) if health["health"] == "true" => MemberHealth::Healthy,
         (Ok(status), _) if number(&status["leader"]).is_none() => {
             MemberHealth::Unhealthy("it has no leader".into())
@@ -95,7 +95,7 @@ fn health(member: &EtcdMember, list: &Value, status: &Answer, health: &Answer) -
         (_, Ok(health)) => MemberHealth::Unhealthy(
             health["reason"].as_str().unwrap_or("it reports itself unhealthy").into(),
         ),
-        (_, Err(cause)) => MemberHealth::Unhealthy(cause.clone()),
+        (_, Err(cause)) => MemberHealth::Unhealthy(cause.to_string()),
     }
 }
 
@@ -174,7 +174,7 @@ impl SshHostOperations {
             for answer in call(session, &calls, ANSWER_SECONDS).await? {
                 match answer {
                     Ok(list) if list["members"].is_array() => return Ok(list),
-                    other => cause = other.err().unwrap_or(cause),
+                    other => cause = other.err().map_or(cause, |failure| failure.message),
                 }
             }
         }
@@ -202,7 +202,7 @@ impl SshHostOperations {
         let id = json!({"ID": member.id.to_string()});
         match post(format!("{url}/v3/cluster/member/remove"), id).await? {
             // etcd also refuses for a few seconds after any member has connected.
-            Some(cause) if !cause.contains("member not found") => {
+            Some(cause) if !cause.message.contains("member not found") => {
                 Err(Failure::try_later(format!("etcd did not remove {member}: {cause}")))
             }
             _ => Ok(()),

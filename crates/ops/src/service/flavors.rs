@@ -54,7 +54,7 @@ async fn flavors(service: &Service) -> Result<Vec<ProviderFlavors>> {
             flavors: catalog.flavors.map(|flavors| flavors.iter().map(view).collect()),
             default_flavor: catalog.default_flavor,
             default_image: catalog.default_image,
-            error: provider.observed.clone().and_then(std::result::Result::err),
+            error: provider.observed.clone().and_then(|answer| Some(answer.err()?.message)),
         }
     });
     Ok(providers.collect())

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use poolkeeper_model::{
-    Action, Batching, ClusterInfo, FindingKind, JoinerTraits, Machine, MachineState, Mark, Node,
-    NodePool, PoolSpec, ProviderTraits, ProviderView, Readiness, Role, RunPhase, Snapshot, keys,
+    Action, Batching, ClusterInfo, Failure, FindingKind, JoinerTraits, Machine, MachineState, Mark,
+    Node, NodePool, PoolSpec, ProviderTraits, ProviderView, Readiness, Role, RunPhase, Snapshot,
+    keys,
 };
 use poolkeeper_planner::{Scope, plan, transition};
 use rand::rngs::StdRng;
@@ -158,7 +159,7 @@ impl World {
         self.cloud.has_lied |= blind;
         self.note(format!("list: fails={fails} blind={blind}"));
         let observed = match fails {
-            true => Err("503".to_owned()),
+            true => Err(Failure::try_later("503")),
             false => Ok(self.cloud.observe(self.snapshot.now, &recorded, blind).into()),
         };
         self.snapshot.site.providers.get_mut(PROVIDER).unwrap().observed = Some(observed);

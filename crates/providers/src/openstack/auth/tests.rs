@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use poolkeeper_model::Failure;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -48,7 +49,7 @@ impl Home {
         self
     }
 
-    fn load(&self, cloud: Option<&str>, region: Option<&str>) -> Result<Profile, String> {
+    fn load(&self, cloud: Option<&str>, region: Option<&str>) -> Result<Profile, Failure> {
         let environment = Environment {
             variables: self.variables.iter().map(|(k, v)| (k.to_string(), v.clone())).collect(),
             folders: vec![self.folder.path().to_owned()],
@@ -56,13 +57,11 @@ impl Home {
         let (cloud, region) = (cloud.map(Into::into), region.map(Into::into));
         let config = Config { cloud, region, ..Config::default() };
         Profile::load(&config, Path::new("/nowhere"), &environment)
-            .map_err(|failure| failure.message)
     }
 
     fn refusal(&self, cloud: Option<&str>, region: Option<&str>) -> String {
-        let check =
-            |profile| Credentials::of(&profile).map(drop).map_err(|failure| failure.message);
-        self.load(cloud, region).and_then(check).unwrap_err()
+        let check = |profile| Credentials::of(&profile).map(drop);
+        self.load(cloud, region).and_then(check).unwrap_err().message
     }
 }
 
