@@ -48,9 +48,8 @@ impl ObjectQuery {
                 return Some((field, format!("{name:?} cannot be an object's {field}")));
             }
         }
-        let checked = self.labels.iter().try_for_each(|(key, value)| {
-            names::check_label_key(key).and(names::check_label_value(value))
-        });
+        let checked =
+            self.labels.iter().try_for_each(|(key, value)| names::check_label(key, value));
         checked.err().map(|problem| ("labels", problem.into()))
     }
 }

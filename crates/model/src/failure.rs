@@ -64,13 +64,13 @@ impl Failure {
 }
 
 /// What is wrong with a value that someone wrote, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq, derive_more::From, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::From, derive_more::Into, thiserror::Error)]
 #[error("{0}")]
 #[from(String, &str)]
 pub struct Invalid(pub String);
 
-impl From<Invalid> for String {
-    fn from(invalid: Invalid) -> Self {
-        invalid.0
-    }
+/// An [`Invalid`], with the arguments of `format!`.
+#[macro_export]
+macro_rules! invalid {
+    ($($message:tt)*) => { $crate::Invalid(format!($($message)*)) };
 }

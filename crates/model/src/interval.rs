@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::Invalid;
+use crate::{Invalid, invalid};
 
 /// A length of time as people write it: `90s`, `10m`, `1h30m`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,9 +33,9 @@ impl FromStr for Interval {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let parsed = text.parse::<SignedDuration>().ok().and_then(|d| Duration::try_from(d).ok());
-        let advice = "is not a duration of up to a year; write it like 90s, 10m or 1h30m";
-        let interval = parsed.filter(|duration| *duration <= LONGEST).map(Self);
-        interval.ok_or_else(|| Invalid(format!("{text:?} {advice}")))
+        parsed.filter(|duration| *duration <= LONGEST).map(Self).ok_or_else(|| {
+            invalid!("{text:?} is not a duration of up to a year; write it like 90s, 10m or 1h30m")
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Kubernetes' rules for names and labels, and help with near misses.
 
-use crate::Invalid;
+use crate::{Invalid, invalid};
 
 /// Leaves room for `-NNNNN` in a node name, which must also fit a label value.
 pub const MAX_POOL_NAME: usize = 57;
@@ -39,10 +39,10 @@ pub fn check_pool_name(name: &str) -> Result<(), Invalid> {
         return Ok(());
     }
     let attempt = to_pool_name(name).map(|name| format!("; try {name:?}")).unwrap_or_default();
-    Err(Invalid(format!(
+    Err(invalid!(
         "{name:?} is not a valid pool name: use up to {MAX_POOL_NAME} lower-case letters, digits \
          and inner hyphens{attempt}"
-    )))
+    ))
 }
 
 pub fn check_label_key(key: &str) -> Result<(), Invalid> {
@@ -51,19 +51,23 @@ pub fn check_label_key(key: &str) -> Result<(), Invalid> {
         None => is_label_word(key),
     };
     valid.then_some(()).ok_or_else(|| {
-        Invalid(format!(
+        invalid!(
             "{key:?} is not a valid key: use up to 63 letters, digits and inner '-', '_' or '.', \
              after an optional prefix such as example.com/"
-        ))
+        )
     })
 }
 
 pub fn check_label_value(value: &str) -> Result<(), Invalid> {
     (value.is_empty() || is_label_word(value)).then_some(()).ok_or_else(|| {
-        Invalid(format!(
+        invalid!(
             "{value:?} is not a valid value: use up to 63 letters, digits and inner '-', '_' or '.'"
-        ))
+        )
     })
+}
+
+pub fn check_label(key: &str, value: &str) -> Result<(), Invalid> {
+    check_label_key(key).and(check_label_value(value))
 }
 
 /// A flavor's name as a label value: clouds allow spaces and slashes, labels do not.
@@ -82,10 +86,10 @@ pub fn check_name_pattern(pattern: &str) -> Result<(), Invalid> {
     if pattern.matches(NUMBER).count() == 1 && longest.len() <= 63 && is_dns_name(&longest) {
         return Ok(());
     }
-    Err(Invalid(format!(
+    Err(invalid!(
         "{pattern:?} is not a valid name pattern: write a lower-case host name of up to 62 \
          characters with {NUMBER} once in it, such as \"prod-web-{NUMBER}\""
-    )))
+    ))
 }
 
 /// Orders `web-9` before `web-10`.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Interval, Invalid, Labels, Losses, Meta, PoolPhase, RollIntent, Rollout, Taint, Version,
-    is_default, keys, names,
+    invalid, is_default, keys, names,
 };
 
 /// Longer than a reboot, or a lull between two jobs.
@@ -111,7 +111,7 @@ impl FromStr for Role {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         serde_json::from_value(text.to_ascii_lowercase().into()).map_err(|_| {
             let roles = ["worker", "infra", "control-plane", "etcd"];
-            Invalid(format!("{text:?} is not a role; {}", names::suggest(text, roles)))
+            invalid!("{text:?} is not a role; {}", names::suggest(text, roles))
         })
     }
 }

@@ -18,6 +18,11 @@ impl Problem {
     pub fn at(path: &[&str], message: impl Into<String>) -> Self {
         Self { path: path.iter().map(|&part| part.to_owned()).collect(), message: message.into() }
     }
+
+    /// What the check of a field found wrong, if anything.
+    pub fn of<T>(path: &[&str], checked: Result<T, impl ToString>) -> Option<Self> {
+        checked.err().map(|error| Self::at(path, error.to_string()))
+    }
 }
 
 #[derive(Default)]
@@ -29,9 +34,7 @@ impl Problems {
     }
 
     fn check<T>(&mut self, path: &[&str], result: Result<T, Invalid>) {
-        if let Err(message) = result {
-            self.add(path, message);
-        }
+        self.0.extend(Problem::of(&[&["spec"], path].concat(), result));
     }
 }
 
@@ -39,9 +42,7 @@ impl NodePool {
     /// Everything that is wrong with the pool by itself.
     pub fn problems(&self) -> Vec<Problem> {
         let mut found = Problems::default();
-        if let Err(message) = names::check_pool_name(self.name()) {
-            found.0.push(Problem::at(&["metadata", "name"], message));
-        }
+        found.0.extend(Problem::of(&["metadata", "name"], names::check_pool_name(self.name())));
         let spec = &self.spec;
         check_sizes(spec, &mut found);
         check_labels_and_taints(spec, &mut found);

@@ -8,7 +8,7 @@
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, MachineStatus, is_default};
+use crate::{Invalid, MachineStatus, invalid, is_default};
 
 /// Whether the machine exists at its provider.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,7 +141,7 @@ macro_rules! stored_as_flags {
                 let mut states = [$(Self::$variant $({ $field: $value })?),*].into_iter();
                 states.find(|&state| $flags::from(state) == flags).ok_or_else(|| {
                     let set = serde_json::json!(flags);
-                    Invalid(format!("its status has {set}, without the steps that come before that"))
+                    invalid!("its status has {set}, without the steps that come before that")
                 })
             }
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     AdoptRequest, Adoption, Batching, Context, Failure, Finding, Interval, Invalid, Job,
-    MachineShape, Reporter, Resources, names,
+    MachineShape, Reporter, Resources, invalid, names,
 };
 
 /// Any call may be dropped at any moment, and any may run beside any other.
@@ -140,10 +140,10 @@ impl Catalog {
 
     pub fn check(&self, provider: &str, flavor: &str) -> Result<(), Invalid> {
         match &self.flavors {
-            Some(known) if !known.contains_key(flavor) => Err(Invalid(format!(
+            Some(known) if !known.contains_key(flavor) => Err(invalid!(
                 "provider {provider} has no flavor {flavor:?}; {}",
                 names::suggest(flavor, known.keys().map(String::as_str))
-            ))),
+            )),
             _ => Ok(()),
         }
     }

@@ -8,7 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Interval, Invalid, Lifecycle, Machine, MachineShape, Node, NodePool, Revision, is_default,
+    Interval, Invalid, Lifecycle, Machine, MachineShape, Node, NodePool, Revision, invalid,
+    is_default,
 };
 
 const HEALTH_TIMEOUT: Interval = Interval::seconds(5 * 60);
@@ -64,7 +65,7 @@ impl FromStr for Soak {
         if text.eq_ignore_ascii_case("manual") {
             return Ok(Self::Manual);
         }
-        text.parse().map(Self::For).map_err(|error| Invalid(format!("{error}, or \"manual\"")))
+        text.parse().map(Self::For).map_err(|error| invalid!("{error}, or \"manual\""))
     }
 }
 
@@ -98,16 +99,13 @@ impl FromStr for Amount {
 impl Amount {
     /// The nodes, or the percentage.
     pub fn number(&self) -> Result<u32, Invalid> {
-        match self {
-            Self::Nodes(nodes) => Ok(*nodes),
-            Self::Percent(text) => text
-                .strip_suffix('%')
-                .and_then(|number| number.parse().ok())
-                .filter(|percent| *percent <= 100)
-                .ok_or(Invalid(format!(
-                    "{text:?} is not a number of nodes, or a percentage up to 100%"
-                ))),
-        }
+        let text = match self {
+            Self::Nodes(nodes) => return Ok(*nodes),
+            Self::Percent(text) => text,
+        };
+        let number = text.strip_suffix('%').and_then(|number| number.parse().ok());
+        let percent = number.filter(|percent| *percent <= 100);
+        percent.ok_or(invalid!("{text:?} is not a number of nodes, or a percentage up to 100%"))
     }
 
     pub fn of(&self, size: u32, round_up: bool) -> u32 {

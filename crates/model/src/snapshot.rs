@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::{
     Action, Catalog, Disruption, Failure, Finding, FindingKind, Instance, Invalid, JoinerTraits,
-    Listing, Machine, Node, NodePool, ProviderTraits, Role, Run, Step, Version, names,
+    Listing, Machine, Node, NodePool, ProviderTraits, Role, Run, Step, Version, invalid, names,
 };
 
 /// Maps are ordered, so that the same input always gives the same plan.
@@ -173,18 +173,17 @@ fn choose<'a, T>(
         Some(name) => entries.get_key_value(name),
         None => entries.iter().exactly_one().ok(),
     };
-    Err(Invalid(match (found, name) {
-        (Some((name, entry)), _) => return Ok((name, entry)),
-        _ if entries.is_empty() => format!("the site file has no {what}; add one under {what}s"),
-        (None, Some(name)) => {
-            format!("the site file has no {what} {name:?}; {}", names::suggest(name, known()))
+    found.map(|(name, entry)| (name.as_str(), entry)).ok_or_else(|| match name {
+        _ if entries.is_empty() => invalid!("the site file has no {what}; add one under {what}s"),
+        Some(name) => {
+            invalid!("the site file has no {what} {name:?}; {}", names::suggest(name, known()))
         }
-        (None, None) => format!(
+        None => invalid!(
             "the site file has several {what}s, so the pool must name one of {}, as `{what}` in its \
              file or with --{what} when it is created",
             names::some_of(&known().collect::<Vec<_>>(), 16)
         ),
-    }))
+    })
 }
 
 impl Snapshot {

@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Invalid, names};
+use crate::{Invalid, invalid, names};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Effect {
@@ -21,10 +21,10 @@ impl FromStr for Effect {
             "noschedule" => Ok(Self::NoSchedule),
             "prefernoschedule" => Ok(Self::PreferNoSchedule),
             "noexecute" => Ok(Self::NoExecute),
-            _ => Err(Invalid(format!(
+            _ => Err(invalid!(
                 "{text:?} is not a taint effect; {}",
                 names::suggest(text, ["NoSchedule", "PreferNoSchedule", "NoExecute"])
-            ))),
+            )),
         }
     }
 }
@@ -54,13 +54,10 @@ impl FromStr for Taint {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let Some((pair, effect)) = text.rsplit_once(':') else {
-            return Err(Invalid(format!(
-                "the taint {text:?} has no effect; try \"{text}:NoSchedule\""
-            )));
+            return Err(invalid!("the taint {text:?} has no effect; try \"{text}:NoSchedule\""));
         };
         let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        names::check_label_key(key)?;
-        names::check_label_value(value)?;
+        names::check_label(key, value)?;
         Ok(Self { key: key.into(), value: value.into(), effect: effect.parse()? })
     }
 }

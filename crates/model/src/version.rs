@@ -1,6 +1,6 @@
 use std::str::FromStr;
 
-use crate::Invalid;
+use crate::{Invalid, invalid};
 
 /// A Kubernetes release, such as 1.34.3.
 #[derive(
@@ -27,16 +27,16 @@ impl Version {
     /// Holds a kubelet of this version to the skew policy. Patch releases do not count.
     pub fn check_skew(self, control_plane: Version) -> Result<(), Invalid> {
         if (self.major, self.minor) > (control_plane.major, control_plane.minor) {
-            Err(Invalid(format!(
+            Err(invalid!(
                 "kubelet {self} would be newer than the control plane ({control_plane}); upgrade \
                  the control plane first, a minor version at a time: with `kubeadm upgrade apply \
                  v{self}`, or Kubespray's `upgrade-cluster.yml --limit kube_control_plane:etcd`"
-            )))
+            ))
         } else if self.major != control_plane.major || control_plane.minor - self.minor > 3 {
-            Err(Invalid(format!(
+            Err(invalid!(
                 "kubelet {self} would be more than three minor versions behind the control plane \
                  ({control_plane}); choose a newer version"
-            )))
+            ))
         } else {
             Ok(())
         }
@@ -51,12 +51,10 @@ impl FromStr for Version {
         let number = |part: &str| part.parse().ok().filter(|_| !part.starts_with('+'));
         match digits.split('.').map(number).collect::<Option<Vec<u32>>>().as_deref() {
             Some(&[major, minor, patch]) => Ok(Self { major, minor, patch }),
-            Some(&[_, _]) => Err(Invalid(format!(
+            Some(&[_, _]) => Err(invalid!(
                 "the version {text:?} has no patch number; name one release, such as {digits}.0"
-            ))),
-            _ => {
-                Err(Invalid(format!("{text:?} is not a Kubernetes version; write it like 1.34.3")))
-            }
+            )),
+            _ => Err(invalid!("{text:?} is not a Kubernetes version; write it like 1.34.3")),
         }
     }
 }

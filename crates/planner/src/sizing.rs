@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use poolkeeper_model::{
     Action, Finding, FindingKind, Invalid, Machine, MachineState, NodePool, PoolApproval, Run,
-    Snapshot, Step, names,
+    Snapshot, Step, invalid, names,
 };
 
 use crate::lifecycle::can_be_dropped;
@@ -116,29 +116,28 @@ pub(crate) fn grow(
             let new = names.take(snapshot, &pool.name_pattern(), count);
             next.steps.extend(new.iter().map(|name| Step::new(Action::Record, pool.name(), name)));
         }
-        Err((kind, text)) => {
-            next.report(pool.name(), None, Finding::blocker(kind, pool.name(), text));
-        }
+        Err(finding) => next.report(pool.name(), None, *finding),
     }
 }
 
-fn can_grow(snapshot: &Snapshot, pool: &NodePool) -> Result<(), (FindingKind, Invalid)> {
-    let invalid = |text| (FindingKind::InvalidRecord, text);
+fn can_grow(snapshot: &Snapshot, pool: &NodePool) -> Result<(), Box<Finding>> {
+    let blocker = |kind, cause: Invalid| Box::new(Finding::blocker(kind, pool.name(), cause));
+    let unfit = |cause| blocker(FindingKind::InvalidRecord, cause);
     let site = &snapshot.site;
-    let (provider, view) = site.provider_for(pool.spec.provider.as_deref()).map_err(invalid)?;
-    site.joiner_for(pool.spec.joiner.as_deref()).map_err(invalid)?;
+    let (provider, view) = site.provider_for(pool.spec.provider.as_deref()).map_err(unfit)?;
+    site.joiner_for(pool.spec.joiner.as_deref()).map_err(unfit)?;
     let revision = revision_for(snapshot, pool);
     if pool.has_rejected(&recorded(snapshot, pool, "", "", "")) {
-        return Err(invalid(Invalid(format!(
+        return Err(unfit(invalid!(
             "its revision was rolled back, and what its imported nodes were made from is not known; \
              name an image or flavor with: poolkeeper pool roll {}",
             pool.name()
-        ))));
+        )));
     }
     let skew = revision.version.check_skew(snapshot.cluster.version);
-    skew.map_err(|text| (FindingKind::VersionSkew, text))?;
+    skew.map_err(|cause| blocker(FindingKind::VersionSkew, cause))?;
     match (view.answer(), &revision.machine.flavor) {
-        (Some(answer), Some(flavor)) => answer.catalog.check(provider, flavor).map_err(invalid),
+        (Some(answer), Some(flavor)) => answer.catalog.check(provider, flavor).map_err(unfit),
         _ => Ok(()),
     }
 }

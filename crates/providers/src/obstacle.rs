@@ -1,11 +1,10 @@
 //! Lets one look-up serve both a plan, which reports what is wrong, and a create, which fails.
 
-use poolkeeper_model::{Failure, Finding, FindingKind, Invalid};
+use poolkeeper_model::{Failure, Finding, FindingKind};
 
 #[derive(Clone, Debug, derive_more::From)]
 pub(crate) enum Obstacle {
     /// A setting or a pool asks for something that cannot be had.
-    #[from(Invalid)]
     Unfit(String),
     /// The provider could not be asked.
     #[from]

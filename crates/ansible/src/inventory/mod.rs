@@ -25,6 +25,7 @@ pub use self::editor::{Change, Editor};
 pub use self::error::{Error, Fault};
 use self::files::{Content, File, Files, VarsFile, yaml_rank};
 use self::graph::{ALL, Graph, UNGROUPED};
+pub use self::ini::python::typed as typed_value;
 use self::value::{Block, Resolved, assignments};
 
 /// Values as `ansible-inventory --list` prints them, with its wrappers for vault and unsafe text.
@@ -82,11 +83,6 @@ pub struct Inventory {
     graph: Arc<Graph>,
     /// The files of variables that Ansible reads for each group and host, in its order.
     vars_files: Arc<HashMap<Owner, Vec<Arc<VarsFile>>>>,
-}
-
-/// What Ansible makes of the value in `key=value` on an INI host line, once its quotes are gone.
-pub fn typed_value(text: &str) -> Result<Value, Fault> {
-    ini::python::typed(text)
 }
 
 fn owned(vars: Resolved) -> Vars {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use poolkeeper_model::{Host, Invalid, Problem};
+use poolkeeper_model::{Host, Invalid, Problem, invalid};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -43,8 +43,7 @@ impl SshConfig {
             ("knownHostsFile", self.known_hosts_file.as_deref().map(check_path)),
             ("connectTimeoutSeconds", self.connect_timeout_seconds.map(no_time)),
         ];
-        let checks = checks.into_iter();
-        checks.filter_map(|(field, result)| Some(Problem::at(&[field], result?.err()?))).collect()
+        checks.into_iter().filter_map(|(field, result)| Problem::of(&[field], result?)).collect()
     }
 }
 
@@ -53,10 +52,10 @@ pub fn check_address(address: &str) -> Result<(), Invalid> {
     if address.parse::<IpAddr>().is_ok() || (is_plain_word(address) && address.len() <= 253) {
         return Ok(());
     }
-    Err(Invalid(format!(
+    Err(invalid!(
         "{address:?} is not a host's address; give an IP address or a name, such as 10.0.0.5, \
          without a user or a port"
-    )))
+    ))
 }
 
 pub fn check_user(user: &str) -> Result<(), Invalid> {
@@ -64,9 +63,7 @@ pub fn check_user(user: &str) -> Result<(), Invalid> {
     if user.trim_start_matches('_').split('@').all(is_plain_word) {
         return Ok(());
     }
-    Err(Invalid(format!(
-        "{user:?} is not a user name; use letters, digits, '.', '_' and '-', like ubuntu"
-    )))
+    Err(invalid!("{user:?} is not a user name; use letters, digits, '.', '_' and '-', like ubuntu"))
 }
 
 pub fn check_port(port: u16) -> Result<(), Invalid> {
@@ -78,9 +75,7 @@ fn check_path(path: &Path) -> Result<(), Invalid> {
         Some("") => Err("the path is empty; name a file, or leave the field out".into()),
         // ssh would expand these, and has no way to escape them all.
         Some(text) if !text.contains(['"', '\\', '\n', '\0']) && !text.contains("${") => Ok(()),
-        _ => Err(Invalid(format!(
-            "ssh cannot be given the path {path:?}; use one without \", \\ or ${{"
-        ))),
+        _ => Err(invalid!("ssh cannot be given the path {path:?}; use one without \", \\ or ${{")),
     }
 }
 
@@ -110,7 +105,7 @@ pub(super) fn hop(text: &str, what: &str) -> Result<Host, Invalid> {
         Some(Host { name, address, port, user, ..Host::default() })
     };
     let advice = "write it like ops@bastion.example.org:22";
-    read().ok_or_else(|| Invalid(format!("{text:?} is not a {what}; {advice}")))
+    read().ok_or_else(|| invalid!("{text:?} is not a {what}; {advice}"))
 }
 
 /// A path as the value of an `-o` option, where ssh splits at spaces and expands `%`.

@@ -149,13 +149,12 @@ impl SiteGate {
         }
         // The message is stored in a record, so it must name neither the path nor the command.
         let output = program.run(&[], COMMAND_LIMIT).await.map_err(|error| match error {
-            ProcessError::TimedOut { .. } => {
-                Failure::blocked("its command did not end within a minute")
-            }
+            ProcessError::TimedOut { .. } => "its command did not end within a minute".to_owned(),
             ProcessError::Start { cause, .. } | ProcessError::Read { cause, .. } => {
-                Failure::blocked(format!("its command cannot be run: {cause}"))
+                format!("its command cannot be run: {cause}")
             }
-        })?;
+        });
+        let output = output.map_err(Failure::blocked)?;
         if output.succeeded() {
             return Ok(());
         }

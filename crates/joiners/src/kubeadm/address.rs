@@ -1,6 +1,6 @@
 //! Download addresses with placeholders.
 
-use poolkeeper_model::{Invalid, Version};
+use poolkeeper_model::{Invalid, Version, invalid};
 
 pub(super) fn expand(pattern: &str, version: Version, arch: &str) -> String {
     pattern
@@ -16,9 +16,9 @@ pub(super) fn join(folder: &str, file: &str) -> String {
 pub(super) fn check_pattern(pattern: &str) -> Result<(), Invalid> {
     check_form(pattern)?;
     if expand(pattern, Version::default(), "").contains(['{', '}']) {
-        return Err(Invalid(format!(
+        return Err(invalid!(
             "{pattern:?} has an unknown placeholder; there are {{version}}, {{minor}} and {{arch}}"
-        )));
+        ));
     }
     Ok(())
 }
@@ -26,9 +26,7 @@ pub(super) fn check_pattern(pattern: &str) -> Result<(), Invalid> {
 pub(super) fn check(address: &str) -> Result<(), Invalid> {
     check_form(address)?;
     if address.contains(['{', '}']) {
-        return Err(Invalid(format!(
-            "{address:?} must be one file's address; fill in its placeholders"
-        )));
+        return Err(invalid!("{address:?} must be one file's address; fill in its placeholders"));
     }
     Ok(())
 }
@@ -44,10 +42,10 @@ fn check_form(address: &str) -> Result<(), Invalid> {
     let plain = |c: char| c.is_ascii_graphic() && !"\"'\\#".contains(c);
     match rest {
         Some(rest) if !rest.is_empty() && rest.chars().all(plain) => Ok(()),
-        _ => Err(Invalid(format!(
+        _ => Err(invalid!(
             "{address:?} is not an address to download from; start it with https://, http:// or \
              file://, and use no spaces or quotes"
-        ))),
+        )),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use itertools::Itertools;
-use poolkeeper_model::{Failure, Invalid, JoinToken, NodeSpec, Version, names};
+use poolkeeper_model::{Failure, Invalid, JoinToken, NodeSpec, Version, invalid, names};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
@@ -16,16 +16,15 @@ const DISCOVERY_LIMIT: &str = "1m0s";
 /// kubeadm copies these values unquoted into the kubelet's flags, so they are checked again here.
 pub(crate) fn check(node: &NodeSpec, address: Option<&str>) -> Result<(), Invalid> {
     if !names::is_dns_name(&node.name) {
-        return Err(Invalid(format!("{:?} is not a Node's name", node.name)));
+        return Err(invalid!("{:?} is not a Node's name", node.name));
     }
     let taints = node.taints.iter().map(|taint| (&taint.key, &taint.value));
     for (key, value) in node.labels.iter().chain(taints) {
-        names::check_label_key(key)?;
-        names::check_label_value(value)?;
+        names::check_label(key, value)?;
     }
     match address {
         Some(address) if address.parse::<IpAddr>().is_err() => {
-            Err(Invalid(format!("the node address {address:?} is not an IP address")))
+            Err(invalid!("the node address {address:?} is not an IP address"))
         }
         _ => Ok(()),
     }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use poolkeeper_ansible::Vars;
-use poolkeeper_model::{Interval, Invalid, Problem};
+use poolkeeper_model::{Interval, Invalid, Problem, invalid};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -66,7 +66,7 @@ impl Settings {
 pub(crate) fn check_group(name: &str) -> Result<(), Invalid> {
     let plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
     if name.is_empty() || name.starts_with('-') || !name.chars().all(plain) {
-        return Err(Invalid(format!("{name:?} is not a group's name; use letters, digits and _")));
+        return Err(invalid!("{name:?} is not a group's name; use letters, digits and _"));
     }
     Ok(())
 }

@@ -58,8 +58,7 @@ fn of_mentions(node: &str, address: &str, mentions: &[Mention]) -> Vec<Finding> 
 
 /// The error becomes a blocker.
 pub async fn ask_etcd(diagnostics: &Diagnostics<'_>) -> Result<Etcd, EtcdHazard> {
-    let asking = explaining_delay(diagnostics.etcd_without(""), "Asking every etcd member.");
-    Ok(asking.await?)
+    Ok(explaining_delay(diagnostics.etcd_without(""), "Asking every etcd member.").await?)
 }
 
 /// The machines whose etcd member is unhealthy, which are the first to go.

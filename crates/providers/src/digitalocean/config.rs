@@ -54,15 +54,12 @@ impl Config {
             problems.push(Problem::at(&["region"], message));
         }
         for (index, tag) in self.tags.iter().enumerate() {
-            if let Err(failure) = tags::check_own(tag) {
-                problems.push(Problem::at(&["tags", &index.to_string()], failure.message));
-            }
+            problems.extend(Problem::of(&["tags", &index.to_string()], tags::check_own(tag)));
         }
         let (variable, file) = (self.token_env.as_deref(), self.token_file.as_deref());
         problems.extend(secret_source::problem("token", variable, file));
-        if let Some(Err(failure)) = self.endpoint.as_deref().map(endpoint::parse) {
-            problems.push(Problem::at(&["endpoint"], failure.message));
-        }
+        let endpoint = self.endpoint.as_deref().map(endpoint::parse).transpose();
+        problems.extend(Problem::of(&["endpoint"], endpoint));
         problems
     }
 }

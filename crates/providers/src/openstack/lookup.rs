@@ -1,7 +1,7 @@
 //! From a name or an ID to the one thing that has it.
 
 use itertools::Itertools;
-use poolkeeper_model::{Failure, Invalid, names};
+use poolkeeper_model::{Failure, Invalid, invalid, names};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
@@ -47,11 +47,11 @@ pub(super) fn choose(noun: &str, wanted: &str, all: &[Named]) -> Result<Named, I
         }
         (None, several) => {
             let ids: Vec<&str> = several.iter().map(|named| named.id.as_str()).collect();
-            Err(Invalid(format!(
+            Err(invalid!(
                 "{} are named {wanted:?} ({}); give the ID of one",
                 names::count(ids.len(), noun),
                 names::some_of(&ids, 4)
-            )))
+            ))
         }
     }
 }
@@ -64,7 +64,7 @@ pub(super) fn unknown<'a>(
 ) -> Invalid {
     let known = known.filter(|name| !name.is_empty()).sorted().dedup().collect_vec();
     let advice = if known.is_empty() { ", so make it first" } else { "" };
-    Invalid(format!("{owner} has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known)))
+    invalid!("{owner} has no {noun} {wanted:?}; {}{advice}", names::suggest(wanted, known))
 }
 
 /// The items of a long listing whose name or ID is `wanted`. If there are none, the whole listing,

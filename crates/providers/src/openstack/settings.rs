@@ -1,6 +1,6 @@
 //! What the site file's names stand for in the cloud.
 
-use poolkeeper_model::{Failure, Invalid, names};
+use poolkeeper_model::{Failure, Invalid, invalid, names};
 use serde_json::Value;
 
 use super::OpenStackProvider;
@@ -81,10 +81,10 @@ impl OpenStackProvider {
         Ok(match &all[..] {
             [only] => Ok(only.clone()),
             [] => Err("the project has no network; make one, and name it".into()),
-            _ => Err(Invalid(format!(
+            _ => Err(invalid!(
                 "the project has several networks; name one of {}",
                 names::some_of(&known, 8)
-            ))),
+            )),
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use poolkeeper_model::{Catalog, Failure, Flavor, Invalid, MachineShape, Resources};
+use poolkeeper_model::{Catalog, Failure, Flavor, Invalid, MachineShape, Resources, invalid};
 
 use super::OpenStackProvider;
 use super::lookup::{Found, Named, choose, search};
@@ -72,10 +72,10 @@ impl OpenStackProvider {
     /// What the pool leaves out comes from the settings.
     pub(super) async fn shape(&self, wanted: &MachineShape) -> Found<Shape> {
         let missing = |what: &str| {
-            Ok(Err(Invalid(format!(
+            Ok(Err(invalid!(
                 "no {what} is named; give the pool one with --{what} or machine.{what}, or set \
                  {what} in the provider's settings"
-            ))))
+            )))
         };
         let Some(flavor) = wanted.flavor.as_ref().or(self.config.flavor.as_ref()) else {
             return missing("flavor");
@@ -103,10 +103,10 @@ fn usable(image: Named) -> Result<Named, Invalid> {
         return Ok(image);
     }
     let status = image.field("status").as_str().unwrap_or("not active");
-    Err(Invalid(format!(
+    Err(invalid!(
         "the image {:?} is {status}, so nothing can boot from it; choose another",
         image.name
-    )))
+    ))
 }
 
 impl Shape {
@@ -116,20 +116,20 @@ impl Shape {
         let least = self.image.number("min_disk").max(bytes.div_ceil(1 << 30));
         let (memory, least_memory) = (self.flavor.number("ram"), self.image.number("min_ram"));
         match (self.volume_gib, self.flavor.number("disk")) {
-            _ if memory < least_memory => Err(Invalid(format!(
+            _ if memory < least_memory => Err(invalid!(
                 "the image {image:?} needs {least_memory} MiB of memory, and the flavor {flavor:?} \
                  has {memory}; choose a larger flavor"
-            ))),
-            (Some(size), _) if u64::from(size) < least => Err(Invalid(format!(
+            )),
+            (Some(size), _) if u64::from(size) < least => Err(invalid!(
                 "the image {image:?} needs {least} GiB of disk, and bootVolumeGiB is {size}; raise it"
-            ))),
-            (None, 0) => Err(Invalid(format!(
+            )),
+            (None, 0) => Err(invalid!(
                 "the flavor {flavor:?} has no disk of its own; set the pool's machine.bootVolumeGiB"
-            ))),
-            (None, disk) if disk < least => Err(Invalid(format!(
+            )),
+            (None, disk) if disk < least => Err(invalid!(
                 "the image {image:?} needs {least} GiB of disk, and the flavor {flavor:?} has \
                  {disk}; choose a larger flavor, or set the pool's machine.bootVolumeGiB"
-            ))),
+            )),
             _ => Ok(self),
         }
     }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use poolkeeper_exec::{HostKey, check_address, check_port, check_user, is_plain_word};
-use poolkeeper_model::{Catalog, Flavor, Host, Invalid, Problem, Resources, names};
+use poolkeeper_model::{Catalog, Flavor, Host, Invalid, Problem, Resources, invalid, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -49,14 +49,11 @@ impl Config {
         let (mut by_name, mut by_place) = (BTreeMap::new(), BTreeMap::new());
         for (index, host) in self.hosts.iter().enumerate() {
             let same_name = by_name.insert(&host.name, ()).map(|()| {
-                Err(Invalid(format!("two hosts are named {:?}; give each its own name", host.name)))
+                Err(invalid!("two hosts are named {:?}; give each its own name", host.name))
             });
             let place = (host.address.to_ascii_lowercase(), host.port.unwrap_or(22));
             let same_place = by_place.insert(place, &host.name).map(|first| {
-                Err(Invalid(format!(
-                    "{} is listed already, as {first}; list each host once",
-                    host.address
-                )))
+                Err(invalid!("{} is listed already, as {first}; list each host once", host.address))
             });
             let checks = [
                 ("name", Some(check_name(&host.name))),
@@ -70,27 +67,22 @@ impl Config {
                 ("flavor", host.flavor.as_deref().map(|flavor| self.check_flavor(flavor))),
             ];
             for (field, result) in checks {
-                if let Some(Err(message)) = result {
-                    problems.push(Problem::at(&["hosts", &index.to_string(), field], message));
-                }
+                let path = ["hosts", &index.to_string(), field];
+                problems.extend(Problem::of(&path, result.transpose()));
             }
         }
         for name in self.flavors.iter().flat_map(BTreeMap::keys) {
-            if let Err(message) = names::check_label_value(name) {
-                problems.push(Problem::at(&["flavors", name], message));
-            }
+            problems.extend(Problem::of(&["flavors", name], names::check_label_value(name)));
         }
         problems
     }
 
     fn check_flavor(&self, flavor: &str) -> Result<(), Invalid> {
         match &self.flavors {
-            Some(known) if !known.is_empty() && !known.contains_key(flavor) => {
-                Err(Invalid(format!(
-                    "the flavor {flavor:?} is not under flavors; {}",
-                    names::suggest(flavor, known.keys().map(String::as_str))
-                )))
-            }
+            Some(known) if !known.is_empty() && !known.contains_key(flavor) => Err(invalid!(
+                "the flavor {flavor:?} is not under flavors; {}",
+                names::suggest(flavor, known.keys().map(String::as_str))
+            )),
             _ => names::check_label_value(flavor),
         }
     }
@@ -124,13 +116,12 @@ fn check_name(name: &str) -> Result<(), Invalid> {
     if is_plain_word(name) {
         return Ok(());
     }
-    Err(Invalid(format!(
-        "{name:?} is not a host name; use letters, digits, '.', '_' and '-', like rack1-a"
-    )))
+    let advice = "use letters, digits, '.', '_' and '-', like rack1-a";
+    Err(invalid!("{name:?} is not a host name; {advice}"))
 }
 
 fn check_ip(address: &str) -> Result<(), Invalid> {
-    let advice = |_| Invalid(format!("{address:?} is not an IP address; write it like 10.0.0.5"));
+    let advice = |_| invalid!("{address:?} is not an IP address; write it like 10.0.0.5");
     address.parse::<IpAddr>().map(drop).map_err(advice)
 }
 

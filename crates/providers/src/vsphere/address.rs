@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use poolkeeper_model::Invalid;
+use poolkeeper_model::{Invalid, invalid};
 
 use super::xml::Element;
 
@@ -22,8 +22,7 @@ impl FromStr for Subnet {
         };
         let subnet = text.split_once('/').and_then(parse);
         let subnet = subnet.filter(|subnet| subnet.prefix <= width(subnet.base));
-        subnet
-            .ok_or_else(|| Invalid(format!("{text:?} is not a subnet; write it like 10.0.8.0/22")))
+        subnet.ok_or_else(|| invalid!("{text:?} is not a subnet; write it like 10.0.8.0/22"))
     }
 }
 

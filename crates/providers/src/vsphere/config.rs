@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use poolkeeper_model::{Catalog, Flavor, Invalid, Problem, Resources, names};
+use poolkeeper_model::{Catalog, Flavor, Invalid, Problem, Resources, invalid, names};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -69,12 +69,9 @@ impl Config {
     pub fn problems(&self) -> Vec<Problem> {
         let (variable, file) = (self.password_env.as_deref(), self.password_file.as_deref());
         let mut problems = Vec::from_iter(secret_source::problem("password", variable, file));
-        let mut check = |path: &[&str], result: Result<(), Invalid>| {
-            problems.extend(result.err().map(|message| Problem::at(path, message)));
-        };
-        if let Err(failure) = endpoint::parse(&self.server) {
-            check(&["server"], Err(Invalid(failure.message)));
-        }
+        problems.extend(Problem::of(&["server"], endpoint::parse(&self.server)));
+        let mut check =
+            |path: &[&str], result: Result<(), Invalid>| problems.extend(Problem::of(path, result));
         if self.insecure && self.ca_file.is_some() {
             check(&["insecure"], Err("this would leave caFile unused; give only one".into()));
         }
@@ -102,9 +99,7 @@ impl Config {
     pub(super) fn size(&self, flavor: &str) -> Result<FlavorSize, Invalid> {
         self.flavors.get(flavor).copied().ok_or_else(|| {
             let advice = names::suggest(flavor, self.flavors.keys().map(String::as_str));
-            Invalid(format!(
-                "the flavor {flavor:?} is not under flavors in the site file; {advice}"
-            ))
+            invalid!("the flavor {flavor:?} is not under flavors in the site file; {advice}")
         })
     }
 

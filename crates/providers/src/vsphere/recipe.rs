@@ -21,7 +21,7 @@ impl Config {
     /// The flavor, with the pool's own disk size if it has one.
     pub(super) fn size_of(&self, shape: &MachineShape) -> Result<FlavorSize, Obstacle> {
         let flavor = named_or_default("flavor", &shape.flavor, &self.flavor)?;
-        let size = self.size(flavor)?;
+        let size = self.size(flavor).map_err(|cause| Obstacle::Unfit(cause.into()))?;
         Ok(FlavorSize { disk_gib: shape.boot_volume_gib.or(size.disk_gib), ..size })
     }
 }

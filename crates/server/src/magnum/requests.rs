@@ -76,18 +76,17 @@ pub(super) fn check_zero(count: u32, version: Microversion) -> Result<(), Refusa
 
 fn check_labels(labels: &Labels) -> Result<(), Refusal> {
     labels.iter().try_for_each(|(key, value)| {
-        let checked = names::check_label_key(key).and(names::check_label_value(value));
         let reserved = format!("{key} is in a namespace where a kubelet may not set labels.");
-        checked
-            .and(keys::kubelet_may_set(key).then_some(()).ok_or(Invalid(reserved)))
-            .map_err(|cause| Refusal::conflict(format!("node_labels: {cause}")))
+        let allowed = keys::kubelet_may_set(key).then_some(()).ok_or(Invalid(reserved));
+        let checked = names::check_label(key, value).and(allowed);
+        checked.map_err(|cause| Refusal::conflict(format!("node_labels: {cause}")))
     })
 }
 
 fn taints(given: Vec<GivenTaint>) -> Result<Vec<Taint>, Refusal> {
     let read = |GivenTaint { key, value, effect }| {
         let (value, effect): (String, Effect) = (value.unwrap_or_default(), effect.parse()?);
-        names::check_label_key(&key).and(names::check_label_value(&value))?;
+        names::check_label(&key, &value)?;
         Ok(Taint { key, value, effect })
     };
     let taints: Result<_, Invalid> = given.into_iter().map(read).collect();

@@ -8,7 +8,7 @@ use crate::inventory::value::{UNSAFE, double_quoted, integer, key_text};
 
 const DEEPEST: usize = 100;
 
-/// What Ansible makes of a value: the literal if it is one, and otherwise the text.
+/// What Ansible makes of an INI value once its quotes are gone: the literal if it is one, and otherwise the text.
 pub fn typed(text: &str) -> Result<Value, Fault> {
     let mut reader = Reader { rest: text, depth: 0, is_unhashable: false };
     match reader.whole() {

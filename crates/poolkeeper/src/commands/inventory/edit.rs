@@ -4,7 +4,6 @@ use std::io::IsTerminal;
 use std::path::Path;
 
 use poolkeeper_ansible::{Editor, is_secret, typed_value, without_secrets};
-use poolkeeper_model::Invalid;
 use serde_json::{Value, json};
 
 use super::{Source, remark, warn_about};
@@ -23,10 +22,9 @@ pub struct Assignment {
     typed: String,
 }
 
-pub fn assignment(text: &str) -> Result<Assignment, Invalid> {
+pub fn assignment(text: &str) -> Result<Assignment, Box<dyn std::error::Error + Send + Sync>> {
     let (name, typed) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    let value = typed_value(typed).map_err(|fault| Invalid(fault.to_string()))?;
-    Ok(Assignment { name: name.into(), value, typed: typed.into() })
+    Ok(Assignment { name: name.into(), value: typed_value(typed)?, typed: typed.into() })
 }
 
 impl Assignment {

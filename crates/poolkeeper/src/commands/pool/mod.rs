@@ -59,8 +59,7 @@ impl Command {
 fn parse_label(text: &str) -> Result<(String, String), Invalid> {
     let (key, value) =
         text.split_once('=').ok_or_else(|| format!("a label is KEY=VALUE; try \"{text}=true\""))?;
-    names::check_label_key(key)?;
-    names::check_label_value(value)?;
+    names::check_label(key, value)?;
     Ok((key.to_owned(), value.to_owned()))
 }
 
