@@ -250,7 +250,7 @@ fn report_hold(pool: &NodePool, next: &mut Next) {
             false => format!("its machines are {}", hold.previous),
         };
         let text = format!(
-            "{} was rolled back and is held, so {instead}; ask for something else, or to try it \
+            "{} was rolled back and is held, so {instead}; roll to another version, flavor or image, or to try it \
              again, run: poolkeeper pool roll {}",
             hold.rejected,
             pool.name()

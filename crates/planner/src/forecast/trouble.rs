@@ -221,9 +221,9 @@ impl<'a> Case<'a> {
         };
         let pods = names::some_of(pods, 2);
         match (budget.stance(&self.course.accepted), &budget.manager) {
-            (Stance::Break, _) => format!("it will be broken to delete {pods}: {why}"),
+            (Stance::Break, _) => format!("this budget will be broken to delete {pods}: {why}"),
             (Stance::BreakLate, _) => format!(
-                "unless it is lifted within a minute, it will be broken to delete {pods}: {why}"
+                "unless this budget is lifted within a minute, it will be broken to delete {pods}: {why}"
             ),
             // Without the pods, so that one operator's budgets share a line.
             (Stance::Wait, Some(manager)) => format!(

@@ -171,8 +171,8 @@ fn over_quota(
             }
             let text = format!(
                 "it needs {} and provider {provider} has room for {room}; choose a smaller size, \
-                 shrink another pool first, or give the provider more hosts or quota; a roll needs none \
-                 if its maximum surge is 0",
+                 shrink another pool first, or give the provider more hosts or quota; if this is for a \
+                 roll, a max-surge of 0 needs no room",
                 names::count(count as usize, "new machine")
             );
             let finding = Finding::blocker(snapshot.site.shortage_at(provider), pool, text);

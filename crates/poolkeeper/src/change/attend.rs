@@ -5,6 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use console::style;
+use itertools::Itertools;
 use poolkeeper_model::{Finding, FindingKind, Repair, Run, RunPhase, Snapshot, Step};
 use poolkeeper_ops::plan::{Plan, PoolChange, gathered};
 use poolkeeper_ops::{Roster, Session};
@@ -137,7 +138,11 @@ fn verdict(run: &Run, is_rolling_back: bool, now: jiff::Timestamp) -> (Exit, Str
         _ => (Exit::Blocked, style("Interrupted").yellow(), AGAIN),
     };
     let when = if exit == Exit::Done { "in" } else { "after" };
-    let text = format!("{} {when} {took} (run {}).\n{next}", word.bold(), run.name());
+    // Only a roll keeps what was accepted, so any other run needs its flags again.
+    let parts = run.spec.approval.pools.values().filter(|part| !part.roll && !next.is_empty());
+    let kinds = parts.flat_map(|part| &part.accepted).map(|loss| loss.kind);
+    let flags = kinds.sorted().dedup().filter_map(|kind| output::flag_of(kind.into())).join(" ");
+    let text = format!("{} {when} {took} (run {}).\n{next} {flags}", word.bold(), run.name());
     (exit, text.trim_end().to_owned())
 }
 

@@ -154,6 +154,11 @@ impl Stream {
 
 /// How a command asks for it.
 pub fn as_flag(remedy: Remedy) -> String {
+    flag_of(remedy).map_or_else(|| remedy.as_field(), |flag| format!("pass {flag}"))
+}
+
+/// A kind of loss that only a newer version knows has none.
+pub fn flag_of(remedy: Remedy) -> Option<String> {
     let flag = match remedy {
         Remedy::AllowEvenSize => "allow-even",
         Remedy::Accept(LossKind::DeleteEmptyDirData) => "delete-emptydir-data",
@@ -164,9 +169,9 @@ pub fn as_flag(remedy: Remedy) -> String {
         Remedy::Accept(LossKind::AllowPendingPods) => "allow-pending-pods",
         Remedy::Accept(LossKind::IgnoreDoNotEvict) => "ignore-do-not-evict",
         Remedy::Accept(LossKind::InterruptJobs) => "interrupt-jobs",
-        Remedy::Accept(LossKind::Other) => return remedy.as_field(),
+        Remedy::Accept(LossKind::Other) => return None,
     };
-    format!("pass --{flag}")
+    Some(format!("--{flag}"))
 }
 
 /// How long ago, in its largest unit, as kubectl shows it.

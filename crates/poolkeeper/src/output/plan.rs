@@ -99,7 +99,8 @@ fn accepted_losses(plan: &Plan) -> Vec<String> {
         lines.push(format!("It uses {count}; see: poolkeeper loss list"));
     }
     let mut open = plan.losses.iter().filter(|planned| planned.accepted_by.is_none());
-    if open.any(|planned| planned.loss.kind == LossKind::DeleteEmptyDirData) {
+    let is_shown = |loss| plan.findings.iter().any(|finding| finding.loss.as_ref() == Some(loss));
+    if open.any(|own| own.loss.kind == LossKind::DeleteEmptyDirData && is_shown(&own.loss)) {
         lines.push(
             "Where that is only scratch, add --remember too, and it needs no flag again.".into(),
         );

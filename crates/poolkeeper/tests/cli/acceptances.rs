@@ -10,6 +10,7 @@ fn a_loss_is_accepted_once_and_only_for_what_was_shown() {
     Sandbox::up().play(&[
         a_remembered_loss_needs_no_flag_until_it_is_withdrawn,
         a_flag_covers_no_workload_that_came_after_the_plan,
+        a_stopped_drain_advises_its_flags_again,
         a_roll_keeps_its_acceptances_and_the_next_has_none,
         a_pod_that_asks_to_stay_is_heard_after_the_plan_too,
         a_job_that_cannot_be_retried_is_waited_for,
@@ -89,6 +90,26 @@ fn a_flag_covers_no_workload_that_came_after_the_plan(sandbox: &Sandbox) {
     sandbox.ok("apply --yes --delete-emptydir-data").says("Deployment default/unseen");
     assert_eq!(sandbox.machines_of("late"), ["late-02"]);
     clear(sandbox, "late");
+}
+
+fn a_stopped_drain_advises_its_flags_again(sandbox: &Sandbox) {
+    sandbox.ok("pool create held --size 1 --yes");
+    add_scratch(sandbox, "notes", "held", 1);
+    create(sandbox, &[budget("notes", "notes", 1)]);
+    await_healthy(sandbox, "notes", 1);
+    sandbox.ok("pool scale held 2 --yes");
+    let flags = "--delete-emptydir-data --wait-for-budgets";
+    let stopped = sandbox.run(&format!("node drain held-01 {flags} --timeout 3s --yes")).exits(3);
+    let advised = stopped.stdout.rsplit("run: poolkeeper ").next().unwrap().trim().to_owned();
+    assert!(advised.starts_with("apply --delete-emptydir-data"), "{advised}");
+
+    sandbox.kubectl("delete poddisruptionbudget notes");
+    sandbox.run("apply --yes").exits(3);
+    let undoing = sandbox.ok("node uncordon held-01 --dry-run").to_string();
+    assert!(!undoing.contains("--remember"), "{undoing}");
+    sandbox.ok(&format!("{advised} --yes"));
+    assert_eq!(pods_on(sandbox, "held-01"), [""; 0]);
+    clear(sandbox, "held");
 }
 
 fn a_roll_keeps_its_acceptances_and_the_next_has_none(sandbox: &Sandbox) {
