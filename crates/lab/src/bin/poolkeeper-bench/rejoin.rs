@@ -37,7 +37,11 @@ impl Rejoin {
             run(lab.poolkeeper().args(["node", "rejoin", NODE, "--yes"]).args(flags))
         };
         let by_hand = || {
-            lab.shell(NODE, "kubeadm reset --force")?;
+            // The new Node gets another pod range, which the old bridge would refuse.
+            lab.shell(
+                NODE,
+                "kubeadm reset --force; ip link delete cni0; ip link delete flannel.1; true",
+            )?;
             kubectl(&format!("delete node {NODE}"))?;
             lab.shell(NODE, join.trim())?;
             // Of several `--for`, kubectl heeds only the last.
