@@ -112,7 +112,8 @@ impl Subject<'_> {
         })
     }
 
-    /// Gone behind our back. That stops a machine on its way in, and is a warning for any other.
+    /// Gone behind our back. That stops a machine on its way in, also after a reset, and is a
+    /// warning for any other.
     pub(super) fn gone(&self) -> Option<Decision> {
         let id = self.machine.status.provider_id.as_ref()?;
         self.answer?.absent.contains(id).then(|| {
@@ -124,12 +125,14 @@ impl Subject<'_> {
                 }
                 false => "to drop it from the pool, run",
             };
+            let twin = self.duplicate().map(|twin| format!(", and {twin} bears the same mark"));
+            let (status, twin) = (&self.machine.status, twin.unwrap_or_default());
             let text = format!(
-                "provider {} says that {id} does not exist; {doubt}: poolkeeper node remove {}",
+                "provider {} says that {id} does not exist{twin}; {doubt}: poolkeeper node remove {}",
                 self.provider,
                 self.machine.name()
             );
-            match self.machine.status.proven_at.is_some() || self.machine.status.adopted {
+            match (status.proven_at.is_some() || status.adopted) && status.is_joined() {
                 true => self.warn(FindingKind::MachineGone, text),
                 false => self.stop(FindingKind::MachineGone, text),
             }

@@ -98,7 +98,7 @@ fn apply_finishes_the_job_after_a_crash_at_every_step() {
 
 #[test]
 fn the_histories_that_once_failed_hold() {
-    for seed in [3350, 3504, 10201, 14299] {
+    for seed in [3350, 3504, 10201, 14299, 14656, 54602, 78275] {
         history(seed, ROUGH, 6);
     }
 }

@@ -229,7 +229,7 @@ impl World {
                 .get(&server.name)
                 .is_some_and(|machine| !snapshot.pools.contains_key(&machine.spec.pool));
             let reported = next.reports.iter().any(|report| {
-                report.finding.kind == FindingKind::StrayMachine
+                matches!(report.finding.kind, FindingKind::StrayMachine | FindingKind::MachineGone)
                     && report.finding.message.contains(id)
             });
             let known = recorded.contains_key(id) || self.untouchable.contains(id);
@@ -238,7 +238,13 @@ impl World {
         for pool in snapshot.pools.values() {
             let machines: Vec<_> = snapshot.machines_of(pool.name()).collect();
             assert_eq!(Some(machines.len() as u32), pool.spec.size, "the size of {}", pool.name());
-            for node in machines.iter().filter_map(|machine| snapshot.node_of(machine)) {
+            // The Node of a machine that is reported as gone only waits to be removed.
+            let is_gone = |name: &str| {
+                let mut findings = next.reports.iter().map(|report| &report.finding);
+                findings.any(|found| found.kind == FindingKind::MachineGone && found.object == name)
+            };
+            let nodes = machines.iter().filter_map(|machine| snapshot.node_of(machine));
+            for node in nodes.filter(|node| !is_gone(&node.name)) {
                 let labelled = |(key, value)| node.labels.get(key) == Some(value);
                 assert!(pool.node_labels().iter().all(labelled), "{node:?}");
                 assert!(pool.spec.taints.iter().all(|taint| node.taints.contains(taint)));
