@@ -33,6 +33,7 @@ mod storage;
 mod store;
 mod tokens;
 mod unscheduled;
+mod upgrade;
 mod watch;
 mod workloads;
 

@@ -126,6 +126,17 @@ pub enum FindingKind {
     PeersDiffer,
     HandSetting,
     SiteMismatch,
+    /// A flag, feature gate or admission plugin that the target of an upgrade no longer has.
+    RemovedSetting,
+    RemovedApi,
+    UnsupportedHost,
+    /// A program, package or image that a host cannot get.
+    Unavailable,
+    EtcdVersion,
+    UnknownRelease,
+    /// The API will not answer for a while, as its only host restarts.
+    Outage,
+    UnfinishedMaintenance,
     /// A kind that a newer version wrote.
     #[serde(other)]
     Other,

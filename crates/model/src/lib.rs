@@ -37,6 +37,7 @@ mod second_replica;
 mod snapshot;
 mod step;
 mod taint;
+mod upgrade;
 mod version;
 pub mod workloads;
 
@@ -86,6 +87,10 @@ pub use snapshot::{
 };
 pub use step::{Action, Step, WideStep};
 pub use taint::{Effect, Taint};
+pub use upgrade::{
+    Installed, KubeadmSettings, Missing, MissingCause, RemovedApi, UpgradeHost, UpgradeRequest,
+    Upgrader,
+};
 pub use version::Version;
 
 /// Node labels by key.

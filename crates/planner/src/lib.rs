@@ -13,6 +13,7 @@ mod lifecycle;
 mod next;
 mod pacing;
 mod plan;
+pub mod preflight;
 mod quorum;
 mod relabel;
 mod roll;
