@@ -12,7 +12,7 @@ use crate::objects::Object;
 use crate::{Cluster, Error};
 
 /// The programs through which a person edits an object, by the start of their field manager's name.
-const EDITORS: [&str; 8] =
+pub(crate) const EDITORS: [&str; 8] =
     ["kubectl", "oc", "k9s", "Terraform", "OpenAPI-Generator", "Mozilla", "argocd", "kustomize"];
 /// Annotations in these domains describe the host as it was set up, and are written anew.
 #[rustfmt::skip]
