@@ -1,19 +1,9 @@
 #!/bin/bash
-# Lays out the file server: each file as its makers publish it, with a checksum beside it.
-# Arguments: the folder to fill, the unpacked Debian packages, crictl, then pairs of version and folder of binaries.
+# Lays out the file server, but for Kubernetes: each file as its makers publish it, with a checksum beside it.
+# Arguments: the folder to fill, the unpacked Debian packages, and crictl.
 set -euo pipefail
 debian=$2 crictl=$3
 cd "$1"
-shift 3
-
-while (($#)); do
-    for binary in kubeadm kubelet kubectl; do
-        if [ -e "$2/$binary" ]; then
-            install -D "$2/$binary" "kubernetes/v$1/bin/linux/amd64/$binary"
-        fi
-    done
-    shift 2
-done
 
 pack() { tar --use-compress-program='gzip -1' --owner=0 --group=0 --create --file "$@"; }
 mkdir containerd cni crictl

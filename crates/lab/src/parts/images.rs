@@ -35,31 +35,31 @@ const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
 const LOADER: &str = "ld-linux-x86-64.so.2";
 
 /// Where an image's libraries come from.
-pub struct Rootfs<'a>(pub &'a Path);
+struct Rootfs<'a>(&'a Path);
 
-pub struct Sources<'a> {
-    pub rootfs: Rootfs<'a>,
-    pub debian: &'a Path,
-    pub version: &'a str,
-    /// The folder with the control plane's programs.
-    pub server: &'a Path,
-    /// The folder with kube-proxy.
-    pub node: &'a Path,
-    pub coredns: &'a Path,
+/// One release's images. `server` is the folder with the control plane's programs, and `node` has kube-proxy.
+pub fn build_kubernetes(
+    rootfs: &Path,
+    version: &str,
+    server: &Path,
+    node: &Path,
+    build: &Build,
+) -> Result<()> {
+    let (rootfs, store, tag) = (Rootfs(rootfs), &build.target, format!("v{version}"));
+    for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
+        rootfs.image_of(server, name)?.store(store, name, &[&tag])?;
+    }
+    rootfs.kube_proxy(node)?.store(store, "kube-proxy", &[&tag])
 }
 
-pub fn build_all(sources: &Sources, build: &Build) -> Result<()> {
-    let store = &build.target;
-    let version = format!("v{}", sources.version);
-    for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-        sources.image_of(sources.server, name)?.store(store, name, &[&version])?;
-    }
-    sources.kube_proxy()?.store(store, "kube-proxy", &[&version])?;
-    sources.etcd()?.store(store, "etcd", &[ETCD_TAG])?;
-    sources.busybox()?.store(store, "busybox", &["1.35", "latest"])?;
-    let coredns = sources.image_of(sources.coredns, "coredns")?.into_entrypoint();
+/// The images that are the same for every version of Kubernetes.
+pub fn build_common(rootfs: &Path, debian: &Path, coredns: &Path, build: &Build) -> Result<()> {
+    let (rootfs, store) = (Rootfs(rootfs), &build.target);
+    rootfs.etcd(debian)?.store(store, "etcd", &[ETCD_TAG])?;
+    rootfs.busybox(debian)?.store(store, "busybox", &["1.35", "latest"])?;
+    let coredns = rootfs.image_of(coredns, "coredns")?.into_entrypoint();
     coredns.store(store, "coredns", &[COREDNS_TAG])?;
-    sources.add_ons(build)?.store(store, "lab-add-ons", &["1"])?;
+    rootfs.add_ons(debian, build)?.store(store, "lab-add-ons", &["1"])?;
     // Each kubeadm asks for its own tag.
     pause(build)?.store(store, "pause", &["3.9", "3.10", "3.10.1"])
 }
@@ -89,18 +89,18 @@ fn pause(build: &Build) -> Result<Image> {
     Ok(image)
 }
 
-impl Sources<'_> {
+impl Rootfs<'_> {
     fn image_of(&self, folder: &Path, name: &str) -> Result<Image> {
         let path = format!("/usr/local/bin/{name}");
         let mut image = Image::running(&path);
-        self.rootfs.add_program(&mut image, &path, folder.join(name))?;
+        self.add_program(&mut image, &path, folder.join(name))?;
         Ok(image)
     }
 
-    fn kube_proxy(&self) -> Result<Image> {
-        let mut image = self.image_of(self.node, "kube-proxy")?;
+    fn kube_proxy(&self, node: &Path) -> Result<Image> {
+        let mut image = self.image_of(node, "kube-proxy")?;
         for path in ["usr/sbin/xtables-nft-multi", "usr/sbin/nft"] {
-            self.rootfs.add_program(&mut image, path, self.rootfs.0.join(path))?;
+            self.add_program(&mut image, path, self.0.join(path))?;
         }
         for family in ["iptables", "ip6tables"] {
             for suffix in ["", "-save", "-restore"] {
@@ -109,33 +109,29 @@ impl Sources<'_> {
         }
         // iptables loads its extensions as it goes, and some of them need libm.
         let extensions = format!("{LIBRARIES}/xtables");
-        for entry in fs::read_dir(self.rootfs.0.join(&extensions))? {
+        for entry in fs::read_dir(self.0.join(&extensions))? {
             let entry = entry?;
             image.file(&format!("{extensions}/{}", entry.file_name().display()), entry.path());
         }
-        self.rootfs.add_library(&mut image, "libm.so.6");
+        self.add_library(&mut image, "libm.so.6");
         Ok(image)
     }
 
-    fn etcd(&self) -> Result<Image> {
-        let programs = self.debian.join("usr/bin");
+    fn etcd(&self, debian: &Path) -> Result<Image> {
+        let programs = debian.join("usr/bin");
         let mut image = self.image_of(&programs, "etcd")?;
         for name in ["etcdctl", "etcdutl"] {
-            self.rootfs.add_program(
-                &mut image,
-                &format!("/usr/local/bin/{name}"),
-                programs.join(name),
-            )?;
+            self.add_program(&mut image, &format!("/usr/local/bin/{name}"), programs.join(name))?;
         }
         Ok(image)
     }
 
-    fn add_ons(&self, build: &Build) -> Result<Image> {
-        let mut image = self.busybox()?;
+    fn add_ons(&self, debian: &Path, build: &Build) -> Result<Image> {
+        let mut image = self.busybox(debian)?;
         // Before BusyBox's own on the PATH.
         for (name, path) in [("ip", "bin"), ("curl", "bin"), ("bridge", "sbin"), ("nft", "sbin")] {
-            let program = self.rootfs.0.join(format!("usr/{path}/{name}"));
-            self.rootfs.add_program(&mut image, &format!("/usr/sbin/{name}"), program)?;
+            let program = self.0.join(format!("usr/{path}/{name}"));
+            self.add_program(&mut image, &format!("/usr/sbin/{name}"), program)?;
         }
         for (name, text) in ADD_ON_SCRIPTS {
             write(&build.scratch.join(name), text)?;
@@ -144,18 +140,16 @@ impl Sources<'_> {
         Ok(image)
     }
 
-    fn busybox(&self) -> Result<Image> {
-        let program = self.debian.join("bin/busybox");
+    fn busybox(&self, debian: &Path) -> Result<Image> {
+        let program = debian.join("bin/busybox");
         let mut image = Image::running("/bin/sh");
-        for applet in output(self.rootfs.loader().arg(&program).arg("--list"))?.lines() {
+        for applet in output(self.loader().arg(&program).arg("--list"))?.lines() {
             image.link(&format!("/bin/{applet}"), "busybox");
         }
-        self.rootfs.add_program(&mut image, "/bin/busybox", program)?;
+        self.add_program(&mut image, "/bin/busybox", program)?;
         Ok(image)
     }
-}
 
-impl Rootfs<'_> {
     /// Adds a program with its libraries. Even one that needs none may name the loader.
     fn add_program(&self, image: &mut Image, path: &str, source: PathBuf) -> Result<()> {
         // The loader crashes on listing a static program.

@@ -14,6 +14,7 @@ use std::process::Command;
 use std::thread;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use poolkeeper_sandbox::conda::{self, Package};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,7 @@ use crate::step::{block_on, joined, tool, write};
 
 const ROOTFS: &str = include_str!("../../assets/rootfs.sh");
 const DOWNLOADS: &str = include_str!("../../assets/downloads.sh");
+const KUBERNETES: &str = include_str!("../../assets/kubernetes.sh");
 const CRICTL: &str = include_str!("../../assets/crictl.sh");
 const INSTALLED: &str = include_str!("../../assets/installed.sh");
 const CLOUD_INIT: &str = "cloud-init python3-attr python3-certifi python3-chardet \
@@ -68,13 +70,14 @@ pub fn prepare(version: &str) -> Result<Parts> {
         let rootfs =
             scope.spawn(|| cache.part("rootfs", &[ROOTFS], |build| build_rootfs(build, "")));
         let debian = debian_programs(&cache)?;
-        let files = files(&cache, &debian, release)?;
-        let kubernetes = kubernetes_in(&files, release.version);
-        let installed =
-            cache.part("installed", &[INSTALLED, &name(&files), release.version], |build| {
-                let mut script = script(build, INSTALLED)?;
-                build.log.run(script.args([&debian, &kubernetes, &files]))
-            })?;
+        let downloads = downloads(&cache, &debian)?;
+        let files = files(&cache, &downloads, release)?;
+        let kubernetes = kubernetes_files(&cache, release)?;
+        let recipe = [INSTALLED, &name(&downloads), &name(&kubernetes)];
+        let installed = cache.part("installed", &recipe, |build| {
+            let programs = kubernetes_in(&kubernetes, release.version);
+            build.log.run(script(build, INSTALLED)?.args([&debian, &programs, &downloads]))
+        })?;
         let rootfs = joined(rootfs)?;
         let images = images(&cache, &rootfs, &debian, release)?;
         let version = release.version.into();
@@ -117,7 +120,7 @@ pub fn control_plane_programs() -> Result<ControlPlanePrograms> {
     Ok(ControlPlanePrograms {
         etcd: debian.join("usr/bin/etcd"),
         api_server: conda_programs(&RELEASES[0].server())?.join("kube-apiserver"),
-        kubectl: kubernetes_in(&files(&cache, &debian, RELEASES[0])?, KUBERNETES_VERSION)
+        kubectl: kubernetes_in(&kubernetes_files(&cache, RELEASES[0])?, KUBERNETES_VERSION)
             .join("kubectl"),
     })
 }
@@ -129,36 +132,62 @@ fn debian_programs(cache: &Cache) -> Result<PathBuf> {
     })
 }
 
-/// With the cluster's version, and the one before it for workers.
-fn files(cache: &Cache, debian: &Path, release: Release) -> Result<PathBuf> {
-    let served = RELEASES.iter().skip_while(|known| known.version != release.version).take(2);
-    let packages: Vec<_> = served.flat_map(|release| [release.node(), release.client()]).collect();
-    let checksums: String = packages.iter().map(|package| package.sha256).collect();
-    cache.part("files", &[DOWNLOADS, CRICTL, &checksums, &name(debian)], |build| {
+/// With the cluster's version, those that it can be upgraded to, and the one before it for workers.
+fn files(cache: &Cache, downloads: &Path, release: Release) -> Result<PathBuf> {
+    let served = release.and_later().chain(release.previous());
+    let mut parts: Vec<_> = served.map(|release| kubernetes_files(cache, release)).try_collect()?;
+    parts.push(downloads.to_owned());
+    union(cache, "files", &parts)
+}
+
+/// The files that are the same for every version of Kubernetes.
+fn downloads(cache: &Cache, debian: &Path) -> Result<PathBuf> {
+    cache.part("downloads", &[DOWNLOADS, CRICTL, &name(debian)], |build| {
         let crictl = build.scratch.join("crictl");
         write(&crictl, CRICTL)?;
-        let mut script = script(build, DOWNLOADS)?;
-        script.arg(debian).arg(crictl);
-        for package in &packages {
-            script.arg(package.version).arg(conda_programs(package)?);
-        }
-        build.log.run(&mut script)
+        build.log.run(script(build, DOWNLOADS)?.arg(debian).arg(crictl))
     })
 }
 
+fn kubernetes_files(cache: &Cache, release: Release) -> Result<PathBuf> {
+    let (node, client) = (release.node(), release.client());
+    cache.part("kubernetes-files", &[KUBERNETES, node.sha256, client.sha256], |build| {
+        let folders = [conda_programs(&node)?, conda_programs(&client)?];
+        build.log.run(script(build, KUBERNETES)?.arg(release.version).args(folders))
+    })
+}
+
+/// With the cluster's version and those that it can be upgraded to.
 fn images(cache: &Cache, rootfs: &Path, debian: &Path, release: Release) -> Result<PathBuf> {
+    let served = release.and_later().map(|release| kubernetes_images(cache, rootfs, release));
+    let mut parts: Vec<_> = served.try_collect()?;
+    parts.push(common_images(cache, rootfs, debian)?);
+    union(cache, "images", &parts)
+}
+
+fn common_images(cache: &Cache, rootfs: &Path, debian: &Path) -> Result<PathBuf> {
+    let recipe = [images::RECIPE, COREDNS.sha256, ETCD_TAG, &name(rootfs), &name(debian)];
+    cache.part("common-images", &recipe, |build| {
+        images::build_common(rootfs, debian, &conda_programs(&COREDNS)?, build)
+    })
+}
+
+fn kubernetes_images(cache: &Cache, rootfs: &Path, release: Release) -> Result<PathBuf> {
     let (server, node) = (release.server(), release.node());
-    let pins = [server.sha256, node.sha256, COREDNS.sha256, ETCD_TAG].concat();
-    cache.part("images", &[images::RECIPE, &pins, &name(rootfs), &name(debian)], |build| {
-        let sources = images::Sources {
-            rootfs: images::Rootfs(rootfs),
-            debian,
-            version: release.version,
-            server: &conda_programs(&server)?,
-            node: &conda_programs(&node)?,
-            coredns: &conda_programs(&COREDNS)?,
-        };
-        images::build_all(&sources, build)
+    let recipe = [images::RECIPE, server.sha256, node.sha256, &name(rootfs)];
+    cache.part("kubernetes-images", &recipe, |build| {
+        let (server, node) = (conda_programs(&server)?, conda_programs(&node)?);
+        images::build_kubernetes(rootfs, release.version, &server, &node, build)
+    })
+}
+
+/// Several parts as one folder of hard links, so that labs of different versions share what they can.
+fn union(cache: &Cache, title: &str, parts: &[PathBuf]) -> Result<PathBuf> {
+    cache.part(title, &[&parts.iter().map(|part| name(part)).join(" ")], |build| {
+        let copy = ["--archive", "--link", "--no-target-directory"];
+        parts
+            .iter()
+            .try_for_each(|part| build.log.run(tool("cp").args(copy).args([part, &build.target])))
     })
 }
 

@@ -36,7 +36,7 @@ pub struct Release {
     client: &'static str,
 }
 
-/// The newest first.
+/// The newest first, and one for each minor version.
 pub const RELEASES: [Release; 6] = [
     Release {
         version: KUBERNETES_VERSION,
@@ -93,6 +93,15 @@ impl Release {
             let known = RELEASES.map(|release| release.version).join(", ");
             format!("the lab has no Kubernetes {version}; it has {known}")
         })
+    }
+
+    /// This release and every later one, the oldest first.
+    pub fn and_later(self) -> impl Iterator<Item = Self> {
+        RELEASES.into_iter().rev().skip_while(move |known| known.version != self.version)
+    }
+
+    pub fn previous(self) -> Option<Self> {
+        RELEASES.into_iter().skip_while(|known| known.version != self.version).nth(1)
     }
 
     fn package(&self, name: &'static str, sha256: &'static str) -> Package {
@@ -170,3 +179,20 @@ pub const NGINX: [Deb; 2] = [
         sha256: "ebf252d4575be721198ed225589bb02052b88cc28a7932d4ae9f471a1eb89d2e",
     },
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_release_knows_those_before_and_after_it() {
+        let around = |version| {
+            let release = Release::named(version).unwrap();
+            let later: Vec<_> = release.and_later().map(|later| later.version).collect();
+            (release.previous().map(|previous| previous.version), later)
+        };
+        assert_eq!(around("1.32"), (Some("1.31.4"), vec!["1.32.3", "1.33.4", "1.34.3"]));
+        assert_eq!(around("1.34"), (Some("1.33.4"), vec!["1.34.3"]));
+        assert_eq!(around("1.29").0, None);
+    }
+}
