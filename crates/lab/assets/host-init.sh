@@ -13,6 +13,9 @@ mount -t overlay -o "lowerdir=$lower,upperdir=upper,workdir=work,volatile" overl
 mount --bind var root/var
 cd root
 mount -t tmpfs -o mode=755 tmpfs run
+# A container that ignores SIGTERM would hold up each reboot for 90 seconds.
+mkdir -p run/systemd/system/cri-containerd-.scope.d
+printf '[Scope]\nTimeoutStopSec=5\n' >run/systemd/system/cri-containerd-.scope.d/lab.conf
 
 # Only net/ is the host's own. The kubelet insists on some machine-wide keys, so those are ordinary files.
 mount -t proc proc proc

@@ -101,6 +101,7 @@ impl Lab {
         Ok(command)
     }
 
+    /// A host stays on throughout a reboot.
     pub fn is_on(&self, host: Host) -> bool {
         !self.cgroup_of(host).processes().is_empty()
     }
@@ -113,7 +114,8 @@ impl Lab {
     /// Boots a host from its disk, unless it is on, and returns when it has started up.
     pub fn power_on(&self, node: &str) -> Result<()> {
         let host = self.host(node)?;
-        if self.is_on(host) {
+        // One that is on may be in the middle of a reboot, or of shutting down.
+        if self.wait_for_start(host)? {
             return Ok(());
         }
         // A host that shut itself down has left its cgroups behind.
@@ -196,19 +198,25 @@ impl Lab {
             .envs(place(host))
             .env("DISK", self.folder.disk(host));
         log.run(&mut script).with_context(|| format!("cannot boot {host}"))?;
+        ensure!(self.wait_for_start(host)?, "cannot boot {host}: it stopped; {}", log.ending());
+        Ok(())
+    }
 
+    /// Waits until a host has started up or is off, and says whether it has started.
+    fn wait_for_start(&self, host: Host) -> Result<bool> {
+        let log = self.folder.log(&host.name());
         // A failed unit makes the system "degraded", which is still up.
         let started = "systemctl is-system-running --wait | grep -qE 'running|degraded'";
         let mut refusal = None;
         let waited = wait_for("it to answer over SSH", Duration::from_secs(120), || {
-            ensure!(self.is_on(host), "it stopped");
             refusal = self.shell(&host.name(), started).err();
-            Ok(refusal.is_none())
+            Ok(refusal.is_none() || !self.is_on(host))
         });
-        if let (Err(_), Some(refusal)) = (&waited, refusal) {
+        if let (Err(_), Some(refusal)) = (&waited, &refusal) {
             log.note(&format!("{refusal:#}"))?;
         }
-        waited.map_err(|error| anyhow::anyhow!("cannot boot {host}: {error}; {}", log.ending()))
+        waited.map_err(|error| anyhow::anyhow!("cannot boot {host}: {error}; {}", log.ending()))?;
+        Ok(refusal.is_none())
     }
 
     fn cut_power(&self, host: Host) -> Result<()> {

@@ -60,9 +60,12 @@ fn a_lab_works_and_leaves_nothing_behind() {
     let options = Options { spares: 1, ..Options::default() };
     let lab = Lab::up(folder.path().join(name), &options).unwrap();
 
+    start_pods(&lab);
     pods_reach_each_other_and_services(&lab);
+    nodes_come_back_from_a_reboot(&lab);
     a_spare_is_bare_and_can_download_kubernetes(&lab);
     a_power_cut_keeps_the_disk_and_a_wipe_does_not(&lab);
+    a_host_that_is_turned_off_stays_off(&lab);
     user_data_runs_only_if_it_is_valid(&lab);
 
     let run = |line| cli(folder.path(), &["run", name, "--", "sh", "-c", line]);
@@ -89,7 +92,7 @@ fn a_lab_works_and_leaves_nothing_behind() {
     printed(&mut cli(folder.path(), &["down", name]));
 }
 
-fn pods_reach_each_other_and_services(lab: &Lab) {
+fn start_pods(lab: &Lab) {
     let kubectl = |line: &str| printed(lab.kubectl().args(line.split(' ')));
     for node in ["cp1", "worker1"] {
         let placed = format!(r#"--overrides={{"spec":{{"nodeName":"{node}"}}}}"#);
@@ -97,6 +100,10 @@ fn pods_reach_each_other_and_services(lab: &Lab) {
     }
     kubectl("expose pod on-cp1 --port=80");
     kubectl("wait pods --all --for=condition=Ready --timeout=180s");
+}
+
+fn pods_reach_each_other_and_services(lab: &Lab) {
+    let kubectl = |line: &str| printed(lab.kubectl().args(line.split(' ')));
     let addresses =
         ["pod on-cp1 -o jsonpath={.status.podIP}", "service on-cp1 -o jsonpath={.spec.clusterIP}"];
     eventually("cluster DNS name the Service", || {
@@ -105,12 +112,62 @@ fn pods_reach_each_other_and_services(lab: &Lab) {
         String::from_utf8(said).unwrap().contains(&kubectl(&format!("get {}", addresses[1])))
     });
     for address in addresses {
-        let page = format!("http://{}/hostname", kubectl(&format!("get {address}")));
-        eventually(&page, || {
+        eventually(&format!("an answer from the {address}"), || {
+            let page = format!("http://{}/hostname", kubectl(&format!("get {address}")));
             let fetch = ["exec", "on-worker1", "--", "timeout", "5", "wget", "-qO-", &page];
             lab.kubectl().args(fetch).output().unwrap().stdout == b"on-cp1\n"
         });
     }
+}
+
+fn boot_id(lab: &Lab, node: &str) -> Option<String> {
+    lab.shell(node, "cat /proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned())
+}
+
+/// Returns the ID of the boot that ends. The connection may end with it, so its status means nothing.
+fn shut_down(lab: &Lab, node: &str, command: &str) -> String {
+    let id = boot_id(lab, node).unwrap();
+    let _ = lab.shell(node, command);
+    id
+}
+
+fn nodes_come_back_from_a_reboot(lab: &Lab) {
+    lab.shell("worker1", "touch /etc/mark /var/mark /run/mark && ip link add mark type bridge")
+        .unwrap();
+    let ended = [("cp1", "systemctl reboot"), ("worker1", "reboot")]
+        .map(|(node, command)| (node, shut_down(lab, node, command)));
+    for (node, old) in ended {
+        // SSH goes to the same address, and accepts only the same host key.
+        eventually(&format!("{node} boot again"), || {
+            assert!(lab.is_on(lab.host(node).unwrap()));
+            boot_id(lab, node).is_some_and(|id| id != old)
+        });
+        let new = boot_id(lab, node).unwrap();
+        eventually(&format!("the kubelet of {node} report the boot"), || {
+            let get = ["get", "node", node, "--output=jsonpath={.status.nodeInfo.bootID}"];
+            lab.kubectl().args(get).output().unwrap().stdout == new.as_bytes()
+        });
+    }
+    let marks = "ls -d /etc/mark /var/mark /run/mark /sys/class/net/mark || true";
+    assert_eq!(lab.shell("worker1", marks).unwrap(), "/etc/mark\n/var/mark\n");
+    pods_reach_each_other_and_services(lab);
+}
+
+fn a_host_that_is_turned_off_stays_off(lab: &Lab) {
+    let spare = lab.host("spare1").unwrap();
+    shut_down(lab, "spare1", "poweroff");
+    eventually("spare1 go off", || !lab.is_on(spare));
+    lab.power_on("spare1").unwrap();
+
+    shut_down(lab, "spare1", "reboot");
+    lab.power_off("spare1").unwrap();
+    assert!(!lab.is_on(spare));
+    lab.power_on("spare1").unwrap();
+
+    let old = shut_down(lab, "spare1", "reboot");
+    eventually("spare1 go down", || boot_id(lab, "spare1").is_none_or(|id| id != old));
+    lab.power_on("spare1").unwrap();
+    assert_ne!(boot_id(lab, "spare1").unwrap(), old);
 }
 
 fn a_spare_is_bare_and_can_download_kubernetes(lab: &Lab) {
@@ -124,6 +181,10 @@ fn a_spare_is_bare_and_can_download_kubernetes(lab: &Lab) {
         chmod +x kubeadm && ./kubeadm version -o short"
     );
     assert_eq!(lab.shell("spare1", &download).unwrap(), format!("v{OLDER_KUBERNETES_VERSION}\n"));
+
+    let (minor, _) = OLDER_KUBERNETES_VERSION.rsplit_once('.').unwrap();
+    let stable = lab.shell("spare1", &format!("curl -fs {FILES}/kubernetes/stable-{minor}.txt"));
+    assert_eq!(stable.unwrap(), format!("v{OLDER_KUBERNETES_VERSION}"));
 }
 
 fn a_power_cut_keeps_the_disk_and_a_wipe_does_not(lab: &Lab) {
