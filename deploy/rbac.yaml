@@ -82,6 +82,9 @@ rules:
   # Remembered losses. RBAC cannot narrow a create to one name.
   - {apiGroups: [""], resources: [configmaps], resourceNames: [poolkeeper-accepted-losses], verbs: [get, patch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  # Edits to CoreDNS and kube-proxy, which are put back after an upgrade.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [poolkeeper-add-on-edits], verbs: [get, patch, delete]}
+  - {apiGroups: [apps], resources: [deployments, daemonsets], resourceNames: [coredns, kube-proxy], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

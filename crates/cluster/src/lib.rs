@@ -1,5 +1,6 @@
 //! Everything that poolkeeper asks of the Kubernetes API server.
 
+mod add_on_edits;
 mod api;
 mod budgets;
 mod client;

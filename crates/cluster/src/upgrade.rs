@@ -12,7 +12,6 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::api::label_query;
-use crate::hand_set::EDITORS;
 use crate::objects::Object;
 use crate::{Cluster, Error};
 
@@ -25,8 +24,6 @@ const APPLIER: &str = "kubectl-client-side-apply";
 /// By the start of their names. These are upgraded with the control plane.
 const OWN_MANAGERS: [&str; 3] =
     ["api-priority-and-fairness-", "kube-apiserver", "kube-controller-manager"];
-/// Kind and name.
-const ADD_ONS: [(&str, &str); 2] = [("Deployment", "coredns"), ("DaemonSet", "kube-proxy")];
 
 impl Cluster {
     /// By Node, the oldest of its API server, controller manager and scheduler, so that a host whose
@@ -78,27 +75,6 @@ impl Cluster {
         let offered = self.find::<APIResourceList>(&path).await?.unwrap_or_default().resources;
         let has_it = offered.iter().any(|resource| resource.name == api.resource);
         Ok(has_it.then_some(preferred.group_version))
-    }
-
-    /// Warns of edits to the pods of CoreDNS and kube-proxy, which kubeadm writes anew.
-    pub async fn edited_add_ons(&self) -> Result<Vec<Finding>, Error> {
-        let mut found = Vec::new();
-        for (kind, name) in ADD_ONS {
-            let resource = kind.to_lowercase();
-            let path = format!("/apis/apps/v1/namespaces/kube-system/{resource}s/{name}");
-            let Some(add_on) = self.find::<Object<ObjectMeta>>(&path).await? else { continue };
-            let fields = edited_fields(&add_on.metadata);
-            if !fields.is_empty() {
-                let text = format!(
-                    "its pod template was edited ({}), and kubeadm writes this {kind} anew in an \
-                     upgrade; save the edits, and apply them again afterwards",
-                    names::some_of(&fields, 5)
-                );
-                let object = format!("kube-system/{name}");
-                found.push(Finding::warning(FindingKind::HandSetting, object, text));
-            }
-        }
-        Ok(found)
     }
 }
 
@@ -167,38 +143,6 @@ fn writers(api: &RemovedApi, objects: &[Object<ObjectMeta>]) -> Vec<Finding> {
     written.into_iter().map(describe).map(|text| warning(api, text)).collect()
 }
 
-/// The names under one level of a field set, with what each holds.
-fn members(fields: &Value) -> impl Iterator<Item = (&str, &Value)> {
-    let all = fields.as_object().into_iter().flatten();
-    all.filter_map(|(key, inner)| Some((key.split_once(':')?.1, inner)))
-}
-
-/// The fields of a workload's pod template that an editor owns, a container's by their own names.
-fn edited_fields(workload: &ObjectMeta) -> Vec<String> {
-    let by_editors = workload.managed_fields.iter().flatten().filter(|entry| {
-        let program = entry.manager.as_deref().and_then(|name| name.split(['-', '/']).next());
-        program.is_some_and(|program| EDITORS.contains(&program))
-    });
-    let mut edited = BTreeSet::new();
-    for owned in by_editors.filter_map(|entry| entry.fields_v1.as_ref()) {
-        let template = &owned.0["f:spec"]["f:template"];
-        for (field, keys) in members(&template["f:metadata"]) {
-            if members(keys).any(|(key, _)| !key.ends_with("/restartedAt")) {
-                edited.insert(field);
-            }
-        }
-        for (field, inner) in members(&template["f:spec"]) {
-            if field == "containers" {
-                let fields = members(inner).flat_map(|(_, container)| members(container));
-                edited.extend(fields.map(|(field, _)| field).filter(|field| *field != "name"));
-            } else {
-                edited.insert(field);
-            }
-        }
-    }
-    edited.into_iter().map(String::from).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::{from_value, json};
@@ -261,24 +205,5 @@ mod tests {
         let expected = ["helm last wrote a, b", "kubectl-client-side-apply last wrote e"];
         assert_eq!(starts.collect_vec(), expected);
         assert_eq!(found[0].object, "flows.flow.k8s.io");
-    }
-
-    #[test]
-    fn an_edit_of_the_template_counts_and_a_restart_or_a_scaling_does_not() {
-        let edited = |manager: &str, spec: &Value| {
-            let entry = json!({"manager": manager, "fieldsV1": {"f:spec": spec}});
-            edited_fields(&from_value(json!({"managedFields": [entry]})).unwrap())
-        };
-        let container = json!({"k:{\"name\":\"coredns\"}": {"f:resources": {"f:limits": {}}}});
-        let edit = json!({"f:template": {
-            "f:metadata": {"f:labels": {"f:team": {}}},
-            "f:spec": {"f:tolerations": {}, "f:containers": container},
-        }});
-        assert_eq!(edited("kubectl-edit", &edit), ["labels", "resources", "tolerations"]);
-        assert!(edited("kubeadm", &edit).is_empty());
-        let annotations = json!({".": {}, "f:kubectl.kubernetes.io/restartedAt": {}});
-        let restart = json!({"f:template": {"f:metadata": {"f:annotations": annotations}}});
-        assert!(edited("kubectl-rollout", &restart).is_empty());
-        assert!(edited("kubectl", &json!({"f:replicas": {}})).is_empty());
     }
 }

@@ -12,7 +12,7 @@ use poolkeeper_planner::health::{Diagnosis, signer_for};
 
 use crate::Backends;
 
-pub(crate) const HOSTS_AT_ONCE: usize = 64;
+pub const HOSTS_AT_ONCE: usize = 64;
 
 pub struct Diagnostics<'a> {
     pub host_ops: &'a dyn HostOperations,

@@ -2,9 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use poolkeeper_model::{Host, KnownHost, Machine, Role, Snapshot};
+use poolkeeper_model::{Failure, Host, KnownHost, Machine, Node, NodeHost, Role, Snapshot};
 
 use crate::Backends;
+
+/// The Node's among these hosts. A simulated machine is known by its machine ID alone.
+pub fn host_of(hosts: &[KnownHost], node: &Node) -> Result<NodeHost, Failure> {
+    let known = hosts.iter().find(|known| known.node == node.name).map(|known| known.host.clone());
+    let simulated =
+        || (!node.has_host).then(|| Host { name: node.name.clone(), ..Host::default() });
+    let host =
+        known.or_else(simulated).ok_or_else(|| Failure::blocked("its address is not known"))?;
+    Ok(NodeHost { host, machine_id: node.machine_id.clone() })
+}
 
 impl Backends {
     /// The hosts that the joiners' own files name.

@@ -25,8 +25,9 @@ use poolkeeper_cluster::{Cluster, Error, Lease, Store, proof};
 use poolkeeper_model::Site;
 
 pub use backends::{Backends, context};
-pub use diagnostics::Diagnostics;
+pub use diagnostics::{Diagnostics, HOSTS_AT_ONCE};
 pub use gates::Gate;
+pub use hosts::host_of;
 use journal::Journal;
 use just_made::JustMade;
 pub use serve::Standing;

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Loss, Losses, Machine, NodePool, Revision, is_default};
+use crate::{Loss, Losses, Machine, Maintenance, NodePool, Revision, is_default};
 
 /// What a person said yes to. The engine does nothing that no approval covers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,9 +18,11 @@ pub struct Approval {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PoolApproval {
-    /// Limits the run to this one machine.
+    /// Limits the run to this machine, and those under `also`.
     #[serde(skip_serializing_if = "is_default")]
     pub only: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub also: BTreeSet<String>,
     /// How many new machines may be recorded and made.
     #[serde(skip_serializing_if = "is_default")]
     pub create: u32,
@@ -36,6 +38,9 @@ pub struct PoolApproval {
     /// The machines that may be drained, unjoined and destroyed: Machine UID by name.
     #[serde(skip_serializing_if = "is_default")]
     pub remove: BTreeMap<String, String>,
+    /// What may be done in place, to the machines whose records ask for it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub maintain: Vec<Maintenance>,
     /// The imported machines that may be taken over: provider ID by name.
     #[serde(skip_serializing_if = "is_default")]
     pub adopt: BTreeMap<String, String>,
@@ -59,7 +64,11 @@ pub struct PoolApproval {
 impl Approval {
     /// The part that speaks of this machine, or with `None` of the whole pool.
     pub fn covering(&self, pool: &str, machine: Option<&str>) -> Option<&PoolApproval> {
-        self.pools.get(pool).filter(|part| part.only.is_none() || part.only.as_deref() == machine)
+        self.pools.get(pool).filter(|part| {
+            part.only.is_none()
+                || part.only.as_deref() == machine
+                || machine.is_some_and(|name| part.also.contains(name))
+        })
     }
 
     /// Whether a yes to this is a yes to all that `other` would make, drain, destroy or lose.
@@ -73,6 +82,7 @@ impl Approval {
                     && part.accepted.iter().all(|loss| loss.is_within(&own.accepted))
                     && part.remove.iter().all(named)
                     && part.drain.iter().all(|entry| named(entry) || drained(entry))
+                    && part.maintain.iter().all(|asked| own.maintain.contains(asked))
                     && part.discard.is_subset(&own.discard)
                     && part.adopt.iter().all(|(name, id)| own.adopt.get(name) == Some(id))
                     && part.rollback <= own.rollback

@@ -194,6 +194,14 @@ impl Etcd {
         self.check_members()
     }
 
+    /// For the host of this member, or of none. The only member may restart: there is no other way.
+    pub fn check_restart(&self, member: Option<&EtcdMember>) -> Result<(), EtcdHazard> {
+        match member {
+            Some(member) if !member.is_sound() => self.check_quorum(),
+            _ => self.check_whole(),
+        }
+    }
+
     /// One that is not sound has no vote to lose. A sound one may go only while all others are too.
     pub fn check_removal(&self, member: &EtcdMember) -> Result<(), EtcdHazard> {
         self.check_quorum()?;

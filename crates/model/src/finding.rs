@@ -137,6 +137,8 @@ pub enum FindingKind {
     /// The API will not answer for a while, as its only host restarts.
     Outage,
     UnfinishedMaintenance,
+    OutOnPurpose,
+    OutsideWindow,
     /// A kind that a newer version wrote.
     #[serde(other)]
     Other,
@@ -181,7 +183,10 @@ impl Finding {
 
     /// Whether it marks a place where a roll was asked to wait, rather than a fault.
     pub fn is_gate(&self) -> bool {
-        matches!(self.kind, FindingKind::Paused | FindingKind::AwaitingPromotion)
+        matches!(
+            self.kind,
+            FindingKind::Paused | FindingKind::AwaitingPromotion | FindingKind::OutsideWindow
+        )
     }
 
     pub fn is_blocker(&self) -> bool {

@@ -3,7 +3,10 @@
 
 use async_trait::async_trait;
 
-use crate::{Certificate, Etcd, EtcdMember, Failure, Host, HostReport, JoinToken, Unexamined};
+use crate::{
+    Certificate, Etcd, EtcdMember, Failure, Host, HostReport, JoinToken, Maintenance, NodeHost,
+    Progress, Unexamined,
+};
 
 /// Any call may be dropped at any moment, and can then be repeated.
 #[async_trait]
@@ -42,10 +45,45 @@ pub trait HostOperations: Send + Sync {
     /// Stops what holds that address on the host. If no other host then takes it, that is undone.
     async fn hand_over_address(&self, host: &Host, endpoint: &str) -> Result<(), Failure>;
 
+    /// Puts a script on the host, under its digest, for a maintenance to run.
+    async fn send_script(&self, on: &NodeHost, script: &str) -> Result<(), Failure>;
+
+    /// What the host has left to do of this maintenance. With `fetches` it also downloads its
+    /// packages, and otherwise changes nothing.
+    async fn work_left(
+        &self,
+        on: &NodeHost,
+        asked: &Maintenance,
+        fetches: bool,
+    ) -> Result<WorkLeft, Failure>;
+
+    /// Does what is left of it but issuing certificates and rebooting.
+    async fn maintain(
+        &self,
+        on: &NodeHost,
+        asked: &Maintenance,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure>;
+
+    /// Returns once the host is back.
+    async fn reboot_if_due(
+        &self,
+        on: &NodeHost,
+        asked: &Maintenance,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure>;
+
     fn balancer(&self) -> Balancer;
 
     /// Runs the site's hook for its load balancer.
     async fn tell_balancer(&self, joins: bool, node: &str, address: &str) -> Result<(), Failure>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkLeft {
+    Some,
+    /// As on a host with no package to upgrade, and no reboot due.
+    None,
 }
 
 #[derive(Clone, Debug, Default)]

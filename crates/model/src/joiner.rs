@@ -7,13 +7,19 @@ use secrecy::SecretString;
 
 use crate::{
     Batching, Context, Express, ExpressJoin, Failure, Host, Interval, Job, KnownHost, Labels,
-    MachineShape, Mark, Preflight, Progress, Prospects, Resources, Role, Taint, Version, keys,
+    MachineShape, Mark, Preflight, Progress, Prospects, Resources, Role, Taint, Upgrader, Version,
+    keys,
 };
 
 /// Any call may be dropped at any moment, and is then repeated with the same request.
 #[async_trait]
 pub trait Joiner: Send + Sync {
     fn traits(&self) -> JoinerTraits;
+
+    /// `None` for a joiner that cannot change a node's version in place.
+    fn upgrader(&self) -> Option<&dyn Upgrader> {
+        None
+    }
 
     /// What it would run and edit for a plan, or why it could not. Changes nothing.
     async fn preflight(&self, _context: &Context, _work: &Prospects) -> Result<Preflight, Failure> {

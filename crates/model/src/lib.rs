@@ -18,6 +18,7 @@ mod joiner;
 pub mod keys;
 mod loss;
 mod machine;
+mod maintenance;
 mod meta;
 pub mod names;
 mod node;
@@ -39,6 +40,7 @@ mod step;
 mod taint;
 mod upgrade;
 mod version;
+mod window;
 pub mod workloads;
 
 pub use adoption::{AdoptRequest, Adoption, Candidate};
@@ -51,7 +53,7 @@ pub use examination::{
 };
 pub use failure::{Failure, FailureKind, Invalid};
 pub use finding::{Finding, FindingKind, Severity};
-pub use host_ops::{AddressView, Balancer, HostAction, HostOperations, Repointing};
+pub use host_ops::{AddressView, Balancer, HostAction, HostOperations, Repointing, WorkLeft};
 pub use interval::Interval;
 pub use job::{Batching, Checkpoint, Context, Job, Neighbour, Progress, Reply, Reporter, Silent};
 pub use joiner::{
@@ -63,6 +65,7 @@ pub use machine::{
     Adopting, Express, FailedAttempt, Machine, MachineSpec, MachineState, MachineStatus, Owned,
     Phase, Revision, RollProgress, Work,
 };
+pub use maintenance::{Maintenance, MaintenanceProgress, MaintenanceStage, Reboot};
 pub use meta::{API_VERSION, GROUP, Meta, VERSION};
 pub use node::{Disruption, Node, Readiness, Resources};
 pub use pool::{
@@ -88,10 +91,11 @@ pub use snapshot::{
 pub use step::{Action, Step, WideStep};
 pub use taint::{Effect, Taint};
 pub use upgrade::{
-    Installed, KubeadmSettings, Missing, MissingCause, RemovedApi, UpgradeHost, UpgradeRequest,
+    Installed, KubeadmSettings, Missing, MissingCause, NodeHost, RemovedApi, UpgradeRequest,
     Upgrader,
 };
 pub use version::Version;
+pub use window::{Freeze, MaintenancePolicy, Window};
 
 /// Node labels by key.
 pub type Labels = std::collections::BTreeMap<String, String>;

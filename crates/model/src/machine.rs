@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::workloads::HostData;
 use crate::{
     Action, AdoptRequest, Awaited, Carried, CreateRequest, Departure, DrainState, Failure, Labels,
-    MachineShape, Mark, Membership, Meta, Node, NodePool, NodeSpec, Provisioning, Rejoin, Repair,
-    Role, Soak, Version, Workload, is_default, keys, names,
+    MachineShape, Maintenance, MaintenanceProgress, Mark, Membership, Meta, Node, NodePool,
+    NodeSpec, Provisioning, Rejoin, Repair, Role, Soak, Version, Workload, is_default, keys, names,
 };
 
 /// The record's name is the name of the machine's Node.
@@ -39,7 +39,7 @@ pub struct MachineSpec {
     pub provider: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub joiner: Option<String>,
-    /// What the machine was made from. Only adopting it changes that, to what its provider says.
+    /// What the machine was made from, or has since been upgraded to.
     pub revision: Revision,
     /// Set by `node replace`.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -53,6 +53,12 @@ pub struct MachineSpec {
     /// Set by `node rejoin`, until the node is repaired.
     #[serde(default, skip_serializing_if = "is_default")]
     pub rejoin: Option<Rejoin>,
+    /// Set by `upgrade`, `maintain` and `certs renew`, until that is done.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub maintenance: Option<Maintenance>,
+    /// Why `node drain` has taken it out of service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
     /// The run that approved making it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub created_by: Option<String>,
@@ -157,6 +163,14 @@ pub struct MachineStatus {
     pub host_data: BTreeSet<HostData>,
     #[serde(flatten)]
     pub roll: RollProgress,
+    #[serde(skip_serializing_if = "is_default")]
+    pub maintenance: MaintenanceProgress,
+    /// When it last came back from maintenance.
+    #[serde(skip_serializing_if = "is_default")]
+    pub maintained_at: Option<Timestamp>,
+    /// Its kubelet's version before its last change in place, which a rollback returns to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub upgraded_from: Option<Version>,
     /// It is back from a roll or a repair, and counts only once it has been proven again.
     #[serde(skip_serializing_if = "is_default")]
     pub needs_proof: bool,
@@ -238,6 +252,7 @@ pub enum Phase {
     Cordoned,
     Draining,
     Drained,
+    Maintaining,
     Leaving,
     Destroying,
     Blocked,
@@ -322,6 +337,7 @@ impl Machine {
     /// Whether it takes pods, and is meant to.
     pub fn is_available(&self, node: Option<&Node>) -> bool {
         self.spec.state == MachineState::Active
+            && !self.is_in_maintenance()
             && self.is_working(node)
             && node.is_some_and(|node| !node.unschedulable)
     }
@@ -381,6 +397,8 @@ impl Machine {
             Phase::Destroying
         } else if self.is_leaving() && (status.has_begun_unjoin() || status.is_drained()) {
             Phase::Leaving
+        } else if self.is_in_maintenance() {
+            Phase::Maintaining
         } else if self.spec.state == MachineState::Outgoing {
             Phase::Cordoned
         } else if self.spec.state != MachineState::Active || self.is_rebuilding() {
@@ -409,6 +427,9 @@ impl Machine {
         }
         if self.status.host_key.as_ref().is_some_and(|key| key.contains(char::is_control)) {
             return Some("status.hostKey is not one line of text".into());
+        }
+        if let Some(problem) = self.spec.maintenance.as_ref().and_then(Maintenance::problem) {
+            return Some(problem.into());
         }
         if !self.spec.external && self.spec.provider.is_none() {
             return Some("spec.provider is missing".into());

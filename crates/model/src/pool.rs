@@ -7,8 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Interval, Invalid, Labels, Losses, Meta, PoolPhase, RollIntent, Rollout, Taint, Version,
-    invalid, is_default, keys, names,
+    Interval, Invalid, Labels, Losses, MaintenancePolicy, Meta, PoolPhase, RollIntent, Rollout,
+    Taint, Version, invalid, is_default, keys, names,
 };
 
 /// Longer than a reboot, or a lull between two jobs.
@@ -77,6 +77,8 @@ pub struct PoolSpec {
     pub drain: DrainPolicy,
     #[serde(skip_serializing_if = "is_default")]
     pub rollout: Rollout,
+    #[serde(skip_serializing_if = "is_default")]
+    pub maintenance: MaintenancePolicy,
     /// Set by `pool pause`, `promote` and `rollback`.
     #[serde(skip_serializing_if = "is_default")]
     pub roll: RollIntent,

@@ -48,6 +48,7 @@ impl NodePool {
         check_labels_and_taints(spec, &mut found);
         check_machines(spec, &mut found);
         check_rollout(spec, &mut found);
+        found.0.extend(spec.maintenance.problems());
         if spec.lifecycle == Lifecycle::Deleting && self.name() == keys::DEFAULT_WORKER {
             let message = format!(
                 "the pool {0} cannot be deleted; to empty it, run: poolkeeper pool scale {0} 0",

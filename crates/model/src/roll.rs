@@ -19,7 +19,8 @@ const DRAIN_BATCH_PERCENT: u32 = 25;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rollout {
-    /// The default is Surge where maxSurge or maxUnavailable is given, and else BlueGreen.
+    /// The default is Surge where maxSurge or maxUnavailable is given, and else BlueGreen. InPlace
+    /// changes the version on the machines that there are, and surges for any other change.
     #[serde(skip_serializing_if = "is_default")]
     pub strategy: Option<Strategy>,
     /// How long drained blue machines are kept: a duration, or "manual".
@@ -47,6 +48,7 @@ pub struct Rollout {
 pub enum Strategy {
     BlueGreen,
     Surge,
+    InPlace,
 }
 
 /// The longer is the greater.
@@ -119,9 +121,18 @@ impl Amount {
 }
 
 impl Rollout {
+    /// How machines are replaced, where they must be.
     pub fn strategy(&self) -> Strategy {
         let surges = self.max_surge.is_some() || self.max_unavailable.is_some();
-        self.strategy.unwrap_or(if surges { Strategy::Surge } else { Strategy::BlueGreen })
+        match self.strategy {
+            Some(Strategy::BlueGreen) => Strategy::BlueGreen,
+            None if !surges => Strategy::BlueGreen,
+            Some(Strategy::Surge | Strategy::InPlace) | None => Strategy::Surge,
+        }
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.strategy == Some(Strategy::InPlace)
     }
 
     /// Percentages are rounded as a Deployment's are: this one up.
@@ -268,7 +279,7 @@ impl NodePool {
     }
 
     /// What only a provider can change, by making another.
-    fn needs_new_machine(&self, machine: &Machine) -> bool {
+    pub fn needs_new_machine(&self, machine: &Machine) -> bool {
         let (made, wanted) = (&machine.spec.revision.machine, &self.spec.machine);
         // An imported machine has the disk that it came with, and a pool that asks for none is content.
         let minds_volume = wanted.boot_volume_gib.is_some() || !machine.is_imported();
@@ -295,6 +306,8 @@ impl NodePool {
             self.has_rejected(machine)
         } else if spec.external {
             spec.replace_for.as_ref().is_some_and(|revision| *revision == self.asked())
+        } else if self.spec.rollout.is_in_place() || machine.next_kubelet().is_some() {
+            self.needs_new_machine(machine)
         } else {
             self.differs_from(machine, node)
         }

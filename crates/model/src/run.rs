@@ -30,6 +30,9 @@ pub struct RunSpec {
     /// It was begun by `poolkeeper serve`, so any replica of that may attend it.
     #[serde(skip_serializing_if = "is_default")]
     pub served: bool,
+    /// Nobody asked for it, so no node begins its turn outside its pool's maintenance window.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keeps_to_windows: bool,
     /// The machines whose etcd member was not sound when the plan was made.
     #[serde(skip_serializing_if = "is_default")]
     pub ailing: BTreeSet<String>,

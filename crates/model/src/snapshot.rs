@@ -231,7 +231,8 @@ impl Snapshot {
             }
             Record | Import | Adopt | Recover | Announce | Repair | Label | Prove | Uncordon
             | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon | Drain | Settle
-            | Soak | Withdraw | Forget | Release => None,
+            | Soak | Withdraw | Forget | Release | Prepare | Upgrade | Select | Maintain
+            | Revert | Finish => None,
         }
     }
 

@@ -28,6 +28,18 @@ pub enum Action {
     Label,
     Prove,
     Uncordon,
+    // Fetch all that its maintenance needs, and change nothing that runs.
+    Prepare,
+    // Take its etcd and control plane to their next version.
+    Upgrade,
+    // Record that its turn for maintenance has come.
+    Select,
+    // Do the work on its host: a new kubelet, packages, a script, a reboot or certificates.
+    Maintain,
+    // Put its old kubelet back.
+    Revert,
+    // Wait until the workloads that it ran are healthy, and end its turn.
+    Finish,
     // Take back a scale-down's choice.
     Keep,
     // Take back a roll's choice.
@@ -65,7 +77,7 @@ displayed_as_stored!(Action);
 enum Effect {
     /// Only what the record says that a machine should be.
     Choice,
-    /// The host's membership of the cluster, and so of the control plane and etcd if it has those.
+    /// The host's part in the cluster, and so in the control plane and etcd if it has those.
     Membership,
     Other,
 }
@@ -74,12 +86,11 @@ impl Action {
     fn effect(self) -> Effect {
         use Action::*;
         match self {
-            Keep | Restore | Supersede | Vacate | Retire => Effect::Choice,
-            Join | Announce | Repair | Withdraw | Unjoin => Effect::Membership,
+            Keep | Restore | Supersede | Vacate | Retire | Select => Effect::Choice,
+            Join | Announce | Repair | Withdraw | Unjoin | Upgrade | Maintain => Effect::Membership,
             Record | Import | Adopt | Recover | Create | Label | Prove | Uncordon | Reject
-            | Cordon | Drain | Settle | Soak | Destroy | Discard | Forget | Release => {
-                Effect::Other
-            }
+            | Cordon | Drain | Settle | Soak | Destroy | Discard | Forget | Release | Prepare
+            | Revert | Finish => Effect::Other,
         }
     }
 
@@ -95,7 +106,8 @@ impl Action {
             Drain | Unjoin | Destroy => true,
             Record | Import | Adopt | Recover | Create | Join | Announce | Repair | Label
             | Prove | Uncordon | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon
-            | Settle | Soak | Withdraw | Discard | Forget | Release => false,
+            | Settle | Soak | Withdraw | Discard | Forget | Release | Prepare | Upgrade
+            | Select | Maintain | Revert | Finish => false,
         }
     }
 

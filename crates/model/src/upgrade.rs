@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-use crate::{Disk, Failure, Host, Progress, Version};
+use crate::{Disk, Failure, Host, Maintenance, MaintenanceProgress, Progress, Version};
 
 /// The part of a joiner that upgrades. Any call may be dropped at any moment, and then repeated.
 #[async_trait]
 pub trait Upgrader: Send + Sync {
     /// The newest release of this one's minor version that the host can get. Changes nothing.
-    async fn latest_patch(&self, host: &UpgradeHost, minor: Version) -> Result<Version, Failure>;
+    async fn latest_patch(&self, host: &NodeHost, minor: Version) -> Result<Version, Failure>;
 
     /// What the host runs, and whether it can get all that it needs. Changes nothing.
     async fn survey(&self, request: &UpgradeRequest) -> Result<Installed, Failure>;
@@ -39,7 +39,7 @@ pub trait Upgrader: Send + Sync {
 
 /// A node's host, and how to tell that it is the right one.
 #[derive(Clone, Debug, Default)]
-pub struct UpgradeHost {
+pub struct NodeHost {
     /// Its name is the Node's. A simulated machine has no address.
     pub host: Host,
     /// As its Node reports it.
@@ -48,7 +48,7 @@ pub struct UpgradeHost {
 
 #[derive(Clone, Debug, Default)]
 pub struct UpgradeRequest {
-    pub on: UpgradeHost,
+    pub on: NodeHost,
     /// The versions that its control plane has yet to go through, in order.
     pub control_plane: Vec<Version>,
     /// The same for its kubelet.
@@ -56,6 +56,25 @@ pub struct UpgradeRequest {
     /// The API server's version now.
     pub cluster: Version,
     pub settings: KubeadmSettings,
+}
+
+impl UpgradeRequest {
+    /// For what is left of this maintenance.
+    pub fn new(
+        on: NodeHost,
+        (asked, progress): (&Maintenance, &MaintenanceProgress),
+        cluster: Version,
+        settings: KubeadmSettings,
+    ) -> Self {
+        let control_plane = asked.control_plane_after(progress).to_vec();
+        Self {
+            on,
+            control_plane,
+            kubelet: asked.kubelet_after(progress).to_vec(),
+            cluster,
+            settings,
+        }
+    }
 }
 
 /// What kubeadm keeps in the cluster.

@@ -1,13 +1,15 @@
 //! Turns an admitted plan into a Run, and writes its intent.
 
+use futures::TryStreamExt;
 use poolkeeper_cluster::is_taken_over;
-use poolkeeper_model::{Interval, Run, RunPhase, RunSpec};
+use poolkeeper_engine::{HOSTS_AT_ONCE, host_of};
+use poolkeeper_model::{Action, Interval, Run, RunPhase, RunSpec};
 use poolkeeper_planner::pool_statuses;
 
 use crate::approval::Admitted;
 use crate::intent::write_intent;
 use crate::plan::try_settings;
-use crate::{Intent, Plan, Result, Roster, Session};
+use crate::{HostScript, Intent, Plan, Result, Roster, Session};
 
 const LONGEST_COMMAND: usize = 500;
 
@@ -23,6 +25,7 @@ pub async fn begin(
     let cluster = &session.cluster;
     plan.confirm_quorum(session).await?;
     try_settings(session, intent, &plan).await?;
+    send_script(session, intent, &plan).await?;
     Roster::refresh(&session.site, cluster, &session.snapshot).await;
     cluster.install_crds().await?;
     let started_at = cluster.now();
@@ -46,6 +49,21 @@ pub async fn begin(
             Err(error.into())
         }
     }
+}
+
+/// Before anything is recorded, so that whoever does the work finds it on the hosts.
+async fn send_script(session: &Session, intent: &Intent, plan: &Plan) -> Result<()> {
+    let Some(HostScript(text)) = &intent.script else { return Ok(()) };
+    let diagnostics = session.diagnostics().await?;
+    let prepared = plan.steps.iter().filter(|step| step.action == Action::Maintain);
+    let approved = prepared.filter(|step| plan.approval.pools.contains_key(&step.pool));
+    let nodes = approved.filter_map(|step| session.snapshot.nodes.get(&step.machine));
+    let hosts = Vec::from_iter(nodes.map(|node| host_of(&diagnostics.hosts, node)));
+    let send = |on| {
+        let host_ops = diagnostics.host_ops;
+        async move { host_ops.send_script(&on, text).await }
+    };
+    Ok(futures::stream::iter(hosts).try_for_each_concurrent(HOSTS_AT_ONCE, send).await?)
 }
 
 /// A run that was killed after its last step leaves no work, but its record is still open.

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use poolkeeper_cluster::{Cluster, Error as ClusterError};
 use poolkeeper_model::{
-    Adopting, Approval, Finding, Losses, Machine, MachineState, Node, NodePool, Rejoin, Revision,
-    Snapshot,
+    Adopting, Approval, Finding, Losses, Machine, MachineState, Maintenance, Node, NodePool,
+    Rejoin, Revision, Snapshot,
 };
-use poolkeeper_planner::{Scope, transition};
+use poolkeeper_planner::{Preview, Scope, preview, preview_without_maintenance, transition};
 
-use crate::Session;
+use crate::{HostScript, Session};
 
 /// What a change wants the records to say.
 pub struct Intent {
@@ -28,6 +28,16 @@ pub struct Intent {
     pub adoption: Option<(String, Adopting)>,
     /// A node to bring back, by name.
     pub rejoin: Option<(String, Rejoin)>,
+    /// Why those that are to be drained are.
+    pub reason: Option<String>,
+    /// What is to be done to machines in place, or with `None` no longer.
+    pub maintained: Vec<(String, Option<Maintenance>)>,
+    /// The script that that names.
+    pub script: Option<HostScript>,
+    /// Whether it takes up the maintenance that machines ask for, its own or left from earlier.
+    pub maintains: bool,
+    /// Whether a blocker in one of its pools stops them all.
+    pub is_whole: bool,
     /// Findings that were made before planning, such as the diagnosis of a node to rejoin.
     pub findings: Vec<Finding>,
     /// What else will change at a provider, a line each.
@@ -47,6 +57,11 @@ impl Intent {
             resoaked: Vec::new(),
             adoption: None,
             rejoin: None,
+            reason: None,
+            maintained: Vec::new(),
+            script: None,
+            maintains: false,
+            is_whole: false,
             findings: Vec::new(),
             notes: Vec::new(),
             losses: Losses::default(),
@@ -60,8 +75,10 @@ impl Intent {
     }
 
     pub(crate) fn for_machine(machine: &Machine, state: MachineState) -> Self {
-        let (pool, name) = (machine.spec.pool.clone(), machine.name().to_owned());
-        Self { machines: vec![(name.clone(), state)], ..Self::new(Scope::Machine { pool, name }) }
+        Self {
+            machines: vec![(machine.name().to_owned(), state)],
+            ..Self::new(Scope::of_machines([machine]))
+        }
     }
 
     /// Each edit of a Machine, with its name.
@@ -74,7 +91,19 @@ impl Intent {
             self.replaced.iter().map(|(name, revision)| (name, Edit::Replace(revision.as_ref())));
         let adopted = self.adoption.iter().map(|(name, adopting)| (name, Edit::Adopt(adopting)));
         let resoaked = self.resoaked.iter().map(|name| (name, Edit::Resoak));
-        states.chain(replaced).chain(adopted).chain(resoaked)
+        let reasons = self.reason.iter().flat_map(|reason| {
+            self.machines.iter().map(move |(name, _)| (name, Edit::Explain(reason)))
+        });
+        let maintained =
+            self.maintained.iter().map(|(name, asked)| (name, Edit::Maintain(asked.as_ref())));
+        states.chain(reasons).chain(replaced).chain(adopted).chain(resoaked).chain(maintained)
+    }
+
+    pub(crate) fn preview(&self, after: &Snapshot) -> Preview {
+        match self.maintains {
+            true => preview(after, &self.scope),
+            false => preview_without_maintenance(after, &self.scope),
+        }
     }
 
     pub fn accepting(self, losses: Losses, remembers: bool) -> Self {
@@ -87,6 +116,8 @@ enum Edit<'a> {
     Replace(Option<&'a Revision>),
     Adopt(&'a Adopting),
     Resoak,
+    Explain(&'a str),
+    Maintain(Option<&'a Maintenance>),
 }
 
 impl Edit<'_> {
@@ -98,6 +129,8 @@ impl Edit<'_> {
             }
             Self::Replace(revision) => transition::ask_to_replace(machine, revision),
             Self::Resoak => machine.status.roll.soak = None,
+            Self::Explain(reason) => machine.spec.reason = Some(reason.to_owned()),
+            Self::Maintain(asked) => transition::ask_to_maintain(machine, asked),
             Self::Adopt(adopting) => machine.spec.adopting = Some(adopting.clone()),
         }
     }
@@ -108,8 +141,8 @@ impl Edit<'_> {
             Self::Be(..) => {
                 live.spec == planned.spec && live.can_be_kept() == planned.can_be_kept()
             }
-            Self::Replace(_) | Self::Resoak => live.spec.uid == planned.spec.uid,
-            Self::Adopt(_) => live.spec == planned.spec,
+            Self::Replace(_) | Self::Resoak | Self::Explain(_) => live.spec.uid == planned.spec.uid,
+            Self::Adopt(_) | Self::Maintain(_) => live.spec == planned.spec,
         }
     }
 }
@@ -140,6 +173,18 @@ pub(crate) async fn write_intent(
     let known = snapshot.pools.values().filter(|pool| approved(pool.name()));
     let mut generations: BTreeMap<String, i64> =
         known.map(|pool| (pool.metadata.uid.clone(), pool.metadata.generation)).collect();
+    let write_edits = async |edits: Vec<(&String, Edit)>| {
+        for (name, edit) in edits {
+            let old = snapshot.machines.get(name).filter(|machine| approved(&machine.spec.pool));
+            let Some(old) = old else { continue };
+            let write = |live: &mut Machine| edit.write(live, snapshot.node_of(old));
+            update_if(cluster, old, |live| edit.stands(old, live), write).await?;
+        }
+        Ok::<_, ClusterError>(())
+    };
+    // A pool's new version without these would read as a roll, which replaces the machines.
+    let (first, last) = intent.edits().partition(|(_, edit)| matches!(edit, Edit::Maintain(_)));
+    write_edits(first).await?;
     for pool in intent.pools.iter().filter(|pool| approved(pool.name())) {
         let written = match snapshot.pools.get(pool.name()) {
             None => cluster.create(pool).await?,
@@ -154,12 +199,7 @@ pub(crate) async fn write_intent(
         };
         generations.insert(written.metadata.uid, written.metadata.generation);
     }
-    for (name, edit) in intent.edits() {
-        let old = snapshot.machines.get(name).filter(|machine| approved(&machine.spec.pool));
-        let Some(old) = old else { continue };
-        let write = |live: &mut Machine| edit.write(live, snapshot.node_of(old));
-        update_if(cluster, old, |live| edit.stands(old, live), write).await?;
-    }
+    write_edits(last).await?;
     Ok(generations)
 }
 

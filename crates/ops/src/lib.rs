@@ -5,6 +5,7 @@
 
 pub mod approval;
 mod begin;
+pub mod certificates;
 mod change;
 pub mod doctor;
 pub mod dynamic_inventory;
@@ -23,7 +24,7 @@ mod uninstall;
 mod verify;
 
 pub use begin::{begin, has_loose_ends};
-pub use change::{Change, from_file};
+pub use change::{Change, HostScript, Targets, Upgrade, from_file};
 pub use error::{Error, ErrorKind, Result};
 pub use intent::Intent;
 pub use plan::Plan;

@@ -9,7 +9,8 @@ use poolkeeper_cluster::{Access, Cluster};
 use poolkeeper_engine::{Diagnostics, Engine};
 use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{
-    Instance, Machine, NodePool, Observed, Role, Snapshot, keys, names, with_port,
+    Failure, Instance, Machine, NodePool, Observed, Role, Snapshot, Upgrader, keys, names,
+    with_port,
 };
 
 use crate::{Error, Result, Roster};
@@ -122,6 +123,18 @@ impl Session {
     pub async fn diagnostics(&self) -> Result<Diagnostics<'_>> {
         let backends = &self.site.backends;
         Ok(Diagnostics::new(backends, Some(&self.cluster), backends.hosts(&self.snapshot).await)?)
+    }
+
+    pub(crate) fn upgrader(&self, machine: &Machine) -> Result<&dyn Upgrader, Failure> {
+        let named =
+            self.snapshot.pools.get(&machine.spec.pool).and_then(|pool| machine.joiner(pool));
+        let (name, _) = self.snapshot.site.joiner_for(named).map_err(Failure::blocked)?;
+        self.site.backends.joiners[name].upgrader().ok_or_else(|| {
+            Failure::blocked(format!(
+                "the joiner {name} does not upgrade nodes in place; use its own playbook, such as \
+                 Kubespray's upgrade-cluster.yml, or replace workers with `poolkeeper pool roll`"
+            ))
+        })
     }
 
     pub fn pool(&self, name: &str) -> Result<&NodePool> {

@@ -4,7 +4,8 @@
 use std::collections::HashMap;
 
 use poolkeeper_model::{
-    Action, Lifecycle, Machine, MachineState, NodePool, PoolApproval, Run, Snapshot, Step, WideStep,
+    Action, Lifecycle, Machine, MachineState, MaintenanceStage, NodePool, PoolApproval, Role, Run,
+    Snapshot, Step, Version, WideStep,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +25,8 @@ pub struct Check<'a> {
     /// Of those that are staying, the ones that a roll is to replace.
     old: HashMap<&'a str, u32>,
     available: HashMap<&'a str, u32>,
+    /// The machines whose turn for maintenance has begun or has been admitted.
+    in_maintenance: Vec<&'a Machine>,
     /// A step that changes the control plane or etcd is in flight, or has been admitted.
     quorum_is_changing: bool,
 }
@@ -32,7 +35,13 @@ impl<'a> Check<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let (made, staying, old, available) = Default::default();
         let quorum_is_changing = snapshot.busy.values().any(|step| changes_quorum(snapshot, step));
-        let mut check = Self { snapshot, made, staying, old, available, quorum_is_changing };
+        let is_out = |machine: &&Machine| {
+            let step = snapshot.busy.get(machine.name());
+            machine.is_in_maintenance() || step.is_some_and(|step| step.action == Action::Select)
+        };
+        let in_maintenance = snapshot.machines.values().map(AsRef::as_ref).filter(is_out).collect();
+        let mut check =
+            Self { snapshot, made, staying, old, available, in_maintenance, quorum_is_changing };
         for machine in snapshot.machines.values() {
             let pool = machine.spec.pool.as_str();
             if let Some(run) = &machine.spec.created_by {
@@ -72,6 +81,7 @@ impl<'a> Check<'a> {
             *self.made.entry((run.name(), pool.name())).or_default() += 1;
         }
         *staying -= u32::from(step.action == Action::Retire);
+        self.in_maintenance.extend(machine.filter(|_| step.action == Action::Select));
         if let Some(machine) = machine.filter(|_| step.action.is_choice()) {
             let node = snapshot.node_of(machine);
             *self.available.entry(pool.name()).or_default() -=
@@ -142,6 +152,15 @@ impl<'a> Check<'a> {
                 adopting.is_some_and(|adopting| part.adopt.get(&step.machine) == Some(&adopting.id))
             }
             Release => part.release,
+            Prepare | Upgrade | Select | Maintain | Revert | Finish => {
+                machine.is_some_and(|machine| {
+                    self.snapshot.maintenance_of(machine).is_some_and(|asked| {
+                        let needs_drain =
+                            matches!(step.action, Select | Maintain) && asked.drains();
+                        part.maintain.contains(&asked) && (!needs_drain || part.may_drain(machine))
+                    })
+                })
+            }
             Import | Recover | Create | Join | Announce | Label | Prove | Uncordon | Restore
             | Settle | Soak | Keep => true,
         }
@@ -207,6 +226,7 @@ impl<'a> Check<'a> {
             Restore => must(spec.state.is_of_roll(), "no roll has set it aside"),
             Keep | Uncordon => must(machine.can_be_kept(), "it has begun to leave"),
             Cordon | Drain if machine.is_rebuilding() => must(!unguarded, QUORUM),
+            Cordon | Drain if machine.is_in_maintenance() => Ok(()),
             Cordon | Drain => {
                 must(spec.state != MachineState::Active, "its record does not ask for a drain")
             }
@@ -247,7 +267,54 @@ impl<'a> Check<'a> {
                 pool.spec.lifecycle == Lifecycle::Releasing || (spec.external && node.is_none()),
                 "its pool is not being released",
             ),
-            Recover | Announce | Label | Prove | Reject | Settle | Soak => Ok(()),
+            Upgrade => self.may_upgrade(machine),
+            Select => {
+                must(!unguarded, QUORUM)?;
+                must(status.maintenance.stage == MaintenanceStage::Prepared, "it is not prepared")?;
+                let is_rival = |other: &&&Machine| {
+                    other.spec.pool == spec.pool
+                        || (spec.role.holds_quorum() && other.spec.role.holds_quorum())
+                };
+                let out = self.in_maintenance.iter().filter(is_rival).count() as u32;
+                let most =
+                    spec.maintenance.as_ref().map(|asked| pool.most_in_maintenance(asked, staying));
+                must(Some(out) < most, "too many nodes would be out at once")
+            }
+            Maintain => {
+                must(!unguarded, QUORUM)?;
+                must(machine.is_in_maintenance(), "it is not its turn")?;
+                let drains = spec.maintenance.as_ref().is_some_and(|asked| asked.drains());
+                must(!drains || emptied, UNDRAINED)?;
+                let is_ahead = |version: Version| {
+                    version.check_skew(self.snapshot.cluster.version).is_err()
+                        || self.snapshot.next_control_plane().is_some_and(|next| next <= version)
+                };
+                must(!machine.next_kubelet().is_some_and(is_ahead), SKEW)
+            }
+            Revert => {
+                must(status.maintenance.stage == MaintenanceStage::Reverting, "nothing has failed")
+            }
+            Recover | Announce | Label | Prove | Reject | Settle | Soak | Prepare | Finish => {
+                Ok(())
+            }
+        }
+    }
+
+    /// No API server gets two minor versions ahead of another, or four ahead of a kubelet.
+    fn may_upgrade(&self, machine: &Machine) -> Result<(), &'static str> {
+        let version =
+            machine.next_control_plane().filter(|_| machine.spec.role == Role::ControlPlane);
+        let version = version.ok_or("its record asks for no upgrade")?;
+        let mut kubelets = self.snapshot.nodes.values().filter_map(|node| node.version);
+        if self.in_maintenance.iter().any(|other| other.spec.role.holds_quorum()) {
+            Err(ONE_AT_A_TIME)
+        } else if self.snapshot.next_control_plane() != Some(version)
+            || version.minor > self.snapshot.cluster.version.minor + 1
+            || kubelets.any(|kubelet| kubelet.minor + 3 < version.minor)
+        {
+            Err(SKEW)
+        } else {
+            Ok(())
         }
     }
 
@@ -268,6 +335,7 @@ fn changes_quorum(snapshot: &Snapshot, step: &Step) -> bool {
 
 const QUORUM: &str = "it would change the control plane or etcd without their guards";
 const ONE_AT_A_TIME: &str = "another control-plane or etcd host is being changed";
+const SKEW: &str = "the versions would be too far apart";
 const SHORT: &str = "the pool would have too few working nodes";
 const NO_INTENT: &str = "its record does not ask for its removal";
 const UNDRAINED: &str = "it has not been drained";

@@ -7,6 +7,8 @@ use poolkeeper_model::{Action, Backend, Batching, Snapshot, Step};
 
 /// Each drain holds watches open, and more at once would only queue behind the same budgets.
 const DRAINS_PER_POOL: usize = 25;
+/// Each is a login and a download.
+const PREPARED_AT_ONCE: usize = 64;
 
 /// Whatever is held back has a step in flight to wait for, so a run never stalls here.
 pub(crate) fn pace(snapshot: &Snapshot, admitted: &mut Vec<(Step, String)>) {
@@ -29,6 +31,8 @@ pub(crate) fn pace(snapshot: &Snapshot, admitted: &mut Vec<(Step, String)>) {
     let mut starting: HashMap<Backend, Action> = HashMap::new();
     let draining = snapshot.busy.values().filter(|step| step.action == Action::Drain);
     let mut drains = draining.counts_by(|step| step.pool.clone());
+    let mut preparing =
+        snapshot.busy.values().filter(|step| step.action == Action::Prepare).count();
 
     admitted.retain(|(step, _)| match exclusive(step) {
         // One long run for the whole batch, not one for each machine as it comes.
@@ -44,6 +48,10 @@ pub(crate) fn pace(snapshot: &Snapshot, admitted: &mut Vec<(Step, String)>) {
             *going += 1;
             // Cordon all that will go before draining any, so that no pod has to move twice.
             *going <= DRAINS_PER_POOL && !cordoning.contains(&step.pool)
+        }
+        None if step.action == Action::Prepare => {
+            preparing += 1;
+            preparing <= PREPARED_AT_ONCE
         }
         None => true,
     });

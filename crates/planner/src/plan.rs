@@ -9,6 +9,7 @@ use poolkeeper_model::{
 };
 
 use crate::lifecycle::{self, Directions, Marked};
+use crate::maintenance::{Turns, WAITS_FOR_CONTROL_PLANE, awaits_control_plane};
 use crate::next::Next;
 use crate::quorum;
 use crate::roll::{self, Roll};
@@ -25,6 +26,7 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
     let mut members = machines_by_pool(snapshot);
     let mut unrecorded = unrecorded_nodes(snapshot);
     let marked = marked_instances(snapshot);
+    let (turns, next_version) = (Turns::decide(snapshot, &mut next), snapshot.next_control_plane());
     let mut names = Names::default();
     let counting = snapshot.busy.values().filter(|step| sizing::changes_count(step.action));
     let resizing: HashSet<&str> = counting.map(|step| step.pool.as_str()).collect();
@@ -70,16 +72,28 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
                 directions.passed_over.extend(
                     unmade.map(|machine| machine.name()).filter(|_| next.steps.len() > before),
                 );
-            } else if !is_about_single_machines(snapshot, pool) {
+            } else if is_about_single_machines(snapshot, pool) {
+                // Its size and its roll are left as they are.
+            } else if awaits_control_plane(pool, next_version) {
+                directions = await_control_plane(snapshot, pool, &machines, &mut next);
+            } else {
                 directions = direct(snapshot, pool, &machines, &mut names, &mut next);
             }
-            lifecycle::advance(snapshot, pool, &machines, &directions, &marked, &mut next);
+            lifecycle::advance(
+                snapshot,
+                pool,
+                &machines,
+                &directions,
+                (&marked, &turns),
+                &mut next,
+            );
             report_hold(pool, &mut next);
             report_other_provider(snapshot, pool, &machines, &mut next);
         }
     }
     quorum::spare_the_promoted(snapshot, &mut next);
     quorum::take_turns(snapshot, &mut next);
+    turns.report_stalls(snapshot, &mut next);
     crate::unplanned::report(snapshot, &members, &mut next);
     next
 }
@@ -102,6 +116,41 @@ fn direct<'a>(
     let passed_over = roll::restore(snapshot, pool, machines, next)
         .unwrap_or_else(|| sizing::resize(snapshot, pool, machines, names, next));
     Directions { passed_over, soaking: None }
+}
+
+/// A pool that is to grow, shrink or be rolled must not pass for finished while no run upgrades the
+/// control plane.
+fn await_control_plane<'a>(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machines: &[&'a Machine],
+    next: &mut Next,
+) -> Directions<'a> {
+    let staying = snapshot.staying(pool.name());
+    let has_work =
+        staying != pool.wanted_size(staying) || Roll::of(snapshot, pool, machines).is_some();
+    let is_in_own_run = |host: &Machine| {
+        let mut approvals = snapshot.acting_runs().map(|run| &run.spec.approval);
+        approvals.any(|approval| {
+            let part = approval.covering(&host.spec.pool, Some(host.name()));
+            approval.pools.contains_key(pool.name())
+                && part.is_some_and(|part| !part.maintain.is_empty())
+        })
+    };
+    let mut hosts = snapshot.machines.values().filter(|host| host.next_control_plane().is_some());
+    if has_work && !hosts.any(|host| is_in_own_run(host)) {
+        let finding =
+            Finding::blocker(FindingKind::VersionSkew, pool.name(), WAITS_FOR_CONTROL_PLANE);
+        next.report(pool.name(), None, finding);
+    }
+    // Whether these are finished at all is decided with the rest of that work.
+    let unused = machines.iter().filter(|own| {
+        has_work
+            && own.status.node_uid.is_none()
+            && own.spec.maintenance.is_none()
+            && !own.is_leaving()
+    });
+    Directions { passed_over: unused.map(|own| own.name()).collect(), soaking: None }
 }
 
 pub(crate) fn machines_by_pool(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&Machine>> {

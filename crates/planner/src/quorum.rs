@@ -102,6 +102,7 @@ enum Urgency {
     DeadAndLeaving,
     HalfGone,
     HalfJoined,
+    InMaintenance,
     Joining,
     Leaving,
 }
@@ -122,6 +123,8 @@ fn urgency(snapshot: &Snapshot, machine: &Machine) -> Option<Urgency> {
             Some(Urgency::DeadAndLeaving)
         } else if status.is_unannounced() || (status.has_begun_join() && !status.is_joined()) {
             Some(Urgency::HalfJoined)
+        } else if machine.is_in_maintenance() {
+            Some(Urgency::InMaintenance)
         } else {
             (!status.is_joined()).then_some(Urgency::Joining)
         }
@@ -138,7 +141,8 @@ fn needs_its_turn(snapshot: &Snapshot, step: &Step) -> bool {
     snapshot.machines.get(&step.machine).is_some_and(|machine| {
         let empties = matches!(step.action, Action::Cordon | Action::Drain)
             && (machine.is_leaving() || machine.is_rebuilding());
-        machine.spec.role.holds_quorum() && (step.action.touches_quorum() || empties)
+        machine.spec.role.holds_quorum()
+            && (step.action.touches_quorum() || empties || step.action == Action::Select)
     })
 }
 

@@ -177,6 +177,7 @@ impl<'a> Roll<'a> {
             .is_some_and(|id| answers.any(|answer| answer.absent.contains(id)));
         machine.spec.state == MachineState::Active
             && !is_lost
+            && !machine.is_in_maintenance()
             && (unproven || (status.owns_cordon() && node.is_some()))
     }
 
@@ -208,9 +209,8 @@ impl<'a> Turn<'_, 'a> {
             self.next.report(name, None, Finding::blocker(FindingKind::InvalidRecord, name, text));
             return 0;
         }
-        if let Some(first) = first.filter(|_| pool.spec.roll.paused) {
-            let text = format!("its roll is paused; to go on, run: poolkeeper pool resume {name}");
-            self.next.report(name, Some(first), Finding::blocker(FindingKind::Paused, name, text));
+        if let Some((first, hold)) = first.zip(hold_on(self.roll.snapshot, pool, "roll")) {
+            self.next.report(name, Some(first), hold);
             return 0;
         }
         if self.put_records_right(names) {
@@ -219,7 +219,7 @@ impl<'a> Turn<'_, 'a> {
         let troubled = self.heed_health();
         match self.roll.strategy {
             Strategy::BlueGreen => self.blue_green(troubled),
-            Strategy::Surge => self.surge(troubled),
+            Strategy::Surge | Strategy::InPlace => self.surge(troubled),
         }
     }
 
@@ -389,6 +389,19 @@ impl<'a> Turn<'_, 'a> {
             self.next.report(pool.name(), Some(name), finding);
         }
     }
+}
+
+/// Why no more of the pool's nodes are taken for this work just now.
+pub(crate) fn hold_on(snapshot: &Snapshot, pool: &NodePool, work: &str) -> Option<Finding> {
+    let name = pool.name();
+    if pool.spec.roll.paused {
+        let text = format!("its {work} is paused; to go on, run: poolkeeper pool resume {name}");
+        return Some(Finding::blocker(FindingKind::Paused, name, text));
+    }
+    snapshot.is_outside_window(pool).then(|| {
+        let text = format!("its {work} waits for the next maintenance window; to go on now, run: poolkeeper apply --pool {name}");
+        Finding::blocker(FindingKind::OutsideWindow, name, text)
+    })
 }
 
 /// Machines that a roll had set aside, in a pool that has no roll any more.

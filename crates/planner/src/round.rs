@@ -96,10 +96,12 @@ fn moment_of(action: Action) -> String {
     match action {
         Prove => "while checking that the node works".into(),
         Settle => "while waiting for the workloads that it ran to be healthy elsewhere".into(),
+        Finish => "while waiting for the workloads that it ran to be healthy".into(),
         Soak => "during the soak, while watching that the moved workloads stay healthy".into(),
         Record | Import | Adopt | Recover | Create | Join | Announce | Repair | Label
         | Uncordon | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon | Drain
-        | Withdraw | Unjoin | Destroy | Discard | Forget | Release => {
+        | Withdraw | Unjoin | Destroy | Discard | Forget | Release | Prepare | Upgrade | Select
+        | Maintain | Revert => {
             format!("before poolkeeper could {} it", action.verb())
         }
     }
@@ -107,7 +109,10 @@ fn moment_of(action: Action) -> String {
 
 /// What a wait was last seen waiting for, in whichever run's log.
 fn last_progress<'a>(snapshot: &'a Snapshot, step: &Step) -> Option<&'a LogEntry> {
-    let is_wait = matches!(step.action, Action::Drain | Action::Settle | Action::Prove);
+    let is_wait = matches!(
+        step.action,
+        Action::Drain | Action::Settle | Action::Prove | Action::Maintain | Action::Finish
+    );
     let runs = snapshot.runs.values().filter(|run| is_wait && run.is_open());
     let entries = runs.flat_map(|run| &run.status.log);
     let own = entries.filter(|entry| entry.machine == step.machine).max_by_key(|entry| entry.at);

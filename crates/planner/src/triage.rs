@@ -37,8 +37,10 @@ pub fn triage(snapshot: &Snapshot) -> Vec<Triage> {
         down.first()?;
         let counts = [("pool", (down.len(), members().count())), ("cluster", *everywhere)];
         let outbreak = counts.into_iter().find(|(_, (down, all))| is_outbreak(*down, *all));
-        let is_open =
-            |machine: &&&Machine| snapshot.node_of(machine).is_none_or(|node| !node.unschedulable);
+        let is_open = |machine: &&&Machine| {
+            !machine.is_in_maintenance()
+                && snapshot.node_of(machine).is_none_or(|node| !node.unschedulable)
+        };
         Some(Triage {
             pool: pool.name().to_owned(),
             unready: down.iter().filter(is_open).map(|machine| machine.name().to_owned()).collect(),

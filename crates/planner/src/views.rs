@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 use poolkeeper_model::{
-    Condition, Machine, Node, PoolPhase, PoolSettings, Revision, Role, Snapshot, Strategy, Version,
-    names,
+    Condition, Machine, MaintenanceStage, Node, PoolPhase, PoolSettings, Revision, Role, Snapshot,
+    Strategy, Version, names,
 };
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -31,6 +31,8 @@ pub struct PoolView {
     /// What the pool asks for and is not given: the three fields above are what it went back to.
     pub rolled_back: Option<Revision>,
     pub paused: bool,
+    /// How many of its nodes have an upgrade or maintenance left to do in place.
+    pub in_place: u32,
     pub roll: Option<RollView>,
     pub provider: Option<String>,
     pub joiner: Option<String>,
@@ -68,6 +70,7 @@ pub fn pool_views(snapshot: &Snapshot, next: &Next) -> Vec<PoolView> {
             image: spec.machine.image,
             rolled_back: pool.hold().map(|hold| hold.rejected.clone()),
             paused: spec.roll.paused,
+            in_place: machines.iter().filter(|own| own.spec.maintenance.is_some()).count() as u32,
             roll: Roll::of(snapshot, pool, machines).map(RollView::of),
             provider: spec.provider,
             joiner: spec.joiner,
@@ -116,6 +119,12 @@ pub struct NodeView {
     /// Proven and Ready.
     pub ready: bool,
     pub cordoned: bool,
+    /// Why it was drained, if whoever did that said.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What is left to do to its host in place.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance: Option<MaintenanceView>,
     pub external: bool,
     pub version: Option<Version>,
     pub flavor: Option<String>,
@@ -127,6 +136,29 @@ pub struct NodeView {
     pub created_at: Option<Timestamp>,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct MaintenanceView {
+    pub stage: MaintenanceStage,
+    /// Such as "control plane 1.34.3, kubelet 1.34.3".
+    pub left: String,
+}
+
+impl MaintenanceView {
+    fn of(machine: &Machine) -> Option<Self> {
+        let (asked, progress) = (machine.spec.maintenance.as_ref()?, &machine.status.maintenance);
+        let upgrades = [
+            ("control plane", asked.control_plane_after(progress)),
+            ("kubelet", asked.kubelet_after(progress)),
+        ];
+        let upgrades = upgrades
+            .into_iter()
+            .filter_map(|(part, versions)| Some(format!("{part} {}", versions.last()?)));
+        let parts =
+            Vec::from_iter(upgrades.chain([asked.system_work()]).filter(|part| !part.is_empty()));
+        Some(Self { stage: progress.stage, left: parts.join(", ") })
+    }
+}
+
 impl NodeView {
     pub fn of_machine(machine: &Machine, node: Option<&Node>) -> Self {
         let (spec, status) = (&machine.spec, &machine.status);
@@ -136,6 +168,8 @@ impl NodeView {
             phase: machine.phase(node).to_string(),
             ready: machine.is_working(node),
             cordoned: node.is_some_and(|node| node.unschedulable),
+            reason: spec.reason.clone(),
+            maintenance: MaintenanceView::of(machine),
             external: spec.external,
             version: node.and_then(|node| node.version).or(Some(spec.revision.version)),
             flavor: spec.revision.machine.flavor.clone(),

@@ -25,7 +25,7 @@ pub struct Faults {
     pub empty_listings: bool,
     /// The next so many joins are refused.
     pub fail_joins: u32,
-    /// New nodes advertise no GPU, as when the driver is missing.
+    /// New and upgraded nodes advertise no GPU, as when the driver is missing.
     pub missing_gpus: bool,
     /// New machines get a token in their user data, and join by themselves at boot.
     pub user_data: bool,

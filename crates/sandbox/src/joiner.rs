@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures::stream::{FuturesUnordered, StreamExt};
 use poolkeeper_model::{
     Batching, Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec,
-    Occupant, Reporter, TokenIssuer,
+    Occupant, Reporter, TokenIssuer, Upgrader,
 };
 use secrecy::SecretString;
 use tokio::sync::OnceCell;
@@ -15,7 +15,7 @@ use crate::protocol::{Credentials, Departure, JoinOrder, Progress, Request, Targ
 
 /// Starts and stops the simulated kubelets of a running sandbox, for any provider's machines.
 pub struct SandboxJoiner {
-    client: Client,
+    pub(crate) client: Client,
 }
 
 impl SandboxJoiner {
@@ -77,6 +77,10 @@ impl SandboxJoiner {
 impl Joiner for SandboxJoiner {
     fn traits(&self) -> JoinerTraits {
         JoinerTraits { batching: Batching::Eager, ..JoinerTraits::default() }
+    }
+
+    fn upgrader(&self) -> Option<&dyn Upgrader> {
+        Some(self)
     }
 
     async fn user_data(

@@ -17,6 +17,7 @@ mod lifecycle;
 mod lock;
 mod protocol;
 mod provider;
+mod upgrader;
 
 use std::path::PathBuf;
 

@@ -46,6 +46,12 @@ pub enum Request {
         target: Target,
         must_reset: bool,
     },
+    /// Restarts a kubelet at this version, or at the one that this has replaced.
+    Upgrade {
+        machine_id: String,
+        version: Version,
+        reverts: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -163,7 +163,7 @@ export function roll(pool) {
       field("Kubernetes version", h("input", { name: "version", placeholder: pool.version ?? "" })),
       field("Image", h("input", { name: "image", placeholder: pool.image ?? "" })),
       flavorFields(pool),
-      field("Strategy", select("strategy", [["", "As the pool has it"], ["BlueGreen", "Blue/green"], ["Surge"]])),
+      field("Strategy", select("strategy", [["", "As the pool has it"], ["BlueGreen", "Blue/green"], ["Surge"], ["InPlace", "In place"]])),
       field("Soak, for blue/green", h("input", { name: "soak", placeholder: "10m, or manual" })),
     ],
     order(form) {
@@ -171,6 +171,24 @@ export function roll(pool) {
       return { method: "POST", path: `pools/${pool.name}/roll`, body };
     },
     then: `#/pools/${pool.name}`,
+  });
+}
+
+/** @param {Cluster} cluster */
+export function upgrade({ name, version }) {
+  propose({
+    title: `Upgrade ${name}`,
+    verb: "Begin upgrade",
+    fields: [
+      field(`Kubernetes version, now ${version}`, h("input", { name: "version", required: true, autocomplete: "off" }), true),
+      h("label", { class: "check wide" }, h("input", { name: "controlPlaneOnly", type: "checkbox" }), "Leave the workers as they are"),
+    ],
+    order(form) {
+      return { method: "POST", path: "upgrade", body: { version: text(form, "version"), controlPlaneOnly: form.has("controlPlaneOnly") } };
+    },
+    then: "#/",
+    // The control plane cannot go back.
+    typed: name,
   });
 }
 

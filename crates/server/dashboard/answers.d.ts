@@ -34,6 +34,7 @@ declare namespace Api {
     image: string | null;
     rolledBack: Revision | null;
     paused: boolean;
+    inPlace: number;
     roll: RollView | null;
     provider: string | null;
     joiner: string | null;
@@ -55,7 +56,7 @@ declare namespace Api {
     soaking: boolean;
     soakEndsAt: string | null;
   };
-  type Strategy = "BlueGreen" | "Surge";
+  type Strategy = "BlueGreen" | "Surge" | "InPlace";
   type Condition = {
     type: string;
     status: string;
@@ -104,6 +105,8 @@ declare namespace Api {
     phase: string;
     ready: boolean;
     cordoned: boolean;
+    reason?: string | null;
+    maintenance?: MaintenanceView | null;
     external: boolean;
     version: string | null;
     flavor: string | null;
@@ -113,6 +116,11 @@ declare namespace Api {
     providerID: string | null;
     createdAt: string | null;
   };
+  type MaintenanceView = {
+    stage: MaintenanceStage;
+    left: string;
+  };
+  type MaintenanceStage = "Asked" | "Prepared" | "Selected" | "Changed" | "Reverting" | "Reverted";
   type ProviderFlavors = {
     provider: string;
     flavors: Array<FlavorView> | null;
@@ -153,6 +161,7 @@ declare namespace Api {
     path: string;
     purpose: string;
     daysLeft: number;
+    expiresAt: string;
   };
   type ExpressJoin = {
     pool: string;
@@ -200,7 +209,7 @@ declare namespace Api {
     stage?: Stage;
     text: string;
   };
-  type Action = "record" | "import" | "adopt" | "recover" | "create" | "join" | "announce" | "mend" | "label" | "prove" | "uncordon" | "keep" | "restore" | "reject" | "supersede" | "vacate" | "retire" | "cordon" | "drain" | "settle" | "soak" | "withdraw" | "unjoin" | "destroy" | "discard" | "forget" | "release";
+  type Action = "record" | "import" | "adopt" | "recover" | "create" | "join" | "announce" | "mend" | "label" | "prove" | "uncordon" | "prepare" | "upgrade" | "select" | "maintain" | "revert" | "finish" | "keep" | "restore" | "reject" | "supersede" | "vacate" | "retire" | "cordon" | "drain" | "settle" | "soak" | "withdraw" | "unjoin" | "destroy" | "discard" | "forget" | "release";
   type Stage = "Working" | "Done" | "Failed";
   type Answer = {
     outcome: Outcome;

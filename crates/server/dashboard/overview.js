@@ -1,5 +1,5 @@
 // The cluster and its pools.
-import { create, resize } from "./actions.js";
+import { create, resize, upgrade } from "./actions.js";
 import { get, ifAllowed } from "./api.js";
 import { fill, h } from "./dom.js";
 import { badge, button, card, count, meter, sizeOf, stateOf, table } from "./parts.js";
@@ -30,9 +30,25 @@ function requested(usage, resource, unit, unitName) {
   return whole ? [`${Math.round((100 * asked) / whole)}%`, `${short(asked)} of ${short(whole)} ${unitName}`] : ["–", ""];
 }
 
+/**
+ * @param {NodePage} page
+ * @returns {HTMLElement}
+ */
+function progress({ nodes, total }) {
+  const rows = nodes.map((node) => [
+    h("strong", {}, node.name),
+    h("a", { href: `#/pools/${node.pool}` }, node.pool),
+    badge(node.phase),
+    node.version,
+    node.maintenance?.left || "its workloads",
+  ]);
+  return card("Upgrade and maintenance", table(["Node", "Pool", "Phase", "Version", "Left to do"], rows, ""), h("span", { class: "quiet" }, `${count(total, "node")} to go`));
+}
+
 /** @returns {Page} */
 export function overview() {
   const [heading, figures, pools, runs] = [h("div", { class: "heading" }), h("div", { class: "figures" }), h("div"), h("div")];
+  const work = h("div");
   /** @type {Usage | null} */
   let usage = null;
   /** @type {Promise<unknown> | null} */
@@ -47,11 +63,15 @@ export function overview() {
     /** @type {[Pool[], Run[] | null]} */
     const [all, recent] = await Promise.all([get("pools"), ifAllowed(get("runs"))]);
     latest = all;
+    /** @type {NodePage | null} */
+    const left = all.some((pool) => pool.inPlace > 0) ? await ifAllowed(get("nodes", { maintenance: "true", limit: "20" })) : null;
+    fill(work, left && left.total > 0 && progress(left));
     const troubled = all.filter((pool) => pool.reason).length;
     fill(
       heading,
       h("div", {}, h("h1", {}, cluster.name), h("p", { class: "quiet" }, `Kubernetes ${cluster.version}`)),
-      cluster.mayChange && button("Create pool", () => create(cluster), { kind: "primary" }),
+      cluster.mayChange &&
+        h("div", { class: "buttons" }, button("Upgrade", () => upgrade(cluster)), button("Create pool", () => create(cluster), { kind: "primary" })),
     );
     fill(
       figures,
@@ -76,5 +96,5 @@ export function overview() {
     fill(pools, card("Node pools", table(["Pool", "Status", "Nodes ready", "Version", "Requested", ""], rows, none)));
     fill(runs, recent && card("Recent runs", runTable(recent.slice(0, 5), cluster), h("a", { href: "#/runs" }, "All runs")));
   }
-  return { title: "Pools", root: h("div", {}, heading, figures, pools, runs), refresh };
+  return { title: "Pools", root: h("div", {}, heading, figures, work, pools, runs), refresh };
 }

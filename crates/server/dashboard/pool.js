@@ -13,7 +13,7 @@ const PAGE_SIZE = 50;
  * @returns {Child}
  */
 function actions(pool) {
-  const { name, role, reason, paused, roll: rolling } = pool();
+  const { name, role, reason, paused, inPlace, roll: rolling } = pool();
   const steering = (/** @type {string} */ action, /** @type {string} */ verb, kind = "") => button(verb, () => steer(pool(), action, verb), { kind });
   const holdsQuorum = ["control-plane", "etcd"].includes(role);
   const isAwaited = stateOf(pool()) === "Awaiting approval";
@@ -21,7 +21,7 @@ function actions(pool) {
     reason && steering("apply", isAwaited ? "Approve" : "Try again", "primary"),
     rolling?.soaking && steering("promote", "Promote", "primary"),
     rolling && !rolling.rollback && steering("rollback", "Roll back"),
-    paused ? steering("resume", "Resume") : rolling && !isAwaited && steering("pause", "Pause"),
+    paused ? steering("resume", "Resume") : (rolling || inPlace > 0) && !isAwaited && steering("pause", "Pause"),
     button("Resize", () => resize(pool())),
     !holdsQuorum && button("Roll", () => roll(pool())),
     name !== "default-worker" && role !== "control-plane" && button("Delete", () => remove(pool()), { kind: "risky" }),
@@ -78,7 +78,7 @@ function nodeList(name) {
     if (offset > 0 && offset >= page.total) return turn(0);
     const cells = page.nodes.map((node) => [
       [h("strong", {}, node.name), node.external && h("small", {}, "imported")],
-      badge(node.phase),
+      [badge(node.phase), h("small", {}, node.reason ?? node.maintenance?.left)],
       node.version,
       node.flavor,
       h("code", {}, node.address),

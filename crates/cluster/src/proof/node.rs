@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use poolkeeper_model::{
-    Effect, Labels, Machine, Node, NodePool, Readiness, Resources, Snapshot, Taint, Version, keys,
-    names,
+    Effect, Labels, Machine, MaintenanceStage, Node, NodePool, Readiness, Resources, Snapshot,
+    Taint, Version, keys, names,
 };
 
 use super::{Check, Peers};
@@ -49,7 +49,10 @@ impl Expected {
         let status = &machine.status;
         let is_returning = machine.is_imported() || status.proven_at.is_some();
         Self {
-            version: Some(machine.spec.revision.version).filter(|_| !is_returning),
+            version: match status.maintenance.stage {
+                MaintenanceStage::Changed => machine.next_kubelet(),
+                _ => Some(machine.spec.revision.version).filter(|_| !is_returning),
+            },
             labels: machine.node_labels(pool),
             taints: pool.spec.taints.clone(),
             resources: flavor,

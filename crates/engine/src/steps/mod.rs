@@ -3,6 +3,7 @@
 mod accepted;
 mod adopt;
 mod grow;
+mod maintain;
 mod narrate;
 mod node;
 mod pointers;
@@ -163,6 +164,11 @@ impl Task {
             (Announce, _) => self.announce_host().await.map(done),
             (Repair, _) => self.repair(before.status.work.is_some()).await,
             (Withdraw, _) => self.withdraw().await.map(done),
+            (Prepare, _) => self.prepare().await,
+            (Upgrade, _) => self.upgrade_control_plane().await,
+            (Maintain, _) => self.maintain().await,
+            (Revert, _) => self.revert().await,
+            (Finish, _) => self.finish().await,
             (Adopt, _) => self.adopt().await,
             (Prove, _) => self.or_fall_back(self.prove().await).await,
             (Label, _) => self.label().await.map(Outcome::Relabelled),
@@ -175,9 +181,10 @@ impl Task {
             (Forget, _) => self.forget().await.map(done),
             (Release, _) => self.release().await.map(done),
             // Each of these is one write to the record, with nothing to perform.
-            (Record | Import | Recover | Keep | Restore | Supersede | Vacate | Retire, _) => {
-                Ok(Outcome::Done)
-            }
+            (
+                Record | Import | Recover | Keep | Restore | Supersede | Vacate | Retire | Select,
+                _,
+            ) => Ok(Outcome::Done),
         }
     }
 

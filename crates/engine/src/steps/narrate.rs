@@ -17,16 +17,18 @@ pub(super) fn beginning(action: Action) -> Option<&'static str> {
         Drain => Some("draining"),
         Unjoin => Some("leaving the cluster"),
         Destroy => Some("handing back to the provider"),
-        Record | Import | Recover | Announce | Label | Prove | Uncordon | Keep | Restore
-        | Reject | Supersede | Vacate | Retire | Cordon | Settle | Soak | Discard | Forget
-        | Release => None,
+        Prepare => Some("fetching what it needs"),
+        Revert => Some("putting its old kubelet back"),
+        Upgrade | Select | Maintain | Finish | Record | Import | Recover | Announce | Label
+        | Prove | Uncordon | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon
+        | Settle | Soak | Discard | Forget | Release => None,
     }
 }
 
 /// Whether the entry only says what is going on, which is no news once that is over.
 pub fn is_routine(entry: &LogEntry) -> bool {
     let Some(action) = entry.action else { return false };
-    let only_waits = matches!(action, Drain | Prove | Settle);
+    let only_waits = matches!(action, Drain | Prove | Settle | Prepare | Finish);
     (entry.stage == Stage::Working && (only_waits || beginning(action) == Some(&entry.text)))
         || (entry.stage == Stage::Done && action == Retire)
 }
@@ -41,7 +43,22 @@ pub(super) fn ending(
     let id = step.instance.as_ref().or(status.provider_id.as_ref()).map_or("", String::as_str);
     Some(match step.action {
         Unjoin if matches!(outcome, Outcome::Cleared { .. }) => "ready to join afresh".into(),
-        Record | Supersede | Vacate | Unjoin | Destroy => return None,
+        Record | Supersede | Vacate | Unjoin | Destroy | Select => return None,
+        Prepare if matches!(outcome, Outcome::NeedsNothing(_)) => {
+            "needs nothing, so it is not drained".into()
+        }
+        Prepare => "has all that it needs".into(),
+        Upgrade => "its control plane is upgraded, and serves".into(),
+        Maintain => match (machine.next_kubelet(), &machine.spec.maintenance) {
+            (Some(version), _) => format!("runs kubelet {version}"),
+            (None, Some(asked)) => format!("done: {}", asked.system_work()),
+            (None, None) => "done".into(),
+        },
+        Revert => "has its old kubelet back".into(),
+        Finish if node.is_some_and(|node| node.unschedulable) => {
+            "finished; it stays cordoned, as it was".into()
+        }
+        Finish => "in service, and its workloads are healthy".into(),
         Import => "recorded as external".into(),
         Adopt => format!("adopted as {id}"),
         Recover if step.instance.is_some() => format!("found by its mark as {id}"),
@@ -93,14 +110,16 @@ pub(super) fn event_reason(action: Action, outcome: &Outcome) -> Option<&'static
         Repair | Unjoin => matches!(outcome, Outcome::Repaired { .. } | Outcome::Cleared { .. })
             .then_some("Mended"),
         Withdraw => Some("Withdrawn"),
+        Upgrade => Some("ControlPlaneUpgraded"),
+        Maintain => Some("Maintained"),
+        Revert => Some("KubeletReverted"),
         Drain => Some("Drained"),
         Reject => Some("RolledBack"),
         Discard => Some("DuplicateDestroyed"),
         Forget => Some("Removed"),
         Record | Import | Recover | Create | Join | Announce | Label | Uncordon | Keep
-        | Restore | Supersede | Vacate | Retire | Cordon | Settle | Soak | Destroy | Release => {
-            None
-        }
+        | Restore | Supersede | Vacate | Retire | Cordon | Settle | Soak | Destroy | Release
+        | Prepare | Select | Finish => None,
     }
 }
 
@@ -119,7 +138,7 @@ impl Milestones {
     }
 
     pub fn admit(&self, action: Action) -> bool {
-        !matches!(action, Prove | Drain | Forget) || self.admit_at(Instant::now())
+        !matches!(action, Prove | Drain | Forget | Maintain) || self.admit_at(Instant::now())
     }
 
     fn admit_at(&self, now: Instant) -> bool {

@@ -32,13 +32,19 @@ impl Task {
     }
 
     pub(super) async fn settle(&self) -> Result<(), Failure> {
+        let pending = self.await_workloads(&self.accepted().await?).await?;
+        self.hand_on(pending).await
+    }
+
+    /// Those that were drained from this machine. Returns those that may stay pending.
+    pub(super) async fn await_workloads(
+        &self,
+        accepted: &Accepted,
+    ) -> Result<Vec<Workload>, Failure> {
         let own = self.machine().status.roll.workloads.clone().unwrap_or_default();
         let mut workloads = self.moved();
         workloads.retain(|moved| own.iter().any(|own| own.identity() == moved.identity()));
-        let accepted = self.accepted().await?;
-        let pending =
-            self.watch_health(&workloads, &accepted, Timestamp::MIN, |now| now.now).await?;
-        self.hand_on(pending).await
+        self.watch_health(&workloads, accepted, Timestamp::MIN, |now| now.now).await
     }
 
     /// This record may be gone before those pods have a node, so the last to be drained keeps them.
@@ -156,14 +162,19 @@ impl Task {
 
     fn unhealthy(&self, findings: Vec<Finding>) -> Failure {
         let names: Vec<&str> = findings.iter().map(|finding| finding.object.as_str()).collect();
-        let way_back = match self.pool.hold() {
-            None => format!("; to go back, run: poolkeeper pool rollback {}", self.step.pool),
-            Some(_) => String::new(),
+        let machine = self.machine();
+        let is_patched = machine.is_in_maintenance() && machine.next_kubelet().is_none();
+        let way_back = match self.pool.hold().is_some() || is_patched {
+            false => format!("; to go back, run: poolkeeper pool rollback {}", self.step.pool),
+            true => String::new(),
         };
-        let message = format!(
-            "{} did not stay healthy, so this machine is kept{way_back}",
-            names::some_of(&names, 3)
-        );
+        let so = if machine.is_in_maintenance() {
+            "no other node is drained"
+        } else {
+            "this machine is kept"
+        };
+        let message =
+            format!("{} did not stay healthy, so {so}{way_back}", names::some_of(&names, 3));
         Failure { findings, ..Failure::blocked(message) }
     }
 

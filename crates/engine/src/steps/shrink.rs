@@ -24,10 +24,11 @@ impl Task {
             return Ok(());
         }
         let drain = self.drainer(self.accepted().await?);
-        if drain.ending != Ending::Kept {
+        let (machine, is_maintained) = (self.machine(), self.machine().is_in_maintenance());
+        if drain.ending != Ending::Kept || is_maintained {
             self.await_turn(&drain).await?;
         }
-        if self.machine().spec.state.is_of_roll() {
+        if machine.spec.state.is_of_roll() || is_maintained {
             self.note_workloads(&drain.accepted).await?;
         }
         drain.run(self).await

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use poolkeeper_cluster::drain::{Drain, Healing, STORAGE_PATIENCE, blocked};
 use poolkeeper_model::{
-    Failure, Finding, FindingKind, Machine, MachineState, Reporter, Snapshot, Strategy, names,
+    Failure, Finding, FindingKind, Machine, MachineState, MaintenanceStage, Reporter, Snapshot,
+    Strategy, names,
 };
 use poolkeeper_planner::Roll;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -40,6 +41,9 @@ fn is_in_mid_turn(snapshot: &Snapshot, machine: &Machine) -> bool {
     let status = &machine.status;
     let is_moving = match machine.spec.state {
         _ if machine.is_rebuilding() => status.is_drained(),
+        _ if machine.is_in_maintenance() => {
+            status.is_drained() || status.maintenance.stage > MaintenanceStage::Selected
+        }
         MachineState::Standby => {
             status.is_drained()
                 && (status.roll.settled_at.is_none() || is_surging(snapshot, &machine.spec.pool))

@@ -51,9 +51,10 @@ quietly() {
 }
 
 # apt-get waits for dpkg's lock, and not for that of its lists, which apt-daily holds on a new machine.
+# shellcheck disable=SC2120 # Its options are optional.
 apt_update() {
     tries=60
-    until said=$(apt-get -q update 2>&1 9<&-); do
+    until said=$(apt-get -q "$@" update 2>&1 9<&-); do
         tries=$((tries - 1))
         case $tries:$said in
         [1-9]*'Could not get lock'*) tell progress "waiting for another apt to end" && sleep 5 ;;

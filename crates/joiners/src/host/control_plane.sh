@@ -35,6 +35,21 @@ end_processes() {
     done
 }
 
+restart_kubelet() {
+    quietly systemctl restart kubelet || fail "the kubelet does not start; see: journalctl -u kubelet"
+}
+
+# A new kubelet starts at once the containers that the old one was backing off from.
+restart_control_plane() {
+    [ ! -e "$ETCD_ENV" ] || quietly systemctl restart --no-block etcd
+    [ ! -e "$MANIFESTS/etcd.yaml" ] || end_processes etcd &
+    for program in kube-apiserver kube-controller kube-scheduler; do
+        end_processes $program &
+    done
+    wait
+    restart_kubelet
+}
+
 # Some API servers answer only those whom they know.
 api_server_is_ready() {
     place=$(flag kube-apiserver advertise-address)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use poolkeeper_exec::{Output, Script, Session, is_plain_word};
-use poolkeeper_model::{Disk, Failure, Host, JoinRequest, Mark, Reporter};
+use poolkeeper_model::{Disk, Failure, Host, JoinRequest, Mark, Progress, Reporter};
 
 pub(crate) const COMMON: &str = include_str!("common.sh");
 pub(crate) const CONTROL_PLANE: &str = include_str!("control_plane.sh");
@@ -60,6 +60,15 @@ pub(crate) fn reporting(log: &dyn Reporter) -> impl FnMut(&str, &str) + Send {
     |key, text| {
         if key == "progress" {
             log.progress(text);
+        }
+    }
+}
+
+/// The same, for a caller that has no reporter.
+pub(crate) fn telling(progress: Progress<'_>) -> impl FnMut(&str, &str) + Send {
+    move |key, text| {
+        if key == "progress" {
+            progress(text);
         }
     }
 }

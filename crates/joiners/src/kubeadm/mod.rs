@@ -19,6 +19,7 @@ mod prepare;
 mod registries;
 mod setup;
 mod software;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -28,7 +29,7 @@ use futures::future::join_all;
 use poolkeeper_exec::{Script, Ssh, TextError, read_text, resolve_path};
 use poolkeeper_model::{
     Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, Mark, NodeSpec,
-    Preflight, Prospects, Role, TokenIssuer,
+    Preflight, Prospects, Role, TokenIssuer, Upgrader,
 };
 use secrecy::SecretString;
 use tokio::sync::Semaphore;
@@ -110,6 +111,10 @@ impl KubeadmJoiner {
 impl Joiner for KubeadmJoiner {
     fn traits(&self) -> JoinerTraits {
         JoinerTraits { control_planes: true, ..JoinerTraits::default() }
+    }
+
+    fn upgrader(&self) -> Option<&dyn Upgrader> {
+        Some(self)
     }
 
     async fn preflight(&self, context: &Context, work: &Prospects) -> Result<Preflight, Failure> {

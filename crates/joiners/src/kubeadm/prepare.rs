@@ -1,16 +1,20 @@
 //! The script that takes a host for a machine, installs what it lacks, and configures it.
 
 use poolkeeper_exec::Script;
+use poolkeeper_model::Version;
 
 use super::config::{Binaries, Config, Repository};
 use super::facts::Facts;
 use super::software::{Lacks, Software, minor};
 use super::{COMMON, address};
 
-const OFFICIAL_BINARIES: &str = "https://dl.k8s.io/release/v{version}/bin/linux/{arch}";
+pub(super) const DOWNLOAD: &str = include_str!("scripts/download.sh");
+pub(super) const OFFICIAL_BINARIES: &str = "https://dl.k8s.io/release/v{version}/bin/linux/{arch}";
 
 /// How one family of systems names things.
-struct Family {
+pub(super) struct Family {
+    /// The part of `code` that can list repositories.
+    pub sources: &'static str,
     code: &'static str,
     official_repository: &'static str,
     /// Within a repository.
@@ -21,8 +25,9 @@ struct Family {
     network_tools: &'static str,
 }
 
-const APT: Family = Family {
-    code: include_str!("scripts/apt.sh"),
+pub(super) const APT: Family = Family {
+    sources: include_str!("scripts/apt_sources.sh"),
+    code: concat!(include_str!("scripts/apt_sources.sh"), include_str!("scripts/apt.sh")),
     official_repository: "https://pkgs.k8s.io/core:/stable:/v{minor}/deb/",
     key_file: "Release.key",
     containerd_package: "containerd",
@@ -30,8 +35,9 @@ const APT: Family = Family {
     network_tools: "conntrack iproute2 iptables",
 };
 
-const RPM: Family = Family {
-    code: include_str!("scripts/rpm.sh"),
+pub(super) const RPM: Family = Family {
+    sources: include_str!("scripts/rpm_sources.sh"),
+    code: concat!(include_str!("scripts/rpm_sources.sh"), include_str!("scripts/rpm.sh")),
     official_repository: "https://pkgs.k8s.io/core:/stable:/v{minor}/rpm/",
     key_file: "repodata/repomd.xml.key",
     containerd_package: "containerd.io",
@@ -41,6 +47,15 @@ const RPM: Family = Family {
     ),
     network_tools: "conntrack-tools iproute iptables",
 };
+
+impl Family {
+    /// "ID ADDRESS KEY" of the repository with this version. Each minor release has its own.
+    pub fn repository(&self, from: &Repository, version: Version, arch: &str) -> String {
+        let repository = from.repository.as_deref().unwrap_or(self.official_repository);
+        let key = from.key.clone().unwrap_or_else(|| address::join(repository, self.key_file));
+        address::expand(&format!("{{minor}} {repository} {key}"), version, arch)
+    }
+}
 
 /// The part of the script that installs, and its variables.
 #[derive(Default)]
@@ -138,10 +153,14 @@ fn downloads(from: &Binaries, software: &Software, arch: &str) -> Option<Install
     if variables.iter().all(|(_, address)| address.is_empty()) {
         return None;
     }
+    variables.push(("PINS", pins(from)));
+    let code = concat!(include_str!("scripts/download.sh"), include_str!("scripts/binaries.sh"));
+    Some(Installation { code, variables })
+}
+
+pub(super) fn pins(from: &Binaries) -> String {
     let pins = from.sha256.iter().flatten();
-    let pins = pins.map(|(address, sum)| format!("{} {address}\n", sum.to_ascii_lowercase()));
-    variables.push(("PINS", pins.collect()));
-    Some(Installation { code: include_str!("scripts/binaries.sh"), variables })
+    pins.map(|(address, sum)| format!("{} {address}\n", sum.to_ascii_lowercase())).collect()
 }
 
 fn from_packages(
@@ -151,12 +170,9 @@ fn from_packages(
     arch: &str,
 ) -> Installation {
     let Software { kubelet, kubeadm, lacks } = *software;
-    let repository = from.repository.as_deref().unwrap_or(family.official_repository);
-    let key = from.key.clone().unwrap_or_else(|| address::join(repository, family.key_file));
-    // Each minor release has a repository of its own.
     let mut versions = vec![kubelet, kubeadm];
     versions.dedup_by_key(|&mut version| minor(version));
-    let line = |version| address::expand(&format!("{{minor}} {repository} {key}"), version, arch);
+    let line = |version| family.repository(from, version, arch);
     let mut repositories: Vec<String> = versions.into_iter().map(line).collect();
 
     let mut packages = Vec::new();
@@ -180,8 +196,6 @@ fn from_packages(
 
 #[cfg(test)]
 mod tests {
-    use poolkeeper_model::Version;
-
     use super::*;
 
     const OLDER_POOL: Software = Software {

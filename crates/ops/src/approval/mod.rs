@@ -2,7 +2,7 @@
 
 use derive_more::{Deref, Display};
 use poolkeeper_cluster::{is_in_hand, was_stopped};
-use poolkeeper_model::{Action, Finding, Machine, NodePool, PoolApproval, Snapshot};
+use poolkeeper_model::{Action, Finding, Machine, Maintenance, NodePool, PoolApproval, Snapshot};
 use poolkeeper_planner::Roll;
 
 use crate::{Change, Error, Plan};
@@ -26,6 +26,8 @@ pub enum Approver<'a> {
     AutoRejoin,
     /// Auto-repair, for this node that cannot be brought back.
     AutoReplace { pool: &'a str, node: &'a str },
+    /// A maintenance window, for the work that its pool opts in to.
+    Window { asked: &'a Maintenance },
 }
 
 const APPLY: &str = "poolkeeper apply --pool";
@@ -50,6 +52,10 @@ pub enum Objection {
     ChangesQuorum,
     #[display("the change replaces machines")]
     ReplacesMachines,
+    #[display("the change upgrades, patches or restarts hosts in place")]
+    MaintainsHosts,
+    #[display("the change waits for the pool's maintenance window")]
+    OutsideWindow,
     #[display("the pool has another node to drain first, {node}")]
     DrainsAnother { node: String },
     #[display("{node} must be removed first, which needs approval; run: {APPLY} {pool}")]
@@ -91,6 +97,15 @@ pub fn admit<'a>(
             blocker.or_else(|| removes_another(plan, |node| failed.iter().any(|own| own == node)))
         }
         Approver::AutoRejoin => blocker,
+        Approver::Window { asked } => {
+            blocker.or_else(|| removes_another(plan, |_| false)).or_else(|| {
+                plan.approval.pools.iter().find_map(|(pool, part)| {
+                    let has_other_work =
+                        part.create > 0 || part.maintain.iter().any(|own| !own.is_like(asked));
+                    has_other_work.then(|| Objection::WorkWaits { pool: pool.clone() })
+                })
+            })
+        }
         Approver::AutoReplace { pool, node } => {
             let grows = plan.approval.pools.values().any(|part| part.create > 1);
             blocker
@@ -123,7 +138,11 @@ fn begins_waiting_work(snapshot: &Snapshot, change: &Change) -> Option<Objection
         | Change::Uncordon { .. }
         | Change::Remove { .. }
         | Change::Adopt { .. }
-        | Change::Rejoin(_) => return None,
+        | Change::Rejoin(_)
+        | Change::Upgrade(_)
+        | Change::Maintain { .. }
+        | Change::CancelMaintenance(_)
+        | Change::RenewCertificates { .. } => return None,
     };
     let pool = snapshot.pools.get(name)?;
     let is_awaited = pool.status.awaits_approval();
@@ -145,7 +164,22 @@ fn needs_a_person(snapshot: &Snapshot, pool: &NodePool, plan: &Plan) -> Option<O
         let recorded = machine.metadata.creation_timestamp.map(|time| time.as_second());
         machine.spec.external && since.is_some() && recorded >= since
     };
-    if standing.any(|run| run.spec.served && run.spec.approval.includes(&plan.approval)) {
+    let mut in_place = plan.approval.pools.values().flat_map(|part| &part.maintain);
+    let maintains = in_place.clone().next().is_some();
+    // A kubelet that has failed once would only have the same node drained again.
+    let is_routine = pool.spec.rollout.automatic
+        && !pool.spec.role.holds_quorum()
+        && in_place.all(Maintenance::is_upgrade)
+        && snapshot
+            .machines_of(pool.name())
+            .all(|machine| machine.status.maintenance.reverted_for.is_none());
+    let is_shut =
+        pool.spec.rollout.automatic && pool.spec.maintenance.open_since(snapshot.now).is_none();
+    if maintains && !is_routine {
+        Some(Objection::MaintainsHosts)
+    } else if is_shut && (maintains || Roll::in_pool(snapshot, pool).is_some()) {
+        Some(Objection::OutsideWindow)
+    } else if standing.any(|run| run.spec.served && run.spec.approval.includes(&plan.approval)) {
         None
     } else if takes_nodes
         && (has(Action::Import) || snapshot.machines_of(pool.name()).any(has_come_since))

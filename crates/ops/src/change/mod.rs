@@ -1,14 +1,18 @@
 //! Everything that can be asked for, and the [`Intent`] that each comes to.
 
+mod maintain;
 mod node;
 mod pool;
 mod roll;
+mod upgrade;
 
 use derive_more::Display;
 use itertools::Itertools;
-use poolkeeper_model::{Labels, NodePool, PoolEdit, RollRequest, Steering};
+use poolkeeper_model::{Labels, Maintenance, NodePool, PoolEdit, RollRequest, Steering};
 
+pub use self::maintain::{HostScript, Targets};
 pub use self::pool::from_file;
+pub use self::upgrade::Upgrade;
 use crate::{Intent, Result, Session, rejoin};
 
 /// It is displayed much as it would be typed, for the Run's record.
@@ -37,8 +41,8 @@ pub enum Change {
     Delete { pool: String },
     #[display("pool release {pool}")]
     Release { pool: String },
-    #[display("node drain {node}")]
-    Drain { node: String },
+    #[display("node drain {}", nodes.join(" "))]
+    Drain { nodes: Vec<String>, reason: Option<String> },
     #[display("node uncordon {node}")]
     Uncordon { node: String },
     #[display("node remove {node}")]
@@ -49,6 +53,14 @@ pub enum Change {
     Adopt { node: String, provider: Option<String>, id: Option<String> },
     #[display("node rejoin {}", _0.node)]
     Rejoin(rejoin::Request),
+    #[display("upgrade {}{}", _0.version, if_given(" --pool ", &_0.pools))]
+    Upgrade(Upgrade),
+    #[display("{targets}, to {}", asked.system_work())]
+    Maintain { targets: Targets, asked: Maintenance, script: Option<HostScript> },
+    #[display("{_0} --cancel")]
+    CancelMaintenance(Targets),
+    #[display("certs renew{}", if_given(" ", node))]
+    RenewCertificates { node: Option<String> },
 }
 
 impl Change {
@@ -71,7 +83,7 @@ impl Change {
             Self::Apply { pools } => pool::apply(session, pools),
             Self::Delete { pool } => pool::delete(session, &pool),
             Self::Release { pool } => pool::release(session, &pool),
-            Self::Drain { node } => node::drain(session, &node),
+            Self::Drain { nodes, reason } => node::drain(session, &nodes, reason),
             Self::Uncordon { node } => node::uncordon(session, &node),
             Self::Remove { node, allow_even } => node::remove(session, &node, allow_even),
             Self::Replace { node } => node::replace(session, &node).await,
@@ -79,6 +91,14 @@ impl Change {
                 node::adopt(session, &node, provider.as_deref(), id).await
             }
             Self::Rejoin(request) => request.intent(session).await,
+            Self::Upgrade(upgrade) => upgrade.intent(session).await,
+            Self::Maintain { targets, asked, script } => {
+                maintain::maintain(session, &targets, asked, script)
+            }
+            Self::CancelMaintenance(targets) => maintain::cancel(session, &targets),
+            Self::RenewCertificates { node } => {
+                maintain::renew_certificates(session, node.as_deref())
+            }
         }
     }
 }

@@ -1,11 +1,28 @@
 //! The intent of each change to one node.
 
+use itertools::Itertools;
 use poolkeeper_model::{Adopting, Failure, FailureKind, Invalid, Machine, MachineState, NodePool};
 use poolkeeper_planner::Scope;
 
 use crate::{Error, Intent, Result, Session, pools};
 
-pub fn drain(session: &Session, node: &str) -> Result<Intent> {
+const LONGEST_REASON: usize = 200;
+
+pub fn drain(session: &Session, nodes: &[String], reason: Option<String>) -> Result<Intent> {
+    let is_unfit =
+        |text: &String| text.chars().count() > LONGEST_REASON || text.contains(char::is_control);
+    if reason.as_ref().is_some_and(is_unfit) {
+        return Err(Error::invalid(format!(
+            "a reason is one line of up to {LONGEST_REASON} characters"
+        )));
+    }
+    let machines: Vec<&Machine> =
+        nodes.iter().unique().map(|node| drainable(session, node)).try_collect()?;
+    let drained = machines.iter().map(|machine| (machine.name().to_owned(), MachineState::Drained));
+    Ok(Intent { machines: drained.collect(), reason, ..Intent::new(Scope::of_machines(machines)) })
+}
+
+fn drainable<'a>(session: &'a Session, node: &str) -> Result<&'a Machine> {
     let (machine, pool) = session.machine(node)?;
     pools::check_active(pool)?;
     let name = machine.name();
@@ -20,7 +37,7 @@ pub fn drain(session: &Session, node: &str) -> Result<Intent> {
             "{name} has no Node to drain; see: poolkeeper node show {name}"
         )));
     }
-    Ok(Intent::for_machine(machine, MachineState::Drained))
+    Ok(machine)
 }
 
 pub fn uncordon(session: &Session, node: &str) -> Result<Intent> {
@@ -90,7 +107,7 @@ pub async fn adopt(
     id: Option<String>,
 ) -> Result<Intent> {
     let (machine, pool) = session.machine(node)?;
-    let scope = Scope::Machine { pool: pool.name().into(), name: node.to_owned() };
+    let scope = Scope::machine(pool.name(), node);
     let mut intent = Intent::new(scope);
     // One that is ours already needs nothing, so the command can be repeated.
     if machine.spec.external {

@@ -45,7 +45,7 @@ pub fn apply(session: &Session, names: Vec<String>) -> Result<Intent> {
     let snapshot = &session.snapshot;
     let pools = snapshot.pools.values().filter(|pool| scope.covers(pool.name(), None));
     let pools = pools.filter_map(|pool| pools::sized_for_roll(snapshot, pool)).collect();
-    Ok(Intent { pools, ..Intent::new(scope) })
+    Ok(Intent { pools, maintains: true, ..Intent::new(scope) })
 }
 
 pub fn update(
@@ -139,5 +139,5 @@ pub async fn from_file(session: &mut Session, file: &PoolsFile) -> Result<Intent
     };
     file.check(|written| pools::problems(snapshot, &record(written)))?;
     let scope = Scope::Pools(file.pools().map(|pool| pool.name().to_owned()).collect());
-    Ok(Intent { pools: file.pools().map(record).collect(), ..Intent::new(scope) })
+    Ok(Intent { pools: file.pools().map(record).collect(), maintains: true, ..Intent::new(scope) })
 }

@@ -2,20 +2,28 @@
 
 use itertools::Itertools;
 use poolkeeper_model::{
-    Machine, MachineState, NodePool, RollIntent, RollRequest, Snapshot, Steering, Strategy,
+    Machine, MachineState, NodePool, RollIntent, RollRequest, Snapshot, Steering, Strategy, Version,
 };
 use poolkeeper_planner::{Roll, Scope};
 
+use super::upgrade::kubelets_to;
 use crate::{Error, Intent, Result, Session, pools};
 
 pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Result<Intent> {
     let mut pool = pools::replaceable(&session.snapshot, session.pool(name)?)?;
     if pool.spec.role.holds_quorum() {
         return Err(Error::invalid(format!(
-            "a roll does not replace {} hosts; upgrade them in place, with kubeadm or Kubespray, or \
+            "a roll does not replace {} hosts; upgrade them in place with `poolkeeper upgrade`, or \
                  replace each with: poolkeeper node replace",
             pool.spec.role
         )));
+    }
+    if request.strategy == Some(Strategy::InPlace)
+        && (request.flavor.is_some() || request.image.is_some())
+    {
+        return Err(Error::invalid(
+            "another flavor or image takes new machines; choose another strategy",
+        ));
     }
     if request.version.is_some() || request.flavor.is_some() || request.image.is_some() {
         pool = pool.without_rejected();
@@ -37,7 +45,11 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
     pools::check(pools::problems(snapshot, &pool))?;
     let staying = || snapshot.machines_of(name).filter(|machine| !machine.is_leaving());
     let replaced = staying().filter_map(|machine| {
-        let with_pool = match pool.differs_from(machine, snapshot.node_of(machine)) {
+        let differs = match pool.spec.rollout.is_in_place() {
+            true => pool.needs_new_machine(machine),
+            false => pool.differs_from(machine, snapshot.node_of(machine)),
+        };
+        let with_pool = match differs {
             true if machine.spec.external => Some(pool.asked()),
             false if pool.has_moved_from(machine) => None,
             _ => return None,
@@ -47,7 +59,9 @@ pub async fn roll(session: &mut Session, name: &str, request: RollRequest) -> Re
     let soaking = staying().filter(|machine| sets_soak && machine.status.roll.soak.is_some());
     let replaced = replaced.collect();
     let resoaked = soaking.map(|machine| machine.name().to_owned()).collect();
-    Ok(Intent { replaced, resoaked, ..Intent::for_pool(pool) })
+    let maintains = pool.spec.rollout.is_in_place();
+    let maintained = if maintains { kubelets_to(snapshot, &pool)? } else { Vec::new() };
+    Ok(Intent { replaced, resoaked, maintained, maintains, ..Intent::for_pool(pool) })
 }
 
 pub fn steer(session: &Session, name: &str, steering: Steering) -> Result<Intent> {
@@ -55,16 +69,41 @@ pub fn steer(session: &Session, name: &str, steering: Steering) -> Result<Intent
     pools::check_active(&pool)?;
     let scope = match steering {
         // About no machine, so that it neither takes up the roll's work nor waits for it.
-        Steering::Pause => Scope::Machine { pool: name.to_owned(), name: String::new() },
+        Steering::Pause => Scope::machine(name, ""),
         _ => Scope::pool(name),
     };
-    let mut machines = Vec::new();
+    let (mut machines, mut maintained) = (Vec::new(), Vec::new());
     match steering {
+        Steering::Rollback if let Some(version) = version_before(&session.snapshot, &pool) => {
+            (pool.spec.version, pool.spec.roll.paused) = (Some(version), false);
+            maintained = kubelets_to(&session.snapshot, &pool)?;
+        }
         Steering::Promote => promote(&session.snapshot, &mut pool)?,
         Steering::Rollback => machines = roll_back(&session.snapshot, &mut pool)?,
         Steering::Pause | Steering::Resume => pool.spec.roll.paused = steering == Steering::Pause,
     }
-    Ok(Intent { scope, machines, ..Intent::for_pool(pool) })
+    Ok(Intent { scope, machines, maintained, maintains: true, ..Intent::for_pool(pool) })
+}
+
+/// What the pool's kubelets ran before their last upgrade in place, unless it has a roll to undo
+/// instead, or a control plane that is half-way.
+fn version_before(snapshot: &Snapshot, pool: &NodePool) -> Option<Version> {
+    let machines = || snapshot.machines_of(pool.name());
+    let has_other_work = Roll::in_pool(snapshot, pool).is_some()
+        || pool.hold().is_some()
+        || machines().any(|machine| machine.next_control_plane().is_some());
+    let wanted = pool.spec.version.filter(|_| !has_other_work)?;
+    let running = |machine: &Machine| snapshot.node_of(machine)?.version;
+    let pending = || machines().filter(|machine| machine.next_kubelet().is_some());
+    if pending().any(|machine| running(machine) > Some(wanted)) {
+        // It is on its way back already.
+        return Some(wanted);
+    }
+    let is_earlier = |version: &Version| *version < wanted;
+    let untouched = pending().filter_map(running).filter(is_earlier).max();
+    untouched.or_else(|| {
+        machines().filter_map(|machine| machine.status.upgraded_from).filter(is_earlier).max()
+    })
 }
 
 fn promote(snapshot: &Snapshot, pool: &mut NodePool) -> Result<()> {

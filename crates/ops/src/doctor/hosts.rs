@@ -3,25 +3,14 @@
 use poolkeeper_engine::Diagnostics;
 use poolkeeper_files::site::SiteFile;
 use poolkeeper_model::{
-    Examination, Finding, FindingKind, Host, KnownHost, Machine, MachineState, Purpose, Role,
-    Snapshot, Unexamined, names,
+    Examination, Finding, FindingKind, Host, KnownHost, Machine, MachineState, Role, Snapshot,
+    Unexamined, names,
 };
-use poolkeeper_planner::health::{self, Subject, days_left, diagnose};
-use schemars::JsonSchema;
-use serde::Serialize;
+use poolkeeper_planner::health::{self, Subject, diagnose};
 
 use super::Checkup;
+use crate::certificates::expiries;
 use crate::{Result, Roster, Session};
-
-#[derive(Clone, Serialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Expiry {
-    node: String,
-    path: String,
-    #[schemars(with = "String")]
-    purpose: Purpose,
-    days_left: i64,
-}
 
 /// `named` are the control-plane hosts that were given with `--host`.
 pub async fn examine(
@@ -107,6 +96,16 @@ fn of_host(
     if status.is_some_and(|status| !status.is_joined() || status.has_begun_unjoin()) {
         return Vec::new();
     }
+    if let Some(machine) = machine.filter(|own| own.spec.state == MachineState::Drained)
+        && node.is_some_and(|node| !node.is_ready())
+    {
+        let reason =
+            machine.spec.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
+        let text = format!(
+            "it is drained{reason} and down; once it is back, run: poolkeeper node uncordon {name}"
+        );
+        return vec![Finding::warning(FindingKind::OutOnPurpose, name, text)];
+    }
     let (role, is_on_record) = (known.role, snapshot.is_some());
     let subject = Subject { name, role, is_on_record, rebuild: false, machine, node };
     let mut causes = match diagnose(&subject, examination) {
@@ -126,7 +125,9 @@ fn of_host(
             return vec![Finding::blocker(kind, name, failure.message)];
         }
     };
-    let is_meant = machine.is_some_and(|machine| machine.spec.state != MachineState::Active);
+    let is_meant = machine.is_some_and(|machine| {
+        machine.spec.state != MachineState::Active || machine.is_in_maintenance()
+    });
     causes.retain(|cause| cause.kind != FindingKind::ForgottenCordon || !is_meant);
     let remedy = match (snapshot, machine, node) {
         (Some(_), None, Some(_)) => format!(
@@ -137,19 +138,4 @@ fn of_host(
     let repairable = causes.iter_mut().filter(|cause| cause.kind != FindingKind::DiskFull);
     repairable.for_each(|cause| cause.message += &format!("; {remedy}"));
     causes
-}
-
-/// The soonest first.
-fn expiries(examination: &Examination) -> Vec<Expiry> {
-    let mut all = Vec::new();
-    for (node, report) in examination.reports() {
-        for certificate in &report.certificates {
-            let Some(contents) = &certificate.contents else { continue };
-            let (path, purpose) = (certificate.path.clone(), certificate.purpose);
-            let days_left = days_left(contents, examination.now);
-            all.push(Expiry { node: node.into(), path, purpose, days_left });
-        }
-    }
-    all.sort_by_key(|expiry| expiry.days_left);
-    all
 }

@@ -35,7 +35,7 @@ pub struct Checkup {
     /// What was looked at.
     checked: Vec<String>,
     pub findings: Vec<Finding>,
-    certificates: Vec<hosts::Expiry>,
+    certificates: Vec<crate::certificates::Expiry>,
     /// The steps back from a lost quorum.
     pub recovery: Vec<String>,
     pub express: Vec<ExpressJoin>,
@@ -69,6 +69,7 @@ fn is_fault(finding: &Finding) -> bool {
             | LoadBalancer
             | HandSetting
             | DaemonSetKeptOut
+            | OutOnPurpose
             | Unknown
     );
     finding.is_blocker() || !is_advice

@@ -8,7 +8,7 @@ use poolkeeper_model::{
     Action, Approval, Finding, FindingKind, Lifecycle, Machine, MachineState, RunPhase, Snapshot,
     Step,
 };
-use poolkeeper_planner::{Preview, Report, Scope, preview};
+use poolkeeper_planner::{Preview, Report, Scope};
 
 use super::diff::change_of;
 use super::losses::{Acceptances, OfPool};
@@ -23,7 +23,7 @@ impl Plan {
         session.observe(providers_concerned(&session.snapshot, intent)).await;
         let before = &session.snapshot;
         let mut after = with_intent(before, intent);
-        let mut predicted = preview(&after, &intent.scope);
+        let mut predicted = intent.preview(&after);
         // Pods are listed only where there turns out to be a choice to make. A roll has none.
         let chooses = |step: &Step| {
             let (pool, machine) = (&after.pools[&step.pool], after.machines.get(&step.machine));
@@ -37,10 +37,9 @@ impl Plan {
                 Err(error) if error.code() == Some(403) => BTreeMap::new(),
                 costs => costs?,
             };
-            predicted = preview(&after, &intent.scope);
+            predicted = intent.preview(&after);
         }
-        let unnamed =
-            avoid_claimed_names(session, &mut after, &mut predicted, &intent.scope).await?;
+        let unnamed = avoid_claimed_names(session, &mut after, &mut predicted, intent).await?;
 
         let (mut quorum, mut control_plane) = Default::default();
         if QuorumChange::is_in(&after, &predicted) {
@@ -48,7 +47,7 @@ impl Plan {
             let etcd = quorum::ask_etcd(&diagnostics).await;
             after.site.ailing =
                 etcd.iter().flat_map(|etcd| quorum::ailing(&diagnostics, before, etcd)).collect();
-            predicted = preview(&after, &intent.scope);
+            predicted = intent.preview(&after);
             quorum = QuorumChange::of(&diagnostics, &after, &predicted);
             control_plane =
                 quorum.judge(session, (&diagnostics, &after), &etcd, &mut predicted).await?;
@@ -62,6 +61,8 @@ impl Plan {
         super::proof::preflight(session, &after, &mut predicted).await?;
         let prices = orders::prices(&after, &predicted);
         let preflight = super::joiners::preflight(session, &after, &mut predicted).await?;
+        let in_place =
+            super::maintenance::preflight(session, (&after, intent), &mut predicted).await?;
 
         let in_scope =
             after.pools.values().filter(|pool| predicted.approval.pools.contains_key(pool.name()));
@@ -78,7 +79,9 @@ impl Plan {
         let mut findings = [intent.findings.clone(), predicted.findings()].concat();
         let is_apt =
             |finding: &Finding| finding.kind != FindingKind::Outdated || intent.replaced.is_empty();
-        findings.extend(intent.pools.iter().flat_map(|pool| warnings(before, pool)).filter(is_apt));
+        findings.extend(
+            intent.pools.iter().flat_map(|pool| warnings(before, &after, pool)).filter(is_apt),
+        );
         findings.extend(super::hand_set::left_behind(session, &after, &predicted.steps).await?);
         findings.extend(unfinished_runs(before, &predicted.approval));
 
@@ -92,12 +95,14 @@ impl Plan {
         let mut approval = Approval { losses: intent.losses, ..predicted.approval.clone() };
         let blocked = predicted.blocked_pools();
         approval.pools.retain(|pool, _| !blocked.contains(pool.as_str()));
-        let replaced = intent.replaced.iter().map(|(name, _)| name);
+        let maintained = intent.maintained.iter().map(|(name, _)| name);
+        let replaced = intent.replaced.iter().map(|(name, _)| name).chain(maintained);
         let mut edited = intent.machines.iter().map(|(name, _)| name).chain(replaced);
         let edits_machines =
             edited.any(|name| before.machines.get(name) != after.machines.get(name));
         Ok(Self {
-            nodes: summary::of_nodes(before, &predicted),
+            nodes: summary::of_nodes((before, &after), &predicted),
+            in_place,
             changes,
             findings,
             preflight,
@@ -125,7 +130,7 @@ async fn avoid_claimed_names(
     session: &Session,
     after: &mut Snapshot,
     predicted: &mut Preview,
-    scope: &Scope,
+    intent: &Intent,
 ) -> Result<Vec<Report>> {
     let new: Vec<Step> =
         predicted.steps.iter().filter(|step| step.action == Action::Record).cloned().collect();
@@ -145,7 +150,7 @@ async fn avoid_claimed_names(
         Err(error) => return Err(error.into()),
     }
     if new.iter().any(|step| after.claimed_names.contains(&step.machine)) {
-        *predicted = preview(after, scope);
+        *predicted = intent.preview(after);
     }
     Ok(Vec::new())
 }
@@ -168,12 +173,15 @@ fn providers_concerned(snapshot: &Snapshot, intent: &Intent) -> BTreeSet<String>
     let provider = |machine: &Arc<Machine>| machine.spec.provider.clone();
     match &intent.scope {
         Scope::Everything => snapshot.site.providers.keys().cloned().collect(),
-        Scope::Machine { name, .. } => {
+        Scope::Machines(by_pool) => {
             let is_removal =
                 intent.machines.iter().any(|(_, state)| *state == MachineState::Removed);
-            let machine = snapshot.machines.get(name);
-            let machine = machine.filter(|machine| is_removal || !machine.status.is_joined());
-            machine.and_then(provider).into_iter().collect()
+            let machines =
+                by_pool.values().flatten().filter_map(|name| snapshot.machines.get(name));
+            machines
+                .filter(|machine| is_removal || !machine.status.is_joined())
+                .filter_map(provider)
+                .collect()
         }
         Scope::Pools(names) => {
             let machines = snapshot.machines.values();

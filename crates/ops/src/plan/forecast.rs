@@ -25,7 +25,7 @@ pub fn chart(
 ) -> Vec<Course> {
     let mut courses = match past_the_waits(after, planned) {
         Some(later) => {
-            let mut ahead = preview(&later, &intent.scope);
+            let mut ahead = intent.preview(&later);
             ahead.reports.extend(planned.reports.iter().cloned());
             courses(&later, &ahead)
         }
@@ -49,7 +49,7 @@ pub fn chart(
             let unchanged =
                 old.zip(new).filter(|(old, new)| old.spec == new.spec).map(|(old, _)| old);
             let has_begun = unchanged.is_some_and(|machine| match machine.spec.state {
-                MachineState::Active => false,
+                MachineState::Active => machine.is_in_maintenance(),
                 MachineState::Drained => !departure.is_removal(),
                 _ => true,
             });
@@ -102,7 +102,8 @@ fn under_way(snapshot: &Snapshot, own: &Approval) -> Vec<Course> {
     let whole: BTreeSet<&String> = whole.map(|(pool, _)| pool).collect();
     let is_emptying = |name: &String| {
         snapshot.machines.get(name).is_some_and(|machine| {
-            machine.spec.state != MachineState::Active && !machine.status.is_drained()
+            (machine.spec.state != MachineState::Active || machine.is_in_maintenance())
+                && !machine.status.is_drained()
         })
     };
     let emptying = snapshot.machines.iter().filter(|(name, _)| is_emptying(name));

@@ -23,8 +23,9 @@ pub(super) async fn preflight(
     session: &Session,
     courses: &[Course],
 ) -> (BTreeSet<String>, Vec<Report>) {
-    let takes_nodes =
-        |course: &&Course| course.departures.iter().any(|node| node.ending != Ending::Kept);
+    let takes_nodes = |course: &&Course| {
+        course.departures.iter().any(|node| node.ending != Ending::Kept || node.is_maintained)
+    };
     let pools: Vec<&String> =
         courses.iter().filter(takes_nodes).map(|course| &course.pool).collect();
     let (mut names, mut reports) = (BTreeSet::new(), Vec::new());

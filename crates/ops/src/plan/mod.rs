@@ -7,6 +7,7 @@ mod gates;
 mod hand_set;
 mod joiners;
 mod losses;
+mod maintenance;
 mod orders;
 mod proof;
 mod quorum;
@@ -62,6 +63,9 @@ pub struct Plan {
     control_plane: Vec<String>,
     #[serde(skip)]
     quorum: QuorumChange,
+    /// What there is to say of work in place.
+    #[serde(skip)]
+    in_place: Vec<Section>,
     #[serde(flatten)]
     pub preflight: Preflight,
     /// The gates of the site file that its nodes will wait for.
@@ -101,6 +105,9 @@ impl Plan {
             plan.append(Self::draft(session, intent).await?);
         }
         plan.forecast(session).await?;
+        if plan.is_blocked() && intents.iter().any(|intent| intent.is_whole) {
+            plan.approval.pools.clear();
+        }
         plan.sections = summary::sections(&plan);
         Ok(plan)
     }
@@ -228,6 +235,7 @@ impl Plan {
         self.acceptances.pools.extend(other.acceptances.pools);
         self.scope.pools.extend(other.scope.pools);
         self.notes.extend(other.notes);
+        self.in_place.extend(other.in_place);
         self.repairs.extend(other.repairs);
         if !other.control_plane.is_empty() {
             self.control_plane = other.control_plane;

@@ -41,7 +41,7 @@ fn describe(after: &Snapshot, pool: &NodePool, roll: &Roll) -> String {
     let (rollout, size) = (&pool.spec.rollout, pool.wanted_size(0));
     let (count, revision) = (names::count(roll.old.len(), "machine"), revision_for(after, pool));
     let way = match (roll.strategy, roll.soak()) {
-        (Strategy::Surge, _) => {
+        (Strategy::Surge | Strategy::InPlace, _) => {
             let (extra, unavailable) = (rollout.surge(size), rollout.unavailable(size));
             format!("by surge: up to {extra} extra and {unavailable} unavailable")
         }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 use poolkeeper_model::{
-    Action, ExpressJoin, Finding, FindingKind, PlannedRun, Preflight, Snapshot, Step, names,
+    Action, ExpressJoin, Finding, FindingKind, PlannedRun, Preflight, Snapshot, Step, Version,
+    names,
 };
 use poolkeeper_planner::Preview;
 use schemars::JsonSchema;
@@ -32,18 +33,40 @@ pub struct NodeSummary {
     pub outline: String,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct Section {
     pub heading: &'static str,
     pub lines: Vec<String>,
 }
 
-pub(super) fn of_nodes(snapshot: &Snapshot, preview: &Preview) -> Vec<NodeSummary> {
+pub(super) fn of_nodes(snapshots: (&Snapshot, &Snapshot), preview: &Preview) -> Vec<NodeSummary> {
     let of_each = preview.steps.chunk_by(|a, b| a.pool == b.pool && a.machine == b.machine);
-    of_each.map(|steps| of_node(steps, snapshot, preview)).collect()
+    of_each.map(|steps| of_node(steps, snapshots, preview)).collect()
 }
 
-fn of_node(steps: &[Step], snapshot: &Snapshot, preview: &Preview) -> NodeSummary {
+/// The step of maintenance in words. A machine's first Upgrade is to its first version, and so on.
+fn in_place(step: &Step, steps: &[Step], after: &Snapshot) -> Option<String> {
+    let machine = after.machines.get(&step.machine)?;
+    let (asked, progress) = (after.maintenance_of(machine)?, &machine.status.maintenance);
+    let earlier = steps.iter().take_while(|other| !std::ptr::eq(*other, step));
+    let place = earlier.filter(|other| other.action == step.action).count();
+    let version = |all: &[Version]| all.get(place).or(all.last()).copied();
+    Some(match (step.action, version(asked.kubelet_after(progress))) {
+        (Action::Upgrade, _) => {
+            format!("control plane {}", version(asked.control_plane_after(progress))?)
+        }
+        (Action::Maintain, Some(version)) => format!("kubelet {version}"),
+        (Action::Maintain, None) => asked.system_work(),
+        _ => asked.drains().then(|| "await its workloads".to_owned())?,
+    })
+}
+
+/// `snapshot` is from before the intent.
+fn of_node(
+    steps: &[Step],
+    (snapshot, after): (&Snapshot, &Snapshot),
+    preview: &Preview,
+) -> NodeSummary {
     let machine = steps[0].machine.as_str();
     let has = |action| steps.iter().any(|step| step.action == action);
     let is_rebuilt = has(Action::Unjoin) && has(Action::Join) && !has(Action::Forget);
@@ -58,6 +81,9 @@ fn of_node(steps: &[Step], snapshot: &Snapshot, preview: &Preview) -> NodeSummar
             Action::Record | Action::Retire | Action::Supersede | Action::Vacate | Action::Soak => {
                 return None;
             }
+            Action::Prepare | Action::Select => return None,
+            Action::Upgrade | Action::Maintain | Action::Finish => in_place(step, steps, after)?,
+            Action::Revert => "put its old kubelet back".into(),
             Action::Settle => "await its workloads".into(),
             Action::Forget if has(Action::Destroy) => return None,
             Action::Forget
@@ -131,6 +157,7 @@ pub(super) fn sections(plan: &Plan) -> Vec<Section> {
         ("At the provider", plan.notes.clone()),
         ("Gates before each node", plan.gates.iter().cloned().collect()),
     ]);
+    sections.extend(plan.in_place.iter().filter(|section| !section.lines.is_empty()).cloned());
     sections.extend(sections_of(&plan.preflight));
     sections
 }

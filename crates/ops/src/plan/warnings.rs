@@ -13,7 +13,7 @@ const GITOPS_KEYS: [&str; 3] = [
 ];
 
 /// What the writer of this record may not expect.
-pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
+pub fn warnings(snapshot: &Snapshot, after: &Snapshot, pool: &NodePool) -> Vec<Finding> {
     let old = snapshot.pools.get(pool.name());
     let meta = &pool.metadata;
     let mut warnings = Vec::new();
@@ -54,13 +54,19 @@ pub fn warnings(snapshot: &Snapshot, pool: &NodePool) -> Vec<Finding> {
     }
     let is_left = |machine: &&Machine| {
         let node = snapshot.node_of(machine);
-        pool.differs_from(machine, node) && !pool.is_old(machine, node) && pool.hold().is_none()
+        let is_upgraded =
+            after.machines.get(machine.name()).is_some_and(|own| own.next_kubelet().is_some());
+        let differs =
+            pool.needs_new_machine(machine) || pool.differs_from(machine, node) && !is_upgraded;
+        differs && !pool.is_old(machine, node) && pool.hold().is_none()
     };
     let left: Vec<&str> =
         snapshot.machines_of(pool.name()).filter(is_left).map(Machine::name).collect();
     if !left.is_empty() && old.is_some_and(|old| old.asked() != pool.asked()) {
         let remedy = match pool.spec.role.holds_quorum() {
-            true => "upgrade them in place, or replace each with: poolkeeper node replace".into(),
+            true => {
+                "run `poolkeeper upgrade`, or replace each with: poolkeeper node replace".into()
+            }
             false => format!("to replace them, run: poolkeeper pool roll {}", pool.name()),
         };
         let left = names::some_of(&left, 3);

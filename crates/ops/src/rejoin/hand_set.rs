@@ -44,8 +44,8 @@ pub(super) fn lost(
     usual: Option<&str>,
 ) -> Vec<Finding> {
     let name = &report.host.name;
-    let mut settings =
-        usual.map(|usual| edited(&report.kubelet_configuration, usual)).unwrap_or_default();
+    let own = serde_saphyr::from_str(&report.kubelet_configuration).unwrap_or_default();
+    let mut settings = usual.map(|usual| edited_kubelet_settings(&own, usual)).unwrap_or_default();
     let flags = report.kubelet_flags.iter().filter(|flag| !HOSTS_OWN.contains(&flag.as_str()));
     settings.extend(flags.map(|flag| format!("--{flag}")));
     let kubelet = (!settings.is_empty()).then(|| {
@@ -67,9 +67,8 @@ pub(super) fn lost(
 }
 
 /// The host's settings that the cluster's configuration does not have, each with its value.
-fn edited(own: &str, usual: &str) -> Vec<String> {
-    let [own, usual] =
-        [own, usual].map(|text| serde_saphyr::from_str::<Value>(text).unwrap_or_default());
+pub(crate) fn edited_kubelet_settings(own: &Value, usual: &str) -> Vec<String> {
+    let usual: Value = serde_saphyr::from_str(usual).unwrap_or_default();
     // Each version of kubeadm writes out a few more of the settings that have no value.
     fn is_unset(value: &Value) -> bool {
         match value {
@@ -94,6 +93,9 @@ mod tests {
         let usual = "clusterDNS: [10.96.0.10]\nmaxPods: 110\n";
         let own = "clusterDNS: [10.96.0.10]\nmaxPods: 250\nresolvConf: /run/a\ncrashLoopBackOff: {}\n\
                    serializeImagePulls: false\nsyncFrequency: 0s\n";
-        assert_eq!(edited(own, usual), ["maxPods: 250", "serializeImagePulls: false"]);
+        assert_eq!(
+            edited_kubelet_settings(&serde_saphyr::from_str(own).unwrap(), usual),
+            ["maxPods: 250", "serializeImagePulls: false"]
+        );
     }
 }

@@ -10,6 +10,7 @@ use poolkeeper_model::{
 };
 use poolkeeper_planner::health::{Diagnosis, Subject, diagnose};
 
+pub(crate) use self::hand_set::edited_kubelet_settings;
 pub use self::in_place::InPlace;
 use crate::session::explaining_delay;
 use crate::{Error, Intent, Result, Session, pools};

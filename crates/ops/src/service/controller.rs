@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use poolkeeper_cluster::{Store, is_in_hand, is_live, last_word, was_stopped};
-use poolkeeper_model::{Finding, FindingKind, Interval, NodePool, Run, Snapshot};
+use poolkeeper_model::{Finding, FindingKind, Interval, NodePool, Run, RunSpec, Snapshot};
 use poolkeeper_planner::{Scope, plan, pool_statuses};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -135,7 +135,12 @@ fn after_last_run(snapshot: &Snapshot, pool: &NodePool) -> Option<Finding> {
 
 /// Begins a run, or says why not.
 async fn reconcile(service: &Service, name: &str) -> Result<Option<Finding>> {
-    let (mut session, intent) = (service.session().await?, Intent::new(Scope::pool(name)));
+    let mut session = service.session().await?;
+    // Patches that are left over wait for their window or their person, and hold nothing else up.
+    let is_upgraded =
+        |machine| session.snapshot.maintenance_of(machine).is_some_and(|asked| asked.is_upgrade());
+    let maintains = session.snapshot.machines_of(name).any(is_upgraded);
+    let intent = Intent { maintains, ..Intent::new(Scope::pool(name)) };
     let mut plan = Plan::make(&mut session, &intent).await?;
     let Some(pool) = session.snapshot.pools.get(name) else { return Ok(None) };
     // A command writes its Run before its intent, but the watches may bring them in either order.
@@ -158,6 +163,7 @@ async fn reconcile(service: &Service, name: &str) -> Result<Option<Finding>> {
             let generation = pool.metadata.generation;
             let asked =
                 asked_by(CALLER, format!("apply, for generation {generation} of pool {name}"));
+            let asked = RunSpec { keeps_to_windows: pool.spec.rollout.automatic, ..asked };
             return service.begin(&session, &intent, admitted, asked).await.map(|_| None);
         }
         Err(Objection::Finding(blocker)) => ("Blocked", *blocker),

@@ -1,10 +1,11 @@
-//! The long-running side: it takes changes from the APIs, and runs the controller, the autoscaler
-//! and auto-repair.
+//! The long-running side: it takes changes from the APIs, and runs the controller, the autoscaler,
+//! auto-repair and the maintenance windows.
 
 mod autoscale;
 mod controller;
 mod flavors;
 mod log;
+mod patch;
 mod repair;
 mod requests;
 
@@ -85,7 +86,12 @@ impl Service {
         while deciding.wait_for(|decides| *decides).await.is_ok() {
             tracing::info!("deciding");
             let tending = async {
-                tokio::join!(controller::run(self), autoscaler.run(), repair::run(self));
+                tokio::join!(
+                    controller::run(self),
+                    autoscaler.run(),
+                    repair::run(self),
+                    patch::run(self)
+                );
             };
             tokio::select! {
                 biased;

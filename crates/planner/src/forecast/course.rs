@@ -37,6 +37,8 @@ pub struct Departure {
     pub(super) taints: Vec<Taint>,
     /// It is not Ready, so its pods are down already.
     pub(super) is_down: bool,
+    /// It is out only for its turn of maintenance.
+    pub is_maintained: bool,
     /// It was decided earlier, or must not be hindered. Nothing found about it is a blocker.
     pub is_settled: bool,
 }
@@ -59,6 +61,8 @@ pub(super) struct Wave<Node> {
     pub opens: Vec<Node>,
     pub drains: Vec<Node>,
     pub removes: Vec<Node>,
+    /// They are back from maintenance.
+    pub reopens: Vec<Node>,
     /// A roll removes a node only once its pods run elsewhere, and any other plan once it is empty.
     pub is_roll: bool,
 }
@@ -125,7 +129,8 @@ impl Course {
                 new_taints.filter(|taint| taint.effect == Effect::NoExecute).cloned().collect();
             let is_taken = steps.iter().any(|step| step.action.is_disruptive());
             if (is_taken && has_served) || is_rebuilt {
-                departures.push(Departure { ending, ..departure });
+                let is_maintained = ending == Ending::Kept && has(Action::Maintain);
+                departures.push(Departure { ending, is_maintained, ..departure });
             } else if node.is_some() && !taints.is_empty() {
                 departures.push(Departure { taints, ..departure });
             } else if (has(Action::Prove) || has(Action::Uncordon)) && !has(Action::Forget) {
@@ -147,6 +152,9 @@ impl Course {
             !rolled.is_empty() && departure.is_removal() && !is_chosen(&departure.node)
         };
         let (surplus, others): (Vec<_>, Vec<_>) = others.into_iter().partition(awaits_roll);
+        let (maintained, others): (Vec<_>, Vec<_>) =
+            others.into_iter().partition(|departure| departure.is_maintained);
+        let in_place = sliding_window(after, pool, &maintained, steps);
         let mut first = Wave::of(&others);
         let last = (!surplus.is_empty()).then(|| Wave { is_roll: true, ..Wave::of(&surplus) });
         let rolling = match roll.filter(|_| !rolled.is_empty()) {
@@ -162,7 +170,7 @@ impl Course {
             accepted: Accepted { kinds: pool.spec.drain.losses, ..Accepted::default() },
             is_blocked: false,
             surges_single_replicas: pool.spec.drain.surge_single_replicas,
-            waves: std::iter::once(first).chain(rolling).chain(last).collect(),
+            waves: std::iter::once(first).chain(rolling).chain(last).chain(in_place).collect(),
             departures,
             newcomers,
             relabels,
@@ -197,6 +205,26 @@ impl Wave<String> {
 
 fn nodes<'a>(departures: impl Iterator<Item = &'a Departure>) -> Vec<String> {
     departures.map(|departure| departure.node.clone()).collect()
+}
+
+/// The canary alone, and then as many at a time as may be out.
+fn sliding_window(
+    after: &Snapshot,
+    pool: &NodePool,
+    maintained: &[&Departure],
+    steps: &[Step],
+) -> Vec<Wave<String>> {
+    let Some((canary, others)) = maintained.split_first() else { return Vec::new() };
+    let asked = after.machines.get(&canary.node).and_then(|machine| after.maintenance_of(machine));
+    let most =
+        asked.map_or(1, |asked| pool.most_in_maintenance(&asked, after.staying(pool.name())));
+    let uncordoned = steps.iter().filter(|step| step.action == Action::Uncordon);
+    let uncordoned: BTreeSet<&String> = uncordoned.map(|step| &step.machine).collect();
+    let wave = |batch: &[&Departure]| {
+        let back = batch.iter().copied().filter(|departure| uncordoned.contains(&departure.node));
+        Wave { reopens: nodes(back), is_roll: true, ..Wave::of(batch) }
+    };
+    [wave(&[canary])].into_iter().chain(others.chunks(most as usize).map(wave)).collect()
 }
 
 fn blue_green(pool: &NodePool, blue: &[String], green: Vec<String>) -> Vec<Wave<String>> {
@@ -239,6 +267,7 @@ fn surge(
             drains: going.clone(),
             removes: going,
             is_roll: true,
+            ..Wave::default()
         });
     }
     waves.push(Wave { opens: new.collect(), is_roll: true, ..Wave::default() });

@@ -121,12 +121,13 @@ fn waves(courses: &[&Course], places: &HashMap<&str, usize>) -> Vec<Wave<usize>>
             waves.push(Wave { is_roll: true, ..Wave::default() });
         }
         let at = if wave.is_roll { waves.len() - 1 } else { 0 };
-        let Wave { closes, opens, drains, removes, .. } = &mut waves[at];
+        let Wave { closes, opens, drains, removes, reopens, .. } = &mut waves[at];
         let lists = [
             (closes, &wave.closes),
             (opens, &wave.opens),
             (drains, &wave.drains),
             (removes, &wave.removes),
+            (reopens, &wave.reopens),
         ];
         for (hosts, names) in lists {
             hosts.extend(names.iter().filter_map(|name| places.get(name.as_str()).copied()));

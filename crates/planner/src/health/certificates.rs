@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use poolkeeper_model::{
-    Certificate, Contents, Examination, Finding, FindingKind, HostReport, Purpose, host_in,
+    Certificate, Contents, Examination, Failure, Finding, FindingKind, HostReport, Purpose, host_in,
 };
 
 const NOTICE: SignedDuration = SignedDuration::from_hours(30 * 24);
@@ -68,6 +68,40 @@ pub fn signer_for<'a>(
     hosts.find(|host| {
         host.certificate(authority).is_some_and(|ca| ca.has_key && is_right(examination, ca))
     })
+}
+
+/// A certificate that is to be issued again as it is.
+pub struct Renewal<'a> {
+    pub host: &'a HostReport,
+    pub certificate: &'a Certificate,
+    pub names: &'a [String],
+    pub signer: &'a HostReport,
+}
+
+/// Those of the host's control plane and etcd. Its kubelet renews its own.
+pub fn renewals<'a>(examination: &'a Examination, node: &str) -> Result<Vec<Renewal<'a>>, Failure> {
+    let unknown = || Failure::refused("its address is not known");
+    let host = examination.hosts.get(node).ok_or_else(unknown)?;
+    let host = host.as_ref().map_err(|cause| cause.clone().into_failure(node))?;
+    let renewal = |certificate: &'a Certificate| {
+        let (authority, path) = (certificate.purpose.authority(), &certificate.path);
+        let contents = certificate.contents.as_ref().ok_or_else(|| {
+            Failure::blocked(format!(
+                "{path} cannot be read; first run: poolkeeper node rejoin {node}"
+            ))
+        })?;
+        let signer = signer_for(examination, host, authority).ok_or_else(|| {
+            Failure::blocked(format!(
+                "no host has the key of the {authority}; have its holder renew {path}"
+            ))
+        })?;
+        Ok(Renewal { host, certificate, names: &contents.names, signer })
+    };
+    let leaves = host
+        .certificates
+        .iter()
+        .filter(|own| !own.purpose.is_authority() && !own.purpose.is_kubelets());
+    leaves.map(renewal).collect()
 }
 
 /// Each CA that is near its end, once.

@@ -8,7 +8,7 @@ mod peers;
 #[cfg(test)]
 mod tests;
 
-pub use self::certificates::{Flaw, days_left, expiring_authorities, signer_for};
+pub use self::certificates::{Flaw, days_left, expiring_authorities, renewals, signer_for};
 pub use self::cluster::{clocks, etcd, recovery, versions};
 pub use self::node::{Diagnosis, Subject, diagnose};
 pub use self::peers::{differences, unlike_peers};

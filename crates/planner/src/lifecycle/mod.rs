@@ -11,6 +11,7 @@ use poolkeeper_model::{
     MachineState, Node, NodePool, Observed, Snapshot, Step,
 };
 
+use crate::maintenance::Turns;
 use crate::next::{Next, Wait};
 
 /// How often a step with a transient failure is tried in one run.
@@ -42,7 +43,7 @@ pub(crate) fn advance(
     pool: &NodePool,
     machines: &[&Machine],
     directions: &Directions,
-    marked: &Marked,
+    (marked, turns): (&Marked, &Turns),
     next: &mut Next,
 ) {
     let passed_over = &directions.passed_over;
@@ -54,7 +55,7 @@ pub(crate) fn advance(
             }
             continue;
         }
-        let decision = Subject::new(snapshot, pool, machine, marked).decide(soaking);
+        let decision = Subject::new(snapshot, pool, machine, marked, turns).decide(soaking);
         let (pool, name) = (pool.name(), machine.name());
         let wait = |reason, until| Wait { pool: pool.into(), machine: name.into(), reason, until };
         match decision {
@@ -83,17 +84,19 @@ pub(crate) fn advance(
 /// Whether the record no longer asks for a step in flight, and that step can be stopped.
 fn is_unwanted(step: &Step, machine: &Machine, soaking: bool) -> bool {
     let state = machine.spec.state;
-    (step.action == Action::Drain && state == MachineState::Active && !machine.is_rebuilding())
+    let is_taken_out = machine.is_rebuilding() || machine.is_in_maintenance();
+    (step.action == Action::Drain && state == MachineState::Active && !is_taken_out)
+        || (step.action == Action::Finish && !machine.is_in_maintenance())
         || (step.action == Action::Settle && state != MachineState::Standby)
         || (step.action == Action::Soak && !soaking)
-        || (step.action == Action::Prove && state != MachineState::Active)
+        || (step.action == Action::Prove && state != MachineState::Active && !machine.is_in_maintenance())
         // The join of one that stays would only be begun again.
         || (only_waits(step, machine) && machine.is_leaving())
 }
 
 /// Whether the step only waits or evicts, and so can be dropped at any moment.
 pub fn can_be_dropped(step: &Step, machine: &Machine) -> bool {
-    matches!(step.action, Action::Drain | Action::Settle | Action::Soak)
+    matches!(step.action, Action::Drain | Action::Settle | Action::Soak | Action::Finish)
         || only_waits(step, machine)
 }
 
@@ -119,6 +122,8 @@ struct Subject<'a> {
     provider: &'a str,
     answer: Option<&'a Observed>,
     instances: &'a [&'a Instance],
+    /// The step of its maintenance whose turn has come.
+    turn: Option<Action>,
 }
 
 impl<'a> Subject<'a> {
@@ -127,6 +132,7 @@ impl<'a> Subject<'a> {
         pool: &'a NodePool,
         machine: &'a Machine,
         marked: &'a Marked<'a>,
+        turns: &Turns,
     ) -> Self {
         let node = snapshot.node_of(machine);
         let provider = machine.spec.provider.as_deref().unwrap_or_default();
@@ -139,6 +145,7 @@ impl<'a> Subject<'a> {
             provider,
             answer: snapshot.site.providers.get(provider).and_then(|view| view.answer()),
             instances: marked.get(&(provider, &machine.spec.uid)).map_or(&[], Vec::as_slice),
+            turn: turns.steps.get(machine.name()).copied(),
         }
     }
 

@@ -1,11 +1,13 @@
 //! The state machine: the next step for each state that a machine's record can be in.
 
 use poolkeeper_model::{
-    Action, Departure, DrainState, FindingKind, MachineState, Membership, Node, Provisioning,
+    Action, Departure, DrainState, FindingKind, MachineState, MaintenanceStage, Membership, Node,
+    Provisioning,
 };
 
 use super::Decision::{self, Do, DoTo};
 use super::Subject;
+use crate::maintenance::is_wanted;
 use crate::relabel::Relabel;
 
 /// Where a machine is headed.
@@ -17,6 +19,8 @@ enum Goal {
     /// Someone has rebuilt an imported host by hand. Its record goes, and the new Node is imported.
     Release,
     Leave,
+    /// It is having its turn for work in place.
+    Maintenance,
     /// It carries its pool's soak.
     Soak,
     /// To be a node: in service, cordoned or drained, as its `spec.state` says.
@@ -32,6 +36,7 @@ impl Subject<'_> {
             Active | Drained | Outgoing | Standby if spec.rejoin.is_some() => Goal::Repair,
             _ if spec.external && self.name_taken => Goal::Release,
             Surplus | Removed => Goal::Leave,
+            Active | Drained if self.machine.is_in_maintenance() => Goal::Maintenance,
             Active | Drained | Outgoing | Standby if soaking => Goal::Soak,
             Active | Drained | Outgoing | Standby => Goal::Stay,
         }
@@ -43,6 +48,7 @@ impl Subject<'_> {
             Goal::Rebuild => Do(self.way_out().unwrap_or(Action::Unjoin)),
             Goal::Release => Do(Action::Release),
             Goal::Leave => self.settle_unknown_create().unwrap_or_else(|| self.leave()),
+            Goal::Maintenance => self.take_turn(),
             Goal::Soak => self.settle_unknown_create().unwrap_or(Do(Action::Soak)),
             Goal::Stay => self.settle_unknown_create().unwrap_or_else(|| self.stay()),
         }
@@ -63,7 +69,7 @@ impl Subject<'_> {
                 self.stranger().or_else(|| self.gone()).unwrap_or_else(|| self.without_node())
             }
             (Unannounced, Some(node)) => self.schedule(node).unwrap_or(Do(Action::Announce)),
-            (Member, Some(node)) => self.schedule(node).unwrap_or_else(|| self.maintain(node)),
+            (Member, Some(node)) => self.schedule(node).unwrap_or_else(|| self.do_chores(node)),
         }
     }
 
@@ -99,7 +105,7 @@ impl Subject<'_> {
     }
 
     /// It is in the state that its record asks for. These chores do not depend on one another.
-    fn maintain(&self, node: &Node) -> Decision {
+    fn do_chores(&self, node: &Node) -> Decision {
         let (name, status) = (self.machine.name(), &self.machine.status);
         if self.machine.spec.external && self.machine.spec.adopting.is_some() {
             return Do(Action::Adopt);
@@ -107,12 +113,15 @@ impl Subject<'_> {
         if let Some(id) = self.duplicate() {
             return DoTo(Action::Discard, id);
         }
+        if let Some(action) = self.turn {
+            return Do(action);
+        }
         // Labelling also clears the record of a step that is no longer needed.
         let loose_ends = status.work.is_some() || status.failed_attempt.is_some();
         if loose_ends || !Relabel::between(self.machine, self.pool, node).is_empty() {
             return Do(Action::Label);
         }
-        if node.is_ready() {
+        if node.is_ready() || self.machine.spec.state == MachineState::Drained {
             return self.gone().unwrap_or(Decision::Rest);
         }
         let text = format!(
@@ -120,6 +129,30 @@ impl Subject<'_> {
             node.readiness, node.not_ready_reason
         );
         self.gone().unwrap_or_else(|| self.warn(FindingKind::NodeNotReady, text))
+    }
+
+    /// Its turn for maintenance, from the cordon until its workloads are healthy again.
+    fn take_turn(&self) -> Decision {
+        use MaintenanceStage::*;
+        let (machine, status) = (self.machine, &self.machine.status);
+        let asked = machine.spec.maintenance.as_ref();
+        let Some(asked) = asked.filter(|asked| is_wanted(self.snapshot, machine, asked)) else {
+            let text = "it is out for maintenance; to finish that, run: poolkeeper apply";
+            return self.warn(FindingKind::UnfinishedMaintenance, text.into());
+        };
+        let Some(node) = self.node else { return self.without_node() };
+        let reopens =
+            machine.spec.state == MachineState::Active && !status.maintenance.keeps_cordon;
+        Do(match status.maintenance.stage {
+            Asked | Prepared | Selected if !asked.drains() => Action::Maintain,
+            Asked | Prepared | Selected if !node.unschedulable => Action::Cordon,
+            Asked | Prepared | Selected if !status.is_drained() => Action::Drain,
+            Asked | Prepared | Selected => Action::Maintain,
+            Reverting => Action::Revert,
+            Changed | Reverted if !machine.is_proven(node) => Action::Prove,
+            Changed | Reverted if reopens && status.owns_cordon() => Action::Uncordon,
+            Changed | Reverted => Action::Finish,
+        })
     }
 
     fn leave(&self) -> Decision {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use poolkeeper_model::{
     Action, Amount, Approval, Backend, CreateRequest, DestroyRequest, Effect, Finding, FindingKind,
-    Instance, Lifecycle, Machine, Node, NodePool, Orders, PoolApproval, Readiness, Resources, Run,
-    Severity, Snapshot, Step, Strategy, Work, keys, names,
+    Instance, Lifecycle, Machine, MaintenanceStage, Node, NodePool, Orders, PoolApproval,
+    Readiness, Resources, Run, Severity, Snapshot, Step, Strategy, Work, keys, names,
 };
 
 use crate::next::Report;
@@ -26,7 +26,8 @@ const MOST_IN_TURN: usize = 8;
 pub enum Scope {
     Everything,
     Pools(BTreeSet<String>),
-    Machine { pool: String, name: String },
+    /// By pool.
+    Machines(BTreeMap<String, BTreeSet<String>>),
 }
 
 impl Scope {
@@ -34,11 +35,25 @@ impl Scope {
         Self::Pools([name.to_owned()].into())
     }
 
+    pub fn machine(pool: &str, name: &str) -> Self {
+        Self::Machines([(pool.to_owned(), [name.to_owned()].into())].into())
+    }
+
+    pub fn of_machines<'a>(machines: impl IntoIterator<Item = &'a Machine>) -> Self {
+        let mut by_pool: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+        for machine in machines {
+            by_pool.entry(machine.spec.pool.clone()).or_default().insert(machine.name().to_owned());
+        }
+        Self::Machines(by_pool)
+    }
+
     pub fn covers(&self, pool: &str, machine: Option<&str>) -> bool {
         match self {
             Self::Everything => true,
             Self::Pools(pools) => pools.contains(pool),
-            Self::Machine { pool: own, name } => own == pool && machine.is_none_or(|m| m == name),
+            Self::Machines(by_pool) => by_pool
+                .get(pool)
+                .is_some_and(|names| machine.is_none_or(|name| names.contains(name))),
         }
     }
 }
@@ -80,10 +95,15 @@ impl Preview {
 }
 
 pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
-    simulate(snapshot, scope, MOST_IN_TURN)
+    simulate(snapshot, scope, true, MOST_IN_TURN)
 }
 
-fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview {
+/// For a change that is no reason to take up maintenance which was left unfinished, such as a resize.
+pub fn preview_without_maintenance(snapshot: &Snapshot, scope: &Scope) -> Preview {
+    simulate(snapshot, scope, false, MOST_IN_TURN)
+}
+
+fn simulate(snapshot: &Snapshot, scope: &Scope, maintains: bool, most_in_turn: usize) -> Preview {
     let mut world =
         World { snapshot: snapshot.clone(), preview: Preview::default(), surging: [].into() };
     let members =
@@ -93,21 +113,32 @@ fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview 
         let Some(roll) = roll else { continue };
         world.surging.extend((roll.strategy == Strategy::Surge).then(|| name.to_owned()));
         // A command about one machine must not move that one's turn forward.
-        let is_whole = !matches!(scope, Scope::Machine { .. });
+        let is_whole = !matches!(scope, Scope::Machines(_));
         if is_whole && roll.old.len() > most_in_turn && roll.is_steady() {
             world.take_all_at_once(name, roll.strategy);
         }
     }
     // A new run tries again what failed in earlier ones, and takes over whatever is in flight.
     world.snapshot.busy.clear();
-    let only = match scope {
-        Scope::Machine { name, .. } => Some(name.clone()),
-        _ => None,
-    };
     for pool in snapshot.pools.values().filter(|pool| scope.covers(pool.name(), None)) {
+        let mut also = match scope {
+            Scope::Machines(by_pool) => by_pool[pool.name()].clone(),
+            Scope::Everything | Scope::Pools(_) => BTreeSet::new(),
+        };
+        let only = also.pop_first();
         let delete = only.is_none() && pool.spec.lifecycle != Lifecycle::Active;
-        let part = PoolApproval { only: only.clone(), delete, ..PoolApproval::default() };
+        let part = PoolApproval { only, also, delete, ..PoolApproval::default() };
         world.preview.approval.pools.insert(pool.name().to_owned(), part);
+    }
+    for machine in snapshot.machines.values().filter(|_| maintains) {
+        let asked = snapshot.maintenance_of(machine);
+        let asked = asked.filter(|_| scope.covers(&machine.spec.pool, Some(machine.name())));
+        if let Some((asked, part)) =
+            asked.zip(world.preview.approval.pools.get_mut(&machine.spec.pool))
+            && !part.maintain.contains(&asked)
+        {
+            part.maintain.push(asked.into_owned());
+        }
     }
     let mut run = Run::default();
     run.spec.approval = world.preview.approval.clone();
@@ -127,8 +158,12 @@ fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview 
             world.preview.reports.extend(next.reports.into_iter().filter(concerns));
             break;
         }
+        let selected = next.steps.iter().find(|step| step.action == Action::Select).cloned();
         for step in next.steps {
             world.take(step);
+        }
+        if let Some(first) = selected {
+            world.select_all_like(&first, scope, most_in_turn);
         }
         world.pass_time(next.waits.iter().filter_map(|wait| wait.until).max(), &next.stale);
     }
@@ -141,7 +176,12 @@ fn simulate(snapshot: &Snapshot, scope: &Scope, most_in_turn: usize) -> Preview 
     // What a roll has drained is looked at once more when it leaves.
     let mut drained = BTreeSet::new();
     let steps = &mut preview.steps;
-    steps.retain(|step| step.action != Action::Drain || drained.insert(step.machine.clone()));
+    steps.retain(|step| {
+        if step.action == Action::Finish {
+            drained.remove(&step.machine);
+        }
+        step.action != Action::Drain || drained.insert(step.machine.clone())
+    });
     steps.sort_by(|a, b| {
         (&a.pool, names::natural_key(&a.machine)).cmp(&(&b.pool, names::natural_key(&b.machine)))
     });
@@ -196,10 +236,28 @@ impl World {
         let Some(pool) = self.snapshot.pools.get_mut(pool).map(Arc::make_mut) else { return };
         let (all, rollout) = (Some(Amount::Percent("100%".into())), &mut pool.spec.rollout);
         // Without a strategy in its record, a bound would choose one.
-        rollout.strategy = Some(rollout.strategy());
+        rollout.strategy = rollout.strategy.or(Some(rollout.strategy()));
         match strategy {
-            Strategy::Surge => rollout.max_unavailable = all,
+            Strategy::Surge | Strategy::InPlace => rollout.max_unavailable = all,
             Strategy::BlueGreen => rollout.drain_batch = all,
+        }
+    }
+
+    /// The same for maintenance: the workers that wait for the same turn as this one take it now.
+    fn select_all_like(&mut self, first: &Step, scope: &Scope, most_in_turn: usize) {
+        let model = self.snapshot.machines[&first.machine].clone();
+        let is_alike = |other: &&Machine| {
+            other.status.maintenance.stage == MaintenanceStage::Prepared
+                && (&other.spec.maintenance, other.next_kubelet())
+                    == (&model.spec.maintenance, model.next_kubelet())
+                && other.is_available(self.snapshot.node_of(other))
+                && scope.covers(&first.pool, Some(other.name()))
+        };
+        let alike = self.snapshot.machines_of(&first.pool).filter(is_alike);
+        let steps =
+            Vec::from_iter(alike.map(|own| Step::new(Action::Select, &first.pool, own.name())));
+        if steps.len() > most_in_turn && !model.spec.role.holds_quorum() {
+            steps.into_iter().for_each(|step| self.take(step));
         }
     }
 
@@ -263,8 +321,13 @@ impl World {
                 part.drain.extend(named)
             }
             Discard => part.discard.extend(step.instance.clone()),
+            Select | Maintain => {
+                let asked = machine.and_then(|machine| machine.spec.maintenance.as_ref());
+                part.drain.extend(named.filter(|_| asked.is_some_and(|asked| asked.drains())));
+            }
             Import | Recover | Create | Join | Announce | Repair | Label | Prove | Uncordon
-            | Restore | Reject | Settle | Soak | Destroy | Forget => {}
+            | Restore | Reject | Settle | Soak | Destroy | Forget | Prepare | Upgrade | Revert
+            | Finish => {}
         }
     }
 
@@ -382,6 +445,19 @@ impl World {
                 }
                 self.preview.relabels.insert(step.machine.clone(), relabel);
             }
+            (Prepare | Upgrade | Maintain | Revert | Finish, node) => {
+                outcome = Outcome::Maintained(
+                    machine.spec.maintenance.clone().unwrap_or_default().into(),
+                );
+                if let Some(version) =
+                    machine.next_control_plane().filter(|_| step.action == Upgrade)
+                {
+                    self.snapshot.cluster.version = version;
+                }
+                if let Some(node) = node.filter(|_| step.action == Maintain) {
+                    Arc::make_mut(node).version = machine.next_kubelet().or(node.version);
+                }
+            }
             (Cordon, Some(node)) => Arc::make_mut(node).unschedulable = true,
             (Uncordon, Some(node)) => Arc::make_mut(node).unschedulable = false,
             (Destroy | Discard, _) => {
@@ -393,7 +469,8 @@ impl World {
             // These change only the record.
             (
                 Record | Import | Recover | Join | Announce | Keep | Restore | Reject | Supersede
-                | Vacate | Retire | Drain | Settle | Soak | Withdraw | Unjoin | Forget | Release,
+                | Vacate | Retire | Drain | Settle | Soak | Withdraw | Unjoin | Forget | Release
+                | Select,
                 _,
             ) => {}
         }

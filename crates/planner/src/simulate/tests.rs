@@ -43,7 +43,7 @@ fn a_roll_played_all_at_once_has_the_same_plan_as_one_played_in_turn() {
                 Readiness::Unreachable;
         }
         let [at_once, in_turn] =
-            [0, usize::MAX].map(|most| simulate(&snapshot, &Scope::Everything, most));
+            [0, usize::MAX].map(|most| simulate(&snapshot, &Scope::Everything, true, most));
         let destroyed = in_turn.steps.iter().filter(|step| step.action == Action::Destroy);
         assert_eq!(destroyed.count(), 12, "{rollout:?}");
         assert_eq!(at_once.steps, in_turn.steps, "{rollout:?}");

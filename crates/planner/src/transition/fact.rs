@@ -40,6 +40,8 @@ pub enum Fact {
         /// Its kubelet's, if it has a Node.
         version: Option<Version>,
     },
+    /// Its kubelet, of this version, is about to be replaced.
+    Upgrading(Version),
     /// Its host is at this address.
     Located(String),
 }
@@ -99,6 +101,7 @@ pub fn note(machine: &mut Machine, pool: &NodePool, fact: Fact) {
                 machine.spec.revision.version = version;
             }
         }
+        Fact::Upgrading(from) => status.upgraded_from = Some(from),
         Fact::Located(address) => status.address = Some(address),
     }
 }

@@ -1,23 +1,26 @@
 //! Every change to a Machine record, for the engine and the simulators alike.
 //!
 //! A step changes the record when it [`begin`]s, whenever it has a [`Fact`] to [`note`], and when
-//! it [`succeed`]s or [`fail`]s. A person changes it through [`ask_for`] and [`ask_to_replace`].
+//! it [`succeed`]s or [`fail`]s. A person changes it through [`ask_for`] and its like.
 
 mod fact;
+mod maintenance;
 mod new;
 
 use jiff::Timestamp;
 use poolkeeper_model::{
     Action, Carried, Departure, DrainState, FailedAttempt, Failure, FailureKind, Instance, Machine,
-    MachineState, MachineStatus, Membership, Node, NodePool, Provisioning, Revision, RollProgress,
-    Step, Strategy, Taint, Work,
+    MachineState, MachineStatus, Maintenance, Membership, Node, NodePool, Provisioning, Revision,
+    RollProgress, Step, Strategy, Taint, Work,
 };
 
 pub use self::fact::{Fact, note};
+pub use self::maintenance::ask_to_maintain;
 pub use self::new::{imported, planned_node, recorded, revision_for};
 
 /// A person's word on what one machine should be.
 pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) {
+    maintenance::end_turn(machine);
     if machine.is_rebuilding() {
         // Whatever follows, even another rebuild, must check for itself what this one has done.
         require_drain(&mut machine.status);
@@ -31,6 +34,7 @@ pub fn ask_for(machine: &mut Machine, state: MachineState, node: Option<&Node>) 
     }
     spec.state = state;
     spec.rejoin = None;
+    spec.reason.take_if(|_| state != MachineState::Drained);
     if state == MachineState::Active {
         spec.replace = false;
         spec.replace_for = None;
@@ -80,11 +84,11 @@ pub fn is_recorded_first(action: Action, machine: &Machine, node: Option<&Node>)
     use Action::*;
     match action {
         Adopt | Create | Join | Announce | Repair | Cordon | Drain | Withdraw | Unjoin
-        | Destroy | Discard => true,
+        | Destroy | Discard | Prepare | Upgrade | Maintain | Revert => true,
         // A first proof can leave only its pod, which the next one finds by name.
         Prove => machine.status.failed_attempt.is_some() || !node.is_some_and(Node::is_unproven),
         Record | Import | Recover | Label | Uncordon | Keep | Restore | Reject | Supersede
-        | Vacate | Retire | Settle | Soak | Forget | Release => false,
+        | Vacate | Retire | Settle | Soak | Forget | Release | Select | Finish => false,
     }
 }
 
@@ -96,16 +100,23 @@ pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
         Cordon => {
             machine.status.drain = DrainState::Cordoned;
             machine.status.roll.settled_at = None;
+            machine.status.maintenance.keeps_cordon = false;
         }
         // Whoever cordoned the node, it is poolkeeper's to give back once poolkeeper has drained it.
         Drain => {
+            maintenance::begin_drain(machine);
             own_cordon(&mut machine.status);
             keep_soak(machine, pool);
         }
         Unjoin => machine.status.departure = machine.status.departure.max(Departure::Begun),
-        Record | Import | Adopt | Recover | Announce | Repair | Label | Prove | Uncordon | Keep
-        | Restore | Reject | Supersede | Vacate | Retire | Settle | Soak | Withdraw | Destroy
-        | Discard | Forget | Release => {}
+        // What its pool implies is written down, so that it is finished whatever the pool says next.
+        Prepare if machine.spec.maintenance.is_none() => {
+            machine.spec.maintenance = pool.spec.version.map(Maintenance::of_kubelet);
+        }
+        Prepare | Upgrade | Select | Maintain | Revert | Finish | Record | Import | Adopt
+        | Recover | Announce | Repair | Label | Prove | Uncordon | Keep | Restore | Reject
+        | Supersede | Vacate | Retire | Settle | Soak | Withdraw | Destroy | Discard | Forget
+        | Release => {}
     }
     machine.status.work = Some(work);
 }
@@ -151,6 +162,10 @@ pub enum Outcome {
     Repaired {
         has_node: bool,
     },
+    /// The step has done its part of this maintenance.
+    Maintained(Box<Maintenance>),
+    /// Its host turns out to need none of this maintenance.
+    NeedsNothing(Box<Maintenance>),
     /// Its host is fit for a rebuild, after which its next Node gets this back.
     ReadyToRebuild(Box<Carried>),
     /// Its Node and its etcd member are gone, and its host is ready to join afresh.
@@ -162,6 +177,9 @@ pub enum Outcome {
 
 pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Timestamp) {
     use Action::*;
+    if matches!(step.action, Supersede | Vacate | Retire) {
+        maintenance::end_turn(machine);
+    }
     let status = &mut machine.status;
     let abandoned = status.work.take().filter(|_| step.action.is_choice());
     // Its request may have left at any time until now, so the wait for its machine starts now.
@@ -204,14 +222,15 @@ pub fn succeed(machine: &mut Machine, step: &Step, outcome: &Outcome, now: Times
         Destroy => {
             status.provisioning = Provisioning::Destroyed { was_created: status.is_created() }
         }
+        Select => maintenance::select(machine),
         // These change nothing in the record but what their outcome says.
         Record | Import | Adopt | Create | Label | Prove | Reject | Cordon | Discard | Forget
-        | Release => {}
+        | Release | Prepare | Upgrade | Maintain | Revert | Finish => {}
     }
-    take_in(machine, outcome, now);
+    take_in(machine, step.action, outcome, now);
 }
 
-fn take_in(machine: &mut Machine, outcome: &Outcome, now: Timestamp) {
+fn take_in(machine: &mut Machine, action: Action, outcome: &Outcome, now: Timestamp) {
     let status = &mut machine.status;
     match outcome {
         Outcome::Done => {}
@@ -244,6 +263,12 @@ fn take_in(machine: &mut Machine, outcome: &Outcome, now: Timestamp) {
         Outcome::Repaired { has_node } => {
             machine.spec.rejoin = None;
             status.node_uid.take_if(|_| !has_node);
+        }
+        Outcome::Maintained(asked) => maintenance::advance(machine, action, asked, now),
+        Outcome::NeedsNothing(asked) => {
+            if machine.spec.maintenance.as_ref() == Some(asked) {
+                ask_to_maintain(machine, None);
+            }
         }
         Outcome::ReadyToRebuild(carried) => {
             status.carried = Some(Carried::clone(carried));
@@ -278,6 +303,7 @@ pub fn fail(machine: &mut Machine, action: Action, failure: Failure, run: &str, 
     status.work = status.work.take().filter(|w| w.action == Action::Create && action != w.action);
     let earlier = status.failed_attempt.take().filter(|s| s.action == action && s.run == run);
     let attempts = earlier.map_or(0, |earlier| earlier.attempts) + 1;
-    status.failed_attempt =
-        Some(FailedAttempt { action, run: run.to_owned(), at: now, attempts, failure });
+    let attempt = FailedAttempt { action, run: run.to_owned(), at: now, attempts, failure };
+    maintenance::fail(machine, &attempt);
+    machine.status.failed_attempt = Some(attempt);
 }

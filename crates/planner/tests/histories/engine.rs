@@ -51,6 +51,7 @@ impl World {
         let name = self.fresh("run");
         let mut run = Run::default();
         run.metadata.name.clone_from(&name);
+        run.spec.keeps_to_windows = self.keeps_to_windows;
         (run.spec.approval, run.status.phase) = (planned.approval.clone(), RunPhase::Running);
         run.spec.approval.pools.retain(|pool, _| !planned.blocked_pools().contains(pool.as_str()));
         self.note(format!("{name}: {}", serde_json::json!(run.spec.approval.pools)));
@@ -232,7 +233,18 @@ impl Engine<'_> {
         let remote = matches!(step.action, Create | Join | Unjoin | Destroy | Discard);
         let odds = self.world.chaos.faults;
         self.world.report_progress(step, pool)?;
-        if (remote || matches!(step.action, Drain | Prove | Action::Settle | Action::Soak))
+        if (remote
+            || matches!(
+                step.action,
+                Drain
+                    | Prove
+                    | Action::Settle
+                    | Action::Soak
+                    | Action::Prepare
+                    | Action::Upgrade
+                    | Action::Maintain
+                    | Action::Finish
+            ))
             && self.world.chance(odds)
         {
             let kinds = [
@@ -275,6 +287,20 @@ impl Engine<'_> {
             Action::Unjoin if machine.is_rebuilding() => {
                 world.snapshot.nodes.remove(name);
                 return Ok(Outcome::Cleared { lost_its_mark: false });
+            }
+            Action::Prepare
+            | Action::Upgrade
+            | Action::Maintain
+            | Action::Revert
+            | Action::Finish => {
+                let is_meddled_with = self.meddled.contains(name);
+                return world.work_in_place(step.action, machine, pool, is_meddled_with);
+            }
+            Action::Prove
+                if world.bad_version.is_some()
+                    && world.node(name).and_then(|node| node.version) == world.bad_version =>
+            {
+                return Err(Failure::refused("its kubelet does not work"));
             }
             Action::Label | Action::Prove => {
                 let relabel =

@@ -1,7 +1,8 @@
 //! What providers, joiners and hosts do in the simulated world, and what they report on the way.
 
 use poolkeeper_model::{
-    Action, Awaited, Checkpoint, Express, Failure, Interval, Machine, Node, NodePool, Step,
+    Action, Awaited, Checkpoint, Express, Failure, Interval, Machine, Node, NodePool, Role, Step,
+    Version,
 };
 use poolkeeper_planner::transition::{self, Fact, Outcome};
 use rand::RngExt;
@@ -32,7 +33,9 @@ impl World {
             self.snapshot.nodes.remove(name);
             self.learn(name, pool, Fact::ExpressFailed);
             return Err(Failure::try_later("its express join is undone"));
-        } else if action == Action::Drain && machine.spec.state.is_of_roll() {
+        } else if action == Action::Drain
+            && (machine.spec.state.is_of_roll() || machine.is_in_maintenance())
+        {
             Fact::Workloads(Vec::new())
         } else if action == Action::Repair {
             self.learn(name, pool, Fact::Located("192.0.2.1".into()));
@@ -50,6 +53,58 @@ impl World {
         };
         self.learn(name, pool, fact);
         Ok(())
+    }
+
+    /// The version of each API server.
+    fn servers(&self) -> Vec<Version> {
+        let hosts = self.snapshot.nodes.values().filter(|node| node.role() == Role::ControlPlane);
+        hosts
+            .filter_map(|node| self.api_servers.get(&node.name).copied().or(node.version))
+            .collect()
+    }
+
+    pub fn work_in_place(
+        &mut self,
+        action: Action,
+        machine: &Machine,
+        pool: &NodePool,
+        is_meddled_with: bool,
+    ) -> Result<Outcome, Failure> {
+        let (name, gone) =
+            (machine.name(), || Failure::try_later("its record or its Node has changed"));
+        let asked = machine.spec.maintenance.clone().ok_or_else(gone)?;
+        let node = self.snapshot.node_of(machine).ok_or_else(gone)?.clone();
+        let out =
+            Vec::from_iter(self.snapshot.machines.values().filter(|own| own.is_in_maintenance()));
+        assert!(
+            out.iter().filter(|own| own.spec.role.holds_quorum()).count() <= 1,
+            "two hosts are out"
+        );
+        self.most_out = self.most_out.max(out.len());
+        if let (Action::Upgrade, Some(version)) = (action, machine.next_control_plane()) {
+            assert!(self.servers().iter().all(|own| version.minor.abs_diff(own.minor) <= 1));
+            let mut kubelets = self.snapshot.nodes.values().filter_map(|node| node.version);
+            assert!(kubelets.all(|own| own.minor + 3 >= version.minor), "a kubelet is left behind");
+            self.api_servers.insert(name.into(), version);
+            self.snapshot.cluster.version = version;
+        } else if action == Action::Maintain {
+            if !node.unschedulable || self.occupied.contains(name) {
+                assert!(is_meddled_with, "{name} is not drained");
+                self.learn(name, pool, Fact::Undrained { untouched: true });
+                return Err(Failure::try_later("it must be drained again"));
+            }
+            if let Some(version) = machine.next_kubelet().filter(|own| node.version != Some(*own)) {
+                assert!(
+                    self.servers().iter().all(|own| own.minor >= version.minor),
+                    "{name} is ahead"
+                );
+                self.learn(name, pool, Fact::Upgrading(node.version.unwrap()));
+                self.node(name).unwrap().version = Some(version);
+            }
+        } else if action == Action::Revert && node.version == machine.next_kubelet() {
+            self.node(name).unwrap().version = machine.status.upgraded_from.or(node.version);
+        }
+        Ok(Outcome::Maintained(asked.into()))
     }
 
     pub fn create(&mut self, machine: &Machine) -> Outcome {

@@ -7,6 +7,7 @@ mod cloud;
 mod decisions;
 mod engine;
 mod hosts;
+mod in_place;
 mod people;
 mod quorum;
 mod rolls;
@@ -123,6 +124,9 @@ fn the_promises_hold_through_crashes_faults_and_meddling() {
         Action::Soak,
         Action::Reject,
         Action::Repair,
+        Action::Upgrade,
+        Action::Maintain,
+        Action::Revert,
     ];
     assert!(seeds.count() < 1000 || rare.iter().all(|action| seen.contains(action)), "{seen:?}");
 }

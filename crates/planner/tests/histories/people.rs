@@ -1,7 +1,8 @@
 //! What operators ask for, and what others do behind poolkeeper's back.
 
 use poolkeeper_model::{
-    Amount, Lifecycle, MachineState, PoolSpec, Readiness, Rejoin, Repair, Rollout, Soak, keys,
+    Amount, Lifecycle, MachineState, Maintenance, PoolSpec, Readiness, Reboot, Rejoin, Repair,
+    Rollout, Soak, Version, keys,
 };
 use poolkeeper_planner::{Roll, Scope, transition, unsafe_to_release};
 use rand::RngExt;
@@ -29,7 +30,7 @@ impl World {
             .map(|machine| machine.name().to_owned())
             .choose(&mut self.rng);
         let removable = pool != keys::DEFAULT_WORKER;
-        match (self.rng.random_range(0..21), node) {
+        match (self.rng.random_range(0..25), node) {
             (0, _) if removable => {
                 self.note(format!("> pool delete {pool}"));
                 self.spec(pool).lifecycle = Lifecycle::Deleting;
@@ -61,7 +62,24 @@ impl World {
                     .choose(&mut self.rng)
                     .unwrap();
                 self.rejoin(&name, repair);
-                return Scope::Machine { pool: pool.into(), name };
+                return Scope::machine(pool, &name);
+            }
+            (21 | 22, _) if !self.is_upgrading() => {
+                let (asked_at, max_unavailable) =
+                    (Some(self.snapshot.now), Some(Amount::Nodes(size)));
+                let asked = Maintenance {
+                    asked_at,
+                    reboot: Reboot::Always,
+                    max_unavailable,
+                    ..Default::default()
+                };
+                self.ask_to_maintain(pool, (size > 0).then_some(asked));
+            }
+            (23 | 24, _) if self.can_upgrade() => {
+                let version = self.snapshot.cluster.version;
+                let target = [Version { minor: version.minor + 1, ..version }];
+                self.ask_to_upgrade(&target, &target);
+                return Scope::Everything;
             }
             (7, _) => return Scope::Everything,
             _ => {
@@ -70,6 +88,53 @@ impl World {
             }
         }
         Scope::pool(pool)
+    }
+
+    /// `pool maintain`, or with `None` its `--cancel`.
+    pub fn ask_to_maintain(&mut self, pool: &str, asked: Option<Maintenance>) {
+        self.note(format!("> pool maintain {pool} {}", serde_json::json!(asked)));
+        let chosen =
+            self.snapshot.machines_of(pool).filter(|own| !own.is_going() && own.status.is_joined());
+        for name in Vec::from_iter(chosen.map(|machine| machine.name().to_owned())) {
+            transition::ask_to_maintain(self.machine(&name), asked.as_ref());
+        }
+    }
+
+    /// `upgrade`, with every pool in place.
+    pub fn ask_to_upgrade(&mut self, control_plane: &[Version], kubelet: &[Version]) {
+        for pool in Vec::from_iter(self.snapshot.pools.keys().cloned()) {
+            let spec = self.spec(&pool);
+            (spec.version, spec.roll) = (kubelet.last().copied(), Default::default());
+            let control_plane =
+                if spec.role.holds_quorum() { control_plane.to_vec() } else { Vec::new() };
+            self.ask_to_maintain(
+                &pool,
+                Some(Maintenance {
+                    control_plane,
+                    kubelet: kubelet.to_vec(),
+                    ..Default::default()
+                }),
+            );
+        }
+    }
+
+    fn is_upgrading(&self) -> bool {
+        let mut asked =
+            self.snapshot.machines.values().filter_map(|own| own.spec.maintenance.as_ref());
+        asked.any(Maintenance::is_upgrade)
+    }
+
+    fn can_upgrade(&self) -> bool {
+        let snapshot = &self.snapshot;
+        snapshot.machines.values().all(|machine| machine.spec.maintenance.is_none())
+            && snapshot
+                .pools
+                .values()
+                .all(|pool| pool.hold().is_none() && Roll::in_pool(snapshot, pool).is_none())
+            && snapshot
+                .nodes
+                .values()
+                .all(|node| node.version.unwrap().minor + 1 >= snapshot.cluster.version.minor)
     }
 
     fn can_rejoin(&self, name: &str) -> bool {
@@ -142,7 +207,7 @@ impl World {
         self.note(format!("> node {name} {state:?}"));
         self.ask_for(&name, state);
         self.spec(pool).size = Some(size);
-        Scope::Machine { pool: pool.into(), name }
+        Scope::machine(pool, &name)
     }
 
     fn can_release(&self, pool: &str) -> bool {

@@ -7,7 +7,7 @@ use crate::world::{Chaos, World};
 
 const POOL: &str = keys::CONTROL_PLANE;
 
-fn with_three(seed: u64) -> World {
+pub fn with_three(seed: u64) -> World {
     let mut world = World::new(seed, Chaos::default());
     world.spec(POOL).size = Some(3);
     assert_eq!(world.run(&Scope::Everything).phase, RunPhase::Succeeded);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use poolkeeper_model::{
     Action, Batching, ClusterInfo, Failure, FindingKind, JoinerTraits, Machine, MachineState, Mark,
     Node, NodePool, PoolSpec, ProviderTraits, ProviderView, Readiness, Role, RunPhase, Snapshot,
-    keys,
+    Version, keys,
 };
 use poolkeeper_planner::{Scope, plan, transition};
 use rand::rngs::StdRng;
@@ -37,6 +37,14 @@ pub struct World {
     pub untouchable: BTreeSet<String>,
     /// Workloads that move while their pool asks for this image never turn healthy.
     pub bad_image: Option<String>,
+    /// A kubelet of this version never passes its proof.
+    pub bad_version: Option<Version>,
+    /// What each control-plane host that has been upgraded runs.
+    pub api_servers: BTreeMap<String, Version>,
+    /// The most nodes that have been out for maintenance at once.
+    pub most_out: usize,
+    /// Its runs are the server's own.
+    pub keeps_to_windows: bool,
     pub chaos: Chaos,
     pub rng: StdRng,
     pub moments_in_chaos: u32,
@@ -72,6 +80,10 @@ impl World {
             probed: BTreeSet::new(),
             untouchable: BTreeSet::new(),
             bad_image: None,
+            bad_version: None,
+            api_servers: BTreeMap::new(),
+            most_out: 0,
+            keeps_to_windows: false,
             chaos: Chaos::default(),
             rng,
             moments_in_chaos: 0,
@@ -104,7 +116,8 @@ impl World {
 
     pub fn register(&mut self, mut node: Node) {
         (node.uid, node.readiness) = (self.fresh("uid"), Readiness::Ready);
-        node.version = Some(self.snapshot.cluster.version);
+        let recorded = self.snapshot.machines.get(&node.name).map(|own| own.spec.revision.version);
+        node.version = recorded.filter(|own| own.major > 0).or(Some(self.snapshot.cluster.version));
         self.snapshot.nodes.insert(node.name.clone(), node.into());
     }
 
@@ -237,6 +250,10 @@ impl World {
         }
         for pool in snapshot.pools.values() {
             let machines: Vec<_> = snapshot.machines_of(pool.name()).collect();
+            assert!(
+                machines.iter().all(|machine| machine.spec.maintenance.is_none()),
+                "{machines:?}"
+            );
             assert_eq!(Some(machines.len() as u32), pool.spec.size, "the size of {}", pool.name());
             // The Node of a machine that is reported as gone only waits to be removed.
             let is_gone = |name: &str| {

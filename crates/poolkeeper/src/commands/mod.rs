@@ -1,6 +1,7 @@
 //! The command line. Each command has a file with its arguments, help and handler.
 
 mod apply;
+mod certs;
 pub mod command_line;
 mod completion;
 mod demo;
@@ -10,6 +11,7 @@ mod dynamic_inventory;
 mod import;
 mod inventory;
 mod loss;
+mod maintain;
 mod man;
 mod node;
 mod plan;
@@ -20,6 +22,7 @@ mod schema;
 mod serve;
 mod terraform;
 mod uninstall;
+mod upgrade;
 
 use clap::{Parser, Subcommand};
 
@@ -49,12 +52,16 @@ enum Command {
     Import(import::Import),
     Plan(plan::Plan),
     Apply(apply::Apply),
-    /// Create, inspect, resize, roll and delete pools
+    Upgrade(upgrade::Upgrade),
+    /// Create, inspect, resize, roll, patch and delete pools
     #[command(subcommand)]
     Pool(pool::Command),
     /// Inspect, prove, drain, replace and remove single nodes
     #[command(subcommand)]
     Node(node::Command),
+    /// List and renew the hosts' certificates
+    #[command(subcommand)]
+    Certs(certs::Command),
     /// See what was asked for, by whom, and how it went
     #[command(subcommand)]
     Run(run::Command),
@@ -99,6 +106,8 @@ impl Command {
             Command::Import(command) => command.run(global).await,
             Command::Plan(command) => command.run(global).await,
             Command::Apply(command) => command.run(global).await,
+            Command::Upgrade(command) => command.run(global).await,
+            Command::Certs(command) => command.run(global).await,
             Command::Pool(command) => command.run(global).await,
             Command::Node(command) => command.run(global).await,
             Command::Run(command) => command.run(global).await,

@@ -12,6 +12,7 @@ fn the_demo_plays_through_and_leaves_nothing_behind() {
     (Running::start(demo).wait().exits(0))
         .says("$ poolkeeper sandbox up .\n")
         .says("Simulated: machines")
+        .says("gpu-02  runs kubelet 1.34.3")
         .says("pool gpu: 4 of 4 nodes ready")
         .says("blocker (budget-blocks) default/ledger")
         .says("replaces 2 machines with 1.34.3 (large")

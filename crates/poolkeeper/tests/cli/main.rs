@@ -20,6 +20,7 @@ mod drain_surge;
 mod drain_surprises;
 mod forecast;
 mod import_site;
+mod in_place;
 mod inventory;
 mod operators;
 mod packaging;

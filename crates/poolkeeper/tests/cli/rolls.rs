@@ -48,7 +48,7 @@ fn bad_input_changes_nothing(sandbox: &Sandbox) {
         ("pool roll default-worker --max-surge 0 --max-unavailable 0%", 2, "both be zero"),
         ("pool roll default-worker --strategy surge --soak 1m", 2, "drop --soak"),
         ("pool roll default-worker --flavor smal", 2, "\"small\"?"),
-        ("pool roll default-worker --version 1.35.0", 3, "kubeadm"),
+        ("pool roll default-worker --version 1.35.0", 3, "poolkeeper upgrade 1.35.0"),
         ("pool update default-worker --flavor large", 2, "pool roll default-worker --flavor large"),
         ("pool promote default-worker", 2, "nothing to promote"),
         ("pool rollback default-worker", 2, "not being rolled"),

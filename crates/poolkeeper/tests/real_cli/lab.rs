@@ -12,6 +12,7 @@ mod pools;
 mod proof;
 mod rolls;
 mod running;
+mod traffic;
 mod watch;
 mod world;
 

@@ -91,6 +91,7 @@ impl CloudState {
             powered: true,
             membership: Membership::Outside,
             kubelet: None,
+            before_upgrade: None,
         };
         self.machines.insert(machine.id.clone(), machine);
         Ok(())
@@ -242,6 +243,7 @@ impl Cloud {
             powered: true,
             membership: if user_data.is_some() { Membership::Pending } else { Membership::Outside },
             kubelet: None,
+            before_upgrade: None,
         };
         let server = machine.server();
         log!("created {} as {}", server.name, server.id);

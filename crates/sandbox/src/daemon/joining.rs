@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use poolkeeper_model::{Failure, Mark};
+use poolkeeper_model::{Failure, Mark, Version};
 use tokio::time::sleep;
 
 use super::cloud::{Cloud, INJECTED};
@@ -129,6 +129,37 @@ impl Cloud {
         while let Some(delay) = look() {
             sleep(delay.min(POLL * 5)).await;
         }
+    }
+
+    pub fn upgrade(
+        &self,
+        machine_id: &str,
+        version: Version,
+        reverts: bool,
+    ) -> Result<(), Failure> {
+        let mut state = self.state();
+        let has_driver = !state.faults.missing_gpus;
+        let found = state.machines.values_mut().find(|own| own.hardware.machine_id == machine_id);
+        let machine = found.ok_or_else(|| Failure::refused("its machine is gone"))?;
+        if !machine.powered {
+            return Err(powered_off(machine));
+        }
+        let Membership::Joined(Member { node, .. }) = &mut machine.membership else {
+            return Err(Failure::refused("its machine is no node"));
+        };
+        let now = (node.version, machine.hardware.has_gpu_driver);
+        (node.version, machine.hardware.has_gpu_driver) = match (reverts, node.version == version) {
+            (true, true) => machine.before_upgrade.take().unwrap_or(now),
+            (false, false) => {
+                machine.before_upgrade = Some(now);
+                (version, has_driver)
+            }
+            _ => return Ok(()),
+        };
+        log!("restarted the kubelet of {} at {}", machine.name, node.version);
+        machine.kubelet = None;
+        machine.sync_kubelet(&self.kubelets);
+        Ok(())
     }
 
     pub fn leave(&self, target: &Target, must_reset: bool) -> Result<Departure, Failure> {

@@ -13,6 +13,7 @@ use kube::core::{PartialObjectMeta, Request};
 use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, Resource, ResourceExt};
 use parking_lot::Mutex;
+use poolkeeper_model::keys;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::task::AbortHandle;
@@ -248,7 +249,13 @@ impl Kubelet {
     }
 
     async fn post_status(&self, all: &Kubelets) -> kube::Result<Node> {
-        let patch = Patch::Strategic(json!({"status": self.status()}));
+        let mut status = self.status();
+        // A patch that only left them out would keep the GPUs of the kubelet before.
+        if self.hardware.resources.gpus > 0 && !self.hardware.has_gpu_driver {
+            status["capacity"][keys::GPU] = Value::Null;
+            status["allocatable"][keys::GPU] = Value::Null;
+        }
+        let patch = Patch::Strategic(json!({"status": status}));
         let nodes = Api::all(all.client.clone());
         nodes.patch_status(&self.node.name, &PatchParams::default(), &patch).await
     }

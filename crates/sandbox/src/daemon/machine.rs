@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use poolkeeper_model::{Failure, Mark};
+use poolkeeper_model::{Failure, Mark, Version};
 
 use super::kubelet::{Kubelets, RunningKubelet};
 use super::node_object::Hardware;
@@ -23,6 +23,8 @@ pub struct Machine {
     pub powered: bool,
     pub membership: Membership,
     pub kubelet: Option<RunningKubelet>,
+    /// Its kubelet's version before its last upgrade, and whether it had a GPU driver then.
+    pub before_upgrade: Option<(Version, bool)>,
 }
 
 pub enum Membership {

@@ -60,6 +60,9 @@ async fn answer(request: Request, cloud: &Arc<Cloud>) -> serde_json::Result<Vec<
         Request::Create(order) => encode(cloud.create(order)),
         Request::Destroy { id, mark } => encode(cloud.destroy(&id, &mark)),
         Request::Join(order) => encode(cloud.join(order).await),
+        Request::Upgrade { machine_id, version, reverts } => {
+            encode(cloud.upgrade(&machine_id, version, reverts))
+        }
         Request::Leave { target, must_reset } => encode(cloud.leave(&target, must_reset)),
     }
 }

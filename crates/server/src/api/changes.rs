@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::Refusal;
 use crate::call::{self, Call, Nothing, Reply};
-use crate::routes::UPDATE_POOL;
+use crate::routes::{UPDATE_MACHINE, UPDATE_POOL};
 
 /// A misspelt `dryRun` must not turn into a change, so nothing unknown is let pass.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -122,6 +122,16 @@ pub(super) async fn apply(call: Call) -> Reply {
 pub(super) async fn delete(call: Call) -> Reply {
     call.body::<Nothing>()?;
     submit(&call, Change::Delete { pool: existing_pool(&call).await? }).await
+}
+
+pub(super) async fn upgrade(call: Call) -> Reply {
+    if !call.state.authenticator.allows(&call.caller, UPDATE_MACHINE, None).await? {
+        let name = &call.caller.name;
+        return Err(Refusal::forbidden(format!(
+            "{name} may not update every machine, which an upgrade needs"
+        )));
+    }
+    submit(&call, Change::Upgrade(call.body()?)).await
 }
 
 pub(super) async fn replace(call: Call) -> Reply {

@@ -1,5 +1,7 @@
 //! The routes that read the cluster, its pools and their nodes.
 
+use std::cmp::Reverse;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -39,6 +41,8 @@ pub(super) struct NodeQuery {
     pool: Option<String>,
     /// A part of the name, address or phase.
     search: String,
+    /// Only the nodes with an upgrade or maintenance left, those whose turn it is first.
+    maintenance: bool,
     offset: usize,
     /// The default is 500.
     limit: Option<usize>,
@@ -83,13 +87,17 @@ pub(super) async fn pool(call: Call) -> Reply {
 }
 
 pub(super) async fn nodes(call: Call) -> Reply {
-    let NodeQuery { pool, search, offset, limit } = call.query()?;
+    let NodeQuery { pool, search, maintenance, offset, limit } = call.query()?;
     let (mut nodes, search) = (node_views(&call.state.store.copy()), search.to_lowercase());
     nodes.retain(|node| {
         let mut texts = [&node.name, &node.phase].into_iter().chain(&node.address);
         (pool.is_none() || node.pool == pool)
             && texts.any(|text| text.to_lowercase().contains(&search))
     });
+    if maintenance {
+        nodes.retain(|node| node.maintenance.is_some());
+        nodes.sort_by_key(|node| node.maintenance.as_ref().map(|left| Reverse(left.stage)));
+    }
     let total = nodes.len();
     let nodes = nodes.into_iter().skip(offset).take(limit.unwrap_or(USUAL_PAGE)).collect();
     ok(NodePage { total, nodes })

@@ -9,6 +9,7 @@ mod runs;
 use axum::http::Method;
 use poolkeeper_cluster::{Remembered, RunView};
 use poolkeeper_model::{NewPool, PoolEdit, RollRequest, Steering};
+use poolkeeper_ops::Upgrade;
 use poolkeeper_ops::doctor::Checkup;
 use poolkeeper_ops::service::{Answer, ProviderFlavors};
 use poolkeeper_planner::views::PoolView;
@@ -96,6 +97,9 @@ fn changes() -> Vec<Route> {
         steer(Steering::Rollback).planned("Go back to a roll's old machines"),
         steer(Steering::Pause).planned("Pause a roll"),
         steer(Steering::Resume).planned("Go on with a paused roll"),
+        Route::new(Method::POST, at("upgrade"), UPDATE_POOL, changes::upgrade)
+            .takes::<Upgrade>()
+            .planned("Take the control plane and every pool to a Kubernetes version"),
         Route::new(Method::POST, at("nodes/{node}/replace"), UPDATE_MACHINE, changes::replace)
             .planned("Give a node's place to a new machine"),
         Route::new(Method::POST, at("runs/{run}/cancel"), UPDATE_RUN, runs::cancel)

@@ -14,10 +14,6 @@ start_services() {
     done
 }
 
-restart_kubelet() {
-    quietly systemctl restart kubelet || fail "the kubelet does not start; see: journalctl -u kubelet"
-}
-
 # Without its sandbox's process, a pod gets a new sandbox and so a new address. Its volumes stay.
 drop_pod_subnet() {
     [ -e /sys/class/net/cni0 ] || [ -e /sys/class/net/kube-bridge ] || return 0
@@ -27,17 +23,6 @@ drop_pod_subnet() {
             kill "${process#/proc/}" || true
         fi
     done
-}
-
-# A new kubelet starts at once the containers that the old one was backing off from.
-restart_control_plane() {
-    [ ! -e "$ETCD_ENV" ] || quietly systemctl restart --no-block etcd
-    [ ! -e "$MANIFESTS/etcd.yaml" ] || end_processes etcd &
-    for program in kube-apiserver kube-controller kube-scheduler; do
-        end_processes $program &
-    done
-    wait
-    restart_kubelet
 }
 
 readdress() {

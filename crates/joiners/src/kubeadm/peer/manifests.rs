@@ -30,13 +30,13 @@ const SYSTEM_PATHS: [&str; 16] = [
 ];
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Identity {
+pub struct Identity {
     pub name: String,
     pub address: String,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Manifests {
+pub struct Manifests {
     pub host: Identity,
     /// By file name, as the host has them.
     pub actual: BTreeMap<String, Value>,
@@ -44,7 +44,7 @@ pub(super) struct Manifests {
     pub stock: BTreeMap<String, Value>,
 }
 
-pub(super) struct Mount {
+pub struct Mount {
     pub inside: String,
     pub on_host: String,
     is_read_only: bool,
@@ -56,7 +56,7 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
     list.as_array().into_iter().flatten()
 }
 
-fn words(pod: &Value) -> impl Iterator<Item = &str> {
+pub fn words(pod: &Value) -> impl Iterator<Item = &str> {
     let containers = items(&pod["spec"]["containers"]);
     containers
         .flat_map(|container| items(&container["command"]).chain(items(&container["args"])))
@@ -130,7 +130,8 @@ fn rewritten(value: &Value, rewrite: &dyn Fn(&str) -> String) -> Value {
 }
 
 impl Manifests {
-    fn components(&self) -> impl Iterator<Item = (&'static str, &Value, &Value)> {
+    /// Each of kubeadm's own, by name, as the host has it and as kubeadm would write it.
+    pub fn components(&self) -> impl Iterator<Item = (&'static str, &Value, &Value)> {
         COMPONENTS.into_iter().filter_map(|name| {
             let file = format!("{name}.yaml");
             Some((name, self.actual.get(&file)?, self.stock.get(&file)?))

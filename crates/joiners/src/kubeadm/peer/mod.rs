@@ -14,9 +14,11 @@ use poolkeeper_exec::{Output, Script, Session, Ssh, is_plain_word};
 use poolkeeper_model::{Failure, Peers, names};
 use serde_json::Value;
 
-use self::manifests::{Identity, Manifests, is_within, mounts};
+use self::manifests::{Identity, is_within, mounts};
+pub(super) use self::manifests::{Manifests, words};
 use crate::host::{LOCK_WAIT, Subject, control_plane_script};
 
+pub(super) const STOCK: &str = include_str!("../scripts/stock.sh");
 /// As `common.sh` has them.
 pub(super) const PATCHES: &str = "/var/lib/poolkeeper/patches";
 const LATER_PODS: &str = "/var/lib/poolkeeper/static-pods";
@@ -51,12 +53,28 @@ async fn run(session: &mut Session, script: &Script, doing: &str) -> Result<Outp
 }
 
 /// The kubelet, too, passes over a file that is no pod.
-fn pods_told(output: &Output, key: &str) -> BTreeMap<String, Value> {
+pub(super) fn pods_told(output: &Output, key: &str) -> BTreeMap<String, Value> {
     let read = |(text, file): (&str, &str)| {
         let pod: Value = serde_saphyr::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok()?;
         (pod["kind"] == "Pod").then(|| (file.to_owned(), pod))
     };
     output.told_pairs(key).filter_map(read).collect()
+}
+
+impl Manifests {
+    pub fn told(output: &Output) -> Self {
+        let told = |key| output.fact(key).unwrap_or_default().to_owned();
+        Self {
+            host: Identity { name: told("name"), address: told("address") },
+            actual: pods_told(output, "manifest"),
+            stock: pods_told(output, "stock"),
+        }
+    }
+
+    pub fn unreadable(&self) -> Option<String> {
+        let file = self.stock.keys().find(|file| !self.actual.contains_key(*file))?;
+        Some(format!("{MANIFESTS}/{file} is missing or cannot be read as a pod; fix it"))
+    }
 }
 
 impl Peer {
@@ -73,21 +91,12 @@ impl Peer {
     }
 
     async fn read(mut session: Session, configuration: &str) -> Result<Self, Failure> {
-        let asking = control_plane_script(&[include_str!("../scripts/peer_manifests.sh")])
+        let asking = control_plane_script(&[STOCK, include_str!("../scripts/peer_manifests.sh")])
             .with("CONFIGURATION", configuration);
         let output = run(&mut session, &asking, "compare the static pods with kubeadm's").await?;
-        let told = |key| output.fact(key).unwrap_or_default().to_owned();
-        let manifests = Manifests {
-            host: Identity { name: told("name"), address: told("address") },
-            actual: pods_told(&output, "manifest"),
-            stock: pods_told(&output, "stock"),
-        };
-        if let Some(file) =
-            manifests.stock.keys().find(|file| !manifests.actual.contains_key(*file))
-        {
-            return Err(Failure::blocked(format!(
-                "{MANIFESTS}/{file} on {session} is missing or cannot be read as a pod; fix it"
-            )));
+        let manifests = Manifests::told(&output);
+        if let Some(problem) = manifests.unreadable() {
+            return Err(Failure::blocked(format!("on {session}, {problem}")));
         }
         let services = output.told("service").map(|unit| ("service", unit.to_owned()));
         let interfaces = manifests.interfaces().map(|name| ("interface", name.to_owned()));

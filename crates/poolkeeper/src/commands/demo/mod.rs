@@ -18,8 +18,8 @@ use crate::output::{self, Format};
 
 /// Watch poolkeeper at work on a local cluster; it needs no cloud and no root
 ///
-/// Starts a sandbox, deploys a workload with a budget, adds a tainted GPU pool, scales and shrinks. It
-/// forecasts a blocked roll, rolls blue/green, and cleans up. Every command that it shows is really run.
+/// Starts a sandbox, deploys a workload with a budget, adds a tainted GPU pool, upgrades, scales and
+/// shrinks. It forecasts a blocked roll, rolls blue/green, and cleans up. Every command that it shows is really run.
 #[derive(Args)]
 pub struct Demo {
     /// Leave the sandbox up afterwards, with its dashboard, to try more

@@ -20,7 +20,7 @@ const SHOP_READY: &str =
     "kubectl wait deployment/shop --for=jsonpath={.status.readyReplicas}=6 --timeout=2m";
 const ROLL: &str = "poolkeeper pool roll default-worker --flavor large --soak 2s --yes";
 
-pub const SCENES: [Scene; 8] = [
+pub const SCENES: [Scene; 9] = [
     scene("Start a cluster on this machine", &["poolkeeper sandbox up ."]),
     scene(
         "Deploy a workload whose budget lets only one pod be down at a time",
@@ -29,9 +29,13 @@ pub const SCENES: [Scene; 8] = [
     scene(
         "Add a tainted GPU pool; each node is proven before it counts",
         &[
-            "poolkeeper pool create gpu --size 2 --flavor gpu.xlarge --label gpu=true --taint gpu=true:NoSchedule --yes",
+            "poolkeeper pool create gpu --size 2 --version 1.33.4 --flavor gpu.xlarge --label gpu=true --taint gpu=true:NoSchedule --yes",
             "poolkeeper node verify gpu-01",
         ],
+    ),
+    scene(
+        "Upgrade it in place, a node at a time",
+        &["poolkeeper pool roll gpu --version 1.34.3 --strategy in-place --yes"],
     ),
     scene("Scale it up", &["poolkeeper pool scale gpu 4 --yes"]),
     scene(

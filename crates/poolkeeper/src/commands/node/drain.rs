@@ -5,14 +5,18 @@ use super::Global;
 use crate::change::{ChangeFlags, LossFlags, carry_out};
 use crate::error::Result;
 
-/// Cordon a node and move its pods off, within their budgets
+/// Cordon nodes and move their pods off, within their budgets
 ///
-/// The node stays in its pool, and stays drained until `poolkeeper node uncordon`. A drain that is blocked
+/// A node stays in its pool, and stays drained until `poolkeeper node uncordon`. A drain that is blocked
 /// names each pod and its budget, and exits 3.
 #[derive(Args)]
 pub struct Drain {
-    /// The node
-    node: String,
+    /// The nodes
+    #[arg(value_name = "NODE", required = true)]
+    nodes: Vec<String>,
+    /// Why, for whoever lists the nodes meanwhile
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
     #[command(flatten)]
     flags: ChangeFlags,
     #[command(flatten)]
@@ -21,6 +25,12 @@ pub struct Drain {
 
 impl Drain {
     pub async fn run(self, global: &Global) -> Result {
-        carry_out(global, Change::Drain { node: self.node }, &self.flags, self.losses).await
+        carry_out(
+            global,
+            Change::Drain { nodes: self.nodes, reason: self.reason },
+            &self.flags,
+            self.losses,
+        )
+        .await
     }
 }

@@ -20,7 +20,10 @@ pub fn node_table(nodes: &[NodeView], now: Timestamp) -> String {
         [
             node.name.clone(),
             or_blank(&node.pool),
-            node.phase.clone(),
+            match &node.reason {
+                Some(reason) => format!("{} ({reason})", node.phase),
+                None => node.phase.clone(),
+            },
             or_blank(&node.version),
             or_blank(&node.flavor),
             or_blank(&node.address),

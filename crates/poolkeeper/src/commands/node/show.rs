@@ -78,6 +78,8 @@ impl Details<'_> {
             ("Name", view.name.clone()),
             ("Pool", or_blank(&view.pool)),
             ("Phase", view.phase.clone()),
+            ("Reason", or_blank(&view.reason)),
+            ("Maintenance", or_blank(&view.maintenance.as_ref().map(|own| &own.left))),
             ("Kubelet", kubelet),
             ("Working on", or_blank(&work)),
             ("Last failure", or_blank(&failure)),

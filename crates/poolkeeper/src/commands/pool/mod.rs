@@ -33,6 +33,7 @@ pub enum Command {
     Pause(steer::Steer),
     /// Go on with a paused roll
     Resume(steer::Steer),
+    Maintain(super::maintain::OfPool),
     Delete(delete::Delete),
     Release(release::Release),
 }
@@ -50,6 +51,7 @@ impl Command {
             Self::Rollback(command) => command.run(global, Steering::Rollback).await,
             Self::Pause(command) => command.run(global, Steering::Pause).await,
             Self::Resume(command) => command.run(global, Steering::Resume).await,
+            Self::Maintain(command) => command.run(global).await,
             Self::Delete(command) => command.run(global).await,
             Self::Release(command) => command.run(global).await,
         }

@@ -30,7 +30,7 @@ pub struct Roll {
     /// The machine image
     #[arg(long)]
     image: Option<String>,
-    /// How to replace them [default: the pool's, or else blue-green]
+    /// How to replace them, or in-place to change only their version [default: the pool's, or else blue-green]
     #[arg(long, value_enum, ignore_case = true)]
     strategy: Option<Way>,
     /// Blue/green: how long to keep the drained old machines, or "manual" to wait for `pool promote`
@@ -39,7 +39,7 @@ pub struct Roll {
     /// Surge: how many machines there may be beyond the size, as a number or a percentage
     #[arg(long, value_name = "N", conflicts_with = "soak", allow_negative_numbers = true)]
     max_surge: Option<Amount>,
-    /// Surge: how many working nodes the pool may be short of
+    /// Surge and in place: how many working nodes the pool may be short of
     #[arg(long, value_name = "N", conflicts_with = "soak", allow_negative_numbers = true)]
     max_unavailable: Option<Amount>,
     #[command(flatten)]
@@ -53,6 +53,8 @@ enum Way {
     #[value(alias = "bluegreen")]
     BlueGreen,
     Surge,
+    #[value(alias = "inplace")]
+    InPlace,
 }
 
 impl Roll {
@@ -79,6 +81,12 @@ impl Roll {
             Some(Way::BlueGreen) if surges => Err(Error::invalid(
                 "--max-surge and --max-unavailable belong to a surge; drop them, or use --strategy surge",
             )),
+            Some(Way::InPlace) if self.soak.is_some() || self.max_surge.is_some() => {
+                Err(Error::invalid(
+                    "in place there are no new machines to surge or soak with; drop --max-surge and --soak",
+                ))
+            }
+            Some(Way::InPlace) => Ok(Some(Strategy::InPlace)),
             Some(Way::Surge) => Ok(Some(Strategy::Surge)),
             Some(Way::BlueGreen) => Ok(Some(Strategy::BlueGreen)),
             None if surges => Ok(Some(Strategy::Surge)),

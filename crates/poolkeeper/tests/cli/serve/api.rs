@@ -79,6 +79,8 @@ fn malformed_requests_say_why_and_change_nothing(sandbox: &Sandbox, server: &Ser
         ("POST pools/web/scale", json!([0]), 400, "is a list"),
         ("POST pools/wbe/scale", json!({"size": 1}), 404, "did you mean \"web\""),
         ("POST pools/web/promote", Value::Null, 400, "nothing to promote"),
+        ("POST upgrade", json!({"version": "1.33.4"}), 400, "cannot go back"),
+        ("POST upgrade", json!({}), 400, "missing field `version`"),
         ("PATCH pools/web", json!({"role": "infra"}), 400, "unknown field `role`"),
         ("DELETE pools/web?dry_run=true", Value::Null, 400, "unknown field `dry_run`"),
         ("DELETE pools/web", json!({"dryRun": true}), 400, "unknown field `dryRun`"),

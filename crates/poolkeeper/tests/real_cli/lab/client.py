@@ -1,10 +1,11 @@
-"""Calls an address without pause until told to stop, and prints who answered and what failed."""
+"""Calls an address many times a second until told to stop, and prints who answered and what failed."""
 
 import collections
 import http.client
 import json
 import pathlib
 import sys
+import time
 
 address, stop = sys.argv[1], pathlib.Path(sys.argv[2])
 answers, failures = collections.Counter(), []
@@ -21,5 +22,7 @@ while not stop.exists():
     except (OSError, http.client.HTTPException) as error:
         failures.append(repr(error))
     connection.close()
+    # Or it would take half of the processor from the lab.
+    time.sleep(0.01)
 stop.unlink()
 print(json.dumps({"answers": answers, "failures": failures[:20]}))

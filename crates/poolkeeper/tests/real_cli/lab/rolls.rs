@@ -2,37 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::process::Stdio;
 
 use poolkeeper_lab::{KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
 use serde_json::Value;
 
-use super::world::{World, is_ready, text, until};
+use super::traffic::without_a_failed_request;
+use super::world::{World, is_ready, until};
 
 /// Outside the pool.
 const CLIENT_HOST: &str = "worker1";
 const REPLICAS: usize = 3;
-
-/// Runs `change` while a client calls the Service, and returns how many pods answered it.
-fn without_a_failed_request(world: &World, change: impl FnOnce()) -> usize {
-    let address = text(&world.get("services")["store"]["spec"]["clusterIP"]).to_owned();
-    let reaches =
-        format!("python3 -c 'import socket; socket.create_connection((\"{address}\", 80), 2)'");
-    until("the Service answer", || world.lab.shell(CLIENT_HOST, &reaches).is_ok());
-    let client = format!("python3 - {address} /run/stop <<'END'\n{}END", include_str!("client.py"));
-    let report = std::thread::scope(|scope| {
-        let calling = scope.spawn(|| world.shell(CLIENT_HOST, &client));
-        let outcome = catch_unwind(AssertUnwindSafe(change));
-        world.shell(CLIENT_HOST, "touch /run/stop");
-        let report = calling.join().unwrap();
-        outcome.map_or_else(|panic| resume_unwind(panic), |()| report)
-    });
-    eprintln!("the client saw {report}");
-    let report: Value = serde_json::from_str(&report).unwrap();
-    assert_eq!(report["failures"], serde_json::json!([]));
-    report["answers"].as_object().unwrap().len()
-}
 
 fn identities(nodes: &BTreeMap<String, Value>) -> Vec<Value> {
     nodes.values().map(|node| node["metadata"]["uid"].clone()).collect()
@@ -47,7 +27,7 @@ pub fn a_roll_goes_back_half_way_to_the_same_machines(world: &World) {
     });
     let blue = world.expect_pool_on("store", &["spare1", "spare2"]);
 
-    without_a_failed_request(world, || {
+    without_a_failed_request(world, CLIENT_HOST, || {
         // The gate keeps blue there, however late the rollback comes.
         let line = format!("pool roll store --version {KUBERNETES_VERSION} --soak manual --yes");
         let mut rolling = world.command(&line).stderr(Stdio::piped()).spawn().unwrap();
@@ -71,7 +51,7 @@ pub fn a_roll_goes_back_half_way_to_the_same_machines(world: &World) {
 
 pub fn a_pool_goes_blue_green_and_no_request_fails(world: &World) {
     let line = format!("pool roll store --version {KUBERNETES_VERSION} --soak 1s");
-    let answered = without_a_failed_request(world, || drop(world.change(&line, 0)));
+    let answered = without_a_failed_request(world, CLIENT_HOST, || drop(world.change(&line, 0)));
     assert_eq!(answered, 2 * REPLICAS, "each pod, and its one replacement");
 
     for node in world.expect_pool_on("store", &["spare3", "spare4"]).values() {

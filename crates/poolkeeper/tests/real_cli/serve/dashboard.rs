@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use serde_json::json;
 
 use super::browser::{Browser, ENTER, ESCAPE, TAB};
-use crate::support::drain::{await_serving, create, deployment, template};
+use crate::support::drain::{await_serving, bind_volume, create, deployment, local_to, template};
 use crate::support::server::{Http, Server, TOKEN, account};
 use crate::support::{Folder, Running, Sandbox, wait_until};
 
@@ -27,6 +27,7 @@ fn a_pool_is_created_resized_rolled_and_deleted_in_a_browser() {
     resize_it_by_keyboard(&browser, &server);
     roll_it_back_and_then_through(&browser, &sandbox, &server);
     markup_shows_as_text(&browser, &sandbox);
+    upgrade_a_pool_with_data(&browser, &sandbox, &server);
 
     browser.click("Doctor");
     browser.await_text("Nothing was found");
@@ -148,6 +149,34 @@ fn roll_it_back_and_then_through(browser: &Browser, sandbox: &Sandbox, server: &
                 .all(|machine| machine["flavor"] == flavor)
         );
     }
+}
+
+fn upgrade_a_pool_with_data(browser: &Browser, sandbox: &Sandbox, server: &Server) {
+    sandbox.ok("pool create db --size 2 --version 1.33.4 --yes");
+    bind_volume(sandbox, "rows", local_to("db-02"));
+    browser.click("Pools");
+    browser.click("Upgrade");
+    browser.fill("version", "1.34.3");
+    browser.click("Show plan");
+    browser.await_text("cordon, drain, kubelet 1.34.3, prove");
+    browser.fill("typed", "sandbox");
+    browser.click("Begin upgrade");
+    browser.await_no_dialog();
+    server.await_pool("db", "upgraded", |pool| pool["version"] == "1.34.3" && pool["inPlace"] == 0);
+    assert_eq!(server.get("nodes?pool=db")["nodes"][1]["version"], "1.34.3");
+
+    // Work that nobody has approved stays on the page for as long as it is looked at.
+    let ask = |work: &str| {
+        sandbox.kubectl(&format!(
+            r#"patch machines.poolkeeper.dev db-02 --type merge -p {{"spec":{{"maintenance":{work}}}}}"#
+        ))
+    };
+    ask(r#"{"kubelet":["1.34.3"]}"#);
+    browser.await_text("1 node to go");
+    browser.await_text("kubelet 1.34.3");
+    browser.photograph("upgrade");
+    ask("null");
+    wait_until("nothing is left", || !browser.text().contains("1 node to go"));
 }
 
 fn markup_shows_as_text(browser: &Browser, sandbox: &Sandbox) {

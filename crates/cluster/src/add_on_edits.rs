@@ -1,0 +1,214 @@
+//! Edits to the pods of CoreDNS and kube-proxy, which kubeadm writes anew in an upgrade.
+//!
+//! They wait in a ConfigMap meanwhile, so that a run which is killed in between loses none.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::api::retry_on_conflict;
+use crate::error::if_found;
+use crate::hand_set::EDITORS;
+use crate::{Cluster, Error};
+
+const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
+const KEPT_IN: &str = "poolkeeper-add-on-edits";
+/// Resource and name. Each one's container has that name too.
+const ADD_ONS: [(&str, &str); 2] = [("deployments", "coredns"), ("daemonsets", "kube-proxy")];
+
+type Fields = Map<String, Value>;
+
+/// The fields of a pod template that an editor has written, with their values.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Edits {
+    metadata: Fields,
+    spec: Fields,
+    /// By name.
+    containers: BTreeMap<String, Fields>,
+}
+
+/// The names under one level of a managed field set, with what each holds.
+fn members(fields: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let all = fields.as_object().into_iter().flatten();
+    all.filter_map(|(key, inner)| Some((key.split_once(':')?.1, inner)))
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+impl Edits {
+    /// Adds what the workload has now, which wins over what it had.
+    fn note(&mut self, workload: &Value) {
+        let by_editors = items(&workload["metadata"]["managedFields"]).filter(|entry| {
+            let program = entry["manager"].as_str().and_then(|name| name.split(['-', '/']).next());
+            // What an earlier upgrade has put back is poolkeeper's.
+            program.is_some_and(|program| EDITORS.contains(&program) || program == "poolkeeper")
+        });
+        let template = &workload["spec"]["template"];
+        for owned in by_editors.map(|entry| &entry["fieldsV1"]["f:spec"]["f:template"]) {
+            for (field, keys) in members(&owned["f:metadata"]) {
+                if members(keys).any(|(key, _)| !key.ends_with("/restartedAt")) {
+                    self.metadata.insert(field.into(), template["metadata"][field].clone());
+                }
+            }
+            for (field, _) in members(&owned["f:spec"]).filter(|(field, _)| *field != "containers")
+            {
+                self.spec.insert(field.into(), template["spec"][field].clone());
+            }
+            for container in items(&template["spec"]["containers"]) {
+                let name = container["name"].as_str().unwrap_or_default();
+                let key = format!("k:{}", json!({"name": name}));
+                // A new image is what the upgrade is for.
+                let is_stock = workload["metadata"]["name"] == name;
+                for (field, _) in members(&owned["f:spec"]["f:containers"][key]) {
+                    if field != "name" && !(is_stock && field == "image") {
+                        let fields = self.containers.entry(name.into()).or_default();
+                        fields.insert(field.into(), container[field].clone());
+                    }
+                }
+            }
+        }
+    }
+
+    fn names(&self) -> Vec<&str> {
+        let all = [&self.metadata, &self.spec].into_iter().chain(self.containers.values());
+        all.flat_map(Map::keys).map(String::as_str).collect()
+    }
+
+    /// A merge patch for the pod template, which takes a list only whole.
+    fn patch_for(&self, workload: &Value) -> Value {
+        let stock = items(&workload["spec"]["template"]["spec"]["containers"]);
+        let mut containers: Vec<Fields> = stock.filter_map(Value::as_object).cloned().collect();
+        for (name, fields) in &self.containers {
+            match containers.iter_mut().find(|container| container["name"] == **name) {
+                Some(container) => container.extend(fields.clone()),
+                None => containers.push(
+                    fields.clone().into_iter().chain([("name".into(), json!(name))]).collect(),
+                ),
+            }
+        }
+        let mut spec = self.spec.clone();
+        spec.insert("containers".into(), json!(containers));
+        json!({"metadata": self.metadata, "spec": spec})
+    }
+}
+
+fn path_of((resource, name): (&str, &str)) -> String {
+    format!("/apis/apps/v1/namespaces/kube-system/{resource}/{name}")
+}
+
+impl Cluster {
+    /// By add-on: those that wait to be put back, if any do.
+    async fn saved_edits(&self) -> Result<BTreeMap<String, Edits>, Error> {
+        let saved = self.find::<ConfigMap>(&format!("{CONFIG_MAPS}/{KEPT_IN}")).await?;
+        let texts = saved.and_then(|map| map.data).into_iter().flatten();
+        Ok(texts
+            .filter_map(|(name, text)| Some((name, serde_json::from_str(&text).ok()?)))
+            .collect())
+    }
+
+    async fn add_on_edits(&self) -> Result<BTreeMap<String, Edits>, Error> {
+        let mut edits = self.saved_edits().await?;
+        for add_on in ADD_ONS {
+            let workload = self.find::<Value>(&path_of(add_on)).await?.unwrap_or_default();
+            edits.entry(add_on.1.into()).or_default().note(&workload);
+        }
+        edits.retain(|_, edits| *edits != Edits::default());
+        Ok(edits)
+    }
+
+    /// A phrase for each add-on that has edits, such as "coredns's resources, tolerations".
+    pub async fn edited_add_ons(&self) -> Result<Vec<String>, Error> {
+        let edits = self.add_on_edits().await?;
+        Ok(edits
+            .iter()
+            .map(|(name, edits)| format!("{name}'s {}", edits.names().join(", ")))
+            .collect())
+    }
+
+    pub async fn save_add_on_edits(&self) -> Result<(), Error> {
+        let edits = self.add_on_edits().await?;
+        if edits.is_empty() {
+            return Ok(());
+        }
+        let data = edits.into_iter().map(|(name, edits)| (name, json!(edits).to_string()));
+        let map = json!({"metadata": {"name": KEPT_IN}, "data": Value::from_iter(data)});
+        match if_found(self.patch::<IgnoredAny>(&format!("{CONFIG_MAPS}/{KEPT_IN}"), &map).await)? {
+            Some(_) => Ok(()),
+            None => self.post::<IgnoredAny>(CONFIG_MAPS, &map).await.map(drop),
+        }
+    }
+
+    pub async fn restore_add_on_edits(&self) -> Result<(), Error> {
+        let saved = self.saved_edits().await?;
+        for add_on in ADD_ONS {
+            let (path, Some(edits)) = (path_of(add_on), saved.get(add_on.1)) else { continue };
+            let put_back = |_| async {
+                let Some(workload) = self.find::<Value>(&path).await? else { return Ok(()) };
+                let patch = json!({
+                    "metadata": {"resourceVersion": workload["metadata"]["resourceVersion"]},
+                    "spec": {"template": edits.patch_for(&workload)},
+                });
+                self.patch::<IgnoredAny>(&path, &patch).await.map(drop)
+            };
+            retry_on_conflict(put_back).await?;
+        }
+        match saved.is_empty() {
+            true => Ok(()),
+            false => self.delete(&format!("{CONFIG_MAPS}/{KEPT_IN}"), json!({})).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn coredns(manager: &str, owned: &Value, pod: &Value) -> Value {
+        let entry = json!({"manager": manager, "fieldsV1": {"f:spec": owned}});
+        json!({"metadata": {"name": "coredns", "managedFields": [entry]}, "spec": {"template": pod}})
+    }
+
+    fn edits_of(workload: &Value) -> Edits {
+        let mut edits = Edits::default();
+        edits.note(workload);
+        edits
+    }
+
+    #[test]
+    fn edits_and_a_sidecar_go_onto_the_new_image() {
+        let owned = json!({"f:template": {"f:spec": {"f:tolerations": {}, "f:containers": {
+            "k:{\"name\":\"coredns\"}": {"f:image": {}, "f:resources": {"f:limits": {}}},
+            "k:{\"name\":\"log\"}": {".": {}, "f:name": {}, "f:image": {}},
+        }}}});
+        let (resources, sidecar) =
+            (json!({"limits": {"memory": "1Gi"}}), json!({"name": "log", "image": "log:1"}));
+        let edited = json!({"spec": {"tolerations": [{"key": "dns"}], "dnsPolicy": "Default", "containers": [
+            {"name": "coredns", "image": "old", "args": ["old"], "resources": resources}, sidecar,
+        ]}});
+        let stock =
+            json!({"spec": {"containers": [{"name": "coredns", "image": "new", "args": ["new"]}]}});
+        let mut edits = edits_of(&coredns("kubectl-edit", &owned, &edited));
+        // As a run does that begins after kubeadm has written.
+        let upgraded = coredns("kubeadm", &owned, &stock);
+        edits.note(&upgraded);
+
+        assert_eq!(edits.names(), ["tolerations", "resources", "image"]);
+        let expected = json!({"tolerations": [{"key": "dns"}], "containers": [
+            {"name": "coredns", "image": "new", "args": ["new"], "resources": resources}, sidecar,
+        ]});
+        assert_eq!(edits.patch_for(&upgraded)["spec"], expected);
+    }
+
+    #[test]
+    fn a_restart_or_a_scaling_is_no_edit() {
+        let annotations = json!({".": {}, "f:kubectl.kubernetes.io/restartedAt": {}});
+        let owned =
+            json!({"f:replicas": {}, "f:template": {"f:metadata": {"f:annotations": annotations}}});
+        assert_eq!(edits_of(&coredns("kubectl-rollout", &owned, &json!({}))), Edits::default());
+    }
+}

@@ -1,0 +1,218 @@
+//! Upgrading a host in place, with `kubeadm upgrade`.
+//!
+//! kubeadm writes the static pods and the kubelet's configuration afresh. The pods get their hand
+//! edits back as patches, and the kubelet keeps its own file.
+
+mod carry;
+mod source;
+mod survey;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use itertools::Itertools;
+use poolkeeper_exec::{Output, Script};
+use poolkeeper_model::{
+    Failure, Installed, NodeHost, Progress, Role, UpgradeRequest, Upgrader, Version,
+};
+use serde_json::Value;
+
+use self::source::Source;
+use super::KubeadmJoiner;
+use super::peer::{Manifests, STOCK, pods_told};
+use super::prepare::DOWNLOAD;
+use super::software::minor;
+use crate::host::{CONTROL_PLANE, LOCK_WAIT, require_success, telling};
+
+/// kubeadm gives each of four static pods five minutes, and as long to come back if it fails.
+const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_mins(45));
+const LOOK_LIMIT: Duration = Duration::from_mins(5);
+const SOURCES: &str = include_str!("scripts/sources.sh");
+const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+/// An older kubelet, too, is managed by the cluster's release of kubeadm.
+fn kubeadm_for(kubelet: Version, request: &UpgradeRequest) -> Version {
+    if minor(kubelet) < minor(request.cluster) { request.cluster } else { kubelet }
+}
+
+fn versions(request: &UpgradeRequest) -> Vec<Version> {
+    let of_kubelets = request.kubelet.iter().flat_map(|&own| [own, kubeadm_for(own, request)]);
+    request.control_plane.iter().copied().chain(of_kubelets).unique().collect()
+}
+
+fn first(versions: &[Version]) -> Result<Version, Failure> {
+    versions
+        .first()
+        .copied()
+        .ok_or_else(|| Failure::try_later("its record no longer asks for that"))
+}
+
+fn configuration(request: &UpgradeRequest) -> Value {
+    serde_saphyr::from_str(&request.settings.configuration).unwrap_or_default()
+}
+
+fn image(configuration: &Value, name: &str, version: Version) -> String {
+    let repository = configuration["imageRepository"].as_str().unwrap_or("registry.k8s.io");
+    format!("{repository}/{name}:v{version}")
+}
+
+/// kube-proxy follows the control plane, so an older kubelet gets no other.
+fn proxy_images(request: &UpgradeRequest) -> Vec<(Version, String)> {
+    let coming =
+        request.kubelet.iter().filter(|own| request.settings.has_proxy && **own > request.cluster);
+    let configuration = configuration(request);
+    coming.map(|&version| (version, image(&configuration, "kube-proxy", version))).collect()
+}
+
+impl KubeadmJoiner {
+    fn upgrade_script(&self, on: &NodeHost, parts: &[&'static str]) -> Result<Script, Failure> {
+        let parts = [&[CONTROL_PLANE, include_str!("scripts/begin.sh")], parts].concat();
+        let ignored = self.config.ignore_preflight_errors.iter().flatten().map(String::as_str);
+        // That check fails wherever a pod takes over 15 seconds to start. The proof does its job.
+        let ignored = match ignored.clone().any(|check| check.eq_ignore_ascii_case("all")) {
+            true => "all".to_owned(),
+            false => ignored.chain(["CreateJob"]).join(","),
+        };
+        let script = self.subject(&on.host.name, Role::Worker, None)?.script(&parts);
+        Ok(script.with("MACHINE_ID", &on.machine_id).with("IGNORED", ignored))
+    }
+
+    /// One that holds the host's lock, and can fetch the request's programs.
+    fn fetching_script(
+        &self,
+        request: &UpgradeRequest,
+        last: &'static str,
+    ) -> Result<Script, Failure> {
+        let source = Source::of(&self.config)?;
+        let parts = [&["lock", STOCK], &source.code()[..], &[last]].concat();
+        let script = self.upgrade_script(&request.on, &parts)?;
+        Ok(source
+            .given(script, &versions(request))
+            .with("CONFIGURATION", &request.settings.configuration))
+    }
+
+    /// Without `progress` the script only looks, and the host's key is not pinned.
+    async fn run_on(
+        &self,
+        on: &NodeHost,
+        script: &Script,
+        otherwise: &str,
+        progress: Option<Progress<'_>>,
+    ) -> Result<Output, Failure> {
+        let mut session = self.ssh.connect(&on.host).await?;
+        session.sudo_problem().map_or(Ok(()), |problem| Err(Failure::refused(problem)))?;
+        let output = match progress {
+            Some(progress) => {
+                session.pin()?;
+                session.follow(script, LIMIT, telling(progress)).await?
+            }
+            None => session.run(script, LOOK_LIMIT).await?,
+        };
+        require_success(output, &session, otherwise)
+    }
+}
+
+#[async_trait]
+impl Upgrader for KubeadmJoiner {
+    async fn latest_patch(&self, on: &NodeHost, wanted: Version) -> Result<Version, Failure> {
+        let parts = [STOCK, DOWNLOAD, SOURCES, include_str!("scripts/latest.sh")];
+        let script = self.upgrade_script(on, &parts)?.with("CONFIGURATION", "");
+        let script = Source::of(&self.config)?.asking_for_latest(script, wanted);
+        let output = self.run_on(on, &script, "cannot list its releases", None).await?;
+        let releases = output.told("release").filter_map(|text| text.trim().parse().ok());
+        let latest = releases.filter(|release| minor(*release) == minor(wanted)).max();
+        latest.ok_or_else(|| Failure::refused("the source lists no release of it"))
+    }
+
+    async fn survey(&self, request: &UpgradeRequest) -> Result<Installed, Failure> {
+        let (source, configuration) = (Source::of(&self.config)?, configuration(request));
+        let mut needs = Vec::new();
+        for &version in &request.control_plane {
+            needs.extend(source.needs("kubeadm", version));
+            let images = COMPONENTS.map(|name| image(&configuration, name, version));
+            needs.extend(images.map(|image| format!("image {version} {image}")));
+        }
+        for &version in &request.kubelet {
+            needs.extend(source.needs("kubelet", version));
+            needs.extend(source.needs("kubeadm", kubeadm_for(version, request)));
+        }
+        let proxies = proxy_images(request).into_iter();
+        needs.extend(proxies.map(|(version, image)| format!("image {version} {image}")));
+
+        let parts = [STOCK, DOWNLOAD, SOURCES, include_str!("scripts/survey.sh")];
+        let script = source
+            .given(self.upgrade_script(&request.on, &parts)?, &[])
+            .with("CONFIGURATION", &request.settings.configuration)
+            .with("NEEDS", needs.iter().unique().join("\n"))
+            .with_flag("HAS_CONTROL_PLANE", !request.control_plane.is_empty());
+        let output = self.run_on(&request.on, &script, "cannot be upgraded", None).await?;
+        Ok(survey::read(&output, &configuration))
+    }
+
+    async fn stage(&self, request: &UpgradeRequest, progress: Progress<'_>) -> Result<(), Failure> {
+        let kubelets =
+            request.kubelet.iter().map(|&own| format!("{own} {}", kubeadm_for(own, request)));
+        let script = self
+            .fetching_script(request, include_str!("scripts/stage.sh"))?
+            .with("CONTROL_PLANE_VERSIONS", request.control_plane.iter().join(" "))
+            .with("KUBELETS", kubelets.collect_vec().join("\n"))
+            .with("IMAGES", proxy_images(request).iter().map(|(_, image)| image).join(" "));
+        self.run_on(&request.on, &script, "did not get what it needs", Some(progress))
+            .await
+            .map(drop)
+    }
+
+    async fn upgrade_control_plane(
+        &self,
+        request: &UpgradeRequest,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure> {
+        let (on, version) = (&request.on, first(&request.control_plane)?);
+        let script = self.fetching_script(request, include_str!("scripts/compare.sh"))?;
+        let script = script.with("VERSION", version.to_string());
+        let output =
+            self.run_on(on, &script, "did not show its static pods", Some(progress)).await?;
+        let manifests = Manifests::told(&output);
+        if let Some(problem) = manifests.unreadable().or(carry::uncarried(&manifests).pop()) {
+            return Err(Failure::blocked(problem));
+        }
+        let patches = carry::patches(&manifests, &pods_told(&output, "next"));
+        let line = |(file, patch): (&String, &Value)| {
+            format!("{} {file}", BASE64_STANDARD.encode(patch.to_string()))
+        };
+        let configured =
+            configuration(request)["kubernetesVersion"].as_str().and_then(Version::reported);
+        let script = self
+            .upgrade_script(on, &["lock", include_str!("scripts/control_plane.sh")])?
+            .with("VERSION", version.to_string())
+            .with("PATCH_FILES", patches.iter().map(line).join("\n"))
+            .with_flag("IS_FIRST", configured != Some(version));
+        self.run_on(on, &script, "was not upgraded by kubeadm", Some(progress)).await.map(drop)
+    }
+
+    async fn upgrade_kubelet(
+        &self,
+        request: &UpgradeRequest,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure> {
+        let version = first(&request.kubelet)?;
+        let script = self
+            .fetching_script(request, include_str!("scripts/kubelet.sh"))?
+            .with("VERSION", version.to_string())
+            .with("KUBEADM_VERSION", kubeadm_for(version, request).to_string())
+            .with("LATER", request.kubelet[1..].iter().chain(&request.control_plane).join(" "));
+        self.run_on(&request.on, &script, "did not get its new kubelet", Some(progress))
+            .await
+            .map(drop)
+    }
+
+    async fn revert_kubelet(&self, request: &UpgradeRequest) -> Result<(), Failure> {
+        let script =
+            self.upgrade_script(&request.on, &["lock", include_str!("scripts/revert.sh")])?;
+        let script = script.with("VERSION", first(&request.kubelet)?.to_string());
+        self.run_on(&request.on, &script, "did not get its old kubelet back", Some(&|_| {}))
+            .await
+            .map(drop)
+    }
+}

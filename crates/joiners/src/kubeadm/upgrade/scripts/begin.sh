@@ -1,0 +1,49 @@
+# shellcheck shell=sh
+# What the scripts of an upgrade share.
+: "${MACHINE_ID?}"
+
+# A folder for each version's programs and stock manifests, and one for the kubelet to go back to.
+export STAGED=/var/lib/poolkeeper/upgrade
+export KUBELET_CONFIG=/var/lib/kubelet/config.yaml
+export KUBELET_FLAGS=/var/lib/kubelet/kubeadm-flags.env
+
+{ [ "$(cat /etc/machine-id)" = "$MACHINE_ID" ] && keeps_name; } || fail "it is not the machine that its Node reports"
+[ ! -e /etc/kubernetes/kubelet.env ] || fail "Kubespray has set it up; upgrade it with Kubespray's upgrade-cluster.yml"
+{ [ -e $KUBELET_CONFIG ] && have kubeadm; } || fail "kubeadm has not set it up; upgrade it the way it was installed"
+
+# for_this_host ADDRESS
+for_this_host() {
+    case $(uname -m) in x86_64) arch=amd64 ;; aarch64) arch=arm64 ;; *) arch=$(uname -m) ;; esac
+    printf '%s\n' "$1" | sed "s/{arch}/$arch/g"
+}
+
+# That of the oldest of its three programs.
+control_plane_version() {
+    for program in kube-apiserver kube-controller-manager kube-scheduler; do
+        sed -n "s|^ *-\{0,1\} *image: .*/${program}[^:]*:v\([0-9.]*\).*|\1|p" "$MANIFESTS/$program.yaml"
+    done | sort -V | head -n 1
+}
+
+# kubeadm overwrites the kubelet's file with the cluster's copy. The host's own goes back, with only
+# the runtime's socket added, which kubeadm moves there from a flag.
+restore_kubelet_config() {
+    kept=$KUBELET_CONFIG.before-upgrade
+    [ -e $kept ] || return 0
+    has_socket='^containerRuntimeEndpoint: *"\{0,1\}[^ "]'
+    if socket=$(grep "$has_socket" $KUBELET_CONFIG) && ! grep -q "$has_socket" $kept; then
+        put $kept "$(grep -v '^containerRuntimeEndpoint:' $kept)
+$socket" "$(stat -c %a $kept)"
+    fi
+    mv $kept $KUBELET_CONFIG
+}
+
+# upgrade_with KUBEADM WORD...
+upgrade_with() {
+    restore_kubelet_config
+    cp -p $KUBELET_CONFIG $KUBELET_CONFIG.new
+    mv $KUBELET_CONFIG.new $KUBELET_CONFIG.before-upgrade
+    status=0
+    said=$("$@" --ignore-preflight-errors "${IGNORED?}" 2>&1 9<&-) || status=$?
+    restore_kubelet_config
+    [ $status = 0 ] || fail "$(printf '%s\n' "$said" | grep -v -e '^To see the stack trace' -e 'WARNING' -e 'If you know what' -e '^$' | tail -n 6)"
+}
