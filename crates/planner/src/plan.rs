@@ -143,14 +143,16 @@ fn await_control_plane<'a>(
             Finding::blocker(FindingKind::VersionSkew, pool.name(), WAITS_FOR_CONTROL_PLANE);
         next.report(pool.name(), None, finding);
     }
-    // Whether these are finished at all is decided with the rest of that work.
-    let unused = machines.iter().filter(|own| {
-        has_work
-            && own.status.node_uid.is_none()
-            && own.spec.maintenance.is_none()
-            && !own.is_leaving()
-    });
-    Directions { passed_over: unused.map(|own| own.name()).collect(), soaking: None }
+    // Whether these are finished, or kept after all, is decided with the rest of that work.
+    let is_undecided = |own: &Machine| match own.is_leaving() {
+        true => own.can_be_kept(),
+        false => {
+            own.status.node_uid.is_none()
+                && (own.spec.maintenance.is_none() || pool.is_old(own, snapshot.node_of(own)))
+        }
+    };
+    let undecided = machines.iter().filter(|own| has_work && is_undecided(own));
+    Directions { passed_over: undecided.map(|own| own.name()).collect(), soaking: None }
 }
 
 pub(crate) fn machines_by_pool(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&Machine>> {

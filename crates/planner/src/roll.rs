@@ -333,8 +333,13 @@ impl<'a> Turn<'_, 'a> {
 
         let (vacated, waiting): (Vec<&Machine>, Vec<&Machine>) =
             old.iter().partition(|machine| machine.spec.state == MachineState::Standby);
-        let (working, idle): (Vec<&Machine>, Vec<&Machine>) =
-            waiting.iter().partition(|machine| roll.is_available(machine));
+        // One whose turn for maintenance has come serves until it is cordoned.
+        let serves = |machine: &&Machine| {
+            let node = snapshot.node_of(machine);
+            let is_open = machine.is_working(node) && node.is_some_and(|node| !node.unschedulable);
+            roll.is_available(machine) || (machine.is_in_maintenance() && is_open)
+        };
+        let (working, idle): (Vec<&Machine>, Vec<&Machine>) = waiting.into_iter().partition(serves);
         let available = working.len() + new.iter().filter(|m| roll.is_available(m)).count();
         let spare = available.saturating_sub(size.saturating_sub(unavailable) as usize);
         // Those that do not work cost no capacity, but a network split must not take them all.

@@ -92,10 +92,50 @@ impl Preview {
         let blockers = self.reports.iter().filter(|report| report.finding.is_blocker());
         blockers.filter_map(|report| report.pool.as_deref()).collect()
     }
+
+    /// Adds all that the other says of its blocked pools, which this one has left out.
+    fn with_blocked_of(mut self, other: Self) -> Self {
+        let blocked = BTreeSet::from_iter(other.blocked_pools().into_iter().map(String::from));
+        let Self { steps, reports, mut relabels, orders, approval } = other;
+        for step in steps.into_iter().filter(|step| blocked.contains(&step.pool)) {
+            self.relabels.extend(relabels.remove_entry(&step.machine));
+            self.steps.push(step);
+        }
+        self.steps.sort_by(|a, b| a.pool.cmp(&b.pool));
+        let is_theirs =
+            |report: &Report| report.pool.as_ref().is_some_and(|pool| blocked.contains(pool));
+        self.reports.extend(reports.into_iter().filter(is_theirs));
+        for (provider, pools) in orders {
+            let theirs = pools.into_iter().filter(|(pool, _)| blocked.contains(pool));
+            self.orders.entry(provider).or_default().extend(theirs);
+        }
+        self.approval
+            .pools
+            .extend(approval.pools.into_iter().filter(|(pool, _)| blocked.contains(pool)));
+        self
+    }
 }
 
 pub fn preview(snapshot: &Snapshot, scope: &Scope) -> Preview {
-    simulate(snapshot, scope, true, MOST_IN_TURN)
+    let whole = simulate(snapshot, scope, true, MOST_IN_TURN);
+    let blocked = whole.blocked_pools();
+    let (parts, is_open) = (&whole.approval.pools, |pool: &str| !blocked.contains(pool));
+    if parts.keys().all(|pool| is_open(pool))
+        || !parts.iter().any(|(pool, part)| is_open(pool) && !part.maintain.is_empty())
+    {
+        return whole;
+    }
+    // In maintenance the pools wait for one another, and a run leaves out those that are blocked.
+    let open = match scope.clone() {
+        Scope::Machines(mut by_pool) => {
+            by_pool.retain(|pool, _| is_open(pool));
+            Scope::Machines(by_pool)
+        }
+        Scope::Everything | Scope::Pools(_) => {
+            Scope::Pools(parts.keys().filter(|pool| is_open(pool)).cloned().collect())
+        }
+    };
+    preview(snapshot, &open).with_blocked_of(whole)
 }
 
 /// For a change that is no reason to take up maintenance which was left unfinished, such as a resize.

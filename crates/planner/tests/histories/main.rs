@@ -21,7 +21,8 @@ use std::sync::Mutex;
 use poolkeeper_model::Action;
 use world::{Chaos, World};
 
-const ROUGH: Chaos = Chaos { faults: 0.2, crashes: 0.03, meddling: 0.04, crash_at: None };
+const ROUGH: Chaos =
+    Chaos { faults: 0.2, crashes: 0.03, meddling: 0.04, crash_at: None, never_in_place: false };
 const MOST_FAILURES: usize = 100;
 
 fn seeds(usual: u64, cost: u64) -> Range<u64> {
@@ -100,6 +101,9 @@ fn apply_finishes_the_job_after_a_crash_at_every_step() {
 #[test]
 fn the_histories_that_once_failed_hold() {
     for seed in [3350, 3504, 10201, 14299, 14656, 54602, 78275] {
+        history(seed, Chaos { never_in_place: true, ..ROUGH }, 6);
+    }
+    for seed in [4279, 14277, 49278, 52250] {
         history(seed, ROUGH, 6);
     }
 }

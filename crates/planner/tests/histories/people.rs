@@ -30,7 +30,8 @@ impl World {
             .map(|machine| machine.name().to_owned())
             .choose(&mut self.rng);
         let removable = pool != keys::DEFAULT_WORKER;
-        match (self.rng.random_range(0..25), node) {
+        let kinds = if self.chaos.never_in_place { 21 } else { 25 };
+        match (self.rng.random_range(0..kinds), node) {
             (0, _) if removable => {
                 self.note(format!("> pool delete {pool}"));
                 self.spec(pool).lifecycle = Lifecycle::Deleting;

@@ -20,6 +20,8 @@ pub const PROVIDER: &str = "cloud";
 /// How likely each kind of trouble is, at each moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Chaos {
+    /// Nobody asks for work in place, so that a seed from before there was any means what it did.
+    pub never_in_place: bool,
     pub faults: f64,
     pub crashes: f64,
     pub meddling: f64,
