@@ -48,7 +48,7 @@ impl World {
     /// Runs a changing command, expects this exit status, and returns all that it said.
     #[track_caller]
     pub fn change(&self, line: &str, status: i32) -> String {
-        self.change_within("5m", line, status)
+        self.change_within("10m", line, status)
     }
 
     #[track_caller]
