@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use crate::api::retry_on_conflict;
 use crate::error::if_found;
-use crate::hand_set::EDITORS;
+use crate::hand_set::{is_editor, program_of};
 use crate::{Cluster, Error};
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
@@ -44,9 +44,9 @@ impl Edits {
     /// Adds what the workload has now, which wins over what it had.
     fn note(&mut self, workload: &Value) {
         let by_editors = items(&workload["metadata"]["managedFields"]).filter(|entry| {
-            let program = entry["manager"].as_str().and_then(|name| name.split(['-', '/']).next());
+            let manager = entry["manager"].as_str().unwrap_or_default();
             // What an earlier upgrade has put back is poolkeeper's.
-            program.is_some_and(|program| EDITORS.contains(&program) || program == "poolkeeper")
+            is_editor(manager) || program_of(manager) == "poolkeeper"
         });
         let template = &workload["spec"]["template"];
         for owned in by_editors.map(|entry| &entry["fieldsV1"]["f:spec"]["f:template"]) {

@@ -12,7 +12,7 @@ use crate::objects::Object;
 use crate::{Cluster, Error};
 
 /// The programs through which a person edits an object, by the start of their field manager's name.
-pub(crate) const EDITORS: [&str; 8] =
+const EDITORS: [&str; 8] =
     ["kubectl", "oc", "k9s", "Terraform", "OpenAPI-Generator", "Mozilla", "argocd", "kustomize"];
 /// Annotations in these domains describe the host as it was set up, and are written anew.
 #[rustfmt::skip]
@@ -24,10 +24,11 @@ const OF_THE_HOST: [&str; 12] = [
 
 /// Those of `all` that an editor owns. `field` says what they are: `labels` or `annotations`.
 fn edited(node: &ObjectMeta, field: &str, all: Labels) -> Labels {
-    let by_editors = node.managed_fields.iter().flatten().filter(|entry| {
-        let program = entry.manager.as_deref().and_then(|name| name.split(['-', '/']).next());
-        program.is_some_and(|program| EDITORS.contains(&program))
-    });
+    let by_editors = node
+        .managed_fields
+        .iter()
+        .flatten()
+        .filter(|entry| entry.manager.as_deref().is_some_and(is_editor));
     let owned = by_editors.filter_map(|entry| entry.fields_v1.as_ref());
     let is_edited = |key: &String| {
         let (field, key) = (format!("f:{field}"), format!("f:{key}"));
@@ -73,6 +74,14 @@ impl Cluster {
         let patch = json!({"metadata": {"uid": node.uid, "annotations": lacking}});
         self.patch::<IgnoredAny>(&path_of(&node.name), &patch).await.map(drop)
     }
+}
+
+pub(crate) fn program_of(manager: &str) -> &str {
+    manager.split(['-', '/']).next().unwrap_or_default()
+}
+
+pub(crate) fn is_editor(manager: &str) -> bool {
+    EDITORS.contains(&program_of(manager))
 }
 
 #[cfg(test)]
