@@ -1,4 +1,8 @@
-use poolkeeper_model::{JoinerTraits, Meta, ProviderView, Rollout, Version};
+use std::sync::Arc;
+
+use poolkeeper_model::{
+    Amount, JoinerTraits, Meta, NodePool, ProviderView, Readiness, Rollout, Version,
+};
 
 use super::*;
 
