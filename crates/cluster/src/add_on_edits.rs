@@ -111,9 +111,10 @@ impl Cluster {
             .collect())
     }
 
-    async fn add_on_edits(&self) -> Result<BTreeMap<String, Edits>, Error> {
+    /// With `has_own_dns`, CoreDNS is not kubeadm's to write.
+    async fn add_on_edits(&self, has_own_dns: bool) -> Result<BTreeMap<String, Edits>, Error> {
         let mut edits = self.saved_edits().await?;
-        for add_on in ADD_ONS {
+        for add_on in ADD_ONS.into_iter().skip(has_own_dns.into()) {
             let workload = self.find::<Value>(&path_of(add_on)).await?.unwrap_or_default();
             edits.entry(add_on.1.into()).or_default().note(&workload);
         }
@@ -122,16 +123,16 @@ impl Cluster {
     }
 
     /// A phrase for each add-on that has edits, such as "coredns's resources, tolerations".
-    pub async fn edited_add_ons(&self) -> Result<Vec<String>, Error> {
-        let edits = self.add_on_edits().await?;
+    pub async fn edited_add_ons(&self, has_own_dns: bool) -> Result<Vec<String>, Error> {
+        let edits = self.add_on_edits(has_own_dns).await?;
         Ok(edits
             .iter()
             .map(|(name, edits)| format!("{name}'s {}", edits.names().join(", ")))
             .collect())
     }
 
-    pub async fn save_add_on_edits(&self) -> Result<(), Error> {
-        let edits = self.add_on_edits().await?;
+    pub async fn save_add_on_edits(&self, has_own_dns: bool) -> Result<(), Error> {
+        let edits = self.add_on_edits(has_own_dns).await?;
         if edits.is_empty() {
             return Ok(());
         }

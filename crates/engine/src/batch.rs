@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use poolkeeper_cluster::{TokenUse, random_text};
 use poolkeeper_model::{
     Action, Backend, Context, CreateRequest, DestroyRequest, Failure, Instance, Job, JoinRequest,
-    LeaveRequest, Reporter,
+    LeaveRequest, Reporter, UpgradePart, UpgradeRequest,
 };
 use tokio::sync::mpsc;
 
@@ -41,6 +41,7 @@ pub(crate) enum Booking {
     Destroy(Seat<DestroyRequest, ()>),
     Join(Seat<JoinRequest, ()>),
     Leave(Seat<LeaveRequest, ()>),
+    Upgrade(Seat<UpgradeRequest, ()>),
 }
 
 type Senders<Request, Output> = HashMap<String, mpsc::UnboundedSender<Job<Request, Output>>>;
@@ -51,6 +52,7 @@ pub(crate) struct Batches {
     destroys: Senders<DestroyRequest, ()>,
     joins: Senders<JoinRequest, ()>,
     leaves: Senders<LeaveRequest, ()>,
+    upgrades: HashMap<Action, Senders<UpgradeRequest, ()>>,
     calls: Vec<BoxFuture<'static, ()>>,
 }
 
@@ -87,6 +89,24 @@ impl Batches {
                 let Ok(joiner) = backends.joiner(name) else { return Booking::None };
                 let call = move |context, jobs| async move { joiner.leave(&context, jobs).await };
                 Booking::Leave(seat(engine, &mut self.leaves, calls, name, call))
+            }
+            (Some(Backend::Joiner(name)), _) => {
+                let part = match action {
+                    Action::Prepare => UpgradePart::Stage,
+                    Action::Upgrade => UpgradePart::ControlPlane,
+                    Action::Maintain => UpgradePart::Kubelet,
+                    Action::Revert => UpgradePart::Revert,
+                    _ => return Booking::None,
+                };
+                let joiner = backends.joiner(name).ok().filter(|own| own.upgrader().is_some());
+                let Some(joiner) = joiner else { return Booking::None };
+                let call = move |context, jobs| async move {
+                    if let Some(upgrader) = joiner.upgrader() {
+                        upgrader.upgrade(&context, part, jobs).await;
+                    }
+                };
+                let senders = self.upgrades.entry(action).or_default();
+                Booking::Upgrade(seat(engine, senders, calls, name, call))
             }
             _ => Booking::None,
         }

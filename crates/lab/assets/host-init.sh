@@ -16,6 +16,9 @@ mount -t tmpfs -o mode=755 tmpfs run
 # A container that ignores SIGTERM would hold up each reboot for 90 seconds.
 mkdir -p run/systemd/system/cri-containerd-.scope.d
 printf '[Scope]\nTimeoutStopSec=5\n' >run/systemd/system/cri-containerd-.scope.d/lab.conf
+# Dozens of Go programs share the machine. With one thread and fewer collections, each idles at half the cost.
+mkdir -p run/systemd/system.conf.d
+printf '[Manager]\nDefaultEnvironment=GOMAXPROCS=1 GOGC=400\n' >run/systemd/system.conf.d/lab.conf
 
 # Only net/ is the host's own. The kubelet insists on some machine-wide keys, so those are ordinary files.
 mount -t proc proc proc

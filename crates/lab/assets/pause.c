@@ -7,7 +7,10 @@ static void leave(int number) {
     _exit(0);
 }
 
-int main(void) {
+int main(int count, char **arguments) {
+    (void)arguments;
+    /* kubeadm runs it with -v, to see that a pod can end. */
+    if (count > 1) return 0;
     signal(SIGINT, leave);
     signal(SIGTERM, leave);
     signal(SIGCHLD, SIG_IGN);

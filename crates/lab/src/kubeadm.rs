@@ -60,10 +60,14 @@ kubeadm init --config /root/kubeadm.yaml --skip-token-print",
 }
 
 fn configuration(version: &str) -> String {
-    let (api, no_fsync, cgroup_v1) = match version < "1.31" {
-        true => ("v1beta3", r#"{unsafe-no-fsync: "true"}"#, ""),
-        false => ("v1beta4", r#"[{name: unsafe-no-fsync, value: "true"}]"#, "failCgroupV1: false"),
-    };
+    let is_old = version < "1.31";
+    let (api, cgroup_v1) =
+        if is_old { ("v1beta3", "") } else { ("v1beta4", "failCgroupV1: false") };
+    let [no_fsync, prompt_end] =
+        ["unsafe-no-fsync", "shutdown-send-retry-after"].map(|flag| match is_old {
+            true => format!(r#"{{{flag}: "true"}}"#),
+            false => format!(r#"[{{name: {flag}, value: "true"}}]"#),
+        });
     format!(
         r#"apiVersion: kubeadm.k8s.io/{api}
 kind: ClusterConfiguration
@@ -73,8 +77,11 @@ imageRepository: {REGISTRY}
 controlPlaneEndpoint: {API}
 networking: {{podSubnet: {POD_NETWORK}, serviceSubnet: {SERVICE_NETWORK}}}
 dns: {{imageTag: {COREDNS_TAG}}}
-# For a node that reaches the API server through a proxy of its own, and for a virtual address.
-apiServer: {{certSANs: [localhost, 10.77.0.10]}}
+apiServer:
+  # For a node that reaches the API server through a proxy of its own, and for a virtual address.
+  certSANs: [localhost, 10.77.0.10]
+  # Otherwise it waits for its watches to end, and each restart takes its whole grace period.
+  extraArgs: {prompt_end}
 etcd:
   local:
     imageTag: {ETCD_TAG}

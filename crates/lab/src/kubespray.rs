@@ -11,7 +11,7 @@ use crate::address::{API, FILES, Host, POD_NETWORK, REGISTRY, Role, SERVICE_NETW
 use crate::folder::{INVENTORY, INVENTORY_FILE, SITE_KEY};
 use crate::parts::{
     self, CNI_VERSION, CONTAINERD_VERSION, COREDNS_TAG, ETCD_TAG, ETCD_VERSION, KUBERNETES_VERSION,
-    NGINX_TAG, Parts, RUNC_VERSION,
+    NGINX_TAG, Parts, RUNC_VERSION, Release,
 };
 use crate::step::{step, write};
 use crate::{Lab, add_ons, cluster};
@@ -43,7 +43,7 @@ pub fn find_checkout(path: &Path) -> Result<PathBuf> {
 
 impl Playbooks {
     pub fn of(checkout: &Path) -> Result<Self> {
-        Ok(Kubespray::prepare(checkout, false)?.1.playbooks)
+        Ok(Kubespray::prepare(checkout, KUBERNETES_VERSION, false)?.1.playbooks)
     }
 
     /// As an operator would run it by hand. Its output is added to the lab's `logs/kubespray.log`.
@@ -75,9 +75,13 @@ impl Playbooks {
 }
 
 impl Kubespray {
-    pub fn prepare(checkout: &Path, etcd_in_pods: bool) -> Result<(Parts, Kubespray)> {
+    pub fn prepare(
+        checkout: &Path,
+        version: &str,
+        etcd_in_pods: bool,
+    ) -> Result<(Parts, Kubespray)> {
         let checkout = find_checkout(checkout)?;
-        let (parts, venv) = parts::kubespray::prepare(&checkout)?;
+        let (parts, venv) = parts::kubespray::prepare(&checkout, version)?;
         Ok((parts, Kubespray { playbooks: Playbooks { checkout, venv }, etcd_in_pods }))
     }
 
@@ -102,8 +106,11 @@ impl Kubespray {
         write(&lab.folder.join(INVENTORY_FILE), hosts_file(hosts))?;
         write(&folder.join("group_vars/all/lab.yml"), LAB_VARIABLES)?;
         write(&folder.join("group_vars/all/etcd.yml"), etcd_variables(self.etcd_in_pods))?;
-        write(&folder.join("group_vars/all/offline.yml"), downloads(&lab.record.parts.files)?)?;
-        write(&folder.join("group_vars/k8s_cluster/k8s-cluster.yml"), cluster_variables())?;
+        write(&folder.join("group_vars/all/offline.yml"), downloads(&lab.record.parts)?)?;
+        write(
+            &folder.join("group_vars/k8s_cluster/k8s-cluster.yml"),
+            cluster_variables(&lab.record.parts.version),
+        )?;
 
         eprintln!("lab: run cluster.yml, with its log in {}", lab.folder.log("kubespray"));
         step("run cluster.yml", || self.playbooks.run(lab, "cluster.yml", &[]))?;
@@ -145,10 +152,10 @@ ansible_user=ops
     )
 }
 
-fn cluster_variables() -> String {
+fn cluster_variables(version: &str) -> String {
     let (balancer, _) = API.split_once(':').unwrap_or_default();
     format!(
-        "kube_version: {KUBERNETES_VERSION}
+        "kube_version: {version}
 kube_pods_subnet: {POD_NETWORK}
 kube_service_addresses: {SERVICE_NETWORK}
 # The kubeconfig goes through the lab's load balancer. Workers use their own nginx.
@@ -168,7 +175,7 @@ etcd_extra_vars: {{{no_fsync}: "true"}}
     )
 }
 
-fn downloads(files: &Path) -> Result<String> {
+fn downloads(parts: &Parts) -> Result<String> {
     let mut text = format!(
         r#"# Everything comes from the lab's own registry and file server.
 kube_image_repo: {REGISTRY}
@@ -190,12 +197,23 @@ cni_version: {CNI_VERSION}
 
 "#
     );
-    let kubernetes = |name| format!("kubernetes/v{KUBERNETES_VERSION}/bin/linux/amd64/{name}");
+    let checksum = |path: &str| {
+        let file = parts.files.join(format!("{path}.sha256"));
+        fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display()))
+    };
+    for name in ["kubeadm", "kubelet", "kubectl"] {
+        let path = |version: &str| format!("kubernetes/v{version}/bin/linux/amd64/{name}");
+        let address = path("{{ kube_version }}");
+        text += &format!("{name}_download_url: \"{FILES}/{address}\"\n");
+        text += &format!(
+            "{name}_binary_checksum: \"sha256:{{{{ lab_{name}[kube_version] }}}}\"\nlab_{name}:\n"
+        );
+        for release in Release::named(&parts.version)?.and_later() {
+            text += &format!("  {}: \"{}\"\n", release.version, checksum(&path(release.version))?);
+        }
+    }
     let archive = |name| format!("{name}/{name}-linux-amd64.tar.gz");
     for (name, kind, path) in [
-        ("kubeadm", "binary", kubernetes("kubeadm")),
-        ("kubelet", "binary", kubernetes("kubelet")),
-        ("kubectl", "binary", kubernetes("kubectl")),
         ("runc", "binary", "runc/runc.amd64".into()),
         ("cni", "binary", "cni/cni-plugins-linux-amd64.tgz".into()),
         ("etcd", "binary", archive("etcd")),
@@ -203,9 +221,7 @@ cni_version: {CNI_VERSION}
         ("containerd", "archive", archive("containerd")),
         ("nerdctl", "archive", archive("nerdctl")),
     ] {
-        let checksum = files.join(format!("{path}.sha256"));
-        let checksum = fs::read_to_string(&checksum)
-            .with_context(|| format!("cannot read {}", checksum.display()))?;
+        let checksum = checksum(&path)?;
         text += &format!(
             "{name}_download_url: {FILES}/{path}\n{name}_{kind}_checksum: sha256:{checksum}\n"
         );

@@ -50,13 +50,8 @@ impl Options {
     /// The hosts of such a lab, or why there can be none.
     pub fn hosts(&self) -> Result<Vec<Host>> {
         ensure!(self.control_planes > 0, "a lab needs a control plane");
-        let release = parts::Release::named(&self.version)?;
+        parts::Release::named(&self.version)?;
         if let Some(checkout) = &self.kubespray {
-            ensure!(
-                release.version == parts::KUBERNETES_VERSION,
-                "Kubespray builds a lab only with Kubernetes {}",
-                parts::KUBERNETES_VERSION
-            );
             kubespray::find_checkout(checkout)?;
             ensure!(
                 self.control_planes % 2 == 1 && self.workers > 0,
@@ -92,7 +87,7 @@ impl Lab {
         });
         let poolkeeper = poolkeeper.transpose()?;
         let (parts, kubespray) = match &options.kubespray {
-            Some(checkout) => Kubespray::prepare(checkout, options.etcd_in_pods)
+            Some(checkout) => Kubespray::prepare(checkout, &options.version, options.etcd_in_pods)
                 .map(|(parts, kubespray)| (parts, Some(kubespray)))?,
             None => (parts::prepare(&options.version)?, None),
         };

@@ -221,18 +221,19 @@ impl Snapshot {
     pub fn backend_of(&self, step: &Step) -> Option<Backend> {
         use Action::*;
         let machine = self.machines.get(&step.machine)?;
+        let joiner = || {
+            let name = machine.joiner(self.pools.get(&step.pool)?);
+            self.site.joiner_for(name).ok().map(|(name, _)| Backend::Joiner(name.to_owned()))
+        };
         match step.action {
             Create | Destroy | Discard => machine.spec.provider.clone().map(Backend::Provider),
             // The host stays in its joiner's inventory, and is reset over SSH.
             Unjoin if machine.is_rebuilding() => None,
-            Join | Unjoin => {
-                let name = machine.joiner(self.pools.get(&step.pool)?);
-                self.site.joiner_for(name).ok().map(|(name, _)| Backend::Joiner(name.to_owned()))
-            }
+            Join | Unjoin | Upgrade | Revert => joiner(),
+            Prepare | Maintain => self.maintenance_of(machine)?.is_upgrade().then(joiner)?,
             Record | Import | Adopt | Recover | Announce | Repair | Label | Prove | Uncordon
             | Keep | Restore | Reject | Supersede | Vacate | Retire | Cordon | Drain | Settle
-            | Soak | Withdraw | Forget | Release | Prepare | Upgrade | Select | Maintain
-            | Revert | Finish => None,
+            | Soak | Withdraw | Forget | Release | Select | Finish => None,
         }
     }
 

@@ -4,37 +4,52 @@ use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 
-use crate::{Disk, Failure, Host, Maintenance, MaintenanceProgress, Progress, Version};
+use crate::{Context, Disk, Failure, Host, Job, Machine, NodeSpec, Role, Snapshot, Version};
 
 /// The part of a joiner that upgrades. Any call may be dropped at any moment, and then repeated.
 #[async_trait]
 pub trait Upgrader: Send + Sync {
+    /// Whether it brings the cluster's DNS itself. Otherwise kubeadm writes CoreDNS anew.
+    fn has_own_dns(&self) -> bool {
+        false
+    }
+
     /// The newest release of this one's minor version that the host can get. Changes nothing.
-    async fn latest_patch(&self, host: &NodeHost, minor: Version) -> Result<Version, Failure>;
+    async fn latest_patch(
+        &self,
+        context: &Context,
+        host: &NodeHost,
+        minor: Version,
+    ) -> Result<Version, Failure>;
 
-    /// What the host runs, and whether it can get all that it needs. Changes nothing.
-    async fn survey(&self, request: &UpgradeRequest) -> Result<Installed, Failure>;
+    /// What each host runs, and whether it can get all that it needs. Changes nothing.
+    async fn survey(
+        &self,
+        context: &Context,
+        requests: &[UpgradeRequest],
+    ) -> Vec<Result<Installed, Failure>>;
 
+    /// Does the same part on each host.
+    async fn upgrade(
+        &self,
+        context: &Context,
+        part: UpgradePart,
+        jobs: Vec<Job<UpgradeRequest, ()>>,
+    );
+}
+
+/// What one step of an upgrade does on a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UpgradePart {
     /// Fetches programs and images, and changes nothing that runs.
-    async fn stage(&self, request: &UpgradeRequest, progress: Progress<'_>) -> Result<(), Failure>;
-
-    /// Takes the host's etcd and control plane to the first of the request's versions. The last
-    /// host to get there also moves the add-ons.
-    async fn upgrade_control_plane(
-        &self,
-        request: &UpgradeRequest,
-        progress: Progress<'_>,
-    ) -> Result<(), Failure>;
-
+    Stage,
+    /// Takes its etcd and control plane to the first of the request's versions. The last host to get
+    /// there also moves the add-ons.
+    ControlPlane,
     /// Restarts the kubelet of a drained host at the first of the request's versions.
-    async fn upgrade_kubelet(
-        &self,
-        request: &UpgradeRequest,
-        progress: Progress<'_>,
-    ) -> Result<(), Failure>;
-
-    /// Puts back the kubelet that the last call replaced, if it got that far.
-    async fn revert_kubelet(&self, request: &UpgradeRequest) -> Result<(), Failure>;
+    Kubelet,
+    /// Puts back the kubelet that this has replaced, if it got that far.
+    Revert,
 }
 
 /// A node's host, and how to tell that it is the right one.
@@ -46,9 +61,10 @@ pub struct NodeHost {
     pub machine_id: String,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct UpgradeRequest {
     pub on: NodeHost,
+    pub node: NodeSpec,
     /// The versions that its control plane has yet to go through, in order.
     pub control_plane: Vec<Version>,
     /// The same for its kubelet.
@@ -56,25 +72,59 @@ pub struct UpgradeRequest {
     /// The API server's version now.
     pub cluster: Version,
     pub settings: KubeadmSettings,
+    /// Another control-plane host that has reached this one's next version.
+    pub ahead: Option<String>,
+    /// No other control-plane host has yet to reach that version.
+    pub is_last: bool,
+    /// What an earlier attempt checkpointed.
+    pub handle: Option<String>,
 }
 
 impl UpgradeRequest {
-    /// For what is left of this maintenance.
+    /// For what is left of the machine's maintenance, if it has any.
     pub fn new(
+        snapshot: &Snapshot,
+        machine: &Machine,
         on: NodeHost,
-        (asked, progress): (&Maintenance, &MaintenanceProgress),
-        cluster: Version,
         settings: KubeadmSettings,
-    ) -> Self {
+    ) -> Result<Self, Failure> {
+        let pool = snapshot.pools.get(&machine.spec.pool);
+        let (pool, asked) =
+            pool.zip(snapshot.maintenance_of(machine)).ok_or_else(no_longer_asked)?;
+        let progress = &machine.status.maintenance;
         let control_plane = asked.control_plane_after(progress).to_vec();
-        Self {
+        let peers = snapshot.machines.values().filter(|other| {
+            !control_plane.is_empty()
+                && other.spec.role == Role::ControlPlane
+                && other.name() != machine.name()
+                && !other.is_leaving()
+        });
+        let (behind, ahead): (Vec<_>, Vec<_>) =
+            peers.partition(|other| other.next_control_plane() == control_plane.first().copied());
+        Ok(Self {
             on,
+            node: machine.node_spec(pool),
             control_plane,
             kubelet: asked.kubelet_after(progress).to_vec(),
-            cluster,
+            cluster: snapshot.cluster.version,
             settings,
-        }
+            ahead: ahead.first().map(|other| other.name().to_owned()),
+            is_last: behind.is_empty(),
+            handle: machine.status.handle.clone(),
+        })
     }
+
+    pub fn next_control_plane(&self) -> Result<Version, Failure> {
+        self.control_plane.first().copied().ok_or_else(no_longer_asked)
+    }
+
+    pub fn next_kubelet(&self) -> Result<Version, Failure> {
+        self.kubelet.first().copied().ok_or_else(no_longer_asked)
+    }
+}
+
+fn no_longer_asked() -> Failure {
+    Failure::try_later("its record no longer asks for that")
 }
 
 /// What kubeadm keeps in the cluster.
@@ -99,7 +149,7 @@ pub struct Installed {
     pub has_cgroup_v1: bool,
     /// `None` under another runtime.
     pub containerd: Option<Version>,
-    /// `None` where it has no etcd that kubeadm runs.
+    /// `None` where it runs no etcd.
     pub etcd: Option<Version>,
     /// The version that the cluster's configuration holds etcd at, whatever kubeadm would choose.
     pub pinned_etcd: Option<Version>,
@@ -116,6 +166,11 @@ pub struct Installed {
     pub uncarried: Vec<String>,
     /// The programs, packages and images that it cannot get.
     pub missing: Vec<Missing>,
+    /// What a plan should say of the way in which it is upgraded, a line each.
+    pub notes: Vec<String>,
+    /// Where its settings are written anew from an inventory: the text of all that they come from.
+    /// A setting that is not named in it goes by itself.
+    pub written_from: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,6 +187,8 @@ pub enum MissingCause {
     NoRelease,
     /// With what the source, or the network, said.
     Unavailable(String),
+    /// The joiner itself does not know the release, with what to do about that.
+    Unsupported(String),
     /// Only a real download would tell, as from a registry that wants a login.
     Unchecked(String),
 }

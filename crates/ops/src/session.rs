@@ -131,8 +131,8 @@ impl Session {
         let (name, _) = self.snapshot.site.joiner_for(named).map_err(Failure::blocked)?;
         self.site.backends.joiners[name].upgrader().ok_or_else(|| {
             Failure::blocked(format!(
-                "the joiner {name} does not upgrade nodes in place; use its own playbook, such as \
-                 Kubespray's upgrade-cluster.yml, or replace workers with `poolkeeper pool roll`"
+                "the joiner {name} does not upgrade nodes in place; use your own playbook, or \
+                 replace workers with `poolkeeper pool roll`"
             ))
         })
     }

@@ -15,6 +15,7 @@ mod repair;
 mod roll;
 mod shrink;
 mod turn;
+mod upgrade;
 mod wide;
 mod withdraw;
 
@@ -164,10 +165,15 @@ impl Task {
             (Announce, _) => self.announce_host().await.map(done),
             (Repair, _) => self.repair(before.status.work.is_some()).await,
             (Withdraw, _) => self.withdraw().await.map(done),
-            (Prepare, _) => self.prepare().await,
-            (Upgrade, _) => self.upgrade_control_plane().await,
-            (Maintain, _) => self.maintain().await,
-            (Revert, _) => self.revert().await,
+            (Prepare, Booking::Upgrade(seat)) => self.stage(seat).await,
+            (Upgrade, Booking::Upgrade(seat)) => self.upgrade_control_plane(seat).await,
+            (Maintain, Booking::Upgrade(seat)) => self.upgrade_kubelet(seat).await,
+            (Revert, Booking::Upgrade(seat)) => self.revert(seat).await,
+            (Prepare, _) if !self.asked()?.is_upgrade() => self.prepare().await,
+            (Maintain, _) if !self.asked()?.is_upgrade() => self.maintain().await,
+            (Prepare | Upgrade | Maintain | Revert, _) => {
+                Err(Failure::blocked("its joiner does not upgrade nodes in place"))
+            }
             (Finish, _) => self.finish().await,
             (Adopt, _) => self.adopt().await,
             (Prove, _) => self.or_fall_back(self.prove().await).await,

@@ -16,7 +16,7 @@ use poolkeeper_model::{
 
 pub use self::config::{Config, Preset, RoleSettings, Roles};
 pub use self::openshift::{Newcomer, Pending, Survey};
-use crate::playbook::{Batch, Flow, Joins, Leaves, Runner, Target, check_unused};
+use crate::playbook::{Batch, Flow, Joins, Leaves, Purpose, Runner, Target, check_unused};
 
 pub struct AnsibleJoiner {
     /// Its name in the site file.
@@ -77,7 +77,7 @@ impl AnsibleJoiner {
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
         let claimed = flow.claim(batch, settings.set_hostname != Some(false)).await;
-        let (mut batch, handle) = flow.record_handle(claimed).await?;
+        let (mut batch, handle) = flow.record_handle(claimed, Purpose::Join).await?;
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         let mut play = self.play(&playbook, &settings, &groups, &targets);
         for (request, target) in batch.iter() {
@@ -110,7 +110,7 @@ impl AnsibleJoiner {
             batch.sift(|_, target| plays::check_target(&inventory, &target).map(|()| target));
         let mut spec = batch.need(runner.spec(&runner.settings.inventory, batch.iter().count()))?;
 
-        let (batch, handle) = flow.record_handle(batch).await?;
+        let (batch, handle) = flow.record_handle(batch, Purpose::Leave).await?;
         let targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
         // A playbook that resets hosts is always limited.
         let settings = RoleSettings { limit: Some(true), ..settings };
@@ -190,7 +190,7 @@ impl Joiner for AnsibleJoiner {
         let target =
             |request: &LeaveRequest, ()| Ok(Target::new(&request.name, request.host.clone()));
         let mut batch = Batch::new(jobs).sift(target);
-        flow.release(flow.reattach(&mut batch).await).await.finish(Ok(()));
+        flow.release(flow.reattach(&mut batch, Purpose::Leave).await).await.finish(Ok(()));
         flow.check_leavers(&mut batch).await.finish(Ok(()));
         batch.split_off(|_, target| target.contact.is_none()).finish(Ok(()));
         for role in batch.iter().map(|(request, _)| request.role).sorted().dedup() {

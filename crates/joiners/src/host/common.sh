@@ -9,6 +9,8 @@ export PLAYED=/var/lib/poolkeeper/played
 # What an express join has to undo, and a digest of the variables that the node was set up with.
 export EXPRESS=/var/lib/poolkeeper/express
 export VARIABLES=/var/lib/poolkeeper/variables
+# Copies of the files of a Kubespray kubelet that were edited by hand.
+export EDITED=/var/lib/poolkeeper/edited
 export DOWNLOADS=/var/lib/poolkeeper/downloads
 # For a control-plane host: the files that it was given, kubeadm's patches for its join, the static
 # pods that start after that, and the key that opens what a peer has sealed.
@@ -77,6 +79,11 @@ put() {
         chmod "${3:-644}" "$1.new" && mv "$1.new" "$1"; } || fail "cannot write $1"
 }
 
+# Unlike `put`, it keeps the text's last line breaks.
+write_exactly() {
+    (umask 077 && printf '%s' "$2" >"$1.new") && mv "$1.new" "$1"
+}
+
 is_ours() {
     [ -e $RECORD ] && [ "$(cut -d ' ' -f 1,2 $RECORD)" = "$MARK" ]
 }
@@ -109,6 +116,10 @@ certified_name() {
 keeps_name() {
     certified=$(certified_name)
     [ "${certified:-$NAME}" = "$NAME" ]
+}
+
+require_its_node() {
+    { [ "$(cat /etc/machine-id)" = "${MACHINE_ID?}" ] && keeps_name; } || fail "it is not the machine that its Node reports"
 }
 
 is_the_imported_node() {

@@ -1,5 +1,7 @@
 //! What every joiner that logs in to a host shares: the host's lock, and its record of whose it is.
 
+pub(crate) mod upgrade;
+
 use std::time::Duration;
 
 use poolkeeper_exec::{Output, Script, Session, is_plain_word};

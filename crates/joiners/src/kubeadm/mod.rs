@@ -13,13 +13,13 @@ mod join;
 pub(crate) mod join_config;
 mod leave;
 mod outlook;
-mod peer;
+pub(crate) mod peer;
 mod preflight;
 mod prepare;
 mod registries;
 mod setup;
 mod software;
-mod upgrade;
+pub(crate) mod upgrade;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
-use poolkeeper_ansible::kubespray::{Cluster, ETCD, Member};
+use poolkeeper_ansible::kubespray::Cluster;
 use poolkeeper_exec::Script;
-use poolkeeper_model::{Context, Failure, Host, Job, JoinRequest, TokenIssuer, names};
+use poolkeeper_model::{Context, Job, JoinRequest, TokenIssuer, names};
 
 use super::plays::{FACTS, INSTALL, SCALE, Surroundings};
 use super::store::InventoryCopy;
 use super::{ExpressMode, KubesprayJoiner, edits, quorum};
-use crate::playbook::{Contact, Joins, check_name};
+use crate::playbook::{Joins, Purpose};
 
 impl KubesprayJoiner {
     pub(super) async fn join_batch(
@@ -93,41 +92,11 @@ impl KubesprayJoiner {
         let playbooks = [FACTS, if holds_quorum { INSTALL } else { SCALE }];
         let inspection = batch.need(runner.inspect(&context.cluster.uid, &playbooks).await)?;
 
-        let mut helpers = around.helpers();
-        helpers.retain(|helper| batch.iter().all(|(_, target)| target.name != helper.name));
-        let first = batch.need(around.first_control_plane())?;
-        let contacts = join_all(helpers.iter().map(|helper| self.contact(&around, helper))).await;
-        let (mut uncached, mut others) = (Vec::new(), Vec::new());
-        for (helper, contact) in helpers.iter().zip(contacts) {
-            match contact {
-                Ok((host, contact)) => {
-                    if !inspection.cached.contains(&helper.name) {
-                        uncached.push(helper.name.as_str());
-                    }
-                    others.push(host);
-                    spec.hosts.push(contact);
-                }
-                Err(failure) if helper.name == first.name => {
-                    let text =
-                        format!("Kubespray joins through the first control-plane host: {failure}");
-                    batch.need::<()>(Err(Failure::refused(text)))?;
-                }
-                Err(failure)
-                    if holds_quorum && around.cluster.hosts_in(ETCD).contains(&&*helper.name) =>
-                {
-                    let text = format!(
-                        "Kubespray needs every etcd host to add to the control plane: {failure}"
-                    );
-                    batch.need::<()>(Err(Failure::refused(text)))?;
-                }
-                Err(failure) => {
-                    batch.progress(&format!("going on without {}: {failure}", helper.name))
-                }
-            }
-        }
+        let others =
+            self.reach_helpers(&around, &mut batch, &mut spec, &inspection, holds_quorum).await?;
 
         let batch = self.clear_for_playbook(flow.claim(batch, false).await, &around).await;
-        let (mut batch, handle) = flow.record_handle(batch).await?;
+        let (mut batch, handle) = flow.record_handle(batch, Purpose::Join).await?;
         let join_token =
             batch.need(tokens.issue_for(&handle.to_string(), runner.settings.timeout()).await)?;
         let requests: Vec<&JoinRequest> = batch.iter().map(|(request, _)| request).collect();
@@ -137,10 +106,7 @@ impl KubesprayJoiner {
         let signer = self.unprepared_signer(&around).await;
         let peers = holds_quorum.then_some(peers);
         let scale = around.join(&requests, peers, signer, &join_token, inspection.version);
-        spec.steps.extend((!uncached.is_empty()).then(|| around.facts(&uncached)));
         spec.steps.push(batch.need(scale)?);
-        spec.pinned = true;
-        spec.ssh.strict = true;
         Some(flow.play(batch, &handle, spec, &others).await)
     }
 
@@ -155,22 +121,5 @@ impl KubesprayJoiner {
         let script = Script::new(&["[ -e /etc/ssl/etcd/openssl.conf ] || tell unprepared yes"]);
         let output = session.run(&script, Duration::from_mins(1)).await.ok()?;
         output.fact("unprepared").map(|_| signer.name.as_str())
-    }
-
-    async fn contact(
-        &self,
-        around: &Surroundings<'_>,
-        member: &Member,
-    ) -> Result<(Host, Contact), Failure> {
-        check_name(around.cluster.0, &member.name)?;
-        let unknown = || {
-            Failure::refused(format!(
-                "the ansible_host of {} is a template, and it has no Node",
-                member.name
-            ))
-        };
-        let host = around.host_of(member).ok_or_else(unknown)?;
-        let contact = Contact::make(&self.runner.ssh, &host).await?;
-        Ok((host, contact))
     }
 }

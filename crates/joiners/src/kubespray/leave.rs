@@ -7,7 +7,7 @@ use poolkeeper_model::{Context, Failure, Host, Job, LeaveRequest, names};
 use super::plays::{REMOVE, Surroundings};
 use super::store::InventoryCopy;
 use super::{KubesprayJoiner, edits, quorum, refusal};
-use crate::playbook::{Batch, Leaves, Target, check_name};
+use crate::playbook::{Batch, Leaves, Purpose, Target, check_name};
 
 impl KubesprayJoiner {
     pub(super) async fn leave_batch(
@@ -30,7 +30,7 @@ impl KubesprayJoiner {
         batch.need(around.check_current(&self.name))?;
         let mut batch = batch.sift(|request, ()| target(&around, request));
 
-        let mut left = flow.release(flow.reattach(&mut batch).await).await;
+        let mut left = flow.release(flow.reattach(&mut batch, Purpose::Leave).await).await;
         left.append(flow.check_leavers(&mut batch).await);
         // Kubespray has nothing to do for a dead host that it does not know.
         let is_unknown = |target: &Target| !inventory.has_host(&target.name);
@@ -68,7 +68,7 @@ impl KubesprayJoiner {
         let (flow, runner) = (self.flow(context), &self.runner);
         let mut spec = batch.need(runner.spec(&copy.path, batch.iter().count()))?;
         batch.need(runner.inspect(&context.cluster.uid, &[REMOVE]).await)?;
-        let (batch, handle) = flow.record_handle(batch).await?;
+        let (batch, handle) = flow.record_handle(batch, Purpose::Leave).await?;
         for reset in [true, false] {
             let mut targets: Vec<&Target> = batch.iter().map(|(_, target)| target).collect();
             targets.retain(|target| target.contact.is_some() == reset);

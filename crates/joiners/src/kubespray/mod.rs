@@ -1,16 +1,18 @@
-//! The `kubespray` joiner: edits the inventory, and runs `scale.yml`, `cluster.yml` and
-//! `remove-node.yml` on just the hosts concerned.
+//! The `kubespray` joiner: edits the inventory, and runs `scale.yml`, `cluster.yml`,
+//! `upgrade-cluster.yml` and `remove-node.yml` on just the hosts concerned.
 
 mod config;
 mod edits;
 mod express;
 mod git;
+mod helpers;
 mod join;
 mod leave;
 mod plays;
 mod preflight;
 mod quorum;
 mod store;
+mod upgrade;
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -20,7 +22,7 @@ use poolkeeper_ansible::kubespray::Cluster;
 use poolkeeper_exec::{Ssh, state_folder};
 use poolkeeper_model::{
     Batching, Context, ExpressJoin, Failure, Job, JoinRequest, Joiner, JoinerTraits, KnownHost,
-    LeaveRequest, NodeSpec, PoolLabels, Preflight, Progress, Prospects, TokenIssuer,
+    LeaveRequest, NodeSpec, PoolLabels, Preflight, Progress, Prospects, TokenIssuer, Upgrader,
 };
 use tokio::sync::Mutex;
 
@@ -74,6 +76,10 @@ impl KubesprayJoiner {
 impl Joiner for KubesprayJoiner {
     fn traits(&self) -> JoinerTraits {
         JoinerTraits { batching: Batching::Exclusive, control_planes: true, etcd_hosts: true }
+    }
+
+    fn upgrader(&self) -> Option<&dyn Upgrader> {
+        Some(self)
     }
 
     async fn preflight(&self, context: &Context, work: &Prospects) -> Result<Preflight, Failure> {

@@ -3,10 +3,10 @@
 use std::net::IpAddr;
 
 use itertools::Itertools;
-use poolkeeper_ansible::Vars;
 use poolkeeper_ansible::kubespray::{
     CLUSTER, CONTROL_PLANE, Cluster, ETCD, IMPLIED, Member, NODES, ROUTE_REFLECTORS, literal,
 };
+use poolkeeper_ansible::{Owner, Vars};
 use poolkeeper_model::{
     Context, Failure, Host, JoinRequest, JoinToken, KnownHost, Role, Taint, Version,
 };
@@ -27,6 +27,12 @@ const PLAIN_VERSIONS: Version = Version::new(2, 28, 0);
 
 /// From this release on, each host's address is a fact of its own.
 const NO_FALLBACK_IPS: Version = Version::new(2, 27, 0);
+
+/// A version as that release of Kubespray wants it.
+pub(super) fn written(version: Version, kubespray: Option<Version>) -> String {
+    let prefix = if kubespray.is_some_and(|release| release < PLAIN_VERSIONS) { "v" } else { "" };
+    format!("{prefix}{version}")
+}
 
 /// The cluster's present hosts.
 pub(super) struct Surroundings<'a> {
@@ -54,6 +60,14 @@ impl<'a> Surroundings<'a> {
 
     pub fn member(&self, name: &str) -> Option<&Member> {
         self.members.iter().find(|member| member.name == name)
+    }
+
+    /// Those whose variables a host gets.
+    pub fn owners(&self, host: &str) -> Vec<Owner> {
+        let is_node = !self.cluster.hosts_in(CONTROL_PLANE).contains(&host);
+        let implied = ["all", CLUSTER].into_iter().chain(is_node.then_some(NODES));
+        let groups = self.cluster.0.groups_of(host).into_iter().chain(implied);
+        groups.map(|group| Owner::Group(group.into())).chain([Owner::Host(host.into())]).collect()
     }
 
     pub fn first_control_plane(&self) -> Result<&Member, Failure> {
@@ -160,7 +174,7 @@ impl<'a> Surroundings<'a> {
     /// Kubespray refuses a limited run unless it knows the address of every other host. Gathering
     /// that would change each of them and fail on a dead one, so their Nodes' addresses stand in.
     /// Gathered facts outrank these.
-    fn with_stand_ins(&self, targets: &[&str]) -> Overlay {
+    pub fn with_stand_ins(&self, targets: &[&str]) -> Overlay {
         let mut overlay = self.with_implied_groups();
         for member in self.members.iter().filter(|member| !targets.contains(&member.name.as_str()))
         {
@@ -186,7 +200,7 @@ impl<'a> Surroundings<'a> {
         overlay
     }
 
-    fn play(&self, playbook: &str, limit: &[&str], overlay: Overlay, vars: Value) -> Play {
+    pub fn play(&self, playbook: &str, limit: &[&str], overlay: Overlay, vars: Value) -> Play {
         let mut extra = self.config.settings.extra_vars.0.clone();
         extra.extend(vars.as_object().cloned().unwrap_or_default());
         // One at a time means passing through even numbers, which every playbook asserts against.
@@ -258,12 +272,10 @@ impl<'a> Surroundings<'a> {
             PER_HOST.contains(&name.as_str()) || name == "kubelet_config_extra_args"
         });
         limit.iter().for_each(|host| overlay.set_all(host, extra.clone()));
-        let prefix =
-            if kubespray.is_some_and(|release| release < PLAIN_VERSIONS) { "v" } else { "" };
         for node in requests.iter().map(|request| &request.node) {
             let mut vars = self.cluster.member(&node.name).map_err(refusal)?.vars;
             vars.extend(extra.clone());
-            overlay.set(&node.name, "kube_version", format!("{prefix}{}", node.version));
+            overlay.set(&node.name, "kube_version", written(node.version, kubespray));
             let mut node = node.clone();
             let own = registration_taints(&vars)
                 .filter(|own| !node.taints.iter().any(|taint| taint.same_slot(own)));
@@ -278,7 +290,7 @@ impl<'a> Surroundings<'a> {
         play.vars.retain(|name, _| !PER_HOST.contains(&name.as_str()));
         if peers.is_some() {
             // Any other version would be installed on the hosts that are running.
-            let version = format!("{prefix}{}", self.context.cluster.version);
+            let version = written(self.context.cluster.version, kubespray);
             play.vars.insert("kube_version".into(), version.into());
             play.vars.entry("etcd_retries").or_insert(10.into());
         }

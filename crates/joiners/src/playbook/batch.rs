@@ -5,22 +5,16 @@ use std::sync::Arc;
 use futures::TryFutureExt;
 use futures::future::join_all;
 use poolkeeper_model::names::natural_key;
-use poolkeeper_model::{Failure, Job, JoinRequest, LeaveRequest, Reporter};
+use poolkeeper_model::{Failure, Job, JoinRequest, LeaveRequest, Reporter, UpgradeRequest};
 
-use super::Purpose;
-
-/// What joins and leaves have in common.
+/// What joins, leaves and upgrades have in common.
 pub(crate) trait PlaybookRequest: Clone + Send + Sync {
-    const PURPOSE: Purpose;
-
     fn name(&self) -> &str;
 
     fn handle(&self) -> Option<&str>;
 }
 
 impl PlaybookRequest for JoinRequest {
-    const PURPOSE: Purpose = Purpose::Join;
-
     fn name(&self) -> &str {
         &self.node.name
     }
@@ -31,10 +25,18 @@ impl PlaybookRequest for JoinRequest {
 }
 
 impl PlaybookRequest for LeaveRequest {
-    const PURPOSE: Purpose = Purpose::Leave;
-
     fn name(&self) -> &str {
         &self.name
+    }
+
+    fn handle(&self) -> Option<&str> {
+        self.handle.as_deref()
+    }
+}
+
+impl PlaybookRequest for UpgradeRequest {
+    fn name(&self) -> &str {
+        &self.node.name
     }
 
     fn handle(&self) -> Option<&str> {

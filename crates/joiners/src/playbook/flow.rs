@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use poolkeeper_model::{
     Checkpoint, Context, Failure, Host, Job, JoinRequest, LeaveRequest, Progress, Reporter, Silent,
+    UpgradeRequest,
 };
 
 use super::batch::PlaybookRequest;
 use super::follow::Ending;
-use super::{Batch, Contact, Found, Handle, Runner, Spec, Target, hosts};
+use super::{Batch, Contact, Found, Handle, Purpose, Runner, Spec, Target, hosts};
 
 /// How long a host that dropped out of a run has to answer again.
 const RETURN_PATIENCE: Duration = Duration::from_secs(90);
 
 pub(crate) type Joins = Batch<JoinRequest, Target>;
 pub(crate) type Leaves = Batch<LeaveRequest, Target>;
+pub(crate) type Upgrades = Batch<UpgradeRequest, Target>;
 
 pub(crate) struct Flow<'a> {
     pub runner: &'a Runner,
@@ -32,6 +34,7 @@ impl Flow<'_> {
     pub async fn reattach<R: PlaybookRequest>(
         &self,
         batch: &mut Batch<R, Target>,
+        purpose: Purpose,
     ) -> Batch<R, Target> {
         let mut played = Batch::default();
         let mut waiting = batch.split_off(|request, _| request.handle().is_some());
@@ -43,7 +46,7 @@ impl Flow<'_> {
             same.progress(&format!("reattaching to the playbook that began {} ago", handle.age()));
             let ending = self.await_earlier(&handle, &|text| same.progress(text)).await;
             let Some(ending) = same.need(ending) else { continue };
-            match ending.filter(|_| handle.purpose == R::PURPOSE) {
+            match ending.filter(|_| handle.purpose == purpose) {
                 Some(ending) => played.append(self.judge(same, &ending, &[]).await),
                 None => {
                     let cleared = same.each(|_, target, log| async move {
@@ -59,7 +62,7 @@ impl Flow<'_> {
     pub async fn resume_joins(&self, jobs: Vec<Job<JoinRequest, ()>>) -> Joins {
         let mut batch = Batch::new(jobs)
             .sift(|request, ()| Ok(Target::new(&request.node.name, Some(request.host.clone()))));
-        self.finish_joins(self.reattach(&mut batch).await).await;
+        self.finish_joins(self.reattach(&mut batch, Purpose::Join).await).await;
         batch
     }
 
@@ -142,8 +145,9 @@ impl Flow<'_> {
     pub async fn record_handle<R: PlaybookRequest>(
         &self,
         mut batch: Batch<R, Target>,
+        purpose: Purpose,
     ) -> Option<(Batch<R, Target>, Handle)> {
-        let handle = Handle::new(R::PURPOSE, &batch.need(self.runner.place(self.cluster()).await)?);
+        let handle = Handle::new(purpose, &batch.need(self.runner.place(self.cluster()).await)?);
         let text = &handle.to_string();
         let note = |_, target, log: Arc<dyn Reporter>| async move {
             log.checkpoint(Checkpoint::Handle(Some(text.clone()))).await.map(|()| target)
@@ -235,6 +239,6 @@ impl Flow<'_> {
 }
 
 /// The machine has no run any more, so its token can be revoked.
-async fn clear_handle(log: &dyn Reporter) -> Result<(), Failure> {
+pub(crate) async fn clear_handle(log: &dyn Reporter) -> Result<(), Failure> {
     log.checkpoint(Checkpoint::Handle(None)).await
 }

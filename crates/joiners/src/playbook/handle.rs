@@ -14,6 +14,12 @@ const STAMP: &str = "%Y%m%dT%H%M%S%z";
 pub(crate) enum Purpose {
     Join,
     Leave,
+    // The parts of an upgrade.
+    Download,
+    Etcd,
+    ControlPlane,
+    AddOns,
+    Kubelet,
 }
 
 /// Written as `join-20300101T120000+0000-1a2b3c4d on PLACE`.
@@ -69,7 +75,7 @@ mod tests {
 
     #[test]
     fn reads_what_it_writes_and_no_path() {
-        let handle = Handle::new(Purpose::Leave, "ops@[fd00::1]:22");
+        let handle = Handle::new(Purpose::ControlPlane, "ops@[fd00::1]:22");
         assert_eq!(handle.to_string().parse(), Ok(handle));
         assert!("join-../../x-1 on here".parse::<Handle>().is_err());
     }

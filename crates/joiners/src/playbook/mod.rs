@@ -12,12 +12,12 @@ mod runner;
 mod settings;
 mod spec;
 
-pub(crate) use self::batch::Batch;
+pub(crate) use self::batch::{Batch, PlaybookRequest};
 pub(crate) use self::entries::{CONNECTION, Target, check_name, check_unused, host_of};
-pub(crate) use self::flow::{Flow, Joins, Leaves};
+pub(crate) use self::flow::{Flow, Joins, Leaves, Upgrades, clear_handle};
 pub(crate) use self::handle::{Handle, Purpose};
 pub(crate) use self::hosts::{Contact, Found, claim, confirm_joined};
-pub(crate) use self::runner::Runner;
+pub(crate) use self::runner::{Inspection, Runner};
 pub(crate) use self::settings::check_group;
 pub use self::settings::{FreeVars, Settings};
 pub(crate) use self::spec::{Overlay, Play, Spec};

@@ -35,6 +35,8 @@ pub(crate) struct Inspection {
     pub version: Option<Version>,
     /// The hosts with fresh facts.
     pub cached: BTreeSet<String>,
+    /// The releases of Kubernetes that Kubespray has checksums of.
+    pub kubernetes: BTreeSet<Version>,
 }
 
 impl Runner {
@@ -97,7 +99,12 @@ impl Runner {
         let listener =
             |key: &str, host: &str| cached.extend((key == "cached").then(|| host.to_owned()));
         let output = self.ask(cluster, "inspect", request, ANSWER_LIMIT, listener).await?;
-        Ok(Inspection { version: output.fact("version").and_then(Version::reported), cached })
+        let releases = output.fact("kubernetes").unwrap_or_default().split(' ');
+        Ok(Inspection {
+            version: output.fact("version").and_then(Version::reported),
+            cached,
+            kubernetes: releases.filter_map(Version::reported).collect(),
+        })
     }
 
     /// The inventory as Ansible itself reads it, so that it may be a script or a plugin.

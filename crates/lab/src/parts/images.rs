@@ -86,7 +86,7 @@ fn pause(build: &Build) -> Result<Image> {
     build.log.run(tool("gcc").args(["-static", "-Os", "-s", "-o"]).args([&program, &source]))?;
     let mut image = Image::running("/pause");
     image.file("/pause", program);
-    Ok(image)
+    Ok(image.into_entrypoint())
 }
 
 impl Rootfs<'_> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use super::apt::Mirror;
 use super::cache::Cache;
 use super::images::build_nginx;
-use super::pins::{ETCD_VERSION, KUBERNETES_VERSION, NGINX};
+use super::pins::{ETCD_VERSION, NGINX};
 use super::{Parts, build_rootfs, debian_programs, name, script};
 use crate::step::{joined, tool, write};
 
@@ -21,12 +21,12 @@ const PACKAGES: &str = "apparmor apt-transport-https bash-completion e2fsprogs e
                         ipset mergerfs python3-apt rsync software-properties-common unzip xfsprogs";
 
 /// The parts for bare hosts, and a virtual environment with the Ansible that the checkout pins.
-pub fn prepare(checkout: &Path) -> Result<(Parts, PathBuf)> {
+pub fn prepare(checkout: &Path, version: &str) -> Result<(Parts, PathBuf)> {
     let cache = super::open_cache()?;
     thread::scope(|scope| {
         let venv = scope.spawn(|| venv(&cache, &checkout.join("requirements.txt")));
         let rootfs = scope.spawn(|| rootfs(&cache));
-        let usual = super::prepare(KUBERNETES_VERSION)?;
+        let usual = super::prepare(version)?;
         let files = files(&cache, &usual.files)?;
         let images = images(&cache, &usual)?;
         let parts = Parts { rootfs: joined(rootfs)?, installed: None, files, images, ..usual };

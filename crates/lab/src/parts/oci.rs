@@ -84,7 +84,8 @@ impl Image {
             "architecture": "amd64",
             "os": "linux",
             "config": {
-                "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
+                // The last two as in host-init.sh.
+                "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "GOMAXPROCS=1", "GOGC=400"],
                 self.command_key: self.command,
             },
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"]]},

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use poolkeeper_engine::host_of;
+use poolkeeper_engine::{context, host_of};
 use poolkeeper_model::{
     Amount, Finding, FindingKind, Lifecycle, Machine, Maintenance, Node, NodePool, Role, Snapshot,
     Version, names,
@@ -182,7 +182,9 @@ impl Upgrade {
                 Some(named) => *named,
                 None => {
                     let on = host_of(&session.site.backends.hosts(&session.snapshot).await, node)?;
-                    let latest = session.upgrader(machine)?.latest_patch(&on, wanted).await;
+                    let context = context(&session.snapshot);
+                    let latest =
+                        session.upgrader(machine)?.latest_patch(&context, &on, wanted).await;
                     latest.map_err(|failure| {
                         Error::invalid(format!(
                             "the way to {target} leads through 1.{minor}, and no release of that was \

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
 use itertools::Itertools;
-use poolkeeper_engine::{Diagnostics, HOSTS_AT_ONCE, host_of};
+use poolkeeper_engine::{Diagnostics, HOSTS_AT_ONCE, context, host_of};
 use poolkeeper_model::{
     Action, Failure, Finding, FindingKind, Installed, KubeadmSettings, Machine, Maintenance,
-    MissingCause, NodePool, Role, Snapshot, UpgradeRequest, Version, names,
+    MissingCause, NodeHost, NodePool, Role, Snapshot, UpgradeRequest, Version, names,
 };
 use poolkeeper_planner::Preview;
 use poolkeeper_planner::health::renewals;
@@ -64,14 +64,10 @@ pub(super) async fn preflight(
     }
     let diagnostics = session.diagnostics().await?;
     let settings = session.cluster.kubeadm_for_upgrade().await?;
-    let looks = planned.iter().filter(|own| own.is_new);
-    let (diagnostics, settings) = (&diagnostics, &settings);
-    let looks = looks
-        .map(|own| async move { (own, look_at(session, diagnostics, own, settings).await) })
-        .collect_vec();
-    let looks = futures::stream::iter(looks).buffered(HOSTS_AT_ONCE).collect::<Vec<_>>();
+    let new = planned.iter().filter(|own| own.is_new).collect_vec();
+    let looks = look_at(session, after, &diagnostics, &new, &settings);
 
-    let mut carried: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+    let (mut carried, mut notes) = (BTreeMap::<String, Vec<&str>>::new(), Vec::new());
     for (own, seen) in explaining_delay(looks, "Looking at every host.").await {
         let node = own.machine.name();
         let installed = match seen {
@@ -95,27 +91,29 @@ pub(super) async fn preflight(
         };
         check_host(&host).into_iter().for_each(|finding| own.report(preview, finding));
         let kubelet = edited_kubelet_settings(&installed.kubelet_configuration, &settings.kubelet);
-        let kubelet =
-            (!kubelet.is_empty()).then(|| format!("the kubelet's {}", kubelet.join(", ")));
+        let kubelet = (!kubelet.is_empty() && installed.written_from.is_none())
+            .then(|| format!("the kubelet's {}", kubelet.join(", ")));
+        notes.extend(installed.notes);
         for edit in installed.edits.into_iter().chain(kubelet) {
             carried.entry(edit).or_default().push(node);
         }
     }
-    check_quorum(session, diagnostics, &planned, preview).await;
+    check_quorum(session, &diagnostics, &planned, preview).await;
     let route = check_cluster(session, &planned, preview).await?;
 
     let carried =
         carried.iter().map(|(edit, nodes)| format!("on {}, {edit}", names::some_of(nodes, 3)));
-    let add_ons = match route.is_empty() {
-        true => Vec::new(),
-        false => session.cluster.edited_add_ons().await?,
+    let first = planned.iter().find(|own| !own.control_plane().is_empty());
+    let add_ons = match first.and_then(|own| session.upgrader(own.machine).ok()) {
+        Some(upgrader) => session.cluster.edited_add_ons(upgrader.has_own_dns()).await?,
+        None => Vec::new(),
     };
     let carried = carried.chain(add_ons.iter().map(|edit| format!("in kube-system, {edit}")));
     let renews = planned.iter().any(|own| own.asked.renew_certificates);
     let copies =
         "copies of admin.conf, such as your kubeconfig, are not renewed; copy it again afterwards";
     Ok(vec![
-        Section { heading: "Upgrade", lines: in_words(&session.snapshot, intent, &route) },
+        Section { heading: "Upgrade", lines: in_words(&session.snapshot, intent, &route, notes) },
         Section { heading: "Edited by hand, and kept", lines: carried.collect() },
         Section {
             heading: "Certificates",
@@ -124,26 +122,70 @@ pub(super) async fn preflight(
     ])
 }
 
-/// What it has installed, if it is to be upgraded.
-async fn look_at(
+/// For each that is to be upgraded, also what it has installed.
+async fn look_at<'a>(
+    session: &Session,
+    after: &Snapshot,
+    diagnostics: &Diagnostics<'_>,
+    planned: &[&'a Planned<'a>],
+    settings: &KubeadmSettings,
+) -> Vec<(&'a Planned<'a>, Result<Option<Installed>, Failure>)> {
+    let (upgraded, patched): (Vec<&Planned>, Vec<_>) =
+        planned.iter().partition(|own| own.asked.is_upgrade());
+    let looks = patched.into_iter().map(|own| async move {
+        (own, check_patched(session, diagnostics, own).await.map(|()| None))
+    });
+    let looks = futures::stream::iter(looks.collect_vec()).buffered(HOSTS_AT_ONCE);
+    let mut seen: Vec<_> = looks.collect().await;
+
+    let context = context(&session.snapshot);
+    let joiner_of = |own: &&Planned<'a>| {
+        own.machine.joiner(&after.pools[&own.machine.spec.pool]).map(str::to_owned)
+    };
+    let by_joiner = upgraded.into_iter().into_group_map_by(joiner_of);
+    for alike in BTreeMap::from_iter(by_joiner).into_values() {
+        let upgrader = session.upgrader(alike[0].machine);
+        let (mut asked, mut requests) = (Vec::new(), Vec::new());
+        for own in alike {
+            let on = upgrader.clone().and_then(|_| host_behind(session, diagnostics, own.machine));
+            match on.and_then(|on| UpgradeRequest::new(after, own.machine, on, settings.clone())) {
+                Ok(request) => {
+                    asked.push(own);
+                    requests.push(request);
+                }
+                Err(failure) => seen.push((own, Err(failure))),
+            }
+        }
+        let Ok(upgrader) = upgrader else { continue };
+        for (asked, requests) in asked.chunks(HOSTS_AT_ONCE).zip(requests.chunks(HOSTS_AT_ONCE)) {
+            let found = upgrader.survey(&context, requests).await;
+            seen.extend(asked.iter().copied().zip(found.into_iter().map(|own| own.map(Some))));
+        }
+    }
+    seen
+}
+
+fn host_behind(
+    session: &Session,
+    diagnostics: &Diagnostics,
+    machine: &Machine,
+) -> Result<NodeHost, Failure> {
+    let node = session.snapshot.node_of(machine);
+    host_of(&diagnostics.hosts, node.ok_or_else(|| Failure::try_later("it has no Node"))?)
+}
+
+async fn check_patched(
     session: &Session,
     diagnostics: &Diagnostics<'_>,
     Planned { machine, asked, .. }: &Planned<'_>,
-    settings: &KubeadmSettings,
-) -> Result<Option<Installed>, Failure> {
-    let snapshot = &session.snapshot;
-    let node = snapshot.node_of(machine).ok_or_else(|| Failure::try_later("it has no Node"))?;
-    let on = host_of(&diagnostics.hosts, node)?;
-    if asked.is_upgrade() {
-        let left = (&**asked, &machine.status.maintenance);
-        let request = UpgradeRequest::new(on, left, snapshot.cluster.version, settings.clone());
-        return session.upgrader(machine)?.survey(&request).await.map(Some);
-    } else if !node.has_host {
+) -> Result<(), Failure> {
+    let on = host_behind(session, diagnostics, machine)?;
+    if session.snapshot.node_of(machine).is_some_and(|node| !node.has_host) {
         return Err(Failure::refused("it is simulated, and has no host to log in to"));
     } else if asked.renew_certificates {
         renewals(&diagnostics.examine_for(machine.name()).await, machine.name())?;
     }
-    diagnostics.host_ops.work_left(&on, asked, false).await.map(|_| None)
+    diagnostics.host_ops.work_left(&on, asked, false).await.map(drop)
 }
 
 /// A version that this very command names is bad input, rather than something to wait out.
@@ -217,15 +259,20 @@ async fn check_cluster(
     Ok(route)
 }
 
-fn in_words(snapshot: &Snapshot, intent: &Intent, route: &[Version]) -> Vec<String> {
+fn in_words(
+    snapshot: &Snapshot,
+    intent: &Intent,
+    route: &[Version],
+    notes: Vec<String>,
+) -> Vec<String> {
     let mut lines = Vec::new();
-    if let Some(target) = route.last() {
+    if !route.is_empty() {
         lines.extend([
             format!("the control plane goes to {}, a host at a time, each after a snapshot of etcd", route.iter().join(", then ")),
             "that cannot be undone; a pool's kubelets can be taken back, with: poolkeeper pool rollback".into(),
-            format!("kubeadm also upgrades etcd, CoreDNS and kube-proxy; see that your network add-on supports {target}"),
         ]);
     }
+    lines.extend(notes.into_iter().unique());
     let is_changed = |pool: &NodePool| {
         snapshot.pools.get(pool.name()).is_some_and(|old| old.spec.version != pool.spec.version)
     };

@@ -23,7 +23,6 @@ const KEPT_FREE: u64 = 1024 * MIB;
 const PER_KUBELET: u64 = 300 * MIB;
 /// Images, packed and unpacked.
 const PER_CONTROL_PLANE: u64 = 600 * MIB;
-const ETCD_PIN: &str = "etcd.local.imageTag in the ConfigMap kube-system/kubeadm-config";
 
 pub struct Surveyed<'a> {
     pub node: &'a str,
@@ -121,7 +120,10 @@ impl Surveyed<'_> {
         let (flags, gates) = (self.flags(component), self.gates(component));
         let lists = ["enable-admission-plugins", "disable-admission-plugins"];
         let plugins = lists.map(|flag| self.items(component, flag)).concat();
+        let sources = self.installed.written_from.as_ref();
+        let stays = |name: &str| sources.is_none_or(|text| text.contains(name));
         let places = match component {
+            _ if sources.is_some() => "the inventory and from the host",
             KUBELET => "the host and from the ConfigMap kube-system/kubelet-config",
             _ => "its manifest and from the ConfigMap kube-system/kubeadm-config",
         };
@@ -137,14 +139,15 @@ impl Surveyed<'_> {
             };
             let own = release.flags.iter().filter(|(owner, _)| *owner == component);
             for flag in own.flat_map(|(_, removed)| *removed) {
-                if flags.iter().any(|(name, _)| name == flag) {
+                if flags.iter().any(|(name, _)| name == flag) && stays(flag) {
                     block(format!("the flag --{flag}"));
                 }
             }
-            for gate in release.gates.iter().filter(|gate| gates.contains(gate)) {
+            for gate in release.gates.iter().filter(|gate| gates.contains(gate) && stays(gate)) {
                 block(format!("the feature gate {gate}"));
             }
-            for plugin in release.admission_plugins.iter().filter(|name| plugins.contains(name)) {
+            let removed = release.admission_plugins.iter();
+            for plugin in removed.filter(|name| plugins.contains(name) && stays(name)) {
                 block(format!("the admission plugin {plugin}"));
             }
         }
@@ -197,6 +200,10 @@ impl Surveyed<'_> {
             |series: &&EtcdSeries| self.enters(series, target) && running < series.least;
         let must_leave_3_5 = running < ETCD_3_6.first && target >= ETCD_3_5_REFUSED;
         let last_with_3_5 = format!("1.{}", ETCD_3_5_REFUSED.minor - 1);
+        let pin = match self.installed.written_from {
+            Some(_) => "etcd_version in the inventory",
+            None => "etcd.local.imageTag in the ConfigMap kube-system/kubeadm-config",
+        };
         let text = match [ETCD_3_6, ETCD_3_7].iter().find(is_too_early) {
             Some(EtcdSeries { first, least, .. }) => {
                 let upgrade = match must_leave_3_5 && *least < ETCD_3_6.first {
@@ -205,7 +212,7 @@ impl Surveyed<'_> {
                 };
                 format!(
                     "etcd is at {running}, and must run {least} or later before it goes to {}; set \
-                     {ETCD_PIN} to an image of {least} or a later {}, which {upgrade} then \
+                     {pin} to a release of {least} or a later {}, which {upgrade} then \
                      installs, and remove that pin before a later upgrade",
                     minor(*first),
                     minor(*least)
@@ -213,7 +220,7 @@ impl Surveyed<'_> {
             }
             None if must_leave_3_5 && !self.enters(&ETCD_3_6, target) => format!(
                 "etcd is pinned below 3.6, which kubeadm {} and later cannot run; go no further \
-                 than {last_with_3_5}, and once etcd runs {} or later, remove {ETCD_PIN}",
+                 than {last_with_3_5}, and once etcd runs {} or later, remove {pin}",
                 minor(ETCD_3_5_REFUSED),
                 ETCD_3_6.least
             ),
@@ -281,6 +288,9 @@ impl Surveyed<'_> {
             MissingCause::Unavailable(cause) => format!(
                 "it cannot get {what} for {version}: {cause}; check its network, proxy and mirrors"
             ),
+            MissingCause::Unsupported(advice) => {
+                format!("{what} does not know {version}; {advice}")
+            }
             MissingCause::Unchecked(cause) => format!(
                 "whether it can get {what} for {version} could not be checked: {cause}; it is \
                  fetched before anything changes"

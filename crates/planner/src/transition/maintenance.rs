@@ -13,6 +13,10 @@ pub fn ask_to_maintain(machine: &mut Machine, asked: Option<&Maintenance>) {
     if machine.spec.maintenance.as_ref() == asked {
         return;
     }
+    // The playbook of an upgrade that is dropped is not waited for, nor taken for the next one's.
+    if machine.spec.maintenance.is_some() && machine.status.is_joined() && !machine.is_going() {
+        machine.status.handle = None;
+    }
     let keeps_turn = machine.is_in_maintenance() && asked.is_some_and(Maintenance::drains);
     if !keeps_turn {
         end_turn(machine);

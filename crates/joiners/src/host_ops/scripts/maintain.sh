@@ -133,7 +133,7 @@ await_boot() {
     has_rebooted || tell rebooting yes
 }
 
-{ [ "$(cat /etc/machine-id)" = "$MACHINE_ID" ] && keeps_name; } || fail "it is not the machine that its Node reports"
+require_its_node
 case $ACTION in
 receive | look | work | reboot_if_due | await_boot) $ACTION ;;
 *) fail "there is no action $ACTION" ;;

@@ -148,9 +148,17 @@ impl Manifests {
         self.components().map(|(_, actual, _)| actual).chain(self.other_pods().map(|(_, pod)| pod))
     }
 
-    /// What was changed by hand or by a patch, a line for each program. It shows no flag's value.
+    /// What was changed by hand or by a patch, a line for each program.
     pub fn differences(&self) -> Vec<String> {
-        let describe = |(name, actual, stock): (&str, &Value, &Value)| {
+        let line = |(name, parts): (_, BTreeSet<_>)| {
+            format!("{name}'s {}", Vec::from_iter(parts).join(", "))
+        };
+        self.changed_parts().into_iter().map(line).collect()
+    }
+
+    /// By program, the flags and fields that are not kubeadm's. It has no flag's value.
+    pub fn changed_parts(&self) -> Vec<(&'static str, BTreeSet<String>)> {
+        let describe = |(name, actual, stock): (&'static str, &Value, &Value)| {
             let [own, usual] = [actual, stock].map(|pod| words(pod).collect::<BTreeSet<_>>());
             let changed = own.symmetric_difference(&usual).filter_map(|word| flag(word));
             let changed =
@@ -162,7 +170,7 @@ impl Manifests {
             parts.extend(
                 keys.filter(|key| container(actual, key) != container(stock, key)).map(Into::into),
             );
-            (!parts.is_empty()).then(|| format!("{name}'s {}", Vec::from_iter(parts).join(", ")))
+            (!parts.is_empty()).then_some((name, parts))
         };
         self.components().filter_map(describe).collect()
     }

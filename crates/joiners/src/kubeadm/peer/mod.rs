@@ -15,10 +15,10 @@ use poolkeeper_model::{Failure, Peers, names};
 use serde_json::Value;
 
 use self::manifests::{Identity, is_within, mounts};
-pub(super) use self::manifests::{Manifests, words};
+pub(crate) use self::manifests::{Manifests, words};
 use crate::host::{LOCK_WAIT, Subject, control_plane_script};
 
-pub(super) const STOCK: &str = include_str!("../scripts/stock.sh");
+pub(crate) const STOCK: &str = include_str!("../scripts/stock.sh");
 /// As `common.sh` has them.
 pub(super) const PATCHES: &str = "/var/lib/poolkeeper/patches";
 const LATER_PODS: &str = "/var/lib/poolkeeper/static-pods";
@@ -53,7 +53,7 @@ async fn run(session: &mut Session, script: &Script, doing: &str) -> Result<Outp
 }
 
 /// The kubelet, too, passes over a file that is no pod.
-pub(super) fn pods_told(output: &Output, key: &str) -> BTreeMap<String, Value> {
+pub(crate) fn pods_told(output: &Output, key: &str) -> BTreeMap<String, Value> {
     let read = |(text, file): (&str, &str)| {
         let pod: Value = serde_saphyr::from_slice(&BASE64_STANDARD.decode(text).ok()?).ok()?;
         (pod["kind"] == "Pod").then(|| (file.to_owned(), pod))

@@ -23,10 +23,17 @@ END
 # write_stock KUBEADM FOLDER [VERSION]
 write_stock() {
     write_config "${3:-}"
+    write_stock_from "$work/config" "$1" "$2"
+}
+
+# write_stock_from CONFIGURATION_FILE KUBEADM FOLDER
+write_stock_from() {
+    source=$1
+    shift
     export KUBEADM_INIT_DRYRUN_DIR="$work/dry-run"
     mkdir "$KUBEADM_INIT_DRYRUN_DIR"
-    quietly "$1" init phase control-plane all --dry-run --config "$work/config" || fail "kubeadm cannot write its manifests"
-    [ ! -e "$MANIFESTS/etcd.yaml" ] || quietly "$1" init phase etcd local --dry-run --config "$work/config" ||
+    quietly "$1" init phase control-plane all --dry-run --config "$source" || fail "kubeadm cannot write its manifests"
+    [ ! -e "$MANIFESTS/etcd.yaml" ] || quietly "$1" init phase etcd local --dry-run --config "$source" ||
         fail "kubeadm cannot write etcd's manifest"
     mkdir -p "$2"
     find "$KUBEADM_INIT_DRYRUN_DIR" -name '*.yaml' -exec mv {} "$2" \;

@@ -5,16 +5,16 @@
 
 mod carry;
 mod source;
-mod survey;
-
-use std::time::Duration;
+pub(crate) mod survey;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::future::join_all;
 use itertools::Itertools;
-use poolkeeper_exec::{Output, Script};
+use poolkeeper_exec::Script;
 use poolkeeper_model::{
-    Failure, Installed, NodeHost, Progress, Role, UpgradeRequest, Upgrader, Version,
+    Context, Failure, Installed, Job, NodeHost, Progress, Role, UpgradePart, UpgradeRequest,
+    Upgrader, Version,
 };
 use serde_json::Value;
 
@@ -23,11 +23,9 @@ use super::KubeadmJoiner;
 use super::peer::{Manifests, STOCK, pods_told};
 use super::prepare::DOWNLOAD;
 use super::software::minor;
-use crate::host::{CONTROL_PLANE, LOCK_WAIT, require_success, telling};
+use crate::host::CONTROL_PLANE;
+use crate::host::upgrade::{UPGRADE, run_on};
 
-/// kubeadm gives each of four static pods five minutes, and as long to come back if it fails.
-const LIMIT: Duration = LOCK_WAIT.saturating_add(Duration::from_mins(45));
-const LOOK_LIMIT: Duration = Duration::from_mins(5);
 const SOURCES: &str = include_str!("scripts/sources.sh");
 const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
@@ -39,13 +37,6 @@ fn kubeadm_for(kubelet: Version, request: &UpgradeRequest) -> Version {
 fn versions(request: &UpgradeRequest) -> Vec<Version> {
     let of_kubelets = request.kubelet.iter().flat_map(|&own| [own, kubeadm_for(own, request)]);
     request.control_plane.iter().copied().chain(of_kubelets).unique().collect()
-}
-
-fn first(versions: &[Version]) -> Result<Version, Failure> {
-    versions
-        .first()
-        .copied()
-        .ok_or_else(|| Failure::try_later("its record no longer asks for that"))
 }
 
 fn configuration(request: &UpgradeRequest) -> Value {
@@ -67,7 +58,7 @@ fn proxy_images(request: &UpgradeRequest) -> Vec<(Version, String)> {
 
 impl KubeadmJoiner {
     fn upgrade_script(&self, on: &NodeHost, parts: &[&'static str]) -> Result<Script, Failure> {
-        let parts = [&[CONTROL_PLANE, include_str!("scripts/begin.sh")], parts].concat();
+        let parts = [&[CONTROL_PLANE, UPGRADE, include_str!("scripts/begin.sh")], parts].concat();
         let ignored = self.config.ignore_preflight_errors.iter().flatten().map(String::as_str);
         // That check fails wherever a pod takes over 15 seconds to start. The proof does its job.
         let ignored = match ignored.clone().any(|check| check.eq_ignore_ascii_case("all")) {
@@ -91,41 +82,50 @@ impl KubeadmJoiner {
             .given(script, &versions(request))
             .with("CONFIGURATION", &request.settings.configuration))
     }
-
-    /// Without `progress` the script only looks, and the host's key is not pinned.
-    async fn run_on(
-        &self,
-        on: &NodeHost,
-        script: &Script,
-        otherwise: &str,
-        progress: Option<Progress<'_>>,
-    ) -> Result<Output, Failure> {
-        let mut session = self.ssh.connect(&on.host).await?;
-        session.sudo_problem().map_or(Ok(()), |problem| Err(Failure::refused(problem)))?;
-        let output = match progress {
-            Some(progress) => {
-                session.pin()?;
-                session.follow(script, LIMIT, telling(progress)).await?
-            }
-            None => session.run(script, LOOK_LIMIT).await?,
-        };
-        require_success(output, &session, otherwise)
-    }
 }
 
 #[async_trait]
 impl Upgrader for KubeadmJoiner {
-    async fn latest_patch(&self, on: &NodeHost, wanted: Version) -> Result<Version, Failure> {
+    async fn latest_patch(
+        &self,
+        _: &Context,
+        on: &NodeHost,
+        wanted: Version,
+    ) -> Result<Version, Failure> {
         let parts = [STOCK, DOWNLOAD, SOURCES, include_str!("scripts/latest.sh")];
         let script = self.upgrade_script(on, &parts)?.with("CONFIGURATION", "");
         let script = Source::of(&self.config)?.asking_for_latest(script, wanted);
-        let output = self.run_on(on, &script, "cannot list its releases", None).await?;
+        let output = run_on(&self.ssh, on, &script, "cannot list its releases", None).await?;
         let releases = output.told("release").filter_map(|text| text.trim().parse().ok());
         let latest = releases.filter(|release| minor(*release) == minor(wanted)).max();
         latest.ok_or_else(|| Failure::refused("the source lists no release of it"))
     }
 
-    async fn survey(&self, request: &UpgradeRequest) -> Result<Installed, Failure> {
+    async fn survey(
+        &self,
+        _: &Context,
+        requests: &[UpgradeRequest],
+    ) -> Vec<Result<Installed, Failure>> {
+        join_all(requests.iter().map(|request| self.survey_host(request))).await
+    }
+
+    async fn upgrade(&self, _: &Context, part: UpgradePart, jobs: Vec<Job<UpgradeRequest, ()>>) {
+        let each = |Job { request, reply }: Job<UpgradeRequest, ()>| async move {
+            let progress = &|text: &str| reply.reporter().progress(text);
+            let result = match part {
+                UpgradePart::Stage => self.stage(&request, progress).await,
+                UpgradePart::ControlPlane => self.upgrade_control_plane(&request, progress).await,
+                UpgradePart::Kubelet => self.upgrade_kubelet(&request, progress).await,
+                UpgradePart::Revert => self.revert_kubelet(&request).await,
+            };
+            reply.finish(result);
+        };
+        join_all(jobs.into_iter().map(each)).await;
+    }
+}
+
+impl KubeadmJoiner {
+    async fn survey_host(&self, request: &UpgradeRequest) -> Result<Installed, Failure> {
         let (source, configuration) = (Source::of(&self.config)?, configuration(request));
         let mut needs = Vec::new();
         for &version in &request.control_plane {
@@ -146,8 +146,14 @@ impl Upgrader for KubeadmJoiner {
             .with("CONFIGURATION", &request.settings.configuration)
             .with("NEEDS", needs.iter().unique().join("\n"))
             .with_flag("HAS_CONTROL_PLANE", !request.control_plane.is_empty());
-        let output = self.run_on(&request.on, &script, "cannot be upgraded", None).await?;
-        Ok(survey::read(&output, &configuration))
+        let output = run_on(&self.ssh, &request.on, &script, "cannot be upgraded", None).await?;
+        let note = |target| {
+            format!(
+                "kubeadm also upgrades etcd, CoreDNS and kube-proxy; see that your network add-on supports {target}"
+            )
+        };
+        let notes = Vec::from_iter(request.control_plane.last().map(note));
+        Ok(Installed { notes, ..survey::read(&output, &configuration) })
     }
 
     async fn stage(&self, request: &UpgradeRequest, progress: Progress<'_>) -> Result<(), Failure> {
@@ -158,7 +164,7 @@ impl Upgrader for KubeadmJoiner {
             .with("CONTROL_PLANE_VERSIONS", request.control_plane.iter().join(" "))
             .with("KUBELETS", kubelets.collect_vec().join("\n"))
             .with("IMAGES", proxy_images(request).iter().map(|(_, image)| image).join(" "));
-        self.run_on(&request.on, &script, "did not get what it needs", Some(progress))
+        run_on(&self.ssh, &request.on, &script, "did not get what it needs", Some(progress))
             .await
             .map(drop)
     }
@@ -168,11 +174,11 @@ impl Upgrader for KubeadmJoiner {
         request: &UpgradeRequest,
         progress: Progress<'_>,
     ) -> Result<(), Failure> {
-        let (on, version) = (&request.on, first(&request.control_plane)?);
+        let (on, version) = (&request.on, request.next_control_plane()?);
         let script = self.fetching_script(request, include_str!("scripts/compare.sh"))?;
         let script = script.with("VERSION", version.to_string());
         let output =
-            self.run_on(on, &script, "did not show its static pods", Some(progress)).await?;
+            run_on(&self.ssh, on, &script, "did not show its static pods", Some(progress)).await?;
         let manifests = Manifests::told(&output);
         if let Some(problem) = manifests.unreadable().or(carry::uncarried(&manifests).pop()) {
             return Err(Failure::blocked(problem));
@@ -188,7 +194,9 @@ impl Upgrader for KubeadmJoiner {
             .with("VERSION", version.to_string())
             .with("PATCH_FILES", patches.iter().map(line).join("\n"))
             .with_flag("IS_FIRST", configured != Some(version));
-        self.run_on(on, &script, "was not upgraded by kubeadm", Some(progress)).await.map(drop)
+        run_on(&self.ssh, on, &script, "was not upgraded by kubeadm", Some(progress))
+            .await
+            .map(drop)
     }
 
     async fn upgrade_kubelet(
@@ -196,13 +204,13 @@ impl Upgrader for KubeadmJoiner {
         request: &UpgradeRequest,
         progress: Progress<'_>,
     ) -> Result<(), Failure> {
-        let version = first(&request.kubelet)?;
+        let version = request.next_kubelet()?;
         let script = self
             .fetching_script(request, include_str!("scripts/kubelet.sh"))?
             .with("VERSION", version.to_string())
             .with("KUBEADM_VERSION", kubeadm_for(version, request).to_string())
             .with("LATER", request.kubelet[1..].iter().chain(&request.control_plane).join(" "));
-        self.run_on(&request.on, &script, "did not get its new kubelet", Some(progress))
+        run_on(&self.ssh, &request.on, &script, "did not get its new kubelet", Some(progress))
             .await
             .map(drop)
     }
@@ -210,8 +218,8 @@ impl Upgrader for KubeadmJoiner {
     async fn revert_kubelet(&self, request: &UpgradeRequest) -> Result<(), Failure> {
         let script =
             self.upgrade_script(&request.on, &["lock", include_str!("scripts/revert.sh")])?;
-        let script = script.with("VERSION", first(&request.kubelet)?.to_string());
-        self.run_on(&request.on, &script, "did not get its old kubelet back", Some(&|_| {}))
+        let script = script.with("VERSION", request.next_kubelet()?.to_string());
+        run_on(&self.ssh, &request.on, &script, "did not get its old kubelet back", Some(&|_| {}))
             .await
             .map(drop)
     }

@@ -9,7 +9,7 @@ use super::carry::{image_of, uncarried};
 use crate::kubeadm::peer::{Manifests, words};
 
 /// `configuration` is the cluster's.
-pub(super) fn read(output: &Output, configuration: &Value) -> Installed {
+pub(crate) fn read(output: &Output, configuration: &Value) -> Installed {
     let manifests = Manifests::told(output);
     let of_pods = manifests.components().map(|(name, pod, _)| (name, words(pod).collect()));
     let arguments = of_pods.chain([("kubelet", output.told("kubelet-word").collect::<Vec<_>>())]);
@@ -22,7 +22,12 @@ pub(super) fn read(output: &Output, configuration: &Value) -> Installed {
             .unwrap_or_default(),
         has_cgroup_v1: output.fact("cgroup-v1").is_some(),
         containerd: output.fact("containerd").and_then(tag),
-        etcd: manifests.actual.get("etcd.yaml").and_then(|pod| tag(image_of(pod).1)),
+        etcd: manifests
+            .actual
+            .get("etcd.yaml")
+            .map(|pod| image_of(pod).1)
+            .or(output.fact("etcd"))
+            .and_then(tag),
         pinned_etcd: configuration["etcd"]["local"]["imageTag"].as_str().and_then(tag),
         etcd_bytes: output.fact("etcd-bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(0),
         disks: crate::host::disks(output),
@@ -32,6 +37,7 @@ pub(super) fn read(output: &Output, configuration: &Value) -> Installed {
         edits: manifests.differences(),
         uncarried: manifests.unreadable().into_iter().chain(uncarried(&manifests)).collect(),
         missing: output.told("missing").filter_map(missing).collect(),
+        ..Installed::default()
     }
 }
 

@@ -8,7 +8,6 @@ use poolkeeper_ansible::kubespray::Cluster;
 use poolkeeper_ansible::{Inventory, Owner};
 use poolkeeper_model::{Context, Failure};
 
-use super::profile::owners;
 use super::variables::is_shared;
 use crate::kubespray::KubesprayJoiner;
 use crate::kubespray::plays::Surroundings;
@@ -58,7 +57,7 @@ impl KubesprayJoiner {
                 "it is not known to have been set up with the joiner's extraVars".into();
             return Freshness { not_before: i64::MAX, complaint };
         }
-        let owners = owners(&baseline.around, host);
+        let owners = baseline.around.owners(host);
         let read = owners.iter().filter_map(|owner| baseline.files.get(owner)).flatten();
         let read = read.filter_map(|file| Some((*baseline.changed_at.get(file)?, file.clone())));
         let unread = self.unread_files(&baseline.around, host).into_iter();

@@ -17,7 +17,8 @@ use crate::kubeadm::{self, join_config};
 use crate::playbook::{claim, confirm_joined};
 
 const EXAMINE: &str = include_str!("scripts/examine.sh");
-const UNPACK: &str = include_str!("scripts/unpack.sh");
+const CLAIM: &str = include_str!("scripts/claim.sh");
+pub(super) const UNPACK: &str = include_str!("scripts/unpack.sh");
 const START: &str = include_str!("scripts/start.sh");
 const NODE: &str = include_str!("scripts/node.sh");
 const RESOLVER: &str = include_str!("scripts/resolver.sh");
@@ -100,25 +101,9 @@ impl Installation<'_> {
         findings: &Findings,
         copies: &Semaphore,
     ) -> Result<(), Failure> {
-        let recipe = &self.capture.recipe;
-        let allows_swap = recipe
-            .kubelet_setting("failSwapOn")
-            .is_some_and(|value| value.eq_ignore_ascii_case("false"));
-        let unpack = script(self.request, &[UNPACK])?
-            .with("CAPTURE", &self.profile.key)
-            .with("PACKAGES", &findings.missing_packages)
-            .with("MODULES", recipe.modules.join(" "))
-            .with("SYSCTLS", recipe.sysctls.join("\n"))
-            .with("SELINUX", &recipe.selinux)
-            .with("HOSTS_ENTRY", &recipe.hosts_entry)
-            .with_flag("ALLOWS_SWAP", allows_swap);
+        let begin = script(self.request, &[CLAIM, UNPACK])?.with("CAPTURE", &self.profile.key);
         let _turn = copies.acquire().await;
-        self.log.progress(&format!("copying the set-up of {}", recipe.sibling));
-        let archive = self.capture.read().await;
-        let archive = archive
-            .map_err(|cause| Failure::try_later(format!("cannot read the capture: {cause}")))?;
-        let output = session.send(&unpack, archive, TRANSFER_LIMIT, reporting(self.log)).await?;
-        require_success(output, session, "could not be set up").map(drop)
+        unpack(begin, session, self.capture, &findings.missing_packages, self.log).await
     }
 
     fn start(&self, findings: &Findings, join_token: &JoinToken) -> Result<Script, Failure> {
@@ -152,6 +137,33 @@ impl Installation<'_> {
             .with("RESOLVER_EDITS", recipe.resolver_edits.join("\n"))
             .with("DIGEST", profile.variables.digest()))
     }
+}
+
+/// Sends the capture to a script that ends in [`UNPACK`].
+pub(super) async fn unpack(
+    script: Script,
+    session: &Session,
+    capture: &Capture,
+    missing_packages: &str,
+    log: &dyn Reporter,
+) -> Result<(), Failure> {
+    let recipe = &capture.recipe;
+    let allows_swap = recipe
+        .kubelet_setting("failSwapOn")
+        .is_some_and(|value| value.eq_ignore_ascii_case("false"));
+    let script = script
+        .with("PACKAGES", missing_packages)
+        .with("MODULES", recipe.modules.join(" "))
+        .with("SYSCTLS", recipe.sysctls.join("\n"))
+        .with("SELINUX", &recipe.selinux)
+        .with("HOSTS_ENTRY", &recipe.hosts_entry)
+        .with_flag("ALLOWS_SWAP", allows_swap);
+    log.progress(&format!("copying the set-up of {}", recipe.sibling));
+    let archive = capture.read().await;
+    let archive =
+        archive.map_err(|cause| Failure::try_later(format!("cannot read the capture: {cause}")))?;
+    let output = session.send(&script, archive, TRANSFER_LIMIT, reporting(log)).await?;
+    require_success(output, session, "could not be set up").map(drop)
 }
 
 /// Resets a host that an express join has changed, and returns the key of that capture. With a

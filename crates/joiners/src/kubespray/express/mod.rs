@@ -2,6 +2,7 @@
 //!
 //! The inventory gives each host a `profile`. A `sibling` with the same one is read once into a
 //! `capture`: the `allowed` files, and a `recipe` for the rest, from which `install` makes a node.
+//! `upgrade` unpacks one on a worker that has joined already.
 //! A check that fails gives an [`Obstacle`].
 
 mod allowed;
@@ -12,6 +13,7 @@ mod outlook;
 mod profile;
 mod recipe;
 mod sibling;
+mod upgrade;
 mod variables;
 
 use std::sync::Arc;

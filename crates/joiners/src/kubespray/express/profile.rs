@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
+use poolkeeper_ansible::Vars;
 use poolkeeper_ansible::kubespray::{
     CLUSTER, CONTROL_PLANE, IMPLIED, Member, NODES, ROUTE_REFLECTORS, group_of_pool, literal,
 };
-use poolkeeper_ansible::{Owner, Vars};
 use poolkeeper_model::{NodeSpec, Taint, keys};
 use serde_json::{Value, json};
 
@@ -97,19 +97,13 @@ impl KubesprayJoiner {
     }
 
     pub(super) fn unread_files(&self, around: &Surroundings, host: &str) -> Vec<PathBuf> {
-        let owners = owners(around, host);
+        let owners = around.owners(host);
         let vaults =
             around.cluster.0.vaults().into_iter().filter(|(owner, _)| owners.contains(owner));
         let release = self.runner.settings.checkout.join("galaxy.yml");
         let release = Some(release).filter(|_| self.runner.remote().is_none());
         vaults.map(|(_, file)| file.to_owned()).chain(release).collect()
     }
-}
-
-/// Those whose variables a worker gets.
-pub(super) fn owners(around: &Surroundings, host: &str) -> Vec<Owner> {
-    let groups = around.cluster.0.groups_of(host).into_iter().chain(["all", NODES, CLUSTER]);
-    groups.map(|group| Owner::Group(group.into())).chain([Owner::Host(host.into())]).collect()
 }
 
 /// Kubespray would add the inventory's labels and taints with kubectl. Here the kubelet brings them.

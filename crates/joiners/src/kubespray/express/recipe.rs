@@ -89,6 +89,17 @@ impl Recipe {
         Some(format!("its {name} is {own}, and that of {} is {value}", self.sibling))
     }
 
+    /// The same for a host that is a node already. A copy leaves these as they are on it.
+    pub fn unlike(&self, host: &Self) -> Option<Obstacle> {
+        let differences = [
+            (host.server != self.server, "its kubelet's API server is"),
+            (host.resolver_edits != self.resolver_edits, "its resolver's settings are"),
+        ];
+        let other = differences.into_iter().find(|(differs, _)| *differs);
+        self.mismatch(&host.platform)
+            .or(other.map(|(_, what)| format!("{what} not as on {}", self.sibling)))
+    }
+
     /// Kubespray keeps each host's own name servers behind the cluster's, except in systemd-resolved.
     pub fn would_drop(&self, name_server: &str) -> bool {
         let edits = self.resolver_edits.iter().filter_map(|edit| edit.split_once(' '));

@@ -16,9 +16,10 @@ use crate::kubespray::KubesprayJoiner;
 use crate::kubespray::plays::Surroundings;
 
 pub(super) const PLATFORM: &str = include_str!("scripts/platform.sh");
-const SURVEY: &str = include_str!("scripts/survey.sh");
+pub(super) const SURVEY: &str = include_str!("scripts/survey.sh");
+const UNEDITED: &str = include_str!("scripts/unedited.sh");
 const PACK: &str = include_str!("scripts/pack.sh");
-const SURVEY_LIMIT: Duration = Duration::from_mins(1);
+pub(super) const SURVEY_LIMIT: Duration = Duration::from_mins(1);
 pub(super) const TRANSFER_LIMIT: Duration = Duration::from_mins(30);
 /// Where this many are unfit, the rest most likely are too.
 const MOST_TRIED: usize = 3;
@@ -56,7 +57,7 @@ impl KubesprayJoiner {
     }
 
     /// At least one. The last in the inventory come first, as they were most likely set up last.
-    fn candidates<'a>(
+    pub(super) fn candidates<'a>(
         &self,
         around: &'a Surroundings,
         profile: &Profile,
@@ -116,7 +117,7 @@ impl KubesprayJoiner {
                 .with("ALIASES", format!("{} {}", member.name, host.address))
                 .with_flag("HAS_APPROVER", profile.has_approver())
         };
-        let told = session.run(&script(&[PLATFORM, SURVEY]), SURVEY_LIMIT).await;
+        let told = session.run(&script(&[UNEDITED, PLATFORM, SURVEY]), SURVEY_LIMIT).await;
         let told = told.map_err(|error| error.to_string())?;
         if !told.succeeded() {
             return Err(told.last_words(1));

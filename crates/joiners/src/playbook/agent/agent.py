@@ -36,6 +36,7 @@ def inspect(workspace: Workspace, request: dict[str, Any]) -> None:
     # Two engines can see each other's runs only if this is the same.
     tell("place", f"{socket.gethostname()}:{workspace.runs}")
     tell("version", toolchain.setting(checkout / "galaxy.yml", "version") or "")
+    tell("kubernetes", " ".join(toolchain.kubernetes_releases(checkout)))
     for host in workspace.cached_hosts():
         tell("cached", host)
 

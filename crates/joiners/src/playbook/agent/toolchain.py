@@ -24,6 +24,14 @@ def setting(file: Path, name: str) -> str | None:
     return found.group(1) if found else None
 
 
+def kubernetes_releases(checkout: Path) -> list[str]:
+    """Those whose kubelet a Kubespray checkout has a checksum of."""
+    files = checkout.glob("roles/kubespray?defaults/*/main/checksums.yml")
+    text = "".join(file.read_text() for file in files)
+    table = re.search(r"^kubelet_checksums:\n((?: .*\n)*)", text, re.MULTILINE)
+    return sorted(set(re.findall(r"(\d+\.\d+\.\d+):", table.group(1)))) if table else []
+
+
 def answer(*command: str) -> str:
     try:
         return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()

@@ -1,27 +1,16 @@
 # shellcheck shell=sh
-# What the scripts of an upgrade share.
-: "${MACHINE_ID?}"
+# What the scripts of an upgrade by kubeadm share.
 
-# A folder for each version's programs and stock manifests, and one for the kubelet to go back to.
-export STAGED=/var/lib/poolkeeper/upgrade
 export KUBELET_CONFIG=/var/lib/kubelet/config.yaml
 export KUBELET_FLAGS=/var/lib/kubelet/kubeadm-flags.env
 
-{ [ "$(cat /etc/machine-id)" = "$MACHINE_ID" ] && keeps_name; } || fail "it is not the machine that its Node reports"
-[ ! -e /etc/kubernetes/kubelet.env ] || fail "Kubespray has set it up; upgrade it with Kubespray's upgrade-cluster.yml"
+[ ! -e /etc/kubernetes/kubelet.env ] || fail "Kubespray has set it up; give its pool the joiner for that Kubespray"
 { [ -e $KUBELET_CONFIG ] && have kubeadm; } || fail "kubeadm has not set it up; upgrade it the way it was installed"
 
 # for_this_host ADDRESS
 for_this_host() {
     case $(uname -m) in x86_64) arch=amd64 ;; aarch64) arch=arm64 ;; *) arch=$(uname -m) ;; esac
     printf '%s\n' "$1" | sed "s/{arch}/$arch/g"
-}
-
-# That of the oldest of its three programs.
-control_plane_version() {
-    for program in kube-apiserver kube-controller-manager kube-scheduler; do
-        sed -n "s|^ *-\{0,1\} *image: .*/${program}[^:]*:v\([0-9.]*\).*|\1|p" "$MANIFESTS/$program.yaml"
-    done | sort -V | head -n 1
 }
 
 # kubeadm overwrites the kubelet's file with the cluster's copy. The host's own goes back, with only

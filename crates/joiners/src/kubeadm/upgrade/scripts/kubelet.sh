@@ -5,13 +5,7 @@
 fetch_kubeadm "$KUBEADM_VERSION"
 fetch_kubelet "$VERSION" "$KUBEADM_VERSION"
 restore_kubelet_config
-if [ "$(kubelet_version)" != "$VERSION" ]; then
-    rm -rf "$STAGED"/before-*
-    mkdir "$STAGED/before-next"
-    cp -p "$(command -v kubelet)" "$KUBELET_CONFIG" "$STAGED/before-next"
-    [ ! -e "$KUBELET_FLAGS" ] || cp -p "$KUBELET_FLAGS" "$STAGED/before-next"
-    mv "$STAGED/before-next" "$STAGED/before-$VERSION"
-fi
+[ "$(kubelet_version)" = "$VERSION" ] || keep_kubelet "$VERSION" "$KUBELET_CONFIG" "$KUBELET_FLAGS"
 tell progress "restarting its kubelet at $VERSION"
 # It migrates the kubelet's files, as it has done already on a control-plane host.
 [ -e "$MANIFESTS/kube-apiserver.yaml" ] || [ "${VERSION%.*}" != "${KUBEADM_VERSION%.*}" ] ||

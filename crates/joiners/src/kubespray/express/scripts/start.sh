@@ -4,11 +4,6 @@
 
 kube=/etc/kubernetes
 
-# Unlike `put`, it keeps the text's last line breaks.
-write_exactly() {
-    (umask 077 && printf '%s' "$2" >"$1.new") && mv "$1.new" "$1"
-}
-
 # await SECONDS COMMAND...
 await() {
     deadline=$(($(date +%s) + $1))

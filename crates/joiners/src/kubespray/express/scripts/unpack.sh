@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Gives a new host its packages, the archive on descriptor 3 and the kernel's settings, and starts containerd.
-: "${CAPTURE?}" "${PACKAGES?}" "${MODULES?}" "${SYSCTLS?}" "${HOSTS_ENTRY?}" "${ALLOWS_SWAP?}" "${SELINUX?}"
+# Gives a host its packages, the archive on descriptor 3 and the kernel's settings, and starts containerd.
+: "${PACKAGES?}" "${MODULES?}" "${SYSCTLS?}" "${HOSTS_ENTRY?}" "${ALLOWS_SWAP?}" "${SELINUX?}"
 
 # shellcheck disable=SC2086 # PACKAGES is a list of checked names.
 install_packages() {
@@ -36,9 +36,6 @@ set_sysctls() {
     quietly sysctl -e -p "$file"
 }
 
-lock
-is_ours || fail "its record was removed or replaced while it was being prepared"
-put "$EXPRESS/capture" "$CAPTURE" || true
 if [ -n "$PACKAGES" ]; then
     tell progress "installing $PACKAGES"
     install_packages 3<&- || fail "cannot install $PACKAGES"
