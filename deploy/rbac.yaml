@@ -48,6 +48,13 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
   - {apiGroups: [""], resources: [nodes/proxy], verbs: [get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
+  # Before an upgrade: who has written objects in an API version that ends.
+  - {apiGroups: [flowcontrol.apiserver.k8s.io], resources: [flowschemas, prioritylevelconfigurations], verbs: [list]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    verbs: [list]
+  - {apiGroups: [networking.k8s.io], resources: [ipaddresses, servicecidrs], verbs: [list]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattributesclasses], verbs: [list]}
   # Its callers' tokens.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

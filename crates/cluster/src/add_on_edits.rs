@@ -5,13 +5,13 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use poolkeeper_model::StockAddOns;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::api::retry_on_conflict;
-use crate::error::if_found;
-use crate::hand_set::{is_editor, program_of};
+use crate::hand_set::program_of;
 use crate::{Cluster, Error};
 
 const CONFIG_MAPS: &str = "/api/v1/namespaces/kube-system/configmaps";
@@ -21,7 +21,8 @@ const ADD_ONS: [(&str, &str); 2] = [("deployments", "coredns"), ("daemonsets", "
 
 type Fields = Map<String, Value>;
 
-/// The fields of a pod template that an editor has written, with their values.
+/// The fields of a pod template that are not as kubeadm wrote them, with their values. One that
+/// was removed is null.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Edits {
     metadata: Fields,
@@ -40,13 +41,58 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// Whether all of `stock` is still in `value`, to which the API server has added its defaults.
+fn has_all_of(value: &Value, stock: &Value) -> bool {
+    match stock {
+        Value::Null => true,
+        Value::Object(fields) => fields.iter().all(|(key, inner)| has_all_of(&value[key], inner)),
+        Value::Array(list) => {
+            list.iter().all(|inner| items(value).any(|own| has_all_of(own, inner)))
+        }
+        // The API server leaves these out.
+        _ if value.is_null() => *stock == false || *stock == "",
+        _ => value == stock,
+    }
+}
+
+/// A merge patch that leaves nothing of `old` beside `new`.
+fn in_place_of(old: &Value, new: &Value) -> Value {
+    let (Some(before), Some(after)) = (old.as_object(), new.as_object()) else {
+        return new.clone();
+    };
+    before.keys().chain(after.keys()).map(|key| (key, in_place_of(&old[key], &new[key]))).collect()
+}
+
 impl Edits {
+    /// Adds the fields that lack something of kubeadm's, of which Kubernetes keeps no trace.
+    fn note_removals(&mut self, workload: &Value, stock: &Value) {
+        let note = |edits: &mut Fields, own: &Value, stock: &Value| {
+            for (field, value) in stock.as_object().into_iter().flatten() {
+                if !["containers", "image"].contains(&field.as_str())
+                    && !has_all_of(&own[field], value)
+                {
+                    edits.entry(field).or_insert(own[field].clone());
+                }
+            }
+        };
+        let (own, stock) =
+            (&workload["spec"]["template"]["spec"], &stock["spec"]["template"]["spec"]);
+        note(&mut self.spec, own, stock);
+        for usual in items(&stock["containers"]) {
+            let same = items(&own["containers"]).find(|own| own["name"] == usual["name"]);
+            if let Some((own, name)) = same.zip(usual["name"].as_str()) {
+                note(self.containers.entry(name.into()).or_default(), own, usual);
+            }
+        }
+        self.containers.retain(|_, fields| !fields.is_empty());
+    }
+
     /// Adds what the workload has now, which wins over what it had.
     fn note(&mut self, workload: &Value) {
         let by_editors = items(&workload["metadata"]["managedFields"]).filter(|entry| {
             let manager = entry["manager"].as_str().unwrap_or_default();
-            // What an earlier upgrade has put back is poolkeeper's.
-            is_editor(manager) || program_of(manager) == "poolkeeper"
+            // That includes what an earlier upgrade has put back.
+            program_of(manager) != "kubeadm"
         });
         let template = &workload["spec"]["template"];
         for owned in by_editors.map(|entry| &entry["fieldsV1"]["f:spec"]["f:template"]) {
@@ -91,7 +137,10 @@ impl Edits {
                 ),
             }
         }
-        let mut spec = self.spec.clone();
+        containers.iter_mut().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        let new = &workload["spec"]["template"]["spec"];
+        let whole = |(field, value): (&String, _)| (field.clone(), in_place_of(&new[field], value));
+        let mut spec: Fields = self.spec.iter().map(whole).collect();
         spec.insert("containers".into(), json!(containers));
         json!({"metadata": self.metadata, "spec": spec})
     }
@@ -111,37 +160,39 @@ impl Cluster {
             .collect())
     }
 
-    /// With `has_own_dns`, CoreDNS is not kubeadm's to write.
-    async fn add_on_edits(&self, has_own_dns: bool) -> Result<BTreeMap<String, Edits>, Error> {
+    async fn add_on_edits(&self, stock: &StockAddOns) -> Result<BTreeMap<String, Edits>, Error> {
         let mut edits = self.saved_edits().await?;
-        for add_on in ADD_ONS.into_iter().skip(has_own_dns.into()) {
-            let workload = self.find::<Value>(&path_of(add_on)).await?.unwrap_or_default();
-            edits.entry(add_on.1.into()).or_default().note(&workload);
+        for add_on in ADD_ONS.into_iter().skip(stock.has_own_dns.into()) {
+            let Some(workload) = self.find::<Value>(&path_of(add_on)).await? else { continue };
+            let own = edits.entry(add_on.1.into()).or_default();
+            own.note(&workload);
+            let is_same = |other: &&Value| other["kind"] == workload["kind"];
+            stock
+                .objects
+                .iter()
+                .filter(is_same)
+                .for_each(|usual| own.note_removals(&workload, usual));
         }
         edits.retain(|_, edits| *edits != Edits::default());
         Ok(edits)
     }
 
     /// A phrase for each add-on that has edits, such as "coredns's resources, tolerations".
-    pub async fn edited_add_ons(&self, has_own_dns: bool) -> Result<Vec<String>, Error> {
-        let edits = self.add_on_edits(has_own_dns).await?;
+    pub async fn edited_add_ons(&self, stock: &StockAddOns) -> Result<Vec<String>, Error> {
+        let edits = self.add_on_edits(stock).await?;
         Ok(edits
             .iter()
             .map(|(name, edits)| format!("{name}'s {}", edits.names().join(", ")))
             .collect())
     }
 
-    pub async fn save_add_on_edits(&self, has_own_dns: bool) -> Result<(), Error> {
-        let edits = self.add_on_edits(has_own_dns).await?;
+    pub async fn save_add_on_edits(&self, stock: &StockAddOns) -> Result<(), Error> {
+        let edits = self.add_on_edits(stock).await?;
         if edits.is_empty() {
             return Ok(());
         }
         let data = edits.into_iter().map(|(name, edits)| (name, json!(edits).to_string()));
-        let map = json!({"metadata": {"name": KEPT_IN}, "data": Value::from_iter(data)});
-        match if_found(self.patch::<IgnoredAny>(&format!("{CONFIG_MAPS}/{KEPT_IN}"), &map).await)? {
-            Some(_) => Ok(()),
-            None => self.post::<IgnoredAny>(CONFIG_MAPS, &map).await.map(drop),
-        }
+        self.merge_into_config_map(KEPT_IN, data.collect()).await
     }
 
     pub async fn restore_add_on_edits(&self) -> Result<(), Error> {
@@ -203,6 +254,39 @@ mod tests {
             {"name": "coredns", "image": "new", "args": ["new"], "resources": resources}, sidecar,
         ]});
         assert_eq!(edits.patch_for(&upgraded)["spec"], expected);
+    }
+
+    #[test]
+    fn what_was_removed_stays_away_and_a_default_is_no_edit() {
+        let container =
+            |resources| json!([{"name": "coredns", "resources": resources, "stdin": false}]);
+        let stock = json!({"spec": {
+            "affinity": {"podAntiAffinity": {"weight": 100}},
+            "nodeSelector": {"os": "linux", "arch": "amd64"},
+            "volumes": [{"name": "config"}],
+            "containers": container(json!({"limits": {"memory": "170Mi"}, "requests": {"cpu": "100m"}})),
+        }});
+        let own = json!({"spec": {
+            "nodeSelector": {"os": "linux"},
+            "volumes": [{"name": "config", "defaultMode": 420}],
+            "containers": [{"name": "coredns", "resources": {"requests": {"cpu": "100m"}}}],
+        }});
+        let [stock, own] = [stock, own].map(|pod| coredns("kubeadm", &json!({}), &pod));
+        let mut edits = edits_of(&own);
+        edits.note_removals(&own, &stock);
+        let expected = json!({
+            "affinity": null,
+            "nodeSelector": {"os": "linux", "arch": null},
+            "containers": container(json!({"requests": {"cpu": "100m"}})),
+        });
+        assert_eq!(edits.patch_for(&stock)["spec"], expected);
+    }
+
+    #[test]
+    fn what_helm_has_written_is_an_edit() {
+        let owned = json!({"f:template": {"f:spec": {"f:priorityClassName": {}}}});
+        let pod = json!({"spec": {"priorityClassName": "dns"}});
+        assert_eq!(edits_of(&coredns("helm", &owned, &pod)).names(), ["priorityClassName"]);
     }
 
     #[test]

@@ -89,6 +89,19 @@ impl Cluster {
         if_found(self.request::<IgnoredAny>(Method::DELETE, path, Some(&options)).await).map(drop)
     }
 
+    /// Adds these entries to a ConfigMap in kube-system, which is made if need be.
+    pub(crate) async fn merge_into_config_map(&self, name: &str, data: Value) -> Result<(), Error> {
+        let all = format!("/api/v1/namespaces/{}/configmaps", crate::SYSTEM_NAMESPACE);
+        let map = json!({"metadata": {"name": name}, "data": data});
+        let write = |_| async {
+            match if_found(self.patch::<IgnoredAny>(&format!("{all}/{name}"), &map).await)? {
+                Some(patched) => Ok(patched),
+                None => self.post(&all, &map).await,
+            }
+        };
+        retry_on_conflict(write).await.map(drop)
+    }
+
     /// Deletes one particular object, and never a later one of the same name.
     pub(crate) async fn delete_uid(&self, path: &str, uid: &str) -> Result<(), Error> {
         match self.delete(path, json!({"preconditions": {"uid": uid}})).await {

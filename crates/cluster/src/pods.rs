@@ -130,6 +130,16 @@ pub(crate) fn pods_in(namespace: &str) -> String {
 }
 
 impl Cluster {
+    /// For a host that has been reset. Its DaemonSets' pods would pass for Ready on the next Node of
+    /// that name, until the new kubelet had said otherwise.
+    pub async fn forget_daemon_pods(&self, node: &str) -> Result<(), Error> {
+        let pods: Vec<Pod> = self.pods_on(node).await?;
+        for pod in pods.iter().filter(|pod| pod.is_daemon()) {
+            self.delete(&pod.path(), serde_json::json!({"gracePeriodSeconds": 0})).await?;
+        }
+        Ok(())
+    }
+
     /// With an empty name, the pods that have no node yet.
     pub(crate) async fn pods_on<T: DeserializeOwned>(&self, node: &str) -> Result<Vec<T>, Error> {
         self.list(Pod::PATH, &format!("fieldSelector=spec.nodeName%3D{node}")).await

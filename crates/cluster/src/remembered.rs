@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::api::retry_on_conflict;
-use crate::error::{if_found, if_readable};
+use crate::error::if_readable;
 use crate::{Cluster, Error, SYSTEM_NAMESPACE};
 
 /// A ConfigMap with a key for each loss, so that two writers never undo one another.
@@ -62,15 +61,7 @@ impl Cluster {
             let entry = Remembered { loss: loss.clone(), by: by.into(), at: Some(self.now()) };
             (key, Value::from(json!(entry).to_string()))
         };
-        let data = Value::from_iter(losses.iter().map(entry));
-        let map = json!({"metadata": {"name": NAME}, "data": data});
-        let write = |_| async {
-            match if_found(self.patch::<IgnoredAny>(&path(), &map).await)? {
-                Some(patched) => Ok(patched),
-                None => self.post(&collection(), &map).await,
-            }
-        };
-        retry_on_conflict(write).await.map(drop)
+        self.merge_into_config_map(NAME, losses.iter().map(entry).collect()).await
     }
 
     pub async fn withdraw_losses(&self, losses: &[Loss]) -> Result<(), Error> {

@@ -89,10 +89,13 @@ impl AdoptRequest {
         let near = candidates.iter().filter(|candidate| self.has_address(candidate)).collect_vec();
         match (&self.node_provider_id, self.id.as_deref()) {
             _ if !found.is_empty() => {
-                format!("several machines could be {name}: {}; choose one with --id", list(found))
+                format!(
+                    "several machines could be {name}: {}; choose one with `poolkeeper node adopt {name} --id ID`",
+                    list(found)
+                )
             }
             (_, Some(id)) if candidates.iter().all(|candidate| candidate.instance.id != id) => {
-                format!("the provider has no machine {id:?}; check --id")
+                format!("the provider has no machine {id:?}; check that ID")
             }
             (Some(own), id) => format!(
                 "the Node's providerID is {own}, and {}; check that the site file leads to the \
@@ -110,7 +113,7 @@ impl AdoptRequest {
             ),
             (None, None) => format!(
                 "no machine has both the Node's name and its address; {address} belongs to {}; if \
-                 that is {name}, say so with --id",
+                 that is {name}, say so with `poolkeeper node adopt {name} --id ID`",
                 list(&near)
             ),
         }

@@ -91,8 +91,8 @@ pub use snapshot::{
 pub use step::{Action, Step, WideStep};
 pub use taint::{Effect, Taint};
 pub use upgrade::{
-    Installed, KubeadmSettings, Missing, MissingCause, NodeHost, RemovedApi, UpgradePart,
-    UpgradeRequest, Upgrader,
+    Installed, KubeadmSettings, Missing, MissingCause, NodeHost, RemovedApi, StockAddOns,
+    UpgradePart, UpgradeRequest, Upgrader,
 };
 pub use version::Version;
 pub use window::{Freeze, MaintenancePolicy, Window};

@@ -9,9 +9,9 @@ use crate::{Context, Disk, Failure, Host, Job, Machine, NodeSpec, Role, Snapshot
 /// The part of a joiner that upgrades. Any call may be dropped at any moment, and then repeated.
 #[async_trait]
 pub trait Upgrader: Send + Sync {
-    /// Whether it brings the cluster's DNS itself. Otherwise kubeadm writes CoreDNS anew.
-    fn has_own_dns(&self) -> bool {
-        false
+    /// The add-ons that kubeadm will write anew, as of this control-plane host's version. Changes nothing.
+    async fn stock_add_ons(&self, _host: &NodeHost) -> Result<StockAddOns, Failure> {
+        Ok(StockAddOns::default())
     }
 
     /// The newest release of this one's minor version that the host can get. Changes nothing.
@@ -125,6 +125,14 @@ impl UpgradeRequest {
 
 fn no_longer_asked() -> Failure {
     Failure::try_later("its record no longer asks for that")
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct StockAddOns {
+    /// The joiner brings the cluster's DNS itself, so kubeadm writes only kube-proxy.
+    pub has_own_dns: bool,
+    /// Those of CoreDNS and kube-proxy as kubeadm writes them, where that can be told.
+    pub objects: Vec<serde_json::Value>,
 }
 
 /// What kubeadm keeps in the cluster.

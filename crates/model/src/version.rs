@@ -29,8 +29,7 @@ impl Version {
         if (self.major, self.minor) > (control_plane.major, control_plane.minor) {
             Err(invalid!(
                 "kubelet {self} would be newer than the control plane ({control_plane}); upgrade \
-                 the control plane first, with `poolkeeper upgrade {self}`, or under Kubespray with \
-                 its `upgrade-cluster.yml --limit kube_control_plane:etcd`"
+                 the control plane first, with `poolkeeper upgrade {self} --control-plane-only`"
             ))
         } else if self.major != control_plane.major || control_plane.minor - self.minor > 3 {
             Err(invalid!(

@@ -106,7 +106,10 @@ fn status_of(
             last_transition_time: before.map_or(snapshot.now, |before| before.last_transition_time),
         }
     };
-    let count = format!("{ready} of {wanted} nodes are proven and Ready");
+    let count = match ready > wanted {
+        true => format!("{ready} nodes are proven and Ready, and it is to have {wanted}"),
+        false => format!("{ready} of {wanted} nodes are proven and Ready"),
+    };
     let mut conditions = vec![
         condition("Ready", complete && ready == wanted, ["NodesReady", unready], &count),
         condition(

@@ -90,6 +90,7 @@ impl Task {
         if let Some(node) = &host.node {
             store.delete_node(node).await?;
         }
+        store.cluster().forget_daemon_pods(machine.name()).await?;
         store.cluster().keep_replicas(machine.name()).await?;
         let id = machine.status.provider_id.as_ref().filter(|_| !machine.spec.external);
         let lost_its_mark = match id {

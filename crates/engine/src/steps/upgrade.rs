@@ -51,8 +51,9 @@ impl Task {
             None => self.ready_to_restart(&diagnostics).await?,
         }
         let joiner = self.chosen_joiner();
-        let upgrader = joiner.as_ref().and_then(|joiner| joiner.upgrader());
-        cluster.save_add_on_edits(upgrader.is_some_and(|own| own.has_own_dns())).await?;
+        if let Some(upgrader) = joiner.as_ref().and_then(|joiner| joiner.upgrader()) {
+            cluster.save_add_on_edits(&upgrader.stock_add_ons(&on).await?).await?;
+        }
         self.submit_upgrade(seat, &on).await?;
         self.await_restart(&diagnostics).await?;
         cluster.restore_add_on_edits().await?;

@@ -9,8 +9,12 @@ export PLAYED=/var/lib/poolkeeper/played
 # What an express join has to undo, and a digest of the variables that the node was set up with.
 export EXPRESS=/var/lib/poolkeeper/express
 export VARIABLES=/var/lib/poolkeeper/variables
-# Copies of the files of a Kubespray kubelet that were edited by hand.
+# The files that Kubespray writes anew in an upgrade, copies of those that were edited by hand, and a
+# mark of when an upgrade last wrote them.
+export SETTINGS='/etc/kubernetes/kubelet-config.yaml /etc/kubernetes/kubelet.env
+    /etc/systemd/system/kubelet.service /etc/containerd/config.toml'
 export EDITED=/var/lib/poolkeeper/edited
+export WRITTEN=/var/lib/poolkeeper/settings-written
 export DOWNLOADS=/var/lib/poolkeeper/downloads
 # For a control-plane host: the files that it was given, kubeadm's patches for its join, the static
 # pods that start after that, and the key that opens what a peer has sealed.

@@ -57,7 +57,7 @@ impl KubesprayJoiner {
         Some(others)
     }
 
-    async fn contact(
+    pub(super) async fn contact(
         &self,
         around: &Surroundings<'_>,
         member: &Member,

@@ -137,7 +137,7 @@ impl<'a> Surroundings<'a> {
         self.setting_is("etcd_deployment_type", "host", &["kubeadm"])
     }
 
-    fn setting_is(&self, name: &str, default: &str, wanted: &[&str]) -> bool {
+    pub fn setting_is(&self, name: &str, default: &str, wanted: &[&str]) -> bool {
         let Ok(first) = self.first_control_plane() else { return false };
         let value =
             literal(&self.config.settings.extra_vars.0, &[name]).or(literal(&first.vars, &[name]));
@@ -174,7 +174,7 @@ impl<'a> Surroundings<'a> {
     /// Kubespray refuses a limited run unless it knows the address of every other host. Gathering
     /// that would change each of them and fail on a dead one, so their Nodes' addresses stand in.
     /// Gathered facts outrank these.
-    pub fn with_stand_ins(&self, targets: &[&str]) -> Overlay {
+    fn with_stand_ins(&self, targets: &[&str]) -> Overlay {
         let mut overlay = self.with_implied_groups();
         for member in self.members.iter().filter(|member| !targets.contains(&member.name.as_str()))
         {
@@ -196,6 +196,21 @@ impl<'a> Surroundings<'a> {
                 ("main_access_ips", json!([access])),
             ];
             facts.into_iter().for_each(|(name, value)| overlay.set(&member.name, name, value));
+        }
+        overlay
+    }
+
+    /// For a playbook that sets up the hosts in its limit.
+    pub fn overlay_for(&self, limit: &[&str], kubespray: Option<Version>) -> Overlay {
+        let mut overlay = self.with_stand_ins(limit);
+        // Kubespray 2.26 knows these only of the hosts in the limit, and asks for every peer's.
+        let address = |member: &Member| {
+            let known = literal(&member.vars, &["ip"]).or(self.node_address(member));
+            Some((member.name.clone(), known.or(member.address())?))
+        };
+        let fallbacks: Value = self.members.iter().filter_map(address).collect();
+        if kubespray.is_some_and(|release| release < NO_FALLBACK_IPS) {
+            limit.iter().for_each(|host| overlay.set(host, "fallback_ips", fallbacks.clone()));
         }
         overlay
     }
@@ -256,16 +271,7 @@ impl<'a> Surroundings<'a> {
         } else {
             limit.extend(unprepared_signer);
         }
-        let mut overlay = self.with_stand_ins(&limit);
-        // Kubespray 2.26 knows these only of the hosts in the limit, and asks for every peer's.
-        let address = |member: &Member| {
-            let known = literal(&member.vars, &["ip"]).or(self.node_address(member));
-            Some((member.name.clone(), known.or(member.address())?))
-        };
-        let fallbacks: Value = self.members.iter().filter_map(address).collect();
-        if kubespray.is_some_and(|release| release < NO_FALLBACK_IPS) {
-            limit.iter().for_each(|host| overlay.set(host, "fallback_ips", fallbacks.clone()));
-        }
+        let mut overlay = self.overlay_for(&limit, kubespray);
         // As extra variables, these would outrank what the pool asks for.
         let mut extra = self.config.settings.extra_vars.0.clone();
         extra.retain(|name, _| {

@@ -18,6 +18,7 @@ pub(crate) enum Purpose {
     Download,
     Etcd,
     ControlPlane,
+    Proxy,
     AddOns,
     Kubelet,
 }

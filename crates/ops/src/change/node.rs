@@ -152,7 +152,7 @@ async fn locate(
     })?;
     if let Some(owner) = snapshot.other_owner(&found.instance, provider, machine) {
         return Err(Error::invalid(format!(
-            "cannot adopt {name}: {} is the machine of the node {owner}; check --id",
+            "cannot adopt {name}: {} is the machine of the node {owner}; check that ID",
             found.instance.id
         )));
     }

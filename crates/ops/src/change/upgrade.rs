@@ -79,20 +79,24 @@ impl Upgrade {
             Intent { maintains: true, is_whole: true, ..Intent::new(Scope::Pools(names)) };
         let with_data = pools_with_data(session, &pools).await?;
         for pool in pools {
+            let kubelet_of = |machine: &Machine| {
+                let running = snapshot.node_of(machine).and_then(|node| node.version);
+                running.unwrap_or(machine.spec.revision.version)
+            };
+            // A roll comes only at the end, which is too late for a kubelet that has to move on the way.
+            let has_stops = |machine| route.stops(kubelet_of(machine), target).len() > 1;
+            let stays =
+                with_data.contains(pool.name()) || snapshot.machines_of(pool.name()).any(has_stops);
             let (in_place, rolled): (Vec<_>, Vec<_>) = (snapshot.machines_of(pool.name()))
                 .filter(|machine| !machine.is_going() && machine.status.has_begun_join())
-                .partition(|own| {
-                    with_data.contains(pool.name()) || is_irreplaceable(snapshot, own)
-                });
+                .partition(|own| stays || is_irreplaceable(snapshot, own));
             for machine in in_place {
-                let kubelet = snapshot.node_of(machine).and_then(|node| node.version);
-                let kubelet = kubelet.unwrap_or(machine.spec.revision.version);
                 let is_ahead = |version: &Version| {
                     pool.spec.role == Role::ControlPlane && *version > running(machine.name())
                 };
                 let asked = Maintenance {
                     control_plane: route.through.iter().copied().filter(is_ahead).collect(),
-                    kubelet: route.stops(kubelet, target),
+                    kubelet: route.stops(kubelet_of(machine), target),
                     max_unavailable: self.max_unavailable.clone(),
                     ..Maintenance::default()
                 };
@@ -188,7 +192,7 @@ impl Upgrade {
                     latest.map_err(|failure| {
                         Error::invalid(format!(
                             "the way to {target} leads through 1.{minor}, and no release of that was \
-                             found: {failure}; check the version, or name each one in between with --via"
+                             found: {failure}; check the version, or name the releases to go via"
                         ))
                     })?
                 }

@@ -104,8 +104,14 @@ pub(super) async fn preflight(
     let carried =
         carried.iter().map(|(edit, nodes)| format!("on {}, {edit}", names::some_of(nodes, 3)));
     let first = planned.iter().find(|own| !own.control_plane().is_empty());
-    let add_ons = match first.and_then(|own| session.upgrader(own.machine).ok()) {
-        Some(upgrader) => session.cluster.edited_add_ons(upgrader.has_own_dns()).await?,
+    let stock = async {
+        let machine = first?.machine;
+        let on = host_behind(session, &diagnostics, machine).ok()?;
+        session.upgrader(machine).ok()?.stock_add_ons(&on).await.ok()
+    };
+    // What is wrong with that host is for its survey to say.
+    let add_ons = match stock.await {
+        Some(stock) => session.cluster.edited_add_ons(&stock).await?,
         None => Vec::new(),
     };
     let carried = carried.chain(add_ons.iter().map(|edit| format!("in kube-system, {edit}")));

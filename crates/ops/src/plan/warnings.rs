@@ -24,7 +24,10 @@ pub fn warnings(snapshot: &Snapshot, after: &Snapshot, pool: &NodePool) -> Vec<F
         let text = format!("{} hosts are never scaled or repaired automatically", spec.role);
         warn(FindingKind::SizeOwner, &text);
     } else if is_new(|spec| spec.autoscale && spec.max_size.is_none()) {
-        warn(FindingKind::SizeOwner, "it has no maxSize, so the autoscaler will not grow it");
+        warn(
+            FindingKind::SizeOwner,
+            "the autoscaler will not grow it until you set its spec.maxSize",
+        );
     }
     if let Some(old) = old.filter(|old| old.spec.size != pool.spec.size) {
         let from_file =

@@ -40,8 +40,8 @@ impl Request {
         let name = &self.node;
         let advice = match failure.kind.is_transient() {
             true => format!(
-                "\nIf it has moved, say where: with --address, or for a static host in the site file. If it is \
-                 gone for good, run: poolkeeper node replace {name}"
+                "\nIf it has moved, run `poolkeeper node rejoin {name} --address ADDRESS`, or for a static host \
+                 change the site file. If it is gone for good, run: poolkeeper node replace {name}"
             ),
             false => String::new(),
         };

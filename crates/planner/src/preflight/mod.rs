@@ -13,8 +13,8 @@ use poolkeeper_model::{
 
 use releases::{
     API_SERVER, CGROUP_V1_REFUSED, CONTAINERD_1_DEPRECATED, CONTAINERD_1_REFUSED,
-    CONTROLLER_MANAGER, ETCD_3_5_REFUSED, ETCD_3_6, ETCD_3_7, EtcdSeries, KUBELET, RELEASES,
-    SCHEDULER,
+    CONTROLLER_MANAGER, ETCD_3_5_REFUSED, ETCD_3_6, ETCD_3_7, EtcdSeries, KUBELET,
+    KUBESPRAYS_LEAST_ETCD, RELEASES, SCHEDULER,
 };
 
 const MIB: u64 = 1 << 20;
@@ -196,6 +196,10 @@ impl Surveyed<'_> {
     /// What kubeadm installs on the way does not count: no release is known to install enough.
     fn etcd_version(&self, target: Version) -> Option<Finding> {
         let running = self.installed.etcd?;
+        let to_3_6 = match self.installed.written_from {
+            Some(_) => EtcdSeries { least: KUBESPRAYS_LEAST_ETCD, ..ETCD_3_6 },
+            None => ETCD_3_6,
+        };
         let is_too_early =
             |series: &&EtcdSeries| self.enters(series, target) && running < series.least;
         let must_leave_3_5 = running < ETCD_3_6.first && target >= ETCD_3_5_REFUSED;
@@ -204,7 +208,7 @@ impl Surveyed<'_> {
             Some(_) => "etcd_version in the inventory",
             None => "etcd.local.imageTag in the ConfigMap kube-system/kubeadm-config",
         };
-        let text = match [ETCD_3_6, ETCD_3_7].iter().find(is_too_early) {
+        let text = match [to_3_6, ETCD_3_7].iter().find(is_too_early) {
             Some(EtcdSeries { first, least, .. }) => {
                 let upgrade = match must_leave_3_5 && *least < ETCD_3_6.first {
                     true => format!("an upgrade to {last_with_3_5} at most"),

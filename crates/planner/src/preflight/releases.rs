@@ -180,6 +180,8 @@ pub const ETCD_3_6: EtcdSeries = EtcdSeries {
     least: Version::new(3, 5, 32),
     kubeadm: Version::new(1, 34, 0),
 };
+/// Before 3.6. Kubespray has no 3.5.32, and itself clears the old store that this release would.
+pub const KUBESPRAYS_LEAST_ETCD: Version = Version::new(3, 5, 26);
 pub const ETCD_3_7: EtcdSeries = EtcdSeries {
     first: Version::new(3, 7, 0),
     least: Version::new(3, 6, 11),

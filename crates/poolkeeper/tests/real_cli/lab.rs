@@ -6,6 +6,7 @@ mod express;
 mod in_cluster;
 mod kubespray;
 mod kubespray_express;
+mod kubespray_upgrade;
 mod mishaps;
 mod playbooks;
 mod pools;

@@ -4,6 +4,7 @@
 #[macro_use]
 #[path = "../support/scenarios.rs"]
 mod scenarios;
+#[expect(dead_code, reason = "the other lab tests use the rest")]
 #[path = "../real_cli/lab/checkout.rs"]
 mod checkout;
 #[path = "../support/guide.rs"]

@@ -1,8 +1,5 @@
 //! From one minor version to the next.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-
 use poolkeeper_lab::{KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
 use serde_json::Value;
 
@@ -17,22 +14,6 @@ const KUBELET: &str = "/var/lib/kubelet/config.yaml";
 const SETTING: &str = "maxPods: 77 # the racks are small";
 
 impl World {
-    /// Runs a changing command until it says this, and kills it there. Returns all that it said.
-    pub fn kill_at(&self, line: &str, words: [&str; 2]) -> String {
-        let mut running = self.command(line).arg("--yes").stderr(Stdio::piped()).spawn().unwrap();
-        let mut lines = BufReader::new(running.stderr.take().unwrap()).lines().map(Result::unwrap);
-        let mut said = String::new();
-        let has_come = lines.any(|line| {
-            eprintln!("{line}");
-            said += &format!("{line}\n");
-            words.iter().all(|words| line.contains(words))
-        });
-        running.kill().unwrap();
-        running.wait().unwrap();
-        assert!(has_come, "poolkeeper {line} ended before it said {words:?}");
-        said
-    }
-
     fn has_flag(&self, host: &str) -> bool {
         self.shell(host, "pgrep -ax kube-apiserver; true").contains(FLAG)
     }
@@ -47,6 +28,11 @@ pub fn the_cluster_is_used_and_edited_by_hand(world: &World) {
     world.shell("worker1", &format!("echo '{SETTING}' >>{KUBELET}; systemctl restart kubelet"));
     world.shell("worker2", "mkdir /var/lib/ledger");
     world.kubectl("annotate node worker1 rack=7");
+    let no_limits =
+        r#"[{"op":"remove","path":"/spec/template/spec/containers/0/resources/limits"}]"#;
+    world.kubectl(&format!(
+        "patch deployment/coredns -n kube-system --type=json --patch={no_limits}"
+    ));
     let store =
         include_str!("../real_cli/lab/store.yaml").replace("pool: store", "pool: default-worker");
     world.create(&format!("{store}---\n{}", include_str!("ledger.yaml")));
@@ -124,6 +110,7 @@ pub fn it_is_upgraded_under_traffic_past_two_kills(world: &World) {
         dns["spec"]["containers"][0]["readinessProbe"]["periodSeconds"], 2,
         "the lab's edit"
     );
+    assert_eq!(dns["spec"]["containers"][0]["resources"]["limits"], Value::Null);
     assert_eq!(world.ledger_starts(), 2);
     world.expect_members("cp1", &CONTROL_PLANES);
     expect_words(&world.follow("guides/upgrade.md"), &["Nothing to do"]);

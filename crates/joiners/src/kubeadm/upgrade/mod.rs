@@ -13,8 +13,8 @@ use futures::future::join_all;
 use itertools::Itertools;
 use poolkeeper_exec::Script;
 use poolkeeper_model::{
-    Context, Failure, Installed, Job, NodeHost, Progress, Role, UpgradePart, UpgradeRequest,
-    Upgrader, Version,
+    Context, Failure, Installed, Job, NodeHost, Progress, Role, StockAddOns, UpgradePart,
+    UpgradeRequest, Upgrader, Version,
 };
 use serde_json::Value;
 
@@ -86,6 +86,19 @@ impl KubeadmJoiner {
 
 #[async_trait]
 impl Upgrader for KubeadmJoiner {
+    async fn stock_add_ons(&self, on: &NodeHost) -> Result<StockAddOns, Failure> {
+        let script = self.upgrade_script(on, &[STOCK, include_str!("scripts/add_ons.sh")])?;
+        let script = script.with("CONFIGURATION", "");
+        let output = run_on(&self.ssh, on, &script, "did not show its add-ons", None).await?;
+        let objects = |text| -> Option<Vec<Value>> {
+            serde_saphyr::from_slice_multiple(&BASE64_STANDARD.decode(text).ok()?).ok()
+        };
+        let all: Option<Vec<_>> = output.told("add-on").map(objects).collect();
+        let all =
+            all.ok_or_else(|| Failure::refused("what kubeadm shows of its add-ons is no YAML"))?;
+        Ok(StockAddOns { has_own_dns: false, objects: all.concat() })
+    }
+
     async fn latest_patch(
         &self,
         _: &Context,

@@ -15,8 +15,8 @@ use itertools::Itertools;
 use poolkeeper_ansible::kubespray::{Cluster, host_of_node};
 use poolkeeper_exec::Script;
 use poolkeeper_model::{
-    Context, Failure, Host, Installed, Job, NodeHost, Reporter, Role, UpgradePart, UpgradeRequest,
-    Upgrader, Version,
+    Context, Failure, Host, Installed, Job, NodeHost, Reporter, Role, StockAddOns, UpgradePart,
+    UpgradeRequest, Upgrader, Version,
 };
 
 use self::parts::UPGRADE_CLUSTER;
@@ -31,8 +31,8 @@ use crate::playbook::{
 
 #[async_trait]
 impl Upgrader for KubesprayJoiner {
-    fn has_own_dns(&self) -> bool {
-        true
+    async fn stock_add_ons(&self, _: &NodeHost) -> Result<StockAddOns, Failure> {
+        Ok(StockAddOns { has_own_dns: true, objects: Vec::new() })
     }
 
     async fn latest_patch(
@@ -63,8 +63,11 @@ impl Upgrader for KubesprayJoiner {
     ) {
         if part == UpgradePart::Revert {
             let revert = |Job { request, reply }: Job<UpgradeRequest, ()>| async move {
-                let done = self.call("revert", &request, request.next_kubelet(), reply.reporter());
-                let done = done.await;
+                let done = async {
+                    self.call(("revert", ""), &request, request.next_kubelet()?, reply.reporter())
+                        .await
+                }
+                .await;
                 reply.finish(done);
             };
             join_all(jobs.into_iter().map(revert)).await;
@@ -149,13 +152,15 @@ impl KubesprayJoiner {
     /// Calls a function of `steps.sh` on the host.
     async fn call(
         &self,
-        action: &'static str,
+        (action, digest): (&'static str, &str),
         request: &UpgradeRequest,
-        version: Result<Version, Failure>,
+        version: Version,
         log: &dyn Reporter,
     ) -> Result<(), Failure> {
-        let script = script(request, &[include_str!("scripts/steps.sh")])?;
-        let script = script.with("ACTION", action).with("VERSION", version?.to_string());
+        let script = script(request, &[include_str!("scripts/steps.sh")])?
+            .with("ACTION", action)
+            .with("VERSION", version.to_string())
+            .with("DIGEST", digest);
         let progress = |text: &str| log.progress(text);
         run_on(&self.runner.ssh, &request.on, &script, "is not upgraded", Some(&progress))
             .await
@@ -171,7 +176,10 @@ impl Work<'_> {
         version: Version,
     ) -> Upgrades {
         let call = |request, target, log: Arc<dyn Reporter>| async move {
-            self.joiner.call(action, &at_target(&request, &target), Ok(version), &*log).await?;
+            let request = at_target(&request, &target);
+            let digest =
+                self.joiner.digest_of_worker(self.around, &request.node).unwrap_or_default();
+            self.joiner.call((action, &digest), &request, version, &*log).await?;
             Ok(target)
         };
         batch.each(call).await
@@ -198,21 +206,37 @@ impl Work<'_> {
         else {
             return Upgrades::default();
         };
-        let mut parts =
-            batch.iter().flat_map(|(request, _)| self.around.parts_for(request)).collect_vec();
+        let Some((request, own)) = batch.iter().next().map(|(a, b)| (a.clone(), b.clone())) else {
+            return batch;
+        };
+        let mut parts = self.around.parts_for(&request, &own.name);
         let earlier =
             batch.iter().find_map(|(request, _)| request.handle.as_ref()?.parse::<Handle>().ok());
         if let Some(earlier) = earlier {
             let known = earlier.purpose.clamp(Purpose::Etcd, Purpose::AddOns);
+            let mut alike = parts.iter().filter(|(part, _)| *part == known);
+            let host = alike.next().map_or(own.name.as_str(), |(_, host)| host);
+            batch = batch.sift(|_, _| Ok(Target::new(host, None)));
             let played = self.joiner.flow(self.around.context).reattach(&mut batch, known).await;
             // The engine looks at etcd again before a playbook begins afresh.
             batch.finish(Err(Failure::try_later("its earlier playbook never began")));
             batch = played;
-            parts.retain(|part| *part > known);
+            let done = parts.iter().position(|part| *part == (known, host));
+            parts.drain(..done.map_or(0, |place| place + 1));
         }
-        for part in parts {
-            batch = self.play(batch, part, version).await;
+        for (part, host) in parts {
+            let target = match self.around.member(host).filter(|_| host != own.name) {
+                Some(other) => {
+                    self.joiner.contact(self.around, other).await.map(|(at, contact)| Target {
+                        contact: Some(contact),
+                        ..Target::new(host, Some(at))
+                    })
+                }
+                None => Ok(own.clone()),
+            };
+            batch = self.play(batch.sift(|_, _| target.clone()), part, version).await;
         }
+        let batch = batch.sift(|_, _| Ok(own.clone()));
         self.call_on_each(without_handles(batch).await, "confirm_control_plane", version).await
     }
 
@@ -236,24 +260,7 @@ impl Work<'_> {
     }
 
     async fn end_kubelets(&self, played: Upgrades, version: Version) -> Upgrades {
-        let end = |request: UpgradeRequest, target, log: Arc<dyn Reporter>| async move {
-            let digest = self.joiner.digest_of_worker(self.around, &request.node);
-            let request = at_target(&request, &target);
-            let script = script(&request, &[include_str!("scripts/end_kubelet.sh")])?
-                .with("VERSION", version.to_string())
-                .with("DIGEST", digest.unwrap_or_default());
-            let progress = |text: &str| log.progress(text);
-            run_on(
-                &self.joiner.runner.ssh,
-                &request.on,
-                &script,
-                "did not get its new kubelet",
-                Some(&progress),
-            )
-            .await?;
-            Ok(target)
-        };
-        without_handles(played).await.each(end).await
+        self.call_on_each(without_handles(played).await, "end_kubelet", version).await
     }
 
     /// Returns the hosts for which it went well.

@@ -69,6 +69,14 @@ impl KubesprayJoiner {
         let copy = self.store.as_last_fetched().await?;
         let inventory = copy.read()?;
         let around = Surroundings::new(&self.config, context, Cluster(&inventory))?;
+        let is = |name, default, wanted| around.setting_is(name, default, &[wanted]);
+        let is_calico_in_etcd =
+            is("kube_network_plugin", "calico", "calico") && is("calico_datastore", "kdd", "etcd");
+        if is_calico_in_etcd && around.has_etcd_in_pods() {
+            return Err(Failure::blocked(
+                "with Calico's data in an etcd that kubeadm runs, Kubespray cannot upgrade a part at a time; run upgrade-cluster.yml yourself",
+            ));
+        }
         let checkout = self.runner.inspect(&context.cluster.uid, &[FACTS, UPGRADE_CLUSTER]).await?;
         let changes = new_versions(&around, requests, checkout.version)?;
         set_versions(&mut copy.edit()?, &changes)?;

@@ -19,6 +19,7 @@ mod rejoin;
 mod report;
 mod sandbox;
 mod serve;
+mod upgrade;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
@@ -52,6 +53,8 @@ enum Benchmark {
     Rejoin(rejoin::Rejoin),
     Scaling(forecast::Scaling),
     Serve(serve::Serve),
+    Upgrade(upgrade::Upgrade),
+    UpgradeByCopy(upgrade::ByCopy),
 }
 
 fn main() -> ExitCode {
@@ -79,6 +82,8 @@ fn run_and_print(benchmark: Benchmark) -> Result<ExitCode> {
         Benchmark::Rejoin(rejoin) => rejoin.measure(poolkeeper)?,
         Benchmark::Scaling(scaling) => scaling.measure(poolkeeper)?,
         Benchmark::Serve(serve) => serve.measure(poolkeeper)?,
+        Benchmark::Upgrade(upgrade) => upgrade.measure(poolkeeper)?,
+        Benchmark::UpgradeByCopy(upgrade) => upgrade.measure(poolkeeper)?,
     };
     print!("{report}");
     Ok(ExitCode::SUCCESS)
@@ -88,10 +93,16 @@ fn run_and_print(benchmark: Benchmark) -> Result<ExitCode> {
 fn all_runs(kubespray: Option<&str>) -> Vec<Vec<String>> {
     let command = Benchmark::command();
     let names = command.get_subcommands().map(|benchmark| benchmark.get_name());
-    let plain = names.filter(|name| !["all", "kubespray"].contains(name)).map(|name| vec![name]);
+    let plain = names
+        .filter(|name| !["all", "kubespray", "upgrade-by-copy"].contains(name))
+        .map(|name| vec![name]);
     let larger = [vec!["join", "--nodes=10"], vec!["forecast", "--nodes=5000", "--pods=150000"]];
     let by_playbook = kubespray.into_iter().flat_map(|checkout| {
-        [vec!["kubespray", checkout], vec!["kubespray", checkout, "--nodes=10"]]
+        [
+            vec!["kubespray", checkout],
+            vec!["kubespray", checkout, "--nodes=10"],
+            vec!["upgrade-by-copy", checkout],
+        ]
     });
     let runs = plain.chain(larger).chain(by_playbook);
     runs.map(|words| words.into_iter().map(Into::into).collect()).collect()

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use poolkeeper_lab::{Lab, Options};
+use poolkeeper_lab::{Lab, Options, Playbooks};
 use serde_json::Value;
 
 use super::world::World;
@@ -29,6 +29,25 @@ pub fn in_a_lab(options: Options, scenarios: impl FnOnce(&World)) {
     world.expect_settled();
     scenarios(&world);
     assert!(modification_times(&checkout) == untouched, "the checkout was written to");
+}
+
+/// Runs the playbook on a worker as its operator would, and sees that it restarts nothing there.
+pub fn expect_no_restart(world: &World, playbook: &str, node: &str) {
+    let checkout = PathBuf::from(std::env::var_os("POOLKEEPER_KUBESPRAY").unwrap());
+    let playbooks = Playbooks::of(&checkout).unwrap();
+    let running = || {
+        let units = "systemctl show --property=MainPID,InvocationID kubelet containerd";
+        world.shell(
+            node,
+            &format!("{units}; ctr --namespace k8s.io tasks list | grep RUNNING | sort"),
+        )
+    };
+    let before = running();
+    playbooks.run(&world.lab, "playbooks/facts.yml", &[]).unwrap();
+    playbooks.run(&world.lab, playbook, &[format!("--limit={node}")]).unwrap();
+    assert_eq!(running(), before);
+    // Run by hand, it leaves a token that lasts a day.
+    world.kubectl(&format!("delete secret --namespace=kube-system {}", world.tokens().join(" ")));
 }
 
 /// Every file and folder below `folder`.

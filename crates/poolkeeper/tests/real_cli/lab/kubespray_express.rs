@@ -1,12 +1,11 @@
 //! An express node, and unmodified Kubespray's view of it. Each scenario starts where the one before ended.
 
 use std::fs;
-use std::path::PathBuf;
 
-use poolkeeper_lab::{BUSYBOX_IMAGE, Options, Playbooks};
+use poolkeeper_lab::{BUSYBOX_IMAGE, Options};
 use serde_json::json;
 
-use super::checkout::in_a_lab;
+use super::checkout::{expect_no_restart, in_a_lab};
 use super::world::{World, expect_words, is_ready, until};
 
 const NODE: &str = "quick-02";
@@ -74,21 +73,7 @@ fn it_serves_a_service_also_after_a_power_cut(world: &World) {
 }
 
 fn scale_yml_restarts_nothing_on_it(world: &World) {
-    let checkout = PathBuf::from(std::env::var_os("POOLKEEPER_KUBESPRAY").unwrap());
-    let playbooks = Playbooks::of(&checkout).unwrap();
-    let running = || {
-        let units = "systemctl show --property=MainPID,InvocationID kubelet containerd";
-        world.shell(
-            NODE,
-            &format!("{units}; ctr --namespace k8s.io tasks list | grep RUNNING | sort"),
-        )
-    };
-    let before = running();
-    playbooks.run(&world.lab, "playbooks/facts.yml", &[]).unwrap();
-    playbooks.run(&world.lab, "scale.yml", &[format!("--limit={NODE}")]).unwrap();
-    assert_eq!(running(), before);
-    // Run by hand, it leaves a token that lasts a day.
-    world.kubectl(&format!("delete secret --namespace=kube-system {}", world.tokens().join(" ")));
+    expect_no_restart(world, "scale.yml", NODE);
 }
 
 fn remove_node_yml_removes_it(world: &World) {

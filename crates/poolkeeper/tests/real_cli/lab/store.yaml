@@ -19,9 +19,11 @@ spec:
             - sh
             - -c
             - trap exit TERM; mkdir /www; hostname >/www/index.html; httpd -f -v -h /www 2>/requests & wait
-          readinessProbe:
+          # A readiness probe would start a process each second for good.
+          startupProbe:
             exec: {command: [pidof, httpd]}
             periodSeconds: 1
+            failureThreshold: 240
             timeoutSeconds: 30
           # Kubernetes stops a pod and stops sending it requests at once, so it serves until they cease.
           lifecycle:

@@ -1,6 +1,7 @@
 //! The lab, as the scenarios drive and observe it. What they check is read with kubectl and SSH.
 
 use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,8 @@ use poolkeeper_lab::Lab;
 use serde_json::Value;
 
 pub use crate::support::objects::{is_ready, items, name, text};
+
+const LONG_WAIT: Duration = Duration::from_secs(30);
 
 pub struct World {
     pub lab: Lab,
@@ -17,7 +20,8 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
         assert!(started.elapsed() < Duration::from_secs(240), "never saw {what}");
-        std::thread::sleep(Duration::from_millis(200));
+        // Each look starts kubectl or ssh, so a long wait looks less often.
+        std::thread::sleep(Duration::from_millis(200) + started.elapsed().min(LONG_WAIT) / 50);
     }
 }
 
@@ -58,6 +62,19 @@ impl World {
         eprintln!("$ poolkeeper {line}\n{said}");
         assert_eq!(output.status.code(), Some(status), "poolkeeper {line}");
         said
+    }
+
+    /// Runs a changing command until it says this, and kills it there.
+    pub fn kill_at(&self, line: &str, words: [&str; 2]) {
+        let mut running = self.command(line).arg("--yes").stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(running.stderr.take().unwrap()).lines().map(Result::unwrap);
+        let has_come = lines.any(|line| {
+            eprintln!("{line}");
+            words.iter().all(|words| line.contains(words))
+        });
+        running.kill().unwrap();
+        running.wait().unwrap();
+        assert!(has_come, "poolkeeper {line} ended before it said {words:?}");
     }
 
     #[track_caller]

@@ -31,8 +31,12 @@ upgrade_with() {
     restore_kubelet_config
     cp -p $KUBELET_CONFIG $KUBELET_CONFIG.new
     mv $KUBELET_CONFIG.new $KUBELET_CONFIG.before-upgrade
+    ignored=${IGNORED?}
+    # From 1.35 on, kubeadm refuses cgroup v1 even where the kubelet has been told to accept it.
+    [ "$ignored" = all ] || [ -e /sys/fs/cgroup/cgroup.controllers ] || ! grep -q '^failCgroupV1: *false' $KUBELET_CONFIG ||
+        ignored=$ignored,SystemVerification
     status=0
-    said=$("$@" --ignore-preflight-errors "${IGNORED?}" 2>&1 9<&-) || status=$?
+    said=$("$@" --ignore-preflight-errors "$ignored" 2>&1 9<&-) || status=$?
     restore_kubelet_config
     [ $status = 0 ] || fail "$(printf '%s\n' "$said" | grep -v -e '^To see the stack trace' -e 'WARNING' -e 'If you know what' -e '^$' | tail -n 6)"
 }

@@ -1,0 +1,149 @@
+//! Upgrading in place: a kubeadm cluster, and one worker of a Kubespray cluster.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, value_parser};
+use poolkeeper_lab::{
+    BUSYBOX_IMAGE, FILES, KUBERNETES_VERSION as NEW, Lab, OLDER_KUBERNETES_VERSION as OLD, Options,
+    Playbooks,
+};
+use serde_json::json;
+
+use crate::process::{run, run_line};
+use crate::report::{Report, timed};
+
+const WORKERS: usize = 4;
+const EXPRESS: &str = "      express: auto\n";
+
+/// `upgrade` of one control plane and four workers, beside the steps of kubeadm's guide. Needs root
+#[derive(Args)]
+pub struct Upgrade {
+    /// How many times each is timed, each in a new lab
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+}
+
+/// A Kubespray worker upgraded by copy, beside `upgrade-cluster.yml --limit`. Needs root, and takes long
+#[derive(Args)]
+pub struct ByCopy {
+    /// The checkout
+    checkout: PathBuf,
+    /// How many times each is timed
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// A running lab that this checkout has built at the older version, in place of a new one
+    #[arg(long, value_name = "DIR")]
+    lab: Option<PathBuf>,
+}
+
+fn older_lab(poolkeeper: &Path, workers: usize) -> Options {
+    let poolkeeper = Some(poolkeeper.into());
+    Options { version: OLD.into(), workers, spares: 0, poolkeeper, ..Options::default() }
+}
+
+/// Twelve pods, of which one may be away at a time.
+fn start_workload(lab: &Lab) -> Result<()> {
+    let labels = json!({"app": "web"});
+    let container = json!({
+        "name": "web", "image": BUSYBOX_IMAGE, "command": ["httpd", "-f"],
+        "readinessProbe": {"tcpSocket": {"port": 80}, "periodSeconds": 1},
+    });
+    let spec = json!({"terminationGracePeriodSeconds": 1, "containers": [container]});
+    let template = json!({"metadata": {"labels": labels}, "spec": spec});
+    let deployment = json!({
+        "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"},
+        "spec": {"replicas": 3 * WORKERS, "selector": {"matchLabels": labels}, "template": template},
+    });
+    let file = lab.dir().join("web.json");
+    fs::write(&file, deployment.to_string())?;
+    run(lab.kubectl().args(["create", "--filename"]).arg(file))?;
+    run_line(lab.kubectl(), "create pdb web --selector=app=web --max-unavailable=1")?;
+    run_line(lab.kubectl(), "rollout status deployment/web --timeout=5m").map(drop)
+}
+
+fn by_the_guide(lab: &Lab) -> Result<()> {
+    let install = |host: &str, programs: &str| {
+        let fetch = format!("curl -fso new {FILES}/kubernetes/v{NEW}/bin/linux/amd64/$name");
+        let each = format!("{fetch} && chmod +x new && mv new $name || exit");
+        lab.shell(host, &format!("cd /usr/local/bin; for name in {programs}; do {each}; done"))
+    };
+    let kubectl = |line: String| run_line(lab.kubectl(), &line);
+    let workers = (1..=WORKERS).map(|number| (format!("worker{number}"), "node".to_owned()));
+    for (host, how) in
+        [("cp1".to_owned(), format!("apply v{NEW} --yes"))].into_iter().chain(workers)
+    {
+        install(&host, "kubeadm")?;
+        lab.shell(&host, &format!("kubeadm upgrade {how}"))?;
+        kubectl(format!("drain {host} --ignore-daemonsets"))?;
+        install(&host, "kubelet kubectl")?;
+        lab.shell(&host, "systemctl daemon-reload && systemctl restart kubelet")?;
+        let version = format!("jsonpath={{.status.nodeInfo.kubeletVersion}}=v{NEW}");
+        kubectl(format!("wait node/{host} --for={version} --timeout=5m"))?;
+        kubectl(format!("wait node/{host} --for=condition=Ready --timeout=5m"))?;
+        kubectl(format!("uncordon {host}"))?;
+    }
+    Ok(())
+}
+
+impl Upgrade {
+    pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
+        let in_a_new_lab = |upgrade: &dyn Fn(&Lab) -> Result<()>| -> Result<Duration> {
+            let folder = tempfile::tempdir()?;
+            let lab = Lab::up(folder.path(), &older_lab(poolkeeper, WORKERS))?;
+            start_workload(&lab)?;
+            timed(|| upgrade(&lab))
+        };
+        let ours =
+            |lab: &Lab| run_line(lab.poolkeeper(), &format!("upgrade {NEW} --yes")).map(drop);
+        let mut report =
+            Report::new(format!("One control plane and {WORKERS} workers, from {OLD} to {NEW}"));
+        for _ in 0..self.rounds {
+            report.add("`poolkeeper upgrade`", in_a_new_lab(&ours)?.as_secs_f64());
+            report.add("the guide's steps", in_a_new_lab(&by_the_guide)?.as_secs_f64());
+        }
+        let speed = report.median_of(1) / report.median_of(0);
+        report.conclusion = Some(format!("poolkeeper is {speed:.2} times as fast."));
+        Ok(report)
+    }
+}
+
+impl ByCopy {
+    pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
+        let folder = tempfile::tempdir()?;
+        let options =
+            Options { kubespray: Some(self.checkout.clone()), ..older_lab(poolkeeper, 2) };
+        let lab = self.lab.as_ref().map_or_else(|| Lab::up(folder.path(), &options), Lab::open)?;
+        fs::write(lab.site(), fs::read_to_string(lab.site())?.replace(EXPRESS, "") + EXPRESS)?;
+        let change = |line: String| {
+            let mut command = lab.command(poolkeeper);
+            command.arg("--site").arg(lab.site());
+            run_line(command, &format!("{line} --yes --timeout=1h"))
+        };
+        let playbooks = Playbooks::of(&self.checkout)?;
+        change(format!("upgrade {NEW} --control-plane-only"))?;
+        playbooks.run(&lab, "playbooks/facts.yml", &[])?;
+
+        let mut report = Report::new(format!("A Kubespray worker, from {OLD} to {NEW}"));
+        for _ in 0..self.rounds {
+            change(format!("pool roll default-worker --version {OLD} --strategy in-place"))?;
+            _ = fs::remove_dir_all(lab.state_home().join("poolkeeper/captures"));
+            // This one is then the sibling.
+            let bare =
+                timed(|| playbooks.run(&lab, "upgrade-cluster.yml", &["--limit=worker1".into()]))?;
+            let behind = run_line(lab.kubectl(), "get nodes --no-headers")?;
+            let behind = String::from_utf8(behind)?.matches(OLD).count();
+            let ours = timed(|| change(format!("upgrade {NEW}")))?;
+            report.add(
+                "by copy, until proven, with the plan and the capture",
+                ours.as_secs_f64() / behind as f64,
+            );
+            report.add("bare `upgrade-cluster.yml --limit`", bare.as_secs_f64());
+        }
+        let speed = report.median_of(1) / report.median_of(0);
+        report.conclusion = Some(format!("A copy is {speed:.1} times as fast."));
+        Ok(report)
+    }
+}
