@@ -26,7 +26,9 @@ pub fn in_a_lab(options: Options, scenarios: impl FnOnce(&World)) {
     if !world.lab.dir().join("pools.yaml").exists() {
         world.lab.import(Path::new(env!("CARGO_BIN_EXE_poolkeeper"))).unwrap();
     }
-    world.expect_settled();
+    if std::env::var_os("POOLKEEPER_FROM").is_none() {
+        world.expect_settled();
+    }
     scenarios(&world);
     assert!(modification_times(&checkout) == untouched, "the checkout was written to");
 }

@@ -5,7 +5,7 @@ use std::fs;
 use poolkeeper_lab::{KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION, Options};
 
 use super::checkout::{expect_no_restart, in_a_lab};
-use super::world::{World, expect_words};
+use super::world::{World, expect_words, until};
 
 const EXPRESS: &str = "      express: auto\n";
 const MANIFEST: &str = "/etc/kubernetes/manifests/kube-scheduler.yaml";
@@ -20,7 +20,8 @@ fn kubespray_upgrades_a_cluster_and_its_workers_by_copy() {
         fs::write(world.lab.site(), site.replace(EXPRESS, "") + EXPRESS).unwrap();
         in_order!(world:
             what_stands_in_the_way_is_found_first,
-            it_is_upgraded_past_a_kill,
+            the_command_is_killed_as_the_api_server_restarts,
+            apply_finishes_it,
             its_own_playbook_restarts_nothing_on_a_copy,
         );
     });
@@ -45,9 +46,19 @@ fn what_stands_in_the_way_is_found_first(world: &World) {
     expect_words(&said, &expected);
 }
 
-fn it_is_upgraded_past_a_kill(world: &World) {
-    let before = world.get("nodes");
+fn the_command_is_killed_as_the_api_server_restarts(world: &World) {
     world.kill_at(&format!("upgrade {KUBERNETES_VERSION}"), ["cp1", "Upgrade first control plane"]);
+}
+
+fn apply_finishes_it(world: &World) {
+    let is_up = |version: &str| version.contains(&format!("Server Version: v{KUBERNETES_VERSION}"));
+    until("the new API server", || {
+        is_up(
+            &String::from_utf8(world.lab.kubectl().arg("version").output().unwrap().stdout)
+                .unwrap(),
+        )
+    });
+    let before = world.get("nodes");
     let said = world.change_within("60m", "apply", 0);
     expect_words(&said, &["reattaching to the playbook", "worker1  upgrading by the playbook"]);
     for worker in ["worker2", "worker3"] {
@@ -60,7 +71,6 @@ fn it_is_upgraded_past_a_kill(world: &World) {
     }
     let pods = |node: &str| nodes[node]["status"]["capacity"]["pods"].clone();
     assert_eq!([pods("worker2"), pods("worker3")], ["77", "110"]);
-    expect_words(&world.kubectl("version"), &[&format!("Server Version: v{KUBERNETES_VERSION}")]);
     let variables = world.lab.dir().join("inventory/group_vars/k8s_cluster/k8s-cluster.yml");
     let variables = fs::read_to_string(variables).unwrap();
     assert!(variables.starts_with(&format!("kube_version: {KUBERNETES_VERSION}\n")), "{variables}");
