@@ -25,6 +25,8 @@ impl Script {
     }
 
     pub fn with(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        let is_reset = |part: &&str| part.contains(&format!("\nexport {name}="));
+        debug_assert!(!self.code.iter().any(is_reset), "the script itself sets {name}");
         self.variables.push((name, value.into().into()));
         self
     }

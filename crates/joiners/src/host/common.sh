@@ -14,7 +14,7 @@ export VARIABLES=/var/lib/poolkeeper/variables
 export SETTINGS='/etc/kubernetes/kubelet-config.yaml /etc/kubernetes/kubelet.env
     /etc/systemd/system/kubelet.service /etc/containerd/config.toml'
 export EDITED=/var/lib/poolkeeper/edited
-export WRITTEN=/var/lib/poolkeeper/settings-written
+export SETTINGS_WRITTEN=/var/lib/poolkeeper/settings-written
 export DOWNLOADS=/var/lib/poolkeeper/downloads
 # For a control-plane host: the files that it was given, kubeadm's patches for its join, the static
 # pods that start after that, and the key that opens what a peer has sealed.

@@ -28,7 +28,7 @@ done
 # Every playbook writes kubeadm-client.conf anew, with a new token.
 played_at=$(stat -c %Y $kube/kubeadm-client.conf 2>/dev/null || echo -1)
 if [ "$(cat "$VARIABLES" 2>/dev/null)" != "$DIGEST" ]; then
-    [ ! -e "$VARIABLES" ] || [ "$played_at" -gt "$(stat -c %Y "$PLAYED" "$WRITTEN" 2>/dev/null | sort -n | tail -n 1)" ] ||
+    [ ! -e "$VARIABLES" ] || [ "$played_at" -gt "$(stat -c %Y "$PLAYED" "$SETTINGS_WRITTEN" 2>/dev/null | sort -n | tail -n 1)" ] ||
         fail "it was set up with other variables, and no playbook has run on it since; run scale.yml on it, or let the playbook make one node"
     [ "$played_at" -ge "$NOT_BEFORE" ] || fail "$COMPLAINT"
 fi

@@ -15,5 +15,5 @@ is_edited() {
     [ ! -e "$CHANGING" ] || { [ -e "${EDITED?}/${1##*/}" ] && return 0; } || return 1
     ! cmp -s "$1" "$EDITED/${1##*/}" || return 0
     [ -z "$(find $kube/kubeadm-client.conf $kube/kubeadm-config.yaml /etc/bash_completion.d/kubectl.sh \
-        "${PLAYED?}" "${WRITTEN?}" -newer "$1" 2>/dev/null)" ]
+        "${PLAYED?}" "${SETTINGS_WRITTEN?}" -newer "$1" 2>/dev/null)" ]
 }

@@ -46,7 +46,7 @@ put_edits_back() {
         case $file in */containerd/*) quietly systemctl restart containerd || fail "containerd does not start with it" ;; esac
         restart_kubelet
     done
-    touch "${WRITTEN?}"
+    touch "${SETTINGS_WRITTEN?}"
     rm -f "$CHANGING"
 }
 
