@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use poolkeeper_model::{Failure, Host, KnownHost, Machine, Node, NodeHost, Role, Snapshot};
+use poolkeeper_model::{
+    Failure, Host, KnownHost, Machine, Node, NodeHost, Patcher, Role, Snapshot,
+};
 
 use crate::Backends;
 
@@ -17,6 +19,14 @@ pub fn host_of(hosts: &[KnownHost], node: &Node) -> Result<NodeHost, Failure> {
 }
 
 impl Backends {
+    pub fn patcher(&self, node: &Node) -> Result<&dyn Patcher, Failure> {
+        let found = match node.has_host {
+            true => self.host_ops.as_deref().map(|host_ops| host_ops as &dyn Patcher),
+            false => self.joiners.values().find_map(|joiner| joiner.patcher()),
+        };
+        found.ok_or_else(|| Failure::refused("the site has no way to log in to its host"))
+    }
+
     /// The hosts that the joiners' own files name.
     pub async fn listed_hosts(&self) -> Vec<KnownHost> {
         let listed = self.joiners.values().map(|joiner| joiner.known_hosts());

@@ -10,7 +10,7 @@ use crate::{
 
 /// Any call may be dropped at any moment, and can then be repeated.
 #[async_trait]
-pub trait HostOperations: Send + Sync {
+pub trait HostOperations: Patcher {
     /// Changes nothing, and takes no private key off the host.
     async fn examine(&self, host: &Host) -> Result<HostReport, Unexamined>;
 
@@ -45,6 +45,15 @@ pub trait HostOperations: Send + Sync {
     /// Stops what holds that address on the host. If no other host then takes it, that is undone.
     async fn hand_over_address(&self, host: &Host, endpoint: &str) -> Result<(), Failure>;
 
+    fn balancer(&self) -> Balancer;
+
+    /// Runs the site's hook for its load balancer.
+    async fn tell_balancer(&self, joins: bool, node: &str, address: &str) -> Result<(), Failure>;
+}
+
+/// Patching and rebooting. A host notes what it has finished, so any call can be repeated.
+#[async_trait]
+pub trait Patcher: Send + Sync {
     /// Puts a script on the host, under its digest, for a maintenance to run.
     async fn send_script(&self, on: &NodeHost, script: &str) -> Result<(), Failure>;
 
@@ -72,11 +81,6 @@ pub trait HostOperations: Send + Sync {
         asked: &Maintenance,
         progress: Progress<'_>,
     ) -> Result<(), Failure>;
-
-    fn balancer(&self) -> Balancer;
-
-    /// Runs the site's hook for its load balancer.
-    async fn tell_balancer(&self, joins: bool, node: &str, address: &str) -> Result<(), Failure>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,8 +7,8 @@ use secrecy::SecretString;
 
 use crate::{
     Batching, Context, Express, ExpressJoin, Failure, Host, Interval, Job, KnownHost, Labels,
-    MachineShape, Mark, Preflight, Progress, Prospects, Resources, Role, Taint, Upgrader, Version,
-    keys,
+    MachineShape, Mark, Patcher, Preflight, Progress, Prospects, Resources, Role, Taint, Upgrader,
+    Version, keys,
 };
 
 /// Any call may be dropped at any moment, and is then repeated with the same request.
@@ -18,6 +18,11 @@ pub trait Joiner: Send + Sync {
 
     /// `None` for a joiner that cannot change a node's version in place.
     fn upgrader(&self) -> Option<&dyn Upgrader> {
+        None
+    }
+
+    /// For a joiner whose nodes have no host to log in to.
+    fn patcher(&self) -> Option<&dyn Patcher> {
         None
     }
 

@@ -53,7 +53,9 @@ pub use examination::{
 };
 pub use failure::{Failure, FailureKind, Invalid};
 pub use finding::{Finding, FindingKind, Severity};
-pub use host_ops::{AddressView, Balancer, HostAction, HostOperations, Repointing, WorkLeft};
+pub use host_ops::{
+    AddressView, Balancer, HostAction, HostOperations, Patcher, Repointing, WorkLeft,
+};
 pub use interval::Interval;
 pub use job::{Batching, Checkpoint, Context, Job, Neighbour, Progress, Reply, Reporter, Silent};
 pub use joiner::{

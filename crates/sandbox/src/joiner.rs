@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures::stream::{FuturesUnordered, StreamExt};
 use poolkeeper_model::{
     Batching, Context, Failure, Job, JoinRequest, Joiner, JoinerTraits, LeaveRequest, NodeSpec,
-    Occupant, Reporter, TokenIssuer, Upgrader,
+    Occupant, Patcher, Reporter, TokenIssuer, Upgrader,
 };
 use secrecy::SecretString;
 use tokio::sync::OnceCell;
@@ -77,6 +77,10 @@ impl SandboxJoiner {
 impl Joiner for SandboxJoiner {
     fn traits(&self) -> JoinerTraits {
         JoinerTraits { batching: Batching::Eager, ..JoinerTraits::default() }
+    }
+
+    fn patcher(&self) -> Option<&dyn Patcher> {
+        Some(self)
     }
 
     fn upgrader(&self) -> Option<&dyn Upgrader> {

@@ -15,6 +15,7 @@ mod joiner;
 mod layout;
 mod lifecycle;
 mod lock;
+mod patcher;
 mod protocol;
 mod provider;
 mod upgrader;

@@ -52,6 +52,11 @@ pub enum Request {
         version: Version,
         reverts: bool,
     },
+    Reboot {
+        machine_id: String,
+        /// When the maintenance was asked for.
+        once_for: jiff::Timestamp,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Etcd, EtcdHazard, Failure, HostAction, HostOperations, MachineState, Maintenance, Node,
-    NodeHost, Reboot, Reporter, Role, Snapshot, WorkLeft,
+    Etcd, EtcdHazard, Failure, HostAction, MachineState, Maintenance, Node, NodeHost, Patcher,
+    Reboot, Reporter, Role, Snapshot, WorkLeft,
 };
 use poolkeeper_planner::health::renewals;
 use poolkeeper_planner::transition::Outcome;
@@ -23,8 +23,8 @@ impl Task {
         asked.ok_or_else(|| Failure::try_later("its record no longer asks for that"))
     }
 
-    pub(super) fn host_ops(&self) -> Result<&dyn HostOperations, Failure> {
-        Ok(Diagnostics::new(&self.engine.0.backends, None, Vec::new())?.host_ops)
+    fn patcher(&self) -> Result<&dyn Patcher, Failure> {
+        self.engine.0.backends.patcher(&*self.node().ok_or_else(no_node)?)
     }
 
     pub(super) async fn node_host(&self) -> Result<NodeHost, Failure> {
@@ -34,7 +34,7 @@ impl Task {
 
     pub(super) async fn prepare(&self) -> Result<Outcome, Failure> {
         let asked = self.asked()?;
-        Ok(match self.host_ops()?.work_left(&self.node_host().await?, &asked, true).await? {
+        Ok(match self.patcher()?.work_left(&self.node_host().await?, &asked, true).await? {
             WorkLeft::None => Outcome::NeedsNothing(asked),
             _ => Outcome::Maintained(asked),
         })
@@ -51,13 +51,13 @@ impl Task {
             self.renew_certificates(diagnostics, &on, &asked).await?;
         }
         let progress = |text: &str| self.progress(text);
-        self.host_ops()?.maintain(&on, &asked, &progress).await?;
+        self.patcher()?.maintain(&on, &asked, &progress).await?;
         if asked.reboot != Reboot::Never {
             // The work may have taken hours.
             if let Some(diagnostics) = &diagnostics {
                 self.etcd_bears_restart(diagnostics).await?;
             }
-            self.host_ops()?.reboot_if_due(&on, &asked, &progress).await?;
+            self.patcher()?.reboot_if_due(&on, &asked, &progress).await?;
         }
         if let Some(diagnostics) = &diagnostics {
             self.await_restart(diagnostics).await?;

@@ -93,7 +93,13 @@ impl Task {
         if tokio::time::timeout(limit.0, self.engine.store().wait_for(has_reported)).await.is_ok() {
             return Ok(());
         }
-        let complaint = self.host_ops()?.examine(&on.host).await.map(|report| report.complaint);
+        let complaint = self
+            .diagnostics()
+            .await?
+            .host_ops
+            .examine(&on.host)
+            .await
+            .map(|report| report.complaint);
         let cause = match complaint.unwrap_or_default().as_str() {
             "" => "on the host, see: journalctl -u kubelet".into(),
             complaint => format!("it last said: {complaint}"),

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use poolkeeper_exec::Script;
-use poolkeeper_model::{Failure, Maintenance, NodeHost, Progress, Reboot, WorkLeft};
+use poolkeeper_model::{Failure, Maintenance, NodeHost, Patcher, Progress, Reboot, WorkLeft};
 use tokio::time::{Instant, sleep};
 
 use super::{SshHostOperations, succeeded};
@@ -27,13 +28,14 @@ fn script(on: &NodeHost, asked: &Maintenance, action: &str) -> Result<Script, Fa
         .with_flag("RESTARTS", asked.renew_certificates))
 }
 
-impl SshHostOperations {
-    pub(super) async fn receive_script(&self, on: &NodeHost, text: &str) -> Result<(), Failure> {
+#[async_trait]
+impl Patcher for SshHostOperations {
+    async fn send_script(&self, on: &NodeHost, text: &str) -> Result<(), Failure> {
         let script = script(on, &Maintenance::default(), "receive")?.with("TEXT", text);
         self.change(&on.host, &script, "save the script").await.map(drop)
     }
 
-    pub(super) async fn look_for_work(
+    async fn work_left(
         &self,
         on: &NodeHost,
         asked: &Maintenance,
@@ -49,8 +51,28 @@ impl SshHostOperations {
         Ok(if output.fact("left").is_some() { WorkLeft::Some } else { WorkLeft::None })
     }
 
+    async fn maintain(
+        &self,
+        on: &NodeHost,
+        asked: &Maintenance,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure> {
+        self.see_through(on, asked, "work", progress).await
+    }
+
+    async fn reboot_if_due(
+        &self,
+        on: &NodeHost,
+        asked: &Maintenance,
+        progress: Progress<'_>,
+    ) -> Result<(), Failure> {
+        self.see_through(on, asked, "reboot_if_due", progress).await
+    }
+}
+
+impl SshHostOperations {
     /// A host that does not answer may be in the middle of a reboot that an earlier engine began.
-    pub(super) async fn see_through(
+    async fn see_through(
         &self,
         on: &NodeHost,
         asked: &Maintenance,

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use poolkeeper_exec::{Output, Program, Script, Session, Ssh, resolve_path};
 use poolkeeper_model::{
     AddressView, Balancer, Etcd, EtcdMember, Failure, Host, HostAction, HostOperations, HostReport,
-    Maintenance, NodeHost, Progress, Repointing, Unexamined, WorkLeft, host_in,
+    Repointing, Unexamined, host_in,
 };
 
 pub use self::settings::Settings;
@@ -138,37 +138,6 @@ impl HostOperations for SshHostOperations {
         let script = about_address(endpoint, true)?;
         let handed = self.change(host, &script, "give up the API's address").await;
         handed.map(drop).map_err(|failure| Failure::blocked(failure.message))
-    }
-
-    async fn send_script(&self, on: &NodeHost, script: &str) -> Result<(), Failure> {
-        self.receive_script(on, script).await
-    }
-
-    async fn work_left(
-        &self,
-        on: &NodeHost,
-        asked: &Maintenance,
-        fetches: bool,
-    ) -> Result<WorkLeft, Failure> {
-        self.look_for_work(on, asked, fetches).await
-    }
-
-    async fn maintain(
-        &self,
-        on: &NodeHost,
-        asked: &Maintenance,
-        progress: Progress<'_>,
-    ) -> Result<(), Failure> {
-        self.see_through(on, asked, "work", progress).await
-    }
-
-    async fn reboot_if_due(
-        &self,
-        on: &NodeHost,
-        asked: &Maintenance,
-        progress: Progress<'_>,
-    ) -> Result<(), Failure> {
-        self.see_through(on, asked, "reboot_if_due", progress).await
     }
 
     fn balancer(&self) -> Balancer {

@@ -171,13 +171,17 @@ async fn look_at<'a>(
     seen
 }
 
+fn no_node() -> Failure {
+    Failure::try_later("it has no Node")
+}
+
 fn host_behind(
     session: &Session,
     diagnostics: &Diagnostics,
     machine: &Machine,
 ) -> Result<NodeHost, Failure> {
     let node = session.snapshot.node_of(machine);
-    host_of(&diagnostics.hosts, node.ok_or_else(|| Failure::try_later("it has no Node"))?)
+    host_of(&diagnostics.hosts, node.ok_or_else(no_node)?)
 }
 
 async fn check_patched(
@@ -186,12 +190,11 @@ async fn check_patched(
     Planned { machine, asked, .. }: &Planned<'_>,
 ) -> Result<(), Failure> {
     let on = host_behind(session, diagnostics, machine)?;
-    if session.snapshot.node_of(machine).is_some_and(|node| !node.has_host) {
-        return Err(Failure::refused("it is simulated, and has no host to log in to"));
-    } else if asked.renew_certificates {
+    if asked.renew_certificates {
         renewals(&diagnostics.examine_for(machine.name()).await, machine.name())?;
     }
-    diagnostics.host_ops.work_left(&on, asked, false).await.map(drop)
+    let node = session.snapshot.node_of(machine).ok_or_else(no_node)?;
+    session.site.backends.patcher(node)?.work_left(&on, asked, false).await.map(drop)
 }
 
 /// A version that this very command names is bad input, rather than something to wait out.

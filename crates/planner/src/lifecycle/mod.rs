@@ -185,8 +185,13 @@ impl<'a> Subject<'a> {
             _ => FindingKind::StepFailed,
         };
         let mut text = format!("cannot {}: {failure}", failed_attempt.action.verb());
+        let is_in_place = [Action::Prepare, Action::Maintain].contains(&failed_attempt.action);
+        let is_down = || !self.node.is_some_and(Node::is_ready) || self.gone().is_some();
         if failed_attempt.action == Action::Prove {
             text += &format!("; {}", to_give_up(self.machine.name()));
+        } else if failed_attempt.action == Action::Revert || (is_in_place && is_down()) {
+            let name = self.machine.name();
+            text += &format!("; if its host is gone for good, run: poolkeeper node remove {name}");
         }
         Some(self.stop(kind, text))
     }

@@ -15,8 +15,10 @@ fn pools_are_upgraded_in_place() {
         bad_input_changes_nothing,
         a_pool_with_data_keeps_its_nodes_past_a_kill_and_can_go_back,
         a_node_that_fails_its_proof_gets_its_old_kubelet_back,
+        a_pool_is_rebooted_a_node_at_a_time,
         several_nodes_are_drained_for_a_reason,
         an_automatic_roll_waits_for_its_window,
+        a_machine_that_is_gone_can_be_given_up,
     ]);
 }
 
@@ -99,6 +101,19 @@ fn a_node_that_fails_its_proof_gets_its_old_kubelet_back(sandbox: &Sandbox) {
     assert_eq!(nodes(sandbox, "gpu").0, ["v1.34.3"; 2]);
 }
 
+fn a_pool_is_rebooted_a_node_at_a_time(sandbox: &Sandbox) {
+    let boot_of =
+        |node: &str| sandbox.get(&format!("node {node}"))["status"]["nodeInfo"]["bootID"].clone();
+    let before = ["gpu-01", "gpu-02"].map(boot_of);
+    sandbox.ok("pool maintain gpu --reboot if-required --yes").says("needs nothing");
+    assert_eq!(["gpu-01", "gpu-02"].map(boot_of), before);
+    let said = sandbox.ok("pool maintain gpu --reboot always --yes").stderr;
+    assert!(said.find("gpu-01  in service").unwrap() < said.find("gpu-02  cordoned").unwrap());
+    crate::support::wait_until("both have rebooted", || {
+        boot_of("gpu-01") != before[0] && boot_of("gpu-02") != before[1]
+    });
+}
+
 fn several_nodes_are_drained_for_a_reason(sandbox: &Sandbox) {
     sandbox.ok("node drain gpu-01 db-01 db-03 --reason firmware --yes");
     let cordoned =
@@ -125,4 +140,12 @@ fn an_automatic_roll_waits_for_its_window(sandbox: &Sandbox) {
     assert_eq!(nodes(sandbox, "db").0, ["v1.33.4"; 3]);
     edit(r#"{"maintenance": {"freezes": null}}"#);
     crate::support::wait_until("the pool is upgraded", || nodes(sandbox, "db").0 == ["v1.34.3"; 3]);
+}
+
+fn a_machine_that_is_gone_can_be_given_up(sandbox: &Sandbox) {
+    sandbox.harm("gpu-02", "vanish");
+    let advice = "gone for good, run: poolkeeper node remove gpu-02";
+    sandbox.run("pool roll gpu --version 1.33.4 --strategy in-place --yes").exits(1).says(advice);
+    sandbox.ok("node remove gpu-02 --yes");
+    assert_eq!(sandbox.machines_of("gpu"), ["gpu-01"]);
 }

@@ -92,6 +92,7 @@ impl CloudState {
             membership: Membership::Outside,
             kubelet: None,
             before_upgrade: None,
+            rebooted_for: None,
         };
         self.machines.insert(machine.id.clone(), machine);
         Ok(())
@@ -244,6 +245,7 @@ impl Cloud {
             membership: if user_data.is_some() { Membership::Pending } else { Membership::Outside },
             kubelet: None,
             before_upgrade: None,
+            rebooted_for: None,
         };
         let server = machine.server();
         log!("created {} as {}", server.name, server.id);

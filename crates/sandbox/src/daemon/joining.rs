@@ -139,11 +139,7 @@ impl Cloud {
     ) -> Result<(), Failure> {
         let mut state = self.state();
         let has_driver = !state.faults.missing_gpus;
-        let found = state.machines.values_mut().find(|own| own.hardware.machine_id == machine_id);
-        let machine = found.ok_or_else(|| Failure::refused("its machine is gone"))?;
-        if !machine.powered {
-            return Err(powered_off(machine));
-        }
+        let machine = running(state.machines.values_mut(), machine_id)?;
         let Membership::Joined(Member { node, .. }) = &mut machine.membership else {
             return Err(Failure::refused("its machine is no node"));
         };
@@ -159,6 +155,17 @@ impl Cloud {
         log!("restarted the kubelet of {} at {}", machine.name, node.version);
         machine.kubelet = None;
         machine.sync_kubelet(&self.kubelets);
+        Ok(())
+    }
+
+    pub fn reboot(&self, machine_id: &str, once_for: jiff::Timestamp) -> Result<(), Failure> {
+        let mut state = self.state();
+        let machine = running(state.machines.values_mut(), machine_id)?;
+        if machine.rebooted_for.replace(once_for) != Some(once_for) {
+            log!("rebooted {}", machine.name);
+            machine.kubelet = None;
+            machine.sync_kubelet(&self.kubelets);
+        }
         Ok(())
     }
 
@@ -201,6 +208,17 @@ impl Cloud {
         machine.membership = Membership::Outside;
         machine.sync_kubelet(&self.kubelets);
         Ok(Departure::Reset)
+    }
+}
+
+fn running<'a>(
+    mut all: impl Iterator<Item = &'a mut Machine>,
+    machine_id: &str,
+) -> Result<&'a mut Machine, Failure> {
+    match all.find(|own| own.hardware.machine_id == machine_id) {
+        Some(machine) if machine.powered => Ok(machine),
+        Some(machine) => Err(powered_off(machine)),
+        None => Err(Failure::refused("its machine is gone")),
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Machine {
     pub kubelet: Option<RunningKubelet>,
     /// Its kubelet's version before its last upgrade, and whether it had a GPU driver then.
     pub before_upgrade: Option<(Version, bool)>,
+    /// When the last maintenance that rebooted it was asked for.
+    pub rebooted_for: Option<jiff::Timestamp>,
 }
 
 pub enum Membership {
