@@ -1,7 +1,5 @@
 //! What people have set on Nodes by hand, which a new Node would not have.
 
-use std::collections::BTreeMap;
-
 use kube::api::ObjectMeta;
 use poolkeeper_model::{Labels, Node, keys};
 use serde::de::IgnoredAny;
@@ -9,6 +7,7 @@ use serde_json::json;
 
 use crate::nodes::path_of;
 use crate::objects::Object;
+use crate::readings::HandSet;
 use crate::{Cluster, Error};
 
 /// The programs through which a person edits an object, by the start of their field manager's name.
@@ -44,9 +43,10 @@ fn lasting_annotations(node: &ObjectMeta) -> Labels {
 }
 
 impl Cluster {
-    /// For each Node of the pool, the labels and the annotations that were set by hand.
-    pub async fn hand_set(&self, pool: &str) -> Result<BTreeMap<String, (Labels, Labels)>, Error> {
-        let selector = format!("labelSelector={}%3D{pool}", keys::POOL);
+    /// For the Nodes of that pool, or of every pool.
+    pub(crate) async fn hand_set(&self, pool: Option<&str>) -> Result<HandSet, Error> {
+        let value = pool.map(|pool| format!("%3D{pool}")).unwrap_or_default();
+        let selector = format!("labelSelector={}{value}", keys::POOL);
         let nodes: Vec<Object<ObjectMeta>> = self.list("/api/v1/nodes", &selector).await?;
         let read = |Object { metadata: mut node }: Object<ObjectMeta>| {
             let labels = node.labels.take().unwrap_or_default();

@@ -14,7 +14,7 @@ use crate::{Cluster, Error};
 pub(super) const NAME: &str = "daemonsets";
 
 #[derive(Debug, Default)]
-pub(super) struct DaemonSet {
+pub(crate) struct DaemonSet {
     /// As namespace/name.
     pub name: String,
     pub uid: String,

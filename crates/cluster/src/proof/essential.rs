@@ -87,15 +87,19 @@ impl Cluster {
         &self,
         nodes: &[(NodeSpec, Resources)],
         snapshot: &Snapshot,
+        readings: &crate::Readings,
     ) -> Result<Vec<Finding>, Error> {
-        let Some(sets) = if_readable(self.daemon_sets().await)? else { return Ok(Vec::new()) };
+        let read = async || if_readable(self.daemon_sets().await);
+        let Some(sets) = readings.daemon_sets.get_or_try_init(read).await? else {
+            return Ok(Vec::new());
+        };
         // A simulated node needs no plugin.
         let lacks_plugin = !sets.iter().any(is_gpu_plugin)
             && snapshot.nodes.values().any(|node| node.has_host)
             && snapshot.nodes.values().all(|node| node.allocatable.gpus == 0);
         let mut findings = Vec::new();
         for (node, flavor) in nodes {
-            findings.extend(judge(&sets, node, flavor.gpus > 0));
+            findings.extend(judge(sets, node, flavor.gpus > 0));
             if flavor.gpus > 0 && lacks_plugin {
                 let text = "the cluster has no GPU device plugin, and a node passes its proof only once \
                             it offers its GPUs; install one, unless a GPU operator will";

@@ -21,6 +21,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::check::{Check, Verdict, failure_of, remarks};
+pub(crate) use self::daemons::DaemonSet;
 use self::dns::{CoreDns, Dns};
 pub use self::node::Expected;
 pub use self::peers::Peers;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use poolkeeper_cluster::Readings;
 use poolkeeper_cluster::is_attended;
 use poolkeeper_model::{
     Action, Approval, Finding, FindingKind, Lifecycle, Machine, MachineState, RunPhase, Snapshot,
@@ -19,7 +20,11 @@ use crate::intent::with_intent;
 use crate::{Error, Intent, Result, Session, pools};
 
 impl Plan {
-    pub(super) async fn draft(session: &mut Session, intent: &Intent) -> Result<Self> {
+    pub(super) async fn draft(
+        session: &mut Session,
+        intent: &Intent,
+        readings: &Readings,
+    ) -> Result<Self> {
         session.observe(providers_concerned(&session.snapshot, intent)).await;
         let before = &session.snapshot;
         let mut after = with_intent(before, intent);
@@ -39,7 +44,8 @@ impl Plan {
             };
             predicted = intent.preview(&after);
         }
-        let unnamed = avoid_claimed_names(session, &mut after, &mut predicted, intent).await?;
+        let unnamed =
+            avoid_claimed_names(session, readings, &mut after, &mut predicted, intent).await?;
 
         let (mut quorum, mut control_plane) = Default::default();
         if QuorumChange::is_in(&after, &predicted) {
@@ -58,7 +64,7 @@ impl Plan {
         predicted.reports.extend(unnamed);
         orders::preflight(session, &after, &mut predicted).await;
         refuse_unknown_shapes(before, intent, &predicted.findings())?;
-        super::proof::preflight(session, &after, &mut predicted).await?;
+        super::proof::preflight(session, readings, &after, &mut predicted).await?;
         let prices = orders::prices(&after, &predicted);
         let preflight = super::joiners::preflight(session, &after, &mut predicted).await?;
         let in_place =
@@ -82,7 +88,9 @@ impl Plan {
         findings.extend(
             intent.pools.iter().flat_map(|pool| warnings(before, &after, pool)).filter(is_apt),
         );
-        findings.extend(super::hand_set::left_behind(session, &after, &predicted.steps).await?);
+        findings.extend(
+            super::hand_set::left_behind(session, readings, &after, &predicted.steps).await?,
+        );
         findings.extend(unfinished_runs(before, &predicted.approval));
 
         let of_pool = |pool: &String| {
@@ -128,6 +136,7 @@ impl Plan {
 /// cannot be read, it returns a blocker for each pool that grows.
 async fn avoid_claimed_names(
     session: &Session,
+    readings: &Readings,
     after: &mut Snapshot,
     predicted: &mut Preview,
     intent: &Intent,
@@ -137,7 +146,7 @@ async fn avoid_claimed_names(
     if new.is_empty() {
         return Ok(Vec::new());
     }
-    match session.cluster.claimed_names().await {
+    match readings.claimed_names(&session.cluster).await {
         Ok(names) => after.claimed_names = names,
         Err(error) if error.code() == Some(403) => {
             let text = format!("cannot tell which node names stored data still points at: {error}");

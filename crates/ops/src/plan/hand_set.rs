@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use poolkeeper_cluster::Readings;
 use poolkeeper_model::{Action, Finding, FindingKind, Snapshot, Step, keys, names};
 
 use super::is_to_be_rebuilt;
@@ -9,6 +10,7 @@ use crate::{Result, Session};
 
 pub async fn left_behind(
     session: &Session,
+    readings: &Readings,
     after: &Snapshot,
     steps: &[Step],
 ) -> Result<Vec<Finding>> {
@@ -22,7 +24,9 @@ pub async fn left_behind(
         if leaving.is_empty() || steps.iter().all(|step| step.action != Action::Join) {
             continue;
         }
-        let (by_hand, of_pool) = (session.cluster.hand_set(pool.name()).await?, pool.node_labels());
+        let names = Vec::from_iter(leaving.iter().map(|node| node.name.as_str()));
+        let by_hand = readings.hand_set(&session.cluster, pool.name(), &names).await?;
+        let of_pool = pool.node_labels();
         // Nodes that lose the same share a line.
         let mut losses: BTreeMap<Vec<String>, Vec<&str>> = BTreeMap::new();
         for node in leaving {

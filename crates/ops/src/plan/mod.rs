@@ -18,6 +18,7 @@ mod warnings;
 
 use std::collections::BTreeSet;
 
+use poolkeeper_cluster::Readings;
 use poolkeeper_model::{
     Action, Approval, Finding, FindingKind, Loss, Preflight, Repair, Run, Snapshot, Step,
 };
@@ -100,9 +101,9 @@ impl Plan {
 
     /// One plan for intents about different pools, each carried out once the one before is done.
     pub async fn in_turn(session: &mut Session, intents: &[Intent]) -> Result<Self> {
-        let mut plan = Self::default();
+        let (mut plan, readings) = (Self::default(), Readings::for_pools(intents.len()));
         for intent in intents {
-            plan.append(Self::draft(session, intent).await?);
+            plan.append(Self::draft(session, intent, &readings).await?);
         }
         plan.forecast(session).await?;
         if plan.is_blocked() && intents.iter().any(|intent| intent.is_whole) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use poolkeeper_cluster::Readings;
 use poolkeeper_cluster::proof::Prover;
 use poolkeeper_model::{Action, Snapshot, Step};
 use poolkeeper_planner::Preview;
@@ -11,7 +12,12 @@ use super::{Plan, report_on};
 use crate::session::{Session, explaining_delay};
 use crate::{Intent, Result};
 
-pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Preview) -> Result<()> {
+pub async fn preflight(
+    session: &Session,
+    readings: &Readings,
+    after: &Snapshot,
+    preview: &mut Preview,
+) -> Result<()> {
     let joins = preview.steps.iter().filter(|step| step.action == Action::Join);
     let mut pools: BTreeSet<&String> = joins.map(|step| &step.pool).collect();
     // A new taint may evict such a DaemonSet from the present nodes, and keeps it off all later ones.
@@ -30,7 +36,7 @@ pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Previe
         nodes.push((machine.node_spec(pool), flavor.unwrap_or_default()));
     }
     if !nodes.is_empty() {
-        for finding in session.cluster.obstacles_to_proof(&nodes, after).await? {
+        for finding in session.cluster.obstacles_to_proof(&nodes, after, readings).await? {
             preview.reports.push(report_on(&finding.object.clone(), finding));
         }
     }
