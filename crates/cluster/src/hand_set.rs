@@ -80,7 +80,7 @@ pub(crate) fn program_of(manager: &str) -> &str {
     manager.split(['-', '/']).next().unwrap_or_default()
 }
 
-pub(crate) fn is_editor(manager: &str) -> bool {
+fn is_editor(manager: &str) -> bool {
     EDITORS.contains(&program_of(manager))
 }
 

@@ -36,7 +36,7 @@ impl Task {
         let asked = self.asked()?;
         Ok(match self.patcher()?.work_left(&self.node_host().await?, &asked, true).await? {
             WorkLeft::None => Outcome::NeedsNothing(asked),
-            _ => Outcome::Maintained(asked),
+            WorkLeft::Some => Outcome::Maintained(asked),
         })
     }
 

@@ -89,20 +89,23 @@ impl KubesprayJoiner {
         let Some(baseline) = batch.need(self.baseline(around.context, around.cluster.0)) else {
             return Upgrades::default();
         };
-        let profile_of =
-            |request: &UpgradeRequest| self.upgraded_profile(around, &request.node, version);
-        let profiles =
-            Vec::from_iter(batch.iter().filter_map(|(request, _)| profile_of(request)?.ok()));
+        let profiled = std::mem::take(batch).sift(|request, target| {
+            Ok((target, self.upgraded_profile(around, &request.node, version)))
+        });
         let mut captures = HashMap::new();
-        for profile in &profiles {
+        for profile in profiled.iter().filter_map(|(_, (_, own))| own.as_ref()?.as_ref().ok()) {
             if !captures.contains_key(&profile.key) {
-                let capture = self.capture(&baseline, profile, &|text| batch.progress(text)).await;
-                captures.insert(&profile.key, capture);
+                let capture =
+                    self.capture(&baseline, profile, &|text| profiled.progress(text)).await;
+                captures.insert(profile.key.clone(), capture);
             }
         }
         let (captures, copies) = (&captures, &Semaphore::new(COPIES_AT_ONCE));
-        let copy = |request: UpgradeRequest, target: Target, log: Arc<dyn Reporter>| async move {
-            let Some(profile) = profile_of(&request) else { return Ok((target, false)) };
+        let copy = |request: UpgradeRequest,
+                    note: (Target, Option<Result<Profile, Obstacle>>),
+                    log: Arc<dyn Reporter>| async move {
+            let (target, profile) = note;
+            let Some(profile) = profile else { return Ok((target, false)) };
             let found = profile.and_then(|own| Ok((captures[&own.key].as_ref()?, own)));
             let obstacle = match found {
                 Ok((capture, profile)) => {
@@ -116,7 +119,7 @@ impl KubesprayJoiner {
             });
             Ok((target, obstacle.is_none()))
         };
-        let mut tried = std::mem::take(batch).each(copy).await;
+        let mut tried = profiled.each(copy).await;
         let copied = tried.split_off(|_, (_, is_copied)| *is_copied);
         *batch = tried.sift(|_, (target, _)| Ok(target));
         copied.sift(|_, (target, _)| Ok(target))

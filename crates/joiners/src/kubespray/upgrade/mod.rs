@@ -42,8 +42,8 @@ impl Upgrader for KubesprayJoiner {
         wanted: Version,
     ) -> Result<Version, Failure> {
         let known = self.runner.inspect(&context.cluster.uid, &[]).await?.kubernetes;
-        let latest = known.iter().rfind(|release| release.minor == wanted.minor).copied();
-        latest.ok_or_else(|| Failure::refused(survey::to_get(wanted, &known)))
+        survey::newest_like(wanted, &known)
+            .ok_or_else(|| Failure::refused(survey::to_get(wanted, &known)))
     }
 
     async fn survey(
@@ -210,19 +210,17 @@ impl Work<'_> {
             return batch;
         };
         let mut parts = self.around.parts_for(&request, &own.name);
-        let earlier =
-            batch.iter().find_map(|(request, _)| request.handle.as_ref()?.parse::<Handle>().ok());
-        if let Some(earlier) = earlier {
+        if let Some(earlier) = request.handle.as_ref().and_then(|text| text.parse::<Handle>().ok())
+        {
             let known = earlier.purpose.clamp(Purpose::Etcd, Purpose::AddOns);
-            let mut alike = parts.iter().filter(|(part, _)| *part == known);
-            let host = alike.next().map_or(own.name.as_str(), |(_, host)| host);
+            let place = parts.iter().position(|(part, _)| *part == known);
+            let host = place.map_or(own.name.as_str(), |place| parts[place].1);
             batch = batch.sift(|_, _| Ok(Target::new(host, None)));
             let played = self.joiner.flow(self.around.context).reattach(&mut batch, known).await;
             // The engine looks at etcd again before a playbook begins afresh.
             batch.finish(Err(Failure::try_later("its earlier playbook never began")));
             batch = played;
-            let done = parts.iter().position(|part| *part == (known, host));
-            parts.drain(..done.map_or(0, |place| place + 1));
+            parts.drain(..place.map_or(0, |place| place + 1));
         }
         for (part, host) in parts {
             let target = match self.around.member(host).filter(|_| host != own.name) {

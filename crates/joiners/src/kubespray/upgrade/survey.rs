@@ -26,10 +26,15 @@ const MINORS_AHEAD: u32 = 4;
 /// From this version on, Kubespray's own choice is etcd 3.6.
 const NEXT_ETCD: Version = Version::new(1, 35, 0);
 
+/// The checkout's newest release of that minor version.
+pub(super) fn newest_like(wanted: Version, known: &BTreeSet<Version>) -> Option<Version> {
+    known.iter().rfind(|release| release.minor == wanted.minor).copied()
+}
+
 /// How to come by a checkout that has this release.
 pub(super) fn to_get(wanted: Version, known: &BTreeSet<Version>) -> String {
     let (minor, tag) = (wanted.minor, wanted.minor.saturating_sub(MINORS_AHEAD));
-    match known.iter().rfind(|release| release.minor == minor) {
+    match newest_like(wanted, known) {
         Some(newest) => format!(
             "its newest release of 1.{minor} is {newest}; name one that it has, or check out a later \
              tag, such as the newest v2.{tag}.x"
