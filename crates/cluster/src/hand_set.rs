@@ -3,6 +3,7 @@
 use kube::api::ObjectMeta;
 use poolkeeper_model::{Labels, Node, keys};
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::json;
 
 use crate::nodes::path_of;
@@ -80,6 +81,16 @@ pub(crate) fn program_of(manager: &str) -> &str {
     manager.split(['-', '/']).next().unwrap_or_default()
 }
 
+/// Reads `managedFields` without the fields themselves, which are most of a Node's bytes.
+pub(crate) fn has_editor<'de, D: Deserializer<'de>>(entries: D) -> Result<bool, D::Error> {
+    #[derive(Deserialize)]
+    struct Entry {
+        manager: Option<String>,
+    }
+    let entries = Option::<Vec<Entry>>::deserialize(entries)?.unwrap_or_default();
+    Ok(entries.iter().any(|entry| entry.manager.as_deref().is_some_and(is_editor)))
+}
+
 fn is_editor(manager: &str) -> bool {
     EDITORS.contains(&program_of(manager))
 }
@@ -98,5 +109,9 @@ mod tests {
         .unwrap();
         let labels = node.labels.clone().unwrap();
         assert_eq!(Vec::from_iter(edited(&node, "labels", labels).into_keys()), ["zone"]);
+        let mut entries = node.managed_fields.unwrap();
+        assert!(has_editor(json!(entries)).unwrap());
+        entries.remove(0);
+        assert!(!has_editor(json!(entries)).unwrap());
     }
 }

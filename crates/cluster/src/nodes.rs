@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::api::retry_on_conflict;
+use crate::hand_set::has_editor;
 use crate::patch::difference;
 use crate::watch::{Kind, Stored, kind};
 use crate::{Cluster, Error};
@@ -35,6 +36,8 @@ struct Metadata {
     resource_version: String,
     labels: Labels,
     annotations: Annotations,
+    #[serde(rename = "managedFields", deserialize_with = "has_editor")]
+    is_edited: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -160,6 +163,7 @@ impl From<WireNode> for Node {
             address: address.map(|found| found.address.clone()),
             provider_id: Some(spec.provider_id).filter(|id| !id.is_empty()),
             machine_id: status.node_info.machine_id,
+            is_edited: metadata.is_edited,
             capacity: resources(&status.capacity),
             allocatable: resources(&status.allocatable),
             volumes_attached: attached.collect(),

@@ -37,6 +37,9 @@ impl Readings {
         pool: &str,
         nodes: &[&str],
     ) -> Result<HandSet, Error> {
+        if nodes.is_empty() {
+            return Ok(HandSet::new());
+        }
         if !self.has_many_pools {
             return cluster.hand_set(Some(pool)).await;
         }

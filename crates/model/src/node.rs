@@ -35,6 +35,8 @@ pub struct Node {
     pub volumes_attached: Vec<String>,
     /// cluster-autoscaler's annotation that asks for the node to be kept.
     pub scale_down_disabled: bool,
+    /// A person has set one of its fields, with kubectl or the like.
+    pub is_edited: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

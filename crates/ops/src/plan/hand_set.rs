@@ -24,7 +24,8 @@ pub async fn left_behind(
         if leaving.is_empty() || steps.iter().all(|step| step.action != Action::Join) {
             continue;
         }
-        let names = Vec::from_iter(leaving.iter().map(|node| node.name.as_str()));
+        let edited = leaving.iter().filter(|node| node.is_edited);
+        let names = Vec::from_iter(edited.map(|node| node.name.as_str()));
         let by_hand = readings.hand_set(&session.cluster, pool.name(), &names).await?;
         let of_pool = pool.node_labels();
         // Nodes that lose the same share a line.
