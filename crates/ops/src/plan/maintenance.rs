@@ -39,6 +39,14 @@ impl Planned<'_> {
     fn report(&self, preview: &mut Preview, finding: Finding) {
         preview.reports.push(report_on(&self.machine.spec.pool, finding));
     }
+
+    fn block(&self, preview: &mut Preview, failure: Failure) {
+        let kind = match failure.kind.is_transient() {
+            true => FindingKind::HostUnreachable,
+            false => FindingKind::UnsupportedHost,
+        };
+        self.report(preview, Finding::blocker(kind, self.machine.name(), failure.message));
+    }
 }
 
 /// Adds its findings to the preview, and returns what else the plan's reader should know.
@@ -68,20 +76,18 @@ pub(super) async fn preflight(
     let looks = look_at(session, after, &diagnostics, &new, &settings);
 
     let (mut carried, mut notes) = (BTreeMap::<String, Vec<&str>>::new(), Vec::new());
+    let mut surveyed = Vec::new();
     for (own, seen) in explaining_delay(looks, "Looking at every host.").await {
         let node = own.machine.name();
         let installed = match seen {
             Ok(None) => continue,
             Ok(Some(installed)) => installed,
             Err(failure) => {
-                let kind = match failure.kind.is_transient() {
-                    true => FindingKind::HostUnreachable,
-                    false => FindingKind::UnsupportedHost,
-                };
-                own.report(preview, Finding::blocker(kind, node, failure.message));
+                own.block(preview, failure);
                 continue;
             }
         };
+        surveyed.push(own);
         refuse_unknown_release(intent, own, &installed)?;
         let host = Surveyed {
             node,
@@ -103,17 +109,17 @@ pub(super) async fn preflight(
 
     let carried =
         carried.iter().map(|(edit, nodes)| format!("on {}, {edit}", names::some_of(nodes, 3)));
-    let first = planned.iter().find(|own| !own.control_plane().is_empty());
-    let stock = async {
-        let machine = first?.machine;
-        let on = host_behind(session, &diagnostics, machine).ok()?;
-        session.upgrader(machine).ok()?.stock_add_ons(&on).await.ok()
-    };
-    // What is wrong with that host is for its survey to say.
-    let add_ons = match stock.await {
-        Some(stock) => session.cluster.edited_add_ons(&stock).await?,
-        None => Vec::new(),
-    };
+    let mut add_ons = Vec::new();
+    if let Some(first) = surveyed.into_iter().find(|own| !own.control_plane().is_empty()) {
+        let stock = async {
+            let on = host_behind(session, &diagnostics, first.machine)?;
+            session.upgrader(first.machine)?.stock_add_ons(&on).await
+        };
+        match stock.await {
+            Ok(stock) => add_ons = session.cluster.edited_add_ons(&stock).await?,
+            Err(failure) => first.block(preview, failure),
+        }
+    }
     let carried = carried.chain(add_ons.iter().map(|edit| format!("in kube-system, {edit}")));
     let renews = planned.iter().any(|own| own.asked.renew_certificates);
     let copies =

@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 
 use crate::kubeadm::peer::Manifests;
 
+/// A pod has it for a moment of its restart. Where a crash has left it, it is nobody's edit.
+pub(super) const RESTART_LABEL: &str = "poolkeeper.dev/restarting";
+
 /// What tells an item of a list from the others: a flag's name, or an object's.
 fn key_of(item: &Value) -> String {
     match (item.as_str(), item["mountPath"].as_str().or(item["name"].as_str())) {
@@ -78,6 +81,9 @@ pub(super) fn patches(
     let patch = |(name, actual, stock): (&str, &Value, &Value)| {
         let next = next.get(&format!("{name}.yaml"))?;
         let mut merged = merge(stock, actual, next);
+        if let Some(Value::Object(labels)) = merged.pointer_mut("/metadata/labels") {
+            labels.shift_remove(RESTART_LABEL);
+        }
         let containers = merged["spec"]["containers"].as_array_mut()?;
         let own = containers.iter_mut().find(|container| container["name"] == name)?;
         own["image"] = next["spec"]["containers"][0]["image"].clone();
@@ -149,6 +155,15 @@ mod tests {
             patches(&manifests, &at("r:5000/api:v2")).is_empty()
                 && uncarried(&manifests).is_empty()
         );
+        let labelled = |labels: Value| {
+            let mut pods = at("r:5000/api:v1");
+            pods.get_mut("kube-apiserver.yaml").unwrap()["metadata"] = json!({"labels": labels});
+            pods
+        };
+        let (stock, actual) = (labelled(json!({})), labelled(json!({RESTART_LABEL: "true"})));
+        let cut_short = Manifests { stock: stock.clone(), actual, ..Default::default() };
+        assert!(patches(&cut_short, &stock).is_empty());
+
         manifests.actual = at("own/api:v1@sha256:ab");
         assert!(
             uncarried(&manifests)[0]

@@ -7,6 +7,8 @@ mod carry;
 mod source;
 pub(crate) mod survey;
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures::future::join_all;
@@ -27,11 +29,31 @@ use crate::host::CONTROL_PLANE;
 use crate::host::upgrade::{UPGRADE, run_on};
 
 const SOURCES: &str = include_str!("scripts/sources.sh");
+const STATIC_PODS: &str = include_str!("scripts/static_pods.sh");
+/// The first kubeadm whose `upgrade apply` can make its checks and stop there.
+const APPLY_IN_PHASES: Version = Version::new(1, 32, 0);
 const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
 /// An older kubelet, too, is managed by the cluster's release of kubeadm.
 fn kubeadm_for(kubelet: Version, request: &UpgradeRequest) -> Version {
     if minor(kubelet) < minor(request.cluster) { request.cluster } else { kubelet }
+}
+
+/// A new minor version of etcd changes its data, so it is left to kubeadm, which keeps a copy to
+/// go back to. So is an older etcd, which kubeadm passes over.
+fn can_restart_together(
+    version: Version,
+    actual: &BTreeMap<String, Value>,
+    next: &BTreeMap<String, Value>,
+) -> bool {
+    let [now, then] = [actual, next]
+        .map(|pods| pods.get("etcd.yaml").map(|pod| Version::reported(carry::image_of(pod).1)));
+    let keeps_etcd = match (now, then) {
+        (None, None) => true,
+        (Some(Some(now)), Some(Some(then))) => minor(now) == minor(then) && now <= then,
+        _ => false,
+    };
+    keeps_etcd && version >= APPLY_IN_PHASES
 }
 
 fn versions(request: &UpgradeRequest) -> Vec<Version> {
@@ -196,15 +218,20 @@ impl KubeadmJoiner {
         if let Some(problem) = manifests.unreadable().or(carry::uncarried(&manifests).pop()) {
             return Err(Failure::blocked(problem));
         }
-        let patches = carry::patches(&manifests, &pods_told(&output, "next"));
+        let next = pods_told(&output, "next");
+        let patches = carry::patches(&manifests, &next);
         let line = |(file, patch): (&String, &Value)| {
             format!("{} {file}", BASE64_STANDARD.encode(patch.to_string()))
         };
         let configured =
             configuration(request)["kubernetesVersion"].as_str().and_then(Version::reported);
+        let parts = ["lock", STOCK, STATIC_PODS, include_str!("scripts/control_plane.sh")];
         let script = self
-            .upgrade_script(on, &["lock", include_str!("scripts/control_plane.sh")])?
+            .upgrade_script(on, &parts)?
+            .with("CONFIGURATION", &request.settings.configuration)
             .with("VERSION", version.to_string())
+            .with("RESTART_LABEL", carry::RESTART_LABEL)
+            .with_flag("TOGETHER", can_restart_together(version, &manifests.actual, &next))
             .with("PATCH_FILES", patches.iter().map(line).join("\n"))
             .with_flag("IS_FIRST", configured != Some(version));
         run_on(&self.ssh, on, &script, "was not upgraded by kubeadm", Some(progress))
@@ -235,5 +262,25 @@ impl KubeadmJoiner {
         run_on(&self.ssh, &request.on, &script, "did not get its old kubelet back", Some(&|_| {}))
             .await
             .map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_minor_version_of_etcd_is_left_to_kubeadm() {
+        let pods = |tag: Option<&str>| {
+            let pod = |tag| serde_json::json!({"spec": {"containers": [{"image": format!("r:5000/etcd:{tag}")}]}});
+            BTreeMap::from_iter(tag.map(|tag| ("etcd.yaml".to_owned(), pod(tag))))
+        };
+        let together = |minor, now, then| {
+            can_restart_together(Version::new(1, minor, 1), &pods(now), &pods(then))
+        };
+        assert!(together(33, Some("3.5.16-0"), Some("3.5.21-0")) && together(34, None, None));
+        assert!(!together(34, Some("3.5.32-0"), Some("3.6.5-0")));
+        assert!(!together(33, Some("3.5.32-0"), Some("3.5.21-0")));
+        assert!(!together(33, Some("ours"), Some("3.5.21-0")) && !together(31, None, None));
     }
 }

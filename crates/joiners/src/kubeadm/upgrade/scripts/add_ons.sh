@@ -4,21 +4,13 @@
 version=$(control_plane_version)
 program=$STAGED/$version/kubeadm
 [ -e "$program" ] || program=kubeadm
-# Not the cluster's configuration, which a later kubeadm may have rewritten by now.
-case $version in 1.2?.* | 1.30.*) api=v1beta3 ;; *) api=v1beta4 ;; esac
-cat >"${work?}/config" <<END
-apiVersion: kubeadm.k8s.io/$api
-kind: InitConfiguration
-localAPIEndpoint: {advertiseAddress: "${address?}"}
-nodeRegistration: {criSocket: "unix:///unused"}
----
-apiVersion: kubeadm.k8s.io/$api
-kind: ClusterConfiguration
-kubernetesVersion: v$version
-END
+# Up to 1.31 kubeadm prints them only without a configuration, and then insists on a default route.
+# A host may have none, so it gets a network namespace of its own, with one that leads nowhere.
+# shellcheck disable=SC2016 # They are the inner shell's.
+print='ip link set lo up && ip address add 192.0.2.1/32 dev lo && ip route add default dev lo &&
+    "$0" init phase addon "$1" --print-manifest --kubernetes-version "v$2" >"$3/$1"'
 for add_on in coredns kube-proxy; do
-    # shellcheck disable=SC2016 # They are the inner shell's.
-    quietly sh -c '"$0" init phase addon "$1" --print-manifest --config "$2/config" >"$2/$1"' "$program" $add_on "$work" ||
+    quietly unshare --net sh -c "$print" "$program" $add_on "$version" "${work?}" ||
         fail "kubeadm cannot show its $add_on"
     tell add-on "$(base64 -w 0 "$work/$add_on")"
 done

@@ -1,0 +1,130 @@
+# shellcheck shell=sh
+# Restarts a host's static pods together. kubeadm takes them one by one, and stops etcd under a
+# running API server, whose requests then hang.
+#
+# When a manifest changes, the kubelet stops the old pod and looks at the new one again only 10 to 15
+# seconds later. So each is written twice: first with a label, which stops the old pod, and without
+# it once that has gone, which starts the new one at once. At no time is a manifest missing.
+: "${VERSION?}" "${RESTART_LABEL?}"
+
+clients='kube-controller-manager kube-scheduler'
+
+# put_pod PROGRAM, from standard input. The kubelet ignores a name with a leading dot.
+put_pod() {
+    (umask 077 && cat >"${MANIFESTS?}/.$1.new")
+    sync "$MANIFESTS/.$1.new"
+    mv "$MANIFESTS/.$1.new" "$MANIFESTS/$1.yaml"
+}
+
+# stop_pods FOLDER PROGRAM...: only those that the folder changes. It leaves their processes in `stopping`.
+stop_pods() {
+    from=$1 stopping=
+    shift
+    for program; do
+        { [ -e "$from/$program.yaml" ] && ! cmp -s "$from/$program.yaml" "$MANIFESTS/$program.yaml"; } || continue
+        stopping="$stopping $(processes_of "$program")"
+        sed "s|^  labels:\$|&\\n    $RESTART_LABEL: \"true\"|" "$from/$program.yaml" | put_pod "$program"
+    done
+}
+
+# start_pods FOLDER PROGRAM...
+start_pods() {
+    from=$1
+    shift
+    for program; do
+        [ ! -e "$from/$program.yaml" ] || put_pod "$program" <"$from/$program.yaml"
+    done
+}
+
+# The kernel keeps 15 letters of a name.
+processes_of() {
+    own_processes "$(printf %.15s "$1")"
+}
+
+# within SECONDS COMMAND...
+within() {
+    deadline=$(($(date +%s) + $1))
+    shift
+    until "$@"; do
+        [ "$(date +%s)" -lt $deadline ] || return 1
+        sleep 0.5
+    done
+}
+
+have_ended() {
+    for process in $1; do
+        [ ! -e "/proc/$process" ] || return 1
+    done
+}
+
+# The kubelet needs a moment more to clear a pod away. Going on too soon costs only its pause.
+await_end() {
+    within 90 have_ended "$1" || true
+    sleep 2
+}
+
+# 7 is curl's status for a refused connection.
+api_server_is_closed() {
+    api_server_is_ready >/dev/null 2>&1
+    [ $? = 7 ]
+}
+
+# restart_pods FOLDER
+restart_pods() {
+    stop_pods "$1" kube-apiserver
+    api_server=$stopping
+    [ -z "$api_server" ] || within 90 api_server_is_closed || true
+    # shellcheck disable=SC2086 # It is a list of names.
+    stop_pods "$1" etcd $clients
+    await_end "$stopping"
+    # shellcheck disable=SC2086
+    start_pods "$1" etcd $clients
+    await_end "$api_server"
+    start_pods "$1" kube-apiserver
+}
+
+# is_healthy PROGRAM DEFAULT_PORT
+is_healthy() {
+    place=$(flag "$1" bind-address) port=$(flag "$1" secure-port)
+    case $place in '' | 0.0.0.0) place=127.0.0.1 ;; ::) place='[::1]' ;; *:*) place="[$place]" ;; esac
+    curl -fsk -o /dev/null --noproxy '*' --max-time 3 "https://$place:${port:-$2}/healthz"
+}
+
+# kubeadm tells by the mirror pods whether it is time for the add-ons, so those must be new too.
+pods_are_ready() {
+    { api_server_is_ready && is_healthy kube-controller-manager 10257 && is_healthy kube-scheduler 10259; } || return 1
+    images=$(kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "${work?}/cache" --request-timeout 5s get pods \
+        --namespace kube-system --selector "tier=control-plane,!$RESTART_LABEL" --field-selector "spec.nodeName=${name?}" \
+        --output 'jsonpath={.items[*].spec.containers[*].image}' 2>/dev/null 9<&-) || return 1
+    for program in kube-apiserver $clients; do
+        printf '%s \n' "$images" | grep -q "/${program}[^: ]*:v$VERSION " || return 1
+    done
+}
+
+# Their logs go with the pods.
+last_words_of_pods() {
+    for program in etcd kube-apiserver $clients; do
+        { [ -e "$MANIFESTS/$program.yaml" ] && [ -z "$(processes_of "$program")" ]; } || continue
+        log=$(find /var/log/pods/kube-system_"$program-$name"_* -name '*.log' -newer "$MANIFESTS/$program.yaml" 2>/dev/null | sort -V | tail -n 1)
+        printf '; %s does not run%s' "$program" "${log:+, and last said: $(cut -d ' ' -f 4- "$log" | grep . | tail -n 1 | cut -c -300)}"
+    done
+}
+
+# replace_static_pods FOLDER, which has the kubeadm of VERSION and its patches.
+replace_static_pods() {
+    write_config "$VERSION"
+    echo "patches: {directory: $1/patches}" >>"$work/config"
+    write_stock_from "$work/config" "$1/kubeadm" "$work/next"
+    if [ ! -d "$1/before" ]; then
+        cp -pRT "$MANIFESTS" "$1/before.new"
+        mv "$1/before.new" "$1/before"
+    fi
+    # An upgrade renews only those of the pods that kubeadm restarts itself.
+    quietly "$1/kubeadm" certs renew all || fail "kubeadm cannot renew its certificates"
+    restart_pods "$work/next"
+    ! within 300 pods_are_ready || return 0
+    cause=$(last_words_of_pods)
+    restart_pods "$1/before"
+    rm -r "$1/before"
+    fail "its new static pods were not ready within 5 minutes, so it has the old ones back$cause"
+}
