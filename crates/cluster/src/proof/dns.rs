@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::pods::Pod;
+use crate::storage::Controller;
 use crate::{Cluster, Error};
 
 const SYSTEM: &str = "/api/v1/namespaces/kube-system";
@@ -60,6 +61,15 @@ impl Cluster {
         let selector = format!("labelSelector={}", Vec::from_iter(selector).join(","));
         let mut pods: Vec<Pod> = self.list(&format!("{SYSTEM}/pods"), &selector).await?;
         pods.sort_by_key(|pod| !pod.is_serving());
+        // Between an eviction and its replacement there may be no pod at all.
+        if pods.is_empty() {
+            let path = "/apis/apps/v1/namespaces/kube-system/deployments";
+            let deployments: Vec<Controller> = self.list(path, "").await?;
+            pods.extend(deployments.into_iter().map(|own| own.spec.template).filter(|pod| {
+                let labels = &pod.metadata.labels;
+                service.spec.selector.iter().all(|(key, value)| labels.get(key) == Some(value))
+            }));
+        }
 
         dns.service = address(service);
         dns.program = pods.iter().find_map(|pod| {

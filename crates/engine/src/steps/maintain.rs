@@ -79,6 +79,12 @@ impl Task {
         let mut accepted = self.accepted().await?;
         accepted.kinds.allow_pending_pods |= self.node().is_none_or(|node| node.unschedulable);
         self.await_workloads(&accepted).await?;
+        // A new kubelet may have restarted the static pods only after it had reported.
+        if asked.is_upgrade()
+            && let Some(diagnostics) = self.quorum_diagnostics().await?
+        {
+            self.await_service(&diagnostics).await?;
+        }
         if machine.status.maintenance.keeps_cordon && machine.spec.state == MachineState::Active {
             self.edit_node(Node::rejoin_load_balancers).await?;
         }

@@ -78,7 +78,9 @@ fn the_promises_hold_through_every_history() {
     let (tally, failed) = (tally.into_inner().unwrap(), failed.into_inner().unwrap());
     tally.iter().for_each(|(what, count)| eprintln!("{count:>8} {what}"));
     assert!(failed.is_empty(), "of {count} histories, these have failed: {failed:?}");
-    assert!(tally.get("destroys judged").is_some_and(|count| *count > 0));
+    assert!(tally.contains_key("destroys judged"));
+    let in_place = ["reboots judged", "changes of kubelet judged"];
+    assert!(count < USUAL_HISTORIES || in_place.iter().all(|what| tally.contains_key(*what)));
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use poolkeeper_lab::{KUBERNETES_VERSION, OLDER_KUBERNETES_VERSION};
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, IteratorRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
@@ -12,8 +13,8 @@ use serde_json::{Value, json};
 
 use crate::holdings::Holding;
 use crate::stage::{Actor, CORE, INVENTORY, SERVER_TOKEN, Stage};
-use crate::support::Running;
 use crate::support::objects::{name, text};
+use crate::support::{Running, wait_until};
 use crate::truth::{MACHINES, NODES, POOLS};
 
 pub const POOL_NAMES: [&str; 3] = ["web", "gpu", "batch"];
@@ -27,6 +28,8 @@ const LEASE: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/
 pub enum Move {
     /// By an operator. `NODE` stands for a machine, which the number picks.
     Type(Actor, String, usize),
+    /// The same, and the history goes on once a host is being worked on, or the command has ended.
+    TypeInPlace(String),
     /// A route below /api/v1/pools, and its body.
     Call(String, Value),
     Read(String),
@@ -55,6 +58,8 @@ impl Move {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Type(..) => "commands typed",
+            Self::TypeInPlace(line) if line.contains("--reboot") => "reboots cut into",
+            Self::TypeInPlace(_) => "changes of version cut into",
             Self::Call(..) => "calls of the server",
             Self::Read(_) => "commands that only read",
             Self::Bring(holding, _) => holding.kind(),
@@ -79,7 +84,7 @@ impl Move {
 fn command(random: &mut StdRng) -> String {
     let (pool, size) = (*["web", "web", "gpu"].choose(random).unwrap(), random.random_range(0..=4));
     let roll = format!("pool roll {pool} --image image{}", random.random_range(0..3));
-    match random.random_range(0..20) {
+    match random.random_range(0..23) {
         0..=4 => format!("pool scale {pool} {size}"),
         5 | 6 => format!("{roll} --strategy blue-green"),
         7 => format!("{roll} --max-surge 1 --max-unavailable 0"),
@@ -93,7 +98,17 @@ fn command(random: &mut StdRng) -> String {
         15 | 16 => "node replace NODE".into(),
         17 => "node remove NODE".into(),
         18 => format!("node {} NODE", ["drain", "uncordon"].choose(random).unwrap()),
+        19 => format!("upgrade {KUBERNETES_VERSION} --pool {pool}"),
+        20 => in_place(pool, size),
+        21 => "node maintain NODE --reboot always".into(),
         _ => "apply".into(),
+    }
+}
+
+fn in_place(pool: &str, choice: u64) -> String {
+    match choice % 2 {
+        0 => format!("pool maintain {pool} --reboot always"),
+        _ => format!("pool roll {pool} --version {OLDER_KUBERNETES_VERSION} --strategy in-place"),
     }
 }
 
@@ -150,10 +165,16 @@ fn mishaps(seed: u64, random: &mut StdRng) -> Vec<Move> {
 
 pub fn of_seed(seed: u64) -> Vec<Move> {
     let random = &mut StdRng::seed_from_u64(seed);
-    let mut moves = vec![work(random), Move::EditInventory(true)];
-    for mishap in mishaps(seed, random) {
-        moves.extend([work(random), Move::AwaitWrites(random.random_range(1..25)), mishap]);
+    let mut moves = vec![Move::EditInventory(true)];
+    for (place, mishap) in mishaps(seed, random).into_iter().enumerate() {
+        // Later, other work would nearly always be in its way.
+        let work = match place {
+            0 => Move::TypeInPlace(in_place("web", seed + seed / 4)),
+            _ => work(random),
+        };
+        moves.extend([work, Move::AwaitWrites(random.random_range(1..25)), mishap]);
     }
+    moves.push(work(random));
     let reading = match random.random_range(0..4) {
         0 => "plan".into(),
         1 => "doctor".into(),
@@ -174,10 +195,14 @@ fn add_holdings(seed: u64, moves: &mut Vec<Move>, random: &mut StdRng) {
         2 => [Holding::PickyPod, Holding::ReleasedVolume],
         _ => [Holding::ReplicatedVolume, Holding::UnretriableJob],
     };
-    let drains = ["pool scale", "pool roll ", "pool delete", "node re", "node drain", "apply"];
+    #[rustfmt::skip]
+    let drains = [
+        "pool scale", "pool roll ", "pool delete", "pool maintain", "node re", "node drain", "node maintain",
+        "upgrade", "apply",
+    ];
     for holding in holdings {
         for step in moves.iter_mut() {
-            if let Move::Type(_, line, _) = step
+            if let Move::Type(_, line, _) | Move::TypeInPlace(line) = step
                 && drains.iter().any(|command| line.starts_with(command))
                 && random.random_ratio(1, 3)
             {
@@ -204,6 +229,14 @@ impl Stage {
                     self.tell(format!("> {actor:?}: {line}"));
                     self.start(actor, &format!("{line} {TERMS}"));
                 }
+            }
+            Move::TypeInPlace(line) => {
+                let before = observer.ledger().restarts;
+                self.make(Move::Type(Actor::One, line, 0));
+                wait_until("a host is worked on", || {
+                    observer.ledger().restarts > before
+                        || self.running.get_mut(&Actor::One).is_none_or(Running::has_ended)
+                });
             }
             Move::Call(route, body) => {
                 let request = truth.client.post(format!("{}/pools/{route}", self.serve()));

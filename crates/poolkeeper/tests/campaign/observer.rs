@@ -27,9 +27,13 @@ pub struct Ledger {
     pub diary: Vec<(Instant, String)>,
     /// Requests that would change something.
     pub writes: u64,
+    /// Orders to reboot a host or change its kubelet.
+    pub restarts: u64,
     pub secrets: Vec<String>,
     /// Machine UIDs and provider IDs that some run has approved the end of.
     doomed: HashSet<String>,
+    /// Machine UIDs that some run has approved work in place on.
+    maintained: HashSet<String>,
     /// How many more machines each run may record, by run and pool.
     allowance: HashMap<(String, String), i64>,
     recorded: HashSet<String>,
@@ -81,6 +85,9 @@ impl Ledger {
         for (pool, part) in run["spec"]["approval"]["pools"].as_object().into_iter().flatten() {
             let removed = part["remove"].as_object().into_iter().flat_map(|all| all.values());
             self.doomed.extend(removed.chain(items(&part["discard"])).map(|id| text(id).into()));
+            let drained = part["drain"].as_object().filter(|_| part["maintain"].is_array());
+            self.maintained
+                .extend(drained.into_iter().flatten().map(|(_, uid)| text(uid).to_owned()));
             let allowed = part["create"].as_i64().unwrap_or(0);
             self.allowance.insert((name(run).into(), pool.clone()), allowed);
         }
@@ -283,8 +290,26 @@ impl Observer {
                 self.ledger().must(is_closed, 8, || format!("{id} joins with no start-up taint"));
             }
             "Leave" | "Destroy" if !id.is_empty() => self.judge_removal(actor, verb, id).await,
+            "Reboot" | "Upgrade" => self.judge_restart(verb, &order["machine_id"]).await,
             _ => {}
         }
+    }
+
+    async fn judge_restart(&self, verb: &str, machine_id: &Value) {
+        let nodes = self.truth.list(NODES).await;
+        let is_it = |node: &&Value| node["status"]["nodeInfo"]["machineID"] == *machine_id;
+        let Some(node) = nodes.iter().find(is_it) else { return };
+        let (called, uid) =
+            (name(node), text(&node["metadata"]["labels"]["poolkeeper.dev/machine"]));
+        let pods = format!("{WORKLOAD_PODS}?fieldSelector=spec.nodeName%3D{called}");
+        let pods = self.truth.list(&pods).await;
+        let mut ledger = self.ledger();
+        ledger.restarts += 1;
+        ledger.count(if verb == "Reboot" { "reboots judged" } else { "changes of kubelet judged" });
+        let is_approved = ledger.maintained.contains(uid);
+        ledger.must(is_approved, 1, || format!("nobody approved: {verb} {called}"));
+        let is_drained = is_drained(node, &pods) || ledger.uncordoned.contains_key(called);
+        ledger.must(is_drained, 4, || format!("it is not drained: {verb} {called}"));
     }
 
     async fn judge_removal(&self, actor: Actor, verb: &str, id: &str) {
@@ -329,10 +354,14 @@ impl Observer {
         let Some(looked) = ledger.looked.remove(&(actor, called.into())) else {
             return ledger.must(false, 4, || format!("its Node was not read again: {what}"));
         };
-        let is_empty = pods.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_string());
         let was_too_late =
             ledger.uncordoned.get(called).is_some_and(|at| at.is_none_or(|at| at > looked));
-        let is_drained = node["spec"]["unschedulable"] == true && is_empty;
-        ledger.must(is_drained || was_too_late, 4, || format!("it is not drained: {what}"));
+        let is_drained = is_drained(&node, &pods) || was_too_late;
+        ledger.must(is_drained, 4, || format!("it is not drained: {what}"));
     }
+}
+
+fn is_drained(node: &Value, pods: &[Value]) -> bool {
+    node["spec"]["unschedulable"] == true
+        && pods.iter().all(|pod| pod["metadata"]["deletionTimestamp"].is_string())
 }

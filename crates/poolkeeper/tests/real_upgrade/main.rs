@@ -24,7 +24,6 @@ use self::world::World;
 
 /// Each scenario starts where the one before ended.
 #[test]
-#[ignore = "takes long; pass --ignored"]
 fn a_cluster_is_upgraded_and_patched_in_place() {
     let folder = tempfile::tempdir().unwrap();
     let options = Options {
@@ -49,6 +48,7 @@ fn a_cluster_is_upgraded_and_patched_in_place() {
         maintain::a_command_that_is_repeated_passes_over_what_is_done,
         maintain::a_host_that_does_not_come_back_stops_the_run,
         maintain::one_hosts_certificates_are_renewed,
+        maintain::the_network_is_proven_while_dns_has_no_pod,
     );
     world.expect_settled();
 }

@@ -75,3 +75,14 @@ pub fn one_hosts_certificates_are_renewed(world: &World) {
     });
     world.expect_members("cp3", &["cp1", "cp2", "cp3"]);
 }
+
+/// As when a drain has evicted them all, and their successors are yet to be made.
+pub fn the_network_is_proven_while_dns_has_no_pod(world: &World) {
+    world.kubectl("scale deployment/coredns --namespace=kube-system --replicas=0");
+    until("no DNS pod", || {
+        world.get("pods --namespace=kube-system -l k8s-app=kube-dns").is_empty()
+    });
+    let (_, report) = world.json("node verify worker1");
+    let network = items(&report["checks"]).iter().find(|check| check["name"] == "pod-network");
+    assert_eq!(network.unwrap()["verdict"], "passed", "{report:#}");
+}

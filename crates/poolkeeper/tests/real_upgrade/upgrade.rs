@@ -25,7 +25,9 @@ impl World {
 }
 
 pub fn the_cluster_is_used_and_edited_by_hand(world: &World) {
-    world.shell("worker1", &format!("echo '{SETTING}' >>{KUBELET}; systemctl restart kubelet"));
+    for host in ["cp3", "worker1"] {
+        world.shell(host, &format!("echo '{SETTING}' >>{KUBELET}; systemctl restart kubelet"));
+    }
     world.shell("worker2", "mkdir /var/lib/ledger");
     world.kubectl("annotate node worker1 rack=7");
     let no_limits =
@@ -102,8 +104,10 @@ pub fn it_is_upgraded_under_traffic_past_two_kills(world: &World) {
             .any(|pod| image(pod).contains(OLDER_KUBERNETES_VERSION))
     });
     assert_eq!(nodes["worker1"]["metadata"]["annotations"]["rack"], "7");
-    assert_eq!(nodes["worker1"]["status"]["capacity"]["pods"], "77");
-    world.shell("worker1", &format!("grep -qxF '{SETTING}' {KUBELET}"));
+    for host in ["cp3", "worker1"] {
+        assert_eq!(nodes[host]["status"]["capacity"]["pods"], "77");
+        world.shell(host, &format!("grep -qxF '{SETTING}' {KUBELET}"));
+    }
     assert_eq!(CONTROL_PLANES.map(|host| world.has_flag(host)), [true; 3]);
     let dns = &world.get("deployments --namespace=kube-system")["coredns"]["spec"]["template"];
     assert_eq!(

@@ -177,8 +177,9 @@ impl Work<'_> {
     ) -> Upgrades {
         let call = |request, target, log: Arc<dyn Reporter>| async move {
             let request = at_target(&request, &target);
-            let digest =
-                self.joiner.digest_of_worker(self.around, &request.node).unwrap_or_default();
+            let digest = (action == "end_kubelet")
+                .then(|| self.joiner.digest_of_worker(self.around, &request.node));
+            let digest = digest.flatten().unwrap_or_default();
             self.joiner.call((action, &digest), &request, version, &*log).await?;
             Ok(target)
         };

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::{Args, value_parser};
 use poolkeeper_lab::{
     BUSYBOX_IMAGE, FILES, KUBERNETES_VERSION as NEW, Lab, OLDER_KUBERNETES_VERSION as OLD, Options,
@@ -64,6 +64,14 @@ fn start_workload(lab: &Lab) -> Result<()> {
     run_line(lab.kubectl(), "rollout status deployment/web --timeout=5m").map(drop)
 }
 
+fn await_new_kubelet(lab: &Lab, host: &str) -> Result<()> {
+    let version = format!("jsonpath={{.status.nodeInfo.kubeletVersion}}=v{NEW}");
+    for condition in [&version, "condition=Ready"] {
+        run_line(lab.kubectl(), &format!("wait node/{host} --for={condition} --timeout=5m"))?;
+    }
+    Ok(())
+}
+
 fn by_the_guide(lab: &Lab) -> Result<()> {
     let install = |host: &str, programs: &str| {
         let fetch = format!("curl -fso new {FILES}/kubernetes/v{NEW}/bin/linux/amd64/$name");
@@ -80,9 +88,7 @@ fn by_the_guide(lab: &Lab) -> Result<()> {
         kubectl(format!("drain {host} --ignore-daemonsets"))?;
         install(&host, "kubelet kubectl")?;
         lab.shell(&host, "systemctl daemon-reload && systemctl restart kubelet")?;
-        let version = format!("jsonpath={{.status.nodeInfo.kubeletVersion}}=v{NEW}");
-        kubectl(format!("wait node/{host} --for={version} --timeout=5m"))?;
-        kubectl(format!("wait node/{host} --for=condition=Ready --timeout=5m"))?;
+        await_new_kubelet(lab, &host)?;
         kubectl(format!("uncordon {host}"))?;
     }
     Ok(())
@@ -110,39 +116,59 @@ impl Upgrade {
     }
 }
 
+/// The seconds from its drain to its uncordon, by the lines of a command's progress.
+fn turn_of(node: &str, said: &str) -> Result<f64> {
+    let when = |event: &str| {
+        let time_of = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+            [time, own, word, ..] if (own, word) == (node, event) => {
+                time.strip_suffix('s')?.parse::<f64>().ok()
+            }
+            _ => None,
+        };
+        said.lines()
+            .find_map(time_of)
+            .with_context(|| format!("{node} has no \"{event}\":\n{said}"))
+    };
+    when("copying")?;
+    Ok(when("uncordoned")? - when("drained")?)
+}
+
 impl ByCopy {
     pub fn measure(&self, poolkeeper: &Path) -> Result<Report> {
         let folder = tempfile::tempdir()?;
         let options =
-            Options { kubespray: Some(self.checkout.clone()), ..older_lab(poolkeeper, 2) };
+            Options { kubespray: Some(self.checkout.clone()), ..older_lab(poolkeeper, 3) };
         let lab = self.lab.as_ref().map_or_else(|| Lab::up(folder.path(), &options), Lab::open)?;
         fs::write(lab.site(), fs::read_to_string(lab.site())?.replace(EXPRESS, "") + EXPRESS)?;
         let change = |line: String| {
             let mut command = lab.command(poolkeeper);
             command.arg("--site").arg(lab.site());
-            run_line(command, &format!("{line} --yes --timeout=1h"))
+            let output = command.args(line.split(' ')).args(["--yes", "--timeout=1h"]).output()?;
+            let said = String::from_utf8(output.stderr)?;
+            ensure!(output.status.success(), "{line} has failed:\n{said}");
+            Ok(said)
         };
         let playbooks = Playbooks::of(&self.checkout)?;
         change(format!("upgrade {NEW} --control-plane-only"))?;
         playbooks.run(&lab, "playbooks/facts.yml", &[])?;
 
-        let mut report = Report::new(format!("A Kubespray worker, from {OLD} to {NEW}"));
+        let mut report = Report::new(format!("A drained Kubespray worker, from {OLD} to {NEW}"));
         for _ in 0..self.rounds {
             change(format!("pool roll default-worker --version {OLD} --strategy in-place"))?;
             _ = fs::remove_dir_all(lab.state_home().join("poolkeeper/captures"));
-            // This one is then the sibling.
-            let bare =
-                timed(|| playbooks.run(&lab, "upgrade-cluster.yml", &["--limit=worker1".into()]))?;
-            let behind = run_line(lab.kubectl(), "get nodes --no-headers")?;
-            let behind = String::from_utf8(behind)?.matches(OLD).count();
-            let ours = timed(|| change(format!("upgrade {NEW}")))?;
-            report.add(
-                "by copy, until proven, with the plan and the capture",
-                ours.as_secs_f64() / behind as f64,
-            );
+            // A drain takes as long as its pods do, so neither side's counts. This one is then the sibling.
+            run_line(lab.kubectl(), "drain worker1 --ignore-daemonsets")?;
+            let bare = timed(|| {
+                playbooks.run(&lab, "upgrade-cluster.yml", &["--limit=worker1".into()])?;
+                await_new_kubelet(&lab, "worker1")
+            })?;
+            run_line(lab.kubectl(), "uncordon worker1")?;
             report.add("bare `upgrade-cluster.yml --limit`", bare.as_secs_f64());
+            let said = change(format!("upgrade {NEW}"))?;
+            report.add("by copy, until proven", turn_of("worker3", &said)?);
+            report.add("the first copy, which makes the capture", turn_of("worker2", &said)?);
         }
-        let speed = report.median_of(1) / report.median_of(0);
+        let speed = report.median_of(0) / report.median_of(1);
         report.conclusion = Some(format!("A copy is {speed:.1} times as fast."));
         Ok(report)
     }
