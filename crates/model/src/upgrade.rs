@@ -9,8 +9,9 @@ use crate::{Context, Disk, Failure, Host, Job, Machine, NodeSpec, Role, Snapshot
 /// The part of a joiner that upgrades. Any call may be dropped at any moment, and then repeated.
 #[async_trait]
 pub trait Upgrader: Send + Sync {
-    /// The add-ons that kubeadm will write anew, as of this control-plane host's version. Changes nothing.
-    async fn stock_add_ons(&self, _host: &NodeHost) -> Result<StockAddOns, Failure> {
+    /// The add-ons that kubeadm will write anew, as of this control-plane host's version. None if it is
+    /// at `next` already. Changes nothing.
+    async fn stock_add_ons(&self, _host: &NodeHost, _next: Version) -> Result<StockAddOns, Failure> {
         Ok(StockAddOns::default())
     }
 

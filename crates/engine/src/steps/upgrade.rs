@@ -52,7 +52,8 @@ impl Task {
         }
         let joiner = self.chosen_joiner();
         if let Some(upgrader) = joiner.as_ref().and_then(|joiner| joiner.upgrader()) {
-            cluster.save_add_on_edits(&upgrader.stock_add_ons(&on).await?).await?;
+            let next = self.machine().next_control_plane().unwrap_or_default();
+            cluster.save_add_on_edits(&upgrader.stock_add_ons(&on, next).await?).await?;
         }
         self.submit_upgrade(seat, &on).await?;
         self.await_restart(&diagnostics).await?;

@@ -113,7 +113,7 @@ pub(super) async fn preflight(
     if let Some(first) = surveyed.into_iter().find(|own| !own.control_plane().is_empty()) {
         let stock = async {
             let on = host_behind(session, &diagnostics, first.machine)?;
-            session.upgrader(first.machine)?.stock_add_ons(&on).await
+            session.upgrader(first.machine)?.stock_add_ons(&on, first.control_plane()[0]).await
         };
         match stock.await {
             Ok(stock) => add_ons = session.cluster.edited_add_ons(&stock).await?,

@@ -108,9 +108,9 @@ impl KubeadmJoiner {
 
 #[async_trait]
 impl Upgrader for KubeadmJoiner {
-    async fn stock_add_ons(&self, on: &NodeHost) -> Result<StockAddOns, Failure> {
+    async fn stock_add_ons(&self, on: &NodeHost, next: Version) -> Result<StockAddOns, Failure> {
         let script = self.upgrade_script(on, &[STOCK, include_str!("scripts/add_ons.sh")])?;
-        let script = script.with("CONFIGURATION", "");
+        let script = script.with("CONFIGURATION", "").with("NEXT", next.to_string());
         let output = run_on(&self.ssh, on, &script, "did not show its add-ons", None).await?;
         let objects = |text| -> Option<Vec<Value>> {
             serde_saphyr::from_slice_multiple(&BASE64_STANDARD.decode(text).ok()?).ok()

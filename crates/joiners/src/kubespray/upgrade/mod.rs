@@ -31,7 +31,7 @@ use crate::playbook::{
 
 #[async_trait]
 impl Upgrader for KubesprayJoiner {
-    async fn stock_add_ons(&self, _: &NodeHost) -> Result<StockAddOns, Failure> {
+    async fn stock_add_ons(&self, _: &NodeHost, _: Version) -> Result<StockAddOns, Failure> {
         Ok(StockAddOns { has_own_dns: true, objects: Vec::new() })
     }
 

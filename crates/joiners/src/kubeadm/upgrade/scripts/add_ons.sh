@@ -2,6 +2,8 @@
 # Tells CoreDNS and kube-proxy as the kubeadm of the host's control plane writes them.
 
 version=$(control_plane_version)
+# Then this is a second attempt, and the add-ons may still be those of the version before.
+[ "$version" != "${NEXT?}" ] || exit 0
 program=$STAGED/$version/kubeadm
 [ -e "$program" ] || program=kubeadm
 # Up to 1.31 kubeadm prints them only without a configuration, and then insists on a default route.

@@ -18,7 +18,7 @@ grep -v '^containerRuntimeEndpoint:' "$KUBELET_CONFIG" >"$folder/patches/kubelet
 if [ -e "$folder/is-first" ]; then verb=apply && set -- "v$VERSION" --yes; else verb=node && set --; fi
 tell progress "upgrading its etcd and control plane to $VERSION"
 # kubeadm then finds its pods as it would have written them, and does the rest.
-if [ -n "$TOGETHER" ] && have kubectl && have curl; then
+if [ -n "$TOGETHER" ] && can_watch_pods "$folder"; then
     upgrade_with "$folder/kubeadm" upgrade $verb phase preflight "$@"
     replace_static_pods "$folder"
     set -- "$@" --skip-phases preflight

@@ -7,6 +7,8 @@
 # it once that has gone, which starts the new one at once. At no time is a manifest missing.
 : "${VERSION?}" "${RESTART_LABEL?}"
 
+# As long as kubeadm gives a pod.
+PATIENCE=300
 clients='kube-controller-manager kube-scheduler'
 
 # put_pod PROGRAM, from standard input. The kubelet ignores a name with a leading dot.
@@ -21,7 +23,7 @@ stop_pods() {
     from=$1 stopping=
     shift
     for program; do
-        { [ -e "$from/$program.yaml" ] && ! cmp -s "$from/$program.yaml" "$MANIFESTS/$program.yaml"; } || continue
+        { [ -s "$from/$program.yaml" ] && ! cmp -s "$from/$program.yaml" "$MANIFESTS/$program.yaml"; } || continue
         stopping="$stopping $(processes_of "$program")"
         sed "s|^  labels:\$|&\\n    $RESTART_LABEL: \"true\"|" "$from/$program.yaml" | put_pod "$program"
     done
@@ -32,7 +34,7 @@ start_pods() {
     from=$1
     shift
     for program; do
-        [ ! -e "$from/$program.yaml" ] || put_pod "$program" <"$from/$program.yaml"
+        [ ! -s "$from/$program.yaml" ] || put_pod "$program" <"$from/$program.yaml"
     done
 }
 
@@ -90,24 +92,46 @@ is_healthy() {
     curl -fsk -o /dev/null --noproxy '*' --max-time 3 "https://$place:${port:-$2}/healthz"
 }
 
-# kubeadm tells by the mirror pods whether it is time for the add-ons, so those must be new too.
-pods_are_ready() {
-    { api_server_is_ready && is_healthy kube-controller-manager 10257 && is_healthy kube-scheduler 10259; } || return 1
+etcd_is_healthy() {
+    [ -e "$MANIFESTS/etcd.yaml" ] || return 0
+    curl -fs -o /dev/null --noproxy '*' --max-time 3 "$(flag etcd listen-metrics-urls | cut -d , -f 1)/health"
+}
+
+pods_are_healthy() {
+    etcd_is_healthy && api_server_is_ready && is_healthy kube-controller-manager 10257 && is_healthy kube-scheduler 10259
+}
+
+# mirror_pods_are_at VERSION
+mirror_pods_are_at() {
     images=$(kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "${work?}/cache" --request-timeout 5s get pods \
-        --namespace kube-system --selector "tier=control-plane,!$RESTART_LABEL" --field-selector "spec.nodeName=${name?}" \
+        --namespace kube-system --selector "tier=control-plane,!$RESTART_LABEL" --field-selector "spec.nodeName=${NAME?}" \
         --output 'jsonpath={.items[*].spec.containers[*].image}' 2>/dev/null 9<&-) || return 1
     for program in kube-apiserver $clients; do
-        printf '%s \n' "$images" | grep -q "/${program}[^: ]*:v$VERSION " || return 1
+        printf '%s \n' "$images" | grep -q "/${program}[^: ]*:v$1 " || return 1
     done
+}
+
+# can_watch_pods FOLDER: whether the checks pass on the pods that run now, and so can judge their successors.
+can_watch_pods() {
+    [ -d "$1/before" ] || { have kubectl && have curl && within 20 pods_are_healthy && within 20 mirror_pods_are_at '[^ ]*'; }
 }
 
 # Their logs go with the pods.
 last_words_of_pods() {
     for program in etcd kube-apiserver $clients; do
         { [ -e "$MANIFESTS/$program.yaml" ] && [ -z "$(processes_of "$program")" ]; } || continue
-        log=$(find /var/log/pods/kube-system_"$program-$name"_* -name '*.log' -newer "$MANIFESTS/$program.yaml" 2>/dev/null | sort -V | tail -n 1)
+        log=$(find /var/log/pods/kube-system_"$program-$NAME"_* -name '*.log' -newer "$MANIFESTS/$program.yaml" 2>/dev/null | sort -V | tail -n 1)
         printf '; %s does not run%s' "$program" "${log:+, and last said: $(cut -d ' ' -f 4- "$log" | grep . | tail -n 1 | cut -c -300)}"
     done
+}
+
+# put_pods_back FOLDER
+put_pods_back() {
+    fault="its new static pods were not healthy within 5 minutes$(last_words_of_pods)"
+    restart_pods "$1"
+    within $PATIENCE pods_are_healthy || fail "$fault; nor are the old ones, which are back from $1; see: poolkeeper doctor"
+    rm -r "$1"
+    fail "$fault; the old ones run again"
 }
 
 # replace_static_pods FOLDER, which has the kubeadm of VERSION and its patches.
@@ -115,16 +139,17 @@ replace_static_pods() {
     write_config "$VERSION"
     echo "patches: {directory: $1/patches}" >>"$work/config"
     write_stock_from "$work/config" "$1/kubeadm" "$work/next"
+    # An upgrade renews only those of the pods that kubeadm restarts itself.
+    quietly "$1/kubeadm" certs renew all --config "$work/config" || fail "kubeadm cannot renew its certificates"
     if [ ! -d "$1/before" ]; then
         cp -pRT "$MANIFESTS" "$1/before.new"
+        sync --file-system "$1" /etc/kubernetes
         mv "$1/before.new" "$1/before"
     fi
-    # An upgrade renews only those of the pods that kubeadm restarts itself.
-    quietly "$1/kubeadm" certs renew all || fail "kubeadm cannot renew its certificates"
     restart_pods "$work/next"
-    ! within 300 pods_are_ready || return 0
-    cause=$(last_words_of_pods)
-    restart_pods "$1/before"
+    within $PATIENCE pods_are_healthy || put_pods_back "$1/before"
     rm -r "$1/before"
-    fail "its new static pods were not ready within 5 minutes, so it has the old ones back$cause"
+    # kubeadm tells by them whether it is time for the add-ons.
+    within $PATIENCE mirror_pods_are_at "$VERSION" ||
+        fail "its new static pods run, and the API does not show them; see: journalctl -u kubelet"
 }
