@@ -115,7 +115,13 @@ impl Engine {
                     let patience =
                         if is_planned { PLANNED_OUTAGE_PATIENCE } else { OUTAGE_PATIENCE };
                     let since = *failing_since.get_or_insert_with(|| {
-                        self.0.journal.tell(name, format!("{error} (trying again for {patience})"));
+                        let cause = match is_planned && error.is_transient() {
+                            true => {
+                                "the API does not answer while the control plane restarts".into()
+                            }
+                            false => error.to_string(),
+                        };
+                        self.0.journal.tell(name, format!("{cause} (trying again for {patience})"));
                         Instant::now()
                     });
                     if since.elapsed() > patience.0 {

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 
 use crate::{
     Certificate, Etcd, EtcdMember, Failure, Host, HostReport, JoinToken, Maintenance, NodeHost,
-    Progress, Unexamined,
+    Progress, Unexamined, Version,
 };
 
 /// Any call may be dropped at any moment, and can then be repeated.
@@ -24,7 +24,13 @@ pub trait HostOperations: Patcher {
     async fn etcd(&self, hosts: &[Host]) -> Result<Etcd, Failure>;
 
     /// Takes a snapshot on this control-plane host, and checks it. Says where it is kept.
-    async fn back_up(&self, etcd: &Etcd, on: &Host) -> Result<String, Failure>;
+    /// The last one `before` a version is the way back from it, so ordinary ones do not push it out.
+    async fn back_up(
+        &self,
+        etcd: &Etcd,
+        on: &Host,
+        before: Option<Version>,
+    ) -> Result<String, Failure>;
 
     /// Moves the leadership away first, if the member has it.
     async fn remove_member(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure>;

@@ -168,6 +168,9 @@ pub struct MachineStatus {
     /// When it last came back from maintenance.
     #[serde(skip_serializing_if = "is_default")]
     pub maintained_at: Option<Timestamp>,
+    /// What was done to its system then.
+    #[serde(skip_serializing_if = "is_default")]
+    pub maintained_for: String,
     /// Its kubelet's version before its last change in place, which a rollback returns to.
     #[serde(skip_serializing_if = "is_default")]
     pub upgraded_from: Option<Version>,

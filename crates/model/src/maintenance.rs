@@ -161,6 +161,11 @@ impl Maintenance {
 }
 
 impl Machine {
+    /// Whether its last maintenance was this very work, and no earlier than that.
+    pub fn has_had(&self, work: &Maintenance, since: Timestamp) -> bool {
+        self.status.maintained_at >= Some(since) && self.status.maintained_for == work.system_work()
+    }
+
     /// Whether its turn has begun, so that it counts as unavailable.
     pub fn is_in_maintenance(&self) -> bool {
         self.spec.maintenance.is_some()

@@ -1,3 +1,5 @@
+use std::ops::Bound::{Included, Unbounded};
+
 use serde::Serialize;
 
 use crate::{Effect, Labels, Role, Taint, Version, keys};
@@ -136,7 +138,9 @@ impl Node {
 
     /// The role that its labels show.
     pub fn role(&self) -> Role {
-        let has = |role: &str| self.labels.contains_key(&format!("{}{role}", keys::ROLE_PREFIX));
+        let from_prefix = self.labels.range::<str, _>((Included(keys::ROLE_PREFIX), Unbounded));
+        let roles = from_prefix.map_while(|(key, _)| key.strip_prefix(keys::ROLE_PREFIX));
+        let has = |role: &str| roles.clone().any(|own| own == role);
         if has("control-plane") || has("master") {
             Role::ControlPlane
         } else if has("etcd") {

@@ -11,7 +11,11 @@ use crate::{Context, Disk, Failure, Host, Job, Machine, NodeSpec, Role, Snapshot
 pub trait Upgrader: Send + Sync {
     /// The add-ons that kubeadm will write anew, as of this control-plane host's version. None if it is
     /// at `next` already. Changes nothing.
-    async fn stock_add_ons(&self, _host: &NodeHost, _next: Version) -> Result<StockAddOns, Failure> {
+    async fn stock_add_ons(
+        &self,
+        _host: &NodeHost,
+        _next: Version,
+    ) -> Result<StockAddOns, Failure> {
         Ok(StockAddOns::default())
     }
 
@@ -79,6 +83,8 @@ pub struct UpgradeRequest {
     pub is_last: bool,
     /// What an earlier attempt checkpointed.
     pub handle: Option<String>,
+    /// The name of the run that is at work on it, if one is.
+    pub run: String,
 }
 
 impl UpgradeRequest {
@@ -112,6 +118,7 @@ impl UpgradeRequest {
             ahead: ahead.first().map(|other| other.name().to_owned()),
             is_last: behind.is_empty(),
             handle: machine.status.handle.clone(),
+            run: machine.status.work.as_ref().map(|work| work.run.clone()).unwrap_or_default(),
         })
     }
 

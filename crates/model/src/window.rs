@@ -100,7 +100,7 @@ impl MaintenancePolicy {
             let is_usable = !duration.0.is_zero() && *duration <= LONGEST;
             found.push(at(
                 &["window", "duration"],
-                must(is_usable, "a window lasts for up to a week; try 4h"),
+                must(is_usable, "a window lasts longer than 0s, and at most a week; try 4h"),
             ));
         } else if self.work().is_some() {
             let field = if self.upgrade_packages { "upgradePackages" } else { "reboot" };
@@ -121,6 +121,20 @@ impl MaintenancePolicy {
             found.push(at(&["freezes", &place, "until"], until.and(in_order)));
         }
         found.into_iter().flatten().collect()
+    }
+
+    /// A line for its window, its work and each freeze.
+    pub fn in_words(&self) -> Vec<String> {
+        let window = self.window.iter().map(|Window { days, start, duration }| {
+            let days = if days.is_empty() { "daily".into() } else { days.join(", ") };
+            let zone = self.time_zone.as_deref().unwrap_or("UTC");
+            format!("{days} at {start} {zone}, for {duration}")
+        });
+        let freezes = self
+            .freezes
+            .iter()
+            .map(|Freeze { from, until }| format!("frozen from {from} to {until}"));
+        window.chain(self.work().map(|work| work.system_work())).chain(freezes).collect()
     }
 
     /// What is done to each host in every window.

@@ -61,7 +61,10 @@ pub(crate) fn awaits_control_plane(pool: &NodePool, next_version: Option<Version
 impl<'a> Turns<'a> {
     pub fn decide(snapshot: &'a Snapshot, next: &mut Next) -> Self {
         let mut turns = Self::default();
-        for machine in snapshot.machines.values().map(AsRef::as_ref) {
+        // This runs in every round of every plan, and most have no such work.
+        let may_be_implied = snapshot.pools.values().any(|pool| pool.spec.rollout.is_in_place());
+        let machines = snapshot.machines.values().map(AsRef::as_ref);
+        for machine in machines.filter(|own| may_be_implied || own.spec.maintenance.is_some()) {
             let Some(asked) = snapshot.maintenance_of(machine) else { continue };
             let pool = &*snapshot.pools[&machine.spec.pool];
             // One that is to be replaced needs no more work, and a person may have given up on it.

@@ -34,9 +34,13 @@ impl<'a> Claims<'a> {
         self.kept_by(pod).flat_map(terms_of).filter(|terms| !terms.is_empty()).collect()
     }
 
-    pub fn pin(&self, pod: &Pod, node: &Node) -> Option<String> {
-        let pin =
-            self.kept_by(pod).find(|volume| volume.holds_local_data() && volume.is_pinned_to(node));
+    /// The volume that holds the pod to its node. One that has no node yet will get the volume's.
+    pub fn pin(&self, pod: &Pod, node: Option<&Node>) -> Option<String> {
+        let pin = self.kept_by(pod).filter(|volume| volume.holds_local_data()).find(|volume| {
+            node.map_or(volume.is_on_disk() && !volume.node_terms().is_empty(), |node| {
+                volume.is_pinned_to(node)
+            })
+        });
         pin.map(|volume| volume.metadata.name.clone())
     }
 

@@ -77,7 +77,9 @@ impl<'a> Reader<'a> {
             needs: self.share(needs),
             harms,
             stay_request: pod.stay_request().filter(|_| !is_ending),
-            pinned_by: node.filter(|_| is_drained).and_then(|node| self.claims.pin(pod, node)),
+            pinned_by: (is_drained && node.is_some() || pod.spec.node_name.is_empty())
+                .then(|| self.claims.pin(pod, node))
+                .flatten(),
             names_its_node: pod.spec.named_node().is_some(),
             may_haunt,
             second_replica: None,

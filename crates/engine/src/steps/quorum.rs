@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use poolkeeper_model::{
-    Etcd, EtcdHazard, EtcdMember, Failure, Finding, FindingKind, Host, HostAction, HostReport,
-    Peers, Reporter, Role, Snapshot,
+    Action, Etcd, EtcdHazard, EtcdMember, Failure, Finding, FindingKind, Host, HostAction,
+    HostReport, Peers, Reporter, Role, Snapshot,
 };
 use tokio::time::Instant;
 
@@ -72,7 +72,13 @@ impl Task {
         etcd: &Etcd,
         on: &Host,
     ) -> Result<(), Failure> {
-        let place = diagnostics.host_ops.back_up(etcd, on).await?;
+        let mut before = self.machine().next_control_plane();
+        before = before.filter(|_| self.step.action == Action::Upgrade);
+        if let Some(next) = before {
+            let running = self.engine.cluster().control_plane_versions().await?;
+            before = before.filter(|_| running.values().all(|version| *version < next));
+        }
+        let place = diagnostics.host_ops.back_up(etcd, on, before).await?;
         self.progress(&format!("saved a snapshot of etcd as {place}"));
         Ok(())
     }

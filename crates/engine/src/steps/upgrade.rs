@@ -42,7 +42,7 @@ impl Task {
         if let Ok(done) = tokio::time::timeout(NOTICEABLE, &mut idle).await {
             done?;
         } else {
-            self.progress("waiting for the upgrade that an earlier run has begun");
+            self.progress("waiting for the upgrade that is still running on its host");
             idle.await?;
         }
         // So does a playbook, which may be restarting etcd just now.

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use poolkeeper_exec::{Output, Program, Script, Session, Ssh, resolve_path};
 use poolkeeper_model::{
     AddressView, Balancer, Etcd, EtcdMember, Failure, Host, HostAction, HostOperations, HostReport,
-    Repointing, Unexamined, host_in,
+    Repointing, Unexamined, Version, host_in,
 };
 
 pub use self::settings::Settings;
@@ -97,8 +97,13 @@ impl HostOperations for SshHostOperations {
         self.best_view(hosts).await
     }
 
-    async fn back_up(&self, etcd: &Etcd, on: &Host) -> Result<String, Failure> {
-        self.snapshot(etcd, on).await
+    async fn back_up(
+        &self,
+        etcd: &Etcd,
+        on: &Host,
+        before: Option<Version>,
+    ) -> Result<String, Failure> {
+        self.snapshot(etcd, on, before).await
     }
 
     async fn remove_member(&self, etcd: &Etcd, member: &EtcdMember) -> Result<(), Failure> {

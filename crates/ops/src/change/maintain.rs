@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use poolkeeper_cluster::is_live;
 use poolkeeper_model::{
-    Finding, FindingKind, Lifecycle, Machine, MachineState, Maintenance, Snapshot, names,
+    Amount, Finding, FindingKind, Lifecycle, Machine, MachineState, Maintenance, Snapshot, names,
 };
 use poolkeeper_planner::Scope;
 use sha2::{Digest, Sha256};
@@ -106,6 +106,14 @@ fn chosen<'a>(session: &'a Session, targets: &Targets) -> Result<(Scope, Vec<&'a
     Ok((Scope::Pools(names.iter().cloned().collect()), machines.collect()))
 }
 
+pub(super) fn check_pace(max_unavailable: Option<&Amount>) -> Result<()> {
+    let none = max_unavailable.filter(|amount| amount.number().is_ok_and(|number| number == 0));
+    Error::check_input(none.map(|_| {
+        "work in place takes each node out for a while; allow at least 1 to be unavailable"
+            .to_owned()
+    }))
+}
+
 /// The same command again finishes what the first began, and passes over the hosts that are done.
 pub fn maintain(
     session: &Session,
@@ -114,6 +122,7 @@ pub fn maintain(
     script: Option<HostScript>,
 ) -> Result<Intent> {
     let (snapshot, (scope, mut machines)) = (&session.snapshot, chosen(session, targets)?);
+    check_pace(asked.max_unavailable.as_ref())?;
     let digest = script.as_ref().map(HostScript::digest);
     let mut asked = Maintenance { script: digest, ..asked };
     let mut intent = Intent { maintains: true, script, ..Intent::new(scope) };
@@ -121,9 +130,7 @@ pub fn maintain(
     let since = left.filter(|own| own.is_like(&asked)).filter_map(|own| own.asked_at).max();
     asked.asked_at = since.or(Some(snapshot.now));
     let is_done = |machine: &mut &Machine| {
-        since.is_some()
-            && machine.spec.maintenance.is_none()
-            && machine.status.maintained_at >= since
+        machine.spec.maintenance.is_none() && since.is_some_and(|at| machine.has_had(&asked, at))
     };
     let done = machines.extract_if(.., is_done).map(Machine::name).collect_vec();
     if !done.is_empty() {

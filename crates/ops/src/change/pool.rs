@@ -2,7 +2,8 @@
 
 use poolkeeper_files::pools::PoolsFile;
 use poolkeeper_model::{
-    Effect, Labels, Lifecycle, MachineState, NodePool, PoolEdit, Taint, keys, names,
+    Effect, Labels, Lifecycle, MachineState, NodePool, PoolEdit, Problem, Role, Snapshot, Taint,
+    keys, names,
 };
 use poolkeeper_planner::Scope;
 
@@ -137,7 +138,25 @@ pub async fn from_file(session: &mut Session, file: &PoolsFile) -> Result<Intent
         };
         pool
     };
-    file.check(|written| pools::problems(snapshot, &record(written)))?;
+    file.check(|written| {
+        let pool = record(written);
+        Vec::from_iter(
+            pools::problems(snapshot, &pool).into_iter().chain(downgrade(snapshot, &pool)),
+        )
+    })?;
     let scope = Scope::Pools(file.pools().map(|pool| pool.name().to_owned()).collect());
     Ok(Intent { pools: file.pools().map(record).collect(), maintains: true, ..Intent::new(scope) })
+}
+
+/// As a file asks for that is from before an upgrade.
+fn downgrade(snapshot: &Snapshot, pool: &NodePool) -> Option<Problem> {
+    let (new, old) = pool.spec.version.zip(snapshot.pools.get(pool.name())?.spec.version)?;
+    let running = snapshot.cluster.version;
+    (pool.spec.role == Role::ControlPlane && new < old.min(running)).then(|| {
+        let text = format!(
+            "the control plane runs {running}, and cannot go back to {new}; if this file is from before \
+             an upgrade, write {old} here, and the other pools' versions as they are now"
+        );
+        Problem::at(&["spec", "version"], text)
+    })
 }

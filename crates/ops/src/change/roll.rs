@@ -135,7 +135,10 @@ fn roll_back(snapshot: &Snapshot, pool: &mut NodePool) -> Result<Vec<(String, Ma
         return Ok(Vec::new());
     }
     let roll = Roll::in_pool(snapshot, pool);
-    let cause = match roll.map_or(Err("it is not being rolled"), |roll| roll.rejection()) {
+    let cause = match roll
+        .map_or(Err("it is not being rolled, and no node has an earlier kubelet"), |roll| {
+            roll.rejection()
+        }) {
         Ok(hold) => {
             pool.spec.roll.hold = Some(hold);
             return Ok(Vec::new());

@@ -56,6 +56,7 @@ impl Route {
 impl Upgrade {
     pub(super) async fn intent(&self, session: &Session) -> Result<Intent> {
         let (snapshot, target) = (&session.snapshot, self.version);
+        super::maintain::check_pace(self.max_unavailable.as_ref())?;
         let pools = self.chosen_pools(session)?;
         let reported = session.cluster.control_plane_versions().await?;
         let running = |node: &str| reported.get(node).copied().unwrap_or(snapshot.cluster.version);

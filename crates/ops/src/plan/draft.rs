@@ -62,11 +62,13 @@ impl Plan {
         let before = &session.snapshot;
 
         predicted.reports.extend(unnamed);
-        orders::preflight(session, &after, &mut predicted).await;
+        let context = &poolkeeper_engine::context(&after);
+        orders::preflight(session, context, &mut predicted).await;
         refuse_unknown_shapes(before, intent, &predicted.findings())?;
         super::proof::preflight(session, readings, &after, &mut predicted).await?;
         let prices = orders::prices(&after, &predicted);
-        let preflight = super::joiners::preflight(session, &after, &mut predicted).await?;
+        let preflight =
+            super::joiners::preflight(session, (&after, context), &mut predicted).await?;
         let in_place =
             super::maintenance::preflight(session, (&after, intent), &mut predicted).await?;
 

@@ -14,11 +14,10 @@ use crate::{Result, Session};
 /// A joiner that cannot do its part blocks the pools that need it, before any machine is made.
 pub async fn preflight(
     session: &Session,
-    after: &Snapshot,
+    (after, context): (&Snapshot, &Context),
     preview: &mut Preview,
 ) -> Result<Preflight> {
-    let context = poolkeeper_engine::context(after);
-    let hosts = spare_hosts(session, &context, preview).await;
+    let hosts = spare_hosts(session, context, preview).await;
     let named = hosts.iter().map(|(machine, host)| (machine.clone(), host.name.clone()));
     let mut all = Preflight { hosts: named.collect(), ..Preflight::default() };
     for (name, (pools, mut prospects)) in by_joiner(after, preview, &hosts) {
@@ -27,7 +26,7 @@ pub async fn preflight(
         let blocker = |pool: &String, object: &String, text| {
             report_on(pool, Finding::blocker(FindingKind::JoinerUnready, object, text))
         };
-        match joiner.preflight(&context, &prospects).await {
+        match joiner.preflight(context, &prospects).await {
             Ok(preflight) => {
                 let unfit = prospects.machines.iter().filter_map(|Prospect { node, .. }| {
                     let failure = preflight.unfit.get(&node.name)?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
-use poolkeeper_model::{Action, Finding, FindingKind, Orders, Snapshot};
+use poolkeeper_model::{Action, Context, Finding, FindingKind, Orders, Snapshot};
 use poolkeeper_planner::{PoolOrders, Preview, Report};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -21,8 +21,7 @@ pub struct PriceChange {
 }
 
 /// A provider that cannot do its part blocks the pools that need it, before any machine is made.
-pub async fn preflight(session: &Session, after: &Snapshot, preview: &mut Preview) {
-    let context = &poolkeeper_engine::context(after);
+pub async fn preflight(session: &Session, context: &Context, preview: &mut Preview) {
     let blocked: BTreeSet<String> = preview.blocked_pools().into_iter().map(Into::into).collect();
     let asking = preview.orders.iter().map(async |(name, by_pool)| {
         let going = by_pool.iter().filter(|(pool, _)| !blocked.contains(*pool));

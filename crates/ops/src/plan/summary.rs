@@ -139,7 +139,11 @@ fn of_node(
     let [steps_in_full, outline] = [true, false].map(|with_id| {
         let words = steps.iter().filter_map(|step| words(step, with_id)).join(", ");
         // A blocker stops it straight after a step that has no word of its own.
-        if words.is_empty() && has(Action::Retire) { "mark for removal".into() } else { words }
+        match words.is_empty() {
+            true if has(Action::Retire) => "mark for removal".into(),
+            true if has(Action::Prepare) => "fetch what it needs".into(),
+            _ => words,
+        }
     });
     let (pool, machine) = (steps[0].pool.clone(), machine.to_owned());
     NodeSummary { pool, machine, effect, steps: steps_in_full, outline }

@@ -62,9 +62,7 @@ fn due(snapshot: &Snapshot, pool: &NodePool) -> Option<(Maintenance, Timestamp)>
         && !pool.spec.roll.paused
         && is_free(snapshot, pool)
         && !snapshot.runs.values().any(|run| is_in_the_way(run))
-        && snapshot
-            .machines_of(pool.name())
-            .any(|machine| machine.status.maintained_at < Some(opened));
+        && snapshot.machines_of(pool.name()).any(|machine| !machine.has_had(&asked, opened));
     may_begin.then_some((asked, opened))
 }
 
@@ -90,9 +88,7 @@ async fn begin(
     };
     let mut intent = change.intent(&mut session).await?;
     // Its run may have been pruned since.
-    intent
-        .maintained
-        .retain(|(name, _)| session.snapshot.machines[name].status.maintained_at < Some(opened));
+    intent.maintained.retain(|(name, _)| !session.snapshot.machines[name].has_had(&asked, opened));
     let mut plan = Plan::make(&mut session, &intent).await?;
     let admitted = admit(&mut plan, Approver::Window { asked: &asked }, &session.snapshot)?;
     let run = RunSpec { keeps_to_windows: true, ..asked_by(CALLER, change.to_string()) };
@@ -120,9 +116,12 @@ mod tests {
         assert!(!is_due(&world));
         world.wait(24 * 3600);
         assert!(is_due(&world));
-        for name in ["web-01", "web-02"] {
-            world.machine(name).status.maintained_at = Some(world.0.now);
+        for (done, is_enough) in [("run the script 0a1b", false), ("reboot", true)] {
+            for name in ["web-01", "web-02"] {
+                world.machine(name).status.maintained_at = Some(world.0.now);
+                world.machine(name).status.maintained_for = done.into();
+            }
+            assert_eq!(is_due(&world), !is_enough);
         }
-        assert!(!is_due(&world));
     }
 }

@@ -83,6 +83,7 @@ pub(super) fn advance(machine: &mut Machine, action: Action, asked: &Maintenance
                 machine.status.maintenance.kubelet_steps += 1;
             }
             machine.status.maintained_at = Some(now);
+            machine.status.maintained_for = asked.system_work();
             end_turn(machine);
             if !asked.is_upgrade() {
                 ask_to_maintain(machine, None);

@@ -45,6 +45,7 @@ fn bad_input_changes_nothing(sandbox: &Sandbox) {
         ("upgrade 1.34", "such as 1.34.0"),
         ("upgrade 1.35.0 --pool default-worker", "newer than the control plane"),
         ("upgrade 1.34.3 --via 1.30.1", "no minor version between"),
+        ("upgrade 1.34.3 --max-unavailable 0%", "at least 1"),
         ("pool maintain default-worker", "--upgrade-packages"),
         ("pool maintain --all --reboot never", "nothing to do"),
         ("pool maintain --all --script absent.sh", "cannot read the script absent.sh"),
@@ -137,6 +138,7 @@ fn an_automatic_roll_waits_for_its_window(sandbox: &Sandbox) {
             "maintenance": {"freezes": [{"from": "2020-01-01", "until": "2999-01-01"}]}}"#,
     );
     await_event(sandbox, "db", "AwaitingApproval", "maintenance window");
+    sandbox.ok("pool show db").says("frozen from 2020-01-01 to 2999-01-01");
     assert_eq!(nodes(sandbox, "db").0, ["v1.33.4"; 3]);
     edit(r#"{"maintenance": {"freezes": null}}"#);
     crate::support::wait_until("the pool is upgraded", || nodes(sandbox, "db").0 == ["v1.34.3"; 3]);

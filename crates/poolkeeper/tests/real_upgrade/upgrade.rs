@@ -116,6 +116,12 @@ pub fn it_is_upgraded_under_traffic_past_two_kills(world: &World) {
     );
     assert_eq!(dns["spec"]["containers"][0]["resources"]["limits"], Value::Null);
     assert_eq!(world.ledger_starts(), 2);
+    let way_back = format!("ls /var/backups/etcd | grep -c before-{KUBERNETES_VERSION}; true");
+    assert_eq!(CONTROL_PLANES.map(|host| world.shell(host, &way_back)), ["0", "1", "0"]);
     world.expect_members("cp1", &CONTROL_PLANES);
+    expect_words(
+        &world.change("apply -f pools.yaml", 2),
+        &["pools.yaml", "cannot go back to 1.33"],
+    );
     expect_words(&world.follow("guides/upgrade.md"), &["Nothing to do"]);
 }

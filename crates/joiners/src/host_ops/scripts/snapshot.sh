@@ -1,6 +1,6 @@
 # shellcheck shell=sh
 # Saves a snapshot as etcdctl would: the database, and then its SHA-256.
-: "${URL?}" "${FOLDER?}" "${FILE?}" "${KEEP?}" "${SEND?}"
+: "${URL?}" "${FOLDER?}" "${FILE?}" "${START?}" "${KEEP?}" "${SEND?}"
 
 umask 077
 mkdir -p "$FOLDER"
@@ -13,7 +13,7 @@ sum=$(head -c -32 "$part" | sha256sum | cut -d ' ' -f 1)
 sync "$part"
 mv "$part" "$FOLDER/$FILE"
 # Their names sort by time.
-find "$FOLDER" -maxdepth 1 -name 'poolkeeper-*Z.db' | sort -r | tail -n "+$((KEEP + 1))" | while read -r old; do
+find "$FOLDER" -maxdepth 1 \( -name "${START}2*Z.db" -o -name "${START}2*Z-before-*.db" \) | sort -r | tail -n "+$((KEEP + 1))" | while read -r old; do
     rm -f "$old"
 done
 tell size "$(wc -c <"$FOLDER/$FILE")"

@@ -230,6 +230,7 @@ impl KubeadmJoiner {
             .upgrade_script(on, &parts)?
             .with("CONFIGURATION", &request.settings.configuration)
             .with("VERSION", version.to_string())
+            .with("RUN", &request.run)
             .with("RESTART_LABEL", carry::RESTART_LABEL)
             .with_flag("TOGETHER", can_restart_together(version, &manifests.actual, &next))
             .with("PATCH_FILES", patches.iter().map(line).join("\n"))

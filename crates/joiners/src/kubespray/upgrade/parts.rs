@@ -153,6 +153,7 @@ mod tests {
             ahead: ahead.map(Into::into),
             is_last,
             handle: None,
+            run: String::new(),
         };
         let play = |part, host| {
             around.upgrade(

@@ -21,7 +21,8 @@ pub fn node_table(nodes: &[NodeView], now: Timestamp) -> String {
             node.name.clone(),
             or_blank(&node.pool),
             match &node.reason {
-                Some(reason) => format!("{} ({reason})", node.phase),
+                Some(reason) if node.phase == "Drained" => format!("Drained ({reason})"),
+                Some(reason) => format!("{} (drained: {reason})", node.phase),
                 None => node.phase.clone(),
             },
             or_blank(&node.version),

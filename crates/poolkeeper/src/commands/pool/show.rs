@@ -73,6 +73,7 @@ impl Details<'_> {
             ("Joiner", or_blank(&pool.joiner)),
             ("Labels", lines(labels)),
             ("Taints", lines(&pool.settings.taints)),
+            ("Window", lines(self.spec.maintenance.in_words())),
             ("Accepts", lines(self.spec.drain.losses.in_words())),
         ]);
         let nodes = (!self.nodes.is_empty()).then(|| node_table(&self.nodes, now));

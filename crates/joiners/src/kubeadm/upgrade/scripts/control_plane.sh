@@ -1,9 +1,16 @@
 # shellcheck shell=sh
 # Takes the control plane to VERSION. PATCH_FILES has a line "BASE64 NAME" for each of kubeadm's patches.
-: "${VERSION?}" "${PATCH_FILES?}" "${IS_FIRST?}" "${TOGETHER?}"
+: "${VERSION?}" "${PATCH_FILES?}" "${IS_FIRST?}" "${TOGETHER?}" "${RUN?}"
 
 folder=$STAGED/$VERSION
 [ ! -e "$folder/done" ] || [ "$(control_plane_version)" != "$VERSION" ] || exit 0
+# An engine that has lost the API meanwhile hears of no failure, and asks again in the same run.
+fail() {
+    printf '%s\n' "$*" >"$folder/failed-in-$RUN"
+    printf '%s\n' "$*" >&2
+    exit 1
+}
+[ ! -e "$folder/failed-in-$RUN" ] || fail "$(cat "$folder/failed-in-$RUN")"
 rm -rf "$folder/patches"
 mkdir -m 700 "$folder/patches"
 printf '%s\n' "$PATCH_FILES" | while read -r text file; do
