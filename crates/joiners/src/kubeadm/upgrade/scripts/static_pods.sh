@@ -121,7 +121,8 @@ last_words_of_pods() {
     for program in etcd kube-apiserver $clients; do
         { [ -e "$MANIFESTS/$program.yaml" ] && [ -z "$(processes_of "$program")" ]; } || continue
         log=$(find /var/log/pods/kube-system_"$program-$NAME"_* -name '*.log' -newer "$MANIFESTS/$program.yaml" 2>/dev/null | sort -V | tail -n 1)
-        printf '; %s does not run%s' "$program" "${log:+, and last said: $(cut -d ' ' -f 4- "$log" | grep . | tail -n 1 | cut -c -300)}"
+        words=$(cut -d ' ' -f 4- "${log:-/dev/null}" | grep . | tail -n 1 | cut -c -300)
+        printf '; %s does not run%s' "$program" "${words:+, and last said: $words}"
     done
 }
 
