@@ -16,15 +16,6 @@ mount -t tmpfs -o mode=755 tmpfs run
 # A container that ignores SIGTERM would hold up each reboot for 90 seconds.
 mkdir -p run/systemd/system/cri-containerd-.scope.d
 printf '[Scope]\nTimeoutStopSec=5\n' >run/systemd/system/cri-containerd-.scope.d/lab.conf
-# Under cgroup v1, only a machine's own systemd hears that a scope is empty. A starting kubelet would
-# spend six seconds on each that is left.
-mkdir -p run/systemd/system/kubelet.service.d
-cat >run/end-empty-scopes <<'END'
-find /sys/fs/cgroup/systemd -name 'cri-containerd-*.scope' | while read -r scope; do
-    grep -q . "$scope/cgroup.procs" || systemctl stop "${scope##*/}"
-done
-END
-printf '[Service]\nExecStartPre=-/bin/sh /run/end-empty-scopes\n' >run/systemd/system/kubelet.service.d/lab.conf
 # Dozens of Go programs share the machine. With one thread and fewer collections, each idles at half the cost.
 mkdir -p run/systemd/system.conf.d
 printf '[Manager]\nDefaultEnvironment=GOMAXPROCS=1 GOGC=400\n' >run/systemd/system.conf.d/lab.conf
