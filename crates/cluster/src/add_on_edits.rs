@@ -195,6 +195,14 @@ impl Cluster {
         self.merge_into_config_map(KEPT_IN, data.collect()).await
     }
 
+    /// Whether CoreDNS still has pods of an earlier template, or its controller has yet to look.
+    pub async fn is_dns_rolling_out(&self) -> Result<bool, Error> {
+        let Some(dns) = self.find::<Value>(&path_of(ADD_ONS[0])).await? else { return Ok(false) };
+        let status = &dns["status"];
+        Ok(status["observedGeneration"] != dns["metadata"]["generation"]
+            || status["replicas"] != status["updatedReplicas"])
+    }
+
     pub async fn restore_add_on_edits(&self) -> Result<(), Error> {
         let saved = self.saved_edits().await?;
         for add_on in ADD_ONS {

@@ -43,7 +43,7 @@ impl Task {
     pub(super) async fn maintain(&self) -> Result<Outcome, Failure> {
         let asked = self.asked()?;
         if asked.drains() {
-            self.confirm_drained(true).await?;
+            self.confirm_idle().await?;
         }
         let (diagnostics, on) = (self.quorum_diagnostics().await?, self.node_host().await?);
         if let Some(diagnostics) = &diagnostics {
@@ -76,9 +76,7 @@ impl Task {
     /// Pods that can run only on this node come back once it is open, so this is the last step.
     pub(super) async fn finish(&self) -> Result<Outcome, Failure> {
         let (asked, machine) = (self.asked()?, self.machine());
-        let mut accepted = self.accepted().await?;
-        accepted.kinds.allow_pending_pods |= self.node().is_none_or(|node| node.unschedulable);
-        self.await_workloads(&accepted).await?;
+        self.await_evicted().await?;
         // A new kubelet may have restarted the static pods only after it had reported.
         if asked.is_upgrade()
             && let Some(diagnostics) = self.quorum_diagnostics().await?
@@ -89,6 +87,21 @@ impl Task {
             self.edit_node(Node::rejoin_load_balancers).await?;
         }
         Ok(Outcome::Maintained(asked))
+    }
+
+    /// While the node is cordoned, a pod that has no other place need not run.
+    async fn await_evicted(&self) -> Result<(), Failure> {
+        let mut accepted = self.accepted().await?;
+        accepted.kinds.allow_pending_pods |= self.node().is_none_or(|node| node.unschedulable);
+        self.await_workloads(&accepted).await.map(drop)
+    }
+
+    /// A control-plane host may run the controllers that have yet to replace what it has lost.
+    pub(super) async fn confirm_idle(&self) -> Result<(), Failure> {
+        if self.machine().spec.role == Role::ControlPlane {
+            self.await_evicted().await?;
+        }
+        self.confirm_drained(true).await.map(drop)
     }
 
     async fn renew_certificates(

@@ -7,9 +7,11 @@ use poolkeeper_model::{Failure, NodeHost, Reporter, Snapshot, UpgradeRequest, Ve
 use poolkeeper_planner::transition::{Fact, Outcome};
 
 use super::Task;
+use super::quorum::persist;
 use crate::batch::Seat;
 
 const NOTICEABLE: Duration = Duration::from_secs(10);
+const DNS_ROLLOUT: Duration = Duration::from_mins(3);
 
 type UpgradeSeat = Seat<UpgradeRequest, ()>;
 
@@ -58,10 +60,26 @@ impl Task {
         self.submit_upgrade(seat, &on).await?;
         self.await_restart(&diagnostics).await?;
         cluster.restore_add_on_edits().await?;
+        self.await_dns().await;
         // Kubespray uploads them in every run on a control-plane host.
         cluster.forget_uploaded_keys().await?;
         self.engine.store().catch_up_version().await?;
         Ok(Outcome::Maintained(asked))
+    }
+
+    /// The next drain could otherwise take the one pod that its rollout has left Ready. Whatever
+    /// keeps it from ending is for the proof to find.
+    async fn await_dns(&self) {
+        let has_rolled_out = || async {
+            match self.engine.cluster().is_dns_rolling_out().await? {
+                true => {
+                    self.progress("waiting for the new pods of CoreDNS");
+                    Err(Failure::try_later("CoreDNS is rolling out"))
+                }
+                false => Ok(()),
+            }
+        };
+        _ = persist(DNS_ROLLOUT, has_rolled_out).await;
     }
 
     pub(super) async fn upgrade_kubelet(
@@ -69,7 +87,7 @@ impl Task {
         seat: UpgradeSeat,
     ) -> Result<Outcome, Failure> {
         let (asked, version) = (self.asked()?, self.machine().next_kubelet().unwrap_or_default());
-        self.confirm_drained(true).await?;
+        self.confirm_idle().await?;
         let (diagnostics, on) = (self.quorum_diagnostics().await?, self.node_host().await?);
         // A new kubelet may restart the static pods.
         if let Some(diagnostics) = &diagnostics {

@@ -64,10 +64,22 @@ fn start_workload(lab: &Lab) -> Result<()> {
     run_line(lab.kubectl(), "rollout status deployment/web --timeout=5m").map(drop)
 }
 
+/// A new kubelet restarts the API server, and whoever follows the guide then tries again.
+fn persist<T>(step: impl Fn() -> Result<T>) -> Result<T> {
+    for _ in 0..60 {
+        if let Ok(done) = step() {
+            return Ok(done);
+        }
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    step()
+}
+
 fn await_new_kubelet(lab: &Lab, host: &str) -> Result<()> {
     let version = format!("jsonpath={{.status.nodeInfo.kubeletVersion}}=v{NEW}");
     for condition in [&version, "condition=Ready"] {
-        run_line(lab.kubectl(), &format!("wait node/{host} --for={condition} --timeout=5m"))?;
+        let wait = format!("wait node/{host} --for={condition} --timeout=5m");
+        persist(|| run_line(lab.kubectl(), &wait))?;
     }
     Ok(())
 }
@@ -78,13 +90,13 @@ fn by_the_guide(lab: &Lab) -> Result<()> {
         let each = format!("{fetch} && chmod +x new && mv new $name || exit");
         lab.shell(host, &format!("cd /usr/local/bin; for name in {programs}; do {each}; done"))
     };
-    let kubectl = |line: String| run_line(lab.kubectl(), &line);
+    let kubectl = |line: String| persist(|| run_line(lab.kubectl(), &line));
     let workers = (1..=WORKERS).map(|number| (format!("worker{number}"), "node".to_owned()));
     for (host, how) in
         [("cp1".to_owned(), format!("apply v{NEW} --yes"))].into_iter().chain(workers)
     {
         install(&host, "kubeadm")?;
-        lab.shell(&host, &format!("kubeadm upgrade {how}"))?;
+        persist(|| lab.shell(&host, &format!("kubeadm upgrade {how}")))?;
         kubectl(format!("drain {host} --ignore-daemonsets"))?;
         install(&host, "kubelet kubectl")?;
         lab.shell(&host, "systemctl daemon-reload && systemctl restart kubelet")?;

@@ -101,11 +101,31 @@ pods_are_healthy() {
     etcd_is_healthy && api_server_is_ready && is_healthy kube-controller-manager 10257 && is_healthy kube-scheduler 10259
 }
 
+ask_api() {
+    kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "${work?}/cache" --request-timeout 5s \
+        --namespace kube-system "$@" 2>/dev/null 9<&-
+}
+
+# A line "PROGRAM HOLDER" for each that leads the cluster from this host.
+own_leases() {
+    # shellcheck disable=SC2086 # It is a list of names.
+    ask_api get leases $clients --output 'jsonpath={range .items[*]}{.metadata.name} {.spec.holderIdentity}{"\n"}{end}' |
+        grep -F " ${NAME?}_" || true
+}
+
+# release_leases LINES, whose holders have ended. The cluster would have no controllers until they lapse.
+release_leases() {
+    printf '%s\n' "$1" | while read -r program holder; do
+        [ -z "$holder" ] || ask_api patch lease "$program" --type json --patch "[
+            {\"op\": \"test\", \"path\": \"/spec/holderIdentity\", \"value\": \"$holder\"},
+            {\"op\": \"replace\", \"path\": \"/spec/holderIdentity\", \"value\": \"\"}]" >/dev/null </dev/null || true
+    done
+}
+
 # mirror_pods_are_at VERSION
 mirror_pods_are_at() {
-    images=$(kubectl --kubeconfig /etc/kubernetes/admin.conf --cache-dir "${work?}/cache" --request-timeout 5s get pods \
-        --namespace kube-system --selector "tier=control-plane,!$RESTART_LABEL" --field-selector "spec.nodeName=${NAME?}" \
-        --output 'jsonpath={.items[*].spec.containers[*].image}' 2>/dev/null 9<&-) || return 1
+    images=$(ask_api get pods --selector "tier=control-plane,!$RESTART_LABEL" --field-selector "spec.nodeName=$NAME" \
+        --output 'jsonpath={.items[*].spec.containers[*].image}') || return 1
     for program in kube-apiserver $clients; do
         printf '%s \n' "$images" | grep -q "/${program}[^: ]*:v$1 " || return 1
     done
@@ -147,9 +167,11 @@ replace_static_pods() {
         sync --file-system "$1" /etc/kubernetes
         mv "$1/before.new" "$1/before"
     fi
+    leases=$(own_leases) leaders=$(for program in $clients; do processes_of "$program"; done)
     restart_pods "$work/next"
     within $PATIENCE pods_are_healthy || put_pods_back "$1/before"
     rm -r "$1/before"
+    ! have_ended "$leaders" || release_leases "$leases"
     # kubeadm tells by them whether it is time for the add-ons.
     within $PATIENCE mirror_pods_are_at "$VERSION" ||
         fail "its new static pods run, and the API does not show them; see: journalctl -u kubelet"
