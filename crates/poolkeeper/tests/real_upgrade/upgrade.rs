@@ -116,6 +116,8 @@ pub fn it_is_upgraded_under_traffic_past_two_kills(world: &World) {
     );
     assert_eq!(dns["spec"]["containers"][0]["resources"]["limits"], Value::Null);
     assert_eq!(world.ledger_starts(), 2);
+    let renewed = "cd /etc/kubernetes; find pki/apiserver.crt pki/etcd/peer.crt scheduler.conf -newer /root/edited | wc -l";
+    assert_eq!(CONTROL_PLANES.map(|host| world.shell(host, renewed)), ["3"; 3]);
     let way_back = format!("ls /var/backups/etcd | grep -c before-{KUBERNETES_VERSION}; true");
     assert_eq!(CONTROL_PLANES.map(|host| world.shell(host, &way_back)), ["0", "1", "0"]);
     world.expect_members("cp1", &CONTROL_PLANES);
