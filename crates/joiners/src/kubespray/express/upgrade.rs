@@ -22,6 +22,7 @@ use crate::playbook::{Target, Upgrades};
 
 /// So that the host passes the survey's checks of a version and of variables, which it is about to get.
 const AS_IT_IS: &str = r#"require_its_node; VERSION=$(kubelet_version); DIGEST=$(cat "$VARIABLES" 2>/dev/null || true)"#;
+const STOP: &str = include_str!("scripts/stop.sh");
 const RESTART: &str = include_str!("scripts/restart.sh");
 
 impl KubesprayJoiner {
@@ -164,7 +165,7 @@ impl KubesprayJoiner {
 
         let missing = recipe.packages.iter().filter(|name| !own.packages.contains(name));
         let missing = Vec::from_iter(missing.map(String::as_str)).join(" ");
-        let begin = script(&["require_its_node; lock; stop_kubelet", UNPACK]);
+        let begin = script(&[STOP, UNPACK]);
         unpack(begin, &session, capture, &missing, log).await?;
         let restart = script(&[RESTART])
             .with("KUBELET_CONFIG", recipe.kubelet_config(address))

@@ -128,8 +128,8 @@ impl Upgrade {
     }
 }
 
-/// The seconds from its drain to its uncordon, by the lines of a command's progress.
-fn turn_of(node: &str, said: &str) -> Result<f64> {
+/// The seconds from its drain to the line of a command's progress that begins with `last`.
+fn until(last: &str, node: &str, said: &str) -> Result<f64> {
     let when = |event: &str| {
         let time_of = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
             [time, own, word, ..] if (own, word) == (node, event) => {
@@ -142,7 +142,7 @@ fn turn_of(node: &str, said: &str) -> Result<f64> {
             .with_context(|| format!("{node} has no \"{event}\":\n{said}"))
     };
     when("copying")?;
-    Ok(when("uncordoned")? - when("drained")?)
+    Ok(when(last)? - when("drained")?)
 }
 
 impl ByCopy {
@@ -177,8 +177,9 @@ impl ByCopy {
             run_line(lab.kubectl(), "uncordon worker1")?;
             report.add("bare `upgrade-cluster.yml --limit`", bare.as_secs_f64());
             let said = change(format!("upgrade {NEW}"))?;
-            report.add("by copy, until proven", turn_of("worker3", &said)?);
-            report.add("the first copy, which makes the capture", turn_of("worker2", &said)?);
+            report.add("by copy, until proven", until("proven", "worker3", &said)?);
+            report.add("the same, until its kubelet reports", until("runs", "worker3", &said)?);
+            report.add("the first copy, with its capture", until("proven", "worker2", &said)?);
         }
         let speed = report.median_of(0) / report.median_of(1);
         report.conclusion = Some(format!("A copy is {speed:.1} times as fast."));
