@@ -56,6 +56,16 @@ quietly() {
     return 1
 }
 
+# await SECONDS COMMAND...: PAUSE is the time between its tries.
+await() {
+    deadline=$(($(date +%s) + $1))
+    shift
+    until "$@" >/dev/null 2>&1 9<&-; do
+        [ "$(date +%s)" -lt $deadline ] || return 1
+        sleep "${PAUSE:-0.1}"
+    done
+}
+
 # apt-get waits for dpkg's lock, and not for that of its lists, which apt-daily holds on a new machine.
 # shellcheck disable=SC2120 # Its options are optional.
 apt_update() {

@@ -9,6 +9,8 @@
 
 # As long as kubeadm gives a pod.
 PATIENCE=300
+# Each look starts several programs, while the pods need the processor.
+export PAUSE=0.5
 clients='kube-controller-manager kube-scheduler'
 
 # put_pod PROGRAM, from standard input. The kubelet ignores a name with a leading dot.
@@ -43,16 +45,6 @@ processes_of() {
     own_processes "$(printf %.15s "$1")"
 }
 
-# within SECONDS COMMAND...
-within() {
-    deadline=$(($(date +%s) + $1))
-    shift
-    until "$@"; do
-        [ "$(date +%s)" -lt $deadline ] || return 1
-        sleep 0.5
-    done
-}
-
 have_ended() {
     for process in $1; do
         [ ! -e "/proc/$process" ] || return 1
@@ -61,13 +53,13 @@ have_ended() {
 
 # The kubelet needs a moment more to clear a pod away. Going on too soon costs only its pause.
 await_end() {
-    within 90 have_ended "$1" || true
+    await 90 have_ended "$1" || true
     sleep 2
 }
 
 # 7 is curl's status for a refused connection.
 api_server_is_closed() {
-    api_server_is_ready >/dev/null 2>&1
+    api_server_is_ready
     [ $? = 7 ]
 }
 
@@ -75,7 +67,7 @@ api_server_is_closed() {
 restart_pods() {
     stop_pods "$1" kube-apiserver
     api_server=$stopping
-    [ -z "$api_server" ] || within 90 api_server_is_closed || true
+    [ -z "$api_server" ] || await 90 api_server_is_closed || true
     # shellcheck disable=SC2086 # It is a list of names.
     stop_pods "$1" etcd $clients
     await_end "$stopping"
@@ -133,7 +125,7 @@ mirror_pods_are_at() {
 
 # can_watch_pods FOLDER: whether the checks pass on the pods that run now, and so can judge their successors.
 can_watch_pods() {
-    [ -d "$1/before" ] || { have kubectl && have curl && within 20 pods_are_healthy && within 20 mirror_pods_are_at '[^ ]*'; }
+    [ -d "$1/before" ] || { have kubectl && have curl && await 20 pods_are_healthy && await 20 mirror_pods_are_at '[^ ]*'; }
 }
 
 # Their logs go with the pods.
@@ -150,7 +142,7 @@ last_words_of_pods() {
 put_pods_back() {
     fault="its new static pods were not healthy within 5 minutes$(last_words_of_pods)"
     restart_pods "$1"
-    within $PATIENCE pods_are_healthy || fail "$fault; nor are the old ones, which are back from $1; see: poolkeeper doctor"
+    await $PATIENCE pods_are_healthy || fail "$fault; nor are the old ones, which are back from $1; see: poolkeeper doctor"
     rm -r "$1"
     fail "$fault; the old ones run again"
 }
@@ -169,10 +161,10 @@ replace_static_pods() {
     fi
     leases=$(own_leases) leaders=$(for program in $clients; do processes_of "$program"; done)
     restart_pods "$work/next"
-    within $PATIENCE pods_are_healthy || put_pods_back "$1/before"
+    await $PATIENCE pods_are_healthy || put_pods_back "$1/before"
     rm -r "$1/before"
     ! have_ended "$leaders" || release_leases "$leases"
     # kubeadm tells by them whether it is time for the add-ons.
-    within $PATIENCE mirror_pods_are_at "$VERSION" ||
+    await $PATIENCE mirror_pods_are_at "$VERSION" ||
         fail "its new static pods run, and the API does not show them; see: journalctl -u kubelet"
 }

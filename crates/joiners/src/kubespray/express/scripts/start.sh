@@ -4,16 +4,6 @@
 
 kube=/etc/kubernetes
 
-# await SECONDS COMMAND...
-await() {
-    deadline=$(($(date +%s) + $1))
-    shift
-    until "$@" >/dev/null 2>&1 9<&-; do
-        [ "$(date +%s)" -lt $deadline ] || return 1
-        sleep 0.1
-    done
-}
-
 # curl would load all of its TLS anew for each try.
 listens() {
     # shellcheck disable=SC2016 # They are the inner shell's.
