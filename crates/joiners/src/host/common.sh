@@ -23,8 +23,10 @@ export PATCHES=/var/lib/poolkeeper/patches
 export LATER_PODS=/var/lib/poolkeeper/static-pods
 export SEAL_KEY=/run/poolkeeper-seal.key
 export JOIN_FILE=/run/poolkeeper-join.yaml
-# The pool's kubelet settings. Its name sorts after any other drop-in's.
+# The pool's kubelet settings, under a name that sorts after any other drop-in's, and what keeps them
+# at the end of the unit's command.
 export KUBELET_DROP_IN=/etc/systemd/system/kubelet.service.d/zz-poolkeeper.conf
+export KUBELET_FLAGS_SCRIPT=${KUBELET_DROP_IN%.conf}.sh
 export SYSCTL_FILE=/etc/sysctl.d/99-poolkeeper.conf
 export MODULES_FILE=/etc/modules-load.d/poolkeeper.conf
 lock_file=/run/poolkeeper.lock
@@ -172,7 +174,7 @@ stop_kubelet() {
 }
 
 forget_kubelet_flags() {
-    [ ! -e $KUBELET_DROP_IN ] || { rm $KUBELET_DROP_IN && quietly systemctl daemon-reload; }
+    [ ! -e $KUBELET_DROP_IN ] || { rm -f $KUBELET_DROP_IN "$KUBELET_FLAGS_SCRIPT" && quietly systemctl daemon-reload; }
 }
 
 # Only kubeadm empties /var/lib/kubelet, since it first unmounts the volumes below it.

@@ -11,6 +11,7 @@ use poolkeeper_model::{
 
 pub(crate) const COMMON: &str = include_str!("common.sh");
 pub(crate) const KUBELET: &str = include_str!("kubelet.sh");
+const FLAGS_SCRIPT: &str = include_str!("kubelet_flags.sh");
 pub(crate) const CONTROL_PLANE: &str = include_str!("control_plane.sh");
 /// How long `common.sh` waits for a host's lock.
 pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(900);
@@ -65,6 +66,7 @@ pub(crate) fn with_kubelet_settings(script: Script, settings: &KubeletSettings) 
     script
         .with("KUBELET_FLAGS", settings.flags().join(" "))
         .with("KUBELET_SETTINGS", settings.entries().join(" "))
+        .with("FLAGS_SCRIPT_TEXT", if settings.is_empty() { "" } else { FLAGS_SCRIPT })
 }
 
 /// A listener that passes on what a script tells as its `progress`.
@@ -125,3 +127,6 @@ pub(crate) fn disks(output: &Output) -> Vec<Disk> {
     };
     output.told("disk").filter_map(disk).collect()
 }
+
+#[cfg(test)]
+mod tests;

@@ -40,9 +40,9 @@ if write_kubelet_flags || [ -n "$is_due" ]; then
     # Where that socket is elsewhere, the proof has the last word.
     await 60 has_started_or_ended || true
     ! has_ended || give_up
-    case $(tr '\0' ' ' <"/proc/$first/cmdline") in
-    *"$(whole_flags)"*) ;;
-    *) fail "the kubelet's unit does not pass its flags on; see: systemctl cat kubelet" ;;
-    esac
+    for flag in $KUBELET_FLAGS; do
+        tr '\0' '\n' <"/proc/$first/cmdline" | grep -e "^${flag%%=*}=" | tail -n 1 | grep -qF -e "${flag#*=}" ||
+            fail "the kubelet's unit does not pass its flags on; see: systemctl cat kubelet"
+    done
 fi
 rm $unfinished
