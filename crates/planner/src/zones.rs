@@ -9,6 +9,16 @@ pub(crate) fn zone_of<'a>(snapshot: &'a Snapshot, machine: &'a Machine) -> Optio
     machine.zone(snapshot.node_of(machine))
 }
 
+/// Whether a machine that goes makes room in its own zone only, as listed hosts do. A cloud's quota is
+/// for all zones.
+pub(crate) fn have_own_room(snapshot: &Snapshot, pool: &str) -> bool {
+    let lists_hosts = |pool: &NodePool| {
+        let (_, view) = snapshot.site.provider_for(pool.spec.provider.as_deref()).ok()?;
+        Some(!pool.spec.zones.is_empty() && !view.answer()?.catalog.hosts.is_empty())
+    };
+    snapshot.pools.get(pool).and_then(|pool| lists_hosts(pool)).unwrap_or_default()
+}
+
 /// Where the runs at work were asked to put machines, less those that they have recorded.
 fn asked_for<'a>(snapshot: &'a Snapshot, pool: &'a str) -> impl Iterator<Item = &'a Placement> {
     snapshot.acting_runs().flat_map(move |run| {

@@ -12,7 +12,7 @@ use poolkeeper_model::{
 use self::world::World;
 use crate::next::Report;
 use crate::plan::{machines_by_pool, plan_for};
-use crate::{Relabel, Roll};
+use crate::{Relabel, Roll, zones};
 
 /// Far more than the longest life of a machine takes, so that no Snapshot can make this spin.
 const MOST_ROUNDS: usize = 100;
@@ -78,8 +78,8 @@ pub struct PoolOrders {
     pub orders: Orders,
     /// Creates that a surge holds back until a destroy has made room for them.
     pub in_freed_room: Vec<CreateRequest>,
-    /// What destroys have freed so far, a machine at a time.
-    freed: Vec<Resources>,
+    /// What destroys have freed so far, a machine at a time, with its zone where that matters.
+    freed: Vec<(Option<String>, Resources)>,
 }
 
 impl Preview {
@@ -154,7 +154,9 @@ fn simulate(snapshot: &Snapshot, scope: &Scope, maintains: bool, most_in_turn: u
         world.surging.extend((roll.strategy == Strategy::Surge).then(|| name.to_owned()));
         // A command about one machine must not move that one's turn forward.
         let is_whole = !matches!(scope, Scope::Machines(_));
-        if is_whole && roll.old.len() > most_in_turn && roll.is_steady() {
+        // Taken all at once, the old machines would free hosts in zones that have none to spare.
+        let is_order_free = !zones::have_own_room(snapshot, name);
+        if is_whole && is_order_free && roll.old.len() > most_in_turn && roll.is_steady() {
             world.take_all_at_once(name, roll.strategy);
         }
     }

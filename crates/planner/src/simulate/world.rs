@@ -10,9 +10,9 @@ use poolkeeper_model::{
 };
 
 use super::{PoolOrders, Preview, Scope};
-use crate::Relabel;
 use crate::next::Report;
 use crate::transition::{self, Outcome};
+use crate::{Relabel, zones};
 
 pub(super) struct World {
     pub snapshot: Snapshot,
@@ -158,13 +158,18 @@ impl World {
         let answer = self.snapshot.site.providers.get(&provider).and_then(|view| view.answer());
         let size = answer.map(|answer| answer.catalog.resources(flavor)).unwrap_or_default();
         let resume = self.begun(machine);
+        let zone = zones::zone_of(&self.snapshot, machine)
+            .filter(|_| zones::have_own_room(&self.snapshot, &step.pool))
+            .map(str::to_owned);
         let by_pool = self.preview.orders.entry(provider).or_default();
         let PoolOrders { orders, in_freed_room, freed } =
             by_pool.entry(step.pool.clone()).or_default();
         if step.action == Action::Create {
             let request = CreateRequest { resume, ..machine.create_request(cluster) };
-            let fits = |room: &Resources| {
-                room.cpu_millis >= size.cpu_millis && room.memory_bytes >= size.memory_bytes
+            let fits = |(place, room): &(Option<String>, Resources)| {
+                *place == zone
+                    && room.cpu_millis >= size.cpu_millis
+                    && room.memory_bytes >= size.memory_bytes
             };
             match freed.iter().position(fits).map(|at| freed.swap_remove(at)) {
                 Some(_) => in_freed_room.push(request),
@@ -174,7 +179,7 @@ impl World {
             && let Some(id) = step.instance.clone().or(machine.status.provider_id.clone())
         {
             orders.destroy.push(DestroyRequest { id, mark: machine.mark(cluster) });
-            freed.extend(self.surging.contains(&step.pool).then_some(size));
+            freed.extend(self.surging.contains(&step.pool).then_some((zone, size)));
         }
     }
 
