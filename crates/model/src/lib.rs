@@ -94,7 +94,7 @@ pub use requests::{NewPool, PoolEdit, PoolSettings, RollRequest, RolloutEdit, St
 pub use roll::{Amount, Awaited, Hold, RollIntent, Rollout, Soak, Strategy, Workload};
 pub use run::{LogEntry, Process, Run, RunPhase, RunSpec, RunStatus, Stage};
 pub use schedule::Schedule;
-pub use scripts::{Moment, NodeScripts, ScriptNode, ScriptView};
+pub use scripts::{Moment, NodeScripts, ScriptNode, ScriptView, lacks_secret};
 pub use second_replica::{LoneReplica, SurgeRefusal};
 pub use snapshot::{
     Backend, ClusterInfo, InvalidRecord, Limits, Observed, ProviderView, Site, Snapshot,

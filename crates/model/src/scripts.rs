@@ -36,6 +36,12 @@ pub struct ScriptView {
     pub unset: Vec<String>,
 }
 
+pub fn lacks_secret(script: &str, variable: &str) -> Failure {
+    Failure::blocked(format!(
+        "the script {script} needs ${variable}, as one line of text; set it where poolkeeper runs"
+    ))
+}
+
 /// The node that a script is run for.
 #[derive(Clone, Debug)]
 pub struct ScriptNode {

@@ -121,7 +121,11 @@ impl Action {
 
     /// Its name in a message. `Display` gives the stored name, which can never change.
     pub fn verb(self) -> String {
-        let renamed = [(Self::Repair, "repair"), (Self::Label, "label or taint")];
+        let renamed = [
+            (Self::Repair, "repair"),
+            (Self::Label, "label or taint"),
+            (Self::Forget, "finish its removal"),
+        ];
         let found = renamed.into_iter().find(|(action, _)| *action == self);
         found.map_or_else(|| self.to_string(), |(_, verb)| verb.into())
     }

@@ -1,6 +1,8 @@
 //! Runs a pool's scripts as one of its nodes comes or goes.
 
-use poolkeeper_model::{Failure, FailureKind, Host, Moment, NodeScripts, Reporter, ScriptNode};
+use poolkeeper_model::{
+    Failure, FailureKind, Host, Moment, NodeScripts, Reporter, ScriptNode, lacks_secret,
+};
 use poolkeeper_planner::transition::Fact;
 
 use super::Task;
@@ -22,6 +24,17 @@ impl Task {
                 _ => Ok((name.clone(), script.digest.clone())),
             })
             .collect()
+        })
+    }
+
+    /// So that no machine is made which could not become a node.
+    pub(super) fn require_scripts_to_come(&self) -> Result<(), Failure> {
+        let due = [self.scripts_for(Moment::BeforeJoin)?, self.scripts_for(Moment::NodeAdded)?];
+        self.engine.store().read(|now| {
+            let lacking = due.iter().flatten().find_map(|(name, _)| {
+                Some(lacks_secret(name, now.site.scripts.get(name)?.unset.first()?))
+            });
+            lacking.map_or(Ok(()), Err)
         })
     }
 

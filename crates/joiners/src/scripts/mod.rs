@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use poolkeeper_exec::{ProcessError, Program, Script, Ssh};
 use poolkeeper_model::{
-    Checkpoint, Failure, Host, Moment, NodeScripts, Reporter, ScriptNode, ScriptView,
+    Checkpoint, Failure, Host, Moment, NodeScripts, Reporter, ScriptNode, ScriptView, lacks_secret,
 };
 use secrecy::{ExposeSecret, SecretString};
 
@@ -136,10 +136,7 @@ impl Call<'_> {
     fn secrets(&self) -> Result<Vec<(&str, SecretString)>, Failure> {
         let read = |variable: &str| match std::env::var(variable) {
             Ok(value) if !value.is_empty() && !value.contains(char::is_control) => Ok(value.into()),
-            _ => Err(Failure::blocked(format!(
-                "the script {} needs ${variable}, as one line of text; set it where poolkeeper runs",
-                self.name
-            ))),
+            _ => Err(lacks_secret(self.name, variable)),
         };
         self.script
             .secret_env

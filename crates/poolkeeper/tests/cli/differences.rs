@@ -246,4 +246,10 @@ fn the_server_grows_the_zone_that_is_needed_and_keeps_a_schedule(sandbox: &Sandb
     let node = sandbox.machines_of("auto").remove(0);
     server.call(&format!("POST /api/v1/nodes/{node}/move"), json!({"to": "spare"})).is(202);
     server.await_size("spare", 1);
+
+    // The server has the text that the script had when it started.
+    let machines = sandbox.machines().len();
+    sandbox.write("dns.sh", "true");
+    sandbox.run("pool scale edge 2 --yes").exits(3).says("is not the one that the plan showed");
+    assert_eq!(sandbox.machines().len(), machines);
 }
