@@ -149,6 +149,14 @@ locals {
     for name, machine in var.machines :
     name => try(var.flavors[machine.flavor], { cpu = 1, memory_gib = 1, disk_gib = 1 })
   }
+  places = {
+    for name, machine in var.machines : name => {
+      resource_pool     = try(data.vsphere_resource_pool.zones[machine.zone].id, data.vsphere_resource_pool.machines.id)
+      datastore         = try(data.vsphere_datastore.zones[machine.zone].id, one(data.vsphere_datastore.machines[*].id))
+      datastore_cluster = can(data.vsphere_datastore.zones[machine.zone]) ? null : one(data.vsphere_datastore_cluster.machines[*].id)
+      network           = try(data.vsphere_network.zones[machine.zone].id, data.vsphere_network.machines.id)
+    }
+  }
   # A template that takes its vApp properties from an ISO, as Ubuntu's does, needs a drive for that.
   drives = {
     for name, template in local.templates :
@@ -180,7 +188,7 @@ resource "vsphere_virtual_machine" "machine" {
 
   name             = each.key
   folder           = var.folder
-  resource_pool_id = try(data.vsphere_resource_pool.zones[each.value.zone].id, data.vsphere_resource_pool.machines.id)
+  resource_pool_id = local.places[each.key].resource_pool
   num_cpus         = local.sizes[each.key].cpu
   memory           = local.sizes[each.key].memory_gib * 1024
   guest_id         = try(local.templates[each.key].guest_id, null)
@@ -189,8 +197,8 @@ resource "vsphere_virtual_machine" "machine" {
   # The CSI driver needs it.
   enable_disk_uuid = true
 
-  datastore_id         = try(data.vsphere_datastore.zones[each.value.zone].id, one(data.vsphere_datastore.machines[*].id))
-  datastore_cluster_id = can(data.vsphere_datastore.zones[each.value.zone]) ? null : one(data.vsphere_datastore_cluster.machines[*].id)
+  datastore_id         = local.places[each.key].datastore
+  datastore_cluster_id = local.places[each.key].datastore_cluster
   storage_policy_id    = one(data.vsphere_storage_policy.machines[*].id)
 
   # The mark is in the notes, which can change without a restart.
@@ -208,7 +216,7 @@ resource "vsphere_virtual_machine" "machine" {
   }
 
   network_interface {
-    network_id   = try(data.vsphere_network.zones[each.value.zone].id, data.vsphere_network.machines.id)
+    network_id   = local.places[each.key].network
     adapter_type = try(local.templates[each.key].network_interface_types[0], null)
   }
 

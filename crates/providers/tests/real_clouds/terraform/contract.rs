@@ -60,26 +60,33 @@ fn the_shipped_modules_are_well_formed() {
 /// vSphere's Terraform provider is not packaged, so this keeps the module's variables and locals, and
 /// stands in for the templates that it would look up.
 #[test]
-fn the_vsphere_module_works_out_drives_and_fixed_addresses() {
+fn the_vsphere_module_works_out_places_drives_and_fixed_addresses() {
     let site = Site::empty(Tool::Tofu);
     for (path, text) in scaffold::VSPHERE.files().iter().filter(|(path, _)| path.contains('/')) {
         let body: hcl_edit::structure::Body = text.parse().unwrap();
         let kept =
             body.into_blocks().filter(|block| ["variable", "locals"].contains(&&**block.ident));
         let text = hcl_edit::structure::Body::from_iter(kept).to_string();
-        let text = text.replace("data.vsphere_virtual_machine.new", "local.found");
+        let text = text.replace("data.vsphere_", "local.");
         site.write(&path.replace('/', "-"), &text);
     }
     site.write(
         "found.tf",
-        r#"locals { found = { ubuntu = { vapp_transport = ["iso"] }, flatcar = { vapp_transport = ["com.vmware.guestInfo"] } } }
+        r#"locals {
+          virtual_machine   = { new = { ubuntu = { vapp_transport = ["iso"] }, flatcar = { vapp_transport = ["com.vmware.guestInfo"] } } }
+          resource_pool     = { machines = { id = "pool" }, zones = { east = { id = "east-pool" }, west = { id = "west-pool" } } }
+          datastore         = { machines = [], zones = { east = { id = "east-store" } } }
+          datastore_cluster = { machines = [{ id = "stores" }] }
+          network           = { machines = { id = "net" }, zones = { east = { id = "east-net" } } }
+        }
+        output "places" { value = local.places }
         output "drives" { value = local.drives }
         output "metadata" { value = local.metadata }
         "#,
     );
-    let machine = |image| json!({"cluster": "c", "machine": "m", "pool": "p", "image": image});
+    let machine = |image, zone: Option<&str>| json!({"cluster": "c", "machine": "m", "pool": "p", "image": image, "zone": zone});
     let variables = json!({
-        "machines": {"a": machine("ubuntu"), "b": machine("flatcar"), "c": machine("deleted")},
+        "machines": {"a": machine("ubuntu", Some("east")), "b": machine("flatcar", Some("west")), "c": machine("deleted", None)},
         "addresses": {"a": "192.0.2.11/24"}, "gateway": "192.0.2.1", "name_servers": ["192.0.2.53"],
         "user_data": {}, "flavors": {}, "datacenter": "", "resource_pool": "", "network": "",
     });
@@ -87,6 +94,15 @@ fn the_vsphere_module_works_out_drives_and_fixed_addresses() {
     site.run("apply -auto-approve");
     let state: serde_json::Value = serde_json::from_str(&site.read("terraform.tfstate")).unwrap();
     let output = |name: &str| &state["outputs"][name]["value"];
+    let place = |name: &str| {
+        json!(
+            ["resource_pool", "datastore", "datastore_cluster", "network"]
+                .map(|part| &output("places")[name][part])
+        )
+    };
+    assert_eq!(place("a"), json!(["east-pool", "east-store", null, "east-net"]));
+    assert_eq!(place("b"), json!(["west-pool", null, "stores", "net"]));
+    assert_eq!(place("c"), json!(["pool", null, "stores", "net"]));
     assert_eq!(output("drives"), &json!({"a": ["iso"], "b": [], "c": []}));
     let ethernet = json!({
         "match": {"name": "e*"},
