@@ -33,10 +33,18 @@ pub fn in_a_lab(options: Options, scenarios: impl FnOnce(&World)) {
     assert!(modification_times(&checkout) == untouched, "the checkout was written to");
 }
 
-/// Runs the playbook on a worker as its operator would, and sees that it restarts nothing there.
-pub fn expect_no_restart(world: &World, playbook: &str, node: &str) {
+/// As its operator would.
+pub fn run_by_hand(world: &World, playbook: &str, options: &[String]) {
     let checkout = PathBuf::from(std::env::var_os("POOLKEEPER_KUBESPRAY").unwrap());
     let playbooks = Playbooks::of(&checkout).unwrap();
+    playbooks.run(&world.lab, "playbooks/facts.yml", &[]).unwrap();
+    playbooks.run(&world.lab, playbook, options).unwrap();
+    // It leaves a token that lasts a day.
+    world.kubectl(&format!("delete secret --namespace=kube-system {}", world.tokens().join(" ")));
+}
+
+/// Runs the playbook on a worker, and sees that it restarts nothing there.
+pub fn expect_no_restart(world: &World, playbook: &str, node: &str) {
     let running = || {
         let units = "systemctl show --property=MainPID,InvocationID kubelet containerd";
         world.shell(
@@ -45,11 +53,8 @@ pub fn expect_no_restart(world: &World, playbook: &str, node: &str) {
         )
     };
     let before = running();
-    playbooks.run(&world.lab, "playbooks/facts.yml", &[]).unwrap();
-    playbooks.run(&world.lab, playbook, &[format!("--limit={node}")]).unwrap();
+    run_by_hand(world, playbook, &[format!("--limit={node}")]);
     assert_eq!(running(), before);
-    // Run by hand, it leaves a token that lasts a day.
-    world.kubectl(&format!("delete secret --namespace=kube-system {}", world.tokens().join(" ")));
 }
 
 /// Every file and folder below `folder`.

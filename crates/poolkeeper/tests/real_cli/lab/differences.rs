@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::pools::serving;
 use super::watch::Watch;
-use super::world::{World, expect_words};
+use super::world::{World, expect_words, until};
 
 const SECRET: &str = "correct-horse";
 /// odd-02 stands for a host whose disk is broken.
@@ -28,6 +28,8 @@ fn pools_of_real_nodes_differ() {
     in_order!(world:
         new_nodes_get_their_zones_their_script_and_their_settings,
         other_settings_reach_them_in_place_with_the_budget_held,
+        a_later_edit_by_hand_still_reaches_the_kubelet,
+        a_roll_is_blocked_by_a_zone_that_has_no_free_host,
         settings_that_stop_a_kubelet_are_undone_on_the_first_node,
         an_imported_worker_moves_in_and_out_as_the_same_node,
         a_script_that_fails_stops_its_node_alone,
@@ -48,7 +50,7 @@ fn extend_site(world: &World) {
     });
     let provider = site["providers"].as_object_mut().unwrap().values_mut().next().unwrap();
     for (at, host) in provider["static"]["hosts"].as_array_mut().unwrap().iter_mut().enumerate() {
-        host["zone"] = ["east", "west"][at / 2].into();
+        host["zone"] = ["east", "east", "west", "east"][at].into();
         host["labels"] = json!({"example.com/slot": at.to_string()});
     }
     fs::write(world.lab.site(), site.to_string()).unwrap();
@@ -111,7 +113,9 @@ fn other_settings_reach_them_in_place_with_the_budget_held(world: &World) {
     let mut watch = Watch::start(world, "pods --selector=app=shop");
     let first = watch.until("four pods", |pods| serving(pods).count() == 4).pop().unwrap();
 
-    let settings = "--kubelet maxPods=150 --kubelet systemReserved.cpu=300m --kubelet evictionHard.memory.available=5%";
+    let settings = "--kubelet maxPods=150 --kubelet systemReserved.cpu=300m --kubelet evictionHard.memory.available=5% \
+        --kubelet topologyManagerPolicy=single-numa-node --kubelet topologyManagerScope=pod \
+        --kubelet topologyManagerPolicyOptions.prefer-closest-numa-nodes=true --kubelet imageGCHighThresholdPercent=95";
     change(world, &format!("pool update web {settings}"), 0);
 
     let all_new = |pods: &super::watch::State| {
@@ -121,12 +125,48 @@ fn other_settings_reach_them_in_place_with_the_budget_held(world: &World) {
     assert_eq!(states.iter().map(|pods| serving(pods).count()).min(), Some(3));
     assert_eq!(most_pods(world, "web"), ["150", "150"]);
     world.expect_pool_on("web", &["spare2", "spare3"]);
-    let flags = world.shell(
-        "spare2",
-        "tr '\\0' ' ' </proc/$(systemctl show --value --property=MainPID kubelet)/cmdline",
+    let running = world.kubelet_settings("web-01");
+    let fields = [
+        "topologyManagerPolicy",
+        "topologyManagerScope",
+        "topologyManagerPolicyOptions",
+        "imageGCHighThresholdPercent",
+    ];
+    assert_eq!(
+        json!(fields.map(|field| &running[field])),
+        json!(["single-numa-node", "pod", {"prefer-closest-numa-nodes": "true"}, 95])
     );
-    expect_words(&flags, &["imagefs.available<0%", "memory.available<5%"]);
+    let thresholds = &running["evictionHard"];
+    assert_eq!([&thresholds["imagefs.available"], &thresholds["memory.available"]], ["0%", "5%"]);
     world.kubectl("delete deployment,poddisruptionbudget shop");
+}
+
+fn a_later_edit_by_hand_still_reaches_the_kubelet(world: &World) {
+    world.shell(
+        "spare2",
+        r#"echo 'systemReserved: {cpu: 100m, memory: "200Mi"}' >>/var/lib/kubelet/config.yaml
+        unit=$(systemctl show --value --property=DropInPaths kubelet | cut -d ' ' -f 1)
+        sed -i 's/ --config=/ --max-open-files=4321&/' "$unit"
+        systemctl daemon-reload && systemctl restart kubelet"#,
+    );
+    until("the kubelet answer", || {
+        let mut ask = world.lab.kubectl();
+        ask.args(["get", "--raw", "/api/v1/nodes/web-01/proxy/configz"])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    });
+    let running = world.kubelet_settings("web-01");
+    assert_eq!(running["systemReserved"], json!({"cpu": "300m", "memory": "200Mi"}));
+    assert_eq!([&running["maxOpenFiles"], &running["maxPods"]], [4321, 150]);
+}
+
+/// The free hosts are both in the east.
+fn a_roll_is_blocked_by_a_zone_that_has_no_free_host(world: &World) {
+    let said = change(world, "pool roll web --image newer --strategy surge", 3);
+    let said = said.split_whitespace().collect::<Vec<_>>().join(" ");
+    expect_words(&said, &["1 host in zone west", "Nothing was changed"]);
 }
 
 fn settings_that_stop_a_kubelet_are_undone_on_the_first_node(world: &World) {

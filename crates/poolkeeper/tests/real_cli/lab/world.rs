@@ -113,6 +113,12 @@ impl World {
         hosts
     }
 
+    /// As the running kubelet reports it.
+    pub fn kubelet_settings(&self, node: &str) -> Value {
+        let answer = self.kubectl(&format!("get --raw /api/v1/nodes/{node}/proxy/configz"));
+        serde_json::from_str::<Value>(&answer).unwrap()["kubeletconfig"].take()
+    }
+
     pub fn tokens(&self) -> Vec<String> {
         let only = "--field-selector=type=bootstrap.kubernetes.io/token";
         self.get(&format!("secrets --namespace=kube-system {only}")).into_keys().collect()

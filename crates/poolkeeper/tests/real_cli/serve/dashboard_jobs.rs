@@ -28,6 +28,7 @@ fn every_job_is_finished_in_the_dashboard() {
         a_roll_after_a_rollback_leaves_what_was_rejected,
         a_deletion_is_named_and_taken_back,
         a_namesake_has_no_runs_of_the_old_pool,
+        a_pool_is_made_to_differ_and_a_node_moves_into_it,
         a_long_log_follows_its_end_on_a_phone,
         callers_with_few_rights_are_told_and_can_leave,
     ] {
@@ -290,6 +291,57 @@ fn a_namesake_has_no_runs_of_the_old_pool(browser: &Browser, _: &Sandbox, server
     browser.click("web");
     let runs = "[...document.querySelectorAll('td a[href*=runs]')].map(link => link.textContent)";
     browser.await_value(runs, json!(["pool create web --size 1"]));
+}
+
+fn a_pool_is_made_to_differ_and_a_node_moves_into_it(
+    browser: &Browser,
+    sandbox: &Sandbox,
+    server: &Server,
+) {
+    browser.open(&format!("{}/#/", server.url));
+    browser.click("Create pool");
+    for (name, text) in [
+        ("name", "dense"),
+        ("zones", "zone-b, zone-c"),
+        ("kubelet", "maxPod=200"),
+        ("scripts", "dsn"),
+    ] {
+        browser.fill(name, text);
+    }
+    browser.click("Show plan");
+    browser.await_text("maxPods");
+    browser.fill("kubelet", "maxPods=200 systemReserved.memory=1Gi");
+    browser.click("Show plan");
+    browser.await_text("the site file has no script");
+    browser.fill("scripts", "");
+    browser.confirm("Create pool");
+    server.await_size("dense", 1);
+    let node = sandbox.get("node dense-01");
+    assert_eq!(node["metadata"]["labels"]["topology.kubernetes.io/zone"], "zone-b");
+    assert_eq!(node["status"]["allocatable"]["pods"], "200");
+
+    browser.open(&format!("{}/#/pools/dense", server.url));
+    browser.await_text("systemReserved.memory=1Gi");
+    browser.click("Edit");
+    for (name, text) in
+        [("zones", ""), ("maxSize", "3"), ("schedules", "1 Fri-Mon 08:00 10h Europe/Berlin")]
+    {
+        browser.fill(name, text);
+    }
+    browser.tick("autoscale");
+    browser.confirm("Save pool");
+    browser.await_text("1 Fri,Sat,Sun,Mon 08:00 10h Europe/Berlin");
+    let spec = &sandbox.get("nodepool dense")["spec"];
+    assert_eq!(spec["kubelet"], json!({"maxPods": 200, "systemReserved": {"memory": "1Gi"}}));
+
+    browser.open(&format!("{}/#/nodes/default-worker-01", server.url));
+    browser.click("Move");
+    browser.click("dense");
+    browser.confirm("Move node");
+    server.await_size("dense", 2);
+    wait_until("it has that pool's settings", || {
+        sandbox.get("node default-worker-01")["status"]["allocatable"]["pods"] == "200"
+    });
 }
 
 fn a_long_log_follows_its_end_on_a_phone(browser: &Browser, sandbox: &Sandbox, server: &Server) {

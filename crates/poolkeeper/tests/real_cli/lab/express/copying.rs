@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use super::{
     SIBLING, Stage, captures, captures_folder, forget_captures, plan, succeed, use_express,
 };
+use crate::lab::scripts;
 use crate::lab::world::{expect_words, taints, text};
 
 const CANARY: &str = "0123456789canary";
@@ -17,7 +18,7 @@ fn logins_to_sibling(stage: &Stage) -> String {
 }
 
 pub fn two_hosts_become_nodes_from_one_capture(stage: &Stage) {
-    let spec = "{size: 2, labels: {tier: web}, taints: ['web=only:NoSchedule']}";
+    let spec = "{size: 2, labels: {tier: web}, taints: ['web=only:NoSchedule'], scripts: [note]}";
     stage.write(
         "web.yaml",
         &format!(
@@ -48,6 +49,7 @@ pub fn two_hosts_become_nodes_from_one_capture(stage: &Stage) {
         assert_eq!(taints(&nodes[name]), ["web=only:NoSchedule"]);
         assert_eq!(nodes[name]["metadata"]["labels"]["tier"], "web");
     }
+    scripts::expect_came(stage, "spare2", "web-02");
     stage.write("said.log", &said);
 }
 
@@ -78,6 +80,7 @@ pub fn nothing_secret_has_left_the_sibling(stage: &Stage) {
 pub fn a_pool_at_zero_grows_with_no_sibling_though_the_command_is_killed(stage: &Stage) {
     stage.change("pool scale web 0", 0);
     stage.expect_free("spare1");
+    scripts::expect_came_and_went(stage, "spare1", "web-01");
     stage.kubectl(&format!("cordon {SIBLING}"));
     let logins = logins_to_sibling(stage);
 

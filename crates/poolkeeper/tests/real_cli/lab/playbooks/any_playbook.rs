@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use super::stage::{Stage, expect_words, succeed};
+use crate::lab::scripts;
 use crate::lab::world::{is_ready, until};
 
 pub fn a_clean_recap_is_not_taken_for_a_node(stage: &Stage) {
@@ -20,7 +21,7 @@ pub fn a_clean_recap_is_not_taken_for_a_node(stage: &Stage) {
 
     stage.shell("spare1", "touch /run/pretend");
     expect_words(
-        &stage.change("pool create any --size 1", 1),
+        &stage.change("pool create any --size 1 --scripts note", 1),
         &["its playbook reported no failure", "runs no kubelet"],
     );
     stage.shell("spare1", "rm /run/pretend");
@@ -39,6 +40,7 @@ pub fn a_host_that_drops_out_is_tried_again(stage: &Stage) {
     stage.expect_pool_on("any", &["spare1"]);
     stage.change("pool delete any", 0);
     stage.expect_free("spare1");
+    scripts::expect_came_and_went(stage, "spare1", "any-01");
     stage.expect_settled();
 }
 

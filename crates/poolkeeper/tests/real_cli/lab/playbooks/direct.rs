@@ -5,10 +5,12 @@ use std::process::{Command, Stdio};
 use serde_json::{Value, json};
 
 use super::stage::{INVENTORY, Stage, expect_words, succeed};
+use crate::lab::scripts;
 use crate::lab::watch::Watch;
 use crate::lab::world::{taints, until};
 
-const CREATE: &str = "pool create etcd-x --size 2 --label tier=web --taint web=1:NoSchedule";
+const CREATE: &str =
+    "pool create etcd-x --size 2 --label tier=web --taint web=1:NoSchedule --scripts note";
 const POOL: &str = "etcd-x";
 
 fn listing(stage: &Stage) -> Value {
@@ -112,6 +114,7 @@ pub fn apply_reattaches_to_the_playbook_of_a_killed_command(stage: &Stage) {
     expect_words(&stage.read("following"), &["etcd-x-02: its playbook has ended"]);
     assert_eq!((stage.plays_on("spare1"), stage.plays_on("spare2")), (0, 1));
     stage.expect_pool_on(POOL, &["spare1", "spare2"]);
+    scripts::expect_came(stage, "spare2", "etcd-x-02");
     stage.expect_settled();
 
     let config: Value = serde_json::from_str(&stage.shell("spare2", "cat /run/join.json")).unwrap();
@@ -132,6 +135,24 @@ pub fn a_changed_label_follows_into_the_group(stage: &Stage) {
     assert_eq!((&vars["node_labels"]["tier"], &vars["node_taints"]), (&json!("api"), &json!([])));
 }
 
+pub fn a_node_that_moves_changes_its_group(stage: &Stage) {
+    let before = stage.read("inventory/hosts.ini");
+    stage.change("pool create other --size 0 --label tier=other", 0);
+    stage.change("node move etcd-x-02 --to other", 0);
+    let listed = listing(stage);
+    assert_eq!(listed["pool_etcd_x"]["hosts"], json!(["etcd-x-01"]));
+    assert_eq!(listed["pool_other"]["hosts"], json!(["etcd-x-02"]));
+    assert_eq!(listed["kube-node"]["children"], json!(["pool_etcd_x", "pool_other"]));
+    let vars = &listed["_meta"]["hostvars"]["etcd-x-02"];
+    assert_eq!([&vars["node_labels"]["tier"], &vars["ansible_host"]], ["other", "10.77.0.32"]);
+
+    stage.change("node move etcd-x-02 --to etcd-x", 0);
+    stage.change("pool delete other", 0);
+    assert_eq!(stage.read("inventory/hosts.ini"), before);
+    assert!(!stage.path("inventory/group_vars/pool_other.yml").exists());
+    assert_eq!(stage.plays_on("spare2"), 0);
+}
+
 pub fn a_checkout_that_is_behind_is_refused(stage: &Stage) {
     let current = stage.read("inventory/hosts.ini");
     stage.write("inventory/hosts.ini", INVENTORY);
@@ -147,6 +168,7 @@ pub fn removal_works_for_a_dead_host_too_and_restores_the_bytes(stage: &Stage) {
     stage.lab.power_off("spare2").unwrap();
     stage.change("pool delete etcd-x", 0);
     stage.expect_free("spare1");
+    scripts::expect_came_and_went(stage, "spare1", "etcd-x-01");
     assert_eq!(stage.read("inventory/hosts.ini"), INVENTORY);
     assert!(!stage.path("inventory/group_vars/pool_etcd_x.yml").exists());
     stage.expect_settled();

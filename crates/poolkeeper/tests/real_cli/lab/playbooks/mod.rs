@@ -17,6 +17,7 @@ fn playbooks_join_and_remove_real_nodes() {
         direct::a_pool_joins_beside_a_dead_worker_and_one_bad_host_fails_alone,
         direct::apply_reattaches_to_the_playbook_of_a_killed_command,
         direct::a_changed_label_follows_into_the_group,
+        direct::a_node_that_moves_changes_its_group,
         direct::a_checkout_that_is_behind_is_refused,
         direct::removal_works_for_a_dead_host_too_and_restores_the_bytes,
         review::a_change_is_held_for_review_and_runs_on_the_runner_once_merged,

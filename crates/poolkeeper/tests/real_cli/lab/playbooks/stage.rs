@@ -9,6 +9,7 @@ use poolkeeper_lab::ansible::{self, Venv};
 use poolkeeper_lab::{Lab, Options};
 use tempfile::TempDir;
 
+use crate::lab::scripts;
 use crate::lab::world::{World, until};
 
 /// With old group names and no k8s_cluster, and a worker at an address where nothing is.
@@ -73,6 +74,7 @@ impl Stage {
         let options = Options { spares, poolkeeper, ..Options::default() };
         let world = World { lab: Lab::up(folder.path(), &options).unwrap() };
         prepare(&world);
+        scripts::add_to_site(&world);
         let site = fs::read_to_string(world.lab.site()).unwrap();
         let site = site.split("joiners:").next().unwrap().to_owned();
         let stage = Self { world, venv, site, _folder: folder };
