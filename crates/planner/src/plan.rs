@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use poolkeeper_model::names::some_of;
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Snapshot, Step, WideStep,
-    keys,
+    Action, Finding, FindingKind, Lifecycle, Machine, Node, NodePool, Run, Snapshot, Step,
+    WideStep, keys,
 };
 
 use crate::lifecycle::{self, Directions, Marked};
@@ -35,6 +35,7 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
 
     let moving =
         Vec::from_iter(snapshot.machines.values().filter(|own| own.spec.moved_from.is_some()));
+    let mut left = Vec::new();
 
     for pool in snapshot.pools.values() {
         let machines = members.remove(pool.name()).unwrap_or_default();
@@ -69,19 +70,17 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
             };
             if let Some(machine) = moving.iter().find(concerns_it) {
                 // Until the move is finished, the pool's size may be that from before.
-                await_move(snapshot, pool, machine, &mut next);
+                left.extend((machine.spec.pool != pool.name()).then_some((pool, machine)));
+                let undecided = undecided_newcomers(snapshot, pool, &machines).into_iter();
+                directions.passed_over.extend(undecided.filter(|name| *name != machine.name()));
             } else if pool.spec.lifecycle == Lifecycle::Active && !nodes.is_empty() {
                 let before = next.steps.len();
                 import(pool, &nodes, &mut next);
-                // Until the count is whole, no roll can tell which machines to make, or has too many of.
-                let rolls = Roll::of(snapshot, pool, &machines).is_some()
-                    && !is_about_single_machines(snapshot, pool);
-                let unmade = machines.iter().filter(|machine| {
-                    !machine.status.is_created() || (rolls && machine.status.node_uid.is_none())
-                });
-                directions.passed_over.extend(
-                    unmade.map(|machine| machine.name()).filter(|_| next.steps.len() > before),
-                );
+                if next.steps.len() > before {
+                    let unmade = machines.iter().filter(|machine| !machine.status.is_created());
+                    directions.passed_over.extend(unmade.map(|machine| machine.name()));
+                    directions.passed_over.extend(undecided_newcomers(snapshot, pool, &machines));
+                }
             } else if is_about_single_machines(snapshot, pool) {
                 // Its size and its roll are left as they are.
             } else if awaits_control_plane(pool, next_version) {
@@ -101,6 +100,9 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
             report_other_provider(snapshot, pool, &machines, &mut next);
         }
     }
+    for (pool, machine) in left {
+        await_move(snapshot, pool, machine, resizing.contains(&*machine.spec.pool), &mut next);
+    }
     quorum::spare_the_promoted(snapshot, &mut next);
     quorum::take_turns(snapshot, &mut next);
     turns.report_stalls(snapshot, &mut next);
@@ -108,13 +110,34 @@ pub(crate) fn plan_for(snapshot: &Snapshot, is_of_interest: impl Fn(&str) -> boo
     next
 }
 
-/// A run in the pool that it has left must not pass for finished meanwhile.
-fn await_move(snapshot: &Snapshot, pool: &NodePool, machine: &Machine, next: &mut Next) {
+/// Until a pool's count is whole, no roll can tell which machines to finish, or has too many of.
+fn undecided_newcomers<'a>(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machines: &[&'a Machine],
+) -> Vec<&'a str> {
+    let rolls =
+        Roll::of(snapshot, pool, machines).is_some() && !is_about_single_machines(snapshot, pool);
+    let unproven = machines.iter().filter(|machine| rolls && machine.status.node_uid.is_none());
+    unproven.map(|machine| machine.name()).collect()
+}
+
+/// A run in the pool that it has left must not pass for finished meanwhile, nor wait for a move that
+/// has stopped. `is_deferred`: its new pool takes no step in this round.
+fn await_move(
+    snapshot: &Snapshot,
+    pool: &NodePool,
+    machine: &Machine,
+    is_deferred: bool,
+    next: &mut Next,
+) {
     let (name, home) = (machine.name(), &machine.spec.pool);
-    if home == pool.name() {
-        return;
-    }
-    if snapshot.acting_runs().any(|run| run.spec.approval.covering(home, Some(name)).is_some()) {
+    let goes_on = is_deferred
+        || snapshot.busy.contains_key(name)
+        || next.steps.iter().any(|step| step.machine == name)
+        || next.waits.iter().any(|wait| wait.machine == name);
+    let is_approved = |run: &Run| run.spec.approval.covering(home, Some(name)).is_some();
+    if goes_on && snapshot.acting_runs().any(is_approved) {
         let reason = format!("it is moving to pool {home}");
         next.waits.push(Wait {
             pool: pool.name().into(),
@@ -122,11 +145,18 @@ fn await_move(snapshot: &Snapshot, pool: &NodePool, machine: &Machine, next: &mu
             reason,
             until: None,
         });
-    } else {
-        let text =
-            format!("its move to pool {home} is unfinished; run: poolkeeper apply --pool {home}");
-        next.report(pool.name(), None, Finding::blocker(FindingKind::UnfinishedRun, name, text));
+        return;
     }
+    let text = match snapshot.pools.contains_key(home) {
+        true => {
+            format!("its move to pool {home} is unfinished; run: poolkeeper apply --pool {home}")
+        }
+        false => format!(
+            "it was moving to pool {home}, whose record is gone; apply that pool's file again, or to \
+             treat the node as external, run: kubectl delete machines.poolkeeper.dev {name}"
+        ),
+    };
+    next.report(pool.name(), None, Finding::blocker(FindingKind::UnfinishedRun, name, text));
 }
 
 /// The decisions that concern a pool as a whole.

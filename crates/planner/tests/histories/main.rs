@@ -117,6 +117,9 @@ fn the_histories_that_once_failed_hold() {
     for seed in [4279, 14277, 49278, 52250] {
         history(seed, ROUGH, 6);
     }
+    for seed in [1353, 5421, 14087, 14795, 41291] {
+        history(seed, Chaos { pools_differ: true, ..ROUGH }, 6);
+    }
 }
 
 #[test]

@@ -202,7 +202,8 @@ impl World {
             {
                 break;
             }
-            for finding in ran.findings.iter().filter(|finding| finding.is_blocker()) {
+            let blockers = Vec::from_iter(ran.findings.iter().filter(|own| own.is_blocker()));
+            for finding in &blockers {
                 match finding.kind {
                     FindingKind::MachineGone => {
                         self.ask_for(&finding.object, MachineState::Removed)
@@ -222,12 +223,22 @@ impl World {
                         transition::ask_to_replace(self.machine(&finding.object), None)
                     }
                     FindingKind::NotOurs => self.delete_record(&finding.object),
+                    FindingKind::UnfinishedRun if self.is_orphan(&finding.object) => {
+                        self.delete_record(&finding.object)
+                    }
+                    // A move waits for whatever blocks its new pool.
+                    FindingKind::UnfinishedRun if blockers.len() > 1 => {}
                     _ => panic!("apply cannot finish: {finding:?}"),
                 }
             }
         }
         self.moments_in_chaos = moments;
         self.audit();
+    }
+
+    fn is_orphan(&self, name: &str) -> bool {
+        let machine = self.snapshot.machines.get(name);
+        machine.is_some_and(|machine| !self.snapshot.pools.contains_key(&machine.spec.pool))
     }
 
     pub fn delete_record(&mut self, name: &str) {
@@ -244,10 +255,7 @@ impl World {
             .filter_map(|machine| Some((machine.status.provider_id.as_ref()?, machine)))
             .collect();
         for (id, server) in &self.cloud.servers {
-            let orphan = snapshot
-                .machines
-                .get(&server.name)
-                .is_some_and(|machine| !snapshot.pools.contains_key(&machine.spec.pool));
+            let orphan = self.is_orphan(&server.name);
             let reported = next.reports.iter().any(|report| {
                 matches!(report.finding.kind, FindingKind::StrayMachine | FindingKind::MachineGone)
                     && report.finding.message.contains(id)
@@ -276,7 +284,12 @@ impl World {
                 let settings = self.kubelets.get(&node.uid).cloned().unwrap_or_default();
                 // What a kubelet was given is forgotten with its record.
                 let is_unknown = wanted.is_empty() && machine.spec.external;
-                assert!(settings == *wanted || is_unknown, "{machine:?} runs with {settings:?}");
+                // One that was drained before its first proof gets them with that.
+                let is_unproven = machine.status.node_uid.is_none();
+                assert!(
+                    settings == *wanted || is_unknown || is_unproven,
+                    "{machine:?} runs with {settings:?}"
+                );
                 let zone = machine.spec.placement.zone.as_ref();
                 assert!(zone.is_none() || node.labels.get(keys::ZONE) == zone, "{node:?}");
             }
