@@ -44,6 +44,8 @@ struct Metadata {
 struct Annotations {
     #[serde(rename = "cluster-autoscaler.kubernetes.io/scale-down-disabled")]
     scale_down_disabled: Option<String>,
+    #[serde(rename = "poolkeeper.dev/kubelet", default)]
+    kubelet_note: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -173,6 +175,7 @@ impl From<WireNode> for Node {
             volumes_attached: attached.collect(),
             scale_down_disabled: metadata.annotations.scale_down_disabled.as_deref()
                 == Some("true"),
+            kubelet_note: metadata.annotations.kubelet_note,
         }
     }
 }
@@ -194,6 +197,10 @@ impl WireNode {
             },
             "spec": {"unschedulable": new.unschedulable || new.held},
         });
+        if new.kubelet_note != old.kubelet_note {
+            let note = Some(&new.kubelet_note).filter(|note| !note.is_empty());
+            patch["metadata"]["annotations"] = json!({"poolkeeper.dev/kubelet": note});
+        }
         if new.provider_id != old.provider_id {
             patch["spec"]["providerID"] = json!(new.provider_id);
         }
@@ -250,7 +257,7 @@ impl Cluster {
         Ok(images.into_iter().filter_map(|image| image.names).flatten().collect())
     }
 
-    /// Changes only the labels, taints, cordon or provider ID, and only of the Node with this UID.
+    /// Changes only the labels, taints, cordon, provider ID or kubelet note, and only of the Node with this UID.
     pub(crate) async fn edit_node(
         &self,
         node: &Node,

@@ -142,6 +142,7 @@ pub enum FindingKind {
     ScriptChanged,
     MissingSecret,
     UnlistedZone,
+    OtherZone,
     UnmanagedNodeDown,
     /// A kind that a newer version wrote.
     #[serde(other)]

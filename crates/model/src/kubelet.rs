@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Interval, Invalid, Problem, Version, invalid, is_default, names, quantity};
+use crate::{
+    Interval, Invalid, Node, Problem, Resources, Version, invalid, is_default, names, quantity,
+};
 
 type Entries = BTreeMap<String, String>;
 
@@ -223,6 +225,29 @@ impl KubeletSettings {
         let parts =
             [self.system_reserved.get(resource), self.kube_reserved.get(resource), threshold];
         parts.into_iter().flatten().filter_map(amount).fold(0, u64::saturating_add)
+    }
+
+    /// What a node would have for pods if these were all that its kubelet held back.
+    pub fn leave_of(&self, whole: Resources) -> Resources {
+        let left = |name, whole: u64| whole.saturating_sub(self.reserved(name, whole));
+        Resources {
+            cpu_millis: left("cpu", whole.cpu_millis),
+            memory_bytes: left("memory", whole.memory_bytes),
+            ..whole
+        }
+    }
+
+    /// How a Node shows that its kubelet runs without them. Not every setting shows there.
+    pub fn contradicted_by(&self, node: &Node) -> Option<String> {
+        /// A kubelet rounds a percentage in its own way.
+        const ROUNDING: u64 = 1 << 20;
+        let (pods, free, most) = (node.most_pods(), node.allocatable, self.leave_of(node.capacity));
+        if let Some(wanted) = self.max_pods.filter(|wanted| i64::from(*wanted) != pods) {
+            return Some(format!("it takes {pods} pods, and its pool's maxPods is {wanted}"));
+        }
+        let offers_more = free.cpu_millis > most.cpu_millis
+            || free.memory_bytes > most.memory_bytes.saturating_add(ROUNDING);
+        offers_more.then(|| format!("it offers {free}, and its pool's reservations leave {most}"))
     }
 
     /// For kubelets of this version, where that is known. The paths begin below `kubelet`.

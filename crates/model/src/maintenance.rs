@@ -188,6 +188,17 @@ impl Machine {
         self.status.kubelet == *settings && !self.status.kubelet_in_doubt
     }
 
+    /// Whether its Node shows that someone has taken its settings off its kubelet.
+    pub fn has_lost_settings(&self, node: &Node) -> bool {
+        let status = &self.status;
+        !status.kubelet.is_empty()
+            && !status.kubelet_in_doubt
+            && status.node_uid.as_ref() == Some(&node.uid)
+            && node.is_ready()
+            && node.most_pods() > 0
+            && status.kubelet.contradicted_by(node).is_some()
+    }
+
     /// A node that is still held for its first proof runs no workload, so it needs no drain for them.
     pub fn takes_settings_at_once(&self, pool: &NodePool, is_held: bool) -> bool {
         is_held && !self.is_in_maintenance() && !self.has_settings(&pool.spec.kubelet)
@@ -217,9 +228,10 @@ impl Machine {
 impl NodePool {
     /// Whether the machine is to get the pool's kubelet settings, and its record does not say so yet.
     /// Settings that the pool has given up are dropped, unless the kubelet has them already.
-    pub fn has_settings_for(&self, machine: &Machine) -> bool {
+    pub fn has_settings_for(&self, machine: &Machine, node: Option<&Node>) -> bool {
         let (wanted, status) = (&self.spec.kubelet, &machine.status);
         match &machine.spec.maintenance {
+            None if node.is_some_and(|node| machine.has_lost_settings(node)) => true,
             None => !machine.has_settings(wanted) && status.node_uid.is_some(),
             Some(_) if status.maintenance.stage > MaintenanceStage::Selected => false,
             Some(_) => machine.next_settings().is_some_and(|asked| asked != wanted),
@@ -235,7 +247,7 @@ impl NodePool {
     ) -> Option<Cow<'a, Maintenance>> {
         if self.spec.lifecycle != Lifecycle::Active || machine.is_going() {
             return None;
-        } else if self.has_settings_for(machine)
+        } else if self.has_settings_for(machine, node)
             && (machine.spec.maintenance.is_some() || !self.is_old(machine, node))
         {
             return Some(Cow::Owned(Maintenance::of_settings(&self.spec.kubelet)));
@@ -268,6 +280,7 @@ impl Snapshot {
         let pool = self.pools.get(&machine.spec.pool)?;
         let may_have = machine.spec.maintenance.is_some()
             || pool.spec.rollout.is_in_place()
+            || !pool.spec.kubelet.is_empty()
             || !machine.has_settings(&pool.spec.kubelet);
         may_have.then(|| pool.maintenance_of(machine, self.node_of(machine))).flatten()
     }

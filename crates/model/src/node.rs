@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::workloads::Quantities;
 
-use crate::{Effect, Labels, Role, Taint, Version, keys};
+use crate::{Effect, KubeletSettings, Labels, Role, Taint, Version, keys};
 
 /// Any value but "false" keeps a node out of load balancers, and this one also says who did it.
 const EXCLUDED_BY_US: &str = "poolkeeper";
@@ -44,6 +44,8 @@ pub struct Node {
     pub volumes_attached: Vec<String>,
     /// cluster-autoscaler's annotation that asks for the node to be kept.
     pub scale_down_disabled: bool,
+    /// Its kubelet's settings at its last proof, as KEY=VALUE words. They outlast its record here.
+    pub kubelet_note: String,
     /// A person has set one of its fields, with kubectl or the like.
     pub is_edited: bool,
 }
@@ -89,6 +91,16 @@ pub struct Disruption {
 impl Node {
     pub fn is_ready(&self) -> bool {
         self.readiness == Readiness::Ready
+    }
+
+    pub fn most_pods(&self) -> i64 {
+        self.room.get("pods").copied().unwrap_or(0)
+    }
+
+    /// The settings that it was given, unless it shows that it no longer has them.
+    pub fn noted_settings(&self) -> KubeletSettings {
+        let noted = KubeletSettings::from_entries(&self.kubelet_note);
+        noted.filter(|own| own.contradicted_by(self).is_none()).unwrap_or_default()
     }
 
     pub fn is_unproven(&self) -> bool {

@@ -196,7 +196,10 @@ fn choose<'a, T>(
         None => entries.iter().exactly_one().ok(),
     };
     found.map(|(name, entry)| (name.as_str(), entry)).ok_or_else(|| match name {
-        _ if entries.is_empty() => invalid!("the site file has no {what}; add one under {what}s"),
+        None if entries.is_empty() => invalid!("the site file has no {what}; add one under {what}s"),
+        Some(name) if entries.is_empty() => {
+            invalid!("the site file has no {what} {name:?}; add it under {what}s")
+        }
         Some(name) => {
             invalid!("the site file has no {what} {name:?}; {}", names::suggest(name, known()))
         }

@@ -90,7 +90,7 @@ impl Window {
         let days =
             days.map(|(place, day)| Problem::of(&["days", &place.to_string()], weekday(day)));
         let is_unusable = self.duration.0.is_zero() || self.duration > LONGEST;
-        let advice = "a window lasts longer than 0s, and at most a week; try 4h";
+        let advice = "give a duration above 0s and of at most a week, such as 4h";
         let duration = is_unusable.then(|| Problem::at(&["duration"], advice));
         days.chain([Problem::of(&["start"], time_of_day(&self.start)), duration])
             .flatten()

@@ -32,6 +32,8 @@ pub struct Intent {
     pub moving: Option<(String, Box<[NodePool; 2]>)>,
     /// By pool, where its next machines are to be.
     pub placements: BTreeMap<String, Vec<Placement>>,
+    /// The hosts that were named for those and are nodes of the pool already, each with its node.
+    pub taken_hosts: Vec<(String, String)>,
     /// The labels that the site file now gives these machines' hosts.
     pub host_labels: Vec<(String, Labels)>,
     /// A node to bring back, by name.
@@ -67,6 +69,7 @@ impl Intent {
             adoption: None,
             moving: None,
             placements: BTreeMap::new(),
+            taken_hosts: Vec::new(),
             host_labels: Vec::new(),
             rejoin: None,
             reason: None,

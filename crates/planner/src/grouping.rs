@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use poolkeeper_model::{Lifecycle, Node, NodePool, PoolSpec, Role, Snapshot, keys, names};
 
 /// Labels that name a node's pool, the most trusted first.
@@ -142,6 +143,14 @@ fn shared_spec(
         keys::reserved_taint(&taint.key).is_none()
             && !taint.key.ends_with("ClusterAutoscaler")
             && rest.iter().all(|node| node.taints.contains(taint))
+    });
+    let settings = nodes.iter().map(|node| node.noted_settings()).all_equal_value();
+    spec.kubelet = settings.unwrap_or_else(|_| {
+        notes.push(format!(
+            "{pool}: its nodes have differing kubelet settings from an earlier pool, and applying takes \
+             those off; to keep some, name them under its kubelet"
+        ));
+        Default::default()
     });
     spec.version = nodes.iter().filter_map(|node| node.version).max();
     if let Some(newest) = spec.version.filter(|_| rest.iter().any(|n| n.version != first.version)) {

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 use poolkeeper_model::{
-    Action, Finding, FindingKind, Machine, Maintenance, MaintenanceStage, NodePool, Role, Run,
-    Snapshot, Version, names,
+    Action, Finding, FindingKind, Machine, Maintenance, MaintenanceStage, Node, NodePool, Role,
+    Run, Snapshot, Version, names,
 };
 
 use crate::next::Next;
@@ -28,6 +28,7 @@ pub(crate) struct Turns<'a> {
 struct Pending<'a> {
     machine: &'a Machine,
     pool: &'a NodePool,
+    node: Option<&'a Node>,
     asked: Cow<'a, Maintenance>,
 }
 
@@ -74,11 +75,12 @@ impl<'a> Turns<'a> {
             let Some(asked) = snapshot.maintenance_of(machine) else { continue };
             let pool = &*snapshot.pools[&machine.spec.pool];
             // One that is to be replaced needs no more work, and a person may have given up on it.
-            let is_moot = pool.is_old(machine, snapshot.node_of(machine))
+            let node = snapshot.node_of(machine);
+            let is_moot = pool.is_old(machine, node)
                 && !machine.is_in_maintenance()
                 && machine.next_control_plane().is_none();
             if let Some(run) = run_for(snapshot, machine, &asked).filter(|_| !is_moot) {
-                turns.pending.entry(run).or_default().push(Pending { machine, pool, asked });
+                turns.pending.entry(run).or_default().push(Pending { machine, pool, node, asked });
             }
         }
         for pending in turns.pending.values_mut() {
@@ -261,7 +263,7 @@ impl<'q, 'a> Queue<'q, 'a> {
 
     /// `control_plane` is the version that the control plane has yet to reach.
     fn is_due(&mut self, own: &Pending, control_plane: Option<Version>) -> bool {
-        let Pending { machine, pool, asked } = own;
+        let Pending { machine, pool, asked, .. } = own;
         if own.stage() != MaintenanceStage::Prepared {
             return false;
         }
@@ -328,7 +330,7 @@ pub(crate) const WAITS_FOR_CONTROL_PLANE: &str =
 
 impl Pending<'_> {
     fn stage(&self) -> MaintenanceStage {
-        match self.pool.has_settings_for(self.machine) {
+        match self.pool.has_settings_for(self.machine, self.node) {
             true => MaintenanceStage::Asked,
             false => self.machine.status.maintenance.stage,
         }

@@ -3,8 +3,9 @@
 //! Where a roll stands is derived afresh from the records. Every replacement is recorded first, and
 //! made when the strategy has room for it. A rollback is a roll in which the rejected are the old.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use crate::zones;
 use jiff::Timestamp;
 use poolkeeper_model::{
     Action, FailureKind, Finding, FindingKind, Hold, Machine, MachineState, NodePool, Revision,
@@ -66,10 +67,46 @@ impl<'a> Roll<'a> {
 
     pub(crate) fn advance(&self, names: &mut Names, next: &mut Next) -> Directions<'a> {
         let mut turn = Turn { roll: self, next, directions: Directions::default() };
-        let room = turn.decide(names);
-        let unbegun = self.new.iter().filter(|machine| !self.is_begun(machine));
-        turn.directions.passed_over.extend(unbegun.skip(room).map(|machine| machine.name()));
+        let (mut room, mut by_zone) = (turn.decide(names), self.room_by_zone());
+        for machine in self.new.iter().filter(|machine| !self.is_begun(machine)) {
+            let in_zone =
+                zones::zone_of(self.snapshot, machine).and_then(|zone| by_zone.get_mut(zone));
+            if room == 0 || in_zone == Some(&mut 0) {
+                turn.directions.passed_over.insert(machine.name());
+            } else {
+                room -= 1;
+                in_zone.into_iter().for_each(|room| *room -= 1);
+            }
+        }
         turn.directions
+    }
+
+    /// How many more a surge may make in each zone, where zones have their own hosts. Each has a fixed share
+    /// of the surge, so that the hosts which a roll needs do not depend on which node is drained first.
+    fn room_by_zone(&self) -> HashMap<&'a str, usize> {
+        let Self { snapshot, pool, old, new, leaving, size, .. } = self;
+        if self.strategy == Strategy::BlueGreen || !zones::have_own_room(snapshot, pool.name()) {
+            return HashMap::new();
+        }
+        let (rollout, count) = (&pool.spec.rollout, pool.spec.zones.len());
+        let (surge, keeps_capacity) =
+            (rollout.surge(*size) as usize, rollout.unavailable(*size) == 0);
+        let room_in = |(place, zone): (usize, &'a String)| {
+            let is_there = |own: &&&Machine| zones::zone_of(snapshot, own) == Some(zone);
+            let all = || old.iter().chain(new).chain(leaving).filter(is_there);
+            let frees_a_host =
+                all().any(|own| own.is_leaving() || own.spec.state == MachineState::Standby);
+            let share = match keeps_capacity && frees_a_host {
+                true => 0,
+                false => ((surge + count - 1 - place) / count).max(surge.min(1)),
+            };
+            let (wanted, begun) = (
+                new.iter().filter(is_there).count(),
+                all().filter(|own| self.is_begun(own)).count(),
+            );
+            (zone.as_str(), (wanted + share).saturating_sub(begun))
+        };
+        pool.spec.zones.iter().enumerate().map(room_in).collect()
     }
 
     /// When the last of blue was drained and its workloads were healthy, once all of it has been.

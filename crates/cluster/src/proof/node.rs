@@ -105,31 +105,14 @@ pub(super) fn examine(node: &Node, expected: &Expected) -> Vec<Check> {
     checks
 }
 
-/// What a node would have for pods if these were all that its kubelet held back.
-fn left_by(settings: &KubeletSettings, whole: Resources) -> Resources {
-    let left = |name, whole: u64| whole.saturating_sub(settings.reserved(name, whole));
-    Resources {
-        cpu_millis: left("cpu", whole.cpu_millis),
-        memory_bytes: left("memory", whole.memory_bytes),
-        ..whole
-    }
-}
-
-/// As far as a Node shows its kubelet's settings.
 fn kubelet(node: &Node, settings: &KubeletSettings) -> Check {
     const NAME: &str = "kubelet";
-    /// A kubelet rounds a percentage in its own way.
-    const ROUNDING: u64 = 1 << 20;
-    let (pods, free) = (node.room.get("pods").copied().unwrap_or(0), node.allocatable);
-    let most = left_by(settings, node.capacity);
-    if let Some(wanted) = settings.max_pods.filter(|wanted| i64::from(*wanted) != pods) {
-        Check::fail(NAME, format!("it takes {pods} pods, and its pool's maxPods is {wanted}"))
-    } else if free.cpu_millis > most.cpu_millis
-        || free.memory_bytes > most.memory_bytes.saturating_add(ROUNDING)
-    {
-        Check::fail(NAME, format!("it offers {free}, and its pool's reservations leave {most}"))
-    } else {
-        Check::pass(NAME, format!("it takes {pods} pods, and holds back what its pool reserves"))
+    match settings.contradicted_by(node) {
+        Some(how) => Check::fail(NAME, how),
+        None => Check::pass(
+            NAME,
+            format!("it takes {} pods, and holds back what its pool reserves", node.most_pods()),
+        ),
     }
 }
 
@@ -194,7 +177,7 @@ fn all_present(name: &'static str, wanted: usize, missing: Vec<String>) -> Check
 fn size(node: &Node, flavor: Resources, settings: &KubeletSettings) -> Check {
     const NAME: &str = "resources";
     let share = |whole: u64, percent: u64| whole / 100 * percent;
-    let (has, free, meant) = (node.capacity, node.allocatable, left_by(settings, flavor));
+    let (has, free, meant) = (node.capacity, node.allocatable, settings.leave_of(flavor));
     if has.cpu_millis < flavor.cpu_millis
         || has.memory_bytes < share(flavor.memory_bytes, LEAST_MEMORY_PERCENT)
     {

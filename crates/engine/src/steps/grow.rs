@@ -24,7 +24,7 @@ impl Task {
         let (machine, context) = (self.machine(), self.context());
         let mut request = machine.create_request(&context.cluster.uid);
         if request.resume.is_none() {
-            self.require_scripts_to_come()?;
+            self.require_scripts([Moment::BeforeJoin, Moment::NodeAdded])?;
             // Should an earlier attempt have made a machine after all, it can then never join.
             self.revoke_own_token().await?;
         }

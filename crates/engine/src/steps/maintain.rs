@@ -34,10 +34,13 @@ impl Task {
 
     pub(super) async fn prepare(&self) -> Result<Outcome, Failure> {
         let (asked, machine) = (self.asked()?, self.machine());
-        // A node that was imported again still has those of its earlier record, and may need them back.
-        if asked.kubelet_settings.is_some() && machine.has_settings(&KubeletSettings::default()) {
+        if asked.kubelet_settings.is_some() {
+            // Read before any drain, so that a host which cannot take them is found in time.
             let found = self.patcher()?.kubelet_settings(&self.node_host().await?).await?;
-            self.record(Fact::Configured(found.into())).await?;
+            // A node that was imported again may have those of its earlier record, and need them back.
+            if machine.has_settings(&KubeletSettings::default()) {
+                self.record(Fact::Configured(found.into())).await?;
+            }
         }
         Ok(match self.patcher()?.work_left(&self.node_host().await?, &asked, true).await? {
             WorkLeft::None if asked.kubelet_settings.is_none() => Outcome::NeedsNothing(asked),

@@ -32,6 +32,7 @@ impl Task {
         }
         let open = |node: &mut Node| {
             node.end_hold();
+            node.kubelet_note = expected.kubelet.entries().join(" ");
             machine.status.carried.iter().for_each(|carried| carried.restore(node));
         };
         parts.store.edit_node(&node, open).await?;
@@ -41,6 +42,10 @@ impl Task {
     /// Only after its join is the kubelet's unit as its joiner leaves it.
     pub(super) async fn configure_held_node(&self) -> Result<(), Failure> {
         let (machine, settings) = (self.machine(), &self.pool.spec.kubelet);
+        if self.node().is_some_and(|node| machine.has_lost_settings(&node)) {
+            // Without them it could not pass, and so could never be given others.
+            self.configure_kubelet(&machine.status.kubelet).await?;
+        }
         if machine.has_settings(settings) {
             return Ok(());
         }

@@ -11,7 +11,9 @@ impl Task {
     pub(super) async fn record_beginning(&self) -> Result<(), Error> {
         let (action, owner) = (self.step.action, self.engine.0.lease.identity().to_owned());
         let work = Work { action, run: self.run.name().to_owned(), owner, since: self.now() };
-        self.commit(|machine| transition::begin(machine, &self.pool, work)).await?;
+        let node = self.node();
+        self.commit(|machine| transition::begin(machine, &self.pool, node.as_deref(), work))
+            .await?;
         narrate::beginning(action).inspect(|text| self.progress(text));
         Ok(())
     }

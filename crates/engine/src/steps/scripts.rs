@@ -27,9 +27,9 @@ impl Task {
         })
     }
 
-    /// So that no machine is made which could not become a node.
-    pub(super) fn require_scripts_to_come(&self) -> Result<(), Failure> {
-        let due = [self.scripts_for(Moment::BeforeJoin)?, self.scripts_for(Moment::NodeAdded)?];
+    /// So that no machine is made that could not join, and no node is emptied that could not leave.
+    pub(super) fn require_scripts(&self, [first, second]: [Moment; 2]) -> Result<(), Failure> {
+        let due = [self.scripts_for(first)?, self.scripts_for(second)?];
         self.engine.store().read(|now| {
             let lacking = due.iter().flatten().find_map(|(name, _)| {
                 Some(lacks_secret(name, now.site.scripts.get(name)?.unset.first()?))

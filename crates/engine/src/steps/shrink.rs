@@ -46,6 +46,9 @@ impl Task {
         if is_denied.is_some() && machine.is_leaving() {
             self.locate().await?;
         }
+        if machine.is_leaving() && machine.has_come() {
+            self.require_scripts([Moment::AfterLeave, Moment::NodeRemoved])?;
+        }
         self.edit_node(|node| node.unschedulable = true).await
     }
 

@@ -173,6 +173,14 @@ stop_kubelet() {
         fail "the kubelet does not stop; see: systemctl status kubelet"
 }
 
+require_no_later_command() {
+    for other in $(systemctl show --property DropInPaths --value kubelet); do
+        [ "$(printf '%s\n' "${other##*/}" "${KUBELET_DROP_IN##*/}" | LC_ALL=C sort | tail -n 1)" != "${KUBELET_DROP_IN##*/}" ] || continue
+        ! grep -q '^ *ExecStart *=' "$other" ||
+            fail "$other sets the kubelet's command after the pool's settings; rename it to sort before ${KUBELET_DROP_IN##*/}, and run systemctl daemon-reload"
+    done
+}
+
 forget_kubelet_flags() {
     [ ! -e $KUBELET_DROP_IN ] || { rm -f $KUBELET_DROP_IN "$KUBELET_FLAGS_SCRIPT" && quietly systemctl daemon-reload; }
 }

@@ -76,7 +76,7 @@ impl Patcher for SshHostOperations {
         let read =
             r#"tell settings "$(sed -n '1s/.*spec.kubelet: //p' "$KUBELET_DROP_IN" 2>/dev/null)""#;
         let script = Subject::new(&on.host.name, None)?
-            .script(&["require_its_node", read])
+            .script(&["require_its_node", "require_no_later_command", read])
             .with("MACHINE_ID", &on.machine_id);
         let output = self.change(&on.host, &script, "read the kubelet's settings").await?;
         Ok(output.fact("settings").and_then(KubeletSettings::from_entries).unwrap_or_default())

@@ -1,7 +1,7 @@
 //! What a change has to do with the hosts that the site file lists.
 
 use itertools::Itertools;
-use poolkeeper_model::{Labels, Machine, Placement, names};
+use poolkeeper_model::{Finding, FindingKind, Labels, Machine, Placement, names};
 use poolkeeper_planner::Scope;
 
 use crate::{Error, Intent, Result, Session, pools};
@@ -36,13 +36,30 @@ pub async fn choose(session: &mut Session, mut intent: Intent, hosts: &[String])
         let zone = zone.clone().filter(|_| !zones.is_empty());
         Ok(Placement { host: Some(host.clone()), zone, replaces: None })
     };
-    // The same command again finishes what the first began.
-    let is_taken = |host: &&String| {
+    let holder = |host: &String| {
         let mut staying = session.snapshot.machines_of(pool.name()).filter(|own| !own.is_leaving());
-        staying.any(|own| own.spec.placement.host.as_ref() == Some(host))
+        staying.find(|own| own.spec.placement.host.as_ref() == Some(host))
     };
-    let placements =
-        hosts.iter().unique().filter(|host| !is_taken(host)).map(place).try_collect()?;
+    // The same command again finishes what the first began, so the plan decides whether that is a mistake.
+    let (taken, free): (Vec<_>, Vec<_>) =
+        hosts.iter().unique().partition(|host| holder(host).is_some());
+    let placements: Vec<Placement> = free.into_iter().map(place).try_collect()?;
+    let in_service = taken
+        .into_iter()
+        .filter_map(|host| Some((host, holder(host).filter(|own| !own.is_newcomer())?)));
+    intent.taken_hosts =
+        in_service.map(|(host, machine)| (host.clone(), machine.name().to_owned())).collect();
+    for ((name, _), Placement { host, .. }) in intent.replaced.iter().zip(&placements) {
+        let (machine, host) =
+            (&session.snapshot.machines[name], host.as_deref().unwrap_or_default());
+        let zone = machine.zone(session.snapshot.node_of(machine));
+        if let Some(zone) = zone.filter(|zone| listed[host].as_deref() != Some(zone)) {
+            let text = format!(
+                "it is in zone {zone} and {host} is not, so the pool's nodes will be spread differently"
+            );
+            intent.findings.push(Finding::warning(FindingKind::OtherZone, name, text));
+        }
+    }
     intent.placements.insert(pool.name().to_owned(), placements);
     Ok(intent)
 }

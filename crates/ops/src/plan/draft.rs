@@ -190,6 +190,9 @@ fn refuse_unused_hosts(intent: &Intent, predicted: &Preview) -> Result<()> {
     Error::check_input(intent.placements.iter().filter_map(|(pool, placements)| {
         let named = placements.iter().filter(|own| own.host.is_some()).count();
         let new = predicted.approval.pools.get(pool).map_or(0, |part| part.create as usize);
+        if let Some((host, node)) = intent.taken_hosts.first().filter(|_| new > named) {
+            return Some(format!("{host} is the host of {node} already; choose another"));
+        }
         (named > new && !blocked.contains(pool.as_str())).then(|| {
             let (named, new) = (names::count(named, "host"), names::count(new, "new node"));
             format!("this names {named}, and pool {pool} gets {new}; name fewer, or give it a larger size")

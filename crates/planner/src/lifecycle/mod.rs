@@ -187,7 +187,10 @@ impl<'a> Subject<'a> {
         let mut text = format!("cannot {}: {failure}", failed_attempt.action.verb());
         let is_in_place = [Action::Prepare, Action::Maintain].contains(&failed_attempt.action);
         let is_down = || !self.node.is_some_and(Node::is_ready) || self.gone().is_some();
-        if failed_attempt.action == Action::Prove {
+        let cannot_join = (failed_attempt.action, failure.kind)
+            == (Action::Join, FailureKind::Blocked)
+            && !self.pool.spec.scripts.is_empty();
+        if failed_attempt.action == Action::Prove || cannot_join {
             text += &format!("; {}", to_give_up(self.machine.name()));
         } else if failed_attempt.action == Action::Revert || (is_in_place && is_down()) {
             let name = self.machine.name();

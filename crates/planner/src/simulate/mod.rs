@@ -256,6 +256,9 @@ fn over_quota(
             if let Some(left) = room.checked_sub(count) {
                 room = left;
                 continue;
+            } else if zones::have_own_room(snapshot, pool) && !orders.destroy.is_empty() {
+                // Its provider can say which zone is short.
+                continue;
             }
             let text = format!(
                 "it needs {} and provider {provider} has room for {room}; choose a smaller size, \

@@ -213,7 +213,7 @@ impl World {
         if transition::is_recorded_first(step.action, machine, self.snapshot.node_of(machine)) {
             let (run, owner) = (String::new(), String::new());
             let work = Work { action: step.action, run, owner, since: now };
-            transition::begin(machine, pool, work);
+            transition::begin(machine, pool, self.snapshot.node_of(machine), work);
         }
         let is_held = self.snapshot.nodes.get(&step.machine).is_none_or(|node| node.is_unproven());
         if step.action == Prove && machine.takes_settings_at_once(pool, is_held) {
@@ -256,6 +256,8 @@ impl World {
                 Relabel::between(machine, pool, node).apply(node);
                 node.end_hold();
                 node.readiness = Readiness::Ready;
+                // Its kubelet may have other settings by now, and what it then offers is not known.
+                node.room = Default::default();
                 outcome = Outcome::Proven { node_uid: node.uid.clone(), remarks: Vec::new() };
             }
             (Label, Some(node)) => {

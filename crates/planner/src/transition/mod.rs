@@ -100,7 +100,7 @@ pub fn is_recorded_first(action: Action, machine: &Machine, node: Option<&Node>)
     }
 }
 
-pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
+pub fn begin(machine: &mut Machine, pool: &NodePool, node: Option<&Node>, work: Work) {
     use Action::*;
     match work.action {
         Create => machine.status.unknown_since = Some(work.since),
@@ -118,7 +118,9 @@ pub fn begin(machine: &mut Machine, pool: &NodePool, work: Work) {
         }
         Unjoin => machine.status.departure = machine.status.departure.max(Departure::Begun),
         Maintain => machine.status.kubelet_in_doubt |= machine.next_settings().is_some(),
-        Prepare if pool.has_settings_for(machine) => {
+        Prepare if pool.has_settings_for(machine, node) => {
+            machine.status.kubelet_in_doubt |=
+                node.is_some_and(|node| machine.has_lost_settings(node));
             ask_to_maintain(machine, Some(&Maintenance::of_settings(&pool.spec.kubelet)));
         }
         // What its pool implies is written down, so that it is finished whatever the pool says next.

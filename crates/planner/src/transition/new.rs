@@ -68,6 +68,7 @@ pub fn imported(pool: &NodePool, node: &Node) -> Machine {
         address: node.address.clone(),
         node_uid: Some(node.uid.clone()),
         machine_id: Some(node.machine_id.clone()).filter(|id| !id.is_empty()),
+        kubelet: node.noted_settings(),
         ..MachineStatus::default()
     };
     Machine { metadata: Meta::named(&node.name), spec, status }

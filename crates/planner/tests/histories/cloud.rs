@@ -13,6 +13,10 @@ pub struct Cloud {
     pub servers: BTreeMap<String, Server>,
     /// A listing has left out what it should have shown, so a duplicate is no fault of ours.
     pub has_lied: bool,
+    /// Its machines are listed hosts, so room in one zone is none in another.
+    pub lists_hosts: bool,
+    /// The most machines that each zone has had at once.
+    pub peaks: BTreeMap<String, usize>,
     made: u32,
 }
 
@@ -59,7 +63,9 @@ impl Cloud {
         let omitted = (recorded.iter().map(|(id, _)| id.clone()))
             .filter(|id| self.servers.contains_key(id) && !is_listed(id))
             .collect();
-        let catalog = Catalog { zones: ZONES.map(String::from).into(), ..Catalog::default() };
+        let hosts = self.lists_hosts.then(|| ("host".into(), None)).into_iter().collect();
+        let catalog =
+            Catalog { zones: ZONES.map(String::from).into(), hosts, ..Catalog::default() };
         Observed {
             asked_at: now,
             catalog,

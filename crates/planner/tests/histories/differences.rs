@@ -6,7 +6,7 @@ use itertools::Itertools;
 use poolkeeper_model::{
     Action, Amount, FindingKind, KubeletSettings, Lifecycle, MachineState, PoolSpec, RunPhase, keys,
 };
-use poolkeeper_planner::{Roll, Scope, transition};
+use poolkeeper_planner::{Roll, Scope, preview, transition};
 use rand::prelude::*;
 
 use crate::cloud::ZONES;
@@ -174,6 +174,35 @@ fn a_replacement_stays_in_its_predecessors_zone_however_uneven_the_pool() {
                 "{surge:?}"
             );
         });
+    }
+}
+
+#[test]
+fn a_surge_takes_no_more_hosts_of_a_zone_than_its_plan_asked_for_whichever_step_ends_first() {
+    let shapes = itertools::iproduct!(
+        [(3, 2), (5, 2), (4, 3), (7, 3)],
+        [(1, 0), (2, 0), (3, 0), (0, 2), (2, 1)]
+    );
+    for (((size, zone_count), (surge, unavailable)), seed) in shapes.cartesian_product(0..8) {
+        let (mut world, mut spec) = (World::new(seed, Chaos::default()), app(size, zone_count));
+        world.cloud.lists_hosts = true;
+        (spec.rollout.max_surge, spec.rollout.max_unavailable) =
+            (Some(Amount::Nodes(surge)), Some(Amount::Nodes(unavailable)));
+        world.put_pool("app", spec);
+        world.run(&Scope::Everything);
+        world.spec("app").machine.image = Some("next".into());
+        world.list();
+        let mut hosts = world.cloud.peaks.clone();
+        let planned = preview(&world.snapshot, &Scope::pool("app"));
+        for request in planned.orders.values().flat_map(|by_pool| &by_pool["app"].orders.create) {
+            *hosts.get_mut(request.zone.as_ref().unwrap()).unwrap() += 1;
+        }
+        assert_eq!(world.run(&Scope::pool("app")).phase, RunPhase::Succeeded);
+        let peaks = &world.cloud.peaks;
+        assert!(
+            peaks.iter().all(|(zone, peak)| *peak <= hosts[zone]),
+            "{surge} and {unavailable}: {peaks:?} of {hosts:?}"
+        );
     }
 }
 

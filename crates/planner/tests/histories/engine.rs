@@ -188,7 +188,8 @@ impl Engine<'_> {
                 if transition::is_recorded_first(action, machine, world.snapshot.node_of(machine)) {
                     let (run, owner) = (self.run.clone(), String::new());
                     let work = Work { action, run, owner, since: now };
-                    transition::begin(world.machine(name), &pool, work);
+                    let node = world.snapshot.node_of(machine).cloned();
+                    transition::begin(world.machine(name), &pool, node.as_ref(), work);
                 }
                 world.snapshot.busy.insert(name.into(), step.clone());
                 self.flights.push(Flight { step, pool, is_untouched, result: None });

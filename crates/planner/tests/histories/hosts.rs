@@ -132,6 +132,17 @@ impl World {
                 Interval::seconds(self.rng.random_range(0..=10)).after(self.snapshot.now);
             let id = self.cloud.make(machine.name(), mark, listed_from);
             self.note(format!("  made {id}"));
+            if let Some(zone) = &machine.spec.placement.zone {
+                let all = self
+                    .cloud
+                    .servers
+                    .values()
+                    .filter_map(|own| self.snapshot.machines.get(&own.name));
+                let count =
+                    all.filter(|own| own.spec.placement.zone.as_ref() == Some(zone)).count();
+                let peak = self.cloud.peaks.entry(zone.clone()).or_default();
+                *peak = count.max(*peak);
+            }
             self.cloud.instance(&id).unwrap()
         });
         Outcome::Created(instance.into())

@@ -79,9 +79,11 @@ impl World {
             "joiner".into(),
             JoinerTraits { batching: batching(), control_planes: true, etcd_hosts: true },
         );
+        let mut cloud = Cloud::default();
+        cloud.lists_hosts = chaos.pools_differ && seed % 4 == 3;
         let mut world = Self {
             snapshot,
-            cloud: Cloud::default(),
+            cloud,
             occupied: BTreeSet::new(),
             probed: BTreeSet::new(),
             untouchable: BTreeSet::new(),

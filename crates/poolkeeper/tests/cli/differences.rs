@@ -202,7 +202,13 @@ fn scripts_hear_of_each_node_and_a_changed_one_is_shown(sandbox: &Sandbox) {
 fn a_released_machine_is_adopted_and_destroyed(sandbox: &Sandbox) {
     sandbox.ok("pool create lent --size 1 --kubelet maxPods=200 --yes");
     sandbox.ok("pool release lent --yes");
-    apply_pool(sandbox, "back", "importedNodes: [lent-01]").exits(0);
+    sandbox.ok("import --force");
+    assert!(sandbox.read("pools.yaml").contains("maxPods: 200"), "{}", sandbox.read("pools.yaml"));
+    let plain = "apiVersion: poolkeeper.dev/v1\nkind: NodePool\nmetadata: {name: back}\nspec: {importedNodes: [lent-01]}";
+    sandbox.write("plain.yaml", plain);
+    sandbox.ok("apply -f plain.yaml --dry-run").says("reset the kubelet's settings");
+    let kept = apply_pool(sandbox, "back", "importedNodes: [lent-01], kubelet: {maxPods: 200}");
+    kept.exits(0).never_says("drain");
     sandbox.ok("node adopt lent-01 --yes");
     sandbox.run("pool update back --kubelet kubeReserved.cpu=999 --yes").exits(1);
     assert_eq!(most_pods(sandbox, "back"), ["200"], "what it had before its import");

@@ -160,8 +160,11 @@ impl Provider for StaticProvider {
         let served = create::preview(self, context, &orders.create).await;
         let unserved = placed.into_iter().filter(|request| !served.contains_key(&request.name));
         let blocker = |request: &CreateRequest| {
+            let is_roll = request.host.is_none() && !orders.destroy.is_empty();
+            let way_out =
+                if is_roll { "; a roll with a max-surge of 0 needs no free host" } else { "" };
             let text = format!(
-                "no host is free for {}: {}",
+                "no host is free for {}: {}{way_out}",
                 request.name,
                 create::lack(&self.config.hosts, request)
             );

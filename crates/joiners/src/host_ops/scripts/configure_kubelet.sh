@@ -18,6 +18,12 @@ has_started_or_ended() {
     has_ended || find /var/lib/kubelet/device-plugins/kubelet.sock -newer $unfinished | grep -q .
 }
 
+has_its_flags() {
+    for flag in $KUBELET_FLAGS; do
+        tr '\0' '\n' <"/proc/$(kubelet_process)/cmdline" | grep -e "^${flag%%=*}=" | tail -n 1 | grep -qF -e "${flag#*=}" || return 1
+    done 2>/dev/null
+}
+
 give_up() {
     said=$(journalctl -u kubelet --since "@$began" -o cat --no-pager 2>/dev/null |
         grep -i -e '"command failed"' -e 'failed to start' -e '^error' | tail -n 1 | sed 's/^[A-Z][0-9].*\.go:[0-9]*\] //')
@@ -25,11 +31,12 @@ give_up() {
 }
 
 require_its_node
+[ -z "$KUBELET_FLAGS" ] || require_no_later_command
 lock
 [ -e $unfinished ] && is_due=yes || is_due=
 mkdir -p "${unfinished%/*}"
 touch $unfinished
-if write_kubelet_flags || [ -n "$is_due" ]; then
+if write_kubelet_flags || [ -n "$is_due" ] || ! has_its_flags; then
     quietly systemctl daemon-reload || fail "systemd does not read its units again"
     stop_for_new_flags
     began=$(date +%s)
@@ -40,9 +47,6 @@ if write_kubelet_flags || [ -n "$is_due" ]; then
     # Where that socket is elsewhere, the proof has the last word.
     await 60 has_started_or_ended || true
     ! has_ended || give_up
-    for flag in $KUBELET_FLAGS; do
-        tr '\0' '\n' <"/proc/$first/cmdline" | grep -e "^${flag%%=*}=" | tail -n 1 | grep -qF -e "${flag#*=}" ||
-            fail "the kubelet's unit does not pass its flags on; see: systemctl cat kubelet"
-    done
+    has_its_flags || fail "the kubelet's unit does not pass its flags on; see: systemctl cat kubelet"
 fi
 rm $unfinished

@@ -30,6 +30,7 @@ fn pools_of_real_nodes_differ() {
         other_settings_reach_them_in_place_with_the_budget_held,
         a_later_edit_by_hand_still_reaches_the_kubelet,
         a_roll_is_blocked_by_a_zone_that_has_no_free_host,
+        settings_that_were_taken_off_by_hand_come_back,
         settings_that_stop_a_kubelet_are_undone_on_the_first_node,
         an_imported_worker_moves_in_and_out_as_the_same_node,
         a_script_that_fails_stops_its_node_alone,
@@ -89,6 +90,13 @@ fn new_nodes_get_their_zones_their_script_and_their_settings(world: &World) {
         &["has no host \"spare9\""],
     );
     let said = change(world, &format!("{create} --host spare2"), 0);
+    change(world, "pool scale web 2 --host spare2", 0);
+    expect_words(
+        &change(world, "pool scale web 3 --host spare2", 2),
+        &["the host of web-01 already"],
+    );
+    let elsewhere = change(world, "node replace web-02 --host spare1 --dry-run", 0);
+    expect_words(&elsewhere, &["it is in zone west and spare1 is not"]);
     expect_words(&said, &["beforeJoin for web-01", "disk: registered with [redacted]"]);
 
     let nodes = world.expect_pool_on("web", &["spare2", "spare3"]);
@@ -169,6 +177,34 @@ fn a_roll_is_blocked_by_a_zone_that_has_no_free_host(world: &World) {
     expect_words(&said, &["1 host in zone west", "Nothing was changed"]);
 }
 
+fn settings_that_were_taken_off_by_hand_come_back(world: &World) {
+    let in_units = |line: &str| {
+        let line = format!(
+            "cd /etc/systemd/system/kubelet.service.d && {line} && systemctl daemon-reload"
+        );
+        world.shell("spare3", &line);
+    };
+    let take_off = || {
+        in_units("rm zz-poolkeeper.*");
+        world.shell("spare3", "systemctl restart kubelet");
+        until("the Node show it", || most_pods(world, "web") == ["150", "110"]);
+    };
+    take_off();
+    in_units("cp 10-kubeadm.conf zzz.conf");
+    let said = change(world, "apply", 1);
+    expect_words(&said, &["zzz.conf sets the kubelet's command"]);
+    assert!(!said.contains("cordoned"));
+    in_units("rm zzz.conf");
+    expect_words(&change(world, "apply", 0), &["web-02  done: give the kubelet"]);
+    assert_eq!(most_pods(world, "web"), ["150", "150"]);
+
+    change(world, "node drain web-02", 0);
+    take_off();
+    change(world, "node uncordon web-02", 0);
+    assert_eq!(most_pods(world, "web"), ["150", "150"]);
+    world.expect_settled();
+}
+
 fn settings_that_stop_a_kubelet_are_undone_on_the_first_node(world: &World) {
     let second = kubelet_process(world, "spare3");
     let said = change(world, "pool update web --kubelet kubeReserved.memory=64Ti", 1);
@@ -208,6 +244,9 @@ fn a_host_that_lost_its_record_is_adopted_and_freed(world: &World) {
     expect_words(&change(world, "node adopt web-01", 0), &["static://spare2/", "free that host"]);
     change(world, "pool update web --kubelet kubeReserved.memory=64Ti", 1);
     assert_eq!(most_pods(world, "web"), ["150", "150"]);
+    let without_secret = world.change("pool delete web", 3);
+    expect_words(&without_secret, &["the script disk needs $LICENCE"]);
+    world.expect_pool_on("web", &["spare2", "spare3"]);
     change(world, "pool delete web", 0);
     for host in ["spare2", "spare3"] {
         world.expect_free(host);

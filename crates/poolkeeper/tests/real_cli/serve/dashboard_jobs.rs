@@ -312,7 +312,7 @@ fn a_pool_is_made_to_differ_and_a_node_moves_into_it(
     browser.await_text("maxPods");
     browser.fill("kubelet", "maxPods=200 systemReserved.memory=1Gi");
     browser.click("Show plan");
-    browser.await_text("the site file has no script");
+    browser.await_text("has no script \"dsn\"");
     browser.fill("scripts", "");
     browser.confirm("Create pool");
     server.await_size("dense", 1);
