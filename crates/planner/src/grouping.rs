@@ -152,6 +152,15 @@ fn shared_spec(
         ));
         Default::default()
     });
+    // Only a note, since the pool's provider is not known yet, and may name its zones otherwise.
+    let zones = BTreeSet::from_iter(nodes.iter().filter_map(|node| node.labels.get(keys::ZONE)));
+    if zones.len() > 1 && !role.holds_quorum() {
+        notes.push(format!(
+            "{pool}: its nodes are in several zones; to keep it even, and each replacement with its \
+             predecessor's volumes, add: zones: [{}]",
+            zones.iter().join(", ")
+        ));
+    }
     spec.version = nodes.iter().filter_map(|node| node.version).max();
     if let Some(newest) = spec.version.filter(|_| rest.iter().any(|n| n.version != first.version)) {
         notes.push(format!(

@@ -6,7 +6,7 @@ use poolkeeper_model::{
     RunPhase, Step, WideStep, keys,
 };
 use poolkeeper_planner::{
-    Check, Refusal, Scope, group_nodes, plan, pool_statuses, preview, timed_out,
+    Check, Grouping, Refusal, Scope, group_nodes, plan, pool_statuses, preview, timed_out,
 };
 
 use crate::world::{Chaos, PROVIDER, World};
@@ -274,12 +274,16 @@ fn a_pools_status_names_a_failed_step_in_todays_word() {
 fn import_groups_by_label_and_keeps_only_what_a_pool_shares() {
     let mut world = World::new(0, Chaos::default());
     for (name, rack) in [("a1", "r1"), ("a2", "r2")] {
-        let labels = [("nodepool", "Batch_Jobs"), ("rack", rack), ("kubernetes.io/os", "linux")];
+        let zone = ("topology.kubernetes.io/zone", rack);
+        let labels =
+            [("nodepool", "Batch_Jobs"), ("rack", rack), ("kubernetes.io/os", "linux"), zone];
         let labels = labels.map(|(key, value)| (key.into(), value.into())).into();
         world.register(Node { name: name.into(), labels, ..Node::default() });
     }
     world.register(Node { name: "plain".into(), ..Node::default() });
-    let pools = group_nodes(&world.snapshot).pools;
+    let Grouping { pools, notes } = group_nodes(&world.snapshot);
+    let names_zones = |note: &String| note.starts_with("batch-jobs") && note.ends_with("[r1, r2]");
+    assert!(notes.iter().any(names_zones), "{notes:?}");
     let sizes: Vec<_> = pools.iter().map(|pool| (pool.name(), pool.spec.size.unwrap())).collect();
     assert_eq!(sizes, [("batch-jobs", 2), ("control-plane", 1), ("default-worker", 3)]);
     assert_eq!(pools[0].spec.labels.keys().collect::<Vec<_>>(), ["nodepool"]);
