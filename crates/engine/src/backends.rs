@@ -49,7 +49,8 @@ pub fn context(snapshot: &Snapshot) -> Context {
 
 /// The providers whose listing a run needs, and that have given none since about when it was planned.
 pub(crate) fn unheard_providers(snapshot: &Snapshot, run: &Run) -> BTreeSet<String> {
-    let (site, mut providers) = (&snapshot.site, BTreeSet::new());
+    let site = &snapshot.site;
+    let mut providers = snapshot.providers_of_earlier_claims(&run.spec.approval);
     for (name, part) in &run.spec.approval.pools {
         let pool = snapshot.pools.get(name).filter(|_| part.create > 0 || !part.discard.is_empty());
         let own = pool.and_then(|pool| site.provider_for(pool.spec.provider.as_deref()).ok());

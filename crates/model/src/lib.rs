@@ -6,6 +6,7 @@ mod text;
 
 mod adoption;
 mod approval;
+mod claims;
 mod disk;
 mod etcd;
 mod examination;

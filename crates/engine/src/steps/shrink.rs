@@ -8,8 +8,8 @@ use poolkeeper_cluster::Error;
 use poolkeeper_cluster::drain::{Drain, is_dead};
 use poolkeeper_model::workloads::Ending;
 use poolkeeper_model::{
-    Accepted, DestroyRequest, Failure, Host, LeaveRequest, Moment, Occupant, PoolLabels, Presence,
-    Reporter,
+    Accepted, DestroyRequest, Failure, Host, Job, LeaveRequest, Moment, Occupant, PoolLabels,
+    Presence, Reporter,
 };
 use poolkeeper_planner::transition::Fact;
 
@@ -231,8 +231,11 @@ impl Task {
     }
 
     /// The Node goes last: it keeps its cordon for as long as a kubelet could come back.
-    pub(super) async fn forget(&self) -> Result<(), Failure> {
+    pub(super) async fn forget(self: &Arc<Self>) -> Result<(), Failure> {
         let store = self.engine.store();
+        if self.machine().spec.external {
+            self.give_up_earlier_claim().await?;
+        }
         if self.machine().has_come() {
             self.run_scripts(Moment::NodeRemoved, None).await?;
         }
@@ -240,5 +243,18 @@ impl Task {
             store.delete_node(&node).await?;
         }
         Ok(store.remove(&*self.machine()).await?)
+    }
+
+    async fn give_up_earlier_claim(self: &Arc<Self>) -> Result<(), Failure> {
+        let (store, name) = (self.engine.store(), &self.step.machine);
+        let Some((provider, request)) = store.read(|now| now.earlier_claim(name)) else {
+            return Ok(());
+        };
+        let id = request.id.clone();
+        let (job, result) = Job::new(request, self.clone());
+        self.engine.0.backends.provider(&provider)?.destroy(&self.context(), vec![job]).await;
+        result.await?;
+        store.amend(|now| now.site.unlist(&provider, &id));
+        Ok(())
     }
 }

@@ -59,6 +59,7 @@ impl Plan {
                 quorum.judge(session, (&diagnostics, &after), &etcd, &mut predicted).await?;
             session.snapshot.site.ailing.clone_from(&after.site.ailing);
         }
+        session.observe(session.snapshot.providers_of_earlier_claims(&predicted.approval)).await;
         let before = &session.snapshot;
 
         predicted.reports.extend(unnamed);

@@ -106,6 +106,9 @@ fn of_node(
             Action::Create if let Some(zone) = zone => format!("create in {zone}"),
             Action::Settle => "await its workloads".into(),
             Action::Forget if has(Action::Destroy) => return None,
+            Action::Forget if let Some((_, claim)) = snapshot.earlier_claim(machine) => {
+                format!("free its host {}, delete its Node", claim.id)
+            }
             Action::Forget
                 if has(Action::Import) || record.is_some_and(|record| record.spec.external) =>
             {

@@ -34,6 +34,7 @@ fn pools_of_real_nodes_differ() {
         settings_that_stop_a_kubelet_are_undone_on_the_first_node,
         an_imported_worker_moves_in_and_out_as_the_same_node,
         a_script_that_fails_stops_its_node_alone,
+        a_host_that_was_released_and_imported_again_is_free_once_it_has_left,
         a_host_that_lost_its_record_is_adopted_and_freed,
     );
 }
@@ -235,7 +236,16 @@ fn a_script_that_fails_stops_its_node_alone(world: &World) {
     let said = change(world, "pool create odd --size 2 --scripts disk", 3);
     expect_words(&said, &["the script disk ended with status 3 at beforeJoin (no disk to format)"]);
     world.expect_pool_on("odd", &["spare1"]);
-    change(world, "pool delete odd", 0);
+    change(world, "node remove odd-02", 0);
+}
+
+fn a_host_that_was_released_and_imported_again_is_free_once_it_has_left(world: &World) {
+    change(world, "pool release odd", 0);
+    assert!(world.command("import --force").status().unwrap().success());
+    change(world, "apply -f pools.yaml", 0);
+    expect_words(&change(world, "node remove odd-01", 0), &["free its host static://spare1/"]);
+    world.expect_free("spare1");
+    world.expect_settled();
 }
 
 fn a_host_that_lost_its_record_is_adopted_and_freed(world: &World) {
