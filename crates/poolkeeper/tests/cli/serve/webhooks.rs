@@ -1,5 +1,7 @@
 //! What the webhooks hear.
 
+use std::collections::BTreeMap;
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -25,6 +27,15 @@ fn each_webhook_hears_once_whatever_the_others_and_the_server_do() {
         let wanted = nodes.iter().map(|node| format!("node-drained {node}")).collect();
         wait_until(&format!("{wanted:?} is open"), || receiver.open("ops") == wanted);
     };
+    // A message is stored after it is sent, so a stop or an outage between the two repeats it.
+    let await_stored = |nodes: &[&str]| {
+        wait_until(&format!("{nodes:?} is on record"), || {
+            let stored = sandbox.get("configmap poolkeeper-alerts --namespace kube-system");
+            let told: BTreeMap<String, Value> =
+                serde_json::from_str(stored["data"]["ops"].as_str().unwrap_or("{}")).unwrap();
+            told.values().map(|alert| text(&alert["object"])).eq(nodes.iter().copied())
+        });
+    };
     let heard = |path: &str, count: usize| {
         wait_until(&format!("{path} has {count}"), || receiver.bodies(path).len() >= count);
         receiver.bodies(path)
@@ -48,10 +59,7 @@ fn each_webhook_hears_once_whatever_the_others_and_the_server_do() {
     // The next server knows what was told, and tells what has ended meanwhile.
     drain(&server, "default-worker-02");
     await_open(&["default-worker-01", "default-worker-02"]);
-    wait_until("that is on record", || {
-        let told = sandbox.get("configmap poolkeeper-alerts --namespace kube-system");
-        told["data"]["ops"].to_string().contains("default-worker-02")
-    });
+    await_stored(&["default-worker-01", "default-worker-02"]);
     let mut running = server.running;
     running.signal(Signal::SIGTERM);
     running.wait();
@@ -59,6 +67,7 @@ fn each_webhook_hears_once_whatever_the_others_and_the_server_do() {
     let server = Server::start(&sandbox);
     await_open(&["default-worker-02"]);
     assert_eq!(receiver.bodies("ops").len(), 3);
+    await_stored(&["default-worker-02"]);
 
     sandbox.signal("kube-apiserver", Signal::SIGSTOP);
     wait_until("the outage is told", || {
