@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use poolkeeper_model::names;
 use poolkeeper_model::workloads::Spread;
 
@@ -73,10 +73,7 @@ impl Tally {
 impl<'a> Board<'a> {
     pub fn new(layout: &'a Layout<'a>) -> Self {
         let world = layout.world;
-        let whole = world.hosts.iter().map(|host| {
-            let amount = |name: &&str| host.allocatable.get(*name).copied().unwrap_or(0);
-            layout.resources.iter().map(amount).collect()
-        });
+        let whole = world.hosts.iter().map(|host| layout.amounts(&host.allocatable));
         let whole: Vec<Vec<i64>> = whole.collect();
         let mut board = Self {
             layout,
@@ -108,6 +105,15 @@ impl<'a> Board<'a> {
         self.count_host(host, -1);
         self.presence[host] = presence;
         self.count_host(host, 1);
+    }
+
+    /// Gives a host the room that its new kubelet settings leave, if it gets any.
+    pub fn reconfigure(&mut self, host: usize) {
+        let Some(room) = &self.layout.world.hosts[host].reconfigured else { return };
+        let old = std::mem::replace(&mut self.whole[host], self.layout.amounts(room));
+        for (free, old, new) in izip!(&mut self.free[host], old, &self.whole[host]) {
+            *free = free.saturating_add(new - old);
+        }
     }
 
     fn charge(&mut self, pod: usize, host: usize, by: i32) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use itertools::Itertools;
 use poolkeeper_model::workloads::{Ending, Pod};
 use poolkeeper_model::{
-    Accepted, Action, Effect, Finding, NodePool, Snapshot, Step, Strategy, Taint,
+    Accepted, Action, Effect, Finding, KubeletSettings, NodePool, Snapshot, Step, Strategy, Taint,
 };
 
 use super::newcomers::{Newcomer, Pattern};
@@ -39,6 +39,8 @@ pub struct Departure {
     pub(super) is_down: bool,
     /// It is out only for its turn of maintenance.
     pub is_maintained: bool,
+    /// The kubelet settings that it has, and the others that it comes back with.
+    pub(super) settings: Option<(KubeletSettings, KubeletSettings)>,
     /// It was decided earlier, or must not be hindered. Nothing found about it is a blocker.
     pub is_settled: bool,
 }
@@ -130,7 +132,10 @@ impl Course {
             let is_taken = steps.iter().any(|step| step.action.is_disruptive());
             if (is_taken && has_served) || is_rebuilt {
                 let is_maintained = ending == Ending::Kept && has(Action::Maintain);
-                departures.push(Departure { ending, is_maintained, ..departure });
+                let settings = machine
+                    .filter(|machine| is_maintained && machine.status.kubelet != pool.spec.kubelet)
+                    .map(|machine| (machine.status.kubelet.clone(), pool.spec.kubelet.clone()));
+                departures.push(Departure { ending, is_maintained, settings, ..departure });
             } else if node.is_some() && !taints.is_empty() {
                 departures.push(Departure { taints, ..departure });
             } else if (has(Action::Prove) || has(Action::Uncordon)) && !has(Action::Forget) {

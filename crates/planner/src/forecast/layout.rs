@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use itertools::Itertools;
 use poolkeeper_model::Labels;
-use poolkeeper_model::workloads::{Needs, Placement, Pod, PodTerm, Selector, Spread};
+use poolkeeper_model::workloads::{Needs, Placement, Pod, PodTerm, Quantities, Selector, Spread};
 
 use super::world::{World, cordon};
 
@@ -150,6 +150,11 @@ impl<'a> Layout<'a> {
 
     pub fn class(&self, pod: usize) -> &Class<'a> {
         &self.classes[self.class_of[pod]]
+    }
+
+    /// By resource.
+    pub fn amounts(&self, room: &Quantities) -> Vec<i64> {
+        self.resources.iter().map(|name| room.get(*name).copied().unwrap_or(0)).collect()
     }
 
     pub fn candidates(&self, class: &Class) -> &[Candidate] {

@@ -171,7 +171,10 @@ impl<'a> Rehearsal<'a> {
         }
         self.note_stranded();
         wave.removes.iter().for_each(|&host| self.scheduler.set(host, Presence::Absent));
-        wave.reopens.iter().for_each(|&host| self.scheduler.set(host, Presence::Open));
+        for &host in &wave.reopens {
+            self.scheduler.board.reconfigure(host);
+            self.scheduler.set(host, Presence::Open);
+        }
     }
 
     /// Small and unchoosy pods first is the order that wastes most room, and its reverse the least.

@@ -36,6 +36,8 @@ pub(super) struct Host<'a> {
     pub labels: Cow<'a, Labels>,
     pub taints: Vec<Taint>,
     pub allocatable: Cow<'a, Quantities>,
+    /// What it has for pods once it is back with other kubelet settings.
+    pub reconfigured: Option<Quantities>,
     /// Before the plan begins.
     pub presence: Presence,
     pub departure: Option<(&'a Course, &'a Departure)>,
@@ -162,19 +164,17 @@ impl<'a> Host<'a> {
             labels,
             taints,
             allocatable: allocatable.unwrap_or_default(),
+            reconfigured: None,
             presence: if is_open { Presence::Open } else { Presence::Closed },
             departure: None,
         }
     }
 
-    /// A node that gets other kubelet settings is given the room that those leave, from the start.
     fn reconfigure(&mut self, snapshot: &Snapshot, departure: &Departure) {
-        let machine = snapshot.machines.get(self.name).filter(|_| departure.is_maintained);
-        let Some((machine, node)) = machine.zip(snapshot.nodes.get(self.name)) else { return };
-        let wanted = snapshot.pools.get(&machine.spec.pool).map(|pool| &pool.spec.kubelet);
-        if let Some(wanted) = wanted.filter(|wanted| **wanted != machine.status.kubelet) {
-            reconfigured(self.allocatable.to_mut(), node.capacity, &machine.status.kubelet, wanted);
-        }
+        let Some((from, to)) = &departure.settings else { return };
+        let Some(node) = snapshot.nodes.get(self.name) else { return };
+        let room = self.reconfigured.insert(self.allocatable.clone().into_owned());
+        reconfigured(room, node.capacity, from, to);
     }
 
     fn coming(
@@ -196,6 +196,7 @@ impl<'a> Host<'a> {
             labels: Cow::Owned(labels),
             taints: newcomer.taints.clone(),
             allocatable: Cow::Owned(allocatable),
+            reconfigured: None,
             presence: Presence::Absent,
             departure: None,
         }

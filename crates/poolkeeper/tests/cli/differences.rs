@@ -5,8 +5,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use crate::support::drain::{
-    apply_pool, await_healthy, await_serving, bind_volume, budget, create, deployment, is_cordoned,
-    template,
+    apply_pool, asking, await_healthy, await_serving, bind_volume, budget, create, deployment,
+    is_cordoned, template,
 };
 use crate::support::objects::text;
 use crate::support::server::{Server, await_event};
@@ -25,6 +25,7 @@ fn pools_differ_and_nodes_move() {
         what_is_unknown_is_named_with_a_suggestion_and_nothing_is_written,
         a_zonal_volume_still_attaches_after_a_replacement,
         settings_are_changed_in_place_and_undone_where_they_fail,
+        the_forecast_gives_a_node_its_new_room_once_it_is_back,
         a_node_that_is_not_proven_yet_takes_corrected_settings_at_once,
         a_node_moves_past_a_kill_and_only_to_a_pool_that_fits,
         scripts_hear_of_each_node_and_a_changed_one_is_shown,
@@ -121,6 +122,25 @@ fn settings_are_changed_in_place_and_undone_where_they_fail(sandbox: &Sandbox) {
     assert_eq!(most_pods(sandbox, "dense"), ["110", "110"]);
     sandbox.ok("plan --exit-code");
     sandbox.kubectl("delete deployment,pdb api");
+}
+
+fn the_forecast_gives_a_node_its_new_room_once_it_is_back(sandbox: &Sandbox) {
+    let plan = |line: &str| sandbox.run(&format!("{line} --dry-run"));
+    let reserve = |cpu: &str| format!("--kubelet systemReserved.cpu={cpu}");
+    let serve = |app: &str, replicas, cpu| {
+        create(sandbox, &[deployment(replicas, asking(template(app, "dense"), cpu))]);
+        await_serving(sandbox, app, replicas as _);
+    };
+    serve("first", 1, "1500m");
+    plan(&format!("pool update dense {}", reserve("400m"))).exits(0);
+    plan(&format!("pool update dense {}", reserve("600m"))).exits(3).says("too little cpu");
+
+    // Until its own turn, the other node has no room for the first one's pod.
+    sandbox.ok(&format!("pool update dense {} --yes", reserve("400m")));
+    sandbox.kubectl("delete deployment first --cascade=foreground");
+    serve("pair", 2, "900m");
+    plan("pool update dense --kubelet systemReserved-").exits(3).says("too little cpu");
+    sandbox.kubectl("delete deployment pair");
 }
 
 fn a_node_that_is_not_proven_yet_takes_corrected_settings_at_once(sandbox: &Sandbox) {

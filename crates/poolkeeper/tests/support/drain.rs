@@ -37,6 +37,11 @@ pub fn template(app: &str, pool: &str) -> Value {
     })
 }
 
+pub fn asking(mut template: Value, cpu: &str) -> Value {
+    template["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": cpu}});
+    template
+}
+
 fn app_of(template: &Value) -> Value {
     template["metadata"]["labels"]["app"].clone()
 }

@@ -32,11 +32,6 @@ fn kinds(plan: &Value) -> Vec<String> {
     kinds
 }
 
-fn asking(mut template: Value, cpu: &str) -> Value {
-    template["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": cpu}});
-    template
-}
-
 fn every_obstacle_is_named_before_anything_is_written(sandbox: &Sandbox) {
     sandbox.ok("pool create all --size 1 --yes");
     let [mut cache, mut batch, mut exotic] =
