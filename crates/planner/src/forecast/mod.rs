@@ -10,6 +10,7 @@ mod growth;
 mod layout;
 mod losses;
 mod newcomers;
+mod overcommit;
 mod rehearsal;
 #[cfg(test)]
 mod scaling_tests;

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use poolkeeper_model::workloads::{Budget, Ending, Health, Needs, Pod, PodTerm, Selector, Spread};
-use poolkeeper_model::{Labels, Node, Readiness, keys};
+use poolkeeper_model::workloads::{
+    Budget, Ending, Health, Needs, Pod, PodTerm, Selector, Spread, Tie,
+};
+use poolkeeper_model::{KubeletSettings, Labels, Node, Readiness, keys};
 
 use super::course::Wave;
 use super::newcomers::{Newcomer, Size};
@@ -133,6 +135,38 @@ fn a_fit_that_the_scheduler_can_spoil_is_a_warning() {
     assert_eq!(forecast_for(2300), [""; 0]);
     assert_eq!(forecast_for(2000), ["web warning will-not-fit"]);
     assert_eq!(forecast_for(1400), ["web blocker will-not-fit"]);
+}
+
+#[test]
+fn pods_that_can_run_nowhere_else_must_fit_under_new_kubelet_settings() {
+    let blocks = |entries: &str, edit: fn(&mut Pod)| {
+        let mut scene = Scene::with(&[("a", 2000), ("b", 2000)]);
+        Arc::make_mut(scene.snapshot.nodes.get_mut("a").unwrap()).capacity.cpu_millis = 2000;
+        (0..9).for_each(|_| edit(scene.pod("agent", "a", cpu(100))));
+        let mut course = removal("web", &["a"]);
+        course.waves[0].reopens = std::mem::take(&mut course.waves[0].removes);
+        course.departures[0] = Departure {
+            node: "a".into(),
+            is_maintained: true,
+            settings: Some((Default::default(), KubeletSettings::from_entries(entries).unwrap())),
+            ..Departure::default()
+        };
+        scene.forecast_for(&[course]).contains(&"web blocker will-not-fit".into())
+    };
+    let bound: [fn(&mut Pod); 3] = [
+        |pod| pod.tie = Tie::Daemon,
+        |pod| pod.tie = Tie::Static,
+        |pod| pod.pinned_by = Some("data".into()),
+    ];
+    let settings = ["kubeReserved.cpu=1100m", "kubeReserved.cpu=1101m", "maxPods=9", "maxPods=8"];
+    for edit in bound {
+        assert_eq!(settings.map(|entries| blocks(entries, edit)), [false, true, false, true]);
+    }
+    assert!(!blocks("maxPods=8", |_| ()));
+    assert!(!blocks("maxPods=8", |pod| {
+        pod.tie = Tie::Daemon;
+        Arc::make_mut(&mut pod.needs).placement.node_selector = labels(&[("pool", "former")]);
+    }));
 }
 
 #[test]

@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use poolkeeper_model::Snapshot;
 use poolkeeper_model::workloads::Workloads;
 
-use super::Course;
 use super::board::Board;
 use super::layout::Layout;
 use super::rehearsal::Rehearsal;
 use super::trouble::{Case, Certainty, Subject};
 use super::world::{Outlook, World, ready_by_budget};
+use super::{Course, overcommit};
 use crate::Report;
 
 /// Enough for every pairing of an order, a pace and a scheduler's whim, twice.
@@ -26,8 +26,9 @@ pub(super) fn forecast_for(
     workloads: &Workloads,
     courses: &[&Course],
 ) -> Vec<Report> {
-    let mut verdict = Verdict { told: BTreeSet::new(), reports: Vec::new() };
-    let outcomes = rehearse(&World::new(snapshot, workloads, courses, Outlook::Hopeful));
+    let world = World::new(snapshot, workloads, courses, Outlook::Hopeful);
+    let mut verdict = Verdict { told: BTreeSet::new(), reports: overcommit::forecast_for(&world) };
+    let outcomes = rehearse(&world);
     // Each pool is judged by its own best outcome, so that their bad luck does not add up.
     let weight = |cases: &&Vec<Case>, pool: &str| {
         let own = cases.iter().filter(|case| case.course.pool == pool);
