@@ -25,6 +25,7 @@ impl World {
 }
 
 pub fn the_cluster_is_used_and_edited_by_hand(world: &World) {
+    world.change("pool update default-worker --kubelet systemReserved.cpu=100m", 0);
     for host in ["cp3", "worker1"] {
         world.shell(host, &format!("echo '{SETTING}' >>{KUBELET}; systemctl restart kubelet"));
     }
@@ -107,6 +108,9 @@ pub fn it_is_upgraded_under_traffic_past_two_kills(world: &World) {
     for host in ["cp3", "worker1"] {
         assert_eq!(nodes[host]["status"]["capacity"]["pods"], "77");
         world.shell(host, &format!("grep -qxF '{SETTING}' {KUBELET}"));
+    }
+    for host in ["worker1", "worker2"] {
+        assert_eq!(world.kubelet_settings(host)["systemReserved"]["cpu"], "100m");
     }
     assert_eq!(CONTROL_PLANES.map(|host| world.has_flag(host)), [true; 3]);
     let dns = &world.get("deployments --namespace=kube-system")["coredns"]["spec"]["template"];

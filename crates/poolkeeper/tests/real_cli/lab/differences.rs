@@ -31,6 +31,7 @@ fn pools_of_real_nodes_differ() {
         a_later_edit_by_hand_still_reaches_the_kubelet,
         a_roll_is_blocked_by_a_zone_that_has_no_free_host,
         settings_that_were_taken_off_by_hand_come_back,
+        a_rebuilt_node_has_its_settings_again,
         settings_that_stop_a_kubelet_are_undone_on_the_first_node,
         an_imported_worker_moves_in_and_out_as_the_same_node,
         a_script_that_fails_stops_its_node_alone,
@@ -204,6 +205,15 @@ fn settings_that_were_taken_off_by_hand_come_back(world: &World) {
     change(world, "node uncordon web-02", 0);
     assert_eq!(most_pods(world, "web"), ["150", "150"]);
     world.expect_settled();
+}
+
+fn a_rebuilt_node_has_its_settings_again(world: &World) {
+    let uid = || world.get("nodes")["web-02"]["metadata"]["uid"].clone();
+    let before = uid();
+    change(world, "node rejoin web-02 --rebuild", 0);
+    assert_ne!(uid(), before);
+    assert_eq!(most_pods(world, "web"), ["150", "150"]);
+    assert_eq!(world.kubelet_settings("web-02")["topologyManagerScope"], "pod");
 }
 
 fn settings_that_stop_a_kubelet_are_undone_on_the_first_node(world: &World) {
