@@ -15,6 +15,8 @@ use crate::step::wait_for;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 const KUBELET_NEEDS: [&str; 4] = ["cpu", "cpuset", "memory", "pids"];
+/// The file of cgroup version 1, and that of version 2.
+const USUAL_CPU_SHARE: [(&str, usize); 2] = [("cpu.shares", 1024), ("cpu.weight", 100)];
 
 /// One group: a folder in each of the machine's hierarchies.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -84,6 +86,18 @@ impl Cgroup {
                 let context = || format!("cannot enable {controller} in {}", folder.display());
                 fs::write(folder.join("cgroup.subtree_control"), format!("+{controller}"))
                     .with_context(context)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives it so many times the usual share of the processors, when those are busy.
+    pub fn set_cpu_shares(&self, shares: usize) -> Result<()> {
+        for (folder, (name, usual)) in self.folders.iter().cartesian_product(USUAL_CPU_SHARE) {
+            let file = folder.join(name);
+            if file.exists() {
+                fs::write(&file, (shares * usual).to_string())
+                    .with_context(|| format!("cannot write {}", file.display()))?;
             }
         }
         Ok(())

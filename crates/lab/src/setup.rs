@@ -147,6 +147,10 @@ impl Lab {
         kubespray: Option<&Kubespray>,
         poolkeeper: Option<&Path>,
     ) -> Result<()> {
+        // Linux gives each other lab and each sandbox one share. With no more than that, three control
+        // planes take minutes to restart on a busy machine.
+        let control_planes = hosts.iter().filter(|host| host.role() == Role::ControlPlane);
+        self.record.cgroup.set_cpu_shares(control_planes.count())?;
         site::write_files(self, hosts, kubespray)?;
         step("boot the hosts", || self.create_hosts(hosts))?;
         match kubespray {

@@ -1,5 +1,5 @@
 //! A cluster with no spare host is upgraded, patched and given new certificates in place. It is a
-//! program of its own so that no other lab runs beside it: a starved etcd member is an unhealthy one.
+//! program of its own so that little runs beside it: a starved etcd member is an unhealthy one.
 
 #[macro_use]
 #[path = "../support/scenarios.rs"]
