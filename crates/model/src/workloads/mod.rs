@@ -104,6 +104,11 @@ impl Pod {
         format!("{}/{}", self.namespace, self.name)
     }
 
+    /// Whether a local volume or its own selector keeps its replacement off every other node.
+    pub fn needs_its_node(&self) -> bool {
+        self.pinned_by.is_some() || self.names_its_node
+    }
+
     /// Whether it belongs to its node, and so never needs room on another.
     pub fn stays(&self) -> bool {
         matches!(self.tie, Tie::PerNode | Tie::Daemon | Tie::Static)

@@ -21,7 +21,7 @@ fn is_bound(pod: &Pod, host: &Host) -> bool {
         // A node that changes pools loses the old one's DaemonSets.
         Tie::Daemon => pod.needs.placement.selects(host.name, &host.labels),
         Tie::Static | Tie::PerNode => true,
-        Tie::Replaced => pod.pinned_by.is_some() || pod.names_its_node,
+        Tie::Replaced => pod.needs_its_node(),
         Tie::Bare => false,
     }
 }

@@ -109,7 +109,7 @@ impl<'a> Case<'a> {
     /// It can run only on this node, which will be back.
     fn awaits_its_node(&self) -> bool {
         let is_back = !self.departure.is_removal() && self.departure.taints.is_empty();
-        is_back && (self.pod.pinned_by.is_some() || self.pod.names_its_node)
+        is_back && self.pod.needs_its_node()
     }
 
     /// Kubernetes deletes it from its dead node before a drain gives up, and asks no budget.
